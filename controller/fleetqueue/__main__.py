@@ -1,0 +1,3 @@
+from fleetqueue.cli import main
+
+main()

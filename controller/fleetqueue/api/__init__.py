@@ -1,0 +1,1 @@
+"""The vocabulary: models, names, conditions, quantities and configuration."""

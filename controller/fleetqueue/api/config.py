@@ -1,0 +1,175 @@
+"""The operator's configuration file: Kueue's Configuration kind."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from fleetqueue.api import names
+from fleetqueue.api.documents import BadDocument, field_path, first_fault, read_mapping
+from fleetqueue.api.models.common import LabelSelector, Model, ShortName
+from fleetqueue.api.times import parse_duration
+
+_UNSUPPORTED = object()
+
+Unsupported = Annotated[Any, _UNSUPPORTED]
+"""A key of Kueue's that is accepted, has no effect, and is named in the start-up log."""
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Framework = Literal[
+    "batch/job",
+    "jobset.x-k8s.io/jobset",
+    "kubeflow.org/jaxjob",
+    "kubeflow.org/mpijob",
+    "kubeflow.org/paddlejob",
+    "kubeflow.org/pytorchjob",
+    "kubeflow.org/tfjob",
+    "kubeflow.org/xgboostjob",
+    "trainer.kubeflow.org/trainjob",
+    "ray.io/raycluster",
+    "ray.io/rayjob",
+    "ray.io/rayservice",
+    "workload.codeflare.dev/appwrapper",
+    "sparkoperator.k8s.io/sparkapplication",
+    "leaderworkerset.x-k8s.io/leaderworkerset",
+    "pod",
+    "deployment",
+    "statefulset",
+]
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: object) -> "Address":
+        host, colon, port = str(text).rpartition(":")
+        if not (colon and port.isascii() and port.isdigit() and 0 < int(port) < 65536):
+            raise ValueError(f"{text!r} is not HOST:PORT with a port from 1 to 65535")
+        return cls(host.removeprefix("[").removesuffix("]"), int(port))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Section(Model):
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        allowed = {field.alias for field in cls.model_fields.values()}
+        return {key: v for key, v in data.items() if v is not None or key not in allowed}
+
+    def unsupported(self) -> Iterator[str]:
+        """The keys that are set and have no effect."""
+        for name, field in type(self).model_fields.items():
+            value = getattr(self, name)
+            if isinstance(value, Section):
+                yield from (f"{field.alias}.{key}" for key in value.unsupported())
+            elif value is not None and _UNSUPPORTED in field.metadata:
+                yield str(field.alias)
+
+
+class Incremental(Section):
+    step_size: Annotated[int, Field(ge=1, strict=True)] = 3
+
+
+class MultiKueue(Section):
+    origin: Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?$")] = (
+        "multikueue"
+    )
+    gc_interval: Duration = 60
+    worker_lost_timeout: Duration = 900
+    dispatcher_name: Annotated[str, Field(pattern=r"^[a-z0-9.-]+/\S+$")] = names.ALL_AT_ONCE
+    incremental_dispatcher_config: Incremental = Incremental()
+    external_frameworks: Unsupported = None
+    cluster_profile: Unsupported = None
+
+
+class Integrations(Section):
+    frameworks: list[Framework] | None = None
+    label_keys_to_copy: list[str] = Field(default_factory=list)
+    external_frameworks: Unsupported = None
+
+
+class LeaderElection(Section):
+    leader_elect: bool = True
+    # Stock Kueue's Lease, so that the two never work on one cluster at once.
+    resource_name: str = "c1f6bfd2.kueue.x-k8s.io"
+    lease_duration: Annotated[Duration, Field(ge=1)] = 15
+    renew_deadline: Annotated[Duration, Field(gt=0)] = 10
+    retry_period: Annotated[Duration, Field(gt=0)] = 1
+    resource_lock: Unsupported = None
+    resource_namespace: Unsupported = None
+
+    @model_validator(mode="after")
+    def _gives_up_before_the_lease_ends(self) -> Self:
+        if not self.retry_period < self.renew_deadline < self.lease_duration:
+            raise ValueError("retryPeriod, renewDeadline and leaseDuration must rise in that order")
+        return self
+
+
+class Webhook(Section):
+    host: str = ""
+    port: Annotated[int, Field(ge=1, le=65535, strict=True)] = 9443
+    cert_dir: Unsupported = None
+
+
+class Health(Section):
+    health_probe_bind_address: Annotated[Address, BeforeValidator(Address.parse)] | None = None
+    readiness_endpoint_name: Unsupported = None
+    liveness_endpoint_name: Unsupported = None
+
+
+class Fleetqueue(Section):
+    """Settings that Kueue does not have."""
+
+
+class Configuration(Section):
+    api_version: Literal["config.kueue.x-k8s.io/v1beta2"] = "config.kueue.x-k8s.io/v1beta2"
+    kind: Literal["Configuration"] = "Configuration"
+    namespace: ShortName | None = None
+    manage_jobs_without_queue_name: bool = False
+    managed_jobs_namespace_selector: LabelSelector | None = None
+    integrations: Integrations = Integrations()
+    multi_kueue: MultiKueue = MultiKueue()
+    leader_election: LeaderElection = LeaderElection()
+    webhook: Webhook = Webhook()
+    health: Health = Health()
+    fleetqueue: Fleetqueue = Fleetqueue()
+    admission_fair_sharing: Unsupported = None
+    client_connection: Unsupported = None
+    controller: Unsupported = None
+    fair_sharing: Unsupported = None
+    feature_gates: Unsupported = None
+    internal_cert_management: Unsupported = None
+    metrics: Unsupported = None
+    object_retention_policies: Unsupported = None
+    pprof_bind_address: Unsupported = None
+    resources: Unsupported = None
+    tls: Unsupported = None
+    visibility_server: Unsupported = None
+    wait_for_pods_ready: Unsupported = None
+
+
+def parse(data: bytes) -> Configuration:
+    try:
+        return Configuration.model_validate(read_mapping(data))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if fault["type"] in ("extra_forbidden", "invalid_key"):
+            allowed = ", ".join(_keys_at(fault["loc"][:-1])) or "none"
+            path = field_path(fault["loc"])
+            raise BadDocument(f"{path}: unknown key; allowed here: {allowed}") from None
+        raise BadDocument(first_fault(error)) from None
+
+
+def _keys_at(location: tuple[str | int, ...]) -> list[str]:
+    model: type[BaseModel] = Configuration
+    for step in location:
+        annotation = next(f.annotation for f in model.model_fields.values() if f.alias == step)
+        model = (get_args(annotation) or (annotation,))[0]
+    return sorted(str(field.alias) for field in model.model_fields.values())

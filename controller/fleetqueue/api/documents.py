@@ -1,0 +1,68 @@
+"""Reading the YAML that people write, with errors that say where and never quote a value."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from fleetqueue.api.objects import Json
+
+MAX_BYTES = 1024 * 1024
+
+
+class BadDocument(ValueError):
+    """One line that names the place, the cause and the remedy."""
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        # PyYAML would keep the last of two equal keys, and so silently drop a setting.
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    line = key.start_mark.line + 1
+                    raise BadDocument(f"line {line} repeats an earlier key; keep only one")
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_mapping(data: bytes) -> Json:
+    """One YAML or JSON mapping, in UTF-8 or UTF-16. Empty documents are skipped."""
+    if len(data) > MAX_BYTES:
+        raise BadDocument("it is larger than 1 MiB; remove what is not needed")
+    try:
+        # YAML forbids the tabs that often indent JSON.
+        text = data.replace(b"\t", b" ") if data.lstrip(b"\xef\xbb\xbf \r\n")[:1] == b"{" else data
+        documents = [doc for doc in yaml.load_all(text, _Loader) if doc is not None]
+    except BadDocument:
+        raise
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise BadDocument(f"it is not valid YAML{place}; check quotes and indentation") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise BadDocument("it is not YAML text; save it as UTF-8") from None
+    if len(documents) > 1:
+        raise BadDocument(f"it holds {len(documents)} YAML documents; keep only one")
+    if documents and not isinstance(documents[0], dict):
+        raise BadDocument("it is not a YAML mapping; write it as 'key: value' lines")
+    return documents[0] if documents else {}
+
+
+def field_path(location: Iterable[str | int]) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in location)
+    return "".join(steps).removeprefix(".")
+
+
+def first_fault(error: ValidationError, *root: str) -> str:
+    """A pydantic error as `path: cause`."""
+    fault = error.errors(include_input=False)[0]
+    path = field_path((*root, *fault["loc"]))
+    cause = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "model_type":
+        cause = "Input should be a mapping"
+    # A validator of a whole model starts its message with the path below that model.
+    separator = "" if cause.startswith(".") else ": "
+    return f"{path}{separator}{cause}" if path else cause.removeprefix(".")

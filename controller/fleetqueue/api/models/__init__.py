@@ -1,0 +1,1 @@
+"""The kinds, as pydantic models. `crds/` is generated from them; docstrings become descriptions."""

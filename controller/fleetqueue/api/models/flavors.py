@@ -1,0 +1,51 @@
+"""ResourceFlavor and WorkloadPriorityClass."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fleetqueue.api.models.common import Int32, Model, Name, TaintEffect, Time, Tolerations
+
+
+class Taint(Model):
+    """A taint that the flavor's nodes carry."""
+
+    key: str
+    """The taint's key."""
+    value: str | None = None
+    """The taint's value."""
+    effect: TaintEffect
+    """What it does to pods that do not tolerate it."""
+    time_added: Time | None = None
+    """When a NoExecute taint was added."""
+
+
+class ResourceFlavorSpec(Model):
+    """Which nodes the flavor stands for."""
+
+    node_labels: Annotated[dict[str, str], Field(max_length=8)] | None = None
+    """Labels of its nodes. They become the node selector of a job that is given this flavor."""
+    node_taints: Annotated[list[Taint], Field(max_length=8)] | None = None
+    """Taints of its nodes. Only jobs that tolerate them are given this flavor."""
+    tolerations: Tolerations | None = None
+    """Tolerations added to a job that is given this flavor."""
+    topology_name: Name | None = None
+    """For topology-aware scheduling, which is not supported. Queues that use the flavor say so."""
+
+
+class ResourceFlavor(Model):
+    """A variety of hardware, such as a GPU model or spot capacity, that has a quota of its own."""
+
+    spec: ResourceFlavorSpec | None = None
+
+
+class WorkloadPriorityClass(Model):
+    """A queueing priority, chosen by a job's kueue.x-k8s.io/priority-class label.
+
+    It does not change the priority of the job's pods.
+    """
+
+    value: Int32
+    """Higher values are admitted first. A change applies to later jobs only."""
+    description: Annotated[str, Field(max_length=2048)] | None = None
+    """When to use this class."""

@@ -1,0 +1,41 @@
+"""Labels, annotations and other names that are part of the wire protocol."""
+
+import hashlib
+
+from fleetqueue.api.objects import Resource
+
+KUEUE_GROUP = "kueue.x-k8s.io"
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+PRIORITY_CLASS_LABEL = "kueue.x-k8s.io/priority-class"
+MAX_EXECUTION_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
+PREBUILT_WORKLOAD = "kueue.x-k8s.io/prebuilt-workload-name"
+JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
+ORIGIN_LABEL = "kueue.x-k8s.io/multikueue-origin"
+
+POD_SET_LABEL = "kueue.x-k8s.io/podset"
+LOCAL_QUEUE_LABEL = "kueue.x-k8s.io/local-queue-name"
+CLUSTER_QUEUE_LABEL = "kueue.x-k8s.io/cluster-queue-name"
+WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
+
+IN_USE_FINALIZER = "kueue.x-k8s.io/resource-in-use"
+MULTIKUEUE_CONTROLLER = "kueue.x-k8s.io/multikueue"
+ALL_AT_ONCE = "kueue.x-k8s.io/multikueue-dispatcher-all-at-once"
+INCREMENTAL = "kueue.x-k8s.io/multikueue-dispatcher-incremental"
+
+# Stock Kueue can clear only the Workload status fields that this field manager owns.
+ADMISSION_FIELD_MANAGER = "kueue-admission"
+
+# On a Workload whose job is managed by MultiKueue, and so cannot run on this cluster.
+DELEGATED_ANNOTATION = "fleetqueue.io/delegated"
+# On copies: the MultiKueueCluster they were sent to, the reservation, and the spec they stand for.
+WORKER_ANNOTATION = "fleetqueue.io/worker"
+ATTEMPT_ANNOTATION = "fleetqueue.io/attempt"
+SPEC_HASH_ANNOTATION = "fleetqueue.io/spec-hash"
+
+
+def workload_name(resource: Resource, job_name: str, job_uid: str) -> str:
+    """The name Kueue gives a job's Workload."""
+    identity = "\n".join((resource.kind, resource.group, job_name, job_uid))
+    digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
+    return f"{f'{resource.kind.lower()}-{job_name}'[:247]}-{digest[:5]}"

@@ -1,0 +1,60 @@
+"""Kubernetes quantities, in exact arithmetic. Python's integers cannot overflow."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_NANO = 10**9
+_MAX_LENGTH = 128
+
+# Three exponent digits keep a typing error such as 1e999999999 from exhausting memory.
+_UNSIGNED = r"([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?"
+NON_NEGATIVE_PATTERN = rf"^\+?{_UNSIGNED}$"
+_QUANTITY = re.compile(rf"([+-]?){_UNSIGNED}")
+
+
+def parse(value: object) -> Fraction:
+    """The value of a quantity. Like Kubernetes, round finer than nano away from zero."""
+    return _parse(str(value).strip())
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str) -> Fraction:
+    match = _QUANTITY.fullmatch(text) if len(text) <= _MAX_LENGTH else None
+    if not match:
+        raise ValueError(f"{text[:40]!r} is not a quantity; write it like 2, 500m or 16Gi")
+    sign, digits, suffix, exponent = match.groups("")
+    if suffix in _BINARY:
+        scale = Fraction(2) ** _BINARY[suffix]
+    else:
+        scale = Fraction(10) ** (int(exponent) if exponent else _DECIMAL[suffix])
+    size = Fraction(math.ceil(Fraction(digits) * scale * _NANO), _NANO)
+    return -size if sign == "-" else size
+
+
+def to_units(resource: str, amount: Fraction) -> int:
+    """Quota counts CPU in thousandths and all else in whole units, rounding up."""
+    return math.ceil(amount * 1000 if resource == "cpu" else amount)
+
+
+def parse_units(resource: str, value: object) -> int:
+    return to_units(resource, parse(value))
+
+
+def format_units(resource: str, units: int) -> str:
+    """The canonical spelling, which stock Kueue would write too."""
+    if units == 0:
+        return "0"
+    if resource == "cpu":
+        if units % 1000:
+            return f"{units}m"
+        units //= 1000
+    elif resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        for suffix, bits in reversed(_BINARY.items()):
+            if units % 2**bits == 0:
+                return f"{units >> bits}{suffix}"
+    suffix = next(s for s in ("E", "P", "T", "G", "M", "k", "") if units % 10 ** _DECIMAL[s] == 0)
+    return f"{units // 10 ** _DECIMAL[suffix]}{suffix}"

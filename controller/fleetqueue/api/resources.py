@@ -1,0 +1,32 @@
+"""The kinds that fleetqueue reads and writes, job kinds aside."""
+
+from fleetqueue.api.objects import Resource
+
+_KUEUE = "kueue.x-k8s.io/v1beta2"
+_ADMISSION = "admissionregistration.k8s.io/v1"
+
+WORKLOAD = Resource(_KUEUE, "Workload", "workloads")
+CLUSTER_QUEUE = Resource(_KUEUE, "ClusterQueue", "clusterqueues")
+LOCAL_QUEUE = Resource(_KUEUE, "LocalQueue", "localqueues")
+RESOURCE_FLAVOR = Resource(_KUEUE, "ResourceFlavor", "resourceflavors")
+WORKLOAD_PRIORITY_CLASS = Resource(_KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses")
+ADMISSION_CHECK = Resource(_KUEUE, "AdmissionCheck", "admissionchecks")
+MULTIKUEUE_CLUSTER = Resource(_KUEUE, "MultiKueueCluster", "multikueueclusters")
+MULTIKUEUE_CONFIG = Resource(_KUEUE, "MultiKueueConfig", "multikueueconfigs")
+
+EVENT = Resource("v1", "Event", "events")
+LIMIT_RANGE = Resource("v1", "LimitRange", "limitranges")
+NAMESPACE = Resource("v1", "Namespace", "namespaces")
+NODE = Resource("v1", "Node", "nodes")
+POD = Resource("v1", "Pod", "pods")
+SECRET = Resource("v1", "Secret", "secrets")
+CRD = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+LEASE = Resource("coordination.k8s.io/v1", "Lease", "leases")
+PRIORITY_CLASS = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+RUNTIME_CLASS = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
+MUTATING_WEBHOOKS = Resource(
+    _ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
+)
+VALIDATING_WEBHOOKS = Resource(
+    _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
+)

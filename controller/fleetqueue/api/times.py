@@ -1,0 +1,24 @@
+"""Timestamps and Go durations, as seconds."""
+
+import re
+from datetime import UTC, datetime
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_TERM = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})")
+
+
+def parse_duration(text: object) -> float:
+    if text in ("0", 0) and text is not False:
+        return 0.0
+    if not isinstance(text, str) or not text or _TERM.sub("", text):
+        raise ValueError(f"{text!r} is not a duration; write it like 30s, 15m or 1h30m")
+    return sum(float(number) * _UNITS[unit] for number, unit in _TERM.findall(text))
+
+
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def format_time(seconds: float, *, micro: bool = False) -> str:
+    layout = "%Y-%m-%dT%H:%M:%S.%fZ" if micro else "%Y-%m-%dT%H:%M:%SZ"
+    return datetime.fromtimestamp(seconds, UTC).strftime(layout)

@@ -1,0 +1,14 @@
+"""The `fleetqueue` command. Commands import what they need when run, so --help is quick."""
+
+import click
+
+from fleetqueue.cli.run import run
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fleetqueue")
+def main() -> None:
+    """A multi-cluster batch queue for Kubernetes."""
+
+
+main.add_command(run)

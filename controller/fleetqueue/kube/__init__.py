@@ -1,0 +1,1 @@
+"""Talking to one API server: client, caches, work queue and lease."""

@@ -1,0 +1,233 @@
+"""Raw JSON requests to one API server, with time-outs, retries and bounded concurrency."""
+
+import asyncio
+import os
+import ssl
+import tempfile
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
+import orjson
+from kubernetes_asyncio.client import ApiClient, Configuration
+from prometheus_client import Counter
+
+from fleetqueue.api.objects import Json, Resource, key_of, namespace_of
+
+FIELD_MANAGER = "fleetqueue"
+TIMEOUT = 15.0
+ATTEMPTS = 3
+MAX_IN_FLIGHT = 24
+MAX_RETRY_AFTER = 5.0
+
+_REQUESTS = Counter(
+    "fleetqueue_api_requests", "Requests sent to API servers", ["cluster", "method", "code"]
+)
+
+
+class KubeError(Exception):
+    """A request failed. The text is safe to show: it holds no credentials."""
+
+
+class Unreachable(KubeError):
+    """No answer came. A write may have landed all the same."""
+
+
+class ApiError(KubeError):
+    def __init__(self, code: int, status: Json) -> None:
+        super().__init__(status.get("message") or f"HTTP status {code}")
+        self.code = code
+        self.reason = str(status.get("reason", ""))
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An API server, and inline credentials for it."""
+
+    server: str
+    authority: bytes = b""
+    token: str = field(default="", repr=False)
+    certificate: bytes = b""
+    key: bytes = field(default=b"", repr=False)
+    tls_server_name: str | None = None
+    proxy: str | None = field(default=None, repr=False)
+
+
+class Client:
+    def __init__(self, configuration: Configuration, cluster: str = "") -> None:
+        # Watches hold connections for long, so the semaphore is the limit and the pool has none.
+        configuration.connection_pool_maxsize = 0
+        self.configuration = configuration
+        self._cluster = cluster
+        self._api = ApiClient(configuration)
+        self._slots = asyncio.Semaphore(MAX_IN_FLIGHT)
+
+    @classmethod
+    def connect(cls, endpoint: Endpoint, cluster: str = "") -> "Client":
+        """Raises ssl.SSLError for malformed certificates or keys."""
+        configuration = Configuration(host=endpoint.server.rstrip("/"))
+        configuration.tls_server_name = endpoint.tls_server_name
+        configuration.proxy = endpoint.proxy
+        if endpoint.token:
+            configuration.api_key["BearerToken"] = f"Bearer {endpoint.token}"
+        with ExitStack() as files:
+            # The library loads TLS material from paths only, once, when it is constructed.
+            configuration.ssl_ca_cert = private_file(files, endpoint.authority)
+            configuration.cert_file = private_file(files, endpoint.certificate)
+            configuration.key_file = private_file(files, endpoint.key)
+            return cls(configuration, cluster)
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def get(self, resource: Resource, key: str) -> Json | None:
+        try:
+            return await self.request("GET", resource.path(key))
+        except ApiError as error:
+            if error.code == 404:
+                return None
+            raise
+
+    async def create(self, resource: Resource, obj: Json) -> Json:
+        return await self.request("POST", resource.collection(namespace_of(obj)), body=obj)
+
+    async def update(self, resource: Resource, obj: Json, subresource: str = "") -> Json:
+        """Replace an object, guarded by its resource version."""
+        return await self.request("PUT", resource.path(key_of(obj)) + subresource, body=obj)
+
+    async def apply(
+        self, resource: Resource, obj: Json, subresource: str = "", manager: str = FIELD_MANAGER
+    ) -> Json:
+        return await self.request(
+            "PATCH",
+            resource.path(key_of(obj)) + subresource,
+            {"fieldManager": manager, "force": "true"},
+            body=obj,
+            content_type="application/apply-patch+yaml",
+        )
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        *,
+        body: Any = None,
+        content_type: str = "application/json",
+        timeout: float = TIMEOUT,
+    ) -> Json:
+        """Repeating a write is safe here: each is guarded by a name, UID or resource version."""
+        data = None if body is None else orjson.dumps(body)
+        limit = aiohttp.ClientTimeout(total=timeout)
+        attempt = 0
+        while True:
+            attempt += 1
+            pause = 0.1 * 3**attempt
+            try:
+                async with (
+                    self._slots,
+                    await self._send(method, path, params, limit, data, content_type) as response,
+                ):
+                    reply = await response.read()
+            except (aiohttp.ClientError, OSError) as error:
+                # A pooled connection that the server had closed is worth another try; silence is not.
+                dropped = isinstance(error, aiohttp.ServerDisconnectedError | ConnectionResetError)
+                if not dropped or attempt == ATTEMPTS:
+                    raise _unreachable(error) from None
+            else:
+                if response.status not in (429, 500, 502, 503, 504) or attempt == ATTEMPTS:
+                    return _decode(response.status, reply)
+                if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                    pause = min(float(asked), MAX_RETRY_AFTER)
+            await asyncio.sleep(pause)
+
+    async def stream(
+        self, path: str, params: Mapping[str, str], silence: float
+    ) -> AsyncGenerator[Json]:
+        """The JSON lines of a watch. Raises Unreachable after `silence` seconds without a byte."""
+        limit = aiohttp.ClientTimeout(sock_connect=TIMEOUT, sock_read=silence)
+        try:
+            async with await self._send("GET", path, params, limit) as response:
+                if response.status != 200:
+                    _decode(response.status, await response.read())
+                partial = b""
+                async for chunk in response.content.iter_any():
+                    *lines, partial = (partial + chunk).split(b"\n")
+                    for line in filter(None, lines):
+                        yield _decode(200, line)
+        except (aiohttp.ClientError, OSError) as error:
+            raise _unreachable(error) from None
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        limit: aiohttp.ClientTimeout,
+        data: bytes | None = None,
+        content_type: str = "application/json",
+    ) -> aiohttp.ClientResponse:
+        headers = {"Accept": "application/json", "Content-Type": content_type}
+        headers["User-Agent"] = FIELD_MANAGER
+        if authorization := await self.configuration.get_api_key_with_prefix("BearerToken"):
+            headers["Authorization"] = authorization
+        session: aiohttp.ClientSession = self._api.rest_client.pool_manager
+        if session.closed:
+            raise Unreachable("the connection was closed")
+        response = await session.request(
+            method,
+            f"{self.configuration.host}{path}",
+            params=params,
+            data=data,
+            headers=headers,
+            timeout=limit,
+            proxy=self.configuration.proxy,
+            server_hostname=self.configuration.tls_server_name,
+            allow_redirects=False,
+        )
+        _REQUESTS.labels(self._cluster, method, response.status).inc()
+        return response
+
+
+def private_file(files: ExitStack, content: bytes) -> str | None:
+    """A path to `content` that lasts as long as `files`. On Linux it never touches a disk."""
+    if not content:
+        return None
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("tls")
+        files.callback(os.close, descriptor)
+        os.write(descriptor, content)
+        return f"/proc/self/fd/{descriptor}"
+    file = files.enter_context(tempfile.NamedTemporaryFile(buffering=0))  # noqa: SIM115
+    file.write(content)
+    return file.name
+
+
+def _decode(code: int, reply: bytes) -> Json:
+    try:
+        decoded = orjson.loads(reply)
+    except orjson.JSONDecodeError:
+        decoded = None
+    if code >= 300:
+        raise ApiError(code, decoded if isinstance(decoded, dict) else {})
+    if not isinstance(decoded, dict):
+        raise Unreachable("the answer is not from a Kubernetes API server")
+    return decoded
+
+
+def _unreachable(error: Exception) -> Unreachable:
+    # aiohttp's own texts can hold URLs and headers, so they are never passed on.
+    match error:
+        case TimeoutError():
+            return Unreachable("the API server did not answer in time")
+        case aiohttp.ClientConnectorCertificateError(
+            certificate_error=ssl.SSLCertVerificationError(verify_message=cause)
+        ):
+            return Unreachable(f"the API server's certificate is not trusted: {cause}")
+        case aiohttp.ClientConnectorDNSError():
+            return Unreachable(f"the name {error.host} does not resolve")
+        case aiohttp.ClientConnectorError():
+            return Unreachable(f"cannot connect to {error.host}:{error.port}")
+    return Unreachable(f"the connection failed ({type(error).__name__})")

@@ -1,0 +1,99 @@
+"""Leader election on a Lease. Only elapsed time is measured, so clocks need not agree."""
+
+import asyncio
+import logging
+import math
+import time
+from dataclasses import dataclass
+
+from fleetqueue.api.objects import Json
+from fleetqueue.api.resources import LEASE
+from fleetqueue.api.times import format_time
+from fleetqueue.kube.client import ApiError, Client, KubeError
+
+log = logging.getLogger(__name__)
+
+
+class LeadershipLost(Exception):
+    pass
+
+
+@dataclass
+class Election:
+    client: Client
+    key: str
+    identity: str
+    duration: float
+    renew_deadline: float
+    retry_period: float
+    _lease: Json | None = None
+    _renewed_at: float = -math.inf
+
+    async def acquire(self) -> None:
+        loop = asyncio.get_running_loop()
+        seen, seen_at = None, loop.time()
+        while True:
+            try:
+                self._lease = await self.client.get(LEASE, self.key)
+                spec = self._lease.get("spec", {}) if self._lease else {}
+                if spec != seen:
+                    seen, seen_at = spec, loop.time()
+                expired = loop.time() - seen_at >= spec.get("leaseDurationSeconds", self.duration)
+                if expired or spec.get("holderIdentity", "") in ("", self.identity):
+                    await self._claim()
+                    return
+            except KubeError as error:
+                log.warning('Cannot take Lease "%s": %s', self.key, error)
+            await asyncio.sleep(self.retry_period)
+
+    async def keep(self) -> None:
+        """Renew for ever. Raises LeadershipLost before another replica could take over."""
+        while True:
+            try:
+                async with asyncio.timeout_at(self._renewed_at + self.renew_deadline):
+                    await asyncio.sleep(self.renew_deadline / 4)
+                    await self._renew()
+            except TimeoutError:
+                raise LeadershipLost(f'Lease "{self.key}" could not be renewed in time') from None
+
+    async def release(self) -> None:
+        """Hand over at once. Call it only when nothing writes any more."""
+        try:
+            async with asyncio.timeout(2):
+                lease = await self.client.get(LEASE, self.key)
+                if lease and lease["spec"].get("holderIdentity") == self.identity:
+                    lease["spec"]["holderIdentity"] = ""
+                    await self.client.update(LEASE, lease)
+        except (KubeError, TimeoutError):
+            log.warning('Lease "%s" could not be released and will expire', self.key)
+
+    async def _renew(self) -> None:
+        while True:
+            try:
+                if self._lease is None:
+                    self._lease = await self.client.get(LEASE, self.key)
+                if self._lease and self._lease["spec"].get("holderIdentity") != self.identity:
+                    raise LeadershipLost(f'Lease "{self.key}" was taken by another replica')
+                await self._claim()
+                return
+            except KubeError as error:
+                self._lease = None
+                if not (isinstance(error, ApiError) and error.code == 409):
+                    log.warning('Cannot renew Lease "%s": %s', self.key, error)
+                await asyncio.sleep(self.retry_period)
+
+    async def _claim(self) -> None:
+        started = asyncio.get_running_loop().time()
+        now = format_time(time.time(), micro=True)
+        lease = self._lease or LEASE.new(self.key)
+        spec = dict(lease.get("spec", {}))
+        if spec.get("holderIdentity") != self.identity:
+            spec.update(acquireTime=now, leaseTransitions=spec.get("leaseTransitions", -1) + 1)
+        spec.update(
+            holderIdentity=self.identity,
+            renewTime=now,
+            leaseDurationSeconds=math.ceil(self.duration),
+        )
+        write = self.client.update if self._lease else self.client.create
+        self._lease = await write(LEASE, lease | {"spec": spec})
+        self._renewed_at = started

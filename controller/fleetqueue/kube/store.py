@@ -1,0 +1,157 @@
+"""A cache of one kind: each object as bytes, beside a small summary for hot paths."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Generic, NamedTuple, TypeVar
+
+import orjson
+
+from fleetqueue.api.objects import Json, Resource, finalizers_of, is_deleting, key_of
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Listener = Callable[[str, T | None, T | None], None]
+"""Called with the key and the old and new summaries, on every change to an object."""
+
+
+class _Entry(NamedTuple):
+    uid: str
+    version: int
+    raw: bytes
+
+
+class Store(Generic[T]):
+    """Shows our own writes at once, and never steps back when a watch then replays older states.
+
+    That relies on the resource versions of one kind being rising integers.
+    """
+
+    def __init__(
+        self,
+        resource: Resource,
+        summarize: Callable[[Json], T],
+        index: Callable[[T], str | None] = lambda _: None,
+    ) -> None:
+        self.resource = resource
+        self.summaries: dict[str, T] = {}
+        self.listeners: list[Listener[T]] = []
+        self._summarize = summarize
+        self._index_of = index
+        self._index: dict[str, set[str]] = {}
+        self._entries: dict[str, _Entry] = {}
+        self._deleted: set[str] = set()  # UIDs that we deleted and the watch still shows
+        self._seen = 0  # the newest version that the watch has delivered
+        self._changed_while_listing: set[str] | None = None
+
+    def get(self, key: str) -> Json | None:
+        """A fresh copy, which the caller may change."""
+        entry = self._entries.get(key)
+        return orjson.loads(entry.raw) if entry else None
+
+    def indexed(self, value: str) -> Collection[str]:
+        return self._index.get(value, ())
+
+    def observe(self, event: str, obj: Json) -> None:
+        """Take an event from a watch."""
+        key, uid, version = _identify(obj)
+        self._seen = max(self._seen, version)
+        entry = self._entries.get(key)
+        if event == "DELETED":
+            self._deleted.discard(uid)
+            if entry is None or entry.uid == uid:
+                self._remove(key)
+        elif uid not in self._deleted and (entry is None or entry.version < version):
+            self._put(obj)
+
+    def remember_created(self, obj: Json) -> None:
+        # If the watch is already past this version, the object may have come and gone.
+        key, _, version = _identify(obj)
+        entry = self._entries.get(key)
+        if version > self._seen and (entry is None or entry.version < version):
+            self._put(obj)
+
+    def remember_updated(self, obj: Json) -> None:
+        key, uid, version = _identify(obj)
+        entry = self._entries.get(key)
+        grace = obj["metadata"].get("deletionGracePeriodSeconds")
+        if is_deleting(obj) and not finalizers_of(obj) and not grace:
+            self.remember_deleted(key, uid)
+        elif entry and entry.uid == uid and entry.version < version:
+            self._put(obj)
+
+    def remember_deleted(self, key: str, uid: str) -> None:
+        entry = self._entries.get(key)
+        if entry and entry.uid == uid:
+            self._deleted.add(uid)
+            self._remove(key)
+
+    @contextmanager
+    def listing(self) -> Iterator[Callable[[Json], None]]:
+        """Feed a complete list to the yielded function; objects that it lacks are then removed.
+
+        The list wins even where it is older than the cache, as after a restore of etcd,
+        except over changes made while it was being read.
+        """
+        changed = self._changed_while_listing = set()
+        listed: set[str] = set()
+        still_shown: set[str] = set()
+        self._seen = 0
+
+        def take(obj: Json) -> None:
+            key, uid, version = _identify(obj)
+            listed.add(key)
+            entry = self._entries.get(key)
+            if key in changed:
+                still_shown.add(uid)
+            elif entry is None or (entry.uid, entry.version) != (uid, version):
+                self._put(obj)
+
+        try:
+            yield take
+            for key in self._entries.keys() - listed - changed:
+                self._remove(key)
+            self._deleted &= still_shown
+        finally:
+            self._changed_while_listing = None
+
+    def _put(self, obj: Json) -> None:
+        key, uid, version = _identify(obj)
+        obj["metadata"].pop("managedFields", None)
+        # The items of a list of a built-in kind do not say what they are.
+        obj.update(apiVersion=self.resource.api_version, kind=self.resource.kind)
+        try:
+            summary = self._summarize(obj)
+        except Exception as error:
+            log.error('%s "%s" is malformed and is ignored: %s', self.resource.kind, key, error)
+            self._remove(key)
+            return
+        # orjson's buffer is larger than its content; the copy is not.
+        self._entries[key] = _Entry(uid, version, bytes(memoryview(orjson.dumps(obj))))
+        old = self.summaries.get(key)
+        self.summaries[key] = summary
+        self._announce(key, old, summary)
+
+    def _remove(self, key: str) -> None:
+        if self._changed_while_listing is not None:
+            self._changed_while_listing.add(key)
+        if self._entries.pop(key, None):
+            self._announce(key, self.summaries.pop(key), None)
+
+    def _announce(self, key: str, old: T | None, new: T | None) -> None:
+        if self._changed_while_listing is not None:
+            self._changed_while_listing.add(key)
+        if old is not None and (value := self._index_of(old)):
+            self._index[value].discard(key)
+            if not self._index[value]:
+                del self._index[value]
+        if new is not None and (value := self._index_of(new)):
+            self._index.setdefault(value, set()).add(key)
+        for listener in self.listeners:
+            listener(key, old, new)
+
+
+def _identify(obj: Json) -> tuple[str, str, int]:
+    metadata = obj["metadata"]
+    return key_of(obj), metadata["uid"], int(metadata["resourceVersion"])

@@ -1,0 +1,90 @@
+"""A queue of keys to reconcile."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from fleetqueue.kube import backoff
+from fleetqueue.kube.client import ApiError, KubeError
+
+log = logging.getLogger(__name__)
+
+
+class WorkQueue:
+    """A key waits at most once, is never handled twice at a time, and backs off when it fails."""
+
+    def __init__(
+        self,
+        name: str,
+        reconcile: Callable[[str], Awaitable[None]],
+        *,
+        concurrency: int = 1,
+    ) -> None:
+        self.name = name
+        self._reconcile = reconcile
+        self._concurrency = concurrency
+        self._ready: asyncio.Queue[str] = asyncio.Queue()
+        self._wanted: set[str] = set()
+        self._running: set[str] = set()
+        self._failures: dict[str, int] = {}
+        self._timers: dict[str, tuple[float, asyncio.Handle]] = {}
+
+    def __len__(self) -> int:
+        return len(self._wanted)
+
+    def add(self, key: str) -> None:
+        if key not in self._wanted:
+            self._wanted.add(key)
+            if key not in self._running:
+                self._ready.put_nowait(key)
+
+    def add_after(self, key: str, seconds: float) -> None:
+        """Of several requests for one key, the earliest holds."""
+        loop = asyncio.get_running_loop()
+        due = loop.time() + seconds
+        if key not in self._timers or due < self._timers[key][0]:
+            self._cancel_timer(key)
+            self._timers[key] = due, loop.call_at(due, self._fire, key)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(self._concurrency):
+                    group.create_task(self._work())
+        finally:
+            for key in list(self._timers):
+                self._cancel_timer(key)
+
+    def _fire(self, key: str) -> None:
+        del self._timers[key]
+        self.add(key)
+
+    def _cancel_timer(self, key: str) -> None:
+        if timer := self._timers.pop(key, None):
+            timer[1].cancel()
+
+    async def _work(self) -> None:
+        while True:
+            key = await self._ready.get()
+            self._wanted.discard(key)
+            self._running.add(key)
+            self._cancel_timer(key)  # this pass asks again for any wake-up that it still needs
+            try:
+                await self._reconcile(key)
+                self._failures.pop(key, None)
+            except Exception as error:
+                self._back_off(key, error)
+            finally:
+                self._running.discard(key)
+                if key in self._wanted:
+                    self._ready.put_nowait(key)
+            await asyncio.sleep(0)  # passes that write nothing would otherwise never yield
+
+    def _back_off(self, key: str, error: Exception) -> None:
+        failures = self._failures[key] = self._failures.get(key, 0) + 1
+        if not isinstance(error, KubeError):
+            log.exception('%s "%s" failed', self.name, key)
+        elif not (isinstance(error, ApiError) and error.code in (404, 409)) or failures > 3:
+            # A conflict or a vanished object normally means only that the cache is behind.
+            log.warning('%s "%s" will be retried: %s', self.name, key, error)
+        self.add_after(key, backoff.delay(failures, 0.1, 30))
