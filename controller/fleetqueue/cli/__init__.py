@@ -3,6 +3,7 @@
 import click
 
 from fleetqueue.cli.run import run
+from fleetqueue.cli.sandbox import sandbox
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -12,3 +13,4 @@ def main() -> None:
 
 
 main.add_command(run)
+main.add_command(sandbox)

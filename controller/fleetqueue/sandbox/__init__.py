@@ -1,0 +1,5 @@
+"""A fleet on loopback: real control planes and operators, with simulated nodes."""
+
+
+class SandboxError(Exception):
+    """Something that the user can act on. The text says what."""

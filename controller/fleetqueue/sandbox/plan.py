@@ -1,0 +1,141 @@
+"""What a sandbox consists of, and where its files are."""
+
+import random
+import shutil
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from fleetqueue.api.objects import Json
+from fleetqueue.sandbox import SandboxError
+
+HOST = "127.0.0.1"
+MANAGER = "manager"
+NAMESPACE = "kueue-system"
+# Below the ephemeral range, so that no outgoing connection takes the port of a stopped server.
+PORTS = range(20000, 30000)
+
+LinkMode = Literal["up", "cut", "stall"]
+Component = Literal["apiserver", "controller-manager", "scheduler", "operator"]
+
+
+class Cluster(BaseModel, frozen=True):
+    name: str
+    api_port: int
+    webhook_port: int
+    http_port: int
+    link_port: int | None
+    """Where the manager reaches this cluster, if it is a worker."""
+
+    @property
+    def server(self) -> str:
+        return url(self.api_port)
+
+    @property
+    def operator_url(self) -> str:
+        return f"http://{HOST}:{self.http_port}"
+
+
+class Plan(BaseModel, frozen=True):
+    tools: Path
+    etcd_port: int
+    etcd_peer_port: int
+    clusters: dict[str, Cluster]
+    config: Json
+    extra_crds: list[Json]
+    audit: bool
+
+    @property
+    def workers(self) -> list[str]:
+        return [name for name in self.clusters if name != MANAGER]
+
+
+def make_plan(tools: Path, workers: int, config: Json, extra_crds: list[Json], audit: bool) -> Plan:
+    ports = _free_ports()
+    clusters = {
+        name: Cluster(
+            name=name,
+            api_port=next(ports),
+            webhook_port=next(ports),
+            http_port=next(ports),
+            link_port=None if name == MANAGER else next(ports),
+        )
+        for name in (MANAGER, *(f"worker-{number + 1}" for number in range(workers)))
+    }
+    return Plan(
+        tools=tools,
+        etcd_port=next(ports),
+        etcd_peer_port=next(ports),
+        clusters=clusters,
+        config=config,
+        extra_crds=extra_crds,
+        audit=audit,
+    )
+
+
+def url(port: int) -> str:
+    return f"https://{HOST}:{port}"
+
+
+def _free_ports() -> Iterator[int]:
+    # In random order, so that two sandboxes starting at once are unlikely to collide.
+    for port in random.SystemRandom().sample(PORTS, len(PORTS)):
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+        yield port
+    raise SandboxError(f"no port from {PORTS[0]} to {PORTS[-1]} is free on {HOST}; close some")
+
+
+@dataclass(frozen=True)
+class Files:
+    """A sandbox's directory. `state` lasts as long as the sandbox, `logs` until the next one."""
+
+    root: Path
+
+    @property
+    def lock(self) -> Path:
+        return self.root / "fleetqueue-sandbox.lock"
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.root / "kubeconfig"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
+    def state(self) -> Path:
+        return self.root / "state"
+
+    @property
+    def plan(self) -> Path:
+        return self.state / "plan.json"
+
+    @property
+    def control(self) -> Path:
+        return self.state / "control.sock"
+
+    def log(self, process: str) -> Path:
+        return self.logs / f"{process}.log"
+
+    def audit(self, cluster: str) -> Path:
+        return self.logs / f"{cluster}-audit.jsonl"
+
+    def operator_config(self, cluster: str) -> Path:
+        return self.state / cluster / "configuration.json"
+
+    def manager_access(self, worker: str) -> Path:
+        """The kubeconfig with which the manager reaches a worker."""
+        return self.state / worker / "manager.kubeconfig"
+
+    def remove_state(self) -> None:
+        shutil.rmtree(self.state, ignore_errors=True)
+        self.kubeconfig.unlink(missing_ok=True)

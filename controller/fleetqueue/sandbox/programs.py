@@ -1,0 +1,163 @@
+"""The programs of a sandbox: the files that each one reads, and its command line."""
+
+import sys
+
+import orjson
+
+from fleetqueue.api.objects import Json
+from fleetqueue.kube.client import Endpoint
+from fleetqueue.sandbox import pki
+from fleetqueue.sandbox.plan import HOST, NAMESPACE, Cluster, Component, Files, Plan, url
+
+OPERATOR_USER = "fleetqueue-operator"
+MANAGER_USER = "fleetqueue-manager"
+CONTROLLERS = (
+    "job-controller",
+    "garbage-collector-controller",
+    "namespace-controller",
+    "ttl-after-finished-controller",
+    "serviceaccount-controller",
+    "disruption-controller",
+    "clusterrole-aggregation-controller",
+)
+AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "Metadata", "users": [OPERATOR_USER, MANAGER_USER]}],
+}
+# Python must not import from the directory that it happens to be started in.
+PYTHON = (sys.executable, "-P", "-m")
+
+
+def write_files(files: Files, plan: Plan) -> None:
+    # etcd and the front proxy trust any certificate of their authority, so each has its own.
+    for name, serves in (("etcd", True), ("front-proxy", False)):
+        authority = pki.Authority(name)
+        pki.write_private(files.state / f"{name}-ca.crt", authority.certificate)
+        authority.issue(name, serves=serves).write(files.state / name)
+    pki.write_private(files.state / "audit-policy.json", orjson.dumps(AUDIT_POLICY))
+    admins = {}
+    for name, cluster in plan.clusters.items():
+        admins[name] = _write_credentials(files, cluster)
+        write_config(files, name, plan.config)
+    pki.write_private(files.kubeconfig, pki.kubeconfig(admins))
+
+
+def write_config(files: Files, cluster: str, config: Json) -> None:
+    pki.write_private(files.operator_config(cluster), orjson.dumps(config))
+
+
+def _write_credentials(files: Files, cluster: Cluster) -> Endpoint:
+    home = files.state / cluster.name
+    authority = pki.Authority(cluster.name)
+    pki.write_private(home / "ca.crt", authority.certificate)
+    pki.write_private(home / "service-accounts.key", pki.signing_key())
+    authority.issue("kube-apiserver", serves=True).write(home / "apiserver")
+    admin = authority.endpoint(cluster.server, "admin", "system:masters")
+    access = {
+        home / "admin.kubeconfig": admin,
+        home / "operator.kubeconfig": authority.endpoint(cluster.server, OPERATOR_USER),
+    }
+    if cluster.link_port:
+        link = authority.endpoint(url(cluster.link_port), MANAGER_USER)
+        access[files.manager_access(cluster.name)] = link
+    for path, endpoint in access.items():
+        pki.write_private(path, pki.kubeconfig({cluster.name: endpoint}))
+    return admin
+
+
+def etcd(files: Files, plan: Plan) -> list[str]:
+    clients, peers = url(plan.etcd_port), url(plan.etcd_peer_port)
+    tls = {
+        "cert-file": files.state / "etcd.crt",
+        "key-file": files.state / "etcd.key",
+        "trusted-ca-file": files.state / "etcd-ca.crt",
+        "client-cert-auth": "true",
+    }
+    flags: Json = {
+        "data-dir": files.state / "etcd-data",
+        "listen-client-urls": clients,
+        "advertise-client-urls": clients,
+        "listen-peer-urls": peers,
+        "initial-advertise-peer-urls": peers,
+        "initial-cluster": f"default={peers}",
+        "enable-grpc-gateway": "false",
+        "unsafe-no-fsync": "true",
+        "logger": "zap",
+        **tls,
+        **{f"peer-{flag}": value for flag, value in tls.items()},
+    }
+    return [str(plan.tools / "etcd"), *_flags(flags)]
+
+
+def command(files: Files, plan: Plan, cluster: Cluster, component: Component) -> list[str]:
+    home = files.state / cluster.name
+    if component == "operator":
+        options = {
+            "kubeconfig": home / "operator.kubeconfig",
+            "namespace": NAMESPACE,
+            "config": files.operator_config(cluster.name),
+            "webhook-address": f"{HOST}:{cluster.webhook_port}",
+            "http-address": f"{HOST}:{cluster.http_port}",
+        }
+        return [*PYTHON, "fleetqueue", "run", *_flags(options)]
+    if component == "apiserver":
+        flags = _apiserver_flags(files, plan, cluster)
+    else:
+        flags = {
+            "kubeconfig": home / "admin.kubeconfig",
+            "secure-port": 0,
+            "leader-elect": "false",
+            "kube-api-qps": 500,
+            "kube-api-burst": 1000,
+        }
+    if component == "controller-manager":
+        flags["controllers"] = ",".join(CONTROLLERS)
+    return [str(plan.tools / f"kube-{component}"), *_flags(flags)]
+
+
+def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
+    home = files.state / cluster.name
+    flags: Json = {
+        "bind-address": HOST,
+        "advertise-address": HOST,
+        "secure-port": cluster.api_port,
+        "tls-cert-file": home / "apiserver.crt",
+        "tls-private-key-file": home / "apiserver.key",
+        "client-ca-file": home / "ca.crt",
+        "anonymous-auth": "false",
+        "authorization-mode": "RBAC",
+        "etcd-servers": url(plan.etcd_port),
+        "etcd-prefix": f"/{cluster.name}",
+        "etcd-cafile": files.state / "etcd-ca.crt",
+        "etcd-certfile": files.state / "etcd.crt",
+        "etcd-keyfile": files.state / "etcd.key",
+        "service-account-issuer": "https://kubernetes.default.svc",
+        "service-account-key-file": home / "service-accounts.key",
+        "service-account-signing-key-file": home / "service-accounts.key",
+        "service-cluster-ip-range": "10.96.0.0/16",
+        "requestheader-client-ca-file": files.state / "front-proxy-ca.crt",
+        "requestheader-allowed-names": "front-proxy",
+        "requestheader-username-headers": "X-Remote-User",
+        "requestheader-group-headers": "X-Remote-Group",
+        "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+        "proxy-client-cert-file": files.state / "front-proxy.crt",
+        "proxy-client-key-file": files.state / "front-proxy.key",
+        # Endpoints may not hold a loopback address.
+        "endpoint-reconciler-type": "none",
+        # Streamed lists need progress notifications that etcd 3.4.16 does not send reliably.
+        "feature-gates": "WatchList=false",
+        # No node controller runs to lift the taint that this plugin puts on a new node.
+        "disable-admission-plugins": "TaintNodesByCondition",
+        # Otherwise open watches hold a stopping server for a minute.
+        "shutdown-watch-termination-grace-period": "1s",
+    }
+    if plan.audit:
+        flags["audit-policy-file"] = files.state / "audit-policy.json"
+        flags["audit-log-path"] = files.audit(cluster.name)
+    return flags
+
+
+def _flags(values: Json) -> list[str]:
+    return [f"--{flag}={value}" for flag, value in values.items()]

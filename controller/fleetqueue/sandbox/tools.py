@@ -1,0 +1,74 @@
+"""Installs etcd and Kubernetes from conda-forge into the user's cache, once."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+from pathlib import Path
+
+from rich.console import Console
+
+from fleetqueue.sandbox import SandboxError
+
+KUBERNETES = "1.34.3"
+ETCD = "3.4.16"
+PACKAGES = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", f"etcd=={ETCD}")
+
+
+def install() -> Path:
+    """The directory that holds the programs."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    prefix = cache / "fleetqueue" / f"kubernetes-{KUBERNETES}-etcd-{ETCD}"
+    if not _marker(prefix).exists():
+        try:
+            _install_alone(prefix)
+        except OSError as error:
+            raise SandboxError(
+                f"cannot install into {prefix}: {error.strerror}; point XDG_CACHE_HOME elsewhere"
+            ) from None
+    return prefix / "bin"
+
+
+def _marker(prefix: Path) -> Path:
+    return prefix / "complete"
+
+
+def _install_alone(prefix: Path) -> None:
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    console.print(f"Installing Kubernetes {KUBERNETES} and etcd {ETCD} into {prefix.parent} (once)")
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with (prefix.parent / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if _marker(prefix).exists():
+            return
+        downloads = prefix.parent / "downloads"
+        for interrupted in (prefix, downloads):
+            shutil.rmtree(interrupted, ignore_errors=True)
+        asyncio.run(_download(prefix, downloads, progress=console.is_terminal))
+        shutil.rmtree(downloads)
+        _marker(prefix).touch()
+
+
+async def _download(prefix: Path, downloads: Path, *, progress: bool) -> None:
+    import rattler
+
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            PACKAGES,
+            gateway=rattler.Gateway(cache_dir=downloads / "index", show_progress=progress),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(
+            # The server package depends on the kubelet, which the sandbox never runs.
+            [record for record in records if record.name.normalized != "kubernetes-node"],
+            prefix,
+            cache_dir=downloads / "packages",
+            execute_link_scripts=False,
+            show_progress=progress,
+        )
+    except Exception as error:  # rattler's errors share no base class
+        raise SandboxError(
+            f"cannot install {', '.join(PACKAGES)} from conda-forge: {error}; "
+            "check the network and try again"
+        ) from None

@@ -1,0 +1,6 @@
+"""Where tests get their clusters from."""
+
+from e2e.providers.base import Capability, Provider
+from e2e.providers.sandbox import SandboxProvider
+
+__all__ = ["Capability", "Provider", "SandboxProvider"]

@@ -1,0 +1,43 @@
+# What the manager may do on a worker. Apply this to every worker.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fleetqueue-manager
+rules:
+  # Send copies of Workloads and jobs, follow them, and remove them.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [create, delete, get, list, watch, update, patch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads/status]
+    verbs: [get, patch, update]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, delete, get, list, watch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [create, delete, get, list, watch]
+  # Read what decides whether a job fits on this worker.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, localqueues, resourceflavors, admissionchecks]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [namespaces, limitranges]
+    verbs: [get, list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fleetqueue-manager
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: fleetqueue-manager
+subjects:
+  # Whoever the manager's kubeconfig authenticates as. A ServiceAccount works as well.
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: fleetqueue-manager
