@@ -26,12 +26,15 @@ INCREMENTAL = "kueue.x-k8s.io/multikueue-dispatcher-incremental"
 # Stock Kueue can clear only the Workload status fields that this field manager owns.
 ADMISSION_FIELD_MANAGER = "kueue-admission"
 
-# On a Workload whose job is managed by MultiKueue, and so cannot run on this cluster.
+# On a Workload: its job is managed by MultiKueue, and so cannot run on this cluster.
 DELEGATED_ANNOTATION = "fleetqueue.io/delegated"
-# On copies: the MultiKueueCluster they were sent to, the reservation, and the spec they stand for.
+# On a Workload: its job's creation time and resource version, which order jobs within a second.
+SUBMITTED_ANNOTATION = "fleetqueue.io/submitted"
+# On a Workload, its copies and the remote job: a hash of the pod sets that they stand for.
+SPEC_HASH_ANNOTATION = "fleetqueue.io/spec-hash"
+# On remote objects: the MultiKueueCluster they were sent to, and for which reservation.
 WORKER_ANNOTATION = "fleetqueue.io/worker"
 ATTEMPT_ANNOTATION = "fleetqueue.io/attempt"
-SPEC_HASH_ANNOTATION = "fleetqueue.io/spec-hash"
 
 
 def workload_name(resource: Resource, job_name: str, job_uid: str) -> str:

@@ -132,7 +132,7 @@ class Client:
                 ):
                     reply = await response.read()
             except (aiohttp.ClientError, OSError) as error:
-                # A pooled connection that the server had closed is worth another try; silence is not.
+                # A pooled connection that the server closed is worth another try; silence is not.
                 dropped = isinstance(error, aiohttp.ServerDisconnectedError | ConnectionResetError)
                 if not dropped or attempt == ATTEMPTS:
                     raise _unreachable(error) from None

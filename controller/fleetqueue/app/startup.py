@@ -1,0 +1,137 @@
+"""What must be right before the operator starts. A fault here ends it with one line."""
+
+import asyncio
+import logging
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubernetes_asyncio import config as kube_config
+from kubernetes_asyncio.client import Configuration as ClientConfiguration
+
+from fleetqueue import kinds
+from fleetqueue.api import crds
+from fleetqueue.api.config import Address, Configuration
+from fleetqueue.api.resources import NAMESPACE, WORKLOAD
+from fleetqueue.kube.client import ApiError, Client, Unreachable
+from fleetqueue.policy.job import JobKind
+
+log = logging.getLogger(__name__)
+
+POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+DISCOVERY_PATIENCE = 10
+
+
+class Fatal(Exception):
+    """The operator cannot start or go on. The text is one line, with the remedy."""
+
+
+@dataclass(frozen=True)
+class Options:
+    configuration: Configuration
+    kubeconfig: str | None = None
+    namespace: str | None = None
+    webhook_address: Address | None = None
+    http_address: Address | None = None
+
+    @property
+    def in_cluster(self) -> bool:
+        chosen = self.kubeconfig or os.environ.get("KUBECONFIG")
+        return not chosen and "KUBERNETES_SERVICE_HOST" in os.environ
+
+    def own_namespace(self) -> str:
+        own = POD_NAMESPACE.read_text().strip() if self.in_cluster else "kueue-system"
+        return self.namespace or self.configuration.namespace or own
+
+    def webhook_listener(self) -> socket.socket | None:
+        address, webhook = self.webhook_address, self.configuration.webhook
+        if self.in_cluster:
+            address = address or Address(webhook.host, webhook.port)
+        elif address and address.host in ("", "0.0.0.0", "::"):
+            raise Fatal(f"--webhook-address: {address} needs a host that the API server can reach")
+        return _listen("--webhook-address", address)
+
+    def http_listener(self) -> socket.socket | None:
+        default = Address("", 8081) if self.in_cluster else None
+        configured = self.configuration.health.health_probe_bind_address
+        return _listen("--http-address", self.http_address or configured or default)
+
+
+def enabled_kinds(configuration: Configuration) -> list[JobKind]:
+    """Also says what in the configuration has no effect."""
+    wanted = configuration.integrations.frameworks
+    enabled = [kind for kind in kinds.ALL if wanted is None or kind.framework in wanted]
+    unknown = set(wanted or ()) - {kind.framework for kind in enabled}
+    for key in (*configuration.unsupported(), *(f"integrations.frameworks: {f}" for f in unknown)):
+        log.warning("Not supported, and without effect: %s", key)
+    return enabled
+
+
+async def connect(options: Options) -> Client:
+    """The administrator's own kubeconfig is trusted, unlike a worker's: it may use plugins."""
+    configuration = ClientConfiguration()
+    if options.in_cluster:
+        try:
+            kube_config.load_incluster_config(client_configuration=configuration)
+        except kube_config.ConfigException as error:
+            raise Fatal(f"{error} Mount the ServiceAccount's token, or give --kubeconfig") from None
+        return Client(configuration)
+    path = options.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    try:
+        await kube_config.load_kube_config(
+            path, client_configuration=configuration, persist_config=False
+        )
+        return Client(configuration)
+    except Exception:
+        # The loader's own errors quote the file, credentials included.
+        raise Fatal(
+            f"--kubeconfig: {path} is missing or is not a kubeconfig with a current context; "
+            "check it with `kubectl config view --minify`"
+        ) from None
+
+
+async def check_cluster(client: Client, namespace: str) -> None:
+    """Waits for an API server that is down, and makes the operator's namespace if there is none."""
+    while True:
+        try:
+            await _require_kinds(client)
+            if await client.get(NAMESPACE, namespace) is None:
+                await client.create(NAMESPACE, NAMESPACE.new(namespace))
+            return
+        except (ApiError, Unreachable) as error:
+            if isinstance(error, ApiError) and error.code in (401, 403):
+                raise Fatal(f"The API server refused the operator: {error}") from None
+            log.warning("Waiting for the API server: %s", error)
+            await asyncio.sleep(2)
+
+
+async def _require_kinds(client: Client) -> None:
+    # Discovery trails a new CRD, and Kopf reads it only once.
+    for _ in range(DISCOVERY_PATIENCE * 4):
+        try:
+            served = {r["name"] for r in (await client.request("GET", WORKLOAD.root))["resources"]}
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            served = set()
+        missing = [kind.resource.kind for kind in crds.KINDS if kind.resource.plural not in served]
+        if not missing:
+            return
+        await asyncio.sleep(0.25)
+    raise Fatal(
+        f"The cluster does not serve {', '.join(missing)} in {WORKLOAD.api_version}; "
+        "run `kubectl apply --server-side -f crds`"
+    )
+
+
+def _listen(flag: str, address: Address | None) -> socket.socket | None:
+    if address is None:
+        return None
+    try:
+        dual = not address.host and socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if dual or ":" in address.host else socket.AF_INET
+        return socket.create_server(address, family=family, dualstack_ipv6=dual)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise Fatal(f"{flag}: cannot listen on {address}: {cause}; choose another") from None

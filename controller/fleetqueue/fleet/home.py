@@ -1,0 +1,73 @@
+"""The cluster that this operator runs on."""
+
+import asyncio
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fleetqueue.api import resources
+from fleetqueue.api.config import Configuration
+from fleetqueue.api.models.multikueue import MultiKueueClusterSpec
+from fleetqueue.api.objects import Json, controller_of, dig, join_key, namespace_of
+from fleetqueue.fleet.caches import CatalogCache, JobCache
+from fleetqueue.kube.client import Client
+from fleetqueue.kube.informer import Informer
+from fleetqueue.kube.store import Store
+from fleetqueue.policy import workloads
+from fleetqueue.policy.intake import PodPriorityClass, Priorities
+from fleetqueue.policy.job import Job, JobKind
+from fleetqueue.policy.submission import Scope
+
+
+class Home:
+    def __init__(
+        self, client: Client, configuration: Configuration, namespace: str, kinds: Sequence[JobKind]
+    ) -> None:
+        self.client = client
+        self.configuration = configuration
+        self.namespace = namespace
+        self.kinds = kinds
+        self.scope = Scope.of(configuration, namespace)
+        self.catalog = CatalogCache()
+        self.workloads = Store(resources.WORKLOAD, workloads.summarize)
+        self.jobs = JobCache(
+            kinds, lambda j: j.workload_key if self.scope.asks_for_queue(j) else ""
+        )
+        self.clusters = Store(
+            resources.MULTIKUEUE_CLUSTER,
+            lambda obj: MultiKueueClusterSpec.model_validate(obj["spec"]),
+        )
+        self.secrets = Store(resources.SECRET, _kubeconfig_in)
+        self.workload_classes = Store(resources.WORKLOAD_PRIORITY_CLASS, lambda obj: obj["value"])
+        self.pod_classes = Store(
+            resources.PRIORITY_CLASS,
+            lambda obj: PodPriorityClass(obj.get("value", 0), obj.get("globalDefault", False)),
+        )
+        self.priorities = Priorities(self.workload_classes.summaries, self.pod_classes.summaries)
+
+        handled: list[Store[Any]] = [self.catalog.checks, self.catalog.fleets, self.clusters]
+        self.fed_by_kopf = [*map(Informer, handled), Informer(self.secrets, namespace=namespace)]
+        """The low-volume kinds, whose watches Kopf holds."""
+        watched = [store for store in self.catalog.stores.values() if store not in handled]
+        watched += [self.workloads, self.workload_classes, self.pod_classes]
+        self.informers = [*map(Informer, watched), *(entry.informer for entry in self.jobs.entries)]
+
+    @property
+    def stores(self) -> list[Store[Any]]:
+        return [informer.store for informer in (*self.informers, *self.fed_by_kopf)]
+
+    async def until_synced(self) -> None:
+        await asyncio.gather(*(i.synced.wait() for i in (*self.informers, *self.fed_by_kopf)))
+
+    def namespace_labels(self, job: Job) -> Mapping[str, str] | None:
+        return self.catalog.namespaces.summaries.get(namespace_of(job.obj))
+
+    def parent_of(self, job: Job) -> tuple[JobCache.Entry, str] | None:
+        """Where to find the job that owns this one, if its owner is of a kind that we queue."""
+        owner = controller_of(job.obj)
+        entry = self.jobs.entry_for(owner) if owner else None
+        return (entry, join_key(namespace_of(job.obj), owner["name"])) if owner and entry else None
+
+
+def _kubeconfig_in(secret: Json) -> bytes:
+    return base64.b64decode(dig(secret, "data", "kubeconfig") or "")

@@ -1,0 +1,117 @@
+"""The set of workers, as the MultiKueueClusters and their kubeconfigs describe it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+
+from fleetqueue.api import conditions
+from fleetqueue.api.conditions import ACTIVE, State
+from fleetqueue.api.documents import MAX_BYTES, BadDocument
+from fleetqueue.api.models.multikueue import KubeConfig
+from fleetqueue.api.objects import join_key
+from fleetqueue.fleet import kubeconfig
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.worker import Access, Worker
+from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.policy.workers import WorkerView
+
+FILE_CHECK_SECONDS = 2.0
+
+
+class Workers:
+    def __init__(self, home: Home) -> None:
+        self.members: dict[str, Worker] = {}
+        self.listeners: list[Callable[[Worker], None]] = []
+        """Called when a worker comes, goes, or changes its state."""
+        self.companions: list[Callable[[Worker], Coroutine[None, None, None]]] = []
+        """Loops to run for each worker, for as long as it is a member."""
+        self._home = home
+        self._tasks: dict[str, list[asyncio.Task[None]]] = {}
+        self._group = asyncio.TaskGroup()
+        self._absent_since: dict[str, float] = {}
+        self._queue = WorkQueue("MultiKueueCluster", self._reconcile, concurrency=4)
+
+    def view(self, name: str, key: str) -> WorkerView:
+        if worker := self.members.get(name):
+            return worker.view(key)
+        if name in self._home.clusters.summaries:
+            return WorkerView(synced=False)
+        # A deleted MultiKueueCluster may still be running the job, just like an unreachable one.
+        return WorkerView(False, self._absent_since.setdefault(name, time.time()))
+
+    async def run(self) -> None:
+        self._home.clusters.listeners.append(lambda name, *_: self._queue.add(name))
+        self._home.secrets.listeners.append(self._secret_changed)
+        for name in self._home.clusters.summaries:
+            self._queue.add(name)
+        async with self._group:
+            await self._queue.run()
+
+    def _secret_changed(self, key: str, _old: bytes | None, _new: bytes | None) -> None:
+        for name, spec in self._home.clusters.summaries.items():
+            source = spec.cluster_source.kube_config
+            if source and join_key(self._home.namespace, source.location) == key:
+                self._queue.add(name)
+
+    async def _reconcile(self, name: str) -> None:
+        spec = self._home.clusters.summaries.get(name)
+        if spec is None:
+            self._remove(name)
+            return
+        source = spec.cluster_source.kube_config
+        worker = self.members.get(name) or self._add(name)
+        worker.set_access(await self._access(source))
+        if source and source.location_type == "Path":
+            self._queue.add_after(name, FILE_CHECK_SECONDS)
+
+    def _add(self, name: str) -> Worker:
+        home = self._home
+        origin = home.configuration.multi_kueue.origin
+        worker = Worker(name, origin, home.kinds, home.clusters.summaries.__contains__)
+        worker.listeners = self.listeners
+        worker.lost_since = self._absent_since.pop(name, None)
+        stored = home.clusters.get(name) or {}
+        if conditions.find(stored, ACTIVE) and not conditions.is_true(stored, ACTIVE):
+            worker.lost_since = conditions.since(stored, ACTIVE)  # the clock survives a restart
+        self.members[name] = worker
+        loops = [*(companion(worker) for companion in self.companions), worker.run()]
+        self._tasks[name] = [self._group.create_task(loop) for loop in loops]
+        return worker
+
+    def _remove(self, name: str) -> None:
+        if worker := self.members.pop(name, None):
+            for task in self._tasks.pop(name):
+                task.cancel()
+            self._absent_since[name] = worker.lost_since or time.time()
+            for listener in self.listeners:
+                listener(worker)
+
+    async def _access(self, source: KubeConfig | None) -> Access:
+        if source is None:
+            return State(False, "BadConfig", "clusterProfileRef is not supported; use kubeConfig")
+        failed = f'load client config failed: {source.location_type} "{source.location}"'
+        try:
+            if source.location_type == "Path":
+                return kubeconfig.parse(await asyncio.to_thread(_read, source.location))
+            data = self._home.secrets.summaries.get(join_key(self._home.namespace, source.location))
+            if data is None:
+                return State(False, "BadConfig", f'Secret "{source.location}" not found')
+            if not data:
+                raise BadDocument('it has no "kubeconfig" key; add one')
+            return kubeconfig.parse(data)
+        except kubeconfig.InsecureKubeconfig as error:
+            return State(False, "InsecureKubeConfig", f"{failed}: {error}")
+        except BadDocument as error:
+            return State(False, "BadKubeConfig", f"{failed}: {error}")
+
+
+def _read(location: str) -> bytes:
+    path = Path(location)
+    try:
+        if not path.is_file():  # a pipe or a device could block, or never end
+            raise BadDocument("there is no such file; mount it into the operator's pod")
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadDocument(f"it cannot be read: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Thin loops: each reads caches, asks `policy`, and writes."""

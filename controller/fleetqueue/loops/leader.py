@@ -1,0 +1,26 @@
+"""The loops that only the holder of the Lease runs."""
+
+import asyncio
+
+from prometheus_client import REGISTRY
+
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.workers import Workers
+from fleetqueue.loops.lifecycle import LifecycleLoop
+from fleetqueue.loops.metrics import Gauges
+from fleetqueue.loops.mirror import MirrorLoop
+from fleetqueue.loops.scheduling import SchedulingLoop
+from fleetqueue.loops.status import StatusLoop
+
+
+async def lead(home: Home) -> None:
+    """Call it once, when the caches are synced."""
+    workers = Workers(home)
+    scheduling = SchedulingLoop(home)
+    lifecycle = LifecycleLoop(home, workers, scheduling)
+    MirrorLoop(home, workers, lifecycle.queue.add)
+    status = StatusLoop(home, workers)
+    REGISTRY.register(Gauges(home, workers, status.tally))
+    async with asyncio.TaskGroup() as group:
+        for loop in (workers, scheduling, lifecycle, status):
+            group.create_task(loop.run())

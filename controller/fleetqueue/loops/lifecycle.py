@@ -1,0 +1,144 @@
+"""Reconciles each Workload together with its job, on this cluster."""
+
+import time
+
+from fleetqueue.api.objects import Json, controller_of, join_key, namespace_of
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.worker import Worker
+from fleetqueue.fleet.workers import Workers
+from fleetqueue.kube.client import ApiError
+from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.loops import writer
+from fleetqueue.loops.scheduling import SchedulingLoop
+from fleetqueue.policy import dispatch, intake, lifecycle, workloads
+from fleetqueue.policy.actions import BackOff, WakeAt, Warn, Write
+from fleetqueue.policy.admission import Grant, Verdict
+from fleetqueue.policy.job import Job
+from fleetqueue.policy.workers import refused
+
+CONCURRENCY = 16
+CACHE_LAG_RETRY = 1.0
+
+
+class LifecycleLoop:
+    def __init__(self, home: Home, workers: Workers, scheduling: SchedulingLoop) -> None:
+        self.queue = WorkQueue("Workload", self._reconcile, concurrency=CONCURRENCY)
+        self._home = home
+        self._workers = workers
+        self._scheduling = scheduling
+        scheduling.on_verdict = self.queue.add
+        workers.listeners.append(self._worker_changed)
+        home.workloads.listeners.append(lambda key, *_: self.queue.add(key))
+        home.catalog.listeners.append(self._wake_holders)
+        for entry in home.jobs.entries:
+            entry.store.listeners.append(self._job_changed)
+        home.workload_classes.listeners.append(self._wake_jobs)
+        home.pod_classes.listeners.append(self._wake_jobs)
+        home.catalog.namespaces.listeners.append(self._namespace_changed)
+
+    async def run(self) -> None:
+        for key in (*self._home.workloads.summaries, *self._home.jobs.workload_keys()):
+            self.queue.add(key)
+        await self.queue.run()
+
+    def _job_changed(self, _: str, *workload_keys: str | None) -> None:
+        for key in filter(None, workload_keys):
+            self.queue.add(key)
+
+    def _wake_jobs(self, *_: object) -> None:
+        for key in self._home.jobs.workload_keys():
+            self.queue.add(key)
+
+    def _namespace_changed(self, _: str, old: object, new: object) -> None:
+        if old != new and self._home.configuration.managed_jobs_namespace_selector:
+            self._wake_jobs()
+
+    def _wake_holders(self) -> None:
+        for key, info in self._home.workloads.summaries.items():
+            if info.holding:
+                self.queue.add(key)
+
+    def _worker_changed(self, worker: Worker) -> None:
+        for key, info in self._home.workloads.summaries.items():
+            if info.holding and info.winner in (None, worker.name):
+                self.queue.add(key)
+
+    async def _reconcile(self, key: str) -> None:
+        situation = await self._gather(key)
+        now = time.time()
+        for action in lifecycle.decide(situation, now):
+            match action:
+                case WakeAt():
+                    self.queue.add_after(key, action.time - now)
+                case Warn():
+                    await writer.warn(self._home.client, action)
+                case BackOff(name, message):
+                    if worker := self._workers.members.get(name):
+                        worker.refusals[key] = refused(worker.refusals.get(key), message, now)
+                case _:
+                    await self._write(action, situation.job)
+
+    async def _write(self, action: Write, job: Job | None) -> None:
+        try:
+            await writer.write(self._home.client, self._home.stores, action)
+        except ApiError as error:
+            if job and error.code in (400, 403, 422):
+                await writer.warn(self._home.client, Warn(job.obj, "WriteRefused", str(error)))
+            raise
+
+    async def _gather(self, key: str) -> lifecycle.Situation:
+        home = self._home
+        workload = home.workloads.get(key)
+        jobs = list(home.jobs.naming(key))
+        owner = intake.owner_uid(workload) if workload else None
+        job = next((job for job in jobs if owner in (None, job.uid)), None)
+        if job and workload is None and not self._needs_workload(key, job):
+            job, jobs = None, []
+        gone = bool(workload and owner and job is None and await self._owner_is_gone(workload))
+        verdict = self._scheduling.verdict(key)
+        return lifecycle.Situation(
+            workload,
+            job,
+            home.catalog.current,
+            self._fleet(key, workload or {}, verdict),
+            home.priorities,
+            verdict,
+            owner_gone=gone,
+            strays=[other for other in jobs if other is not job],
+            copied_labels=home.configuration.integrations.label_keys_to_copy,
+        )
+
+    def _needs_workload(self, key: str, job: Job) -> bool:
+        labels = self._home.namespace_labels(job)
+        parent = self._home.parent_of(job)
+        parents_workload = parent[0].store.summaries.get(parent[1]) if parent else ""
+        if labels is None or parents_workload is None:
+            # Another cache is behind this one, or the job is about to be collected.
+            self.queue.add_after(key, CACHE_LAG_RETRY)
+            return False
+        return not parents_workload and self._home.scope.includes(job, labels)
+
+    async def _owner_is_gone(self, workload: Json) -> bool:
+        """Confirmed by a live read, because finishing a Workload cannot be undone."""
+        reference = controller_of(workload)
+        if reference is None or workloads.is_finished(workload):
+            return True
+        entry = self._home.jobs.entry_for(reference)
+        if entry is None:
+            return False  # a kind that another controller looks after
+        key = join_key(namespace_of(workload), reference["name"])
+        obj = await self._home.client.get(entry.kind.resource, key)
+        if obj is None or obj["metadata"]["uid"] != reference["uid"]:
+            return True
+        return not self._home.scope.asks_for_queue(Job(entry.kind, obj))
+
+    def _fleet(self, key: str, workload: Json, verdict: Verdict | None) -> dispatch.Fleet:
+        queue = workloads.cluster_queue_of(workload)
+        if isinstance(verdict, Grant):
+            queue = verdict.fit.admission["clusterQueue"]
+        winner = workloads.winner_of(workload)
+        candidates = self._home.catalog.current.workers_of(queue) if queue else []
+        views = {
+            name: self._workers.view(name, key) for name in ([winner] if winner else candidates)
+        }
+        return dispatch.Fleet(self._home.configuration.multi_kueue, candidates, views)

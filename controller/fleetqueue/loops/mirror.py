@@ -1,0 +1,152 @@
+"""Reconciles the remote objects of each Workload. Every worker has a queue of its own."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import key_of, labels_of
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.worker import Worker
+from fleetqueue.fleet.workers import Workers
+from fleetqueue.kube.client import ApiError
+from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.loops import writer
+from fleetqueue.policy import intake, mirror
+from fleetqueue.policy.actions import BackOff, Create, Delete, Update, UpdateStatus, WakeAt, Write
+from fleetqueue.policy.workers import refused
+
+CONCURRENCY = 8
+
+
+class MirrorLoop:
+    def __init__(self, home: Home, workers: Workers, wake_home: Callable[[str], None]) -> None:
+        self.queues: dict[str, WorkQueue] = {}
+        self._home = home
+        self._workers = workers
+        self._wake_home = wake_home
+        self._settings = home.configuration.multi_kueue
+        workers.companions.append(self._serve)
+        workers.listeners.append(self._worker_changed)
+        home.workloads.listeners.append(lambda key, *_: self._wake(key))
+        for entry in home.jobs.entries:
+            entry.store.listeners.append(self._job_changed)
+
+    async def _serve(self, worker: Worker) -> None:
+        name = f'On worker "{worker.name}", Workload'
+        queue = WorkQueue(name, partial(self._reconcile, worker), concurrency=CONCURRENCY)
+        self.queues[worker.name] = queue
+        worker.copies.listeners.append(lambda key, *_: self._remote_changed(key))
+        for entry in worker.jobs.entries:
+            entry.store.listeners.append(self._remote_job_changed)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(queue.run())
+            while self._settings.gc_interval:
+                await asyncio.sleep(self._settings.gc_interval)
+                self._sweep(worker)
+
+    def _sweep(self, worker: Worker) -> None:
+        """Events should have seen to everything; this is the net under them."""
+        for key in worker.keys() - self._home.workloads.summaries.keys():
+            self.queues[worker.name].add(key)
+
+    def _worker_changed(self, worker: Worker) -> None:
+        if worker.name not in self._workers.members:
+            self.queues.pop(worker.name, None)
+        summaries = self._home.workloads.summaries
+        recorded = {key for key, info in summaries.items() if worker.name in info.workers}
+        for key in recorded | worker.keys():
+            self._wake(key)
+
+    def _job_changed(self, _: str, old: str | None, new: str | None) -> None:
+        if key := new or old:
+            self._wake(key)
+
+    def _remote_changed(self, key: str) -> None:
+        self._wake(key)
+        self._wake_home(key)
+
+    def _remote_job_changed(self, key: str, old: str | None, new: str | None) -> None:
+        # A newer job of the same name may be waiting for this one to go.
+        namesakes = (e.store.summaries.get(key) for e in self._home.jobs.entries if not new)
+        for workload_key in filter(None, {old, new, *namesakes}):
+            self._remote_changed(workload_key)
+
+    def _wake(self, key: str) -> None:
+        info = self._home.workloads.summaries.get(key)
+        recorded = set(info.workers if info else ())
+        for name, queue in self.queues.items():
+            worker = self._workers.members.get(name)
+            if worker and worker.synced and (name in recorded or worker.has_any(key)):
+                queue.add(key)
+
+    async def _reconcile(self, worker: Worker, key: str) -> None:
+        if not worker.synced:
+            return  # nothing is deleted on the word of a stale cache; reconnecting wakes every key
+        info = self._home.workloads.summaries.get(key)
+        if info is None or not (info.holding or info.waiting):
+            worker.refusals.pop(key, None)
+        now = time.time()
+        for action in mirror.decide(self._gather(worker, key), now):
+            match action:
+                case WakeAt():
+                    self.queues[worker.name].add_after(key, action.time - now)
+                case BackOff():
+                    self._back_off(worker, key, action.message)
+                case Create():
+                    await self._create(worker, key, action)
+                case Update() | UpdateStatus() | Delete():
+                    await _write(worker, action)
+
+    def _gather(self, worker: Worker, key: str) -> mirror.Mirror:
+        workload = self._home.workloads.get(key)
+        owner = intake.owner_uid(workload) if workload else None
+        job = next((job for job in self._home.jobs.naming(key) if job.uid == owner), None)
+        entry = worker.jobs.entry_for(job.obj) if job else None
+        if entry and entry.informer.missing:
+            entry.informer.recheck()
+        rivals = [w for w in self._workers.members.values() if w is not worker and w.synced]
+        return mirror.Mirror(
+            worker.name,
+            self._settings.origin,
+            worker.view(key),
+            workload,
+            job,
+            kind_missing=entry.informer.missing if entry else "",
+            name_taken=bool(job and entry and key_of(job.obj) in entry.store.summaries),
+            rival_copy=any(rival.has_copy(key) for rival in rivals),
+            rival_job=any(rival.jobs.has(key) for rival in rivals),
+        )
+
+    async def _create(self, worker: Worker, key: str, action: Create) -> None:
+        try:
+            await _write(worker, action)
+        except ApiError as error:
+            cause = await self._clash(worker, action) if error.code == 409 else str(error)
+            if cause is None:
+                raise
+            self._back_off(worker, key, cause)
+
+    async def _clash(self, worker: Worker, action: Create) -> str | None:
+        """None if the object is our own, made by a request whose reply was lost."""
+        obj, key = action.obj, key_of(action.obj)
+        resource = next(
+            i.store.resource for i in worker.informers if i.store.resource.describes(obj)
+        )
+        found = await worker.client.get(resource, key)
+        if found is None or (
+            labels_of(found).get(names.ORIGIN_LABEL) == self._settings.origin and worker.owns(found)
+        ):
+            return None
+        return (
+            f'{resource.kind} "{key}" already exists there and is not ours; rename one of the two'
+        )
+
+    def _back_off(self, worker: Worker, key: str, message: str) -> None:
+        worker.refusals[key] = refused(worker.refusals.get(key), message, time.time())
+        self._remote_changed(key)
+
+
+async def _write(worker: Worker, action: Write) -> None:
+    await writer.write(worker.client, (informer.store for informer in worker.informers), action)

@@ -1,0 +1,147 @@
+"""Keeps the status of queues, checks and clusters true, and their finalizers in place."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+from fleetqueue.api import conditions, names
+from fleetqueue.api.objects import (
+    Json,
+    clone,
+    finalizers_of,
+    is_deleting,
+    key_of,
+    with_metadata,
+    without_finalizer,
+)
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.worker import Worker
+from fleetqueue.fleet.workers import Workers
+from fleetqueue.kube.store import Store
+from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.loops import writer
+from fleetqueue.policy import checks, queue_status
+from fleetqueue.policy.actions import Update, UpdateStatus, Write
+from fleetqueue.policy.workloads import WorkloadInfo
+
+QUEUE_STATUS_INTERVAL = 1.0
+
+
+class _Keeper:
+    """Reconciles one kind. `in_use` is given for kinds that must outlive what refers to them."""
+
+    def __init__(
+        self,
+        home: Home,
+        store: Store[Any],
+        status: Callable[[Json], Json] = lambda obj: obj,
+        in_use: Callable[[str], bool] | None = None,
+        interval: float = 0,
+    ) -> None:
+        self.queue = WorkQueue(store.resource.kind, self._reconcile, concurrency=4)
+        self._home, self._store = home, store
+        self._status, self._in_use, self._interval = status, in_use, interval
+        self._written_at: dict[str, float] = {}
+        store.listeners.append(lambda key, *_: self.queue.add(key))
+
+    def wake_all(self, *_: object) -> None:
+        for key in self._store.summaries:
+            self.queue.add(key)
+
+    async def _reconcile(self, key: str) -> None:
+        obj = self._store.get(key)
+        if obj is None:
+            self._written_at.pop(key, None)
+            return
+        early = self._written_at.get(key, -self._interval) + self._interval - time.monotonic()
+        if early > 0:
+            self.queue.add_after(key, early)
+        elif action := self._next_write(key, obj):
+            await writer.write(self._home.client, [self._store], action)
+            if isinstance(action, UpdateStatus):
+                self._written_at[key] = time.monotonic()
+
+    def _next_write(self, key: str, obj: Json) -> Write | None:
+        held = names.IN_USE_FINALIZER in finalizers_of(obj)
+        if self._in_use and not held and not is_deleting(obj):
+            return Update(
+                with_metadata(obj, finalizers=[*finalizers_of(obj), names.IN_USE_FINALIZER])
+            )
+        if self._in_use and held and is_deleting(obj) and not self._in_use(key):
+            return Update(without_finalizer(obj, names.IN_USE_FINALIZER))
+        wanted = self._status(obj)
+        return None if wanted == obj else UpdateStatus(wanted)
+
+
+class StatusLoop:
+    def __init__(self, home: Home, workers: Workers) -> None:
+        self.tally = tally = queue_status.Tally()
+        self._home, self._workers = home, workers
+        cache = home.catalog
+        self._cluster_queues = _Keeper(
+            home,
+            cache.cluster_queues,
+            lambda obj: queue_status.cluster_queue(obj, cache.current, tally, time.time()),
+            lambda name: tally.of_cluster_queue(name, cache.current).reserving > 0,
+            QUEUE_STATUS_INTERVAL,
+        )
+        self._local_queues = _Keeper(
+            home,
+            cache.local_queues,
+            lambda obj: queue_status.local_queue(obj, cache.current, tally, time.time()),
+            interval=QUEUE_STATUS_INTERVAL,
+        )
+        self._checks = _Keeper(
+            home, cache.checks, self._check_status, lambda name: cache.current.uses_check(name)
+        )
+        flavors = _Keeper(home, cache.flavors, in_use=lambda name: cache.current.uses_flavor(name))
+        self._clusters = _Keeper(home, home.clusters, self._cluster_status)
+        by_catalog = [self._cluster_queues, self._local_queues, self._checks, flavors]
+        self._keepers = [*by_catalog, self._clusters]
+        cache.listeners += [keeper.wake_all for keeper in by_catalog]
+        home.workloads.listeners.append(self._workload_changed)
+        workers.listeners.append(self._worker_changed)
+        for info in home.workloads.summaries.values():
+            tally.count(info, +1)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for keeper in self._keepers:
+                keeper.wake_all()
+                group.create_task(keeper.queue.run())
+
+    def _worker_changed(self, worker: Worker) -> None:
+        self._clusters.queue.add(worker.name)
+        self._checks.wake_all()
+
+    def _workload_changed(self, _: str, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
+        for info, sign in ((old, -1), (new, +1)):
+            if info and old != new:
+                self.tally.count(info, sign)
+                self._local_queues.queue.add(info.local_queue)
+                if info.holding:
+                    self._cluster_queues.queue.add(info.holding.cluster_queue)
+                elif queue := self._home.catalog.local_queues.summaries.get(info.local_queue):
+                    self._cluster_queues.queue.add(queue.cluster_queue)
+
+    def _cluster_status(self, obj: Json) -> Json:
+        worker = self._workers.members.get(key_of(obj))
+        result = clone(obj)
+        if worker and worker.state:
+            conditions.set_state(result, conditions.ACTIVE, worker.state, time.time())
+        return result
+
+    def _check_status(self, obj: Json) -> Json:
+        catalog = self._home.catalog.current
+        if not catalog.is_multikueue(key_of(obj)):
+            return obj
+        active = {name: self._is_active(name) for name in self._home.clusters.summaries}
+        return checks.admission_check(obj, catalog, active, time.time())
+
+    def _is_active(self, name: str) -> bool:
+        worker = self._workers.members.get(name)
+        if worker and worker.state:
+            return worker.state.holds
+        # Until the first attempt ends, the stored answer stands, so a restart rewrites nothing.
+        return conditions.is_true(self._home.clusters.get(name) or {}, conditions.ACTIVE)

@@ -1,0 +1,1 @@
+"""Pure decisions. Nothing here awaits, logs or reads a clock."""

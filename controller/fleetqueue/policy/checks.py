@@ -1,0 +1,52 @@
+"""Whether a MultiKueue AdmissionCheck is usable."""
+
+from collections.abc import Mapping
+
+from fleetqueue.api import conditions
+from fleetqueue.api.conditions import State
+from fleetqueue.api.models.multikueue import AdmissionCheckSpec, MultiKueueConfigSpec
+from fleetqueue.api.objects import Json, clone, key_of
+from fleetqueue.api.resources import MULTIKUEUE_CONFIG
+from fleetqueue.policy.catalog import Catalog
+
+_SINGLE_INSTANCE = State(
+    True,
+    "MultiKueue",
+    "only one multikueue managed admission check can be used in one ClusterQueue",
+)
+
+
+def admission_check(obj: Json, catalog: Catalog, active: Mapping[str, bool], now: float) -> Json:
+    """`active` has an entry for each MultiKueueCluster that exists."""
+    result = clone(obj)
+    state = _state(catalog.checks[key_of(obj)].spec, catalog.fleets, active)
+    conditions.set_state(result, conditions.ACTIVE, state, now)
+    conditions.set_state(result, "SingleInstanceInClusterQueue", _SINGLE_INSTANCE, now)
+    return result
+
+
+def _state(
+    spec: AdmissionCheckSpec, fleets: Mapping[str, MultiKueueConfigSpec], active: Mapping[str, bool]
+) -> State:
+    def bad_config(cause: str) -> State:
+        return State(False, "BadConfig", f"Cannot load the AdmissionChecks parameters: {cause}")
+
+    kind, group, reference = MULTIKUEUE_CONFIG.kind, MULTIKUEUE_CONFIG.group, spec.parameters
+    if reference is None or (reference.kind, reference.api_group) != (kind, group):
+        return bad_config(f"spec.parameters must name a {kind} in the group {group}")
+    if (fleet := fleets.get(reference.name)) is None:
+        return bad_config(f'{kind}.{group} "{reference.name}" not found')
+    unusable = {
+        "Missing": [name for name in fleet.clusters if name not in active],
+        "Inactive": [name for name in fleet.clusters if active.get(name) is False],
+    }
+    message = ", ".join(
+        f"{label} clusters: [{' '.join(names)}]" for label, names in unusable.items() if names
+    )
+    if not any(active.get(name) for name in fleet.clusters):
+        return State(False, "NoUsableClusters", message)
+    automated = fleet.quota_management == "Automated"
+    note = ". Not supported, and without effect: quotaManagement" if automated else ""
+    if message:
+        return State(True, "SomeActiveClusters", message + note)
+    return State(True, "Active", f"The admission check is active{note}")

@@ -1,0 +1,196 @@
+"""The manager's side of MultiKueue: nominate workers, record a winner, notice when it fails.
+
+This only writes the record at home. `mirror` makes each worker match that record.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fleetqueue.api import conditions, names
+from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
+from fleetqueue.api.config import MultiKueue
+from fleetqueue.api.objects import Json, controller_of, is_deleting
+from fleetqueue.policy import workloads
+from fleetqueue.policy.actions import Action, BackOff, UpdateStatus, WakeAt
+from fleetqueue.policy.job import Job, Outcome
+from fleetqueue.policy.record import Record
+from fleetqueue.policy.workers import WorkerView
+
+INCREMENTAL_ROUND = 300.0
+MAX_WORKERS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The workers that matter to one Workload."""
+
+    settings: MultiKueue
+    candidates: Sequence[str]
+    """Its queue's clusters, in the configured order."""
+    views: Mapping[str, WorkerView]
+    """Of the candidates and the winner."""
+
+    def deadline(self, worker: str) -> float | None:
+        """When an unreachable worker is given up."""
+        lost_since = self.views[worker].lost_since
+        return None if lost_since is None else lost_since + self.settings.worker_lost_timeout
+
+
+def advance(record: Record, job: Job | None, check: str, fleet: Fleet) -> list[Action]:
+    """One step for a Workload that holds quota and is not being evicted."""
+    workload = record.workload
+    if winner := workloads.winner_of(workload):
+        return _supervise(record, check, winner, fleet)
+    if objection := _cannot_travel(workload, job):
+        record.set_check(check, "Rejected", objection)
+        return []
+    if any(c["state"] != "Ready" for c in workloads.checks_of(workload) if c["name"] != check):
+        return []
+    if winner := _first_to_admit(workload, fleet):
+        record.assign(winner, check)
+        return []
+    nominees, wake = _nominees(record, fleet)
+    record.nominate(nominees)
+    current = record.check(check)
+    message = _why_unplaced(workload, fleet) or (current["message"] if current else "")
+    record.set_check(check, "Pending", message)
+    return wake
+
+
+def bring_status_home(workload: Json, job: Job, fleet: Fleet, now: float) -> list[Action]:
+    winner = workloads.winner_of(workload)
+    if winner is None:
+        return []
+    view = fleet.views[winner]
+    # A job that is being deleted counts its pods as failed, which is no failure of the user's.
+    if view.job and not is_deleting(view.job.obj):
+        if job.suspended and not workloads.is_stopping(workload):
+            return []  # it is unsuspended first, so that it never shows pods while suspended
+        status = job.kind.merged_status(job.obj, view.job.obj)
+    elif view.job is None and (outcome := _outcome_of(view.copy)):
+        status = job.kind.idle_status(job.obj, outcome, now)
+    else:
+        return []
+    return [] if status == job.status else [UpdateStatus(job.with_status(status))]
+
+
+def await_stop(workload: Json, fleet: Fleet, now: float) -> list[Action] | None:
+    """None once the job has stopped on its worker, or the worker has been given up."""
+    winner = workloads.winner_of(workload)
+    if winner is None:
+        return None
+    if (deadline := fleet.deadline(winner)) is not None:
+        return [WakeAt(deadline)] if now < deadline else None
+    view = fleet.views[winner]
+    # The copy is deleted last, so its absence also proves that no job is about to be created.
+    job_gone = view.job is None or (is_deleting(view.job.obj) and not view.job.has_pods)
+    return None if view.synced and view.copy is None and job_gone else []
+
+
+def _cannot_travel(workload: Json, job: Job | None) -> str | None:
+    if job is None:
+        owner = controller_of(workload)
+        kind = f' for owner kind "{owner["apiVersion"]}, Kind={owner["kind"]}"' if owner else ""
+        return f"No multikueue adapter found{kind}"
+    if not job.delegated:
+        return (
+            "The owner is not managed by Kueue: Expecting spec.managedBy to be "
+            f'"{names.MULTIKUEUE_CONTROLLER}" not "{job.managed_by or ""}". '
+            "It cannot be changed; submit the job again without it"
+        )
+    return None
+
+
+def _first_to_admit(workload: Json, fleet: Fleet) -> str | None:
+    admitted = [
+        (conditions.since(copy, ADMITTED), position, worker)
+        for position, worker in enumerate(workloads.nominees_of(workload))
+        if worker in fleet.views
+        and (copy := fleet.views[worker].current_copy(workload))
+        and workloads.may_run(copy)
+    ]
+    return min(admitted)[-1] if admitted else None
+
+
+def _nominees(record: Record, fleet: Fleet) -> tuple[list[str], list[Action]]:
+    named = workloads.nominees_of(record.workload)
+    # A nominee that loses contact stays named, which spares a write to every waiting Workload.
+    offered = [w for w in fleet.candidates if fleet.views[w].synced or w in set(named)]
+    match fleet.settings.dispatcher_name:
+        case names.ALL_AT_ONCE:
+            return offered, []
+        case names.INCREMENTAL:
+            start = conditions.since(record.workload, QUOTA_RESERVED)
+            rounds = int(max(record.now - start, 0) // INCREMENTAL_ROUND) + 1
+            count = rounds * fleet.settings.incremental_dispatcher_config.step_size
+            kept = [worker for worker in named if worker in offered]
+            chosen = (kept + [worker for worker in offered if worker not in kept])[:count]
+            more = len(chosen) < len(offered)
+            return chosen, [WakeAt(start + rounds * INCREMENTAL_ROUND)] if more else []
+    return named, []  # an outside dispatcher writes the list
+
+
+def _why_unplaced(workload: Json, fleet: Fleet) -> str | None:
+    """None while a nominee has yet to answer, so that a prompt admission costs no extra write."""
+    answers = []
+    for worker in workloads.nominees_of(workload):
+        view = fleet.views.get(worker)
+        copy = view.current_copy(workload) if view else None
+        if view is None:
+            answer = "not in the MultiKueueConfig"
+        elif view.lost_since is not None:
+            answer = "unreachable"
+        elif copy is None and view.refusal:
+            answer = view.refusal.message
+        elif copy and (state := conditions.state_of(copy, QUOTA_RESERVED)) and not state.holds:
+            answer = state.message
+        else:
+            return None
+        answers.append(f"{worker}: {answer}")
+    if not answers:
+        reachable = any(view.lost_since is None for view in fleet.views.values())
+        return None if reachable else "No worker is reachable"
+    hidden = len(answers) - MAX_WORKERS_NAMED
+    rest = f"; and {hidden} more" if hidden > 0 else ""
+    return f"No worker has admitted it yet. {'; '.join(answers[:MAX_WORKERS_NAMED])}{rest}"
+
+
+def _supervise(record: Record, check: str, winner: str, fleet: Fleet) -> list[Action]:
+    def retry(cause: str) -> None:
+        record.set_check(check, "Retry", f'{cause}, Previously: "Ready"')
+
+    view = fleet.views[winner]
+    if (deadline := fleet.deadline(winner)) is not None:
+        if record.now < deadline:
+            # Unreachable is not dead: moving the job now would run it twice.
+            return [WakeAt(deadline)]
+        retry("Admitting remote lost")
+    elif not view.synced or _is_ending(view):
+        pass
+    elif view.copy is None or (view.job and is_deleting(view.job.obj)):
+        retry("Admitting remote no longer exists")
+    elif failure := conditions.find_true(view.copy, FINISHED):
+        cause = f"{failure['reason']}: {failure['message']}"
+        retry(f'Worker cluster "{winner}" could not run the job: {cause}')
+        return [BackOff(winner, cause)]
+    elif not workloads.may_run(view.copy):
+        eviction = conditions.state_of(view.copy, EVICTED)
+        cause = f" ({eviction.message})" if eviction and eviction.holds else ""
+        retry(f'Workload evicted on worker cluster: "{winner}"{cause}, resetting for re-admission')
+    elif view.job is None and (refusal := view.refusing(record.now)):
+        retry(f'Worker cluster "{winner}" refused the job: {refusal.message}')
+    return []
+
+
+def _is_ending(view: WorkerView) -> bool:
+    """Whether a result is on its way home. Such a job is never moved."""
+    if view.job and is_deleting(view.job.obj):
+        return False
+    return bool((view.job and view.job.decided) or _outcome_of(view.copy))
+
+
+def _outcome_of(copy: Json | None) -> Outcome | None:
+    finished = conditions.find_true(copy or {}, FINISHED)
+    if finished and finished["reason"] in ("Succeeded", "Failed"):
+        return Outcome(finished["reason"] == "Succeeded", finished["message"])
+    return None

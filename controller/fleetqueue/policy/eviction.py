@@ -1,0 +1,55 @@
+"""The causes for which a Workload is deactivated or loses its quota."""
+
+from fleetqueue.api import conditions
+from fleetqueue.api.objects import Json, is_deleting
+from fleetqueue.policy import intake, workloads
+from fleetqueue.policy.catalog import Catalog
+from fleetqueue.policy.job import Job
+from fleetqueue.policy.record import Record
+
+Cause = tuple[str, str]
+"""A reason and a message."""
+
+
+def deactivation_cause(record: Record) -> Cause | None:
+    if rejected := _checks_in(record.workload, "Rejected"):
+        return "AdmissionCheck", f"Admission check(s) rejected: {rejected}"
+    left = time_left(record)
+    if left is not None and left <= 0:
+        return "MaximumExecutionTimeExceeded", "exceeding the maximum execution time"
+    return None
+
+
+def time_left(record: Record) -> float | None:
+    limit = record.workload["spec"].get("maximumExecutionTimeSeconds")
+    return limit - record.execution_time if limit and workloads.may_run(record.workload) else None
+
+
+def eviction_cause(workload: Json, job: Job | None, catalog: Catalog) -> Cause | None:
+    """For a Workload that holds quota."""
+    if is_deleting(workload):
+        return "WorkloadDeleted", "The Workload is being deleted"
+    if retrying := _checks_in(workload, "Retry"):
+        return "AdmissionCheck", f"Evicted due to AdmissionCheck in Retry state: {retrying}"
+    admitted = conditions.is_true(workload, conditions.ADMITTED)
+    if job and not job.prebuilt_workload:
+        started = admitted or job.prepared
+        if not job.is_as_large_as(workload) if started else intake.was_edited(job, workload):
+            return "OutOfSync", "The job was changed, and is queued again"
+    # Hold lets running jobs finish, but takes back quota from those that have not started.
+    evicting = ("HoldAndDrain",) if admitted else ("HoldAndDrain", "Hold")
+    local_queue = catalog.local_queues.get(workloads.local_queue_of(workload))
+    if local_queue and local_queue.stop_policy in evicting:
+        return "LocalQueueStopped", "The LocalQueue is stopped"
+    cluster_queue = catalog.cluster_queues.get(workloads.cluster_queue_of(workload) or "")
+    if cluster_queue and cluster_queue.spec.stop_policy in evicting:
+        return "ClusterQueueStopped", "The ClusterQueue is stopped"
+    return None
+
+
+def _checks_in(workload: Json, state: str) -> str:
+    return "; ".join(
+        f'"{check["name"]}" ({check["message"]})' if check["message"] else f'"{check["name"]}"'
+        for check in workloads.checks_of(workload)
+        if check["state"] == state
+    )

@@ -1,0 +1,137 @@
+"""The Workload that a job should have."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import (
+    Json,
+    annotations_of,
+    controller_of,
+    dig,
+    labels_of,
+    with_metadata,
+)
+from fleetqueue.api.resources import PRIORITY_CLASS, WORKLOAD, WORKLOAD_PRIORITY_CLASS
+from fleetqueue.policy.job import Job, spec_hash
+
+MAX_INT32 = 2**31 - 1
+
+
+class PodPriorityClass(NamedTuple):
+    value: int
+    global_default: bool = False
+
+
+class UnknownPriorityClass(LookupError):
+    pass
+
+
+@dataclass(frozen=True)
+class Priorities:
+    workload_classes: Mapping[str, int] = field(default_factory=dict)
+    pod_classes: Mapping[str, PodPriorityClass] = field(default_factory=dict)
+
+    def spec_for(self, job: Job) -> Json:
+        """`priority` and `priorityClassRef`. The job's label beats the class of its pods."""
+        resource, values = WORKLOAD_PRIORITY_CLASS, self.workload_classes
+        name = labels_of(job.obj).get(names.PRIORITY_CLASS_LABEL)
+        if not name:
+            resource, values = PRIORITY_CLASS, {n: c.value for n, c in self.pod_classes.items()}
+            named = (dig(p.template, "spec", "priorityClassName") for p in job.pod_sets)
+            defaults = (n for n, c in self.pod_classes.items() if c.global_default)
+            name = next(filter(None, named), None) or next(defaults, None)
+        if not name:
+            return {"priority": 0}
+        if name not in values:
+            raise UnknownPriorityClass(
+                f'{resource.kind} "{name}" not found; the job waits until it is created'
+            )
+        reference = {"group": resource.group, "kind": resource.kind, "name": name}
+        return {"priority": values[name], "priorityClassRef": reference}
+
+
+def new_workload(job: Job, priorities: Priorities, copied_labels: Collection[str]) -> Json:
+    metadata = job.obj["metadata"]
+    submitted = f"{metadata['creationTimestamp']}/{metadata['resourceVersion']}"
+    workload = WORKLOAD.new(
+        job.workload_key,
+        metadata={
+            "labels": {k: v for k, v in labels_of(job.obj).items() if k in copied_labels},
+            "annotations": {names.SUBMITTED_ANNOTATION: submitted}
+            | ({names.DELEGATED_ANNOTATION: "true"} if job.delegated else {}),
+        },
+        spec=priorities.spec_for(job),
+    )
+    return adopted(refitted(workload, job), job)
+
+
+def adopted(workload: Json, job: Job) -> Json:
+    resource = job.kind.resource
+    owner = {
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "name": job.obj["metadata"]["name"],
+        "uid": job.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    return with_metadata(
+        workload,
+        labels=labels_of(workload) | {names.JOB_UID_LABEL: job.uid},
+        ownerReferences=[*workload["metadata"].get("ownerReferences", ()), owner],
+        finalizers=sorted({*workload["metadata"].get("finalizers", ()), names.IN_USE_FINALIZER}),
+    )
+
+
+def owner_uid(workload: Json) -> str | None:
+    """The job that the Workload belongs to, or belonged to before it was orphaned."""
+    return dig(controller_of(workload), "uid") or labels_of(workload).get(names.JOB_UID_LABEL)
+
+
+def refitted(workload: Json, job: Job) -> Json:
+    """With the job's present pod sets, queue and time limit."""
+    pod_sets = job.workload_pod_sets()
+    spec = workload["spec"] | {
+        "podSets": pod_sets,
+        "queueName": job.queue_name or None,
+        "maximumExecutionTimeSeconds": time_limit(job),
+    }
+    annotations = annotations_of(workload) | {names.SPEC_HASH_ANNOTATION: spec_hash(pod_sets)}
+    return with_metadata(workload, annotations=annotations) | {
+        "spec": {key: value for key, value in spec.items() if value is not None}
+    }
+
+
+def was_edited(job: Job, workload: Json) -> bool:
+    """Whether a job that has not started differs from what its Workload was made of."""
+    spec = workload["spec"]
+    recorded = annotations_of(workload).get(names.SPEC_HASH_ANNOTATION)
+    return (
+        spec.get("queueName", "") != job.queue_name
+        or spec.get("maximumExecutionTimeSeconds") != time_limit(job)
+        or (
+            recorded != spec_hash(job.workload_pod_sets())
+            if recorded
+            else not job.is_as_large_as(workload)
+        )
+    )
+
+
+def reprioritised(workload: Json, job: Job, priorities: Priorities) -> Json | None:
+    """The Workload after its job's priority label has changed, else None."""
+    reference = workload["spec"].get("priorityClassRef", {})
+    recorded = reference["name"] if reference.get("kind") == WORKLOAD_PRIORITY_CLASS.kind else ""
+    if recorded == labels_of(job.obj).get(names.PRIORITY_CLASS_LABEL, ""):
+        return None
+    spec = {key: value for key, value in workload["spec"].items() if key != "priorityClassRef"}
+    try:
+        return workload | {"spec": spec | priorities.spec_for(job)}
+    except UnknownPriorityClass:
+        return None  # the old priority holds until the class exists
+
+
+def time_limit(job: Job) -> int | None:
+    text = labels_of(job.obj).get(names.MAX_EXECUTION_LABEL, "")
+    return int(text) if text.isdecimal() and 0 < int(text) <= MAX_INT32 else None

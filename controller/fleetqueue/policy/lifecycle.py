@@ -1,0 +1,255 @@
+"""The next step for one Workload and its job, on the cluster that they were submitted to.
+
+This is the only place that decides writes to either, so the operator never races itself.
+The rules are tried in order, and the first that has something to do decides.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from fleetqueue.api import conditions, names
+from fleetqueue.api.objects import (
+    Json,
+    controller_of,
+    finalizers_of,
+    is_deleting,
+    without_finalizer,
+)
+from fleetqueue.policy import dispatch, eviction, intake, templates, workloads
+from fleetqueue.policy.actions import Action, Create, Delete, Update, UpdateStatus, WakeAt, Warn
+from fleetqueue.policy.admission import Grant, Verdict, Waiting
+from fleetqueue.policy.catalog import Catalog
+from fleetqueue.policy.job import Job
+from fleetqueue.policy.record import Record
+
+
+@dataclass(frozen=True)
+class Situation:
+    workload: Json | None
+    job: Job | None
+    catalog: Catalog
+    fleet: dispatch.Fleet
+    priorities: intake.Priorities
+    verdict: Verdict | None = None
+    owner_gone: bool = False
+    """The Workload's job has been deleted, or is no longer queued."""
+    strays: Sequence[Job] = ()
+    """Jobs that name this Workload as prebuilt, though it belongs to another."""
+    copied_labels: Collection[str] = ()
+
+
+def decide(situation: Situation, now: float) -> list[Action]:
+    for stray in situation.strays:
+        if not stray.suspended and not stray.outcome:
+            return _suspend(stray)
+    workload = situation.workload
+    if workload is None:
+        return _enqueue(situation, now)
+    if over := _when_over(situation, workload, now):
+        return over
+    if workloads.is_finished(workload):
+        return []
+    if edit := _follow_job(situation, workload) or _follow_deactivation(workload):
+        return edit
+    record = Record(workload, now)
+    follow_ups = _advance(situation, record)
+    return [*(record.write() or _steer_job(situation, workload, now)), *follow_ups]
+
+
+def _enqueue(situation: Situation, now: float) -> list[Action]:
+    job = situation.job
+    if job is None or job.outcome or is_deleting(job.obj):
+        return []
+    if stopping := _bring_to_rest(job, None, now):
+        return stopping
+    if job.prebuilt_workload or job.has_pods:
+        return []
+    try:
+        return [Create(intake.new_workload(job, situation.priorities, situation.copied_labels))]
+    except intake.UnknownPriorityClass as error:
+        return [Warn(job.obj, "PriorityClassNotFound", str(error))]
+
+
+def _when_over(situation: Situation, workload: Json, now: float) -> list[Action]:
+    job = situation.job
+    finished = workloads.is_finished(workload)
+    gone = situation.owner_gone or (job is not None and is_deleting(job.obj))
+    if job and not gone and finished and not job.outcome and not job.suspended:
+        return _suspend(job)  # its quota is gone
+    if finished or (is_deleting(workload) and (gone or not workloads.is_reserved(workload))):
+        return _let_go(workload, None if gone else job)
+    record = Record(workload, now)
+    if job and (outcome := job.outcome):
+        record.finish("Succeeded" if outcome.succeeded else "Failed", outcome.message)
+    elif gone:
+        record.finish("OwnerNotFound", "The job was deleted or taken out of its queue")
+    elif job and job.prebuilt_workload and not job.is_as_large_as(workload):
+        record.finish("OutOfSync", "The prebuilt workload is out of sync with its user job")
+    return record.write()
+
+
+def _let_go(workload: Json, job: Job | None) -> list[Action]:
+    if names.IN_USE_FINALIZER in finalizers_of(workload):
+        return [Update(without_finalizer(workload, names.IN_USE_FINALIZER))]
+    finish = conditions.state_of(workload, conditions.FINISHED)
+    if job and finish and finish.reason == "OwnerNotFound" and not is_deleting(workload):
+        return [Delete(workload)]  # the job is back in a queue, and needs this name for a new one
+    return []
+
+
+def _follow_job(situation: Situation, workload: Json) -> list[Action]:
+    job = situation.job
+    if job is None or is_deleting(workload):
+        return []
+    if intake.owner_uid(workload) is None:
+        return [Update(intake.adopted(workload, job))]
+    if job.prebuilt_workload:
+        return []
+    at_rest = job.suspended and not job.prepared and not workloads.is_reserved(workload)
+    if at_rest and intake.was_edited(job, workload):
+        return [Update(intake.refitted(workload, job))]
+    changed = intake.reprioritised(workload, job, situation.priorities)
+    return [Update(changed)] if changed else []
+
+
+def _follow_deactivation(workload: Json) -> list[Action]:
+    if workloads.is_active(workload) and conditions.is_true(
+        workload, conditions.DEACTIVATION_TARGET
+    ):
+        return [Update(workload | {"spec": workload["spec"] | {"active": False}})]
+    return []
+
+
+def _advance(situation: Situation, record: Record) -> list[Action]:
+    """Move the status on as far as it can go in one write."""
+    workload, job = record.workload, situation.job
+    was_stopping = workloads.is_stopping(workload)
+    if not workloads.is_active(workload):
+        record.deactivate()
+    elif cause := eviction.deactivation_cause(record):
+        record.target_deactivation(*cause)
+        return []
+    elif (
+        workloads.is_reserved(workload)
+        and not was_stopping
+        and (cause := eviction.eviction_cause(workload, job, situation.catalog))
+    ):
+        record.evict(*cause)
+
+    if workloads.is_stopping(workload):
+        return _release_when_stopped(situation, record) if was_stopping else _warn(job, workload)
+    if not workloads.is_reserved(workload):
+        return _wait_for_quota(situation, record)
+    return _pass_checks(situation, record)
+
+
+def _warn(job: Job | None, workload: Json) -> list[Action]:
+    state = conditions.state_of(workload, conditions.EVICTED)
+    return [Warn(job.obj, "Stopped", state.message)] if job and state else []
+
+
+def _release_when_stopped(situation: Situation, record: Record) -> list[Action]:
+    job = situation.job
+    if (waiting := dispatch.await_stop(record.workload, situation.fleet, record.now)) is not None:
+        return waiting
+    # A kind that we do not serve has a controller of its own, which gives the quota back.
+    if _is_at_rest(job) if job else controller_of(record.workload) is None:
+        record.release()
+    return []
+
+
+def _wait_for_quota(situation: Situation, record: Record) -> list[Action]:
+    record.forget_reservation()  # someone else may have removed only `admission`
+    if not workloads.is_active(record.workload):
+        record.wait(Waiting("Inadmissible", _deactivation_message(record.workload)))
+    elif (due := record.requeue_at) is not None:
+        if record.now < due:
+            return [WakeAt(due)]
+        record.requeue()
+    elif isinstance(situation.verdict, Waiting):
+        record.wait(situation.verdict)
+        if situation.verdict.reason != "Inadmissible":
+            record.requeue()
+        if queue := situation.catalog.local_queues.get(workloads.local_queue_of(record.workload)):
+            _require_checks(record, situation.catalog, queue.cluster_queue)
+    elif isinstance(situation.verdict, Grant) and (not situation.job or _is_at_rest(situation.job)):
+        record.reserve(situation.verdict.fit.admission)
+        return _pass_checks(situation, record)
+    return []
+
+
+def _deactivation_message(workload: Json) -> str:
+    state = conditions.state_of(workload, conditions.EVICTED)
+    return f"{state.message if state else ''}; set spec.active to true to queue it again"
+
+
+def _pass_checks(situation: Situation, record: Record) -> list[Action]:
+    workload, catalog = record.workload, situation.catalog
+    queue = workloads.cluster_queue_of(workload) or ""
+    if not conditions.is_true(workload, conditions.ADMITTED):
+        _require_checks(record, catalog, queue)
+    follow_ups: list[Action] = []
+    if check := _dispatching_check(workload, catalog):
+        follow_ups = dispatch.advance(record, situation.job, check, situation.fleet)
+    elif situation.job and situation.job.delegated:
+        record.evict("AdmissionCheck", f"ClusterQueue {queue} has no MultiKueue check")
+        return []
+    record.admit_if_ready()
+    left = eviction.time_left(record)
+    return follow_ups if left is None else [*follow_ups, WakeAt(record.now + left)]
+
+
+def _dispatching_check(workload: Json, catalog: Catalog) -> str | None:
+    listed = [check["name"] for check in workloads.checks_of(workload)]
+    known = next((name for name in listed if catalog.is_multikueue(name)), None)
+    if known or not workloads.winner_of(workload):
+        return known
+    # A job on a worker is still looked after when its AdmissionCheck has been deleted.
+    return next((name for name in listed if name not in catalog.checks), None)
+
+
+def _require_checks(record: Record, catalog: Catalog, queue: str) -> None:
+    if queue in catalog.cluster_queues:
+        admission = record.workload["status"].get("admission")
+        flavors = {flavor for flavor, _ in workloads.usage_of(admission)} if admission else set()
+        record.require_checks(catalog.required_checks(queue, flavors))
+
+
+def _steer_job(situation: Situation, workload: Json, now: float) -> list[Action]:
+    """Make the job agree with the stored Workload."""
+    job, fleet = situation.job, situation.fleet
+    if job is None:
+        return []
+    if workloads.may_run(workload):
+        if job.suspended:
+            return _edit(job, templates.started(job, workload, situation.catalog))
+        return dispatch.bring_status_home(workload, job, fleet, now)
+    if job.suspended and dispatch.await_stop(workload, fleet, now) is not None:
+        return dispatch.bring_status_home(workload, job, fleet, now)
+    return _bring_to_rest(job, workload, now)
+
+
+def _is_at_rest(job: Job) -> bool:
+    return job.suspended and not (job.has_pods or job.prepared or job.decided)
+
+
+def _bring_to_rest(job: Job, workload: Json | None, now: float) -> list[Action]:
+    if not job.suspended:
+        return _suspend(job)
+    if job.delegated and (job.has_pods or job.decided):
+        # No worker will report on this job again.
+        return [UpdateStatus(job.with_status(job.kind.idle_status(job.obj, None, now)))]
+    if job.prepared and not job.has_pods and not job.decided:
+        return _edit(job, templates.restored(job, workload))
+    return []
+
+
+def _suspend(job: Job) -> list[Action]:
+    return [Update(job.with_run_policy(suspend=True).obj)]
+
+
+def _edit(job: Job, wanted: Job) -> list[Action]:
+    editable = job.kind.editable_status(job.obj)
+    if wanted.pod_sets != job.pod_sets and editable != job.status:
+        return [UpdateStatus(job.with_status(editable))]
+    return [Update(wanted.obj)]

@@ -1,0 +1,170 @@
+"""Makes one worker match what the manager has recorded for one Workload.
+
+A nominee gets a copy of the Workload, the winner gets the job too, and any other worker gets
+nothing. Because this acts on the stored record only, a crash can never leave two winners.
+"""
+
+from dataclasses import dataclass
+
+from fleetqueue.api import conditions, names
+from fleetqueue.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED
+from fleetqueue.api.objects import (
+    Json,
+    annotations_of,
+    finalizers_of,
+    is_deleting,
+    key_of,
+    labels_of,
+    without_finalizer,
+)
+from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.policy import intake, templates, workloads
+from fleetqueue.policy.actions import Action, BackOff, Create, Delete, Update, WakeAt
+from fleetqueue.policy.job import Job
+from fleetqueue.policy.record import Record
+from fleetqueue.policy.workers import WorkerView
+
+# A losing copy runs nothing, so a worker that is slow to delete one delays the job only this long.
+LOSER_PATIENCE = 3.0
+# If the worker's operator has not suspended an evicted job by then, the job is deleted instead.
+STOP_PATIENCE = 10.0
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_PRIORITY_FIELDS = ("priority", "priorityClassRef")
+
+
+@dataclass(frozen=True)
+class Mirror:
+    worker: str
+    origin: str
+    view: WorkerView
+    workload: Json | None
+    job: Job | None
+    """The Workload and the job at home."""
+    kind_missing: str = ""
+    """Why the worker cannot take this kind of job, if so."""
+    name_taken: bool = False
+    """An earlier job of ours with the same name is still on the worker."""
+    rival_copy: bool = False
+    rival_job: bool = False
+    """Another reachable worker still has a copy, or the job."""
+
+
+def decide(mirror: Mirror, now: float) -> list[Action]:
+    workload, job = mirror.workload, mirror.job
+    if workload is None or job is None or is_deleting(job.obj):
+        return _remove(mirror.view)
+    if workloads.is_finished(workload) or not workloads.is_reserved(workload):
+        return _remove(mirror.view)
+    if workloads.winner_of(workload) == mirror.worker:
+        if workloads.is_stopping(workload):
+            return _stop(mirror.view, workload, now)
+        return _follow_priority(mirror.view, workload) or _run(mirror, workload, job, now)
+    if mirror.worker in workloads.nominees_of(workload):
+        return _offer(mirror, workload, now)
+    return _remove(mirror.view)
+
+
+def _offer(mirror: Mirror, workload: Json, now: float) -> list[Action]:
+    view = mirror.view
+    copy = view.current_copy(workload)
+    if view.job or (view.copy and copy is None):
+        return _remove(view)
+    if copy and (failure := conditions.find_true(copy, FINISHED)):
+        return [BackOff(mirror.worker, failure["message"]), *_remove(view)]
+    if copy:
+        return _follow_priority(view, workload)
+    if refusal := view.refusing(now):
+        return [WakeAt(refusal.until)]
+    if mirror.kind_missing:
+        return [BackOff(mirror.worker, mirror.kind_missing)]
+    return [Create(_copy_of(mirror, workload))]
+
+
+def _run(mirror: Mirror, workload: Json, job: Job, now: float) -> list[Action]:
+    view = mirror.view
+    if view.job or view.copy is None or not workloads.may_run(view.copy):
+        return []
+    # A copy with an owner has had its job. Creating it again could repeat finished work.
+    if intake.owner_uid(view.copy) or job.decided or not workloads.may_run(workload):
+        return []
+    if refusal := view.refusing(now):
+        return [WakeAt(refusal.until)]
+    if mirror.rival_job or mirror.name_taken:
+        return []
+    deadline = conditions.since(workload, ADMITTED) + LOSER_PATIENCE
+    if mirror.rival_copy and now < deadline:
+        return [WakeAt(deadline)]
+    return [Create(_remote_job(mirror, workload, job))]
+
+
+def _stop(view: WorkerView, workload: Json, now: float) -> list[Action]:
+    job, copy = view.job, view.copy
+    if job is None or is_deleting(job.obj):
+        return _remove(view)
+    if job.decided:
+        return []  # its result goes home first
+    deadline = conditions.since(workload, EVICTED) + STOP_PATIENCE
+    if (job.suspended and not job.has_pods) or (not job.suspended and now >= deadline):
+        # Unchanged, or it may have finished in this very moment.
+        return [Delete(job.obj, "Foreground", unchanged=True)]
+    wake: list[Action] = [] if job.suspended else [WakeAt(deadline)]
+    if (
+        copy is None
+        or not workloads.is_active(copy)
+        or conditions.is_true(copy, DEACTIVATION_TARGET)
+    ):
+        return wake
+    record = Record(copy, now)
+    eviction = conditions.find(workload, EVICTED) or {}
+    record.target_deactivation(
+        "EvictedOnManagerCluster", f"Evicted on manager: {eviction.get('message', '')}"
+    )
+    return [*record.write(), *wake]
+
+
+def _remove(view: WorkerView) -> list[Action]:
+    if view.job and not is_deleting(view.job.obj):
+        # In the foreground the job stays visible until its pods are gone.
+        return [Delete(view.job.obj, "Background" if view.job.outcome else "Foreground")]
+    if view.copy is None:
+        return []
+    if names.IN_USE_FINALIZER in finalizers_of(view.copy):
+        return [Update(without_finalizer(view.copy, names.IN_USE_FINALIZER))]
+    return [] if is_deleting(view.copy) else [Delete(view.copy)]
+
+
+def _follow_priority(view: WorkerView, workload: Json) -> list[Action]:
+    copy, home = view.copy, workload["spec"]
+    if copy is None or copy["spec"].get("priority") == home.get("priority"):
+        return []
+    reference = copy["spec"].get("priorityClassRef", {})
+    if workloads.is_reserved(copy) and reference.get("kind") != "WorkloadPriorityClass":
+        return []  # stock Kueue refuses the change
+    spec = {key: value for key, value in copy["spec"].items() if key not in _PRIORITY_FIELDS}
+    return [Update(copy | {"spec": spec | {k: home[k] for k in _PRIORITY_FIELDS if k in home}})]
+
+
+def _copy_of(mirror: Mirror, workload: Json) -> Json:
+    # A stock worker would finish a Workload that bears a job's UID and has no owner.
+    metadata = _remote_metadata(mirror, workload, names.JOB_UID_LABEL, names.DELEGATED_ANNOTATION)
+    metadata["annotations"][names.ATTEMPT_ANNOTATION] = workloads.attempt_of(workload)
+    return WORKLOAD.new(key_of(workload), metadata=metadata, spec=workload["spec"])
+
+
+def _remote_job(mirror: Mirror, workload: Json, job: Job) -> Json:
+    original = templates.restored(job, workload).with_run_policy(suspend=True).portable()
+    metadata = _remote_metadata(mirror, job.obj, _LAST_APPLIED, names.PREBUILT_WORKLOAD)
+    metadata["annotations"][names.PREBUILT_WORKLOAD] = workload["metadata"]["name"]
+    if digest := annotations_of(workload).get(names.SPEC_HASH_ANNOTATION):
+        metadata["annotations"][names.SPEC_HASH_ANNOTATION] = digest
+    return job.kind.resource.new(key_of(job.obj), metadata=metadata, spec=original.obj["spec"])
+
+
+def _remote_metadata(mirror: Mirror, obj: Json, *left_out: str) -> Json:
+    labels = {k: v for k, v in labels_of(obj).items() if k not in left_out}
+    annotations = {k: v for k, v in annotations_of(obj).items() if k not in left_out}
+    return {
+        "labels": labels | {names.ORIGIN_LABEL: mirror.origin},
+        "annotations": annotations | {names.WORKER_ANNOTATION: mirror.worker},
+    }

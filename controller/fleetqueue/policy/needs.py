@@ -1,0 +1,133 @@
+"""What the pod sets of a Workload need: resources, and nodes of some kind."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import orjson
+from pydantic import AfterValidator, Field, ValidationError
+
+from fleetqueue.api.documents import first_fault
+from fleetqueue.api.models.common import Model
+from fleetqueue.api.models.flavors import ResourceFlavorSpec, Taint
+from fleetqueue.policy import requests
+from fleetqueue.policy.catalog import Catalog
+
+
+def _countable(quantities: dict[str, Any]) -> dict[str, Any]:
+    if "pods" in requests.amounts(quantities):
+        raise ValueError("pods: is charged for every pod and cannot be requested; remove it")
+    return quantities
+
+
+_Quantities = Annotated[dict[str, Any], AfterValidator(_countable)]
+
+
+class _Resources(Model):
+    requests: _Quantities | None = None
+    limits: _Quantities | None = None
+
+
+class _Container(Model):
+    resources: _Resources | None = None
+
+
+class _Toleration(Model):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        matches = self.key in ("", taint.key) and self.effect in ("", taint.effect)
+        return matches and (self.operator == "Exists" or self.value == (taint.value or ""))
+
+
+class _NodeTest(Model):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: list[str] = Field(default_factory=list)
+
+    def allows(self, value: str) -> bool:
+        if self.operator in ("Gt", "Lt"):
+            try:
+                excess = int(value) - int(self.values[0])
+            except (ValueError, IndexError):
+                return False
+            return excess > 0 if self.operator == "Gt" else excess < 0
+        if self.operator in ("In", "NotIn"):
+            return (value in self.values) == (self.operator == "In")
+        return self.operator == "Exists"
+
+
+class _NodeTerm(Model):
+    match_expressions: list[_NodeTest] = Field(default_factory=list)
+
+
+class _Pod(Model):
+    containers: list[_Container]
+    init_containers: list[_Container] = Field(default_factory=list)
+    resources: _Resources | None = None
+    overhead: _Quantities | None = None
+    runtime_class_name: str = ""
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    node_selector_terms: list[_NodeTerm] = Field(default_factory=list)
+    tolerations: list[_Toleration] = Field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class PodSetNeed:
+    name: str
+    count: int
+    total: Mapping[str, int]
+    """For all its pods together, in quota units."""
+    pod: _Pod
+
+    def objection_to(self, name: str, flavor: ResourceFlavorSpec) -> str | None:
+        """Why its pods could not run on the flavor's nodes, if so."""
+        added = (t.model_dump(exclude_none=True) for t in flavor.tolerations or ())
+        tolerations = [*self.pod.tolerations, *map(_Toleration.model_validate, added)]
+        for taint in flavor.node_taints or ():
+            if taint.effect != "PreferNoSchedule" and not any(
+                toleration.tolerates(taint) for toleration in tolerations
+            ):
+                return f"untolerated taint {taint.key} in flavor {name}"
+        if not self._accepts(flavor.node_labels or {}):
+            return f"flavor {name} doesn't match node affinity"
+        return None
+
+    def _accepts(self, labels: Mapping[str, str]) -> bool:
+        # Nodes have more labels than their flavor lists, so tests of other keys may yet pass.
+        selected = all(
+            labels.get(key, want) == want for key, want in self.pod.node_selector.items()
+        )
+        return selected and any(
+            all(t.allows(labels[t.key]) for t in term.match_expressions if t.key in labels)
+            for term in self.pod.node_selector_terms or [_NodeTerm()]
+        )
+
+
+@dataclass(frozen=True)
+class Needs:
+    pod_sets: list[PodSetNeed]
+    delegated: bool
+
+
+def needs_of(shape: str, namespace: str, catalog: Catalog) -> Needs:
+    """Raises ValueError, with the field's path, for a template that cannot be counted."""
+    parsed = orjson.loads(shape)
+    pod_sets = []
+    for index, pod_set in enumerate(parsed["podSets"]):
+        try:
+            pod = _Pod.model_validate(pod_set["pod"])
+        except ValidationError as error:
+            raise ValueError(first_fault(error, f"spec.podSets[{index}].template.spec")) from None
+        each = requests.pod_requests(
+            pod_set["pod"],
+            catalog.container_defaults.get(namespace, {}),
+            catalog.overheads.get(pod.runtime_class_name, {}),
+        )
+        count = pod_set["count"]
+        total = {resource: units * count for resource, units in sorted(each.items())}
+        pod_sets.append(PodSetNeed(pod_set["name"], count, total, pod))
+    return Needs(pod_sets, parsed["delegated"])

@@ -1,0 +1,89 @@
+"""The status of ClusterQueues and LocalQueues, from running totals."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from fleetqueue.api import conditions, quantity
+from fleetqueue.api.models.queues import ClusterQueueSpec
+from fleetqueue.api.objects import Json, clone, key_of, put
+from fleetqueue.policy.catalog import Catalog
+from fleetqueue.policy.workloads import Slot, WorkloadInfo
+
+
+@dataclass
+class Totals:
+    pending: int = 0
+    reserving: int = 0
+    admitted: int = 0
+    reserved: Counter[Slot] = field(default_factory=Counter)
+    used: Counter[Slot] = field(default_factory=Counter)
+
+
+class Tally:
+    """Totals by queue, kept up to date one Workload at a time."""
+
+    def __init__(self) -> None:
+        self._local: dict[str, Totals] = defaultdict(Totals)
+        self._cluster: dict[str, Totals] = defaultdict(Totals)
+
+    def count(self, info: WorkloadInfo, sign: int) -> None:
+        self._local[info.local_queue].pending += sign * info.waiting
+        if holding := info.holding:
+            usage = {slot: sign * amount for slot, amount in holding.usage.items()}
+            for totals in (self._local[info.local_queue], self._cluster[holding.cluster_queue]):
+                totals.reserving += sign
+                totals.reserved.update(usage)
+                if holding.admitted:
+                    totals.admitted += sign
+                    totals.used.update(usage)
+
+    def of_local_queue(self, key: str) -> Totals:
+        return self._local.get(key) or Totals()
+
+    def of_cluster_queue(self, name: str, catalog: Catalog) -> Totals:
+        totals = self._cluster.get(name) or Totals()
+        pending = sum(self.of_local_queue(key).pending for key in catalog.feeders.get(name, ()))
+        return Totals(pending, totals.reserving, totals.admitted, totals.reserved, totals.used)
+
+
+def cluster_queue(obj: Json, catalog: Catalog, tally: Tally, now: float) -> Json:
+    name = key_of(obj)
+    spec = catalog.cluster_queues[name].spec
+    result = _with_totals(obj, tally.of_cluster_queue(name, catalog), spec, borrowing=True)
+    conditions.set_state(result, conditions.ACTIVE, catalog.cluster_queue_state(name), now)
+    return result
+
+
+def local_queue(obj: Json, catalog: Catalog, tally: Tally, now: float) -> Json:
+    key = key_of(obj)
+    queue = catalog.cluster_queues.get(catalog.local_queues[key].cluster_queue)
+    spec = queue.spec if queue else ClusterQueueSpec()
+    result = _with_totals(obj, tally.of_local_queue(key), spec, borrowing=False)
+    conditions.set_state(result, conditions.ACTIVE, catalog.local_queue_state(key), now)
+    return result
+
+
+def _with_totals(obj: Json, totals: Totals, spec: ClusterQueueSpec, *, borrowing: bool) -> Json:
+    def usage(amounts: Counter[Slot]) -> list[Json]:
+        flavors = []
+        for flavor in spec.flavors:
+            resources = []
+            for quota in flavor.resources:
+                name, amount = quota.name, amounts[flavor.name, quota.name]
+                entry = {"name": name, "total": quantity.format_units(name, amount)}
+                if borrowing:
+                    excess = amount - quantity.parse_units(name, quota.nominal_quota)
+                    borrowed = max(excess, 0) if spec.cohort_name else 0
+                    entry["borrowed"] = quantity.format_units(name, borrowed)
+                resources.append(entry)
+            flavors.append({"name": flavor.name, "resources": resources})
+        return flavors
+
+    result = clone(obj)
+    status = result.setdefault("status", {})
+    status["pendingWorkloads"] = totals.pending
+    status["reservingWorkloads"] = totals.reserving
+    status["admittedWorkloads"] = totals.admitted
+    put(status, "flavorsReservation", usage(totals.reserved))
+    put(status, "flavorsUsage", usage(totals.used))
+    return result

@@ -1,0 +1,192 @@
+"""The transitions of a Workload's status.
+
+    waiting --reserve--> reserved --(all checks Ready)--> admitted
+       ^                     |                               |
+       +------release--- stopping <----------evict-----------+
+
+Eviction has two steps, so that quota is held until the job has stopped. Any state can finish.
+"""
+
+from collections.abc import Sequence
+
+from fleetqueue.api import conditions
+from fleetqueue.api.conditions import (
+    ADMITTED,
+    DEACTIVATION_TARGET,
+    EVICTED,
+    FINISHED,
+    PREEMPTED,
+    QUOTA_RESERVED,
+    REQUEUED,
+    State,
+)
+from fleetqueue.api.objects import Json, clone, dig, put
+from fleetqueue.api.times import format_time, parse_time
+from fleetqueue.policy import workloads
+from fleetqueue.policy.actions import Action, UpdateStatus
+from fleetqueue.policy.admission import Waiting
+
+_BACK_IN_QUEUE = {
+    "AdmissionCheck": "BackoffFinished",
+    "ClusterQueueStopped": "ClusterQueueRestarted",
+    "LocalQueueStopped": "LocalQueueRestarted",
+}
+
+
+class Record:
+    """A working copy of a Workload, so that several transitions cost one write."""
+
+    def __init__(self, workload: Json, now: float) -> None:
+        self._stored = workload.get("status") or {}
+        self._status = clone(self._stored)
+        self.workload = {**workload, "status": self._status}
+        self.now = now
+
+    def write(self) -> list[Action]:
+        return [] if self._status == self._stored else [UpdateStatus(self.workload)]
+
+    def wait(self, waiting: Waiting) -> None:
+        self._set(QUOTA_RESERVED, False, waiting.reason, waiting.message)
+        put(self._status, "resourceRequests", waiting.requests)
+
+    def reserve(self, admission: Json) -> None:
+        self._status["admission"] = admission
+        self._status.pop("resourceRequests", None)
+        message = f"Quota reserved in ClusterQueue {admission['clusterQueue']}"
+        self._set(QUOTA_RESERVED, True, "QuotaReserved", message)
+        for kind in (EVICTED, PREEMPTED):
+            if earlier := conditions.find_true(self.workload, kind):
+                self._set(kind, False, "QuotaReserved", f"Previously: {earlier['message']}")
+        self.requeue()
+
+    def require_checks(self, names: Sequence[str]) -> None:
+        known = {check["name"]: check for check in workloads.checks_of(self.workload)}
+        if known.keys() != set(names):
+            checks = [known.get(name) or self._new_check(name, "Pending", "") for name in names]
+            put(self._status, "admissionChecks", checks)
+
+    def check(self, name: str) -> Json | None:
+        return next((c for c in workloads.checks_of(self.workload) if c["name"] == name), None)
+
+    def set_check(self, name: str, state: str, message: str) -> None:
+        check = self.check(name)
+        if check is None:
+            self._status.setdefault("admissionChecks", []).append(
+                self._new_check(name, state, message)
+            )
+        elif check["state"] == state:
+            check["message"] = message[: conditions.MAX_MESSAGE]
+        else:
+            check.update(self._new_check(name, state, message))
+
+    def nominate(self, workers: Sequence[str]) -> None:
+        put(self._status, "nominatedClusterNames", list(workers))
+
+    def assign(self, worker: str, check: str) -> None:
+        self.nominate([])
+        self._status["clusterName"] = worker
+        self.set_check(check, "Ready", f'The workload was admitted on "{worker}"')
+
+    def admit_if_ready(self) -> None:
+        ready = all(check["state"] == "Ready" for check in workloads.checks_of(self.workload))
+        if ready and not conditions.is_true(self.workload, ADMITTED):
+            self._set(ADMITTED, True, "Admitted", "The workload is admitted")
+
+    def target_deactivation(self, reason: str, message: str) -> None:
+        self._set(DEACTIVATION_TARGET, True, reason, message)
+
+    def deactivate(self) -> None:
+        """Record that `spec.active` is false."""
+        target = conditions.find_true(self.workload, DEACTIVATION_TARGET)
+        cause = target["reason"] if target else ""
+        reason = f"DeactivatedDueTo{cause}" if cause else "Deactivated"
+        message = "The workload is deactivated" + (f" due to {target['message']}" if target else "")
+        eviction = conditions.find_true(self.workload, EVICTED)
+        if target or not (eviction and eviction["reason"].startswith("Deactivated")):
+            self.evict(reason, message, cause)
+        conditions.remove(self.workload, DEACTIVATION_TARGET)
+        self._status.pop("requeueState", None)
+
+    def evict(self, reason: str, message: str, cause: str = "") -> None:
+        """The first step. `clusterName` stays, so that a restart still knows whom to wait for."""
+        if workloads.is_reserved(self.workload) and not workloads.is_stopping(self.workload):
+            self._count_eviction("Deactivated" if cause else reason, cause)
+        self._set(EVICTED, True, reason, message)
+        self.nominate([])
+        for check in workloads.checks_of(self.workload):
+            self._reset(check)
+
+    def release(self) -> None:
+        """The second step, once the job has stopped."""
+        eviction = conditions.state_of(self.workload, EVICTED)
+        assert eviction is not None
+        self._set(QUOTA_RESERVED, False, "Pending", eviction.message)
+        self._set(REQUEUED, eviction.reason == "Preempted", eviction.reason, eviction.message)
+        self.forget_reservation()
+        if eviction.reason == "DeactivatedDueToMaximumExecutionTimeExceeded":
+            self._status.pop("accumulatedPastExecutionTimeSeconds", None)
+
+    def forget_reservation(self) -> None:
+        if conditions.is_true(self.workload, ADMITTED):
+            self._status["accumulatedPastExecutionTimeSeconds"] = int(self.execution_time)
+            self._set(ADMITTED, False, "NoReservation", "The workload has no reservation")
+        if self._status.pop("clusterName", None):
+            for check in workloads.checks_of(self.workload):
+                self._reset(check)
+        self._status.pop("admission", None)
+        self.nominate([])
+
+    def requeue(self) -> None:
+        """Note that what kept an evicted Workload out of its queue is over."""
+        delay = {k: v for k, v in self._status.get("requeueState", {}).items() if k != "requeueAt"}
+        put(self._status, "requeueState", delay)
+        state = conditions.state_of(self.workload, REQUEUED)
+        if state and not state.holds:
+            other = "Reactivated" if state.reason.startswith("Deactivated") else state.reason
+            reason = _BACK_IN_QUEUE.get(state.reason, other)
+            self._set(REQUEUED, True, reason, "The workload is back in its queue")
+
+    def finish(self, reason: str, message: str) -> None:
+        self._set(FINISHED, True, reason, message)
+
+    @property
+    def requeue_at(self) -> float | None:
+        time = dig(self._status, "requeueState", "requeueAt")
+        return parse_time(time) if time else None
+
+    @property
+    def execution_time(self) -> float:
+        past: int = self._status.get("accumulatedPastExecutionTimeSeconds", 0)
+        return past + max(self.now - conditions.since(self.workload, ADMITTED), 0)
+
+    def _reset(self, check: Json) -> None:
+        if check["state"] == "Pending":
+            return
+        if check["state"] == "Retry":
+            check["retryCount"] = check.get("retryCount", 0) + 1
+            if seconds := check.pop("requeueAfterSeconds", None):
+                due = max(parse_time(check["lastTransitionTime"]) + seconds, self.requeue_at or 0)
+                delay = self._status.setdefault("requeueState", {})
+                delay.update(requeueAt=format_time(due), count=delay.get("count", 0) + 1)
+        check.pop("podSetUpdates", None)
+        message = f"Reset to Pending after eviction. Previously: {check['state']}"
+        self.set_check(check["name"], "Pending", message)
+
+    def _count_eviction(self, reason: str, cause: str) -> None:
+        counts = self._status.setdefault("schedulingStats", {}).setdefault("evictions", [])
+        for entry in counts:
+            if (entry["reason"], entry["underlyingCause"]) == (reason, cause):
+                entry["count"] += 1
+                return
+        counts.append({"reason": reason, "underlyingCause": cause, "count": 1})
+
+    def _new_check(self, name: str, state: str, message: str) -> Json:
+        return {
+            "name": name,
+            "state": state,
+            "message": message[: conditions.MAX_MESSAGE],
+            "lastTransitionTime": format_time(self.now),
+        }
+
+    def _set(self, kind: str, holds: bool, reason: str, message: str) -> None:
+        conditions.set_state(self.workload, kind, State(holds, reason, message), self.now)

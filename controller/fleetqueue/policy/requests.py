@@ -1,0 +1,78 @@
+"""What a pod requests, counted as the API server and the scheduler count it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+
+from fleetqueue.api import quantity
+from fleetqueue.api.objects import Json, dig
+
+Amounts = Mapping[str, Fraction]
+
+
+def amounts(quantities: Json | None) -> Amounts:
+    """Raises ValueError, naming the resource, for what is not a quantity or is negative."""
+    parsed = {}
+    for resource, value in (quantities or {}).items():
+        try:
+            parsed[resource] = quantity.parse(value)
+        except ValueError as error:
+            raise ValueError(f"{resource}: {error}") from None
+        if parsed[resource] < 0:
+            raise ValueError(f"{resource}: must not be negative")
+    return parsed
+
+
+def container_defaults(limit_range: Json) -> Amounts:
+    # The API server has already filled in defaultRequest from default, max and min.
+    defaults: dict[str, Fraction] = {}
+    for limit in dig(limit_range, "spec", "limits") or ():
+        if limit.get("type") == "Container":
+            defaults |= amounts(limit.get("defaultRequest"))
+    return defaults
+
+
+def pod_requests(pod: Json, defaults: Amounts, class_overhead: Amounts) -> dict[str, int]:
+    """In quota units, given the namespace's LimitRange defaults and the RuntimeClass overhead."""
+    # A container's own limit stands in for its request before any LimitRange is looked at.
+    total = _containers_total(pod, defaults)
+    stated = _containers_total(pod, {})
+    pod_limits = amounts(dig(pod, "resources", "limits"))
+    total |= {
+        name: stated.get(name, limit) if not name.startswith("hugepages-") else limit
+        for name, limit in pod_limits.items()
+    }
+    total |= amounts(dig(pod, "resources", "requests"))
+    total = _sum([total, amounts(pod.get("overhead")) or class_overhead])
+    return {name: quantity.to_units(name, amount) for name, amount in total.items() if amount}
+
+
+def _containers_total(pod: Json, defaults: Amounts) -> dict[str, Fraction]:
+    def requests(container: Json) -> Amounts:
+        resources = container.get("resources") or {}
+        return {
+            **defaults,
+            **amounts(resources.get("limits")),
+            **amounts(resources.get("requests")),
+        }
+
+    sidecars: list[Amounts] = []
+    peaks = []
+    for container in pod.get("initContainers") or ():
+        if container.get("restartPolicy") == "Always":
+            sidecars.append(requests(container))
+        else:
+            # An init container runs beside the sidecars that were listed before it.
+            peaks.append(_sum([requests(container), *sidecars]))
+    total = _sum([*map(requests, pod.get("containers") or ()), *sidecars])
+    for peak in peaks:
+        total |= {name: max(amount, total.get(name, amount)) for name, amount in peak.items()}
+    return total
+
+
+def _sum(parts: Iterable[Amounts]) -> dict[str, Fraction]:
+    total: dict[str, Fraction] = defaultdict(Fraction)
+    for part in parts:
+        for name, amount in part.items():
+            total[name] += amount
+    return dict(total)

@@ -1,0 +1,202 @@
+"""Reading a Workload, and the small summary of it that stays in memory."""
+
+import sys
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import orjson
+
+from fleetqueue.api import conditions, names, quantity
+from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED
+from fleetqueue.api.objects import (
+    Json,
+    annotations_of,
+    dig,
+    is_deleting,
+    join_key,
+    key_of,
+    namespace_of,
+)
+from fleetqueue.api.times import parse_time
+
+Slot = tuple[str, str]
+"""A flavor and a resource: the unit that quota is kept in."""
+Usage = dict[Slot, int]
+
+_POD_FIELDS = ("nodeSelector", "tolerations", "overhead", "resources", "runtimeClassName")
+
+
+class Rank(NamedTuple):
+    """Sorts Workloads in the order that they are served."""
+
+    negated_priority: int
+    queued_at: float
+    sequence: int
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """The quota that an unfinished Workload holds."""
+
+    cluster_queue: str
+    usage: Usage
+    admitted: bool
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadInfo:
+    uid: str
+    generation: int
+    local_queue: str
+    rank: Rank
+    shape: str
+    """All that admission looks at, as JSON. Workloads of one shape share the string."""
+    waiting: bool
+    holding: Holding | None
+    winner: str | None
+    nominees: tuple[str, ...]
+
+    @property
+    def workers(self) -> tuple[str, ...]:
+        return (self.winner,) if self.winner else self.nominees
+
+
+def summarize(workload: Json) -> WorkloadInfo:
+    metadata = workload["metadata"]
+    return WorkloadInfo(
+        uid=metadata["uid"],
+        generation=metadata.get("generation", 0),
+        local_queue=sys.intern(local_queue_of(workload)),
+        rank=_rank(workload),
+        shape=sys.intern(shape_of(workload)),
+        waiting=is_waiting(workload),
+        holding=_holding(workload),
+        winner=winner_of(workload),
+        nominees=tuple(nominees_of(workload)),
+    )
+
+
+def local_queue_of(workload: Json) -> str:
+    return join_key(namespace_of(workload), workload["spec"].get("queueName", ""))
+
+
+def cluster_queue_of(workload: Json) -> str | None:
+    """The ClusterQueue in which it has reserved quota."""
+    name: str | None = dig(workload, "status", "admission", "clusterQueue")
+    return name
+
+
+def winner_of(workload: Json) -> str | None:
+    name: str | None = dig(workload, "status", "clusterName")
+    return name
+
+
+def nominees_of(workload: Json) -> list[str]:
+    return dig(workload, "status", "nominatedClusterNames") or []
+
+
+def checks_of(workload: Json) -> list[Json]:
+    return dig(workload, "status", "admissionChecks") or []
+
+
+def is_active(workload: Json) -> bool:
+    return workload["spec"].get("active", True) is True
+
+
+def is_finished(workload: Json) -> bool:
+    return conditions.is_true(workload, FINISHED)
+
+
+def is_reserved(workload: Json) -> bool:
+    return cluster_queue_of(workload) is not None
+
+
+def is_stopping(workload: Json) -> bool:
+    """Evicted, and still holding its quota."""
+    return is_reserved(workload) and conditions.is_true(workload, EVICTED)
+
+
+def may_run(workload: Json) -> bool:
+    admitted = is_reserved(workload) and conditions.is_true(workload, ADMITTED)
+    return admitted and _is_wanted(workload) and not is_stopping(workload)
+
+
+def is_waiting(workload: Json) -> bool:
+    delayed = dig(workload, "status", "requeueState", "requeueAt")
+    return _is_wanted(workload) and not is_reserved(workload) and not delayed
+
+
+def attempt_of(workload: Json) -> str:
+    """Names the present reservation, so that copies made for an earlier one can be told apart."""
+    evictions = dig(workload, "status", "schedulingStats", "evictions") or ()
+    return f"{workload['metadata']['uid']}/{sum(entry['count'] for entry in evictions)}"
+
+
+def shape_of(workload: Json) -> str:
+    shape = {
+        "delegated": names.DELEGATED_ANNOTATION in annotations_of(workload),
+        "podSets": [
+            {"name": pod_set["name"], "count": pod_set["count"], "pod": _pod_shape(pod_set)}
+            for pod_set in workload["spec"]["podSets"]
+        ],
+    }
+    return orjson.dumps(shape, option=orjson.OPT_SORT_KEYS).decode()
+
+
+def _pod_shape(pod_set: Json) -> Json:
+    # The template is not validated by the API server, so nothing here may assume its form.
+    pod = dig(pod_set, "template", "spec")
+    shape = {field: dig(pod, field) for field in _POD_FIELDS}
+    shape["nodeSelectorTerms"] = dig(
+        pod,
+        *("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"),
+        "nodeSelectorTerms",
+    )
+    for field in ("containers", "initContainers"):
+        if isinstance(containers := dig(pod, field), list):
+            shape[field] = [
+                {"resources": dig(c, "resources"), "restartPolicy": dig(c, "restartPolicy")}
+                for c in containers
+            ]
+    return {field: value for field, value in shape.items() if value}
+
+
+def _is_wanted(workload: Json) -> bool:
+    return (
+        is_active(workload)
+        and not is_finished(workload)
+        and not is_deleting(workload)
+        and not conditions.is_true(workload, conditions.DEACTIVATION_TARGET)
+    )
+
+
+def _rank(workload: Json) -> Rank:
+    try:
+        time, version = annotations_of(workload)[names.SUBMITTED_ANNOTATION].split("/")
+        queued_at, sequence = parse_time(time), int(version)
+    except (KeyError, ValueError):
+        queued_at, sequence = parse_time(workload["metadata"]["creationTimestamp"]), 0
+    eviction = conditions.find_true(workload, EVICTED)
+    if eviction and eviction["reason"] == "AdmissionCheck":
+        queued_at = conditions.since(workload, EVICTED)
+    return Rank(-workload["spec"].get("priority", 0), queued_at, sequence, key_of(workload))
+
+
+def usage_of(admission: Json) -> Usage:
+    usage: Usage = {}
+    for assignment in admission["podSetAssignments"]:
+        flavors = assignment.get("flavors") or {}
+        for resource, amount in (assignment.get("resourceUsage") or {}).items():
+            if resource in flavors:
+                slot = flavors[resource], resource
+                usage[slot] = usage.get(slot, 0) + quantity.parse_units(resource, amount)
+    return usage
+
+
+def _holding(workload: Json) -> Holding | None:
+    admission = dig(workload, "status", "admission")
+    if not admission or is_finished(workload):
+        return None
+    admitted = conditions.is_true(workload, ADMITTED)
+    return Holding(admission["clusterQueue"], usage_of(admission), admitted)

@@ -1,0 +1,1 @@
+"""What the operator answers: admission webhooks, probes and metrics."""

@@ -1,0 +1,121 @@
+"""Kopf's admission handlers. They answer from the caches, and confirm a miss with a live read."""
+
+from typing import Any
+
+import kopf
+from pydantic import ValidationError
+
+from fleetqueue.api import names
+from fleetqueue.api.documents import first_fault
+from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
+from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
+from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, LOCAL_QUEUE, WORKLOAD
+from fleetqueue.fleet.home import Home
+from fleetqueue.policy import intake, submission
+from fleetqueue.policy.catalog import Check, Queue
+from fleetqueue.policy.job import Job
+from fleetqueue.serving import registration
+
+ROUTING_RESOURCE = WORKLOAD
+"""Kopf answers only for kinds that existed when it started, but job kinds may come later. So every
+review is presented to it as being of this kind; the handlers go by the path and the object."""
+
+
+class Admission:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def register(self, registry: kopf.OperatorRegistry) -> None:
+        kind = ROUTING_RESOURCE.group, ROUTING_RESOURCE.version, ROUTING_RESOURCE.plural
+        kopf.on.mutate(*kind, id=registration.DEFAULT_JOB, registry=registry)(self._default_job)
+        for name, handler in (
+            (registration.VALIDATE_JOB, self._validate_job),
+            (registration.VALIDATE_QUEUE, self._validate_queue),
+            (registration.VALIDATE_WORKLOAD, self._validate_workload),
+        ):
+            kopf.on.validate(*kind, id=name, registry=registry)(handler)
+
+    async def _default_job(self, **review: Any) -> None:
+        job = self._job(dict(review["body"]))
+        if job is None or not self._home.scope.asks_for_queue(job) or await self._is_child(job):
+            return
+        _refuse_if(submission.job_fault(job), job.obj)
+        warnings: list[str] = review["warnings"]
+        warnings += submission.job_warnings(job)
+        try:
+            self._home.priorities.spec_for(job)
+        except intake.UnknownPriorityClass as error:
+            warnings.append(str(error))
+        for_fleet = await self._goes_to_fleet(job, warnings)
+        prebuilt = self._home.workloads.get(job.workload_key) if job.prebuilt_workload else None
+        wanted = submission.defaulted(job, for_fleet, prebuilt, self._home.catalog.current)
+        review["patch"].fns.append(lambda body: body.update(spec=wanted.obj["spec"]))
+
+    async def _validate_job(self, **review: Any) -> None:
+        old, new = self._job(dict(review["old"] or {})), self._job(dict(review["body"]))
+        if old and new:
+            _refuse_if(submission.job_update_fault(old, new), new.obj)
+            if self._home.scope.asks_for_queue(new):
+                _refuse_if(submission.job_fault(new), new.obj)
+
+    async def _validate_queue(self, **review: Any) -> None:
+        obj = dict(review["body"])
+        try:
+            ClusterQueueSpec.model_validate(obj.get("spec", {}))
+        except ValidationError as error:
+            _refuse_if(first_fault(error, "spec"), obj)
+
+    async def _validate_workload(self, **review: Any) -> None:
+        obj = dict(review["body"])
+        _refuse_if(submission.workload_fault(obj, dict(review["old"] or {})), obj)
+
+    def _job(self, obj: Json) -> Job | None:
+        entry = self._home.jobs.entry_for(obj)
+        if entry and entry.informer.missing:
+            entry.informer.recheck()  # its CRD has evidently been installed
+        return Job(entry.kind, obj) if entry else None
+
+    async def _is_child(self, job: Job) -> bool:
+        """Whether a queued job owns this one, and so already accounts for its pods."""
+        parent = self._home.parent_of(job)
+        if parent is None:
+            return False
+        entry, key = parent
+        obj = entry.store.get(key) or await self._home.client.get(entry.kind.resource, key)
+        return obj is None or self._home.scope.asks_for_queue(Job(entry.kind, obj))
+
+    async def _goes_to_fleet(self, job: Job, warnings: list[str]) -> bool:
+        """`managedBy` cannot be set later, so a queue that the cache lacks is asked for."""
+        catalog, client = self._home.catalog.current, self._home.client
+        key = join_key(namespace_of(job.obj), job.queue_name)
+        if not job.queue_name:
+            return False
+        local = catalog.local_queues.get(key)
+        if local is None and (obj := await client.get(LOCAL_QUEUE, key)):
+            local = LocalQueueSpec.model_validate(obj["spec"])
+        queue = catalog.cluster_queues.get(local.cluster_queue) if local else None
+        if (
+            local
+            and queue is None
+            and (obj := await client.get(CLUSTER_QUEUE, local.cluster_queue))
+        ):
+            queue = Queue.of(obj)
+        if queue is None:
+            missing = f'ClusterQueue "{local.cluster_queue}"' if local else f'LocalQueue "{key}"'
+            warnings.append(
+                f"{missing} does not exist, so the job waits. If that queue is to send it to a "
+                f"worker, submit it again then, or with managedBy: {names.MULTIKUEUE_CONTROLLER}"
+            )
+            return False
+        for rule in queue.spec.checks:
+            check = catalog.checks.get(rule.name)
+            if check is None and (obj := await client.get(ADMISSION_CHECK, rule.name)):
+                check = Check.of(obj)
+            if check and check.is_multikueue:
+                return True
+        return False
+
+
+def _refuse_if(fault: str | None, obj: Json) -> None:
+    if fault:
+        raise kopf.AdmissionError(f'{obj["kind"]} "{key_of(obj)}": {fault}', code=400)

@@ -1,0 +1,116 @@
+"""The webhook configurations. They fail closed, so each matches as little as it can."""
+
+from collections.abc import Callable, Sequence
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, Resource, clone
+from fleetqueue.api.resources import CLUSTER_QUEUE, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, WORKLOAD
+from fleetqueue.kube.client import ApiError, Client
+from fleetqueue.policy.job import JobKind
+from fleetqueue.policy.submission import Scope
+
+NAME = "fleetqueue"
+
+DEFAULT_JOB = "default-job"
+VALIDATE_JOB = "validate-job"
+VALIDATE_QUEUE = "validate-clusterqueue"
+VALIDATE_WORKLOAD = "validate-workload"
+WEBHOOKS = (DEFAULT_JOB, VALIDATE_JOB, VALIDATE_QUEUE, VALIDATE_WORKLOAD)
+
+
+def _changed(*paths: str) -> str:
+    return " || ".join(f"object.?{p}.orValue(null) != oldObject.?{p}.orValue(null)" for p in paths)
+
+
+def _has(field: str, key: str) -> str:
+    return f"has(object.metadata.{field}) && '{key}' in object.metadata.{field}"
+
+
+# The operator's own Workloads are made from jobs that have been checked, and skip the round trip.
+_HAND_WRITTEN = (
+    f"!({_has('labels', names.JOB_UID_LABEL)}) && !({_has('labels', names.ORIGIN_LABEL)})"
+)
+
+
+def configurations(
+    kinds: Sequence[JobKind], scope: Scope, client_config: Callable[[str], Json]
+) -> list[tuple[Resource, Json]]:
+    """`client_config` says where the API server finds a path."""
+
+    def webhook(name: str, resources: Sequence[Resource], operations: list[str], when: str) -> Json:
+        return {
+            "name": f"{name}.fleetqueue.io",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": "Fail",
+            "clientConfig": client_config(f"/{name}"),
+            "rules": [
+                {
+                    "apiGroups": [resource.group],
+                    "apiVersions": [resource.version],
+                    "resources": [resource.plural],
+                    "operations": operations,
+                }
+                for resource in resources
+            ],
+            "matchConditions": [{"name": "needed", "expression": when}],
+        }
+
+    jobs = [kind.resource for kind in kinds]
+    managed = {"namespaceSelector": scope.namespaces.model_dump(by_alias=True, exclude_none=True)}
+    marks = (names.QUEUE_LABEL, names.PREBUILT_WORKLOAD)
+    queued = " || ".join([*(_has("labels", m) for m in marks), _has("annotations", marks[1])])
+    relabelled = " || ".join(
+        f"object.metadata.?{field}[?'{key}'] != oldObject.metadata.?{field}[?'{key}']"
+        for field, key in (
+            *(("labels", key) for key in (*marks, names.MAX_EXECUTION_LABEL)),
+            ("annotations", names.PREBUILT_WORKLOAD),
+        )
+    )
+    both = ["CREATE", "UPDATE"]
+    mutating = [
+        webhook(DEFAULT_JOB, jobs, ["CREATE"], "true" if scope.unlabelled_jobs else queued)
+        | managed
+    ]
+    validating = [
+        webhook(VALIDATE_JOB, jobs, ["UPDATE"], relabelled) | managed,
+        webhook(VALIDATE_QUEUE, [CLUSTER_QUEUE], both, f"oldObject == null || {_changed('spec')}"),
+        webhook(
+            VALIDATE_WORKLOAD,
+            [WORKLOAD],
+            both,
+            f"oldObject == null ? {_HAND_WRITTEN} : {_changed('spec.podSets', 'spec.queueName')}",
+        ),
+    ]
+    return [
+        (MUTATING_WEBHOOKS, MUTATING_WEBHOOKS.new(NAME, webhooks=mutating)),
+        (VALIDATING_WEBHOOKS, VALIDATING_WEBHOOKS.new(NAME, webhooks=validating)),
+    ]
+
+
+async def register(
+    client: Client, kinds: Sequence[JobKind], scope: Scope, url: str, bundle: str
+) -> None:
+    for resource, obj in configurations(
+        kinds, scope, lambda p: {"url": url + p, "caBundle": bundle}
+    ):
+        await client.apply(resource, obj)
+
+
+async def fill_in_authority(client: Client, bundle: str) -> bool:
+    """For configurations that an installer made. False if one does not exist yet."""
+    for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):
+        stored = await client.get(resource, NAME)
+        if stored is None:
+            return False
+        wanted = clone(stored)
+        for webhook in wanted.get("webhooks", ()):
+            webhook["clientConfig"]["caBundle"] = bundle
+        try:
+            if wanted != stored:
+                await client.update(resource, wanted)
+        except ApiError as error:
+            if error.code != 409:
+                raise
+            return False
+    return True
