@@ -2,6 +2,7 @@
 
 import click
 
+from fleetqueue.cli.demo import demo
 from fleetqueue.cli.run import run
 from fleetqueue.cli.sandbox import sandbox
 
@@ -12,5 +13,6 @@ def main() -> None:
     """A multi-cluster batch queue for Kubernetes."""
 
 
+main.add_command(demo)
 main.add_command(run)
 main.add_command(sandbox)

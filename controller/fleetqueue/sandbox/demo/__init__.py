@@ -1,0 +1,1 @@
+"""A short story on a sandbox, in which every claim is checked against the clusters."""

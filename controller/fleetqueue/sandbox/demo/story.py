@@ -1,0 +1,170 @@
+"""What the demo does, and what must follow from each act."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from functools import partial
+
+from fleetqueue.api import conditions, names
+from fleetqueue.api.objects import Json, Resource
+from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, WORKLOAD
+from fleetqueue.kube.client import Client, KubeError
+from fleetqueue.kube.informer import Informer
+from fleetqueue.kube.store import Store
+from fleetqueue.sandbox import SandboxError, manifests
+from fleetqueue.sandbox.demo.scene import Fate, Run, Scene
+from fleetqueue.sandbox.demo.view import View
+from fleetqueue.sandbox.handle import Sandbox
+from fleetqueue.sandbox.plan import MANAGER
+
+JOB = Resource("batch/v1", "Job", "jobs")
+WORKERS = 2
+LOST_SECONDS = 5
+CLAIM_SECONDS = 45
+CONFIG = {
+    "multiKueue": {"workerLostTimeout": f"{LOST_SECONDS}s", "dispatcherName": names.ALL_AT_ONCE}
+}
+
+
+def cast() -> list[Run]:
+    """More than the fleet can run at once. The first is long enough to lose its worker."""
+    return [
+        Run("pretrain", pods=2, gpus_per_pod=2, seconds=18, urgent=True),
+        Run("finetune-chat", pods=2, gpus_per_pod=2, seconds=4),
+        Run("finetune-code", pods=2, gpus_per_pod=2, seconds=5),
+        *(Run(f"sweep-{n}", pods=1, gpus_per_pod=2, seconds=3 + n % 2) for n in range(1, 6)),
+        Run("embed", pods=2, gpus_per_pod=1, seconds=3),
+        Run("distill", pods=1, gpus_per_pod=2, seconds=4),
+        Run("eval-math", pods=1, gpus_per_pod=1, seconds=3),
+        Run("eval-code", pods=1, gpus_per_pod=1, seconds=3),
+    ]
+
+
+def manifest(run: Run) -> Json:
+    """examples/job.yaml, with this run's name, size and length."""
+    [job] = manifests.load("job.yaml")
+    labels = job["metadata"]["labels"]
+    if run.urgent:
+        labels[names.PRIORITY_CLASS_LABEL] = "urgent"
+    job["metadata"] = {"name": run.name, "namespace": "default", "labels": labels}
+    job["spec"].update(parallelism=run.pods, completions=run.pods)
+    [container] = job["spec"]["template"]["spec"]["containers"]
+    container["command"] = ["sleep", str(run.seconds)]
+    container["resources"]["limits"]["nvidia.com/gpu"] = str(run.gpus_per_pod)
+    return job
+
+
+class Story:
+    def __init__(self, sandbox: Sandbox, view: View) -> None:
+        self._sandbox = sandbox
+        self._view = view
+        self.scene = Scene(sandbox.plan.workers, cast())
+        self._clients: dict[str, Client] = {}
+
+    async def play(self) -> None:
+        """Raises SandboxError, naming the first claim that did not come true."""
+        async with AsyncExitStack() as cleanup:
+            for cluster in (MANAGER, *self.scene.workers):
+                self._clients[cluster] = client = Client.connect(self._sandbox.endpoint(cluster))
+                cleanup.push_async_callback(client.close)
+            try:
+                for informer, client in self._informers():
+                    await informer.sync(client)
+                    cleanup.callback(asyncio.create_task(informer.run(client)).cancel)
+                await self._acts()
+            except KubeError as error:
+                raise SandboxError(f"the demo failed: a request was refused: {error}") from None
+
+    async def _acts(self) -> None:
+        scene, expect = self.scene, self._expect
+        star = scene.runs[0]
+        for run in scene.runs:
+            await self._clients[MANAGER].create(JOB, manifest(run))
+            self._view.show(scene)
+        await expect(
+            "Jobs are offered to every worker; one wins, and the losing copies go",
+            lambda: star.is_running() and sum(run.has_one_copy() for run in scene.runs) >= 3,
+        )
+        await expect(
+            "Results come home to the manager, and queued jobs take the freed GPUs",
+            lambda: (
+                sum(run.complete for run in scene.runs) >= 2
+                and any(run.is_running() for run in scene.runs[5:])
+            ),
+        )
+
+        lost = scene.cut = star.winner or ""
+        self._sandbox.set_link(lost, "cut")
+        await expect(
+            f"We cut {lost} off, and the manager notices", lambda: not scene.connected[lost]
+        )
+        await expect(
+            f"After {LOST_SECONDS} s without it, {star.name} moves to another worker",
+            lambda: star.is_running() and star.fate(lost) is Fate.STALE,
+        )
+        await self._watch_for(1.5)  # long enough to see the job in two places
+
+        scene.cut = None
+        self._sandbox.set_link(lost, "up")
+        await expect(
+            f"{lost} returns, and its stale copy of {star.name} is removed",
+            lambda: scene.connected[lost] and star.fate(lost) is Fate.STALE_REMOVED,
+        )
+        await expect(
+            f"All {len(scene.runs)} jobs complete, and no copy is left on any worker",
+            lambda: not scene.unfinished() and not scene.leftovers(),
+        )
+
+    async def _expect(self, claim: str, holds: Callable[[], bool]) -> None:
+        self._view.claim(claim)
+        deadline = time.monotonic() + CLAIM_SECONDS
+        while not holds() and time.monotonic() < deadline:
+            await self._watch_for(0)
+        held = holds()
+        self._view.show(self.scene)
+        self._view.verdict(held)
+        if not held:
+            raise SandboxError(
+                f'the demo failed: "{claim}" did not happen within {CLAIM_SECONDS} s '
+                f"(unfinished: {', '.join(self.scene.unfinished()) or 'none'}; "
+                f"copies: {', '.join(self.scene.leftovers()) or 'none'})"
+            )
+
+    async def _watch_for(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while True:
+            self._view.show(self.scene)
+            await asyncio.sleep(0.1)
+            if time.monotonic() >= end:
+                return
+
+    def _informers(self) -> list[tuple[Informer, Client]]:
+        # The administrator's connections, so the demo still sees a worker that the manager cannot.
+        informers = [(_informer(MULTIKUEUE_CLUSTER, self._see_cluster), self._clients[MANAGER])]
+        for cluster, client in self._clients.items():
+            selector = "" if cluster == MANAGER else names.ORIGIN_LABEL
+            for resource in (WORKLOAD, JOB):
+                see = partial(self._see, cluster, resource)
+                informers.append((_informer(resource, see, selector), client))
+        return informers
+
+    def _see_cluster(self, key: str, cluster: Json | None) -> None:
+        self.scene.connected[key] = conditions.is_true(cluster or {}, conditions.ACTIVE)
+
+    def _see(self, cluster: str, resource: Resource, key: str, obj: Json | None) -> None:
+        name = key.removeprefix("default/")
+        if resource is WORKLOAD:  # named job-NAME-HASH, on every cluster
+            name = name.removeprefix("job-").rpartition("-")[0]
+        for run in self.scene.runs:
+            if run.name == name:
+                seer = run if cluster == MANAGER else run.copies[cluster]
+                (seer.see_workload if resource is WORKLOAD else seer.see_job)(obj)
+
+
+def _informer(
+    resource: Resource, see: Callable[[str, Json | None], None], selector: str = ""
+) -> Informer:
+    store: Store[Json] = Store(resource, lambda obj: obj)
+    store.listeners.append(lambda key, _, obj: see(key, obj))
+    return Informer(store, selector=selector)
