@@ -114,6 +114,7 @@ def command(files: Files, plan: Plan, cluster: Cluster, component: Component) ->
         }
     if component == "controller-manager":
         flags["controllers"] = ",".join(CONTROLLERS)
+        flags["feature-gates"] = "WatchListClient=false"  # as the API server does not offer it
     return [str(plan.tools / f"kube-{component}"), *_flags(flags)]
 
 

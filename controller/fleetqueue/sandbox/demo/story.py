@@ -30,7 +30,7 @@ CONFIG = {
 def cast() -> list[Run]:
     """More than the fleet can run at once. The first is long enough to lose its worker."""
     return [
-        Run("pretrain", pods=2, gpus_per_pod=2, seconds=18, urgent=True),
+        Run("pretrain", pods=2, gpus_per_pod=2, seconds=15, urgent=True),
         Run("finetune-chat", pods=2, gpus_per_pod=2, seconds=4),
         Run("finetune-code", pods=2, gpus_per_pod=2, seconds=5),
         *(Run(f"sweep-{n}", pods=1, gpus_per_pod=2, seconds=3 + n % 2) for n in range(1, 6)),
