@@ -302,7 +302,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: borrowWithinCohort needs a reclaimWithinCohort other than Never
-                  rule: self.reclaimWithinCohort != 'Never' || self.borrowWithinCohort.policy == 'Never'
+                  rule: self.?reclaimWithinCohort.orValue('Never') != 'Never' || self.?borrowWithinCohort.?policy.orValue('Never')
+                    == 'Never'
                 default: {}
               fairSharing:
                 description: The queue's claim on shared quota.

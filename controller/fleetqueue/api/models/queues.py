@@ -117,7 +117,8 @@ class Preemption(Model):
 
     model_config = checked_by(
         (
-            "self.reclaimWithinCohort != 'Never' || self.borrowWithinCohort.policy == 'Never'",
+            "self.?reclaimWithinCohort.orValue('Never') != 'Never'"
+            " || self.?borrowWithinCohort.?policy.orValue('Never') == 'Never'",
             "borrowWithinCohort needs a reclaimWithinCohort other than Never",
         )
     )

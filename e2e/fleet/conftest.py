@@ -1,0 +1,85 @@
+"""Tests of the operator. They reach clusters only through the `provider` fixture."""
+
+import pytest
+
+from e2e.providers import Capability, SandboxProvider
+from e2e.support import manifests
+from e2e.support.cluster import Cluster
+from e2e.support.settings import CONFIG
+from e2e.support.team import Team, state
+from e2e.support.waiting import eventually
+from fleetqueue.api.resources import MULTIKUEUE_CLUSTER
+
+
+@pytest.fixture(scope="package")
+def provider(tmp_path_factory):
+    crds = [manifests.job_crd(manifests.JOBSET)]
+    with SandboxProvider(tmp_path_factory.mktemp("fleet"), 2, CONFIG, crds) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def manager(provider):
+    return Cluster(provider, provider.manager)
+
+
+@pytest.fixture(scope="package")
+def workers(provider):
+    return [Cluster(provider, name) for name in provider.workers]
+
+
+@pytest.fixture
+def east(workers):
+    return workers[0]
+
+
+@pytest.fixture
+def west(workers):
+    return workers[1]
+
+
+@pytest.fixture(autouse=True)
+def _needs(request, provider):
+    for marker in request.node.iter_markers("needs"):
+        if lacking := set(marker.args) - provider.capabilities:
+            pytest.skip(f"this provider cannot {', '.join(c.name for c in lacking)}")
+
+
+@pytest.fixture(autouse=True)
+def _healthy(_needs, provider, manager):
+    """Every test starts with a connected fleet, and must not make an operator crash or err."""
+    names = [provider.manager, *provider.workers]
+    for name in provider.workers:
+        eventually(lambda name=name: state(manager.get(MULTIKUEUE_CLUSTER, name)).holds)
+    before = {name: len(provider.operator_log(name)) for name in names}
+    yield
+    if Capability.CUT_LINK in provider.capabilities:
+        for name in provider.workers:
+            provider.set_link(name, "up")
+    for name in names:
+        log = provider.operator_log(name)[before[name] :]
+        print(f"--- {name}\n{log}")
+        assert "Traceback" not in log
+        assert "is invalid" not in log
+
+
+@pytest.fixture
+def team(_healthy, manager, workers):
+    team = Team(manager, workers)
+    yield team
+    team.clean_up()
+
+
+@pytest.fixture
+def restart(provider):
+    """Starts a stopped operator, or restarts one. The usual configuration returns afterwards."""
+    reconfigured = set()
+
+    def start(cluster, config=None):
+        provider.stop_operator(cluster.name)
+        provider.start_operator(cluster.name, config and CONFIG | config)
+        (reconfigured.add if config else reconfigured.discard)(cluster)
+
+    yield start
+    for cluster in list(reconfigured):
+        start(cluster)

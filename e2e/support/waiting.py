@@ -1,0 +1,23 @@
+"""Waiting for clusters. The limit is there to end a failing test, not to measure anything."""
+
+import time
+
+PATIENCE = 45
+
+
+def eventually(probe, want=...):
+    """Until `probe()` equals `want` or, without one, is true. Returns its value."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        got = probe()
+        if bool(got) if want is ... else got == want:
+            return got
+        assert time.monotonic() < deadline, f"still {got!r}" + f", not {want!r}" * (want is not ...)
+        time.sleep(0.1)
+
+
+def consistently(probe, want, seconds=1.5):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        assert probe() == want
+        time.sleep(0.1)
