@@ -26,6 +26,10 @@ INCREMENTAL = "kueue.x-k8s.io/multikueue-dispatcher-incremental"
 # Stock Kueue can clear only the Workload status fields that this field manager owns.
 ADMISSION_FIELD_MANAGER = "kueue-admission"
 
+# On a Node or a MultiKueueCluster: what is asked for, and the answer.
+DRAIN_ANNOTATION = "fleetqueue.io/drain"
+DRAIN_STATE_ANNOTATION = "fleetqueue.io/drain-state"
+
 # On a Workload: its job is managed by MultiKueue, and so cannot run on this cluster.
 DELEGATED_ANNOTATION = "fleetqueue.io/delegated"
 # On a Workload: its job's creation time and resource version, which order jobs within a second.

@@ -11,7 +11,7 @@ from fleetqueue.api.objects import Json, dig, labels_of
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.policy import requests
-from fleetqueue.policy.catalog import Catalog, Check, Queue
+from fleetqueue.policy.catalog import Catalog, Check, Member, Queue
 from fleetqueue.policy.job import Job, JobKind
 
 
@@ -32,6 +32,7 @@ class CatalogCache:
             resources.MULTIKUEUE_CONFIG,
             lambda obj: MultiKueueConfigSpec.model_validate(obj["spec"]),
         )
+        self.members = Store(resources.MULTIKUEUE_CLUSTER, Member.of)
         self.namespaces = Store(resources.NAMESPACE, labels_of)
         self.limit_ranges = Store(resources.LIMIT_RANGE, requests.container_defaults)
         self.overheads = Store(

@@ -7,7 +7,6 @@ from typing import Any
 
 from fleetqueue.api import resources
 from fleetqueue.api.config import Configuration
-from fleetqueue.api.models.multikueue import MultiKueueClusterSpec
 from fleetqueue.api.objects import Json, controller_of, dig, join_key, namespace_of
 from fleetqueue.fleet.caches import CatalogCache, JobCache
 from fleetqueue.kube.client import Client
@@ -33,10 +32,7 @@ class Home:
         self.jobs = JobCache(
             kinds, lambda j: j.workload_key if self.scope.asks_for_queue(j) else ""
         )
-        self.clusters = Store(
-            resources.MULTIKUEUE_CLUSTER,
-            lambda obj: MultiKueueClusterSpec.model_validate(obj["spec"]),
-        )
+        self.clusters = self.catalog.members
         self.secrets = Store(resources.SECRET, _kubeconfig_in)
         self.workload_classes = Store(resources.WORKLOAD_PRIORITY_CLASS, lambda obj: obj["value"])
         self.pod_classes = Store(

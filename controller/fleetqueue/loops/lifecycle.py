@@ -137,7 +137,8 @@ class LifecycleLoop:
         if isinstance(verdict, Grant):
             queue = verdict.fit.admission["clusterQueue"]
         winner = workloads.winner_of(workload)
-        candidates = self._home.catalog.current.workers_of(queue) if queue else []
+        catalog = self._home.catalog.current
+        candidates = [w for w in catalog.workers_of(queue or "") if not catalog.is_draining(w)]
         views = {
             name: self._workers.view(name, key) for name in ([winner] if winner else candidates)
         }

@@ -7,9 +7,9 @@ from functools import cached_property
 from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
-from fleetqueue.api.models.multikueue import AdmissionCheckSpec, MultiKueueConfigSpec
+from fleetqueue.api.models.multikueue import AdmissionCheckSpec, ClusterSource, MultiKueueConfigSpec
 from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
-from fleetqueue.api.objects import Json, is_deleting, split_key
+from fleetqueue.api.objects import Json, annotations_of, is_deleting, labels_of, split_key
 from fleetqueue.policy.requests import Amounts
 
 
@@ -39,12 +39,28 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Member:
+    """A MultiKueueCluster, without its status."""
+
+    cluster_source: ClusterSource = field(default_factory=ClusterSource)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    draining: bool = False
+
+    @classmethod
+    def of(cls, obj: Json) -> "Member":
+        state = annotations_of(obj).get(names.DRAIN_STATE_ANNOTATION)
+        source = ClusterSource.model_validate(obj["spec"]["clusterSource"])
+        return cls(source, labels_of(obj), draining=state in ("Draining", "DrainComplete"))
+
+
+@dataclass(frozen=True)
 class Catalog:
     cluster_queues: Mapping[str, Queue] = field(default_factory=dict)
     local_queues: Mapping[str, LocalQueueSpec] = field(default_factory=dict)
     flavors: Mapping[str, ResourceFlavorSpec] = field(default_factory=dict)
     checks: Mapping[str, Check] = field(default_factory=dict)
     fleets: Mapping[str, MultiKueueConfigSpec] = field(default_factory=dict)
+    members: Mapping[str, Member] = field(default_factory=dict)
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     limit_ranges: Mapping[str, Amounts] = field(default_factory=dict)
     overheads: Mapping[str, Amounts] = field(default_factory=dict)
@@ -86,6 +102,9 @@ class Catalog:
         parameters = self.checks[check].spec.parameters if check else None
         fleet = self.fleets.get(parameters.name) if parameters else None
         return fleet.clusters if fleet else []
+
+    def is_draining(self, worker: str) -> bool:
+        return worker in self.members and self.members[worker].draining
 
     def required_checks(self, cluster_queue: str, flavors: Collection[str]) -> list[str]:
         return [

@@ -26,7 +26,7 @@ class Fleet:
 
     settings: MultiKueue
     candidates: Sequence[str]
-    """Its queue's clusters, in the configured order."""
+    """Its queue's clusters that are not draining, in the configured order."""
     views: Mapping[str, WorkerView]
     """Of the candidates and the winner."""
 
@@ -127,18 +127,16 @@ def _nominees(record: Record, fleet: Fleet) -> tuple[list[str], list[Action]]:
             chosen = (kept + [worker for worker in offered if worker not in kept])[:count]
             more = len(chosen) < len(offered)
             return chosen, [WakeAt(start + rounds * INCREMENTAL_ROUND)] if more else []
-    return named, []  # an outside dispatcher writes the list
+    return [w for w in named if w in fleet.views], []  # an outside dispatcher writes the list
 
 
 def _why_unplaced(workload: Json, fleet: Fleet) -> str | None:
     """None while a nominee has yet to answer, so that a prompt admission costs no extra write."""
     answers = []
     for worker in workloads.nominees_of(workload):
-        view = fleet.views.get(worker)
-        copy = view.current_copy(workload) if view else None
-        if view is None:
-            answer = "not in the MultiKueueConfig"
-        elif view.lost_since is not None:
+        view = fleet.views[worker]
+        copy = view.current_copy(workload)
+        if view.lost_since is not None:
             answer = "unreachable"
         elif copy is None and view.refusal:
             answer = view.refusal.message
@@ -149,7 +147,7 @@ def _why_unplaced(workload: Json, fleet: Fleet) -> str | None:
         answers.append(f"{worker}: {answer}")
     if not answers:
         reachable = any(view.lost_since is None for view in fleet.views.values())
-        return None if reachable else "No worker is reachable"
+        return None if reachable else "Every worker is unreachable or draining"
     hidden = len(answers) - MAX_WORKERS_NAMED
     rest = f"; and {hidden} more" if hidden > 0 else ""
     return f"No worker has admitted it yet. {'; '.join(answers[:MAX_WORKERS_NAMED])}{rest}"
