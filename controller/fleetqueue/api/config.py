@@ -124,8 +124,35 @@ class Health(Section):
     liveness_endpoint_name: Unsupported = None
 
 
+class View(Section):
+    enabled: bool = True
+    """Serve the fleet view, an aggregated API that shows every run and worker."""
+
+
+class Drain(Section):
+    nodes: bool = True
+    """Drain this cluster's nodes on request. It needs the right to cordon nodes and evict pods."""
+
+
+class Placement(Section):
+    strategy: Literal["Pack", "Spread"] = "Pack"
+    """Whether best-fit picks the fullest worker that has room, or the emptiest."""
+    create_namespaces: bool = False
+    """Create a job's namespace and LocalQueue on a worker that lacks them."""
+    copy_config_maps: bool = False
+    """Copy the ConfigMaps that a job names to its worker."""
+    copy_secrets: bool = False
+    """Copy the Secrets that a job names to its worker."""
+    keep_finished_for: Duration = 0
+    """How long a finished job, with its pods and their logs, stays on its worker."""
+
+
 class Fleetqueue(Section):
     """Settings that Kueue does not have."""
+
+    view: View = View()
+    drain: Drain = Drain()
+    placement: Placement = Placement()
 
 
 class Configuration(Section):
