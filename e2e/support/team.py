@@ -145,13 +145,10 @@ class Submitted:
     def why(self):
         """What the Workload says about waiting: for quota, or else for its first check."""
         workload = self.workload()
-        if quota := state(workload, "QuotaReserved"):
-            return (
-                workload["status"]["admissionChecks"][0]["message"]
-                if quota.holds
-                else quota.message
-            )
-        return ""
+        quota = state(workload, "QuotaReserved")
+        if quota and quota.holds:
+            return "".join(c["message"] for c in workload["status"].get("admissionChecks", ())[:1])
+        return quota.message if quota else ""
 
     def check(self, name=None):
         checks = dig(self.workload(), "status", "admissionChecks") or ()

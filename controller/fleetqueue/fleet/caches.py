@@ -1,6 +1,6 @@
 """The caches that managers and workers have in common."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fleetqueue.api import resources
@@ -68,11 +68,17 @@ class JobCache:
         store: Store[str]
 
     def __init__(
-        self, kinds: Iterable[JobKind], workload_key: Callable[[Job], str], selector: str = ""
+        self,
+        kinds: Iterable[JobKind],
+        workload_key: Callable[[Job], str],
+        selector: str = "",
+        missing_on: Collection[int] = (404,),
     ) -> None:
         def entry(kind: JobKind) -> JobCache.Entry:
             store = Store(kind.resource, lambda obj: workload_key(Job(kind, obj)), lambda key: key)
-            return JobCache.Entry(kind, Informer(store, selector=selector, optional=True), store)
+            return JobCache.Entry(
+                kind, Informer(store, selector=selector, missing_on=missing_on), store
+            )
 
         self.entries = [entry(kind) for kind in kinds]
 

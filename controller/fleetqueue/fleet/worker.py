@@ -45,7 +45,9 @@ class Worker:
         self.listeners: list[Callable[[Worker], None]] = []
         selector = f"{names.ORIGIN_LABEL}={origin}"
         self.copies: Store[bool] = Store(WORKLOAD, self.owns)
-        self.jobs = JobCache(kinds, lambda j: j.workload_key if self.owns(j.obj) else "", selector)
+        self.jobs = JobCache(
+            kinds, lambda j: j.workload_key if self.owns(j.obj) else "", selector, (403, 404)
+        )
         self.informers = [Informer(self.copies, selector=selector)]
         for entry in self.jobs.entries:
             entry.informer.on_availability = self._announce

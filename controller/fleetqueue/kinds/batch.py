@@ -31,6 +31,10 @@ class BatchJob:
     def generated_labels(self, job: Json) -> Collection[str]:
         return () if job["spec"].get("manualSelector") else _GENERATED_LABELS
 
+    def pod_labels(self, job: Json) -> dict[str, str]:
+        labels: dict[str, str] = job["spec"].get("selector", {}).get("matchLabels", {})
+        return labels
+
     def portable_spec(self, job: Json) -> Json:
         spec = job["spec"]
         local = {"ttlSecondsAfterFinished", *(() if spec.get("manualSelector") else ["selector"])}

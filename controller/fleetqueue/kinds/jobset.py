@@ -30,6 +30,9 @@ class JobSet:
     def generated_labels(self, job: Json) -> Collection[str]:
         return ()
 
+    def pod_labels(self, job: Json) -> dict[str, str]:
+        return {"jobset.sigs.k8s.io/jobset-name": job["metadata"]["name"]}
+
     def portable_spec(self, job: Json) -> Json:
         return {k: v for k, v in job["spec"].items() if k != "ttlSecondsAfterFinished"}
 

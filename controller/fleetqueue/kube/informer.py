@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import aclosing
 from typing import Any
 
@@ -29,17 +29,17 @@ class Informer:
         *,
         namespace: str = "",
         selector: str = "",
-        optional: bool = False,
+        missing_on: Collection[int] = (),
     ) -> None:
-        """An `optional` kind that is not installed or not readable counts as synced and empty."""
+        """After a status in `missing_on` (404, 403) the kind counts as synced and empty."""
         self.store = store
         self.synced = asyncio.Event()
         self.missing = ""
-        """Why an optional kind is unavailable, if it is."""
+        """Why the kind is unavailable, if it is."""
         self.on_availability: Callable[[], None] = lambda: None
         self._path = store.resource.collection(namespace)
         self._params = {"labelSelector": selector} if selector else {}
-        self._optional = optional
+        self._missing_on = missing_on
         self._version: str | None = None
         self._recheck = asyncio.Event()
 
@@ -51,11 +51,13 @@ class Informer:
         """List the kind page by page, and report the differences from the cache."""
         self._version = None
         was_missing = self.missing
+        was_readable = self.synced.is_set() and not was_missing
         try:
             await self._list(client)
             self.missing = ""
         except ApiError as error:
-            if not self._optional or error.code not in (403, 404):
+            # An API server that is starting forbids everything for a moment.
+            if error.code not in self._missing_on or (error.code == 403 and was_readable):
                 raise
             kind = self.store.resource.kind
             self.missing = str(error) if error.code == 403 else f"{kind} is not installed"

@@ -48,6 +48,9 @@ class JobKind(Protocol):
     def generated_labels(self, job: Json) -> Collection[str]:
         """Template labels that the API server made up for this one object."""
 
+    def pod_labels(self, job: Json) -> Mapping[str, str]:
+        """Labels that all its pods have. Other pods may have them too."""
+
     def portable_spec(self, job: Json) -> Json:
         """The spec, without what is tied to this cluster and without its time to live."""
 

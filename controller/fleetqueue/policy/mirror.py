@@ -52,10 +52,10 @@ class Mirror:
 
 def decide(mirror: Mirror, now: float) -> list[Action]:
     workload, job = mirror.workload, mirror.job
-    if workload is None or job is None or is_deleting(job.obj):
+    if workload is None or workloads.is_finished(workload) or not workloads.is_reserved(workload):
         return _remove(mirror.view)
-    if workloads.is_finished(workload) or not workloads.is_reserved(workload):
-        return _remove(mirror.view)
+    if job is None or is_deleting(job.obj):
+        return []  # once that is confirmed, the Workload is finished or deleted
     if workloads.winner_of(workload) == mirror.worker:
         if workloads.is_stopping(workload):
             return _stop(mirror.view, workload, now)

@@ -1,0 +1,168 @@
+"""Workers go away and operators are stopped, and jobs still complete."""
+
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+from e2e.providers import Capability
+from e2e.support import manifests
+from e2e.support.manifests import JOB, JOBSET
+from e2e.support.settings import WORKER_LOST_TIMEOUT
+from e2e.support.team import state
+from e2e.support.waiting import consistently, eventually
+from fleetqueue.api import conditions
+from fleetqueue.api.objects import dig, key_of
+from fleetqueue.api.resources import CRD, MULTIKUEUE_CLUSTER, POD, WORKLOAD
+
+
+@contextmanager
+def secret_missing(provider, manager, worker):
+    spec = manager.get(MULTIKUEUE_CLUSTER, worker.name)["spec"]
+    broken = manifests.multikueue_cluster(worker.name, "missing")["spec"]
+    manager.patch(MULTIKUEUE_CLUSTER, worker.name, {"spec": broken})
+    try:
+        yield "BadConfig"
+    finally:
+        manager.patch(MULTIKUEUE_CLUSTER, worker.name, {"spec": spec})
+
+
+@contextmanager
+def link_cut(provider, manager, worker):
+    provider.set_link(worker.name, "cut")
+    yield "ClientConnectionFailed"
+    provider.set_link(worker.name, "up")
+
+
+@pytest.mark.parametrize(
+    "fault", [secret_missing, pytest.param(link_cut, marks=pytest.mark.needs(Capability.CUT_LINK))]
+)
+def test_a_lost_worker_keeps_its_job_for_the_timeout_and_is_cleaned_on_return(
+    team, provider, manager, east, fault
+):
+    team.fleet(8, 0)
+    job = team.submit("train").runs(east)
+    team.set_gpus(manager, 0)  # so that it stays without quota afterwards
+    cluster = lambda: manager.get(MULTIKUEUE_CLUSTER, east.name)  # noqa: E731
+
+    with fault(provider, manager, east) as reason:
+        eventually(lambda: state(cluster())[:2], (False, reason))
+        eventually(lambda: job.holds("QuotaReserved"), False)
+        lost = conditions.since(cluster(), "Active")
+        assert (
+            abs(conditions.since(job.workload(), "QuotaReserved") - lost - WORKER_LOST_TIMEOUT) <= 2
+        )
+        assert job.check()["state"] == "Pending"
+        assert "Admitting remote lost" in job.state("Evicted").message
+        assert (job.winner(), job.status("active")) == (None, None)
+        assert job.places() == [east]
+
+    eventually(lambda: state(cluster()), (True, "Active", "Connected"))
+    eventually(job.places, [])
+
+
+@pytest.mark.needs(Capability.CUT_LINK, Capability.WRITE_POD_STATUS)
+def test_a_job_moved_after_one_failed_and_one_succeeded_pod_completes(team, provider, east, west):
+    def end_a_pod(worker, phase):
+        running = lambda: [p for p in job.pods(worker) if p["status"]["phase"] == "Running"]  # noqa: E731
+        pod = eventually(running)[0]
+        worker.patch(POD, key_of(pod), {"status": {"phase": phase}}, "/status")
+
+    team.fleet(8, 0)
+    job = team.submit("train", pods=2).runs(east)
+    end_a_pod(east, "Failed")
+    end_a_pod(east, "Succeeded")
+    eventually(lambda: (job.status("failed"), job.status("succeeded")), (1, 1))
+    started = job.status("startTime")
+
+    team.set_gpus(west, 8)
+    provider.set_link(east.name, "cut")
+    job.runs(west)
+    provider.set_link(east.name, "up")
+    eventually(job.places, [west])
+    end_a_pod(west, "Succeeded")
+    end_a_pod(west, "Succeeded")
+
+    job.completes()
+    assert [job.status(field) for field in ("succeeded", "failed", "startTime")] == [2, 1, started]
+
+
+@pytest.mark.needs(Capability.CUT_LINK)
+def test_a_short_outage_moves_nothing(team, provider, manager, east):
+    team.fleet(8, 0)
+    job = team.submit("train").runs(east)
+    uid = job.job(east)["metadata"]["uid"]
+    provider.set_link(east.name, "cut")
+    eventually(lambda: state(manager.get(MULTIKUEUE_CLUSTER, east.name)).holds, False)
+    provider.set_link(east.name, "up")
+    consistently(lambda: job.state("Evicted"), None, seconds=WORKER_LOST_TIMEOUT + 1)
+    assert job.job(east)["metadata"]["uid"] == uid
+
+
+@pytest.mark.needs(Capability.CUT_LINK)
+def test_a_silent_worker_holds_up_no_other_and_turns_inactive(team, provider, manager, east):
+    team.fleet(8, 8)
+    provider.set_link(east.name, "stall")
+    for job in [team.submit(f"train-{n}", seconds=0) for n in range(4)]:
+        job.completes()
+    silent = (False, "ClientConnectionFailed", "the API server did not answer in time")
+    eventually(lambda: state(manager.get(MULTIKUEUE_CLUSTER, east.name)), silent)
+
+
+@pytest.mark.needs(Capability.SIGNAL_PROCESS)
+def test_what_happens_while_the_manager_is_stopped_is_caught_up(
+    team, provider, manager, east, restart
+):
+    team.fleet(8, 0)
+    deleted = team.submit("deleted").runs(east)
+    with manager.history(JOB, team.name) as at_home, east.history(JOB, team.name) as remote:
+        brief = team.submit("brief", seconds=2, ttlSecondsAfterFinished=0)
+        eventually(lambda: brief.workload() and brief.job(east))
+        provider.stop_operator(manager.name)
+        manager.delete(JOB, deleted.key)
+        eventually(lambda: conditions.is_true(brief.job(east), "Complete"))
+        restart(manager)
+        eventually(lambda: (brief.job(), brief.places(), deleted.places()), (None, [], []))
+    assert any(conditions.is_true(job, "Complete") for _, job in at_home)
+    assert len({job["metadata"]["uid"] for _, job in remote if key_of(job) == brief.key}) == 1
+    eventually(lambda: manager.list(WORKLOAD, team.name), [])
+
+
+@pytest.mark.needs(Capability.SIGNAL_PROCESS)
+def test_a_manager_killed_in_mid_burst_runs_every_job_once(
+    team, provider, manager, east, west, restart
+):
+    team.fleet(4, 4, quota=8)
+    with east.history(JOB, team.name) as on_east, west.history(JOB, team.name) as on_west:
+        jobs = [team.submit(f"train-{n}", seconds=0) for n in range(16)]
+        provider.stop_operator(manager.name, signal.SIGKILL)
+        assert not all(job.status("succeeded") for job in jobs)
+        restart(manager)
+        for job in jobs:
+            job.completes()
+    created = sorted(key_of(job) for event, job in on_east + on_west if event == "ADDED")
+    assert created == sorted(job.key for job in jobs)
+
+
+@pytest.mark.needs(Capability.SIGNAL_PROCESS)
+def test_a_kind_is_skipped_while_its_crd_is_missing_and_picked_up_when_it_appears(
+    team, manager, east, restart
+):
+    crd = manifests.job_crd(JOBSET)
+    for cluster in (manager, east):
+        cluster.delete(CRD, key_of(crd))
+        eventually(lambda cluster=cluster: cluster.get(CRD, key_of(crd)), None)
+
+    def install(cluster):
+        cluster.create(CRD, crd)
+        eventually(lambda: conditions.is_true(cluster.get(CRD, key_of(crd)), "Established"))
+
+    restart(manager)
+    team.fleet(8, 0)
+    team.submit("train", seconds=0).completes()
+
+    install(manager)
+    job = team.submit("set", kind=JOBSET, spec=manifests.jobset_spec(workers=1))
+    eventually(lambda: "JobSet is not installed" in job.why())
+    install(east)
+    eventually(lambda: dig(job.job(east), "spec", "suspend"), False)

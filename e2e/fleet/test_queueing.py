@@ -1,0 +1,198 @@
+"""Queueing inside one cluster."""
+
+import pytest
+
+from e2e.support import manifests
+from e2e.support.manifests import GPU, JOB, JOBSET, container
+from e2e.support.team import state
+from e2e.support.waiting import consistently, eventually
+from fleetqueue.api.objects import dig
+from fleetqueue.api.resources import (
+    CLUSTER_QUEUE,
+    EVENT,
+    LIMIT_RANGE,
+    LOCAL_QUEUE,
+    RESOURCE_FLAVOR,
+    RUNTIME_CLASS,
+    WORKLOAD,
+    WORKLOAD_PRIORITY_CLASS,
+)
+
+COUNTS = ("pendingWorkloads", "reservingWorkloads", "admittedWorkloads")
+
+
+def test_jobs_wait_for_quota_by_priority_and_queues_count_them(team, east):
+    def counts(resource, key):
+        return [dig(east.get(resource, key), "status", field) for field in COUNTS]
+
+    team.queue(east, gpus=2)
+    first = team.submit("first", east, gpus=2).runs()
+    low = team.submit("low", east, gpus=2)
+    high = team.submit("high", east, gpus=2, labels=team.priority(east, 10))
+    assert "managedBy" not in low.created["spec"]
+    eventually(lambda: f"insufficient unused quota for {GPU}" in low.why())
+    eventually(lambda: counts(CLUSTER_QUEUE, team.cluster_queue()), [2, 1, 1])
+    eventually(lambda: counts(LOCAL_QUEUE, team.key("q")), [2, 1, 1])
+    [usage] = east.get(CLUSTER_QUEUE, team.cluster_queue())["status"]["flavorsUsage"]
+    assert usage["resources"] == [{"name": GPU, "total": "2", "borrowed": "0"}]
+
+    east.delete(JOB, first.key)
+    high.runs()
+    assert (low.job()["spec"]["suspend"], low.pods()) == (True, [])
+
+
+def test_strict_fifo_holds_back_a_job_that_fits_and_best_effort_does_not(team, east):
+    team.queue(east, gpus=2, queueingStrategy="StrictFIFO")
+    large = team.submit("large", east, gpus=3)
+    eventually(lambda: "request > maximum capacity (3 > 2)" in large.why())
+    small = team.submit("small", east)
+    eventually(lambda: "Others are ahead of it" in small.why())
+    east.patch(
+        CLUSTER_QUEUE, team.cluster_queue(), {"spec": {"queueingStrategy": "BestEffortFIFO"}}
+    )
+    small.runs()
+
+
+def test_a_flavor_is_added_at_the_start_and_taken_out_again_on_eviction(team, east):
+    labels, toleration = {"kubernetes.io/os": "linux"}, {"key": "spot", "operator": "Exists"}
+    full = team.flavor(east, "-full", nodeLabels={"pool": "reserved"})
+    free = team.flavor(east, "-free", nodeLabels=labels, tolerations=[toleration])
+    team.queue(east, quotas={full: {GPU: 0}, free: {GPU: 1}})
+    job = team.submit("train", east, stops_in=2).runs()
+    [pod] = job.pods()
+    assert pod["spec"]["nodeSelector"] == labels
+    assert toleration in pod["spec"]["tolerations"]
+    assert pod["metadata"]["labels"]["kueue.x-k8s.io/local-queue-name"] == "q"
+
+    job.set_active(False)
+    eventually(lambda: job.holds("QuotaReserved"), False)
+    assert [pod for pod in job.pods() if pod["status"]["phase"] == "Running"] == []
+    assert job.job()["spec"] == job.created["spec"]
+
+    job.set_active(True)
+    job.runs()
+
+
+def test_requests_are_counted_as_kubernetes_counts_them(team, east):
+    limits = [{"type": "Container", "defaultRequest": {"cpu": "100m", "memory": "1Mi"}}]
+    team.make(east, LIMIT_RANGE, LIMIT_RANGE.new(team.key("defaults"), spec={"limits": limits}))
+    overhead = {"podFixed": {"cpu": "10m"}}
+    team.make(east, RUNTIME_CLASS, RUNTIME_CLASS.new(team.name, handler="runc", overhead=overhead))
+    team.queue(east, quotas={team.flavor(east): {"cpu": 0, "memory": 0}})
+    pod = {
+        "runtimeClassName": team.name,
+        "initContainers": [
+            container("sidecar", restartPolicy="Always", resources={"requests": {"cpu": "0.25"}}),
+            container("setup", resources={"requests": {"memory": "0.5Gi"}}),
+        ],
+        "containers": [container("limited", resources={"limits": {"cpu": "5e-1"}}), container()],
+    }
+    job = team.submit("train", east, pods=2, pod=pod)
+    expected = [{"name": "main", "resources": {"cpu": "1720m", "memory": "1026Mi"}}]
+    eventually(lambda: dig(job.workload(), "status", "resourceRequests"), expected)
+
+
+def test_requests_past_64_bits_wait_and_disturb_nobody(team, east):
+    team.queue(east, quotas={team.flavor(east): {"memory": "1Gi", GPU: 1}})
+    huge = [container(name, resources={"requests": {"memory": "5E"}}) for name in "ab"]
+    job = team.submit("huge", east, pod={"containers": huge})
+    eventually(lambda: "request > maximum capacity" in job.why())
+    team.submit("ordinary", east, seconds=0).completes()
+
+
+def test_a_check_can_hold_change_retry_and_reject_a_job(team, east):
+    check = team.outside_check(east)
+    team.queue(east, admissionChecksStrategy=manifests.checks(check))
+    job = team.submit("train", east)
+    eventually(lambda: job.holds("QuotaReserved"))
+    consistently(lambda: job.job()["spec"]["suspend"], True, seconds=0.5)
+
+    job.answer(check, state="Ready", podSetUpdates=[{"name": "main", "labels": {"a": "b"}}])
+    assert job.runs().pods()[0]["metadata"]["labels"]["a"] == "b"
+
+    job.answer(check, state="Retry", requeueAfterSeconds=3)
+    eventually(lambda: job.state("Requeued"))
+    eventually(lambda: job.holds("QuotaReserved"))
+    assert job.state("Requeued")[:2] == (True, "BackoffFinished")
+    assert (job.check(check)["state"], "podSetUpdates" in job.check(check)) == ("Pending", False)
+
+    job.answer(check, state="Rejected", message="over budget")
+    eventually(lambda: job.holds("QuotaReserved"), False)
+    assert job.workload()["spec"]["active"] is False
+    assert job.state("Evicted").reason == "DeactivatedDueToAdmissionCheck"
+    assert "over budget" in job.why()
+
+
+def test_a_reservation_written_by_someone_else_is_honoured_counted_and_released(team, east):
+    team.queue(east, gpus=1)
+    job = team.submit("train", east, gpus=2)
+    eventually(job.why)
+    assignment = {"name": "main", "flavors": {GPU: team.name}, "resourceUsage": {GPU: "2"}}
+    admission = {"clusterQueue": team.cluster_queue(), "podSetAssignments": [assignment]}
+    east.edit_status(WORKLOAD, job.workload_key, lambda status: status.update(admission=admission))
+    job.runs()
+    other = team.submit("other", east)
+    eventually(lambda: "insufficient unused quota" in other.why())
+    job.set_active(False)
+    other.runs()
+
+
+@pytest.mark.parametrize("change", ["resized", "unsuspended", "workload deleted"])
+def test_a_job_cannot_run_beyond_its_quota(team, east, change):
+    team.queue(east, gpus=1)
+    job = team.submit("train", east, completions=3)
+    if change == "workload deleted":
+        uid = job.runs().workload()["metadata"]["uid"]
+        team.set_gpus(east, 0)
+        east.delete(WORKLOAD, job.workload_key)
+        eventually(lambda: dig(job.workload(), "metadata", "uid") not in (None, uid))
+    else:
+        east.patch(JOB, job.runs().key, {"spec": {"parallelism": 3}})
+    eventually(lambda: "request > maximum capacity" in job.why())
+    if change == "unsuspended":
+        east.patch(JOB, job.key, {"spec": {"suspend": False}})
+    eventually(lambda: (job.job()["spec"]["suspend"], job.status("active")), (True, None))
+
+
+def test_a_job_runs_once_its_queue_and_priority_class_exist(team, east):
+    job = team.submit("train", east, labels={"kueue.x-k8s.io/priority-class": team.name})
+    eventually(
+        lambda: "PriorityClassNotFound" in [e["reason"] for e in east.list(EVENT, team.name)]
+    )
+    team.make(east, WORKLOAD_PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS.new(team.name, value=1))
+    eventually(job.why, "LocalQueue q doesn't exist")
+    team.queue(east)
+    job.runs()
+
+
+def test_a_job_is_stopped_at_its_maximum_execution_time(team, east):
+    team.queue(east)
+    job = team.submit("train", east, labels={"kueue.x-k8s.io/max-exec-time-seconds": "1"})
+    eventually(lambda: "exceeding the maximum execution time" in job.why())
+    assert job.job()["spec"]["suspend"] is True
+
+
+def test_the_jobs_of_a_jobset_get_no_workload_of_their_own(team, east):
+    team.queue(east)
+    parent = team.submit("set", east, kind=JOBSET, spec=manifests.jobset_spec(workers=1))
+    owner = {"apiVersion": JOBSET.api_version, "kind": "JobSet", "name": "set", "controller": True}
+    owner["uid"] = parent.created["metadata"]["uid"]
+    metadata = {"ownerReferences": [owner], "labels": {manifests.QUEUE_LABEL: "q"}}
+    child = team.make(
+        east, JOB, JOB.new(team.key("child"), metadata=metadata, spec=manifests.job_spec())
+    )
+    assert child["spec"]["suspend"] is False
+    eventually(lambda: parent.holds("Admitted"))
+    consistently(lambda: len(east.list(WORKLOAD, team.name)), 1)
+
+
+def test_a_queue_and_its_flavor_outlive_the_jobs_that_use_them(team, east):
+    team.queue(east)
+    job = team.submit("train", east).runs()
+    both = ((CLUSTER_QUEUE, team.cluster_queue()), (RESOURCE_FLAVOR, team.name))
+    for resource, name in both:
+        east.delete(resource, name)
+    eventually(lambda: state(east.get(*both[0]))[:2], (False, "Terminating"))
+    assert east.get(*both[1])
+    east.delete(JOB, job.key)
+    eventually(lambda: [east.get(*each) for each in both], [None, None])
