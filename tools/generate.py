@@ -3,14 +3,28 @@
 import sys
 from pathlib import Path
 
+import chart
+import reference
+
 from fleetqueue.api import crds
 
 ROOT = Path(__file__).parent.parent
+CHART = ROOT / "charts" / "fleetqueue"
+CRD_DIRECTORIES = (ROOT / "crds", CHART / "files" / "crds")
+
+
+def generated() -> dict[Path, str]:
+    return {
+        **{home / name: text for name, text in crds.files().items() for home in CRD_DIRECTORIES},
+        CHART / "files" / "generated.yaml": chart.facts(),
+        CHART / "values.schema.json": chart.values_schema(),
+        ROOT / "docs" / "configuration.md": reference.configuration(),
+    }
 
 
 def main() -> int:
-    wanted = {ROOT / "crds" / name: text for name, text in crds.files().items()}
-    extra = [path for path in (ROOT / "crds").glob("*") if path not in wanted]
+    wanted = generated()
+    extra = [path for home in CRD_DIRECTORIES for path in home.glob("*") if path not in wanted]
     stale = [path for path, text in wanted.items() if not path.exists() or path.read_text() != text]
     if "--check" in sys.argv:
         for path in stale + extra:

@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic.fields import FieldInfo
 
 from fleetqueue.api import names
 from fleetqueue.api.documents import BadDocument, field_path, first_fault, read_mapping
@@ -14,7 +23,11 @@ _UNSUPPORTED = object()
 
 Unsupported = Annotated[Any, _UNSUPPORTED]
 """A key of Kueue's that is accepted, has no effect, and is named in the start-up log."""
-Duration = Annotated[float, BeforeValidator(parse_duration)]
+Duration = Annotated[
+    float,
+    BeforeValidator(parse_duration),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"const": 0}]}),
+]
 Framework = Literal[
     "batch/job",
     "jobset.x-k8s.io/jobset",
@@ -63,27 +76,36 @@ class Section(Model):
         allowed = {field.alias for field in cls.model_fields.values()}
         return {key: v for key, v in data.items() if v is not None or key not in allowed}
 
+    @staticmethod
+    def is_unsupported(field: FieldInfo) -> bool:
+        return _UNSUPPORTED in field.metadata
+
     def unsupported(self) -> Iterator[str]:
         """The keys that are set and have no effect."""
         for name, field in type(self).model_fields.items():
             value = getattr(self, name)
             if isinstance(value, Section):
                 yield from (f"{field.alias}.{key}" for key in value.unsupported())
-            elif value is not None and _UNSUPPORTED in field.metadata:
+            elif value is not None and self.is_unsupported(field):
                 yield str(field.alias)
 
 
 class Incremental(Section):
     step_size: Annotated[int, Field(ge=1, strict=True)] = 3
+    """How many more workers the incremental dispatcher tries in each round."""
 
 
 class MultiKueue(Section):
     origin: Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?$")] = (
         "multikueue"
     )
+    """Marks this manager's objects on workers. Managers that share a worker need one each."""
     gc_interval: Duration = 60
+    """How often workers are swept of copies whose Workload is gone. 0 turns it off."""
     worker_lost_timeout: Duration = 900
+    """How long a worker may be unreachable before its jobs are placed again."""
     dispatcher_name: Annotated[str, Field(pattern=r"^[a-z0-9.-]+/\S+$")] = names.ALL_AT_ONCE
+    """What chooses the workers to which a job is offered."""
     incremental_dispatcher_config: Incremental = Incremental()
     external_frameworks: Unsupported = None
     cluster_profile: Unsupported = None
@@ -91,17 +113,23 @@ class MultiKueue(Section):
 
 class Integrations(Section):
     frameworks: list[Framework] | None = None
+    """The job kinds to queue. Unset, every kind that fleetqueue supports."""
     label_keys_to_copy: list[str] = Field(default_factory=list)
+    """Labels that a Workload inherits from its job."""
     external_frameworks: Unsupported = None
 
 
 class LeaderElection(Section):
     leader_elect: bool = True
-    # Stock Kueue's Lease, so that the two never work on one cluster at once.
+    """Turn it off only where two replicas can never run at once."""
     resource_name: str = "c1f6bfd2.kueue.x-k8s.io"
+    """The Lease. The default is Kueue's, so that the two never lead in one namespace at once."""
     lease_duration: Annotated[Duration, Field(ge=1)] = 15
+    """How long the others wait for a silent leader."""
     renew_deadline: Annotated[Duration, Field(gt=0)] = 10
+    """How long a leader that cannot renew goes on writing."""
     retry_period: Annotated[Duration, Field(gt=0)] = 1
+    """How often the others look at the Lease."""
     resource_lock: Unsupported = None
     resource_namespace: Unsupported = None
 
@@ -114,12 +142,26 @@ class LeaderElection(Section):
 
 class Webhook(Section):
     host: str = ""
+    """Where the webhooks listen in a pod. Empty means every address."""
     port: Annotated[int, Field(ge=1, le=65535, strict=True)] = 9443
-    cert_dir: Unsupported = None
+    """Their port in a pod."""
+    cert_dir: str = "/tmp/k8s-webhook-server/serving-certs"
+    """Holds `tls.crt` and `tls.key` when `internalCertManagement.enable` is false."""
+
+
+class CertManagement(Section):
+    enable: bool = True
+    """Make and rotate certificates, and fill in every `caBundle`."""
+    webhook_service_name: Unsupported = None
+    webhook_secret_name: Unsupported = None
 
 
 class Health(Section):
-    health_probe_bind_address: Annotated[Address, BeforeValidator(Address.parse)] | None = None
+    health_probe_bind_address: (
+        Annotated[Address, BeforeValidator(Address.parse), WithJsonSchema({"type": "string"})]
+        | None
+    ) = None
+    """Where `/healthz`, `/readyz` and `/metrics` are. Unset, `:8081` in a pod."""
     readiness_endpoint_name: Unsupported = None
     liveness_endpoint_name: Unsupported = None
 
@@ -147,24 +189,41 @@ class Placement(Section):
     """How long a finished job, with its pods and their logs, stays on its worker."""
 
 
+class CredentialPlugin(Section):
+    server: Annotated[str, Field(pattern=r"^https://\S+$")]
+    """The one API server that gets this plugin's tokens, as the worker's kubeconfig spells it."""
+    command: Annotated[list[str], Field(min_length=1)]
+    """A program that prints an ExecCredential with a token, and its arguments."""
+    env: dict[str, str] = Field(default_factory=dict)
+    """Variables to add to the operator's own."""
+
+
 class Fleetqueue(Section):
     """Settings that Kueue does not have."""
 
     view: View = View()
     drain: Drain = Drain()
     placement: Placement = Placement()
+    credential_plugins: list[CredentialPlugin] = Field(default_factory=list)
+    """Programs that supply tokens for workers whose kubeconfig has no credentials."""
+    log_format: Literal["Text", "JSON"] = "Text"
+    """JSON is one object a line, with fields for the object that the line is about."""
 
 
 class Configuration(Section):
     api_version: Literal["config.kueue.x-k8s.io/v1beta2"] = "config.kueue.x-k8s.io/v1beta2"
     kind: Literal["Configuration"] = "Configuration"
     namespace: ShortName | None = None
+    """Where the Lease and the kubeconfig Secrets are. Unset, the pod's own, else kueue-system."""
     manage_jobs_without_queue_name: bool = False
+    """Also hold jobs that name no queue."""
     managed_jobs_namespace_selector: LabelSelector | None = None
+    """The namespaces whose jobs are queued. System namespaces and the operator's never are."""
     integrations: Integrations = Integrations()
     multi_kueue: MultiKueue = MultiKueue()
     leader_election: LeaderElection = LeaderElection()
     webhook: Webhook = Webhook()
+    internal_cert_management: CertManagement = CertManagement()
     health: Health = Health()
     fleetqueue: Fleetqueue = Fleetqueue()
     admission_fair_sharing: Unsupported = None
@@ -172,7 +231,6 @@ class Configuration(Section):
     controller: Unsupported = None
     fair_sharing: Unsupported = None
     feature_gates: Unsupported = None
-    internal_cert_management: Unsupported = None
     metrics: Unsupported = None
     object_retention_policies: Unsupported = None
     pprof_bind_address: Unsupported = None
@@ -196,7 +254,7 @@ def parse(data: bytes) -> Configuration:
 
 def _keys_at(location: tuple[str | int, ...]) -> list[str]:
     model: type[BaseModel] = Configuration
-    for step in location:
+    for step in (step for step in location if isinstance(step, str)):
         annotation = next(f.annotation for f in model.model_fields.values() if f.alias == step)
         model = (get_args(annotation) or (annotation,))[0]
     return sorted(str(field.alias) for field in model.model_fields.values())

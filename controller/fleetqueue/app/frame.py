@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import logging
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import kopf
@@ -19,7 +18,6 @@ log = logging.getLogger(__name__)
 # After its watch expires, Kopf reports what exists but not what was deleted meanwhile. Any report
 # of that sort makes us list the kind; this timer covers the case where nothing is left to report.
 RELIST_SECONDS = 600
-LOGIN_LIFETIME = timedelta(minutes=5)
 
 
 class _Endless:
@@ -42,22 +40,15 @@ def settings() -> kopf.OperatorSettings:
 
 
 def share_login(registry: kopf.OperatorRegistry, client: Client) -> None:
+    """Kopf would keep one token for ever, so it gets a session that follows ours."""
+    logins = itertools.count()
+
     @kopf.on.login(registry=registry)
-    async def login(**_: Any) -> kopf.ConnectionInfo:
-        source = client.configuration
-        header = await source.get_api_key_with_prefix("BearerToken") or ""
-        return kopf.ConnectionInfo(
-            server=str(source.host),
-            ca_path=source.ssl_ca_cert,
-            insecure=not source.verify_ssl,
-            token=header.partition(" ")[2] or None,
-            certificate_path=source.cert_file,
-            private_key_path=source.key_file,
-            proxy_url=source.proxy,
-            trust_env=source.trust_env,
-            # Tokens are rotated, and Kopf asks again only when it believes that one has expired.
-            expiration=datetime.now(UTC) + LOGIN_LIFETIME if header else None,
-        )
+    async def login(**_: Any) -> kopf.AiohttpSession:
+        if next(logins):
+            await asyncio.sleep(2)  # Kopf asks again at once after every 401
+        server = str(client.configuration.host)
+        return kopf.AiohttpSession(server=server, aiohttp_session=client.session())
 
 
 class Feed:

@@ -9,34 +9,32 @@ from typing import Any
 
 import kopf
 import uvloop
+from prometheus_client import Gauge
 
 from fleetqueue.api.objects import join_key
-from fleetqueue.app import frame, startup
+from fleetqueue.app import frame, logs, startup
 from fleetqueue.app.startup import Fatal, Options
 from fleetqueue.fleet.home import Home
 from fleetqueue.kube.client import KubeError
 from fleetqueue.kube.lease import Election, LeadershipLost
 from fleetqueue.loops.leader import lead
-from fleetqueue.serving import certificates, probes, registration
+from fleetqueue.serving import certificates, probes, registration, trust
 from fleetqueue.serving.admission import Admission
 from fleetqueue.serving.webhooks import WebhookServer
 
 log = logging.getLogger(__name__)
 
-SERVICE = "fleetqueue"
-RENEW_CERTIFICATE_SECONDS = 24 * 3600
+_LEADER = Gauge("fleetqueue_leader", "1 on the replica that leads")
 
 
 def run(options: Options) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    # Kopf reports every handler call, and every refusal by a webhook as an error of its own.
-    logging.getLogger("kopf").setLevel(logging.WARNING)
-    logging.getLogger("kopf.objects").setLevel(logging.CRITICAL)
+    logs.set_up(options.configuration.fleetqueue.log_format)
     with suppress(KeyboardInterrupt):
         uvloop.run(_run(options))
 
 
 async def _run(options: Options) -> None:
+    asyncio.get_running_loop().set_exception_handler(logs.report_unhandled)
     webhooks, http = options.webhook_listener(), options.http_listener()
     client = await startup.connect(options)
     try:
@@ -54,7 +52,7 @@ class _Operator:
         self._registry = kopf.OperatorRegistry()
         self._feeds = [frame.Feed(self._registry, informer) for informer in home.fed_by_kopf]
         self._synced = asyncio.Event()
-        self._registered = asyncio.Event()
+        self._trusted = asyncio.Event()
         self._stop = asyncio.Event()
         self._server = WebhookServer(webhooks, self._synced) if webhooks else None
         self._work: asyncio.Task[None] | None = None
@@ -88,7 +86,7 @@ class _Operator:
         if self._work and not self._work.cancelled() and (error := self._work.exception()):
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
-            if isinstance(error, LeadershipLost | certificates.BadAuthority):
+            if isinstance(error, LeadershipLost | certificates.BadCertificate):
                 raise Fatal(str(error))
             raise error
 
@@ -104,7 +102,7 @@ class _Operator:
     def _not_ready(self) -> str | None:
         if not self._synced.is_set():
             return "the caches are not synced"
-        if self._server and not (self._server.answering.is_set() and self._registered.is_set()):
+        if self._server and not (self._server.answering.is_set() and self._trusted.is_set()):
             return "the webhooks are not answering"
         return None
 
@@ -127,43 +125,40 @@ class _Operator:
     async def _lead_when_elected(self) -> None:
         home, settings = self._home, self._home.configuration.leader_election
         if not settings.leader_elect:
-            return await lead(home)
-        election = Election(
+            await self._lead()
+            return
+        await Election(
             home.client,
             join_key(home.namespace, settings.resource_name),
             f"{socket.gethostname()}_{uuid.uuid4()}",
             settings.lease_duration,
             settings.renew_deadline,
             settings.retry_period,
-        )
-        log.info('Waiting for Lease "%s"', election.key)
-        try:
-            await election.acquire()
-            log.info("Leading")
-            async with asyncio.TaskGroup() as group:
-                group.create_task(election.keep())
-                group.create_task(lead(home))
-        finally:
-            await election.release()
+        ).lead(self._lead)
+
+    async def _lead(self) -> None:
+        with _LEADER.track_inprogress():
+            await lead(self._home)
 
     async def _keep_trusted(self, server: WebhookServer) -> None:
+        home, address = self._home, self._options.webhook_address
+        hosts = [f"{registration.NAME}.{home.namespace}.svc"]
+        own_certificate = home.configuration.internal_cert_management.enable
+        if address and not self._options.in_cluster:
+            hosts.append(address.host)
+            await self._register(f"https://{address}")
+        if own_certificate:
+            keeper = trust.Keeper(home, registration.CALLERS, server.context, hosts)
+            await keeper.run(self._trusted)
+        else:
+            directory = home.configuration.webhook.cert_dir
+            await certificates.follow_files(directory, server.context, self._trusted)
+
+    async def _register(self, url: str) -> None:
+        home = self._home
         while True:
             try:
-                trusted = await self._renew_certificate(server)
+                return await registration.register(home.client, home.kinds, home.scope, url)
             except KubeError as error:
-                log.warning("Cannot set up the webhooks: %s", error)
-                trusted = False
-            if trusted:
-                self._registered.set()
-            await asyncio.sleep(RENEW_CERTIFICATE_SECONDS if trusted else 2)
-
-    async def _renew_certificate(self, server: WebhookServer) -> bool:
-        home, address = self._home, self._options.webhook_address
-        authority = await certificates.shared_authority(home.client, home.namespace)
-        if self._options.in_cluster or address is None:
-            authority.issue_into(server.context, [f"{SERVICE}.{home.namespace}.svc"])
-            return await registration.fill_in_authority(home.client, authority.bundle)
-        authority.issue_into(server.context, [address.host])
-        url = f"https://{address}"
-        await registration.register(home.client, home.kinds, home.scope, url, authority.bundle)
-        return True
+                log.warning("Cannot register the webhooks: %s", error)
+                await asyncio.sleep(2)

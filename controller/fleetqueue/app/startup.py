@@ -5,21 +5,17 @@ import logging
 import os
 import socket
 from dataclasses import dataclass
-from pathlib import Path
-
-from kubernetes_asyncio import config as kube_config
-from kubernetes_asyncio.client import Configuration as ClientConfiguration
 
 from fleetqueue import kinds
 from fleetqueue.api import crds
 from fleetqueue.api.config import Address, Configuration
 from fleetqueue.api.resources import NAMESPACE, WORKLOAD
+from fleetqueue.kube import login
 from fleetqueue.kube.client import ApiError, Client, Unreachable
 from fleetqueue.policy.job import JobKind
 
 log = logging.getLogger(__name__)
 
-POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 DISCOVERY_PATIENCE = 10
 
 
@@ -41,8 +37,8 @@ class Options:
         return not chosen and "KUBERNETES_SERVICE_HOST" in os.environ
 
     def own_namespace(self) -> str:
-        own = POD_NAMESPACE.read_text().strip() if self.in_cluster else "kueue-system"
-        return self.namespace or self.configuration.namespace or own
+        chosen = self.namespace or self.configuration.namespace
+        return chosen or (login.pod_namespace() if self.in_cluster else "kueue-system")
 
     def webhook_listener(self) -> socket.socket | None:
         address, webhook = self.webhook_address, self.configuration.webhook
@@ -69,26 +65,12 @@ def enabled_kinds(configuration: Configuration) -> list[JobKind]:
 
 
 async def connect(options: Options) -> Client:
-    """The administrator's own kubeconfig is trusted, unlike a worker's: it may use plugins."""
-    configuration = ClientConfiguration()
-    if options.in_cluster:
-        try:
-            kube_config.load_incluster_config(client_configuration=configuration)
-        except kube_config.ConfigException as error:
-            raise Fatal(f"{error} Mount the ServiceAccount's token, or give --kubeconfig") from None
-        return Client(configuration)
-    path = options.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     try:
-        await kube_config.load_kube_config(
-            path, client_configuration=configuration, persist_config=False
-        )
-        return Client(configuration)
-    except Exception:
-        # The loader's own errors quote the file, credentials included.
-        raise Fatal(
-            f"--kubeconfig: {path} is missing or is not a kubeconfig with a current context; "
-            "check it with `kubectl config view --minify`"
-        ) from None
+        if options.in_cluster:
+            return login.from_pod()
+        return Client(await login.read_kubeconfig("--kubeconfig", options.kubeconfig))
+    except login.CannotLogIn as error:
+        raise Fatal(str(error)) from None
 
 
 async def check_cluster(client: Client, namespace: str) -> None:

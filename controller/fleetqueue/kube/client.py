@@ -4,8 +4,9 @@ import asyncio
 import os
 import ssl
 import tempfile
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import ExitStack
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import ExitStack, asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,12 @@ _REQUESTS = Counter(
 )
 
 
+FENCE: ContextVar[Callable[[], float] | None] = ContextVar("fence", default=None)
+"""How many more seconds a task, and every task that it starts, may write to any cluster."""
+
+TokenSource = Callable[[], Awaitable[str]]
+
+
 class KubeError(Exception):
     """A request failed. The text is safe to show: it holds no credentials."""
 
@@ -40,6 +47,7 @@ class ApiError(KubeError):
         super().__init__(status.get("message") or f"HTTP status {code}")
         self.code = code
         self.reason = str(status.get("reason", ""))
+        self.details = status.get("details")
 
 
 @dataclass(frozen=True)
@@ -53,14 +61,22 @@ class Endpoint:
     key: bytes = field(default=b"", repr=False)
     tls_server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
+    token_source: TokenSource | None = None
+    """Asked before each request, instead of `token`."""
 
 
 class Client:
-    def __init__(self, configuration: Configuration, cluster: str = "") -> None:
+    def __init__(
+        self,
+        configuration: Configuration,
+        cluster: str = "",
+        token_source: TokenSource | None = None,
+    ) -> None:
         # Watches hold connections for long, so the semaphore is the limit and the pool has none.
         configuration.connection_pool_maxsize = 0
         self.configuration = configuration
         self._cluster = cluster
+        self._token_source = token_source
         self._api = ApiClient(configuration)
         self._slots = asyncio.Semaphore(MAX_IN_FLIGHT)
 
@@ -77,10 +93,29 @@ class Client:
             configuration.ssl_ca_cert = private_file(files, endpoint.authority)
             configuration.cert_file = private_file(files, endpoint.certificate)
             configuration.key_file = private_file(files, endpoint.key)
-            return cls(configuration, cluster)
+            return cls(configuration, cluster, endpoint.token_source)
 
     async def close(self) -> None:
         await self._api.close()
+
+    def session(self) -> aiohttp.ClientSession:
+        """For a library with requests of its own. Its token is always the current one."""
+
+        async def authorize(
+            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            request.headers.update(await self._authorization())
+            request.server_hostname = self.configuration.tls_server_name
+            return await send(request)
+
+        return aiohttp.ClientSession(
+            connector=self._api.rest_client.pool_manager.connector,
+            connector_owner=False,
+            headers={"User-Agent": FIELD_MANAGER},
+            proxy=self.configuration.proxy,
+            trust_env=self.configuration.trust_env,
+            middlewares=[authorize],
+        )
 
     async def get(self, resource: Resource, key: str) -> Json | None:
         try:
@@ -160,6 +195,21 @@ class Client:
         except (aiohttp.ClientError, OSError) as error:
             raise _unreachable(error) from None
 
+    @asynccontextmanager
+    async def open(
+        self, path: str, params: Mapping[str, str]
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful GET whose body may be silent for any time, such as a log."""
+        try:
+            async with asyncio.timeout(2 * TIMEOUT):
+                response = await self._send("GET", path, params, aiohttp.ClientTimeout())
+            async with response:
+                if response.status != 200:
+                    _decode(response.status, await response.read())
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise _unreachable(error) from None
+
     async def _send(
         self,
         method: str,
@@ -171,8 +221,12 @@ class Client:
     ) -> aiohttp.ClientResponse:
         headers = {"Accept": "application/json", "Content-Type": content_type}
         headers["User-Agent"] = FIELD_MANAGER
-        if authorization := await self.configuration.get_api_key_with_prefix("BearerToken"):
-            headers["Authorization"] = authorization
+        headers |= await self._authorization()
+        if method != "GET" and (fence := FENCE.get()):
+            if (left := fence()) <= 0:
+                raise Unreachable("this replica no longer holds the Lease")
+            # A process that is frozen while it connects must not send the write when it thaws.
+            limit = aiohttp.ClientTimeout(total=min(left, limit.total or left))
         session: aiohttp.ClientSession = self._api.rest_client.pool_manager
         if session.closed:
             raise Unreachable("the connection was closed")
@@ -189,6 +243,12 @@ class Client:
         )
         _REQUESTS.labels(self._cluster, method, response.status).inc()
         return response
+
+    async def _authorization(self) -> dict[str, str]:
+        if self._token_source:
+            return {"Authorization": f"Bearer {await self._token_source()}"}
+        value = await self.configuration.get_api_key_with_prefix("BearerToken")
+        return {"Authorization": value.strip()} if value else {}
 
 
 def private_file(files: ExitStack, content: bytes) -> str | None:

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from fleetqueue.api.objects import Json
 from fleetqueue.api.resources import LEASE
 from fleetqueue.api.times import format_time
-from fleetqueue.kube.client import ApiError, Client, KubeError
+from fleetqueue.kube.client import FENCE, ApiError, Client, KubeError
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,25 @@ class Election:
     retry_period: float
     _lease: Json | None = None
     _renewed_at: float = -math.inf
+    _writes_until: float = -math.inf
+
+    async def lead(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Wait for the Lease, and do the work while it is held. Raises LeadershipLost."""
+
+        async def fenced() -> None:
+            # After a freeze, other tasks can run before the one that would cancel them.
+            FENCE.set(lambda: self._writes_until - time.monotonic())
+            await work()
+
+        log.info('Waiting for Lease "%s"', self.key)
+        try:
+            await self.acquire()
+            log.info('Leading, with Lease "%s"', self.key)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self.keep())
+                group.create_task(fenced())
+        finally:
+            await self.release()
 
     async def acquire(self) -> None:
         loop = asyncio.get_running_loop()
@@ -84,6 +104,8 @@ class Election:
 
     async def _claim(self) -> None:
         started = asyncio.get_running_loop().time()
+        # Not the loop's clock, which uvloop reads only once in each turn.
+        writes_until = time.monotonic() + self.renew_deadline
         now = format_time(time.time(), micro=True)
         lease = self._lease or LEASE.new(self.key)
         spec = dict(lease.get("spec", {}))
@@ -96,4 +118,4 @@ class Election:
         )
         write = self.client.update if self._lease else self.client.create
         self._lease = await write(LEASE, lease | {"spec": spec})
-        self._renewed_at = started
+        self._renewed_at, self._writes_until = started, writes_until

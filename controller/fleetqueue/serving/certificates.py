@@ -1,33 +1,35 @@
-"""The operator's certificates.
+"""The operator's certificates: its own, or those that something else keeps in files."""
 
-All replicas share one authority, kept in a Secret. Each signs a short-lived certificate for itself,
-so renewing that needs no coordination and the API server's trust never has to change.
-"""
-
+import asyncio
 import base64
 import ipaddress
+import logging
 import ssl
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fleetqueue.api.objects import Json, join_key
+from fleetqueue.api.objects import Json, key_of
 from fleetqueue.api.resources import SECRET
-from fleetqueue.kube.client import ApiError, Client, private_file
+from fleetqueue.kube.client import private_file
+
+log = logging.getLogger(__name__)
 
 AUTHORITY_SECRET = "fleetqueue-webhook-ca"
 AUTHORITY_LIFETIME = timedelta(days=30 * 365)
 SERVING_LIFETIME = timedelta(days=30)
 CLOCK_SKEW = timedelta(hours=1)
+FILE_CHECK_SECONDS = 10
 
 
-class BadAuthority(Exception):
+class BadCertificate(Exception):
     pass
 
 
@@ -46,10 +48,32 @@ class Authority:
         )
         return cls(builder.sign(key, hashes.SHA256()), key)
 
+    @classmethod
+    def stored_in(cls, secret: Json) -> "Authority":
+        try:
+            data = {name: base64.b64decode(value) for name, value in secret["data"].items()}
+            certificate = x509.load_pem_x509_certificate(data["tls.crt"])
+            key = serialization.load_pem_private_key(data["tls.key"], None)
+        except (KeyError, TypeError, ValueError):
+            key = None
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise BadCertificate(
+                f'Secret "{key_of(secret)}" holds no usable authority; delete it to get a new one'
+            )
+        return cls(certificate, key)
+
+    def as_secret(self, key: str) -> Json:
+        files = {"tls.crt": self.pem, "tls.key": _pem(self.key)}
+        data = {name: base64.b64encode(content).decode() for name, content in files.items()}
+        return SECRET.new(key, type="kubernetes.io/tls", data=data)
+
     @property
-    def bundle(self) -> str:
-        """As a webhook's `caBundle`."""
-        return base64.b64encode(self.certificate.public_bytes(serialization.Encoding.PEM)).decode()
+    def pem(self) -> bytes:
+        return self.certificate.public_bytes(serialization.Encoding.PEM)
+
+    @property
+    def made_at(self) -> float:
+        return (self.certificate.not_valid_before_utc + CLOCK_SKEW).timestamp()
 
     def issue_into(self, context: ssl.SSLContext, hosts: Sequence[str]) -> None:
         """New connections get a fresh certificate; open ones are not disturbed."""
@@ -60,38 +84,38 @@ class Authority:
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .sign(self.key, hashes.SHA256())
         )
-        with ExitStack() as files:
-            pem = certificate.public_bytes(serialization.Encoding.PEM) + _pem(key)
-            context.load_cert_chain(str(private_file(files, pem)))
+        _load(context, certificate.public_bytes(serialization.Encoding.PEM) + _pem(key))
 
 
-async def shared_authority(client: Client, namespace: str) -> Authority:
-    key = join_key(namespace, AUTHORITY_SECRET)
-    while (secret := await client.get(SECRET, key)) is None:
-        authority = Authority.generate()
-        data = {
-            "tls.crt": authority.bundle,
-            "tls.key": base64.b64encode(_pem(authority.key)).decode(),
-        }
+async def follow_files(directory: str, context: ssl.SSLContext, loaded: asyncio.Event) -> None:
+    """Serve `tls.crt` and `tls.key`, and their replacements. A bad pair leaves the last in use."""
+    serving = b""
+    while True:
         try:
-            await client.create(SECRET, SECRET.new(key, type="kubernetes.io/tls", data=data))
-        except ApiError as error:
-            if error.code != 409:  # else another replica was first
-                raise
-    return _authority_in(secret, key)
+            pem = await asyncio.to_thread(_read_pair, directory)
+            if pem != serving:
+                # A load that fails half-way would spoil the context, so it is tried on another.
+                _load(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), pem)
+                _load(context, serving := pem)
+                loaded.set()
+        except OSError:
+            fault = (
+                f"webhook.certDir: {directory} holds no matching tls.crt and tls.key; "
+                "mount them, or set internalCertManagement.enable"
+            )
+            if not serving:
+                raise BadCertificate(fault) from None
+            log.warning("%s", fault)
+        await asyncio.sleep(FILE_CHECK_SECONDS)
 
 
-def _authority_in(secret: Json, key: str) -> Authority:
-    try:
-        certificate = x509.load_pem_x509_certificate(base64.b64decode(secret["data"]["tls.crt"]))
-        private = serialization.load_pem_private_key(
-            base64.b64decode(secret["data"]["tls.key"]), None
-        )
-    except (KeyError, TypeError, ValueError):
-        private = None
-    if not isinstance(private, ec.EllipticCurvePrivateKey):
-        raise BadAuthority(f'Secret "{key}" holds no usable authority; delete it to get a new one')
-    return Authority(certificate, private)
+def _read_pair(directory: str) -> bytes:
+    return b"\n".join(Path(directory, name).read_bytes() for name in ("tls.crt", "tls.key"))
+
+
+def _load(context: ssl.SSLContext, pem: bytes) -> None:
+    with ExitStack() as files:
+        context.load_cert_chain(str(private_file(files, pem)), password="")
 
 
 def _builder(

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, Resource, clone
+from fleetqueue.api.objects import Json, Resource
 from fleetqueue.api.resources import CLUSTER_QUEUE, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, WORKLOAD
-from fleetqueue.kube.client import ApiError, Client
+from fleetqueue.kube.client import Client
 from fleetqueue.policy.job import JobKind
 from fleetqueue.policy.submission import Scope
 
 NAME = "fleetqueue"
+CALLERS = ((MUTATING_WEBHOOKS, NAME), (VALIDATING_WEBHOOKS, NAME))
+"""The objects that make the API server call the operator, and so need its authority."""
 
 DEFAULT_JOB = "default-job"
 VALIDATE_JOB = "validate-job"
@@ -88,29 +90,7 @@ def configurations(
     ]
 
 
-async def register(
-    client: Client, kinds: Sequence[JobKind], scope: Scope, url: str, bundle: str
-) -> None:
-    for resource, obj in configurations(
-        kinds, scope, lambda p: {"url": url + p, "caBundle": bundle}
-    ):
+async def register(client: Client, kinds: Sequence[JobKind], scope: Scope, url: str) -> None:
+    """For an operator outside the cluster. Like the chart, it leaves `caBundle` to trust.py."""
+    for resource, obj in configurations(kinds, scope, lambda path: {"url": url + path}):
         await client.apply(resource, obj)
-
-
-async def fill_in_authority(client: Client, bundle: str) -> bool:
-    """For configurations that an installer made. False if one does not exist yet."""
-    for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):
-        stored = await client.get(resource, NAME)
-        if stored is None:
-            return False
-        wanted = clone(stored)
-        for webhook in wanted.get("webhooks", ()):
-            webhook["clientConfig"]["caBundle"] = bundle
-        try:
-            if wanted != stored:
-                await client.update(resource, wanted)
-        except ApiError as error:
-            if error.code != 409:
-                raise
-            return False
-    return True

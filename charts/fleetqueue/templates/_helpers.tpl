@@ -1,0 +1,58 @@
+{{/* Objects have fixed names, because the operator looks them up, and a cluster has one queue. */}}
+
+{{- define "fleetqueue.selector" -}}
+app.kubernetes.io/name: fleetqueue
+{{- end }}
+
+{{- define "fleetqueue.labels" -}}
+{{ include "fleetqueue.selector" . }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "fleetqueue.metadata" -}}
+name: fleetqueue
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "fleetqueue.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "fleetqueue.subjects" -}}
+- {kind: ServiceAccount, name: fleetqueue, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
+
+{{/* For objects with a caBundle. Without cert-manager, the operator fills it in. */}}
+{{- define "fleetqueue.caAnnotations" -}}
+{{- if .Values.certManager.enabled -}}
+cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/fleetqueue
+{{- else -}}
+{}
+{{- end }}
+{{- end }}
+
+{{- define "fleetqueue.config" -}}
+{{- $config := deepCopy .Values.config }}
+{{- if ne (dig "namespace" .Release.Namespace $config) .Release.Namespace }}
+{{- fail "config.namespace differs from the release's namespace; remove it, and use --namespace" }}
+{{- end }}
+{{- if and (not (dig "leaderElection" "leaderElect" true $config)) (gt (int .Values.replicas) 1) }}
+{{- fail "config.leaderElection.leaderElect is false, so replicas would start jobs twice; set replicas to 1" }}
+{{- end }}
+{{- if .Values.certManager.enabled }}
+{{- $_ := set $config "internalCertManagement" (dict "enable" false) }}
+{{- $_ := set $config "webhook" (set ($config.webhook | default dict) "certDir" "/etc/fleetqueue-tls") }}
+{{- end }}
+{{- toYaml (merge $config (dict "apiVersion" "config.kueue.x-k8s.io/v1beta2" "kind" "Configuration")) }}
+{{- end }}
+
+{{/* The enabled job kinds, as a list of {group, version, plural}. */}}
+{{- define "fleetqueue.jobKinds" -}}
+{{- $wanted := dig "integrations" "frameworks" nil .Values.config }}
+{{- $enabled := list }}
+{{- range (.Files.Get "files/generated.yaml" | fromYaml).jobKinds }}
+{{- if or (kindIs "invalid" $wanted) (has .framework ($wanted | default list)) }}
+{{- $enabled = append $enabled . }}
+{{- end }}
+{{- end }}
+{{- toYaml $enabled }}
+{{- end }}

@@ -1,0 +1,120 @@
+{{- $settings := .Values.config.fleetqueue }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "fleetqueue.metadata" . | nindent 2 }}
+  annotations: {{- toYaml .Values.serviceAccountAnnotations | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fleetqueue
+  labels: {{- include "fleetqueue.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues, multikueueconfigs, workloadpriorityclasses]
+    verbs: [get, list, watch]
+  # Written for their finalizers and annotations.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, resourceflavors, admissionchecks, multikueueclusters]
+    verbs: [get, list, watch, update, patch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources:
+      - workloads/status
+      - clusterqueues/status
+      - localqueues/status
+      - admissionchecks/status
+      - multikueueclusters/status
+    verbs: [update, patch]
+  - apiGroups: [fleetqueue.io]
+    resources: [drainpools]
+    verbs: [get, list, watch]
+  - apiGroups: [fleetqueue.io]
+    resources: [drainpools/status]
+    verbs: [update, patch]
+  {{- range include "fleetqueue.jobKinds" . | fromYamlArray }}
+  - apiGroups: [{{ .group | quote }}]
+    resources: [{{ .plural }}]
+    verbs: [get, list, watch, update, patch]
+  # Some clusters ask for the second before a Workload may name the job as its owner.
+  - apiGroups: [{{ .group | quote }}]
+    resources: [{{ .plural }}/status, {{ .plural }}/finalizers]
+    verbs: [update]
+  {{- end }}
+  # What decides a job's size and priority.
+  - apiGroups: [""]
+    resources: [namespaces, limitranges]
+    verbs: [get, list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if not .Values.certManager.enabled }}
+  # To fill in caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [fleetqueue]
+    verbs: [list, watch, update]
+  {{- end }}
+  {{- if $settings.drain.nodes }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+  {{- if $settings.placement.copyConfigMaps }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  {{- end }}
+  {{- if $settings.placement.copySecrets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fleetqueue
+  labels: {{- include "fleetqueue.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fleetqueue}
+subjects: {{- include "fleetqueue.subjects" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "fleetqueue.metadata" . | nindent 2 }}
+rules:
+  # Workers' kubeconfigs, whose tokens it renews, and its own authority.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch, update{{ if not .Values.certManager.enabled }}, create{{ end }}]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  # Who is being drained.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [fleetqueue-drain-nodes, fleetqueue-drain-clusters]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "fleetqueue.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fleetqueue}
+subjects: {{- include "fleetqueue.subjects" . | nindent 2 }}

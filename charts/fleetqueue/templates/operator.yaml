@@ -1,0 +1,108 @@
+{{- $config := include "fleetqueue.config" . }}
+{{- $httpAddress := dig "health" "healthProbeBindAddress" ":8081" .Values.config }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "fleetqueue.metadata" . | nindent 2 }}
+data:
+  config.yaml: | {{- $config | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "fleetqueue.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels: {{- include "fleetqueue.selector" . | nindent 6 }}
+  strategy:
+    {{- if dig "leaderElection" "leaderElect" true .Values.config }}
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- else }}
+    type: Recreate
+    {{- end }}
+  template:
+    metadata:
+      labels: {{- merge (include "fleetqueue.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations: {{- merge (dict "checksum/config" (sha256sum $config)) .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: fleetqueue
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [run, --config=/etc/fleetqueue/config.yaml]
+          {{- with .Values.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: webhooks, containerPort: {{ dig "webhook" "port" 9443 .Values.config }}}
+            - {name: http, containerPort: {{ splitList ":" $httpAddress | last | int }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          lifecycle:
+            # The webhooks fail closed, so the pod answers until the Service has let go of it.
+            preStop: {sleep: {seconds: 5}}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/fleetqueue, readOnly: true}
+            {{- if .Values.certManager.enabled }}
+            - {name: tls, mountPath: /etc/fleetqueue-tls, readOnly: true}
+            {{- end }}
+            {{- with .Values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+      volumes:
+        - {name: config, configMap: {name: fleetqueue}}
+        {{- if .Values.certManager.enabled }}
+        - {name: tls, secret: {secretName: fleetqueue-tls}}
+        {{- end }}
+        {{- with .Values.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "fleetqueue.selector" . | nindent 14 }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- range $key := list "initContainers" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "fleetqueue.metadata" . | nindent 2 }}
+spec:
+  selector: {{- include "fleetqueue.selector" . | nindent 4 }}
+  ports:
+    - {name: webhooks, port: {{ .Values.service.port }}, targetPort: webhooks}
+    - {name: http, port: 8081, targetPort: http}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "fleetqueue.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "fleetqueue.selector" . | nindent 6 }}
+{{- end }}

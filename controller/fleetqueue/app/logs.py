@@ -1,0 +1,52 @@
+"""The operator's log, as text or as one JSON object a line."""
+
+import asyncio
+import logging
+import re
+from typing import Any
+
+import orjson
+
+from fleetqueue.api.objects import put, split_key
+from fleetqueue.api.times import format_time
+
+# Every message names its object in this way, so the text is the one source of the fields.
+_OBJECT = re.compile(r'\b(?P<kind>[A-Z][A-Za-z]+) "(?P<key>[^"\s]+)"')
+_WORKER = re.compile(r'\b(?:worker|MultiKueueCluster) "([^"\s]+)"')
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        message = record.getMessage().encode(errors="replace").decode()
+        line = {
+            "time": format_time(record.created, micro=True),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": message,
+        }
+        if named := _OBJECT.search(message):
+            namespace, name = split_key(named["key"])
+            line.update(kind=named["kind"], name=name)
+            put(line, "namespace", namespace)
+        if worker := _WORKER.search(message):
+            line["worker"] = worker[1]
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return orjson.dumps(line).decode()
+
+
+def report_unhandled(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # When a peer resets a TLS handshake, uvloop reports it here as well as to the caller.
+    if not ("future" in context and isinstance(context.get("exception"), ConnectionResetError)):
+        loop.default_exception_handler(context)
+
+
+def set_up(log_format: str) -> None:
+    handler = logging.StreamHandler()
+    text = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    handler.setFormatter(JsonFormatter() if log_format == "JSON" else text)
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.captureWarnings(True)
+    # Kopf reports every handler call, and every refusal by a webhook as an error of its own.
+    logging.getLogger("kopf").setLevel(logging.WARNING)
+    logging.getLogger("kopf.objects").setLevel(logging.CRITICAL)
