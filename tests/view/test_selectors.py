@@ -29,6 +29,11 @@ def test_a_malformed_label_selector_is_answered_with_the_syntax(text):
         parse_labels(text)
 
 
+def test_a_fault_is_located():
+    with pytest.raises(ValueError, match=r"^at character 13: 'c d' is not"):
+        parse_labels("a in (x,y), c d")
+
+
 def test_fields_are_tested_for_equality_and_only_known_ones():
     selector = parse_fields(
         "status.state!=Failed,status.cluster=", ["status.state", "status.cluster"]

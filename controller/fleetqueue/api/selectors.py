@@ -1,7 +1,7 @@
 """Label and field selectors, in the syntax of kubectl's -l and --field-selector."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from fleetqueue.api.models.common import LabelSelector, Requirement
 
@@ -17,13 +17,13 @@ MAX_LENGTH = 4096
 
 def parse_labels(text: str) -> LabelSelector:
     """Raises ValueError. An empty selector selects everything."""
-    return _all_of([_label_test(term) for term in _terms(text)])
+    return _all_of([_label_test(*term) for term in _terms(text)])
 
 
 def parse_fields(text: str, known: Collection[str]) -> LabelSelector:
     """A selector to match against a mapping of the `known` fields. Raises ValueError."""
     tests = []
-    for term in _terms(text):
+    for term, _ in _terms(text):
         match = _FIELD.fullmatch(term)
         if not match:
             raise ValueError(f"{term!r} is not a field test; write field=value or field!=value")
@@ -33,13 +33,17 @@ def parse_fields(text: str, known: Collection[str]) -> LabelSelector:
     return _all_of(tests)
 
 
-def _terms(text: str) -> list[str]:
+def _terms(text: str) -> Iterator[tuple[str, int]]:
+    """Each with its position, counted from 1."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"the selector is longer than {MAX_LENGTH} characters; shorten it")
-    return [term.strip() for term in _COMMA_OUTSIDE_BRACKETS.split(text)] if text.strip() else []
+    position = 1
+    for term in _COMMA_OUTSIDE_BRACKETS.split(text) if text.strip() else ():
+        yield term.strip(), position + len(term) - len(term.lstrip())
+        position += len(term) + 1
 
 
-def _label_test(term: str) -> Requirement:
+def _label_test(term: str, position: int) -> Requirement:
     if match := _PRESENCE.fullmatch(term):
         return Requirement(key=match[2], operator="DoesNotExist" if match[1] else "Exists")
     if match := _EQUALITY.fullmatch(term):
@@ -49,7 +53,8 @@ def _label_test(term: str) -> Requirement:
         if all(re.fullmatch(_VALUE, value, re.ASCII) for value in values):
             return _among(match[1], match[2] == "in", values)
     raise ValueError(
-        f"{term!r} is not a label test; write key=value, key!=value, key in (a,b), key or !key"
+        f"at character {position}: {term!r} is not a label test; "
+        "write key=value, key!=value, key in (a,b), key or !key"
     )
 
 
