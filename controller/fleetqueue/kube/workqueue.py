@@ -9,6 +9,9 @@ from fleetqueue.kube.client import ApiError, KubeError
 
 log = logging.getLogger(__name__)
 
+RUNNING: set["WorkQueue"] = set()
+"""For the metrics."""
+
 
 class WorkQueue:
     """A key waits at most once, is never handled twice at a time, and backs off when it fails."""
@@ -47,11 +50,13 @@ class WorkQueue:
             self._timers[key] = due, loop.call_at(due, self._fire, key)
 
     async def run(self) -> None:
+        RUNNING.add(self)
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in range(self._concurrency):
                     group.create_task(self._work())
         finally:
+            RUNNING.discard(self)
             for key in list(self._timers):
                 self._cancel_timer(key)
 

@@ -34,7 +34,7 @@ async def write(client: Client, stores: Iterable[Store[Any]], action: Write) -> 
             await _delete(client, store, action)
 
 
-async def warn(client: Client, action: Warn) -> None:
+async def warn(client: Client, action: Warn, event_type: str = "Warning") -> None:
     """Best effort. The name comes from the content, so a repeat does not add an Event."""
     obj, now = action.obj, format_time(time.time())
     metadata = obj["metadata"]
@@ -43,7 +43,7 @@ async def warn(client: Client, action: Warn) -> None:
     event = EVENT.new(
         join_key(namespace_of(obj) or "default", name),
         involvedObject=_reference_to(obj),
-        type="Warning",
+        type=event_type,
         reason=action.reason,
         message=action.message[:MAX_EVENT_MESSAGE],
         source={"component": FIELD_MANAGER},
