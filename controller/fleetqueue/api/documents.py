@@ -1,5 +1,6 @@
 """Reading the YAML that people write, with errors that say where and never quote a value."""
 
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -27,14 +28,27 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except BadDocument:
+            raise
+        except (ValueError, LookupError, AttributeError):
+            # PyYAML's own error for a value that its tag does not fit would quote that value.
+            line = node.start_mark.line + 1
+            raise BadDocument(f"line {line} has an impossible date or number; quote it") from None
+
 
 def read_mapping(data: bytes) -> Json:
     """One YAML or JSON mapping, in UTF-8 or UTF-16. Empty documents are skipped."""
     if len(data) > MAX_BYTES:
         raise BadDocument("it is larger than 1 MiB; remove what is not needed")
     try:
-        # YAML forbids the tabs that often indent JSON.
-        text = data.replace(b"\t", b" ") if data.lstrip(b"\xef\xbb\xbf \r\n")[:1] == b"{" else data
+        text = data.decode(
+            "utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
+        )
+        if text.lstrip().startswith("{"):
+            text = text.replace("\t", " ")  # YAML forbids the tabs that often indent JSON
         documents = [doc for doc in yaml.load_all(text, _Loader) if doc is not None]
     except BadDocument:
         raise

@@ -20,6 +20,7 @@ def pods_at_once(spec: Json) -> int:
 class BatchJob:
     resource = Resource("batch/v1", "Job", "jobs")
     framework = "batch/job"
+    own_controller = "kubernetes.io/job-controller"
 
     def run_policy(self, job: Json) -> Json:
         spec: Json = job["spec"]

@@ -12,20 +12,14 @@ from fleetqueue.policy.job import Outcome, PodSet
 class JobSet:
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     framework = "jobset.x-k8s.io/jobset"
+    own_controller = "jobset.sigs.k8s.io/jobset-controller"
 
     def run_policy(self, job: Json) -> Json:
         spec: Json = job["spec"]
         return spec
 
     def pod_sets(self, job: Json) -> list[PodSet]:
-        return [
-            PodSet(
-                replicated["name"],
-                replicated.get("replicas", 1) * pods_at_once(replicated["template"]["spec"]),
-                replicated["template"]["spec"]["template"],
-            )
-            for replicated in job["spec"].get("replicatedJobs") or ()
-        ]
+        return [_pod_set(replicated) for replicated in job["spec"].get("replicatedJobs") or ()]
 
     def generated_labels(self, job: Json) -> Collection[str]:
         return ()
@@ -65,3 +59,10 @@ class JobSet:
                 result, final, State(True, "FinishedOnWorker", outcome.message), now
             )
         return result["status"]
+
+
+def _pod_set(replicated: Json) -> PodSet:
+    # Webhooks see a job before any schema has been checked, so every part may be missing.
+    spec = dig(replicated, "template", "spec") or {}
+    size = replicated.get("replicas", 1) * pods_at_once(spec)
+    return PodSet(replicated.get("name", ""), size, spec.get("template") or {})

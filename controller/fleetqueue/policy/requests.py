@@ -1,5 +1,6 @@
 """What a pod requests, counted as the API server and the scheduler count it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
@@ -15,11 +16,13 @@ def amounts(quantities: Json | None) -> Amounts:
     parsed = {}
     for resource, value in (quantities or {}).items():
         try:
-            parsed[resource] = quantity.parse(value)
+            amount = quantity.parse(value)
         except ValueError as error:
             raise ValueError(f"{resource}: {error}") from None
-        if parsed[resource] < 0:
+        if amount < 0:
             raise ValueError(f"{resource}: must not be negative")
+        # The API server rounds every request of a pod up to a thousandth before anything is added.
+        parsed[resource] = Fraction(math.ceil(amount * 1000), 1000)
     return parsed
 
 
