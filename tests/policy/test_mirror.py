@@ -1,0 +1,150 @@
+"""Making one worker match the record at home."""
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import annotations_of, labels_of
+from fleetqueue.policy import mirror
+from fleetqueue.policy.workers import Refusal
+from tests.policy.builders import (
+    COMPLETE,
+    NOW,
+    RUNNING,
+    a_copy,
+    a_job,
+    a_mirror,
+    a_view,
+    a_workload,
+    having,
+    states,
+    steps,
+    written,
+)
+from tests.table import table
+
+HOME = a_workload(a_job(delegated=True))
+OFFERED = HOME.nominated("east", "west")
+WON = HOME.admitted(on="east", ago=1)
+TAKEN = a_copy().admitted()
+USED = TAKEN.with_metadata(labels={names.JOB_UID_LABEL: "remote-uid"})
+RUNS = a_view(USED, a_job(suspend=False, status=RUNNING))
+
+
+def decide(workload, view=None, **fields):
+    return mirror.decide(a_mirror(workload, view, **fields), NOW)
+
+
+@table(
+    "view, fields, want",
+    {
+        "gets a copy": (a_view(), {}, ["Create Workload"]),
+        "gets no job, even once it has admitted": (a_view(TAKEN), {}, []),
+        "loses a copy from another reservation": (a_view(a_copy(1)), {}, ["Delete Workload"]),
+        "loses the job of an earlier run": (RUNS, {}, ["Delete Job Foreground"]),
+        "is left alone after refusing": (a_view(refusal=Refusal("no", NOW + 4)), {}, ["WakeAt 4"]),
+        "is then tried again": (a_view(refusal=Refusal("no", NOW)), {}, ["Create Workload"]),
+        "gets nothing if it lacks the kind": (a_view(), {"kind_missing": "no CRD"}, ["BackOff"]),
+    },
+)
+def test_a_nominee(view, fields, want):
+    assert steps(decide(OFFERED, view, **fields)) == want
+
+
+@table(
+    "workload, view, fields, want",
+    {
+        "gets the job": (WON, a_view(TAKEN), {}, ["Create Job"]),
+        "gets it once": (WON, RUNS, {}, []),
+        "does not get it again after it was deleted": (WON, a_view(USED), {}, []),
+        "needs its copy": (WON, a_view(), {}, []),
+        "needs its copy admitted": (WON, a_view(TAKEN.evicted()), {}, []),
+        "waits while the job is elsewhere": (WON, a_view(TAKEN), {"rival_job": True}, []),
+        "waits for a namesake to go": (WON, a_view(TAKEN), {"name_taken": True}, []),
+        "waits for losing copies": (WON, a_view(TAKEN), {"rival_copy": True}, ["WakeAt 2"]),
+        "but not for long": (
+            HOME.admitted(on="east", ago=3),
+            a_view(TAKEN),
+            {"rival_copy": True},
+            ["Create Job"],
+        ),
+        "gets no job that is being deactivated": (
+            WON.with_spec(active=False),
+            a_view(TAKEN),
+            {},
+            [],
+        ),
+    },
+)
+def test_the_winner(workload, view, fields, want):
+    assert steps(decide(workload, view, **fields)) == want
+
+
+@table(
+    "workload",
+    {
+        "gone": None,
+        "finished": WON.finished(),
+        "without quota": HOME,
+        "placed elsewhere": HOME.admitted(on="west"),
+        "offered elsewhere": HOME.nominated("west"),
+    },
+)
+def test_the_job_goes_and_then_the_copy_when_the_workload_is(workload):
+    held = USED.with_metadata(finalizers=[names.IN_USE_FINALIZER])
+    views = [RUNS, a_view(held), a_view(USED), a_view()]
+    assert [steps(decide(workload, view)) for view in views] == [
+        ["Delete Job Foreground"],
+        ["Update Workload"],
+        ["Delete Workload"],
+        [],
+    ]
+
+
+def test_a_job_missing_from_the_cache_at_home_removes_nothing():
+    assert decide(WON, RUNS, job=None) == []
+
+
+@table(
+    "ago, job, want",
+    {
+        "the worker is asked to stop it": (1, RUNS.job, ["UpdateStatus Workload", "WakeAt 9"]),
+        "it is deleted if the worker does not": (10, RUNS.job, ["Delete Job Foreground"]),
+        "it is deleted once it has stopped": (1, a_job(), ["Delete Job Foreground"]),
+        "a settled result goes home first": (10, a_job(status=having("FailureTarget")), []),
+        "a final one too": (10, a_job(status=COMPLETE), []),
+        "the copy goes last": (1, None, ["Delete Workload"]),
+    },
+)
+def test_after_an_eviction_at_home(ago, job, want):
+    assert steps(decide(WON.evicted(ago=ago), a_view(USED, job))) == want
+
+
+def test_a_worker_is_asked_to_stop_in_the_words_that_stock_kueue_knows():
+    target = states(written(decide(WON.evicted(), RUNS)))["DeactivationTarget"]
+    assert target == (True, "EvictedOnManagerCluster")
+
+
+def test_an_evicted_job_is_not_deleted_if_it_has_changed_meanwhile():
+    [delete] = decide(WON.evicted(), a_view(USED, a_job()))
+    assert delete.unchanged
+
+
+def test_a_copy_has_the_same_spec_and_nothing_that_ties_it_to_home():
+    copy, home = written(decide(OFFERED)), OFFERED.build()
+    assert copy["spec"] == home["spec"]
+    assert labels_of(copy) == {names.ORIGIN_LABEL: "hub"}
+    assert copy["metadata"].keys() == {"name", "namespace", "labels", "annotations"}
+    assert names.DELEGATED_ANNOTATION not in annotations_of(copy)
+    assert "status" not in copy
+
+
+def test_the_remote_job_is_the_users_original():
+    job = a_job(delegated=True, suspend=False, ttlSecondsAfterFinished=0, backoffLimit=2)
+    remote = written(decide(WON, a_view(TAKEN), job=job))
+    assert not {"managedBy", "selector", "ttlSecondsAfterFinished"} & remote["spec"].keys()
+    assert remote["spec"]["backoffLimit"] == 2
+    assert labels_of(remote["spec"]["template"]) == {"app": "train"}
+    assert labels_of(remote) == {names.QUEUE_LABEL: "training", names.ORIGIN_LABEL: "hub"}
+    assert annotations_of(remote)[names.PREBUILT_WORKLOAD] == WON.build()["metadata"]["name"]
+
+
+def test_a_waiting_copy_follows_a_new_priority():
+    assert written(decide(OFFERED.with_spec(priority=5), a_view(a_copy())))["spec"]["priority"] == 5

@@ -1,0 +1,125 @@
+"""What the webhooks change, refuse and warn of."""
+
+from fleetqueue.api import config, names
+from fleetqueue.policy import submission, templates
+from tests.policy.builders import a_catalog, a_job, a_jobset, a_template, a_workload
+from tests.table import table
+
+ADMITTED = a_workload().admitted()
+
+
+@table(
+    "configuration, job, namespace, want",
+    {
+        "a labelled job": (b"", a_job(), "ml", True),
+        "a job with a prebuilt Workload": (b"", a_job(queue=None, prebuilt="w"), "ml", True),
+        "no unlabelled job": (b"", a_job(queue=None), "ml", False),
+        "unless configured": (b"manageJobsWithoutQueueName: true", a_job(queue=None), "ml", True),
+        "none of our own namespace": (b"", a_job(), "own", False),
+        "none of a system namespace, whatever the selector": (
+            b"managedJobsNamespaceSelector: {}",
+            a_job(),
+            "kube-system",
+            False,
+        ),
+        "none outside the selector": (
+            b"managedJobsNamespaceSelector: {matchLabels: {queued: 'yes'}}",
+            a_job(),
+            "ml",
+            False,
+        ),
+    },
+)
+def test_the_scope_includes(configuration, job, namespace, want):
+    scope = submission.Scope.of(config.parse(configuration), "own")
+    assert scope.includes(job, {"kubernetes.io/metadata.name": namespace}) == want
+
+
+@table(
+    "job, for_fleet, want",
+    {
+        "is set for a fleet's queue": (a_job(), True, names.MULTIKUEUE_CONTROLLER),
+        "is not set for a local one": (a_job(), False, None),
+        "is left as the user gave it": (a_job(managedBy="a.io/b"), True, "a.io/b"),
+    },
+)
+def test_managed_by(job, for_fleet, want):
+    assert submission.defaulted(job, for_fleet, None, a_catalog()).managed_by == want
+
+
+@table(
+    "prebuilt, gpus, starts",
+    {
+        "with no Workload it is suspended": (None, 1, False),
+        "with an admitted one it starts": (ADMITTED.unowned(), 1, True),
+        "not if that still waits": (a_workload().unowned(), 1, False),
+        "not if that belongs to another job": (ADMITTED, 1, False),
+        "not if it asks for more": (ADMITTED.unowned(), 2, False),
+    },
+)
+def test_a_new_job(prebuilt, gpus, starts):
+    job = a_job(suspend=False, gpus=gpus, prebuilt="w")
+    result = submission.defaulted(job, False, prebuilt and prebuilt.build(), a_catalog())
+    assert (result.suspended, result.prepared) == (not starts, starts)
+
+
+def test_a_manifest_exported_from_a_started_job_is_queued_like_any_other():
+    exported = templates.started(a_job(), ADMITTED.build(), a_catalog())
+    result = submission.defaulted(exported, False, None, a_catalog())
+    assert (result.suspended, result.prepared) == (True, False)
+
+
+@table(
+    "job, path",
+    {
+        "a queue's name": (a_job(queue="Not_A_Name"), f"metadata.labels[{names.QUEUE_LABEL}]"),
+        "a Workload's name": (a_job(prebuilt="a/b"), "metadata.annotations["),
+        "a time limit of 0": (a_job(labels={names.MAX_EXECUTION_LABEL: "0"}), "metadata.labels["),
+        "one with a unit": (a_job(labels={names.MAX_EXECUTION_LABEL: "5m"}), "metadata.labels["),
+        "no pods": (a_jobset(replicatedJobs=[]), "spec: has 0 pod sets"),
+    },
+)
+def test_a_bad_job_is_refused_with_the_path(job, path):
+    assert submission.job_fault(job).startswith(path)
+
+
+@table(
+    "old, new, allowed",
+    {
+        "a waiting job may change queue": (a_job(), a_job(queue="other"), True),
+        "a running job may not": (a_job(suspend=False), a_job(queue="other"), False),
+        "nor leave its queue": (a_job(suspend=False), a_job(queue=None), False),
+        "the prebuilt Workload is fixed": (a_job(prebuilt="a"), a_job(prebuilt="b"), False),
+    },
+)
+def test_updates(old, new, allowed):
+    assert (submission.job_update_fault(old, new) is None) == allowed
+
+
+def test_an_annotation_without_effect_is_named():
+    key = "kueue.x-k8s.io/podset-required-topology"
+    [warning] = submission.job_warnings(a_job(annotations={key: "rack"}))
+    assert key in warning
+
+
+def with_template(template):
+    return a_workload().with_spec(podSets=[{"name": "main", "count": 1, "template": template}])
+
+
+@table(
+    "template, fault",
+    {
+        "no quantity": (a_template("many"), "containers[0].resources.limits: nvidia.com/gpu:"),
+        "a negative one": (a_template(-1), "must not be negative"),
+        "no containers": ({"spec": {}}, "spec.podSets[0].template.spec.containers"),
+        "text for a pod": ({"spec": "pod"}, "spec.podSets[0].template.spec.containers"),
+    },
+)
+def test_a_hand_written_workload_is_refused_for(template, fault):
+    assert fault in submission.workload_fault(with_template(template).build(), None)
+
+
+def test_a_workload_can_grow_only_while_it_holds_no_quota():
+    larger = with_template(a_template(8)).build()
+    assert submission.workload_fault(larger, a_workload().build()) is None
+    assert submission.workload_fault(larger, ADMITTED.build()).startswith("spec.podSets")
