@@ -6,10 +6,10 @@ import os
 import socket
 from dataclasses import dataclass
 
-from fleetqueue import kinds
 from fleetqueue.api import crds
 from fleetqueue.api.config import Address, Configuration
 from fleetqueue.api.resources import NAMESPACE, WORKLOAD
+from fleetqueue.fleet.membership.access import job_kinds
 from fleetqueue.kube import login
 from fleetqueue.kube.client import ApiError, Client, Unreachable
 from fleetqueue.policy.job import JobKind
@@ -57,7 +57,7 @@ class Options:
 def enabled_kinds(configuration: Configuration) -> list[JobKind]:
     """Also says what in the configuration has no effect."""
     wanted = configuration.integrations.frameworks
-    enabled = [kind for kind in kinds.ALL if wanted is None or kind.framework in wanted]
+    enabled = job_kinds(configuration)
     unknown = set(wanted or ()) - {kind.framework for kind in enabled}
     for key in (*configuration.unsupported(), *(f"integrations.frameworks: {f}" for f in unknown)):
         log.warning("Not supported, and without effect: %s", key)

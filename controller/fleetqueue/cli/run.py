@@ -38,7 +38,7 @@ def run(
         raise click.ClickException(
             f"--namespace: {namespace!r} is not a name of up to 63 lower-case letters, digits and -"
         )
-    configuration = _read_configuration(config)
+    configuration = read_configuration(config)
     webhooks = _address("--webhook-address", webhook_address)
     http = _address("--http-address", http_address)
 
@@ -59,7 +59,7 @@ def _address(flag: str, text: str | None) -> "Address | None":
         raise click.ClickException(f"{flag}: {error}") from None
 
 
-def _read_configuration(path: str | None) -> "Configuration":
+def read_configuration(path: str | None) -> "Configuration":
     from fleetqueue.api import config, documents
 
     try:

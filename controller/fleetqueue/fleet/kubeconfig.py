@@ -8,17 +8,18 @@ import base64
 import binascii
 import ipaddress
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from fleetqueue.api.documents import BadDocument, first_fault, read_mapping
 from fleetqueue.kube.client import Endpoint
 
 _REFUSED = {
-    "exec": "would run a program; use a token or client-certificate-data",
+    "exec": "would run a program; use a token, or fleetqueue.credentialPlugins",
     "auth-provider": "would run a plugin; use a token or client-certificate-data",
     "tokenFile": "would read a local file; use token",
     "client-certificate": "would read a local file; use client-certificate-data",
@@ -116,6 +117,47 @@ def parse(data: bytes) -> Endpoint:
         tls_server_name=cluster.tls_server_name,
         proxy=cluster.proxy_url,
     )
+
+
+def render(endpoints: Mapping[str, Endpoint]) -> bytes:
+    """One context for each endpoint, with inline credentials. The first is the current one."""
+
+    def entry(name: str, kind: str, **fields: str | bytes | None) -> dict[str, Any]:
+        content = {
+            field.replace("_", "-"): base64.b64encode(v).decode() if isinstance(v, bytes) else v
+            for field, v in fields.items()
+            if v
+        }
+        return {"name": name, kind: content}
+
+    document = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": next(iter(endpoints)),
+        "clusters": [
+            entry(
+                name,
+                "cluster",
+                server=e.server,
+                certificate_authority_data=e.authority,
+                tls_server_name=e.tls_server_name,
+                proxy_url=e.proxy,
+            )
+            for name, e in endpoints.items()
+        ],
+        "users": [
+            entry(
+                name,
+                "user",
+                token=e.token,
+                client_certificate_data=e.certificate,
+                client_key_data=e.key,
+            )
+            for name, e in endpoints.items()
+        ],
+        "contexts": [entry(name, "context", cluster=name, user=name) for name in endpoints],
+    }
+    return yaml.safe_dump(document, sort_keys=False).encode()
 
 
 def _refuse_unsafe_fields(config: _Kubeconfig) -> None:

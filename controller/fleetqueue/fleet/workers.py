@@ -12,6 +12,8 @@ from fleetqueue.api.models.multikueue import KubeConfig
 from fleetqueue.api.objects import join_key
 from fleetqueue.fleet import kubeconfig
 from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.plugins import Plugins
+from fleetqueue.fleet.tokens import Renewal
 from fleetqueue.fleet.worker import Access, Worker
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.policy.workers import WorkerView
@@ -27,6 +29,7 @@ class Workers:
         self.companions: list[Callable[[Worker], Coroutine[None, None, None]]] = []
         """Loops to run for each worker, for as long as it is a member."""
         self._home = home
+        self._plugins = Plugins(home.configuration.fleetqueue.credential_plugins)
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
         self._group = asyncio.TaskGroup()
         self._absent_since: dict[str, float] = {}
@@ -46,6 +49,7 @@ class Workers:
         for name in self._home.clusters.summaries:
             self._queue.add(name)
         async with self._group:
+            self._group.create_task(Renewal(self._home).run())
             await self._queue.run()
 
     def _secret_changed(self, key: str, _old: bytes | None, _new: bytes | None) -> None:
@@ -91,15 +95,15 @@ class Workers:
         if source is None:
             return State(False, "BadConfig", "clusterProfileRef is not supported; use kubeConfig")
         failed = f'load client config failed: {source.location_type} "{source.location}"'
+        secrets = self._home.secrets.summaries
         try:
             if source.location_type == "Path":
-                return kubeconfig.parse(await asyncio.to_thread(_read, source.location))
-            data = self._home.secrets.summaries.get(join_key(self._home.namespace, source.location))
-            if data is None:
+                data = await asyncio.to_thread(_read, source.location)
+            elif (key := join_key(self._home.namespace, source.location)) not in secrets:
                 return State(False, "BadConfig", f'Secret "{source.location}" not found')
-            if not data:
+            elif not (data := secrets[key]):
                 raise BadDocument('it has no "kubeconfig" key; add one')
-            return kubeconfig.parse(data)
+            return self._plugins.complete(kubeconfig.parse(data))
         except kubeconfig.InsecureKubeconfig as error:
             return State(False, "InsecureKubeConfig", f"{failed}: {error}")
         except BadDocument as error:

@@ -98,6 +98,9 @@ class Client:
     async def close(self) -> None:
         await self._api.close()
 
+    aclose = close
+    """For contextlib.aclosing."""
+
     def session(self) -> aiohttp.ClientSession:
         """For a library with requests of its own. Its token is always the current one."""
 

@@ -8,17 +8,18 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 
 import aiohttp
+import orjson
 
 from fleetqueue.api import conditions, crds, resources
 from fleetqueue.api.objects import Json, Resource, key_of
+from fleetqueue.fleet.membership.access import SERVICE_ACCOUNT
 from fleetqueue.kube.client import Client, KubeError
-from fleetqueue.sandbox import SandboxError, manifests, nodes, pki, programs
+from fleetqueue.sandbox import SandboxError, manifests, nodes, pki, programs, rights
 from fleetqueue.sandbox.children import Child
 from fleetqueue.sandbox.link import Link
-from fleetqueue.sandbox.plan import MANAGER, Cluster, Component, Files, Plan
+from fleetqueue.sandbox.plan import MANAGER, NAMESPACE, Cluster, Component, Files, Plan
 
 START_SECONDS = 120
-SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
 
 
 class Clusters:
@@ -29,6 +30,7 @@ class Clusters:
         self.links = {name: Link(plan.clusters[name].api_port) for name in plan.workers}
         self._cleanup = cleanup
         self._clients: dict[str, Client] = {}
+        self._granted: dict[str, Json] = {}
         self._started = False
         cleanup.push_async_callback(self._kill_all)
 
@@ -46,14 +48,18 @@ class Clusters:
         report("Starting etcd and the API servers")
         await self.children["etcd"].start()
         await _together(self.start_component(c.name, "apiserver") for c in clusters)
-        report("Installing the kinds and the queues")
-        await _together(map(self._install, clusters))
+        for worker in self.plan.workers:
+            await self._clients[worker].create(resources.NODE, nodes.node(worker))
+        if not self.plan.bare:
+            report("Installing the kinds and the queues")
+            await _together(map(self._install, clusters))
         report("Starting the controllers and the operators")
         await _together(map(self._start_controllers, clusters))
         for worker in self.plan.workers:
             tasks.create_task(nodes.Kubelet(self._clients[worker]).run())
-        report("Connecting the manager to its workers")
-        await _together(map(self._await_queues, clusters))
+        if not self.plan.bare:
+            report("Connecting the manager to its workers")
+            await _together(map(self._await_queues, clusters))
         self._started = True
 
     def child(self, cluster: str, component: Component) -> Child:
@@ -68,6 +74,8 @@ class Clusters:
     async def start_component(self, name: str, component: Component) -> None:
         """Returns when it is ready, if it has a way to say so."""
         child, cluster = self.child(name, component), self.plan.clusters[name]
+        if component == "operator":
+            await self._grant_rights(name)
         await child.start()
         if component == "operator":
             await self._until(child, "become ready", lambda: _is_ready(cluster.operator_url))
@@ -77,10 +85,21 @@ class Clusters:
             tls.load_cert_chain(home / "apiserver.crt", home / "apiserver.key")
             await self._until(child, "become ready", lambda: _is_ready(cluster.server, tls))
 
+    async def _grant_rights(self, name: str) -> None:
+        """Those that its present configuration calls for."""
+        configuration = orjson.loads(self.files.operator_config(name).read_bytes())
+        if self._granted.get(name) != configuration:
+            await _apply(
+                self._clients[name], await rights.of_operator(self.plan.tools, configuration)
+            )
+            for worker in self.plan.workers if name == MANAGER else ():
+                await _apply(self._clients[worker], rights.of_manager_on_workers(configuration))
+            self._granted[name] = configuration
+
     async def _install(self, cluster: Cluster) -> None:
         client = self._clients[cluster.name]
         definitions = crds.definitions() + self.plan.extra_crds
-        await _apply(client, definitions + manifests.for_operator())
+        await _apply(client, [*definitions, resources.NAMESPACE.new(NAMESPACE)])
         # The garbage collector reads discovery when it starts, and then only twice a minute.
         server = self.child(cluster.name, "apiserver")
         await self._until(server, "serve the CRDs", lambda: _serves(client, definitions))
@@ -89,13 +108,13 @@ class Clusters:
             await _apply(client, manifests.for_manager(access))
         else:
             await _apply(client, manifests.for_worker())
-            await client.create(resources.NODE, nodes.node(cluster.name))
 
     async def _start_controllers(self, cluster: Cluster) -> None:
         await self.start_component(cluster.name, "controller-manager")
         if cluster.name != MANAGER:  # the manager has no nodes
             await self.start_component(cluster.name, "scheduler")
-        await self.start_component(cluster.name, "operator")
+        if not self.plan.bare:
+            await self.start_component(cluster.name, "operator")
         await self._until(
             self.child(cluster.name, "controller-manager"),
             "create the default ServiceAccount",

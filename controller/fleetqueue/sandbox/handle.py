@@ -45,6 +45,7 @@ class Sandbox:
         config: Json | None = None,
         extra_crds: Sequence[Json] = (),
         audit: bool = False,
+        bare: bool = False,
         detach: bool = False,
         report: Callable[[str], None] = lambda step: None,
     ) -> None:
@@ -52,6 +53,7 @@ class Sandbox:
         try:
             with self._claim() as lock:
                 plan = make_plan(tools.install(), workers, config or {}, list(extra_crds), audit)
+                plan = plan.model_copy(update={"bare": bare})
                 self.files.plan.write_text(plan.model_dump_json())
                 self._supervisor = supervisor = self._spawn(lock)
             self._follow_start(supervisor, report)

@@ -9,20 +9,20 @@ import yaml
 
 from fleetqueue.api import resources
 from fleetqueue.api.objects import Json, Resource, clone, with_metadata
+from fleetqueue.fleet.membership import access
 from fleetqueue.sandbox.plan import NAMESPACE
-from fleetqueue.sandbox.programs import OPERATOR_USER
 
-_RBAC = "rbac.authorization.k8s.io"
-CLUSTER_ROLE = Resource(f"{_RBAC}/v1", "ClusterRole", "clusterroles")
-CLUSTER_ROLE_BINDING = Resource(f"{_RBAC}/v1", "ClusterRoleBinding", "clusterrolebindings")
-_RESOURCES = [CLUSTER_ROLE, CLUSTER_ROLE_BINDING, *vars(resources).values()]
+_RESOURCES = [*access.RESOURCES, *vars(resources).values()]
+
+
+def shipped(directory: str) -> Path:
+    """The wheel's copy or, in an editable install, the checkout's."""
+    package = Path(__file__).parents[1]
+    return (package if (package / directory).is_dir() else package.parents[1]) / directory
 
 
 def examples() -> Path:
-    """The wheel's copy or, in an editable install, the checkout's."""
-    package = Path(__file__).parents[1]
-    shipped = package / "examples"
-    return shipped if shipped.is_dir() else package.parents[1] / "examples"
+    return shipped("examples")
 
 
 def load(name: str) -> list[Json]:
@@ -31,17 +31,6 @@ def load(name: str) -> list[Json]:
 
 def resource_of(obj: Json) -> Resource:
     return next(r for r in _RESOURCES if isinstance(r, Resource) and r.describes(obj))
-
-
-def for_operator() -> list[Json]:
-    return [
-        resources.NAMESPACE.new(NAMESPACE),
-        CLUSTER_ROLE_BINDING.new(
-            OPERATOR_USER,
-            roleRef={"apiGroup": _RBAC, "kind": "ClusterRole", "name": "cluster-admin"},
-            subjects=[{"apiGroup": _RBAC, "kind": "User", "name": OPERATOR_USER}],
-        ),
-    ]
 
 
 def for_worker() -> list[Json]:

@@ -2,7 +2,6 @@
 
 import base64
 import ipaddress
-from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -86,22 +85,8 @@ def write_private(path: Path, content: bytes) -> None:
     path.write_bytes(content)
 
 
-def kubeconfig(endpoints: Mapping[str, Endpoint]) -> bytes:
-    """One context for each endpoint, with inline credentials. The first is the current one."""
-    clusters, users, contexts = [], [], []
-    for name, endpoint in endpoints.items():
-        cluster = {"server": endpoint.server} | _data("certificate-authority", endpoint.authority)
-        user = _data("client-certificate", endpoint.certificate) | _data("client-key", endpoint.key)
-        clusters.append({"name": name, "cluster": cluster})
-        users.append({"name": name, "user": user})
-        contexts.append({"name": name, "context": {"cluster": name, "user": name}})
-    document = {"apiVersion": "v1", "kind": "Config", "current-context": next(iter(endpoints))}
-    lists = {"clusters": clusters, "users": users, "contexts": contexts}
-    return yaml.safe_dump({**document, **lists}, sort_keys=False).encode()
-
-
 def read_endpoint(path: Path, name: str) -> Endpoint:
-    """A context of a file that `kubeconfig` made."""
+    """A context of a file that `kubeconfig.render` made."""
     document = yaml.safe_load(path.read_bytes())
     cluster = next(entry["cluster"] for entry in document["clusters"] if entry["name"] == name)
     user = next(entry["user"] for entry in document["users"] if entry["name"] == name)
@@ -111,10 +96,6 @@ def read_endpoint(path: Path, name: str) -> Endpoint:
         certificate=base64.b64decode(user["client-certificate-data"]),
         key=base64.b64decode(user["client-key-data"]),
     )
-
-
-def _data(field: str, content: bytes) -> dict[str, str]:
-    return {f"{field}-data": base64.b64encode(content).decode()}
 
 
 def _name(user: str, group: str = "") -> x509.Name:

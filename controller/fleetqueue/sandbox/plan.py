@@ -48,6 +48,8 @@ class Plan(BaseModel, frozen=True):
     config: Json
     extra_crds: list[Json]
     audit: bool
+    bare: bool = False
+    """Control planes and nodes alone: no CRDs, queues or operators."""
 
     @property
     def workers(self) -> list[str]:

@@ -5,11 +5,12 @@ import sys
 import orjson
 
 from fleetqueue.api.objects import Json
+from fleetqueue.fleet import kubeconfig
 from fleetqueue.kube.client import Endpoint
 from fleetqueue.sandbox import pki
 from fleetqueue.sandbox.plan import HOST, NAMESPACE, Cluster, Component, Files, Plan, url
 
-OPERATOR_USER = "fleetqueue-operator"
+OPERATOR_USER = f"system:serviceaccount:{NAMESPACE}:fleetqueue"
 MANAGER_USER = "fleetqueue-manager"
 CONTROLLERS = (
     "job-controller",
@@ -41,7 +42,7 @@ def write_files(files: Files, plan: Plan) -> None:
     for name, cluster in plan.clusters.items():
         admins[name] = _write_credentials(files, cluster)
         write_config(files, name, plan.config)
-    pki.write_private(files.kubeconfig, pki.kubeconfig(admins))
+    pki.write_private(files.kubeconfig, kubeconfig.render(admins))
 
 
 def write_config(files: Files, cluster: str, config: Json) -> None:
@@ -63,7 +64,7 @@ def _write_credentials(files: Files, cluster: Cluster) -> Endpoint:
         link = authority.endpoint(url(cluster.link_port), MANAGER_USER)
         access[files.manager_access(cluster.name)] = link
     for path, endpoint in access.items():
-        pki.write_private(path, pki.kubeconfig({cluster.name: endpoint}))
+        pki.write_private(path, kubeconfig.render({cluster.name: endpoint}))
     return admin
 
 
@@ -154,6 +155,10 @@ def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
         # Otherwise open watches hold a stopping server for a minute.
         "shutdown-watch-termination-grace-period": "1s",
     }
+    if plan.bare:
+        # With no kube-proxy, a Service works only if a local process can listen on its address.
+        flags["service-cluster-ip-range"] = "127.96.0.0/16"
+        flags["enable-admission-plugins"] = "OwnerReferencesPermissionEnforcement"
     if plan.audit:
         flags["audit-policy-file"] = files.state / "audit-policy.json"
         flags["audit-log-path"] = files.audit(cluster.name)

@@ -1,9 +1,11 @@
-"""Installs etcd and Kubernetes from conda-forge into the user's cache, once."""
+"""Installs etcd, Kubernetes and Helm from conda-forge into the user's cache, once."""
 
 import asyncio
 import fcntl
+import hashlib
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -12,16 +14,22 @@ from fleetqueue.sandbox import SandboxError
 
 KUBERNETES = "1.34.3"
 ETCD = "3.4.16"
-PACKAGES = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", f"etcd=={ETCD}")
+HELM = "4.2.0"
+PACKAGES = (
+    f"kubernetes-server=={KUBERNETES}",
+    f"kubernetes-client=={KUBERNETES}",
+    f"etcd=={ETCD}",
+    f"kubernetes-helm=={HELM}",
+)
 
 
-def install() -> Path:
+def install(packages: Sequence[str] = PACKAGES) -> Path:
     """The directory that holds the programs."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    prefix = cache / "fleetqueue" / f"kubernetes-{KUBERNETES}-etcd-{ETCD}"
+    prefix = cache / "fleetqueue" / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:8]
     if not _marker(prefix).exists():
         try:
-            _install_alone(prefix)
+            _install_alone(packages, prefix)
         except OSError as error:
             raise SandboxError(
                 f"cannot install into {prefix}: {error.strerror}; point XDG_CACHE_HOME elsewhere"
@@ -33,9 +41,9 @@ def _marker(prefix: Path) -> Path:
     return prefix / "complete"
 
 
-def _install_alone(prefix: Path) -> None:
+def _install_alone(packages: Sequence[str], prefix: Path) -> None:
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    console.print(f"Installing Kubernetes {KUBERNETES} and etcd {ETCD} into {prefix.parent} (once)")
+    console.print(f"Installing {', '.join(packages).replace('==', ' ')} into {prefix} (once)")
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with (prefix.parent / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -44,18 +52,23 @@ def _install_alone(prefix: Path) -> None:
         downloads = prefix.parent / "downloads"
         for interrupted in (prefix, downloads):
             shutil.rmtree(interrupted, ignore_errors=True)
-        asyncio.run(_download(prefix, downloads, progress=console.is_terminal))
+        asyncio.run(_download(packages, prefix, downloads, progress=console.is_terminal))
         shutil.rmtree(downloads)
         _marker(prefix).touch()
 
 
-async def _download(prefix: Path, downloads: Path, *, progress: bool) -> None:
-    import rattler
+async def _download(
+    packages: Sequence[str], prefix: Path, downloads: Path, *, progress: bool
+) -> None:
+    try:
+        import rattler
+    except ImportError:
+        raise SandboxError("the sandbox needs py-rattler, which the image leaves out") from None
 
     try:
         records = await rattler.solve(
             ["conda-forge"],
-            PACKAGES,
+            packages,
             gateway=rattler.Gateway(cache_dir=downloads / "index", show_progress=progress),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
@@ -69,6 +82,6 @@ async def _download(prefix: Path, downloads: Path, *, progress: bool) -> None:
         )
     except Exception as error:  # rattler's errors share no base class
         raise SandboxError(
-            f"cannot install {', '.join(PACKAGES)} from conda-forge: {error}; "
+            f"cannot install {', '.join(packages)} from conda-forge: {error}; "
             "check the network and try again"
         ) from None

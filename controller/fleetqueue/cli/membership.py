@@ -1,0 +1,207 @@
+"""`fleetqueue join`, `leave` and `doctor`."""
+
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from fleetqueue.cli.run import read_configuration
+
+if TYPE_CHECKING:
+    from fleetqueue.fleet.membership.manager import Login, Manager
+
+T = TypeVar("T")
+Command = Callable[..., None]
+SHORTEST_TOKEN = 600  # the API server's minimum
+
+
+def _name(_: click.Context, __: click.Parameter, text: str) -> str:
+    if len(text) > 63 or not re.fullmatch(r"[a-z0-9]+((-+|\.)[a-z0-9]+)*", text):
+        raise click.BadParameter(f"{text!r} is not up to 63 lower-case letters, digits, - and .")
+    return text
+
+
+def _seconds(_: click.Context, __: click.Parameter, text: str) -> float:
+    from fleetqueue.api.times import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+_on_manager = _options(
+    click.option("--kubeconfig", metavar="FILE", help="The manager. Default: $KUBECONFIG."),
+    click.option("--context", metavar="NAME", help="Its context. Default: the current one."),
+    click.option(
+        "--namespace",
+        metavar="NAME",
+        default="kueue-system",
+        show_default=True,
+        callback=_name,
+        help="The namespace of the manager's operator.",
+    ),
+    click.option(
+        "--config", metavar="FILE", help="That operator's configuration. Default: the chart's."
+    ),
+)
+_on_worker = _options(
+    click.argument("name", callback=_name),
+    click.option("--worker-kubeconfig", metavar="FILE", help="An administrator's, for the worker."),
+    click.option("--worker-context", metavar="NAME", help="Its context. Default: the current one."),
+    click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing."),
+)
+
+
+@click.command()
+@_on_worker
+@click.option("--server", metavar="URL", help="Where the manager reaches the worker, if elsewhere.")
+@click.option(
+    "--fleet",
+    metavar="NAME",
+    default="fleet",
+    show_default=True,
+    callback=_name,
+    help="The MultiKueueConfig to list the worker in.",
+)
+@click.option(
+    "--worker-namespace",
+    metavar="NAME",
+    default="kueue-system",
+    show_default=True,
+    callback=_name,
+    help="Where to make the ServiceAccount.",
+)
+@click.option(
+    "--plugin-user",
+    metavar="USER",
+    help="Grant the rights to this user, whose tokens a credential plugin supplies.",
+)
+@click.option(
+    "--token-lifetime",
+    metavar="DURATION",
+    default="720h",
+    show_default=True,
+    callback=_seconds,
+    help="Of a new token. The manager renews it half-way.",
+)
+@click.option(
+    "--timeout",
+    metavar="DURATION",
+    default="60s",
+    show_default=True,
+    callback=_seconds,
+    help="How long to wait for the manager to connect.",
+)
+@_on_manager
+def join(**options: Any) -> None:
+    """Add a worker to the fleet. It is safe to run again."""
+    from dataclasses import fields
+
+    from fleetqueue.fleet.membership.join import Join, Request
+
+    request = Request(**{field.name: options[field.name] for field in fields(Request)})
+    if (login := _worker_login(options)) is None:
+        raise click.UsageError("Name the worker with --worker-kubeconfig or --worker-context.")
+    if request.token_lifetime < SHORTEST_TOKEN:
+        raise click.BadParameter("it must be 10m or more", param_hint="--token-lifetime")
+
+    async def work(manager: "Manager") -> list[str]:
+        async with login.client() as worker:
+            return await Join(manager, worker, request, _echo).run()
+
+    problems = _with_manager(options, work)
+    outcome = "can join" if request.dry_run else "has joined, and is Active"
+    _echo(f'Worker "{request.name}" {outcome}.{" Before jobs can run:" if problems else ""}')
+    _list(problems)
+
+
+@click.command()
+@_on_worker
+@click.option("--force", is_flag=True, help="Even if jobs are running there.")
+@_on_manager
+def leave(name: str, force: bool, dry_run: bool, **options: Any) -> None:
+    """Remove a worker and, given its kubeconfig, the manager's access to it."""
+    from fleetqueue.fleet.membership.leave import leave
+
+    login = _worker_login(options)
+
+    async def work(manager: "Manager") -> list[str]:
+        async with login.client() if login else nullcontext() as worker:
+            return await leave(manager, worker, name, _echo, force=force, dry_run=dry_run)
+
+    left = _with_manager(options, work)
+    _echo(f'Worker "{name}" {"can leave" if dry_run else "is not in the fleet any more"}.')
+    _list(left)
+
+
+@click.command()
+@_on_manager
+def doctor(**options: Any) -> None:
+    """Check the manager and every worker. Exits with 1 if something is wrong."""
+    from fleetqueue.fleet.membership.doctor import examine
+
+    async def work(manager: "Manager") -> int:
+        count = 0
+        async for report in examine(manager):
+            count += len(report.problems)
+            verdict = "not checked in full" if report.unchecked else "ok"
+            _echo(f"{report.subject}: {'not ok' if report.problems else verdict}")
+            _list(report.problems)
+            _list([f"not checked: {report.unchecked}"] if report.unchecked else [])
+        return count
+
+    if count := _with_manager(options, work):
+        raise click.ClickException(f"found {count} problem{'s' * (count > 1)}")
+
+
+def _worker_login(options: dict[str, Any]) -> "Login | None":
+    from fleetqueue.fleet.membership.manager import Login
+
+    path, context = options["worker_kubeconfig"], options["worker_context"]
+    if path is None and context is None:
+        return None
+    return Login("--worker-kubeconfig", path or options["kubeconfig"], context)
+
+
+def _with_manager(options: dict[str, Any], work: Callable[["Manager"], Awaitable[T]]) -> T:
+    import asyncio
+
+    from fleetqueue.fleet.membership import MembershipError, manager
+
+    configuration = read_configuration(options["config"]) if options["config"] else None
+    login = manager.Login("--kubeconfig", options["kubeconfig"], options["context"])
+
+    async def run() -> T:
+        async with manager.opened(login, options["namespace"], configuration) as opened:
+            return await work(opened)
+
+    try:
+        return asyncio.run(run())
+    except MembershipError as error:
+        raise click.ClickException(_printable(str(error))) from None
+
+
+def _list(lines: list[str]) -> None:
+    for line in lines:
+        _echo(f"  - {line}")
+
+
+def _echo(line: str) -> None:
+    click.echo(_printable(line))
+
+
+def _printable(text: str) -> str:
+    """Messages from a cluster must not steer the terminal."""
+    return "".join(c if c.isprintable() else " " for c in text)

@@ -1,0 +1,100 @@
+"""What a manager may do on a worker, as RBAC objects."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from fleetqueue import kinds
+from fleetqueue.api.config import Configuration, Placement
+from fleetqueue.api.names import KUEUE_GROUP
+from fleetqueue.api.objects import Json, Resource, join_key, split_key
+from fleetqueue.policy.job import JobKind
+
+_RBAC_GROUP = "rbac.authorization.k8s.io"
+RBAC = f"{_RBAC_GROUP}/v1"
+CLUSTER_ROLE = Resource(RBAC, "ClusterRole", "clusterroles")
+CLUSTER_ROLE_BINDING = Resource(RBAC, "ClusterRoleBinding", "clusterrolebindings")
+ROLE = Resource(RBAC, "Role", "roles")
+ROLE_BINDING = Resource(RBAC, "RoleBinding", "rolebindings")
+SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
+RESOURCES = (SERVICE_ACCOUNT, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, ROLE, ROLE_BINDING)
+
+_READ = "get list watch"
+
+
+class Right(NamedTuple):
+    group: str
+    resource: str
+    verb: str
+
+
+def rule(group: str, resources: str, verbs: str) -> Json:
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+
+
+def job_kinds(configuration: Configuration) -> list[JobKind]:
+    wanted = configuration.integrations.frameworks
+    return [kind for kind in kinds.ALL if wanted is None or kind.framework in wanted]
+
+
+def rules(configuration: Configuration) -> list[Json]:
+    """By default, those of examples/fleet/worker-access.yaml, which says what each is for."""
+    jobs = [kind.resource for kind in job_kinds(configuration)]
+    return [
+        rule(KUEUE_GROUP, "workloads", f"create delete {_READ} update patch"),
+        rule(KUEUE_GROUP, "workloads/status", "get patch update"),
+        *(rule(job.group, job.plural, f"create delete {_READ}") for job in jobs),
+        rule(KUEUE_GROUP, "clusterqueues localqueues resourceflavors admissionchecks", _READ),
+        rule("", "namespaces limitranges", _READ),
+        rule("", "pods", "get list"),
+        rule("", "pods/log", "get"),
+        rule("node.k8s.io", "runtimeclasses", _READ),
+        *placement_rules(configuration.fleetqueue.placement),
+    ]
+
+
+def placement_rules(placement: Placement) -> list[Json]:
+    copy = f"{_READ} create update delete"
+    optional = (
+        (placement.create_namespaces, rule("", "namespaces", "create")),
+        (placement.create_namespaces, rule(KUEUE_GROUP, "localqueues", "create")),
+        (placement.copy_config_maps, rule("", "configmaps", copy)),
+        (placement.copy_secrets, rule("", "secrets", copy)),
+    )
+    return [wider for asked_for, wider in optional if asked_for]
+
+
+def rights(among: Iterable[Json]) -> Iterator[Right]:
+    for each in among:
+        for group in each["apiGroups"]:
+            yield from (Right(group, r, verb) for r in each["resources"] for verb in each["verbs"])
+
+
+def user(name: str) -> Json:
+    return {"apiGroup": _RBAC_GROUP, "kind": "User", "name": name}
+
+
+def granted(key: str, to_grant: list[Json], subject: Json) -> list[Json]:
+    """A role and its binding, in the key's namespace or, without one, in all."""
+    namespace, name = split_key(key)
+    role, binding = (ROLE, ROLE_BINDING) if namespace else (CLUSTER_ROLE, CLUSTER_ROLE_BINDING)
+    reference = {"apiGroup": _RBAC_GROUP, "kind": role.kind, "name": name}
+    return [role.new(key, rules=to_grant), binding.new(key, roleRef=reference, subjects=[subject])]
+
+
+def account_key(configuration: Configuration, namespace: str, worker: str) -> str:
+    """One for each manager and name, so that one's leaving takes nothing from another."""
+    origin = re.sub("[^a-z0-9]", "-", configuration.multi_kueue.origin.lower())
+    return join_key(namespace, f"fleetqueue-{origin}-{worker}")
+
+
+def for_account(key: str, configuration: Configuration) -> list[Json]:
+    """A ServiceAccount that has the manager's rights, and may renew its own token."""
+    namespace, name = split_key(key)
+    subject = {"kind": SERVICE_ACCOUNT.kind, "name": name, "namespace": namespace}
+    renew = rule("", "serviceaccounts/token", "create") | {"resourceNames": [name]}
+    return [
+        SERVICE_ACCOUNT.new(key, automountServiceAccountToken=False),
+        *granted(name, rules(configuration), subject),
+        *granted(key, [renew], subject),
+    ]

@@ -1,0 +1,163 @@
+"""Finds what would keep a job from running on a worker."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
+
+from fleetqueue.api import conditions
+from fleetqueue.api.conditions import ACTIVE
+from fleetqueue.api.objects import dig, split_key
+from fleetqueue.api.resources import (
+    LEASE,
+    MUTATING_WEBHOOKS,
+    SECRET,
+    VALIDATING_WEBHOOKS,
+    WORKLOAD,
+)
+from fleetqueue.api.times import parse_time
+from fleetqueue.fleet.caches import CatalogCache
+from fleetqueue.fleet.membership import access
+from fleetqueue.fleet.membership.manager import Manager, endpoint_in, fill, serves
+from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
+
+CLOCK_SKEW = 60
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+class Report:
+    def __init__(self, subject: str) -> None:
+        self.subject = subject
+        self.problems: list[str] = []
+        self.unchecked = ""
+        """Why some checks could not be made from here, if so."""
+
+
+async def examine(manager: Manager) -> AsyncIterator[Report]:
+    home = await manager.catalog()
+    report = Report("manager")
+    report.problems = [*[p async for p in _operator_problems(manager)], *_fleet_problems(home)]
+    yield report
+    names = sorted(home.members.summaries)
+    for worker in await asyncio.gather(*(_examine(manager, home, name) for name in names)):
+        yield worker
+
+
+async def worker_problems(
+    manager: Manager, home: CatalogCache, name: str, client: Client
+) -> list[str]:
+    """As seen with `client`, which has the manager's credentials for that worker."""
+    if not await serves(client, WORKLOAD):
+        return [f"it does not serve {WORKLOAD.api_version}; install fleetqueue or Kueue there"]
+    problems = [problem async for problem in _missing_rights(manager, client)]
+    for kind in access.job_kinds(manager.configuration):
+        resource = kind.resource
+        if await serves(manager.client, resource) and not await serves(client, resource):
+            problems.append(f"the {resource.kind} CRD is missing; install it to run that kind")
+    there = CatalogCache()
+    try:
+        await fill(client, there.namespaces, there.local_queues)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return problems  # which name the missing right
+    creates = manager.configuration.fleetqueue.placement.create_namespaces
+    return [*problems, *queue_problems(home, there, name, creates=creates)]
+
+
+def queue_problems(
+    home: CatalogCache, there: CatalogCache, name: str, *, creates: bool
+) -> Iterator[str]:
+    catalog = home.current
+    queues = [queue for queue in catalog.cluster_queues if name in catalog.workers_of(queue)]
+    if not queues:
+        yield (
+            "no ClusterQueue sends jobs to it; give one an AdmissionCheck whose MultiKueueConfig "
+            "lists it, as in examples/fleet/manager.yaml"
+        )
+    for key in sorted(key for queue in queues for key in catalog.feeders.get(queue, ())):
+        namespace, _ = split_key(key)
+        if local := there.local_queues.get(key):
+            state = conditions.state_of(local, ACTIVE)
+            if state is None:
+                yield f'LocalQueue "{key}" has no status; is fleetqueue or Kueue running there?'
+            elif not state.holds:
+                yield f'LocalQueue "{key}" is inactive: {state.message}'
+        elif creates:
+            continue
+        elif namespace in there.namespaces.summaries:
+            yield f'LocalQueue "{key}" is missing; create it there'
+        else:
+            yield f'namespace "{namespace}" is missing; create it, and LocalQueue "{key}", there'
+
+
+async def _examine(manager: Manager, home: CatalogCache, name: str) -> Report:
+    report = Report(f'worker "{name}"')
+    state = conditions.state_of(home.members.get(name) or {}, ACTIVE)
+    if not (state and state.holds):
+        report.problems.append(f"it is not Active: {state.message if state else 'no status yet'}")
+    source = home.members.summaries[name].cluster_source.kube_config
+    if source is None or source.location_type != "Secret":
+        report.unchecked = "its kubeconfig is not in a Secret"
+        return report
+    endpoint = endpoint_in(await manager.client.get(SECRET, manager.key(source.location)))
+    if endpoint is None or not (endpoint.token or endpoint.certificate):
+        report.unchecked = f'Secret "{source.location}" has no credentials of its own'
+        return report
+    try:
+        async with aclosing(Client.connect(endpoint)) as client:
+            report.problems += await worker_problems(manager, home, name, client)
+    except (Unreachable, OSError) as error:
+        report.unchecked = f"from this machine, {error}"
+    except KubeError as error:
+        report.problems.append(f"it refuses the manager ({error}); run `fleetqueue join` again")
+    return report
+
+
+async def _missing_rights(manager: Manager, client: Client) -> AsyncIterator[str]:
+    async def allowed(right: access.Right) -> bool:
+        resource, _, subresource = right.resource.partition("/")
+        asked = right._asdict() | {"resource": resource, "subresource": subresource}
+        reply = await client.request("POST", _REVIEWS, body={"spec": {"resourceAttributes": asked}})
+        return bool(reply["status"]["allowed"])
+
+    rights = list(access.rights(access.rules(manager.configuration)))
+    denied = defaultdict(list)
+    for right, answer in zip(rights, await asyncio.gather(*map(allowed, rights)), strict=True):
+        if not answer:
+            denied[right.resource].append(right.verb)
+    for resource, verbs in denied.items():
+        yield f"the manager may not {', '.join(verbs)} {resource}; run `fleetqueue join` again"
+
+
+async def _operator_problems(manager: Manager) -> AsyncIterator[str]:
+    election = manager.configuration.leader_election
+    if election.leader_elect:
+        key = manager.key(election.resource_name)
+        spec = dig(await manager.client.get(LEASE, key), "spec") or {}
+        age = time.time() - parse_time(spec["renewTime"]) if spec.get("renewTime") else None
+        if (
+            not spec.get("holderIdentity")
+            or age is None
+            or age > election.lease_duration + CLOCK_SKEW
+        ):
+            yield f'no operator holds Lease "{key}"; look at the pods in that namespace'
+    for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):
+        found = await manager.client.get(resource, "fleetqueue")
+        if found is None:
+            yield f'{resource.kind} "fleetqueue" is missing; install the chart'
+        elif not all(dig(hook, "clientConfig", "caBundle") for hook in found.get("webhooks", ())):
+            yield f'{resource.kind} "fleetqueue" has no caBundle; see the operator\'s log'
+
+
+def _fleet_problems(home: CatalogCache) -> Iterator[str]:
+    for name, fleet in home.fleets.summaries.items():
+        for worker in fleet.clusters:
+            if worker not in home.members.summaries:
+                yield f'MultiKueueConfig "{name}" lists "{worker}", which has not joined'
+    for store in (home.checks, home.cluster_queues):
+        for name in store.summaries:
+            state = conditions.state_of(store.get(name) or {}, ACTIVE)
+            if state and not state.holds and state.reason != "Stopped":
+                yield f'{store.resource.kind} "{name}" is inactive: {state.message}'

@@ -1,0 +1,211 @@
+"""Adds a worker. Running it again mends what is missing and changes nothing else."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fleetqueue.api import conditions
+from fleetqueue.api.documents import BadDocument
+from fleetqueue.api.models.multikueue import MAX_CLUSTERS
+from fleetqueue.api.objects import Json, annotations_of, dig, split_key, with_metadata
+from fleetqueue.api.resources import (
+    MULTIKUEUE_CLUSTER,
+    MULTIKUEUE_CONFIG,
+    NAMESPACE,
+    SECRET,
+    WORKLOAD,
+)
+from fleetqueue.fleet import kubeconfig, tokens
+from fleetqueue.fleet.membership import MembershipError, access, doctor
+from fleetqueue.fleet.membership.changes import Changes, marked
+from fleetqueue.fleet.membership.manager import Manager, blaming, endpoint_in, serves
+from fleetqueue.kube.client import ApiError, Client, Endpoint
+
+IDENTITY_ANNOTATION = "fleetqueue.io/cluster-uid"
+"""On the Secret: which cluster it leads to, so that a slip cannot point a name at another."""
+ACCOUNT_ANNOTATION = "fleetqueue.io/account"
+"""On the Secret: the key of what was made on the worker, for `leave`."""
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    fleet: str
+    server: str | None
+    worker_namespace: str
+    plugin_user: str | None
+    token_lifetime: float
+    timeout: float
+    dry_run: bool
+
+
+def secret_name(worker: str) -> str:
+    return f"{worker}-kubeconfig"
+
+
+async def identity_of(client: Client) -> str:
+    return str(dig(await client.get(NAMESPACE, "kube-system"), "metadata", "uid"))
+
+
+class Join:
+    def __init__(
+        self, manager: Manager, worker: Client, request: Request, say: Callable[[str], None]
+    ) -> None:
+        self._manager, self._worker, self._request = manager, worker, request
+        self._here = Changes(manager.client, "manager", request.dry_run, say)
+        self._there = Changes(worker, "worker", request.dry_run, say)
+        self._secret_key = manager.key(secret_name(request.name))
+        self._account = access.account_key(
+            manager.configuration, request.worker_namespace, request.name
+        )
+
+    async def run(self) -> list[str]:
+        """Returns what still keeps jobs from running on the worker."""
+        request, direct = self._request, self._direct_endpoint()
+        from_manager = self._as_the_manager_sees_it(direct)
+        secret = await self._here.ours(SECRET, self._secret_key)
+        identity = await self._check_before_writing(secret)
+        with blaming("the worker"):
+            await self._grant()
+            token = await self._token(direct, endpoint_in(secret))
+        await self._register(replace(from_manager, token=token), identity)
+        home = await self._manager.catalog()
+        if request.dry_run:
+            fleet = await self._manager.client.get(MULTIKUEUE_CONFIG, request.fleet)
+            listed = self._listed(fleet)["spec"]
+            stamp = {"uid": "rehearsed", "resourceVersion": str(2**63)}
+            home.fleets.observe(
+                "MODIFIED", MULTIKUEUE_CONFIG.new(request.fleet, metadata=stamp, spec=listed)
+            )
+        else:
+            await self._until_active()
+        with blaming("the worker"):
+            if request.dry_run or not token:
+                return await doctor.worker_problems(self._manager, home, request.name, self._worker)
+            async with aclosing(Client.connect(replace(direct, token=token))) as client:
+                return await doctor.worker_problems(self._manager, home, request.name, client)
+
+    def _direct_endpoint(self) -> Endpoint:
+        """The worker as this machine reaches it, without the administrator's credentials."""
+        settings = self._worker.configuration
+        if not settings.verify_ssl:
+            raise MembershipError(
+                "--worker-kubeconfig sets insecure-skip-tls-verify, which the manager refuses; "
+                "give it the worker's certificate authority"
+            )
+        return Endpoint(
+            str(settings.host),
+            Path(settings.ssl_ca_cert).read_bytes() if settings.ssl_ca_cert else b"",
+            tls_server_name=settings.tls_server_name,
+            proxy=settings.proxy,
+        )
+
+    def _as_the_manager_sees_it(self, direct: Endpoint) -> Endpoint:
+        endpoint = replace(direct, server=self._request.server or direct.server, proxy=None)
+        try:
+            kubeconfig.parse(kubeconfig.render({"worker": endpoint}))
+        except BadDocument as error:
+            raise MembershipError(f"the worker's address: {error}; see --server") from None
+        plugins = self._manager.configuration.fleetqueue.credential_plugins
+        servers = {plugin.server.rstrip("/") for plugin in plugins}
+        if self._request.plugin_user and endpoint.server.rstrip("/") not in servers:
+            raise MembershipError(
+                f"--plugin-user: the manager has no plugin for {endpoint.server}; "
+                "add one to fleetqueue.credentialPlugins in its configuration"
+            )
+        return endpoint
+
+    async def _check_before_writing(self, secret: Json | None) -> str:
+        request, client = self._request, self._manager.client
+        await self._here.ours(MULTIKUEUE_CLUSTER, request.name)
+        self._listed(await client.get(MULTIKUEUE_CONFIG, request.fleet))
+        with blaming("the worker"):
+            identity = await identity_of(self._worker)
+            installed = await serves(self._worker, WORKLOAD)
+            namespace = await self._worker.get(NAMESPACE, request.worker_namespace)
+        if identity == await identity_of(client):
+            raise MembershipError("--worker-kubeconfig leads to the manager; see --worker-context")
+        if annotations_of(secret or {}).get(IDENTITY_ANNOTATION, identity) != identity:
+            raise MembershipError(
+                f'"{request.name}" is another cluster; choose another name, '
+                f"or first run `fleetqueue leave {request.name}`"
+            )
+        if not installed:
+            raise MembershipError(
+                f"the worker has no Workload CRD in {WORKLOAD.api_version}; "
+                "install the chart or Kueue there"
+            )
+        if namespace is None:
+            raise MembershipError(
+                f'the worker has no namespace "{request.worker_namespace}"; '
+                "create it, or give another with --worker-namespace"
+            )
+        return identity
+
+    async def _grant(self) -> None:
+        configuration, user = self._manager.configuration, self._request.plugin_user
+        objects = access.for_account(self._account, configuration)
+        if user:
+            _, name = split_key(self._account)
+            objects = access.granted(name, access.rules(configuration), access.user(user))
+        for obj in objects:
+            await self._there.ensure(next(r for r in access.RESOURCES if r.describes(obj)), obj)
+
+    async def _token(self, direct: Endpoint, stored: Endpoint | None) -> str:
+        if self._request.plugin_user:
+            return ""
+        claims = tokens.claims_of(stored.token) if stored else None
+        if stored and claims and claims.account == self._account:
+            try:
+                async with aclosing(Client.connect(replace(direct, token=stored.token))) as client:
+                    await serves(client, WORKLOAD)
+                return stored.token
+            except ApiError as error:
+                if error.code != 401:
+                    raise
+        if self._request.dry_run:
+            return "a new token"
+        return await tokens.request(self._worker, self._account, self._request.token_lifetime)
+
+    async def _register(self, endpoint: Endpoint, identity: str) -> None:
+        name = self._request.name
+
+        def with_access(found: Json | None) -> Json:
+            secret = found or marked(SECRET.new(self._secret_key))
+            notes = {IDENTITY_ANNOTATION: identity, ACCOUNT_ANNOTATION: self._account}
+            secret = with_metadata(secret, annotations=annotations_of(secret) | notes)
+            return secret if endpoint_in(found) == endpoint else tokens.holding(secret, endpoint)
+
+        await self._here.edit(SECRET, self._secret_key, with_access)
+        source = {"kubeConfig": {"location": secret_name(name), "locationType": "Secret"}}
+        cluster = MULTIKUEUE_CLUSTER.new(name, spec={"clusterSource": source})
+        await self._here.ensure(MULTIKUEUE_CLUSTER, cluster)
+        await self._here.edit(MULTIKUEUE_CONFIG, self._request.fleet, self._listed)
+
+    def _listed(self, found: Json | None) -> Json:
+        name, fleet = self._request.name, self._request.fleet
+        config = found or marked(MULTIKUEUE_CONFIG.new(fleet, spec={"clusters": []}))
+        clusters = list(dict.fromkeys([*config["spec"]["clusters"], name]))
+        if len(clusters) > MAX_CLUSTERS:
+            raise MembershipError(
+                f'MultiKueueConfig "{fleet}" is full, with {MAX_CLUSTERS} workers; see --fleet'
+            )
+        return config | {"spec": config["spec"] | {"clusters": clusters}}
+
+    async def _until_active(self) -> None:
+        name, deadline = self._request.name, time.monotonic() + self._request.timeout
+        while True:
+            cluster = await self._manager.client.get(MULTIKUEUE_CLUSTER, name)
+            state = conditions.state_of(cluster or {}, conditions.ACTIVE)
+            if state and state.holds:
+                return
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(0.2)
+        cause = "no operator has looked at it; run `fleetqueue doctor`"
+        if state:
+            cause = f"{state.message}; if the manager reaches it at another address, see --server"
+        raise MembershipError(f'MultiKueueCluster "{name}" is not Active: {cause}')

@@ -1,0 +1,78 @@
+"""Removes a worker: what `join` made, and its place in every MultiKueueConfig."""
+
+from collections.abc import Callable
+from functools import partial
+
+from fleetqueue.api.objects import Json, annotations_of, key_of, split_key
+from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, MULTIKUEUE_CONFIG, SECRET, WORKLOAD
+from fleetqueue.fleet.membership import MembershipError, access, join
+from fleetqueue.fleet.membership.changes import Changes, is_joined
+from fleetqueue.fleet.membership.manager import Manager, blaming, fill
+from fleetqueue.kube.client import Client
+from fleetqueue.kube.store import Store
+from fleetqueue.policy import workloads
+
+
+async def leave(
+    manager: Manager,
+    worker: Client | None,
+    name: str,
+    say: Callable[[str], None],
+    *,
+    force: bool,
+    dry_run: bool,
+) -> list[str]:
+    """Returns what is left for the administrator to do."""
+    here = Changes(manager.client, "manager", dry_run, say)
+    await here.ours(MULTIKUEUE_CLUSTER, name)
+    secret_key = manager.key(join.secret_name(name))
+    notes = annotations_of(await manager.client.get(SECRET, secret_key) or {})
+    if worker and join.IDENTITY_ANNOTATION in notes:
+        with blaming("the worker"):
+            if await join.identity_of(worker) != notes[join.IDENTITY_ANNOTATION]:
+                raise MembershipError(f'--worker-kubeconfig leads to another cluster than "{name}"')
+    if not force:
+        await _refuse_if_busy(manager, name)
+    left = []
+    for fleet, spec in (await manager.catalog()).fleets.summaries.items():
+        if name in spec.clusters:
+            await here.edit(MULTIKUEUE_CONFIG, fleet, partial(_without, name))
+        if spec.clusters == [name]:
+            left.append(f'MultiKueueConfig "{fleet}" had no other worker, so its queues now wait')
+    await here.remove(MULTIKUEUE_CLUSTER, name)
+    default = access.account_key(manager.configuration, manager.namespace, name)
+    account = notes.get(join.ACCOUNT_ANNOTATION, default)
+    if worker:
+        there = Changes(worker, "worker", dry_run, say)
+        with blaming("the worker"):
+            for obj in access.for_account(account, manager.configuration):
+                resource = next(r for r in access.RESOURCES if r.describes(obj))
+                await there.remove(resource, key_of(obj))
+    elif notes:
+        left.append(
+            f'the worker still grants access to "{split_key(account)[1]}"; '
+            "run this again with --worker-kubeconfig"
+        )
+    await here.remove(SECRET, secret_key)  # last, because it says what there is to remove
+    return left
+
+
+def _without(name: str, config: Json | None) -> Json | None:
+    """A MultiKueueConfig cannot be empty, so its last entry goes only with the whole of it."""
+    others = [other for other in config["spec"]["clusters"] if other != name] if config else []
+    if config and others:
+        return {"spec": config["spec"] | {"clusters": others}}
+    return None if config and is_joined(config) else config
+
+
+async def _refuse_if_busy(manager: Manager, name: str) -> None:
+    store = Store(WORKLOAD, workloads.summarize)
+    await fill(manager.client, store)
+    busy = sorted(k for k, info in store.summaries.items() if info.holding and name in info.workers)
+    if busy:
+        more = f" and {len(busy) - 1} more" if busy[1:] else ""
+        raise MembershipError(
+            f'worker "{name}" still has Workload "{busy[0]}"{more}; drain it first with '
+            f"`kubectl annotate multikueuecluster {name} fleetqueue.io/drain=DrainRequired`, "
+            "or use --force, which leaves them running there unwatched"
+        )

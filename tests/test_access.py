@@ -1,0 +1,33 @@
+import pytest
+
+from fleetqueue.api.config import Configuration
+from fleetqueue.fleet.membership import access
+from fleetqueue.sandbox import manifests
+
+
+def rights(**settings):
+    return set(access.rights(access.rules(Configuration.model_validate(settings))))
+
+
+def test_join_grants_what_the_example_grants():
+    role, _binding = manifests.load("fleet/worker-access.yaml")
+    assert rights() == set(access.rights(role["rules"]))
+
+
+@pytest.mark.parametrize(
+    "switch, resources",
+    [
+        ("createNamespaces", {"namespaces", "localqueues"}),
+        ("copyConfigMaps", {"configmaps"}),
+        ("copySecrets", {"secrets"}),
+    ],
+)
+def test_wider_rights_come_only_with_the_setting_that_needs_them(switch, resources):
+    wider = rights(fleetqueue={"placement": {switch: True}}) - rights()
+    assert {right.resource for right in wider} == resources
+
+
+def test_a_job_kind_that_is_turned_off_is_not_granted():
+    fewer = rights() - rights(integrations={"frameworks": ["batch/job"]})
+    assert "jobsets" in {right.resource for right in fewer}
+    assert "jobs" not in {right.resource for right in fewer}
