@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help demo test lint fmt unit e2e generate lock clean
+IMAGE ?= fleetqueue:dev
+BUILD ?= docker build
+# What lets buildah work with no container engine, as inside a container.
+ENGINELESS := BUILDAH_ISOLATION=chroot STORAGE_DRIVER=vfs
+
+.PHONY: help demo test lint fmt unit e2e e2e-kind e2e-image image generate lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -24,6 +29,18 @@ unit: .venv/installed ## Run the tests that need no cluster
 
 e2e: .venv/installed ## Run the tests on real API servers
 	$(BIN)/pytest e2e
+
+e2e-kind: .venv/installed image ## Run those tests on three kind clusters; needs Docker
+	E2E_KIND_IMAGE=$(IMAGE) $(BIN)/pytest e2e/fleet
+
+e2e-image: .venv/installed ## Run a job through the image; needs root, buildah and mmdebstrap
+	$(ENGINELESS) tools/base-image.sh fleetqueue-base
+	$(ENGINELESS) buildah build --build-arg BASE=fleetqueue-base --tag $(IMAGE) \
+		--volume /etc/ssl/certs/ca-certificates.crt:/etc/ssl/certs/ca-certificates.crt:ro .
+	$(ENGINELESS) E2E_IMAGE=$(IMAGE) $(BIN)/pytest e2e/chart -k test_a_job_completes
+
+image: ## Build the image IMAGE, with BUILD (default: docker build)
+	$(BUILD) --tag $(IMAGE) .
 
 fmt: .venv/installed ## Format the code
 	$(BIN)/ruff check --fix-only --quiet .

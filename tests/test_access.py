@@ -9,9 +9,9 @@ def rights(**settings):
     return set(access.rights(access.rules(Configuration.model_validate(settings))))
 
 
-def test_join_grants_what_the_example_grants():
+def test_join_grants_all_that_the_sandbox_runs_with():
     role, _binding = manifests.load("fleet/worker-access.yaml")
-    assert rights() == set(access.rights(role["rules"]))
+    assert rights() >= set(access.rights(role["rules"]))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import chart
+import grafana
 import reference
 
 from fleetqueue.api import crds
@@ -17,6 +18,7 @@ def generated() -> dict[Path, str]:
     return {
         **{home / name: text for name, text in crds.files().items() for home in CRD_DIRECTORIES},
         CHART / "files" / "generated.yaml": chart.facts(),
+        CHART / "files" / "dashboard.json": grafana.dashboard(),
         CHART / "values.schema.json": chart.values_schema(),
         ROOT / "docs" / "configuration.md": reference.configuration(),
     }

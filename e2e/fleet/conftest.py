@@ -1,8 +1,10 @@
 """Tests of the operator. They reach clusters only through the `provider` fixture."""
 
+import os
+
 import pytest
 
-from e2e.providers import Capability, SandboxProvider
+from e2e.providers import Capability, KindProvider, SandboxProvider
 from e2e.support import manifests
 from e2e.support.cluster import Cluster
 from e2e.support.settings import CONFIG
@@ -13,8 +15,9 @@ from fleetqueue.api.resources import MULTIKUEUE_CLUSTER
 
 @pytest.fixture(scope="package")
 def provider(tmp_path_factory):
-    crds = [manifests.job_crd(manifests.JOBSET)]
-    with SandboxProvider(tmp_path_factory.mktemp("fleet"), 2, CONFIG, crds) as running:
+    fleet = tmp_path_factory.mktemp("fleet"), 2, CONFIG, [manifests.job_crd(manifests.JOBSET)]
+    image = os.environ.get("E2E_KIND_IMAGE")
+    with KindProvider(*fleet, image=image) if image else SandboxProvider(*fleet) as running:
         yield running
 
 
@@ -73,6 +76,8 @@ def team(_healthy, manager, workers):
 @pytest.fixture
 def restart(provider):
     """Starts a stopped operator, or restarts one. The usual configuration returns afterwards."""
+    if Capability.SIGNAL_PROCESS not in provider.capabilities:
+        pytest.skip("this provider cannot SIGNAL_PROCESS")
     reconfigured = set()
 
     def start(cluster, config=None):

@@ -1,6 +1,7 @@
 """Where tests get their clusters from."""
 
 from e2e.providers.base import Capability, Provider
+from e2e.providers.kind import KindProvider
 from e2e.providers.sandbox import SandboxProvider
 
-__all__ = ["Capability", "Provider", "SandboxProvider"]
+__all__ = ["Capability", "KindProvider", "Provider", "SandboxProvider"]

@@ -17,6 +17,8 @@ class Capability(Enum):
     """No kubelet overwrites a terminal status that a test gives a pod."""
     AUDIT_LOG = auto()
     """audit works."""
+    SIMULATED_NODES = auto()
+    """Nodes are the sandbox's: tests may add some, and pods run nothing."""
     LOCAL_FILES = auto()
     """Operators see the files that tests write."""
 

@@ -14,7 +14,7 @@ rules:
     resources: [workloads]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [localqueues, multikueueconfigs, workloadpriorityclasses]
+    resources: [localqueues, cohorts, multikueueconfigs, workloadpriorityclasses]
     verbs: [get, list, watch]
   # Written for their finalizers and annotations.
   - apiGroups: [kueue.x-k8s.io]

@@ -86,7 +86,7 @@ class Renewal:
         if wait > 0:
             self._queue.add_after(key, min(wait, LONGEST_WAIT))
             return
-        async with aclosing(Client.connect(endpoint, "renewal")) as client:
+        async with aclosing(Client.connect(endpoint, key)) as client:
             token = await request(client, claims.account, claims.expires_at - claims.issued_at)
         renewed = holding(secret, replace(endpoint, token=token))
         # If the worker's clock is far behind, the new token would seem to be due already.

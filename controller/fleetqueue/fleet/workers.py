@@ -15,6 +15,7 @@ from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.plugins import Plugins
 from fleetqueue.fleet.tokens import Renewal
 from fleetqueue.fleet.worker import Access, Worker
+from fleetqueue.kube.client import Endpoint
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.policy.workers import WorkerView
 
@@ -24,6 +25,7 @@ FILE_CHECK_SECONDS = 2.0
 class Workers:
     def __init__(self, home: Home) -> None:
         self.members: dict[str, Worker] = {}
+        self.endpoints: dict[str, Endpoint] = {}
         self.listeners: list[Callable[[Worker], None]] = []
         """Called when a worker comes, goes, or changes its state."""
         self.companions: list[Callable[[Worker], Coroutine[None, None, None]]] = []
@@ -65,7 +67,10 @@ class Workers:
             return
         source = spec.cluster_source.kube_config
         worker = self.members.get(name) or self._add(name)
-        worker.set_access(await self._access(source))
+        worker.set_access(access := await self._access(source))
+        self.endpoints.pop(name, None)
+        if isinstance(access, Endpoint):
+            self.endpoints[name] = access
         if source and source.location_type == "Path":
             self._queue.add_after(name, FILE_CHECK_SECONDS)
 
@@ -84,6 +89,7 @@ class Workers:
         return worker
 
     def _remove(self, name: str) -> None:
+        self.endpoints.pop(name, None)
         if worker := self.members.pop(name, None):
             for task in self._tasks.pop(name):
                 task.cancel()

@@ -233,17 +233,21 @@ class Client:
         session: aiohttp.ClientSession = self._api.rest_client.pool_manager
         if session.closed:
             raise Unreachable("the connection was closed")
-        response = await session.request(
-            method,
-            f"{self.configuration.host}{path}",
-            params=params,
-            data=data,
-            headers=headers,
-            timeout=limit,
-            proxy=self.configuration.proxy,
-            server_hostname=self.configuration.tls_server_name,
-            allow_redirects=False,
-        )
+        try:
+            response = await session.request(
+                method,
+                f"{self.configuration.host}{path}",
+                params=params,
+                data=data,
+                headers=headers,
+                timeout=limit,
+                proxy=self.configuration.proxy,
+                server_hostname=self.configuration.tls_server_name,
+                allow_redirects=False,
+            )
+        except (aiohttp.ClientError, OSError):
+            _REQUESTS.labels(self._cluster, method, "none").inc()
+            raise
         _REQUESTS.labels(self._cluster, method, response.status).inc()
         return response
 

@@ -57,7 +57,7 @@ class Plan(BaseModel, frozen=True):
 
 
 def make_plan(tools: Path, workers: int, config: Json, extra_crds: list[Json], audit: bool) -> Plan:
-    ports = _free_ports()
+    ports = free_ports()
     clusters = {
         name: Cluster(
             name=name,
@@ -83,7 +83,7 @@ def url(port: int) -> str:
     return f"https://{HOST}:{port}"
 
 
-def _free_ports() -> Iterator[int]:
+def free_ports() -> Iterator[int]:
     # In random order, so that two sandboxes starting at once are unlikely to collide.
     for port in random.SystemRandom().sample(PORTS, len(PORTS)):
         with socket.socket() as probe:

@@ -45,6 +45,7 @@ def rules(configuration: Configuration) -> list[Json]:
         rule(KUEUE_GROUP, "workloads/status", "get patch update"),
         *(rule(job.group, job.plural, f"create delete {_READ}") for job in jobs),
         rule(KUEUE_GROUP, "clusterqueues localqueues resourceflavors admissionchecks", _READ),
+        rule(KUEUE_GROUP, "cohorts", _READ),
         rule("", "namespaces limitranges", _READ),
         rule("", "pods", "get list"),
         rule("", "pods/log", "get"),
@@ -54,7 +55,7 @@ def rules(configuration: Configuration) -> list[Json]:
 
 
 def placement_rules(placement: Placement) -> list[Json]:
-    copy = f"{_READ} create update delete"
+    copy = "get create update"
     optional = (
         (placement.create_namespaces, rule("", "namespaces", "create")),
         (placement.create_namespaces, rule(KUEUE_GROUP, "localqueues", "create")),

@@ -1,0 +1,123 @@
+"""Gauges, read from the loops' own state when Prometheus asks."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from fleetqueue.api import quantity
+from fleetqueue.fleet import tokens
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.workers import Workers
+from fleetqueue.kube import workqueue
+from fleetqueue.loops.counters import ROLE
+from fleetqueue.policy.admission import Verdict, Waiting
+from fleetqueue.policy.queue_status import Tally
+
+_BY_QUEUE = ("cluster_queue", "replica_role")
+_RESOURCE_GAUGES = {
+    "nominal_quota": "A queue's own quota",
+    "borrowing_limit": "How much more it may borrow, if that is limited",
+    "lending_limit": "How much it lends, if that is limited",
+    "resource_reservation": "How much its Workloads hold",
+    "resource_usage": "How much its admitted Workloads hold",
+}
+
+
+class Gauges(Collector):
+    def __init__(
+        self,
+        home: Home,
+        workers: Workers,
+        tally: Tally,
+        verdict: Callable[[str], Verdict | None],
+    ) -> None:
+        self._home, self._workers, self._tally, self._verdict = home, workers, tally, verdict
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield from self._queues()
+        yield from self._resources()
+        yield from self._fleet()
+        depths: Counter[str] = Counter()
+        for queue in workqueue.RUNNING:
+            depths[queue.name] += len(queue)
+        yield _gauge(
+            "fleetqueue_work_queue_depth", "Objects to reconcile", ["name"], depths.items()
+        )
+
+    def _queues(self) -> Iterator[GaugeMetricFamily]:
+        catalog = self._home.catalog.current
+        refused = Counter(
+            info.local_queue
+            for key, info in self._home.workloads.summaries.items()
+            if info.waiting and isinstance(self._verdict(key), Waiting)
+        )
+        pending, reserving, admitted, status = [], [], [], []
+        for name, queue in catalog.cluster_queues.items():
+            totals = self._tally.of_cluster_queue(name, catalog)
+            tried = sum(refused[key] for key in catalog.feeders.get(name, ()))
+            pending.append(("inadmissible", name, ROLE, tried))
+            pending.append(("active", name, ROLE, totals.pending - tried))
+            reserving.append((name, ROLE, totals.reserving))
+            admitted.append((name, ROLE, totals.admitted))
+            state = "active" if catalog.cluster_queue_state(name).holds else "pending"
+            state = "terminating" if queue.terminating else state
+            status += [(s, name, ROLE, s == state) for s in ("active", "pending", "terminating")]
+        by_status = ("status", *_BY_QUEUE)
+        yield _gauge("kueue_pending_workloads", "Workloads that wait for quota", by_status, pending)
+        yield _gauge("kueue_reserving_active_workloads", "Those with quota", _BY_QUEUE, reserving)
+        yield _gauge("kueue_admitted_active_workloads", "Those admitted", _BY_QUEUE, admitted)
+        yield _gauge("kueue_cluster_queue_status", "1 for the present status", by_status, status)
+
+    def _resources(self) -> Iterator[GaugeMetricFamily]:
+        catalog = self._home.catalog.current
+        rows: dict[str, list[tuple[str | float, ...]]] = {name: [] for name in _RESOURCE_GAUGES}
+        for name, queue in catalog.cluster_queues.items():
+            totals = self._tally.of_cluster_queue(name, catalog)
+            for flavor, quota in ((f, q) for f in queue.spec.flavors for q in f.resources):
+                slot = flavor.name, quota.name
+                units = {
+                    field: quantity.parse_units(quota.name, amount)
+                    for field in ("nominal_quota", "borrowing_limit", "lending_limit")
+                    if (amount := getattr(quota, field)) is not None
+                }
+                units["resource_reservation"] = totals.reserved[slot]
+                units["resource_usage"] = totals.used[slot]
+                one = quantity.parse_units(quota.name, "1")
+                for gauge, value in units.items():
+                    rows[gauge].append(
+                        (queue.spec.cohort_name or "", *slot, name, ROLE, value / one)
+                    )
+        labels = ("cohort", "flavor", "resource", *_BY_QUEUE)
+        for gauge, text in _RESOURCE_GAUGES.items():
+            yield _gauge(f"kueue_cluster_queue_{gauge}", text, labels, rows[gauge])
+
+    def _fleet(self) -> Iterator[GaugeMetricFamily]:
+        members = self._workers.members
+        placed = Counter(i.winner for i in self._home.workloads.summaries.values() if i.holding)
+        active = ((name, bool(w.state and w.state.holds)) for name, w in members.items())
+        yield _gauge("fleetqueue_worker_active", "1 if connected", ["cluster"], active)
+        running = ((name, placed[name]) for name in members)
+        yield _gauge("fleetqueue_worker_workloads", "Workloads placed there", ["cluster"], running)
+        yield _gauge(
+            "fleetqueue_worker_token_life_left_ratio",
+            "How much of its lifetime the manager's ServiceAccount token for a worker has left",
+            ["cluster"],
+            (
+                (name, (c.expires_at - time.time()) / max(c.expires_at - c.issued_at, 1))
+                for name, access in self._workers.endpoints.items()
+                if (c := tokens.claims_of(access.token))
+            ),
+        )
+
+
+def _gauge(
+    name: str, text: str, labels: Iterable[str], rows: Iterable[tuple[str | float, ...]]
+) -> GaugeMetricFamily:
+    """Each row is the labels' values and then the gauge's."""
+    gauge = GaugeMetricFamily(name, text, labels=list(labels))
+    for *values, value in rows:
+        gauge.add_metric(list(map(str, values)), float(value))
+    return gauge
