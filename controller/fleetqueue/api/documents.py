@@ -55,7 +55,9 @@ def read_mapping(data: bytes) -> Json:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise BadDocument(f"it is not valid YAML{place}; check quotes and indentation") from None
+        raise BadDocument(
+            f"it is not valid YAML{place}; check quotes, and indent with spaces"
+        ) from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise BadDocument("it is not YAML text; save it as UTF-8") from None
     if len(documents) > 1:
