@@ -1,0 +1,63 @@
+"""Our arithmetic, checked against the API server's on the cases of the fast tests."""
+
+import re
+
+import pytest
+
+from e2e.support.cluster import Refused
+from e2e.support.waiting import eventually
+from fleetqueue.api import quantity
+from fleetqueue.api.objects import Resource
+from fleetqueue.api.resources import LIMIT_RANGE, POD
+from fleetqueue.policy import requests
+from tests.api.spellings import MISSPELLED, VALUES
+from tests.policy.pods import CHARGES, container, pod
+
+RESOURCE_QUOTA = Resource("v1", "ResourceQuota", "resourcequotas")
+SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
+
+
+@pytest.fixture
+def try_pod(team, manager):
+    eventually(lambda: manager.get(SERVICE_ACCOUNT, team.key("default")))
+    return lambda spec: manager.create(POD, POD.new(team.key("p"), spec=spec), dryRun="All")["spec"]
+
+
+def test_the_api_server_reads_quantities_as_we_do(try_pod):
+    # Unlike a request, the size of a volume is stored without rounding to a thousandth.
+    def stored(size):
+        volumes = [{"name": "v", "emptyDir": {"sizeLimit": size}}]
+        return try_pod(pod(container(), volumes=volumes))["volumes"][0]["emptyDir"]["sizeLimit"]
+
+    assert {text: quantity.parse(stored(text)) for text in VALUES} == VALUES
+    for text in MISSPELLED:
+        with pytest.raises(Refused, match="quantit"):
+            stored(text)
+
+
+def test_a_resource_quota_charges_a_pod_what_we_do(team, manager, try_pod):
+    # With no room at all, the API server says in its refusal what each pod would have cost.
+    nothing = dict.fromkeys(["requests.cpu", "requests.memory", "requests.nvidia.com/gpu"], "0")
+    quota = RESOURCE_QUOTA.new(team.key("none"), spec={"hard": nothing})
+    team.make(manager, RESOURCE_QUOTA, quota)
+    status = {"status": {"hard": nothing, "used": nothing}}
+    manager.patch(RESOURCE_QUOTA, team.key("none"), status, "/status")
+
+    def charge(spec):
+        try:
+            try_pod(spec)
+        except Refused as error:
+            if not (found := re.search(r"requested: (\S+),", str(error))):
+                return str(error)
+            costs = (cost.removeprefix("requests.").split("=") for cost in found[1].split(","))
+            return {name: quantity.parse_units(name, amount) for name, amount in costs}
+        return {}
+
+    limit_range = LIMIT_RANGE.new(team.key("defaults"), spec={"limits": []})
+    team.make(manager, LIMIT_RANGE, limit_range)
+    for spec, defaults, want in CHARGES.values():
+        # Under a quota every container must state a request, so the default is zero.
+        limit = {"type": "Container", "defaultRequest": {"cpu": "0", "memory": "0"} | defaults}
+        stored = manager.patch(LIMIT_RANGE, team.key("defaults"), {"spec": {"limits": [limit]}})
+        assert requests.pod_requests(spec, requests.container_defaults(stored), {}) == want
+        eventually(lambda spec=spec: charge(spec), want)
