@@ -200,9 +200,9 @@ def test_a_waiting_job_says_what_each_worker_lacks(team, east, west):
     assert team.name in west_part
 
 
-def test_a_job_that_this_cluster_would_run_itself_is_rejected_by_the_check(team):
+def test_a_job_that_another_controller_manages_is_rejected_by_the_check(team):
     team.fleet(8, 8)
-    job = team.submit("train", managedBy="kubernetes.io/job-controller")
+    job = team.submit("train", managedBy="example.com/another")
     eventually(lambda: job.workload()["spec"]["active"], False)
     eventually(lambda: "The owner is not managed by Kueue" in job.why())
     assert job.places() == []

@@ -19,7 +19,7 @@ rules:
     verbs: [create, delete, get, list, watch]
   # Read what decides whether a job fits on this worker.
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, localqueues, resourceflavors, admissionchecks]
+    resources: [clusterqueues, localqueues, resourceflavors, admissionchecks, cohorts]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [namespaces, limitranges]

@@ -84,6 +84,9 @@ webhooks:
           || object.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
           || object.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name']
+          || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
       namespaceSelector: {}
     - name: validate-clusterqueue.fleetqueue.io
       admissionReviewVersions:
@@ -201,6 +204,9 @@ webhooks:
           || object.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
           || object.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name']
+          || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
       namespaceSelector: {}
     - name: validate-clusterqueue.fleetqueue.io
       admissionReviewVersions:

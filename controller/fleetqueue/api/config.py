@@ -104,7 +104,7 @@ class MultiKueue(Section):
     """How often workers are swept of copies whose Workload is gone. 0 turns it off."""
     worker_lost_timeout: Duration = 900
     """How long a worker may be unreachable before its jobs are placed again."""
-    dispatcher_name: Annotated[str, Field(pattern=r"^[a-z0-9.-]+/\S+$")] = names.ALL_AT_ONCE
+    dispatcher_name: Annotated[str, Field(pattern=r"^[a-z0-9.-]+/\S+$")] = names.BEST_FIT
     """What chooses the workers to which a job is offered."""
     incremental_dispatcher_config: Incremental = Incremental()
     external_frameworks: Unsupported = None

@@ -20,11 +20,21 @@ WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
 
 IN_USE_FINALIZER = "kueue.x-k8s.io/resource-in-use"
 MULTIKUEUE_CONTROLLER = "kueue.x-k8s.io/multikueue"
+BEST_FIT = "fleetqueue.io/best-fit"
 ALL_AT_ONCE = "kueue.x-k8s.io/multikueue-dispatcher-all-at-once"
 INCREMENTAL = "kueue.x-k8s.io/multikueue-dispatcher-incremental"
 
 # Stock Kueue can clear only the Workload status fields that this field manager owns.
 ADMISSION_FIELD_MANAGER = "kueue-admission"
+
+# On a job, and from there on its Workload: label selectors that steer its placement.
+CLUSTERS_ANNOTATION = "fleetqueue.io/clusters"
+PREFER_CLUSTERS_ANNOTATION = "fleetqueue.io/prefer-clusters"
+AVOID_ANNOTATION = "fleetqueue.io/avoid"
+WISH_ANNOTATIONS = (CLUSTERS_ANNOTATION, PREFER_CLUSTERS_ANNOTATION, AVOID_ANNOTATION)
+# On a MultiKueueCluster: a label that every one is taken to have, and points added to its score.
+NAME_LABEL = "fleetqueue.io/name"
+WEIGHT_ANNOTATION = "fleetqueue.io/weight"
 
 # On a Node or a MultiKueueCluster: what is asked for, and the answer.
 DRAIN_ANNOTATION = "fleetqueue.io/drain"
@@ -34,6 +44,8 @@ DRAIN_STATE_ANNOTATION = "fleetqueue.io/drain-state"
 DELEGATED_ANNOTATION = "fleetqueue.io/delegated"
 # On a Workload: its job's creation time and resource version, which order jobs within a second.
 SUBMITTED_ANNOTATION = "fleetqueue.io/submitted"
+# On a Workload: its job's labels as JSON, for the `avoid` selectors of other jobs.
+JOB_LABELS_ANNOTATION = "fleetqueue.io/job-labels"
 # On a Workload, its copies and the remote job: a hash of the pod sets that they stand for.
 SPEC_HASH_ANNOTATION = "fleetqueue.io/spec-hash"
 # On remote objects: the MultiKueueCluster they were sent to, and for which reservation.

@@ -49,7 +49,8 @@ class CatalogCache:
     @property
     def current(self) -> Catalog:
         if self._catalog is None:
-            self._catalog = Catalog(**{name: dict(s.summaries) for name, s in self.stores.items()})
+            fields: Json = {name: dict(store.summaries) for name, store in self.stores.items()}
+            self._catalog = Catalog(**fields)
         return self._catalog
 
     def _changed(self, _key: str, old: object, new: object) -> None:
@@ -91,9 +92,6 @@ class JobCache:
             for key in sorted(store.indexed(workload_key)):
                 if obj := store.get(key):
                     yield Job(kind, obj)
-
-    def has(self, workload_key: str) -> bool:
-        return any(entry.store.indexed(workload_key) for entry in self.entries)
 
     def workload_keys(self) -> set[str]:
         return {key for entry in self.entries for key in entry.store.summaries.values() if key}

@@ -21,6 +21,7 @@ class BatchJob:
     resource = Resource("batch/v1", "Job", "jobs")
     framework = "batch/job"
     own_controller = "kubernetes.io/job-controller"
+    shows_terminating_pods = True
 
     def run_policy(self, job: Json) -> Json:
         spec: Json = job["spec"]

@@ -13,6 +13,7 @@ class JobSet:
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     framework = "jobset.x-k8s.io/jobset"
     own_controller = "jobset.sigs.k8s.io/jobset-controller"
+    shows_terminating_pods = False
 
     def run_policy(self, job: Json) -> Json:
         spec: Json = job["spec"]

@@ -36,6 +36,7 @@ class Informer:
         self.synced = asyncio.Event()
         self.missing = ""
         """Why the kind is unavailable, if it is."""
+        self.forbidden = False
         self.on_availability: Callable[[], None] = lambda: None
         self._path = store.resource.collection(namespace)
         self._params = {"labelSelector": selector} if selector else {}
@@ -54,13 +55,14 @@ class Informer:
         was_readable = self.synced.is_set() and not was_missing
         try:
             await self._list(client)
-            self.missing = ""
+            self.missing, self.forbidden = "", False
         except ApiError as error:
             # An API server that is starting forbids everything for a moment.
             if error.code not in self._missing_on or (error.code == 403 and was_readable):
                 raise
             kind = self.store.resource.kind
-            self.missing = str(error) if error.code == 403 else f"{kind} is not installed"
+            self.forbidden = error.code == 403
+            self.missing = str(error) if self.forbidden else f"{kind} is not installed"
             with self.store.listing():
                 pass
         self.synced.set()

@@ -16,7 +16,7 @@ from fleetqueue.loops.status import StatusLoop
 async def lead(home: Home) -> None:
     """Call it once, when the caches are synced."""
     workers = Workers(home)
-    scheduling = SchedulingLoop(home)
+    scheduling = SchedulingLoop(home, workers)
     lifecycle = LifecycleLoop(home, workers, scheduling)
     MirrorLoop(home, workers, lifecycle.queue.add)
     status = StatusLoop(home, workers)

@@ -12,9 +12,8 @@ from fleetqueue.loops import writer
 from fleetqueue.loops.scheduling import SchedulingLoop
 from fleetqueue.policy import dispatch, intake, lifecycle, workloads
 from fleetqueue.policy.actions import BackOff, WakeAt, Warn, Write
-from fleetqueue.policy.admission import Grant, Verdict
 from fleetqueue.policy.job import Job
-from fleetqueue.policy.workers import refused
+from fleetqueue.policy.plans import Grant, Verdict
 
 CONCURRENCY = 16
 CACHE_LAG_RETRY = 1.0
@@ -74,7 +73,7 @@ class LifecycleLoop:
                     await writer.warn(self._home.client, action)
                 case BackOff(name, message):
                     if worker := self._workers.members.get(name):
-                        worker.refusals[key] = refused(worker.refusals.get(key), message, now)
+                        worker.back_off(key, message)
                 case _:
                     await self._write(action, situation.job)
 
@@ -137,9 +136,9 @@ class LifecycleLoop:
         if isinstance(verdict, Grant):
             queue = verdict.fit.admission["clusterQueue"]
         winner = workloads.winner_of(workload)
-        catalog = self._home.catalog.current
-        candidates = [w for w in catalog.workers_of(queue or "") if not catalog.is_draining(w)]
-        views = {
-            name: self._workers.view(name, key) for name in ([winner] if winner else candidates)
-        }
+        candidates = (
+            dispatch.candidates(workload, queue, self._home.catalog.current) if queue else []
+        )
+        asked = [winner] if winner and workloads.is_reserved(workload) else [*candidates, winner]
+        views = {name: self._workers.view(name, key) for name in asked if name}
         return dispatch.Fleet(self._home.configuration.multi_kueue, candidates, views)

@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from fleetqueue.api import names
-from fleetqueue.api.objects import key_of, labels_of
+from fleetqueue.api.objects import key_of
+from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.fleet.home import Home
-from fleetqueue.fleet.worker import Worker
+from fleetqueue.fleet.worker import Remote, Worker
 from fleetqueue.fleet.workers import Workers
 from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.loops import writer
-from fleetqueue.policy import intake, mirror
+from fleetqueue.loops import luggage, writer
+from fleetqueue.policy import intake, mirror, provisions
 from fleetqueue.policy.actions import BackOff, Create, Delete, Update, UpdateStatus, WakeAt, Write
-from fleetqueue.policy.workers import refused
+from fleetqueue.policy.catalog import Member
 
 CONCURRENCY = 8
 
@@ -27,6 +27,8 @@ class MirrorLoop:
         self._workers = workers
         self._wake_home = wake_home
         self._settings = home.configuration.multi_kueue
+        self._placement = home.configuration.fleetqueue.placement
+        home.clusters.listeners.append(self._member_changed)
         workers.companions.append(self._serve)
         workers.listeners.append(self._worker_changed)
         home.workloads.listeners.append(lambda key, *_: self._wake(key))
@@ -37,7 +39,8 @@ class MirrorLoop:
         name = f'On worker "{worker.name}", Workload'
         queue = WorkQueue(name, partial(self._reconcile, worker), concurrency=CONCURRENCY)
         self.queues[worker.name] = queue
-        worker.copies.listeners.append(lambda key, *_: self._remote_changed(key))
+        worker.workloads.listeners.append(self._remote_workload_changed)
+        worker.refusal_listeners.append(self._remote_changed)
         for entry in worker.jobs.entries:
             entry.store.listeners.append(self._remote_job_changed)
         async with asyncio.TaskGroup() as group:
@@ -59,6 +62,10 @@ class MirrorLoop:
         for key in recorded | worker.keys():
             self._wake(key)
 
+    def _member_changed(self, name: str, old: Member | None, new: Member | None) -> None:
+        if old != new and (worker := self._workers.members.get(name)):
+            self._worker_changed(worker)
+
     def _job_changed(self, _: str, old: str | None, new: str | None) -> None:
         if key := new or old:
             self._wake(key)
@@ -66,6 +73,10 @@ class MirrorLoop:
     def _remote_changed(self, key: str) -> None:
         self._wake(key)
         self._wake_home(key)
+
+    def _remote_workload_changed(self, key: str, old: Remote | None, new: Remote | None) -> None:
+        if any(remote and remote.sent_to for remote in (old, new)):
+            self._remote_changed(key)
 
     def _remote_job_changed(self, key: str, old: str | None, new: str | None) -> None:
         # A newer job of the same name may be waiting for this one to go.
@@ -88,14 +99,15 @@ class MirrorLoop:
         if info is None or not (info.holding or info.waiting):
             worker.refusals.pop(key, None)
         now = time.time()
-        for action in mirror.decide(self._gather(worker, key), now):
+        situation = self._gather(worker, key)
+        for action in mirror.decide(situation, now):
             match action:
                 case WakeAt():
                     self.queues[worker.name].add_after(key, action.time - now)
                 case BackOff():
-                    self._back_off(worker, key, action.message)
+                    worker.back_off(key, action.message)
                 case Create():
-                    await self._create(worker, key, action)
+                    await self._create(worker, key, action, situation)
                 case Update() | UpdateStatus() | Delete():
                     await _write(worker, action)
 
@@ -106,6 +118,7 @@ class MirrorLoop:
         entry = worker.jobs.entry_for(job.obj) if job else None
         if entry and entry.informer.missing:
             entry.informer.recheck()
+        member = self._home.clusters.summaries.get(worker.name)
         rivals = [w for w in self._workers.members.values() if w is not worker and w.synced]
         return mirror.Mirror(
             worker.name,
@@ -116,36 +129,39 @@ class MirrorLoop:
             kind_missing=entry.informer.missing if entry else "",
             name_taken=bool(job and entry and key_of(job.obj) in entry.store.summaries),
             rival_copy=any(rival.has_copy(key) for rival in rivals),
-            rival_job=any(rival.jobs.has(key) for rival in rivals),
+            rival_job=any(rival.has_job(key) for rival in rivals),
+            prerequisites=provisions.prerequisites(workload, worker.queues, self._settings.origin)
+            if workload and self._placement.create_namespaces
+            else (),
+            keep_finished_for=0
+            if member and member.draining
+            else self._placement.keep_finished_for,
         )
 
-    async def _create(self, worker: Worker, key: str, action: Create) -> None:
+    async def _create(
+        self, worker: Worker, key: str, action: Create, situation: mirror.Mirror
+    ) -> None:
         try:
+            if (copy := situation.view.copy) and worker.jobs.entry_for(action.obj):
+                await luggage.send(self._home, worker, copy)
             await _write(worker, action)
         except ApiError as error:
             cause = await self._clash(worker, action) if error.code == 409 else str(error)
             if cause is None:
                 raise
-            self._back_off(worker, key, cause)
+            worker.back_off(key, cause)
 
     async def _clash(self, worker: Worker, action: Create) -> str | None:
-        """None if the object is our own, made by a request whose reply was lost."""
+        """None if the cache is merely behind, as when a reply was lost."""
         obj, key = action.obj, key_of(action.obj)
-        resource = next(
-            i.store.resource for i in worker.informers if i.store.resource.describes(obj)
-        )
-        found = await worker.client.get(resource, key)
-        if found is None or (
-            labels_of(found).get(names.ORIGIN_LABEL) == self._settings.origin and worker.owns(found)
-        ):
+        entry = worker.jobs.entry_for(obj)
+        resource = entry.kind.resource if entry else WORKLOAD
+        found = await worker.client.get(resource, key) if resource.describes(obj) else None
+        if found is None or worker.owns(found):
             return None
         return (
             f'{resource.kind} "{key}" already exists there and is not ours; rename one of the two'
         )
-
-    def _back_off(self, worker: Worker, key: str, message: str) -> None:
-        worker.refusals[key] = refused(worker.refusals.get(key), message, time.time())
-        self._remote_changed(key)
 
 
 async def _write(worker: Worker, action: Write) -> None:

@@ -21,7 +21,7 @@ from fleetqueue.fleet.workers import Workers
 from fleetqueue.kube.store import Store
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.loops import writer
-from fleetqueue.policy import checks, queue_status
+from fleetqueue.policy import checks, provisions, queue_status
 from fleetqueue.policy.actions import Update, UpdateStatus, Write
 from fleetqueue.policy.workloads import WorkloadInfo
 
@@ -38,10 +38,12 @@ class _Keeper:
         status: Callable[[Json], Json] = lambda obj: obj,
         in_use: Callable[[str], bool] | None = None,
         interval: float = 0,
+        spec: Callable[[Json], Json] = lambda obj: obj,
     ) -> None:
         self.queue = WorkQueue(store.resource.kind, self._reconcile, concurrency=4)
         self._home, self._store = home, store
         self._status, self._in_use, self._interval = status, in_use, interval
+        self._spec = spec
         self._written_at: dict[str, float] = {}
         store.listeners.append(lambda key, *_: self.queue.add(key))
 
@@ -70,6 +72,8 @@ class _Keeper:
             )
         if self._in_use and held and is_deleting(obj) and not self._in_use(key):
             return Update(without_finalizer(obj, names.IN_USE_FINALIZER))
+        if (wanted := self._spec(obj)) != obj:
+            return Update(wanted)
         wanted = self._status(obj)
         return None if wanted == obj else UpdateStatus(wanted)
 
@@ -85,6 +89,7 @@ class StatusLoop:
             lambda obj: queue_status.cluster_queue(obj, cache.current, tally, time.time()),
             lambda name: tally.of_cluster_queue(name, cache.current).reserving > 0,
             QUEUE_STATUS_INTERVAL,
+            self._with_fleet_quota,
         )
         self._local_queues = _Keeper(
             home,
@@ -101,6 +106,7 @@ class StatusLoop:
         self._keepers = [*by_catalog, self._clusters]
         cache.listeners += [keeper.wake_all for keeper in by_catalog]
         home.workloads.listeners.append(self._workload_changed)
+        workers.companions.append(self._follow_quota)
         workers.listeners.append(self._worker_changed)
         for info in home.workloads.summaries.values():
             tally.count(info, +1)
@@ -114,6 +120,25 @@ class StatusLoop:
     def _worker_changed(self, worker: Worker) -> None:
         self._clusters.queue.add(worker.name)
         self._checks.wake_all()
+        self._cluster_queues.wake_all()
+
+    async def _follow_quota(self, worker: Worker) -> None:
+        worker.catalog.listeners.append(self._cluster_queues.wake_all)
+
+    def _with_fleet_quota(self, obj: Json) -> Json:
+        catalog = self._home.catalog.current
+        fleet = catalog.fleet_of(key_of(obj))
+        if fleet is None or fleet.quota_management != "Automated":
+            return obj
+        members = [
+            self._workers.members.get(name) for name in fleet.clusters if name in catalog.members
+        ]
+        if not all(worker and worker.state for worker in members):
+            return obj  # a sum over some of them would only have to be written again
+        active = [
+            worker.queues for worker in members if worker and worker.state and worker.state.holds
+        ]
+        return provisions.with_fleet_quota(obj, catalog, active)
 
     def _workload_changed(self, _: str, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
         for info, sign in ((old, -1), (new, +1)):
@@ -129,7 +154,9 @@ class StatusLoop:
         worker = self._workers.members.get(key_of(obj))
         result = clone(obj)
         if worker and worker.state:
-            conditions.set_state(result, conditions.ACTIVE, worker.state, time.time())
+            conditions.set_state(
+                result, conditions.ACTIVE, checks.cluster_state(obj, worker.state), time.time()
+            )
         return result
 
     def _check_status(self, obj: Json) -> Json:

@@ -1,32 +1,12 @@
-"""The admission step: may this Workload have quota now, in which flavors, and on which workers?"""
-
-from collections.abc import Collection
-from dataclasses import dataclass
+"""The admission step for one cluster's own quota: flavors and, if need be, victims."""
 
 from fleetqueue.api.objects import Json, split_key
-from fleetqueue.policy import flavors
+from fleetqueue.policy import flavors, victims
 from fleetqueue.policy.catalog import Catalog
+from fleetqueue.policy.flavors import Fit
 from fleetqueue.policy.needs import Needs, needs_of
-from fleetqueue.policy.quota import Ledger
-
-
-@dataclass(frozen=True)
-class Grant:
-    fit: flavors.Fit
-    workers: tuple[str, ...] = ()
-    """The candidates to run it; none if it runs on this cluster."""
-
-
-@dataclass(frozen=True)
-class Waiting:
-    """The reason and message of QuotaReserved=False."""
-
-    reason: str
-    message: str
-    requests: list[Json] | None = None
-
-
-Verdict = Grant | Waiting
+from fleetqueue.policy.plans import Blocked, Entrant, Mode, Plan, Waiting
+from fleetqueue.policy.site import Site
 
 
 def screen(local_queue: str, shape: str, catalog: Catalog) -> Needs | Waiting:
@@ -40,8 +20,7 @@ def screen(local_queue: str, shape: str, catalog: Catalog) -> Needs | Waiting:
             "Inadmissible", f"LocalQueue {name} is stopped" if stopped else state.message
         )
     queue = catalog.local_queues[local_queue].cluster_queue
-    selector = catalog.cluster_queues[queue].spec.namespace_selector
-    if selector is None or not selector.matches(catalog.namespaces.get(namespace, {})):
+    if not catalog.admits_namespace(queue, namespace):
         return Waiting(
             "Pending",
             "workload namespace doesn't match ClusterQueue selector; "
@@ -60,13 +39,21 @@ def screen(local_queue: str, shape: str, catalog: Catalog) -> Needs | Waiting:
     return needs
 
 
-def admit(
-    needs: Needs, queue: str, catalog: Catalog, ledger: Ledger, connected: Collection[str]
-) -> Verdict:
-    fit = flavors.assign(needs, queue, catalog, ledger)
-    if isinstance(fit, flavors.Misfit):
-        return Waiting("Pending", fit.message, requests_of(needs))
-    return Grant(fit, tuple(name for name in catalog.workers_of(queue) if name in connected))
+def admit(entrant: Entrant, home: Site, now: float) -> Plan | Blocked:
+    demand = entrant.demand
+    with home.without(home.seen_by(demand)):
+        fit = home.assign(demand)
+        if isinstance(fit, Fit):
+            return Plan(Mode.START, fit)
+        when_empty = home.assign(demand, when_empty=True)
+        waiting = Waiting("Pending", fit.message, requests_of(entrant.needs))
+        if not isinstance(when_empty, Fit):
+            return Blocked(waiting)
+        if preemption := victims.search(home, demand, now):
+            return Plan(Mode.EVICT, preemption.fit, victims=preemption.victims)
+    if entrant.overtaken:
+        return Plan(Mode.HOLD, when_empty)
+    return Blocked(waiting, could_fit=True)
 
 
 def requests_of(needs: Needs) -> list[Json]:

@@ -5,48 +5,174 @@ the number of shapes that wait, not with the number of Workloads.
 """
 
 import bisect
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from fleetqueue.policy.admission import Waiting
+from fleetqueue.policy import admission
+from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.needs import Needs
-from fleetqueue.policy.workloads import Rank
+from fleetqueue.policy.plans import Waiting
+from fleetqueue.policy.workloads import Rank, WorkloadInfo
+
+# A new reason must last this long to be written, so a busy queue's passing states cost nothing.
+SETTLE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class _Reasons:
+    for_all: Waiting
+    first: str = ""
+    for_first: Waiting | None = None
 
 
 @dataclass(eq=False)
 class Line:
     local_queue: str
     shape: str
+    labels: str
+    """Set where jobs of this shape have turned out to differ by their labels."""
     needs: Needs | None = None
     """None while the catalog rules the line out, or before that has been checked."""
     cluster_queue: str = ""
     ranks: list[Rank] = field(default_factory=list)
-    _waiting: Waiting | None = None
-    _first_waiting: tuple[str, Waiting] | None = None
-    _untold: set[str] = field(default_factory=set)
+    untold: set[str] = field(default_factory=set)
+    told: _Reasons | None = None
 
-    def add(self, rank: Rank) -> None:
-        bisect.insort(self.ranks, rank)
-        self._untold.add(rank.key)
 
-    def remove(self, rank: Rank) -> None:
-        del self.ranks[bisect.bisect_left(self.ranks, rank)]
-        self._untold.discard(rank.key)
+class Backlog:
+    def __init__(self) -> None:
+        self._catalog = Catalog()
+        self._lines: dict[tuple[str, str, str], Line] = {}
+        self._line_of: dict[str, Line] = {}
+        self._lines_in: dict[str, set[Line]] = defaultdict(set)
+        self._unscreened: set[Line] = set()
+        self._to_try: dict[str, list[Rank]] = {}  # by ClusterQueue: a heap of firsts in line
+        self._unsettled: dict[Line, tuple[float, _Reasons]] = {}
+
+    def configure(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._lines_in.clear()
+        self._to_try.clear()
+        self._unscreened = set(self._lines.values())
+
+    def add(self, info: WorkloadInfo, *, by_labels: bool = False) -> None:
+        key = info.local_queue, info.shape, info.job_labels if by_labels else ""
+        line = self._line_of[info.key] = self._lines.get(key) or self._lines.setdefault(
+            key, Line(*key)
+        )
+        bisect.insort(line.ranks, info.rank)
+        line.untold.add(info.key)
+        if line.needs is None:
+            self._unscreened.add(line)
+        else:
+            self.offer(line)
+
+    def remove(self, info: WorkloadInfo) -> None:
+        if (line := self._line_of.pop(info.key, None)) is None:
+            return
+        del line.ranks[bisect.bisect_left(line.ranks, info.rank)]
+        line.untold.discard(info.key)
+        self._unsettled.pop(line, None)
+        if not line.ranks:
+            del self._lines[line.local_queue, line.shape, line.labels]
+            self._lines_in[line.cluster_queue].discard(line)
+            self._unscreened.discard(line)
+        if line.needs is not None:
+            self.offer(line)
 
     def verdict(self, key: str) -> Waiting | None:
         """None for a newcomer that may yet be admitted, which saves writing that it waits."""
-        if key in self._untold:
+        line = self._line_of.get(key)
+        if line is None or line.told is None or key in line.untold:
             return None
-        if self._first_waiting and self._first_waiting[0] == key:
-            return self._first_waiting[1]
-        return self._waiting
+        return (line.told.for_first if line.told.first == key else None) or line.told.for_all
 
-    def tell(self, waiting: Waiting, first: Waiting | None = None) -> set[str]:
+    def screen_one(self, now: float) -> Collection[str] | None:
+        """Check one line against the catalog. None if all have been."""
+        if not self._unscreened:
+            return None
+        line = self._unscreened.pop()
+        needs = admission.screen(line.local_queue, line.shape, self._catalog)
+        if isinstance(needs, Waiting):
+            line.needs = None
+            return self.tell(line, needs, None, now)
+        line.needs = needs
+        line.cluster_queue = self._catalog.local_queues[line.local_queue].cluster_queue
+        self._lines_in[line.cluster_queue].add(line)
+        self.offer(line)
+        return ()
+
+    def queues_to_try(self) -> list[str]:
+        return list(self._to_try)
+
+    def peek(self, queue: str) -> Line | None:
+        """The line whose first is next. Entries that changes have outdated are dropped."""
+        heap = self._to_try.get(queue, [])
+        while heap:
+            line = self._line_of.get(heap[0].key)
+            if line and line in self._lines_in[queue] and line.ranks[0] == heap[0]:
+                return line
+            heapq.heappop(heap)
+        self._to_try.pop(queue, None)
+        return None
+
+    def block(
+        self, line: Line, waiting: Waiting | None, closer: Waiting | None, now: float
+    ) -> set[str]:
+        """The line that `peek` gave does not fit. Under StrictFIFO that stops its whole queue."""
+        queue = line.cluster_queue
+        heapq.heappop(self._to_try[queue])
+        if not self.is_strict(queue):
+            return self.tell(line, waiting, closer, now) if waiting else set()
+        del self._to_try[queue]
+        behind = Waiting("Pending", f"Others are ahead of it in StrictFIFO ClusterQueue {queue}")
+        return {
+            key
+            for other in self._lines_in[queue]
+            for key in self.tell(other, behind, (closer or waiting) if other is line else None, now)
+        }
+
+    def offer(self, line: Line) -> None:
+        """Have a line tried again after it has changed."""
+        queue = line.cluster_queue
+        if queue not in self._to_try and self.is_strict(queue):
+            self.offer_all(queue)  # the queue was blocked, and any line may now be first
+        elif line.ranks:
+            heapq.heappush(self._to_try.setdefault(queue, []), line.ranks[0])
+
+    def offer_all(self, queue: str) -> None:
+        if lines := self._lines_in.get(queue):
+            self._to_try[queue] = sorted(line.ranks[0] for line in lines)
+
+    def is_strict(self, name: str) -> bool:
+        queue = self._catalog.cluster_queues.get(name)
+        return queue is not None and queue.spec.queueing_strategy == "StrictFIFO"
+
+    def tell(self, line: Line, waiting: Waiting, closer: Waiting | None, now: float) -> set[str]:
         """Give all their reason, and the first a closer one. Returns those to whom it is news."""
-        news, self._untold = self._untold, set()
-        if waiting != self._waiting:
-            news = {rank.key for rank in self.ranks}
-        first_waiting = (self.ranks[0].key, first) if first else None
-        if first_waiting != self._first_waiting:
-            news.update(told[0] for told in (first_waiting, self._first_waiting) if told)
-        self._waiting, self._first_waiting = waiting, first_waiting
+        reasons = _Reasons(waiting, line.ranks[0].key, closer) if closer else _Reasons(waiting)
+        line.told = line.told or reasons
+        if reasons == line.told:
+            self._unsettled.pop(line, None)
+        elif line not in self._unsettled or self._unsettled[line][1] != reasons:
+            self._unsettled[line] = now + SETTLE_SECONDS, reasons
+        news, line.untold = line.untold, set()
         return news
+
+    def settle(self, now: float) -> set[str]:
+        """Publish the reasons that have lasted."""
+        news: set[str] = set()
+        for line, (due, reasons) in list(self._unsettled.items()):
+            if due <= now and line.told:
+                del self._unsettled[line]
+                if reasons.for_all != line.told.for_all:
+                    news.update(rank.key for rank in line.ranks)
+                news.update(filter(None, (reasons.first, line.told.first)))
+                line.told = reasons
+        return news
+
+    def next_settling(self) -> float:
+        return min((due for due, _ in self._unsettled.values()), default=math.inf)

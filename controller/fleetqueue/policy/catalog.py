@@ -1,15 +1,16 @@
 """A cluster's queues, flavors and checks at one moment, and whether they are usable."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fleetqueue.api import conditions, names
+from fleetqueue.api import conditions, names, quantity
 from fleetqueue.api.conditions import State
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, ClusterSource, MultiKueueConfigSpec
 from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
-from fleetqueue.api.objects import Json, annotations_of, is_deleting, labels_of, split_key
+from fleetqueue.api.objects import Json, annotations_of, is_deleting, key_of, labels_of, split_key
 from fleetqueue.policy.requests import Amounts
 
 
@@ -17,6 +18,20 @@ from fleetqueue.policy.requests import Amounts
 class Queue:
     spec: ClusterQueueSpec
     terminating: bool = False
+
+    @cached_property
+    def nominal(self) -> dict[tuple[str, str], int]:
+        """By flavor and resource."""
+        return {
+            (flavor.name, quota.name): quantity.parse_units(quota.name, quota.nominal_quota)
+            for flavor in self.spec.flavors
+            for quota in flavor.resources
+        }
+
+    @property
+    def may_preempt(self) -> bool:
+        policy = self.spec.preemption
+        return {policy.within_cluster_queue, policy.reclaim_within_cohort} != {"Never"}
 
     @classmethod
     def of(cls, obj: Json) -> "Queue":
@@ -45,12 +60,21 @@ class Member:
     cluster_source: ClusterSource = field(default_factory=ClusterSource)
     labels: Mapping[str, str] = field(default_factory=dict)
     draining: bool = False
+    weight: int = 0
 
     @classmethod
     def of(cls, obj: Json) -> "Member":
         state = annotations_of(obj).get(names.DRAIN_STATE_ANNOTATION)
         source = ClusterSource.model_validate(obj["spec"]["clusterSource"])
-        return cls(source, labels_of(obj), draining=state in ("Draining", "DrainComplete"))
+        labels = labels_of(obj) | {names.NAME_LABEL: key_of(obj)}
+        draining = state in ("Draining", "DrainComplete")
+        return cls(source, labels, draining, weight_of(obj) or 0)
+
+
+def weight_of(cluster: Json) -> int | None:
+    """None if the annotation is not a whole number."""
+    text = annotations_of(cluster).get(names.WEIGHT_ANNOTATION, "0").strip()
+    return int(text) if re.fullmatch("[-+]?[0-9]{1,9}", text) else None
 
 
 @dataclass(frozen=True)
@@ -64,6 +88,8 @@ class Catalog:
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     limit_ranges: Mapping[str, Amounts] = field(default_factory=dict)
     overheads: Mapping[str, Amounts] = field(default_factory=dict)
+    unread: frozenset[str] = frozenset()
+    """The fields above that a worker's credentials may not read."""
 
     @cached_property
     def container_defaults(self) -> Mapping[str, Amounts]:
@@ -96,15 +122,15 @@ class Catalog:
         rules = queue.spec.checks if queue else []
         return next((rule.name for rule in rules if self.is_multikueue(rule.name)), None)
 
-    def workers_of(self, cluster_queue: str) -> list[str]:
-        """The clusters that a queue may send jobs to, in the configured order."""
+    def fleet_of(self, cluster_queue: str) -> MultiKueueConfigSpec | None:
         check = self.multikueue_check(cluster_queue)
         parameters = self.checks[check].spec.parameters if check else None
-        fleet = self.fleets.get(parameters.name) if parameters else None
-        return fleet.clusters if fleet else []
+        return self.fleets.get(parameters.name) if parameters else None
 
-    def is_draining(self, worker: str) -> bool:
-        return worker in self.members and self.members[worker].draining
+    def workers_of(self, cluster_queue: str) -> list[str]:
+        """The clusters that a queue may send jobs to, in the configured order."""
+        fleet = self.fleet_of(cluster_queue)
+        return fleet.clusters if fleet else []
 
     def required_checks(self, cluster_queue: str, flavors: Collection[str]) -> list[str]:
         return [
@@ -121,6 +147,11 @@ class Catalog:
         ignored = ", ".join(self._unsupported(queue.spec))
         note = f". Not supported, and without effect: {ignored}" if ignored else ""
         return State(True, "Ready", f"Can admit new workloads{note}")
+
+    def admits_namespace(self, cluster_queue: str, namespace: str) -> bool:
+        selector = self.cluster_queues[cluster_queue].spec.namespace_selector
+        labels = self.namespaces.get(namespace, {"kubernetes.io/metadata.name": namespace})
+        return selector is not None and ("namespaces" in self.unread or selector.matches(labels))
 
     def local_queue_state(self, key: str) -> State:
         queue = self.local_queues[key]
@@ -139,6 +170,7 @@ class Catalog:
         spec = queue.spec
         flavors = [flavor.name for flavor in spec.flavors if flavor.name not in self.flavors]
         missing = [rule.name for rule in spec.checks if rule.name not in self.checks]
+        missing = [] if "checks" in self.unread else missing
         inactive = [
             f"{rule.name} ({check.active.message})" if check.active else rule.name
             for rule in spec.checks
@@ -167,10 +199,10 @@ class Catalog:
         ]
 
     def _unsupported(self, spec: ClusterQueueSpec) -> list[str]:
-        preemption = spec.preemption
+        fungibility = spec.flavor_fungibility
         used = {
-            "preemption": {preemption.within_cluster_queue, preemption.reclaim_within_cohort}
-            != {"Never"},
+            "flavorFungibility.whenCanPreempt": fungibility.when_can_preempt != "TryNextFlavor",
+            "flavorFungibility.preference": fungibility.preference == "PreemptionOverBorrowing",
             "fairSharing": spec.fair_sharing,
             "admissionScope": spec.admission_scope,
             "concurrentAdmissionPolicy": spec.concurrent_admission_policy,

@@ -1,13 +1,13 @@
-"""Whether a MultiKueue AdmissionCheck is usable."""
+"""Whether MultiKueue's checks and clusters are usable."""
 
 from collections.abc import Mapping
 
-from fleetqueue.api import conditions
+from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, MultiKueueConfigSpec
 from fleetqueue.api.objects import Json, clone, key_of
 from fleetqueue.api.resources import MULTIKUEUE_CONFIG
-from fleetqueue.policy.catalog import Catalog
+from fleetqueue.policy.catalog import Catalog, weight_of
 
 _SINGLE_INSTANCE = State(
     True,
@@ -23,6 +23,13 @@ def admission_check(obj: Json, catalog: Catalog, active: Mapping[str, bool], now
     conditions.set_state(result, conditions.ACTIVE, state, now)
     conditions.set_state(result, "SingleInstanceInClusterQueue", _SINGLE_INSTANCE, now)
     return result
+
+
+def cluster_state(obj: Json, connection: State) -> State:
+    if weight_of(obj) is not None:
+        return connection
+    note = f"{names.WEIGHT_ANNOTATION} is not a whole number, and counts as 0"
+    return connection._replace(message=f"{connection.message}. {note}")
 
 
 def _state(
@@ -41,12 +48,10 @@ def _state(
         "Inactive": [name for name in fleet.clusters if active.get(name) is False],
     }
     message = ", ".join(
-        f"{label} clusters: [{' '.join(names)}]" for label, names in unusable.items() if names
+        f"{label} clusters: [{' '.join(some)}]" for label, some in unusable.items() if some
     )
     if not any(active.get(name) for name in fleet.clusters):
         return State(False, "NoUsableClusters", message)
-    automated = fleet.quota_management == "Automated"
-    note = ". Not supported, and without effect: quotaManagement" if automated else ""
     if message:
-        return State(True, "SomeActiveClusters", message + note)
-    return State(True, "Active", f"The admission check is active{note}")
+        return State(True, "SomeActiveClusters", message)
+    return State(True, "Active", "The admission check is active")

@@ -9,14 +9,18 @@ from dataclasses import dataclass
 from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from fleetqueue.api.config import MultiKueue
-from fleetqueue.api.objects import Json, controller_of, is_deleting
+from fleetqueue.api.objects import Json, annotations_of, controller_of, is_deleting
 from fleetqueue.policy import workloads
 from fleetqueue.policy.actions import Action, BackOff, UpdateStatus, WakeAt
-from fleetqueue.policy.job import Job, Outcome
+from fleetqueue.policy.catalog import Catalog
+from fleetqueue.policy.job import Job
+from fleetqueue.policy.plans import Offer
 from fleetqueue.policy.record import Record
+from fleetqueue.policy.wishes import Wishes
 from fleetqueue.policy.workers import WorkerView
 
 INCREMENTAL_ROUND = 300.0
+ANSWER_PATIENCE = 6.0
 MAX_WORKERS_NAMED = 5
 
 
@@ -26,7 +30,7 @@ class Fleet:
 
     settings: MultiKueue
     candidates: Sequence[str]
-    """Its queue's clusters that are not draining, in the configured order."""
+    """Its queue's clusters that the job allows and that are not draining, in their order."""
     views: Mapping[str, WorkerView]
     """Of the candidates and the winner."""
 
@@ -36,7 +40,18 @@ class Fleet:
         return None if lost_since is None else lost_since + self.settings.worker_lost_timeout
 
 
-def advance(record: Record, job: Job | None, check: str, fleet: Fleet) -> list[Action]:
+def candidates(workload: Json, cluster_queue: str, catalog: Catalog) -> list[str]:
+    try:
+        wishes = Wishes.of(annotations_of(workload))
+    except ValueError:
+        return []
+    members = {name: catalog.members.get(name) for name in catalog.workers_of(cluster_queue)}
+    return [n for n, m in members.items() if not m or (wishes.allows(m.labels) and not m.draining)]
+
+
+def advance(
+    record: Record, job: Job | None, check: str, fleet: Fleet, offer: Offer | None = None
+) -> list[Action]:
     """One step for a Workload that holds quota and is not being evicted."""
     workload = record.workload
     if winner := workloads.winner_of(workload):
@@ -45,16 +60,18 @@ def advance(record: Record, job: Job | None, check: str, fleet: Fleet) -> list[A
         record.set_check(check, "Rejected", objection)
         return []
     if any(c["state"] != "Ready" for c in workloads.checks_of(workload) if c["name"] != check):
+        record.nominate([])
         return []
     if winner := _first_to_admit(workload, fleet):
         record.assign(winner, check)
         return []
-    nominees, wake = _nominees(record, fleet)
+    nominees, wake = _nominees(record, fleet, offer)
     record.nominate(nominees)
     current = record.check(check)
-    message = _why_unplaced(workload, fleet) or (current["message"] if current else "")
-    record.set_check(check, "Pending", message)
-    return wake
+    due = conditions.since(workload, QUOTA_RESERVED) + ANSWER_PATIENCE
+    message = (offer and offer.message) or _why_unplaced(workload, fleet, overdue=record.now >= due)
+    record.set_check(check, "Pending", message or (current["message"] if current else ""))
+    return wake if message or record.now >= due else [*wake, WakeAt(due)]
 
 
 def bring_status_home(workload: Json, job: Job, fleet: Fleet, now: float) -> list[Action]:
@@ -62,12 +79,11 @@ def bring_status_home(workload: Json, job: Job, fleet: Fleet, now: float) -> lis
     if winner is None:
         return []
     view = fleet.views[winner]
-    # A job that is being deleted counts its pods as failed, which is no failure of the user's.
-    if view.job and not is_deleting(view.job.obj):
+    if view.job and view.job_is_credible:
         if job.suspended and not workloads.is_stopping(workload):
             return []  # it is unsuspended first, so that it never shows pods while suspended
         status = job.kind.merged_status(job.obj, view.job.obj)
-    elif view.job is None and (outcome := _outcome_of(view.copy)):
+    elif outcome := view.outcome:
         status = job.kind.idle_status(job.obj, outcome, now)
     else:
         return []
@@ -83,8 +99,7 @@ def await_stop(workload: Json, fleet: Fleet, now: float) -> list[Action] | None:
         return [WakeAt(deadline)] if now < deadline else None
     view = fleet.views[winner]
     # The copy is deleted last, so its absence also proves that no job is about to be created.
-    job_gone = view.job is None or (is_deleting(view.job.obj) and not view.job.has_pods)
-    return None if view.synced and view.copy is None and job_gone else []
+    return None if view.synced and view.copy is None and view.job is None else []
 
 
 def _cannot_travel(workload: Json, job: Job | None) -> str | None:
@@ -112,11 +127,13 @@ def _first_to_admit(workload: Json, fleet: Fleet) -> str | None:
     return min(admitted)[-1] if admitted else None
 
 
-def _nominees(record: Record, fleet: Fleet) -> tuple[list[str], list[Action]]:
+def _nominees(record: Record, fleet: Fleet, offer: Offer | None) -> tuple[list[str], list[Action]]:
     named = workloads.nominees_of(record.workload)
     # A nominee that loses contact stays named, which spares a write to every waiting Workload.
     offered = [w for w in fleet.candidates if fleet.views[w].synced or w in set(named)]
     match fleet.settings.dispatcher_name:
+        case names.BEST_FIT if offer:
+            named = list(offer.workers)
         case names.ALL_AT_ONCE:
             return offered, []
         case names.INCREMENTAL:
@@ -127,10 +144,10 @@ def _nominees(record: Record, fleet: Fleet) -> tuple[list[str], list[Action]]:
             chosen = (kept + [worker for worker in offered if worker not in kept])[:count]
             more = len(chosen) < len(offered)
             return chosen, [WakeAt(start + rounds * INCREMENTAL_ROUND)] if more else []
-    return [w for w in named if w in fleet.views], []  # an outside dispatcher writes the list
+    return [w for w in named if w in fleet.views], []  # as chosen by best-fit or from outside
 
 
-def _why_unplaced(workload: Json, fleet: Fleet) -> str | None:
+def _why_unplaced(workload: Json, fleet: Fleet, *, overdue: bool) -> str | None:
     """None while a nominee has yet to answer, so that a prompt admission costs no extra write."""
     answers = []
     for worker in workloads.nominees_of(workload):
@@ -142,12 +159,16 @@ def _why_unplaced(workload: Json, fleet: Fleet) -> str | None:
             answer = view.refusal.message
         elif copy and (state := conditions.state_of(copy, QUOTA_RESERVED)) and not state.holds:
             answer = state.message
-        else:
+        elif not overdue:
             return None
+        elif copy and workloads.is_reserved(copy):
+            answer = "waits for its admission checks there"
+        else:
+            answer = "no answer; see that its operator is running"
         answers.append(f"{worker}: {answer}")
     if not answers:
         reachable = any(view.lost_since is None for view in fleet.views.values())
-        return None if reachable else "Every worker is unreachable or draining"
+        return None if reachable else "Every worker that it may use is unreachable or draining"
     hidden = len(answers) - MAX_WORKERS_NAMED
     rest = f"; and {hidden} more" if hidden > 0 else ""
     return f"No worker has admitted it yet. {'; '.join(answers[:MAX_WORKERS_NAMED])}{rest}"
@@ -163,7 +184,7 @@ def _supervise(record: Record, check: str, winner: str, fleet: Fleet) -> list[Ac
             # Unreachable is not dead: moving the job now would run it twice.
             return [WakeAt(deadline)]
         retry("Admitting remote lost")
-    elif not view.synced or _is_ending(view):
+    elif not view.synced or view.is_ending:
         pass
     elif view.copy is None or (view.job and is_deleting(view.job.obj)):
         retry("Admitting remote no longer exists")
@@ -171,6 +192,9 @@ def _supervise(record: Record, check: str, winner: str, fleet: Fleet) -> list[Ac
         cause = f"{failure['reason']}: {failure['message']}"
         retry(f'Worker cluster "{winner}" could not run the job: {cause}')
         return [BackOff(winner, cause)]
+    elif preemption := conditions.find_true(view.copy, conditions.PREEMPTED):
+        message = f'Preempted on worker cluster "{winner}": {preemption["message"]}'
+        record.preempt(preemption["reason"], message)
     elif not workloads.may_run(view.copy):
         eviction = conditions.state_of(view.copy, EVICTED)
         cause = f" ({eviction.message})" if eviction and eviction.holds else ""
@@ -178,17 +202,3 @@ def _supervise(record: Record, check: str, winner: str, fleet: Fleet) -> list[Ac
     elif view.job is None and (refusal := view.refusing(record.now)):
         retry(f'Worker cluster "{winner}" refused the job: {refusal.message}')
     return []
-
-
-def _is_ending(view: WorkerView) -> bool:
-    """Whether a result is on its way home. Such a job is never moved."""
-    if view.job and is_deleting(view.job.obj):
-        return False
-    return bool((view.job and view.job.decided) or _outcome_of(view.copy))
-
-
-def _outcome_of(copy: Json | None) -> Outcome | None:
-    finished = conditions.find_true(copy or {}, FINISHED)
-    if finished and finished["reason"] in ("Succeeded", "Failed"):
-        return Outcome(finished["reason"] == "Succeeded", finished["message"])
-    return None

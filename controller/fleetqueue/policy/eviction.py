@@ -3,9 +3,11 @@
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import Json, is_deleting
 from fleetqueue.policy import intake, workloads
+from fleetqueue.policy.actions import UpdateStatus
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.record import Record
+from fleetqueue.policy.victims import Victim
 
 Cause = tuple[str, str]
 """A reason and a message."""
@@ -45,6 +47,21 @@ def eviction_cause(workload: Json, job: Job | None, catalog: Catalog) -> Cause |
     if cluster_queue and cluster_queue.spec.stop_policy in evicting:
         return "ClusterQueueStopped", "The ClusterQueue is stopped"
     return None
+
+
+def preempt(
+    workload: Json | None, victim: Victim, preemptor: str, now: float
+) -> list[UpdateStatus]:
+    """Nothing if the victim has gone or is going."""
+    if workload is None or workload["metadata"]["uid"] != victim.info.uid:
+        return []
+    if workloads.is_finished(workload) or workloads.is_stopping(workload):
+        return []
+    if not workloads.is_reserved(workload):
+        return []
+    record = Record(workload, now)
+    record.preempt(victim.reason, f"Preempted to make room for Workload {preemptor}")
+    return [UpdateStatus(record.workload)]
 
 
 def _checks_in(workload: Json, state: str) -> str:

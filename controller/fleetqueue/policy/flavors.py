@@ -22,19 +22,32 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class Shortage:
+    resource: str
+    needed: int
+    free: int
+
+
+@dataclass(frozen=True)
 class Misfit:
     """The message names no amount that changes as others come and go, so it is rarely rewritten."""
 
     message: str
+    shortage: Shortage | None = None
+    """In the flavor that comes closest."""
 
 
-def assign(needs: Needs, queue: str, catalog: Catalog, ledger: Ledger) -> Fit | Misfit:
-    search = _Search(queue, catalog, ledger)
+def assign(
+    needs: Needs, queue: str, catalog: Catalog, ledger: Ledger, *, when_empty: bool = False
+) -> Fit | Misfit:
+    """`when_empty` asks whether it could ever fit."""
+    search = _Search(queue, catalog, ledger, when_empty)
     assignments = []
     for need in needs.pod_sets:
         assignment = search.place(need)
         if isinstance(assignment, Misfit):
-            return Misfit(f"couldn't assign flavors to pod set {need.name}: {assignment.message}")
+            message = f"couldn't assign flavors to pod set {need.name}: {assignment.message}"
+            return Misfit(message, assignment.shortage)
         assignments.append(assignment)
     admission = {"clusterQueue": queue, "podSetAssignments": assignments}
     borrows = any(ledger.unused_nominal(queue, slot) < n for slot, n in search.taken.items())
@@ -48,12 +61,13 @@ def format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
 class _Search:
     """Remembers what earlier pod sets of the same Workload have taken."""
 
-    def __init__(self, queue: str, catalog: Catalog, ledger: Ledger) -> None:
+    def __init__(self, queue: str, catalog: Catalog, ledger: Ledger, when_empty: bool) -> None:
         self.taken: Counter[Slot] = Counter()
         self._queue = queue
         self._spec = catalog.cluster_queues[queue].spec
         self._catalog = catalog
         self._ledger = ledger
+        self._room = ledger.capacity if when_empty else ledger.available
 
     def place(self, need: PodSetNeed) -> Json | Misfit:
         groups = self._spec.resource_groups or []
@@ -77,33 +91,37 @@ class _Search:
     def _choose(
         self, need: PodSetNeed, group: ResourceGroup, wanted: Mapping[str, int]
     ) -> str | Misfit:
-        objections = []
+        misfits = []
         by_borrowing = None
         for name in (flavor.name for flavor in group.flavors):
             asked = {(name, r): self.taken[name, r] + units for r, units in wanted.items()}
-            objection = need.objection_to(name, self._catalog.flavors[name]) or self._lack(asked)
-            if objection:
-                objections.append(objection)
+            objection = need.objection_to(name, self._catalog.flavors[name])
+            if misfit := Misfit(objection) if objection else self._lack(asked):
+                misfits.append(misfit)
             elif self._spec.flavor_fungibility.when_can_borrow == "MayStopSearch" or all(
                 units <= self._ledger.unused_nominal(self._queue, s) for s, units in asked.items()
             ):
                 return name
             else:
                 by_borrowing = by_borrowing or name
-        return by_borrowing or Misfit(", ".join(objections))
+        shortages = [misfit.shortage for misfit in misfits if misfit.shortage]
+        closest = max(shortages, key=lambda s: s.free / s.needed, default=None)
+        return by_borrowing or Misfit(", ".join(misfit.message for misfit in misfits), closest)
 
-    def _lack(self, asked: Usage) -> str | None:
-        short = [s for s, units in asked.items() if units > self._ledger.available(self._queue, s)]
-        for flavor, resource in short:
-            most = self._ledger.capacity(self._queue, (flavor, resource))
-            if asked[flavor, resource] > most:
-                return (
-                    f"insufficient quota for {resource} in flavor {flavor}, request > maximum "
-                    f"capacity ({format_units(resource, asked[flavor, resource])} > "
-                    f"{format_units(resource, most)})"
-                )
+    def _lack(self, asked: Usage) -> Misfit | None:
+        queue = self._queue
+        short = [slot for slot, units in asked.items() if units > self._room(queue, slot)]
         if not short:
             return None
-        flavor, resource = short[0]
-        amount = format_units(resource, asked[short[0]])
-        return f"insufficient unused quota for {resource} in flavor {flavor}, {amount} requested"
+        too_large = [slot for slot in short if asked[slot] > self._ledger.capacity(queue, slot)]
+        # An accelerator is what users think of as short, even if CPU or memory is short as well.
+        flavor, resource = slot = max(too_large or short, key=lambda slot: "/" in slot[1])
+        amount = format_units(resource, asked[slot])
+        if too_large:
+            most = format_units(resource, self._ledger.capacity(queue, slot))
+            message = f"quota for {resource} in flavor {flavor}, request > maximum capacity"
+            message += f" ({amount} > {most})"
+        else:
+            message = f"unused quota for {resource} in flavor {flavor}, {amount} requested"
+        shortage = Shortage(resource, asked[slot], self._room(queue, slot))
+        return Misfit(f"insufficient {message}", shortage)

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import orjson
+
 from fleetqueue.api import names
 from fleetqueue.api.objects import (
     Json,
@@ -59,8 +61,7 @@ def new_workload(job: Job, priorities: Priorities, copied_labels: Collection[str
         job.workload_key,
         metadata={
             "labels": {k: v for k, v in labels_of(job.obj).items() if k in copied_labels},
-            "annotations": {names.SUBMITTED_ANNOTATION: submitted}
-            | ({names.DELEGATED_ANNOTATION: "true"} if job.delegated else {}),
+            "annotations": {names.SUBMITTED_ANNOTATION: submitted} | _placement_marks(job),
         },
         spec=priorities.spec_for(job),
     )
@@ -130,6 +131,22 @@ def reprioritised(workload: Json, job: Job, priorities: Priorities) -> Json | No
         return workload | {"spec": spec | priorities.spec_for(job)}
     except UnknownPriorityClass:
         return None  # the old priority holds until the class exists
+
+
+def remarked(workload: Json, job: Job) -> Json | None:
+    """The Workload after its job's labels or placement annotations have changed, else None."""
+    stored = annotations_of(workload)
+    kept = {key: value for key, value in stored.items() if key not in names.WISH_ANNOTATIONS}
+    wanted = kept | _placement_marks(job)
+    return None if wanted == stored else with_metadata(workload, annotations=wanted)
+
+
+def _placement_marks(job: Job) -> dict[str, str]:
+    if not job.delegated:
+        return {}
+    labels = orjson.dumps(labels_of(job.obj), option=orjson.OPT_SORT_KEYS).decode()
+    wishes = {k: v for k, v in annotations_of(job.obj).items() if k in names.WISH_ANNOTATIONS}
+    return {names.DELEGATED_ANNOTATION: "true", names.JOB_LABELS_ANNOTATION: labels, **wishes}
 
 
 def time_limit(job: Job) -> int | None:

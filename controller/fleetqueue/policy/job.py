@@ -39,6 +39,9 @@ class JobKind(Protocol):
 
     resource: Resource
     framework: str
+    own_controller: str
+    """The `managedBy` that means the same as none."""
+    shows_terminating_pods: bool
 
     def run_policy(self, job: Json) -> Json:
         """The part of the job that holds `suspend` and `managedBy`."""
@@ -125,6 +128,11 @@ class Job:
     @property
     def has_pods(self) -> bool:
         return self.kind.has_pods(self.obj)
+
+    @property
+    def is_surely_idle(self) -> bool:
+        at_rest = self.suspended and not self.has_pods and self.kind.shows_terminating_pods
+        return at_rest or self.outcome is not None
 
     @property
     def pod_sets(self) -> list[PodSet]:

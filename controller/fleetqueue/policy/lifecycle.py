@@ -17,9 +17,9 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.policy import dispatch, eviction, intake, templates, workloads
 from fleetqueue.policy.actions import Action, Create, Delete, Update, UpdateStatus, WakeAt, Warn
-from fleetqueue.policy.admission import Grant, Verdict, Waiting
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
+from fleetqueue.policy.plans import Grant, Offer, Verdict, Waiting
 from fleetqueue.policy.record import Record
 
 
@@ -73,7 +73,7 @@ def _enqueue(situation: Situation, now: float) -> list[Action]:
 def _when_over(situation: Situation, workload: Json, now: float) -> list[Action]:
     job = situation.job
     finished = workloads.is_finished(workload)
-    gone = situation.owner_gone or (job is not None and is_deleting(job.obj))
+    gone = situation.owner_gone or is_deleting(job.obj if job else workload)
     if job and not gone and finished and not job.outcome and not job.suspended:
         return _suspend(job)  # its quota is gone
     if finished or (is_deleting(workload) and (gone or not workloads.is_reserved(workload))):
@@ -109,6 +109,7 @@ def _follow_job(situation: Situation, workload: Json) -> list[Action]:
     if at_rest and intake.was_edited(job, workload):
         return [Update(intake.refitted(workload, job))]
     changed = intake.reprioritised(workload, job, situation.priorities)
+    changed = intake.remarked(changed or workload, job) or changed
     return [Update(changed)] if changed else []
 
 
@@ -135,17 +136,16 @@ def _advance(situation: Situation, record: Record) -> list[Action]:
         and (cause := eviction.eviction_cause(workload, job, situation.catalog))
     ):
         record.evict(*cause)
+    elif workloads.is_reserved(workload) and isinstance(situation.verdict, Waiting):
+        record.evict("NoWorkerFits", situation.verdict.message)
+        record.release()  # it has not started anywhere, so there is nothing to wait for
+        return []
 
     if workloads.is_stopping(workload):
-        return _release_when_stopped(situation, record) if was_stopping else _warn(job, workload)
+        return _release_when_stopped(situation, record) if was_stopping else []
     if not workloads.is_reserved(workload):
         return _wait_for_quota(situation, record)
     return _pass_checks(situation, record)
-
-
-def _warn(job: Job | None, workload: Json) -> list[Action]:
-    state = conditions.state_of(workload, conditions.EVICTED)
-    return [Warn(job.obj, "Stopped", state.message)] if job and state else []
 
 
 def _release_when_stopped(situation: Situation, record: Record) -> list[Action]:
@@ -190,13 +190,23 @@ def _pass_checks(situation: Situation, record: Record) -> list[Action]:
         _require_checks(record, catalog, queue)
     follow_ups: list[Action] = []
     if check := _dispatching_check(workload, catalog):
-        follow_ups = dispatch.advance(record, situation.job, check, situation.fleet)
+        follow_ups = dispatch.advance(
+            record, situation.job, check, situation.fleet, _offer(situation)
+        )
     elif situation.job and situation.job.delegated:
         record.evict("AdmissionCheck", f"ClusterQueue {queue} has no MultiKueue check")
         return []
-    record.admit_if_ready()
+    if not workloads.is_stopping(workload):
+        record.admit_if_ready()
     left = eviction.time_left(record)
     return follow_ups if left is None else [*follow_ups, WakeAt(record.now + left)]
+
+
+def _offer(situation: Situation) -> Offer | None:
+    verdict = situation.verdict
+    if isinstance(verdict, Grant):
+        return Offer(verdict.workers)
+    return verdict if isinstance(verdict, Offer) else None
 
 
 def _dispatching_check(workload: Json, catalog: Catalog) -> str | None:
@@ -220,6 +230,9 @@ def _steer_job(situation: Situation, workload: Json, now: float) -> list[Action]
     job, fleet = situation.job, situation.fleet
     if job is None:
         return []
+    cause = conditions.find_true(workload, conditions.EVICTED)
+    if cause and workloads.is_stopping(workload) and not job.suspended:
+        return [*_suspend(job), Warn(job.obj, "Stopped", cause["message"])]
     if workloads.may_run(workload):
         if job.suspended:
             return _edit(job, templates.started(job, workload, situation.catalog))

@@ -4,13 +4,15 @@ A nominee gets a copy of the Workload, the winner gets the job too, and any othe
 nothing. Because this acts on the stored record only, a crash can never leave two winners.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED
 from fleetqueue.api.objects import (
     Json,
     annotations_of,
+    dig,
     finalizers_of,
     is_deleting,
     key_of,
@@ -30,6 +32,7 @@ LOSER_PATIENCE = 3.0
 STOP_PATIENCE = 10.0
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_FOR_THE_MANAGER = (names.DELEGATED_ANNOTATION, names.JOB_LABELS_ANNOTATION)
 _PRIORITY_FIELDS = ("priority", "priorityClassRef")
 
 
@@ -48,18 +51,25 @@ class Mirror:
     rival_copy: bool = False
     rival_job: bool = False
     """Another reachable worker still has a copy, or the job."""
+    prerequisites: Sequence[Json] = ()
+    """The namespace and LocalQueue, where they are missing and we are to make them."""
+    keep_finished_for: float = 0
 
 
 def decide(mirror: Mirror, now: float) -> list[Action]:
     workload, job = mirror.workload, mirror.job
-    if workload is None or workloads.is_finished(workload) or not workloads.is_reserved(workload):
+    if workload is None or not workloads.is_reserved(workload):
         return _remove(mirror.view)
+    if workloads.is_finished(workload):
+        until = conditions.since(workload, FINISHED) + mirror.keep_finished_for
+        ran_here = workloads.winner_of(workload) == mirror.worker and mirror.view.is_ending
+        return [WakeAt(until)] if ran_here and now < until else _remove(mirror.view)
     if job is None or is_deleting(job.obj):
         return []  # once that is confirmed, the Workload is finished or deleted
     if workloads.winner_of(workload) == mirror.worker:
         if workloads.is_stopping(workload):
             return _stop(mirror.view, workload, now)
-        return _follow_priority(mirror.view, workload) or _run(mirror, workload, job, now)
+        return _run(mirror, workload, job, now) or _follow_priority(mirror.view, workload)
     if mirror.worker in workloads.nominees_of(workload):
         return _offer(mirror, workload, now)
     return _remove(mirror.view)
@@ -78,7 +88,7 @@ def _offer(mirror: Mirror, workload: Json, now: float) -> list[Action]:
         return [WakeAt(refusal.until)]
     if mirror.kind_missing:
         return [BackOff(mirror.worker, mirror.kind_missing)]
-    return [Create(_copy_of(mirror, workload))]
+    return [Create(mirror.prerequisites[0] if mirror.prerequisites else _copy_of(mirror, workload))]
 
 
 def _run(mirror: Mirror, workload: Json, job: Job, now: float) -> list[Action]:
@@ -90,9 +100,14 @@ def _run(mirror: Mirror, workload: Json, job: Job, now: float) -> list[Action]:
         return []
     if refusal := view.refusing(now):
         return [WakeAt(refusal.until)]
-    if mirror.rival_job or mirror.name_taken:
+    admitted_at = conditions.since(workload, ADMITTED)
+    if mirror.name_taken and now >= admitted_at + STOP_PATIENCE:
+        return [BackOff(mirror.worker, "an earlier job of the same name is still being deleted")]
+    if mirror.name_taken:
+        return [WakeAt(admitted_at + STOP_PATIENCE)]
+    if mirror.rival_job:
         return []
-    deadline = conditions.since(workload, ADMITTED) + LOSER_PATIENCE
+    deadline = admitted_at + LOSER_PATIENCE
     if mirror.rival_copy and now < deadline:
         return [WakeAt(deadline)]
     return [Create(_remote_job(mirror, workload, job))]
@@ -100,14 +115,14 @@ def _run(mirror: Mirror, workload: Json, job: Job, now: float) -> list[Action]:
 
 def _stop(view: WorkerView, workload: Json, now: float) -> list[Action]:
     job, copy = view.job, view.copy
+    if view.is_ending:
+        return []  # its result goes home first
     if job is None or is_deleting(job.obj):
         return _remove(view)
-    if job.decided:
-        return []  # its result goes home first
     deadline = conditions.since(workload, EVICTED) + STOP_PATIENCE
     if (job.suspended and not job.has_pods) or (not job.suspended and now >= deadline):
         # Unchanged, or it may have finished in this very moment.
-        return [Delete(job.obj, "Foreground", unchanged=True)]
+        return [replace(_deletion(job), unchanged=True)]
     wake: list[Action] = [] if job.suspended else [WakeAt(deadline)]
     if (
         copy is None
@@ -125,8 +140,7 @@ def _stop(view: WorkerView, workload: Json, now: float) -> list[Action]:
 
 def _remove(view: WorkerView) -> list[Action]:
     if view.job and not is_deleting(view.job.obj):
-        # In the foreground the job stays visible until its pods are gone.
-        return [Delete(view.job.obj, "Background" if view.job.outcome else "Foreground")]
+        return [_deletion(view.job)]
     if view.copy is None:
         return []
     if names.IN_USE_FINALIZER in finalizers_of(view.copy):
@@ -134,12 +148,17 @@ def _remove(view: WorkerView) -> list[Action]:
     return [] if is_deleting(view.copy) else [Delete(view.copy)]
 
 
+def _deletion(job: Job) -> Delete:
+    # In the foreground the job stays visible until its pods are gone.
+    return Delete(job.obj, "Background" if job.is_surely_idle else "Foreground")
+
+
 def _follow_priority(view: WorkerView, workload: Json) -> list[Action]:
     copy, home = view.copy, workload["spec"]
     if copy is None or copy["spec"].get("priority") == home.get("priority"):
         return []
-    reference = copy["spec"].get("priorityClassRef", {})
-    if workloads.is_reserved(copy) and reference.get("kind") != "WorkloadPriorityClass":
+    kinds = {dig(spec, "priorityClassRef", "kind") for spec in (copy["spec"], home)}
+    if workloads.is_reserved(copy) and kinds != {"WorkloadPriorityClass"}:
         return []  # stock Kueue refuses the change
     spec = {key: value for key, value in copy["spec"].items() if key not in _PRIORITY_FIELDS}
     return [Update(copy | {"spec": spec | {k: home[k] for k in _PRIORITY_FIELDS if k in home}})]
@@ -147,7 +166,7 @@ def _follow_priority(view: WorkerView, workload: Json) -> list[Action]:
 
 def _copy_of(mirror: Mirror, workload: Json) -> Json:
     # A stock worker would finish a Workload that bears a job's UID and has no owner.
-    metadata = _remote_metadata(mirror, workload, names.JOB_UID_LABEL, names.DELEGATED_ANNOTATION)
+    metadata = _remote_metadata(mirror, workload, names.JOB_UID_LABEL, *_FOR_THE_MANAGER)
     metadata["annotations"][names.ATTEMPT_ANNOTATION] = workloads.attempt_of(workload)
     return WORKLOAD.new(key_of(workload), metadata=metadata, spec=workload["spec"])
 

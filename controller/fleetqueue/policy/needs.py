@@ -12,6 +12,7 @@ from fleetqueue.api.models.common import Model
 from fleetqueue.api.models.flavors import ResourceFlavorSpec, Taint
 from fleetqueue.policy import requests
 from fleetqueue.policy.catalog import Catalog
+from fleetqueue.policy.wishes import Wishes
 
 
 def _countable(quantities: dict[str, Any]) -> dict[str, Any]:
@@ -111,6 +112,11 @@ class PodSetNeed:
 class Needs:
     pod_sets: list[PodSetNeed]
     delegated: bool
+    """Its job is to run on a worker."""
+    copy: bool
+    """It has been sent here by a manager."""
+    kind: str | None
+    wishes: Wishes
 
 
 def needs_of(shape: str, namespace: str, catalog: Catalog) -> Needs:
@@ -130,4 +136,6 @@ def needs_of(shape: str, namespace: str, catalog: Catalog) -> Needs:
         count = pod_set["count"]
         total = {resource: units * count for resource, units in sorted(each.items())}
         pod_sets.append(PodSetNeed(pod_set["name"], count, total, pod))
-    return Needs(pod_sets, parsed["delegated"])
+    return Needs(
+        pod_sets, parsed["delegated"], parsed["copy"], parsed["kind"], Wishes.of(parsed["wishes"])
+    )

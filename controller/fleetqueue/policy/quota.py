@@ -78,7 +78,7 @@ class Ledger:
 
     def relatives(self, queue: str) -> list[str]:
         """The queues that share quota with this one, itself included."""
-        node = self._leaves[queue]
+        node = self._leaves.get(queue) or _Node()
         while node.parent is not None:
             node = node.parent
         return node.queues
@@ -89,7 +89,7 @@ def _leaf(queue: Queue, parent: _Node | None) -> _Node:
     for flavor in queue.spec.flavors:
         for entry in flavor.resources:
             slot = flavor.name, entry.name
-            leaf.quota[slot] = lent = quantity.parse_units(entry.name, entry.nominal_quota)
+            leaf.quota[slot] = lent = queue.nominal[slot]
             if entry.lending_limit is not None:
                 lent = quantity.parse_units(entry.name, entry.lending_limit)
             if entry.borrowing_limit is not None:

@@ -24,7 +24,7 @@ from fleetqueue.api.objects import Json, clone, dig, put
 from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.policy import workloads
 from fleetqueue.policy.actions import Action, UpdateStatus
-from fleetqueue.policy.admission import Waiting
+from fleetqueue.policy.plans import Waiting
 
 _BACK_IN_QUEUE = {
     "AdmissionCheck": "BackoffFinished",
@@ -48,6 +48,7 @@ class Record:
     def wait(self, waiting: Waiting) -> None:
         self._set(QUOTA_RESERVED, False, waiting.reason, waiting.message)
         put(self._status, "resourceRequests", waiting.requests)
+        self.nominate(waiting.workers)
 
     def reserve(self, admission: Json) -> None:
         self._status["admission"] = admission
@@ -116,11 +117,17 @@ class Record:
         for check in workloads.checks_of(self.workload):
             self._reset(check)
 
+    def preempt(self, reason: str, message: str) -> None:
+        if not conditions.is_true(self.workload, PREEMPTED):
+            self._set(PREEMPTED, True, reason, message)
+        self.evict("Preempted", message)
+
     def release(self) -> None:
         """The second step, once the job has stopped."""
         eviction = conditions.state_of(self.workload, EVICTED)
         assert eviction is not None
         self._set(QUOTA_RESERVED, False, "Pending", eviction.message)
+        self.nominate([])
         self._set(REQUEUED, eviction.reason == "Preempted", eviction.reason, eviction.message)
         self.forget_reservation()
         if eviction.reason == "DeactivatedDueToMaximumExecutionTimeExceeded":
@@ -134,7 +141,6 @@ class Record:
             for check in workloads.checks_of(self.workload):
                 self._reset(check)
         self._status.pop("admission", None)
-        self.nominate([])
 
     def requeue(self) -> None:
         """Note that what kept an evicted Workload out of its queue is over."""

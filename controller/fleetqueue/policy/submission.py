@@ -13,6 +13,7 @@ from fleetqueue.policy import intake, templates, workloads
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.needs import needs_of
+from fleetqueue.policy.wishes import Wishes
 
 SYSTEM_NAMESPACES = ("kube-system", "kube-node-lease", "kube-public")
 
@@ -56,7 +57,7 @@ class Scope:
 
 def defaulted(job: Job, for_fleet: bool, prebuilt: Json | None, catalog: Catalog) -> Job:
     """Suspended until it is admitted. If it already is, starting it here saves a write."""
-    if for_fleet and job.managed_by is None:
+    if for_fleet and job.managed_by in (None, job.kind.own_controller):
         job = job.with_run_policy(managedBy=names.MULTIKUEUE_CONTROLLER)
     unclaimed = prebuilt and workloads.may_run(prebuilt) and not intake.owner_uid(prebuilt)
     if prebuilt and unclaimed and not job.prepared and job.is_as_large_as(prebuilt):
@@ -81,6 +82,10 @@ def job_fault(job: Job) -> str | None:
             f"metadata.labels[{names.MAX_EXECUTION_LABEL}]: "
             f"must be a number of seconds from 1 to {intake.MAX_INT32}"
         )
+    try:
+        Wishes.of(annotations_of(job.obj))
+    except ValueError as error:
+        return str(error)
     if not 1 <= len(job.pod_sets) <= MAX_POD_SETS:
         return f"spec: has {len(job.pod_sets)} pod sets; a queued job needs 1 to {MAX_POD_SETS}"
     return None
@@ -104,6 +109,18 @@ def job_warnings(job: Job) -> list[str]:
         f"{key} is not supported here and has no effect"
         for key in _UNSUPPORTED_ANNOTATIONS
         if key in used
+    ]
+
+
+def unheeded_wishes(job: Job, dispatcher: str) -> list[str]:
+    if job.prebuilt_workload or (job.delegated and dispatcher == names.BEST_FIT):
+        return []
+    heeded = (names.CLUSTERS_ANNOTATION,) if job.delegated else ()
+    cause = f"the dispatcher is {dispatcher}" if job.delegated else "its queue has no workers"
+    return [
+        f"{key} has no effect, because {cause}"
+        for key in names.WISH_ANNOTATIONS
+        if key in annotations_of(job.obj) and key not in heeded
     ]
 
 

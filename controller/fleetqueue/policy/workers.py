@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from fleetqueue.api import names
-from fleetqueue.api.objects import Json, annotations_of
+from fleetqueue.api import conditions, names
+from fleetqueue.api.objects import Json, annotations_of, is_deleting
 from fleetqueue.policy import workloads
-from fleetqueue.policy.job import Job
+from fleetqueue.policy.job import Job, Outcome
 
 FIRST_BACKOFF = 2.0
 LONGEST_BACKOFF = 120.0
@@ -41,6 +41,30 @@ class WorkerView:
 
     def refusing(self, now: float) -> Refusal | None:
         return self.refusal if self.refusal and now < self.refusal.until else None
+
+    @property
+    def job_is_credible(self) -> bool:
+        """A job that is being deleted counts its pods as failed. That can fake no success."""
+        job = self.job
+        return job is not None and (
+            not is_deleting(job.obj) or bool(job.outcome and job.outcome.succeeded)
+        )
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """The result as the copy tells it, for when the job cannot."""
+        finished = conditions.find_true(self.copy or {}, conditions.FINISHED) or {}
+        trusted = (
+            ("Succeeded",) if self.job and not self.job_is_credible else ("Succeeded", "Failed")
+        )
+        if finished.get("reason") not in trusted:
+            return None
+        return Outcome(finished["reason"] == "Succeeded", finished["message"])
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether a result is on its way home. Such a job is never moved."""
+        return bool(self.outcome or (self.job and self.job_is_credible and self.job.decided))
 
     def current_copy(self, home: Json) -> Json | None:
         """The copy, unless it is left over from an earlier reservation."""

@@ -11,10 +11,12 @@ from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED
 from fleetqueue.api.objects import (
     Json,
     annotations_of,
+    controller_of,
     dig,
     is_deleting,
     join_key,
     key_of,
+    labels_of,
     namespace_of,
 )
 from fleetqueue.api.times import parse_time
@@ -42,6 +44,9 @@ class Holding:
     cluster_queue: str
     usage: Usage
     admitted: bool
+    since: float = 0
+    stopping: bool = False
+    unready_checks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +61,17 @@ class WorkloadInfo:
     holding: Holding | None
     winner: str | None
     nominees: tuple[str, ...]
+    job_labels: str = ""
+    """As JSON; only for a job that goes to a worker."""
+    avoid: str = ""
+
+    @property
+    def key(self) -> str:
+        return self.rank.key
+
+    @property
+    def priority(self) -> int:
+        return -self.rank.negated_priority
 
     @property
     def workers(self) -> tuple[str, ...]:
@@ -74,6 +90,8 @@ def summarize(workload: Json) -> WorkloadInfo:
         holding=_holding(workload),
         winner=winner_of(workload),
         nominees=tuple(nominees_of(workload)),
+        job_labels=sys.intern(annotations_of(workload).get(names.JOB_LABELS_ANNOTATION, "")),
+        avoid=annotations_of(workload).get(names.AVOID_ANNOTATION, ""),
     )
 
 
@@ -134,8 +152,12 @@ def attempt_of(workload: Json) -> str:
 
 
 def shape_of(workload: Json) -> str:
+    annotations = annotations_of(workload)
     shape = {
-        "delegated": names.DELEGATED_ANNOTATION in annotations_of(workload),
+        "delegated": names.DELEGATED_ANNOTATION in annotations,
+        "copy": names.ORIGIN_LABEL in labels_of(workload),
+        "kind": dig(controller_of(workload), "kind"),
+        "wishes": {key: annotations[key] for key in names.WISH_ANNOTATIONS if key in annotations},
         "podSets": [
             {"name": pod_set["name"], "count": pod_set["count"], "pod": _pod_shape(pod_set)}
             for pod_set in workload["spec"]["podSets"]
@@ -198,5 +220,11 @@ def _holding(workload: Json) -> Holding | None:
     admission = dig(workload, "status", "admission")
     if not admission or is_finished(workload):
         return None
-    admitted = conditions.is_true(workload, ADMITTED)
-    return Holding(admission["clusterQueue"], usage_of(admission), admitted)
+    return Holding(
+        admission["clusterQueue"],
+        usage_of(admission),
+        admitted=conditions.is_true(workload, ADMITTED),
+        since=conditions.since(workload, conditions.QUOTA_RESERVED),
+        stopping=is_stopping(workload) or not _is_wanted(workload),
+        unready_checks=tuple(c["name"] for c in checks_of(workload) if c["state"] != "Ready"),
+    )

@@ -49,6 +49,8 @@ class Admission:
         for_fleet = await self._goes_to_fleet(job, warnings)
         prebuilt = self._home.workloads.get(job.workload_key) if job.prebuilt_workload else None
         wanted = submission.defaulted(job, for_fleet, prebuilt, self._home.catalog.current)
+        dispatcher = self._home.configuration.multi_kueue.dispatcher_name
+        warnings += submission.unheeded_wishes(wanted, dispatcher)
         review["patch"].fns.append(lambda body: body.update(spec=wanted.obj["spec"]))
 
     async def _validate_job(self, **review: Any) -> None:

@@ -66,7 +66,7 @@ def configurations(
         f"object.metadata.?{field}[?'{key}'] != oldObject.metadata.?{field}[?'{key}']"
         for field, key in (
             *(("labels", key) for key in (*marks, names.MAX_EXECUTION_LABEL)),
-            ("annotations", names.PREBUILT_WORKLOAD),
+            *(("annotations", key) for key in (names.PREBUILT_WORKLOAD, *names.WISH_ANNOTATIONS)),
         )
     )
     both = ["CREATE", "UPDATE"]

@@ -54,8 +54,8 @@ spec:
                 - Manual
                 - Automated
                 type: string
-                description: Automated is not supported. The AdmissionCheck's Active condition says
-                  so.
+                description: Automated keeps the nominal quota of its ClusterQueues at the sum of
+                  the active workers'.
             required:
             - clusters
             type: object

@@ -43,7 +43,7 @@ class MultiKueueConfigSpec(Model):
     clusters: Annotated[list[ClusterName], unique(min_length=1, max_length=MAX_CLUSTERS)]
     """Names of MultiKueueClusters."""
     quota_management: Literal["Manual", "Automated"] | None = None
-    """Automated is not supported. The AdmissionCheck's Active condition says so."""
+    """Automated keeps the nominal quota of its ClusterQueues at the sum of the active workers'."""
 
 
 class MultiKueueConfig(Model):

@@ -1,0 +1,151 @@
+"""Workloads that have left the backlog with a plan, until that plan has come true."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from fleetqueue.policy import admission, options
+from fleetqueue.policy.places import Place, Places, Target
+from fleetqueue.policy.plans import Entrant, Grant, Mode, Offer, Plan, Verdict, Waiting
+from fleetqueue.policy.site import Claim, Site
+from fleetqueue.policy.victims import Victim
+from fleetqueue.policy.workloads import WorkloadInfo
+
+# How long a worker that seems to have room is given to admit a copy, before the next is tried.
+PATIENCE = 5.0
+
+
+@dataclass
+class Attempt:
+    plan: Plan | None = None
+    verdict: Verdict | None = None
+    deadline: float = math.inf
+    """When the workers' time to admit it is up."""
+    clearing: bool = False
+    """Victims are stopping for it on its worker."""
+    gated: bool = False
+    """Its evictions are under way, and it is not to be looked at until they are done."""
+
+    @property
+    def workers(self) -> tuple[str, ...]:
+        return tuple(self.plan.rooms) if self.plan else ()
+
+    @property
+    def goes_ahead(self) -> bool:
+        return self.plan is not None and self.plan.mode.goes_ahead
+
+    @property
+    def is_prompt(self) -> bool:
+        """Whether it is only waiting for a write or an answer, so that freed room is no news."""
+        if self.plan is None or self.plan.mode is not Mode.START or self.clearing:
+            return False
+        return not self.plan.rooms or self.deadline < math.inf
+
+    @property
+    def wake_at(self) -> float:
+        return math.inf if self.clearing or self.gated else self.deadline
+
+
+class Attempts:
+    """The attempts, and the claims that they hold here and on the workers."""
+
+    def __init__(self, home: Site, places: Places) -> None:
+        self.all: dict[str, Attempt] = {}
+        self.evictions: dict[str, list[Victim]] = {}
+        self.shunned: dict[str, set[str]] = defaultdict(set)
+        self._home, self._places = home, places
+
+    def adopt(self, entrant: Entrant, plan: Plan, now: float) -> None:
+        key = entrant.info.key
+        attempt = self.all.setdefault(key, Attempt())
+        earlier = attempt.workers
+        self._claim(entrant.info, attempt, plan)
+        attempt.verdict = _verdict_for(plan, entrant)
+        untried = set(plan.rooms).difference(self.shunned.get(key, ()))
+        if not untried or plan.mode not in (Mode.START, Mode.DISPLACE):
+            attempt.deadline = math.inf
+        elif attempt.workers != earlier or attempt.deadline == math.inf:
+            attempt.deadline = now + PATIENCE
+        if running := [v for v in plan.victims if v.info.holding and not v.info.holding.stopping]:
+            attempt.gated = True
+            self.evictions[key] = running
+
+    def withdraw(self, info: WorkloadInfo) -> None:
+        """Give up the plan, and the room that it claimed."""
+        if attempt := self.all.get(info.key):
+            self._claim(info, attempt, None)
+            attempt.deadline, attempt.clearing = math.inf, False
+            self.evictions.pop(info.key, None)
+
+    def stands(self, entrant: Entrant, now: float) -> bool:
+        """Whether to leave things as they are, and not plan again."""
+        info, attempt = entrant.info, self.all[entrant.info.key]
+        if info.holding is None:
+            # A grant is never taken back, because its write may be on the way.
+            attempt.deadline += PATIENCE if attempt.deadline <= now else 0
+            return attempt.goes_ahead
+        if attempt.verdict is None and info.nominees:  # as found after a restart
+            self.adopt(entrant, Plan(Mode.START, None, dict.fromkeys(info.nominees)), now)
+        if not attempt.goes_ahead or not attempt.workers:
+            return False
+        members = self._home.catalog.workers_of(entrant.queue)
+        was_clearing, attempt.clearing = attempt.clearing, False
+        for place in (self._places[name] for name in attempt.workers):
+            reach = place.reach(info, entrant.needs, entrant.queue)
+            if place.facts.connected is None:
+                attempt.clearing = True  # for all we know yet
+            elif place.name not in members or isinstance(reach, str):
+                return False
+            else:
+                attempt.clearing |= _is_clearing(attempt, entrant, place, reach)
+        if was_clearing and not attempt.clearing:
+            attempt.deadline = now + PATIENCE
+        attempt.verdict = Offer(attempt.workers)
+        return attempt.clearing or now < attempt.deadline < math.inf
+
+    def blame(self, key: str, still_possible: Plan) -> None:
+        """Time is up. A worker is at fault only if it still seems able to take the job."""
+        for name in set(self.all[key].workers).intersection(still_possible.rooms):
+            if still_possible.mode in (Mode.START, Mode.DISPLACE):
+                self.shunned[key].add(name)
+                self._places[name].slow = key not in self._places[name].site.holders
+
+    def _claim(self, info: WorkloadInfo, attempt: Attempt, plan: Plan | None) -> None:
+        left, attempt.plan = attempt.workers, plan
+        plan = plan or Plan(Mode.HOLD, None)
+        chosen = frozenset(victim.info.key for victim in plan.victims + plan.displaced)
+        claim = Claim(plan.fit, info.rank, plan.mode.goes_ahead, chosen) if plan.fit else None
+        self._home.claim(info.key, claim)
+        for name in {*left, *plan.rooms}:
+            room = plan.rooms.get(name)
+            claim = Claim(room, info.rank, plan.mode is Mode.START, chosen) if room else None
+            self._places.claim(name, info.key, claim)
+        self._places.host(info, attempt.workers)
+
+
+def _verdict_for(plan: Plan, entrant: Entrant) -> Verdict:
+    workers = tuple(plan.rooms)
+    if plan.mode.goes_ahead:
+        return Grant(plan.fit, workers) if plan.fit else Offer(workers)
+    where = f" on {workers[0]}" if workers else ""
+    if plan.mode is Mode.EVICT:
+        message = f"Pending the preemption of {len(plan.victims)} workload(s){where}"
+    else:
+        message = f"Later jobs have passed it, so room{where} is kept for it as it becomes free"
+    if entrant.info.holding:
+        return Offer((), message)
+    return Waiting("Pending", message, admission.requests_of(entrant.needs), workers)
+
+
+def _is_clearing(attempt: Attempt, entrant: Entrant, place: Place, target: Target | None) -> bool:
+    """Whether the worker is stopping jobs that it may have evicted for this copy."""
+    key, site = entrant.info.key, place.site
+    if key in site.holders or not options.might_preempt(entrant, place, target):
+        return False
+    expected = {victim.info.key for victim in attempt.plan.displaced} if attempt.plan else set()
+    return any(
+        holder.holding
+        and holder.holding.stopping
+        and (holder.key in expected or holder.priority < entrant.info.priority)
+        for holder in (site.holders_near(target.queue) if target else site.holders.values())
+    )

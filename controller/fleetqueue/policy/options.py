@@ -1,0 +1,106 @@
+"""A dry run of one worker for one job: what would have to happen for it to run there?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fleetqueue.api.quantity import format_units
+from fleetqueue.policy import victims
+from fleetqueue.policy.flavors import Fit, Misfit
+from fleetqueue.policy.places import Place, Target
+from fleetqueue.policy.plans import Entrant, Mode, Plan
+from fleetqueue.policy.site import Demand, Site
+from fleetqueue.policy.victims import Elsewhere, Preemption, Victim
+from fleetqueue.policy.workloads import WorkloadInfo
+
+
+@dataclass(frozen=True)
+class Objection:
+    text: str
+    """Follows the worker's name."""
+    figures: str = ""
+    """Follows the text, and changes as jobs come and go."""
+    full: bool = False
+    """Time alone would cure it."""
+    personal: bool = False
+
+
+def try_worker(
+    entrant: Entrant, home: Site, place: Place, target: Target | None, now: float
+) -> Plan | Objection:
+    """The caller has set aside what the entrant need not count at home."""
+    conflicts = [
+        other
+        for other in place.conflicts(entrant.info)
+        if other.holding or other.rank < entrant.info.rank or home.is_granted(other.key)
+    ]
+    if kept := [
+        other for other in conflicts if not _may_evict(entrant, other, home, place, target)
+    ]:
+        text = f"has {kept[0].key.partition('/')[2]}, which it must not share a worker with"
+        return Objection(text, personal=any(other.avoid for other in kept))
+    forced = tuple(
+        Victim(other, "InClusterQueue", bool(other.holding and other.holding.stopping))
+        for other in conflicts
+    )
+    demand = Demand(target.needs, target.queue, entrant.info.rank) if target else None
+    unseen = [*_keys(forced), *(place.site.seen_by(demand) if demand else ())]
+    with home.without(_keys(forced)), place.site.without(unseen):
+        quota = _quota(entrant, home, place, demand, now)
+        if quota is None:
+            return Objection("cannot be cleared within the queue's quota")
+        fit, for_quota = quota
+        with place.site.without(_keys(for_quota)):
+            room = _room(place.site, demand, now) if demand else None
+    if isinstance(room, Misfit):
+        return _short(room)
+    ours, displaced = forced + for_quota, room.victims if room else ()
+    mode = Mode.EVICT if ours else Mode.DISPLACE if displaced else Mode.START
+    return Plan(mode, fit, {place.name: room.fit if room else None}, ours, displaced)
+
+
+def might_preempt(entrant: Entrant, place: Place, target: Target | None) -> bool:
+    if target:
+        return place.site.catalog.cluster_queues[target.queue].may_preempt
+    return any(holder.priority < entrant.info.priority for holder in place.site.holders.values())
+
+
+def _may_evict(
+    entrant: Entrant, other: WorkloadInfo, home: Site, place: Place, target: Target | None
+) -> bool:
+    if other.holding is None:
+        return False
+    queues = [home.catalog.cluster_queues[entrant.queue]]
+    queues += [place.site.catalog.cluster_queues[target.queue]] if target else []
+    allowed = any(queue.spec.preemption.within_cluster_queue != "Never" for queue in queues)
+    return allowed and (other.holding.stopping or other.priority < entrant.info.priority)
+
+
+def _quota(
+    entrant: Entrant, home: Site, place: Place, there: Demand | None, now: float
+) -> tuple[Fit | None, tuple[Victim, ...]] | None:
+    if entrant.info.holding:
+        return None, ()
+    fit = home.assign(entrant.demand)
+    if isinstance(fit, Fit):
+        return fit, ()
+    # Best are victims whose room the job can use. Failing that, the worker must make the room.
+    both = Elsewhere(place.site, there, place.residents()) if there else None
+    found = both and victims.search(home, entrant.demand, now, both)
+    found = found or victims.search(home, entrant.demand, now)
+    return (found.fit, found.victims) if found else None
+
+
+def _room(site: Site, demand: Demand, now: float) -> Preemption | Misfit:
+    fit = site.assign(demand)
+    return Preemption(fit, ()) if isinstance(fit, Fit) else victims.search(site, demand, now) or fit
+
+
+def _short(misfit: Misfit) -> Objection:
+    if (short := misfit.shortage) is None:
+        return Objection("has no room", full=True)
+    needed, free = (format_units(short.resource, units) for units in (short.needed, short.free))
+    return Objection(f"needs {needed} {short.resource}", f", {free} free", full=True)
+
+
+def _keys(chosen: Sequence[Victim]) -> list[str]:
+    return [victim.info.key for victim in chosen]

@@ -1,0 +1,234 @@
+"""The manager's view of one worker, and the filters that rule it out for a job."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from fleetqueue.api.models.queues import LocalQueueSpec
+from fleetqueue.api.objects import split_key
+from fleetqueue.api.quantity import format_units
+from fleetqueue.policy import flavors, wishes
+from fleetqueue.policy.catalog import Catalog, Member
+from fleetqueue.policy.flavors import Fit, Misfit
+from fleetqueue.policy.needs import Needs, needs_of
+from fleetqueue.policy.site import Claim, Site
+from fleetqueue.policy.workloads import WorkloadInfo
+
+MAX_REMEMBERED_SHAPES = 4096
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of a worker, apart from its Workloads."""
+
+    member: Member = field(default_factory=Member)
+    connected: bool | None = True
+    """None until the first attempt to connect has ended."""
+    catalog: Catalog | None = None
+    """None if its queues may not be read."""
+    missing_kinds: Mapping[str, str] = field(default_factory=dict)
+    creates_queues: bool = False
+    """The manager makes a missing namespace or LocalQueue there."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """The ClusterQueue that would take the job on a worker, and how that worker would count it."""
+
+    queue: str
+    needs: Needs
+    when_empty: Fit
+
+
+Reach = Target | str | None
+"""A target, an objection that follows the worker's name, or None if there is no telling."""
+
+
+def _is_reachable(facts: Facts, _: Needs) -> str | None:
+    return None if facts.connected else "is unreachable"
+
+
+def _is_not_draining(facts: Facts, _: Needs) -> str | None:
+    return "is draining" if facts.member.draining else None
+
+
+def _is_selected(facts: Facts, needs: Needs) -> str | None:
+    return None if needs.wishes.allows(facts.member.labels) else "is not among the job's clusters"
+
+
+def _runs_the_kind(facts: Facts, needs: Needs) -> str | None:
+    cause = facts.missing_kinds.get(needs.kind or "")
+    return f"cannot run it: {cause}" if cause else None
+
+
+FILTERS: tuple[Callable[[Facts, Needs], str | None], ...] = (
+    _is_selected,
+    _is_reachable,
+    _is_not_draining,
+    _runs_the_kind,
+)
+
+
+class Place:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.facts = Facts(connected=None)
+        self.site = Site()
+        self.slow = False
+        """It has left a copy unanswered, and admitted nothing since."""
+        self._local_backlog: Counter[tuple[str, str]] = Counter()
+        self._waiting: dict[str, tuple[str, str]] = {}
+        self._guests: dict[str, dict[str, WorkloadInfo]] = defaultdict(dict)
+        self._avoiders: dict[str, WorkloadInfo] = {}
+        self._reaches: dict[tuple[str, str, str], Reach] = {}
+
+    def configure(self, facts: Facts) -> None:
+        self.facts = facts
+        self.site.configure(facts.catalog or Catalog())
+        self._reaches.clear()
+
+    def observe(self, key: str, info: WorkloadInfo | None, ours: bool) -> None:
+        """Take a change to a Workload on the worker."""
+        if info and info.holding and key not in self.site.holders:
+            self.slow = False
+        self.site.observe(key, info)
+        if line := self._waiting.pop(key, None):
+            self._local_backlog -= Counter([line])
+        if info and info.waiting and not ours:
+            self._waiting[key] = info.local_queue, info.shape
+            self._local_backlog[info.local_queue, info.shape] += 1
+
+    def host(self, key: str, info: WorkloadInfo | None) -> None:
+        """Note that one of the manager's Workloads is here or on its way, or no longer."""
+        guests = self._guests[split_key(key)[0]]
+        guests.pop(key, None)
+        self._avoiders.pop(key, None)
+        if info:
+            guests[key] = info
+            if info.avoid:
+                self._avoiders[key] = info
+
+    def residents(self) -> set[str]:
+        return {key for guests in self._guests.values() for key in guests}
+
+    def conflicts(self, info: WorkloadInfo) -> list[WorkloadInfo]:
+        """The jobs here that it avoids, or that avoid it."""
+        guests = self._guests.get(split_key(info.key)[0], {})
+        return [
+            other
+            for key, other in (guests if info.avoid else self._avoiders).items()
+            if key in guests
+            and key != info.key
+            and (wishes.avoids(info, other) or wishes.avoids(other, info))
+        ]
+
+    def reach(self, info: WorkloadInfo, needs: Needs, home_queue: str) -> Reach:
+        """The filters that no eviction could cure."""
+        for check in FILTERS:
+            if objection := check(self.facts, needs):
+                return objection
+        return self._reach(info.local_queue, info.shape, home_queue)
+
+    def has_local_backlog(self, queue: str) -> bool:
+        """Whether the worker's own jobs would take room in this queue as soon as it is free."""
+        relatives = self.site.ledger.relatives(queue)
+        reaches = (
+            self._reach(local_queue, shape, "") for local_queue, shape in self._local_backlog
+        )
+        return any(isinstance(reach, Target) and reach.queue in relatives for reach in reaches)
+
+    def _reach(self, local_queue: str, shape: str, home_queue: str) -> Reach:
+        key = local_queue, shape, home_queue
+        if key not in self._reaches:
+            if len(self._reaches) >= MAX_REMEMBERED_SHAPES:
+                self._reaches.clear()
+            self._reaches[key] = self._find_target(*key)
+        return self._reaches[key]
+
+    def _find_target(self, local_queue: str, shape: str, home_queue: str) -> Reach:
+        catalog = self.facts.catalog
+        if catalog is None:
+            return None
+        if self.facts.creates_queues and home_queue in catalog.cluster_queues:
+            catalog = _with_queue(catalog, local_queue, home_queue)
+        if objection := _lacks_queue(catalog, local_queue):
+            return objection
+        queue = catalog.local_queues[local_queue].cluster_queue
+        try:
+            needs = needs_of(shape, split_key(local_queue)[0], catalog)
+        except ValueError as error:
+            return f"cannot count it: {error}"
+        fit = flavors.assign(needs, queue, catalog, self.site.ledger, when_empty=True)
+        if isinstance(fit, Fit):
+            return Target(queue, needs, fit)
+        # On stock Kueue a Cohort object may add quota that we do not see.
+        in_cohort = catalog.cluster_queues[queue].spec.cohort_name
+        return (
+            None if in_cohort and fit.shortage and "cohorts" in catalog.unread else _too_small(fit)
+        )
+
+
+class Places(dict[str, Place]):
+    """All workers by name. One that has not been heard of counts as not yet connected."""
+
+    def __init__(self) -> None:
+        self.changed = False
+        """Something has happened that may let a waiting job in, until the owner clears it."""
+        self._hosts: dict[str, tuple[str, ...]] = {}
+
+    def __missing__(self, name: str) -> Place:
+        return self.setdefault(name, Place(name))
+
+    def configure(self, name: str, facts: Facts) -> None:
+        self[name].configure(facts)
+        self.changed = True
+
+    def observe(self, name: str, key: str, info: WorkloadInfo | None, *, ours: bool) -> None:
+        self[name].observe(key, info, ours)
+        self.changed = True
+
+    def claim(self, name: str, key: str, claim: Claim | None) -> None:
+        site = self[name].site
+        site.freed.clear()
+        site.claim(key, claim)
+        self.changed |= bool(site.freed)
+
+    def host(self, info: WorkloadInfo, names: tuple[str, ...]) -> None:
+        """Note where one of the manager's Workloads is, or is going."""
+        for name in set(self._hosts.pop(info.key, ())).difference(names):
+            self[name].host(info.key, None)
+            self.changed = True
+        for name in names:
+            self[name].host(info.key, info)
+            self._hosts[info.key] = names
+
+
+def _with_queue(catalog: Catalog, local_queue: str, cluster_queue: str) -> Catalog:
+    namespace, _ = split_key(local_queue)
+    made = LocalQueueSpec.model_validate({"clusterQueue": cluster_queue})
+    return replace(
+        catalog,
+        local_queues={local_queue: made, **catalog.local_queues},
+        namespaces={namespace: {"kubernetes.io/metadata.name": namespace}, **catalog.namespaces},
+    )
+
+
+def _lacks_queue(catalog: Catalog, local_queue: str) -> str | None:
+    namespace, name = split_key(local_queue)
+    if namespace not in catalog.namespaces and "namespaces" not in catalog.unread:
+        return f'has no namespace "{namespace}"'
+    if local_queue not in catalog.local_queues:
+        return f'has no LocalQueue "{name}"'
+    if not (state := catalog.local_queue_state(local_queue)).holds:
+        return f'cannot use LocalQueue "{name}": {state.message.removesuffix(".")}'
+    queue = catalog.local_queues[local_queue].cluster_queue
+    if not catalog.admits_namespace(queue, namespace):
+        return f'does not let namespace "{namespace}" into ClusterQueue "{queue}"'
+    return None
+
+
+def _too_small(misfit: Misfit) -> str:
+    if (short := misfit.shortage) is None:
+        return f"has no flavor for it: {misfit.message.partition(': ')[2]}"
+    needed, most = (format_units(short.resource, units) for units in (short.needed, short.free))
+    return f"needs {needed} {short.resource}, has {most} in all"
