@@ -57,10 +57,10 @@ class Team:
     def cluster_queue(self, name="q"):
         return f"{self.name}-{name}"
 
-    def fleet(self, *gpus, quota=16, checks=(), **spec):
+    def fleet(self, *gpus, quota=16, checks=(), on_workers=None, **spec):
         """Queue "q" everywhere, with this many GPUs on each worker."""
         for worker, amount in zip(self.workers, gpus, strict=True):
-            self.queue(worker, amount)
+            self.queue(worker, amount, **(on_workers or {}))
         names = [worker.name for worker in self.workers]
         config = resources.MULTIKUEUE_CONFIG.new(self.name, spec={"clusters": names})
         self.make(self.manager, resources.MULTIKUEUE_CONFIG, config)

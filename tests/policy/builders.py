@@ -14,12 +14,12 @@ from fleetqueue.kinds.batch import BatchJob
 from fleetqueue.kinds.jobset import JobSet
 from fleetqueue.policy import flavors, intake
 from fleetqueue.policy.actions import Delete, WakeAt, Write
-from fleetqueue.policy.admission import Grant, Waiting
 from fleetqueue.policy.catalog import Catalog, Check, Queue
 from fleetqueue.policy.dispatch import Fleet
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.lifecycle import Situation
 from fleetqueue.policy.mirror import Mirror
+from fleetqueue.policy.plans import Grant, Waiting
 from fleetqueue.policy.workers import WorkerView
 
 NOW = 1_800_000_000.0

@@ -153,7 +153,7 @@ def test_hold_lets_a_running_job_finish():
 @table(
     "job, want",
     {
-        "the job is suspended": (started(status=RUNNING), ["Update Job"]),
+        "the job is suspended": (started(status=RUNNING), ["Update Job", "Warn"]),
         "active pods are waited for": (started(suspend=True, status=RUNNING), []),
         "so are terminating ones": (started(suspend=True, status={"terminating": 1}), []),
         "then the template is restored": (started(suspend=True), ["Update Job"]),

@@ -57,7 +57,7 @@ def test_a_nominee(view, fields, want):
         "needs its copy": (WON, a_view(), {}, []),
         "needs its copy admitted": (WON, a_view(TAKEN.evicted()), {}, []),
         "waits while the job is elsewhere": (WON, a_view(TAKEN), {"rival_job": True}, []),
-        "waits for a namesake to go": (WON, a_view(TAKEN), {"name_taken": True}, []),
+        "waits for a namesake to go": (WON, a_view(TAKEN), {"name_taken": True}, ["WakeAt 9"]),
         "waits for losing copies": (WON, a_view(TAKEN), {"rival_copy": True}, ["WakeAt 2"]),
         "but not for long": (
             HOME.admitted(on="east", ago=3),
@@ -107,7 +107,7 @@ def test_a_job_missing_from_the_cache_at_home_removes_nothing():
     {
         "the worker is asked to stop it": (1, RUNS.job, ["UpdateStatus Workload", "WakeAt 9"]),
         "it is deleted if the worker does not": (10, RUNS.job, ["Delete Job Foreground"]),
-        "it is deleted once it has stopped": (1, a_job(), ["Delete Job Foreground"]),
+        "it is deleted once it has stopped": (1, a_job(), ["Delete Job Background"]),
         "a settled result goes home first": (10, a_job(status=having("FailureTarget")), []),
         "a final one too": (10, a_job(status=COMPLETE), []),
         "the copy goes last": (1, None, ["Delete Workload"]),

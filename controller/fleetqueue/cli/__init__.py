@@ -3,6 +3,7 @@
 import click
 
 from fleetqueue.cli.demo import demo
+from fleetqueue.cli.membership import doctor, join, leave
 from fleetqueue.cli.run import run
 from fleetqueue.cli.sandbox import sandbox
 
@@ -14,5 +15,8 @@ def main() -> None:
 
 
 main.add_command(demo)
+main.add_command(doctor)
+main.add_command(join)
+main.add_command(leave)
 main.add_command(run)
 main.add_command(sandbox)

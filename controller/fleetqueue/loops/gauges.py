@@ -13,7 +13,7 @@ from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.workers import Workers
 from fleetqueue.kube import workqueue
 from fleetqueue.loops.counters import ROLE
-from fleetqueue.policy.admission import Verdict, Waiting
+from fleetqueue.policy.plans import Verdict, Waiting
 from fleetqueue.policy.queue_status import Tally
 
 _BY_QUEUE = ("cluster_queue", "replica_role")

@@ -6,8 +6,9 @@ from prometheus_client import REGISTRY
 
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.workers import Workers
+from fleetqueue.loops.gauges import Gauges
+from fleetqueue.loops.journal import Journal
 from fleetqueue.loops.lifecycle import LifecycleLoop
-from fleetqueue.loops.metrics import Gauges
 from fleetqueue.loops.mirror import MirrorLoop
 from fleetqueue.loops.scheduling import SchedulingLoop
 from fleetqueue.loops.status import StatusLoop
@@ -20,7 +21,7 @@ async def lead(home: Home) -> None:
     lifecycle = LifecycleLoop(home, workers, scheduling)
     MirrorLoop(home, workers, lifecycle.queue.add)
     status = StatusLoop(home, workers)
-    REGISTRY.register(Gauges(home, workers, status.tally))
+    REGISTRY.register(Gauges(home, workers, status.tally, scheduling.verdict))
     async with asyncio.TaskGroup() as group:
-        for loop in (workers, scheduling, lifecycle, status):
+        for loop in (workers, scheduling, lifecycle, status, Journal(home, workers)):
             group.create_task(loop.run())

@@ -10,9 +10,9 @@ from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.worker import Remote, Worker
 from fleetqueue.fleet.workers import Workers
 from fleetqueue.kube import backoff
-from fleetqueue.loops import evictions
+from fleetqueue.loops import counters, evictions
 from fleetqueue.policy.places import Facts
-from fleetqueue.policy.plans import Verdict
+from fleetqueue.policy.plans import Grant, Verdict
 from fleetqueue.policy.scheduler import Scheduler
 from fleetqueue.policy.workloads import WorkloadInfo
 
@@ -66,10 +66,13 @@ class SchedulingLoop:
         while self._outdated_places:
             name = self._outdated_places.pop()
             self._scheduler.configure_place(name, self._facts(name))
+        began = time.monotonic()
         for keys in self._scheduler.run(time.time()):
+            granted = any(isinstance(self.verdict(key), Grant) for key in keys)
+            counters.count_attempt(time.monotonic() - began, granted=granted)
             for key in keys:
                 self.on_verdict(key)
-            if time.monotonic() > until:
+            if (began := time.monotonic()) > until:
                 self._changed.set()
                 return
 
