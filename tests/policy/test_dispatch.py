@@ -58,6 +58,11 @@ def advance(workload, fleet, job=JOB):
             a_fleet("example.com/mine"),
             ["west"],
         ),
+        "a check that is no longer ready withdraws them": (
+            OFFERED.check("budget", "Pending"),
+            a_fleet(),
+            [],
+        ),
         "another pending check comes first": (
             HOME.nominated().check("budget", "Pending"),
             a_fleet(),
@@ -105,6 +110,10 @@ def test_a_job_that_cannot_be_sent_is_rejected(job, cause):
         "it is about to be created": (a_view(TAKEN), []),
         "the credentials are being changed": (reconnecting(), []),
         "a short outage is waited out": (lost(LOST_TIMEOUT - 1), ["WakeAt 1"]),
+        "it succeeded and is being deleted": (
+            a_view(TAKEN, a_job(deleting=True, status=COMPLETE)),
+            [],
+        ),
         "its result is on the way": (a_view(TAKEN.finished("Failed")), []),
         "it was evicted while failing": (
             a_view(TAKEN.evicted(), a_job(status=having("FailureTarget"))),
@@ -151,6 +160,11 @@ def status_brought_home(job, **views):
             True,
             {"east": a_view(TAKEN, a_job(status=RUNNING))},
             None,
+        ),
+        "a success, even from a job being deleted": (
+            False,
+            {"east": a_view(TAKEN, a_job(deleting=True, status=COMPLETE))},
+            COMPLETE,
         ),
         "not a failure that deletion caused": (
             False,

@@ -16,6 +16,7 @@ from tests.policy.builders import (
     a_fleet,
     a_grant,
     a_job,
+    a_jobset,
     a_queue,
     a_situation,
     a_view,
@@ -187,6 +188,12 @@ def test_quota_is_released_only_when_the_job_has_left_its_worker(east, released)
         assert not {"admission", "clusterName"} & written(actions)["status"].keys()
 
 
+def test_a_jobset_has_stopped_only_when_its_deletion_is_complete():
+    job = a_jobset(delegated=True)
+    evicted = a_workload(job).admitted(on="east").evicted()
+    assert decide(evicted, job, fleet=a_fleet(east=a_view(job=a_jobset(deleting=True)))) == []
+
+
 def test_pods_that_no_worker_will_report_on_are_cleared_at_home():
     job = a_job(delegated=True, status=RUNNING)
     assert "active" not in written(decide(SENT.evicted(), job))["status"]
@@ -219,6 +226,10 @@ def test_a_workload_finishes_when(job, situation, reason):
 
 def test_a_finished_workload_loses_its_finalizer():
     assert finalizers_of(written(decide(ADMITTED.finished(), started(status=COMPLETE)))) == []
+
+
+def test_a_deleted_workload_of_a_kind_that_we_do_not_serve_is_let_go():
+    assert finalizers_of(written(decide(ADMITTED.deleting(), None))) == []
 
 
 def test_a_job_does_not_outlive_its_quota():

@@ -117,6 +117,10 @@ def test_after_an_eviction_at_home(ago, job, want):
     assert steps(decide(WON.evicted(ago=ago), a_view(USED, job))) == want
 
 
+def test_a_copy_that_holds_the_result_outlasts_an_eviction():
+    assert decide(WON.evicted(), a_view(USED.finished())) == []
+
+
 def test_a_worker_is_asked_to_stop_in_the_words_that_stock_kueue_knows():
     target = states(written(decide(WON.evicted(), RUNS)))["DeactivationTarget"]
     assert target == (True, "EvictedOnManagerCluster")
@@ -148,3 +152,9 @@ def test_the_remote_job_is_the_users_original():
 
 def test_a_waiting_copy_follows_a_new_priority():
     assert written(decide(OFFERED.with_spec(priority=5), a_view(a_copy())))["spec"]["priority"] == 5
+
+
+def test_a_new_priority_does_not_delay_the_job():
+    reference = {"group": names.KUEUE_GROUP, "kind": "WorkloadPriorityClass", "name": "urgent"}
+    copy = TAKEN.with_spec(priority=1000, priorityClassRef=reference)
+    assert steps(decide(WON, a_view(copy))) == ["Create Job"]

@@ -39,6 +39,11 @@ def test_the_scope_includes(configuration, job, namespace, want):
     "job, for_fleet, want",
     {
         "is set for a fleet's queue": (a_job(), True, names.MULTIKUEUE_CONTROLLER),
+        "replaces the kind's own controller": (
+            a_job(managedBy="kubernetes.io/job-controller"),
+            True,
+            names.MULTIKUEUE_CONTROLLER,
+        ),
         "is not set for a local one": (a_job(), False, None),
         "is left as the user gave it": (a_job(managedBy="a.io/b"), True, "a.io/b"),
     },
