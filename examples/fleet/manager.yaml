@@ -47,6 +47,8 @@ metadata:
   name: gpus
 spec:
   namespaceSelector: {} # every namespace
+  preemption:
+    withinClusterQueue: LowerPriority
   admissionChecksStrategy:
     admissionChecks:
       - name: fleet

@@ -16,6 +16,8 @@ metadata:
   name: gpus
 spec:
   namespaceSelector: {} # every namespace
+  preemption:
+    withinClusterQueue: LowerPriority
   resourceGroups:
     - coveredResources: [cpu, memory, nvidia.com/gpu]
       flavors:

@@ -16,6 +16,7 @@ class Fate(Enum):
     STARTING = "starting"
     RUNNING = "running"
     DONE = "done"
+    PREEMPTED = "made way"
     STALE = "stale copy"
     STALE_REMOVED = "stale copy gone"
 
@@ -55,7 +56,10 @@ class Run:
     gpus_per_pod: int
     seconds: int
     urgent: bool = False
+    pinned_to: str | None = None
     submitted: bool = False
+    reason: str = ""
+    preempted: bool = False
     has_quota: bool = False
     complete: bool = False
     winner: str | None = None
@@ -66,6 +70,9 @@ class Run:
         if workload is None or conditions.is_true(workload, conditions.FINISHED):
             return
         self.has_quota = conditions.is_true(workload, conditions.QUOTA_RESERVED)
+        quota = conditions.state_of(workload, conditions.QUOTA_RESERVED)
+        self.reason = quota.message if quota and not quota.holds else ""
+        self.preempted |= conditions.is_true(workload, conditions.PREEMPTED)
         winner = dig(workload, "status", "clusterName")
         if self.winner and winner != self.winner:
             self.past_winners.append(self.winner)
@@ -80,9 +87,9 @@ class Run:
         if self.complete:
             return "complete"
         if self.winner:
-            return f"{'moved to' if self.past_winners else 'on'} {self.winner}"
+            return f"{'moved to' if set(self.past_winners) - {self.winner} else 'on'} {self.winner}"
         if self.past_winners:
-            return "queued again"
+            return "preempted" if self.preempted else "queued again"
         if self.has_quota:
             return "finding a worker"
         return "queued" if self.submitted else ""
@@ -93,11 +100,16 @@ class Run:
             if copy.succeeded:
                 return Fate.DONE
             return Fate.RUNNING if copy.ran else Fate.STARTING
+        if worker in self.past_winners and self.preempted:
+            return Fate.PREEMPTED
         if worker in self.past_winners:
             return Fate.STALE if copy.exists else Fate.STALE_REMOVED
         if copy.exists:
             return Fate.OFFERED
         return Fate.WITHDRAWN if copy.was_offered else Fate.NOT_SENT
+
+    def offered_to(self) -> list[str]:
+        return [worker for worker, copy in self.copies.items() if copy.was_offered]
 
     def is_running(self) -> bool:
         return self.winner is not None and self.fate(self.winner) is Fate.RUNNING

@@ -1,6 +1,7 @@
 """What the demo does, and what must follow from each act."""
 
 import asyncio
+import signal
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -22,22 +23,21 @@ JOB = Resource("batch/v1", "Job", "jobs")
 WORKERS = 2
 LOST_SECONDS = 5
 CLAIM_SECONDS = 45
-CONFIG = {
-    "multiKueue": {"workerLostTimeout": f"{LOST_SECONDS}s", "dispatcherName": names.ALL_AT_ONCE}
-}
+CONFIG = {"multiKueue": {"workerLostTimeout": f"{LOST_SECONDS}s"}}
+RACING = {"multiKueue": CONFIG["multiKueue"] | {"dispatcherName": names.ALL_AT_ONCE}}
 
 
 def cast() -> list[Run]:
-    """More than the fleet can run at once. The first is long enough to lose its worker."""
+    """Four for best-fit, then more than the fleet can run at once, led by a long one."""
     return [
-        Run("pretrain", pods=2, gpus_per_pod=2, seconds=15, urgent=True),
-        Run("finetune-chat", pods=2, gpus_per_pod=2, seconds=4),
-        Run("finetune-code", pods=2, gpus_per_pod=2, seconds=5),
-        *(Run(f"sweep-{n}", pods=1, gpus_per_pod=2, seconds=3 + n % 2) for n in range(1, 6)),
-        Run("embed", pods=2, gpus_per_pod=1, seconds=3),
-        Run("distill", pods=1, gpus_per_pod=2, seconds=4),
-        Run("eval-math", pods=1, gpus_per_pod=1, seconds=3),
-        Run("eval-code", pods=1, gpus_per_pod=1, seconds=3),
+        Run("finetune-eu", pods=3, gpus_per_pod=2, seconds=8, urgent=True, pinned_to="worker-2"),
+        Run("backfill", pods=3, gpus_per_pod=2, seconds=6),
+        Run("embed", pods=2, gpus_per_pod=2, seconds=2),
+        Run("hotfix", pods=2, gpus_per_pod=2, seconds=2, urgent=True),
+        Run("pretrain", pods=2, gpus_per_pod=2, seconds=12, urgent=True),
+        *(Run(f"sweep-{n}", pods=2, gpus_per_pod=2, seconds=2 + n % 2) for n in range(1, 6)),
+        Run("eval-math", pods=1, gpus_per_pod=2, seconds=3),
+        Run("eval-code", pods=1, gpus_per_pod=2, seconds=3),
     ]
 
 
@@ -48,6 +48,9 @@ def manifest(run: Run) -> Json:
     if run.urgent:
         labels[names.PRIORITY_CLASS_LABEL] = "urgent"
     job["metadata"] = {"name": run.name, "namespace": "default", "labels": labels}
+    if run.pinned_to:
+        wish = {names.CLUSTERS_ANNOTATION: f"{names.NAME_LABEL}={run.pinned_to}"}
+        job["metadata"]["annotations"] = wish
     job["spec"].update(parallelism=run.pods, completions=run.pods)
     [container] = job["spec"]["template"]["spec"]["containers"]
     container["command"] = ["sleep", str(run.seconds)]
@@ -72,26 +75,42 @@ class Story:
                 for informer, client in self._informers():
                     await informer.sync(client)
                     cleanup.callback(asyncio.create_task(informer.run(client)).cancel)
-                await self._acts()
+                await self._best_fit(*self.scene.runs[:4])
+                await self._race_and_cut(self.scene.runs[4:])
             except KubeError as error:
                 raise SandboxError(f"the demo failed: a request was refused: {error}") from None
 
-    async def _acts(self) -> None:
+    async def _best_fit(self, pinned: Run, filler: Run, waiter: Run, urgent: Run) -> None:
         scene, expect = self.scene, self._expect
-        star = scene.runs[0]
-        for run in scene.runs:
-            await self._clients[MANAGER].create(JOB, manifest(run))
-            self._view.show(scene)
+        await self._submit(pinned)
         await expect(
-            "Jobs are offered to every worker; one wins, and the losing copies go",
-            lambda: star.is_running() and sum(run.has_one_copy() for run in scene.runs) >= 3,
+            f"{pinned.name} is pinned to {pinned.pinned_to}, and no other worker hears of it",
+            lambda: pinned.is_running() and pinned.offered_to() == [pinned.pinned_to],
+        )
+        await self._submit(filler, waiter)
+        await expect(
+            f"{waiter.name} waits on the manager and says why",
+            lambda: filler.is_running() and "workers fit" in waiter.reason,
+        )
+        self._view.note(waiter.reason)
+        await self._submit(urgent)
+        await expect(
+            f"{urgent.name} is urgent: one job on one worker makes way, and is queued again",
+            lambda: urgent.is_running() and [r for r in scene.runs if r.preempted] == [filler],
         )
         await expect(
-            "Results come home to the manager, and queued jobs take the freed GPUs",
-            lambda: (
-                sum(run.complete for run in scene.runs) >= 2
-                and any(run.is_running() for run in scene.runs[5:])
-            ),
+            "Results come home to the manager, and waiting jobs take the freed GPUs",
+            lambda: all(run.complete for run in (pinned, filler, waiter, urgent)),
+        )
+
+    async def _race_and_cut(self, runs: list[Run]) -> None:
+        scene, expect, star = self.scene, self._expect, runs[0]
+        await asyncio.to_thread(self._sandbox.stop, MANAGER, "operator", signal.SIGTERM)
+        await asyncio.to_thread(self._sandbox.start, MANAGER, "operator", RACING)
+        await self._submit(*runs)
+        await expect(
+            "With Kueue's dispatcher all workers get a copy; one wins, the others go",
+            lambda: star.is_running() and sum(run.has_one_copy() for run in runs) >= 2,
         )
 
         lost = scene.cut = star.winner or ""
@@ -115,6 +134,11 @@ class Story:
             f"All {len(scene.runs)} jobs complete, and no copy is left on any worker",
             lambda: not scene.unfinished() and not scene.leftovers(),
         )
+
+    async def _submit(self, *runs: Run) -> None:
+        for run in runs:
+            await self._clients[MANAGER].create(JOB, manifest(run))
+            await self._watch_for(0)
 
     async def _expect(self, claim: str, holds: Callable[[], bool]) -> None:
         self._view.claim(claim)

@@ -22,6 +22,7 @@ _LOOKS = {
     Fate.STARTING: ("◐", "cyan"),
     Fate.RUNNING: ("●", "bold cyan"),
     Fate.DONE: ("✓", "green"),
+    Fate.PREEMPTED: ("↓", "magenta"),
     Fate.STALE: ("▲", "bold red"),
     Fate.STALE_REMOVED: ("✗", "magenta"),
 }
@@ -38,6 +39,9 @@ class View(Protocol):
 
     def verdict(self, held: bool) -> None:
         """On the latest claim."""
+
+    def note(self, text: str) -> None:
+        """Evidence for the latest claim."""
 
 
 @contextmanager
@@ -75,6 +79,9 @@ class Lines:
     def verdict(self, held: bool) -> None:
         self.step(f"{'ok' if held else 'FAILED'}: {self._claim}")
 
+    def note(self, text: str) -> None:
+        self.step(f"    {text}")
+
 
 class Screen:
     def __init__(self, live: Live) -> None:
@@ -101,6 +108,10 @@ class Screen:
         mark = ("✓ ", "green") if held else ("✗ ", "bold red")
         self._verdicts.append(Text.assemble(mark, self._claim))
         self._claim = ""
+        self._draw()
+
+    def note(self, text: str) -> None:
+        self._verdicts.append(Text(f"  {text}", "dim"))
         self._draw()
 
     def _draw(self) -> None:
