@@ -108,6 +108,7 @@ class MirrorLoop:
                     worker.back_off(key, action.message)
                 case Create():
                     await self._create(worker, key, action, situation)
+                    self._wake(key)  # a namespace or LocalQueue does not wake it by itself
                 case Update() | UpdateStatus() | Delete():
                     await _write(worker, action)
 
