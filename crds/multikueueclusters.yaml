@@ -26,6 +26,9 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.conditions[?(@.type=='Active')].reason
+    - name: Drain
+      type: string
+      jsonPath: .metadata.annotations.fleetqueue\.io/drain-state
     - name: Message
       type: string
       jsonPath: .status.conditions[?(@.type=='Active')].message

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from fleetqueue.api import resources
-from fleetqueue.api.models import flavors, multikueue, queues, workload
+from fleetqueue.api.models import drain, flavors, multikueue, queues, workload
 from fleetqueue.api.models.common import Model
 from fleetqueue.api.objects import Json, Resource, put
 
@@ -94,7 +94,12 @@ KINDS = (
         resources.MULTIKUEUE_CLUSTER,
         multikueue.MultiKueueCluster,
         ["mkc"],
-        [_column("Connected", _condition("Active")), _REASON, _MESSAGE],
+        [
+            _column("Connected", _condition("Active")),
+            _REASON,
+            _column("Drain", r".metadata.annotations.fleetqueue\.io/drain-state"),
+            _MESSAGE,
+        ],
     ),
     Kind(
         resources.MULTIKUEUE_CONFIG,
@@ -103,10 +108,29 @@ KINDS = (
         [_column("Clusters", ".spec.clusters")],
     ),
 )
+"""Kueue's kinds."""
+
+OWN_KINDS = (
+    Kind(
+        resources.DRAIN_POOL,
+        drain.DrainPool,
+        ["dp"],
+        [
+            _column("Of", ".spec.members"),
+            _column("Members", ".status.members", "integer"),
+            _column("Budget", ".status.budget", "integer"),
+            _column("Waiting", ".status.waiting", "integer"),
+            _column("Draining", ".status.draining", "integer"),
+            _column("Complete", ".status.drainComplete", "integer"),
+            _column("Grace", ".spec.gracePeriod", wide=True),
+            *(_ACTIVE, _MESSAGE),
+        ],
+    ),
+)
 
 
 def definitions() -> list[Json]:
-    return [_definition(kind) for kind in KINDS]
+    return [_definition(kind) for kind in (*KINDS, *OWN_KINDS)]
 
 
 def files() -> dict[str, str]:

@@ -14,6 +14,9 @@ ADMISSION_CHECK = Resource(_KUEUE, "AdmissionCheck", "admissionchecks")
 MULTIKUEUE_CLUSTER = Resource(_KUEUE, "MultiKueueCluster", "multikueueclusters")
 MULTIKUEUE_CONFIG = Resource(_KUEUE, "MultiKueueConfig", "multikueueconfigs")
 
+DRAIN_POOL = Resource("fleetqueue.io/v1alpha1", "DrainPool", "drainpools")
+
+CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
 EVENT = Resource("v1", "Event", "events")
 LIMIT_RANGE = Resource("v1", "LimitRange", "limitranges")
 NAMESPACE = Resource("v1", "Namespace", "namespaces")

@@ -29,6 +29,7 @@ class Informer:
         *,
         namespace: str = "",
         selector: str = "",
+        fields: str = "",
         missing_on: Collection[int] = (),
     ) -> None:
         """After a status in `missing_on` (404, 403) the kind counts as synced and empty."""
@@ -39,7 +40,8 @@ class Informer:
         self.forbidden = False
         self.on_availability: Callable[[], None] = lambda: None
         self._path = store.resource.collection(namespace)
-        self._params = {"labelSelector": selector} if selector else {}
+        selectors = {"labelSelector": selector, "fieldSelector": fields}
+        self._params = {name: value for name, value in selectors.items() if value}
         self._missing_on = missing_on
         self._version: str | None = None
         self._recheck = asyncio.Event()

@@ -6,6 +6,7 @@ from prometheus_client import REGISTRY
 
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.workers import Workers
+from fleetqueue.loops.drain import Drains
 from fleetqueue.loops.gauges import Gauges
 from fleetqueue.loops.journal import Journal
 from fleetqueue.loops.lifecycle import LifecycleLoop
@@ -21,7 +22,9 @@ async def lead(home: Home) -> None:
     lifecycle = LifecycleLoop(home, workers, scheduling)
     MirrorLoop(home, workers, lifecycle.queue.add)
     status = StatusLoop(home, workers)
+    drains = Drains(home, workers)
+    REGISTRY.register(drains.gauges)
     REGISTRY.register(Gauges(home, workers, status.tally, scheduling.verdict))
     async with asyncio.TaskGroup() as group:
-        for loop in (workers, scheduling, lifecycle, status, Journal(home, workers)):
+        for loop in (workers, scheduling, lifecycle, status, drains, Journal(home, workers)):
             group.create_task(loop.run())

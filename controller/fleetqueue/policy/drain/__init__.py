@@ -1,0 +1,1 @@
+"""Emptying nodes and worker clusters for maintenance, within a budget. Start at `machine`."""
