@@ -3,12 +3,19 @@
 from fleetqueue.api import conditions
 from fleetqueue.api.resources import DRAIN_POOL
 from fleetqueue.policy.drain import pools
-from tests.drain.builders import a_member, a_pool, pooled
+from fleetqueue.policy.drain.members import Member
+from tests.drain.builders import a_member, a_node, a_pool, pooled
 
 
 def test_a_pool_of_clusters_holds_no_nodes():
     [default] = pooled([a_member("n")], workers=a_pool(members="Clusters"))
     assert (default.name, list(default.members), default.budget) == (pools.DEFAULT, ["n"], 1)
+
+
+def test_a_member_can_be_selected_by_its_name():
+    spec = a_pool(selector={"matchLabels": {"fleetqueue.io/name": "b"}})
+    pool, _ = pooled([Member.of(a_node(name)) for name in "ab"], p=spec)
+    assert list(pool.members) == ["b"]
 
 
 def test_a_pool_that_cannot_move_says_why():

@@ -23,7 +23,7 @@ class _Attempt:
     failures: int = 0
 
 
-class Evictor:
+class PodEvictor:
     def __init__(self, client: Client, on_refusal: Callable[[], None]) -> None:
         self._client, self._on_refusal = client, on_refusal
         self._queue = WorkQueue("The eviction of Pod", self._evict, concurrency=CONCURRENCY)

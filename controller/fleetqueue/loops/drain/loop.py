@@ -157,5 +157,3 @@ class DrainLoop:
             record.evict(eviction.reason, eviction.message)
             await writer.write(self._home.client, [store], UpdateStatus(record.workload))
             self._site.workload_evicted(eviction.key)
-            for job in list(self._home.jobs.naming(eviction.key)):
-                await writer.warn(self._home.client, Warn(job.obj, "Stopped", eviction.message))

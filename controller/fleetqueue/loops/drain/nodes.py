@@ -10,7 +10,7 @@ from fleetqueue.api.resources import NODE, POD
 from fleetqueue.fleet.home import Home
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.loops.drain.evictor import Evictor
+from fleetqueue.loops.drain.evictor import PodEvictor
 from fleetqueue.policy.drain import occupants
 from fleetqueue.policy.drain.occupants import EvictPod, Occupant, Pod
 
@@ -33,7 +33,7 @@ class Nodes:
         self.synced = self._informer.synced
         self.on_progress: Callable[..., None] = lambda: None
         self._home = home
-        self._evictor = Evictor(home.client, self._changed)
+        self._evictor = PodEvictor(home.client, self._changed)
         self._watches: dict[str, _Watch] = {}
         self._group = asyncio.TaskGroup()
 

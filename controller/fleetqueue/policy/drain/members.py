@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fleetqueue.api.names import DRAIN_ANNOTATION, DRAIN_STATE_ANNOTATION
+from fleetqueue.api.names import DRAIN_ANNOTATION, DRAIN_STATE_ANNOTATION, NAME_LABEL
 from fleetqueue.api.objects import Json, annotations_of, clone, dig, labels_of, put
 from fleetqueue.api.resources import NODE
 from fleetqueue.api.times import format_time, parse_time
@@ -48,7 +48,7 @@ class Member:
             metadata["name"],
             metadata["uid"],
             int(metadata["resourceVersion"]),
-            labels_of(obj),
+            labels_of(obj) | {NAME_LABEL: metadata["name"]},
             request=annotations.get(DRAIN_ANNOTATION),
             state=next((state for state in states if state == stated), None),
             since=_time(annotations.get(SINCE_ANNOTATION, "")),
