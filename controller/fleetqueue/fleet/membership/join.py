@@ -28,6 +28,8 @@ IDENTITY_ANNOTATION = "fleetqueue.io/cluster-uid"
 """On the Secret: which cluster it leads to, so that a slip cannot point a name at another."""
 ACCOUNT_ANNOTATION = "fleetqueue.io/account"
 """On the Secret: the key of what was made on the worker, for `leave`."""
+# After a change of credentials, Active speaks of the old ones until the manager has tried the new.
+STATUS_LAG = 3
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Join:
         with blaming("the worker"):
             await self._grant()
             token = await self._token(direct, endpoint_in(secret))
-        await self._register(replace(from_manager, token=token), identity)
+        await self._register(endpoint := replace(from_manager, token=token), identity)
         home = await self._manager.catalog()
         if request.dry_run:
             fleet = await self._manager.client.get(MULTIKUEUE_CONFIG, request.fleet)
@@ -81,6 +83,8 @@ class Join:
                 "MODIFIED", MULTIKUEUE_CONFIG.new(request.fleet, metadata=stamp, spec=listed)
             )
         else:
+            if secret and endpoint_in(secret) != endpoint:
+                await asyncio.sleep(STATUS_LAG)
             await self._until_active()
         with blaming("the worker"):
             if request.dry_run or not token:

@@ -1,0 +1,143 @@
+"""The chart, as real Helm renders it."""
+
+import json
+from importlib.metadata import version
+
+import pytest
+import yaml
+
+from e2e.providers.chart import CHART
+from e2e.providers.programs import program, run
+from fleetqueue.api import config, crds
+from fleetqueue.fleet.membership import access
+from fleetqueue.policy.submission import Scope
+from fleetqueue.serving import registration
+
+EVERYTHING = {
+    "certManager": {"enabled": True},
+    "monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"a": "b"}},
+    "image": {"pullSecrets": [{"name": "registry"}]},
+    "env": [{"name": "A", "value": "b: c"}],
+    "volumes": [{"name": "plugins", "emptyDir": {}}],
+    "volumeMounts": [{"name": "plugins", "mountPath": "/plugins"}],
+    "priorityClassName": "system-cluster-critical",
+    "nodeSelector": {"pool": "system"},
+}
+
+
+def helm(verb, values, **options):
+    flags = "--namespace=queues", "--values=-"
+    return run(program("helm"), *verb.split(), CHART, *flags, stdin=json.dumps(values), **options)
+
+
+def render(**values):
+    objects = filter(None, yaml.load_all(helm("template", values), yaml.CSafeLoader))
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects}
+
+
+def configuration_in(objects):
+    return config.parse(objects["ConfigMap", "fleetqueue"]["data"]["config.yaml"].encode())
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING])
+def test_it_passes_lint(values):
+    assert "0 chart(s) failed" in helm("lint --strict", values)
+
+
+def test_it_has_the_version_of_the_package():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == version("fleetqueue")
+
+
+def test_it_has_every_crd_and_keeps_them():
+    objects = render()
+    for crd in crds.definitions():
+        rendered = objects[crd["kind"], crd["metadata"]["name"]]
+        assert rendered["spec"] == json.loads(json.dumps(crd["spec"]))
+        assert rendered["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"manageJobsWithoutQueueName": True},
+        {"integrations": {"frameworks": ["batch/job", "ray.io/rayjob"]}},
+        {"integrations": {"frameworks": []}},
+        {
+            "managedJobsNamespaceSelector": {
+                "matchLabels": {"queued": "true"},
+                "matchExpressions": [{"key": "team", "operator": "Exists"}],
+            }
+        },
+    ],
+    ids=str,
+)
+def test_its_webhooks_are_those_that_the_operator_would_register(settings):
+    objects = render(config=settings)
+    configuration = configuration_in(objects)
+    service = {"name": "fleetqueue", "namespace": "queues", "port": 443}
+    for resource, wanted in registration.configurations(
+        access.job_kinds(configuration),
+        Scope.of(configuration, "queues"),
+        lambda path: {"service": service | {"path": path}},
+    ):
+        assert objects[resource.kind, "fleetqueue"]["webhooks"] == wanted["webhooks"]
+
+
+@pytest.mark.parametrize(
+    "settings, resources",
+    [
+        ({"drain": {"nodes": True}}, {"nodes", "pods", "pods/eviction"}),
+        ({"placement": {"copyConfigMaps": True}}, {"configmaps"}),
+        ({"placement": {"copySecrets": True}}, {"secrets"}),
+    ],
+)
+def test_wider_rights_come_only_with_the_value_that_needs_them(settings, resources):
+    def granted(**values):
+        rules = render(**values)["ClusterRole", "fleetqueue"]["rules"]
+        return {right.resource for right in access.rights(rules)}
+
+    assert granted(config={"fleetqueue": settings}) - granted() == resources
+
+
+def test_with_cert_manager_the_operator_serves_the_mounted_certificate():
+    objects = render(**EVERYTHING)
+    configuration = configuration_in(objects)
+    pod = objects["Deployment", "fleetqueue"]["spec"]["template"]["spec"]
+    mounts = {mount["mountPath"]: mount["name"] for mount in pod["containers"][0]["volumeMounts"]}
+    [volume] = [v for v in pod["volumes"] if v["name"] == mounts[configuration.webhook.cert_dir]]
+    certificate = objects["Certificate", "fleetqueue"]["spec"]
+    assert not configuration.internal_cert_management.enable
+    assert volume["secret"]["secretName"] == certificate["secretName"]
+    for (kind, _), obj in objects.items():
+        if kind.endswith("WebhookConfiguration") or kind == "APIService":
+            caller = obj.get("spec") or obj["webhooks"][0]["clientConfig"]
+            assert f"{caller['service']['name']}.queues.svc" in certificate["dnsNames"]
+            assert obj["metadata"]["annotations"] == {
+                "cert-manager.io/inject-ca-from": "queues/fleetqueue"
+            }
+
+
+def test_the_monitoring_objects_hold_the_files():
+    objects = render(**EVERYTHING)
+    rules = objects["PrometheusRule", "fleetqueue-monitoring"]["spec"]
+    dashboard = objects["ConfigMap", "fleetqueue-monitoring"]
+    assert rules == yaml.safe_load((CHART / "files/alerts.yaml").read_text())
+    assert dashboard["data"]["fleetqueue.json"] == (CHART / "files/dashboard.json").read_text()
+    assert {"a": "b", "grafana_dashboard": "1"}.items() <= dashboard["metadata"]["labels"].items()
+
+
+@pytest.mark.parametrize(
+    "values, complaint",
+    [
+        ({"replica": 1}, "'replica' not allowed"),
+        ({"config": {"multiKueue": {"workerLostTimout": "1m"}}}, "'workerLostTimout' not allowed"),
+        ({"config": {"multiKueue": {"workerLostTimeout": 60}}}, "workerLostTimeout"),
+        ({"config": {"fleetqueue": {"placement": {"strategy": "pack"}}}}, "'Pack', 'Spread'"),
+        ({"config": {"leaderElection": {"leaderElect": False}}}, "set replicas to 1"),
+        ({"config": {"namespace": "another"}}, "differs from the release's namespace"),
+    ],
+)
+def test_a_mistake_in_the_values_is_refused(values, complaint):
+    assert complaint in helm("template", values, code=1)
