@@ -10,7 +10,8 @@ from fleetqueue.kube.client import Client
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.sandbox import pods
+from fleetqueue.sandbox import logs, pods
+from fleetqueue.sandbox.plan import HOST
 
 GPUS = 8
 CAPACITY = {"cpu": "64", "memory": "512Gi", "nvidia.com/gpu": str(GPUS), "pods": "250"}
@@ -45,7 +46,27 @@ class Kubelet:
         self._deleted: dict[str, float] = {}
 
     async def run(self) -> None:
-        await asyncio.gather(Informer(self._pods).run(self._client), self._queue.run())
+        async with logs.serving(self._started_pod) as port:
+            await self._advertise(port)
+            await asyncio.gather(Informer(self._pods).run(self._client), self._queue.run())
+
+    async def _advertise(self, port: int) -> None:
+        status = {
+            "addresses": [{"type": "InternalIP", "address": HOST}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+        }
+        for listed in (await self._client.request("GET", NODE.collection()))["items"]:
+            await self._client.request(
+                "PATCH",
+                f"{NODE.path(listed['metadata']['name'])}/status",
+                body={"status": status},
+                content_type="application/merge-patch+json",
+            )
+
+    def _started_pod(self, key: str) -> tuple[Json, float] | None:
+        pod = self._pods.get(key)
+        started = self._started.get(pod["metadata"]["uid"]) if pod else None
+        return (pod, started) if pod and started else None
 
     def _changed(self, key: str, old_uid: str | None, new_uid: str | None) -> None:
         if old_uid and old_uid != new_uid:
