@@ -139,6 +139,16 @@ async def test_an_event_is_encoded_once_however_many_watch(cache):
     assert len(encoded) == 1
 
 
+async def test_a_quick_reader_keeps_up_with_bursts_that_are_larger_than_a_batch(cache):
+    reader = Reader(cache, buffer=10)
+    for number in range(100):
+        if number % 5 == 0:
+            await asyncio.sleep(0)
+        cache.put(pod(str(number), padding="x" * 40_000))
+    await settle()
+    assert len(reader.events) == 100
+
+
 async def test_a_stalled_reader_delays_nobody_and_its_task_ends_when_stopped(cache):
     stalled, other, start = Reader(cache, reading=False), Reader(cache), now()
     put(cache, "a")

@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from fleetqueue.kube.events import Change, Encoder, Filter, as_is
 
-BUFFER = 2048
+BUFFER = 5000
 BATCH_BYTES = 32 * 1024
 DRAIN_SECONDS = 30.0
 BOOKMARK_SECONDS = 60.0
@@ -43,7 +43,7 @@ class Watcher:
         self.subscription = subscription
         self.ended = False
         """Whether it takes no more events. It may still be draining."""
-        self._initial = initial
+        self._initial: Iterator[bytes] | None = initial
         self._forget = forget
         self._buffer: deque[bytes] = deque()
         self._mark = _EndMark.AWAITED if subscription.marks_initial_end else _EndMark.SETTLED
@@ -82,7 +82,7 @@ class Watcher:
     def stop(self) -> None:
         """Drop what is unsent, and interrupt a send that is stuck."""
         self._buffer.clear()
-        self._initial = iter(())
+        self._initial = None
         self._end(0)
 
     async def deliver(self, send: Callable[[bytes], Awaitable[None]]) -> bool:
@@ -95,7 +95,10 @@ class Watcher:
                         sending = True
                         await send(batch)
                         sending = False
-                        await asyncio.sleep(0)  # a send to a quick reader does not yield
+                        # A send to a quick reader does not yield, so a long list would hold up
+                        # the process. The buffer, though, must empty faster than it fills.
+                        if self._initial:
+                            await asyncio.sleep(0)
                     else:
                         self._wake.clear()
                         await self._wake.wait()
@@ -116,9 +119,12 @@ class Watcher:
     def _take(self) -> bytes:
         batch = bytearray()
         while len(batch) < BATCH_BYTES:
-            line = next(self._initial, None) or (self._buffer.popleft() if self._buffer else None)
+            line = next(self._initial, None) if self._initial else None
             if line is None:
-                break
+                self._initial = None
+                if not self._buffer:
+                    break
+                line = self._buffer.popleft()
             if line is self._mark_line:
                 self._mark = _EndMark.SETTLED
             batch += line
