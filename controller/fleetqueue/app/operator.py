@@ -11,6 +11,7 @@ import kopf
 import uvloop
 from prometheus_client import Gauge
 
+from fleetqueue.api.config import Address
 from fleetqueue.api.objects import join_key
 from fleetqueue.app import frame, logs, startup
 from fleetqueue.app.startup import Fatal, Options
@@ -18,7 +19,7 @@ from fleetqueue.fleet.home import Home
 from fleetqueue.kube.client import KubeError
 from fleetqueue.kube.lease import Election, LeadershipLost
 from fleetqueue.loops.leader import lead
-from fleetqueue.serving import certificates, probes, registration, trust
+from fleetqueue.serving import certificates, probes, registration, trust, view
 from fleetqueue.serving.admission import Admission
 from fleetqueue.serving.webhooks import WebhookServer
 
@@ -55,6 +56,11 @@ class _Operator:
         self._trusted = asyncio.Event()
         self._stop = asyncio.Event()
         self._server = WebhookServer(webhooks, self._synced) if webhooks else None
+        self._view: view.FleetView | None = None
+        if webhooks and self._server and home.configuration.fleetqueue.view.enabled:
+            address = Address(*webhooks.getsockname()[:2])
+            self._view = view.FleetView(home, self._server.context, address)
+            self._server.routes += self._view.routes
         self._work: asyncio.Task[None] | None = None
 
     async def run(self, http: socket.socket | None) -> None:
@@ -115,6 +121,8 @@ class _Operator:
                 group.create_task(feed.run(home.client))
             if self._server:
                 group.create_task(self._keep_trusted(self._server))
+            if self._view:
+                group.create_task(self._view.run())
             await home.until_synced()
             self._synced.set()
             for entry in home.jobs.entries:
@@ -138,7 +146,7 @@ class _Operator:
 
     async def _lead(self) -> None:
         with _LEADER.track_inprogress():
-            await lead(self._home)
+            await lead(self._home, [self._view.lead] if self._view else [])
 
     async def _keep_trusted(self, server: WebhookServer) -> None:
         home, address = self._home, self._options.webhook_address
@@ -146,18 +154,23 @@ class _Operator:
         own_certificate = home.configuration.internal_cert_management.enable
         if address and not self._options.in_cluster:
             hosts.append(address.host)
-            await self._register(f"https://{address}")
+            await self._register(address)
         if own_certificate:
-            keeper = trust.Keeper(home, registration.CALLERS, server.context, hosts)
+            callers = [*registration.CALLERS, *(self._view.callers if self._view else ())]
+            keeper = trust.Keeper(home, callers, server.context, hosts)
             await keeper.run(self._trusted)
         else:
             directory = home.configuration.webhook.cert_dir
             await certificates.follow_files(directory, server.context, self._trusted)
 
-    async def _register(self, url: str) -> None:
-        home = self._home
+    async def _register(self, address: Address) -> None:
+        home, url = self._home, f"https://{address}"
         while True:
             try:
+                if self._view:
+                    await view.register(home.client, home.namespace, address)
+                else:
+                    await view.withdraw(home.client)
                 return await registration.register(home.client, home.kinds, home.scope, url)
             except KubeError as error:
                 log.warning("Cannot register the webhooks: %s", error)

@@ -1,6 +1,7 @@
 """The loops that only the holder of the Lease runs."""
 
 import asyncio
+from collections.abc import Callable, Coroutine, Iterable
 
 from prometheus_client import REGISTRY
 
@@ -15,8 +16,10 @@ from fleetqueue.loops.scheduling import SchedulingLoop
 from fleetqueue.loops.status import StatusLoop
 
 
-async def lead(home: Home) -> None:
-    """Call it once, when the caches are synced."""
+async def lead(
+    home: Home, guests: Iterable[Callable[[Workers], Coroutine[None, None, None]]] = ()
+) -> None:
+    """Call it once, when the caches are synced. `guests` share the connections to the workers."""
     workers = Workers(home)
     scheduling = SchedulingLoop(home, workers)
     lifecycle = LifecycleLoop(home, workers, scheduling)
@@ -28,3 +31,5 @@ async def lead(home: Home) -> None:
     async with asyncio.TaskGroup() as group:
         for loop in (workers, scheduling, lifecycle, status, drains, Journal(home, workers)):
             group.create_task(loop.run())
+        for guest in guests:
+            group.create_task(guest(workers))

@@ -15,7 +15,7 @@ from fleetqueue.sandbox.programs import MANAGER_USER, OPERATOR_USER
 
 # Outside a cluster, the operator itself makes what leads the API server to it.
 _SELF_REGISTRATION = [
-    access.rule(group, resources, "get create patch")
+    access.rule(group, resources, "get create patch delete")
     for group, resources in (
         ("admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
         ("admissionregistration.k8s.io", "validatingwebhookconfigurations"),

@@ -22,6 +22,8 @@ class WebhookServer:
     def __init__(self, listener: socket.socket, synced: asyncio.Event) -> None:
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.answering = asyncio.Event()
+        self.routes: list[web.RouteDef] = []
+        """What else is served on this port."""
         self._listener = listener
         self._synced = synced
 
@@ -35,7 +37,9 @@ class WebhookServer:
         app = web.Application(client_max_size=MAX_BODY)
         # Kopf would allow a review that matches no handler, so other paths must be a 404.
         app.add_routes(web.post(f"/{name}", handle) for name in registration.WEBHOOKS)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        app.add_routes(self.routes)
+        # Without cancellation, a watch that sends nothing would outlive its client.
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
         await runner.setup()
         try:
             await web.SockSite(runner, self._listener, ssl_context=self.context).start()

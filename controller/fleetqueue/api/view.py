@@ -1,0 +1,29 @@
+"""The names in the fleet view, which its server and its clients share."""
+
+from enum import StrEnum
+
+from fleetqueue.api.objects import Resource
+
+RUN = Resource("view.fleetqueue.io/v1alpha1", "Run", "runs")
+WORKER = Resource(RUN.api_version, "Worker", "workers")
+
+# On a log: whose it is, and how many pods there were to choose from.
+POD_HEADER = "X-Fleetqueue-Pod"
+POD_COUNT_HEADER = "X-Fleetqueue-Pod-Count"
+CLUSTER_HEADER = "X-Fleetqueue-Cluster"
+# The reason of a refused log that may exist in a moment.
+NO_LOG_YET = "NoLogYet"
+
+
+class RunState(StrEnum):
+    PENDING = "Pending"
+    HELD = "Held"
+    PLACING = "Placing"
+    STARTING = "Starting"
+    RUNNING = "Running"
+    STOPPING = "Stopping"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+FINAL_STATES = (RunState.SUCCEEDED, RunState.FAILED)

@@ -1,0 +1,25 @@
+"""Whose log a run shows."""
+
+from collections.abc import Sequence
+
+from fleetqueue.api.objects import Json, annotations_of, dig, is_deleting
+
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+
+def has_started(pod: Json) -> bool:
+    return dig(pod, "status", "phase") in ("Running", "Succeeded", "Failed")
+
+
+def most_telling(pods: Sequence[Json]) -> Json:
+    """The oldest that runs, so that the choice is stable; else the last that ended."""
+    by_age = sorted(pods, key=lambda p: (p["metadata"]["creationTimestamp"], p["metadata"]["name"]))
+    running = [p for p in by_age if dig(p, "status", "phase") == "Running" and not is_deleting(p)]
+    return running[0] if running else next(filter(has_started, reversed(by_age)), by_age[0])
+
+
+def containers(pod: Json) -> list[str]:
+    """The default one first."""
+    spec = pod["spec"]
+    listed = [c["name"] for c in (*spec["containers"], *spec.get("initContainers", ()))]
+    return sorted(listed, key=lambda name: name != annotations_of(pod).get(DEFAULT_CONTAINER))

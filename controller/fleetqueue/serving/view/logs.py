@@ -1,0 +1,126 @@
+"""`runs/NAME/log`: the log of one of a run's pods, from wherever it runs."""
+
+from aiohttp import web
+
+from fleetqueue.api import view
+from fleetqueue.api.objects import Json, controller_of, dig, join_key, key_of, namespace_of
+from fleetqueue.api.resources import POD
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.workers import Workers
+from fleetqueue.kinds.batch import BatchJob
+from fleetqueue.kube.client import ApiError, Client, KubeError
+from fleetqueue.policy import workloads
+from fleetqueue.policy.job import Job
+from fleetqueue.policy.view import pods, runs
+from fleetqueue.serving.view import query
+from fleetqueue.serving.view.replies import Refusal, not_found, pass_on
+
+MAX_NAMED = 10
+
+
+async def answer(request: web.Request, home: Home, fleet: Workers) -> web.StreamResponse:
+    name = request.match_info["name"]
+    workload = home.workloads.get(join_key(request.match_info["namespace"], name))
+    if workload is None:
+        raise not_found(view.RUN, name)
+    cluster = workloads.winner_of(workload) or ""
+    try:
+        client, job = _locate(workload, cluster, home, fleet)
+        own = await _pods_of(client, job)
+        if not own:
+            raise _no_pods(workload)
+        pod = _choose(own, request.query.get("pod"))
+        async with client.open(POD.path(key_of(pod)) + "/log", _options(request, pod)) as source:
+            # A log is asked for by name alone, and the name may have passed to another job's pod.
+            now = await client.get(POD, key_of(pod))
+            if dig(now, "metadata", "uid") != pod["metadata"]["uid"]:
+                raise _no_pods(workload)
+            headers = {"Content-Type": "text/plain", view.CLUSTER_HEADER: cluster}
+            headers[view.POD_HEADER] = pod["metadata"]["name"]
+            headers[view.POD_COUNT_HEADER] = str(len(own))
+            return await pass_on(request, source, headers)
+    except KubeError as error:
+        raise _explain(error, workload) from None
+
+
+def _locate(workload: Json, cluster: str, home: Home, fleet: Workers) -> tuple[Client, Job]:
+    key = key_of(workload)
+    job = runs.job_of(workload, home.jobs.naming(key))
+    if job is None:
+        raise Refusal(400, "The run has no job of a kind that is queued here; use kubectl logs")
+    if not job.delegated:
+        return home.client, job
+    if worker := fleet.members.get(cluster):
+        client, remote = worker.client, worker.view(key).job
+        if remote and (remote.kind, key_of(remote.obj)) == (job.kind, key_of(job.obj)):
+            return client, remote
+    raise _no_pods(workload)
+
+
+async def _pods_of(client: Client, job: Job) -> list[Json]:
+    """Labels only narrow the search. Anyone can copy them, so the owner's UID decides."""
+    namespace = namespace_of(job.obj)
+    params = {
+        "labelSelector": ",".join(f"{k}={v}" for k, v in job.kind.pod_labels(job.obj).items())
+    }
+
+    async def owned(collection: str, owners: set[str]) -> list[Json]:
+        listed = await client.request("GET", collection, params)
+        return [obj for obj in listed["items"] if dig(controller_of(obj), "uid") in owners]
+
+    owners = {job.uid}
+    if job.kind.resource != BatchJob.resource:  # it may make its pods through Jobs
+        children = await owned(BatchJob.resource.collection(namespace), owners)
+        owners |= {child["metadata"]["uid"] for child in children}
+    return await owned(POD.collection(namespace), owners)
+
+
+def _choose(own: list[Json], name: str | None) -> Json:
+    by_name = {pod["metadata"]["name"]: pod for pod in own}
+    if name and name not in by_name:
+        named = ", ".join(sorted(by_name)[:MAX_NAMED]) + ", ..." * (len(own) > MAX_NAMED)
+        raise Refusal(404, f'The run has no pod "{name}"; it has {named}')
+    return by_name[name] if name else pods.most_telling(own)
+
+
+def _options(request: web.Request, pod: Json) -> dict[str, str]:
+    name, known = pod["metadata"]["name"], pods.containers(pod)
+    options = {"container": request.query.get("container") or known[0]}
+    if options["container"] not in known:
+        missing = f'Pod "{name}" has no container "{options["container"]}"'
+        raise Refusal(404, f"{missing}; it has {', '.join(known)}")
+    if not dig(pod, "spec", "nodeName"):
+        raise Refusal(400, f'Pod "{name}" is waiting for a node', view.NO_LOG_YET)
+    options |= {flag: "true" for flag in ("follow", "timestamps") if query.flag(request, flag)}
+    for spelling in ("tail", "tailLines"):
+        if (lines := query.number(request, spelling)) is not None:
+            options["tailLines"] = str(lines)
+    if since := request.query.get("sinceTime"):
+        options["sinceTime"] = since
+    return options
+
+
+def _no_pods(workload: Json) -> Refusal:
+    if workloads.is_finished(workload):
+        return Refusal(
+            410,
+            "The job has finished and its pods are gone; follow the log while a job runs, "
+            "or set fleetqueue.placement.keepFinishedFor on the manager",
+        )
+    return Refusal(400, "The job has no pod yet", view.NO_LOG_YET)
+
+
+def _explain(error: KubeError, workload: Json) -> Refusal:
+    cluster = workloads.winner_of(workload)
+    where = f'Worker "{cluster}"' if cluster else "The cluster"
+    match error:
+        case ApiError(code=404):
+            return _no_pods(workload)
+        case ApiError(code=400) if "waiting to start" in str(error):
+            return Refusal(400, str(error), view.NO_LOG_YET)
+        case ApiError(code=400 | 422):
+            return Refusal(400, str(error))
+        case ApiError(code=401 | 403):
+            needs = "the operator needs to list pods and get pods/log there"
+            return Refusal(403, f"{where} refused the log; {needs}: {error}")
+    return Refusal(503, f"{where} cannot give the log now: {error}")

@@ -1,0 +1,208 @@
+"""The view's server over real TLS, with caches that the test fills and an API server's answers."""
+
+import asyncio
+import base64
+import itertools
+import ssl
+from contextlib import ExitStack, asynccontextmanager
+
+import aiohttp
+import orjson
+import pytest
+from aiohttp import web
+
+from fleetqueue import kinds
+from fleetqueue.api import config
+from fleetqueue.api.config import Address
+from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE
+from fleetqueue.api.view import RUN
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.workers import Workers
+from fleetqueue.kube.client import private_file
+from fleetqueue.policy.view import order
+from fleetqueue.sandbox import pki
+from fleetqueue.serving.certificates import Authority
+from fleetqueue.serving.view import FleetView
+from tests.policy.builders import a_workload
+
+USER = {"X-Remote-User": "ada", "X-Remote-Group": "ml", "X-Remote-Extra-Acme.com%2fteam": "a"}
+RUNS = RUN.collection("ml")
+
+
+class Cluster:
+    """What replicas share: objects, the front proxy's settings, and access reviews."""
+
+    def __init__(self):
+        self.reviews, self.replicas = [], []
+        self._versions = itertools.count(1)
+        self.proxy = pki.Authority("front-proxy")
+
+    async def request(self, _method, _path, body):
+        self.reviews.append(body["spec"])
+        return {"status": {"allowed": body["spec"]["user"] == "ada"}}
+
+    async def create(self, _, secret):
+        data = {
+            k: base64.b64encode(v.encode()).decode() for k, v in secret.pop("stringData").items()
+        }
+        self.store(lambda home: home.secrets, secret | {"data": data})
+
+    update = create
+
+    async def stream(self, *_):
+        data = {
+            "requestheader-client-ca-file": self.proxy.certificate.decode(),
+            "requestheader-allowed-names": '["front-proxy"]',
+            "requestheader-username-headers": '["X-Remote-User"]',
+            "requestheader-group-headers": '["X-Remote-Group"]',
+            "requestheader-extra-headers-prefix": '["X-Remote-Extra-"]',
+        }
+        yield {"type": "ADDED", "object": {"data": data}}
+
+    def store(self, store_of, obj, event="MODIFIED"):
+        obj["metadata"] |= {"uid": obj["metadata"]["name"]}
+        obj["metadata"]["resourceVersion"] = str(next(self._versions))
+        for replica in self.replicas:
+            store_of(replica.home).observe(event, orjson.loads(orjson.dumps(obj)))
+
+    def workload(self, name, event="MODIFIED"):
+        self.store(
+            lambda home: home.workloads, a_workload().with_metadata(name=name).build(), event
+        )
+
+
+class Replica:
+    def __init__(self, cluster):
+        self.home = Home(cluster, config.parse(b""), "kueue-system", kinds.ALL)
+        self.identity = cluster.proxy.issue("front-proxy")
+        self.tasks = []
+        cluster.replicas.append(self)
+
+    async def start(self, port):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        Authority.generate().issue_into(context, ["127.0.0.1"])
+        self.url = f"https://127.0.0.1:{port}"
+        self.view = FleetView(self.home, context, Address("127.0.0.1", port))
+        app = web.Application()
+        app.add_routes(self.view.routes)
+        self.runner = web.AppRunner(app, shutdown_timeout=0.01, handler_cancellation=True)
+        await self.runner.setup()
+        await web.TCPSite(self.runner, "127.0.0.1", port, ssl_context=context).start()
+        self.tasks.append(asyncio.create_task(self.view.run()))
+
+    def lead(self):
+        self.tasks.append(asyncio.create_task(self.view.lead(Workers(self.home))))
+
+    @asynccontextmanager
+    async def open(self, path, identity=None, **params):
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        with ExitStack() as files:
+            tls.load_cert_chain(private_file(files, b"".join(identity or self.identity)))
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30)) as session,
+            session.get(self.url + path, params=params, headers=USER, ssl=tls) as response,
+        ):
+            yield response
+
+    async def get(self, path, identity=None, **params):
+        async with self.open(path, identity, **params) as response:
+            return await response.json()
+
+
+@pytest.fixture
+async def cluster(unused_tcp_port_factory):
+    cluster = Cluster()
+    for _ in range(2):
+        await Replica(cluster).start(unused_tcp_port_factory())
+    cluster.store(lambda home: home.catalog.cluster_queues, CLUSTER_QUEUE.new("gpus"))
+    local = LOCAL_QUEUE.new("ml/training", spec={"clusterQueue": "gpus"})
+    cluster.store(lambda home: home.catalog.local_queues, local)
+    for name in "abc":
+        cluster.workload(name)
+    yield cluster
+    for replica in cluster.replicas:
+        for task in replica.tasks:
+            task.cancel()
+        await replica.runner.cleanup()
+
+
+@pytest.fixture
+def leader(cluster):
+    return cluster.replicas[0]
+
+
+@pytest.fixture
+async def led(leader):
+    leader.lead()
+
+
+def places(listed):
+    return [(run["metadata"]["name"], run["status"].get("position")) for run in listed["items"]]
+
+
+async def test_the_pages_of_a_list_show_one_moment(cluster, leader, led):
+    first = await leader.get(RUNS, limit=2)
+    cluster.workload("a", "DELETED")
+    cluster.workload("d")
+    assert places(await leader.get(RUNS)) == [("b", 1), ("c", 2), ("d", 3)]
+    rest = await leader.get(RUNS, limit=2, **{"continue": first["metadata"]["continue"]})
+    assert places(first) + places(rest) == [("a", 1), ("b", 2), ("c", 3)]
+    assert rest["metadata"] == {"resourceVersion": first["metadata"]["resourceVersion"]}
+
+
+async def test_only_the_front_of_a_line_has_positions(cluster, leader, led, monkeypatch):
+    monkeypatch.setattr(order, "MAX_POSITION", 2)
+    assert places(await leader.get(RUNS)) == [("a", 1), ("b", 2), ("c", None)]
+    cluster.workload("0")
+    assert places(await leader.get(RUNS)) == [("0", 1), ("a", 2), ("b", None), ("c", None)]
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"limit": "-1"},
+        {"continue": "!"},
+        {"labelSelector": "a b"},
+        {"watch": 1, "resourceVersion": "x"},
+    ],
+)
+async def test_a_malformed_parameter_is_a_bad_request(leader, led, params):
+    assert (await leader.get(RUNS, **params))["reason"] == "BadRequest"
+
+
+async def test_the_review_names_the_user_and_the_request(cluster, leader, led):
+    await leader.get(RUNS, fieldSelector="metadata.name=a")
+    [review] = cluster.reviews
+    assert (review["user"], review["groups"]) == ("ada", ["ml"])
+    assert review["extra"] == {"acme.com/team": ["a"]}
+    wanted = {"verb": "list", "resource": "runs", "namespace": "ml", "name": "a"}
+    assert wanted.items() <= review["resourceAttributes"].items()
+
+
+async def test_only_the_present_front_proxy_is_believed(cluster, leader, led):
+    assert (await leader.get(RUNS, cluster.proxy.issue("someone-else")))["code"] == 401
+    cluster.proxy = pki.Authority("its successor")
+    async with asyncio.timeout(30):
+        while (await leader.get(RUNS)).get("code") != 401:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+    assert (await leader.get(RUNS, cluster.proxy.issue("front-proxy")))["kind"] == "RunList"
+
+
+async def test_without_a_leader_only_discovery_is_answered(leader):
+    assert (await leader.get(RUNS))["code"] == 503
+    assert (await leader.get(RUN.root))["kind"] == "APIResourceList"
+
+
+async def test_a_relayed_watch_ends_with_its_leader_whose_versions_are_then_gone(cluster, led):
+    standby = cluster.replicas[1]
+    since = (await standby.get(RUNS))["metadata"]["resourceVersion"]
+    async with standby.open(RUNS, watch="true", resourceVersion=since) as watch:
+        cluster.workload("d")
+        event = orjson.loads(await watch.content.readline())
+        assert (event["type"], event["object"]["metadata"]["name"]) == ("ADDED", "d")
+        standby.lead()  # the old leader's connection is still open, as if it had frozen
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await watch.content.read()
+    event = await standby.get(RUNS, watch="true", resourceVersion=since)
+    assert (event["type"], event["object"]["code"]) == ("ERROR", 410)
