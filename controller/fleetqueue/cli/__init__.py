@@ -2,6 +2,7 @@
 
 import click
 
+from fleetqueue.cli import fleet
 from fleetqueue.cli.demo import demo
 from fleetqueue.cli.drain import drain, undrain
 from fleetqueue.cli.membership import doctor, join, leave
@@ -9,7 +10,7 @@ from fleetqueue.cli.run import run
 from fleetqueue.cli.sandbox import sandbox
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=fleet.Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="fleetqueue")
 def main() -> None:
     """A multi-cluster batch queue for Kubernetes."""
@@ -23,3 +24,5 @@ main.add_command(leave)
 main.add_command(run)
 main.add_command(sandbox)
 main.add_command(undrain)
+for command in fleet.COMMANDS:
+    main.add_command(command)

@@ -1,0 +1,202 @@
+"""The commands' flags and help."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fleetqueue.cli.fleet import options
+
+if TYPE_CHECKING:
+    from fleetqueue.cli.fleet.session import Session
+
+
+@click.command()
+@options.connected
+@options.all_namespaces
+@options.output("wide")
+async def status(session: "Session", output: str | None) -> None:
+    """Show the workers, the queues and a count of the jobs."""
+    from fleetqueue.cli.fleet import listing
+
+    await listing.status(session, output)
+
+
+@click.command()
+@options.connected
+@options.all_namespaces
+@options.selector
+@options.output("wide")
+@click.option("-w", "--watch", is_flag=True, help="Go on, and print each change.")
+async def jobs(session: "Session", selector: str, output: str | None, watch: bool) -> None:
+    """List jobs: where each runs, or why it waits."""
+    from fleetqueue.cli.fleet import listing
+
+    await listing.jobs(session, selector, output, watch=watch)
+
+
+@click.command()
+@options.connected
+@options.job
+@options.output()
+async def why(session: "Session", job: str, output: str | None) -> None:
+    """Explain where a job is, or what it waits for."""
+    from fleetqueue.cli.fleet.why import why
+
+    await why(session, job, output)
+
+
+@click.command()
+@options.connected
+@options.job
+@click.option("-f", "--follow", is_flag=True, help="Wait for the start, and stream to the end.")
+@click.option("--pod", metavar="NAME", help="Default: the oldest that runs.")
+@click.option("-c", "--container", metavar="NAME", help="Default: the pod's default container.")
+@click.option("--tail", type=click.IntRange(-1), metavar="LINES", help="Only the last lines.")
+async def logs(
+    session: "Session",
+    job: str,
+    follow: bool,
+    pod: str | None,
+    container: str | None,
+    tail: int | None,
+) -> None:
+    """Print a job's log, from whichever worker runs it."""
+    from fleetqueue.cli.fleet import logs
+
+    given = {"pod": pod, "container": container, "tailLines": None if tail == -1 else tail}
+    chosen = {name: str(value) for name, value in given.items() if value is not None}
+    await (logs.follow if follow else logs.show)(session, job, chosen)
+
+
+@click.command()
+@options.connected
+@click.argument(
+    "words", metavar="[FILE | -- COMMAND...]", nargs=-1, type=click.Path(readable=False)
+)
+@click.option("-f", "--filename", type=click.Path(), help="Jobs or JobSets; - is standard input.")
+@click.option("--image", metavar="IMAGE", help="Run COMMAND in this image.")
+@click.option("--pods", type=click.IntRange(1), metavar="N", help="With --image. Default: 1.")
+@click.option("--gpus", type=click.IntRange(0), metavar="N", help="With --image, for each pod.")
+@click.option("--cpu", metavar="QUANTITY", help="With --image, for each pod.")
+@click.option("--memory", metavar="QUANTITY", help="With --image, for each pod.")
+@click.option("--name", metavar="NAME", help="Default: the file's, else one is made up.")
+@click.option("-q", "--queue", metavar="NAME", help="Default: the file's, else the only one.")
+@click.option("--priority", metavar="CLASS", help="A WorkloadPriorityClass.")
+@click.option("--wait", is_flag=True, help="Exit when the job ends: 0 if it succeeded, else 1.")
+@click.option("--dry-run", is_flag=True, help="Have the API server check it, and submit nothing.")
+@options.output("name")
+async def submit(session: "Session", words: Sequence[str], **flags: Any) -> None:
+    """Submit a file's jobs, or an image and a command.
+
+    \b
+      fleetqueue submit job.yaml
+      fleetqueue submit --image busybox --gpus 2 --wait -- sleep 30
+    """
+    from fleetqueue.api.names import PRIORITY_CLASS_LABEL
+    from fleetqueue.cli.fleet import submission
+
+    recipe = submission.Recipe(*(flags[f] for f in ("image", "pods", "gpus", "cpu", "memory")))
+    given = submission.gather(flags["filename"], words, recipe)
+    if flags["name"] and len(given) > 1:
+        raise click.ClickException(
+            f"--name fits one job, and the file has {len(given)}; leave it out"
+        )
+    labels = {PRIORITY_CLASS_LABEL: flags["priority"]} if flags["priority"] else {}
+    ready = [
+        await submission.prepare(session, j, flags["name"], flags["queue"], labels) for j in given
+    ]
+    created = await submission.create(session, ready, dry_run=flags["dry_run"])
+    submission.report(created, flags["output"], dry_run=flags["dry_run"])
+    if flags["wait"] and not flags["dry_run"]:
+        await submission.wait(session, created)
+
+
+@click.command()
+@options.connected
+@options.jobs
+@options.all_namespaces
+@options.selector
+async def hold(session: "Session", names: Sequence[str], selector: str) -> None:
+    """Take jobs out of their queue, stopping any that run."""
+    from fleetqueue.cli.fleet import steering
+
+    await steering.set_active(session, names, selector, active=False)
+
+
+@click.command()
+@options.connected
+@options.jobs
+@options.all_namespaces
+@options.selector
+async def release(session: "Session", names: Sequence[str], selector: str) -> None:
+    """Put held jobs back in their queue."""
+    from fleetqueue.cli.fleet import steering
+
+    await steering.set_active(session, names, selector, active=True)
+
+
+@click.command()
+@options.connected
+@options.jobs
+@options.all_namespaces
+@options.selector
+async def cancel(session: "Session", names: Sequence[str], selector: str) -> None:
+    """Stop unfinished jobs and delete them."""
+    from fleetqueue.cli.fleet import steering
+
+    await steering.cancel(session, names, selector)
+
+
+@click.command()
+@options.connected
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8484,
+    metavar="PORT",
+    help="Default: 8484; 0 takes a free one.",
+)
+async def dashboard(session: "Session", port: int) -> None:
+    """Serve a live, read-only page of the fleet on this machine.
+
+    Without -n it shows every namespace or, if you may not see that, the context's.
+    """
+    from fleetqueue import dashboard
+    from fleetqueue.api.view import RUN
+    from fleetqueue.kube.client import ApiError
+
+    namespace = session.target.namespace or ""
+    try:
+        await session.client.request("GET", RUN.collection(namespace), {"limit": "1"})
+    except ApiError as error:
+        if namespace or error.code != 403:
+            raise session.absence(RUN, error) or error from None
+        namespace = session.namespace
+    try:
+        await dashboard.serve(
+            dashboard.Mirror(session.client, session.context, namespace),
+            port,
+            lambda url: click.echo(f"The dashboard is at {url} (Ctrl-C stops it)"),
+        )
+    except dashboard.PortTaken as error:
+        raise click.ClickException(f"--port: {error}; choose another, or 0") from None
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script for shell completion.
+
+    \b
+      source <(fleetqueue completion bash)
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(
+        ctx.find_root().command, {}, "fleetqueue", "_FLEETQUEUE_COMPLETE", f"{shell}_source"
+    )
+
+
+COMMANDS = (status, jobs, why, logs, submit, hold, release, cancel, dashboard, completion)

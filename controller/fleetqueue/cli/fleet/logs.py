@@ -1,0 +1,130 @@
+"""`logs`: one pod's log or, when following, that of each pod that takes its place."""
+
+import asyncio
+import re
+import sys
+from collections.abc import AsyncIterator
+
+import aiohttp
+import click
+
+from fleetqueue.api import view
+from fleetqueue.api.objects import Json, key_of
+from fleetqueue.api.view import FINAL_STATES, RUN, RunState
+from fleetqueue.cli.fleet import printing, why
+from fleetqueue.cli.fleet.session import RETRY_SECONDS, Failure, Session, is_transient
+from fleetqueue.kube import backoff
+from fleetqueue.kube.client import ApiError, KubeError
+from fleetqueue.policy.view import runs
+from fleetqueue.policy.view.columns import printable
+
+_WITHOUT_PODS = (RunState.PENDING, RunState.HELD, RunState.PLACING)
+# Colours, tabs and a progress bar's return to the margin are harmless.
+_HARMLESS = re.compile(r"(\x1b\[[0-9;]*m|[\t\r\n])")
+
+
+class Reader:
+    """Remembers how far it has printed each pod's log, so that it can be opened again."""
+
+    def __init__(self, session: Session, run: Json, options: dict[str, str]) -> None:
+        self._client = session.client
+        self._path = f"{RUN.path(key_of(run))}/log"
+        self._options = options | {"timestamps": "true"}
+        self._source = ("", "")
+        self._printed_until: dict[tuple[str, str], bytes] = {}
+
+    @property
+    def has_opened(self) -> bool:
+        return any(self._source)
+
+    async def read(self) -> None:
+        options = dict(self._options)
+        if until := self._printed_until.get(self._source):
+            options.pop("tailLines", None)
+            options["sinceTime"] = f"{until[:19].decode()}Z"
+        async with self._client.open(self._path, options) as response:
+            headers = response.headers
+            source = headers.get(view.CLUSTER_HEADER, ""), headers.get(view.POD_HEADER, "")
+            if moved := source != self._source:
+                self._announce(source, int(headers.get(view.POD_COUNT_HEADER, 1)))
+            if not (moved and until):
+                return await self._print(response)
+        return await self.read()  # the time that we asked from was another pod's
+
+    def _announce(self, source: tuple[str, str], pods: int) -> None:
+        cluster, pod = source
+        where = f"pod {pod} on {cluster}" if cluster else f"pod {pod}"
+        if self.has_opened:
+            self._options.pop("tailLines", None)
+            printing.note(f"Continuing with {where}")
+        elif pods > 1 and "pod" not in self._options:
+            printing.note(f"Showing {where}, one of {pods}; choose another with --pod")
+        self._source = source
+
+    async def _print(self, response: aiohttp.ClientResponse) -> None:
+        known = self._printed_until.get(self._source, b"")
+        async for line in _lines(response):
+            stamp, _, text = line.partition(b" ")
+            if stamp > known:
+                known = b""  # stdout and stderr are not in order of time with each other
+                self._printed_until[self._source] = stamp
+                click.echo(for_terminal(text) if sys.stdout.isatty() else text, nl=False)
+
+
+def for_terminal(line: bytes) -> str:
+    parts = _HARMLESS.split(line.decode(errors="replace"))
+    return "".join(part if index % 2 else printable(part) for index, part in enumerate(parts))
+
+
+async def show(session: Session, job: str, options: dict[str, str]) -> None:
+    run = await session.require(job)
+    try:
+        await Reader(session, run, options).read()
+    except ApiError as error:
+        if error.reason != view.NO_LOG_YET:
+            raise
+        raise Failure(f"{why.progress(run)}. {error}; use -f to wait for it") from None
+
+
+async def follow(session: Session, job: str, options: dict[str, str]) -> None:
+    run = await session.require(job)
+    reader, outage, tries = Reader(session, run, options | {"follow": "true"}), "", 0
+    while True:
+        run = await _when_placed(session, run)
+        over = run["status"]["state"] in FINAL_STATES
+        try:
+            await reader.read()
+            over, outage = over or "pod" in options, ""
+        except KubeError as error:
+            gone = isinstance(error, ApiError) and error.code in (404, 410)
+            if gone and reader.has_opened:
+                return
+            if is_transient(error) and not over:
+                if outage != str(error):
+                    printing.note(f"{(outage := str(error))}; trying again")
+            elif not (isinstance(error, ApiError) and error.reason == view.NO_LOG_YET):
+                raise
+        if over:
+            return
+        tries += 1
+        await asyncio.sleep(backoff.delay(tries, 0.1, RETRY_SECONDS))
+
+
+async def _when_placed(session: Session, known: Json) -> Json:
+    said = ""
+    async for run in session.states(RUN, key_of(known)):
+        if run["status"]["state"] not in _WITHOUT_PODS:
+            return run
+        if said != why.progress(run):
+            printing.note(said := why.progress(run))
+    raise Failure(f'"{runs.job_name(known)}" was deleted')
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    partial = b""
+    async for chunk in response.content.iter_any():
+        *lines, partial = (partial + chunk).split(b"\n")
+        for line in lines:
+            yield line + b"\n"
+    if partial:
+        yield partial

@@ -1,0 +1,181 @@
+"""One command's connection to the manager."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import click
+
+from fleetqueue.api.objects import Json, Resource, dig, join_key, split_key
+from fleetqueue.api.view import RUN
+from fleetqueue.kube import user
+from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
+from fleetqueue.kube.login import CannotLogIn
+from fleetqueue.policy.view.columns import printable
+
+T = TypeVar("T")
+
+PAGE_SIZE = 2000
+WATCH_SECONDS = 30
+RETRY_SECONDS = 1
+INTERRUPTED = 130
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+
+
+class Failure(click.ClickException):
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+@dataclass(frozen=True)
+class Target:
+    kubeconfig: str | None
+    context: str | None
+    namespace: str | None
+    all_namespaces: bool
+
+    @classmethod
+    def take_from(cls, flags: dict[str, Any]) -> "Target":
+        named = (flags.pop(flag, None) for flag in ("kubeconfig", "context", "namespace"))
+        kubeconfig, context, namespace = named
+        return cls(kubeconfig, context, namespace, bool(flags.pop("all_namespaces", False)))
+
+
+class Session:
+    def __init__(self, connected: user.User, target: Target) -> None:
+        self.client: Client = connected.client
+        self.context = connected.context
+        self.target = target
+        self.namespace = checked_name("--namespace", target.namespace or connected.namespace)
+        self.scope = "" if target.all_namespaces else self.namespace
+
+    async def items(self, resource: Resource, namespace: str = "", **selectors: str) -> list[Json]:
+        params = {"limit": str(PAGE_SIZE), **selectors}
+        found: list[Json] = []
+        while True:
+            try:
+                page = await self.client.request("GET", resource.collection(namespace), params)
+            except ApiError as error:
+                raise self.absence(resource, error) or error from None
+            found += page["items"]
+            if not (token := dig(page, "metadata", "continue")):
+                return found
+            params["continue"] = token
+
+    def absence(self, resource: Resource, error: ApiError) -> Failure | None:
+        """For a list, 404 means that the kind is not served."""
+        if error.code != 404:
+            return None
+        remedy = "turn on fleetqueue.view.enabled" if resource.group == RUN.group else "install it"
+        return Failure(
+            f'Context "{self.context}" does not serve {resource.plural}.{resource.group}; '
+            f"choose the manager with --context, or {remedy}"
+        )
+
+    async def find(self, job: str) -> Json | None:
+        """The run of `NAME`, `job/NAME` or `jobset/NAME`, or the run of that very name."""
+        kind, name = split_job(job)
+        listed = await self.items(RUN, self.namespace, fieldSelector=f"spec.job.name={name}")
+        runs = [run for run in listed if kind in ("", run["spec"]["job"]["kind"].lower())]
+        if len(kinds := sorted({run["spec"]["job"]["kind"].lower() for run in runs})) > 1:
+            choices = " or ".join(f"{kind}/{name}" for kind in kinds)
+            raise Failure(f'Several jobs are named "{name}"; say {choices}')
+        if runs:  # the run of a deleted namesake may not have gone yet
+            return max(runs, key=lambda run: run["metadata"]["creationTimestamp"])
+        if kind not in ("", "run"):
+            return None
+        return await self.client.get(RUN, join_key(self.namespace, name))
+
+    async def require(self, job: str) -> Json:
+        if run := await self.find(job):
+            return run
+        raise self.no_such(job)
+
+    def no_such(self, job: str) -> Failure:
+        return Failure(
+            f'No queued job "{job}" in namespace "{self.namespace}"; '
+            "list them with `fleetqueue jobs -A`"
+        )
+
+    async def states(self, resource: Resource, key: str) -> AsyncIterator[Json]:
+        """An object now and after each change, through any outage, until it is deleted."""
+        namespace, name = split_key(key)
+        params = {"watch": "true", "fieldSelector": f"metadata.name={name}"}
+        params["timeoutSeconds"] = str(WATCH_SECONDS)
+        while True:
+            try:
+                if (obj := await self.client.get(resource, key)) is None:
+                    return
+                yield obj
+                changes = self.client.stream(
+                    resource.collection(namespace), params, 2 * WATCH_SECONDS
+                )
+                async with aclosing(changes):
+                    async for event in changes:
+                        if event["type"] != "ERROR":
+                            yield event["object"]
+                        if event["type"] == "DELETED":
+                            return
+            except KubeError as error:
+                if not is_transient(error):
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+def is_transient(error: KubeError) -> bool:
+    return not isinstance(error, ApiError) or error.code == 429 or error.code >= 500
+
+
+def split_job(job: str) -> tuple[str, str]:
+    kind, _, name = job.rpartition("/")
+    return kind.partition(".")[0].lower().removesuffix("s"), checked_name("JOB", name)
+
+
+def is_name(text: str) -> bool:
+    return bool(_NAME.fullmatch(text))
+
+
+def checked_name(what: str, name: str) -> str:
+    if not is_name(name):
+        raise Failure(f"{what}: {name!r} is not a name; use lower-case letters, digits, - and .")
+    return name
+
+
+def run(target: Target, command: Callable[[Session], Awaitable[T]]) -> T:
+    logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
+    try:
+        return asyncio.run(_run(target, command))
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(INTERRUPTED) from None
+
+
+async def _run(target: Target, command: Callable[[Session], Awaitable[T]]) -> T:
+    try:
+        connected = await user.connect(target.kubeconfig, target.context)
+    except CannotLogIn as error:
+        raise Failure(str(error)) from None
+    try:
+        return await command(Session(connected, target))
+    except KubeError as error:
+        raise Failure(explain(error, connected.context)) from None
+    finally:
+        await connected.client.close()
+
+
+def explain(error: KubeError, context: str) -> str:
+    match error:
+        case Unreachable():
+            return f'Context "{context}": {error}; check that the cluster is up, or use --context'
+        case ApiError(code=401):
+            return f'Context "{context}": the credentials were refused; log in again'
+        case ApiError(code=403) if "cannot" in str(error):
+            return f"{error}; choose your namespace with -n, or ask an administrator for the role"
+        case ApiError(code=503) if not error.reason:
+            return (
+                f'Context "{context}": the fleet view does not answer; check the operator\'s pods'
+            )
+    return str(error)

@@ -1,0 +1,77 @@
+"""`hold`, `release` and `cancel`. They write with the user's own rights, never through the view."""
+
+from collections.abc import Sequence
+
+import click
+
+from fleetqueue import kinds
+from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
+from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.api.view import FINAL_STATES, RUN
+from fleetqueue.cli.fleet import printing
+from fleetqueue.cli.fleet.session import Failure, Session
+from fleetqueue.kube.client import ApiError
+from fleetqueue.policy.view import runs
+from fleetqueue.policy.view.columns import printable
+
+
+async def set_active(
+    session: Session, names: Sequence[str], selector: str, *, active: bool
+) -> None:
+    for run in await _chosen(session, names, selector):
+        # The UID cannot change, so naming it keeps the patch from a newer namesake.
+        patch = {"metadata": {"uid": run["metadata"]["uid"]}, "spec": {"active": active}}
+        await session.client.request(
+            "PATCH",
+            WORKLOAD.path(key_of(run)),
+            body=patch,
+            content_type="application/merge-patch+json",
+        )
+        _report(session, run, "released" if active else "held")
+
+
+async def cancel(session: Session, names: Sequence[str], selector: str) -> None:
+    for path, uid, run in [
+        (*_deletable(run), run) for run in await _chosen(session, names, selector)
+    ]:
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        try:
+            await session.client.request("DELETE", path, body=options)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+        _report(session, run, "cancelled")
+
+
+def _deletable(run: Json) -> tuple[str, str]:
+    job = run["spec"].get("job")
+    if job is None:
+        return WORKLOAD.path(key_of(run)), run["metadata"]["uid"]
+    for kind in kinds.ALL:
+        if kind.resource.describes(job):
+            return kind.resource.path(join_key(namespace_of(run), job["name"])), job["uid"]
+    raise Failure(f'{job["kind"]} "{job["name"]}" is of an unknown kind; delete it with kubectl')
+
+
+async def _chosen(session: Session, names: Sequence[str], selector: str) -> list[Json]:
+    """All are looked up first, so that a typing error changes nothing."""
+    if bool(names) == bool(selector.strip()):
+        raise Failure("Name the jobs, or choose them with -l, but not both")
+    if names and not session.scope:
+        raise Failure("A name needs its namespace; use -n instead of -A")
+    if not names:
+        listed = await session.items(RUN, session.scope, labelSelector=selector)
+        unfinished = [run for run in listed if run["status"]["state"] not in FINAL_STATES]
+        if not unfinished:
+            printing.note(f"No unfinished job matches {selector}")
+        return unfinished
+    found = [await session.require(name) for name in dict.fromkeys(names)]
+    for run in found:
+        if run["status"]["state"] in FINAL_STATES:
+            raise Failure(f'"{runs.job_name(run)}" has finished; remove it with kubectl delete')
+    return found
+
+
+def _report(session: Session, run: Json, done: str) -> None:
+    namespace = "" if session.scope else namespace_of(run)
+    click.echo(printable(f"{join_key(namespace, runs.job_name(run))} {done}"))

@@ -1,0 +1,86 @@
+"""`why`: where a job is, or what it waits for."""
+
+import time
+from typing import NoReturn
+
+import click
+
+from fleetqueue import kinds
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, join_key, namespace_of
+from fleetqueue.api.resources import EVENT
+from fleetqueue.api.view import RunState
+from fleetqueue.cli.fleet import printing
+from fleetqueue.cli.fleet.session import Failure, Session, split_job
+from fleetqueue.policy.job import Job
+from fleetqueue.policy.view import columns, runs
+from fleetqueue.policy.view.columns import printable
+
+
+async def why(session: Session, job: str, output: str | None) -> None:
+    run = await session.find(job) or await _explain_absence(session, job)
+    if output:
+        printing.document(run, output)
+        return
+    spec, status, now = run["spec"], run["status"], time.time()
+    click.echo(printable(headline(run)))
+    queue = spec.get("queue", "")
+    facts = {
+        "Reason": status.get("reason"),
+        "Queue": f"{queue} (ClusterQueue {spec['clusterQueue']})"
+        if "clusterQueue" in spec
+        else queue,
+        "Priority": str(spec["priority"]),
+        "Requests": columns.amounts(spec.get("requests")),
+        "Next": _advice(run),
+    }
+    for name, text in facts.items():
+        if text:
+            click.echo(f"  {name + ':':<10}{printable(text)}")
+    click.echo()
+    printing.Table(("Age", "Event", "Message"), shorten=False).print(
+        (columns.age(step["time"], now), step["event"], step.get("message", ""))
+        for step in status["timeline"]
+    )
+
+
+def headline(run: Json) -> str:
+    status = run["status"]
+    text = f"{runs.job_name(run)}: {status['state']}"
+    if "cluster" in status:
+        return f"{text} on {status['cluster']}"
+    if "position" in status:
+        return f"{text}, number {status['position']} in ClusterQueue {run['spec']['clusterQueue']}"
+    return text
+
+
+def progress(run: Json) -> str:
+    reason = run["status"].get("reason")
+    return f"{headline(run)} ({reason})" if reason else headline(run)
+
+
+def _advice(run: Json) -> str | None:
+    which = f"-n {namespace_of(run)} {runs.job_name(run)}"
+    return {
+        RunState.HELD: f"`fleetqueue release {which}` queues it again",
+        RunState.RUNNING: f"`fleetqueue logs -f {which}` shows what it prints",
+    }.get(run["status"]["state"])
+
+
+async def _explain_absence(session: Session, job: str) -> NoReturn:
+    """A job has no run if it is in no queue, or if its Workload could not be made."""
+    wanted, name = split_job(job)
+    for kind in kinds.ALL:
+        if wanted not in ("", kind.resource.kind.lower()):
+            continue
+        if obj := await session.client.get(kind.resource, join_key(session.namespace, name)):
+            found, subject = Job(kind, obj), f'{kind.resource.kind} "{name}"'
+            if not found.queue_name:
+                raise Failure(
+                    f"{subject} is in no queue; submit it with the label {names.QUEUE_LABEL}"
+                )
+            about = f"involvedObject.uid={found.uid},type=Warning"
+            events = await session.items(EVENT, session.namespace, fieldSelector=about)
+            cause = events[-1]["message"] if events else "check that the operator is running"
+            raise Failure(f"{subject} has no Workload yet: {cause}")
+    raise session.no_such(job)

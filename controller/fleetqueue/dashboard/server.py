@@ -1,0 +1,119 @@
+"""The page's server. Any site that the user visits can send it requests, and must get nothing."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import orjson
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from fleetqueue.api.objects import join_key
+from fleetqueue.api.view import POD_HEADER, RUN
+from fleetqueue.dashboard.mirror import Mirror
+from fleetqueue.kube.client import ApiError, KubeError
+
+HOST = "127.0.0.1"
+STATIC = Path(__file__).parent / "static"
+UPDATE_SECONDS = 0.25
+HEARTBEAT_SECONDS = 2.0
+LOG_LINES = 1000
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    # With trusted types required and none defined, no string can be turned into markup.
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class PortTaken(Exception):
+    pass
+
+
+async def serve(mirror: Mirror, port: int, announce: Callable[[str], None]) -> None:
+    try:
+        listener = socket.create_server((HOST, port))
+    except OSError as error:
+        raise PortTaken(f"cannot listen on {port}: {os.strerror(error.errno or 0)}") from None
+    app = web.Application(middlewares=[_own_pages_only])
+    app.on_response_prepare.append(_harden)
+    for path in STATIC.iterdir():
+        route = "/" if path.name == "index.html" else f"/{path.name}"
+        app.router.add_get(route, partial(_file, path.read_bytes(), _TYPES.get(path.suffix)))
+    app.router.add_get("/updates", partial(_updates, mirror), allow_head=False)
+    name = "[a-z0-9][-a-z0-9.]*"
+    app.router.add_get(f"/log/{{namespace:{name}}}/{{name:{name}}}", partial(_log, mirror))
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        announce(f"http://{HOST}:{listener.getsockname()[1]}/")
+        await mirror.run()
+    finally:
+        await runner.cleanup()
+
+
+@web.middleware
+async def _own_pages_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+    # The port may differ from ours behind an SSH tunnel. Only the name tells of DNS rebinding.
+    host = request.headers.get("Host", "")
+    name, _, port = host.partition(":")
+    own_host = name in (HOST, "localhost") and (port or "80").isdecimal()
+    own_origin = request.headers.get("Origin", f"http://{host}") == f"http://{host}"
+    own_site = request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
+    if not (own_host and own_origin and (own_site or request.path == "/")):
+        raise web.HTTPForbidden(text="Open the dashboard at the address that the command printed\n")
+    return await handler(request)
+
+
+async def _harden(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+async def _file(content: bytes, media: str | None, _: web.Request) -> web.Response:
+    return web.Response(body=content, content_type=media, charset="utf-8")
+
+
+async def _updates(mirror: Mirror, request: web.Request) -> web.StreamResponse:
+    """Server-sent events. The first holds everything; the page takes silence for a lost server."""
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    loop = asyncio.get_running_loop()
+    sent, sent_at = b"", 0.0
+    with mirror.tab() as changed, suppress(ConnectionError):
+        while True:
+            update = orjson.dumps(mirror.update(changed))
+            if update != sent or loop.time() - sent_at >= HEARTBEAT_SECONDS:
+                await response.write(b"data: %b\n\n" % update)
+                sent, sent_at = update, loop.time()
+            await asyncio.sleep(UPDATE_SECONDS)
+    return response
+
+
+async def _log(mirror: Mirror, request: web.Request) -> web.StreamResponse:
+    key = join_key(request.match_info["namespace"], request.match_info["name"])
+    options = {"follow": "true", "tailLines": str(LOG_LINES)}
+    response = web.StreamResponse(headers={"Content-Type": "text/plain; charset=utf-8"})
+    try:
+        async with mirror.client.open(f"{RUN.path(key)}/log", options) as source:
+            response.headers[POD_HEADER] = source.headers.get(POD_HEADER, "")
+            await response.prepare(request)
+            async for chunk in source.content.iter_any():
+                await response.write(chunk)
+    except (KubeError, ConnectionError) as error:
+        if not response.prepared:
+            code = error.code if isinstance(error, ApiError) else 503
+            return web.Response(status=code, text=str(error))
+    return response

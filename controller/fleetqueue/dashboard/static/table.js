@@ -1,0 +1,157 @@
+// The job table. Only the rows in sight exist, so its cost does not grow with the fleet.
+
+import { age, badge, byId, count, element, fill, requests } from "./dom.js";
+
+const ROW_HEIGHT = 34;
+const SPARE_ROWS = 6;
+const GROUPS = {
+  All: null,
+  Running: ["Running", "Starting", "Stopping"],
+  Waiting: ["Placing", "Pending", "Held"],
+  Failed: ["Failed"],
+  Succeeded: ["Succeeded"],
+};
+// It would fill the column, and hide what is short.
+const PREAMBLE = /^couldn't assign flavors to pod set [^:]+: /;
+const ORDER = Object.values(GROUPS).flat();
+
+// Worked out once for each change, not for each comparison or keystroke.
+export function indexed(run) {
+  const labels = Object.entries(run.labels).map(([name, value]) => `${name}=${value}`);
+  const words = [`${run.namespace}/${run.job}`, run.name, run.state, run.cluster, run.queue, run.clusterQueue, run.reason];
+  const created = Date.parse(run.created);
+  return {
+    ...run,
+    text: [...words, ...labels].join("\n").toLowerCase(),
+    stage: ORDER.indexOf(run.state),
+    turn: run.position ?? (run.state === "Pending" ? created : -created),
+  };
+}
+
+const byUrgency = (a, b) => a.stage - b.stage || a.turn - b.turn || (a.key < b.key ? -1 : 1);
+
+function cells(run) {
+  const place = run.cluster ?? (run.position && element("span", { class: "dim" }, `#${run.position} in line`));
+  const contents = [
+    [element("span", { class: "dim" }, `${run.namespace} / `), element("b", {}, run.job)],
+    [badge(run.state)],
+    [place],
+    [run.queue],
+    [requests(run)],
+    [age(run.created)],
+    [run.reason?.replace(PREAMBLE, "")],
+  ];
+  return contents.map((children) => element("span", { role: "gridcell" }, ...children));
+}
+
+export class Table {
+  #sorted = [];
+  #shown = [];
+  #group = "All";
+  #cursor = null;
+  #drawn = new Map();
+  #buttons = new Map();
+  #grid = byId("table");
+  #search = byId("search");
+
+  // `onChoose` gets a run's key, and whether to open it or only to follow the cursor.
+  constructor(onChoose) {
+    this.onChoose = onChoose;
+    this.#grid.style.setProperty("--row", `${ROW_HEIGHT}px`);
+    this.#grid.addEventListener("scroll", () => this.draw());
+    this.#grid.addEventListener("keydown", (event) => this.#press(event));
+    new ResizeObserver(() => this.draw()).observe(this.#grid);
+    this.#search.addEventListener("input", () => this.#narrow(this.#group));
+    this.#search.addEventListener("keydown", (event) => {
+      if (event.key !== "ArrowDown" && event.key !== "Enter") return;
+      event.preventDefault();
+      this.#grid.focus();
+      this.#moveTo(0, event.key === "Enter");
+    });
+    for (const group of Object.keys(GROUPS)) {
+      const button = byId("groups").appendChild(element("button", { type: "button" }));
+      button.addEventListener("click", () => this.#narrow(group));
+      this.#buttons.set(group, button);
+    }
+  }
+
+  show(runs) {
+    this.#sorted = [...runs.values()].sort(byUrgency);
+    this.#filter();
+  }
+
+  draw() {
+    const top = Math.floor(this.#grid.scrollTop / ROW_HEIGHT);
+    const first = Math.max(top - SPARE_ROWS, 0);
+    const end = top + Math.ceil(this.#grid.clientHeight / ROW_HEIGHT) + SPARE_ROWS;
+    const rows = new Map(this.#shown.slice(first, end).map((run, n) => [run.key, this.#row(run, first + n)]));
+    for (const [key, row] of this.#drawn) if (!rows.has(key)) row.remove();
+    // Rows that stay are not moved: a click is lost if its target leaves the document.
+    [...rows.values()].forEach((row, n) => {
+      const present = byId("rows").children[n];
+      if (present !== row) byId("rows").insertBefore(row, present ?? null);
+    });
+    this.#drawn = rows;
+    this.#grid.setAttribute("aria-activedescendant", rows.get(this.#cursor)?.id ?? "");
+  }
+
+  #row(run, index) {
+    let row = this.#drawn.get(run.key);
+    if (!row) {
+      row = element("div", { class: "row", role: "row", id: `run:${run.key}` });
+      row.addEventListener("click", () => this.#moveTo(this.#indexOf(run.key), true));
+    }
+    row.style.top = `${index * ROW_HEIGHT}px`;
+    row.title = run.reason ?? "";
+    row.setAttribute("aria-rowindex", index + 2);
+    row.setAttribute("aria-selected", run.key === this.#cursor);
+    fill(row, ...cells(run));
+    return row;
+  }
+
+  #narrow(group) {
+    this.#group = group;
+    this.#grid.scrollTop = 0;
+    this.#filter();
+  }
+
+  #filter() {
+    const words = this.#search.value.toLowerCase().split(/\s+/);
+    const found = this.#sorted.filter((run) => words.every((word) => run.text.includes(word)));
+    for (const [group, states] of Object.entries(GROUPS)) {
+      const members = states ? found.filter((run) => states.includes(run.state)) : found;
+      const button = this.#buttons.get(group);
+      fill(button, `${group} `, element("span", { class: "dim" }, count(members.length)));
+      button.setAttribute("aria-pressed", group === this.#group);
+      if (group === this.#group) this.#shown = members;
+    }
+    byId("rows").style.height = `${this.#shown.length * ROW_HEIGHT}px`;
+    byId("empty").hidden = this.#shown.length > 0;
+    byId("empty").textContent = this.#sorted.length ? "No job matches." : "No jobs yet. Submit one with fleetqueue submit.";
+    this.#grid.setAttribute("aria-rowcount", this.#shown.length + 1);
+    this.draw();
+  }
+
+  #indexOf(key) {
+    return this.#shown.findIndex((run) => run.key === key);
+  }
+
+  #press(event) {
+    const page = Math.floor(this.#grid.clientHeight / ROW_HEIGHT) - 1;
+    const steps = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity, Enter: 0 };
+    if (!(event.key in steps) || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    this.#moveTo(this.#indexOf(this.#cursor) + steps[event.key], event.key === "Enter");
+  }
+
+  #moveTo(wanted, open) {
+    if (!this.#shown.length) return;
+    const index = Math.min(Math.max(wanted, 0), this.#shown.length - 1);
+    this.#cursor = this.#shown[index].key;
+    // The heading covers the first row's worth of the grid.
+    const lowest = (index + 2) * ROW_HEIGHT - this.#grid.clientHeight;
+    this.#grid.scrollTop = Math.min(Math.max(this.#grid.scrollTop, lowest), index * ROW_HEIGHT);
+    this.draw();
+    this.onChoose(this.#cursor, open);
+  }
+}

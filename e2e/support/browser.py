@@ -1,0 +1,40 @@
+"""A real Chromium: the one in $CHROMIUM or on the PATH, else one that is installed now."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from e2e.support.waiting import PATIENCE
+
+NAMES = ("chromium", "chromium-browser", "google-chrome")
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+
+
+def _find():
+    return os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, NAMES)), None)
+
+
+def _install():
+    """None stands for Playwright's own build."""
+    if os.geteuid() == 0 and platform.freedesktop_os_release()["ID"] == "debian":
+        environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+        for step in (["update"], ["install", "--yes", "--no-install-recommends", "chromium"]):
+            subprocess.run(["apt-get", "-qq", *step], check=True, env=environment)
+        return _find()
+    subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
+    return None
+
+
+@contextmanager
+def chromium():
+    program = _find() or _install()
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        yield browser
+        browser.close()

@@ -1,0 +1,146 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import pytest
+from click.testing import CliRunner
+
+from fleetqueue.api import view
+from fleetqueue.cli import main
+from fleetqueue.cli.fleet import logs, printing, submission
+from fleetqueue.cli.fleet.session import Failure
+from fleetqueue.kube import user
+from tests.table import table
+
+
+def a_kubeconfig(path, name, port, **context):
+    document = {
+        "current-context": name,
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name, **context}}],
+        "clusters": [{"name": name, "cluster": {"server": f"http://127.0.0.1:{port}"}}],
+        "users": [{"name": name, "user": {"token": name}}],
+    }
+    (path / name).write_text(json.dumps(document))
+    return str(path / name)
+
+
+async def test_the_first_kubeconfig_sets_the_context_as_for_kubectl(tmp_path, monkeypatch):
+    files = a_kubeconfig(tmp_path, "test", 1, namespace="ml"), a_kubeconfig(tmp_path, "live", 2)
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(files))
+    for asked, want in {None: ("test", "ml", "1"), "live": ("live", "default", "2")}.items():
+        found = await user.connect(None, asked)
+        await found.client.close()
+        assert (found.context, found.namespace, found.client.configuration.host[-1]) == want
+
+
+FAULTS = {
+    "no cluster": (["status"], "check that the cluster is up"),
+    "a flag before the command": (["--context=typo", "jobs"], 'with the context "typo"'),
+    "a bad namespace": (["jobs", "-n", "../x"], "is not a name"),
+    "a name that would alter a selector": (["why", "a,b=c"], "is not a name"),
+    "an empty selector": (["cancel", "-l", " "], "Name the jobs"),
+    "a name without a namespace": (["hold", "-A", "train"], "use -n"),
+    "nothing to submit": (["submit"], "Give one file"),
+    "a missing file": (["submit", "missing.yaml"], "Cannot read missing.yaml"),
+    "a flag that would be ignored": (["submit", "a.yaml", "--gpus", "2"], "--gpus cannot change"),
+    "a bad quantity": (["submit", "--image", "i", "--memory", "4GB"], "write it like"),
+}
+
+
+@table("arguments, remedy", FAULTS)
+def test_a_fault_is_one_line_with_a_remedy(tmp_path, unused_tcp_port, arguments, remedy):
+    environment = {"KUBECONFIG": a_kubeconfig(tmp_path, "test", unused_tcp_port)}
+    result = CliRunner().invoke(main, arguments, env=environment)
+    [line] = result.stderr.splitlines()
+    assert result.exit_code == 1
+    assert remedy in line
+
+
+@pytest.mark.parametrize("text", ["", "a: [", "- a", "kind: Pod", "kind: Job", "\x00"])
+def test_a_file_without_a_job_is_refused_by_name(tmp_path, text):
+    (path := tmp_path / "job.yaml").write_text(text)
+    with pytest.raises(Failure, match=r"job\.yaml"):
+        submission.gather(str(path), (), submission.Recipe(None, None, None, None, None))
+
+
+def test_a_command_reaches_its_container_as_it_was_typed():
+    job = submission.Recipe("i", None, None, None, None).job(["echo $HOME", "kill $$ $(PID)"])
+    [container] = job.obj["spec"]["template"]["spec"]["containers"]
+    assert container["command"] == ["echo $HOME", "kill $$$$ $$(PID)"]
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, fleetqueue.cli as c; c.main(['logs', '-h'], standalone_mode=False)"
+    output = subprocess.check_output([sys.executable, "-c", f"{script}; print(*sys.modules)"])
+    assert not {b"asyncio", b"aiohttp", b"pydantic", b"rich", b"yaml"} & set(output.split())
+    assert b"--follow" in output
+
+
+def test_the_completion_script_is_printed():
+    assert (
+        "_FLEETQUEUE_COMPLETE=bash_complete"
+        in CliRunner().invoke(main, ["completion", "bash"]).stdout
+    )
+
+
+def test_a_table_in_a_pipe_is_plain_and_whole(capsys):
+    printing.Table(["state", "cluster", "reason"]).print(
+        [["Running", "", "\x1b]0;x\x07" + "y" * 200]]
+    )
+    assert capsys.readouterr().out.splitlines() == [
+        "STATE     CLUSTER   REASON",
+        "Running   -         \\x1b]0;x\\x07" + "y" * 200,
+    ]
+
+
+def test_json_holds_no_control_character(capsys):
+    printing.document({"reason": "\x9b2J\x1b"}, "json")
+    output = capsys.readouterr().out
+    assert output.replace("\n", "").isprintable()
+    assert json.loads(output) == {"reason": "\x9b2J\x1b"}
+
+
+def test_a_log_keeps_its_colours_on_a_terminal_and_no_other_control():
+    line = b"\x1b[31mred\x1b[0m\t50%\r\x1b]52;c;x\x07\x1b[2J\xff\n"
+    assert logs.for_terminal(line) == "\x1b[31mred\x1b[0m\t50%\r\\x1b]52;c;x\\x07\\x1b[2J\ufffd\n"
+
+
+async def test_a_log_that_is_opened_again_repeats_nothing_and_loses_nothing(capsys):
+    def stamped(*lines):
+        return "".join(f"2030-01-01T00:00:0{n}.000000000Z {text}\n" for n, text in lines).encode()
+
+    openings = [
+        ("first", stamped((1, "a"), (2, "b"))),
+        ("first", stamped((2, "b"), (3, "c"))),
+        ("second", b""),
+        ("second", stamped((1, "d"))),
+    ]
+    asked = []
+
+    @asynccontextmanager
+    async def open_log(_, options):
+        asked.append((options.get("tailLines"), options.get("sinceTime")))
+        pod, body = openings.pop(0)
+
+        async def chunks():
+            for half in (body[:40], body[40:]):
+                yield half
+
+        yield SimpleNamespace(
+            headers={view.POD_HEADER: pod}, content=SimpleNamespace(iter_any=chunks)
+        )
+
+    session = SimpleNamespace(client=SimpleNamespace(open=open_log))
+    reader = logs.Reader(session, view.RUN.new("ml/train"), {"tailLines": "2"})
+    while openings:
+        await reader.read()
+    assert capsys.readouterr() == ("a\nb\nc\nd\n", "Continuing with pod second\n")
+    assert asked == [
+        ("2", None),
+        (None, "2030-01-01T00:00:02Z"),
+        (None, "2030-01-01T00:00:03Z"),
+        (None, None),
+    ]
