@@ -132,7 +132,10 @@ class Pod:
         run("buildah", "run", "--user=0", container, "--", *lock)
         run("buildah", "run", container, "--", "touch", "/tmp/file", code=1)
         run("buildah", "run", container, "--", "python3", "-c", "import rattler", code=1)
-        flags = [f"--volume={directory}:{path}:ro" for path, directory in self.mounts.items()]
+        # /var/run is a link to /run, which buildah would follow on the host.
+        flags = [
+            f"--volume={at}:{path.removeprefix('/var')}:ro" for path, at in self.mounts.items()
+        ]
         flags += [f"--env={name}={value}" for name, value in env.items()]
         return ["buildah", "run", *flags, container, "--", *settings["Entrypoint"], *arguments]
 
