@@ -42,7 +42,7 @@ def test_a_job_completes_on_a_joined_worker(team, worker, replicas):
 
 def test_the_metrics_tell_what_happened_and_the_alerts_and_dashboard_use_only_them(team, replicas):
     lost = team.submit("lost", queue="absent")
-    team.fleet(8, quota=2)
+    team.fleet(8, quota=2, preemption={"withinClusterQueue": "LowerPriority"})
     first = team.submit("first", gpus=2).runs()
     second = team.submit("second", gpus=2)
     [leader] = [pod for pod in replicas if pod.leads()]
@@ -63,6 +63,12 @@ def test_the_metrics_tell_what_happened_and_the_alerts_and_dashboard_use_only_th
     assert value("kueue_admission_wait_time_seconds_count") == 2
     assert value("multikueue_workloads_admitted_total", cluster="worker-1") == 2
     assert value("kueue_admitted_active_workloads") == 1
+    team.priority(team.workers[0], 100)
+    team.submit("urgent", gpus=2, labels=team.priority(team.manager, 100)).runs()
+    by = f'preempting_cluster_queue="{team.cluster_queue()}",reason="InClusterQueue"'
+    assert f'kueue_preempted_workloads_total{{{by},replica_role="leader"}} 1.0' in leader.answer(
+        "/metrics"
+    )
     warning = "Warning", "Inadmissible", "LocalQueue absent doesn't exist"
     eventually(lambda: events_of(lost), [warning])
 

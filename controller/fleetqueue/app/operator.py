@@ -5,7 +5,7 @@ import logging
 import socket
 import uuid
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import kopf
 import uvloop
@@ -88,6 +88,8 @@ class _Operator:
             settings=settings,
             namespaces=[self._home.namespace],
             stop_flag=self._stop,
+            # Kopf would look up the user's name, and a container's user may have none.
+            identity=cast(Any, "fleetqueue"),
         )
         if self._work and not self._work.cancelled() and (error := self._work.exception()):
             while isinstance(error, ExceptionGroup):

@@ -58,7 +58,7 @@ class Journal:
         if new.holding:
             self._count_progress(workload, old, new)
         elif old and old.holding:
-            _count_release(workload, old.holding.cluster_queue)
+            self._count_release(workload, old.holding.cluster_queue)
 
     def _count_progress(self, workload: Json, old: WorkloadInfo | None, new: WorkloadInfo) -> None:
         assert new.holding
@@ -85,6 +85,25 @@ class Journal:
                     message = f'Admitted by ClusterQueue "{queue}"{where}'
                     self._admissions.put_nowait(Warn(job, "Admitted", message))
 
+    def _count_release(self, workload: Json, queue: str) -> None:
+        key, labels = key_of(workload), _labels(workload, queue)
+        if end := conditions.find_true(workload, FINISHED):
+            counters.FINISHED.labels(*labels).inc()
+            log.info('Workload "%s" has finished: %r', key, end["reason"])
+        elif eviction := conditions.find_true(workload, EVICTED):
+            reason, _, cause = eviction["reason"].partition("DueTo")
+            counters.EVICTED.labels(reason, cause, *labels).inc()
+            log.info('Workload "%s" was evicted: %r', key, eviction["message"])
+            if preemption := conditions.find_true(workload, PREEMPTED):
+                by = self._queue_of(preemption["message"].rpartition(" ")[2])
+                counters.PREEMPTED.labels(by, preemption["reason"], ROLE).inc()
+
+    def _queue_of(self, preemptor: str) -> str:
+        """Its key ends the victim's message. Empty if it has gone since."""
+        info = self._home.workloads.summaries.get(preemptor)
+        local = self._home.catalog.local_queues.summaries.get(info.local_queue) if info else None
+        return local.cluster_queue if local else ""
+
     async def _time_dispatches(self, worker: Worker) -> None:
         def job_changed(_: str, old: str | None, new: str | None) -> None:
             if new and not old and (since := self._reserved_at.pop(new, None)):
@@ -110,20 +129,6 @@ class Journal:
         elif info.holding and worker and worker.lost_since:
             cause = f'Worker "{worker.name}" is out of contact, so this status may be out of date'
             await writer.warn(self._home.client, Warn(job, "WorkerUnreachable", cause))
-
-
-def _count_release(workload: Json, queue: str) -> None:
-    key, labels = key_of(workload), _labels(workload, queue)
-    if end := conditions.find_true(workload, FINISHED):
-        counters.FINISHED.labels(*labels).inc()
-        log.info('Workload "%s" has finished: %r', key, end["reason"])
-    elif eviction := conditions.find_true(workload, EVICTED):
-        reason, _, cause = eviction["reason"].partition("DueTo")
-        counters.EVICTED.labels(reason, cause, *labels).inc()
-        log.info('Workload "%s" was evicted: %r', key, eviction["message"])
-        if preemption := conditions.find_true(workload, PREEMPTED):
-            by = queue if preemption["reason"] == "InClusterQueue" else ""
-            counters.PREEMPTED.labels(by, preemption["reason"], ROLE).inc()
 
 
 def _labels(workload: Json, queue: str) -> tuple[str, str, str]:
