@@ -26,7 +26,8 @@ IMAGE = os.environ.get("E2E_IMAGE")
 """If it is set, buildah runs the operators from this image."""
 
 _MAIN = """
-import pathlib, sys
+import ctypes, pathlib, sys
+ctypes.CDLL(None).prctl(1, 9)  # PR_SET_PDEATHSIG: end with the tests, even if they are killed
 from fleetqueue import cli
 from fleetqueue.kube import login
 login.SERVICE_ACCOUNT = pathlib.Path(sys.argv.pop(1))
