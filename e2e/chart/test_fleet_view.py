@@ -2,16 +2,39 @@
 
 import json
 
+import pytest
+
 from e2e.fleet.viewing import ask_directly, await_view, front_proxy, run_of
 from e2e.providers.chart import CHART
 from e2e.support.waiting import eventually
+from fleetqueue.api.objects import Resource
 from fleetqueue.api.view import RUN
+from fleetqueue.serving.view.registration import SERVICE
+
+ENDPOINT_SLICE = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+
+
+@pytest.fixture
+def served(team, manager):
+    """The API server wants the Service to have endpoints, though it dials only the Service itself.
+
+    No controller lists any here, and a loopback address is refused, so this one is for examples.
+    """
+    ports = manager.get(SERVICE, "kueue-system/fleetqueue")["spec"]["ports"]
+    listed = ENDPOINT_SLICE.new(
+        f"kueue-system/{team.name}",
+        metadata={"labels": {"kubernetes.io/service-name": "fleetqueue"}},
+        addressType="IPv4",
+        endpoints=[{"addresses": ["192.0.2.1"], "conditions": {"ready": True}}],
+        ports=[{"name": port["name"], "port": port["port"]} for port in ports],
+    )
+    team.make(manager, ENDPOINT_SLICE, listed)
+    await_view(manager)
 
 
 def test_a_list_from_one_replica_is_continued_by_a_watch_on_the_other(
-    fleet, team, manager, replicas
+    fleet, team, manager, replicas, served
 ):
-    await_view(manager)
     team.queue(manager, gpus=0)
 
     def ask(pod, query="", group="system:masters"):
@@ -32,8 +55,7 @@ def test_a_list_from_one_replica_is_continued_by_a_watch_on_the_other(
         assert ask(watcher, group="strangers")["code"] == 403
 
 
-def test_the_built_in_view_role_shows_its_namespaces_runs_and_no_others(team, manager):
-    await_view(manager)
+def test_the_built_in_view_role_shows_its_namespaces_runs_and_no_others(team, manager, served):
     user = team.name
     manager.kubectl(
         "create", "rolebinding", user, "--clusterrole=view", f"--user={user}", "-n", user
