@@ -233,7 +233,7 @@ def test_a_foreign_host_or_origin_is_refused(command, headers, code):
 def test_the_page_says_when_it_is_stale_and_catches_up(page, manager, command):
     page.get_by_role("searchbox").fill("meanwhile")
     manager.down = True
-    expect(page.get_by_role("alert")).to_contain_text("The operator is restarting")
+    expect(page.get_by_role("alert")).to_contain_text("the operator is restarting")
     expect(page.get_by_role("status")).to_have_text("Stale")
     manager.put(a_run("meanwhile"))
     manager.down = False

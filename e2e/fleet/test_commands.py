@@ -72,6 +72,15 @@ def test_logs_waits_for_the_start_streams_from_the_worker_and_follows_a_move(
     assert job.job() is None
 
 
+def test_why_and_logs_say_that_a_running_jobs_pod_has_no_node(fleetqueue, team):
+    team.fleet(8, 0)
+    job = team.submit("picky", pod={"nodeSelector": {"example.com/absent": "true"}})
+    eventually(lambda: job.status("active"))
+    with fleetqueue.start("logs", "-f", "picky") as logs:
+        assert "is waiting for a node" in fleetqueue("why", "picky").stdout
+        logs.prints("is waiting for a node; still trying")
+
+
 def test_submit_and_wait_exits_with_the_jobs_result(fleetqueue, team, manager):
     team.fleet(8, 8)
     run = ("submit", "--image", "busybox:1.37", "--gpus", "1", "--wait")
@@ -95,6 +104,8 @@ def test_a_file_is_submitted_whole_or_not_at_all(fleetqueue, team, manager):
     assert manager.list(JOB, team.name) == []
     text = yaml.safe_dump_all(jobs)
     assert "use --queue with one of q" in error_of(fleetqueue("submit", "-", "-q", "x", stdin=text))
+    unknown = fleetqueue("submit", "-", "--priority", "x", stdin=text)
+    assert 'no WorkloadPriorityClass "x"' in error_of(unknown)
     assert fleetqueue("submit", "-f", "-", "-o", "name", stdin=text).stdout == "job/one\njob/two\n"
     eventually(lambda: len(json.loads(fleetqueue("jobs", "-o", "json").stdout)["items"]), 2)
     assert 'No queued job "three"' in error_of(fleetqueue("cancel", "one", "three"))

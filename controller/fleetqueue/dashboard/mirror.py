@@ -41,7 +41,7 @@ class Mirror:
             try:
                 await self._follow()
             except* KubeError as failures:
-                self._trouble = str(failures.exceptions[0])
+                self._trouble = f"Cannot read from the manager: {failures.exceptions[0]}"
             await asyncio.sleep(RETRY_SECONDS)
 
     @contextmanager

@@ -93,7 +93,6 @@ async def submit(session: "Session", words: Sequence[str], **flags: Any) -> None
       fleetqueue submit job.yaml
       fleetqueue submit --image busybox --gpus 2 --wait -- sleep 30
     """
-    from fleetqueue.api.names import PRIORITY_CLASS_LABEL
     from fleetqueue.cli.fleet import submission
 
     recipe = submission.Recipe(*(flags[f] for f in ("image", "pods", "gpus", "cpu", "memory")))
@@ -102,7 +101,7 @@ async def submit(session: "Session", words: Sequence[str], **flags: Any) -> None
         raise click.ClickException(
             f"--name fits one job, and the file has {len(given)}; leave it out"
         )
-    labels = {PRIORITY_CLASS_LABEL: flags["priority"]} if flags["priority"] else {}
+    labels = await submission.priority_labels(session, flags["priority"])
     ready = [
         await submission.prepare(session, j, flags["name"], flags["queue"], labels) for j in given
     ]

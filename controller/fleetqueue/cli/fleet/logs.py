@@ -12,12 +12,13 @@ from fleetqueue.api import view
 from fleetqueue.api.objects import Json, key_of
 from fleetqueue.api.view import FINAL_STATES, RUN, RunState
 from fleetqueue.cli.fleet import printing, why
-from fleetqueue.cli.fleet.session import RETRY_SECONDS, Failure, Session, is_transient
+from fleetqueue.cli.fleet.session import RETRY_SECONDS, Failure, Session, is_early, is_transient
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.policy.view import runs
 from fleetqueue.policy.view.columns import printable
 
+QUIET_FAILURES = 4  # any pod takes a moment to start
 _WITHOUT_PODS = (RunState.PENDING, RunState.HELD, RunState.PLACING)
 # Colours, tabs and a progress bar's return to the margin are harmless.
 _HARMLESS = re.compile(r"(\x1b\[[0-9;]*m|[\t\r\n])")
@@ -81,33 +82,33 @@ async def show(session: Session, job: str, options: dict[str, str]) -> None:
     try:
         await Reader(session, run, options).read()
     except ApiError as error:
-        if error.reason != view.NO_LOG_YET:
+        if not is_early(error):
             raise
         raise Failure(f"{why.progress(run)}. {error}; use -f to wait for it") from None
 
 
 async def follow(session: Session, job: str, options: dict[str, str]) -> None:
     run = await session.require(job)
-    reader, outage, tries = Reader(session, run, options | {"follow": "true"}), "", 0
+    reader, said, failures = Reader(session, run, options | {"follow": "true"}), "", 0
     while True:
         run = await _when_placed(session, run)
         over = run["status"]["state"] in FINAL_STATES
         try:
             await reader.read()
-            over, outage = over or "pod" in options, ""
         except KubeError as error:
-            gone = isinstance(error, ApiError) and error.code in (404, 410)
-            if gone and reader.has_opened:
-                return
-            if is_transient(error) and not over:
-                if outage != str(error):
-                    printing.note(f"{(outage := str(error))}; trying again")
-            elif not (isinstance(error, ApiError) and error.reason == view.NO_LOG_YET):
+            if reader.has_opened and isinstance(error, ApiError) and error.code in (404, 410):
+                return  # the job has gone from its worker, or altogether
+            if over or not (is_transient(error) or is_early(error)):
                 raise
-        if over:
-            return
-        tries += 1
-        await asyncio.sleep(backoff.delay(tries, 0.1, RETRY_SECONDS))
+            failures += 1
+            if failures > QUIET_FAILURES and said != str(error):
+                printing.note(f"{(said := str(error))}; still trying")
+            await asyncio.sleep(backoff.delay(failures, 0.1, RETRY_SECONDS))
+        else:
+            if over or "pod" in options:
+                return
+            said, failures = "", 0
+            await asyncio.sleep(RETRY_SECONDS / 2)  # another pod may take its place
 
 
 async def _when_placed(session: Session, known: Json) -> Json:

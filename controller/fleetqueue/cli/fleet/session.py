@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from fleetqueue.api.objects import Json, Resource, dig, join_key, split_key
-from fleetqueue.api.view import RUN
+from fleetqueue.api.view import NO_LOG_YET, RUN
 from fleetqueue.kube import user
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 from fleetqueue.kube.login import CannotLogIn
@@ -130,6 +130,10 @@ def is_transient(error: KubeError) -> bool:
     return not isinstance(error, ApiError) or error.code == 429 or error.code >= 500
 
 
+def is_early(error: KubeError) -> bool:
+    return isinstance(error, ApiError) and error.reason == NO_LOG_YET
+
+
 def split_job(job: str) -> tuple[str, str]:
     kind, _, name = job.rpartition("/")
     return kind.partition(".")[0].lower().removesuffix("s"), checked_name("JOB", name)
@@ -174,7 +178,7 @@ def explain(error: KubeError, context: str) -> str:
             return f'Context "{context}": the credentials were refused; log in again'
         case ApiError(code=403) if "cannot" in str(error):
             return f"{error}; choose your namespace with -n, or ask an administrator for the role"
-        case ApiError(code=503) if not error.reason:
+        case ApiError(code=503) if not error.reason or "trying to reach service" in str(error):
             return (
                 f'Context "{context}": the fleet view does not answer; check the operator\'s pods'
             )

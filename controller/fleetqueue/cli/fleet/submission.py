@@ -12,7 +12,7 @@ import yaml
 from fleetqueue import kinds
 from fleetqueue.api import names, quantity
 from fleetqueue.api.objects import Json, dig, key_of, labels_of, namespace_of
-from fleetqueue.api.resources import LOCAL_QUEUE
+from fleetqueue.api.resources import LOCAL_QUEUE, WORKLOAD_PRIORITY_CLASS
 from fleetqueue.api.view import FINAL_STATES, RUN
 from fleetqueue.cli.fleet import printing, why
 from fleetqueue.cli.fleet.session import Failure, Session, checked_name
@@ -91,6 +91,18 @@ def _as_job(document: object, place: str) -> Job:
             return Job(kind, document)
     known = " or ".join(kind.resource.kind for kind in kinds.ALL)
     raise Failure(f"{place} is not a {known}; create other objects with kubectl")
+
+
+async def priority_labels(session: Session, name: str | None) -> dict[str, str]:
+    """With a class that does not exist, the job would wait for it."""
+    if name is None:
+        return {}
+    with suppress(ApiError):  # not everyone may list them
+        known = list(map(key_of, await session.items(WORKLOAD_PRIORITY_CLASS)))
+        if name not in known:
+            remedy = f"use one of {', '.join(known)}" if known else "leave the flag out"
+            raise Failure(f'--priority: there is no WorkloadPriorityClass "{name}"; {remedy}')
+    return {names.PRIORITY_CLASS_LABEL: name}
 
 
 async def prepare(

@@ -7,11 +7,12 @@ import click
 
 from fleetqueue import kinds
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, join_key, namespace_of
+from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
 from fleetqueue.api.resources import EVENT
-from fleetqueue.api.view import RunState
+from fleetqueue.api.view import RUN, RunState
 from fleetqueue.cli.fleet import printing
-from fleetqueue.cli.fleet.session import Failure, Session, split_job
+from fleetqueue.cli.fleet.session import Failure, Session, is_early, split_job
+from fleetqueue.kube.client import KubeError
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.view import columns, runs
 from fleetqueue.policy.view.columns import printable
@@ -27,6 +28,7 @@ async def why(session: Session, job: str, output: str | None) -> None:
     queue = spec.get("queue", "")
     facts = {
         "Reason": status.get("reason"),
+        "Pods": await _pod_trouble(session, run),
         "Queue": f"{queue} (ClusterQueue {spec['clusterQueue']})"
         if "clusterQueue" in spec
         else queue,
@@ -57,6 +59,17 @@ def headline(run: Json) -> str:
 def progress(run: Json) -> str:
     reason = run["status"].get("reason")
     return f"{headline(run)} ({reason})" if reason else headline(run)
+
+
+async def _pod_trouble(session: Session, run: Json) -> str | None:
+    """A job counts as running while its pods wait for a node or an image. Only the log tells."""
+    if run["status"]["state"] != RunState.RUNNING:
+        return None
+    try:
+        async with session.client.open(f"{RUN.path(key_of(run))}/log", {"tailLines": "0"}):
+            return None
+    except KubeError as error:
+        return str(error) if is_early(error) else None
 
 
 def _advice(run: Json) -> str | None:

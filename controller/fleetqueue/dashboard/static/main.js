@@ -61,7 +61,7 @@ function showTrouble(cause) {
   byId("stale").hidden = state !== "Stale";
   document.body.classList.toggle("stale", state === "Stale");
   const since = currentAt ? `This is the fleet as of ${currentAt.toLocaleTimeString()}.` : "This may be out of date.";
-  if (cause) fill(byId("stale"), `${since} ${cause[0].toUpperCase()}${cause.slice(1)}. Retrying.`);
+  if (cause) fill(byId("stale"), `${since} ${cause}. Retrying.`);
 }
 
 function setTheme(theme) {
