@@ -3,9 +3,10 @@
 import signal
 from enum import Enum, auto
 from pathlib import Path
-from typing import Literal, Protocol, Self
+from typing import Protocol, Self
 
 from fleetqueue.kube.client import Endpoint
+from fleetqueue.sandbox.plan import LinkMode
 
 
 class Capability(Enum):
@@ -43,8 +44,8 @@ class Provider(Protocol):
     def worker_kubeconfig(self, worker: str) -> str:
         """What the manager's Secret for this worker holds."""
 
-    def set_link(self, worker: str, mode: Literal["up", "cut", "stall"]) -> None:
-        """`cut` drops the manager's connections to a worker; `stall` holds their bytes."""
+    def set_link(self, worker: str, mode: LinkMode) -> None:
+        """Break or mend the manager's way to a worker. sandbox/link.py describes the modes."""
 
     def signal_operator(self, cluster: str, signum: int) -> None: ...
 

@@ -14,44 +14,44 @@ class SandboxProvider(Provider):
     manager = MANAGER
 
     def __init__(self, directory: Path, workers: int, config: dict, extra_crds: list[dict]):
-        self._sandbox = Sandbox(directory)
+        self.sandbox = Sandbox(directory)
         self._options = {"workers": workers, "config": config, "extra_crds": extra_crds}
-        self.kubeconfig = self._sandbox.files.kubeconfig
+        self.kubeconfig = self.sandbox.files.kubeconfig
 
     def __enter__(self):
-        self._sandbox.up(**self._options, audit=True)
-        self._plan = self._sandbox.plan
+        self.sandbox.up(**self._options, audit=True)
+        self._plan = self.sandbox.plan
         self.workers = self._plan.workers
         self.kubectl = self._plan.tools / "kubectl"
         return self
 
     def __exit__(self, *exception):
-        self._sandbox.down()
+        self.sandbox.down()
 
     def endpoint(self, cluster):
-        return self._sandbox.endpoint(cluster)
+        return self.sandbox.endpoint(cluster)
 
     def worker_kubeconfig(self, worker):
-        return self._sandbox.files.manager_access(worker).read_text()
+        return self.sandbox.files.manager_access(worker).read_text()
 
     def set_link(self, worker, mode):
-        self._sandbox.set_link(worker, mode)
+        self.sandbox.set_link(worker, mode)
 
     def signal_operator(self, cluster, signum):
-        self._sandbox.send_signal(cluster, "operator", signum)
+        self.sandbox.send_signal(cluster, "operator", signum)
 
     def stop_operator(self, cluster, signum=signal.SIGTERM):
-        self._sandbox.stop(cluster, "operator", signum)
+        self.sandbox.stop(cluster, "operator", signum)
 
     def start_operator(self, cluster, config=None):
-        self._sandbox.start(cluster, "operator", config)
+        self.sandbox.start(cluster, "operator", config)
 
     def operator_log(self, cluster):
-        return self._sandbox.files.log(f"{cluster}-operator").read_text(errors="replace")
+        return self.sandbox.files.log(f"{cluster}-operator").read_text(errors="replace")
 
     def operator_url(self, cluster):
         return self._plan.clusters[cluster].operator_url
 
     def audit(self, cluster):
-        *lines, _unfinished = self._sandbox.files.audit(cluster).read_bytes().split(b"\n")
+        *lines, _unfinished = self.sandbox.files.audit(cluster).read_bytes().split(b"\n")
         return [event for event in map(json.loads, lines) if event["stage"] == "ResponseComplete"]

@@ -11,10 +11,16 @@ def port_of(server):
 
 
 @pytest.fixture
-async def link_and_dial():
+def arrived():
+    return []
+
+
+@pytest.fixture
+async def link_and_dial(arrived):
     async def echo(reader, writer):
         with closing(writer), suppress(OSError):
             while data := await reader.read(100):
+                arrived.append(data)
                 writer.write(data)
 
     async def dial():
@@ -60,3 +66,16 @@ async def test_a_stall_holds_bytes_and_then_delivers_them(link_and_dial):
     assert not done
     link.set("up")
     assert await asyncio.gather(*replies) == [b"held", b"held"]
+
+
+@pytest.mark.parametrize("mode, arrives", [("fail", False), ("lose", True)])
+async def test_a_request_goes_unanswered_and_its_retry_gets_through(
+    link_and_dial, arrived, mode, arrives
+):
+    link, dial = link_and_dial
+    link.set(mode)
+    for data, reply in ((b"request", b""), (b"retry", b"retry")):
+        send = await dial()
+        assert [await send(b"hello"), await send(b"finished")] == [b"hello", b"finished"]
+        assert await send(data) == reply
+    assert (b"request" in arrived) is arrives

@@ -1,29 +1,53 @@
-"""The network between the manager and one worker: a TCP proxy that can fail on request."""
+"""The network between the manager and one worker: a TCP proxy that can fail on request.
+
+| Mode  | Effect                                                                    |
+|-------|---------------------------------------------------------------------------|
+| cut   | Drops every connection, old and new                                       |
+| stall | Keeps them open and holds their bytes                                     |
+| fail  | Drops the connection of some requests before they reach the server        |
+| lose  | Delivers those requests, and drops the connection when the reply comes    |
+
+The bytes are TLS, so a request is known only as what the client says after the server has spoken.
+"""
 
 import asyncio
+import time
+from dataclasses import dataclass
 
 from fleetqueue.sandbox.plan import HOST, LinkMode
 
+HANDSHAKE_TURNS = 2
+# Enough is spared for a retry to get through, and for the burst that opens a client's watches.
+SPARED_REQUESTS = 2
+SPARED_SECONDS = 0.1
+
+
+@dataclass
+class _Dialogue:
+    turns: int = 0
+    client_spoke_last: bool = False
+    loses_reply: bool = False
+
 
 class Link:
-    """`cut` drops every connection, old and new. `stall` keeps them open and holds their bytes."""
-
     def __init__(self, target_port: int) -> None:
         self.mode: LinkMode = "up"
         self._target_port = target_port
         self._flowing = asyncio.Event()
         self._flowing.set()
         self._connections: set[asyncio.Task[None]] = set()
+        self._to_spare = 0
+        self._spare_until = 0.0
 
     async def listen(self, port: int) -> asyncio.Server:
         return await asyncio.start_server(self._accept, HOST, port)
 
     def set(self, mode: LinkMode) -> None:
         self.mode = mode
-        if mode == "up":
-            self._flowing.set()
-        else:
+        if mode in ("cut", "stall"):
             self._flowing.clear()
+        else:
+            self._flowing.set()
         if mode == "cut":
             for connection in self._connections:
                 connection.cancel()
@@ -42,21 +66,52 @@ class Link:
             far_reader, far_writer = await asyncio.open_connection(HOST, self._target_port)
         except OSError:
             return
+        dialogue = _Dialogue()
         try:
-            await asyncio.gather(self._pump(reader, far_writer), self._pump(far_reader, writer))
+            await asyncio.gather(
+                self._pump(reader, far_writer, dialogue, from_client=True),
+                self._pump(far_reader, writer, dialogue, from_client=False),
+            )
         finally:
             self._hang_up(far_writer)
 
-    async def _pump(self, source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+    async def _pump(
+        self,
+        source: asyncio.StreamReader,
+        sink: asyncio.StreamWriter,
+        dialogue: _Dialogue,
+        *,
+        from_client: bool,
+    ) -> None:
         try:
             while data := await source.read(1 << 16):
                 await self._flowing.wait()
+                if not self._carries(dialogue, from_client):
+                    break
                 sink.write(data)
                 await sink.drain()
         except OSError:
             pass
         await self._flowing.wait()  # a stalled link does not carry the news of a close either
         sink.close()
+
+    def _carries(self, dialogue: _Dialogue, from_client: bool) -> bool:
+        begins_turn = from_client and not dialogue.client_spoke_last
+        dialogue.client_spoke_last = from_client
+        dialogue.turns += begins_turn
+        if begins_turn and dialogue.turns > HANDSHAKE_TURNS and self._strikes():
+            dialogue.loses_reply = True
+            return self.mode == "lose"
+        return from_client or not dialogue.loses_reply
+
+    def _strikes(self) -> bool:
+        if self.mode not in ("fail", "lose"):
+            return False
+        if self._to_spare > 0 or time.monotonic() < self._spare_until:
+            self._to_spare -= 1
+            return False
+        self._to_spare, self._spare_until = SPARED_REQUESTS, time.monotonic() + SPARED_SECONDS
+        return True
 
     def _hang_up(self, writer: asyncio.StreamWriter) -> None:
         if self.mode == "cut":

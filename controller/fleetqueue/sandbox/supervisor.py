@@ -11,13 +11,14 @@ import signal
 import sys
 from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
+from typing import get_args
 
 import orjson
 
 from fleetqueue.api.objects import Json
 from fleetqueue.sandbox import SandboxError, programs
 from fleetqueue.sandbox.clusters import Clusters
-from fleetqueue.sandbox.plan import Files, Plan
+from fleetqueue.sandbox.plan import Files, LinkMode, Plan
 
 
 class Control:
@@ -51,8 +52,8 @@ class Control:
             case {"cluster": name} if name not in clusters.plan.clusters:
                 known = ", ".join(clusters.plan.clusters)
                 raise SandboxError(f'the sandbox has no cluster "{name}"; it has {known}')
-            case {"do": "link", "cluster": name, "mode": "up" | "cut" | "stall" as mode} if (
-                name in clusters.links
+            case {"do": "link", "cluster": name, "mode": mode} if (
+                name in clusters.links and mode in get_args(LinkMode)
             ):
                 clusters.links[name].set(mode)
             case {"do": "signal", "cluster": name, "component": component, "signal": signum}:
