@@ -68,6 +68,12 @@ def defaulted(job: Job, for_fleet: bool, prebuilt: Json | None, catalog: Catalog
 
 
 def job_fault(job: Job) -> str | None:
+    try:
+        job.workload_pod_sets()
+    except (TypeError, AttributeError, KeyError):
+        # A mutating webhook sees a custom resource before its schema has been checked.
+        kind = job.kind.resource.kind
+        return f"spec: a field is missing or of the wrong type; see `kubectl explain {kind}.spec`"
     labels = labels_of(job.obj)
     named = {names.QUEUE_LABEL: job.queue_name, names.PREBUILT_WORKLOAD: job.prebuilt_workload}
     for key, name in named.items():
