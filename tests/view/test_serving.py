@@ -5,6 +5,7 @@ import base64
 import itertools
 import ssl
 from contextlib import ExitStack, asynccontextmanager
+from types import SimpleNamespace
 
 import aiohttp
 import orjson
@@ -14,7 +15,7 @@ from aiohttp import web
 from fleetqueue import kinds
 from fleetqueue.api import config
 from fleetqueue.api.config import Address
-from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE
+from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE, POD
 from fleetqueue.api.view import RUN
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.workers import Workers
@@ -22,8 +23,9 @@ from fleetqueue.kube.client import private_file
 from fleetqueue.policy.view import order
 from fleetqueue.sandbox import pki
 from fleetqueue.serving.certificates import Authority
-from fleetqueue.serving.view import FleetView
-from tests.policy.builders import a_workload
+from fleetqueue.serving.view import FleetView, reads
+from tests.policy.builders import a_jobset, a_workload
+from tests.table import table
 
 USER = {"X-Remote-User": "ada", "X-Remote-Group": "ml", "X-Remote-Extra-Acme.com%2fteam": "a"}
 RUNS = RUN.collection("ml")
@@ -171,6 +173,15 @@ async def test_a_malformed_parameter_is_a_bad_request(leader, led, params):
     assert (await leader.get(RUNS, **params))["reason"] == "BadRequest"
 
 
+async def test_a_watch_past_the_limit_is_refused_and_lists_go_on(leader, led, monkeypatch):
+    monkeypatch.setattr(reads, "MAX_WATCHERS", 1)
+    async with leader.open(RUNS, watch="true") as first:
+        refusal = await leader.get(RUNS, watch="true", timeoutSeconds=1)
+        assert (first.status, refusal["code"]) == (200, 429)
+        assert "which is the limit; close some" in refusal["message"]
+        assert len((await leader.get(RUNS))["items"]) == 3
+
+
 async def test_the_review_names_the_user_and_the_request(cluster, leader, led):
     await leader.get(RUNS, fieldSelector="metadata.name=a")
     [review] = cluster.reviews
@@ -206,3 +217,50 @@ async def test_a_relayed_watch_ends_with_its_leader_whose_versions_are_then_gone
             await watch.content.read()
     event = await standby.get(RUNS, watch="true", resourceVersion=since)
     assert (event["type"], event["object"]["code"]) == ("ERROR", 410)
+
+
+class Pods:
+    """A JobSet's Job and pod, beside those of an earlier JobSet of the same name and labels."""
+
+    def __init__(self, uid_when_opened):
+        self._uid_when_opened = uid_when_opened
+
+    async def request(self, _method, path, _params):
+        owners = {"old-job": "old-jobset", "own-job": "job-uid"}
+        if path.endswith("/pods"):
+            owners = {"old-pod": "old-job", "own-pod": "own-job"}
+        return {"items": [self._owned(*pair) for pair in owners.items()]}
+
+    async def get(self, *_):
+        return {"metadata": {"uid": self._uid_when_opened}}
+
+    @asynccontextmanager
+    async def open(self, path, _params):
+        async def chunks():
+            yield path.encode()
+
+        yield SimpleNamespace(status=200, content=SimpleNamespace(iter_any=chunks))
+
+    def _owned(self, name, owner):
+        metadata = {"uid": name, "creationTimestamp": ""}
+        metadata["ownerReferences"] = [{"uid": owner, "controller": True}]
+        spec = {"nodeName": "node", "containers": [{"name": "main"}]}
+        return POD.new(f"ml/{name}", metadata=metadata, spec=spec, status={"phase": "Running"})
+
+
+LOGS = {
+    "through its own Job": ("own-pod", 200, "/pods/own-pod/log"),
+    "not once the name has passed to another pod": ("successor", 400, "has no pod yet"),
+}
+
+
+@table("uid_when_opened, code, text", LOGS)
+async def test_a_jobsets_log_is_found(leader, led, uid_when_opened, code, text):
+    job, home = a_jobset(), leader.home
+    home.jobs.entry_for(job.obj).store.observe("ADDED", job.obj)
+    home.workloads.observe("ADDED", a_workload(job).admitted().build())
+    await leader.get(RUNS)  # by now it has announced itself, with the cluster's client
+    home.client = Pods(uid_when_opened)
+    async with leader.open(f"{RUN.path(job.workload_key)}/log") as response:
+        assert response.status == code
+        assert text in await response.text()

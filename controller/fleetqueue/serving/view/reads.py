@@ -19,6 +19,8 @@ from fleetqueue.serving.view.replies import JSON, Refusal, hang_up, not_found, r
 
 # As in the API server. The end of a watch is also when its user's rights are checked again.
 WATCH_SECONDS = (1800, 3600)
+# Each change is offered to each watcher, on the thread that also does the queueing.
+MAX_WATCHERS = 5000
 
 
 async def answer(
@@ -75,6 +77,9 @@ def _read_token(token: str) -> tuple[int, str]:
 async def _watch(
     request: web.Request, cache: WatchCache, table: tables.Table | None
 ) -> web.StreamResponse:
+    if len(cache.watchers) >= MAX_WATCHERS:
+        cause = f"{MAX_WATCHERS} watches of {cache.resource.plural} are open, which is the limit"
+        raise Refusal(429, f"{cause}; close some, or list instead")
     since = query.number(request, "resourceVersion") or None
     initial, bookmarks = (
         query.flag(request, f) for f in ("sendInitialEvents", "allowWatchBookmarks")
