@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleetqueue.policy.attempts import PATIENCE
+from fleetqueue.policy.attempts import LONG_PATIENCE, PATIENCE
 from fleetqueue.policy.fairness import MAX_OVERTAKES
 from fleetqueue.policy.plans import Offer, Waiting
 from tests.scheduling.world import GPU, PREEMPTS, World, catalog, queue
@@ -134,6 +134,29 @@ def test_when_no_worker_answers_the_copies_race_and_then_nothing_changes():
     assert world.scheduler.next_wake() == float("inf")
 
 
+def unanswered_by_all():
+    world = World(queue(99), {name: queue(8, preemption=PREEMPTS) for name in ("east", "west")})
+    world.submit("a").write("a").run(seconds=PATIENCE).write("a").run(seconds=PATIENCE)
+    assert world.write("a").sent_to("a") == ["west"]
+    return world
+
+
+def test_workers_take_turns_when_none_answers_and_the_copies_may_not_race():
+    world = unanswered_by_all()
+    assert world.run(seconds=LONG_PATIENCE - 1).sent_to("a") == ["west"]
+    assert world.run(seconds=1).sent_to("a") == ["east"]
+
+
+def test_a_copy_that_has_quota_on_the_last_worker_is_left_to_pass_its_checks_there():
+    world = unanswered_by_all().reserve_on("west", "a")
+    assert world.run(seconds=LONG_PATIENCE).sent_to("a") == ["west"]
+
+
+def test_a_grant_that_stays_unwritten_past_its_deadline_does_not_keep_the_scheduler_awake():
+    world = fleet(east=8).submit("a").run(seconds=3600)
+    assert world.scheduler.next_wake() > world.now
+
+
 def test_a_worker_that_refuses_is_left_at_once():
     world = fleet(east=8, west=8).submit("a").write("a")
     world.scheduler.shun("ml/a", "east")
@@ -181,6 +204,19 @@ def test_a_large_job_is_not_starved_by_small_ones(quota):
     assert world.submit("one-too-many").granted() == []
     assert "is kept for it" in world.why("large")
     assert world.finish(f"small-{MAX_OVERTAKES}").granted() == ["large"]
+
+
+def test_two_large_jobs_in_a_cohort_do_not_keep_room_from_each_other():
+    queues = {"q": queue(4, cohortName="c"), "r": queue(4, cohortName="c")}
+    world = World(queues, {"east": queue(99)})
+    world.worker("east", catalog=catalog({"q": queue(99), "r": queue(99)}))
+    world.running("long", 5, on="east").submit("borrower", 6).submit("owner", 4, queue="r")
+    for n in range(MAX_OVERTAKES):
+        world.running("plug", 3, on="east").submit(f"q-{n}").submit(f"r-{n}", queue="r")
+        world.finish("plug").finish(f"q-{n}").finish(f"r-{n}")
+    assert "is kept for it" in world.why("borrower")
+    assert "is kept for it" in world.why("owner")
+    assert world.finish("long").granted() == ["borrower"]
 
 
 def test_the_first_of_the_backlog_queues_on_a_worker_whose_own_jobs_would_take_the_room():

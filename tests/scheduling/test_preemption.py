@@ -67,6 +67,12 @@ def test_free_room_anywhere_beats_preemption():
     ) == ["west"]
 
 
+def test_a_running_job_whose_priority_is_lowered_becomes_a_victim():
+    world = cluster(4).running("peer", 4, 5).submit("urgent", 4, 5)
+    assert world.evictions == {}
+    assert world.running("peer", 4, 0).run().evictions == {"urgent": ["peer"]}
+
+
 def test_a_cap_on_pods_is_cured_by_preemption_like_any_quota():
     world = cluster(8, pods=1).submit("low").start("low")
     assert world.submit("urgent", priority=1).evictions == {"urgent": ["low"]}

@@ -13,6 +13,8 @@ from fleetqueue.policy.workloads import WorkloadInfo
 
 # How long a worker that seems to have room is given to admit a copy, before the next is tried.
 PATIENCE = 5.0
+# Once all have let it down and its copies cannot race, the workers take turns at this pace.
+LONG_PATIENCE = 60.0
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Attempt:
         """Whether it is only waiting for a write or an answer, so that freed room is no news."""
         if self.plan is None or self.plan.mode is not Mode.START or self.clearing:
             return False
-        return not self.plan.rooms or self.deadline < math.inf
+        return not self.plan.rooms or (self.deadline < math.inf and not self.plan.passed_over)
 
     @property
     def wake_at(self) -> float:
@@ -58,14 +60,14 @@ class Attempts:
     def adopt(self, entrant: Entrant, plan: Plan, now: float) -> None:
         key = entrant.info.key
         attempt = self.all.setdefault(key, Attempt())
-        earlier = attempt.workers
+        earlier, attempt.clearing = attempt.workers, False
         self._claim(entrant.info, attempt, plan)
         attempt.verdict = _verdict_for(plan, entrant)
         untried = set(plan.rooms).difference(self.shunned.get(key, ()))
-        if not untried or plan.mode not in (Mode.START, Mode.DISPLACE):
+        if not (untried or plan.passed_over) or plan.mode not in (Mode.START, Mode.DISPLACE):
             attempt.deadline = math.inf
         elif attempt.workers != earlier or attempt.deadline == math.inf:
-            attempt.deadline = now + PATIENCE
+            attempt.deadline = now + (PATIENCE if untried else LONG_PATIENCE)
         if running := [v for v in plan.victims if v.info.holding and not v.info.holding.stopping]:
             attempt.gated = True
             self.evictions[key] = running
@@ -82,7 +84,7 @@ class Attempts:
         info, attempt = entrant.info, self.all[entrant.info.key]
         if info.holding is None:
             # A grant is never taken back, because its write may be on the way.
-            attempt.deadline += PATIENCE if attempt.deadline <= now else 0
+            attempt.deadline = now + PATIENCE if attempt.deadline <= now else attempt.deadline
             return attempt.goes_ahead
         if attempt.verdict is None and info.nominees:  # as found after a restart
             self.adopt(entrant, Plan(Mode.START, None, dict.fromkeys(info.nominees)), now)
@@ -101,11 +103,16 @@ class Attempts:
         if was_clearing and not attempt.clearing:
             attempt.deadline = now + PATIENCE
         attempt.verdict = Offer(attempt.workers)
-        return attempt.clearing or now < attempt.deadline < math.inf
+        is_last_resort = bool(attempt.plan and attempt.plan.passed_over)
+        return attempt.clearing or (now < attempt.deadline < math.inf and not is_last_resort)
 
     def blame(self, key: str, still_possible: Plan) -> None:
         """Time is up. A worker is at fault only if it still seems able to take the job."""
-        for name in set(self.all[key].workers).intersection(still_possible.rooms):
+        workers = self.all[key].workers
+        # A copy that has its quota there is waiting for that worker's checks, and may stay.
+        if not any(key in self._places[name].site.holders for name in workers):
+            self.shunned[key].difference_update(still_possible.passed_over)
+        for name in set(workers).intersection(still_possible.rooms):
             if still_possible.mode in (Mode.START, Mode.DISPLACE):
                 self.shunned[key].add(name)
                 self._places[name].slow = key not in self._places[name].site.holders

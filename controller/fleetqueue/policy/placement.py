@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from fleetqueue.policy import admission, options, victims
@@ -93,6 +94,7 @@ def _fill(site: Site, room: Fit) -> float:
 
 
 def _choose(entrant: Entrant, best_first: Sequence[_Option], now: float) -> Plan | None:
+    cost = partial(_cost, now=now)
     fresh = [option for option in best_first if option.place.name not in entrant.shunned]
     starting = [option for option in fresh if option.plan.mode is Mode.START]
     if known := [option for option in starting if option.target]:
@@ -100,11 +102,14 @@ def _choose(entrant: Entrant, best_first: Sequence[_Option], now: float) -> Plan
     if starting:
         return _race(entrant, starting)
     if fresh:
-        return min(fresh, key=lambda option: _cost(option, now)).plan
+        return min(fresh, key=cost).plan
     # Every worker with room has let it down once. That is no better than not knowing.
-    if starting := [option for option in best_first if option.plan.mode is Mode.START]:
-        return _race(entrant, starting)
-    return min(best_first, key=lambda option: _cost(option, now)).plan if best_first else None
+    if not best_first:
+        return None
+    starting = [option for option in best_first if option.plan.mode is Mode.START]
+    plan = _race(entrant, starting) if starting else min(best_first, key=cost).plan
+    left = (o.place.name for o in best_first if o.target and o.place.name not in plan.rooms)
+    return replace(plan, passed_over=tuple(left))
 
 
 def _cost(option: _Option, now: float) -> tuple[bool, victims.Cost]:

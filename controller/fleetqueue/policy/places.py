@@ -184,8 +184,12 @@ class Places(dict[str, Place]):
         self.changed = True
 
     def observe(self, name: str, key: str, info: WorkloadInfo | None, *, ours: bool) -> None:
-        self[name].observe(key, info, ours)
-        self.changed = True
+        place = self[name]
+        # Every waiting line is tried again after a change, so a copy's mere arrival is not one.
+        self.changed |= not ours or place.site.holders.get(key) != (
+            info if info and info.holding else None
+        )
+        place.observe(key, info, ours)
 
     def claim(self, name: str, key: str, claim: Claim | None) -> None:
         site = self[name].site

@@ -56,6 +56,8 @@ class Plan:
     victims: tuple[Victim, ...] = ()
     displaced: tuple[Victim, ...] = ()
     """Those that the worker is expected to evict."""
+    passed_over: tuple[str, ...] = ()
+    """Workers that could take it but have let it down, and that it cannot be raced to."""
 
 
 @dataclass(frozen=True)

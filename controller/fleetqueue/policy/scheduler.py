@@ -6,10 +6,11 @@ survive a restart: victims that are already stopping cost nothing, so the same p
 """
 
 import math
+from collections import deque
 from collections.abc import Collection, Iterator
 
 from fleetqueue.api.objects import split_key
-from fleetqueue.policy import admission, placement
+from fleetqueue.policy import admission, placement, victims
 from fleetqueue.policy.attempts import Attempt, Attempts
 from fleetqueue.policy.backlog import Backlog, Line
 from fleetqueue.policy.catalog import Catalog
@@ -36,6 +37,8 @@ class Scheduler:
         self._overtakes = Overtakes()
         self._attempts = Attempts(self.home, self.places)
         self._to_review: set[str] = set()
+        # Kept between runs, or a caller that often breaks off would spend all its time sorting.
+        self._round: deque[str] = deque()
 
     def configure(self, catalog: Catalog) -> None:
         self.home.configure(catalog)
@@ -68,8 +71,8 @@ class Scheduler:
             del self._workloads[key]
             return
         self._workloads[key] = new
-        if new.holding and not (old and old.holding):
-            self._offer_as_victim(new.holding.cluster_queue)
+        if new.holding and not (old and old.holding and old.rank == new.rank):
+            self._offer_as_victim(new, new.holding.cluster_queue)
         self._file(new)
 
     def shun(self, key: str, worker: str) -> None:
@@ -114,11 +117,12 @@ class Scheduler:
             elif due := self._due_for_review():
                 for key in due:
                     yield self._review(key, now)
+            elif self._round:
+                if line := self._backlog.peek(self._round.popleft()):
+                    yield self._try(line, now)
             elif queues := self._backlog.queues_to_try():
                 # One Workload from each queue; those that stay within their own quota go first.
-                for queue in sorted(queues, key=self._precedence):
-                    if line := self._backlog.peek(queue):
-                        yield self._try(line, now)
+                self._round = deque(sorted(queues, key=self._precedence))
             else:
                 yield self._backlog.settle(now)
                 return
@@ -142,11 +146,13 @@ class Scheduler:
         if queues:
             self._to_review.update(k for k, a in self._attempts.all.items() if not a.is_prompt)
 
-    def _offer_as_victim(self, queue: str) -> None:
-        """A new holder frees nothing, but may be what a preemptor was missing."""
+    def _offer_as_victim(self, holder: WorkloadInfo, queue: str) -> None:
+        """A holder that is new, or has a new priority, may be what a preemptor was missing."""
+        lent_to = victims.borrows(self.home, holder)
         for name in self.home.ledger.relatives(queue):
-            if self.home.catalog.cluster_queues[name].may_preempt:
+            if (lent_to or name == queue) and self.home.catalog.cluster_queues[name].may_preempt:
                 self._backlog.offer_all(name)
+                self._to_review.update(self.home.waiting_for_room(name))
         self.places.changed |= queue in self._fleet_queues
 
     def _due_for_review(self) -> list[str]:

@@ -87,6 +87,9 @@ class Site:
         """Those that a preemptor has chosen, whether or not they have been told yet."""
         return {key for claim in self._yielding.values() for key in claim.victims}
 
+    def waiting_for_room(self, queue: str) -> list[str]:
+        return [key for key, claim in self._yielding.items() if claim.queue == queue]
+
     def is_granted(self, key: str) -> bool:
         return key in self._claims and self._claims[key].firm
 
@@ -99,7 +102,8 @@ class Site:
 
     def seen_by(self, demand: Demand) -> list[str]:
         """What a Workload need not count: itself, and the claims that yield to it."""
-        # Priority means nothing across queues where the claim is to a queue's own quota.
+        # Priority means nothing across queues where a queue is taking back its own quota. A mere
+        # hold always yields, or two of them could each keep the other from ever having enough.
         return [
             demand.rank.key,
             *(
@@ -107,7 +111,7 @@ class Site:
                 for key, claim in self._yielding.items()
                 if key not in self.holders
                 and demand.rank < claim.rank
-                and (claim.fit.borrows or claim.queue == demand.queue)
+                and (claim.fit.borrows or claim.queue == demand.queue or not claim.victims)
             ),
         ]
 

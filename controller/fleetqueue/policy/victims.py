@@ -144,7 +144,7 @@ def _fewest(
     try:
         chosen = []
         for victim in ordered:
-            if victim.reason.startswith("InCohort") and not _borrows(site, victim.info):
+            if victim.reason.startswith("InCohort") and not borrows(site, victim.info):
                 continue
             removal.take(victim.info.key)
             chosen.append(victim)
@@ -164,7 +164,7 @@ def _fewest(
         removal.undo()
 
 
-def _borrows(site: Site, holder: WorkloadInfo) -> bool:
+def borrows(site: Site, holder: WorkloadInfo) -> bool:
     holding = holder.holding
     return holding is not None and any(
         site.ledger.unused_nominal(holding.cluster_queue, slot) < 0 for slot in holding.usage
