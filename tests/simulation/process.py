@@ -1,0 +1,148 @@
+"""One operator process: the product's decisions, woken by the same events as in `loops`."""
+
+from functools import partial
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import controller_of, join_key, namespace_of
+from fleetqueue.policy import dispatch, eviction, intake, lifecycle, submission, workloads
+from fleetqueue.policy.job import Job
+from fleetqueue.policy.plans import Grant
+from fleetqueue.policy.scheduler import Scheduler
+from tests.simulation.cluster import BATCH, Conflict
+from tests.simulation.plumbing import Caches, Lost, WorkQueue
+
+PRIORITIES = intake.Priorities({"low": 0, "mid": 1, "high": 2})
+MAX_SCHEDULER_STEPS = 1000
+
+
+class Process:
+    """A crash is the loss of this object."""
+
+    def __init__(self, cluster, send, settings, strategy):
+        self.cluster, self.clock, self.settings = cluster, cluster.clock, settings
+        self.home = Caches(cluster, send)
+        self.links = {}
+        self.scheduler = Scheduler(strategy if settings.dispatcher_name == names.BEST_FIT else None)
+        self.queue = WorkQueue(self.clock, self._decide, self._write, self._back_off)
+        self.changed = True
+        self._scheduler_wake = 0
+        self._evictions = {}
+        self.home.workloads.listeners.append(self._workload_changed)
+        self.home.jobs.listeners.append(self._job_changed)
+        cluster.webhook = self._default
+        for feed in self.home.feeds:
+            feed.relist()
+        self.configure()
+
+    @property
+    def feeds(self):
+        synced = [link.caches for link in self.links.values() if link.connected]
+        return [feed for caches in (self.home, *synced) for feed in caches.feeds]
+
+    @property
+    def queues(self):
+        return [self.queue, *(link.queue for link in self.links.values())]
+
+    def configure(self):
+        self.scheduler.configure(self.cluster.catalog)
+        for link in self.links.values():
+            link.announce()
+        self.changed = True
+
+    def steps(self):
+        steps = [step for part in (*self.feeds, *self.queues) for step in part.steps()]
+        steps += [partial(self._evict, preemptor) for preemptor in self._evictions]
+        if self.changed or self._scheduler_wake <= self.clock.now:
+            steps.append(self._schedule)
+        return steps
+
+    def next_wake(self):
+        stalls = (f.stalled_until for f in self.feeds if f.stalled_until > self.clock.now)
+        return min([self._scheduler_wake, *stalls, *(queue.next_wake() for queue in self.queues)])
+
+    def wake_mirrors(self, key):
+        for link in self.links.values():
+            link.wake(key)
+
+    def _default(self, obj):
+        job, catalog = Job(BATCH, obj), self.cluster.catalog
+        if not job.queue_name:
+            return obj
+        prebuilt = self.home.workloads.get(job.workload_key) if job.prebuilt_workload else None
+        return submission.defaulted(job, bool(catalog.fleets), prebuilt, catalog).obj
+
+    def _workload_changed(self, key, _, new):
+        self.scheduler.observe(key, new)
+        self.changed = True
+        self.queue.add(key)
+        self.wake_mirrors(key)
+
+    def _job_changed(self, _, *keys):
+        for key in filter(None, keys):
+            self.queue.add(key)
+            self.wake_mirrors(key)
+
+    def _schedule(self):
+        self.changed = False
+        for step, keys in enumerate(self.scheduler.run(self.clock.now)):
+            assert step < MAX_SCHEDULER_STEPS, f"{self.cluster.name}'s scheduler never rests"
+            for key in keys:
+                self.clock.note(self.cluster.name, "verdict", key, self.scheduler.verdict(key))
+                self.queue.add(key)
+        self._evictions |= self.scheduler.take_evictions()
+        self._scheduler_wake = self.scheduler.next_wake()
+
+    def _evict(self, preemptor):
+        victim, *rest = self._evictions.pop(preemptor)
+        failed = False
+        # After a conflict the product reads the victim live, which this skips to.
+        workload = self.cluster.workloads.get(victim.info.key)
+        try:
+            for action in eviction.preempt(workload, victim, preemptor, self.clock.now):
+                self.home.write(action)
+        except (Conflict, Lost):
+            failed = True
+        if rest and not failed:
+            self._evictions[preemptor] = rest
+        else:
+            self.scheduler.evictions_ended(preemptor, failed=failed)
+            self.changed = True
+
+    def _decide(self, key):
+        workload, jobs = self.home.workloads.get(key), self.home.jobs_naming(key)
+        owner = intake.owner_uid(workload) if workload else None
+        job = next((job for job in jobs if owner in (None, job.uid)), None)
+        verdict = self.scheduler.verdict(key)
+        situation = lifecycle.Situation(
+            workload,
+            job,
+            self.cluster.catalog,
+            self._fleet(key, workload or {}, verdict),
+            PRIORITIES,
+            verdict,
+            owner_gone=bool(owner and job is None and self._owner_is_gone(workload)),
+            strays=[other for other in jobs if other is not job],
+        )
+        return lifecycle.decide(situation, self.clock.now)
+
+    def _owner_is_gone(self, workload):
+        owner = controller_of(workload)
+        live = self.cluster.jobs.get(join_key(namespace_of(workload), owner["name"]))
+        return (
+            workloads.is_finished(workload) or not live or live["metadata"]["uid"] != owner["uid"]
+        )
+
+    def _fleet(self, key, workload, verdict):
+        queue, winner = workloads.cluster_queue_of(workload), workloads.winner_of(workload)
+        if isinstance(verdict, Grant):
+            queue = verdict.fit.admission["clusterQueue"]
+        candidates = dispatch.candidates(workload, queue, self.cluster.catalog) if queue else []
+        asked = [winner] if winner and workloads.is_reserved(workload) else [*candidates, winner]
+        views = {name: self.links[name].view(key) for name in asked if name}
+        return dispatch.Fleet(self.settings, candidates, views)
+
+    def _write(self, _, action):
+        self.home.write(action)
+
+    def _back_off(self, key, action):
+        self.links[action.worker].back_off(key, action)
