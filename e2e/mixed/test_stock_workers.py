@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.mixed import stories
+from e2e.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -16,3 +17,10 @@ def test_a_job_completes(team):
 
 def test_an_eviction_at_home_stops_the_job_on_the_worker(team):
     stories.an_eviction_at_home_stops_the_job(team)
+
+
+def test_a_job_that_asks_for_a_fence_is_not_sent_there_and_says_why(team):
+    team.fleet(8)
+    job = team.submit("train", annotations={"fleetqueue.io/on-worker-lost": "Fence"})
+    eventually(lambda: f"{team.workers[0].name} cannot fence" in job.why())
+    assert job.places() == []

@@ -33,6 +33,11 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [get, list, watch]
+  # Renew the fence of jobs that ask for one. The name ends in the manager's origin.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fleetqueue-fence-multikueue]
+    verbs: [list, watch, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

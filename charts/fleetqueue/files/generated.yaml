@@ -84,6 +84,7 @@ webhooks:
           || object.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
           || object.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name']
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
@@ -109,6 +110,7 @@ webhooks:
       matchConditions:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
     - name: validate-workload.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -204,6 +206,7 @@ webhooks:
           || object.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
           || object.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name']
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
@@ -229,6 +232,7 @@ webhooks:
       matchConditions:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
     - name: validate-workload.fleetqueue.io
       admissionReviewVersions:
       - v1

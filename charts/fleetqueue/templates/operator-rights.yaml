@@ -103,7 +103,7 @@ rules:
     verbs: [list, watch, update{{ if not .Values.certManager.enabled }}, create{{ end }}]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, watch, create, update]
   # Who is being drained.
   - apiGroups: [""]
     resources: [configmaps]

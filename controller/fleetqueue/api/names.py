@@ -36,6 +36,11 @@ WISH_ANNOTATIONS = (CLUSTERS_ANNOTATION, PREFER_CLUSTERS_ANNOTATION, AVOID_ANNOT
 NAME_LABEL = "fleetqueue.io/name"
 WEIGHT_ANNOTATION = "fleetqueue.io/weight"
 
+# On a job or a ClusterQueue, and from there on the Workload: Requeue, Fence or Wait.
+ON_WORKER_LOST_ANNOTATION = "fleetqueue.io/on-worker-lost"
+# On a MultiKueueCluster: the answer to a paused sweep.
+CONFIRM_SWEEP_ANNOTATION = "fleetqueue.io/confirm-sweep"
+
 # On a Node or a MultiKueueCluster: what is asked for, and the answer.
 DRAIN_ANNOTATION = "fleetqueue.io/drain"
 DRAIN_STATE_ANNOTATION = "fleetqueue.io/drain-state"
@@ -51,6 +56,13 @@ SPEC_HASH_ANNOTATION = "fleetqueue.io/spec-hash"
 # On remote objects: the MultiKueueCluster they were sent to, and for which reservation.
 WORKER_ANNOTATION = "fleetqueue.io/worker"
 ATTEMPT_ANNOTATION = "fleetqueue.io/attempt"
+# On a copy: the Workload at home that has adopted it, and the duration of its fence.
+STANDS_FOR_ANNOTATION = "fleetqueue.io/stands-for"
+FENCE_ANNOTATION = "fleetqueue.io/fence-seconds"
+# On a manager's Lease: the worker's operator watches it.
+FENCING_ANNOTATION = "fleetqueue.io/fencing"
+# On a MultiKueueCluster: when its outage began, and how much of it a manager has watched.
+OUTAGE_ANNOTATION = "fleetqueue.io/outage"
 
 
 def workload_name(resource: Resource, job_name: str, job_uid: str) -> str:

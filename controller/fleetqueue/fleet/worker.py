@@ -1,28 +1,19 @@
-"""The connection to one worker, its health, and the cache of what we have put there."""
+"""The connection to one worker, and its health."""
 
 import asyncio
 import logging
 import ssl
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
-from fleetqueue.api import names
 from fleetqueue.api.conditions import State
-from fleetqueue.api.objects import Json, Resource, annotations_of, labels_of
 from fleetqueue.api.resources import WORKLOAD
-from fleetqueue.fleet.caches import CatalogCache, JobCache
+from fleetqueue.fleet.remote import RemoteCache
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, Client, Endpoint, KubeError, Unreachable
-from fleetqueue.kube.informer import Informer
-from fleetqueue.kube.store import Store
-from fleetqueue.policy import workloads
-from fleetqueue.policy.catalog import Catalog
-from fleetqueue.policy.job import Job, JobKind
+from fleetqueue.policy.job import JobKind
 from fleetqueue.policy.workers import Refusal, WorkerView, refused
-from fleetqueue.policy.workloads import Slot, WorkloadInfo
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +23,6 @@ PROBE_TIMEOUT = 8.0
 LONGEST_RECONNECT_DELAY = 5.0
 
 STABLE_AFTER = 10.0
-UNAVAILABLE = (403, 404)
-_COHORT = Resource(WORKLOAD.api_version, "Cohort", "cohorts")
 
 CONNECTED = State(True, "Active", "Connected")
 
@@ -41,17 +30,16 @@ Access = Endpoint | State
 """How to reach a worker, or why there is no way."""
 
 
-class Remote(NamedTuple):
-    sent_to: str | None
-    """The MultiKueueCluster that this manager sent it to; None if it is someone else's."""
-    info: WorkloadInfo
-
-
-class Worker:
+class Worker(RemoteCache):
     def __init__(
-        self, name: str, origin: str, kinds: Sequence[JobKind], is_member: Callable[[str], bool]
+        self,
+        name: str,
+        origin: str,
+        namespace: str,
+        kinds: Sequence[JobKind],
+        is_member: Callable[[str], bool],
     ) -> None:
-        self.name = name
+        super().__init__(name, origin, namespace, kinds, is_member)
         self.state: State | None = None
         """None until the first attempt to connect has ended."""
         self.lost_since: float | None = None
@@ -59,28 +47,10 @@ class Worker:
         self.refusals: dict[str, Refusal] = {}
         self.listeners: list[Callable[[Worker], None]] = []
         self.refusal_listeners: list[Callable[[str], None]] = []
-        self.origin = origin
-        # Every Workload is watched, not only our copies, because all of them take room.
-        self.workloads = Store(WORKLOAD, self._summarize)
-        self.jobs = JobCache(
-            kinds, lambda job: job.workload_key, f"{names.ORIGIN_LABEL}={origin}", UNAVAILABLE
-        )
-        self.catalog = CatalogCache()
-        self._cohorts = Store(_COHORT, bool)
-        self._cohorts.listeners.append(lambda *_: self._announce())
-        self._optional = {
-            name: Informer(store, missing_on=UNAVAILABLE)
-            for name, store in (self.catalog.stores | {"cohorts": self._cohorts}).items()
-            if name not in ("fleets", "members")
-        }
-        self.informers = [
-            *self._optional.values(),
-            *(entry.informer for entry in self.jobs.entries),
-        ]
         for informer in self.informers:
             informer.on_availability = self._announce
-        self.informers.append(Informer(self.workloads))
-        self._is_member = is_member
+        for store in (self.cohorts, self.fence):
+            store.listeners.append(lambda _, old, new: self._announce() if old != new else None)
         self._client: Client | None = None
         self._access: Access | None = None
         self._access_changed = asyncio.Event()
@@ -91,54 +61,12 @@ class Worker:
             raise Unreachable(f'worker "{self.name}" is not connected')
         return self._client
 
-    @property
-    def queues(self) -> Catalog | None:
-        """None if the credentials may not read them."""
-        unread = {name for name, informer in self._optional.items() if informer.forbidden}
-        if unread & {"cluster_queues", "local_queues", "flavors"}:
-            return None
-        unread |= {"cohorts"} if self._cohorts.summaries else set()
-        return replace(self.catalog.current, unread=frozenset(unread))
-
-    def capacity(self) -> dict[Slot, tuple[int, int]] | None:
-        """Nominal and reserved quota over all its ClusterQueues, if they can be read."""
-        if (catalog := self.queues) is None:
-            return None
-        nominal, reserved = Counter[Slot](), Counter[Slot]()
-        for queue in catalog.cluster_queues.values():
-            nominal.update(queue.nominal)
-        for _, info in self.workloads.summaries.values():
-            reserved.update(info.holding.usage if info.holding else {})
-        return {slot: (units, reserved[slot]) for slot, units in nominal.items()}
-
-    def owns(self, obj: Json) -> bool:
-        return self._claims(self._sent_to(obj))
-
-    def has_copy(self, key: str) -> bool:
-        remote = self.workloads.summaries.get(key)
-        return remote is not None and self._claims(remote.sent_to)
-
-    def has_job(self, key: str) -> bool:
-        return self._job(key) is not None
-
-    def has_any(self, key: str) -> bool:
-        return self.has_copy(key) or key in self.refusals or self.has_job(key)
-
-    def keys(self) -> set[str]:
-        """Of the Workloads that we have something of here."""
-        return set(
-            filter(
-                self.has_any,
-                {*self.workloads.summaries, *self.jobs.workload_keys(), *self.refusals},
-            )
-        )
-
     def view(self, key: str) -> WorkerView:
         if not self.synced:
             # After a restart the worker is tried once, before the stored clock counts against it.
             return WorkerView(False, self.lost_since if self.state else None)
-        copy = self.workloads.get(key) if self.has_copy(key) else None
-        return WorkerView(True, None, copy, self._job(key), self.refusals.get(key))
+        refusal = self.refusals.get(key)
+        return WorkerView(True, None, self.copy(key), self.job(key), refusal, self.can_fence)
 
     def back_off(self, key: str, message: str) -> None:
         earlier = self.refusals.get(key)
@@ -146,20 +74,6 @@ class Worker:
         if self.refusals[key] is not earlier:
             for listener in self.refusal_listeners:
                 listener(key)
-
-    def _job(self, key: str) -> Job | None:
-        return next((job for job in self.jobs.naming(key) if self.owns(job.obj)), None)
-
-    def _summarize(self, workload: Json) -> Remote:
-        return Remote(self._sent_to(workload), workloads.summarize(workload))
-
-    def _sent_to(self, obj: Json) -> str | None:
-        ours = labels_of(obj).get(names.ORIGIN_LABEL) == self.origin
-        return annotations_of(obj).get(names.WORKER_ANNOTATION, self.name) if ours else None
-
-    def _claims(self, sent_to: str | None) -> bool:
-        """Two MultiKueueClusters may lead to one cluster; each leaves the other's objects alone."""
-        return sent_to is not None and (sent_to == self.name or not self._is_member(sent_to))
 
     def set_access(self, access: Access) -> None:
         if access != self._access:

@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 
-from fleetqueue.api import conditions
-from fleetqueue.api.conditions import ACTIVE, State
+from fleetqueue.api.conditions import State
 from fleetqueue.api.documents import MAX_BYTES, BadDocument
 from fleetqueue.api.models.multikueue import KubeConfig
 from fleetqueue.api.objects import join_key
@@ -17,6 +16,7 @@ from fleetqueue.fleet.tokens import Renewal
 from fleetqueue.fleet.worker import Access, Worker
 from fleetqueue.kube.client import Endpoint
 from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.policy import outages
 from fleetqueue.policy.workers import WorkerView
 
 FILE_CHECK_SECONDS = 2.0
@@ -77,12 +77,13 @@ class Workers:
     def _add(self, name: str) -> Worker:
         home = self._home
         origin = home.configuration.multi_kueue.origin
-        worker = Worker(name, origin, home.kinds, home.clusters.summaries.__contains__)
+        worker = Worker(
+            name, origin, home.namespace, home.kinds, home.clusters.summaries.__contains__
+        )
         worker.listeners = self.listeners
         worker.lost_since = self._absent_since.pop(name, None)
-        stored = home.clusters.get(name) or {}
-        if conditions.find(stored, ACTIVE) and not conditions.is_true(stored, ACTIVE):
-            worker.lost_since = conditions.since(stored, ACTIVE)  # the clock survives a restart
+        if (counted := outages.counted(home.clusters.get(name) or {})) is not None:
+            worker.lost_since = time.time() - counted
         self.members[name] = worker
         loops = [*(companion(worker) for companion in self.companions), worker.run()]
         self._tasks[name] = [self._group.create_task(loop) for loop in loops]

@@ -7,7 +7,8 @@ from functools import partial
 
 from fleetqueue.api import names
 from fleetqueue.fleet.home import Home
-from fleetqueue.fleet.worker import Remote, Worker
+from fleetqueue.fleet.remote import Remote
+from fleetqueue.fleet.worker import Worker
 from fleetqueue.fleet.workers import Workers
 from fleetqueue.kube import backoff
 from fleetqueue.loops import counters, evictions
@@ -87,12 +88,16 @@ class SchedulingLoop:
             worker.queues,
             {entry.kind.resource.kind: entry.informer.missing for entry in worker.jobs.entries},
             self._settings.create_namespaces,
+            worker.can_fence,
         )
 
     async def _follow(self, worker: Worker) -> None:
-        def observe(key: str, _: Remote | None, new: Remote | None) -> None:
-            sent_to, info = new or (None, None)
-            self._scheduler.places.observe(worker.name, key, info, ours=sent_to is not None)
+        def observe(_: str, old: Remote | None, new: Remote | None) -> None:
+            places = self._scheduler.places
+            if old and not (new and new.info.key == old.info.key):
+                places.observe(worker.name, old.info.key, None, ours=False)
+            if new:
+                places.observe(worker.name, new.info.key, new.info, ours=new.sent_to is not None)
             self._changed.set()
 
         def refused(key: str) -> None:
@@ -106,8 +111,8 @@ class SchedulingLoop:
             await asyncio.Event().wait()
         finally:
             worker.workloads.listeners.remove(observe)
-            for key in worker.workloads.summaries:
-                observe(key, None, None)
+            for key, remote in worker.workloads.summaries.items():
+                observe(key, remote, None)
 
     def _place_changed(self, name: str) -> None:
         self._outdated_places.add(name)

@@ -18,6 +18,7 @@ from fleetqueue.policy.requests import Amounts
 class Queue:
     spec: ClusterQueueSpec
     terminating: bool = False
+    on_worker_lost: str | None = None
 
     @cached_property
     def nominal(self) -> dict[tuple[str, str], int]:
@@ -35,7 +36,8 @@ class Queue:
 
     @classmethod
     def of(cls, obj: Json) -> "Queue":
-        return cls(ClusterQueueSpec.model_validate(obj.get("spec", {})), is_deleting(obj))
+        policy = annotations_of(obj).get(names.ON_WORKER_LOST_ANNOTATION)
+        return cls(ClusterQueueSpec.model_validate(obj.get("spec", {})), is_deleting(obj), policy)
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,11 @@ class Catalog:
         """The clusters that a queue may send jobs to, in the configured order."""
         fleet = self.fleet_of(cluster_queue)
         return fleet.clusters if fleet else []
+
+    def on_worker_lost(self, local_queue: str) -> str | None:
+        local = self.local_queues.get(local_queue)
+        queue = self.cluster_queues.get(local.cluster_queue) if local else None
+        return queue.on_worker_lost if queue else None
 
     def required_checks(self, cluster_queue: str, flavors: Collection[str]) -> list[str]:
         return [

@@ -3,6 +3,7 @@
 This only writes the record at home. `mirror` makes each worker match that record.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.objects import Json, annotations_of, controller_of, is_deleting
-from fleetqueue.policy import workloads
+from fleetqueue.policy import fencing, workloads
 from fleetqueue.policy.actions import Action, BackOff, UpdateStatus, WakeAt
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
@@ -34,10 +35,12 @@ class Fleet:
     views: Mapping[str, WorkerView]
     """Of the candidates and the winner."""
 
-    def deadline(self, worker: str) -> float | None:
-        """When an unreachable worker is given up."""
+    def deadline(self, worker: str, workload: Json) -> float | None:
+        """When an unreachable worker is given up, which may be never."""
         lost_since = self.views[worker].lost_since
-        return None if lost_since is None else lost_since + self.settings.worker_lost_timeout
+        return (
+            None if lost_since is None else lost_since + fencing.patience(workload, self.settings)
+        )
 
 
 def candidates(workload: Json, cluster_queue: str, catalog: Catalog) -> list[str]:
@@ -62,8 +65,10 @@ def advance(
     if any(c["state"] != "Ready" for c in workloads.checks_of(workload) if c["name"] != check):
         record.nominate([])
         return []
-    if winner := _first_to_admit(workload, fleet):
+    adopted = (name for name, view in fleet.views.items() if view.has_unrecorded_run(workload))
+    if winner := next(adopted, None) or _first_to_admit(workload, fleet):
         record.assign(winner, check)
+        record.promise_fence(conditions.state_of(fleet.views[winner].copy or {}, fencing.FENCED))
         return []
     nominees, wake = _nominees(record, fleet, offer)
     record.nominate(nominees)
@@ -95,11 +100,15 @@ def await_stop(workload: Json, fleet: Fleet, now: float) -> list[Action] | None:
     winner = workloads.winner_of(workload)
     if winner is None:
         return None
-    if (deadline := fleet.deadline(winner)) is not None:
-        return [WakeAt(deadline)] if now < deadline else None
+    if (deadline := fleet.deadline(winner, workload)) is not None:
+        return _wake_at(deadline) if now < deadline else None
     view = fleet.views[winner]
     # The copy is deleted last, so its absence also proves that no job is about to be created.
     return None if view.synced and view.copy is None and view.job is None else []
+
+
+def _wake_at(deadline: float) -> list[Action]:
+    return [WakeAt(deadline)] if deadline < math.inf else []
 
 
 def _cannot_travel(workload: Json, job: Job | None) -> str | None:
@@ -123,6 +132,7 @@ def _first_to_admit(workload: Json, fleet: Fleet) -> str | None:
         if worker in fleet.views
         and (copy := fleet.views[worker].current_copy(workload))
         and workloads.may_run(copy)
+        and fencing.is_kept(copy)
     ]
     return min(admitted)[-1] if admitted else None
 
@@ -157,6 +167,8 @@ def _why_unplaced(workload: Json, fleet: Fleet, *, overdue: bool) -> str | None:
             answer = "unreachable"
         elif copy is None and view.refusal:
             answer = view.refusal.message
+        elif copy and workloads.may_run(copy) and not fencing.is_kept(copy):
+            answer = fencing.CANNOT_FENCE
         elif copy and (state := conditions.state_of(copy, QUOTA_RESERVED)) and not state.holds:
             answer = state.message
         elif not overdue:
@@ -179,10 +191,10 @@ def _supervise(record: Record, check: str, winner: str, fleet: Fleet) -> list[Ac
         record.set_check(check, "Retry", f'{cause}, Previously: "Ready"')
 
     view = fleet.views[winner]
-    if (deadline := fleet.deadline(winner)) is not None:
+    if (deadline := fleet.deadline(winner, record.workload)) is not None:
         if record.now < deadline:
             # Unreachable is not dead: moving the job now would run it twice.
-            return [WakeAt(deadline)]
+            return _wake_at(deadline)
         retry("Admitting remote lost")
     elif not view.synced or view.is_ending:
         pass

@@ -64,6 +64,14 @@ def preempt(
     return [UpdateStatus(record.workload)]
 
 
+def fence_off(copy: Json, now: float) -> list[UpdateStatus]:
+    if not workloads.is_active(copy) or workloads.is_finished(copy):
+        return []
+    record = Record(copy, now)
+    record.target_deactivation("FenceExpired", "the loss of its manager")
+    return [UpdateStatus(record.workload)] if record.write() else []
+
+
 def _checks_in(workload: Json, state: str) -> str:
     return "; ".join(
         f'"{check["name"]}" ({check["message"]})' if check["message"] else f'"{check["name"]}"'

@@ -19,6 +19,7 @@ from fleetqueue.api.resources import PRIORITY_CLASS, WORKLOAD, WORKLOAD_PRIORITY
 from fleetqueue.policy.job import Job, spec_hash
 
 MAX_INT32 = 2**31 - 1
+_FROM_THE_JOB = (*names.WISH_ANNOTATIONS, names.ON_WORKER_LOST_ANNOTATION)
 
 
 class PodPriorityClass(NamedTuple):
@@ -133,11 +134,12 @@ def reprioritised(workload: Json, job: Job, priorities: Priorities) -> Json | No
         return None  # the old priority holds until the class exists
 
 
-def remarked(workload: Json, job: Job) -> Json | None:
+def remarked(workload: Json, job: Job, queue_policy: str | None = None) -> Json | None:
     """The Workload after its job's labels or placement annotations have changed, else None."""
     stored = annotations_of(workload)
-    kept = {key: value for key, value in stored.items() if key not in names.WISH_ANNOTATIONS}
-    wanted = kept | _placement_marks(job)
+    kept = {key: value for key, value in stored.items() if key not in _FROM_THE_JOB}
+    inherited = {names.ON_WORKER_LOST_ANNOTATION: queue_policy} if queue_policy else {}
+    wanted = kept | inherited | _placement_marks(job)
     return None if wanted == stored else with_metadata(workload, annotations=wanted)
 
 
@@ -145,7 +147,7 @@ def _placement_marks(job: Job) -> dict[str, str]:
     if not job.delegated:
         return {}
     labels = orjson.dumps(labels_of(job.obj), option=orjson.OPT_SORT_KEYS).decode()
-    wishes = {k: v for k, v in annotations_of(job.obj).items() if k in names.WISH_ANNOTATIONS}
+    wishes = {k: v for k, v in annotations_of(job.obj).items() if k in _FROM_THE_JOB}
     return {names.DELEGATED_ANNOTATION: "true", names.JOB_LABELS_ANNOTATION: labels, **wishes}
 
 

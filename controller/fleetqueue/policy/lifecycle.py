@@ -15,7 +15,7 @@ from fleetqueue.api.objects import (
     is_deleting,
     without_finalizer,
 )
-from fleetqueue.policy import dispatch, eviction, intake, templates, workloads
+from fleetqueue.policy import dispatch, eviction, fencing, intake, templates, workloads
 from fleetqueue.policy.actions import Action, Create, Delete, Update, UpdateStatus, WakeAt, Warn
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
@@ -109,7 +109,8 @@ def _follow_job(situation: Situation, workload: Json) -> list[Action]:
     if at_rest and intake.was_edited(job, workload):
         return [Update(intake.refitted(workload, job))]
     changed = intake.reprioritised(workload, job, situation.priorities)
-    changed = intake.remarked(changed or workload, job) or changed
+    policy = situation.catalog.on_worker_lost(workloads.local_queue_of(workload))
+    changed = intake.remarked(changed or workload, job, policy) or changed
     return [Update(changed)] if changed else []
 
 
@@ -188,6 +189,8 @@ def _pass_checks(situation: Situation, record: Record) -> list[Action]:
     queue = workloads.cluster_queue_of(workload) or ""
     if not conditions.is_true(workload, conditions.ADMITTED):
         _require_checks(record, catalog, queue)
+    if promise := fencing.promise(workload):
+        record.promise_fence(promise)
     follow_ups: list[Action] = []
     if check := _dispatching_check(workload, catalog):
         follow_ups = dispatch.advance(

@@ -20,7 +20,7 @@ from fleetqueue.api.objects import (
     without_finalizer,
 )
 from fleetqueue.api.resources import WORKLOAD
-from fleetqueue.policy import intake, templates, workloads
+from fleetqueue.policy import fencing, intake, templates, workloads
 from fleetqueue.policy.actions import Action, BackOff, Create, Delete, Update, WakeAt
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.record import Record
@@ -54,16 +54,25 @@ class Mirror:
     prerequisites: Sequence[Json] = ()
     """The namespace and LocalQueue, where they are missing and we are to make them."""
     keep_finished_for: float = 0
+    fence_seconds: int = fencing.SHORTEST_LEASE
+    orphan_in_the_way: bool = False
+    """The earlier job of the same name is an orphan, which may yet be adopted."""
 
 
 def decide(mirror: Mirror, now: float) -> list[Action]:
     workload, job = mirror.workload, mirror.job
+    if (
+        workload
+        and not workloads.is_finished(workload)
+        and mirror.view.has_unrecorded_run(workload)
+    ):
+        return []
     if workload is None or not workloads.is_reserved(workload):
-        return _remove(mirror.view)
+        return remove(mirror.view)
     if workloads.is_finished(workload):
         until = conditions.since(workload, FINISHED) + mirror.keep_finished_for
         ran_here = workloads.winner_of(workload) == mirror.worker and mirror.view.is_ending
-        return [WakeAt(until)] if ran_here and now < until else _remove(mirror.view)
+        return [WakeAt(until)] if ran_here and now < until else remove(mirror.view)
     if job is None or is_deleting(job.obj):
         return []  # once that is confirmed, the Workload is finished or deleted
     if workloads.winner_of(workload) == mirror.worker:
@@ -72,23 +81,31 @@ def decide(mirror: Mirror, now: float) -> list[Action]:
         return _run(mirror, workload, job, now) or _follow_priority(mirror.view, workload)
     if mirror.worker in workloads.nominees_of(workload):
         return _offer(mirror, workload, now)
-    return _remove(mirror.view)
+    return remove(mirror.view)
 
 
 def _offer(mirror: Mirror, workload: Json, now: float) -> list[Action]:
     view = mirror.view
     copy = view.current_copy(workload)
     if view.job or (view.copy and copy is None):
-        return _remove(view)
+        return remove(view)
     if copy and (failure := conditions.find_true(copy, FINISHED)):
-        return [BackOff(mirror.worker, failure["message"]), *_remove(view)]
+        return [BackOff(mirror.worker, failure["message"]), *remove(view)]
     if copy:
         return _follow_priority(view, workload)
     if refusal := view.refusing(now):
         return [WakeAt(refusal.until)]
-    if mirror.kind_missing:
-        return [BackOff(mirror.worker, mirror.kind_missing)]
+    if obstacle := _obstacle(mirror, workload):
+        return [BackOff(mirror.worker, obstacle)]
     return [Create(mirror.prerequisites[0] if mirror.prerequisites else _copy_of(mirror, workload))]
+
+
+def _obstacle(mirror: Mirror, workload: Json) -> str:
+    if fencing.policy_of(workload) == fencing.FENCE and not mirror.view.can_fence:
+        return fencing.CANNOT_FENCE
+    if mirror.orphan_in_the_way:
+        return "a job of the same name, whose Workload is lost, is there until the next sweep"
+    return mirror.kind_missing
 
 
 def _run(mirror: Mirror, workload: Json, job: Job, now: float) -> list[Action]:
@@ -118,7 +135,7 @@ def _stop(view: WorkerView, workload: Json, now: float) -> list[Action]:
     if view.is_ending:
         return []  # its result goes home first
     if job is None or is_deleting(job.obj):
-        return _remove(view)
+        return remove(view)
     deadline = conditions.since(workload, EVICTED) + STOP_PATIENCE
     if (job.suspended and not job.has_pods) or (not job.suspended and now >= deadline):
         # Unchanged, or it may have finished in this very moment.
@@ -138,7 +155,7 @@ def _stop(view: WorkerView, workload: Json, now: float) -> list[Action]:
     return [*record.write(), *wake]
 
 
-def _remove(view: WorkerView) -> list[Action]:
+def remove(view: WorkerView) -> list[Action]:
     if view.job and not is_deleting(view.job.obj):
         return [_deletion(view.job)]
     if view.copy is None:
@@ -168,6 +185,8 @@ def _copy_of(mirror: Mirror, workload: Json) -> Json:
     # A stock worker would finish a Workload that bears a job's UID and has no owner.
     metadata = _remote_metadata(mirror, workload, names.JOB_UID_LABEL, *_FOR_THE_MANAGER)
     metadata["annotations"][names.ATTEMPT_ANNOTATION] = workloads.attempt_of(workload)
+    if fencing.policy_of(workload) == fencing.FENCE:
+        metadata["annotations"][names.FENCE_ANNOTATION] = str(mirror.fence_seconds)
     return WORKLOAD.new(key_of(workload), metadata=metadata, spec=workload["spec"])
 
 

@@ -117,6 +117,7 @@ class Needs:
     """It has been sent here by a manager."""
     kind: str | None
     wishes: Wishes
+    fence: bool
 
 
 def needs_of(shape: str, namespace: str, catalog: Catalog) -> Needs:
@@ -137,5 +138,10 @@ def needs_of(shape: str, namespace: str, catalog: Catalog) -> Needs:
         total = {resource: units * count for resource, units in sorted(each.items())}
         pod_sets.append(PodSetNeed(pod_set["name"], count, total, pod))
     return Needs(
-        pod_sets, parsed["delegated"], parsed["copy"], parsed["kind"], Wishes.of(parsed["wishes"])
+        pod_sets,
+        parsed["delegated"],
+        parsed["copy"],
+        parsed["kind"],
+        Wishes.of(parsed["wishes"]),
+        parsed["fence"],
     )

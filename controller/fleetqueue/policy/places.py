@@ -9,6 +9,7 @@ from fleetqueue.api.objects import split_key
 from fleetqueue.api.quantity import format_units
 from fleetqueue.policy import flavors, wishes
 from fleetqueue.policy.catalog import Catalog, Member
+from fleetqueue.policy.fencing import CANNOT_FENCE
 from fleetqueue.policy.flavors import Fit, Misfit
 from fleetqueue.policy.needs import Needs, needs_of
 from fleetqueue.policy.site import Claim, Site
@@ -29,6 +30,7 @@ class Facts:
     missing_kinds: Mapping[str, str] = field(default_factory=dict)
     creates_queues: bool = False
     """The manager makes a missing namespace or LocalQueue there."""
+    can_fence: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,16 @@ def _runs_the_kind(facts: Facts, needs: Needs) -> str | None:
     return f"cannot run it: {cause}" if cause else None
 
 
+def _fences_if_asked(facts: Facts, needs: Needs) -> str | None:
+    return CANNOT_FENCE if needs.fence and not facts.can_fence else None
+
+
 FILTERS: tuple[Callable[[Facts, Needs], str | None], ...] = (
     _is_selected,
     _is_reachable,
     _is_not_draining,
     _runs_the_kind,
+    _fences_if_asked,
 )
 
 

@@ -22,7 +22,7 @@ from fleetqueue.api.conditions import (
 )
 from fleetqueue.api.objects import Json, clone, dig, put
 from fleetqueue.api.times import format_time, parse_time
-from fleetqueue.policy import workloads
+from fleetqueue.policy import fencing, workloads
 from fleetqueue.policy.actions import Action, UpdateStatus
 from fleetqueue.policy.plans import Waiting
 
@@ -83,6 +83,12 @@ class Record:
     def nominate(self, workers: Sequence[str]) -> None:
         put(self._status, "nominatedClusterNames", list(workers))
 
+    def promise_fence(self, state: State | None) -> None:
+        if state:
+            conditions.set_state(self.workload, fencing.FENCED, state, self.now)
+        else:
+            conditions.remove(self.workload, fencing.FENCED)
+
     def assign(self, worker: str, check: str) -> None:
         self.nominate([])
         self._status["clusterName"] = worker
@@ -138,9 +144,12 @@ class Record:
             self._status["accumulatedPastExecutionTimeSeconds"] = int(self.execution_time)
             self._set(ADMITTED, False, "NoReservation", "The workload has no reservation")
         if self._status.pop("clusterName", None):
+            if not conditions.is_true(self.workload, EVICTED):
+                self._count_eviction("ReservationRemoved", "")  # which outdates its copy
             for check in workloads.checks_of(self.workload):
                 self._reset(check)
         self._status.pop("admission", None)
+        self.promise_fence(None)
 
     def requeue(self) -> None:
         """Note that what kept an evicted Workload out of its queue is over."""

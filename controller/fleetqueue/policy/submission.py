@@ -9,7 +9,7 @@ from fleetqueue.api.config import Configuration
 from fleetqueue.api.models.common import LabelSelector, Requirement
 from fleetqueue.api.models.workload import MAX_POD_SETS
 from fleetqueue.api.objects import Json, annotations_of, labels_of
-from fleetqueue.policy import intake, templates, workloads
+from fleetqueue.policy import fencing, intake, templates, workloads
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.needs import needs_of
@@ -94,7 +94,7 @@ def job_fault(job: Job) -> str | None:
         return str(error)
     if not 1 <= len(job.pod_sets) <= MAX_POD_SETS:
         return f"spec: has {len(job.pod_sets)} pod sets; a queued job needs 1 to {MAX_POD_SETS}"
-    return None
+    return fencing.fault(job.obj)
 
 
 def job_update_fault(old: Job, new: Job) -> str | None:

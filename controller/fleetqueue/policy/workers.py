@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, annotations_of, is_deleting
-from fleetqueue.policy import workloads
+from fleetqueue.policy import fencing, workloads
 from fleetqueue.policy.job import Job, Outcome
 
 FIRST_BACKOFF = 2.0
@@ -38,6 +38,7 @@ class WorkerView:
     copy: Json | None = None
     job: Job | None = None
     refusal: Refusal | None = None
+    can_fence: bool = False
 
     def refusing(self, now: float) -> Refusal | None:
         return self.refusal if self.refusal and now < self.refusal.until else None
@@ -67,7 +68,19 @@ class WorkerView:
         return bool(self.outcome or (self.job and self.job_is_credible and self.job.decided))
 
     def current_copy(self, home: Json) -> Json | None:
-        """The copy, unless it is left over from an earlier reservation."""
+        """The copy, unless it is left over from an earlier reservation or policy."""
         attempt = workloads.attempt_of(home)
         stamp = annotations_of(self.copy or {}).get(names.ATTEMPT_ANNOTATION, attempt)
-        return self.copy if stamp == attempt else None
+        unfenced = fencing.policy_of(home) == fencing.FENCE and not fencing.fence_of(
+            self.copy or {}
+        )
+        return None if stamp != attempt or (unfenced and self.job is None) else self.copy
+
+    def has_unrecorded_run(self, home: Json) -> bool:
+        """Whether the job is here for a Workload that names no winner: it has been adopted."""
+        adopted = names.STANDS_FOR_ANNOTATION in annotations_of(self.current_copy(home) or {})
+        if not adopted or self.job is None or is_deleting(self.job.obj):
+            return False
+        if workloads.is_reserved(home):
+            return not (workloads.winner_of(home) or workloads.is_stopping(home))
+        return workloads.is_waiting(home)

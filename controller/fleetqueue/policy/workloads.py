@@ -20,6 +20,7 @@ from fleetqueue.api.objects import (
     namespace_of,
 )
 from fleetqueue.api.times import parse_time
+from fleetqueue.policy import fencing
 
 Slot = tuple[str, str]
 """A flavor and a resource: the unit that quota is kept in."""
@@ -64,6 +65,8 @@ class WorkloadInfo:
     job_labels: str = ""
     """As JSON; only for a job that goes to a worker."""
     avoid: str = ""
+    fenced: bool = False
+    """It is a copy that must stop if its manager falls silent."""
 
     @property
     def key(self) -> str:
@@ -91,6 +94,7 @@ def summarize(workload: Json) -> WorkloadInfo:
         winner=winner_of(workload),
         nominees=tuple(nominees_of(workload)),
         job_labels=sys.intern(annotations_of(workload).get(names.JOB_LABELS_ANNOTATION, "")),
+        fenced=fencing.fence_of(workload) is not None,
         avoid=annotations_of(workload).get(names.AVOID_ANNOTATION, ""),
     )
 
@@ -156,6 +160,7 @@ def shape_of(workload: Json) -> str:
     shape = {
         "delegated": names.DELEGATED_ANNOTATION in annotations,
         "copy": names.ORIGIN_LABEL in labels_of(workload),
+        "fence": fencing.policy_of(workload) == fencing.FENCE,
         "kind": dig(controller_of(workload), "kind"),
         "wishes": {key: annotations[key] for key in names.WISH_ANNOTATIONS if key in annotations},
         "podSets": [

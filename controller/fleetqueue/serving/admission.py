@@ -11,7 +11,7 @@ from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
 from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
 from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, LOCAL_QUEUE, WORKLOAD
 from fleetqueue.fleet.home import Home
-from fleetqueue.policy import intake, submission
+from fleetqueue.policy import fencing, intake, submission
 from fleetqueue.policy.catalog import Check, Queue
 from fleetqueue.policy.job import Job
 from fleetqueue.serving import registration
@@ -66,6 +66,7 @@ class Admission:
             ClusterQueueSpec.model_validate(obj.get("spec", {}))
         except ValidationError as error:
             _refuse_if(first_fault(error, "spec"), obj)
+        _refuse_if(fencing.fault(obj), obj)
 
     async def _validate_workload(self, **review: Any) -> None:
         obj = dict(review["body"])

@@ -24,6 +24,10 @@ def _changed(*paths: str) -> str:
     return " || ".join(f"object.?{p}.orValue(null) != oldObject.?{p}.orValue(null)" for p in paths)
 
 
+def _remarked(field: str, key: str) -> str:
+    return f"object.metadata.?{field}[?'{key}'] != oldObject.metadata.?{field}[?'{key}']"
+
+
 def _has(field: str, key: str) -> str:
     return f"has(object.metadata.{field}) && '{key}' in object.metadata.{field}"
 
@@ -62,11 +66,15 @@ def configurations(
     managed = {"namespaceSelector": scope.namespaces.model_dump(by_alias=True, exclude_none=True)}
     marks = (names.QUEUE_LABEL, names.PREBUILT_WORKLOAD)
     queued = " || ".join([*(_has("labels", m) for m in marks), _has("annotations", marks[1])])
+    policy = names.ON_WORKER_LOST_ANNOTATION
     relabelled = " || ".join(
-        f"object.metadata.?{field}[?'{key}'] != oldObject.metadata.?{field}[?'{key}']"
+        _remarked(field, key)
         for field, key in (
             *(("labels", key) for key in (*marks, names.MAX_EXECUTION_LABEL)),
-            *(("annotations", key) for key in (names.PREBUILT_WORKLOAD, *names.WISH_ANNOTATIONS)),
+            *(
+                ("annotations", key)
+                for key in (names.PREBUILT_WORKLOAD, policy, *names.WISH_ANNOTATIONS)
+            ),
         )
     )
     both = ["CREATE", "UPDATE"]
@@ -76,7 +84,12 @@ def configurations(
     ]
     validating = [
         webhook(VALIDATE_JOB, jobs, ["UPDATE"], relabelled) | managed,
-        webhook(VALIDATE_QUEUE, [CLUSTER_QUEUE], both, f"oldObject == null || {_changed('spec')}"),
+        webhook(
+            VALIDATE_QUEUE,
+            [CLUSTER_QUEUE],
+            both,
+            f"oldObject == null || {_changed('spec')} || {_remarked('annotations', policy)}",
+        ),
         webhook(
             VALIDATE_WORKLOAD,
             [WORKLOAD],

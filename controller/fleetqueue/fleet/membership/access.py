@@ -1,5 +1,6 @@
 """What a manager may do on a worker, as RBAC objects."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from fleetqueue import kinds
 from fleetqueue.api.config import Configuration, Placement
 from fleetqueue.api.names import KUEUE_GROUP
 from fleetqueue.api.objects import Json, Resource, join_key, split_key
+from fleetqueue.policy import fencing
 from fleetqueue.policy.job import JobKind
 
 _RBAC_GROUP = "rbac.authorization.k8s.io"
@@ -26,6 +28,7 @@ class Right(NamedTuple):
     group: str
     resource: str
     verb: str
+    name: str = ""
 
 
 def rule(group: str, resources: str, verbs: str) -> Json:
@@ -50,6 +53,8 @@ def rules(configuration: Configuration) -> list[Json]:
         rule("", "pods", "get list"),
         rule("", "pods/log", "get"),
         rule("node.k8s.io", "runtimeclasses", _READ),
+        rule("coordination.k8s.io", "leases", "list watch create patch")
+        | {"resourceNames": [fencing.lease_name(configuration.multi_kueue.origin)]},
         *placement_rules(configuration.fleetqueue.placement),
     ]
 
@@ -67,8 +72,13 @@ def placement_rules(placement: Placement) -> list[Json]:
 
 def rights(among: Iterable[Json]) -> Iterator[Right]:
     for each in among:
-        for group in each["apiGroups"]:
-            yield from (Right(group, r, verb) for r in each["resources"] for verb in each["verbs"])
+        fields = (
+            each["apiGroups"],
+            each["resources"],
+            each["verbs"],
+            each.get("resourceNames", [""]),
+        )
+        yield from itertools.starmap(Right, itertools.product(*fields))
 
 
 def user(name: str) -> Json:

@@ -1,0 +1,116 @@
+"""Both ends of the fence: a manager renews its Lease on each worker, and the worker enforces it."""
+
+import asyncio
+import logging
+import time
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, annotations_of, dig, join_key, labels_of, with_metadata
+from fleetqueue.api.resources import LEASE
+from fleetqueue.api.times import format_time
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.worker import Worker
+from fleetqueue.kube import backoff
+from fleetqueue.kube.client import KubeError
+from fleetqueue.kube.informer import Informer
+from fleetqueue.kube.store import Store
+from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.loops import writer
+from fleetqueue.policy import eviction, fencing
+from fleetqueue.policy.actions import Update
+from fleetqueue.policy.workloads import WorkloadInfo
+
+log = logging.getLogger(__name__)
+
+RENEWALS_PER_LEASE = 5
+IDLE_SECONDS = 60.0
+
+
+async def renew(worker: Worker) -> None:
+    """The Lease is made once, to ask whether the worker fences, and renewed only while needed."""
+    changed = asyncio.Event()
+    worker.workloads.listeners.append(
+        lambda _, old, new: changed.set() if new and new.fence and not old else None
+    )
+    worker.listeners.append(wake := lambda other: changed.set() if other is worker else None)
+    try:
+        while True:
+            remotes = worker.workloads.summaries.values()
+            fences = [r.fence for r in remotes if r.fence and (r.info.holding or r.info.waiting)]
+            unasked = not (worker.fence.summaries or worker.optional["fence"].missing)
+            if worker.synced and (fences or unasked):
+                await _renew(worker, needed=bool(fences))
+            await backoff.sleep_unless(
+                changed, min(fences, default=0) / RENEWALS_PER_LEASE or IDLE_SECONDS
+            )
+    finally:
+        worker.listeners.remove(wake)
+
+
+async def _renew(worker: Worker, *, needed: bool) -> None:
+    spec = {"holderIdentity": worker.origin, "renewTime": format_time(time.time(), micro=True)}
+    metadata = {"labels": {names.ORIGIN_LABEL: worker.origin}}
+    try:
+        await worker.client.apply(LEASE, LEASE.new(worker.fence_key, metadata=metadata, spec=spec))
+    except KubeError as error:
+        if needed:
+            log.warning('Cannot renew the fence on worker "%s": %s', worker.name, error)
+
+
+class FenceLoop:
+    """On a worker: deactivates a fenced copy when its manager has been silent for too long."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._leases: Store[str] = Store(LEASE, lambda lease: dig(lease, "spec", "renewTime") or "")
+        self._heard_at: dict[str, float] = {}  # by the key of a Lease
+        self._seen_at: dict[str, float] = {}  # by the key of a copy, whose arrival is word too
+        self._answers = WorkQueue("Lease", self._answer)
+        self._copies = WorkQueue("Fenced Workload", self._enforce, concurrency=8)
+        self._leases.listeners.append(self._lease_changed)
+        home.workloads.listeners.append(self._workload_changed)
+
+    async def run(self) -> None:
+        for key, info in self._home.workloads.summaries.items():
+            self._workload_changed(key, None, info)
+        informer = Informer(
+            self._leases, namespace=self._home.namespace, selector=names.ORIGIN_LABEL
+        )
+        async with asyncio.TaskGroup() as group:
+            group.create_task(informer.run(self._home.client))
+            group.create_task(self._answers.run())
+            group.create_task(self._copies.run())
+
+    def _lease_changed(self, key: str, old: str | None, new: str | None) -> None:
+        if new and new != old:
+            self._heard_at[key] = time.monotonic()
+        self._answers.add(key)
+
+    def _workload_changed(self, key: str, _: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
+        if new and new.fenced:
+            self._seen_at.setdefault(key, time.monotonic())
+            self._copies.add(key)
+        else:
+            self._seen_at.pop(key, None)
+
+    async def _answer(self, key: str) -> None:
+        lease = self._leases.get(key)
+        if lease and names.FENCING_ANNOTATION not in annotations_of(lease):
+            annotations = annotations_of(lease) | {names.FENCING_ANNOTATION: "true"}
+            answered = Update(with_metadata(lease, annotations=annotations))
+            await writer.write(self._home.client, [self._leases], answered)
+
+    async def _enforce(self, key: str) -> None:
+        copy = self._home.workloads.get(key)
+        if copy is None or (seconds := fencing.fence_of(copy)) is None:
+            return
+        left = max(self._seen_at[key], self._last_word(copy)) + seconds - time.monotonic()
+        if left > 0:
+            self._copies.add_after(key, left)
+            return
+        for action in eviction.fence_off(copy, time.time()):
+            await writer.write(self._home.client, [self._home.workloads], action)
+
+    def _last_word(self, copy: Json) -> float:
+        lease = fencing.lease_name(labels_of(copy)[names.ORIGIN_LABEL])
+        return self._heard_at.get(join_key(self._home.namespace, lease), 0)

@@ -1,0 +1,56 @@
+"""Keeps a worker's orphans until they are adopted, or have been orphans for a whole interval."""
+
+import logging
+import time
+
+from fleetqueue.api import conditions
+from fleetqueue.api.conditions import State
+from fleetqueue.api.objects import clone
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.worker import Worker
+from fleetqueue.loops import writer
+from fleetqueue.policy import orphans
+from fleetqueue.policy.actions import UpdateStatus, Warn
+
+log = logging.getLogger(__name__)
+
+
+class Sweeper:
+    def __init__(self, home: Home, worker: Worker) -> None:
+        self.orphaned_at: dict[str, float] = {}
+        self.condemned: set[str] = set()
+        self.departed: dict[str, str] = {}
+        """UIDs of Workloads that we saw deleted, for as long as they may have something here."""
+        self._home, self._worker = home, worker
+
+    def note(self, key: str, *, orphaned: bool) -> None:
+        if orphaned:
+            self.orphaned_at.setdefault(key, time.monotonic())
+        else:
+            self.orphaned_at.pop(key, None)
+            self.condemned.discard(key)
+
+    async def sweep(self, interval: float) -> None:
+        worker, cluster = self._worker, self._home.clusters.get(self._worker.name)
+        if cluster is None or not worker.synced:
+            return
+        spared = self.orphaned_at.keys() - self.condemned
+        running = [key for key in spared if (job := worker.job(key)) and not job.outcome]
+        pause = orphans.pause(worker.name, running, cluster)
+        if pause is None:
+            old_enough = time.monotonic() - interval
+            self.condemned.update(key for key in spared if self.orphaned_at[key] <= old_enough)
+        await self._report(pause)
+
+    async def _report(self, pause: State | None) -> None:
+        cluster = self._home.clusters.get(self._worker.name)
+        if cluster is None or conditions.state_of(cluster, orphans.SWEEP_PAUSED) == pause:
+            return
+        wanted = clone(cluster)
+        if pause:
+            log.warning('MultiKueueCluster "%s": %s', self._worker.name, pause.message)
+            conditions.set_state(wanted, orphans.SWEEP_PAUSED, pause, time.time())
+            await writer.warn(self._home.client, Warn(cluster, orphans.SWEEP_PAUSED, pause.message))
+        else:
+            conditions.remove(wanted, orphans.SWEEP_PAUSED)
+        await writer.write(self._home.client, [self._home.clusters], UpdateStatus(wanted))
