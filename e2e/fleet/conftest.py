@@ -10,7 +10,8 @@ from e2e.support.cluster import Cluster
 from e2e.support.settings import CONFIG
 from e2e.support.team import Team, state
 from e2e.support.waiting import eventually
-from fleetqueue.api.resources import MULTIKUEUE_CLUSTER
+from fleetqueue.api.config import LeaderElection
+from fleetqueue.api.resources import LEASE, MULTIKUEUE_CLUSTER
 
 
 @pytest.fixture(scope="package")
@@ -82,6 +83,8 @@ def restart(provider):
 
     def start(cluster, config=None):
         provider.stop_operator(cluster.name)
+        # Waiting out a killed operator's Lease is shown once, by the chart's failover tests.
+        cluster.delete(LEASE, f"kueue-system/{LeaderElection().resource_name}")
         provider.start_operator(cluster.name, config and CONFIG | config)
         (reconfigured.add if config else reconfigured.discard)(cluster)
 
