@@ -7,7 +7,7 @@ from fleetqueue.api import resources
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import MultiKueueConfigSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
-from fleetqueue.api.objects import Json, dig, labels_of
+from fleetqueue.api.objects import Json, dig, key_of, labels_of
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.policy import requests
@@ -92,6 +92,11 @@ class JobCache:
             for key in sorted(store.indexed(workload_key)):
                 if obj := store.get(key):
                     yield Job(kind, obj)
+
+    def workload_of(self, namesake: Job) -> str | None:
+        """The key of the Workload of the job here that has this one's kind, namespace and name."""
+        entry = self.entry_for(namesake.obj)
+        return entry.store.summaries.get(key_of(namesake.obj)) if entry else None
 
     def workload_keys(self) -> set[str]:
         return {key for entry in self.entries for key in entry.store.summaries.values() if key}

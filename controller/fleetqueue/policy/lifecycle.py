@@ -1,6 +1,6 @@
 """The next step for one Workload and its job, on the cluster that they were submitted to.
 
-This is the only place that decides writes to either, so the operator never races itself.
+Apart from evictions for a preemptor, a drain or a fence, all writes to either are decided here.
 The rules are tried in order, and the first that has something to do decides.
 """
 
@@ -115,9 +115,8 @@ def _follow_job(situation: Situation, workload: Json) -> list[Action]:
 
 
 def _follow_deactivation(workload: Json) -> list[Action]:
-    if workloads.is_active(workload) and conditions.is_true(
-        workload, conditions.DEACTIVATION_TARGET
-    ):
+    targeted = conditions.is_true(workload, conditions.DEACTIVATION_TARGET)
+    if targeted and workloads.is_active(workload):
         return [Update(workload | {"spec": workload["spec"] | {"active": False}})]
     return []
 

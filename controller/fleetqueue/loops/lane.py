@@ -1,0 +1,133 @@
+"""Reconciles the remote objects of each Workload on one worker, in a queue of its own."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from fleetqueue.api.objects import Json, key_of
+from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.worker import Worker
+from fleetqueue.fleet.workers import Workers
+from fleetqueue.kube.client import ApiError, KubeError
+from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.loops import luggage, writer
+from fleetqueue.loops.sweep import Sweeper
+from fleetqueue.policy import fencing, intake, mirror, orphans, provisions
+from fleetqueue.policy.actions import Action, BackOff, Create, WakeAt, Warn, Write
+
+CONCURRENCY = 8
+
+
+class Lane:
+    def __init__(self, home: Home, workers: Workers, worker: Worker) -> None:
+        name = f'On worker "{worker.name}", Workload'
+        self.queue = WorkQueue(name, self._reconcile, concurrency=CONCURRENCY)
+        self.worker = worker
+        self.sweeper = Sweeper(home, worker)
+        self._home, self._workers = home, workers
+        self._settings = home.configuration.multi_kueue
+        self._placement = home.configuration.fleetqueue.placement
+
+    def knows_of(self, key: str) -> bool:
+        worker, sweeper = self.worker, self.sweeper
+        noted = key in worker.refusals or key in sweeper.departed or key in sweeper.orphaned_at
+        return noted or worker.has_copy(key) or worker.has_job(key)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.queue.run())
+            while interval := self._settings.gc_interval:
+                await asyncio.sleep(interval)
+                with suppress(KubeError):  # it is tried again next time
+                    await self.sweeper.sweep(interval)
+                homeless = self.worker.keys() - self._home.workloads.summaries.keys()
+                for key in homeless | self.sweeper.condemned:
+                    self.queue.add(key)
+
+    async def _reconcile(self, key: str) -> None:
+        if not self.worker.synced:
+            return  # nothing is deleted on the word of a stale cache; reconnecting wakes every key
+        info = self._home.workloads.summaries.get(key)
+        if info is None or not (info.holding or info.waiting):
+            self.worker.refusals.pop(key, None)
+        now = time.time()
+        situation = self._gather(key)
+        for action in self._decide(key, situation, now):
+            match action:
+                case WakeAt():
+                    self.queue.add_after(key, action.time - now)
+                case BackOff():
+                    self.worker.back_off(key, action.message)
+                case Warn():
+                    await writer.warn(self._home.client, action)
+                case Create():
+                    await self._create(key, action, situation.view.copy)
+                    self.queue.add(key)  # a namespace or LocalQueue does not wake it by itself
+                case _:
+                    await self._write(action)
+
+    def _decide(self, key: str, situation: mirror.Mirror, now: float) -> list[Action]:
+        sweeper, view = self.sweeper, situation.view
+        if view.copy is None and view.job is None:
+            sweeper.departed.pop(key, None)
+        orphaned = orphans.is_orphan(view, situation.workload, sweeper.departed.get(key))
+        sweeper.note(key, orphaned=orphaned)
+        if not (orphaned and view.job):
+            return mirror.decide(situation, now)
+        namesake = self._home.workloads.get(self._home.jobs.workload_of(view.job) or "")
+        return orphans.decide(view, namesake, condemned=key in sweeper.condemned)
+
+    def _gather(self, key: str) -> mirror.Mirror:
+        worker, workload = self.worker, self._home.workloads.get(key)
+        owner = intake.owner_uid(workload) if workload else None
+        job = next((job for job in self._home.jobs.naming(key) if job.uid == owner), None)
+        entry = worker.jobs.entry_for(job.obj) if job else None
+        if entry and entry.informer.missing:
+            entry.informer.recheck()
+        namesake = worker.jobs.workload_of(job) if job else None
+        member = self._home.clusters.summaries.get(worker.name)
+        keep_for = 0 if member and member.draining else self._placement.keep_finished_for
+        rivals = [w for w in self._workers.members.values() if w is not worker and w.synced]
+        prerequisites = []
+        if workload and self._placement.create_namespaces:
+            prerequisites = provisions.prerequisites(workload, worker.queues, worker.origin)
+        return mirror.Mirror(
+            worker.name,
+            worker.origin,
+            worker.view(key),
+            workload,
+            job,
+            kind_missing=entry.informer.missing if entry else "",
+            name_taken=namesake is not None,
+            orphan_in_the_way=namesake in self.sweeper.orphaned_at,
+            rival_copy=any(rival.has_copy(key) for rival in rivals),
+            rival_job=any(rival.has_job(key) for rival in rivals),
+            prerequisites=prerequisites,
+            keep_finished_for=keep_for,
+            fence_seconds=fencing.lease_seconds(self._settings),
+        )
+
+    async def _create(self, key: str, action: Create, copy: Json | None) -> None:
+        try:
+            if copy and self.worker.jobs.entry_for(action.obj):
+                await luggage.send(self._home, self.worker, copy)
+            await self._write(action)
+        except ApiError as error:
+            cause = await self._clash(action.obj) if error.code == 409 else str(error)
+            if cause is None:
+                raise
+            self.worker.back_off(key, cause)
+
+    async def _clash(self, obj: Json) -> str | None:
+        """None if the cache is merely behind, as when a reply was lost."""
+        entry, key = self.worker.jobs.entry_for(obj), key_of(obj)
+        resource = entry.kind.resource if entry else WORKLOAD
+        found = await self.worker.client.get(resource, key) if resource.describes(obj) else None
+        if found is None or self.worker.owns(found):
+            return None
+        return f'{resource.kind} "{key}" already exists there and is not ours; rename one of them'
+
+    async def _write(self, action: Write) -> None:
+        stores = (informer.store for informer in self.worker.informers)
+        await writer.write(self.worker.client, stores, action)
