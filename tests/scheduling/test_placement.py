@@ -168,6 +168,20 @@ def test_workers_whose_room_is_unknown_race_unless_another_is_known_to_have_room
     assert (world.sent_to("a"), world.sent_to("b")) == (["known"], ["blind", "deaf"])
 
 
+def test_a_worker_whose_room_is_unknown_gets_another_turn_only_after_its_jobs_have_changed():
+    world = fleet(blind=None, deaf=None).submit("a", priority=1).write("a").run(seconds=PATIENCE)
+    assert world.running("low", on="deaf", local=True).run().write("a").sent_to("a") == ["blind"]
+    assert world.run(seconds=LONG_PATIENCE).write("a").sent_to("a") == ["deaf"]
+    assert world.run(seconds=PATIENCE).sent_to("a") == ["blind"]
+    assert world.scheduler.next_wake() == float("inf")
+
+
+def test_a_race_is_not_written_again_for_a_new_order_of_its_workers():
+    world = fleet(blind=None, deaf=None).submit("a").write("a").run(seconds=PATIENCE)
+    world.worker("deaf", weight=10)
+    assert world.run().sent_to("a") == ["blind", "deaf"]
+
+
 def test_a_copy_that_might_preempt_is_never_raced():
     world = fleet(blind=None, deaf=None)
     world.running("x", on="blind", local=True).running("y", on="deaf", local=True)

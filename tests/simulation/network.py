@@ -23,6 +23,7 @@ class Network:
         simulation.rules.after_write(cluster)
         simulation.last_writer = sender
         if self._loses("lost reply"):
+            simulation.hide(sender, cluster, action.obj["kind"])
             raise Lost
         return stored
 

@@ -36,6 +36,9 @@ class Feed:
         self._cluster, self._selects = cluster, selects
         self._log, self._read = cluster.log[store.resource.kind], 0
 
+    def follows(self, cluster, kind):
+        return self._log is cluster.log[kind]
+
     def steps(self):
         behind = self._read < len(self._log)
         return [self._deliver] if behind and self._cluster.clock.now >= self.stalled_until else []

@@ -11,7 +11,7 @@ from fleetqueue.policy.scheduler import Scheduler
 from tests.simulation.cluster import BATCH, Conflict
 from tests.simulation.plumbing import Caches, Lost, WorkQueue
 
-PRIORITIES = intake.Priorities({"low": 0, "mid": 1, "high": 2})
+PRIORITIES = intake.Priorities({"low": 0, "mid": 1, "high": 2, "top": 3})
 MAX_SCHEDULER_STEPS = 1000
 
 

@@ -35,6 +35,19 @@ def check(simulation):
     _check_waiting(simulation, waiting, reachable)
 
 
+def check_preemption(simulation, urgent):
+    """With no faults, best-fit has one worker at most evict for a job."""
+    cause = f"for Workload {Job(BATCH, urgent).workload_key}"
+    evicting = {
+        worker.name
+        for worker in simulation.workers.values()
+        for _, workload in worker.log["Workload"]
+        if (state := conditions.state_of(workload, conditions.PREEMPTED))
+        and state.message.endswith(cause)
+    }
+    assert len(evicting) <= 1 or not simulation.layout.best_fit, f"{sorted(evicting)} all evicted"
+
+
 def check_empty(simulation):
     """After every job has been deleted."""
     for name, process in simulation.processes.items():

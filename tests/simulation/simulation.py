@@ -52,6 +52,9 @@ class Simulation:
         self._come_to_rest()
         self.network.cut.clear()
         self._come_to_rest()
+        urgent = self.users.submit_urgently()
+        self._come_to_rest()
+        rest.check_preemption(self, urgent)
         while self.finish_a_job():
             self._come_to_rest()
         for cluster in (self.hub, *self.workers.values()):
@@ -71,8 +74,14 @@ class Simulation:
             kubernetes.finish(uid)
         return running
 
-    def stall_a_watch(self):
-        self._any_feed().stalled_until = self.clock.now + self.random.uniform(0, 15)
+    def hide(self, sender, cluster, kind):
+        """What loses a reply often holds up the watch too, so the writer cannot see its write."""
+        for feed in self.processes[sender].feeds:
+            if feed.follows(cluster, kind) and self.random.random() < 0.5:
+                self.stall_a_watch(feed)
+
+    def stall_a_watch(self, feed=None):
+        (feed or self._any_feed()).stalled_until = self.clock.now + self.random.uniform(0, 15)
         return True
 
     def expire_a_watch(self):

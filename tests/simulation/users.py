@@ -9,7 +9,6 @@ from fleetqueue.policy.actions import Create, Delete, Update
 from tests.policy.builders import a_template
 from tests.simulation.cluster import BATCH
 from tests.simulation.link import is_ours
-from tests.simulation.process import PRIORITIES
 
 IDENTITY = "example.com/submission"
 """A label that tells apart jobs of one name, and travels to the worker."""
@@ -32,6 +31,11 @@ class Users:
             wishes[names.AVOID_ANNOTATION] = f"{names.PRIORITY_CLASS_LABEL}=low"
         job = self._job(key, random.choice([1, 1, 2, 2, 4, 4, 5]), wishes)
         return key not in self._hub.jobs and self._hub.apply(Create(job))
+
+    def submit_urgently(self):
+        job = self._job("ml/urgent", self._random.choice([2, 4]), {})
+        job["metadata"]["labels"][names.PRIORITY_CLASS_LABEL] = "top"
+        return self._hub.apply(Create(job))
 
     def submit_on_a_worker(self):
         job = self._job(f"ml/local-{next(self._count)}", self._random.choice([1, 2]), {})
@@ -87,7 +91,7 @@ class Users:
         return BATCH.resource.new(key, metadata=metadata, spec={"template": a_template(gpus)})
 
     def _priority(self):
-        return self._random.choice(list(PRIORITIES.workload_classes))
+        return self._random.choice(["low", "mid", "high"])
 
     def _worker(self):
         return self._simulation.workers[self._random.choice(self._layout.workers)]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleetqueue.policy import admission, options
 from fleetqueue.policy.places import Place, Places, Target
@@ -54,13 +54,15 @@ class Attempts:
     def __init__(self, home: Site, places: Places) -> None:
         self.all: dict[str, Attempt] = {}
         self.evictions: dict[str, list[Victim]] = {}
-        self.shunned: dict[str, set[str]] = defaultdict(set)
+        self.shunned: dict[str, dict[str, int]] = defaultdict(dict)
         self._home, self._places = home, places
 
     def adopt(self, entrant: Entrant, plan: Plan, now: float) -> None:
         key = entrant.info.key
         attempt = self.all.setdefault(key, Attempt())
         earlier, attempt.clearing = attempt.workers, False
+        if plan.rooms.keys() == set(earlier):  # a new order would cost a write and a deadline
+            plan = replace(plan, rooms={name: plan.rooms[name] for name in earlier})
         self._claim(entrant.info, attempt, plan)
         attempt.verdict = _verdict_for(plan, entrant)
         untried = set(plan.rooms).difference(self.shunned.get(key, ()))
@@ -106,15 +108,19 @@ class Attempts:
         is_last_resort = bool(attempt.plan and attempt.plan.passed_over)
         return attempt.clearing or (now < attempt.deadline < math.inf and not is_last_resort)
 
+    def shun(self, key: str, worker: str) -> None:
+        self.shunned[key][worker] = self._places[worker].turnover
+
     def blame(self, key: str, still_possible: Plan) -> None:
         """Time is up. A worker is at fault only if it still seems able to take the job."""
         workers = self.all[key].workers
         # A copy that has its quota there is waiting for that worker's checks, and may stay.
         if not any(key in self._places[name].site.holders for name in workers):
-            self.shunned[key].difference_update(still_possible.passed_over)
+            for name in still_possible.passed_over:
+                del self.shunned[key][name]
         for name in set(workers).intersection(still_possible.rooms):
             if still_possible.mode in (Mode.START, Mode.DISPLACE):
-                self.shunned[key].add(name)
+                self.shun(key, name)
                 self._places[name].slow = key not in self._places[name].site.holders
 
     def _claim(self, info: WorkloadInfo, attempt: Attempt, plan: Plan | None) -> None:

@@ -108,8 +108,13 @@ def _choose(entrant: Entrant, best_first: Sequence[_Option], now: float) -> Plan
         return None
     starting = [option for option in best_first if option.plan.mode is Mode.START]
     plan = _race(entrant, starting) if starting else min(best_first, key=cost).plan
-    left = (o.place.name for o in best_first if o.target and o.place.name not in plan.rooms)
-    return replace(plan, passed_over=tuple(left))
+    # Where room is unknown, asking again is worth it only after jobs have come or gone.
+    hopeful = (
+        o.place.name
+        for o in best_first
+        if o.target or o.place.turnover != entrant.shunned[o.place.name]
+    )
+    return replace(plan, passed_over=tuple(name for name in hopeful if name not in plan.rooms))
 
 
 def _cost(option: _Option, now: float) -> tuple[bool, victims.Cost]:

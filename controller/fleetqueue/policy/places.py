@@ -83,6 +83,8 @@ class Place:
         self.site = Site()
         self.slow = False
         """It has left a copy unanswered, and admitted nothing since."""
+        self.turnover = 0
+        """How often a Workload has taken or given up quota there."""
         self._local_backlog: Counter[tuple[str, str]] = Counter()
         self._waiting: dict[str, tuple[str, str]] = {}
         self._guests: dict[str, dict[str, WorkloadInfo]] = defaultdict(dict)
@@ -98,6 +100,7 @@ class Place:
         """Take a change to a Workload on the worker."""
         if info and info.holding and key not in self.site.holders:
             self.slow = False
+        self.turnover += bool(info and info.holding) != (key in self.site.holders)
         self.site.observe(key, info)
         if line := self._waiting.pop(key, None):
             self._local_backlog -= Counter([line])

@@ -21,8 +21,8 @@ class Entrant:
     """So many have passed it that it may now hold room until there is enough."""
     current: Collection[str] = ()
     """The workers that it has been nominated to."""
-    shunned: Collection[str] = ()
-    """The workers that seemed to have room for it, and did not take it."""
+    shunned: Mapping[str, int] = field(default_factory=dict)
+    """The workers that seemed to have room and did not take it, with their turnover then."""
 
     @property
     def demand(self) -> Demand:

@@ -78,7 +78,7 @@ class Scheduler:
     def shun(self, key: str, worker: str) -> None:
         """The worker has refused the Workload's copy or job."""
         if key in self._workloads:
-            self._attempts.shunned[key].add(worker)
+            self._attempts.shun(key, worker)
             if (attempt := self._attempts.all.get(key)) and attempt.workers == (worker,):
                 attempt.deadline = math.inf
                 self._to_review.add(key)
@@ -251,7 +251,7 @@ class Scheduler:
         shunned = (
             self._attempts.shunned[info.key]
             if attempt
-            else self._attempts.shunned.get(info.key, ())
+            else self._attempts.shunned.get(info.key, {})
         )
         return Entrant(info, needs, queue, self._overtakes.is_overtaken(info.key), current, shunned)
 
