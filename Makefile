@@ -6,7 +6,7 @@ BUILD ?= docker build
 # What lets buildah work with no container engine, as inside a container.
 ENGINELESS := BUILDAH_ISOLATION=chroot STORAGE_DRIVER=vfs
 
-.PHONY: help demo test lint fmt unit e2e e2e-kind e2e-image image generate lock clean
+.PHONY: help demo test lint fmt unit e2e e2e-kind e2e-image bench image generate lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -38,6 +38,9 @@ e2e-image: .venv/installed ## Run a job through the image; needs root, buildah a
 	$(ENGINELESS) buildah build --build-arg BASE=fleetqueue-base --tag $(IMAGE) \
 		--volume /etc/ssl/certs/ca-certificates.crt:/etc/ssl/certs/ca-certificates.crt:ro .
 	$(ENGINELESS) E2E_IMAGE=$(IMAGE) $(BIN)/pytest e2e/chart -k test_a_job_completes
+
+bench: .venv/installed ## Measure the watch cache under 1,000 watchers
+	$(BIN)/python bench/watchers.py
 
 image: ## Build the image IMAGE, with BUILD (default: docker build)
 	$(BUILD) --tag $(IMAGE) .

@@ -135,6 +135,10 @@ def test_an_upgrade_adds_a_credential_plugin_and_a_worker_joins_and_leaves_with_
     assert state(manager.get(MULTIKUEUE_CLUSTER, "cloud")).holds
 
     fleet.fleetqueue("leave", "cloud", "--worker-context=worker-1")
+    join("brief", "--worker-namespace=default")
+    assert "the worker still grants access" in fleet.fleetqueue("leave", "brief")
+    said = fleet.fleetqueue("leave", "brief", "--worker-context=worker-1")
+    assert 'ServiceAccount "default/fleetqueue-multikueue-brief" deleted' in said
     assert manager.get(MULTIKUEUE_CONFIG, "fleet")["spec"]["clusters"] == ["worker-1"]
     assert manager.get(MULTIKUEUE_CLUSTER, "cloud") is None
     assert manager.get(SECRET, "kueue-system/cloud-kubeconfig") is None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from fleetqueue.api.objects import Json, annotations_of, key_of, split_key
+from fleetqueue.api.objects import Json, annotations_of, dig, join_key, key_of, split_key
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, MULTIKUEUE_CONFIG, SECRET, WORKLOAD
 from fleetqueue.fleet.membership import MembershipError, access, join
 from fleetqueue.fleet.membership.changes import Changes, is_joined
@@ -40,15 +40,15 @@ async def leave(
         if spec.clusters == [name]:
             left.append(f'MultiKueueConfig "{fleet}" had no other worker, so its queues now wait')
     await here.remove(MULTIKUEUE_CLUSTER, name)
-    default = access.account_key(manager.configuration, manager.namespace, name)
-    account = notes.get(join.ACCOUNT_ANNOTATION, default)
+    account = notes.get(join.ACCOUNT_ANNOTATION, "")
     if worker:
         there = Changes(worker, "worker", dry_run, say)
         with blaming("the worker"):
+            account = account or await _find_account(manager, worker, name)
             for obj in access.for_account(account, manager.configuration):
                 resource = next(r for r in access.RESOURCES if r.describes(obj))
                 await there.remove(resource, key_of(obj))
-    elif notes:
+    elif account:
         left.append(
             f'the worker still grants access to "{split_key(account)[1]}"; '
             "run this again with --worker-kubeconfig"
@@ -63,6 +63,13 @@ def _without(name: str, config: Json | None) -> Json | None:
     if config and others:
         return {"spec": config["spec"] | {"clusters": others}}
     return None if config and is_joined(config) else config
+
+
+async def _find_account(manager: Manager, worker: Client, name: str) -> str:
+    """For a second run, when the Secret is gone. The binding tells the account's namespace."""
+    bare = access.account_key(manager.configuration, "", name)
+    subjects = dig(await worker.get(access.CLUSTER_ROLE_BINDING, bare), "subjects") or [{}]
+    return join_key(subjects[0].get("namespace", manager.namespace), bare)
 
 
 async def _refuse_if_busy(manager: Manager, name: str) -> None:
