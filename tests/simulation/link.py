@@ -4,6 +4,7 @@ from fleetqueue.api import names
 from fleetqueue.api.objects import key_of, labels_of
 from fleetqueue.policy import intake, mirror
 from fleetqueue.policy.actions import BackOff, Create
+from fleetqueue.policy.job import Job
 from fleetqueue.policy.places import Facts
 from fleetqueue.policy.workers import WorkerView, refused
 from tests.simulation.cluster import Conflict
@@ -106,6 +107,10 @@ class Link:
             rival_copy=any(key in rival._copies for rival in rivals),
             rival_job=any(rival.caches.jobs.indexed(key) for rival in rivals),
         )
+        if job and mirror.counts_on_no_job(situation):
+            live = self.caches.cluster.stored(job.obj)
+            if live and is_ours(live) and Job(job.kind, live).workload_key == key:
+                return []
         return mirror.decide(situation, process.clock.now)
 
     def _write(self, key, action):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fleetqueue.api import crds
 from fleetqueue.api.config import Address, Configuration
-from fleetqueue.api.resources import NAMESPACE, WORKLOAD
+from fleetqueue.api.resources import NAMESPACE
 from fleetqueue.fleet.membership.access import job_kinds
 from fleetqueue.kube import login
 from fleetqueue.kube.client import ApiError, Client, Unreachable
@@ -89,22 +89,27 @@ async def check_cluster(client: Client, namespace: str) -> None:
 
 
 async def _require_kinds(client: Client) -> None:
+    wanted = [kind.resource for kind in (*crds.KINDS, *crds.OWN_KINDS)]
     # Discovery trails a new CRD, and Kopf reads it only once.
     for _ in range(DISCOVERY_PATIENCE * 4):
-        try:
-            served = {r["name"] for r in (await client.request("GET", WORKLOAD.root))["resources"]}
-        except ApiError as error:
-            if error.code != 404:
-                raise
-            served = set()
-        missing = [kind.resource.kind for kind in crds.KINDS if kind.resource.plural not in served]
+        served = {root: await _served(client, root) for root in {kind.root for kind in wanted}}
+        missing = [kind for kind in wanted if kind.plural not in served[kind.root]]
         if not missing:
             return
         await asyncio.sleep(0.25)
     raise Fatal(
-        f"The cluster does not serve {', '.join(missing)} in {WORKLOAD.api_version}; "
+        f"The cluster does not serve {', '.join(kind.kind for kind in missing)}; "
         "run `kubectl apply --server-side -f crds`"
     )
+
+
+async def _served(client: Client, root: str) -> set[str]:
+    try:
+        return {resource["name"] for resource in (await client.request("GET", root))["resources"]}
+    except ApiError as error:
+        if error.code != 404:
+            raise
+        return set()
 
 
 def _listen(flag: str, address: Address | None) -> socket.socket | None:

@@ -15,6 +15,7 @@ from fleetqueue.loops import luggage, writer
 from fleetqueue.loops.sweep import Sweeper
 from fleetqueue.policy import fencing, intake, mirror, orphans, provisions
 from fleetqueue.policy.actions import Action, BackOff, Create, WakeAt, Warn, Write
+from fleetqueue.policy.job import Job
 
 CONCURRENCY = 8
 
@@ -53,6 +54,8 @@ class Lane:
             self.worker.refusals.pop(key, None)
         now = time.time()
         situation = self._gather(key)
+        if mirror.counts_on_no_job(situation) and await self._has_unseen_job(situation):
+            return  # the watch will show it, and wake this key
         for action in self._decide(key, situation, now):
             match action:
                 case WakeAt():
@@ -107,6 +110,16 @@ class Lane:
             keep_finished_for=keep_for,
             fence_seconds=fencing.lease_seconds(self._settings),
         )
+
+    async def _has_unseen_job(self, situation: mirror.Mirror) -> bool:
+        """A live read: the reply to its creation may have been lost, and the watch be late."""
+        job, copy = situation.job, situation.view.copy
+        if job is None or copy is None:
+            return False
+        found = await self.worker.client.get(job.kind.resource, key_of(job.obj))
+        if found is None or not self.worker.owns(found):
+            return False
+        return Job(job.kind, found).workload_key == key_of(copy)
 
     async def _create(self, key: str, action: Create, copy: Json | None) -> None:
         try:

@@ -21,6 +21,8 @@ class Members:
     """The Nodes of a cluster, or the MultiKueueClusters of a manager."""
 
     def __init__(self, provider, team, cluster, resource):
+        if resource == NODE and Capability.SIMULATED_NODES not in provider.capabilities:
+            pytest.skip("this provider cannot SIMULATED_NODES")
         self.provider, self.team, self.cluster, self.resource = provider, team, cluster, resource
         self.kind = "Nodes" if resource == NODE else "Clusters"
         self._asked = set()
