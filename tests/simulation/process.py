@@ -83,12 +83,13 @@ class Process:
             self.wake_mirrors(key)
 
     def _schedule(self):
-        self.changed = False
+        self.changed, news = False, set()
         for step, keys in enumerate(self.scheduler.run(self.clock.now)):
             assert step < MAX_SCHEDULER_STEPS, f"{self.cluster.name}'s scheduler never rests"
-            for key in keys:
-                self.clock.note(self.cluster.name, "verdict", key, self.scheduler.verdict(key))
-                self.queue.add(key)
+            news.update(keys)
+        for key in sorted(news):
+            self.clock.note(self.cluster.name, "verdict", key, self.scheduler.verdict(key))
+            self.queue.add(key)
         self._evictions |= self.scheduler.take_evictions()
         self._scheduler_wake = self.scheduler.next_wake()
 
