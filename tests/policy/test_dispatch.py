@@ -1,5 +1,7 @@
 """Nominating workers, recording a winner, and noticing when it fails."""
 
+from dataclasses import replace
+
 import pytest
 
 from fleetqueue.api import names
@@ -191,3 +193,10 @@ def test_refusals_back_off_up_to_a_limit():
         waits.append(refusal.until - now)
         now = refusal.until
     assert waits == [2, 4, 8, 16, 32, 64, 120, 120]
+
+
+def test_a_job_whose_creation_is_unanswered_does_not_count_as_stopped():
+    evicted = a_workload().admitted(on="east").evicted().build()
+    assert dispatch.await_stop(evicted, a_fleet(east=a_view()), NOW) is None
+    in_doubt = replace(a_view(), job_in_doubt=True)
+    assert dispatch.await_stop(evicted, a_fleet(east=in_doubt), NOW) == []

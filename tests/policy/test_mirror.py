@@ -158,10 +158,3 @@ def test_a_new_priority_does_not_delay_the_job():
     reference = {"group": names.KUEUE_GROUP, "kind": "WorkloadPriorityClass", "name": "urgent"}
     copy = TAKEN.with_spec(priority=1000, priorityClassRef=reference)
     assert steps(decide(WON, a_view(copy))) == ["Create Job"]
-
-
-def test_the_absence_of_a_job_must_be_confirmed_before_an_evicted_winners_copy_goes():
-    running, no_job = a_workload().admitted(on="east"), a_view(a_copy().admitted())
-    assert mirror.counts_on_no_job(a_mirror(running.evicted(), no_job))
-    assert not mirror.counts_on_no_job(a_mirror(running, no_job))
-    assert not mirror.counts_on_no_job(a_mirror(running.evicted(), a_view(a_copy(), a_job())))

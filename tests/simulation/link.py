@@ -1,10 +1,9 @@
 """A manager's connection to one worker: its view of it, and the mirror that writes there."""
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import key_of, labels_of
+from fleetqueue.api.objects import clone, key_of, labels_of
 from fleetqueue.policy import intake, mirror
 from fleetqueue.policy.actions import BackOff, Create
-from fleetqueue.policy.job import Job
 from fleetqueue.policy.places import Facts
 from fleetqueue.policy.workers import WorkerView, refused
 from tests.simulation.cluster import Conflict
@@ -22,7 +21,7 @@ class Link:
         self.caches = Caches(cluster, send, is_ours)
         self.queue = WorkQueue(process.clock, self._decide, self._write, self.back_off)
         self._process, self._readable = process, readable
-        self._copies, self._refusals = set(), {}
+        self._copies, self._refusals, self._in_doubt = set(), {}, {}
         self.caches.workloads.listeners.append(self._workload_changed)
         self.caches.jobs.listeners.append(self._job_changed)
 
@@ -39,7 +38,12 @@ class Link:
         facts = Facts(process.cluster.catalog.members[self.name], self.connected, catalog)
         process.scheduler.configure_place(self.name, facts)
         process.changed = True
-        remote = {*self._copies, *self._refusals, *self.caches.jobs.summaries.values()}
+        remote = {
+            *self._copies,
+            *self._refusals,
+            *self._in_doubt,
+            *self.caches.jobs.summaries.values(),
+        }
         for key in remote:
             process.wake_mirrors(key)
         for key, info in process.home.workloads.summaries.items():
@@ -54,12 +58,15 @@ class Link:
             copy=self.caches.workloads.get(key) if key in self._copies else None,
             job=next(iter(self.caches.jobs_naming(key)), None),
             refusal=self._refusals.get(key),
+            job_in_doubt=key in self._in_doubt,
         )
 
     def wake(self, key):
         info = self._process.home.workloads.summaries.get(key)
         has_any = key in self._copies or key in self._refusals or self.caches.jobs.indexed(key)
-        if self.connected and (has_any or (info and self.name in info.workers)):
+        if self.connected and (
+            has_any or key in self._in_doubt or (info and self.name in info.workers)
+        ):
             self.queue.add(key)
 
     def back_off(self, key, action):
@@ -91,6 +98,10 @@ class Link:
         if not self.connected:
             return []
         process, home = self._process, self._process.home
+        if sent := self._in_doubt.pop(key, None):
+            if (found := self.caches.cluster.stored(sent)) and is_ours(found):
+                self.caches.jobs.remember_created(clone(found))
+            process.queue.add(key)
         info, workload = home.workloads.summaries.get(key), home.workloads.get(key)
         if info is None or not (info.holding or info.waiting):
             self._refusals.pop(key, None)
@@ -107,15 +118,14 @@ class Link:
             rival_copy=any(key in rival._copies for rival in rivals),
             rival_job=any(rival.caches.jobs.indexed(key) for rival in rivals),
         )
-        if job and mirror.counts_on_no_job(situation):
-            live = self.caches.cluster.stored(job.obj)
-            if live and is_ours(live) and Job(job.kind, live).workload_key == key:
-                return []
         return mirror.decide(situation, process.clock.now)
 
     def _write(self, key, action):
+        if isinstance(action, Create) and self.caches.jobs.resource.describes(action.obj):
+            self._in_doubt[key] = action.obj
         try:
             self.caches.write(action)
+            self._in_doubt.pop(key, None)
         except Conflict:
             if not isinstance(action, Create) or is_ours(self.caches.cluster.stored(action.obj)):
                 raise

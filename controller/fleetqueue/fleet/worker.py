@@ -12,7 +12,7 @@ from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.fleet.remote import RemoteCache
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, Client, Endpoint, KubeError, Unreachable
-from fleetqueue.policy.job import JobKind
+from fleetqueue.policy.job import Job, JobKind
 from fleetqueue.policy.workers import Refusal, WorkerView, refused
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,8 @@ class Worker(RemoteCache):
         self.lost_since: float | None = None
         self.synced = False
         self.refusals: dict[str, Refusal] = {}
+        self.in_doubt: dict[str, Job] = {}
+        """Jobs whose creation has not been answered, by the key of their Workload."""
         self.listeners: list[Callable[[Worker], None]] = []
         self.refusal_listeners: list[Callable[[str], None]] = []
         for informer in self.informers:
@@ -65,8 +67,13 @@ class Worker(RemoteCache):
         if not self.synced:
             # After a restart the worker is tried once, before the stored clock counts against it.
             return WorkerView(False, self.lost_since if self.state else None)
-        refusal = self.refusals.get(key)
-        return WorkerView(True, None, self.copy(key), self.job(key), refusal, self.can_fence)
+        return WorkerView(
+            copy=self.copy(key),
+            job=self.job(key),
+            refusal=self.refusals.get(key),
+            can_fence=self.can_fence,
+            job_in_doubt=key in self.in_doubt,
+        )
 
     def back_off(self, key: str, message: str) -> None:
         earlier = self.refusals.get(key)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from fleetqueue.api.objects import Json, key_of
@@ -21,19 +22,21 @@ CONCURRENCY = 8
 
 
 class Lane:
-    def __init__(self, home: Home, workers: Workers, worker: Worker) -> None:
+    def __init__(
+        self, home: Home, workers: Workers, worker: Worker, wake_home: Callable[[str], None]
+    ) -> None:
         name = f'On worker "{worker.name}", Workload'
         self.queue = WorkQueue(name, self._reconcile, concurrency=CONCURRENCY)
         self.worker = worker
         self.sweeper = Sweeper(home, worker)
-        self._home, self._workers = home, workers
+        self._home, self._workers, self._wake_home = home, workers, wake_home
         self._settings = home.configuration.multi_kueue
         self._placement = home.configuration.fleetqueue.placement
 
     def knows_of(self, key: str) -> bool:
         worker, sweeper = self.worker, self.sweeper
-        noted = key in worker.refusals or key in sweeper.departed or key in sweeper.orphaned_at
-        return noted or worker.has_copy(key) or worker.has_job(key)
+        notes = worker.refusals, worker.in_doubt, sweeper.departed, sweeper.orphaned_at
+        return any(key in noted for noted in notes) or worker.has_copy(key) or worker.has_job(key)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -49,13 +52,13 @@ class Lane:
     async def _reconcile(self, key: str) -> None:
         if not self.worker.synced:
             return  # nothing is deleted on the word of a stale cache; reconnecting wakes every key
+        if key in self.worker.in_doubt:
+            await self._settle_doubt(key)
         info = self._home.workloads.summaries.get(key)
         if info is None or not (info.holding or info.waiting):
             self.worker.refusals.pop(key, None)
         now = time.time()
         situation = self._gather(key)
-        if mirror.counts_on_no_job(situation) and await self._has_unseen_job(situation):
-            return  # the watch will show it, and wake this key
         for action in self._decide(key, situation, now):
             match action:
                 case WakeAt():
@@ -111,26 +114,27 @@ class Lane:
             fence_seconds=fencing.lease_seconds(self._settings),
         )
 
-    async def _has_unseen_job(self, situation: mirror.Mirror) -> bool:
-        """A live read: the reply to its creation may have been lost, and the watch be late."""
-        job, copy = situation.job, situation.view.copy
-        if job is None or copy is None:
-            return False
-        found = await self.worker.client.get(job.kind.resource, key_of(job.obj))
-        if found is None or not self.worker.owns(found):
-            return False
-        return Job(job.kind, found).workload_key == key_of(copy)
-
     async def _create(self, key: str, action: Create, copy: Json | None) -> None:
         try:
-            if copy and self.worker.jobs.entry_for(action.obj):
+            if copy and (entry := self.worker.jobs.entry_for(action.obj)):
                 await luggage.send(self._home, self.worker, copy)
+                self.worker.in_doubt[key] = Job(entry.kind, action.obj)
             await self._write(action)
+            self.worker.in_doubt.pop(key, None)
         except ApiError as error:
             cause = await self._clash(action.obj) if error.code == 409 else str(error)
             if cause is None:
                 raise
             self.worker.back_off(key, cause)
+
+    async def _settle_doubt(self, key: str) -> None:
+        """The reply may have been lost and the watch be late, while the job already runs."""
+        job = self.worker.in_doubt[key]
+        found = await self.worker.client.get(job.kind.resource, key_of(job.obj))
+        if found and self.worker.owns(found) and (entry := self.worker.jobs.entry_for(found)):
+            entry.store.remember_created(found)
+        del self.worker.in_doubt[key]
+        self._wake_home(key)
 
     async def _clash(self, obj: Json) -> str | None:
         """None if the cache is merely behind, as when a reply was lost."""

@@ -24,7 +24,7 @@ class MirrorLoop:
             entry.store.listeners.append(self._job_changed)
 
     async def _serve(self, worker: Worker) -> None:
-        self._lanes[worker.name] = lane = Lane(self._home, self._workers, worker)
+        self._lanes[worker.name] = lane = Lane(self._home, self._workers, worker, self._wake_home)
         worker.workloads.listeners.append(self._remote_workload_changed)
         worker.refusal_listeners.append(self._remote_changed)
         for entry in worker.jobs.entries:
@@ -48,7 +48,7 @@ class MirrorLoop:
             self._lanes.pop(worker.name, None)
         summaries = self._home.workloads.summaries
         recorded = {key for key, info in summaries.items() if worker.name in info.workers}
-        for key in recorded | worker.keys():
+        for key in recorded | worker.keys() | worker.in_doubt.keys():
             self._wake(key)
 
     def _member_changed(self, name: str, old: Member | None, new: Member | None) -> None:

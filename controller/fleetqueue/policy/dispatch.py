@@ -104,7 +104,8 @@ def await_stop(workload: Json, fleet: Fleet, now: float) -> list[Action] | None:
         return _wake_at(deadline) if now < deadline else None
     view = fleet.views[winner]
     # The copy is deleted last, so its absence also proves that no job is about to be created.
-    return None if view.synced and view.copy is None and view.job is None else []
+    gone = view.copy is None and view.job is None and not view.job_in_doubt
+    return None if view.synced and gone else []
 
 
 def _wake_at(deadline: float) -> list[Action]:

@@ -84,14 +84,6 @@ def decide(mirror: Mirror, now: float) -> list[Action]:
     return remove(mirror.view)
 
 
-def counts_on_no_job(mirror: Mirror) -> bool:
-    """Whether the copy is about to go because no job is seen, which lets the job run elsewhere."""
-    workload, view = mirror.workload, mirror.view
-    if workload is None or view.copy is None or view.job or mirror.kind_missing:
-        return False
-    return workloads.is_stopping(workload) and workloads.winner_of(workload) == mirror.worker
-
-
 def _offer(mirror: Mirror, workload: Json, now: float) -> list[Action]:
     view = mirror.view
     copy = view.current_copy(workload)

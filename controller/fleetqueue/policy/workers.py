@@ -39,6 +39,8 @@ class WorkerView:
     job: Job | None = None
     refusal: Refusal | None = None
     can_fence: bool = False
+    job_in_doubt: bool = False
+    """We have asked for the job to be created, and do not know yet whether it was."""
 
     def refusing(self, now: float) -> Refusal | None:
         return self.refusal if self.refusal and now < self.refusal.until else None
