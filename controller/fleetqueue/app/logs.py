@@ -36,8 +36,12 @@ class JsonFormatter(logging.Formatter):
 
 
 def report_unhandled(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    error = context.get("exception")
     # When a peer resets a TLS handshake, uvloop reports it here as well as to the caller.
-    if not ("future" in context and isinstance(context.get("exception"), ConnectionResetError)):
+    reset = "future" in context and isinstance(error, ConnectionResetError)
+    # It also tries to write to a TLS connection that was closed as its handshake ended.
+    abandoned = "transport" in context and str(error).endswith("the handler is closed")
+    if not (reset or abandoned):
         loop.default_exception_handler(context)
 
 

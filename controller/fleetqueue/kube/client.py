@@ -248,6 +248,11 @@ class Client:
         except (aiohttp.ClientError, OSError):
             _REQUESTS.labels(self._cluster, method, "none").inc()
             raise
+        except AssertionError:
+            if not session.closed:
+                raise
+            # aiohttp repeats a request whose connection dropped, even if closing it was the cause.
+            raise Unreachable("the connection was closed") from None
         _REQUESTS.labels(self._cluster, method, response.status).inc()
         return response
 
