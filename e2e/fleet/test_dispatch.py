@@ -3,7 +3,7 @@
 import pytest
 
 from e2e.support import manifests
-from e2e.support.manifests import JOB, JOBSET, MULTIKUEUE
+from e2e.support.manifests import GPU, JOB, JOBSET, MULTIKUEUE
 from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import annotations_of, dig, labels_of
@@ -113,10 +113,12 @@ def test_a_finished_jobset_has_its_final_status_at_home_and_leaves_nothing_behin
 def test_deleting_a_job_removes_its_workload_and_all_that_was_remote(team, east, propagation):
     team.fleet(8, 0)
     job = team.submit("train").runs(east)
+    eventually(team.reserved, {GPU: "1"})
     team.manager.delete(JOB, job.key, propagation)
     eventually(
         lambda: (job.job(), job.workload(), job.places(), job.pods(east)), (None, None, [], [])
     )
+    eventually(lambda: [team.reserved(), team.reserved(east)], [{GPU: "0"}] * 2)
 
 
 def test_a_job_submitted_again_under_its_old_name_runs(team, east):

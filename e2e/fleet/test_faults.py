@@ -7,7 +7,7 @@ import pytest
 
 from e2e.providers import Capability
 from e2e.support import manifests
-from e2e.support.manifests import JOB, JOBSET
+from e2e.support.manifests import GPU, JOB, JOBSET
 from e2e.support.settings import WORKER_LOST_TIMEOUT
 from e2e.support.team import state
 from e2e.support.waiting import consistently, eventually
@@ -126,6 +126,7 @@ def test_what_happens_while_the_manager_is_stopped_is_caught_up(
     assert any(conditions.is_true(job, "Complete") for _, job in at_home)
     assert len({job["metadata"]["uid"] for _, job in remote if key_of(job) == brief.key}) == 1
     eventually(lambda: manager.list(WORKLOAD, team.name), [])
+    eventually(team.reserved, {GPU: "0"})
 
 
 @pytest.mark.needs(Capability.SIGNAL_PROCESS)

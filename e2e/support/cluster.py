@@ -28,7 +28,7 @@ class Cluster:
             with tempfile.NamedTemporaryFile(buffering=0) as file:
                 file.write(self.endpoint.certificate + self.endpoint.key)
                 self._tls.load_cert_chain(file.name)
-        self._connection = self._connect()
+        self._thread = threading.local()
 
     def __repr__(self):
         return self.name
@@ -77,18 +77,20 @@ class Cluster:
                 raise
 
     def request(self, method, path, body=None, content_type="application/json"):
+        if not hasattr(self._thread, "connection"):
+            self._thread.connection = self._connect()
         try:
-            response = self._send(self._connection, method, path, body, content_type)
+            response = self._send(self._thread.connection, method, path, body, content_type)
         except (OSError, http.client.HTTPException):  # the server closes idle connections
-            self._connection = self._connect()
-            response = self._send(self._connection, method, path, body, content_type)
+            self._thread.connection = self._connect()
+            response = self._send(self._thread.connection, method, path, body, content_type)
         answer = json.load(response)
         if response.status >= 300:
             raise Refused(answer)
         return answer
 
     @contextmanager
-    def history(self, resource, namespace):
+    def history(self, resource, namespace, react=lambda event, obj: None):
         """Yields a list that grows by every (event type, object) from now on."""
         events, connection = [], self._connect()
         path = f"{resource.collection(namespace)}?watch=true&resourceVersion=0"
@@ -98,6 +100,7 @@ class Cluster:
             with suppress(OSError, ValueError, http.client.HTTPException):
                 for event in map(json.loads, response):
                     events.append((event["type"], event["object"]))
+                    react(*events[-1])
 
         thread = threading.Thread(target=follow, daemon=True)
         thread.start()

@@ -89,6 +89,16 @@ class Team:
         groups = [manifests.resource_group({self.name: {GPU: gpus}})]
         cluster.patch(CLUSTER_QUEUE, self.cluster_queue(), {"spec": {"resourceGroups": groups}})
 
+    def use_workers(self, *workers):
+        spec = {"clusters": [worker.name for worker in workers]}
+        self.manager.patch(resources.MULTIKUEUE_CONFIG, self.name, {"spec": spec})
+
+    def reserved(self, cluster=None, queue="q"):
+        """The quota in use, by resource, as the ClusterQueue shows it."""
+        shown = (cluster or self.manager).get(CLUSTER_QUEUE, self.cluster_queue(queue))
+        flavors = dig(shown, "status", "flavorsReservation") or ()
+        return {each["name"]: each["total"] for flavor in flavors for each in flavor["resources"]}
+
     def submit(
         self,
         name,
@@ -167,6 +177,21 @@ class Submitted:
     def pods(self, on=None):
         selector = f"batch.kubernetes.io/job-name={self.created['metadata']['name']}"
         return (on or self.home).list(resources.POD, self.team.name, labelSelector=selector)
+
+    def running_pods(self, on):
+        return [pod for pod in self.pods(on) if pod["status"]["phase"] == "Running"]
+
+    def succeed(self, on):
+        """End its pods there, as a kubelet would."""
+        for pod in eventually(lambda: self.running_pods(on)):
+            on.patch(resources.POD, key_of(pod), {"status": {"phase": "Succeeded"}}, "/status")
+
+    def uid(self, on):
+        return dig(self.job(on), "metadata", "uid")
+
+    def evictions(self):
+        counts = dig(self.workload(), "status", "schedulingStats", "evictions") or ()
+        return sum(each["count"] for each in counts)
 
     def places(self):
         """The workers that have anything of this job."""

@@ -1,0 +1,57 @@
+"""A worker's own admission webhook, which rewrites the image of every new Job."""
+
+import base64
+import json
+import ssl
+import tempfile
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from fleetqueue.api.resources import MUTATING_WEBHOOKS
+from fleetqueue.sandbox import pki
+
+IMAGE = "mirror.example.com/busybox:1.37"
+PATCH = [{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": IMAGE}]
+
+
+class Rewriter(BaseHTTPRequestHandler):
+    def do_POST(self):
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        response = {"uid": review.pop("request")["uid"], "allowed": True, "patchType": "JSONPatch"}
+        response["patch"] = base64.b64encode(json.dumps(PATCH).encode()).decode()
+        body = json.dumps(review | {"response": response}).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@contextmanager
+def images_rewritten(team, worker):
+    authority, tls = pki.Authority("rewriter"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.TemporaryDirectory() as directory:
+        authority.issue("rewriter", serves=True).write(Path(directory, "tls"))
+        tls.load_cert_chain(Path(directory, "tls.crt"), Path(directory, "tls.key"))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Rewriter) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        rule = {"apiGroups": ["batch"], "apiVersions": ["v1"], "resources": ["jobs"]}
+        webhook = {
+            "name": "images.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team.name}},
+            "rules": [rule | {"operations": ["CREATE"]}],
+            "clientConfig": {
+                "url": f"https://127.0.0.1:{server.server_port}",
+                "caBundle": base64.b64encode(authority.certificate).decode(),
+            },
+        }
+        team.make(worker, MUTATING_WEBHOOKS, MUTATING_WEBHOOKS.new(team.name, webhooks=[webhook]))
+        try:
+            yield
+        finally:
+            server.shutdown()
