@@ -82,6 +82,7 @@ def test_a_manifest_exported_from_a_started_job_is_queued_like_any_other():
         "a time limit of 0": (a_job(labels={names.MAX_EXECUTION_LABEL: "0"}), "metadata.labels["),
         "one with a unit": (a_job(labels={names.MAX_EXECUTION_LABEL: "5m"}), "metadata.labels["),
         "no pods": (a_jobset(replicatedJobs=[]), "spec: has 0 pod sets"),
+        "a word for a number": (a_jobset(pods="many"), "spec: a field is missing or of"),
         "a number for a list": (a_jobset(replicatedJobs=7), "spec: a field is missing or of"),
     },
 )

@@ -69,8 +69,10 @@ def defaulted(job: Job, for_fleet: bool, prebuilt: Json | None, catalog: Catalog
 
 def job_fault(job: Job) -> str | None:
     try:
-        job.workload_pod_sets()
+        well_typed = all(isinstance(each["count"], int) for each in job.workload_pod_sets())
     except (TypeError, AttributeError, KeyError):
+        well_typed = False
+    if not well_typed:
         # A mutating webhook sees a custom resource before its schema has been checked.
         kind = job.kind.resource.kind
         return f"spec: a field is missing or of the wrong type; see `kubectl explain {kind}.spec`"
