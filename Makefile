@@ -6,7 +6,7 @@ BUILD ?= docker build
 # What lets buildah work with no container engine, as inside a container.
 ENGINELESS := BUILDAH_ISOLATION=chroot STORAGE_DRIVER=vfs
 
-.PHONY: help demo test lint fmt unit e2e e2e-kind e2e-image bench image generate lock clean
+.PHONY: help demo test lint fmt unit e2e e2e-kind e2e-image bench soak image generate lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -41,6 +41,9 @@ e2e-image: .venv/installed ## Run a job through the image; needs root, buildah a
 
 bench: .venv/installed ## Measure the watch cache under 1,000 watchers
 	$(BIN)/python bench/watchers.py
+
+soak: .venv/installed ## Run JOBS jobs through faults drawn from SEED, and audit each
+	$(BIN)/python -m e2e.soak $(if $(JOBS),--jobs $(JOBS)) $(if $(SEED),--seed $(SEED))
 
 image: ## Build the image IMAGE, with BUILD (default: docker build)
 	$(BUILD) --tag $(IMAGE) .

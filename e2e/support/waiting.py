@@ -5,9 +5,9 @@ import time
 PATIENCE = 45
 
 
-def eventually(probe, want=...):
+def eventually(probe, want=..., patience=PATIENCE):
     """Until `probe()` equals `want` or, without one, is true. Returns its value."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     while True:
         got = probe()
         if bool(got) if want is ... else got == want:

@@ -5,7 +5,10 @@ import socket
 from collections.abc import Callable
 
 from aiohttp import web
+from prometheus_client import Gauge
 from prometheus_client.aiohttp import make_aiohttp_handler
+
+TASKS = Gauge("fleetqueue_tasks", "Concurrent tasks in this process")
 
 
 async def serve(listener: socket.socket, not_ready: Callable[[], str | None]) -> None:
@@ -18,6 +21,8 @@ async def serve(listener: socket.socket, not_ready: Callable[[], str | None]) ->
         cause = not_ready()
         return web.Response(text=f"{cause or 'ok'}\n", status=503 if cause else 200)
 
+    loop = asyncio.get_running_loop()
+    TASKS.set_function(lambda: len(asyncio.all_tasks(loop)))
     app = web.Application()
     app.router.add_get("/healthz", healthy)
     app.router.add_get("/readyz", ready)

@@ -1,0 +1,101 @@
+"""The soak's faults. Each method returns when its fault is over."""
+
+import signal
+import subprocess
+import time
+from collections import Counter
+
+from e2e.support.cluster import Refused
+from e2e.support.metrics import metric
+from e2e.support.waiting import eventually
+from fleetqueue.api.resources import NAMESPACE
+from fleetqueue.sandbox import SandboxError
+from fleetqueue.sandbox.plan import url
+
+WORKER_LOST_TIMEOUT = 30
+
+
+class Faults:
+    def __init__(self, provider, clusters, random, has_moved):
+        """`has_moved` says whether the fenced jobs have left the first worker."""
+        self.dealt = Counter()
+        self._provider, self._sandbox, self._clusters = provider, provider.sandbox, clusters
+        self._manager, self._workers = provider.manager, provider.workers
+        self._random, self._has_moved = random, has_moved
+
+    def deck(self):
+        """Every kind of fault, shuffled. Kills come first, so that the processes then age."""
+        worker = lambda: self._random.choice(self._workers)  # noqa: E731
+        kills = [
+            (self.kill, cluster, component)
+            for component in ("operator", "apiserver")
+            for cluster in (self._manager, worker())
+        ]
+        others = [
+            *((self.break_link, worker(), mode) for mode in ("cut", "stall", "fail", "lose")),
+            (self.compact_history, worker()),
+            (self.partition, self._workers[0]),
+        ]
+        return [f for part in (kills, others) for f in self._random.sample(part, len(part))]
+
+    def deal(self, fault, *arguments):
+        fault(*arguments)
+        self.dealt[fault.__name__] += 1
+        time.sleep(self._random.uniform(0.5, 2))
+        # Fencing relies on the worker's operator, so the next fault waits for it.
+        eventually(self.revive_operators)
+
+    def revive_operators(self):
+        """One that lost its Lease exits, and a kubelet would restart it. Says if all now lead."""
+        processes = self._sandbox.status().processes
+        for cluster in self._clusters:
+            if not processes[f"{cluster}-operator"]:
+                self._sandbox.start(cluster, "operator")
+                self.dealt["operator exit"] += 1
+        try:
+            return all(metric(self._provider, name, "fleetqueue_leader") for name in self._clusters)
+        except OSError:
+            return False
+
+    def kill(self, cluster, component):
+        self._sandbox.stop(cluster, component, signal.SIGKILL)
+        time.sleep(self._random.uniform(0, 1))
+        self._sandbox.start(cluster, component)
+
+    def break_link(self, worker, mode):
+        self._sandbox.set_link(worker, mode)
+        time.sleep(self._random.uniform(2, 6))
+        self._sandbox.set_link(worker, "up")
+
+    def partition(self, worker):
+        """Silent, and past the timeout."""
+        self._sandbox.set_link(worker, "stall")
+        time.sleep(WORKER_LOST_TIMEOUT)
+        eventually(self._has_moved, patience=150)  # they may have to wait behind the backlog
+        self._sandbox.set_link(worker, "up")
+
+    def compact_history(self, worker):
+        """While its operator is frozen, so that no watch of it can resume."""
+        cluster, state = self._clusters[worker], self._sandbox.files.state
+
+        def version():
+            return cluster.request("GET", NAMESPACE.collection())["metadata"]["resourceVersion"]
+
+        old = version()
+        self._sandbox.send_signal(worker, "operator", signal.SIGSTOP)
+        self.kill(worker, "apiserver")  # for the history in its memory
+        plan = self._sandbox.plan
+        access = (
+            f"--cacert={state}/etcd-ca.crt",
+            f"--cert={state}/etcd.crt",
+            f"--key={state}/etcd.key",
+        )
+        etcdctl = plan.tools / "etcdctl", f"--endpoints={url(plan.etcd_port)}", *access
+        subprocess.run([*etcdctl, "compact", version()], check=True, capture_output=True)
+        self._sandbox.send_signal(worker, "operator", signal.SIGCONT)
+        try:
+            cluster.list(NAMESPACE, resourceVersion=old, resourceVersionMatch="Exact")
+        except Refused as refusal:
+            if refusal.code == 410:
+                return
+        raise SandboxError(f"{worker} still has the history from version {old}")
