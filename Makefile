@@ -6,7 +6,7 @@ BUILD ?= docker build
 # What lets buildah work with no container engine, as inside a container.
 ENGINELESS := BUILDAH_ISOLATION=chroot STORAGE_DRIVER=vfs
 
-.PHONY: help demo test lint fmt unit e2e e2e-kind e2e-image bench soak image generate lock clean
+.PHONY: help demo test checks lint fmt unit e2e e2e-kind e2e-image bench soak image generate lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -14,8 +14,12 @@ help: ## List the targets
 demo: .venv/installed ## Run jobs on a local fleet, and cut a worker off
 	@$(BIN)/fleetqueue demo
 
-test: lint ## Run every check and every test
-	$(BIN)/pytest tests e2e
+test: .venv/installed ## Run every check and every test
+	$(MAKE) --jobs=2 --no-print-directory e2e checks
+
+# The tests on clusters mostly wait, so these run beside them, with the CPU that they leave.
+checks:
+	@nice -n 19 $(MAKE) --jobs=1 --no-print-directory lint unit
 
 lint: .venv/installed ## Check style, types, imports and generated files
 	$(BIN)/ruff check .
