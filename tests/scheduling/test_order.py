@@ -107,7 +107,7 @@ STEPS = st.lists(
 )
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(STEPS)
 def test_quota_is_never_exceeded_and_nothing_that_fits_is_left_waiting(steps):
     world = World(

@@ -244,7 +244,7 @@ def test_a_job_that_must_borrow_preempts_in_the_cohort_only_if_allowed(borrowing
 JOBS = st.lists(st.tuples(st.integers(1, 8), st.integers(0, 3)), min_size=1, max_size=12)
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(JOBS, st.sampled_from([8, 12]))
 def test_preemption_comes_to_rest_within_every_limit_and_all_who_wait_are_told_why(jobs, quota):
     world = World(queue(quota, preemption=PREEMPTS), {"east": queue(8), "west": queue(4)})
