@@ -72,6 +72,7 @@ def test_the_clock_survives_a_restart_and_stands_while_the_manager_is_down(
 
     team.fleet(8, 0)
     job = team.submit("train").runs(east)
+    team.set_gpus(manager, 0)  # a new reservation would overwrite the eviction
     provider.set_link(east.name, "cut")
     eventually(counted)
     provider.stop_operator(manager.name)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from fleetqueue.api.conditions import State
+from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.fleet.remote import RemoteCache
 from fleetqueue.kube import backoff
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 # Together these bound how long a silent worker passes for connected.
 PROBE_INTERVAL = 4.0
 PROBE_TIMEOUT = 8.0
+FIRST_RECONNECT_DELAY = 0.25
 LONGEST_RECONNECT_DELAY = 5.0
 
 STABLE_AFTER = 10.0
@@ -34,16 +36,17 @@ class Worker(RemoteCache):
     def __init__(
         self,
         name: str,
-        origin: str,
+        settings: MultiKueue,
         namespace: str,
         kinds: Sequence[JobKind],
         is_member: Callable[[str], bool],
     ) -> None:
-        super().__init__(name, origin, namespace, kinds, is_member)
+        super().__init__(name, settings.origin, namespace, kinds, is_member)
         self.state: State | None = None
         """None until the first attempt to connect has ended."""
         self.lost_since: float | None = None
         self.synced = False
+        self._longest_delay = longest_reconnect_delay(settings.worker_lost_timeout)
         self.refusals: dict[str, Refusal] = {}
         self.in_doubt: dict[str, Job] = {}
         """Jobs whose creation has not been answered, by the key of their Workload."""
@@ -110,14 +113,13 @@ class Worker(RemoteCache):
             try:
                 await self._follow(client)
             except* Exception as group:
-                failures = (
-                    1 if self.synced and time.monotonic() - started > STABLE_AFTER else failures + 1
-                )
+                was_stable = self.synced and time.monotonic() - started > STABLE_AFTER
+                failures = 1 if was_stable else failures + 1
                 self._report(State(False, "ClientConnectionFailed", _explain(group.exceptions[0])))
             finally:
                 self.synced, self._client = False, None
                 await client.close()
-            await asyncio.sleep(backoff.delay(failures, 0.25, LONGEST_RECONNECT_DELAY))
+            await asyncio.sleep(backoff.delay(failures, FIRST_RECONNECT_DELAY, self._longest_delay))
         if isinstance(access, State):
             self._report(access)
 
@@ -145,6 +147,11 @@ class Worker(RemoteCache):
     def _announce(self) -> None:
         for listener in self.listeners:
             listener(self)
+
+
+def longest_reconnect_delay(lost_timeout: float) -> float:
+    """Far below the timeout, or a worker that is back in time could be given up untried."""
+    return max(FIRST_RECONNECT_DELAY, min(lost_timeout / 10, LONGEST_RECONNECT_DELAY))
 
 
 async def _probe(client: Client) -> NoReturn:

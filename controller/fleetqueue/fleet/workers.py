@@ -76,9 +76,9 @@ class Workers:
 
     def _add(self, name: str) -> Worker:
         home = self._home
-        origin = home.configuration.multi_kueue.origin
+        settings = home.configuration.multi_kueue
         worker = Worker(
-            name, origin, home.namespace, home.kinds, home.clusters.summaries.__contains__
+            name, settings, home.namespace, home.kinds, home.clusters.summaries.__contains__
         )
         worker.listeners = self.listeners
         worker.lost_since = self._absent_since.pop(name, None)
