@@ -12,6 +12,7 @@ from e2e.support.settings import WORKER_LOST_TIMEOUT
 from e2e.support.team import state
 from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import conditions
+from fleetqueue.api.names import ORIGIN_LABEL
 from fleetqueue.api.objects import annotations_of, dig, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD
 
@@ -90,6 +91,8 @@ def test_the_clock_survives_a_restart_and_stands_while_the_manager_is_down(
 def test_a_restored_manager_adopts_what_matches_and_asks_before_it_sweeps_many(
     team, provider, manager, east, west, restart
 ):
+    # The sweep counts over the whole worker, so what earlier tests left must have gone.
+    eventually(lambda: east.list(JOB, labelSelector=ORIGIN_LABEL), [])
     team.fleet(8, 0)
     jobs = [team.submit(f"train-{n}") for n in range(4)]
     uids = [job.runs(east).job(east)["metadata"]["uid"] for job in jobs]
