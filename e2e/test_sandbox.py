@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -85,7 +86,9 @@ def test_a_job_runs_in_a_private_sandbox_that_leaves_nothing_behind(box):
     for cluster in plan.clusters.values():
         ports += [cluster.api_port, cluster.webhook_port, cluster.http_port, cluster.link_port]
         assert anonymous_status(cluster.api_port, "/version") == 401
-    assert listening == {("127.0.0.1", port) for port in ports if port}
+    planned = {("127.0.0.1", port) for port in ports if port}
+    [(log_server_host, _)] = listening - planned  # the one node's, on any free port
+    assert (log_server_host, planned - listening) == ("127.0.0.1", set())
     assert anonymous_status(plan.etcd_port, "/version") is None
     assert anonymous_status(plan.etcd_peer_port, "/version") is None
     assert box.files.root.stat().st_mode & 0o777 == 0o700
@@ -98,7 +101,10 @@ def test_a_job_runs_in_a_private_sandbox_that_leaves_nothing_behind(box):
 
 @pytest.mark.parametrize("victim", ["Ctrl-C", "kill the command", "kill the supervisor"])
 def test_an_interrupted_start_leaves_no_process(box, victim):
-    with subprocess.Popen(command(box, "up", "--workers", "1"), start_new_session=True) as up:
+    # A test run that was started in the background would pass on that it ignores Ctrl-C.
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    words = command(box, "up", "--workers", "1")
+    with subprocess.Popen(words, start_new_session=True, preexec_fn=as_in_a_terminal) as up:
         # The supervisor, etcd and two API servers.
         wait_until(lambda: len(processes(box)) >= 4 or up.poll() is not None, 240)
         if victim == "Ctrl-C":
