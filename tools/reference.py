@@ -6,7 +6,8 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from fleetqueue.api.config import Configuration, Section
+from fleetqueue.api.config import Configuration
+from fleetqueue.api.config.section import Section
 from fleetqueue.api.times import parse_duration
 
 PAGE = """\

@@ -104,7 +104,7 @@ class LifecycleLoop:
             verdict,
             owner_gone=gone,
             strays=[other for other in jobs if other is not job],
-            copied_labels=home.configuration.integrations.label_keys_to_copy,
+            configuration=home.configuration,
         )
 
     def _needs_workload(self, key: str, job: Job) -> bool:

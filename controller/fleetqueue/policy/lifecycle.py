@@ -4,10 +4,11 @@ Apart from evictions for a preemptor, a drain or a fence, all writes to either a
 The rules are tried in order, and the first that has something to do decides.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from fleetqueue.api import conditions, names
+from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import (
     Json,
     controller_of,
@@ -35,7 +36,7 @@ class Situation:
     """The Workload's job has been deleted, or is no longer queued."""
     strays: Sequence[Job] = ()
     """Jobs that name this Workload as prebuilt, though it belongs to another."""
-    copied_labels: Collection[str] = ()
+    configuration: Configuration = field(default_factory=Configuration)
 
 
 def decide(situation: Situation, now: float) -> list[Action]:
@@ -64,8 +65,9 @@ def _enqueue(situation: Situation, now: float) -> list[Action]:
         return stopping
     if job.prebuilt_workload or job.has_pods:
         return []
+    copied_labels = situation.configuration.integrations.label_keys_to_copy
     try:
-        return [Create(intake.new_workload(job, situation.priorities, situation.copied_labels))]
+        return [Create(intake.new_workload(job, situation.priorities, copied_labels))]
     except intake.UnknownPriorityClass as error:
         return [Warn(job.obj, "PriorityClassNotFound", str(error))]
 

@@ -1,53 +1,22 @@
 """The operator's configuration file: Kueue's Configuration kind."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     ValidationError,
     WithJsonSchema,
     model_validator,
 )
-from pydantic.fields import FieldInfo
 
 from fleetqueue.api import names
+from fleetqueue.api.config.jobs import Integrations
+from fleetqueue.api.config.queueing import Queueing
+from fleetqueue.api.config.section import Duration, Section, Unsupported
 from fleetqueue.api.documents import BadDocument, field_path, first_fault, read_mapping
-from fleetqueue.api.models.common import LabelSelector, Model, ShortName
-from fleetqueue.api.times import parse_duration
-
-_UNSUPPORTED = object()
-
-Unsupported = Annotated[Any, _UNSUPPORTED]
-"""A key of Kueue's that is accepted, has no effect, and is named in the start-up log."""
-Duration = Annotated[
-    float,
-    BeforeValidator(parse_duration),
-    WithJsonSchema({"anyOf": [{"type": "string"}, {"const": 0}]}),
-]
-Framework = Literal[
-    "batch/job",
-    "jobset.x-k8s.io/jobset",
-    "kubeflow.org/jaxjob",
-    "kubeflow.org/mpijob",
-    "kubeflow.org/paddlejob",
-    "kubeflow.org/pytorchjob",
-    "kubeflow.org/tfjob",
-    "kubeflow.org/xgboostjob",
-    "trainer.kubeflow.org/trainjob",
-    "ray.io/raycluster",
-    "ray.io/rayjob",
-    "ray.io/rayservice",
-    "workload.codeflare.dev/appwrapper",
-    "sparkoperator.k8s.io/sparkapplication",
-    "leaderworkerset.x-k8s.io/leaderworkerset",
-    "pod",
-    "deployment",
-    "statefulset",
-]
+from fleetqueue.api.models.common import LabelSelector, ShortName
 
 
 class Address(NamedTuple):
@@ -63,31 +32,6 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-class Section(Model):
-    model_config = ConfigDict(extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_default(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        allowed = {field.alias for field in cls.model_fields.values()}
-        return {key: v for key, v in data.items() if v is not None or key not in allowed}
-
-    @staticmethod
-    def is_unsupported(field: FieldInfo) -> bool:
-        return _UNSUPPORTED in field.metadata
-
-    def unsupported(self) -> Iterator[str]:
-        """The keys that are set and have no effect."""
-        for name, field in type(self).model_fields.items():
-            value = getattr(self, name)
-            if isinstance(value, Section):
-                yield from (f"{field.alias}.{key}" for key in value.unsupported())
-            elif value is not None and self.is_unsupported(field):
-                yield str(field.alias)
 
 
 class Incremental(Section):
@@ -109,14 +53,6 @@ class MultiKueue(Section):
     incremental_dispatcher_config: Incremental = Incremental()
     external_frameworks: Unsupported = None
     cluster_profile: Unsupported = None
-
-
-class Integrations(Section):
-    frameworks: list[Framework] | None = None
-    """The job kinds to queue. Unset, every kind that fleetqueue supports."""
-    label_keys_to_copy: list[str] = Field(default_factory=list)
-    """Labels that a Workload inherits from its job."""
-    external_frameworks: Unsupported = None
 
 
 class LeaderElection(Section):
@@ -210,7 +146,7 @@ class Fleetqueue(Section):
     """JSON is one object a line, with fields for the object that the line is about."""
 
 
-class Configuration(Section):
+class Configuration(Queueing):
     api_version: Literal["config.kueue.x-k8s.io/v1beta2"] = "config.kueue.x-k8s.io/v1beta2"
     kind: Literal["Configuration"] = "Configuration"
     namespace: ShortName | None = None
@@ -226,18 +162,13 @@ class Configuration(Section):
     internal_cert_management: CertManagement = CertManagement()
     health: Health = Health()
     fleetqueue: Fleetqueue = Fleetqueue()
-    admission_fair_sharing: Unsupported = None
     client_connection: Unsupported = None
     controller: Unsupported = None
-    fair_sharing: Unsupported = None
     feature_gates: Unsupported = None
     metrics: Unsupported = None
-    object_retention_policies: Unsupported = None
     pprof_bind_address: Unsupported = None
-    resources: Unsupported = None
     tls: Unsupported = None
     visibility_server: Unsupported = None
-    wait_for_pods_ready: Unsupported = None
 
 
 def parse(data: bytes) -> Configuration:
