@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import yaml
@@ -23,7 +23,10 @@ from fleetqueue.api.resources import (
     VALIDATING_WEBHOOKS,
     WORKLOAD,
 )
+from fleetqueue.fleet.membership import access
+from fleetqueue.sandbox.manifests import resource_of
 from fleetqueue.sandbox.plan import HOST, NAMESPACE
+from fleetqueue.sandbox.programs import OPERATOR_USER
 from fleetqueue.serving import registration
 
 SERVICE = Resource("v1", "Service", "services")
@@ -32,36 +35,54 @@ CERTIFICATE_SECRET = f"{NAMESPACE}/kueue-webhook-server-cert"
 _PR_SET_PDEATHSIG = 1
 
 
+class Kueue:
+    """Its process. The log goes to `directory`."""
+
+    def __init__(self, binary: Path, kubeconfig: Path, directory: Path):
+        self.log = directory / "log"
+        self._command = [binary, "--config", directory / "config", "--kubeconfig", kubeconfig]
+
+    def start(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                self._command,
+                env=os.environ | {"KUBE_FEATURE_WatchListClient": "false", "NO_PROXY": HOST},
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                preexec_fn=lambda: ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+            )
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
 @contextmanager
 def running(provider, name, binary: Path, manifests: Path, directory: Path, config: dict):
-    """`manifests` is the config/ directory of Kueue's source. Its log goes to `directory`."""
+    """`manifests` is the config/ directory of Kueue's source."""
     cluster, port = Cluster(provider, name), _free_port()
     directory.mkdir()
     provider.stop_operator(name)
     _install_kinds(cluster, manifests / "components/crd", port)
     _install_webhooks(cluster, manifests / "components/webhook/manifests.yaml", port)
-    kubeconfig = cluster.kubectl("config", "view", "--raw", "--minify").stdout
-    (directory / "kubeconfig").write_text(kubeconfig)
+    # It logs in as our operator does, so that the audit log shows its requests too.
+    for obj in access.granted("kueue", [access.rule("*", "*", "*")], access.user(OPERATOR_USER)):
+        cluster.create(resource_of(obj), obj)
     (directory / "config").write_text(json.dumps(config | _settings(port, directory)))
-    with ExitStack() as stack:
-        process = subprocess.Popen(
-            [binary, "--config", directory / "config", "--kubeconfig", directory / "kubeconfig"],
-            env=os.environ | {"KUBE_FEATURE_WatchListClient": "false", "NO_PROXY": HOST},
-            stdout=stack.enter_context((directory / "log").open("w")),
-            stderr=subprocess.STDOUT,
-            preexec_fn=lambda: ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
-        )
-        stack.callback(process.wait)
-        stack.callback(process.kill)
+    kueue = Kueue(binary, provider.sandbox.files.state / name / "operator.kubeconfig", directory)
 
-        def answers():
-            assert process.poll() is None, f"Kueue exited; see {directory / 'log'}"
-            _mount_certificate(cluster, directory)
-            with suppress(Refused):
-                return cluster.create(RESOURCE_FLAVOR, RESOURCE_FLAVOR.new("probe"), dryRun="All")
+    def answers():
+        assert kueue.process.poll() is None, f"Kueue exited; see {kueue.log}"
+        _mount_certificate(cluster, directory)
+        with suppress(Refused):
+            return cluster.create(RESOURCE_FLAVOR, RESOURCE_FLAVOR.new("probe"), dryRun="All")
 
+    kueue.start()
+    try:
         eventually(answers)
-        yield
+        yield kueue
+    finally:
+        kueue.stop()
 
 
 def _settings(port, directory):
