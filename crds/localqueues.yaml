@@ -74,14 +74,16 @@ spec:
                 - HoldAndDrain
                 type: string
               fairSharing:
-                description: The queue's claim on shared quota.
+                description: The claim on shared quota, where the configuration turns fair sharing
+                  on.
                 properties:
                   weight:
                     anyOf:
                     - type: integer
                     - type: string
                     default: 1
-                    description: Its share, relative to others.
+                    description: Its share, relative to its siblings. With 0 it borrows last and is
+                      preempted first.
                     minimum: 0
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
                     x-kubernetes-int-or-string: true
@@ -248,7 +250,8 @@ spec:
               fairSharing:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: The queue's share, as stock Kueue reports it.
+                description: 'With fair sharing on, a ClusterQueue''s weightedShare: the lowest is
+                  served first.'
             type: object
         required:
         - spec

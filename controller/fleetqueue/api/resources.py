@@ -7,6 +7,7 @@ _ADMISSION = "admissionregistration.k8s.io/v1"
 
 WORKLOAD = Resource(_KUEUE, "Workload", "workloads")
 CLUSTER_QUEUE = Resource(_KUEUE, "ClusterQueue", "clusterqueues")
+COHORT = Resource(_KUEUE, "Cohort", "cohorts")
 LOCAL_QUEUE = Resource(_KUEUE, "LocalQueue", "localqueues")
 RESOURCE_FLAVOR = Resource(_KUEUE, "ResourceFlavor", "resourceflavors")
 WORKLOAD_PRIORITY_CLASS = Resource(_KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses")

@@ -96,7 +96,7 @@ spec:
                                   anyOf:
                                   - type: integer
                                   - type: string
-                                  description: How much belongs to this queue.
+                                  description: How much belongs to this queue or cohort.
                                   minimum: 0
                                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
                                   x-kubernetes-int-or-string: true
@@ -148,6 +148,21 @@ spec:
                 maxItems: 16
                 type: array
                 description: The quota. A resource or a flavor appears in one group only.
+              fairSharing:
+                description: The claim on shared quota, where the configuration turns fair sharing
+                  on.
+                properties:
+                  weight:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    default: 1
+                    description: Its share, relative to its siblings. With 0 it borrows last and is
+                      preempted first.
+                    minimum: 0
+                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                    x-kubernetes-int-or-string: true
+                type: object
               cohortName:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -305,19 +320,6 @@ spec:
                   rule: self.?reclaimWithinCohort.orValue('Never') != 'Never' || self.?borrowWithinCohort.?policy.orValue('Never')
                     == 'Never'
                 default: {}
-              fairSharing:
-                description: The queue's claim on shared quota.
-                properties:
-                  weight:
-                    anyOf:
-                    - type: integer
-                    - type: string
-                    default: 1
-                    description: Its share, relative to others.
-                    minimum: 0
-                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
-                    x-kubernetes-int-or-string: true
-                type: object
               admissionScope:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -488,7 +490,8 @@ spec:
               fairSharing:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: The queue's share, as stock Kueue reports it.
+                description: 'With fair sharing on, a ClusterQueue''s weightedShare: the lowest is
+                  served first.'
             type: object
         required:
         - spec

@@ -30,17 +30,11 @@ class ResourceQuota(Model):
     name: ResourceName
     """The resource, such as cpu or nvidia.com/gpu."""
     nominal_quota: Quantity
-    """How much belongs to this queue."""
+    """How much belongs to this queue or cohort."""
     borrowing_limit: Quantity | None = None
     """How much more it may borrow from its cohort; unlimited if absent."""
     lending_limit: Quantity | None = None
     """How much of its own it lends to its cohort; all if absent."""
-
-    @model_validator(mode="after")
-    def _lends_only_what_it_has(self) -> Self:
-        if quantity.parse(self.lending_limit or 0) > quantity.parse(self.nominal_quota):
-            raise ValueError(".lendingLimit: must not be more than nominalQuota")
-        return self
 
 
 class FlavorQuotas(Model):
@@ -131,17 +125,52 @@ class Preemption(Model):
 
 
 class FairSharing(Model):
-    """The queue's claim on shared quota."""
+    """The claim on shared quota, where the configuration turns fair sharing on."""
 
     weight: Quantity = 1
-    """Its share, relative to others."""
+    """Its share, relative to its siblings. With 0 it borrows last and is preempted first."""
 
 
-class ClusterQueueSpec(Model):
-    """The quota, and the rules for handing it out."""
+class QuotaSpec(Model):
+    """What ClusterQueues and Cohorts have in common."""
 
     resource_groups: Annotated[list[ResourceGroup], Field(max_length=16)] | None = None
     """The quota. A resource or a flavor appears in one group only."""
+    fair_sharing: FairSharing | None = None
+
+    @property
+    def flavors(self) -> list[FlavorQuotas]:
+        return [flavor for group in self.resource_groups or () for flavor in group.flavors]
+
+    def quotas(self) -> Iterator[tuple[str, ResourceQuota]]:
+        """Each with its path."""
+        for g, group in enumerate(self.resource_groups or ()):
+            for f, flavor in enumerate(group.flavors):
+                for r, quota in enumerate(flavor.resources):
+                    yield f".resourceGroups[{g}].flavors[{f}].resources[{r}]", quota
+
+    def refuse_limits(self, remedy: str) -> None:
+        for path, quota in self.quotas():
+            if quota.borrowing_limit is not None or quota.lending_limit is not None:
+                limit = "lendingLimit" if quota.borrowing_limit is None else "borrowingLimit"
+                raise ValueError(f"{path}.{limit}: {remedy} or remove the limit")
+
+    @model_validator(mode="after")
+    def _groups_do_not_overlap(self) -> Self:
+        seen: set[tuple[str, str]] = set()
+        for index, group in enumerate(self.resource_groups or ()):
+            members = {("coveredResources", name) for name in group.covered_resources}
+            members |= {("flavors", flavor.name) for flavor in group.flavors}
+            for field, name in sorted(members & seen):
+                path = f".resourceGroups[{index}].{field}"
+                raise ValueError(f'{path}: "{name}" may be in one group only')
+            seen |= members
+        return self
+
+
+class ClusterQueueSpec(QuotaSpec):
+    """The quota, and the rules for handing it out."""
+
     cohort_name: Name | None = None
     """Queues of one cohort borrow each other's unused quota."""
     namespace_selector: LabelSelector | None = None
@@ -153,7 +182,6 @@ class ClusterQueueSpec(Model):
     admission_checks_strategy: ChecksStrategy | None = None
     flavor_fungibility: FlavorFungibility = FlavorFungibility()
     preemption: Preemption = Preemption()
-    fair_sharing: FairSharing | None = None
     admission_scope: Opaque | None = None
     """For admission fair sharing, which is not supported. The Active condition says so."""
     concurrent_admission_policy: Opaque | None = None
@@ -164,35 +192,14 @@ class ClusterQueueSpec(Model):
         strategy = self.admission_checks_strategy
         return strategy.admission_checks if strategy else []
 
-    @property
-    def flavors(self) -> list[FlavorQuotas]:
-        return [flavor for group in self.resource_groups or () for flavor in group.flavors]
-
     @model_validator(mode="after")
-    def _quota_is_consistent(self) -> Self:
-        for fault in (*self._overlaps(), *self._limits_without_cohort()):
-            raise ValueError(fault)
+    def _limits_make_sense(self) -> Self:
+        for path, quota in self.quotas():
+            if quantity.parse(quota.lending_limit or 0) > quantity.parse(quota.nominal_quota):
+                raise ValueError(f"{path}.lendingLimit: must not be more than nominalQuota")
+        if not self.cohort_name:
+            self.refuse_limits("needs a cohort; set spec.cohortName")
         return self
-
-    def _overlaps(self) -> Iterator[str]:
-        seen: set[tuple[str, str]] = set()
-        for index, group in enumerate(self.resource_groups or ()):
-            members = {("coveredResources", name) for name in group.covered_resources}
-            members |= {("flavors", flavor.name) for flavor in group.flavors}
-            for field, name in sorted(members & seen):
-                yield f'.resourceGroups[{index}].{field}: "{name}" may be in one group only'
-            seen |= members
-
-    def _limits_without_cohort(self) -> Iterator[str]:
-        for g, group in enumerate(() if self.cohort_name else self.resource_groups or ()):
-            for f, flavor in enumerate(group.flavors):
-                for r, quota in enumerate(flavor.resources):
-                    if quota.borrowing_limit is not None or quota.lending_limit is not None:
-                        limit = (
-                            "lendingLimit" if quota.borrowing_limit is None else "borrowingLimit"
-                        )
-                        path = f".resourceGroups[{g}].flavors[{f}].resources[{r}].{limit}"
-                        yield f"{path}: needs a cohort; set spec.cohortName or remove the limit"
 
 
 class ResourceUsage(Model):
@@ -231,7 +238,7 @@ class QueueStatus(Model):
     flavors_usage: Annotated[list[FlavorUsage], keyed_by("name")] | None = None
     """The quota that admitted Workloads hold."""
     fair_sharing: Opaque | None = None
-    """The queue's share, as stock Kueue reports it."""
+    """With fair sharing on, a ClusterQueue's weightedShare: the lowest is served first."""
 
 
 class ClusterQueue(Model):
