@@ -33,6 +33,10 @@ spec:
     - name: Admitted Workloads
       type: integer
       jsonPath: .status.admittedWorkloads
+    - name: Share
+      type: integer
+      jsonPath: .status.fairSharing.weightedShare
+      priority: 1
     - name: Active
       type: string
       jsonPath: .status.conditions[?(@.type=='Active')].status

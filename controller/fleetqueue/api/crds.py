@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from fleetqueue.api import resources
-from fleetqueue.api.models import drain, flavors, multikueue, queues, workload
+from fleetqueue.api.models import cohort, drain, flavors, multikueue, queues, workload
 from fleetqueue.api.models.common import Model
 from fleetqueue.api.objects import Json, Resource, put
 
@@ -23,6 +23,7 @@ _AGE = _column("Age", ".metadata.creationTimestamp", "date")
 _ACTIVE = _column("Active", _condition("Active"))
 _REASON = _column("Reason", _condition("Active", "reason"))
 _MESSAGE = _column("Message", _condition("Active", "message"), wide=True)
+_SHARE = _column("Share", ".status.fairSharing.weightedShare", "integer", wide=True)
 _PENDING = _column("Pending Workloads", ".status.pendingWorkloads", "integer")
 _ADMITTED = _column("Admitted Workloads", ".status.admittedWorkloads", "integer")
 
@@ -62,8 +63,14 @@ KINDS = (
         [
             _column("Cohort", ".spec.cohortName"),
             _column("Strategy", ".spec.queueingStrategy", wide=True),
-            *(_PENDING, _ADMITTED, _ACTIVE, _MESSAGE),
+            *(_PENDING, _ADMITTED, _SHARE, _ACTIVE, _MESSAGE),
         ],
+    ),
+    Kind(
+        resources.COHORT,
+        cohort.Cohort,
+        ["co"],
+        [_column("Parent", ".spec.parentName"), _SHARE, _ACTIVE, _MESSAGE],
     ),
     Kind(
         resources.LOCAL_QUEUE,
