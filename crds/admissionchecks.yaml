@@ -83,6 +83,9 @@ spec:
                 - kind
                 - name
                 type: object
+              retryDelayMinutes:
+                type: integer
+                description: From v1beta1. It has no effect, as in Kueue.
             required:
             - controllerName
             type: object

@@ -92,8 +92,8 @@ spec:
                       format: int32
                       minimum: 1
                       type: integer
-                      description: 'The fewest pods that would do. Partial admission is not supported:
-                        all are admitted.'
+                      description: The fewest pods that would do. With it, fewer than count may be
+                        admitted.
                     template:
                       description: The pod template, as in a Job.
                       type: object
@@ -152,6 +152,17 @@ spec:
                 x-kubernetes-validations:
                 - message: the kind does not belong to the group
                   rule: (self.group == 'scheduling.k8s.io') == (self.kind == 'PriorityClass')
+              priorityClassName:
+                maxLength: 253
+                type: string
+                description: How v1beta1 spells priorityClassRef.name.
+              priorityClassSource:
+                enum:
+                - kueue.x-k8s.io/workloadpriorityclass
+                - scheduling.k8s.io/priorityclass
+                - ''
+                type: string
+                description: How v1beta1 spells the group and kind of priorityClassRef.
               active:
                 default: true
                 description: False stops the job and keeps it out of the queue.
@@ -450,6 +461,10 @@ spec:
                 format: int32
                 type: integer
                 description: The time it ran for before its evictions.
+              accumulatedPastExexcutionTimeSeconds:
+                format: int32
+                type: integer
+                description: How v1beta1 spells accumulatedPastExecutionTimeSeconds.
               schedulingStats:
                 description: The Workload's history.
                 properties:
@@ -484,10 +499,27 @@ spec:
                 type: object
               reclaimablePods:
                 items:
+                  description: The pods of one pod set that have finished and will not be replaced.
+                  properties:
+                    name:
+                      description: The pod set.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    count:
+                      description: How many.
+                      format: int32
+                      minimum: 0
+                      type: integer
+                  required:
+                  - name
+                  - count
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                 type: array
-                description: 'Written by stock Kueue: pods whose quota is no longer needed.'
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                description: Pods whose quota is no longer needed.
               preemptionGates:
                 items:
                   type: object

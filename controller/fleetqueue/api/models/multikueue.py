@@ -28,6 +28,8 @@ class AdmissionCheckSpec(Model):
     controller_name: Annotated[str, Field(min_length=1, max_length=253), IMMUTABLE]
     """The controller. kueue.x-k8s.io/multikueue sends jobs to worker clusters."""
     parameters: CheckParameters | None = None
+    retry_delay_minutes: int | None = None
+    """From v1beta1. It has no effect, as in Kueue."""
 
 
 class AdmissionCheck(Model):

@@ -35,7 +35,7 @@ class PodSet(Model):
     count: Count = 1
     """How many pods run at once."""
     min_count: Annotated[Int32, Field(ge=1)] | None = None
-    """The fewest pods that would do. Partial admission is not supported: all are admitted."""
+    """The fewest pods that would do. With it, fewer than count may be admitted."""
     template: Opaque
     """The pod template, as in a Job."""
     topology_request: Opaque | None = None
@@ -74,6 +74,13 @@ class WorkloadSpec(Model):
     priority: Int32 | None = None
     """Higher values are admitted first."""
     priority_class_ref: PriorityClassRef | None = None
+    priority_class_name: Annotated[str, Field(max_length=253)] | None = None
+    """How v1beta1 spells priorityClassRef.name."""
+    priority_class_source: (
+        Literal["kueue.x-k8s.io/workloadpriorityclass", "scheduling.k8s.io/priorityclass", ""]
+        | None
+    ) = None
+    """How v1beta1 spells the group and kind of priorityClassRef."""
     active: bool = True
     """False stops the job and keeps it out of the queue."""
     maximum_execution_time_seconds: Annotated[Int32, Field(ge=1)] | None = None
@@ -180,6 +187,15 @@ class SchedulingStats(Model):
     """Its evictions, by reason."""
 
 
+class ReclaimablePods(Model):
+    """The pods of one pod set that have finished and will not be replaced."""
+
+    name: ShortName
+    """The pod set."""
+    count: Count
+    """How many."""
+
+
 class WorkloadStatus(Model):
     """Where the job stands."""
 
@@ -217,9 +233,11 @@ class WorkloadStatus(Model):
     """What a waiting Workload would be charged."""
     accumulated_past_execution_time_seconds: Int32 | None = None
     """The time it ran for before its evictions."""
+    accumulated_past_exexcution_time_seconds: Int32 | None = None
+    """How v1beta1 spells accumulatedPastExecutionTimeSeconds."""
     scheduling_stats: SchedulingStats | None = None
-    reclaimable_pods: list[Opaque] | None = None
-    """Written by stock Kueue: pods whose quota is no longer needed."""
+    reclaimable_pods: Annotated[list[ReclaimablePods], keyed_by("name")] | None = None
+    """Pods whose quota is no longer needed."""
     preemption_gates: list[Opaque] | None = None
     """Written by stock Kueue."""
     unhealthy_nodes: list[Opaque] | None = None
