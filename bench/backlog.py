@@ -1,0 +1,101 @@
+"""Jobs that wait: what the manager's memory pays for each, and what they add to a restart."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from bench.arena import Arena, Contender, Fleetqueue, cpu_seconds
+from bench.traffic import MERGE, Traffic, connected, for_each, traffic
+from e2e.support.cluster import Refused
+from e2e.support.manifests import JOB
+from e2e.support.team import Team
+from fleetqueue.api.objects import dig, key_of
+from fleetqueue.api.resources import CLUSTER_QUEUE, WORKLOAD
+
+IDLE_SHARE = 0.05
+
+
+class Backlog(NamedTuple):
+    kib_a_job: float
+    restart_seconds: float
+
+
+async def measure(arena: Arena, contender: Contender, jobs: int) -> Backlog:
+    manager = arena.manager.name
+    waiting, urgent = arena.team(quota=1), arena.team()
+    # In a process that has served a burst, the backlog could hide in memory that is free again.
+    await restart(arena, contender, urgent, "before")
+    await until_idle(arena, contender)
+    empty = contender.process(manager).memory_info().rss
+    async with traffic(arena, waiting.name) as users:
+        users.ends_jobs = False
+        await occupy(users)
+        await grow(users, waiting, range(jobs), jobs)
+    await until_idle(arena, contender)
+    grown = contender.process(manager).memory_info().rss - empty
+    seconds = await restart(arena, contender, urgent, "after")
+    if isinstance(contender, Fleetqueue):
+        await _clear(arena, contender, waiting)
+    return Backlog(grown / jobs / 1024, seconds)
+
+
+async def occupy(users: Traffic) -> None:
+    """Take the room of a queue that has it for one job."""
+    await users.submit("first")
+    await users.started["first"]
+
+
+async def grow(users: Traffic, team: Team, numbers: range, wanted: int) -> None:
+    await for_each((f"job-{number}" for number in numbers), users.submit)
+    while True:
+        queue = await users.manager.get(CLUSTER_QUEUE, team.cluster_queue())
+        if dig(queue, "status", "pendingWorkloads") == wanted:
+            return
+        await asyncio.sleep(0.5)
+
+
+async def restart(arena: Arena, contender: Contender, team: Team, name: str) -> float:
+    """Seconds from starting the killed manager until a new job runs on a worker."""
+    async with traffic(arena, team.name) as users:
+        contender.kill(arena.manager.name)
+        start = time.monotonic()
+        starting = asyncio.create_task(asyncio.to_thread(contender.start, arena.manager.name))
+        # A single try, because the client's own back-off would be measured otherwise.
+        while not await asyncio.to_thread(_is_accepted, arena, users, name):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        seconds = await users.started[name] - start
+        await starting
+        await users.until_done([name])
+    return seconds
+
+
+def _is_accepted(arena: Arena, users: Traffic, name: str) -> bool:
+    with suppress(Refused):
+        return bool(arena.manager.create(JOB, users.job(name)))
+    return False
+
+
+async def until_idle(arena: Arena, contender: Contender) -> None:
+    process = [contender.process(arena.manager.name)]
+    while True:
+        before = cpu_seconds(process)
+        await asyncio.sleep(1)
+        if cpu_seconds(process) - before < IDLE_SHARE:
+            return
+
+
+async def _clear(arena: Arena, contender: Contender, team: Team) -> None:
+    """So that Kueue, which comes next, does not inherit the backlog."""
+    contender.kill(arena.manager.name)
+    async with connected(arena) as (manager, *_):
+        everything = {"propagationPolicy": "Background"}
+        await manager.request("DELETE", JOB.collection(team.name), body=everything, timeout=600)
+
+        async def release(key: str) -> None:
+            patch = {"metadata": {"finalizers": None}}
+            await manager.request("PATCH", WORKLOAD.path(key), body=patch, content_type=MERGE)
+
+        await for_each(map(key_of, arena.manager.list(WORKLOAD, team.name)), release)
+        await manager.request("DELETE", WORKLOAD.collection(team.name), timeout=600)
+    contender.start(arena.manager.name)
