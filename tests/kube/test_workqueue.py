@@ -86,3 +86,26 @@ async def test_a_bug_in_one_pass_is_logged_and_delays_no_other_key(caplog):
 async def test_a_conflict_is_logged_only_if_it_persists(caplog, conflicts, logged):
     await Handler(errors=[ApiError(409, {})] * conflicts).run("a")
     assert len(caplog.records) == logged
+
+
+async def test_a_key_goes_ahead_of_a_crowd_of_lazy_ones_which_are_all_served_once():
+    handler, crowd = Handler(seconds=0.001), [str(number) for number in range(1000)]
+    for key in crowd:
+        handler.queue.add_lazily(key)
+    handler.add_at(0.1, "new")
+    handler.add_at(0.1, crowd[-1])
+
+    calls = await handler.run()
+
+    assert sorted(key for key, _ in calls) == sorted([*crowd, "new"])
+    assert max(dict(calls)[key] for key in ("new", crowd[-1])) < 0.11
+
+
+async def test_a_queue_that_is_never_empty_still_serves_lazy_keys():
+    handler = Handler(seconds=1)
+    for second in range(20):
+        for key in "abc":
+            handler.add_at(second, key)
+    handler.queue.add_lazily("lazy")
+
+    assert dict(await handler.run("a", "b", "c"))["lazy"] < 5

@@ -17,6 +17,8 @@ from fleetqueue.policy.intake import PodPriorityClass, Priorities
 from fleetqueue.policy.job import Job, JobKind
 from fleetqueue.policy.submission import Scope
 
+_HOLDING = "holding"
+
 
 class Home:
     def __init__(
@@ -28,7 +30,9 @@ class Home:
         self.kinds = kinds
         self.scope = Scope.of(configuration, namespace)
         self.catalog = CatalogCache()
-        self.workloads = Store(resources.WORKLOAD, workloads.summarize)
+        self.workloads = Store(
+            resources.WORKLOAD, workloads.summarize, lambda i: _HOLDING if i.holding else None
+        )
         self.jobs = JobCache(
             kinds, lambda j: j.workload_key if self.scope.asks_for_queue(j) else ""
         )
@@ -51,6 +55,10 @@ class Home:
     @property
     def stores(self) -> list[Store[Any]]:
         return [informer.store for informer in (*self.informers, *self.fed_by_kopf)]
+
+    def holders(self) -> list[workloads.WorkloadInfo]:
+        """The Workloads that hold quota, found without a pass over those that wait."""
+        return [self.workloads.summaries[key] for key in self.workloads.indexed(_HOLDING)]
 
     async def until_synced(self) -> None:
         await asyncio.gather(*(i.synced.wait() for i in (*self.informers, *self.fed_by_kopf)))

@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, KubeError
 
 log = logging.getLogger(__name__)
+
+BUSY_PAUSE = 0.01
 
 RUNNING: set["WorkQueue"] = set()
 """For the metrics."""
@@ -31,15 +34,24 @@ class WorkQueue:
         self._running: set[str] = set()
         self._failures: dict[str, int] = {}
         self._timers: dict[str, tuple[float, asyncio.Handle]] = {}
+        self._lazy: OrderedDict[str, None] = OrderedDict()
+        self._has_lazy = asyncio.Event()
 
     def __len__(self) -> int:
-        return len(self._wanted)
+        return len(self._wanted) + len(self._lazy)
 
     def add(self, key: str) -> None:
         if key not in self._wanted:
             self._wanted.add(key)
+            self._lazy.pop(key, None)
             if key not in self._running:
                 self._ready.put_nowait(key)
+
+    def add_lazily(self, key: str) -> None:
+        """For keys that come by the thousand and can wait: any that `add` brings goes first."""
+        if key not in self._wanted:
+            self._lazy[key] = None
+            self._has_lazy.set()
 
     def add_after(self, key: str, seconds: float) -> None:
         """Of several requests for one key, the earliest holds."""
@@ -53,6 +65,7 @@ class WorkQueue:
         RUNNING.add(self)
         try:
             async with asyncio.TaskGroup() as group:
+                group.create_task(self._let_lazy_in())
                 for _ in range(self._concurrency):
                     group.create_task(self._work())
         finally:
@@ -67,6 +80,14 @@ class WorkQueue:
     def _cancel_timer(self, key: str) -> None:
         if timer := self._timers.pop(key, None):
             timer[1].cancel()
+
+    async def _let_lazy_in(self) -> None:
+        """One for each turn of the event loop. A busy queue slows them, but cannot starve them."""
+        while await self._has_lazy.wait():
+            while self._lazy:
+                self.add(next(iter(self._lazy)))
+                await asyncio.sleep(BUSY_PAUSE if len(self._wanted) > self._concurrency else 0)
+            self._has_lazy.clear()
 
     async def _work(self) -> None:
         while True:

@@ -114,9 +114,9 @@ class Journal:
 
     def _worker_changed(self, worker: Worker) -> None:
         if worker.lost_since:
-            for key, info in self._home.workloads.summaries.items():
-                if info.holding and info.winner == worker.name:
-                    self._troubled.add_after(key, WARN_AFTER)
+            for info in self._home.holders():
+                if info.winner == worker.name:
+                    self._troubled.add_after(info.key, WARN_AFTER)
 
     async def _warn_if_still_troubled(self, key: str) -> None:
         workload = self._home.workloads.get(key)

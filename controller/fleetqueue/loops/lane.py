@@ -45,7 +45,7 @@ class Lane:
                 await asyncio.sleep(interval)
                 with suppress(KubeError):  # it is tried again next time
                     await self.sweeper.sweep(interval)
-                homeless = self.worker.keys() - self._home.workloads.summaries.keys()
+                homeless = self.worker.keys().difference(self._home.workloads.summaries)
                 for key in homeless | self.sweeper.condemned:
                     self.queue.add(key)
 

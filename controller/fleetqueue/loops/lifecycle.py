@@ -13,7 +13,7 @@ from fleetqueue.loops.scheduling import SchedulingLoop
 from fleetqueue.policy import dispatch, intake, lifecycle, workloads
 from fleetqueue.policy.actions import BackOff, WakeAt, Warn, Write
 from fleetqueue.policy.job import Job
-from fleetqueue.policy.plans import Grant, Verdict
+from fleetqueue.policy.plans import Grant, Verdict, Waiting
 
 CONCURRENCY = 16
 CACHE_LAG_RETRY = 1.0
@@ -25,7 +25,7 @@ class LifecycleLoop:
         self._home = home
         self._workers = workers
         self._scheduling = scheduling
-        scheduling.on_verdict = self.queue.add
+        scheduling.on_verdict = self._judged
         workers.listeners.append(self._worker_changed)
         home.workloads.listeners.append(lambda key, *_: self.queue.add(key))
         home.catalog.listeners.append(self._wake_holders)
@@ -36,9 +36,16 @@ class LifecycleLoop:
         home.catalog.namespaces.listeners.append(self._namespace_changed)
 
     async def run(self) -> None:
-        for key in (*self._home.workloads.summaries, *self._home.jobs.workload_keys()):
+        self._wake_holders()
+        for key in self._home.jobs.workload_keys() - self._home.workloads.summaries.keys():
             self.queue.add(key)
+        for key in self._home.workloads.summaries:
+            self.queue.add_lazily(key)
         await self.queue.run()
+
+    def _judged(self, key: str) -> None:
+        waits = isinstance(self._scheduling.verdict(key), Waiting)
+        (self.queue.add_lazily if waits else self.queue.add)(key)
 
     def _job_changed(self, _: str, *workload_keys: str | None) -> None:
         for key in filter(None, workload_keys):
@@ -46,21 +53,20 @@ class LifecycleLoop:
 
     def _wake_jobs(self, *_: object) -> None:
         for key in self._home.jobs.workload_keys():
-            self.queue.add(key)
+            self.queue.add_lazily(key)
 
     def _namespace_changed(self, _: str, old: object, new: object) -> None:
         if old != new and self._home.configuration.managed_jobs_namespace_selector:
             self._wake_jobs()
 
     def _wake_holders(self) -> None:
-        for key, info in self._home.workloads.summaries.items():
-            if info.holding:
-                self.queue.add(key)
+        for info in self._home.holders():
+            self.queue.add(info.key)
 
     def _worker_changed(self, worker: Worker) -> None:
-        for key, info in self._home.workloads.summaries.items():
-            if info.holding and info.winner in (None, worker.name):
-                self.queue.add(key)
+        for info in self._home.holders():
+            if info.winner in (None, worker.name):
+                self.queue.add(info.key)
 
     async def _reconcile(self, key: str) -> None:
         situation = await self._gather(key)

@@ -46,8 +46,7 @@ class MirrorLoop:
     def _worker_changed(self, worker: Worker) -> None:
         if worker.name not in self._workers.members:
             self._lanes.pop(worker.name, None)
-        summaries = self._home.workloads.summaries
-        recorded = {key for key, info in summaries.items() if worker.name in info.workers}
+        recorded = {info.key for info in self._home.holders() if worker.name in info.workers}
         for key in recorded | worker.keys() | worker.in_doubt.keys():
             self._wake(key)
 

@@ -25,9 +25,7 @@ async def keep_count(home: Home, worker: Worker) -> None:
         cluster = home.clusters.get(worker.name)
         if cluster is None or worker.state is None or worker.lost_since is None:
             continue
-        if not any(
-            i.holding and i.winner == worker.name for i in home.workloads.summaries.values()
-        ):
+        if not any(info.winner == worker.name for info in home.holders()):
             continue
         if note := outages.noted(cluster, min(time.time() - worker.lost_since, timeout)):
             try:
