@@ -13,7 +13,7 @@ WORKLOAD = a_workload(JOB).admitted().check("budget", "Ready", podSetUpdates=[UP
 
 
 def test_flavors_and_checks_add_to_what_the_user_wrote():
-    [(_, _, template)] = templates.started(JOB, WORKLOAD, CATALOG).pod_sets
+    [(_, _, template, _)] = templates.started(JOB, WORKLOAD, CATALOG).pod_sets
     assert template["spec"]["nodeSelector"] == {"zone": "a", "accelerator": "a100", "pool": "7"}
     assert template["spec"]["tolerations"] == [OWN, SPOT]
     assert labels_of(template) == labels_of(JOB.pod_sets[0].template) | {
@@ -36,5 +36,5 @@ def test_a_delegated_job_is_only_unsuspended():
 
 def test_a_name_too_long_for_a_label_is_left_out():
     workload = a_workload().admitted(cluster_queue="q" * 64).build()
-    [(_, _, template)] = templates.started(a_job(), workload, CATALOG).pod_sets
+    [(_, _, template, _)] = templates.started(a_job(), workload, CATALOG).pod_sets
     assert names.CLUSTER_QUEUE_LABEL not in labels_of(template)

@@ -14,16 +14,17 @@ rules:
     resources: [workloads]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [localqueues, cohorts, multikueueconfigs, workloadpriorityclasses]
+    resources: [localqueues, multikueueconfigs, workloadpriorityclasses]
     verbs: [get, list, watch]
   # Written for their finalizers and annotations.
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, resourceflavors, admissionchecks, multikueueclusters]
+    resources: [clusterqueues, cohorts, resourceflavors, admissionchecks, multikueueclusters]
     verbs: [get, list, watch, update, patch]
   - apiGroups: [kueue.x-k8s.io]
     resources:
       - workloads/status
       - clusterqueues/status
+      - cohorts/status
       - localqueues/status
       - admissionchecks/status
       - multikueueclusters/status
@@ -37,7 +38,7 @@ rules:
   {{- range include "fleetqueue.jobKinds" . | fromYamlArray }}
   - apiGroups: [{{ .group | quote }}]
     resources: [{{ .plural }}]
-    verbs: [get, list, watch, update, patch]
+    verbs: [get, list, watch, update, patch, delete]
   # Some clusters ask for the second before a Workload may name the job as its owner.
   - apiGroups: [{{ .group | quote }}]
     resources: [{{ .plural }}/status, {{ .plural }}/finalizers]

@@ -1,18 +1,16 @@
 """The caches that managers and workers have in common."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from fleetqueue.api import resources
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import MultiKueueConfigSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
-from fleetqueue.api.objects import Json, dig, key_of, labels_of
-from fleetqueue.kube.informer import Informer
+from fleetqueue.api.objects import Json, dig, labels_of
 from fleetqueue.kube.store import Store
 from fleetqueue.policy import requests
 from fleetqueue.policy.catalog import Catalog, Check, Member, Queue
-from fleetqueue.policy.job import Job, JobKind
 
 
 class CatalogCache:
@@ -58,45 +56,3 @@ class CatalogCache:
             self._catalog = None
             for listener in self.listeners:
                 listener()
-
-
-class JobCache:
-    """Jobs of every kind. Each is summarised by the key of its Workload, or "" if it has none."""
-
-    class Entry(NamedTuple):
-        kind: JobKind
-        informer: Informer
-        store: Store[str]
-
-    def __init__(
-        self,
-        kinds: Iterable[JobKind],
-        workload_key: Callable[[Job], str],
-        selector: str = "",
-        missing_on: Collection[int] = (404,),
-    ) -> None:
-        def entry(kind: JobKind) -> JobCache.Entry:
-            store = Store(kind.resource, lambda obj: workload_key(Job(kind, obj)), lambda key: key)
-            return JobCache.Entry(
-                kind, Informer(store, selector=selector, missing_on=missing_on), store
-            )
-
-        self.entries = [entry(kind) for kind in kinds]
-
-    def entry_for(self, typed: Json) -> Entry | None:
-        """For an object, or a reference to one."""
-        return next((entry for entry in self.entries if entry.kind.resource.describes(typed)), None)
-
-    def naming(self, workload_key: str) -> Iterator[Job]:
-        for kind, _, store in self.entries:
-            for key in sorted(store.indexed(workload_key)):
-                if obj := store.get(key):
-                    yield Job(kind, obj)
-
-    def workload_of(self, namesake: Job) -> str | None:
-        """The key of the Workload of the job here that has this one's kind, namespace and name."""
-        entry = self.entry_for(namesake.obj)
-        return entry.store.summaries.get(key_of(namesake.obj)) if entry else None
-
-    def workload_keys(self) -> set[str]:
-        return {key for entry in self.entries for key in entry.store.summaries.values() if key}

@@ -7,8 +7,9 @@ from typing import Any
 
 from fleetqueue.api import resources
 from fleetqueue.api.config import Configuration
-from fleetqueue.api.objects import Json, controller_of, dig, join_key, namespace_of
-from fleetqueue.fleet.caches import CatalogCache, JobCache
+from fleetqueue.api.objects import Json, dig, namespace_of
+from fleetqueue.fleet.caches import CatalogCache
+from fleetqueue.fleet.jobs import JobCache
 from fleetqueue.kube.client import Client
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
@@ -33,9 +34,7 @@ class Home:
         self.workloads = Store(
             resources.WORKLOAD, workloads.summarize, lambda i: _HOLDING if i.holding else None
         )
-        self.jobs = JobCache(
-            kinds, lambda j: j.workload_key if self.scope.asks_for_queue(j) else ""
-        )
+        self.jobs = JobCache.at_home(kinds, self.scope)
         self.clusters = self.catalog.members
         self.secrets = Store(resources.SECRET, _kubeconfig_in)
         self.workload_classes = Store(resources.WORKLOAD_PRIORITY_CLASS, lambda obj: obj["value"])
@@ -65,12 +64,6 @@ class Home:
 
     def namespace_labels(self, job: Job) -> Mapping[str, str] | None:
         return self.catalog.namespaces.summaries.get(namespace_of(job.obj))
-
-    def parent_of(self, job: Job) -> tuple[JobCache.Entry, str] | None:
-        """Where to find the job that owns this one, if its owner is of a kind that we queue."""
-        owner = controller_of(job.obj)
-        entry = self.jobs.entry_for(owner) if owner else None
-        return (entry, join_key(namespace_of(job.obj), owner["name"])) if owner and entry else None
 
 
 def _kubeconfig_in(secret: Json) -> bytes:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, Resource, annotations_of, join_key, labels_of, namespace_of
 from fleetqueue.api.resources import LEASE, WORKLOAD
-from fleetqueue.fleet.caches import CatalogCache, JobCache
+from fleetqueue.fleet.caches import CatalogCache
+from fleetqueue.fleet.jobs import JobCache
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.policy import fencing, workloads
@@ -44,8 +45,7 @@ class RemoteCache:
         self.origin = origin
         # Every Workload is watched, not only our copies, because all of them take room.
         self.workloads = Store(WORKLOAD, self._summarize, lambda remote: remote.adopted_by)
-        selector = f"{names.ORIGIN_LABEL}={origin}"
-        self.jobs = JobCache(kinds, lambda job: job.workload_key, selector, _UNAVAILABLE)
+        self.jobs = JobCache.on_worker(kinds, origin)
         self.catalog = CatalogCache()
         self.cohorts = Store(_COHORT, bool)
         self.fence_key = join_key(namespace, fencing.lease_name(origin))

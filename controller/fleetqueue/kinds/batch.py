@@ -2,14 +2,17 @@
 
 from collections.abc import Collection
 
-from fleetqueue.api import conditions
-from fleetqueue.api.objects import Json, Resource, clone, put
+from fleetqueue.api import conditions, names
+from fleetqueue.api.objects import Json, Resource, annotations_of, clone, dig, put
 from fleetqueue.api.times import format_time
-from fleetqueue.policy.job import Outcome, PodSet
+from fleetqueue.policy.kind import JobKind, Outcome, PodSet
 
 _GENERATED_LABELS = ("controller-uid", "job-name", "batch.kubernetes.io/controller-uid")
 # The API server wants each final condition to be preceded by its interim one.
 _FINAL = {"SuccessCriteriaMet": "Complete", "FailureTarget": "Failed"}
+# Go's spellings, which Kueue accepts.
+_YES = ("1", "t", "T", "true", "TRUE", "True")
+_NO = ("0", "f", "F", "false", "FALSE", "False")
 
 
 def pods_at_once(spec: Json) -> int:
@@ -17,18 +20,41 @@ def pods_at_once(spec: Json) -> int:
     return min(parallelism, spec.get("completions", parallelism))
 
 
-class BatchJob:
+class BatchJob(JobKind):
     resource = Resource("batch/v1", "Job", "jobs")
     framework = "batch/job"
     own_controller = "kubernetes.io/job-controller"
     shows_terminating_pods = True
-
-    def run_policy(self, job: Json) -> Json:
-        spec: Json = job["spec"]
-        return spec
+    pod_index_label = "batch.kubernetes.io/job-completion-index"
 
     def pod_sets(self, job: Json) -> list[PodSet]:
-        return [PodSet("main", pods_at_once(job["spec"]), job["spec"]["template"])]
+        size, least = pods_at_once(job["spec"]), _min_parallelism(job)
+        return [PodSet("main", size, job["spec"]["template"], least and min(least, size))]
+
+    def fault(self, job: Json) -> str | None:
+        spec, annotations = job["spec"], annotations_of(job)
+        least, size = _min_parallelism(job), pods_at_once(spec)
+        # Admission may have shrunk it to that very size.
+        most = size if self.is_prepared(job) else size - 1
+        if names.MIN_PARALLELISM_ANNOTATION in annotations and not (least and least <= most):
+            return (
+                f"metadata.annotations[{names.MIN_PARALLELISM_ANNOTATION}]: "
+                f"must be a number above 0 and below the job's {size} pods at once"
+            )
+        place = f"metadata.annotations[{names.EQUAL_COMPLETIONS_ANNOTATION}]"
+        if annotations.get(names.EQUAL_COMPLETIONS_ANNOTATION, "0") not in (*_YES, *_NO):
+            return f'{place}: must be "true" or "false"'
+        indexed = spec.get("completionMode") == "Indexed"
+        if _ties_completions(job) and not (
+            indexed and spec.get("completions") == spec.get("parallelism")
+        ):
+            return f"{place}: needs completionMode: Indexed, and completions equal to parallelism"
+        return None
+
+    def resize(self, job: Json, pod_set: str, size: int) -> None:
+        job["spec"]["parallelism"] = size
+        if _ties_completions(job):
+            job["spec"]["completions"] = size
 
     def generated_labels(self, job: Json) -> Collection[str]:
         return () if job["spec"].get("manualSelector") else _GENERATED_LABELS
@@ -54,6 +80,20 @@ class BatchJob:
     def has_pods(self, job: Json) -> bool:
         status = job.get("status") or {}
         return bool(status.get("active") or status.get("terminating"))
+
+    def pods_ready(self, job: Json) -> bool:
+        status = job.get("status") or {}
+        uncounted = len(dig(status, "uncountedTerminatedPods", "succeeded") or ())
+        ready: int = status.get("ready", 0) + status.get("succeeded", 0) + uncounted
+        return ready >= pods_at_once(job["spec"])
+
+    def reclaimable_pods(self, job: Json) -> dict[str, int]:
+        spec, status = job["spec"], job.get("status") or {}
+        done = status.get("succeeded", 0) + _count(status.get("failedIndexes"))
+        size = pods_at_once(spec)
+        spare = size - max(spec.get("completions", size) - done, 0)
+        # The last pod's quota goes with the job, which saves a write.
+        return {"main": spare} if done and spare > 0 and size > 1 else {}
 
     def editable_status(self, job: Json) -> Json:
         return {key: value for key, value in job.get("status", {}).items() if key != "startTime"}
@@ -98,3 +138,18 @@ class BatchJob:
                 return status
         declare("Suspended", "JobSuspended", "Job suspended")
         return status
+
+
+def _min_parallelism(job: Json) -> int | None:
+    text = annotations_of(job).get(names.MIN_PARALLELISM_ANNOTATION, "")
+    return (int(text) or None) if text.isdecimal() and len(text) <= 10 else None
+
+
+def _ties_completions(job: Json) -> bool:
+    return annotations_of(job).get(names.EQUAL_COMPLETIONS_ANNOTATION) in _YES
+
+
+def _count(indexes: str | None) -> int:
+    """Of a list such as "1,3-5"."""
+    spans = (span.split("-") for span in indexes.split(",")) if indexes else ()
+    return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)

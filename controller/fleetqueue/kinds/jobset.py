@@ -1,35 +1,23 @@
 """jobset.x-k8s.io JobSet."""
 
-from collections.abc import Collection
-
 from fleetqueue.api import conditions
 from fleetqueue.api.conditions import State
 from fleetqueue.api.objects import Json, Resource, clone, dig
-from fleetqueue.kinds.batch import pods_at_once
-from fleetqueue.policy.job import Outcome, PodSet
+from fleetqueue.kinds.batch import BatchJob, pods_at_once
+from fleetqueue.policy.kind import JobKind, Outcome, PodSet
 
 
-class JobSet:
+class JobSet(JobKind):
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     framework = "jobset.x-k8s.io/jobset"
     own_controller = "jobset.sigs.k8s.io/jobset-controller"
-    shows_terminating_pods = False
-
-    def run_policy(self, job: Json) -> Json:
-        spec: Json = job["spec"]
-        return spec
+    pod_index_label = BatchJob.pod_index_label
 
     def pod_sets(self, job: Json) -> list[PodSet]:
         return [_pod_set(replicated) for replicated in job["spec"].get("replicatedJobs") or ()]
 
-    def generated_labels(self, job: Json) -> Collection[str]:
-        return ()
-
     def pod_labels(self, job: Json) -> dict[str, str]:
         return {"jobset.sigs.k8s.io/jobset-name": job["metadata"]["name"]}
-
-    def portable_spec(self, job: Json) -> Json:
-        return {k: v for k, v in job["spec"].items() if k != "ttlSecondsAfterFinished"}
 
     def outcome(self, job: Json) -> Outcome | None:
         for kind in ("Completed", "Failed"):
@@ -37,17 +25,21 @@ class JobSet:
                 return Outcome(kind == "Completed", condition.get("message", ""))
         return None
 
-    def is_decided(self, job: Json) -> bool:
-        return self.outcome(job) is not None
-
     def has_pods(self, job: Json) -> bool:
-        return any(part.get("active") for part in dig(job, "status", "replicatedJobsStatus") or ())
+        return any(part.get("active") for part in _statuses(job))
 
-    def editable_status(self, job: Json) -> Json:
-        return job.get("status") or {}
+    def pods_ready(self, job: Json) -> bool:
+        ready = sum(part.get("ready", 0) + part.get("succeeded", 0) for part in _statuses(job))
+        wanted = sum(part.get("replicas", 1) for part in job["spec"].get("replicatedJobs") or ())
+        return bool(ready >= wanted)
 
-    def merged_status(self, job: Json, remote: Json) -> Json:
-        return remote.get("status") or job.get("status") or {}
+    def reclaimable_pods(self, job: Json) -> dict[str, int]:
+        succeeded = {part.get("name"): part.get("succeeded", 0) for part in _statuses(job)}
+        return {
+            part["name"]: min(done, part.get("replicas", 1)) * pods_at_once(_job_spec(part))
+            for part in job["spec"].get("replicatedJobs") or ()
+            if (done := succeeded.get(part["name"]))
+        }
 
     def idle_status(self, job: Json, outcome: Outcome | None, now: float) -> Json:
         result = {"metadata": {}, "status": clone(job.get("status") or {})}
@@ -62,8 +54,15 @@ class JobSet:
         return result["status"]
 
 
+def _statuses(job: Json) -> list[Json]:
+    return dig(job, "status", "replicatedJobsStatus") or []
+
+
+def _job_spec(replicated: Json) -> Json:
+    return dig(replicated, "template", "spec") or {}
+
+
 def _pod_set(replicated: Json) -> PodSet:
-    # Webhooks see a job before any schema has been checked, so every part may be missing.
-    spec = dig(replicated, "template", "spec") or {}
+    spec = _job_spec(replicated)
     size = replicated.get("replicas", 1) * pods_at_once(spec)
     return PodSet(replicated.get("name", ""), size, spec.get("template") or {})

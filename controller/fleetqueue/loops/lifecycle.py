@@ -115,7 +115,7 @@ class LifecycleLoop:
 
     def _needs_workload(self, key: str, job: Job) -> bool:
         labels = self._home.namespace_labels(job)
-        parent = self._home.parent_of(job)
+        parent = self._home.jobs.parent_of(job)
         parents_workload = parent[0].store.summaries.get(parent[1]) if parent else ""
         if labels is None or parents_workload is None:
             # Another cache is behind this one, or the job is about to be collected.

@@ -1,16 +1,14 @@
 """A job of any kind, seen through the adapter for that kind."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
 
 import orjson
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import (
     Json,
-    Resource,
     annotations_of,
     clone,
     dig,
@@ -20,59 +18,9 @@ from fleetqueue.api.objects import (
     put,
 )
 from fleetqueue.policy import requests
+from fleetqueue.policy.kind import JobKind, Outcome, PodSet
 
-
-class PodSet(NamedTuple):
-    name: str
-    size: int
-    template: Json
-    """The job's own template, not a copy."""
-
-
-class Outcome(NamedTuple):
-    succeeded: bool
-    message: str
-
-
-class JobKind(Protocol):
-    """All that differs between job kinds."""
-
-    resource: Resource
-    framework: str
-    own_controller: str
-    """The `managedBy` that means the same as none."""
-    shows_terminating_pods: bool
-
-    def run_policy(self, job: Json) -> Json:
-        """The part of the job that holds `suspend` and `managedBy`."""
-
-    def pod_sets(self, job: Json) -> list[PodSet]: ...
-
-    def generated_labels(self, job: Json) -> Collection[str]:
-        """Template labels that the API server made up for this one object."""
-
-    def pod_labels(self, job: Json) -> Mapping[str, str]:
-        """Labels that all its pods have. Other pods may have them too."""
-
-    def portable_spec(self, job: Json) -> Json:
-        """The spec, without what is tied to this cluster and without its time to live."""
-
-    def outcome(self, job: Json) -> Outcome | None: ...
-
-    def is_decided(self, job: Json) -> bool:
-        """Whether the result is settled, though pods may still be stopping."""
-
-    def has_pods(self, job: Json) -> bool:
-        """Whether any pod is active or terminating."""
-
-    def editable_status(self, job: Json) -> Json:
-        """The status that a suspended job must have before its templates can change."""
-
-    def merged_status(self, job: Json, remote: Json) -> Json:
-        """The remote job's status, in a form that the API server accepts for the job at home."""
-
-    def idle_status(self, job: Json, outcome: Outcome | None, now: float) -> Json:
-        """The status with no pods; finished if there is an outcome or the result was settled."""
+__all__ = ["Job", "JobKind", "Outcome", "PodSet", "admitted_sizes", "spec_hash"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +78,15 @@ class Job:
         return self.kind.has_pods(self.obj)
 
     @property
+    def pods_ready(self) -> bool:
+        return self.kind.pods_ready(self.obj)
+
+    @property
+    def reclaimable_pods(self) -> Mapping[str, int]:
+        """By pod set, and counted from its present size."""
+        return self.kind.reclaimable_pods(self.obj)
+
+    @property
     def is_surely_idle(self) -> bool:
         at_rest = self.suspended and not self.has_pods and self.kind.shows_terminating_pods
         return at_rest or self.outcome is not None
@@ -141,7 +98,7 @@ class Job:
     @property
     def prepared(self) -> bool:
         """Whether its templates carry what admission adds."""
-        return any(names.WORKLOAD_ANNOTATION in annotations_of(p.template) for p in self.pod_sets)
+        return self.kind.is_prepared(self.obj)
 
     def copy(self) -> "Job":
         return Job(self.kind, clone(self.obj))
@@ -158,9 +115,9 @@ class Job:
         """As it would be submitted to another cluster."""
         job = self.copy()
         generated = self.kind.generated_labels(self.obj)
-        for pod_set in job.pod_sets:
-            labels = {k: v for k, v in labels_of(pod_set.template).items() if k not in generated}
-            put(pod_set.template.setdefault("metadata", {}), "labels", labels)
+        for template in job.kind.templates(job.obj).values():
+            labels = {k: v for k, v in labels_of(template).items() if k not in generated}
+            put(template.setdefault("metadata", {}), "labels", labels)
         job.obj["spec"] = self.kind.portable_spec(job.obj)
         job.kind.run_policy(job.obj).pop("managedBy", None)
         return job
@@ -168,18 +125,33 @@ class Job:
     def workload_pod_sets(self) -> list[Json]:
         return [
             {"name": name, "count": size, "template": template}
-            for name, size, template in self.portable().pod_sets
+            | ({"minCount": least} if least else {})
+            for name, size, template, least in self.portable().pod_sets
         ]
 
     def is_as_large_as(self, workload: Json) -> bool:
         """Whether the Workload's quota is right for it. Other differences cost nobody anything."""
+        shrunk = admitted_sizes(workload)
+        sizes = shrunk if shrunk and self.prepared else {}
         try:
             theirs = {
-                p["name"]: _size(p["count"], p["template"]) for p in workload["spec"]["podSets"]
+                p["name"]: _size(sizes.get(p["name"], p["count"]), p["template"])
+                for p in workload["spec"]["podSets"]
             }
         except (ValueError, TypeError, AttributeError):
             return False  # a hand-written Workload can hold anything as a template
         return theirs == {p.name: _size(p.size, p.template) for p in self.pod_sets}
+
+
+def admitted_sizes(workload: Json) -> dict[str, int]:
+    """Of the pod sets that were admitted in part."""
+    asked = {p["name"]: p["count"] for p in workload["spec"]["podSets"] if p.get("minCount")}
+    assignments = dig(workload, "status", "admission", "podSetAssignments") if asked else None
+    return {
+        each["name"]: each["count"]
+        for each in assignments or ()
+        if 0 < each.get("count", 0) < asked.get(each["name"], 0)
+    }
 
 
 def spec_hash(pod_sets: list[Json]) -> str:

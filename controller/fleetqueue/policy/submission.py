@@ -19,8 +19,6 @@ SYSTEM_NAMESPACES = ("kube-system", "kube-node-lease", "kube-public")
 
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _UNSUPPORTED_ANNOTATIONS = (
-    "kueue.x-k8s.io/job-min-parallelism",
-    "kueue.x-k8s.io/job-completions-equal-parallelism",
     "kueue.x-k8s.io/admission-gated-by",
     "kueue.x-k8s.io/elastic-job",
     "kueue.x-k8s.io/podset-required-topology",
@@ -96,7 +94,7 @@ def job_fault(job: Job) -> str | None:
         return str(error)
     if not 1 <= len(job.pod_sets) <= MAX_POD_SETS:
         return f"spec: has {len(job.pod_sets)} pod sets; a queued job needs 1 to {MAX_POD_SETS}"
-    return fencing.fault(job.obj)
+    return job.kind.fault(job.obj) or fencing.fault(job.obj)
 
 
 def job_update_fault(old: Job, new: Job) -> str | None:

@@ -2,81 +2,65 @@
 
 from fleetqueue.api import names
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
-from fleetqueue.api.objects import Json, annotations_of, dig, labels_of, put
+from fleetqueue.api.objects import Json, dig
 from fleetqueue.policy import workloads
+from fleetqueue.policy.additions import ADDED_LABELS
 from fleetqueue.policy.catalog import Catalog
-from fleetqueue.policy.job import Job
+from fleetqueue.policy.job import Job, admitted_sizes
 
-_ADDED_LABELS = (names.POD_SET_LABEL, names.LOCAL_QUEUE_LABEL, names.CLUSTER_QUEUE_LABEL)
 _MAX_LABEL = 63
 
 
 def started(job: Job, workload: Json, catalog: Catalog) -> Job:
-    """Unsuspended, and tied to the nodes of its flavors."""
+    """Unsuspended, of the admitted size, and tied to the nodes of its flavors."""
     result = job.with_run_policy(suspend=False)
     if job.delegated or job.prepared:
         return result  # a delegated job makes no pods here; its worker adds its own flavors
-    admission = workload["status"]["admission"]
-    for pod_set, assignment in zip(
-        sorted(result.pod_sets, key=lambda pod_set: pod_set.name),
-        sorted(admission["podSetAssignments"], key=lambda assignment: assignment["name"]),
-        strict=True,
-    ):
-        values = pod_set.name, workload["spec"].get("queueName", ""), admission["clusterQueue"]
-        marks = {
-            "labels": {
-                k: v for k, v in zip(_ADDED_LABELS, values, strict=True) if len(v) <= _MAX_LABEL
-            },
-            "annotations": {names.WORKLOAD_ANNOTATION: workload["metadata"]["name"]},
-        }
-        flavors = [
-            _nodes_of(catalog.flavors[name])
-            for name in sorted(set((assignment.get("flavors") or {}).values()))
-            if name in catalog.flavors
-        ]
-        from_checks = [
-            update
-            for check in workloads.checks_of(workload)
-            for update in check.get("podSetUpdates") or ()
-            if update["name"] == pod_set.name
-        ]
-        for addition in (*flavors, *from_checks, marks):
-            _add(pod_set.template, addition)
+    assignments = workload["status"]["admission"]["podSetAssignments"]
+    job.kind.prepare(result.obj, {a["name"]: _additions(a, workload, catalog) for a in assignments})
+    if sizes := admitted_sizes(workload):
+        for pod_set in job.pod_sets:
+            if pod_set.min_size and pod_set.name in sizes:
+                job.kind.resize(result.obj, pod_set.name, sizes[pod_set.name])
     return result
 
 
 def restored(job: Job, workload: Json | None) -> Job:
-    """With the templates that the user wrote, as far as the Workload still tells."""
+    """With the templates and the size that the user wrote, as far as the Workload still tells."""
     result = job.copy()
-    originals = {p["name"]: p["template"] for p in dig(workload, "spec", "podSets") or ()}
-    generated = job.kind.generated_labels(job.obj)
-    for name, _, template in result.pod_sets:
-        original = originals.get(name, template)
-        labels = labels_of(original) | {
-            key: value for key, value in labels_of(template).items() if key in generated
-        }
-        annotations = annotations_of(original)
-        metadata = template.setdefault("metadata", {})
-        put(metadata, "labels", {k: v for k, v in labels.items() if k not in _ADDED_LABELS})
-        put(
-            metadata,
-            "annotations",
-            {k: v for k, v in annotations.items() if k != names.WORKLOAD_ANNOTATION},
-        )
-        for field in ("nodeSelector", "tolerations"):
-            put(template["spec"], field, dig(original, "spec", field))
+    asked = {p["name"]: p for p in dig(workload, "spec", "podSets") or ()}
+    job.kind.restore(result.obj, {name: pod_set["template"] for name, pod_set in asked.items()})
+    if workload and any("minCount" in pod_set for pod_set in asked.values()) and job.prepared:
+        admitted = admitted_sizes(workload)
+        for name, size, _, _ in job.pod_sets:
+            # Any other size is the user's own doing, and is what the job is queued again with.
+            ours = size == admitted.get(name) or not workloads.is_reserved(workload)
+            if ours and name in asked:
+                job.kind.resize(result.obj, name, asked[name]["count"])
     return result
+
+
+def _additions(assignment: Json, workload: Json, catalog: Catalog) -> list[Json]:
+    name, queue = assignment["name"], workload["spec"].get("queueName", "")
+    values = name, queue, workload["status"]["admission"]["clusterQueue"]
+    marks = {
+        "labels": {k: v for k, v in zip(ADDED_LABELS, values, strict=True) if len(v) <= _MAX_LABEL},
+        "annotations": {names.WORKLOAD_ANNOTATION: workload["metadata"]["name"]},
+    }
+    flavors = [
+        _nodes_of(catalog.flavors[flavor])
+        for flavor in sorted(set((assignment.get("flavors") or {}).values()))
+        if flavor in catalog.flavors
+    ]
+    from_checks = [
+        update
+        for check in workloads.checks_of(workload)
+        for update in check.get("podSetUpdates") or ()
+        if update["name"] == name
+    ]
+    return [*flavors, *from_checks, marks]
 
 
 def _nodes_of(flavor: ResourceFlavorSpec) -> Json:
     stated = flavor.model_dump(by_alias=True, exclude_none=True)
     return {"nodeSelector": flavor.node_labels, "tolerations": stated.get("tolerations")}
-
-
-def _add(template: Json, addition: Json) -> None:
-    metadata, pod = template.setdefault("metadata", {}), template["spec"]
-    for parent, field in ((metadata, "labels"), (metadata, "annotations"), (pod, "nodeSelector")):
-        put(parent, field, (parent.get(field) or {}) | (addition.get(field) or {}))
-    present = pod.get("tolerations") or []
-    added = [t for t in addition.get("tolerations") or () if t not in present]
-    put(pod, "tolerations", present + added)

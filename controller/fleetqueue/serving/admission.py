@@ -80,7 +80,7 @@ class Admission:
 
     async def _is_child(self, job: Job) -> bool:
         """Whether a queued job owns this one, and so already accounts for its pods."""
-        parent = self._home.parent_of(job)
+        parent = self._home.jobs.parent_of(job)
         if parent is None:
             return False
         entry, key = parent

@@ -1,12 +1,11 @@
 """Which kinds of job are queued."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field, model_validator
 
 from fleetqueue.api.config.section import Section, Unsupported
+from fleetqueue.api.models.common import ShortName
 
 Framework = Literal[
     "batch/job",
@@ -36,3 +35,80 @@ class Integrations(Section):
     label_keys_to_copy: list[str] = Field(default_factory=list)
     """Labels that a Workload inherits from its job."""
     external_frameworks: Unsupported = None
+
+
+Path = Annotated[str, Field(pattern=r"^[A-Za-z][-\w]*(\.[A-Za-z][-\w]*)*$")]
+"""Field names joined by dots."""
+Pattern = Annotated[str, Field(pattern=r"^status(\.([A-Za-z][-\w]*|\*))+$")]
+"""A path into the status, in which `*` stands for every item of a list or map."""
+
+
+class Sign(Section):
+    """Something to be seen in a job's status."""
+
+    condition: str | None = None
+    """The type of a condition that is true."""
+    field: Pattern | None = None
+    """A field that has one of `values`, or else is neither empty nor zero."""
+    values: list[str] = Field(default_factory=list)
+    """The values that count."""
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        if (self.condition is None) == (self.field is None) or (self.condition and self.values):
+            raise ValueError("give either condition, or field and perhaps values")
+        return self
+
+
+class PodSetPaths(Section):
+    """Where a job describes one pod set, or a list of them."""
+
+    at: Path = "spec"
+    """The part of the job that the other paths start from. A job may lack it."""
+    name: ShortName = "main"
+    """The pod set's name."""
+    name_from: Path | None = None
+    """If set, `at` is a list with an item for each pod set, and this is an item's name."""
+    template: Path = "template"
+    """The pod template."""
+    count: Path = "replicas"
+    """How many pods run at once; 1 where the job leaves it out."""
+
+
+class KindDescription(Section):
+    """A kind of job whose controller honours a `suspend` field."""
+
+    api_version: Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[a-z0-9]+$")]
+    """Its group and version."""
+    kind: Annotated[str, Field(pattern=r"^[A-Z][A-Za-z0-9]*$")]
+    """Its kind."""
+    plural: ShortName
+    """Its resource."""
+    run_policy: Annotated[Path, Field(pattern=r"^spec(\.[A-Za-z][-\w]*)*$")] = "spec"
+    """The part that holds `suspend`, `managedBy` and `ttlSecondsAfterFinished`."""
+    own_controller: str | None = None
+    """Its controller's own `managedBy`. Unset, it has no such field, and cannot go to a worker."""
+    pod_sets: Annotated[list[PodSetPaths], Field(min_length=1)]
+    """Where it describes its pods."""
+    pod_name_label: str | None = None
+    """A label of its pods that holds the job's name."""
+    active: Sign
+    """It has pods."""
+    ready: Sign | None = None
+    """All its pods are ready. Unset, the same as `active`."""
+    succeeded: Sign | None = None
+    """It has succeeded."""
+    failed: Sign | None = None
+    """It has failed."""
+
+    @model_validator(mode="after")
+    def _results_can_be_written(self) -> Self:
+        for sign in (self.succeeded, self.failed):
+            if sign and sign.field and ("*" in sign.field or not sign.values):
+                raise ValueError("succeeded and failed need a condition, or values and no *")
+        return self
+
+
+class JobKinds(Section):
+    job_kinds: list[KindDescription] = Field(default_factory=list)
+    """Further kinds of job to queue, described by paths."""
