@@ -11,7 +11,7 @@ class JobSet(JobKind):
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     framework = "jobset.x-k8s.io/jobset"
     own_controller = "jobset.sigs.k8s.io/jobset-controller"
-    pod_index_label = BatchJob.pod_index_label
+    pod_indexing = BatchJob.pod_indexing
 
     def pod_sets(self, job: Json) -> list[PodSet]:
         return [_pod_set(replicated) for replicated in job["spec"].get("replicatedJobs") or ()]

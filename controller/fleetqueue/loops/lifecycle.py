@@ -1,8 +1,10 @@
 """Reconciles each Workload together with its job, on this cluster."""
 
 import time
+from dataclasses import replace
 
 from fleetqueue.api.objects import Json, controller_of, join_key, namespace_of
+from fleetqueue.api.versions import spelling
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.worker import Worker
 from fleetqueue.fleet.workers import Workers
@@ -11,7 +13,7 @@ from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.loops import writer
 from fleetqueue.loops.scheduling import SchedulingLoop
 from fleetqueue.policy import dispatch, intake, lifecycle, workloads
-from fleetqueue.policy.actions import BackOff, WakeAt, Warn, Write
+from fleetqueue.policy.actions import BackOff, Update, WakeAt, Warn, Write
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.plans import Grant, Verdict, Waiting
 
@@ -69,7 +71,11 @@ class LifecycleLoop:
                 self.queue.add(info.key)
 
     async def _reconcile(self, key: str) -> None:
-        situation = await self._gather(key)
+        stored = self._home.workloads.get(key)
+        if stored and (completed := spelling.completed(stored)):
+            await self._write(Update(completed), None)
+            return
+        situation = await self._gather(key, stored and spelling.current(stored))
         now = time.time()
         for action in lifecycle.decide(situation, now):
             match action:
@@ -84,6 +90,7 @@ class LifecycleLoop:
                     await self._write(action, situation.job)
 
     async def _write(self, action: Write, job: Job | None) -> None:
+        action = replace(action, obj=spelling.both(action.obj))
         try:
             await writer.write(self._home.client, self._home.stores, action)
         except ApiError as error:
@@ -91,9 +98,8 @@ class LifecycleLoop:
                 await writer.warn(self._home.client, Warn(job.obj, "WriteRefused", str(error)))
             raise
 
-    async def _gather(self, key: str) -> lifecycle.Situation:
+    async def _gather(self, key: str, workload: Json | None) -> lifecycle.Situation:
         home = self._home
-        workload = home.workloads.get(key)
         jobs = list(home.jobs.naming(key))
         owner = intake.owner_uid(workload) if workload else None
         job = next((job for job in jobs if owner in (None, job.uid)), None)

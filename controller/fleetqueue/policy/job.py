@@ -17,7 +17,7 @@ from fleetqueue.api.objects import (
     namespace_of,
     put,
 )
-from fleetqueue.policy import requests
+from fleetqueue.policy import requests, topology
 from fleetqueue.policy.kind import JobKind, Outcome, PodSet
 
 __all__ = ["Job", "JobKind", "Outcome", "PodSet", "admitted_sizes", "spec_hash"]
@@ -126,6 +126,7 @@ class Job:
         return [
             {"name": name, "count": size, "template": template}
             | ({"minCount": least} if least else {})
+            | topology.request_of(template, **self.kind.pod_indexing)
             for name, size, template, least in self.portable().pod_sets
         ]
 

@@ -33,8 +33,8 @@ class JobKind(ABC):
     travels = True
     """Whether it has a `managedBy`, without which its controller would run it at home too."""
     shows_terminating_pods = False
-    pod_index_label: str | None = None
-    """The label that numbers its pods, for a worker that schedules by topology."""
+    pod_indexing: Mapping[str, str] = {}
+    """The labels that number its pods, for a worker that schedules by topology."""
 
     # Its spec.
 

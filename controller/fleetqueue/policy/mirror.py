@@ -20,6 +20,7 @@ from fleetqueue.api.objects import (
     without_finalizer,
 )
 from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.api.versions import spelling
 from fleetqueue.policy import fencing, intake, templates, workloads
 from fleetqueue.policy.actions import Action, BackOff, Create, Delete, Update, WakeAt
 from fleetqueue.policy.job import Job
@@ -33,7 +34,7 @@ STOP_PATIENCE = 10.0
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _FOR_THE_MANAGER = (names.DELEGATED_ANNOTATION, names.JOB_LABELS_ANNOTATION)
-_PRIORITY_FIELDS = ("priority", "priorityClassRef")
+_PRIORITY_FIELDS = ("priority", "priorityClassRef", *spelling.OLD_PRIORITY_FIELDS)
 
 
 @dataclass(frozen=True)
