@@ -27,13 +27,16 @@ log = logging.getLogger(__name__)
 # A queue that is applied along with its jobs, or a brief outage, is not worth an Event for each.
 WARN_AFTER = 5
 MAX_UNSENT_EVENTS = 10_000
+# In a burst, the writes that start jobs need the API server more than those that tell of it.
+BURST_EVENTS = 10
+BURST_PAUSE = 0.25
 
 
 class Journal:
     def __init__(self, home: Home, workers: Workers) -> None:
         self._home, self._workers = home, workers
         self._reserved_at: dict[str, float] = {}
-        self._admissions: asyncio.Queue[Warn] = asyncio.Queue(MAX_UNSENT_EVENTS)
+        self._admissions: asyncio.Queue[tuple[str, Warn]] = asyncio.Queue(MAX_UNSENT_EVENTS)
         self._troubled = WorkQueue("Event for Workload", self._warn_if_still_troubled)
         home.workloads.listeners.append(self._workload_changed)
         workers.listeners.append(self._worker_changed)
@@ -43,7 +46,12 @@ class Journal:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._troubled.run())
             while True:
-                await writer.warn(self._home.client, await self._admissions.get(), "Normal")
+                key, event = await self._admissions.get()
+                info = self._home.workloads.summaries.get(key)
+                in_burst = self._admissions.qsize() > BURST_EVENTS
+                if not in_burst or (info and info.holding):
+                    await writer.warn(self._home.client, event, "Normal")
+                    await asyncio.sleep(BURST_PAUSE if in_burst else 0)
 
     def _workload_changed(
         self, key: str, old: WorkloadInfo | None, new: WorkloadInfo | None
@@ -83,7 +91,7 @@ class Journal:
             if job := _users_job(workload):
                 with suppress(asyncio.QueueFull):
                     message = f'Admitted by ClusterQueue "{queue}"{where}'
-                    self._admissions.put_nowait(Warn(job, "Admitted", message))
+                    self._admissions.put_nowait((key, Warn(job, "Admitted", message)))
 
     def _count_release(self, workload: Json, queue: str) -> None:
         key, labels = key_of(workload), _labels(workload, queue)
