@@ -3,13 +3,14 @@ BIN := .venv/bin
 
 IMAGE ?= fleetqueue:dev
 BUILD ?= docker build
+ROUNDS ?= 3
 # What lets buildah work with no container engine, as inside a container.
 ENGINELESS := BUILDAH_ISOLATION=chroot STORAGE_DRIVER=vfs
 
-.PHONY: help demo test checks lint fmt unit e2e e2e-kind e2e-image bench soak image generate lock clean
+.PHONY: help demo test checks lint fmt unit e2e e2e-kind e2e-image bench bench-scale soak image generate lock clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 demo: .venv/installed ## Run jobs on a local fleet, and cut a worker off
 	@$(BIN)/fleetqueue demo
@@ -43,8 +44,13 @@ e2e-image: .venv/installed ## Run a job through the image; needs root, buildah a
 		--volume /etc/ssl/certs/ca-certificates.crt:/etc/ssl/certs/ca-certificates.crt:ro .
 	$(ENGINELESS) E2E_IMAGE=$(IMAGE) $(BIN)/pytest e2e/chart -k test_a_job_completes
 
-bench: .venv/installed ## Measure the watch cache under 1,000 watchers
-	$(BIN)/python bench/watchers.py
+bench: .venv/installed ## Measure speed and cost; beside Kueue with KUEUE_BINARY, KUEUE_MANIFESTS
+	$(BIN)/python -m bench compare --rounds $(ROUNDS)
+
+bench-scale: .venv/installed ## Measure with 50,000 waiting jobs, 100 workers and 1,000 queues
+	$(BIN)/python -m bench.scheduler
+	$(BIN)/python -m bench workers --rounds $(ROUNDS)
+	$(BIN)/python -m bench backlog --rounds $(ROUNDS)
 
 soak: .venv/installed ## Run JOBS jobs through faults drawn from SEED, and audit each
 	$(BIN)/python -m e2e.soak $(if $(JOBS),--jobs $(JOBS)) $(if $(SEED),--seed $(SEED))

@@ -15,7 +15,7 @@ from e2e.providers import SandboxProvider
 from e2e.support.cluster import Cluster
 from e2e.support.team import Team, state
 from e2e.support.waiting import eventually
-from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, SECRET
+from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, SECRET
 from fleetqueue.fleet import kubeconfig
 from fleetqueue.sandbox import pki
 from fleetqueue.sandbox.plan import NAMESPACE
@@ -53,15 +53,13 @@ class Arena:
         """A new namespace whose queue is active everywhere."""
         team = Team(self.manager, self.workers)
         team.fleet(*[AMPLE_GPUS] * len(self.workers), quota=quota)
-
-        def is_active(cluster, resource, key):
-            found = state(cluster.get(resource, key))
-            return found and found.holds
-
-        queues = [(c, CLUSTER_QUEUE, team.cluster_queue()) for c in (self.manager, *self.workers)]
-        links = [(self.manager, MULTIKUEUE_CLUSTER, worker.name) for worker in self.workers]
-        eventually(lambda: all(is_active(*each) for each in queues + links), patience=120)
+        eventually(lambda: self.connected() == len(self.workers), patience=120)
+        eventually(lambda: all(map(team.is_active, (self.manager, *self.workers))))
         return team
+
+    def connected(self) -> int:
+        states = map(state, self.manager.list(MULTIKUEUE_CLUSTER))
+        return sum(bool(each and each.holds) for each in states)
 
     def direct_access(self, worker: str) -> str:
         """The manager's kubeconfig for a worker, without the sandbox's fault proxy between."""

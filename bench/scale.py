@@ -12,7 +12,6 @@ from bench import backlog
 from bench.arena import Arena, Fleetqueue, cpu_seconds
 from bench.traffic import Traffic, complete, traffic
 from e2e.support import costs, manifests
-from e2e.support.team import state
 from e2e.support.waiting import eventually
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, MULTIKUEUE_CONFIG
 
@@ -85,7 +84,7 @@ async def workers(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
                     manifests.multikueue_cluster(names[-1], secret),
                 )
             arena.manager.patch(MULTIKUEUE_CONFIG, team.name, {"spec": {"clusters": names}})
-            await asyncio.to_thread(eventually, lambda: _connected(arena), size, 300)
+            await asyncio.to_thread(eventually, arena.connected, size, 300)
             await backlog.until_idle(arena, ours)
         before = cpu_seconds([process])
         await asyncio.sleep(IDLE_SECONDS)
@@ -97,11 +96,6 @@ async def workers(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
             "Longest hold of the event loop, ms": 1000 * max(holds),
         }
     return results
-
-
-def _connected(arena: Arena) -> int:
-    states = map(state, arena.manager.list(MULTIKUEUE_CLUSTER))
-    return sum(bool(each and each.holds) for each in states)
 
 
 @asynccontextmanager

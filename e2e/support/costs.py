@@ -14,15 +14,19 @@ def ends(provider, clusters):
 
 
 def since(provider, offsets):
-    """(writes, reads), each counted by verb and resource. Failed requests count too."""
-    writes, reads = Counter(), Counter()
+    lines = []
     for name, offset in offsets.items():
         with provider.sandbox.files.audit(name).open("rb") as log:
             log.seek(offset)
-            *lines, _unfinished = log.read().split(b"\n")
-        for event in map(json.loads, lines):
-            if event["stage"] == "ResponseComplete":
-                (reads if event["verb"] in _READS else writes)[_describe(event)] += 1
+            lines += log.read().split(b"\n")[:-1]  # the last is unfinished
+    return tally(event for event in map(json.loads, lines) if event["stage"] == "ResponseComplete")
+
+
+def tally(events):
+    """(writes, reads), each counted by verb and resource."""
+    writes, reads = Counter(), Counter()
+    for event in events:
+        (reads if event["verb"] in _READS else writes)[_describe(event)] += 1
     return writes, reads
 
 

@@ -69,6 +69,10 @@ class Team:
         strategy = manifests.checks(self.name, *checks)
         self.queue(self.manager, quota, admissionChecksStrategy=strategy, **spec)
 
+    def is_active(self, cluster):
+        found = state(cluster.get(CLUSTER_QUEUE, self.cluster_queue()))
+        return bool(found and found.holds)
+
     def outside_check(self, cluster):
         """A check whose controller is the test."""
         kind, name = resources.ADMISSION_CHECK, f"{self.name}-outside"

@@ -1,0 +1,61 @@
+"""What a job asks of the API servers, which is what limits a fleet's speed."""
+
+from collections import Counter
+
+import pytest
+
+from e2e.providers import Capability
+from e2e.support import costs
+from e2e.support.waiting import eventually
+
+JOBS = 6
+AT_HOME = {
+    "create workloads": 1,
+    "patch workloads/status": 3,  # reserved, admitted, finished
+    "update workloads": 1,  # its finalizer
+    "update jobs": 1,
+    "create events": 1,
+}
+ON_ITS_WORKER = {
+    "create workloads": 1,
+    "patch workloads/status": 2,  # admitted, finished
+    "update workloads": 1,  # its owner
+    "create jobs": 1,
+    "delete jobs": 1,
+    "delete workloads": 1,
+}
+# At most one for each change on the worker: its pod is made, is ready, ends, and is counted.
+STATUS_UPDATES = 5
+
+
+@pytest.mark.needs(Capability.AUDIT_LOG)
+def test_a_job_costs_a_fixed_number_of_writes_and_no_reads(team, provider, manager, workers):
+    team.fleet(8, 8, 8)
+    eventually(lambda: all(map(team.is_active, (manager, *workers))))
+    jobs = [team.submit(f"job-{number}", seconds=0) for number in range(JOBS)]
+    for job in jobs:
+        job.completes()
+    eventually(lambda: any(job.places() for job in jobs), False)
+
+    def requests(*clusters, landed):
+        return costs.tally(
+            event
+            for cluster in clusters
+            for event in provider.audit(cluster.name)
+            if f"/namespaces/{team.name}/" in event["requestURI"]
+            and "localqueues" not in event["requestURI"]
+            and (event["responseStatus"]["code"] < 300 or not landed)
+        )
+
+    def budget(each):
+        return Counter({request: count * JOBS for request, count in each.items()})
+
+    (home, _), (remote, _) = requests(manager, landed=True), requests(*workers, landed=True)
+    assert JOBS <= home["update jobs/status"] <= JOBS * STATUS_UPDATES
+    assert not home - budget(AT_HOME | {"update jobs/status": STATUS_UPDATES})
+    assert remote["create jobs"] == JOBS
+    assert not remote - budget(ON_ITS_WORKER)
+    writes, reads = requests(manager, *workers, landed=False)
+    # Some lose a race with the garbage collector or the worker's operator.
+    assert writes.total() - home.total() - remote.total() <= 2 * JOBS
+    assert reads.total() < JOBS
