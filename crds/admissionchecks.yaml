@@ -15,6 +15,8 @@ spec:
     - ac
     categories:
     - fleetqueue
+  conversion:
+    strategy: None
   versions:
   - name: v1beta2
     served: true
@@ -140,3 +142,128 @@ spec:
         required:
         - spec
         type: object
+  - name: v1beta1
+    served: true
+    storage: false
+    additionalPrinterColumns:
+    - name: Controller
+      type: string
+      jsonPath: .spec.controllerName
+    - name: Active
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].reason
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        description: A condition that a Workload must meet, after it has reserved quota, before it
+          starts.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Who decides the check, and how.
+            properties:
+              controllerName:
+                description: The controller. kueue.x-k8s.io/multikueue sends jobs to worker clusters.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: field is immutable
+                  rule: self == oldSelf
+              parameters:
+                description: An object that configures the check; for MultiKueue, a MultiKueueConfig.
+                properties:
+                  apiGroup:
+                    description: The object's API group.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  kind:
+                    description: Its kind.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+              retryDelayMinutes:
+                type: integer
+                description: From v1beta1. It has no effect, as in Kueue.
+            required:
+            - controllerName
+            type: object
+          status:
+            description: Whether the object is usable.
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    type:
+                      description: Which aspect this is.
+                      maxLength: 316
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, as one word for scripts.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the object that this describes.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                description: Active says whether it is usable and, if not, why.
+            type: object
+        required:
+        - spec
+        type: object
+    deprecated: true

@@ -15,6 +15,16 @@ spec:
     - mkc
     categories:
     - fleetqueue
+  conversion:
+    strategy: Webhook
+    webhook:
+      conversionReviewVersions:
+      - v1
+      clientConfig:
+        service:
+          namespace: kueue-system
+          name: fleetqueue
+          path: /convert
   versions:
   - name: v1beta2
     served: true
@@ -143,3 +153,245 @@ spec:
         required:
         - spec
         type: object
+  - name: v1beta1
+    served: true
+    storage: false
+    additionalPrinterColumns:
+    - name: Connected
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].reason
+    - name: Drain
+      type: string
+      jsonPath: .metadata.annotations.fleetqueue\.io/drain-state
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        description: A worker cluster that this manager may run jobs on.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: How to reach the worker.
+            properties:
+              kubeConfig:
+                description: Where the worker's kubeconfig is. Its credentials must be inline.
+                properties:
+                  location:
+                    description: A Secret in the operator's namespace with the key "kubeconfig", or
+                      a file's path.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                  locationType:
+                    default: Secret
+                    description: Which of the two the location is.
+                    enum:
+                    - Secret
+                    - Path
+                    type: string
+                required:
+                - location
+                type: object
+              clusterProfileRef:
+                description: A ClusterProfile, which is not supported. The Active condition says so.
+                properties:
+                  name:
+                    description: The ClusterProfile's name.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of kubeConfig and clusterProfileRef
+              rule: has(self.kubeConfig) != has(self.clusterProfileRef)
+          status:
+            description: Whether the object is usable.
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    type:
+                      description: Which aspect this is.
+                      maxLength: 316
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, as one word for scripts.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the object that this describes.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                description: Active says whether it is usable and, if not, why.
+            type: object
+        required:
+        - spec
+        type: object
+    deprecated: true
+  - name: v1alpha1
+    served: true
+    storage: false
+    additionalPrinterColumns:
+    - name: Connected
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].reason
+    - name: Drain
+      type: string
+      jsonPath: .metadata.annotations.fleetqueue\.io/drain-state
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        description: A worker cluster that this manager may run jobs on.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: How to reach the worker.
+            properties:
+              kubeConfig:
+                description: Where the worker's kubeconfig is. Its credentials must be inline.
+                properties:
+                  location:
+                    description: A Secret in the operator's namespace with the key "kubeconfig", or
+                      a file's path.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                  locationType:
+                    default: Secret
+                    description: Which of the two the location is.
+                    enum:
+                    - Secret
+                    - Path
+                    type: string
+                required:
+                - location
+                type: object
+              clusterProfileRef:
+                description: A ClusterProfile, which is not supported. The Active condition says so.
+                properties:
+                  name:
+                    description: The ClusterProfile's name.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of kubeConfig and clusterProfileRef
+              rule: has(self.kubeConfig) != has(self.clusterProfileRef)
+          status:
+            description: Whether the object is usable.
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    type:
+                      description: Which aspect this is.
+                      maxLength: 316
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, as one word for scripts.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the object that this describes.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                description: Active says whether it is usable and, if not, why.
+            type: object
+        required:
+        - spec
+        type: object
+    deprecated: true

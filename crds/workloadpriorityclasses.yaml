@@ -15,6 +15,8 @@ spec:
     - wpc
     categories:
     - fleetqueue
+  conversion:
+    strategy: None
   versions:
   - name: v1beta2
     served: true
@@ -52,3 +54,40 @@ spec:
         required:
         - value
         type: object
+  - name: v1beta1
+    served: true
+    storage: false
+    additionalPrinterColumns:
+    - name: Value
+      type: integer
+      jsonPath: .value
+    - name: Description
+      type: string
+      jsonPath: .description
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: A queueing priority, chosen by a job's kueue.x-k8s.io/priority-class label. It
+          does not change the priority of the job's pods.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          value:
+            description: Higher values are admitted first. A change applies to later jobs only.
+            format: int32
+            type: integer
+          description:
+            maxLength: 2048
+            type: string
+            description: When to use this class.
+        required:
+        - value
+        type: object
+    deprecated: true

@@ -18,6 +18,8 @@ spec:
     - kueueworkloads
     categories:
     - fleetqueue
+  conversion:
+    strategy: None
   versions:
   - name: v1beta2
     served: true
@@ -549,3 +551,534 @@ spec:
         x-kubernetes-validations:
         - message: podSetAssignments must have the same number of podSets as the spec
           rule: '!has(self.status) || !has(self.status.admission) || size(self.spec.podSets) == size(self.status.admission.podSetAssignments)'
+  - name: v1beta1
+    served: true
+    storage: false
+    additionalPrinterColumns:
+    - name: Queue
+      type: string
+      jsonPath: .spec.queueName
+    - name: Reserved in
+      type: string
+      jsonPath: .status.admission.clusterQueue
+    - name: Admitted
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Admitted')].status
+    - name: Cluster
+      type: string
+      jsonPath: .status.clusterName
+    - name: Finished
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Finished')].status
+    - name: Priority
+      type: integer
+      jsonPath: .spec.priority
+      priority: 1
+    - name: Quota
+      type: string
+      jsonPath: .status.conditions[?(@.type=='QuotaReserved')].message
+      priority: 1
+    - name: Check
+      type: string
+      jsonPath: .status.admissionChecks[0].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        description: A job's place in a queue, and the record of its quota, checks and worker.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What the job needs.
+            properties:
+              podSets:
+                description: The job's pods. They cannot change while the Workload holds quota.
+                items:
+                  description: A group of identical pods.
+                  properties:
+                    name:
+                      default: main
+                      description: Unique within the Workload.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    count:
+                      default: 1
+                      description: How many pods run at once.
+                      format: int32
+                      minimum: 0
+                      type: integer
+                    minCount:
+                      format: int32
+                      minimum: 1
+                      type: integer
+                      description: The fewest pods that would do. With it, fewer than count may be
+                        admitted.
+                    template:
+                      description: The pod template, as in a Job.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    topologyRequest:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: For topology-aware scheduling. It is passed on to workers and not
+                        acted on here.
+                  required:
+                  - template
+                  type: object
+                  x-kubernetes-validations:
+                  - message: minCount must not exceed count
+                    rule: '!has(self.minCount) || self.minCount <= self.count'
+                maxItems: 18
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              queueName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: The LocalQueue. It cannot change while the Workload holds quota.
+              priority:
+                format: int32
+                type: integer
+                description: Higher values are admitted first.
+              priorityClassRef:
+                description: Where the priority came from.
+                properties:
+                  group:
+                    description: The class's API group.
+                    enum:
+                    - kueue.x-k8s.io
+                    - scheduling.k8s.io
+                    type: string
+                  kind:
+                    description: Its kind.
+                    enum:
+                    - WorkloadPriorityClass
+                    - PriorityClass
+                    type: string
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - group
+                - kind
+                - name
+                type: object
+                x-kubernetes-validations:
+                - message: the kind does not belong to the group
+                  rule: (self.group == 'scheduling.k8s.io') == (self.kind == 'PriorityClass')
+              priorityClassName:
+                maxLength: 253
+                type: string
+                description: How v1beta1 spells priorityClassRef.name.
+              priorityClassSource:
+                enum:
+                - kueue.x-k8s.io/workloadpriorityclass
+                - scheduling.k8s.io/priorityclass
+                - ''
+                type: string
+                description: How v1beta1 spells the group and kind of priorityClassRef.
+              active:
+                default: true
+                description: False stops the job and keeps it out of the queue.
+                type: boolean
+              maximumExecutionTimeSeconds:
+                format: int32
+                minimum: 1
+                type: integer
+                description: Deactivate the Workload once it has been admitted for this long in total.
+              preemptionGates:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                description: Stock Kueue's preemption gates. They are stored and not acted on.
+            required:
+            - podSets
+            type: object
+            x-kubernetes-validations:
+            - message: priorityClassRef needs a priority
+              rule: '!has(self.priorityClassRef) || has(self.priority)'
+            - rule: '!has(self.priorityClassRef) || !has(self.priorityClassName) || self.priorityClassRef.name
+                == self.priorityClassName'
+              message: priorityClassName and priorityClassRef differ; remove priorityClassRef
+          status:
+            description: Where the job stands.
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    type:
+                      description: Which aspect this is.
+                      maxLength: 316
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, as one word for scripts.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the object that this describes.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                description: QuotaReserved (while False, why it waits), Admitted, Evicted, Requeued
+                  and Finished.
+              admission:
+                description: The quota that the Workload holds.
+                properties:
+                  clusterQueue:
+                    description: The ClusterQueue that gave it.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  podSetAssignments:
+                    description: One for each pod set.
+                    items:
+                      description: The quota given to one pod set.
+                      properties:
+                        name:
+                          default: main
+                          description: The pod set.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        flavors:
+                          additionalProperties:
+                            type: string
+                          type: object
+                          description: The flavor of each resource.
+                        resourceUsage:
+                          additionalProperties:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                            x-kubernetes-int-or-string: true
+                          type: object
+                          description: What all its pods together are charged.
+                        count:
+                          format: int32
+                          minimum: 0
+                          type: integer
+                          description: The number of pods admitted.
+                        topologyAssignment:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: Written by stock Kueue's topology-aware scheduling.
+                        delayedTopologyRequest:
+                          type: string
+                          description: Written by stock Kueue's topology-aware scheduling.
+                      type: object
+                    maxItems: 18
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                required:
+                - clusterQueue
+                - podSetAssignments
+                type: object
+              admissionChecks:
+                items:
+                  description: The answer of one admission check.
+                  properties:
+                    name:
+                      description: The AdmissionCheck.
+                      maxLength: 316
+                      type: string
+                    state:
+                      description: Retry evicts and requeues the Workload; Rejected deactivates it.
+                      enum:
+                      - Pending
+                      - Ready
+                      - Retry
+                      - Rejected
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    lastTransitionTime:
+                      description: When the state last changed.
+                      format: date-time
+                      type: string
+                    requeueAfterSeconds:
+                      format: int32
+                      minimum: 0
+                      type: integer
+                      description: With Retry, how long to keep the Workload out of the queue.
+                    retryCount:
+                      format: int32
+                      minimum: 0
+                      type: integer
+                      description: How often this check has asked for a retry.
+                    podSetUpdates:
+                      items:
+                        description: What a check adds to one pod set when the job starts.
+                        properties:
+                          name:
+                            description: The pod set.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          labels:
+                            additionalProperties:
+                              type: string
+                            type: object
+                            description: Labels to add.
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            type: object
+                            description: Annotations to add.
+                          nodeSelector:
+                            additionalProperties:
+                              type: string
+                            type: object
+                            description: Node selector terms to add.
+                          tolerations:
+                            items:
+                              description: Lets a pod onto nodes that have a matching taint.
+                              properties:
+                                key:
+                                  type: string
+                                  description: The taint's key; empty matches all.
+                                operator:
+                                  enum:
+                                  - Equal
+                                  - Exists
+                                  type: string
+                                  description: Equal (the default) compares the value; Exists does
+                                    not.
+                                value:
+                                  type: string
+                                  description: The taint's value.
+                                effect:
+                                  enum:
+                                  - NoSchedule
+                                  - PreferNoSchedule
+                                  - NoExecute
+                                  type: string
+                                  description: The taint's effect; empty matches all.
+                                tolerationSeconds:
+                                  type: integer
+                                  description: How long a NoExecute taint is tolerated.
+                              type: object
+                              x-kubernetes-validations:
+                              - message: operator must be Exists when key is empty
+                                rule: has(self.key) && self.key != '' || has(self.operator) && self.operator
+                                  == 'Exists'
+                              - message: value must be left out when operator is Exists
+                                rule: '!has(self.operator) || self.operator != ''Exists'' || !has(self.value)'
+                              - message: effect must be NoExecute when tolerationSeconds is set
+                                rule: '!has(self.tolerationSeconds) || has(self.effect) && self.effect
+                                  == ''NoExecute'''
+                            maxItems: 8
+                            type: array
+                            description: Tolerations to add.
+                        required:
+                        - name
+                        type: object
+                      maxItems: 18
+                      type: array
+                      description: With Ready, what to add to the pods.
+                  required:
+                  - name
+                  - state
+                  - message
+                  - lastTransitionTime
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                description: The checks of its ClusterQueue.
+              nominatedClusterNames:
+                items:
+                  maxLength: 256
+                  minLength: 1
+                  type: string
+                maxItems: 1000
+                type: array
+                description: The workers that are offered the job.
+              clusterName:
+                maxLength: 256
+                minLength: 1
+                type: string
+                description: The worker that has the job, until it has stopped there.
+              requeueState:
+                description: A delay before the Workload returns to its queue.
+                properties:
+                  count:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                    description: How often it has been delayed.
+                  requeueAt:
+                    format: date-time
+                    type: string
+                    description: When it returns.
+                type: object
+              resourceRequests:
+                items:
+                  description: What one waiting pod set would be charged.
+                  properties:
+                    name:
+                      description: The pod set.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    resources:
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        minimum: 0
+                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                      description: The total for all its pods.
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                description: What a waiting Workload would be charged.
+              accumulatedPastExecutionTimeSeconds:
+                format: int32
+                type: integer
+                description: The time it ran for before its evictions.
+              accumulatedPastExexcutionTimeSeconds:
+                format: int32
+                type: integer
+                description: How v1beta1 spells accumulatedPastExecutionTimeSeconds.
+              schedulingStats:
+                description: The Workload's history.
+                properties:
+                  evictions:
+                    items:
+                      description: How often the Workload was evicted for one reason.
+                      properties:
+                        reason:
+                          description: The reason of the Evicted condition.
+                          maxLength: 316
+                          type: string
+                        underlyingCause:
+                          description: The cause behind a deactivation, if any.
+                          maxLength: 316
+                          type: string
+                        count:
+                          description: The number of evictions.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                      required:
+                      - reason
+                      - underlyingCause
+                      - count
+                      type: object
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - reason
+                    - underlyingCause
+                    x-kubernetes-list-type: map
+                    description: Its evictions, by reason.
+                type: object
+              reclaimablePods:
+                items:
+                  description: The pods of one pod set that have finished and will not be replaced.
+                  properties:
+                    name:
+                      description: The pod set.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    count:
+                      description: How many.
+                      format: int32
+                      minimum: 0
+                      type: integer
+                  required:
+                  - name
+                  - count
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                description: Pods whose quota is no longer needed.
+              preemptionGates:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                description: Written by stock Kueue.
+              unhealthyNodes:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                description: Written by stock Kueue's topology-aware scheduling.
+            type: object
+            x-kubernetes-validations:
+            - message: clusterName is immutable once set
+              rule: '!has(oldSelf.clusterName) || !has(self.clusterName) || oldSelf.clusterName ==
+                self.clusterName'
+            - message: clusterName and nominatedClusterNames are mutually exclusive
+              rule: '!has(self.clusterName) || !has(self.nominatedClusterNames) || size(self.nominatedClusterNames)
+                == 0'
+            - message: admission.clusterQueue is immutable while the Workload holds quota
+              rule: '!has(oldSelf.admission) || !has(self.admission) || oldSelf.admission.clusterQueue
+                == self.admission.clusterQueue'
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: podSetAssignments must have the same number of podSets as the spec
+          rule: '!has(self.status) || !has(self.status.admission) || size(self.spec.podSets) == size(self.status.admission.podSetAssignments)'
+    deprecated: true

@@ -1,4 +1,4 @@
-"""Upgrading and uninstalling. This file is the last, because it ends the fleet."""
+"""Upgrading and uninstalling. It ends the manager, so only a test of the worker follows."""
 
 import json
 import shutil
@@ -34,7 +34,8 @@ def test_an_upgrade_changes_the_crds_and_an_uninstall_keeps_them_and_blocks_noth
     assert manager.list(MUTATING_WEBHOOKS) == manager.list(VALIDATING_WEBHOOKS) == []
     services = manager.request("GET", "/apis/apiregistration.k8s.io/v1/apiservices")["items"]
     assert [s["metadata"]["name"] for s in services if s["spec"].get("service")] == []
-    assert {crd["spec"]["conversion"]["strategy"] for crd in manager.list(CRD)} == {"None"}
+    team.set_gpus(manager, 4)  # v1beta2 needs no conversion webhook
+    assert manager.kubectl("get", "fleetqueue", "--all-namespaces").stderr == ""
     assert job.holds("Admitted")
     assert job.status("ready", worker) == 1
     later = JOB.new(team.key("later"), metadata={"labels": {QUEUE_LABEL: "q"}}, spec=job_spec())

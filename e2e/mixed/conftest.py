@@ -1,7 +1,7 @@
 """Fleets in which some clusters run stock Kueue.
 
 The tests are skipped unless KUEUE_BINARY is the path of Kueue's controller and KUEUE_MANIFESTS
-that of the config/ directory of its source.
+that of the config/ directory of its source. Those of kueuectl also need KUEUECTL_BINARY.
 """
 
 import os
@@ -16,25 +16,35 @@ from e2e.support.cluster import Cluster
 from e2e.support.team import Team
 
 
+def path_in(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"set {variable} to test against stock Kueue")
+    return Path(os.environ[variable])
+
+
+@pytest.fixture(scope="session")
+def kueue_paths():
+    return path_in("KUEUE_BINARY"), path_in("KUEUE_MANIFESTS")
+
+
 @pytest.fixture(scope="module")
-def mixed_fleet(tmp_path_factory):
+def mixed_fleet(tmp_path_factory, kueue_paths):
     """Starts a manager and workers for this module, and returns their provider.
 
     `stock_on` is "workers", "manager", or the names of the clusters that run Kueue.
     `config` is for our operators and `stock_config` for Kueue.
     """
-    paths = [os.environ.get(name) for name in ("KUEUE_BINARY", "KUEUE_MANIFESTS")]
-    if not all(paths):
-        pytest.skip("set KUEUE_BINARY and KUEUE_MANIFESTS to test against stock Kueue")
 
-    def start(workers, stock_on, config=None, stock_config=None):
-        provider = SandboxProvider(tmp_path_factory.mktemp("fleet"), workers, config or {}, [])
+    def start(workers, stock_on, config=None, stock_config=None, extra_crds=()):
+        provider = SandboxProvider(
+            tmp_path_factory.mktemp("fleet"), workers, config or {}, [*extra_crds]
+        )
         stack.enter_context(provider)
         homes = tmp_path_factory.mktemp("kueue")
         roles = {"workers": provider.workers, "manager": [provider.manager]}
         for name in roles[stock_on] if isinstance(stock_on, str) else stock_on:
             stack.enter_context(
-                stock.running(provider, name, *map(Path, paths), homes / name, stock_config or {})
+                stock.running(provider, name, *kueue_paths, homes / name, stock_config or {})
             )
         return provider
 

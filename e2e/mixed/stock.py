@@ -52,6 +52,15 @@ class Kueue:
                 preexec_fn=lambda: ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
             )
 
+    def await_webhooks(self, cluster):
+        def answers():
+            assert self.process.poll() is None, f"Kueue exited; see {self.log}"
+            _mount_certificate(cluster, self.log.parent)
+            with suppress(Refused):
+                return cluster.create(RESOURCE_FLAVOR, RESOURCE_FLAVOR.new("probe"), dryRun="All")
+
+        eventually(answers)
+
     def stop(self):
         self.process.kill()
         self.process.wait()
@@ -68,30 +77,23 @@ def running(provider, name, binary: Path, manifests: Path, directory: Path, conf
     # It logs in as our operator does, so that the audit log shows its requests too.
     for obj in access.granted("kueue", [access.rule("*", "*", "*")], access.user(OPERATOR_USER)):
         cluster.create(resource_of(obj), obj)
-    (directory / "config").write_text(json.dumps(config | _settings(port, directory)))
+    (directory / "config").write_text(json.dumps(config | settings(port, directory)))
     kueue = Kueue(binary, provider.sandbox.files.state / name / "operator.kubeconfig", directory)
-
-    def answers():
-        assert kueue.process.poll() is None, f"Kueue exited; see {kueue.log}"
-        _mount_certificate(cluster, directory)
-        with suppress(Refused):
-            return cluster.create(RESOURCE_FLAVOR, RESOURCE_FLAVOR.new("probe"), dryRun="All")
-
     kueue.start()
     try:
-        eventually(answers)
+        kueue.await_webhooks(cluster)
         yield kueue
     finally:
         kueue.stop()
 
 
-def _settings(port, directory):
+def settings(port, directory, host=HOST):
     """The webhook server is the only listener."""
     return {
         "apiVersion": "config.kueue.x-k8s.io/v1beta2",
         "kind": "Configuration",
         "namespace": NAMESPACE,
-        "webhook": {"host": HOST, "port": port, "certDir": str(directory)},
+        "webhook": {"host": host, "port": port, "certDir": str(directory)},
         "health": {"healthProbeBindAddress": "0"},
         "metrics": {"bindAddress": "0"},
         "featureGates": {"VisibilityOnDemand": False},

@@ -5,7 +5,7 @@ from fleetqueue.api import conditions
 from fleetqueue.api.resources import LOCAL_QUEUE
 
 
-def _one_worker(team):
+def one_worker(team):
     team.fleet(8)
     # Kueue's webhook sets managedBy only once its cache has the queue and the check.
     eventually(lambda: conditions.is_true(team.manager.get(LOCAL_QUEUE, team.key("q")), "Active"))
@@ -13,7 +13,7 @@ def _one_worker(team):
 
 
 def a_job_completes(team):
-    worker = _one_worker(team)
+    worker = one_worker(team)
     job = team.submit("train", seconds=3).runs(on=worker)
     assert len(job.pods(worker)) == 1
     assert job.pods() == []
@@ -24,7 +24,7 @@ def a_job_completes(team):
 
 
 def an_eviction_at_home_stops_the_job(team):
-    worker = _one_worker(team)
+    worker = one_worker(team)
     job = team.submit("train").runs(on=worker)
     job.set_active(False)
     eventually(lambda: job.holds("QuotaReserved"), False)

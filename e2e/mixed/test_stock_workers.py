@@ -3,7 +3,13 @@
 import pytest
 
 from e2e.mixed import stories
+from e2e.support.manifests import job_spec
 from e2e.support.waiting import eventually
+from fleetqueue.api.objects import Resource, key_of
+from fleetqueue.api.resources import NODE, WORKLOAD
+
+TOPOLOGY = Resource(WORKLOAD.api_version, "Topology", "topologies")
+REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 
 
 @pytest.fixture(scope="module")
@@ -24,3 +30,23 @@ def test_a_job_that_asks_for_a_fence_is_not_sent_there_and_says_why(team):
     job = team.submit("train", annotations={"fleetqueue.io/on-worker-lost": "Fence"})
     eventually(lambda: f"{team.workers[0].name} cannot fence" in job.why())
     assert job.places() == []
+
+
+def test_the_worker_places_a_job_by_its_topology_request(team):
+    [worker] = team.workers
+    rack = "example.com/rack"
+    for node in worker.list(NODE):
+        worker.patch(NODE, key_of(node), {"metadata": {"labels": {rack: "r1", "racked": "true"}}})
+    team.make(worker, TOPOLOGY, TOPOLOGY.new(team.name, spec={"levels": [{"nodeLabel": rack}]}))
+    team.flavor(worker, nodeLabels={"racked": "true"}, topologyName=team.name)
+    team.fleet(8)
+    spec = job_spec(pods=2)
+    spec["template"]["metadata"] = {"annotations": {REQUIRED_TOPOLOGY: rack}}
+
+    job = team.submit("train", spec=spec).runs(on=worker)
+
+    copy = job.workload(worker)
+    assert copy["spec"]["podSets"][0]["topologyRequest"]["required"] == rack
+    [assignment] = copy["status"]["admission"]["podSetAssignments"]
+    assert assignment["topologyAssignment"]["levels"] == [rack]
+    assert job.job(worker)["spec"]["template"]["metadata"]["annotations"][REQUIRED_TOPOLOGY] == rack

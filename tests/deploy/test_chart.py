@@ -9,6 +9,7 @@ import yaml
 from e2e.providers.chart import CHART
 from e2e.providers.programs import program, run
 from fleetqueue.api import config, crds
+from fleetqueue.api.objects import dig
 from fleetqueue.fleet.membership import access
 from fleetqueue.policy.submission import Scope
 from fleetqueue.serving import registration
@@ -51,7 +52,9 @@ def test_it_has_the_version_of_the_package():
 
 def test_it_has_every_crd_and_keeps_them():
     objects = render()
-    for crd in crds.definitions():
+    for crd in crds.definitions("queues"):
+        if webhook := crd["spec"]["conversion"].get("webhook"):
+            webhook["clientConfig"]["service"]["port"] = 443
         rendered = objects[crd["kind"], crd["metadata"]["name"]]
         assert rendered["spec"] == json.loads(json.dumps(crd["spec"]))
         assert rendered["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
@@ -111,6 +114,10 @@ def test_with_cert_manager_the_operator_serves_the_mounted_certificate():
     assert not configuration.internal_cert_management.enable
     assert volume["secret"]["secretName"] == certificate["secretName"]
     for (kind, _), obj in objects.items():
+        if converter := dig(obj, "spec", "conversion", "webhook", "clientConfig", "service"):
+            assert f"{converter['name']}.{converter['namespace']}.svc" in certificate["dnsNames"]
+            injected = obj["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]
+            assert injected == "queues/fleetqueue"
         if kind.endswith("WebhookConfiguration") or kind == "APIService":
             caller = obj.get("spec") or obj["webhooks"][0]["clientConfig"]
             assert f"{caller['service']['name']}.queues.svc" in certificate["dnsNames"]

@@ -5,10 +5,13 @@ from typing import Any
 
 import yaml
 
-from fleetqueue.api import resources
+from fleetqueue.api import resources, versions
 from fleetqueue.api.models import cohort, drain, flavors, multikueue, queues, workload
 from fleetqueue.api.models.common import Model
-from fleetqueue.api.objects import Json, Resource, put
+from fleetqueue.api.objects import Json, Resource, clone, put
+from fleetqueue.api.versions import conversion
+
+SERVICE = "fleetqueue"
 
 
 def _column(name: str, path: str, kind: str = "string", *, wide: bool = False) -> Json:
@@ -26,6 +29,12 @@ _MESSAGE = _column("Message", _condition("Active", "message"), wide=True)
 _SHARE = _column("Share", ".status.fairSharing.weightedShare", "integer", wide=True)
 _PENDING = _column("Pending Workloads", ".status.pendingWorkloads", "integer")
 _ADMITTED = _column("Admitted Workloads", ".status.admittedWorkloads", "integer")
+# Or the operator would undo an edit of v1beta1's spelling.
+_SPELLINGS_AGREE = {
+    "rule": "!has(self.priorityClassRef) || !has(self.priorityClassName)"
+    " || self.priorityClassRef.name == self.priorityClassName",
+    "message": "priorityClassName and priorityClassRef differ; remove priorityClassRef",
+}
 
 
 @dataclass(frozen=True)
@@ -136,8 +145,13 @@ OWN_KINDS = (
 )
 
 
-def definitions() -> list[Json]:
-    return [_definition(kind) for kind in (*KINDS, *OWN_KINDS)]
+def name_of(resource: Resource) -> str:
+    return f"{resource.plural}.{resource.group}"
+
+
+def definitions(namespace: str = "kueue-system") -> list[Json]:
+    """`namespace` is the operator's, where the older versions of some kinds are converted."""
+    return [_definition(kind, namespace) for kind in (*KINDS, *OWN_KINDS)]
 
 
 def files() -> dict[str, str]:
@@ -149,7 +163,7 @@ def files() -> dict[str, str]:
     }
 
 
-def _definition(kind: Kind) -> Json:
+def _definition(kind: Kind, namespace: str) -> Json:
     resource = kind.resource
     generated = kind.model.model_json_schema()
     schema = _structural(generated, generated.get("$defs", {}))
@@ -163,8 +177,10 @@ def _definition(kind: Kind) -> Json:
     }
     put(version, "subresources", "status" in schema["properties"] and {"status": {}})
     put(version, "selectableFields", [{"jsonPath": path} for path in kind.selectable])
+    version["schema"] = {"openAPIV3Schema": schema}
+    older = [_older(resource, version, name) for name in versions.older(resource)]
     return resources.CRD.new(
-        f"{resource.plural}.{resource.group}",
+        name_of(resource),
         spec={
             "group": resource.group,
             "scope": "Namespaced" if kind.namespaced else "Cluster",
@@ -176,9 +192,33 @@ def _definition(kind: Kind) -> Json:
                 "shortNames": kind.short_names,
                 "categories": ["fleetqueue"],
             },
-            "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
+            "conversion": _conversion(resource, namespace),
+            "versions": [version, *older],
         },
     )
+
+
+def _older(resource: Resource, newest: Json, name: str) -> Json:
+    version: Json = clone(newest) | {"name": name, "storage": False, "deprecated": True}
+    # As in Kueue. The API server refuses equal ones in versions whose schemas differ.
+    version.pop("selectableFields", None)
+    schema = version["schema"]["openAPIV3Schema"]
+    if shape := conversion.SHAPES.get(resource):
+        shape.downgrade_schema(schema)
+    if resource == resources.WORKLOAD:
+        schema["properties"]["spec"]["x-kubernetes-validations"].append(dict(_SPELLINGS_AGREE))
+    for column in version["additionalPrinterColumns"]:
+        column["jsonPath"] = column["jsonPath"].replace(".cohortName", ".cohort")
+    return version
+
+
+def _conversion(resource: Resource, namespace: str) -> Json:
+    if resource not in conversion.SHAPES:
+        return {"strategy": "None"}
+    # Until an operator answers, the older versions fail, where "None" would drop their fields.
+    service = {"namespace": namespace, "name": SERVICE, "path": conversion.PATH}
+    webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}
+    return {"strategy": "Webhook", "webhook": webhook}
 
 
 def _structural(node: Json, shared: Json) -> Json:

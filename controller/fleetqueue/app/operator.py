@@ -16,10 +16,11 @@ from fleetqueue.api.objects import join_key
 from fleetqueue.app import frame, logs, startup
 from fleetqueue.app.startup import Fatal, Options
 from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.takeover import hold
 from fleetqueue.kube.client import KubeError
 from fleetqueue.kube.lease import Election, LeadershipLost
 from fleetqueue.loops.leader import lead
-from fleetqueue.serving import certificates, probes, registration, trust, view
+from fleetqueue.serving import certificates, conversion, probes, registration, trust, view
 from fleetqueue.serving.admission import Admission
 from fleetqueue.serving.webhooks import WebhookServer
 
@@ -127,10 +128,22 @@ class _Operator:
                 group.create_task(self._view.run())
             await home.until_synced()
             self._synced.set()
+            group.create_task(self._let_jobs_in())
             for entry in home.jobs.entries:
                 if entry.informer.missing:
                     log.info("Skipping a job kind for now: %s", entry.informer.missing)
             await self._lead_when_elected()
+
+    async def _let_jobs_in(self) -> None:
+        """After a take-over. The webhooks are registered by now, and fail closed."""
+        if self._server:
+            await self._trusted.wait()
+        while True:
+            try:
+                return await hold.lift(self._home.client)
+            except KubeError as error:
+                log.warning('Cannot delete %s "%s": %s', hold.POLICY.kind, hold.NAME, error)
+                await asyncio.sleep(2)
 
     async def _lead_when_elected(self) -> None:
         home, settings = self._home, self._home.configuration.leader_election
@@ -158,7 +171,8 @@ class _Operator:
             hosts.append(address.host)
             await self._register(address)
         if own_certificate:
-            callers = [*registration.CALLERS, *(self._view.callers if self._view else ())]
+            callers = [*registration.CALLERS, *conversion.CALLERS]
+            callers += self._view.callers if self._view else ()
             keeper = trust.Keeper(home, callers, server.context, hosts)
             await keeper.run(self._trusted)
         else:
@@ -169,6 +183,7 @@ class _Operator:
         home, url = self._home, f"https://{address}"
         while True:
             try:
+                await conversion.register(home.client, home.namespace, address)
                 if self._view:
                     await view.register(home.client, home.namespace, address)
                 else:

@@ -8,6 +8,7 @@ from fleetqueue.cli.drain import drain, undrain
 from fleetqueue.cli.membership import doctor, join, leave
 from fleetqueue.cli.run import run
 from fleetqueue.cli.sandbox import sandbox
+from fleetqueue.cli.takeover import takeover
 
 
 @click.group(cls=fleet.Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -23,6 +24,7 @@ main.add_command(join)
 main.add_command(leave)
 main.add_command(run)
 main.add_command(sandbox)
+main.add_command(takeover)
 main.add_command(undrain)
 for command in fleet.COMMANDS:
     main.add_command(command)

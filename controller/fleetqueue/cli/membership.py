@@ -1,26 +1,27 @@
 """`fleetqueue join`, `leave` and `doctor`."""
 
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from fleetqueue.cli.administration import (
+    carry_out,
+    checked_name,
+    echo,
+    echo_list,
+    on_cluster,
+    together,
+)
 from fleetqueue.cli.run import read_configuration
+from fleetqueue.cli.takeover import examine as examine_kueue
 
 if TYPE_CHECKING:
     from fleetqueue.fleet.membership.manager import Login, Manager
 
 T = TypeVar("T")
-Command = Callable[..., None]
 SHORTEST_TOKEN = 600  # the API server's minimum
-
-
-def _name(_: click.Context, __: click.Parameter, text: str) -> str:
-    if len(text) > 63 or not re.fullmatch(r"[a-z0-9]+((-+|\.)[a-z0-9]+)*", text):
-        raise click.BadParameter(f"{text!r} is not up to 63 lower-case letters, digits, - and .")
-    return text
 
 
 def _seconds(_: click.Context, __: click.Parameter, text: str) -> float:
@@ -32,32 +33,11 @@ def _seconds(_: click.Context, __: click.Parameter, text: str) -> float:
         raise click.BadParameter(str(error)) from None
 
 
-def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-_on_manager = _options(
-    click.option("--kubeconfig", metavar="FILE", help="The manager. Default: $KUBECONFIG."),
-    click.option("--context", metavar="NAME", help="Its context. Default: the current one."),
-    click.option(
-        "--namespace",
-        metavar="NAME",
-        default="kueue-system",
-        show_default=True,
-        callback=_name,
-        help="The namespace of the manager's operator.",
-    ),
-    click.option(
-        "--config", metavar="FILE", help="That operator's configuration. Default: the chart's."
-    ),
+_on_manager = on_cluster(
+    "The manager", "the manager's operator", "That operator's configuration. Default: the chart's."
 )
-_on_worker = _options(
-    click.argument("name", callback=_name),
+_on_worker = together(
+    click.argument("name", callback=checked_name),
     click.option("--worker-kubeconfig", metavar="FILE", help="An administrator's, for the worker."),
     click.option("--worker-context", metavar="NAME", help="Its context. Default: the current one."),
     click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing."),
@@ -72,7 +52,7 @@ _on_worker = _options(
     metavar="NAME",
     default="fleet",
     show_default=True,
-    callback=_name,
+    callback=checked_name,
     help="The MultiKueueConfig to list the worker in.",
 )
 @click.option(
@@ -80,7 +60,7 @@ _on_worker = _options(
     metavar="NAME",
     default="kueue-system",
     show_default=True,
-    callback=_name,
+    callback=checked_name,
     help="Where to make the ServiceAccount.",
 )
 @click.option(
@@ -119,12 +99,12 @@ def join(**options: Any) -> None:
 
     async def work(manager: "Manager") -> list[str]:
         async with login.client() as worker:
-            return await Join(manager, worker, request, _echo).run()
+            return await Join(manager, worker, request, echo).run()
 
     problems = _with_manager(options, work)
     outcome = "can join" if request.dry_run else "has joined, and is Active"
-    _echo(f'Worker "{request.name}" {outcome}.{" Before jobs can run:" if problems else ""}')
-    _list(problems)
+    echo(f'Worker "{request.name}" {outcome}.{" Before jobs can run:" if problems else ""}')
+    echo_list(problems)
 
 
 @click.command()
@@ -139,17 +119,20 @@ def leave(name: str, force: bool, dry_run: bool, **options: Any) -> None:
 
     async def work(manager: "Manager") -> list[str]:
         async with login.client() if login else nullcontext() as worker:
-            return await leave(manager, worker, name, _echo, force=force, dry_run=dry_run)
+            return await leave(manager, worker, name, echo, force=force, dry_run=dry_run)
 
     left = _with_manager(options, work)
-    _echo(f'Worker "{name}" {"can leave" if dry_run else "is not in the fleet any more"}.')
-    _list(left)
+    echo(f'Worker "{name}" {"can leave" if dry_run else "is not in the fleet any more"}.')
+    echo_list(left)
 
 
 @click.command()
 @_on_manager
 def doctor(**options: Any) -> None:
-    """Check the manager and every worker. Exits with 1 if something is wrong."""
+    """Check the manager and every worker. Exits with 1 if something is wrong.
+
+    Where Kueue is installed, list instead what is in use that `takeover` would not keep working.
+    """
     from fleetqueue.fleet.membership.doctor import examine
 
     async def work(manager: "Manager") -> int:
@@ -157,12 +140,13 @@ def doctor(**options: Any) -> None:
         async for report in examine(manager):
             count += len(report.problems)
             verdict = "not checked in full" if report.unchecked else "ok"
-            _echo(f"{report.subject}: {'not ok' if report.problems else verdict}")
-            _list(report.problems)
-            _list([f"not checked: {report.unchecked}"] if report.unchecked else [])
+            echo(f"{report.subject}: {'not ok' if report.problems else verdict}")
+            echo_list(report.problems)
+            echo_list([f"not checked: {report.unchecked}"] if report.unchecked else [])
         return count
 
-    if count := _with_manager(options, work):
+    count = carry_out(examine_kueue(options))
+    if count := _with_manager(options, work) if count is None else count:
         raise click.ClickException(f"found {count} problem{'s' * (count > 1)}")
 
 
@@ -176,9 +160,7 @@ def _worker_login(options: dict[str, Any]) -> "Login | None":
 
 
 def _with_manager(options: dict[str, Any], work: Callable[["Manager"], Awaitable[T]]) -> T:
-    import asyncio
-
-    from fleetqueue.fleet.membership import MembershipError, manager
+    from fleetqueue.fleet.membership import manager
 
     configuration = read_configuration(options["config"]) if options["config"] else None
     login = manager.Login("--kubeconfig", options["kubeconfig"], options["context"])
@@ -187,21 +169,4 @@ def _with_manager(options: dict[str, Any], work: Callable[["Manager"], Awaitable
         async with manager.opened(login, options["namespace"], configuration) as opened:
             return await work(opened)
 
-    try:
-        return asyncio.run(run())
-    except MembershipError as error:
-        raise click.ClickException(_printable(str(error))) from None
-
-
-def _list(lines: list[str]) -> None:
-    for line in lines:
-        _echo(f"  - {line}")
-
-
-def _echo(line: str) -> None:
-    click.echo(_printable(line))
-
-
-def _printable(text: str) -> str:
-    """Messages from a cluster must not steer the terminal."""
-    return "".join(c if c.isprintable() else " " for c in text)
+    return carry_out(run())

@@ -14,7 +14,8 @@ import ssl
 import time
 from collections.abc import Iterable, Sequence
 
-from fleetqueue.api.objects import Json, Resource, clone, join_key, split_key
+from fleetqueue.api import crds
+from fleetqueue.api.objects import Json, Resource, clone, dig, join_key, split_key
 from fleetqueue.api.resources import SECRET
 from fleetqueue.fleet.home import Home
 from fleetqueue.kube import backoff
@@ -32,14 +33,22 @@ RETRY_AFTER = 1
 
 
 def trusting(caller: Json, authority: bytes, *, alone: bool) -> Json:
-    """A webhook configuration or an APIService, with this authority in each `caBundle`."""
+    """A webhook configuration, an APIService or a CRD, with this authority in each `caBundle`."""
     result = clone(caller)
-    hooks = [webhook["clientConfig"] for webhook in result.get("webhooks", ())]
-    for target in [result["spec"]] if "spec" in result else hooks:
+    for target in _targets(result):
         others = b"" if alone else base64.b64decode(target.get("caBundle", ""))
         bundle = others if authority in others else authority + others
         target["caBundle"] = base64.b64encode(bundle).decode()
     return result
+
+
+def _targets(caller: Json) -> list[Json]:
+    if "spec" not in caller:
+        return [webhook["clientConfig"] for webhook in caller.get("webhooks", ())]
+    if "versions" not in caller["spec"]:
+        return [caller["spec"]]
+    target = dig(caller, "spec", "conversion", "webhook", "clientConfig")
+    return [target] if dig(target, "service", "name") == crds.SERVICE else []  # else Kueue's
 
 
 class _OneObject(Informer):

@@ -11,7 +11,7 @@ import orjson
 from aiohttp import web
 
 from fleetqueue.api.objects import dig
-from fleetqueue.serving import registration
+from fleetqueue.serving import conversion, registration
 from fleetqueue.serving.admission import ROUTING_RESOURCE
 
 # An update carries the old object and the new, each up to the API server's own 3 MiB.
@@ -37,7 +37,7 @@ class WebhookServer:
         app = web.Application(client_max_size=MAX_BODY)
         # Kopf would allow a review that matches no handler, so other paths must be a 404.
         app.add_routes(web.post(f"/{name}", handle) for name in registration.WEBHOOKS)
-        app.add_routes(self.routes)
+        app.add_routes([conversion.ROUTE, *self.routes])
         # Without cancellation, a watch that sends nothing would outlive its client.
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
         await runner.setup()

@@ -15,6 +15,16 @@ spec:
     - cq
     categories:
     - fleetqueue
+  conversion:
+    strategy: Webhook
+    webhook:
+      conversionReviewVersions:
+      - v1
+      clientConfig:
+        service:
+          namespace: kueue-system
+          name: fleetqueue
+          path: /convert
   versions:
   - name: v1beta2
     served: true
@@ -500,3 +510,508 @@ spec:
         required:
         - spec
         type: object
+  - name: v1beta1
+    served: true
+    storage: false
+    additionalPrinterColumns:
+    - name: Cohort
+      type: string
+      jsonPath: .spec.cohort
+    - name: Strategy
+      type: string
+      jsonPath: .spec.queueingStrategy
+      priority: 1
+    - name: Pending Workloads
+      type: integer
+      jsonPath: .status.pendingWorkloads
+    - name: Admitted Workloads
+      type: integer
+      jsonPath: .status.admittedWorkloads
+    - name: Share
+      type: integer
+      jsonPath: .status.fairSharing.weightedShare
+      priority: 1
+    - name: Active
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].status
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        description: A pool of quota, shared by the LocalQueues that point to it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The quota, and the rules for handing it out.
+            properties:
+              resourceGroups:
+                items:
+                  description: Resources that a pod set takes from one and the same flavor.
+                  properties:
+                    coveredResources:
+                      description: The resources of this group.
+                      items:
+                        maxLength: 317
+                        minLength: 1
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                    flavors:
+                      description: The flavors that provide them, tried in order.
+                      items:
+                        description: The quotas in one flavor.
+                        properties:
+                          name:
+                            description: The ResourceFlavor.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          resources:
+                            description: One quota for each covered resource, in the same order.
+                            items:
+                              description: The quota for one resource in one flavor.
+                              properties:
+                                name:
+                                  description: The resource, such as cpu or nvidia.com/gpu.
+                                  maxLength: 317
+                                  minLength: 1
+                                  type: string
+                                nominalQuota:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: How much belongs to this queue or cohort.
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                                  x-kubernetes-int-or-string: true
+                                borrowingLimit:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                                  x-kubernetes-int-or-string: true
+                                  description: How much more it may borrow from its cohort; unlimited
+                                    if absent.
+                                lendingLimit:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                                  x-kubernetes-int-or-string: true
+                                  description: How much of its own it lends to its cohort; all if
+                                    absent.
+                              required:
+                              - name
+                              - nominalQuota
+                              type: object
+                            maxItems: 64
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                        required:
+                        - name
+                        - resources
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - coveredResources
+                  - flavors
+                  type: object
+                  x-kubernetes-validations:
+                  - message: flavors must have the same number of resources as the coveredResources
+                    rule: self.flavors.all(f, size(f.resources) == size(self.coveredResources))
+                maxItems: 16
+                type: array
+                description: The quota. A resource or a flavor appears in one group only.
+              fairSharing:
+                description: The claim on shared quota, where the configuration turns fair sharing
+                  on.
+                properties:
+                  weight:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    default: 1
+                    description: Its share, relative to its siblings. With 0 it borrows last and is
+                      preempted first.
+                    minimum: 0
+                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                    x-kubernetes-int-or-string: true
+                type: object
+              namespaceSelector:
+                description: 'The namespaces that may use this queue: {} for all, none if absent.'
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                    description: Labels that must have exactly these values.
+                  matchExpressions:
+                    items:
+                      description: A test of one label.
+                      properties:
+                        key:
+                          description: The label.
+                          type: string
+                        operator:
+                          description: How it is tested.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                          description: The values for In and NotIn.
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    description: Further tests.
+                type: object
+                x-kubernetes-map-type: atomic
+              queueingStrategy:
+                default: BestEffortFIFO
+                description: Under StrictFIFO, a Workload that does not fit blocks those behind it.
+                enum:
+                - StrictFIFO
+                - BestEffortFIFO
+                type: string
+              stopPolicy:
+                default: None
+                description: Hold admits nothing new. HoldAndDrain also evicts what is running.
+                enum:
+                - None
+                - Hold
+                - HoldAndDrain
+                type: string
+              admissionChecksStrategy:
+                description: Checks that a Workload must pass after it has reserved quota.
+                properties:
+                  admissionChecks:
+                    description: The checks. One MultiKueue check makes this a queue for the fleet.
+                    items:
+                      description: An admission check, and the flavors it applies to.
+                      properties:
+                        name:
+                          description: The AdmissionCheck.
+                          maxLength: 316
+                          minLength: 1
+                          type: string
+                        onFlavors:
+                          items:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          maxItems: 64
+                          type: array
+                          x-kubernetes-list-type: set
+                          description: Apply it only to Workloads given one of these flavors; to all
+                            if empty.
+                      required:
+                      - name
+                      type: object
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                required:
+                - admissionChecks
+                type: object
+              flavorFungibility:
+                description: Whether to settle for a flavor that needs borrowing or preemption.
+                properties:
+                  whenCanBorrow:
+                    default: MayStopSearch
+                    description: Whether to look further when a flavor fits by borrowing.
+                    enum:
+                    - MayStopSearch
+                    - TryNextFlavor
+                    - Borrow
+                    type: string
+                  whenCanPreempt:
+                    default: TryNextFlavor
+                    description: Whether to look further when a flavor fits by preempting.
+                    enum:
+                    - MayStopSearch
+                    - TryNextFlavor
+                    - Preempt
+                    type: string
+                  preference:
+                    enum:
+                    - BorrowingOverPreemption
+                    - PreemptionOverBorrowing
+                    type: string
+                    description: Which to choose when every flavor needs one or the other.
+                type: object
+                default: {}
+              preemption:
+                description: Which running Workloads may be stopped for a waiting one.
+                properties:
+                  withinClusterQueue:
+                    default: Never
+                    description: Which Workloads of this queue.
+                    enum:
+                    - Never
+                    - LowerPriority
+                    - LowerOrNewerEqualPriority
+                    type: string
+                  reclaimWithinCohort:
+                    default: Never
+                    description: Which Workloads of queues that have borrowed this queue's quota.
+                    enum:
+                    - Never
+                    - LowerPriority
+                    - Any
+                    type: string
+                  borrowWithinCohort:
+                    description: Whether a Workload that must borrow may preempt in the cohort.
+                    properties:
+                      policy:
+                        default: Never
+                        description: Which Workloads it may preempt.
+                        enum:
+                        - Never
+                        - LowerPriority
+                        type: string
+                      maxPriorityThreshold:
+                        format: int32
+                        type: integer
+                        description: The highest priority that it may preempt.
+                    type: object
+                    default: {}
+                type: object
+                x-kubernetes-validations:
+                - message: borrowWithinCohort needs a reclaimWithinCohort other than Never
+                  rule: self.?reclaimWithinCohort.orValue('Never') != 'Never' || self.?borrowWithinCohort.?policy.orValue('Never')
+                    == 'Never'
+                default: {}
+              admissionScope:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: For admission fair sharing, which is not supported. The Active condition
+                  says so.
+              concurrentAdmissionPolicy:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: For concurrent admission, which is not supported. The Active condition
+                  says so.
+              cohort:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: Queues of one cohort borrow each other's unused quota.
+              admissionChecks:
+                description: AdmissionChecks for every flavor. They replace admissionChecksStrategy.
+                type: array
+                items:
+                  description: The AdmissionCheck.
+                  maxLength: 316
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                x-kubernetes-list-type: set
+            type: object
+          status:
+            description: What the queue holds. Updated at most once a second.
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    type:
+                      description: Which aspect this is.
+                      maxLength: 316
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, as one word for scripts.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the object that this describes.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                description: Active says whether the queue admits Workloads and, if not, why.
+              pendingWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+                description: Workloads that wait for quota.
+              reservingWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+                description: Unfinished Workloads that hold quota.
+              admittedWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+                description: Those of them that have passed their checks.
+              flavorsReservation:
+                items:
+                  description: The use of one flavor.
+                  properties:
+                    name:
+                      description: The flavor.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    resources:
+                      description: Its resources.
+                      items:
+                        description: The use of one resource.
+                        properties:
+                          name:
+                            description: The resource.
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          total:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                            x-kubernetes-int-or-string: true
+                            description: How much is in use.
+                          borrowed:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                            x-kubernetes-int-or-string: true
+                            description: How much of that is above a ClusterQueue's nominal quota.
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - resources
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                description: The quota that Workloads hold.
+              flavorsUsage:
+                items:
+                  description: The use of one flavor.
+                  properties:
+                    name:
+                      description: The flavor.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    resources:
+                      description: Its resources.
+                      items:
+                        description: The use of one resource.
+                        properties:
+                          name:
+                            description: The resource.
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          total:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                            x-kubernetes-int-or-string: true
+                            description: How much is in use.
+                          borrowed:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                            x-kubernetes-int-or-string: true
+                            description: How much of that is above a ClusterQueue's nominal quota.
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - resources
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                description: The quota that admitted Workloads hold.
+              fairSharing:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'With fair sharing on, a ClusterQueue''s weightedShare: the lowest is
+                  served first.'
+            type: object
+        required:
+        - spec
+        type: object
+    deprecated: true

@@ -15,6 +15,8 @@ spec:
     - co
     categories:
     - fleetqueue
+  conversion:
+    strategy: None
   versions:
   - name: v1beta2
     served: true
@@ -226,3 +228,214 @@ spec:
                 type: object
             type: object
         type: object
+  - name: v1beta1
+    served: true
+    storage: false
+    additionalPrinterColumns:
+    - name: Parent
+      type: string
+      jsonPath: .spec.parentName
+    - name: Share
+      type: integer
+      jsonPath: .status.fairSharing.weightedShare
+      priority: 1
+    - name: Active
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].status
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        description: 'A group of ClusterQueues and other Cohorts that share quota. The object is optional:
+          a cohort exists as soon as something names it.'
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Quota on top of its members', and limits for all of them together.
+            properties:
+              resourceGroups:
+                items:
+                  description: Resources that a pod set takes from one and the same flavor.
+                  properties:
+                    coveredResources:
+                      description: The resources of this group.
+                      items:
+                        maxLength: 317
+                        minLength: 1
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                    flavors:
+                      description: The flavors that provide them, tried in order.
+                      items:
+                        description: The quotas in one flavor.
+                        properties:
+                          name:
+                            description: The ResourceFlavor.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          resources:
+                            description: One quota for each covered resource, in the same order.
+                            items:
+                              description: The quota for one resource in one flavor.
+                              properties:
+                                name:
+                                  description: The resource, such as cpu or nvidia.com/gpu.
+                                  maxLength: 317
+                                  minLength: 1
+                                  type: string
+                                nominalQuota:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: How much belongs to this queue or cohort.
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                                  x-kubernetes-int-or-string: true
+                                borrowingLimit:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                                  x-kubernetes-int-or-string: true
+                                  description: How much more it may borrow from its cohort; unlimited
+                                    if absent.
+                                lendingLimit:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                                  x-kubernetes-int-or-string: true
+                                  description: How much of its own it lends to its cohort; all if
+                                    absent.
+                              required:
+                              - name
+                              - nominalQuota
+                              type: object
+                            maxItems: 64
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                        required:
+                        - name
+                        - resources
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - coveredResources
+                  - flavors
+                  type: object
+                  x-kubernetes-validations:
+                  - message: flavors must have the same number of resources as the coveredResources
+                    rule: self.flavors.all(f, size(f.resources) == size(self.coveredResources))
+                maxItems: 16
+                type: array
+                description: The quota. A resource or a flavor appears in one group only.
+              fairSharing:
+                description: The claim on shared quota, where the configuration turns fair sharing
+                  on.
+                properties:
+                  weight:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    default: 1
+                    description: Its share, relative to its siblings. With 0 it borrows last and is
+                      preempted first.
+                    minimum: 0
+                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                    x-kubernetes-int-or-string: true
+                type: object
+              parentName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: The cohort that this one borrows from and lends to.
+            type: object
+            default: {}
+          status:
+            description: Updated at most once a second.
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    type:
+                      description: Which aspect this is.
+                      maxLength: 316
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, as one word for scripts.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the object that this describes.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                description: Active says whether the queues below it admit Workloads and, if not,
+                  why.
+              fairSharing:
+                description: Only with fair sharing on.
+                properties:
+                  weightedShare:
+                    description: The largest part of a lendable resource that it borrows, in thousandths,
+                      over its weight.
+                    format: int64
+                    type: integer
+                required:
+                - weightedShare
+                type: object
+            type: object
+        type: object
+    deprecated: true

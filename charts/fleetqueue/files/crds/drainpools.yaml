@@ -15,6 +15,8 @@ spec:
     - dp
     categories:
     - fleetqueue
+  conversion:
+    strategy: None
   versions:
   - name: v1alpha1
     served: true

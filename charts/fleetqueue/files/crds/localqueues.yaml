@@ -17,6 +17,16 @@ spec:
     - queues
     categories:
     - fleetqueue
+  conversion:
+    strategy: Webhook
+    webhook:
+      conversionReviewVersions:
+      - v1
+      clientConfig:
+        service:
+          namespace: kueue-system
+          name: fleetqueue
+          path: /convert
   versions:
   - name: v1beta2
     served: true
@@ -256,3 +266,250 @@ spec:
         required:
         - spec
         type: object
+  - name: v1beta1
+    served: true
+    storage: false
+    additionalPrinterColumns:
+    - name: ClusterQueue
+      type: string
+      jsonPath: .spec.clusterQueue
+    - name: Pending Workloads
+      type: integer
+      jsonPath: .status.pendingWorkloads
+    - name: Admitted Workloads
+      type: integer
+      jsonPath: .status.admittedWorkloads
+    - name: Active
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].status
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        description: A namespace's way into a ClusterQueue, named by a job's kueue.x-k8s.io/queue-name
+          label.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Where the queue's jobs get their quota.
+            properties:
+              clusterQueue:
+                description: The ClusterQueue. It cannot be changed.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                x-kubernetes-validations:
+                - message: field is immutable
+                  rule: self == oldSelf
+              stopPolicy:
+                default: None
+                description: Hold admits nothing new. HoldAndDrain also evicts what is running.
+                enum:
+                - None
+                - Hold
+                - HoldAndDrain
+                type: string
+              fairSharing:
+                description: The claim on shared quota, where the configuration turns fair sharing
+                  on.
+                properties:
+                  weight:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    default: 1
+                    description: Its share, relative to its siblings. With 0 it borrows last and is
+                      preempted first.
+                    minimum: 0
+                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                    x-kubernetes-int-or-string: true
+                type: object
+            required:
+            - clusterQueue
+            type: object
+          status:
+            description: What the queue holds. Updated at most once a second.
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    type:
+                      description: Which aspect this is.
+                      maxLength: 316
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, as one word for scripts.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the object that this describes.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                description: Active says whether the queue admits Workloads and, if not, why.
+              pendingWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+                description: Workloads that wait for quota.
+              reservingWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+                description: Unfinished Workloads that hold quota.
+              admittedWorkloads:
+                format: int32
+                minimum: 0
+                type: integer
+                description: Those of them that have passed their checks.
+              flavorsReservation:
+                items:
+                  description: The use of one flavor.
+                  properties:
+                    name:
+                      description: The flavor.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    resources:
+                      description: Its resources.
+                      items:
+                        description: The use of one resource.
+                        properties:
+                          name:
+                            description: The resource.
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          total:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                            x-kubernetes-int-or-string: true
+                            description: How much is in use.
+                          borrowed:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                            x-kubernetes-int-or-string: true
+                            description: How much of that is above a ClusterQueue's nominal quota.
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - resources
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                description: The quota that Workloads hold.
+              fairSharing:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'With fair sharing on, a ClusterQueue''s weightedShare: the lowest is
+                  served first.'
+              flavorUsage:
+                items:
+                  description: The use of one flavor.
+                  properties:
+                    name:
+                      description: The flavor.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    resources:
+                      description: Its resources.
+                      items:
+                        description: The use of one resource.
+                        properties:
+                          name:
+                            description: The resource.
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          total:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                            x-kubernetes-int-or-string: true
+                            description: How much is in use.
+                          borrowed:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,3}))?$
+                            x-kubernetes-int-or-string: true
+                            description: How much of that is above a ClusterQueue's nominal quota.
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - resources
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                description: The quota that admitted Workloads hold.
+            type: object
+        required:
+        - spec
+        type: object
+    deprecated: true

@@ -15,6 +15,8 @@ spec:
     - mkconf
     categories:
     - fleetqueue
+  conversion:
+    strategy: None
   versions:
   - name: v1beta2
     served: true
@@ -62,3 +64,97 @@ spec:
         required:
         - spec
         type: object
+  - name: v1beta1
+    served: true
+    storage: false
+    additionalPrinterColumns:
+    - name: Clusters
+      type: string
+      jsonPath: .spec.clusters
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: The set of worker clusters that a MultiKueue AdmissionCheck sends jobs to.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The workers of the fleet.
+            properties:
+              clusters:
+                description: Names of MultiKueueClusters.
+                items:
+                  maxLength: 256
+                  minLength: 1
+                  type: string
+                maxItems: 1000
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+              quotaManagement:
+                enum:
+                - Manual
+                - Automated
+                type: string
+                description: Automated keeps the nominal quota of its ClusterQueues at the sum of
+                  the active workers'.
+            required:
+            - clusters
+            type: object
+        required:
+        - spec
+        type: object
+    deprecated: true
+  - name: v1alpha1
+    served: true
+    storage: false
+    additionalPrinterColumns:
+    - name: Clusters
+      type: string
+      jsonPath: .spec.clusters
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: The set of worker clusters that a MultiKueue AdmissionCheck sends jobs to.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The workers of the fleet.
+            properties:
+              clusters:
+                description: Names of MultiKueueClusters.
+                items:
+                  maxLength: 256
+                  minLength: 1
+                  type: string
+                maxItems: 1000
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+              quotaManagement:
+                enum:
+                - Manual
+                - Automated
+                type: string
+                description: Automated keeps the nominal quota of its ClusterQueues at the sum of
+                  the active workers'.
+            required:
+            - clusters
+            type: object
+        required:
+        - spec
+        type: object
+    deprecated: true

@@ -17,6 +17,8 @@ spec:
     - flavors
     categories:
     - fleetqueue
+  conversion:
+    strategy: None
   versions:
   - name: v1beta2
     served: true
@@ -123,3 +125,109 @@ spec:
                   the flavor say so.
             type: object
         type: object
+  - name: v1beta1
+    served: true
+    storage: false
+    additionalPrinterColumns:
+    - name: Node Labels
+      type: string
+      jsonPath: .spec.nodeLabels
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: A variety of hardware, such as a GPU model or spot capacity, that has a quota
+          of its own.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Which nodes the flavor stands for.
+            properties:
+              nodeLabels:
+                additionalProperties:
+                  type: string
+                maxProperties: 8
+                type: object
+                description: Labels of its nodes. They become the node selector of a job that is given
+                  this flavor.
+              nodeTaints:
+                items:
+                  description: A taint that the flavor's nodes carry.
+                  properties:
+                    key:
+                      description: The taint's key.
+                      type: string
+                    value:
+                      type: string
+                      description: The taint's value.
+                    effect:
+                      description: What it does to pods that do not tolerate it.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    timeAdded:
+                      format: date-time
+                      type: string
+                      description: When a NoExecute taint was added.
+                  required:
+                  - key
+                  - effect
+                  type: object
+                maxItems: 8
+                type: array
+                description: Taints of its nodes. Only jobs that tolerate them are given this flavor.
+              tolerations:
+                items:
+                  description: Lets a pod onto nodes that have a matching taint.
+                  properties:
+                    key:
+                      type: string
+                      description: The taint's key; empty matches all.
+                    operator:
+                      enum:
+                      - Equal
+                      - Exists
+                      type: string
+                      description: Equal (the default) compares the value; Exists does not.
+                    value:
+                      type: string
+                      description: The taint's value.
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                      description: The taint's effect; empty matches all.
+                    tolerationSeconds:
+                      type: integer
+                      description: How long a NoExecute taint is tolerated.
+                  type: object
+                  x-kubernetes-validations:
+                  - message: operator must be Exists when key is empty
+                    rule: has(self.key) && self.key != '' || has(self.operator) && self.operator ==
+                      'Exists'
+                  - message: value must be left out when operator is Exists
+                    rule: '!has(self.operator) || self.operator != ''Exists'' || !has(self.value)'
+                  - message: effect must be NoExecute when tolerationSeconds is set
+                    rule: '!has(self.tolerationSeconds) || has(self.effect) && self.effect == ''NoExecute'''
+                maxItems: 8
+                type: array
+                description: Tolerations added to a job that is given this flavor.
+              topologyName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: For topology-aware scheduling, which is not supported. Queues that use
+                  the flavor say so.
+            type: object
+        type: object
+    deprecated: true

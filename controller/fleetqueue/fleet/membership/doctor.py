@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 
-from fleetqueue.api import conditions
+from fleetqueue.api import conditions, crds
 from fleetqueue.api.conditions import ACTIVE
 from fleetqueue.api.objects import dig, split_key
 from fleetqueue.api.resources import (
+    CRD,
     LEASE,
     MUTATING_WEBHOOKS,
     SECRET,
@@ -17,6 +18,7 @@ from fleetqueue.api.resources import (
     WORKLOAD,
 )
 from fleetqueue.api.times import parse_time
+from fleetqueue.api.versions import conversion
 from fleetqueue.fleet.caches import CatalogCache
 from fleetqueue.fleet.membership import access
 from fleetqueue.fleet.membership.manager import Manager, endpoint_in, fill, serves
@@ -149,6 +151,10 @@ async def _operator_problems(manager: Manager) -> AsyncIterator[str]:
             yield f'{resource.kind} "fleetqueue" is missing; install the chart'
         elif not all(dig(hook, "clientConfig", "caBundle") for hook in found.get("webhooks", ())):
             yield f'{resource.kind} "fleetqueue" has no caBundle; see the operator\'s log'
+    for name in map(crds.name_of, conversion.SHAPES):
+        target = dig(await manager.client.get(CRD, name), "spec", "conversion", "webhook")
+        if not dig(target, "clientConfig", "caBundle"):
+            yield f'CRD "{name}" has no caBundle, so v1beta1 fails; see the operator\'s log'
 
 
 def _fleet_problems(home: CatalogCache) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Replacing Kueue on a live cluster, as an administrator: look, plan, then act."""

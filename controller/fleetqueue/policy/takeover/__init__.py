@@ -1,0 +1,1 @@
+"""Decisions for replacing Kueue on a live cluster."""

@@ -1,0 +1,127 @@
+"""What Kueue has stored, and the CRDs that take it from Kueue's to ours without a loss."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fleetqueue.api.objects import (
+    Json,
+    Resource,
+    annotations_of,
+    clone,
+    dig,
+    labels_of,
+    with_metadata,
+)
+from fleetqueue.api.resources import CRD, WORKLOAD
+from fleetqueue.api.versions import conversion, spelling
+
+CATEGORY = "fleetqueue"
+KEEP = {"helm.sh/resource-policy": "keep"}
+_ENVELOPE = ("apiVersion", "kind", "metadata")
+_ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+# Reports that Kueue itself stopped making with v1beta2.
+_RETIRED_STATUS = ("pendingWorkloadsStatus", "flavors")
+_GENERATED = "controller-gen.kubebuilder.io/version"
+# cert-manager would go on putting Kueue's authority in the CRD.
+_KUEUES_MARKS = (_GENERATED, "cert-manager.io/", "app.kubernetes.io/", "helm.sh/chart")
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_ONE_FIXED_FIELD = {
+    "manager": "fleetqueue-takeover",
+    "operation": "Update",
+    "apiVersion": CRD.api_version,
+    "fieldsType": "FieldsV1",
+    "fieldsV1": {"f:spec": {"f:group": {}}},
+}
+
+
+def is_ours(crd: Json) -> bool:
+    categories = dig(crd, "spec", "names", "categories") or ()
+    return CATEGORY in categories and _GENERATED not in annotations_of(crd)
+
+
+def needs_migration(crd: Json) -> bool:
+    return not is_ours(crd) and crd["status"]["storedVersions"] != [WORKLOAD.version]
+
+
+def resource_of(crd: Json) -> Resource:
+    """In the version that it is stored in."""
+    spec = crd["spec"]
+    api_version = f"{spec['group']}/{_stored_version(crd)['name']}"
+    return Resource(api_version, spec["names"]["kind"], spec["names"]["plural"])
+
+
+def schema_of(crd: Json) -> Json:
+    schema: Json = _stored_version(crd)["schema"]["openAPIV3Schema"]
+    return schema
+
+
+def _stored_version(crd: Json) -> Json:
+    return next(dict(version) for version in crd["spec"]["versions"] if version["storage"])
+
+
+def opened(crd: Json, ours: Json) -> Json:
+    """Kueue's CRD, changed to show each object as it is stored, with no need for Kueue's webhook.
+
+    Objects then come in either shape, so only v1beta2 is served, and nothing is pruned."""
+    newest = ours["spec"]["versions"][0] | {"schema": {"openAPIV3Schema": _ANYTHING}}
+    newest.pop("selectableFields", None)
+    older = [
+        {"name": name, "served": False, "storage": False, "schema": newest["schema"]}
+        for name in crd["status"]["storedVersions"]
+        if name != newest["name"]
+    ]
+    spec = crd["spec"] | {"versions": [newest, *older], "conversion": {"strategy": "None"}}
+    return crd | {"spec": spec}
+
+
+def swapped(crd: Json, ours: Json) -> Json:
+    """Ours in its place, with no field managers: see `unowned`."""
+
+    def without_kueues(marks: dict[str, str]) -> dict[str, str]:
+        return {k: v for k, v in marks.items() if not k.startswith((*_KUEUES_MARKS, _LAST_APPLIED))}
+
+    labels, annotations = without_kueues(labels_of(crd)), without_kueues(annotations_of(crd))
+    bare = with_metadata(crd, labels=labels, annotations=annotations | KEEP, managedFields=[{}])
+    return bare | {"spec": ours["spec"]}
+
+
+def unowned(crd: Json) -> Json:
+    """So that Helm or kubectl can apply it without conflicts. If there were no field manager at
+    all, the API server would make one up and give it every field."""
+    return with_metadata(crd, managedFields=[_ONE_FIXED_FIELD])
+
+
+def upgraded(obj: Json) -> Json:
+    """In v1beta2's shape, whichever it has now and whatever its apiVersion says."""
+    older = obj | {"apiVersion": f"{WORKLOAD.group}/v1beta1"}
+    result = conversion.convert(older, WORKLOAD.api_version)
+    for field in _RETIRED_STATUS:
+        (result.get("status") or {}).pop(field, None)
+    if not WORKLOAD.describes(result):
+        return result
+    for assignment in dig(result, "status", "admission", "podSetAssignments") or ():
+        if domains := assignment.get("topologyAssignment", {}).pop("domains", None):
+            assignment["topologyAssignment"]["slices"] = [_slice_of(domains)]
+    return clone(spelling.both(spelling.current(result)))
+
+
+def _slice_of(domains: list[Json]) -> Json:
+    levels = zip(*(domain["values"] for domain in domains), strict=True)
+    return {
+        "domainCount": len(domains),
+        "valuesPerLevel": [{"individual": {"roots": list(values)}} for values in levels],
+        "podCounts": {"individual": [domain["count"] for domain in domains]},
+    }
+
+
+def pruned(node: Any, schema: Json, path: str = "") -> Iterator[str]:
+    """The fields that an API server with this schema would drop."""
+    if isinstance(node, list):
+        for item in node:
+            yield from pruned(item, schema.get("items", {}), f"{path}[]")
+    elif isinstance(node, dict) and "properties" in schema:
+        for name, value in node.items():
+            if name not in schema["properties"]:
+                yield f"{path}.{name}"
+            elif path or name not in _ENVELOPE:
+                yield from pruned(value, schema["properties"][name], f"{path}.{name}")

@@ -1,0 +1,79 @@
+"""What a cluster's Kueue is used for, that we would not do."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from fleetqueue.api.config import Configuration
+from fleetqueue.api.objects import Json, annotations_of, clone, dig, key_of
+from fleetqueue.policy import workloads
+from fleetqueue.policy.job import JobKind
+from fleetqueue.policy.takeover import stored
+
+MAX_NAMED = 3
+_ELASTIC = "kueue.x-k8s.io/elastic-job"
+# The chart sets these, or they describe Kueue's own pods.
+_NOT_CARRIED = ("namespace", "health", "webhook", "internalCertManagement", "leaderElection")
+
+
+class Findings:
+    """One line for each cause, however many objects have it."""
+
+    def __init__(self, kinds: Sequence[JobKind]) -> None:
+        self._kinds = kinds
+        self._objects: dict[tuple[str, str], list[str]] = defaultdict(list)
+
+    def add(self, obj: Json, cause: str) -> None:
+        self._objects[obj["kind"], cause].append(key_of(obj))
+
+    def look_at(self, obj: Json, schema: Json) -> None:
+        for feature in self._features(obj):
+            self.add(obj, f"{feature} is not supported")
+        for path in sorted(set(stored.pruned(obj, schema))):
+            self.add(obj, f"{path} is unknown here, and would be dropped")
+
+    def lines(self) -> Iterator[str]:
+        for (kind, cause), keys in self._objects.items():
+            named = ", ".join(f'"{key}"' for key in keys[:MAX_NAMED])
+            rest = f" and {len(keys) - MAX_NAMED} more" if len(keys) > MAX_NAMED else ""
+            yield f"{kind} {named}{rest}: {cause}"
+
+    def _features(self, obj: Json) -> Iterable[str]:
+        spec = obj.get("spec") or {}
+        if obj["kind"] == "Workload":
+            return () if workloads.is_finished(obj) else self._needs(obj)
+        used = {
+            "topology-aware scheduling": spec.get("topologyName"),
+            "a provisioning request": (
+                spec.get("controllerName") == "kueue.x-k8s.io/provisioning-request"
+            ),
+            "admission fair sharing": (
+                dig(spec, "admissionScope", "admissionMode") == "UsageBasedAdmissionFairSharing"
+            ),
+            "concurrent admission": spec.get("concurrentAdmissionPolicy"),
+            "a ClusterProfile": dig(spec, "clusterSource", "clusterProfileRef"),
+        }
+        return [feature for feature, value in used.items() if value]
+
+    def _needs(self, workload: Json) -> Iterator[str]:
+        for owner in (workload["metadata"].get("ownerReferences") or ())[:1]:
+            if not any(kind.resource.describes(owner) for kind in self._kinds):
+                yield f"the job kind {owner['kind']}"
+        if annotations_of(workload).get(_ELASTIC) == "true":
+            yield "an elastic job"
+        if any(dig(p, "template", "spec", "resourceClaims") for p in workload["spec"]["podSets"]):
+            yield "quota for resource claims (DRA)"
+
+
+def carried(document: Json, parsed: Configuration, kinds: Sequence[JobKind]) -> Json:
+    """Kueue's configuration as the chart's `config`, less what would have no effect."""
+    config = clone(document)
+    for path in (*parsed.unsupported(), *_NOT_CARRIED, "apiVersion", "kind"):
+        *parents, key = path.split(".")
+        (dig(config, *parents) or {}).pop(key, None)
+    if lease := dig(document, "leaderElection", "resourceName"):
+        config["leaderElection"] = {"resourceName": lease}
+    if parsed.integrations.frameworks is not None:
+        served = {kind.framework for kind in kinds}
+        frameworks = [name for name in parsed.integrations.frameworks if name in served]
+        config["integrations"]["frameworks"] = frameworks
+    return config

@@ -1,0 +1,116 @@
+import base64
+import gzip
+import json
+
+import yaml
+
+from fleetqueue import kinds
+from fleetqueue.api import config, crds, resources
+from fleetqueue.api.objects import annotations_of, key_of
+from fleetqueue.policy.takeover import release, stored, usage
+from tests.table import table
+
+SCHEMAS = {crd["spec"]["names"]["kind"]: stored.schema_of(crd) for crd in crds.definitions()}
+
+
+def a_workload(owner="batch/v1 Job", pod=None, **fields):
+    api_version, kind = owner.split()
+    metadata = {"ownerReferences": [{"apiVersion": api_version, "kind": kind}]}
+    spec = {"podSets": [{"name": "main", "template": {"spec": pod or {}}}]}
+    return resources.WORKLOAD.new("ml/train", metadata=metadata, spec=spec, **fields)
+
+
+def findings_in(*objects):
+    findings = usage.Findings(kinds.ALL)
+    for obj in objects:
+        findings.look_at(obj, SCHEMAS[obj["kind"]])
+    return list(findings.lines())
+
+
+TRAIN_JOB = "trainer.kubeflow.org/v1alpha1 TrainJob"
+FINISHED = {"conditions": [{"type": "Finished", "status": "True"}]}
+
+
+@table(
+    "obj, want",
+    {
+        "a Job is fine": (a_workload(), None),
+        "a TrainJob is not": (a_workload(TRAIN_JOB), "the job kind TrainJob is not supported"),
+        "unless it has finished": (a_workload(TRAIN_JOB, status=FINISHED), None),
+        "resource claims": (a_workload(pod={"resourceClaims": [{"name": "gpu"}]}), "(DRA)"),
+        "a topology": (
+            resources.RESOURCE_FLAVOR.new("a", spec={"topologyName": "racks"}),
+            "topology-aware scheduling",
+        ),
+        "a provisioning check": (
+            resources.ADMISSION_CHECK.new(
+                "a", spec={"controllerName": "kueue.x-k8s.io/provisioning-request"}
+            ),
+            "a provisioning request",
+        ),
+        "a field of a later Kueue": (
+            resources.CLUSTER_QUEUE.new("a", spec={"resourceGroups": [{"novelty": 1}]}),
+            ".spec.resourceGroups[].novelty is unknown here, and would be dropped",
+        ),
+    },
+)
+def test_what_would_stop_working_is_named(obj, want):
+    assert [want in line for line in findings_in(obj)] == ([True] if want else [])
+
+
+def test_many_objects_with_one_cause_take_one_line():
+    flavors = (resources.RESOURCE_FLAVOR.new(n, spec={"topologyName": "t"}) for n in "abcde")
+    assert findings_in(*flavors) == [
+        'ResourceFlavor "a", "b", "c" and 2 more: topology-aware scheduling is not supported'
+    ]
+
+
+def test_the_settings_that_have_an_effect_are_carried_over():
+    settings = {
+        "kind": "Configuration",
+        "clientConnection": {"qps": 300},
+        "webhook": {"port": 9443},
+        "leaderElection": {"leaderElect": True, "resourceName": "lease"},
+        "multiKueue": {"origin": "hq", "clusterProfile": {}},
+        "integrations": {"frameworks": ["batch/job", "statefulset"]},
+    }
+    assert usage.carried(settings, config.parse(json.dumps(settings).encode()), kinds.ALL) == {
+        "leaderElection": {"resourceName": "lease"},
+        "multiKueue": {"origin": "hq"},
+        "integrations": {"frameworks": ["batch/job"]},
+    }
+
+
+def test_a_topology_assignment_of_v1beta1_becomes_one_slice():
+    domains = [{"values": ["b1", "r1"], "count": 2}, {"values": ["b1", "r2"], "count": 1}]
+    given = {"topologyAssignment": {"levels": ["block", "rack"], "domains": domains}}
+    workload = stored.upgraded(a_workload(status={"admission": {"podSetAssignments": [given]}}))
+    [assignment] = workload["status"]["admission"]["podSetAssignments"]
+    roots = [{"individual": {"roots": values}} for values in (["b1", "b1"], ["r1", "r2"])]
+    assert assignment["topologyAssignment"] == {
+        "levels": ["block", "rack"],
+        "slices": [
+            {"domainCount": 2, "valuesPerLevel": roots, "podCounts": {"individual": [2, 1]}}
+        ],
+    }
+
+
+def test_a_release_keeps_kueues_crds_and_apiservices_and_nothing_else():
+    objects = [
+        {"kind": "CustomResourceDefinition", "metadata": {"name": "workloads.kueue.x-k8s.io"}},
+        {"kind": "CustomResourceDefinition", "metadata": {"name": "others.example.com"}},
+        {"kind": "APIService", "metadata": {"name": "v1beta2.visibility.kueue.x-k8s.io"}},
+        {"kind": "Deployment", "metadata": {"name": "kueue"}},
+    ]
+    manifest = "".join(f"---\n# Source: a.yaml\n{yaml.dump(obj)}" for obj in objects)
+    packed = gzip.compress(json.dumps({"name": "kueue", "manifest": manifest}).encode())
+
+    marked = release.keeping({"data": {"release": base64.b64encode(base64.b64encode(packed))}})
+
+    record = json.loads(
+        gzip.decompress(base64.b64decode(base64.b64decode(marked["data"]["release"])))
+    )
+    kept = [key_of(o) for o in yaml.safe_load_all(record["manifest"]) if annotations_of(o)]
+    assert kept == ["workloads.kueue.x-k8s.io", "v1beta2.visibility.kueue.x-k8s.io"]
+    assert (record["name"], record["manifest"].count("# Source")) == ("kueue", 4)
+    assert release.keeping(marked) is None
