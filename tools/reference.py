@@ -65,7 +65,9 @@ def _keys(model: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldIn
         yield key, field
         for item in get_args(field.annotation):
             if isinstance(item, type) and issubclass(item, Section):
-                yield from _keys(item, f"{key}[].")
+                yield from _keys(
+                    item, f"{key}[]." if get_origin(field.annotation) is list else f"{key}."
+                )
 
 
 def _default(field: FieldInfo) -> str:

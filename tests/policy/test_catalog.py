@@ -48,7 +48,7 @@ def test_a_cluster_queue_and_its_local_queue_are_inactive_when(catalog, reason, 
 def test_a_field_without_effect_is_named_by_an_active_queue():
     state = a_catalog(a_queue(admissionScope={"admissionMode": "x"})).cluster_queue_state("gpus")
     assert state[:2] == (True, "Ready")
-    assert state.message.endswith("without effect: admissionScope")
+    assert state.message.endswith("without effect: admissionScope (admission fair sharing)")
 
 
 def test_a_check_applies_only_to_its_flavors():

@@ -224,9 +224,9 @@ def test_two_large_jobs_in_a_cohort_do_not_keep_room_from_each_other():
     queues = {"q": queue(4, cohortName="c"), "r": queue(4, cohortName="c")}
     world = World(queues, {"east": queue(99)})
     world.worker("east", catalog=catalog({"q": queue(99), "r": queue(99)}))
-    world.running("long", 5, on="east").submit("borrower", 6).submit("owner", 4, queue="r")
+    world.running("long", 5, on="east").submit("borrower", 6, 2).submit("owner", 4, queue="r")
     for n in range(MAX_OVERTAKES):
-        world.running("plug", 3, on="east").submit(f"q-{n}").submit(f"r-{n}", queue="r")
+        world.running("plug", 3, on="east").submit(f"q-{n}", 1, 1).submit(f"r-{n}", queue="r")
         world.finish("plug").finish(f"q-{n}").finish(f"r-{n}")
     assert "is kept for it" in world.why("borrower")
     assert "is kept for it" in world.why("owner")

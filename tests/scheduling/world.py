@@ -1,15 +1,17 @@
 """Drives the scheduler step by step. Nothing happens unless the test makes it happen."""
 
 import itertools
+from collections import Counter
 from dataclasses import replace
 
 from fleetqueue.api import names
 from fleetqueue.api.conditions import State
+from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, MultiKueueConfigSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.policy import workloads
-from fleetqueue.policy.catalog import Catalog, Check, Member, Queue
+from fleetqueue.policy.catalog import Catalog, Check, Cohort, Member, Queue
 from fleetqueue.policy.places import Facts
 from fleetqueue.policy.plans import Grant, Offer, Waiting
 from fleetqueue.policy.scheduler import Scheduler
@@ -17,6 +19,9 @@ from fleetqueue.policy.workloads import Holding
 
 GPU = "nvidia.com/gpu"
 PREEMPTS = {"withinClusterQueue": "LowerPriority"}
+RECLAIMS = {"reclaimWithinCohort": "Any"}
+STRATEGIES = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+FAIR = {"fairSharing": {"preemptionStrategies": STRATEGIES}}
 MAX_STEPS = 5000
 
 
@@ -37,12 +42,19 @@ def queue(gpus, *, pods=None, limits=None, **spec):
     return {"namespaceSelector": {}, "resourceGroups": groups, **spec}
 
 
-def catalog(queues, flavors=None, **fields):
+def cohort(gpus=None, **spec):
+    spec = queue(gpus, **spec) if gpus is not None else spec
+    return {key: value for key, value in spec.items() if key != "namespaceSelector"}
+
+
+def catalog(queues, flavors=None, cohorts=None, settings=None, **fields):
     """Each ClusterQueue gets a LocalQueue of its name in namespace "ml"."""
     parsed = {name: Queue.of({"metadata": {}, "spec": spec}) for name, spec in queues.items()}
     specs = {f.name: {} for each in parsed.values() for f in each.spec.flavors} | (flavors or {})
     defaults = {
         "cluster_queues": parsed,
+        "cohorts": {name: Cohort.of({"spec": spec}) for name, spec in (cohorts or {}).items()},
+        "settings": Queueing.model_validate(settings or {}),
         "local_queues": {f"ml/{name}": LocalQueueSpec(clusterQueue=name) for name in queues},
         "flavors": {name: ResourceFlavorSpec.model_validate(spec) for name, spec in specs.items()},
         "namespaces": {"ml": {}},
@@ -53,17 +65,17 @@ def catalog(queues, flavors=None, **fields):
 class World:
     """One cluster or, given workers, a manager whose queue "q" leads to them."""
 
-    def __init__(self, home, workers=None, strategy="Pack", flavors=None):
+    def __init__(self, home, workers=None, strategy="Pack", flavors=None, **parts):
         self.now = 1000.0
         self.scheduler = Scheduler(strategy if workers else None)
         self.infos, self.remote, self.facts = {}, {name: {} for name in workers or ()}, {}
         self.evictions, self.news = {}, []
         self._sequence = itertools.count()
-        self.configure(home, flavors)
+        self.configure(home, flavors, **parts)
         for name, spec in (workers or {}).items():
             self.worker(name, catalog=spec and catalog({"q": spec}))
 
-    def configure(self, home, flavors=None):
+    def configure(self, home, flavors=None, **parts):
         queues = {"q": home} if "resourceGroups" in home else home
         fleet = {}
         if self.remote:
@@ -76,7 +88,7 @@ class World:
             other, active = AdmissionCheckSpec(controllerName="other"), State(True, "Active", "")
             fleet["checks"] = {"fleet": Check(ours, active), "other": Check(other, active)}
             fleet["fleets"] = {"all": MultiKueueConfigSpec(clusters=list(self.remote))}
-        self.catalog = catalog(queues, flavors, **fleet)
+        self.catalog = catalog(queues, flavors, **fleet, **parts)
         self.scheduler.configure(self.catalog)
 
     def worker(self, name, labels=None, draining=False, weight=0, **facts):
@@ -107,14 +119,14 @@ class World:
             self.evictions[key[3:]] = [victim.info.key[3:] for victim in victims]
         return self
 
-    def new(self, name, gpus=1, priority=0, queue="q", labels="{}", pod=None, **wishes):
+    def new(self, name, gpus=1, priority=0, queue="q", labels="{}", pod=None, sets=({},), **wishes):
         pod = {"containers": [{"resources": {"limits": {GPU: gpus}}}], **(pod or {})}
         annotations = {f"fleetqueue.io/{k.replace('_', '-')}": v for k, v in wishes.items()}
         annotations[names.SUBMITTED_ANNOTATION] = f"2026-01-01T00:00:00Z/{next(self._sequence)}"
         annotations[names.JOB_LABELS_ANNOTATION] = labels
         metadata = {"namespace": "ml", "name": name, "uid": name, "annotations": annotations}
         metadata["ownerReferences"] = [{"kind": "Job", "controller": True}]
-        pod_sets = [{"name": "main", "count": 1, "template": {"spec": pod}}]
+        pod_sets = [{"name": "main", "count": 1, "template": {"spec": pod}} | each for each in sets]
         spec = {"queueName": queue, "priority": priority, "podSets": pod_sets}
         return workloads.summarize({"metadata": metadata, "spec": spec})
 
@@ -122,10 +134,12 @@ class World:
         self._set(name, self.new(name, gpus, priority, **options))
         return self.run()
 
-    def running(self, name, gpus=1, priority=0, on=None, local=False, age=0, **options):
+    def running(
+        self, name, gpus=1, priority=0, on=None, local=False, age=0, flavor="a100", **options
+    ):
         """A job that already runs; `local` if it is the worker's own."""
         info = self.new(name, gpus, priority, **options)
-        holding = Holding(info.local_queue[3:], {("a100", GPU): gpus}, True, self.now - age)
+        holding = Holding(info.local_queue[3:], {(flavor, GPU): gpus}, True, self.now - age)
         info = replace(info, waiting=False, holding=holding)
         if on:
             self.set_remote(on, name, info)
@@ -196,7 +210,8 @@ class World:
         return self.run()
 
     def carry_out(self, preemptor):
-        self.evict(*self.evictions.pop(preemptor))
+        holders = {name for name, info in self.infos.items() if info.holding}
+        self.evict(*(name for name in self.evictions.pop(preemptor) if name in holders))
         self.scheduler.evictions_ended(f"ml/{preemptor}", failed=False)
         return self.run()
 
@@ -212,6 +227,30 @@ class World:
             info = self.infos[name]
             self._set(name, replace(info, waiting=True, holding=None, winner=None, nominees=()))
         return self.run()
+
+    def settle(self, limit=200):
+        """Carry out every decision, until none is left. Returns those who were evicted."""
+        evicted = []
+        for _ in range(limit):
+            stopping = [n for n, i in self.run().infos.items() if i.holding and i.holding.stopping]
+            if self.evictions:
+                preemptor = next(iter(self.evictions))
+                evicted += self.evictions[preemptor]
+                self.carry_out(preemptor)
+            elif stopping:
+                self.stopped(stopping[0])
+            elif granted := self.granted():
+                self.start(granted[0])
+            else:
+                return evicted
+        raise AssertionError(f"preemption cycles: {evicted[-12:]}")
+
+    def held(self):
+        """The GPUs that each ClusterQueue holds."""
+        held = Counter()
+        for holding in filter(None, (info.holding for info in self.infos.values())):
+            held[holding.cluster_queue] += sum(n for s, n in holding.usage.items() if s[1] == GPU)
+        return dict(held)
 
     def finish(self, name):
         self._leave_workers(name)

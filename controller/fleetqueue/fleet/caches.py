@@ -4,20 +4,23 @@ from collections.abc import Callable
 from typing import Any
 
 from fleetqueue.api import resources
+from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import MultiKueueConfigSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.api.objects import Json, dig, labels_of
 from fleetqueue.kube.store import Store
 from fleetqueue.policy import requests
-from fleetqueue.policy.catalog import Catalog, Check, Member, Queue
+from fleetqueue.policy.catalog import Catalog, Check, Cohort, Member, Queue
 
 
 class CatalogCache:
     """The stores that a Catalog is made of."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Queueing | None = None) -> None:
+        self._settings = settings or Queueing()
         self.cluster_queues = Store(resources.CLUSTER_QUEUE, Queue.of)
+        self.cohorts = Store(resources.COHORT, Cohort.of)
         self.local_queues = Store(
             resources.LOCAL_QUEUE, lambda obj: LocalQueueSpec.model_validate(obj["spec"])
         )
@@ -48,7 +51,7 @@ class CatalogCache:
     def current(self) -> Catalog:
         if self._catalog is None:
             fields: Json = {name: dict(store.summaries) for name, store in self.stores.items()}
-            self._catalog = Catalog(**fields)
+            self._catalog = Catalog(**fields, settings=self._settings)
         return self._catalog
 
     def _changed(self, _key: str, old: object, new: object) -> None:

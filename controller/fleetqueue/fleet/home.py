@@ -3,6 +3,7 @@
 import asyncio
 import base64
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from fleetqueue.api import resources
@@ -30,9 +31,13 @@ class Home:
         self.namespace = namespace
         self.kinds = kinds
         self.scope = Scope.of(configuration, namespace)
-        self.catalog = CatalogCache()
+        self.catalog = CatalogCache(configuration)
+        waits = configuration.wait_for_pods_ready
+        keeps_place = waits is not None and waits.requeuing_strategy.timestamp == "Creation"
         self.workloads = Store(
-            resources.WORKLOAD, workloads.summarize, lambda i: _HOLDING if i.holding else None
+            resources.WORKLOAD,
+            partial(workloads.summarize, keeps_place=keeps_place),
+            lambda i: _HOLDING if i.holding else None,
         )
         self.jobs = JobCache.at_home(kinds, self.scope)
         self.clusters = self.catalog.members

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, Resource, annotations_of, join_key, labels_of, namespace_of
+from fleetqueue.api.objects import Json, annotations_of, join_key, labels_of, namespace_of
 from fleetqueue.api.resources import LEASE, WORKLOAD
 from fleetqueue.fleet.caches import CatalogCache
 from fleetqueue.fleet.jobs import JobCache
@@ -21,7 +21,6 @@ from fleetqueue.policy.job import Job, JobKind
 from fleetqueue.policy.workloads import Slot, WorkloadInfo
 
 _UNAVAILABLE = (403, 404)
-_COHORT = Resource(WORKLOAD.api_version, "Cohort", "cohorts")
 
 
 class Remote(NamedTuple):
@@ -47,13 +46,12 @@ class RemoteCache:
         self.workloads = Store(WORKLOAD, self._summarize, lambda remote: remote.adopted_by)
         self.jobs = JobCache.on_worker(kinds, origin)
         self.catalog = CatalogCache()
-        self.cohorts = Store(_COHORT, bool)
         self.fence_key = join_key(namespace, fencing.lease_name(origin))
         self.fence = Store(LEASE, lambda lease: names.FENCING_ANNOTATION in annotations_of(lease))
         named = f"metadata.name={fencing.lease_name(origin)}"
         self.optional = {
             name: Informer(store, missing_on=_UNAVAILABLE)
-            for name, store in (self.catalog.stores | {"cohorts": self.cohorts}).items()
+            for name, store in self.catalog.stores.items()
             if name not in ("fleets", "members")
         } | {
             "fence": Informer(
@@ -73,7 +71,6 @@ class RemoteCache:
         unread = {name for name, informer in self.optional.items() if informer.forbidden}
         if unread & {"cluster_queues", "local_queues", "flavors"}:
             return None
-        unread |= {"cohorts"} if self.cohorts.summaries else set()
         return replace(self.catalog.current, unread=frozenset(unread))
 
     @property

@@ -54,8 +54,7 @@ class Worker(RemoteCache):
         self.refusal_listeners: list[Callable[[str], None]] = []
         for informer in self.informers:
             informer.on_availability = self._announce
-        for store in (self.cohorts, self.fence):
-            store.listeners.append(lambda _, old, new: self._announce() if old != new else None)
+        self.fence.listeners.append(lambda _, old, new: self._announce() if old != new else None)
         self._client: Client | None = None
         self._access: Access | None = None
         self._access_changed = asyncio.Event()

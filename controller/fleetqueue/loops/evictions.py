@@ -11,7 +11,7 @@ from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.loops import writer
 from fleetqueue.policy import eviction
-from fleetqueue.policy.victims import Victim
+from fleetqueue.policy.grounds import Victim
 
 log = logging.getLogger(__name__)
 

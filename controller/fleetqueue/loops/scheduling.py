@@ -2,7 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from fleetqueue.api import names
@@ -19,6 +21,7 @@ from fleetqueue.policy.workloads import WorkloadInfo
 
 # Webhooks and the Lease share the event loop, so the scheduler yields this often.
 TIME_SLICE = 0.01
+NEWS_PER_STEP = 64
 LONGEST_SLEEP = 3600.0
 
 
@@ -40,8 +43,8 @@ class SchedulingLoop:
         if places:
             workers.companions.append(self._follow)
             workers.listeners.append(lambda worker: self._place_changed(worker.name))
-        for key, info in home.workloads.summaries.items():
-            self._scheduler.observe(key, info)
+        self._unseen = list(home.workloads.summaries)
+        self._news: deque[str] = deque()
 
     def verdict(self, key: str) -> Verdict | None:
         return self._scheduler.verdict(key)
@@ -49,33 +52,46 @@ class SchedulingLoop:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             while True:
-                self._work(until=time.monotonic() + TIME_SLICE)
+                until = time.monotonic() + TIME_SLICE
+                if any(time.monotonic() > until for _ in self._steps()):
+                    self._changed.set()
                 for preemptor, victims in self._scheduler.take_evictions().items():
                     self._evictor.start(group, preemptor, victims)
                 await asyncio.sleep(0)
                 pause = min(self._scheduler.next_wake() - time.time(), LONGEST_SLEEP)
                 await backoff.sleep_unless(self._changed, max(pause, TIME_SLICE))
 
-    def _work(self, until: float) -> None:
+    def _steps(self) -> Iterator[None]:
+        """All that there is to do, in pieces between which it may be broken off."""
+        while self._unseen:
+            key = self._unseen.pop()
+            self._scheduler.observe(key, self._home.workloads.summaries.get(key))
+            yield
         if self._catalog_outdated:
             self._catalog_outdated = False
             catalog = self._home.catalog.current
-            self._scheduler.configure(catalog)
             self._outdated_places.update(
                 name for f in catalog.fleets.values() for name in f.clusters
             )
+            self._scheduler.configure(catalog)
         while self._outdated_places:
             name = self._outdated_places.pop()
             self._scheduler.configure_place(name, self._facts(name))
+            yield
         began = time.monotonic()
         for keys in self._scheduler.run(time.time()):
-            granted = any(isinstance(self.verdict(key), Grant) for key in keys)
-            counters.count_attempt(time.monotonic() - began, granted=granted)
-            for key in keys:
-                self.on_verdict(key)
-            if (began := time.monotonic()) > until:
-                self._changed.set()
-                return
+            if keys:
+                granted = isinstance(self.verdict(next(iter(keys))), Grant)
+                counters.count_attempt(time.monotonic() - began, granted=granted)
+                # A grant does not wait behind the thousands who are only told why they wait.
+                (self._news.extendleft if len(keys) == 1 else self._news.extend)(keys)
+            for _ in range(min(len(self._news), NEWS_PER_STEP)):
+                self.on_verdict(self._news.popleft())
+            yield
+            began = time.monotonic()
+        while self._news:
+            self.on_verdict(self._news.popleft())
+            yield
 
     def _facts(self, name: str) -> Facts:
         member = self._home.clusters.summaries.get(name)
@@ -85,7 +101,7 @@ class SchedulingLoop:
         return Facts(
             member,
             worker.state.holds,
-            worker.queues,
+            (queues := worker.queues) and replace(queues, settings=self._home.configuration),
             {entry.kind.resource.kind: entry.informer.missing for entry in worker.jobs.entries},
             self._settings.create_namespaces,
             worker.can_fence,

@@ -26,6 +26,7 @@ from fleetqueue.policy.actions import Update, UpdateStatus, Write
 from fleetqueue.policy.workloads import WorkloadInfo
 
 QUEUE_STATUS_INTERVAL = 1.0
+COUNTED_AT_ONCE = 1000
 
 
 class _Keeper:
@@ -97,21 +98,36 @@ class StatusLoop:
             lambda obj: queue_status.local_queue(obj, cache.current, tally, time.time()),
             interval=QUEUE_STATUS_INTERVAL,
         )
+        self._cohorts = _Keeper(
+            home,
+            cache.cohorts,
+            lambda obj: queue_status.cohort(obj, cache.current, tally, time.time()),
+            interval=QUEUE_STATUS_INTERVAL,
+        )
         self._checks = _Keeper(
             home, cache.checks, self._check_status, lambda name: cache.current.uses_check(name)
         )
         flavors = _Keeper(home, cache.flavors, in_use=lambda name: cache.current.uses_flavor(name))
         self._clusters = _Keeper(home, home.clusters, self._cluster_status)
-        by_catalog = [self._cluster_queues, self._local_queues, self._checks, flavors]
+        by_catalog = [
+            self._cluster_queues,
+            self._local_queues,
+            self._cohorts,
+            self._checks,
+            flavors,
+        ]
         self._keepers = [*by_catalog, self._clusters]
         cache.listeners += [keeper.wake_all for keeper in by_catalog]
         home.workloads.listeners.append(self._workload_changed)
         workers.companions.append(self._follow_quota)
         workers.listeners.append(self._worker_changed)
-        for info in home.workloads.summaries.values():
-            tally.count(info, +1)
+        self._uncounted = dict(home.workloads.summaries)
 
     async def run(self) -> None:
+        while self._uncounted:
+            self.tally.count(self._uncounted.popitem()[1], +1)
+            if not len(self._uncounted) % COUNTED_AT_ONCE:
+                await asyncio.sleep(0)
         async with asyncio.TaskGroup() as group:
             for keeper in self._keepers:
                 keeper.wake_all()
@@ -140,15 +156,24 @@ class StatusLoop:
         ]
         return provisions.with_fleet_quota(obj, catalog, active)
 
-    def _workload_changed(self, _: str, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
+    def _workload_changed(
+        self, key: str, old: WorkloadInfo | None, new: WorkloadInfo | None
+    ) -> None:
+        old = None if self._uncounted.pop(key, None) else old
         for info, sign in ((old, -1), (new, +1)):
             if info and old != new:
                 self.tally.count(info, sign)
                 self._local_queues.queue.add(info.local_queue)
                 if info.holding:
                     self._cluster_queues.queue.add(info.holding.cluster_queue)
+                    self._wake_cohorts_above(info.holding.cluster_queue)
                 elif queue := self._home.catalog.local_queues.summaries.get(info.local_queue):
                     self._cluster_queues.queue.add(queue.cluster_queue)
+
+    def _wake_cohorts_above(self, queue: str) -> None:
+        if self._home.configuration.fair_sharing:
+            for cohort in self.tally.ledger(self._home.catalog.current)[queue].path[1:]:
+                self._cohorts.queue.add(cohort.name)
 
     def _cluster_status(self, obj: Json) -> Json:
         worker = self._workers.members.get(key_of(obj))

@@ -1,12 +1,14 @@
 """The admission step for one cluster's own quota: flavors and, if need be, victims."""
 
 from fleetqueue.api.objects import Json, split_key
-from fleetqueue.policy import flavors, victims
+from fleetqueue.policy import prospects, room
 from fleetqueue.policy.catalog import Catalog
+from fleetqueue.policy.choices import format_amounts
 from fleetqueue.policy.flavors import Fit
 from fleetqueue.policy.needs import Needs, needs_of
 from fleetqueue.policy.plans import Blocked, Entrant, Mode, Plan, Waiting
 from fleetqueue.policy.site import Site
+from fleetqueue.policy.victims import Preemption
 
 
 def screen(local_queue: str, shape: str, catalog: Catalog) -> Needs | Waiting:
@@ -42,22 +44,16 @@ def screen(local_queue: str, shape: str, catalog: Catalog) -> Needs | Waiting:
 def admit(entrant: Entrant, home: Site, now: float) -> Plan | Blocked:
     demand = entrant.demand
     with home.without(home.seen_by(demand)):
-        fit = home.assign(demand)
-        if isinstance(fit, Fit):
-            return Plan(Mode.START, fit)
-        when_empty = home.assign(demand, when_empty=True)
-        waiting = Waiting("Pending", fit.message, requests_of(entrant.needs))
-        if not isinstance(when_empty, Fit):
-            return Blocked(waiting)
-        if preemption := victims.search(home, demand, now):
-            return Plan(Mode.EVICT, preemption.fit, victims=preemption.victims)
-    if entrant.overtaken:
+        found = room.find(home, demand, now)
+        if isinstance(found, Preemption):
+            return Plan(Mode.EVICT if found.victims else Mode.START, found.fit, {}, found.victims)
+        obstacles = prospects.obstacles(home, demand)
+    when_empty = home.assign(demand.smallest, when_empty=True)
+    if entrant.overtaken and isinstance(when_empty, Fit):
         return Plan(Mode.HOLD, when_empty)
-    return Blocked(waiting, could_fit=True)
+    waiting = Waiting("Pending", found.message, requests_of(entrant.needs))
+    return Blocked(waiting, could_fit=isinstance(when_empty, Fit), obstacles=obstacles)
 
 
 def requests_of(needs: Needs) -> list[Json]:
-    return [
-        {"name": need.name, "resources": flavors.format_amounts(need.total)}
-        for need in needs.pod_sets
-    ]
+    return [{"name": need.name, "resources": format_amounts(need.total)} for need in needs.pod_sets]

@@ -5,16 +5,18 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from fleetqueue.policy import admission, options
+from fleetqueue.policy.grounds import Victim
 from fleetqueue.policy.places import Place, Places, Target
 from fleetqueue.policy.plans import Entrant, Grant, Mode, Offer, Plan, Verdict, Waiting
 from fleetqueue.policy.site import Claim, Site
-from fleetqueue.policy.victims import Victim
 from fleetqueue.policy.workloads import WorkloadInfo
 
 # How long a worker that seems to have room is given to admit a copy, before the next is tried.
 PATIENCE = 5.0
 # Once all have let it down and its copies cannot race, the workers take turns at this pace.
 LONG_PATIENCE = 60.0
+
+_NO_PLAN = Plan(Mode.HOLD, None)
 
 
 @dataclass
@@ -27,6 +29,8 @@ class Attempt:
     """Victims are stopping for it on its worker."""
     gated: bool = False
     """Its evictions are under way, and it is not to be looked at until they are done."""
+    review_due: bool = False
+    """Something has changed while it was gated."""
 
     @property
     def workers(self) -> tuple[str, ...]:
@@ -53,15 +57,29 @@ class Attempts:
 
     def __init__(self, home: Site, places: Places) -> None:
         self.all: dict[str, Attempt] = {}
+        self.watched: dict[str, Attempt] = {}
+        """All but plain grants, which wait for nothing except their write."""
         self.evictions: dict[str, list[Victim]] = {}
         self.shunned: dict[str, dict[str, int]] = defaultdict(dict)
         self._home, self._places = home, places
 
+    def open(self, key: str) -> Attempt:
+        self.watched[key] = attempt = self.all.get(key) or self.all.setdefault(key, Attempt())
+        return attempt
+
+    def close(self, info: WorkloadInfo) -> None:
+        self.withdraw(info)
+        self.all.pop(info.key, None)
+        self.watched.pop(info.key, None)
+        self._places.host(info, ())
+
     def adopt(self, entrant: Entrant, plan: Plan, now: float) -> None:
         key = entrant.info.key
-        attempt = self.all.setdefault(key, Attempt())
+        attempt = self.open(key)
+        if plan.mode is Mode.START and plan.fit and not plan.rooms:
+            del self.watched[key]
         earlier, attempt.clearing = attempt.workers, False
-        if plan.rooms.keys() == set(earlier):  # a new order would cost a write and a deadline
+        if earlier and plan.rooms.keys() == set(earlier):  # a new order would cost a write
             plan = replace(plan, rooms={name: plan.rooms[name] for name in earlier})
         self._claim(entrant.info, attempt, plan)
         attempt.verdict = _verdict_for(plan, entrant)
@@ -73,11 +91,13 @@ class Attempts:
         if running := [v for v in plan.victims if v.info.holding and not v.info.holding.stopping]:
             attempt.gated = True
             self.evictions[key] = running
+            self._home.feuds.note(key, entrant.queue, (victim.info for victim in running))
 
     def withdraw(self, info: WorkloadInfo) -> None:
         """Give up the plan, and the room that it claimed."""
         if attempt := self.all.get(info.key):
             self._claim(info, attempt, None)
+            self.watched[info.key] = attempt
             attempt.deadline, attempt.clearing = math.inf, False
             self.evictions.pop(info.key, None)
 
@@ -125,7 +145,7 @@ class Attempts:
 
     def _claim(self, info: WorkloadInfo, attempt: Attempt, plan: Plan | None) -> None:
         left, attempt.plan = attempt.workers, plan
-        plan = plan or Plan(Mode.HOLD, None)
+        plan = plan or _NO_PLAN
         chosen = frozenset(victim.info.key for victim in plan.victims + plan.displaced)
         claim = Claim(plan.fit, info.rank, plan.mode.goes_ahead, chosen) if plan.fit else None
         self._home.claim(info.key, claim)
@@ -160,5 +180,5 @@ def _is_clearing(attempt: Attempt, entrant: Entrant, place: Place, target: Targe
         holder.holding
         and holder.holding.stopping
         and (holder.key in expected or holder.priority < entrant.info.priority)
-        for holder in (site.holders_near(target.queue) if target else site.holders.values())
+        for holder in (site.stopping_near(target.queue) if target else site.holders.values())
     )

@@ -8,13 +8,13 @@ import bisect
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from fleetqueue.policy import admission
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.needs import Needs
-from fleetqueue.policy.plans import Waiting
+from fleetqueue.policy.plans import Blocked, Waiting
 from fleetqueue.policy.workloads import Rank, WorkloadInfo
 
 # A new reason must last this long to be written, so a busy queue's passing states cost nothing.
@@ -40,10 +40,14 @@ class Line:
     ranks: list[Rank] = field(default_factory=list)
     untold: set[str] = field(default_factory=set)
     told: _Reasons | None = None
+    blocked: Blocked | None = None
+    """How its last attempt ended, unless the line or the catalog has changed since."""
 
 
 class Backlog:
     def __init__(self) -> None:
+        self.stirred: set[str] = set()
+        """ClusterQueues that may have another line to try first, until the owner clears it."""
         self._catalog = Catalog()
         self._lines: dict[tuple[str, str, str], Line] = {}
         self._line_of: dict[str, Line] = {}
@@ -56,6 +60,7 @@ class Backlog:
         self._catalog = catalog
         self._lines_in.clear()
         self._to_try.clear()
+        self.stirred.clear()
         self._unscreened = set(self._lines.values())
 
     def add(self, info: WorkloadInfo, *, by_labels: bool = False) -> None:
@@ -67,7 +72,7 @@ class Backlog:
         line.untold.add(info.key)
         if line.needs is None:
             self._unscreened.add(line)
-        else:
+        elif line not in self._unscreened:
             self.offer(line)
 
     def remove(self, info: WorkloadInfo) -> None:
@@ -80,7 +85,7 @@ class Backlog:
             del self._lines[line.local_queue, line.shape, line.labels]
             self._lines_in[line.cluster_queue].discard(line)
             self._unscreened.discard(line)
-        if line.needs is not None:
+        if line.needs is not None and line not in self._unscreened:
             self.offer(line)
 
     def verdict(self, key: str) -> Waiting | None:
@@ -90,11 +95,12 @@ class Backlog:
             return None
         return (line.told.for_first if line.told.first == key else None) or line.told.for_all
 
-    def screen_one(self, now: float) -> Collection[str] | None:
-        """Check one line against the catalog. None if all have been."""
-        if not self._unscreened:
-            return None
-        line = self._unscreened.pop()
+    def screen(self, most: int, now: float) -> Collection[str] | None:
+        """Check some lines against the catalog. None if all have been."""
+        lines = [self._unscreened.pop() for _ in range(min(most, len(self._unscreened)))]
+        return [key for line in lines for key in self._screen(line, now)] if lines else None
+
+    def _screen(self, line: Line, now: float) -> Collection[str]:
         needs = admission.screen(line.local_queue, line.shape, self._catalog)
         if isinstance(needs, Waiting):
             line.needs = None
@@ -104,9 +110,6 @@ class Backlog:
         self._lines_in[line.cluster_queue].add(line)
         self.offer(line)
         return ()
-
-    def queues_to_try(self) -> list[str]:
-        return list(self._to_try)
 
     def peek(self, queue: str) -> Line | None:
         """The line whose first is next. Entries that changes have outdated are dropped."""
@@ -119,12 +122,16 @@ class Backlog:
         self._to_try.pop(queue, None)
         return None
 
-    def block(
-        self, line: Line, waiting: Waiting | None, closer: Waiting | None, now: float
-    ) -> set[str]:
+    def skip(self, line: Line) -> None:
+        """The line that `peek` gave is blocked as it was."""
+        heapq.heappop(self._to_try[line.cluster_queue])
+
+    def block(self, line: Line, blocked: Blocked, now: float) -> set[str]:
         """The line that `peek` gave does not fit. Under StrictFIFO that stops its whole queue."""
-        queue = line.cluster_queue
-        heapq.heappop(self._to_try[queue])
+        queue, waiting, closer = line.cluster_queue, blocked.waiting, blocked.closer
+        line.blocked = blocked
+        self.skip(line)
+        self.stirred.add(queue)
         if not self.is_strict(queue):
             return self.tell(line, waiting, closer, now) if waiting else set()
         del self._to_try[queue]
@@ -137,15 +144,28 @@ class Backlog:
 
     def offer(self, line: Line) -> None:
         """Have a line tried again after it has changed."""
-        queue = line.cluster_queue
+        queue, line.blocked = line.cluster_queue, None
+        self.stirred.add(queue)
         if queue not in self._to_try and self.is_strict(queue):
             self.offer_all(queue)  # the queue was blocked, and any line may now be first
         elif line.ranks:
             heapq.heappush(self._to_try.setdefault(queue, []), line.ranks[0])
 
     def offer_all(self, queue: str) -> None:
-        if lines := self._lines_in.get(queue):
+        for line in self._lines_in.get(queue, ()):
+            line.blocked = None
+        self.wake(queue, lambda _: True)
+
+    def wake(self, queue: str, has_hope: Callable[[Line], bool]) -> None:
+        """Have those lines tried again that a change around them may have helped."""
+        lines: Collection[Line] = self._lines_in.get(queue, ())
+        if lines and self.is_strict(queue):
+            lines = lines if has_hope(min(lines, key=lambda line: line.ranks[0])) else ()
+        else:
+            lines = list(filter(has_hope, lines))
+        if lines:
             self._to_try[queue] = sorted(line.ranks[0] for line in lines)
+            self.stirred.add(queue)
 
     def is_strict(self, name: str) -> bool:
         queue = self._catalog.cluster_queues.get(name)

@@ -4,32 +4,70 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from fleetqueue.api import conditions, names, quantity
 from fleetqueue.api.conditions import State
+from fleetqueue.api.config.queueing import Queueing
+from fleetqueue.api.models.cohort import CohortSpec
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, ClusterSource, MultiKueueConfigSpec
-from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
+from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec, QuotaSpec
 from fleetqueue.api.objects import Json, annotations_of, is_deleting, key_of, labels_of, split_key
 from fleetqueue.policy.requests import Amounts
+
+MAX_COHORT_DEPTH = 32
+_MAX_WEIGHT = quantity.parse("1E")
+_PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The quota of a queue or a cohort, in units, by flavor and resource."""
+
+    nominal: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    borrowing_limit: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    lending_limit: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    weight: float = 1
+
+    @classmethod
+    def of(cls, spec: QuotaSpec) -> "Terms":
+        def units(attribute: str) -> dict[tuple[str, str], int]:
+            return {
+                (flavor.name, quota.name): quantity.parse_units(quota.name, amount)
+                for flavor in spec.flavors
+                for quota in flavor.resources
+                if (amount := getattr(quota, attribute)) is not None
+            }
+
+        weight = quantity.parse(spec.fair_sharing.weight if spec.fair_sharing else 1)
+        limits = units("borrowing_limit"), units("lending_limit")
+        return cls(units("nominal_quota"), *limits, float(min(weight, _MAX_WEIGHT)))
+
+
+@dataclass(frozen=True)
+class Cohort:
+    spec: CohortSpec
+    terms: Terms
+
+    @classmethod
+    def of(cls, obj: Json) -> "Cohort":
+        spec = CohortSpec.model_validate(obj.get("spec", {}))
+        return cls(spec, Terms.of(spec))
 
 
 @dataclass(frozen=True)
 class Queue:
     spec: ClusterQueueSpec
+    terms: Terms
     terminating: bool = False
     on_worker_lost: str | None = None
 
-    @cached_property
-    def nominal(self) -> dict[tuple[str, str], int]:
-        """By flavor and resource."""
-        return {
-            (flavor.name, quota.name): quantity.parse_units(quota.name, quota.nominal_quota)
-            for flavor in self.spec.flavors
-            for quota in flavor.resources
-        }
-
     @property
+    def nominal(self) -> Mapping[tuple[str, str], int]:
+        return self.terms.nominal
+
+    @cached_property
     def may_preempt(self) -> bool:
         policy = self.spec.preemption
         return {policy.within_cluster_queue, policy.reclaim_within_cohort} != {"Never"}
@@ -37,7 +75,8 @@ class Queue:
     @classmethod
     def of(cls, obj: Json) -> "Queue":
         policy = annotations_of(obj).get(names.ON_WORKER_LOST_ANNOTATION)
-        return cls(ClusterQueueSpec.model_validate(obj.get("spec", {})), is_deleting(obj), policy)
+        spec = ClusterQueueSpec.model_validate(obj.get("spec", {}))
+        return cls(spec, Terms.of(spec), is_deleting(obj), policy)
 
 
 @dataclass(frozen=True)
@@ -53,6 +92,16 @@ class Check:
     @property
     def is_multikueue(self) -> bool:
         return self.spec.controller_name == names.MULTIKUEUE_CONTROLLER
+
+    @property
+    def is_provisioning(self) -> bool:
+        return self.spec.controller_name == _PROVISIONING_CONTROLLER
+
+    @property
+    def why_inactive(self) -> str:
+        if self.is_provisioning:
+            return " (provisioning requests are not supported; take the check off the queue)"
+        return f" ({self.active.message})" if self.active else ""
 
 
 @dataclass(frozen=True)
@@ -82,6 +131,7 @@ def weight_of(cluster: Json) -> int | None:
 @dataclass(frozen=True)
 class Catalog:
     cluster_queues: Mapping[str, Queue] = field(default_factory=dict)
+    cohorts: Mapping[str, Cohort] = field(default_factory=dict)
     local_queues: Mapping[str, LocalQueueSpec] = field(default_factory=dict)
     flavors: Mapping[str, ResourceFlavorSpec] = field(default_factory=dict)
     checks: Mapping[str, Check] = field(default_factory=dict)
@@ -92,6 +142,16 @@ class Catalog:
     overheads: Mapping[str, Amounts] = field(default_factory=dict)
     unread: frozenset[str] = frozenset()
     """The fields above that a worker's credentials may not read."""
+    settings: Queueing = field(default_factory=Queueing)
+
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """For what others derive from this catalog."""
+        return {}
+
+    @cached_property
+    def _states(self) -> dict[str, State]:
+        return {}
 
     @cached_property
     def container_defaults(self) -> Mapping[str, Amounts]:
@@ -110,8 +170,43 @@ class Catalog:
             feeders.setdefault(queue.cluster_queue, []).append(key)
         return feeders
 
+    @cached_property
+    def has_reclaimers(self) -> bool:
+        queues = self.cluster_queues.values()
+        return any(queue.spec.preemption.reclaim_within_cohort != "Never" for queue in queues)
+
     def uses_flavor(self, name: str) -> bool:
-        return any(f.name == name for q in self.cluster_queues.values() for f in q.spec.flavors)
+        owners: list[Queue | Cohort] = [*self.cluster_queues.values(), *self.cohorts.values()]
+        return any(flavor == name for owner in owners for flavor, _ in owner.terms.nominal)
+
+    def lineage(self, cohort: str) -> list[str]:
+        """The cohort and those above it. In a cycle, the last is a repetition."""
+        path = [cohort]
+        while path[-1] not in path[:-1] and len(path) <= MAX_COHORT_DEPTH:
+            known = self.cohorts.get(path[-1])
+            if not (known and known.spec.parent_name):
+                break
+            path.append(known.spec.parent_name)
+        return path
+
+    def cohort_fault(self, cohort: str) -> tuple[str, str] | None:
+        """A reason and a message."""
+        path, remedy = self.lineage(cohort), "change spec.parentName of one"
+        if path[-1] in path[:-1]:
+            cycle = " -> ".join(path[path.index(path[-1]) :])
+            return "CohortCycle", f"the Cohorts {cycle} form a cycle; {remedy}"
+        if len(path) > MAX_COHORT_DEPTH:
+            return (
+                "CohortTooDeep",
+                f"Cohorts nest more than {MAX_COHORT_DEPTH} deep; {remedy}",
+            )
+        return None
+
+    def cohort_state(self, name: str) -> State:
+        if fault := self.cohort_fault(name):
+            return State(False, fault[0], f"Its queues can't admit new workloads: {fault[1]}.")
+        note = self._idle_weight(self.cohorts[name].spec)
+        return State(True, "Ready", f"Its queues can share quota{note}")
 
     def uses_check(self, name: str) -> bool:
         return any(c.name == name for q in self.cluster_queues.values() for c in q.spec.checks)
@@ -147,13 +242,17 @@ class Catalog:
         ]
 
     def cluster_queue_state(self, name: str) -> State:
-        queue = self.cluster_queues[name]
+        if name not in self._states:
+            self._states[name] = self._state_of(self.cluster_queues[name])
+        return self._states[name]
+
+    def _state_of(self, queue: Queue) -> State:
         if faults := self._faults(queue):
             causes = ", ".join(message for _, message in faults)
             return State(False, faults[0][0], f"Can't admit new workloads: {causes}.")
         ignored = ", ".join(self._unsupported(queue.spec))
         note = f". Not supported, and without effect: {ignored}" if ignored else ""
-        return State(True, "Ready", f"Can admit new workloads{note}")
+        return State(True, "Ready", f"Can admit new workloads{note}{self._idle_weight(queue.spec)}")
 
     def admits_namespace(self, cluster_queue: str, namespace: str) -> bool:
         selector = self.cluster_queues[cluster_queue].spec.namespace_selector
@@ -170,7 +269,8 @@ class Catalog:
         if not (state := self.cluster_queue_state(name)).holds:
             message = f"ClusterQueue {name} is inactive. {state.message}"
             return State(False, "ClusterQueueIsInactive", message)
-        note = ". Not supported, and without effect: fairSharing" if queue.fair_sharing else ""
+        note = ". Not supported, and without effect: fairSharing (admission fair sharing)"
+        note = note if queue.fair_sharing else ""
         return State(True, "Ready", f"Can submit new workloads to localQueue{note}")
 
     def _faults(self, queue: Queue) -> list[tuple[str, str]]:
@@ -179,7 +279,7 @@ class Catalog:
         missing = [rule.name for rule in spec.checks if rule.name not in self.checks]
         missing = [] if "checks" in self.unread else missing
         inactive = [
-            f"{rule.name} ({check.active.message})" if check.active else rule.name
+            rule.name + check.why_inactive
             for rule in spec.checks
             if (check := self.checks.get(rule.name)) and not (check.active and check.active.holds)
         ]
@@ -189,6 +289,8 @@ class Catalog:
         partial = [r.name for r in fleet if r.on_flavors and all_flavors - set(r.on_flavors)]
         faults = [("Terminating", "it is being deleted")] if queue.terminating else []
         faults += [("Stopped", "is stopped")] if spec.stop_policy != "None" else []
+        if spec.cohort_name and (fault := self.cohort_fault(spec.cohort_name)):
+            faults.append(fault)
         return faults + [
             (reason, f"{text}: {', '.join(culprits)}")
             for reason, text, culprits in (
@@ -206,15 +308,21 @@ class Catalog:
         ]
 
     def _unsupported(self, spec: ClusterQueueSpec) -> list[str]:
-        fungibility = spec.flavor_fungibility
+        checks = [self.checks[rule.name] for rule in spec.checks if rule.name in self.checks]
+        mode = (spec.admission_scope or {}).get("admissionMode")
         used = {
-            "flavorFungibility.whenCanPreempt": fungibility.when_can_preempt != "TryNextFlavor",
-            "flavorFungibility.preference": fungibility.preference == "PreemptionOverBorrowing",
-            "fairSharing": spec.fair_sharing,
-            "admissionScope": spec.admission_scope,
+            "admissionScope (admission fair sharing)": mode and mode != "NoAdmissionFairSharing",
             "concurrentAdmissionPolicy": spec.concurrent_admission_policy,
-            "topologyName of a flavor": any(
+            "topologyName of a flavor (topology-aware scheduling)": any(
                 self.flavors[flavor.name].topology_name for flavor in spec.flavors
+            ),
+            "provisioning requests (jobs wait for that check)": any(
+                check.is_provisioning for check in checks
             ),
         }
         return [name for name, value in used.items() if value]
+
+    def _idle_weight(self, spec: QuotaSpec) -> str:
+        if self.settings.fair_sharing or not spec.fair_sharing:
+            return ""
+        return ". Its weight has no effect until the configuration sets fairSharing"

@@ -5,9 +5,9 @@ from fleetqueue.api.objects import Json, is_deleting
 from fleetqueue.policy import intake, workloads
 from fleetqueue.policy.actions import UpdateStatus
 from fleetqueue.policy.catalog import Catalog
+from fleetqueue.policy.grounds import Victim
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.record import Record
-from fleetqueue.policy.victims import Victim
 
 Cause = tuple[str, str]
 """A reason and a message."""

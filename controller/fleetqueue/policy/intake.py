@@ -79,11 +79,13 @@ def adopted(workload: Json, job: Job) -> Json:
         "controller": True,
         "blockOwnerDeletion": True,
     }
+    # A manager holds the quota for its copy. A finalizer there would only cost a write to remove.
+    held = () if names.ORIGIN_LABEL in labels_of(workload) else (names.IN_USE_FINALIZER,)
     return with_metadata(
         workload,
         labels=labels_of(workload) | {names.JOB_UID_LABEL: job.uid},
         ownerReferences=[*workload["metadata"].get("ownerReferences", ()), owner],
-        finalizers=sorted({*workload["metadata"].get("finalizers", ()), names.IN_USE_FINALIZER}),
+        finalizers=sorted({*workload["metadata"].get("finalizers", ()), *held}),
     )
 
 

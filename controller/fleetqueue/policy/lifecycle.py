@@ -16,7 +16,16 @@ from fleetqueue.api.objects import (
     is_deleting,
     without_finalizer,
 )
-from fleetqueue.policy import dispatch, eviction, fencing, intake, templates, workloads
+from fleetqueue.policy import (
+    dispatch,
+    eviction,
+    fencing,
+    intake,
+    readiness,
+    retention,
+    templates,
+    workloads,
+)
 from fleetqueue.policy.actions import Action, Create, Delete, Update, UpdateStatus, WakeAt, Warn
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
@@ -48,13 +57,15 @@ def decide(situation: Situation, now: float) -> list[Action]:
         return _enqueue(situation, now)
     if over := _when_over(situation, workload, now):
         return over
+    kept = situation.configuration.object_retention_policies.workloads
     if workloads.is_finished(workload):
-        return []
+        return retention.expire(workload, situation.job, kept, now)
     if edit := _follow_job(situation, workload) or _follow_deactivation(workload):
         return edit
     record = Record(workload, now)
     follow_ups = _advance(situation, record)
-    return [*(record.write() or _steer_job(situation, workload, now)), *follow_ups]
+    step = record.write() or _steer_job(situation, workload, now)
+    return [*(step or retention.expire(workload, situation.job, kept, now)), *follow_ups]
 
 
 def _enqueue(situation: Situation, now: float) -> list[Action]:
@@ -143,11 +154,34 @@ def _advance(situation: Situation, record: Record) -> list[Action]:
         record.release()  # it has not started anywhere, so there is nothing to wait for
         return []
 
+    _reclaim(situation, record)
     if workloads.is_stopping(workload):
         return _release_when_stopped(situation, record) if was_stopping else []
     if not workloads.is_reserved(workload):
         return _wait_for_quota(situation, record)
     return _pass_checks(situation, record)
+
+
+def _job_with_the_pods(situation: Situation, workload: Json) -> Job | None:
+    """On a worker it may be smaller than at home, and on each worker it starts from nothing."""
+    if not (situation.job and situation.job.delegated):
+        return situation.job
+    view = situation.fleet.views.get(workloads.winner_of(workload) or "")
+    return view.job if view and view.job_is_credible else None
+
+
+def _reclaim(situation: Situation, record: Record) -> None:
+    """Give back the quota of pods that are done and need no replacement."""
+    if situation.job is None or situation.job.decided:
+        return
+    workload, job = record.workload, _job_with_the_pods(situation, record.workload)
+    done = workloads.reclaimable_of(workload) if workloads.is_reserved(workload) else {}
+    if job and not job.decided and (spare := job.reclaimable_pods):
+        asked = {pod_set["name"]: pod_set["count"] for pod_set in workload["spec"]["podSets"]}
+        for pod_set in (p for p in job.pod_sets if p.name in spare and p.name in asked):
+            left = pod_set.size - spare[pod_set.name]
+            done[pod_set.name] = max(asked[pod_set.name] - left, done.get(pod_set.name, 0))
+    record.reclaim(done)
 
 
 def _release_when_stopped(situation: Situation, record: Record) -> list[Action]:
@@ -202,6 +236,11 @@ def _pass_checks(situation: Situation, record: Record) -> list[Action]:
         return []
     if not workloads.is_stopping(workload):
         record.admit_if_ready()
+    if (rules := situation.configuration.wait_for_pods_ready) and workloads.may_run(workload):
+        job = _job_with_the_pods(situation, workload)
+        winner = situation.fleet.views.get(workloads.winner_of(workload) or "")
+        if winner is None or winner.synced:  # an outage has its own time-out
+            follow_ups += readiness.supervise(record, job or situation.job, rules)
     left = eviction.time_left(record)
     return follow_ups if left is None else [*follow_ups, WakeAt(record.now + left)]
 

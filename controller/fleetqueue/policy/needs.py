@@ -1,7 +1,8 @@
 """What the pod sets of a Workload need: resources, and nodes of some kind."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import orjson
@@ -13,6 +14,8 @@ from fleetqueue.api.models.flavors import ResourceFlavorSpec, Taint
 from fleetqueue.policy import requests
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.wishes import Wishes
+
+MAX_REMEMBERED_SHAPES = 4096
 
 
 def _countable(quantities: dict[str, Any]) -> dict[str, Any]:
@@ -80,9 +83,14 @@ class _Pod(Model):
 class PodSetNeed:
     name: str
     count: int
-    total: Mapping[str, int]
-    """For all its pods together, in quota units."""
+    min_count: int
+    each: Mapping[str, int]
+    """For one pod, in quota units."""
     pod: _Pod
+
+    @cached_property
+    def total(self) -> Mapping[str, int]:
+        return {resource: units * self.count for resource, units in self.each.items()}
 
     def objection_to(self, name: str, flavor: ResourceFlavorSpec) -> str | None:
         """Why its pods could not run on the flavor's nodes, if so."""
@@ -108,7 +116,7 @@ class PodSetNeed:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Needs:
     pod_sets: list[PodSetNeed]
     delegated: bool
@@ -118,10 +126,42 @@ class Needs:
     kind: str | None
     wishes: Wishes
     fence: bool
+    memo: dict[Any, Any] = field(default_factory=dict)
+    """For what is derived from these needs under the catalog that counted them."""
+
+    @property
+    def pods(self) -> int:
+        return sum(need.count for need in self.pod_sets)
+
+    @cached_property
+    def slack(self) -> int:
+        """How many pods it could do without."""
+        return sum(need.count - need.min_count for need in self.pod_sets)
+
+    def without(self, pods: int) -> "Needs":
+        """Smaller by up to `slack` pods."""
+        if pods and pods not in self.memo:
+            pod_sets = [
+                replace(need, count=need.count - (need.count - need.min_count) * pods // self.slack)
+                for need in self.pod_sets
+            ]
+            self.memo[pods] = replace(self, pod_sets=pod_sets, memo={})
+        smaller: Needs = self.memo[pods] if pods else self
+        return smaller
 
 
 def needs_of(shape: str, namespace: str, catalog: Catalog) -> Needs:
     """Raises ValueError, with the field's path, for a template that cannot be counted."""
+    key = shape, namespace if namespace in catalog.container_defaults else ""
+    if key not in catalog.memo:
+        if len(catalog.memo) >= MAX_REMEMBERED_SHAPES:
+            catalog.memo.clear()
+        catalog.memo[key] = _count(shape, namespace, catalog)
+    needs: Needs = catalog.memo[key]
+    return needs
+
+
+def _count(shape: str, namespace: str, catalog: Catalog) -> Needs:
     parsed = orjson.loads(shape)
     pod_sets = []
     for index, pod_set in enumerate(parsed["podSets"]):
@@ -133,10 +173,11 @@ def needs_of(shape: str, namespace: str, catalog: Catalog) -> Needs:
             pod_set["pod"],
             catalog.container_defaults.get(namespace, {}),
             catalog.overheads.get(pod.runtime_class_name, {}),
+            catalog.settings.resources,
         )
         count = pod_set["count"]
-        total = {resource: units * count for resource, units in sorted(each.items())}
-        pod_sets.append(PodSetNeed(pod_set["name"], count, total, pod))
+        least = min(pod_set.get("minCount", count), count)
+        pod_sets.append(PodSetNeed(pod_set["name"], count, least, dict(sorted(each.items())), pod))
     return Needs(
         pod_sets,
         parsed["delegated"],

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fleetqueue.api.quantity import format_units
-from fleetqueue.policy import victims
+from fleetqueue.policy import room
 from fleetqueue.policy.flavors import Fit, Misfit
+from fleetqueue.policy.grounds import Victim
 from fleetqueue.policy.places import Place, Target
 from fleetqueue.policy.plans import Entrant, Mode, Plan
 from fleetqueue.policy.site import Demand, Site
-from fleetqueue.policy.victims import Elsewhere, Preemption, Victim
+from fleetqueue.policy.victims import Elsewhere, Preemption
 from fleetqueue.policy.workloads import WorkloadInfo
 
 
@@ -50,12 +51,12 @@ def try_worker(
             return Objection("cannot be cleared within the queue's quota")
         fit, for_quota = quota
         with place.site.without(_keys(for_quota)):
-            room = _room(place.site, demand, now) if demand else None
-    if isinstance(room, Misfit):
-        return _short(room)
-    ours, displaced = forced + for_quota, room.victims if room else ()
+            there = room.find(place.site, demand, now) if demand else None
+    if isinstance(there, Misfit):
+        return _short(there)
+    ours, displaced = forced + for_quota, there.victims if there else ()
     mode = Mode.EVICT if ours else Mode.DISPLACE if displaced else Mode.START
-    return Plan(mode, fit, {place.name: room.fit if room else None}, ours, displaced)
+    return Plan(mode, fit, {place.name: there.fit if there else None}, ours, displaced)
 
 
 def might_preempt(entrant: Entrant, place: Place, target: Target | None) -> bool:
@@ -80,19 +81,12 @@ def _quota(
 ) -> tuple[Fit | None, tuple[Victim, ...]] | None:
     if entrant.info.holding:
         return None, ()
-    fit = home.assign(entrant.demand)
-    if isinstance(fit, Fit):
-        return fit, ()
     # Best are victims whose room the job can use. Failing that, the worker must make the room.
-    both = Elsewhere(place.site, there, place.residents()) if there else None
-    found = both and victims.search(home, entrant.demand, now, both)
-    found = found or victims.search(home, entrant.demand, now)
-    return (found.fit, found.victims) if found else None
-
-
-def _room(site: Site, demand: Demand, now: float) -> Preemption | Misfit:
-    fit = site.assign(demand)
-    return Preemption(fit, ()) if isinstance(fit, Fit) else victims.search(site, demand, now) or fit
+    found = room.find(home, entrant.demand, now)
+    if there and isinstance(found, Preemption) and found.victims:
+        both = room.find(home, entrant.demand, now, Elsewhere(place.site, there, place.residents()))
+        found = both if isinstance(both, Preemption) else found
+    return found if isinstance(found, Preemption) else None
 
 
 def _short(misfit: Misfit) -> Objection:

@@ -74,6 +74,7 @@ def _score(entrant: Entrant, option: _Option, strategy: Strategy) -> tuple[float
     return (
         place.name in entrant.current,
         not place.slow,
+        room.pods if room else 0,
         entrant.needs.wishes.prefers(place.facts.member.labels),
         not (room and room.borrows),
         place.facts.member.weight + (fill if strategy == "Pack" else -fill),

@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from fleetqueue.api.config.queueing import Resources
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.api.objects import split_key
 from fleetqueue.api.quantity import format_units
 from fleetqueue.policy import flavors, wishes
 from fleetqueue.policy.catalog import Catalog, Member
+from fleetqueue.policy.choices import Choices
 from fleetqueue.policy.fencing import CANNOT_FENCE
 from fleetqueue.policy.flavors import Fit, Misfit
 from fleetqueue.policy.needs import Needs, needs_of
@@ -164,14 +166,18 @@ class Place:
         if objection := _lacks_queue(catalog, local_queue):
             return objection
         queue = catalog.local_queues[local_queue].cluster_queue
-        try:
-            needs = needs_of(shape, split_key(local_queue)[0], catalog)
-        except ValueError as error:
-            return f"cannot count it: {error}"
-        fit = flavors.assign(needs, queue, catalog, self.site.ledger, when_empty=True)
-        if isinstance(fit, Fit):
-            return Target(queue, needs, fit)
-        # On stock Kueue a Cohort object may add quota that we do not see.
+        for counting in _ways_to_count(catalog):
+            try:
+                needs = needs_of(shape, split_key(local_queue)[0], counting)
+            except ValueError as error:
+                return f"cannot count it: {error}"
+            least = Choices(needs.without(needs.slack), self.site.ledger[queue], catalog)
+            if isinstance(fit := flavors.assign(least, when_empty=True), Fit):
+                return Target(queue, needs, fit)
+            if fit.shortage:
+                break
+        assert isinstance(fit, Misfit)
+        # A Cohort that we may not read may add quota.
         in_cohort = catalog.cluster_queues[queue].spec.cohort_name
         return (
             None if in_cohort and fit.shortage and "cohorts" in catalog.unread else _too_small(fit)
@@ -209,12 +215,22 @@ class Places(dict[str, Place]):
 
     def host(self, info: WorkloadInfo, names: tuple[str, ...]) -> None:
         """Note where one of the manager's Workloads is, or is going."""
+        if not names and info.key not in self._hosts:
+            return
         for name in set(self._hosts.pop(info.key, ())).difference(names):
             self[name].host(info.key, None)
             self.changed = True
         for name in names:
             self[name].host(info.key, info)
             self._hosts[info.key] = names
+
+
+def _ways_to_count(catalog: Catalog) -> list[Catalog]:
+    """A worker's configuration cannot be read. It is taken to be the manager's, or else plain."""
+    if not catalog.settings.resources.transformations:
+        return [catalog]
+    plain = catalog.settings.model_copy(update={"resources": Resources()})
+    return [catalog, replace(catalog, settings=plain)]
 
 
 def _with_queue(catalog: Catalog, local_queue: str, cluster_queue: str) -> Catalog:

@@ -6,9 +6,10 @@ from enum import Enum, auto
 
 from fleetqueue.api.objects import Json
 from fleetqueue.policy.flavors import Fit
+from fleetqueue.policy.grounds import Victim
 from fleetqueue.policy.needs import Needs
+from fleetqueue.policy.prospects import Obstacles
 from fleetqueue.policy.site import Demand
-from fleetqueue.policy.victims import Victim
 from fleetqueue.policy.workloads import WorkloadInfo
 
 
@@ -26,7 +27,8 @@ class Entrant:
 
     @property
     def demand(self) -> Demand:
-        return Demand(self.needs, self.queue, self.info.rank)
+        # A job that goes to a worker is cut down there, if at all.
+        return Demand(self.needs, self.queue, self.info.rank, self.needs.delegated)
 
 
 class Mode(Enum):
@@ -80,6 +82,8 @@ class Blocked:
     could_fit: bool = False
     personal: bool = False
     """The cause is this job's labels, so the next of its shape may fare better."""
+    obstacles: Obstacles | None = None
+    """Set if this cluster's quota is the cause."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The status of ClusterQueues and LocalQueues, from running totals."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ from fleetqueue.api import conditions, quantity
 from fleetqueue.api.models.queues import ClusterQueueSpec
 from fleetqueue.api.objects import Json, clone, key_of, put
 from fleetqueue.policy.catalog import Catalog
+from fleetqueue.policy.quota import MAX_SHARE, Ledger, Node
 from fleetqueue.policy.workloads import Slot, WorkloadInfo
 
 
@@ -25,10 +27,20 @@ class Tally:
     def __init__(self) -> None:
         self._local: dict[str, Totals] = defaultdict(Totals)
         self._cluster: dict[str, Totals] = defaultdict(Totals)
+        self._ledger = Ledger()
+        self._shaped_by: Catalog | None = None
+
+    def ledger(self, catalog: Catalog) -> Ledger:
+        """Of stored reservations. The scheduler's also has those that are only planned."""
+        if catalog is not self._shaped_by:
+            self._ledger.reshape(catalog)
+            self._shaped_by = catalog
+        return self._ledger
 
     def count(self, info: WorkloadInfo, sign: int) -> None:
         self._local[info.local_queue].pending += sign * info.waiting
         if holding := info.holding:
+            self._ledger[holding.cluster_queue].charge(holding.usage, sign)
             usage = {slot: sign * amount for slot, amount in holding.usage.items()}
             for totals in (self._local[info.local_queue], self._cluster[holding.cluster_queue]):
                 totals.reserving += sign
@@ -51,7 +63,21 @@ def cluster_queue(obj: Json, catalog: Catalog, tally: Tally, now: float) -> Json
     spec = catalog.cluster_queues[name].spec
     result = _with_totals(obj, tally.of_cluster_queue(name, catalog), spec, borrowing=True)
     conditions.set_state(result, conditions.ACTIVE, catalog.cluster_queue_state(name), now)
+    fair = catalog.settings.fair_sharing
+    put(result["status"], "fairSharing", fair and _share(tally.ledger(catalog)[name]))
     return result
+
+
+def cohort(obj: Json, catalog: Catalog, tally: Tally, now: float) -> Json:
+    name, result = key_of(obj), clone(obj)
+    conditions.set_state(result, conditions.ACTIVE, catalog.cohort_state(name), now)
+    fair = catalog.settings.fair_sharing
+    put(result["status"], "fairSharing", fair and _share(tally.ledger(catalog).cohorts[name]))
+    return result
+
+
+def _share(node: Node) -> Json:
+    return {"weightedShare": min(math.ceil(node.share), MAX_SHARE)}
 
 
 def local_queue(obj: Json, catalog: Catalog, tally: Tally, now: float) -> Json:

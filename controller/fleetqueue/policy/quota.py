@@ -5,96 +5,196 @@ the kept part first; only what goes beyond that is charged to the parent.
 """
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
-from fleetqueue.api import quantity
-from fleetqueue.policy.catalog import Queue
+from fleetqueue.policy.catalog import Catalog, Terms
 from fleetqueue.policy.workloads import Slot, Usage
 
+MAX_SHARE = 2**63 - 1
+# Kueue allows no weight between this and 0. So those of weight 0 come last, in order of their use.
+_LEAST_WEIGHT = 1e-30
 
-@dataclass(eq=False)
-class _Node:
-    parent: "_Node | None" = None
-    queues: list[str] = field(default_factory=list)
-    quota: Counter[Slot] = field(default_factory=Counter)
-    kept: Counter[Slot] = field(default_factory=Counter)
-    borrowing_limit: dict[Slot, int] = field(default_factory=dict)
-    used: Counter[Slot] = field(default_factory=Counter)
 
-    def room(self, slot: Slot, *, when_empty: bool) -> int:
-        used = 0 if when_empty else self.used[slot]
+class Node:
+    def __init__(self, name: str, terms: Terms, parent: "Node | None") -> None:
+        self.name, self.terms, self.parent = name, terms, parent
+        self.path: tuple[Node, ...] = (self, *parent.path) if parent else (self,)
+        self.children: list[Node] = []
+        self.queues: list[str] = []
+        """The ClusterQueues at or below it."""
+        self.quota: Usage = dict(terms.nominal)
+        """Its own, and what its children lend."""
+        self.used: Usage = {}
+        self._kept: Usage = {}
+        self._ceiling: Usage = {}
+        self._lendable: Counter[str] | None = None
+        self._share: float | None = None
+        self._top_share: float | None = None
+
+    def settle(self) -> None:
+        """Lend to the parent. Its children have done so."""
         if self.parent is None:
-            return self.quota[slot] - used
-        room = max(self.kept[slot] - used, 0) + max(
-            self.parent.room(slot, when_empty=when_empty), 0
-        )
-        if slot in self.borrowing_limit:
-            return min(room, self.quota[slot] + self.borrowing_limit[slot] - used)
-        return room
+            return
+        self.parent.children.append(self)
+        self.parent.queues += self.queues
+        for slot, limit in self.terms.lending_limit.items():
+            self._kept[slot] = max(self.quota[slot] - limit, 0)
+        for slot, limit in self.terms.borrowing_limit.items():
+            self._ceiling[slot] = self.quota[slot] + limit
+        for slot, units in self.quota.items():
+            lent = units - self._kept.get(slot, 0)
+            self.parent.quota[slot] = self.parent.quota.get(slot, 0) + lent
 
-    def charge(self, slot: Slot, amount: int) -> None:
-        before = max(self.used[slot] - self.kept[slot], 0)
-        self.used[slot] += amount
-        if self.parent is not None:
-            self.parent.charge(slot, max(self.used[slot] - self.kept[slot], 0) - before)
+    def room(self, slot: Slot) -> int:
+        """How much more it could use now."""
+        used = self.used.get(slot, 0)
+        if self.parent is None:
+            room = self.quota.get(slot, 0) - used
+        else:
+            room = self.parent.room(slot)
+            if slot in self._kept and self._kept[slot] > used:
+                room += self._kept[slot] - used
+            if slot in self._ceiling:
+                room = min(room, self._ceiling[slot] - used)
+        return room if room > 0 else 0
+
+    def capacity(self, slot: Slot) -> int:
+        """What it could use if nothing ran."""
+        if self.parent is None:
+            return self.quota.get(slot, 0)
+        capacity = self._kept.get(slot, 0) + self.parent.capacity(slot)
+        return min(capacity, self._ceiling.get(slot, capacity))
+
+    def fits(self, usage: Usage) -> bool:
+        return all(units <= self.room(slot) for slot, units in usage.items())
+
+    def charge(self, usage: Usage, sign: int = 1) -> None:
+        for slot, units in usage.items():
+            change = sign * units
+            for node in self.path:
+                before = node.used.get(slot, 0)
+                node.used[slot] = after = before + change
+                node._share = node._top_share = None
+                if kept := node._kept.get(slot):
+                    change = max(after, kept) - max(before, kept)
+
+    def borrows(self, slots: Iterable[Slot]) -> bool:
+        return any(self.used.get(slot, 0) > self.quota.get(slot, 0) for slot in slots)
+
+    def height(self, usage: Usage) -> int:
+        """How far up the tree this much more would have to be borrowed: 0 if not at all."""
+        height = 0
+        for slot, units in usage.items():
+            level = 0
+            for node in self.path[:-1] if units else ():
+                used = node.used.get(slot, 0)
+                if used + units <= node.quota.get(slot, 0):
+                    break
+                units -= max(node._kept.get(slot, 0) - used, 0)
+                level += 1
+            height = max(height, level)
+        return height
+
+    @property
+    def share(self) -> float:
+        """The largest part of a lendable resource that it borrows, per mille, over its weight."""
+        if self._share is None:
+            self._share = self._share_of(self.used)
+        return self._share
+
+    @property
+    def top_share(self) -> float:
+        """The highest among its children."""
+        if self._top_share is None:
+            self._top_share = max((child.share for child in self.children), default=0)
+        return self._top_share
+
+    def share_with(self, leaf: "Node", usage: Usage, sign: int = 1) -> float:
+        """Its share if a queue at or below it used this much more, or less."""
+        used = dict(self.used)
+        below = leaf.path[: len(leaf.path) - len(self.path)]
+        for slot, units in usage.items():
+            change = sign * units
+            for node in below:
+                if kept := node._kept.get(slot):
+                    before = node.used.get(slot, 0)
+                    change = max(before + change, kept) - max(before, kept)
+            used[slot] = used.get(slot, 0) + change
+        return self._share_of(used)
+
+    def _share_of(self, used: Usage) -> float:
+        if self.parent is None:
+            return 0
+        borrowed: dict[str, int] = {}
+        for slot, units in used.items():
+            if (excess := units - self.quota.get(slot, 0)) > 0:
+                borrowed[slot[1]] = borrowed.get(slot[1], 0) + excess
+        largest, lendable = 0.0, self.parent._lends()
+        for resource, units in borrowed.items():
+            if total := lendable[resource]:
+                largest = max(largest, min(1000 * units, MAX_SHARE * total) / total)
+        return largest / (self.terms.weight or _LEAST_WEIGHT)
+
+    def _lends(self) -> Counter[str]:
+        """By resource, over all flavors."""
+        if self._lendable is None:
+            self._lendable = Counter()
+            for slot in self.path[-1].quota:
+                self._lendable[slot[1]] += self.capacity(slot)
+        return self._lendable
 
 
 class Ledger:
     """Who uses how much, and how much more each ClusterQueue could have."""
 
     def __init__(self) -> None:
-        self._leaves: dict[str, _Node] = {}
+        self.cohorts: dict[str, Node] = {}
+        self._leaves: dict[str, Node] = {}
 
-    def reshape(self, queues: Mapping[str, Queue]) -> None:
+    def __getitem__(self, queue: str) -> Node:
+        """A queue that does not exist has no quota, but may still be charged."""
+        return self._leaves.get(queue) or self._leaves.setdefault(queue, Node(queue, Terms(), None))
+
+    def reshape(self, catalog: Catalog) -> None:
         """Build the tree anew. Use is carried over, also that of queues which no longer exist."""
-        old, self._leaves = self._leaves, {}
-        cohorts: dict[str, _Node] = {}
-        for name, queue in queues.items():
-            cohort = queue.spec.cohort_name
-            parent = cohorts.setdefault(cohort, _Node()) if cohort else None
-            self._leaves[name] = _leaf(queue, parent)
-            (parent or self._leaves[name]).queues.append(name)
+        old, self._leaves, self.cohorts = self._leaves, {}, {}
+        for name in catalog.cohorts:
+            self._cohort(name, catalog)
+        for name, queue in catalog.cluster_queues.items():
+            parent = self._cohort(queue.spec.cohort_name, catalog)
+            leaf = self._leaves[name] = Node(name, queue.terms, parent)
+            leaf.queues.append(name)
+            leaf.settle()
+        for cohort in reversed(self.cohorts.values()):  # each was made after its parent
+            cohort.settle()
         for name, leaf in old.items():
-            if used := +leaf.used:
-                self.charge(name, used)
-
-    def charge(self, queue: str, usage: Usage, sign: int = 1) -> None:
-        leaf = self._leaves.get(queue) or self._leaves.setdefault(queue, _Node())
-        for slot, amount in usage.items():
-            leaf.charge(slot, sign * amount)
+            if any(leaf.used.values()):
+                self[name].charge(leaf.used)
 
     def available(self, queue: str, slot: Slot) -> int:
-        return max(self._leaves[queue].room(slot, when_empty=False), 0)
+        return self[queue].room(slot)
 
     def capacity(self, queue: str, slot: Slot) -> int:
-        """What would be available if nothing ran."""
-        return self._leaves[queue].room(slot, when_empty=True)
+        return self[queue].capacity(slot)
 
     def unused_nominal(self, queue: str, slot: Slot) -> int:
         """Negative while the queue borrows."""
-        leaf = self._leaves[queue]
-        return leaf.quota[slot] - leaf.used[slot]
+        leaf = self[queue]
+        return leaf.quota.get(slot, 0) - leaf.used.get(slot, 0)
+
+    def root(self, queue: str) -> Node:
+        return self[queue].path[-1]
 
     def relatives(self, queue: str) -> list[str]:
         """The queues that share quota with this one, itself included."""
-        node = self._leaves.get(queue) or _Node()
-        while node.parent is not None:
-            node = node.parent
-        return node.queues
+        return self.root(queue).queues
 
-
-def _leaf(queue: Queue, parent: _Node | None) -> _Node:
-    leaf = _Node(parent)
-    for flavor in queue.spec.flavors:
-        for entry in flavor.resources:
-            slot = flavor.name, entry.name
-            leaf.quota[slot] = lent = queue.nominal[slot]
-            if entry.lending_limit is not None:
-                lent = quantity.parse_units(entry.name, entry.lending_limit)
-            if entry.borrowing_limit is not None:
-                leaf.borrowing_limit[slot] = quantity.parse_units(entry.name, entry.borrowing_limit)
-            leaf.kept[slot] = leaf.quota[slot] - lent
-            if parent is not None:
-                parent.quota[slot] += lent
-    return leaf
+    def _cohort(self, name: str | None, catalog: Catalog) -> Node | None:
+        if name and name not in self.cohorts:
+            # Nothing is admitted below a broken cohort, so it does not matter where it is cut.
+            lineage = [name] if catalog.cohort_fault(name) else catalog.lineage(name)
+            parent = None
+            for each in reversed(lineage):
+                terms = catalog.cohorts[each].terms if each in catalog.cohorts else Terms()
+                parent = self.cohorts.setdefault(each, Node(each, terms, parent))
+        return self.cohorts[name] if name else None

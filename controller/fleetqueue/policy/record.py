@@ -7,7 +7,7 @@
 Eviction has two steps, so that quota is held until the job has stopped. Any state can finish.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fleetqueue.api import conditions
 from fleetqueue.api.conditions import (
@@ -28,6 +28,7 @@ from fleetqueue.policy.plans import Waiting
 
 _BACK_IN_QUEUE = {
     "AdmissionCheck": "BackoffFinished",
+    workloads.PODS_READY_TIMEOUT: "BackoffFinished",
     "ClusterQueueStopped": "ClusterQueueRestarted",
     "LocalQueueStopped": "LocalQueueRestarted",
 }
@@ -54,6 +55,8 @@ class Record:
         self._status["admission"] = admission
         self._status.pop("resourceRequests", None)
         message = f"Quota reserved in ClusterQueue {admission['clusterQueue']}"
+        if ignored := workloads.unsupported_needs(self.workload):
+            message += f". Not supported, and without effect here: {', '.join(ignored)}"
         self._set(QUOTA_RESERVED, True, "QuotaReserved", message)
         for kind in (EVICTED, PREEMPTED):
             if earlier := conditions.find_true(self.workload, kind):
@@ -99,6 +102,20 @@ class Record:
         if ready and not conditions.is_true(self.workload, ADMITTED):
             self._set(ADMITTED, True, "Admitted", "The workload is admitted")
 
+    def report_pods(self, state: State) -> None:
+        conditions.set_state(self.workload, workloads.PODS_READY, state, self.now)
+
+    def reclaim(self, pods: Mapping[str, int]) -> None:
+        """Give back the quota of this many pods of each pod set."""
+        listed = [{"name": name, "count": count} for name, count in sorted(pods.items()) if count]
+        put(self._status, "reclaimablePods", listed)
+
+    def delay(self, due: float) -> None:
+        """Keep it out of its queue until then."""
+        state = self._status.setdefault("requeueState", {})
+        due = max(due, self.requeue_at or 0)
+        state.update(requeueAt=format_time(due), count=state.get("count", 0) + 1)
+
     def target_deactivation(self, reason: str, message: str) -> None:
         self._set(DEACTIVATION_TARGET, True, reason, message)
 
@@ -110,6 +127,8 @@ class Record:
         message = "The workload is deactivated" + (f" due to {target['message']}" if target else "")
         eviction = conditions.find_true(self.workload, EVICTED)
         if target or not (eviction and eviction["reason"].startswith("Deactivated")):
+            if target and not workloads.is_reserved(self.workload):
+                conditions.remove(self.workload, EVICTED)  # retention counts from its time
             self.evict(reason, message, cause)
         conditions.remove(self.workload, DEACTIVATION_TARGET)
         self._status.pop("requeueState", None)
@@ -117,7 +136,7 @@ class Record:
     def evict(self, reason: str, message: str, cause: str = "") -> None:
         """The first step. `clusterName` stays, so that a restart still knows whom to wait for."""
         if workloads.is_reserved(self.workload) and not workloads.is_stopping(self.workload):
-            self._count_eviction("Deactivated" if cause else reason, cause)
+            self._count_eviction(reason.partition("DueTo")[0], cause)
         self._set(EVICTED, True, reason, message)
         self.nominate([])
         for check in workloads.checks_of(self.workload):
@@ -149,6 +168,8 @@ class Record:
             for check in workloads.checks_of(self.workload):
                 self._reset(check)
         self._status.pop("admission", None)
+        if conditions.find(self.workload, workloads.PODS_READY):
+            self.report_pods(workloads.PODS_NOT_STARTED)
         self.promise_fence(None)
 
     def requeue(self) -> None:
@@ -180,9 +201,7 @@ class Record:
         if check["state"] == "Retry":
             check["retryCount"] = check.get("retryCount", 0) + 1
             if seconds := check.pop("requeueAfterSeconds", None):
-                due = max(parse_time(check["lastTransitionTime"]) + seconds, self.requeue_at or 0)
-                delay = self._status.setdefault("requeueState", {})
-                delay.update(requeueAt=format_time(due), count=delay.get("count", 0) + 1)
+                self.delay(parse_time(check["lastTransitionTime"]) + seconds)
         check.pop("podSetUpdates", None)
         message = f"Reset to Pending after eviction. Previously: {check['state']}"
         self.set_check(check["name"], "Pending", message)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
 from fleetqueue.api import quantity
+from fleetqueue.api.config.queueing import Resources
 from fleetqueue.api.objects import Json, dig
 
 Amounts = Mapping[str, Fraction]
@@ -35,7 +36,9 @@ def container_defaults(limit_range: Json) -> Amounts:
     return defaults
 
 
-def pod_requests(pod: Json, defaults: Amounts, class_overhead: Amounts) -> dict[str, int]:
+def pod_requests(
+    pod: Json, defaults: Amounts, class_overhead: Amounts, rules: Resources | None = None
+) -> dict[str, int]:
     """In quota units, given the namespace's LimitRange defaults and the RuntimeClass overhead."""
     # A container's own limit stands in for its request before any LimitRange is looked at.
     total = _containers_total(pod, defaults)
@@ -47,7 +50,21 @@ def pod_requests(pod: Json, defaults: Amounts, class_overhead: Amounts) -> dict[
     }
     total |= amounts(dig(pod, "resources", "requests"))
     total = _sum([total, amounts(pod.get("overhead")) or class_overhead])
+    total = _charged(total, rules) if rules else total
     return {name: quantity.to_units(name, amount) for name, amount in total.items() if amount}
+
+
+def _charged(requested: Amounts, rules: Resources) -> dict[str, Fraction]:
+    excluded = tuple(rules.exclude_resource_prefixes)
+    counted = {name: amount for name, amount in requested.items() if not name.startswith(excluded)}
+    retained, outputs = dict(counted), []
+    for rule in (rule for rule in rules.transformations if rule.input in counted):
+        amount = counted[rule.input] * counted.get(rule.multiply_by or "", 1)
+        outputs.append({name: amount * factor for name, factor in rule.outputs.items()})
+        if rule.strategy == "Replace":
+            del retained[rule.input]
+    # A negative factor is an allowance. It offsets other outputs, never what the pod requests.
+    return _sum([retained, {name: amount for name, amount in _sum(outputs).items() if amount > 0}])
 
 
 def _containers_total(pod: Json, defaults: Amounts) -> dict[str, Fraction]:

@@ -5,23 +5,24 @@ once, here and on the worker, so the next decision need not wait for any write. 
 survive a restart: victims that are already stopping cost nothing, so the same plan is made again.
 """
 
+import heapq
 import math
-from collections import deque
 from collections.abc import Collection, Iterator
 
 from fleetqueue.api.objects import split_key
-from fleetqueue.policy import admission, placement, victims
-from fleetqueue.policy.attempts import Attempt, Attempts
+from fleetqueue.policy import admission, placement
+from fleetqueue.policy.attempts import Attempts
 from fleetqueue.policy.backlog import Backlog, Line
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.fairness import Overtakes
-from fleetqueue.policy.flavors import Fit
+from fleetqueue.policy.gate import NOT_READY, Gate
+from fleetqueue.policy.grounds import Victim
+from fleetqueue.policy.lineup import BATCH, Lineup
 from fleetqueue.policy.needs import Needs, needs_of
 from fleetqueue.policy.placement import Strategy
 from fleetqueue.policy.places import Facts, Places
 from fleetqueue.policy.plans import Blocked, Entrant, Offer, Plan, Verdict, Waiting
 from fleetqueue.policy.site import Site
-from fleetqueue.policy.victims import Victim
 from fleetqueue.policy.workloads import Rank, WorkloadInfo
 
 
@@ -37,20 +38,29 @@ class Scheduler:
         self._overtakes = Overtakes()
         self._attempts = Attempts(self.home, self.places)
         self._to_review: set[str] = set()
-        # Kept between runs, or a caller that often breaks off would spend all its time sorting.
-        self._round: deque[str] = deque()
+        self._reviews: list[Rank] = []  # a heap of those
+        self._queued_for_review: set[str] = set()
+        self._lineup = Lineup(
+            self.home, self._backlog, self._overtakes, lambda queue: queue in self._fleet_queues
+        )
+        self._gate = Gate()
 
     def configure(self, catalog: Catalog) -> None:
         self.home.configure(catalog)
         self._backlog.configure(catalog)
+        self._lineup.reset()
+        waits = catalog.settings.wait_for_pods_ready
+        self._gate.enabled = waits is not None and waits.block_admission
         queues = catalog.cluster_queues if self._strategy else ()
         self._fleet_queues = {name for name in queues if catalog.multikueue_check(name)}
-        for info in filter(self._is_unplaced, self.home.holders.values()):
-            self._attempts.all.setdefault(info.key, Attempt())
+        for info in filter(self._is_unplaced, self.home.holders.values() if queues else ()):
+            self._attempts.open(info.key)
         self._to_review.update(self._attempts.all)
 
     def configure_place(self, name: str, facts: Facts) -> None:
         self.places.configure(name, facts)
+        for queue in self._fleet_queues:
+            self._backlog.offer_all(queue)
         self._to_review.update(self._attempts.all)
 
     def observe(self, key: str, new: WorkloadInfo | None) -> None:
@@ -65,8 +75,13 @@ class Scheduler:
                 self._end_attempt(old)
         if not (new and new.waiting):
             self._overtakes.forget(key)
-        if not (new and (new.waiting or new.holding)):
+        if old and not (new and (new.waiting or new.holding)):
             self._attempts.shunned.pop(key, None)
+            self.home.feuds.leave(old)
+        if new and new.holding and not (new.holding.ready or new.holding.stopping):
+            self._gate.starting.add(key)
+        elif key not in self._attempts.all or (new and new.holding):
+            self._gate.starting.discard(key)
         if new is None:
             del self._workloads[key]
             return
@@ -96,12 +111,13 @@ class Scheduler:
     def evictions_ended(self, key: str, *, failed: bool) -> None:
         if attempt := self._attempts.all.get(key):
             attempt.gated = False
-            if failed:
+            if failed or attempt.review_due:
+                attempt.review_due = False
                 self._to_review.add(key)
 
     def next_wake(self) -> float:
         """When to run again even if nothing changes; infinity for never."""
-        deadlines = (attempt.wake_at for attempt in self._attempts.all.values())
+        deadlines = (attempt.wake_at for attempt in self._attempts.watched.values())
         return min(self._backlog.next_settling(), min(deadlines, default=math.inf))
 
     def run(self, now: float) -> Iterator[Collection[str]]:
@@ -109,74 +125,80 @@ class Scheduler:
 
         The caller may drop the iterator between steps, to report changes, and then run again.
         """
-        self._to_review.update(k for k, a in self._attempts.all.items() if a.wake_at <= now)
-        while True:
-            self._wake_for_freed_room()
-            if (keys := self._backlog.screen_one(now)) is not None:
+        self._to_review.update(k for k, a in self._attempts.watched.items() if a.wake_at <= now)
+        more = True
+        while more:
+            self._note_freed_room()
+            self._lineup.wake(self._gate.let_through())
+            if (keys := self._backlog.screen(BATCH, now)) is not None:
                 yield keys
-            elif due := self._due_for_review():
-                for key in due:
-                    yield self._review(key, now)
-            elif self._round:
-                if line := self._backlog.peek(self._round.popleft()):
-                    yield self._try(line, now)
-            elif queues := self._backlog.queues_to_try():
-                # One Workload from each queue; those that stay within their own quota go first.
-                self._round = deque(sorted(queues, key=self._precedence))
+            elif key := self._next_review():
+                yield self._review(key, now)
+            elif self._lineup.prepare():
+                yield ()
             else:
-                yield self._backlog.settle(now)
-                return
+                more, line = self._lineup.take_turn()
+                yield self._try(line, now) if line else () if more else self._backlog.settle(now)
 
     def _file(self, info: WorkloadInfo) -> None:
         if info.key in self._attempts.all or self._is_unplaced(info):
-            self.places.host(info, self._attempts.all.setdefault(info.key, Attempt()).workers)
+            self.places.host(info, self._attempts.open(info.key).workers)
             self._to_review.add(info.key)
         elif info.waiting:
             self._backlog.add(info)
         elif info.holding and info.winner and self._strategy:
             self.places.host(info, (info.winner,))
 
-    def _wake_for_freed_room(self) -> None:
-        queues = {near for queue in self.home.freed for near in self.home.ledger.relatives(queue)}
+    def _note_freed_room(self) -> None:
+        if not ((self.home.freed or self.places.changed) and self._lineup.takes_news()):
+            return
+        roots = set(map(self.home.ledger.root, self.home.freed))
+        queues = {queue for root in roots for queue in root.queues}
         queues |= self._fleet_queues if self.places.changed else set()
         self.home.freed.clear()
         self.places.changed = False
-        for queue in queues:
-            self._backlog.offer_all(queue)
         if queues:
-            self._to_review.update(k for k, a in self._attempts.all.items() if not a.is_prompt)
+            self._lineup.wake(queues)
+            self._to_review.update(k for k, a in self._attempts.watched.items() if not a.is_prompt)
 
     def _offer_as_victim(self, holder: WorkloadInfo, queue: str) -> None:
         """A holder that is new, or has a new priority, may be what a preemptor was missing."""
-        lent_to = victims.borrows(self.home, holder)
-        for name in self.home.ledger.relatives(queue):
-            if (lent_to or name == queue) and self.home.catalog.cluster_queues[name].may_preempt:
-                self._backlog.offer_all(name)
-                self._to_review.update(self.home.waiting_for_room(name))
+        assert holder.holding
+        known = self.home.catalog.cluster_queues.get(queue)
+        lent_to = any(node.borrows(holder.holding.usage) for node in self.home.ledger[queue].path)
+        if lent_to and self.home.catalog.has_reclaimers:
+            self.home.freed.add(queue)
+        elif known and known.may_preempt:
+            self._lineup.wake((queue,))
+            self._to_review.update(self.home.waiting_for_room(queue))
         self.places.changed |= queue in self._fleet_queues
 
-    def _due_for_review(self) -> list[str]:
-        self._to_review &= self._attempts.all.keys()
-        due = (key for key in self._to_review if not self._attempts.all[key].gated)
-        return sorted(due, key=lambda key: self._workloads[key].rank)
-
-    def _precedence(self, queue: str) -> tuple[bool, Rank] | tuple[()]:
-        line = self._backlog.peek(queue)
-        if line is None:
-            return ()
-        shares = len(self.home.ledger.relatives(queue)) > 1
-        fit = self.home.assign(self._first_of(line).demand) if shares else None
-        return isinstance(fit, Fit) and fit.borrows, line.ranks[0]
+    def _next_review(self) -> str | None:
+        """The first by rank. A gated one stays due until its evictions have ended."""
+        attempts = self._attempts.all
+        if self._to_review:
+            due, self._to_review = self._to_review - self._queued_for_review, set()
+            for key in due & attempts.keys():
+                self._queued_for_review.add(key)
+                heapq.heappush(self._reviews, self._workloads[key].rank)
+        while self._reviews:
+            key = heapq.heappop(self._reviews).key
+            self._queued_for_review.discard(key)
+            if attempt := attempts.get(key):
+                if not attempt.gated:
+                    return key
+                attempt.review_due = True
+        return None
 
     def _try(self, line: Line, now: float) -> Collection[str]:
         entrant = self._first_of(line)
         info, queue = entrant.info, entrant.queue
         if self._backlog.is_strict(queue) and self.home.has_claim_ahead_of(info.rank, queue):
-            return self._backlog.block(line, None, None, now)
+            return self._backlog.block(line, Blocked(None), now)
         outcome = self._admit(entrant, now)
         if isinstance(outcome, Plan):
             self._backlog.remove(info)
-            self._attempts.adopt(entrant, outcome, now)
+            self._adopt(entrant, outcome, now)
             if outcome.mode.goes_ahead and self._overtakes.started(queue, info.rank):
                 self._backlog.offer_all(queue)
             return (info.key,)
@@ -184,13 +206,15 @@ class Scheduler:
             self._backlog.remove(info)
             self._backlog.add(info, by_labels=True)
             return ()
-        # Jobs that never leave this cluster keep Kueue's BestEffortFIFO exactly.
-        if outcome.could_fit and (queue in self._fleet_queues or entrant.needs.copy):
-            self._overtakes.blocked(queue, info.rank)
-        return self._backlog.block(line, outcome.waiting, outcome.closer, now)
+        self._lineup.note_shortage(line, outcome)
+        return self._backlog.block(line, outcome, now)
+
+    def _adopt(self, entrant: Entrant, plan: Plan, now: float) -> None:
+        self._attempts.adopt(entrant, plan, now)
+        if plan.fit and plan.mode.goes_ahead:
+            self._gate.starting.add(entrant.info.key)
 
     def _review(self, key: str, now: float) -> Collection[str]:
-        self._to_review.discard(key)
         info, attempt = self._workloads[key], self._attempts.all[key]
         before, entrant = attempt.verdict, self._reentrant(info)
         if entrant and self._attempts.stands(entrant, now):
@@ -201,7 +225,7 @@ class Scheduler:
             self._attempts.blame(key, outcome)
             outcome = self._admit(entrant, now)
         if entrant and isinstance(outcome, Plan):
-            self._attempts.adopt(entrant, outcome, now)
+            self._adopt(entrant, outcome, now)
         elif entrant and info.holding and isinstance(outcome, Blocked):
             self._attempts.withdraw(info)
             attempt.verdict = self._without_a_worker(entrant, outcome)
@@ -212,6 +236,13 @@ class Scheduler:
         return () if self.verdict(key) == before else (key,)
 
     def _admit(self, entrant: Entrant, now: float) -> Plan | Blocked:
+        outcome = self._plan(entrant, now)
+        is_grant = isinstance(outcome, Plan) and outcome.fit and outcome.mode.goes_ahead
+        if is_grant and self._gate.holds_back(entrant.queue):
+            return Blocked(NOT_READY)
+        return outcome
+
+    def _plan(self, entrant: Entrant, now: float) -> Plan | Blocked:
         if self._strategy is None or entrant.queue not in self._fleet_queues:
             return admission.admit(entrant, self.home, now)
         places = [self.places[name] for name in self.home.catalog.workers_of(entrant.queue)]
@@ -243,6 +274,10 @@ class Scheduler:
         screened = admission.screen(info.local_queue, info.shape, catalog)
         if isinstance(screened, Waiting):
             return None
+        plan = self._attempts.all[info.key].plan
+        if screened.slack and plan and plan.fit and plan.victims:
+            # Its victims were chosen for this many pods. With more, they could evict it in turn.
+            screened = screened.without(max(screened.pods - plan.fit.pods, 0))
         return self._entrant(info, screened, catalog.local_queues[info.local_queue].cluster_queue)
 
     def _entrant(self, info: WorkloadInfo, needs: Needs, queue: str) -> Entrant:
@@ -261,9 +296,9 @@ class Scheduler:
         return self._is_unplaced(new) or (same and old.waiting and new.waiting)
 
     def _end_attempt(self, info: WorkloadInfo) -> None:
-        self._attempts.withdraw(info)
-        self._attempts.all.pop(info.key, None)
-        self.places.host(info, ())
+        self._attempts.close(info)
+        if not info.holding:
+            self._gate.starting.discard(info.key)
 
     def _is_unplaced(self, info: WorkloadInfo) -> bool:
         """Whether it holds quota in a queue that we place for, and only a worker is missing."""

@@ -1,20 +1,22 @@
 """One cluster's quota, who holds it, and who has a claim on it. The same for home and workers."""
 
+import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fleetqueue.policy import flavors
 from fleetqueue.policy.catalog import Catalog
+from fleetqueue.policy.choices import Choices
+from fleetqueue.policy.feuds import Feuds
 from fleetqueue.policy.flavors import Fit, Misfit
 from fleetqueue.policy.needs import Needs
-from fleetqueue.policy.quota import Ledger
+from fleetqueue.policy.quota import Ledger, Node
 from fleetqueue.policy.workloads import Rank, Usage, WorkloadInfo
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """Room set aside for a Workload whose reservation the cache does not show yet."""
 
     fit: Fit
@@ -28,60 +30,111 @@ class Claim:
         return str(self.fit.admission["clusterQueue"])
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(NamedTuple):
     """What one Workload asks of one ClusterQueue."""
 
     needs: Needs
     queue: str
     rank: Rank
+    whole: bool = False
+    """It gets quota for all its pods or none, even if it could do with fewer."""
+
+    @property
+    def slack(self) -> int:
+        return 0 if self.whole else self.needs.slack
+
+    @property
+    def smallest(self) -> "Demand":
+        return self.without(self.slack)
+
+    def without(self, pods: int) -> "Demand":
+        return self._replace(needs=self.needs.without(pods)) if pods else self
 
 
 class Site:
     def __init__(self) -> None:
         self.catalog = Catalog()
         self.ledger = Ledger()
+        self.feuds = Feuds()
         self.holders: dict[str, WorkloadInfo] = {}
         self.freed: set[str] = set()
         """ClusterQueues whose use has fallen, until the owner clears it."""
-        self._holders_in: dict[str, dict[str, WorkloadInfo]] = defaultdict(dict)
+        self._ranks: list[Rank] = []
+        self._ranks_in: dict[str, list[Rank]] = defaultdict(list)
+        self._stopping: dict[str, str] = {}  # with the queue of each
+        self._in_flux: set[Node] | None = None
         self._claims: dict[str, Claim] = {}
         self._yielding: dict[str, Claim] = {}
         self._set_aside: set[str] = set()
 
     def configure(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self.ledger.reshape(catalog.cluster_queues)
+        self.ledger.reshape(catalog)
+        self.feuds = Feuds()
+        self._in_flux = None
 
     def observe(self, key: str, info: WorkloadInfo | None) -> None:
-        with self._recharging(key):
-            if (old := self.holders.pop(key, None)) and old.holding:
-                del self._holders_in[old.holding.cluster_queue][key]
-            if info and info.holding:
-                self.holders[key] = self._holders_in[info.holding.cluster_queue][key] = info
+        if key not in self.holders and not (info and info.holding):
+            return
+        before = self._charge_of(key)
+        if (old := self.holders.pop(key, None)) and old.holding:
+            for ranks in (self._ranks, self._ranks_in[old.holding.cluster_queue]):
+                del ranks[bisect.bisect_left(ranks, old.rank)]
+        if self._stopping.pop(key, None):
+            self._in_flux = None
+        if info and info.holding:
+            self.holders[key] = info
+            for ranks in (self._ranks, self._ranks_in[info.holding.cluster_queue]):
+                bisect.insort(ranks, info.rank)
+            if info.holding.stopping:
+                self._stopping[key], self._in_flux = info.holding.cluster_queue, None
+        self._recharge(before, self._charge_of(key))
 
     def claim(self, key: str, claim: Claim | None) -> None:
-        with self._recharging(key):
-            self._claims.pop(key, None)
-            self._yielding.pop(key, None)
-            if claim:
-                self._claims[key] = claim
-                if not claim.firm:
-                    self._yielding[key] = claim
+        before = self._charge_of(key)
+        self._claims.pop(key, None)
+        if self._yielding.pop(key, None):
+            self._in_flux = None
+        if claim:
+            self._claims[key] = claim
+            if not claim.firm:
+                self._yielding[key], self._in_flux = claim, None
+        self._recharge(before, self._charge_of(key))
+
+    def choices(self, demand: Demand) -> Choices:
+        memo, queue = demand.needs.memo, self.ledger[demand.queue]
+        choices: Choices | None = memo.get(demand.queue)
+        if choices is None or choices.queue is not queue:
+            choices = memo[demand.queue] = Choices(demand.needs, queue, self.catalog)
+        return choices
 
     def assign(self, demand: Demand, *, when_empty: bool = False) -> Fit | Misfit:
-        return flavors.assign(
-            demand.needs, demand.queue, self.catalog, self.ledger, when_empty=when_empty
-        )
+        return flavors.assign(self.choices(demand), when_empty=when_empty)
 
-    def holders_near(self, queue: str) -> list[WorkloadInfo]:
-        """Those whose quota this queue could use."""
+    def last_first(self, queue: str) -> Iterator[WorkloadInfo]:
+        """Its holders, from the lowest rank up."""
+        for rank in reversed(self._ranks_in.get(queue, ())):
+            if rank.key not in self._set_aside:
+                yield self.holders[rank.key]
+
+    def last_rank(self) -> Rank | None:
+        return self._ranks[-1] if self._ranks else None
+
+    def stopping_near(self, queue: str) -> list[WorkloadInfo]:
+        """Those that are giving up quota which this queue could use."""
+        root = self.ledger.root(queue)
         return [
-            holder
-            for relative in self.ledger.relatives(queue)
-            for key, holder in self._holders_in.get(relative, {}).items()
-            if key not in self._set_aside
+            self.holders[key]
+            for key, theirs in self._stopping.items()
+            if self.ledger.root(theirs) is root and key not in self._set_aside
         ]
+
+    def is_in_flux(self, queue: Node) -> bool:
+        """Whether quota in its tree is being given up, or is claimed in a way that may yield."""
+        if self._in_flux is None:
+            queues = {*self._stopping.values(), *(c.queue for c in self._yielding.values())}
+            self._in_flux = set(map(self.ledger.root, queues))
+        return queue.path[-1] in self._in_flux
 
     def doomed(self) -> set[str]:
         """Those that a preemptor has chosen, whether or not they have been told yet."""
@@ -129,13 +182,13 @@ class Site:
         if key in self._set_aside or (charge := self._charge_of(key)) is None:
             return False
         self._set_aside.add(key)
-        self.ledger.charge(*charge, sign=-1)
+        self.ledger[charge[0]].charge(charge[1], -1)
         return True
 
     def bring_back(self, key: str) -> None:
         if key in self._set_aside and (charge := self._charge_of(key)):
             self._set_aside.remove(key)
-            self.ledger.charge(*charge)
+            self.ledger[charge[0]].charge(charge[1])
 
     def _charge_of(self, key: str) -> tuple[str, Usage] | None:
         if (holder := self.holders.get(key)) and holder.holding:
@@ -143,13 +196,9 @@ class Site:
         claim = self._claims.get(key)
         return (claim.queue, claim.fit.usage) if claim else None
 
-    @contextmanager
-    def _recharging(self, key: str) -> Iterator[None]:
-        before = self._charge_of(key)
-        yield
-        if (after := self._charge_of(key)) != before:
-            if after:
-                self.ledger.charge(*after)
-            if before:
-                self.ledger.charge(*before, sign=-1)
-                self.freed.add(before[0])
+    def _recharge(self, before: tuple[str, Usage] | None, after: tuple[str, Usage] | None) -> None:
+        if after and after != before:
+            self.ledger[after[0]].charge(after[1])
+        if before and after != before:
+            self.ledger[before[0]].charge(before[1], -1)
+            self.freed.add(before[0])

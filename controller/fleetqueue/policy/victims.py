@@ -3,21 +3,17 @@
 The same search serves a cluster's own queues and the manager's dry run of a worker.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fleetqueue.policy.choices import Choice
 from fleetqueue.policy.flavors import Fit
+from fleetqueue.policy.grounds import OWN_QUEUE, RECLAIM, Grounds, Victim, outranks
 from fleetqueue.policy.site import Demand, Site
-from fleetqueue.policy.workloads import Holding, WorkloadInfo
+from fleetqueue.policy.workloads import Holding
 
-
-class Victim(NamedTuple):
-    info: WorkloadInfo
-    reason: str
-    """Of its Preempted condition."""
-    going: bool = False
-    """It is stopping, or another preemptor has chosen it, so it costs this one nothing."""
+_TieBreak = Callable[[Victim], tuple[float, ...]]
 
 
 class Cost(NamedTuple):
@@ -26,8 +22,7 @@ class Cost(NamedTuple):
     work_lost: float
 
 
-@dataclass(frozen=True)
-class Preemption:
+class Preemption(NamedTuple):
     fit: Fit
     victims: tuple[Victim, ...]
 
@@ -40,6 +35,19 @@ class Elsewhere:
     demand: Demand
     residents: Collection[str]
 
+    def would_come_back(self, victim: Victim) -> bool:
+        """Whether the worker would evict the preemptor for it in turn, and so on for ever."""
+        if victim.going or victim.info.key not in self.residents:
+            return False
+        there = self.site.holders.get(victim.info.key)
+        name = there.holding.cluster_queue if there and there.holding else self.demand.queue
+        queue, ledger = self.site.catalog.cluster_queues.get(name), self.site.ledger
+        if queue is None or ledger.root(name) is not ledger.root(self.demand.queue):
+            return False
+        rules, shared = queue.spec.preemption, name == self.demand.queue
+        policy = rules.within_cluster_queue if shared else rules.reclaim_within_cohort
+        return outranks(victim.info.rank, self.demand.rank, policy)
+
 
 def cost(victims: Iterable[Victim], now: float) -> Cost:
     new = [victim.info for victim in victims if not victim.going]
@@ -49,63 +57,101 @@ def cost(victims: Iterable[Victim], now: float) -> Cost:
 
 
 def search(
-    site: Site, demand: Demand, now: float, elsewhere: Elsewhere | None = None
+    site: Site, demand: Demand, choice: Choice, now: float, elsewhere: Elsewhere | None = None
 ) -> Preemption | None:
-    """For a demand that does not fit. None if no allowed set of victims would cure that."""
-    if not site.catalog.cluster_queues[demand.queue].may_preempt:
-        return None
-    candidates = _candidates(site, demand)
-    residents = elsewhere.residents if elsewhere else ()
-    # Borrowers may be thrown out for a queue's own quota, but not so that it can borrow in turn.
-    while_borrowing = [victim for victim in candidates if victim.reason != "InCohortReclamation"]
-    pools = [(while_borrowing, True)]
-    pools += [(candidates, False)] if len(candidates) > len(while_borrowing) else []
-    found = []
-    for pool, may_borrow in pools:
-        for tie_break in (_newest_first, _largest_first):
-            ordered = sorted(pool, key=lambda v: (*_expendability(v, residents), tie_break(v)))
-            preemption = _fewest(site, demand, ordered, may_borrow, elsewhere)
-            if preemption is None:
-                break  # no other order of the same candidates frees more
-            found.append(preemption)
+    """For flavors that lack room. None if no allowed set of victims would cure that."""
+    hunt = _Hunt(Grounds(site, demand, choice.usage), choice, elsewhere)
+    found = list(hunt.by_shares() if site.catalog.settings.fair_sharing else hunt.by_rights())
     return min(found, key=lambda preemption: cost(preemption.victims, now), default=None)
 
 
-def _candidates(site: Site, demand: Demand) -> list[Victim]:
-    doomed = site.doomed()
-    wanted = {resource for need in demand.needs.pod_sets for resource in need.total} | {"pods"}
-    candidates = []
-    for holder in site.holders_near(demand.queue):
-        holding = holder.holding
-        if holding and any(resource in wanted for _, resource in holding.usage):
-            reason = "Stopping" if holding.stopping else _grounds(site, demand, holder, holding)
-            if reason:
-                candidates.append(Victim(holder, reason, holding.stopping or holder.key in doomed))
-    return candidates
+class _Hunt:
+    def __init__(self, grounds: Grounds, choice: Choice, elsewhere: Elsewhere | None) -> None:
+        self._grounds, self._choice, self._elsewhere = grounds, choice, elsewhere
+        self._sites = [grounds.site, elsewhere.site] if elsewhere else [grounds.site]
+        self._taken: dict[str, list[Site]] = {}
 
+    def by_rights(self) -> Iterator[Preemption]:
+        """Borrowers may be thrown out for quota that is nearer to us, but not so that we borrow."""
+        grounds = self._grounds
+        rivals = [v for queue in grounds.rival_queues() for v in grounds.victims_in(queue)]
+        free = [*grounds.stopping, *grounds.own, *(v for v in rivals if v.reason != RECLAIM)]
+        reclaimable = [victim for victim in rivals if victim.reason == RECLAIM]
+        yield from self._cheapest(free, len(grounds.queue.path))
+        for level in sorted({victim.level for victim in reclaimable}, reverse=True):
+            yield from self._cheapest(free + [v for v in reclaimable if v.level >= level], level)
 
-def _grounds(site: Site, demand: Demand, holder: WorkloadInfo, holding: Holding) -> str | None:
-    policy = site.catalog.cluster_queues[demand.queue].spec.preemption
-    lower = holder.rank.negated_priority > demand.rank.negated_priority
-    if holding.cluster_queue == demand.queue:
-        allowed = {"LowerPriority": lower, "LowerOrNewerEqualPriority": holder.rank > demand.rank}
-        return "InClusterQueue" if allowed.get(policy.within_cluster_queue) else None
-    if not {"LowerPriority": lower, "Any": True}.get(policy.reclaim_within_cohort):
-        return None
-    borrowing = policy.borrow_within_cohort
-    threshold = borrowing.max_priority_threshold
-    if (
-        borrowing.policy != "Never"
-        and lower
-        and (threshold is None or holder.priority <= threshold)
-    ):
-        return "InCohortReclaimWhileBorrowing"
-    return "InCohortReclamation"
+    def by_shares(self) -> Iterator[Preemption]:
+        grounds = self._grounds
+        offered = grounds.by_shares(lambda v: (*self._expendability(v), _newest_first(v)))
+        if preemption := self._fewest(offered, self._fits, grounds.is_fair):
+            yield preemption
 
+    def _cheapest(self, pool: Sequence[Victim], level: int) -> Iterator[Preemption]:
+        """The demand must end up within the quota of something below that level of the tree."""
 
-def _expendability(victim: Victim, residents: Collection[str]) -> tuple[bool, bool, bool, int]:
-    own_queue = victim.reason == "InClusterQueue"
-    return not victim.going, victim.info.key not in residents, own_queue, victim.info.priority
+        def is_enough() -> bool:
+            return self._fits() and self._grounds.queue.height(self._choice.usage) < level
+
+        tie_breaks: tuple[_TieBreak, ...] = (_newest_first, _largest_first)
+        for tie_break in tie_breaks if pool else ():
+            ordered = sorted(pool, key=lambda v: (*self._expendability(v), tie_break(v)))
+            preemption = self._fewest(filter(self._grounds.is_exposed, ordered), is_enough)
+            if preemption is None:
+                return  # no other order of the same candidates frees more
+            yield preemption
+            if all(victim.going for victim in preemption.victims):
+                return
+
+    def _fewest(
+        self,
+        offered: Iterable[Victim],
+        is_enough: Callable[[], bool],
+        is_fair: Callable[[Sequence[Victim]], bool] = lambda _: True,
+    ) -> Preemption | None:
+        """Take candidates away until the demand fits, then spare those it can do without."""
+        try:
+            chosen = []
+            for victim in offered:
+                if self._elsewhere and self._elsewhere.would_come_back(victim):
+                    continue
+                self._take(victim)
+                chosen.append(victim)
+                if is_enough():
+                    break
+            else:
+                return None
+            for victim in reversed(chosen[:-1]):
+                self._spare(victim.info.key)
+                rest = [other for other in chosen if other is not victim]
+                if is_enough() and (victim.level or is_fair(rest)):
+                    chosen = rest
+                else:
+                    self._take(victim)
+            fit = Fit.of(self._choice, self._grounds.queue)
+            named = (v._replace(reason=RECLAIM) if v.level > fit.borrows else v for v in chosen)
+            return Preemption(fit, tuple(named)) if is_fair(chosen) else None
+        finally:
+            for key in list(self._taken):
+                self._spare(key)
+
+    def _fits(self) -> bool:
+        there = self._elsewhere
+        return self._grounds.queue.fits(self._choice.usage) and (
+            there is None or isinstance(there.site.assign(there.demand.smallest), Fit)
+        )
+
+    def _take(self, victim: Victim) -> None:
+        key = victim.info.key
+        self._taken[key] = [site for site in self._sites if site.set_aside(key)]
+
+    def _spare(self, key: str) -> None:
+        for site in self._taken.pop(key):
+            site.bring_back(key)
+
+    def _expendability(self, victim: Victim) -> tuple[bool, bool, bool, int]:
+        absent = self._elsewhere is not None and victim.info.key not in self._elsewhere.residents
+        return not victim.going, absent, victim.reason == OWN_QUEUE, victim.info.priority
 
 
 def _newest_first(victim: Victim) -> tuple[float, ...]:
@@ -122,69 +168,3 @@ def _size(holding: Holding) -> float:
     accelerators = sum(units for (_, resource), units in holding.usage.items() if "/" in resource)
     cpu = sum(units for (_, resource), units in holding.usage.items() if resource == "cpu")
     return min(accelerators or max(cpu, 1) / 10**6, 10**9)
-
-
-def _fewest(
-    site: Site,
-    demand: Demand,
-    ordered: Sequence[Victim],
-    may_borrow: bool,
-    elsewhere: Elsewhere | None,
-) -> Preemption | None:
-    """Take candidates away until the demand fits, then spare those it can do without."""
-
-    def fit() -> Fit | None:
-        found = site.assign(demand)
-        if not isinstance(found, Fit) or (found.borrows and not may_borrow):
-            return None
-        there = elsewhere.site.assign(elsewhere.demand) if elsewhere else found
-        return found if isinstance(there, Fit) else None
-
-    removal = _Removal([site, elsewhere.site] if elsewhere else [site])
-    try:
-        chosen = []
-        for victim in ordered:
-            if victim.reason.startswith("InCohort") and not borrows(site, victim.info):
-                continue
-            removal.take(victim.info.key)
-            chosen.append(victim)
-            if fit():
-                break
-        else:
-            return None
-        for victim in reversed(chosen[:-1]):
-            removal.spare(victim.info.key)
-            if fit():
-                chosen.remove(victim)
-            else:
-                removal.take(victim.info.key)
-        final = fit()
-        return Preemption(final, tuple(chosen)) if final else None
-    finally:
-        removal.undo()
-
-
-def borrows(site: Site, holder: WorkloadInfo) -> bool:
-    holding = holder.holding
-    return holding is not None and any(
-        site.ledger.unused_nominal(holding.cluster_queue, slot) < 0 for slot in holding.usage
-    )
-
-
-class _Removal:
-    """Workloads set aside on one or two sites at once."""
-
-    def __init__(self, sites: Sequence[Site]) -> None:
-        self._sites = sites
-        self._taken: dict[str, list[Callable[[str], None]]] = {}
-
-    def take(self, key: str) -> None:
-        self._taken[key] = [site.bring_back for site in self._sites if site.set_aside(key)]
-
-    def spare(self, key: str) -> None:
-        for bring_back in self._taken.pop(key):
-            bring_back(key)
-
-    def undo(self) -> None:
-        for key in list(self._taken):
-            self.spare(key)

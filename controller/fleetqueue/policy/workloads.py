@@ -7,7 +7,7 @@ from typing import NamedTuple
 import orjson
 
 from fleetqueue.api import conditions, names, quantity
-from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED
+from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, State
 from fleetqueue.api.objects import (
     Json,
     annotations_of,
@@ -26,6 +26,13 @@ Slot = tuple[str, str]
 """A flavor and a resource: the unit that quota is kept in."""
 Usage = dict[Slot, int]
 
+PODS_READY = "PodsReady"
+PODS_READY_TIMEOUT = "PodsReadyTimeout"
+PODS_NOT_STARTED = State(False, "WaitForStart", "Not all pods are ready or succeeded")
+
+_ELASTIC = f"{names.KUEUE_GROUP}/elastic-job"
+_POD_SET_MARK = f"{names.KUEUE_GROUP}/podset-"
+_TOPOLOGY_REQUESTS = {"required", "preferred", "unconstrained", "podSetSliceRequiredTopology"}
 _POD_FIELDS = ("nodeSelector", "tolerations", "overhead", "resources", "runtimeClassName")
 
 
@@ -48,6 +55,8 @@ class Holding:
     since: float = 0
     stopping: bool = False
     unready_checks: tuple[str, ...] = ()
+    ready: bool = False
+    """Its pods are. Known only where the configuration waits for that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,13 +90,14 @@ class WorkloadInfo:
         return (self.winner,) if self.winner else self.nominees
 
 
-def summarize(workload: Json) -> WorkloadInfo:
+def summarize(workload: Json, *, keeps_place: bool = False) -> WorkloadInfo:
+    """`keeps_place` is for a Workload whose pods did not become ready in time."""
     metadata = workload["metadata"]
     return WorkloadInfo(
         uid=metadata["uid"],
         generation=metadata.get("generation", 0),
         local_queue=sys.intern(local_queue_of(workload)),
-        rank=_rank(workload),
+        rank=_rank(workload, keeps_place),
         shape=sys.intern(shape_of(workload)),
         waiting=is_waiting(workload),
         holding=_holding(workload),
@@ -149,14 +159,45 @@ def is_waiting(workload: Json) -> bool:
     return _is_wanted(workload) and not is_reserved(workload) and not delayed
 
 
+def unsupported_needs(workload: Json) -> list[str]:
+    """What it asks for that this cluster's queueing does not act on."""
+    pod_sets = workload["spec"]["podSets"]
+    marks = [key for p in pod_sets for key in _keys(dig(p, "template", "metadata", "annotations"))]
+    requests = [key for p in pod_sets for key in _keys(p.get("topologyRequest"))]
+    needs = {
+        "topology-aware scheduling": not _TOPOLOGY_REQUESTS.isdisjoint(requests)
+        or any(key.startswith(_POD_SET_MARK) and "topology" in key for key in marks),
+        "quota for resourceClaims (DRA)": any(
+            dig(p, "template", "spec", "resourceClaims") for p in pod_sets
+        ),
+        "elastic jobs": annotations_of(workload).get(_ELASTIC) == "true",
+    }
+    return [name for name, needed in needs.items() if needed]
+
+
+def _keys(mapping: object) -> list[str]:
+    return list(mapping) if isinstance(mapping, dict) else []
+
+
 def attempt_of(workload: Json) -> str:
     """Names the present reservation, so that copies made for an earlier one can be told apart."""
     evictions = dig(workload, "status", "schedulingStats", "evictions") or ()
     return f"{workload['metadata']['uid']}/{sum(entry['count'] for entry in evictions)}"
 
 
+def reclaimable_of(workload: Json) -> dict[str, int]:
+    """How many pods of each pod set are done and need no replacement."""
+    listed = dig(workload, "status", "reclaimablePods") or ()
+    return {entry["name"]: max(entry["count"], 0) for entry in listed}
+
+
+def _pods_left(workload: Json) -> dict[str, int]:
+    done, pod_sets = reclaimable_of(workload), workload["spec"]["podSets"]
+    return {p["name"]: max(p["count"] - done.get(p["name"], 0), 0) for p in pod_sets}
+
+
 def shape_of(workload: Json) -> str:
-    annotations = annotations_of(workload)
+    annotations, counts = annotations_of(workload), _pods_left(workload)
     shape = {
         "delegated": names.DELEGATED_ANNOTATION in annotations,
         "copy": names.ORIGIN_LABEL in labels_of(workload),
@@ -164,7 +205,8 @@ def shape_of(workload: Json) -> str:
         "kind": dig(controller_of(workload), "kind"),
         "wishes": {key: annotations[key] for key in names.WISH_ANNOTATIONS if key in annotations},
         "podSets": [
-            {"name": pod_set["name"], "count": pod_set["count"], "pod": _pod_shape(pod_set)}
+            {"name": pod_set["name"], "count": counts[pod_set["name"]], "pod": _pod_shape(pod_set)}
+            | ({"minCount": pod_set["minCount"]} if pod_set.get("minCount") else {})
             for pod_set in workload["spec"]["podSets"]
         ],
     }
@@ -198,14 +240,15 @@ def _is_wanted(workload: Json) -> bool:
     )
 
 
-def _rank(workload: Json) -> Rank:
+def _rank(workload: Json, keeps_place: bool) -> Rank:
     try:
         time, version = annotations_of(workload)[names.SUBMITTED_ANNOTATION].split("/")
         queued_at, sequence = parse_time(time), int(version)
     except (KeyError, ValueError):
         queued_at, sequence = parse_time(workload["metadata"]["creationTimestamp"]), 0
     eviction = conditions.find_true(workload, EVICTED)
-    if eviction and eviction["reason"] == "AdmissionCheck":
+    setbacks = ("AdmissionCheck",) if keeps_place else ("AdmissionCheck", PODS_READY_TIMEOUT)
+    if eviction and eviction["reason"] in setbacks:
         queued_at = conditions.since(workload, EVICTED)
     return Rank(-workload["spec"].get("priority", 0), queued_at, sequence, key_of(workload))
 
@@ -221,15 +264,28 @@ def usage_of(admission: Json) -> Usage:
     return usage
 
 
+def _usage_left(workload: Json, admission: Json) -> Usage:
+    sizes = {pod_set["name"]: pod_set["count"] for pod_set in workload["spec"]["podSets"]}
+    left = _pods_left(workload)
+    usage: Usage = {}
+    for assignment in admission["podSetAssignments"]:
+        admitted = assignment.get("count") or sizes.get(assignment["name"]) or 1
+        pods = min(left.get(assignment["name"], admitted), admitted)
+        for slot, units in usage_of({"podSetAssignments": [assignment]}).items():
+            usage[slot] = usage.get(slot, 0) + units * pods // admitted
+    return usage
+
+
 def _holding(workload: Json) -> Holding | None:
     admission = dig(workload, "status", "admission")
     if not admission or is_finished(workload):
         return None
     return Holding(
         admission["clusterQueue"],
-        usage_of(admission),
+        _usage_left(workload, admission) if reclaimable_of(workload) else usage_of(admission),
         admitted=conditions.is_true(workload, ADMITTED),
         since=conditions.since(workload, conditions.QUOTA_RESERVED),
         stopping=is_stopping(workload) or not _is_wanted(workload),
         unready_checks=tuple(c["name"] for c in checks_of(workload) if c["state"] != "Ready"),
+        ready=conditions.is_true(workload, PODS_READY),
     )

@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from fleetqueue.api import names
-from fleetqueue.api.config.jobs import Integrations
+from fleetqueue.api.config.jobs import Integrations, JobKinds
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.config.section import Duration, Section, Unsupported
 from fleetqueue.api.documents import BadDocument, field_path, first_fault, read_mapping
@@ -134,7 +134,7 @@ class CredentialPlugin(Section):
     """Variables to add to the operator's own."""
 
 
-class Fleetqueue(Section):
+class Fleetqueue(JobKinds):
     """Settings that Kueue does not have."""
 
     view: View = View()

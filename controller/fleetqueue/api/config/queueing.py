@@ -1,11 +1,101 @@
 """The keys that change how Workloads are counted, ordered, evicted and kept."""
 
-from fleetqueue.api.config.section import Section, Unsupported
+from fractions import Fraction
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+
+from fleetqueue.api import quantity
+from fleetqueue.api.config.section import Duration, Section, Unsupported
+
+Strategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+_Seconds = Annotated[int, Field(ge=0, strict=True)]
+_Factor = Annotated[
+    Fraction, BeforeValidator(quantity.parse), WithJsonSchema({"type": ["string", "number"]})
+]
+
+
+class FairSharing(Section):
+    preemption_strategies: Annotated[list[Strategy], Field(min_length=1, max_length=2)]
+    """When a borrower may evict another: `LessThanOrEqualToFinalShare`, `LessThanInitialShare`,
+    or both in that order."""
+
+    @model_validator(mode="after")
+    def _the_stricter_comes_first(self) -> Self:
+        first, *rest = self.preemption_strategies
+        if rest and (first, *rest) != ("LessThanOrEqualToFinalShare", "LessThanInitialShare"):
+            raise ValueError(
+                ".preemptionStrategies: list each once, LessThanOrEqualToFinalShare first"
+            )
+        return self
+
+
+class Requeuing(Section):
+    timestamp: Literal["Eviction", "Creation"] = "Eviction"
+    """The time from which a job that timed out counts in its queue."""
+    backoff_limit_count: _Seconds | None = None
+    """How often it is queued again before it is deactivated. Unset, for ever."""
+    backoff_base_seconds: _Seconds = 60
+    """The delay after the first time-out. It doubles with each."""
+    backoff_max_seconds: _Seconds = 3600
+    """The longest delay."""
+
+
+class WaitForPodsReady(Section):
+    timeout: Annotated[Duration, Field(gt=0)] = 1800
+    """How long after its admission all pods of a job must be ready."""
+    recovery_timeout: Duration | None = None
+    """How long a running job may lack a pod. Unset, as `timeout`; 0 means for ever."""
+    block_admission: bool = False
+    """Admit nothing while a job that holds quota is not ready."""
+    requeuing_strategy: Requeuing = Requeuing()
+
+
+class Transformation(Section):
+    input: Annotated[str, Field(min_length=1)]
+    """The resource that a pod requests."""
+    strategy: Literal["Retain", "Replace"] = "Retain"
+    """Whether the input is still charged."""
+    multiply_by: str | None = None
+    """Another resource of the pod, whose amount multiplies the outputs."""
+    outputs: dict[str, _Factor] = Field(default_factory=dict)
+    """What is charged for each unit of the input."""
+
+
+class Resources(Section):
+    exclude_resource_prefixes: list[str] = Field(default_factory=list)
+    """Resources whose names start with one of these need no quota."""
+    transformations: list[Transformation] = Field(default_factory=list)
+    """Charge a resource as others, such as GPU slices as GPU memory."""
+    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
+    """Whether a job waits if it requests a resource that its ClusterQueue does not cover."""
+    device_class_mappings: Unsupported = None
+
+    @model_validator(mode="after")
+    def _inputs_are_distinct(self) -> Self:
+        inputs = [rule.input for rule in self.transformations]
+        for index, name in enumerate(inputs):
+            if name in inputs[:index]:
+                raise ValueError(f'.transformations[{index}].input: "{name}" may have one only')
+        return self
+
+
+class WorkloadRetention(Section):
+    after_finished: Duration | None = None
+    """Delete a finished Workload after this long. Its job stays."""
+    after_deactivated_by_kueue: Duration | None = None
+    """Delete a job this long after a check, a time limit or the back-off limit deactivated it."""
+
+
+class Retention(Section):
+    workloads: WorkloadRetention = WorkloadRetention()
 
 
 class Queueing(Section):
+    fair_sharing: FairSharing | None = None
+    """If set, borrowed quota is shared by weight."""
+    wait_for_pods_ready: WaitForPodsReady | None = None
+    """If set, a job whose pods do not all become ready gives its quota back."""
+    resources: Resources = Resources()
+    object_retention_policies: Retention = Retention()
     admission_fair_sharing: Unsupported = None
-    fair_sharing: Unsupported = None
-    object_retention_policies: Unsupported = None
-    resources: Unsupported = None
-    wait_for_pods_ready: Unsupported = None

@@ -1,0 +1,149 @@
+"""The pure scheduler under a large backlog. No API server is involved.
+
+Every queue has GPUs and CPUs in one flavor, and a backlog of five shapes in three priorities. Ten
+queues form a cohort, and ten cohorts a department. Times are CPU time of this process.
+"""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from random import Random
+
+from fleetqueue.api.config.queueing import Queueing
+from fleetqueue.api.models.flavors import ResourceFlavorSpec
+from fleetqueue.api.models.queues import LocalQueueSpec
+from fleetqueue.policy import workloads
+from fleetqueue.policy.catalog import Catalog, Cohort, Queue
+from fleetqueue.policy.plans import Grant
+from fleetqueue.policy.scheduler import Scheduler
+from fleetqueue.policy.workloads import Holding, WorkloadInfo
+
+GPU = "nvidia.com/gpu"
+SIZES = ((100, 5_000), (1_000, 50_000))
+POLICIES = ("none", "preemption", "fair sharing")
+SHAPES = (1, 2, 3, 4, 8)
+GPUS_A_QUEUE = 64
+FINISHES = 200
+
+
+def a_catalog(queues: int, policy: str) -> Catalog:
+    preempts = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
+    quotas = [{"name": GPU, "nominalQuota": GPUS_A_QUEUE}, {"name": "cpu", "nominalQuota": 1000}]
+    group = {"coveredResources": [GPU, "cpu"], "flavors": [{"name": "a100", "resources": quotas}]}
+    spec = {"namespaceSelector": {}, "resourceGroups": [group]}
+    spec["preemption"] = {} if policy == "none" else preempts
+    strategies = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+    fair = {"fairSharing": {"preemptionStrategies": strategies}} if policy == "fair sharing" else {}
+    return Catalog(
+        cluster_queues={
+            f"q{n}": Queue.of({"metadata": {}, "spec": spec | {"cohortName": f"c{n // 10}"}})
+            for n in range(queues)
+        },
+        cohorts={
+            f"c{n}": Cohort.of({"spec": {"parentName": f"d{n // 10}"}}) for n in range(queues // 10)
+        },
+        local_queues={f"team{n}/q": LocalQueueSpec(clusterQueue=f"q{n}") for n in range(queues)},
+        flavors={"a100": ResourceFlavorSpec()},
+        settings=Queueing.model_validate(fair),
+    )
+
+
+def a_workload(number: int, queues: int, random: Random) -> WorkloadInfo:
+    gpus = random.choice(SHAPES)
+    pod = {"containers": [{"resources": {"limits": {GPU: gpus, "cpu": 4 * gpus}}}]}
+    metadata = {"namespace": f"team{random.randrange(queues)}", "name": f"job-{number:06}"}
+    metadata |= {"uid": str(number), "creationTimestamp": "2026-01-01T00:00:00Z"}
+    pod_sets = [{"name": "main", "count": 1, "template": {"spec": pod}}]
+    spec = {"queueName": "q", "priority": random.randrange(3), "podSets": pod_sets}
+    return workloads.summarize({"metadata": metadata, "spec": spec})
+
+
+class Driver:
+    """Stands in for the operator's loops. Only the time inside the scheduler is counted."""
+
+    def __init__(self) -> None:
+        self.scheduler = Scheduler()
+        self.infos: dict[str, WorkloadInfo] = {}
+        self.spent = self.longest = 0.0
+        self.admissions = self.evictions = 0
+
+    def timed(self, step: Callable[..., object], *arguments: object) -> object:
+        began = time.process_time()
+        result = step(*arguments)
+        took = time.process_time() - began
+        self.spent, self.longest = self.spent + took, max(self.longest, took)
+        return result
+
+    def observe(self, info: WorkloadInfo) -> None:
+        self.infos[info.key] = info
+        self.timed(self.scheduler.observe, info.key, info)
+
+    def settle(self) -> float:
+        """Run, and show the scheduler its own decisions, until it rests. Returns the time spent."""
+        before, changes = self.spent, True
+        while changes:
+            steps, news = self.scheduler.run(0), set()
+            while (keys := self.timed(next, steps, None)) is not None:
+                news.update(keys)
+            changes = self._write_grants(news) + self._evict()
+        return self.spent - before
+
+    def _write_grants(self, keys: set[str]) -> int:
+        before = self.admissions
+        for key in sorted(keys):
+            if isinstance(grant := self.scheduler.verdict(key), Grant):
+                holding = Holding(grant.fit.admission["clusterQueue"], grant.fit.usage, True)
+                self.observe(replace(self.infos[key], waiting=False, holding=holding))
+                self.admissions += 1
+        return self.admissions - before
+
+    def _evict(self) -> int:
+        evictions = self.scheduler.take_evictions()
+        for preemptor, victims in evictions.items():
+            for victim in victims:
+                self.observe(replace(victim.info, waiting=True, holding=None))
+                self.evictions += 1
+            self.scheduler.evictions_ended(preemptor, failed=False)
+        return len(evictions)
+
+
+def measure(queues: int, backlog: int, policy: str) -> dict[str, float]:
+    random, driver, catalog = Random(0), Driver(), a_catalog(queues, policy)
+    infos = [a_workload(number, queues, random) for number in range(backlog)]
+    for info in infos:
+        driver.observe(info)
+    gc.collect()
+    driver.timed(driver.scheduler.configure, catalog)
+    burst = driver.settle()
+    figures = {"admitted": driver.admissions, "admissions/s": driver.admissions / burst}
+
+    running = sorted(key for key, info in driver.infos.items() if info.holding)
+    finishes = []
+    for key in random.sample(running, FINISHES):
+        before = driver.spent
+        del driver.infos[key]
+        driver.timed(driver.scheduler.observe, key, None)
+        driver.settle()
+        finishes.append(driver.spent - before)
+    figures["ms a finishing job"] = 1000 * statistics.mean(finishes)
+
+    before = driver.spent
+    driver.timed(driver.scheduler.configure, replace(catalog))
+    driver.settle()
+    figures["ms a queue edit"] = 1000 * (driver.spent - before)
+    figures["ms the longest step"] = 1000 * driver.longest
+    return figures
+
+
+def main() -> None:
+    for queues, backlog in SIZES:
+        for policy in POLICIES:
+            figures = measure(queues, backlog, policy)
+            listed = ", ".join(f"{round(value, 1):,g} {name}" for name, value in figures.items())
+            print(f"{queues:,} queues, {backlog:,} Workloads, {policy}: {listed}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""Which waiting line is tried next, and which need not be tried at all."""
+
+from collections.abc import Callable, Iterable
+
+from fleetqueue.policy import prospects
+from fleetqueue.policy.backlog import Backlog, Line
+from fleetqueue.policy.fairness import Overtakes
+from fleetqueue.policy.flavors import Fit
+from fleetqueue.policy.plans import Blocked
+from fleetqueue.policy.site import Demand, Site
+from fleetqueue.policy.turns import Contender, Turns
+
+# How many queues or lines one step looks over.
+BATCH = 32
+
+
+class Lineup:
+    def __init__(
+        self,
+        home: Site,
+        backlog: Backlog,
+        overtakes: Overtakes,
+        leads_to_fleet: Callable[[str], bool],
+    ) -> None:
+        self._home, self._backlog, self._overtakes = home, backlog, overtakes
+        self._leads_to_fleet = leads_to_fleet
+        self._turns = Turns()
+        self._to_wake: set[str] = set()
+        self._turns_owed = 0
+
+    def reset(self) -> None:
+        """After a change of the catalog, which has every line offered anew."""
+        self._turns = Turns(fair=self._home.catalog.settings.fair_sharing is not None)
+
+    def takes_news(self) -> bool:
+        """False while jobs end faster than queues are looked over; else none would be admitted."""
+        if len(self._to_wake) > BATCH:
+            self._turns_owed = BATCH
+        return not self._turns_owed
+
+    def wake(self, queues: Iterable[str]) -> None:
+        self._to_wake.update(queues)
+
+    def prepare(self) -> bool:
+        """Enter each queue's next line for its turn. True if that takes a further step."""
+        for _ in range(BATCH):
+            if self._to_wake:
+                self._backlog.wake(self._to_wake.pop(), self._has_hope)
+            elif self._backlog.stirred:
+                queue = self._backlog.stirred.pop()
+                line = self._next_in(queue)
+                self._turns.enter(self._home.ledger[queue], self._contender(line) if line else None)
+            else:
+                return False
+        return True
+
+    def take_turn(self) -> tuple[bool, Line | None]:
+        """Whether there may be more to do, and the line to try if it still has hope."""
+        owed, queue = self._turns_owed, self._turns.first()
+        self._turns_owed = max(owed - 1, 0) if queue else 0
+        if queue is None:
+            return owed > 0, None
+        self._backlog.stirred.add(queue)
+        entered = self._backlog.peek(queue)
+        return True, entered if entered is self._next_in(queue) else None
+
+    def note_shortage(self, line: Line, blocked: Blocked) -> None:
+        # Jobs that never leave this cluster keep Kueue's BestEffortFIFO exactly.
+        queue = line.cluster_queue
+        if blocked.could_fit and ((line.needs and line.needs.copy) or self._leads_to_fleet(queue)):
+            self._overtakes.blocked(queue, line.ranks[0])
+
+    def _next_in(self, queue: str) -> Line | None:
+        while (line := self._backlog.peek(queue)) and not self._has_hope(line):
+            if self._backlog.is_strict(queue):
+                break
+            self._backlog.skip(line)
+        return line
+
+    def _has_hope(self, line: Line) -> bool:
+        blocked, rank = line.blocked, line.ranks[0]
+        if blocked is None or blocked.obstacles is None:
+            return True
+        self.note_shortage(line, blocked)
+        return prospects.may_pass(
+            self._home, line.cluster_queue, rank, blocked.obstacles
+        ) or self._overtakes.is_overtaken(rank.key)
+
+    def _contender(self, line: Line) -> Contender:
+        assert line.needs is not None
+        home, name, rank = self._home, line.cluster_queue, line.ranks[0]
+        queue, demand = home.ledger[name], Demand(line.needs, name, rank)
+        if queue.parent is None:
+            return Contender(queue, {}, 0, rank)
+        possible = home.choices(demand.smallest).possible
+        fit = home.assign(demand) if len(possible) > 1 or demand.slack else None
+        usage = fit.usage if isinstance(fit, Fit) else possible[0].usage if possible else {}
+        if not (home.catalog.cluster_queues[name].may_preempt or queue.fits(usage)):
+            usage = {}  # it takes nothing, and must not delay those behind it that would
+        return Contender(queue, usage, queue.height(usage), rank)

@@ -1,0 +1,30 @@
+"""When a Workload that will not run again is deleted."""
+
+from fleetqueue.api import conditions, names
+from fleetqueue.api.config.queueing import WorkloadRetention
+from fleetqueue.api.objects import Json, is_deleting, labels_of
+from fleetqueue.policy import workloads
+from fleetqueue.policy.actions import Action, Delete, WakeAt
+from fleetqueue.policy.job import Job
+
+
+def expire(workload: Json, job: Job | None, rules: WorkloadRetention, now: float) -> list[Action]:
+    if names.ORIGIN_LABEL in labels_of(workload):
+        return []  # its manager may not have seen the result yet, and deletes the copy itself
+    if workloads.is_finished(workload):
+        since = conditions.since(workload, conditions.FINISHED)
+        return _delete(workload, since, rules.after_finished, now)
+    if workloads.is_active(workload) or workloads.is_reserved(workload):
+        return []
+    eviction = conditions.find_true(workload, conditions.EVICTED)
+    if not (eviction and eviction["reason"].startswith("DeactivatedDueTo")):
+        return []  # a user who stopped it means to come back
+    # Deleting only the Workload would have the job queued again.
+    since = conditions.since(workload, conditions.EVICTED)
+    return _delete(job.obj if job else workload, since, rules.after_deactivated_by_kueue, now)
+
+
+def _delete(obj: Json, since: float, kept_for: float | None, now: float) -> list[Action]:
+    if kept_for is None or is_deleting(obj):
+        return []
+    return [WakeAt(since + kept_for) if now < since + kept_for else Delete(obj)]
