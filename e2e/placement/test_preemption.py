@@ -66,7 +66,9 @@ def test_a_higher_job_takes_the_same_victim_and_the_first_preemptor_goes_elsewhe
     team, east, west
 ):
     team.fleet(2, 2, 0, quota=4, **PREEMPTS)
-    low, mid = run_on(team, east, "low", gpus=2, stops_in=3), run_on(team, west, "mid", 1, gpus=2)
+    # The higher job takes whichever room is free first, so the first victim must be the quicker.
+    low = run_on(team, east, "low", gpus=2, stops_in=3)
+    mid = run_on(team, west, "mid", 1, gpus=2, stops_in=5)
     first = urgent(team, "first", gpus=2)
     eventually(lambda: (nominees(first), low.holds("Evicted")), ([east.name], True))
     critical = urgent(team, "critical", 200, gpus=2)

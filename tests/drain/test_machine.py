@@ -132,3 +132,15 @@ def test_a_garbled_time_counts_as_none(since):
     node = a_node("n")
     node["metadata"]["annotations"]["fleetqueue.io/drain-since"] = since
     assert Member.of(node).since is None
+
+
+def test_a_request_keeps_its_turn_when_a_later_one_got_its_place_written_first():
+    first, second = (a_member(n, version=v).following(None) for n, v in (("b", 10), ("a", 11)))
+    second = a_member("a", state="Idle", since=100, version=12).following(second)
+    first = a_member("b", version=13).following(first)  # another controller wrote its status
+
+    steps = decide(Snapshot(pooled([first, second])), 200)
+
+    places = {answer.member.name: answer.since for answer in only(Answer, steps)}
+    assert places["b"] < places["a"] == 100
+    assert only(RecordClaims, steps) == []

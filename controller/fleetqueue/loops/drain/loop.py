@@ -81,7 +81,7 @@ class DrainLoop:
     def _member_changed(self, name: str, *_: object) -> None:
         old = self._members.pop(name, None)
         if obj := self._site.store.get(name):
-            self._members[name] = Member.of(obj)
+            self._members[name] = Member.of(obj).following(old)
         if old != self._members.get(name):
             self._queue.add(self.kind)
 

@@ -161,13 +161,17 @@ def _serve(
     return granted, steps
 
 
-def _in_order(waiting: Sequence[Member], now: float) -> Iterator[tuple[float, Member]]:
+def _in_order(waiting: Sequence[Member], now: float) -> list[tuple[float, Member]]:
     """New requests go last whatever the clock says, in the order that they were written."""
-    last = now
-    for member in sorted(waiting, key=lambda m: (m.since is None, m.since, m.version)):
-        since = last + _TICK if member.since is None else member.since
-        last = max(last, since)
-        yield since, member
+    placed = [(member.since, member) for member in waiting if member.since is not None]
+    line, last = list(placed), max([now, *(since for since, _ in placed)])
+    for member in sorted(waiting, key=lambda m: (m.asked_in, m.version)):
+        if member.since is None:
+            # The write of its place may have met a conflict, while those of later requests landed.
+            later = [since for since, other in placed if other.asked_in > member.asked_in]
+            last += _TICK
+            line.append((min(later) - _TICK if later else last, member))
+    return sorted(line, key=lambda entry: (entry[0], entry[1].asked_in, entry[1].version))
 
 
 def _why_full(pool: Pool, holders: Sequence[str], ahead: int) -> str:

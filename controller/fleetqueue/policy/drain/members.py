@@ -1,7 +1,7 @@
 """A Node or a MultiKueueCluster, as far as draining goes. Its annotations hold all its state."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fleetqueue.api.names import DRAIN_ANNOTATION, DRAIN_STATE_ANNOTATION, NAME_LABEL
@@ -38,6 +38,8 @@ class Member:
     message: str = field(default="", compare=False)
     schedulable: bool = False
     """A node without a cordon. A cluster's state is its cordon."""
+    asked_in: int = field(default=0, compare=False)
+    """The version that first showed its request, if that was seen before it had a place in line."""
 
     @classmethod
     def of(cls, obj: Json) -> "Member":
@@ -55,6 +57,12 @@ class Member:
             message=annotations.get(MESSAGE_ANNOTATION, ""),
             schedulable=NODE.describes(obj) and not dig(obj, "spec", "unschedulable"),
         )
+
+    def following(self, earlier: "Member | None") -> "Member":
+        """Others write to a member too, and that must not change when it asked."""
+        if earlier and (earlier.uid, earlier.stage, self.stage) == (self.uid, "Waiting", "Waiting"):
+            return replace(self, asked_in=earlier.asked_in)
+        return replace(self, asked_in=self.version) if self.since is None else self
 
     @property
     def asks(self) -> bool:
