@@ -9,6 +9,8 @@ from fleetqueue.api import conditions
 from fleetqueue.api.objects import annotations_of, dig, labels_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, NAMESPACE, WORKLOAD
 
+pytestmark = pytest.mark.together
+
 ORIGIN = "kueue.x-k8s.io/multikueue-origin"
 
 

@@ -18,6 +18,8 @@ from fleetqueue.api.resources import (
     WORKLOAD_PRIORITY_CLASS,
 )
 
+pytestmark = pytest.mark.together
+
 COUNTS = ("pendingWorkloads", "reservingWorkloads", "admittedWorkloads")
 
 

@@ -15,6 +15,8 @@ from e2e.support.waiting import eventually
 from fleetqueue.api.objects import Resource, dig
 from fleetqueue.api.resources import LOCAL_QUEUE, MULTIKUEUE_CLUSTER, MULTIKUEUE_CONFIG, SECRET
 
+pytestmark = pytest.mark.together
+
 RBAC = "rbac.authorization.k8s.io/v1"
 
 

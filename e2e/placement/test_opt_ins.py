@@ -1,5 +1,7 @@
 """What the manager keeps in step across the fleet when asked to."""
 
+import pytest
+
 from e2e.placement.stories import pinned_to
 from e2e.support import manifests
 from e2e.support.manifests import GPU, JOB
@@ -12,6 +14,8 @@ from fleetqueue.api.resources import (
     NAMESPACE,
     SECRET,
 )
+
+pytestmark = pytest.mark.together
 
 CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
 

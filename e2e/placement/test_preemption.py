@@ -10,6 +10,8 @@ from e2e.support.waiting import consistently, eventually
 from fleetqueue.api.objects import dig
 from fleetqueue.api.resources import CLUSTER_QUEUE
 
+pytestmark = pytest.mark.together
+
 
 def nominees(job):
     return dig(job.workload(), "status", "nominatedClusterNames")

@@ -72,7 +72,7 @@ def test_a_worker_is_complete_only_once_it_has_confirmed_it(cluster_members, pro
 
 @pytest.mark.needs(Capability.SIGNAL_PROCESS)
 def test_a_rolling_drain_survives_a_killed_operator_and_completes_every_job_once(
-    cluster_members, provider, team, manager, east, west
+    cluster_members, provider, restart, team, manager, east, west
 ):
     team.fleet(4, 4)
     # The third worker is a second way into a cluster, with its own connection and its own jobs.
@@ -98,7 +98,7 @@ def test_a_rolling_drain_survives_a_killed_operator_and_completes_every_job_once
             if name == fleet[1]:
                 flow_until(lambda name=name: cluster_members.cordoned(name))
                 provider.stop_operator(manager.name, signal.SIGKILL)
-                provider.start_operator(manager.name)
+                restart(manager)
             flow_until(lambda name=name: cluster_members.state(name) == DONE)
             cluster_members.ask("Idle", name)
         for job in jobs:
