@@ -4,11 +4,13 @@ import asyncio
 import os
 import ssl
 import tempfile
+import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 import orjson
@@ -74,6 +76,9 @@ class Client:
     ) -> None:
         # Watches hold connections for long, so the semaphore is the limit and the pool has none.
         configuration.connection_pool_maxsize = 0
+        # aiohttp would read the proxy variables and ~/.netrc in a thread, for every request.
+        configuration.trust_env = False
+        configuration.proxy = configuration.proxy or proxy_from_environment(str(configuration.host))
         self.configuration = configuration
         self._cluster = cluster
         self._token_source = token_source
@@ -116,7 +121,6 @@ class Client:
             connector_owner=False,
             headers={"User-Agent": FIELD_MANAGER},
             proxy=self.configuration.proxy,
-            trust_env=self.configuration.trust_env,
             middlewares=[authorize],
         )
 
@@ -261,6 +265,12 @@ class Client:
             return {"Authorization": f"Bearer {await self._token_source()}"}
         value = await self.configuration.get_api_key_with_prefix("BearerToken")
         return {"Authorization": value.strip()} if value else {}
+
+
+def proxy_from_environment(server: str) -> str | None:
+    url = urlsplit(server)
+    proxy = urllib.request.getproxies().get(url.scheme)
+    return proxy if proxy and not urllib.request.proxy_bypass(url.hostname or "") else None
 
 
 def private_file(files: ExitStack, content: bytes) -> str | None:
