@@ -1,6 +1,7 @@
 """The life of the process. Every replica keeps caches and answers webhooks; one leads."""
 
 import asyncio
+import gc
 import logging
 import socket
 import uuid
@@ -31,6 +32,7 @@ _LEADER = Gauge("fleetqueue_leader", "1 on the replica that leads")
 
 def run(options: Options) -> None:
     logs.set_up(options.configuration.fleetqueue.log_format)
+    gc.freeze()  # what the imports made lasts for ever, and would lengthen every full collection
     with suppress(KeyboardInterrupt):
         uvloop.run(_run(options))
 

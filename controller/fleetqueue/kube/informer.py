@@ -15,6 +15,7 @@ from fleetqueue.kube.store import Store
 log = logging.getLogger(__name__)
 
 PAGE_SIZE = 500
+OBJECTS_A_TURN = 50  # webhooks and the Lease share the event loop
 LIST_TIMEOUT = 60.0
 # The server is asked to end each watch after this long, so a longer silence is a dead connection.
 WATCH_SECONDS = 60
@@ -105,8 +106,10 @@ class Informer:
         with self.store.listing() as take:
             while True:
                 page = await client.request("GET", self._path, params, timeout=LIST_TIMEOUT)
-                for obj in page.get("items") or ():
+                for number, obj in enumerate(page.get("items") or (), 1):
                     take(obj)
+                    if number % OBJECTS_A_TURN == 0:
+                        await asyncio.sleep(0)
                 if not (token := dig(page, "metadata", "continue")):
                     break
                 params["continue"] = token

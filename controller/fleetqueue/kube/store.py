@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import orjson
 
@@ -16,10 +16,9 @@ Listener = Callable[[str, T | None, T | None], None]
 """Called with the key and the old and new summaries, on every change to an object."""
 
 
-class _Entry(NamedTuple):
-    uid: str
-    version: int
-    raw: bytes
+_Entry = tuple[str, int, bytes]
+"""UID, version and JSON. Python's collector skips plain tuples and dicts of such values, so its
+pauses do not grow with the cache; it would visit each named tuple or set."""
 
 
 class Store(Generic[T]):
@@ -39,7 +38,7 @@ class Store(Generic[T]):
         self.listeners: list[Listener[T]] = []
         self._summarize = summarize
         self._index_of = index
-        self._index: dict[str, set[str]] = {}
+        self._index: dict[str, dict[str, None]] = {}
         self._entries: dict[str, _Entry] = {}
         self._deleted: set[str] = set()  # UIDs that we deleted and the watch still shows
         self._seen = 0  # the newest version that the watch has delivered
@@ -48,7 +47,7 @@ class Store(Generic[T]):
     def get(self, key: str) -> Json | None:
         """A fresh copy, which the caller may change."""
         entry = self._entries.get(key)
-        return orjson.loads(entry.raw) if entry else None
+        return orjson.loads(entry[2]) if entry else None
 
     def indexed(self, value: str) -> Collection[str]:
         return self._index.get(value, ())
@@ -57,33 +56,33 @@ class Store(Generic[T]):
         """Take an event from a watch."""
         key, uid, version = _identify(obj)
         self._seen = max(self._seen, version)
-        entry = self._entries.get(key)
+        known_uid, known_version = self._known(key)
         if event == "DELETED":
             self._deleted.discard(uid)
-            if entry is None or entry.uid == uid:
+            if known_uid in (None, uid):
                 self._remove(key)
-        elif uid not in self._deleted and (entry is None or entry.version < version):
+        elif uid not in self._deleted and known_version < version:
             self._put(obj)
 
     def remember_created(self, obj: Json) -> None:
         # If the watch is already past this version, the object may have come and gone.
         key, _, version = _identify(obj)
-        entry = self._entries.get(key)
-        if version > self._seen and (entry is None or entry.version < version):
+        _, known_version = self._known(key)
+        if version > max(self._seen, known_version):
             self._put(obj)
 
     def remember_updated(self, obj: Json) -> None:
         key, uid, version = _identify(obj)
-        entry = self._entries.get(key)
+        known_uid, known_version = self._known(key)
         grace = obj["metadata"].get("deletionGracePeriodSeconds")
         if is_deleting(obj) and not finalizers_of(obj) and not grace:
             self.remember_deleted(key, uid)
-        elif entry and entry.uid == uid and entry.version < version:
+        elif known_uid == uid and known_version < version:
             self._put(obj)
 
     def remember_deleted(self, key: str, uid: str) -> None:
-        entry = self._entries.get(key)
-        if entry and entry.uid == uid:
+        known_uid, _ = self._known(key)
+        if known_uid == uid:
             self._deleted.add(uid)
             self._remove(key)
 
@@ -102,10 +101,9 @@ class Store(Generic[T]):
         def take(obj: Json) -> None:
             key, uid, version = _identify(obj)
             listed.add(key)
-            entry = self._entries.get(key)
             if key in changed:
                 still_shown.add(uid)
-            elif entry is None or (entry.uid, entry.version) != (uid, version):
+            elif self._known(key) != (uid, version):
                 self._put(obj)
 
         try:
@@ -115,6 +113,10 @@ class Store(Generic[T]):
             self._deleted &= still_shown
         finally:
             self._changed_while_listing = None
+
+    def _known(self, key: str) -> tuple[str | None, int]:
+        entry = self._entries.get(key)
+        return entry[:2] if entry else (None, -1)
 
     def _put(self, obj: Json) -> None:
         key, uid, version = _identify(obj)
@@ -128,7 +130,7 @@ class Store(Generic[T]):
             self._remove(key)
             return
         # orjson's buffer is larger than its content; the copy is not.
-        self._entries[key] = _Entry(uid, version, bytes(memoryview(orjson.dumps(obj))))
+        self._entries[key] = uid, version, bytes(memoryview(orjson.dumps(obj)))
         old = self.summaries.get(key)
         self.summaries[key] = summary
         self._announce(key, old, summary)
@@ -143,11 +145,11 @@ class Store(Generic[T]):
         if self._changed_while_listing is not None:
             self._changed_while_listing.add(key)
         if old is not None and (value := self._index_of(old)):
-            self._index[value].discard(key)
+            self._index[value].pop(key, None)
             if not self._index[value]:
                 del self._index[value]
         if new is not None and (value := self._index_of(new)):
-            self._index.setdefault(value, set()).add(key)
+            self._index.setdefault(value, {})[key] = None
         for listener in self.listeners:
             listener(key, old, new)
 
