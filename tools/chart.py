@@ -22,6 +22,7 @@ def facts() -> str:
     content = {
         "jobKinds": [
             {"framework": k.framework, "group": k.resource.group, "plural": k.resource.plural}
+            | {"version": k.resource.version, "labelled": bool(k.selector)}
             for k in kinds.ALL
         ],
         "systemNamespaces": SYSTEM_NAMESPACES,

@@ -12,11 +12,13 @@ from e2e.support.team import Team, state
 from e2e.support.waiting import eventually
 from fleetqueue.api.config import LeaderElection
 from fleetqueue.api.resources import LEASE, MULTIKUEUE_CLUSTER
+from tests.kinds.samples import OWN_KINDS
 
 
 @pytest.fixture(scope="package")
 def provider(tmp_path_factory):
-    fleet = tmp_path_factory.mktemp("fleet"), 2, CONFIG, [manifests.job_crd(manifests.JOBSET)]
+    config = CONFIG | {"fleetqueue": OWN_KINDS}
+    fleet = tmp_path_factory.mktemp("fleet"), 2, config, [manifests.job_crd(manifests.JOBSET)]
     image = os.environ.get("E2E_KIND_IMAGE")
     with KindProvider(*fleet, image=image) if image else SandboxProvider(*fleet) as running:
         yield running

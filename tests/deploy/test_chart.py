@@ -13,7 +13,9 @@ from fleetqueue.api.objects import dig
 from fleetqueue.fleet.membership import access
 from fleetqueue.policy.submission import Scope
 from fleetqueue.serving import registration
+from tests.kinds.samples import OWN_KINDS
 
+ANOTHER_VERSION = {"apiVersion": "kubeflow.org/v1", "kind": "MPIJob", "plural": "mpijobs"}
 EVERYTHING = {
     "certManager": {"enabled": True},
     "monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"a": "b"}},
@@ -67,6 +69,8 @@ def test_it_has_every_crd_and_keeps_them():
         {"manageJobsWithoutQueueName": True},
         {"integrations": {"frameworks": ["batch/job", "ray.io/rayjob"]}},
         {"integrations": {"frameworks": []}},
+        {"integrations": {"frameworks": ["pod"]}, "fleetqueue": OWN_KINDS},
+        {"fleetqueue": {"jobKinds": [OWN_KINDS["jobKinds"][0] | ANOTHER_VERSION]}},
         {
             "managedJobsNamespaceSelector": {
                 "matchLabels": {"queued": "true"},
@@ -91,7 +95,7 @@ def test_its_webhooks_are_those_that_the_operator_would_register(settings):
 @pytest.mark.parametrize(
     "settings, resources",
     [
-        ({"drain": {"nodes": True}}, {"nodes", "pods", "pods/eviction"}),
+        ({"drain": {"nodes": True}}, {"nodes", "pods/eviction"}),
         ({"placement": {"copyConfigMaps": True}}, {"configmaps"}),
         ({"placement": {"copySecrets": True}}, {"secrets"}),
     ],
@@ -102,6 +106,27 @@ def test_wider_rights_come_only_with_the_value_that_needs_them(settings, resourc
         return {right.resource for right in access.rights(rules)}
 
     assert granted(config={"fleetqueue": settings}) - granted() == resources
+
+
+def test_the_operator_has_rights_on_the_enabled_kinds_and_no_others():
+    objects = render(config={"integrations": {"frameworks": ["pod"]}, "fleetqueue": OWN_KINDS})
+    rights = access.rights(objects["ClusterRole", "fleetqueue"]["rules"])
+    deletable = {right.resource for right in rights if right.verb == "delete"}
+    assert deletable == {"workloads", "pods", "simulations"}
+
+
+def test_pods_are_checked_only_with_a_queue_label_and_outside_system_namespaces():
+    objects = render(config={"manageJobsWithoutQueueName": True})
+    for_pods = [
+        webhook
+        for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+        for webhook in objects[kind, "fleetqueue"]["webhooks"]
+        if any("pods" in rule["resources"] for rule in webhook["rules"])
+    ]
+    assert len(for_pods) == 2
+    for webhook in for_pods:
+        assert webhook["objectSelector"]["matchExpressions"][0]["key"].endswith("/queue-name")
+        assert "kube-system" in webhook["namespaceSelector"]["matchExpressions"][0]["values"]
 
 
 def test_with_cert_manager_the_operator_serves_the_mounted_certificate():

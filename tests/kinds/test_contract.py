@@ -1,99 +1,170 @@
-"""What every kind of job must do. A new kind adds one row to SAMPLES."""
+"""What every kind of job must do. A new kind adds an example, and one row to SAMPLES."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import json
 
 import pytest
 
-from fleetqueue import kinds
 from fleetqueue.api import names
-from fleetqueue.policy import intake, templates
+from fleetqueue.api.objects import is_deleting
+from fleetqueue.policy import intake, mirror, submission, templates
+from fleetqueue.policy.actions import Update, UpdateStatus
 from fleetqueue.policy.job import Job, Outcome
-from tests.policy.builders import NOW, RUNNING, a_catalog, a_job, a_jobset, a_workload, having
+from fleetqueue.policy.workers import WorkerView
+from tests.kinds.samples import KINDS, SAMPLES
+from tests.kinds.stored import Stored
+from tests.policy.builders import NOW, a_workload
+
+every_kind = pytest.mark.parametrize("name", SAMPLES)
+finishing_kinds = pytest.mark.parametrize("name", [n for n, s in SAMPLES.items() if s.succeeded])
 
 
-class Sample(NamedTuple):
-    build: Callable[..., Job]
-    running: dict
-    succeeded: dict
-    failed: dict
+def edited(name, old, new):
+    text = json.dumps(SAMPLES[name].objects)
+    assert old in text
+    return Stored(SAMPLES[name].kind, json.loads(text.replace(old, new)))
 
 
-SAMPLES = {
-    "batch/job": Sample(a_job, RUNNING, having("Complete"), having("Failed")),
-    "jobset.x-k8s.io/jobset": Sample(
-        a_jobset,
-        {"replicatedJobsStatus": [{"name": "workers", "active": 1, "ready": 1}]},
-        having("Completed"),
-        having("Failed"),
-    ),
-}
+def sent_to_worker(home):
+    workload = a_workload(home.job()).admitted("east").build()
+    copy = a_workload(home.job()).admitted().with_metadata(ownerReferences=[], labels={}).build()
+    situation = mirror.Mirror("east", "hub", WorkerView(copy=copy), workload, home.job(workload))
+    there = Stored(home.kind, cluster="east")
+    there.apply(*mirror.decide(situation, NOW))
+    return workload, there
 
 
-@pytest.fixture(params=[kind.framework for kind in kinds.ALL])
-def sample(request):
-    return SAMPLES[request.param]
+def test_every_kind_has_a_sample():
+    assert {sample.kind for sample in SAMPLES.values()} == set(KINDS)
 
 
-def test_suspension_and_delegation_can_be_set_without_touching_the_original(sample):
-    job = sample.build()
+@every_kind
+@pytest.mark.parametrize("for_fleet", [False, True])
+def test_it_is_submitted_suspended_and_without_a_warning(name, for_fleet):
+    job = Stored.of(name, for_fleet=for_fleet).job()
+    assert (job.suspended, job.delegated, job.prepared) == (True, for_fleet, False)
+    assert job.is_whole and submission.job_warnings(job) == []
+
+
+@every_kind
+def test_changing_its_run_policy_leaves_the_original_alone(name):
+    job = Stored.of(name).job()
     changed = job.with_run_policy(suspend=False, managedBy=names.MULTIKUEUE_CONTROLLER)
     assert (changed.suspended, changed.delegated) == (False, True)
-    assert job.obj == sample.build().obj
+    assert job.obj == Stored.of(name).job().obj
 
 
-def test_its_workload_fits_it_and_no_larger_job(sample):
-    workload = a_workload(sample.build(pods=3)).build()
-    assert workload["spec"]["podSets"][0]["count"] == 3
-    assert sample.build(pods=3).is_as_large_as(workload)
-    assert not intake.was_edited(sample.build(pods=3), workload)
-    assert not sample.build(pods=4).is_as_large_as(workload)
-    assert not sample.build(pods=3, gpus=2).is_as_large_as(workload)
+@every_kind
+def test_its_workload_fits_it_and_no_larger_job(name):
+    stored = Stored.of(name)
+    workload = a_workload(stored.job()).build()
+    assert sorted(p["count"] for p in workload["spec"]["podSets"]) == sorted(SAMPLES[name].sizes)
+    assert intake.owner_uid(workload) == stored.job(workload).uid
+    assert stored.job(workload).is_as_large_as(workload)
+    assert not intake.was_edited(stored.job(workload), workload)
+    assert not edited(name, 'gpu": "', 'gpu": "1').job(workload).is_as_large_as(workload)
+    workload["spec"]["podSets"][0]["count"] += 1
+    assert not stored.job(workload).is_as_large_as(workload)
 
 
-def test_starting_reaches_every_pod_set_and_restoring_undoes_it(sample):
-    job = sample.build()
-    workload = a_workload(job).admitted().build()
-    started = templates.started(job, workload, a_catalog())
-    assert started.prepared
-    for pod_set in started.pod_sets:
-        assert pod_set.template["spec"]["nodeSelector"] == {"accelerator": "a100"}
-    assert not intake.was_edited(templates.restored(started, workload), workload)
+@every_kind
+def test_starting_reaches_all_its_pods_and_keeps_its_size(name):
+    stored = Stored.of(name)
+    workload = stored.admitted()
+    stored.start(workload)
+    job = stored.job(workload)
+    assert not job.suspended and job.is_as_large_as(workload)
+    selectors = json.dumps(stored.objects).count('"nodeSelector": {"accelerator": "a100"}')
+    assert selectors == max(len(job.pod_sets), len(job.parts))
 
 
-def test_nothing_of_this_cluster_travels(sample):
-    here = sample.build(uid="here", delegated=True, ttlSecondsAfterFinished=0)
-    assert here.portable().obj["spec"] == sample.build(uid="there").portable().obj["spec"]
+@every_kind
+def test_stopping_undoes_starting_or_deletes_what_cannot_be_undone(name):
+    stored = Stored.of(name)
+    workload = stored.admitted()
+    stored.start(workload)
+    stored.apply(Update(stored.job(workload).with_run_policy(suspend=True).obj))
+    stored.apply(Update(templates.restored(stored.job(), workload).obj))
+    waiting = a_workload(Stored.of(name).job()).build()
+    job = stored.job(waiting)
+    assert job.suspended and not job.prepared and not intake.was_edited(job, waiting)
+    assert all(is_deleting(obj) or "a100" not in json.dumps(obj) for obj in job.parts)
 
 
-def test_its_status_is_understood(sample):
-    statuses = [{}, sample.running, sample.succeeded, sample.failed]
-    jobs = [sample.build(status=status) for status in statuses]
-    assert [(job.has_pods, job.decided, job.outcome) for job in jobs] == [
-        (False, False, None),
-        (True, False, None),
-        (False, True, (True, "why")),
-        (False, True, (False, "why")),
-    ]
+@every_kind
+def test_a_worker_gets_the_users_original_and_can_start_it(name):
+    home = Stored.of(name, for_fleet=True)
+    workload, there = sent_to_worker(home)
+    copy = a_workload(home.job()).admitted().build()
+    job = there.job(copy)
+    assert there.objects.keys() == home.objects.keys()
+    assert job.prebuilt_workload == workload["metadata"]["name"]
+    assert job.suspended and job.managed_by is None and job.is_as_large_as(copy)
+    there.start(copy)
+    assert not there.job(copy).suspended
 
 
-def test_a_remote_status_comes_home_and_then_stays_as_it_is(sample):
-    home = sample.build()
-    for status in (sample.running, sample.succeeded):
-        remote = sample.build(status=status)
-        home = sample.build(status=home.kind.merged_status(home.obj, remote.obj))
-        assert (home.has_pods, home.outcome) == (remote.has_pods, remote.outcome)
-        assert home.kind.merged_status(home.obj, remote.obj) == home.status
+@pytest.mark.parametrize("name", ["job", "jobset", "pytorchjob", "own"])
+def test_a_time_to_live_stays_at_home(name):
+    job = Stored.of(name).job()
+    portable = job.with_run_policy(ttlSecondsAfterFinished=0).portable()
+    assert portable.obj["spec"] == job.portable().obj["spec"]
 
 
-def test_a_remote_job_without_a_status_erases_nothing(sample):
-    home = sample.build(status=sample.running)
-    assert home.kind.merged_status(home.obj, sample.build().obj) == sample.running
+@every_kind
+def test_it_shows_whether_it_has_pods_and_whether_they_are_ready(name):
+    for status, running in (({}, False), (SAMPLES[name].running, True)):
+        job = Stored.of(name).show(status).job()
+        assert (job.has_pods, job.pods_ready) == (running, running)
+        assert (job.decided, job.outcome, job.reclaimable_pods) == (False, None, {})
 
 
+@finishing_kinds
+def test_its_result_is_understood(name):
+    for status, succeeded in ((SAMPLES[name].succeeded, True), (SAMPLES[name].failed, False)):
+        job = Stored.of(name).show(status).job()
+        assert (job.has_pods, job.decided, job.outcome.succeeded) == (False, True, succeeded)
+        assert job.outcome.message == "why" or job.group or "why" not in json.dumps(status)
+
+
+@every_kind
+def test_a_remote_status_comes_home_and_then_stays_as_it_is(name):
+    home = Stored.of(name, for_fleet=True)
+    _, there = sent_to_worker(home)
+    for status in filter(None, (SAMPLES[name].running, SAMPLES[name].succeeded)):
+        job, remote = home.job(), there.show(status).as_remote()
+        home.apply(UpdateStatus(job.with_status(job.kind.merged_status(job.obj, remote.obj))))
+        job = home.job()
+        assert (job.has_pods, job.outcome) == (remote.has_pods, remote.outcome)
+        assert job.kind.merged_status(job.obj, remote.obj) == job.status
+
+
+@every_kind
+def test_a_remote_job_without_a_status_erases_nothing(name):
+    job = Stored.of(name).show(SAMPLES[name].running).job()
+    assert job.kind.merged_status(job.obj, Stored.of(name).as_remote().obj) == job.status
+
+
+@every_kind
 @pytest.mark.parametrize("outcome", [None, Outcome(True, "done"), Outcome(False, "broke")])
-def test_an_idle_status_has_no_pods_and_the_given_outcome(sample, outcome):
-    job = sample.build(status=sample.running)
-    idle = sample.build(status=job.kind.idle_status(job.obj, outcome, NOW))
-    assert (idle.has_pods, idle.outcome) == (False, outcome)
-    assert job.status == sample.running
+def test_an_idle_status_has_no_pods_and_the_given_outcome(name, outcome):
+    home = Stored.of(name, for_fleet=True).show(SAMPLES[name].running)
+    job = home.job()
+    before = json.dumps(job.obj)
+    home.apply(UpdateStatus(job.with_status(job.kind.idle_status(job.obj, outcome, NOW))))
+    idle, want = home.job(), SAMPLES[name].succeeded and outcome
+    assert not idle.has_pods and json.dumps(job.obj) == before
+    assert idle.outcome == want or (idle.group and idle.outcome.succeeded == want.succeeded)
+
+
+@every_kind
+@pytest.mark.parametrize("wrong", [None, 7, "text", [], [7], {}])
+def test_a_malformed_spec_is_refused_or_harmless(name, wrong):
+    """A mutating webhook sees a custom resource before its schema has been checked."""
+    kind, [obj, *_] = SAMPLES[name].kind, SAMPLES[name].objects
+    obj["metadata"] |= {"name": "train", "namespace": "ml"}
+    if "." not in kind.resource.group:
+        return
+    for field in obj["spec"]:
+        job = Job(kind, obj | {"spec": obj["spec"] | {field: wrong}})
+        if submission.job_fault(job) is None:
+            assert submission.defaulted(job, False, None, None).suspended

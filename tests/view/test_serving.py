@@ -225,14 +225,14 @@ class Pods:
     def __init__(self, uid_when_opened):
         self._uid_when_opened = uid_when_opened
 
-    async def request(self, _method, path, _params):
-        owners = {"old-job": "old-jobset", "own-job": "job-uid"}
-        if path.endswith("/pods"):
-            owners = {"old-pod": "old-job", "own-pod": "own-job"}
-        return {"items": [self._owned(*pair) for pair in owners.items()]}
+    async def request(self, *_):
+        return {"items": [self._owned("old-pod", "old-job"), self._owned("own-pod", "own-job")]}
 
-    async def get(self, *_):
-        return {"metadata": {"uid": self._uid_when_opened}}
+    async def get(self, resource, key):
+        if resource == POD:
+            return {"metadata": {"uid": self._uid_when_opened}}
+        name = key.removeprefix("ml/")
+        return self._owned(name, {"old-job": "old-jobset", "own-job": "job-uid"}[name], "JobSet")
 
     @asynccontextmanager
     async def open(self, path, _params):
@@ -241,9 +241,10 @@ class Pods:
 
         yield SimpleNamespace(status=200, content=SimpleNamespace(iter_any=chunks))
 
-    def _owned(self, name, owner):
+    def _owned(self, name, owner, kind="Job"):
         metadata = {"uid": name, "creationTimestamp": ""}
-        metadata["ownerReferences"] = [{"uid": owner, "controller": True}]
+        reference = {"apiVersion": "batch/v1", "kind": kind, "name": owner, "uid": owner}
+        metadata["ownerReferences"] = [reference | {"controller": True}]
         spec = {"nodeName": "node", "containers": [{"name": "main"}]}
         return POD.new(f"ml/{name}", metadata=metadata, spec=spec, status={"phase": "Running"})
 

@@ -3,9 +3,63 @@ jobKinds:
 - framework: batch/job
   group: batch
   plural: jobs
+  version: v1
+  labelled: false
 - framework: jobset.x-k8s.io/jobset
   group: jobset.x-k8s.io
   plural: jobsets
+  version: v1alpha2
+  labelled: false
+- framework: kubeflow.org/jaxjob
+  group: kubeflow.org
+  plural: jaxjobs
+  version: v1
+  labelled: false
+- framework: kubeflow.org/mpijob
+  group: kubeflow.org
+  plural: mpijobs
+  version: v2beta1
+  labelled: false
+- framework: kubeflow.org/paddlejob
+  group: kubeflow.org
+  plural: paddlejobs
+  version: v1
+  labelled: false
+- framework: kubeflow.org/pytorchjob
+  group: kubeflow.org
+  plural: pytorchjobs
+  version: v1
+  labelled: false
+- framework: kubeflow.org/tfjob
+  group: kubeflow.org
+  plural: tfjobs
+  version: v1
+  labelled: false
+- framework: kubeflow.org/xgboostjob
+  group: kubeflow.org
+  plural: xgboostjobs
+  version: v1
+  labelled: false
+- framework: ray.io/raycluster
+  group: ray.io
+  plural: rayclusters
+  version: v1
+  labelled: false
+- framework: ray.io/rayjob
+  group: ray.io
+  plural: rayjobs
+  version: v1
+  labelled: false
+- framework: workload.codeflare.dev/appwrapper
+  group: workload.codeflare.dev
+  plural: appwrappers
+  version: v1beta2
+  labelled: false
+- framework: pod
+  group: ''
+  plural: pods
+  version: v1
+  labelled: true
 systemNamespaces:
 - kube-system
 - kube-node-lease
@@ -42,12 +96,213 @@ webhooks:
         - jobsets
         operations:
         - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - jaxjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v2beta1
+        resources:
+        - mpijobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - paddlejobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - pytorchjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - tfjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - xgboostjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayclusters
+        operations:
+        - CREATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - workload.codeflare.dev
+        apiVersions:
+        - v1beta2
+        resources:
+        - appwrappers
+        operations:
+        - CREATE
       matchConditions:
       - name: needed
         expression: has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
           || has(object.metadata.labels) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.labels
           || has(object.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.annotations
       namespaceSelector: {}
+    - name: default-pod.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /default-job
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods
+        operations:
+        - CREATE
+      matchConditions:
+      - name: needed
+        expression: 'true'
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
+    - name: default-queue.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /default-job
+      rules:
+      - apiGroups:
+        - batch
+        apiVersions:
+        - v1
+        resources:
+        - jobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - jobset.x-k8s.io
+        apiVersions:
+        - v1alpha2
+        resources:
+        - jobsets
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - jaxjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v2beta1
+        resources:
+        - mpijobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - paddlejobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - pytorchjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - tfjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - xgboostjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayclusters
+        operations:
+        - CREATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - workload.codeflare.dev
+        apiVersions:
+        - v1beta2
+        resources:
+        - appwrappers
+        operations:
+        - CREATE
+      matchConditions:
+      - name: needed
+        expression: '!(has(object.metadata.labels) && ''kueue.x-k8s.io/queue-name'' in object.metadata.labels
+          || has(object.metadata.labels) && ''kueue.x-k8s.io/prebuilt-workload-name'' in object.metadata.labels
+          || has(object.metadata.annotations) && ''kueue.x-k8s.io/prebuilt-workload-name'' in object.metadata.annotations)'
+      namespaceSelector: {}
+      timeoutSeconds: 3
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
     metadata:
@@ -78,6 +333,78 @@ webhooks:
         - jobsets
         operations:
         - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - jaxjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v2beta1
+        resources:
+        - mpijobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - paddlejobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - pytorchjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - tfjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - xgboostjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayclusters
+        operations:
+        - UPDATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - workload.codeflare.dev
+        apiVersions:
+        - v1beta2
+        resources:
+        - appwrappers
+        operations:
+        - UPDATE
       matchConditions:
       - name: needed
         expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
@@ -89,6 +416,114 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
       namespaceSelector: {}
+    - name: validate-pod.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /validate-job
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+          || object.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name']
+          || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name']
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+          || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?labels[?'kueue.x-k8s.io/managed'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/managed']
+          || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
+    - name: warn-of-kind.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /warn-of-kind
+      rules:
+      - apiGroups:
+        - apps
+        apiVersions:
+        - v1
+        resources:
+        - deployments
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - apps
+        apiVersions:
+        - v1
+        resources:
+        - statefulsets
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - leaderworkerset.x-k8s.io
+        apiVersions:
+        - v1
+        resources:
+        - leaderworkersets
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayservices
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - sparkoperator.k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - sparkapplications
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - trainer.kubeflow.org
+        apiVersions:
+        - v1alpha1
+        resources:
+        - trainjobs
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] !=
+          oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
+      timeoutSeconds: 3
     - name: validate-clusterqueue.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -104,6 +539,15 @@ webhooks:
         - v1beta2
         resources:
         - clusterqueues
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - cohorts
         operations:
         - CREATE
         - UPDATE
@@ -166,10 +610,107 @@ webhooks:
         - jobsets
         operations:
         - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - jaxjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v2beta1
+        resources:
+        - mpijobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - paddlejobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - pytorchjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - tfjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - xgboostjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayclusters
+        operations:
+        - CREATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - workload.codeflare.dev
+        apiVersions:
+        - v1beta2
+        resources:
+        - appwrappers
+        operations:
+        - CREATE
       matchConditions:
       - name: needed
         expression: 'true'
       namespaceSelector: {}
+    - name: default-pod.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /default-job
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods
+        operations:
+        - CREATE
+      matchConditions:
+      - name: needed
+        expression: 'true'
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
     metadata:
@@ -200,6 +741,78 @@ webhooks:
         - jobsets
         operations:
         - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - jaxjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v2beta1
+        resources:
+        - mpijobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - paddlejobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - pytorchjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - tfjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - xgboostjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayclusters
+        operations:
+        - UPDATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - workload.codeflare.dev
+        apiVersions:
+        - v1beta2
+        resources:
+        - appwrappers
+        operations:
+        - UPDATE
       matchConditions:
       - name: needed
         expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
@@ -211,6 +824,114 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
       namespaceSelector: {}
+    - name: validate-pod.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /validate-job
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+          || object.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name']
+          || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name']
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+          || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?labels[?'kueue.x-k8s.io/managed'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/managed']
+          || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
+    - name: warn-of-kind.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /warn-of-kind
+      rules:
+      - apiGroups:
+        - apps
+        apiVersions:
+        - v1
+        resources:
+        - deployments
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - apps
+        apiVersions:
+        - v1
+        resources:
+        - statefulsets
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - leaderworkerset.x-k8s.io
+        apiVersions:
+        - v1
+        resources:
+        - leaderworkersets
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayservices
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - sparkoperator.k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - sparkapplications
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - trainer.kubeflow.org
+        apiVersions:
+        - v1alpha1
+        resources:
+        - trainjobs
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] !=
+          oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
+      timeoutSeconds: 3
     - name: validate-clusterqueue.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -226,6 +947,15 @@ webhooks:
         - v1beta2
         resources:
         - clusterqueues
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - cohorts
         operations:
         - CREATE
         - UPDATE

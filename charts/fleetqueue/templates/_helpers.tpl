@@ -45,14 +45,20 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/fleetqueue
 {{- toYaml (merge $config (dict "apiVersion" "config.kueue.x-k8s.io/v1beta2" "kind" "Configuration")) }}
 {{- end }}
 
-{{/* The enabled job kinds, as a list of {group, version, plural}. */}}
+{{/* The enabled job kinds, as a list of {group, version, plural, labelled}. */}}
 {{- define "fleetqueue.jobKinds" -}}
 {{- $wanted := dig "integrations" "frameworks" nil .Values.config }}
+{{- $described := list }}
+{{- $replaced := list }}
+{{- range dig "fleetqueue" "jobKinds" nil .Values.config }}
+{{- $described = append $described (dict "group" (dir .apiVersion) "version" (base .apiVersion) "plural" .plural "labelled" false) }}
+{{- $replaced = append $replaced (printf "%s/%s" (dir .apiVersion) (lower .kind)) }}
+{{- end }}
 {{- $enabled := list }}
 {{- range (.Files.Get "files/generated.yaml" | fromYaml).jobKinds }}
-{{- if or (kindIs "invalid" $wanted) (has .framework ($wanted | default list)) }}
+{{- if and (or (kindIs "invalid" $wanted) (has .framework ($wanted | default list))) (not (has .framework $replaced)) }}
 {{- $enabled = append $enabled . }}
 {{- end }}
 {{- end }}
-{{- toYaml $enabled }}
+{{- toYaml (concat $enabled $described) }}
 {{- end }}

@@ -3,10 +3,7 @@
 {{- $system := append $generated.systemNamespaces .Release.Namespace | uniq | sortAlpha }}
 {{- $never := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $system }}
 {{- $_ := set $selector "matchExpressions" (append ($selector.matchExpressions | default list) $never) }}
-{{- $enabled := list }}
-{{- range include "fleetqueue.jobKinds" . | fromYamlArray }}
-{{- $enabled = append $enabled (list .group .plural) }}
-{{- end }}
+{{- $kinds := include "fleetqueue.jobKinds" . | fromYamlArray }}
 {{- $variant := .Values.config.manageJobsWithoutQueueName | default false | ternary "allJobs" "labelledJobs" }}
 {{- range get $generated.webhooks $variant }}
 {{- range $webhook := .webhooks }}
@@ -14,12 +11,18 @@
 {{- $_ := merge $webhook.clientConfig.service $service }}
 {{- /* Only the webhooks for jobs select namespaces. */}}
 {{- if hasKey $webhook "namespaceSelector" }}
+{{- $_ := set $webhook "namespaceSelector" $selector }}
+{{- end }}
+{{- /* These are for the enabled kinds: one for Pods, which need a label, and one for the rest. */}}
+{{- if hasSuffix "-job" $webhook.clientConfig.service.path }}
+{{- $operations := (first $webhook.rules).operations }}
 {{- $rules := list }}
-{{- range $webhook.rules }}
-{{- if has (concat .apiGroups .resources) $enabled }}{{ $rules = append $rules . }}{{ end }}
+{{- range $kinds }}
+{{- if eq .labelled (hasKey $webhook "objectSelector") }}
+{{- $rules = append $rules (dict "apiGroups" (list .group) "apiVersions" (list .version) "resources" (list .plural) "operations" $operations) }}
+{{- end }}
 {{- end }}
 {{- $_ := set $webhook "rules" $rules }}
-{{- $_ := set $webhook "namespaceSelector" $selector }}
 {{- end }}
 {{- end }}
 ---

@@ -1,23 +1,33 @@
 """The jobs of one cluster, of every kind."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, controller_of, join_key, key_of, namespace_of
+from fleetqueue.api.objects import Json, controller_of, join_key, key_of, labels_of, namespace_of
+from fleetqueue.kube.client import Client
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
+from fleetqueue.policy import workloads
+from fleetqueue.policy.actions import Action, Write
+from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job, JobKind
 from fleetqueue.policy.submission import Scope
 
+MAX_ANCESTORS = 10
+
 
 class JobCache:
-    """Each job is summarised by the key of its Workload, or "" if it has none."""
+    """Each object is summarised by the key of its Workload, or "" if it has none."""
 
     class Entry(NamedTuple):
         kind: JobKind
         informer: Informer
         store: Store[str]
+
+        def objects(self, workload_key: str) -> list[Json]:
+            keys = sorted(self.store.indexed(workload_key))
+            return [obj for key in keys if (obj := self.store.get(key))]
 
     def __init__(
         self,
@@ -34,35 +44,86 @@ class JobCache:
             return JobCache.Entry(kind, informer(kind, store), store)
 
         self.entries = [entry(kind) for kind in kinds]
+        self._is_queued = is_queued
+        self._by_kind = {(e.kind.resource.group, e.kind.resource.kind): e for e in self.entries}
 
     @classmethod
     def at_home(cls, kinds: Iterable[JobKind], scope: Scope) -> Self:
-        return cls(kinds, scope.asks_for_queue, lambda _, store: Informer(store, missing_on=(404,)))
+        return cls(
+            kinds,
+            # What the selector finds has our finalizer, whatever became of its other labels.
+            lambda job: bool(job.kind.selector) or scope.asks_for_queue(job),
+            lambda kind, store: Informer(store, selector=kind.selector, missing_on=(404,)),
+        )
 
     @classmethod
     def on_worker(cls, kinds: Iterable[JobKind], origin: str) -> Self:
+        """A kind that a worker lacks is not polled for: see `look_for`."""
         selector = f"{names.ORIGIN_LABEL}={origin}"
         return cls(
             kinds,
-            lambda _: True,
-            lambda _, store: Informer(store, selector=selector, missing_on=(403, 404)),
+            # What we send has no owner. A job's children may inherit its labels.
+            lambda job: controller_of(job.obj) is None,
+            lambda _, store: Informer(
+                store, selector=selector, missing_on=(403, 404), poll_missing=False
+            ),
         )
 
     def entry_for(self, typed: Json) -> Entry | None:
         """For an object, or a reference to one."""
-        return next((entry for entry in self.entries if entry.kind.resource.describes(typed)), None)
+        group = typed.get("apiVersion", "").rpartition("/")[0]
+        return self._by_kind.get((group, typed.get("kind", "")))
+
+    def look_for(self, kind: JobKind) -> None:
+        entry = self._by_kind[kind.resource.group, kind.resource.kind]
+        if entry.informer.missing:
+            entry.informer.recheck()
 
     def naming(self, workload_key: str) -> Iterator[Job]:
-        for kind, _, store in self.entries:
-            for key in sorted(store.indexed(workload_key)):
-                if obj := store.get(key):
-                    yield Job(kind, obj)
+        """The jobs that name a Workload, as far as they can be known without it."""
+        for entry in self._holding(workload_key):
+            for job in entry.kind.assemble_remote(entry.objects(workload_key)):
+                yield Job(entry.kind, job)
 
-    def parent_of(self, job: Job) -> tuple[Entry, str] | None:
-        """Where to find the job that owns this one, if its owner is of a kind that we queue."""
-        owner = controller_of(job.obj)
+    def of(self, workload_key: str, workload: Json | None, catalog: Catalog) -> Iterator[Job]:
+        """The jobs that name a Workload on this cluster."""
+        for entry in self._holding(workload_key):
+            objects = entry.objects(workload_key)
+            for_fleet = bool(entry.kind.selector) and _is_for_fleet(objects[0], workload, catalog)
+            for job in entry.kind.assemble(objects, workload, for_fleet):
+                yield Job(entry.kind, job)
+
+    def upkeep(
+        self, workload_key: str, jobs: Iterable[Job], workload: Json | None, now: float
+    ) -> Iterator[Action]:
+        for entry in self._holding(workload_key):
+            if entry.kind.selector:
+                job = next((job.obj for job in jobs if job.kind is entry.kind), None)
+                yield from entry.kind.upkeep(entry.objects(workload_key), job, workload, now)
+
+    def writes(self, action: Write) -> Sequence[Write]:
+        entry = self.entry_for(action.obj)
+        return entry.kind.writes(action) if entry else (action,)
+
+    def parent_of(self, obj: Json) -> tuple[Entry, str] | None:
+        """Where to find its owner, if that is of a kind whose Workload covers its children."""
+        owner = controller_of(obj)
         entry = self.entry_for(owner) if owner else None
-        return (entry, join_key(namespace_of(job.obj), owner["name"])) if owner and entry else None
+        if owner is None or entry is None or entry.kind.selector:
+            return None
+        return entry, join_key(namespace_of(obj), owner["name"])
+
+    async def is_child(self, obj: Json, client: Client) -> bool:
+        """Whether a queued job is among its ancestors, and so already accounts for its pods."""
+        for _ in range(MAX_ANCESTORS):
+            if (parent := self.parent_of(obj)) is None:
+                break
+            entry, key = parent
+            found = entry.store.get(key) or await client.get(entry.kind.resource, key)
+            if found is None or self._is_queued(Job(entry.kind, found)):
+                return True  # without its parent, it is about to be collected
+            obj = found
+        return False
 
     def workload_of(self, namesake: Job) -> str | None:
         """The key of the Workload of the job here that has this one's kind, namespace and name."""
@@ -71,3 +132,14 @@ class JobCache:
 
     def workload_keys(self) -> set[str]:
         return {key for entry in self.entries for key in entry.store.summaries.values() if key}
+
+    def _holding(self, workload_key: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.store.indexed(workload_key)]
+
+
+def _is_for_fleet(obj: Json, workload: Json | None, catalog: Catalog) -> bool:
+    name = labels_of(obj).get(names.QUEUE_LABEL, "")
+    local = catalog.local_queues.get(join_key(namespace_of(obj), name))
+    reserved_in = workloads.cluster_queue_of(workload) if workload else None
+    queue = reserved_in or (local.cluster_queue if local else "")
+    return catalog.multikueue_check(queue) is not None

@@ -32,8 +32,12 @@ class Informer:
         selector: str = "",
         fields: str = "",
         missing_on: Collection[int] = (),
+        poll_missing: bool = True,
     ) -> None:
-        """After a status in `missing_on` (404, 403) the kind counts as synced and empty."""
+        """After a status in `missing_on` (404, 403) the kind counts as synced and empty.
+
+        Without `poll_missing`, it is then looked for again only on `recheck`.
+        """
         self.store = store
         self.synced = asyncio.Event()
         self.missing = ""
@@ -44,6 +48,7 @@ class Informer:
         selectors = {"labelSelector": selector, "fieldSelector": fields}
         self._params = {name: value for name, value in selectors.items() if value}
         self._missing_on = missing_on
+        self._poll_missing = poll_missing
         self._version: str | None = None
         self._recheck = asyncio.Event()
 
@@ -76,8 +81,11 @@ class Informer:
         """Watch for ever, listing again when history has expired. Other failures are raised."""
         while True:
             if self._version is None:
-                if self.missing:
+                if self.missing and self._poll_missing:
                     await backoff.sleep_unless(self._recheck, RECHECK_MISSING_SECONDS)
+                elif self.missing:
+                    await self._recheck.wait()
+                    self._recheck.clear()
                 await self.sync(client)
                 continue
             try:

@@ -11,6 +11,7 @@ from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.worker import Worker
 from fleetqueue.fleet.workers import Workers
 from fleetqueue.kube.client import ApiError, KubeError
+from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.loops import luggage, writer
 from fleetqueue.loops.sweep import Sweeper
@@ -41,6 +42,7 @@ class Lane:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self.queue.run())
+            group.create_task(self._look_for_awaited_kinds())
             while interval := self._settings.gc_interval:
                 await asyncio.sleep(interval)
                 with suppress(KubeError):  # it is tried again next time
@@ -48,6 +50,18 @@ class Lane:
                 homeless = self.worker.keys().difference(self._home.workloads.summaries)
                 for key in homeless | self.sweeper.condemned:
                     self.queue.add(key)
+
+    async def _look_for_awaited_kinds(self) -> None:
+        """A kind that the worker lacks costs requests only while a job of that kind waits."""
+        infos = self._home.workloads.summaries
+        while True:
+            await asyncio.sleep(RECHECK_MISSING_SECONDS)
+            for here, there in zip(self._home.jobs.entries, self.worker.jobs.entries, strict=True):
+                keys = here.store.summaries.values() if there.informer.missing else ()
+                if any(
+                    (i := infos.get(k)) and (i.waiting or i.holding) and not i.winner for k in keys
+                ):
+                    there.informer.recheck()
 
     async def _reconcile(self, key: str) -> None:
         if not self.worker.synced:
@@ -68,8 +82,10 @@ class Lane:
                 case Warn():
                     await writer.warn(self._home.client, action)
                 case Create():
-                    await self._create(key, action, situation.view.copy)
+                    taken = await self._create(key, action, situation.view.copy)
                     self.queue.add(key)  # a namespace or LocalQueue does not wake it by itself
+                    if not taken:
+                        break
                 case _:
                     await self._write(action)
 
@@ -87,7 +103,8 @@ class Lane:
     def _gather(self, key: str) -> mirror.Mirror:
         worker, workload = self.worker, self._home.workloads.get(key)
         owner = intake.owner_uid(workload) if workload else None
-        job = next((job for job in self._home.jobs.naming(key) if job.uid == owner), None)
+        jobs = self._home.jobs.of(key, workload, self._home.catalog.current)
+        job = next((job for job in jobs if job.uid == owner), None)
         entry = worker.jobs.entry_for(job.obj) if job else None
         if entry and entry.informer.missing:
             entry.informer.recheck()
@@ -114,18 +131,25 @@ class Lane:
             fence_seconds=fencing.lease_seconds(self._settings),
         )
 
-    async def _create(self, key: str, action: Create, copy: Json | None) -> None:
+    async def _create(self, key: str, action: Create, copy: Json | None) -> bool:
+        """False if the worker refused."""
+        entry, obj = self.worker.jobs.entry_for(action.obj), action.obj
         try:
-            if copy and (entry := self.worker.jobs.entry_for(action.obj)):
+            if copy and entry:
                 await luggage.send(self._home, self.worker, copy)
-                self.worker.in_doubt[key] = Job(entry.kind, action.obj)
-            await self._write(action)
-            self.worker.in_doubt.pop(key, None)
+            for write in self.worker.jobs.writes(action):
+                obj = write.obj
+                if entry:
+                    self.worker.in_doubt[key] = Job(entry.kind, obj)
+                await self._write(write)
+                self.worker.in_doubt.pop(key, None)
         except ApiError as error:
-            cause = await self._clash(action.obj) if error.code == 409 else str(error)
+            cause = await self._clash(obj) if error.code == 409 else str(error)
             if cause is None:
                 raise
             self.worker.back_off(key, cause)
+            return False
+        return True
 
     async def _settle_doubt(self, key: str) -> None:
         """The reply may have been lost and the watch be late, while the job already runs."""
@@ -146,5 +170,6 @@ class Lane:
         return f'{resource.kind} "{key}" already exists there and is not ours; rename one of them'
 
     async def _write(self, action: Write) -> None:
-        stores = (informer.store for informer in self.worker.informers)
-        await writer.write(self.worker.client, stores, action)
+        for write in self.worker.jobs.writes(action):
+            stores = (informer.store for informer in self.worker.informers)
+            await writer.write(self.worker.client, stores, write)

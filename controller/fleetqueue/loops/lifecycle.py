@@ -76,8 +76,14 @@ class LifecycleLoop:
             await self._write(Update(completed), None)
             return
         situation = await self._gather(key, stored and spelling.current(stored))
-        now = time.time()
-        for action in lifecycle.decide(situation, now):
+        now, job = time.time(), situation.job
+        jobs = (
+            self._home.jobs.of(key, situation.workload, situation.catalog) if job is None else [job]
+        )
+        actions = list(self._home.jobs.upkeep(key, jobs, situation.workload, now))
+        if not any(isinstance(action, Write) for action in actions):
+            actions += lifecycle.decide(situation, now)
+        for action in actions:
             match action:
                 case WakeAt():
                     self.queue.add_after(key, action.time - now)
@@ -87,12 +93,13 @@ class LifecycleLoop:
                     if worker := self._workers.members.get(name):
                         worker.back_off(key, message)
                 case _:
-                    await self._write(action, situation.job)
+                    await self._write(action, job)
 
     async def _write(self, action: Write, job: Job | None) -> None:
         action = replace(action, obj=spelling.both(action.obj))
         try:
-            await writer.write(self._home.client, self._home.stores, action)
+            for write in self._home.jobs.writes(action):
+                await writer.write(self._home.client, self._home.stores, write)
         except ApiError as error:
             if job and error.code in (400, 403, 422):
                 await writer.warn(self._home.client, Warn(job.obj, "WriteRefused", str(error)))
@@ -100,10 +107,15 @@ class LifecycleLoop:
 
     async def _gather(self, key: str, workload: Json | None) -> lifecycle.Situation:
         home = self._home
-        jobs = list(home.jobs.naming(key))
+        jobs = [
+            job
+            for job in home.jobs.of(key, workload, home.catalog.current)
+            # A child may inherit the name of its parent's Workload.
+            if not (job.prebuilt_workload and await home.jobs.is_child(job.obj, home.client))
+        ]
         owner = intake.owner_uid(workload) if workload else None
         job = next((job for job in jobs if owner in (None, job.uid)), None)
-        if job and workload is None and not self._needs_workload(key, job):
+        if job and workload is None and not await self._needs_workload(key, job):
             job, jobs = None, []
         gone = bool(workload and owner and job is None and await self._owner_is_gone(workload))
         verdict = self._scheduling.verdict(key)
@@ -119,15 +131,14 @@ class LifecycleLoop:
             configuration=home.configuration,
         )
 
-    def _needs_workload(self, key: str, job: Job) -> bool:
-        labels = self._home.namespace_labels(job)
-        parent = self._home.jobs.parent_of(job)
-        parents_workload = parent[0].store.summaries.get(parent[1]) if parent else ""
-        if labels is None or parents_workload is None:
-            # Another cache is behind this one, or the job is about to be collected.
-            self.queue.add_after(key, CACHE_LAG_RETRY)
+    async def _needs_workload(self, key: str, job: Job) -> bool:
+        home = self._home
+        if (labels := home.namespace_labels(job)) is None:
+            self.queue.add_after(key, CACHE_LAG_RETRY)  # another cache is behind this one
             return False
-        return not parents_workload and self._home.scope.includes(job, labels)
+        if (job.suspended and not job.is_whole) or not home.scope.includes(job, labels):
+            return False
+        return not await home.jobs.is_child(job.obj, home.client)
 
     async def _owner_is_gone(self, workload: Json) -> bool:
         """Confirmed by a live read, because finishing a Workload cannot be undone."""

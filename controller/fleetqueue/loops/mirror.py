@@ -1,5 +1,6 @@
 """Gives every worker a lane, and wakes each lane that a change concerns."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -9,19 +10,24 @@ from fleetqueue.fleet.worker import Worker
 from fleetqueue.fleet.workers import Workers
 from fleetqueue.loops.lane import Lane
 from fleetqueue.policy.catalog import Member
+from fleetqueue.policy.job import JobKind
 from fleetqueue.policy.workloads import WorkloadInfo
+
+# New jobs make us look for their kind on the workers that lack it, but no more often than this.
+LOOK_INTERVAL = 5.0
 
 
 class MirrorLoop:
     def __init__(self, home: Home, workers: Workers, wake_home: Callable[[str], None]) -> None:
         self._lanes: dict[str, Lane] = {}
+        self._next_look: dict[JobKind, float] = {}
         self._home, self._workers, self._wake_home = home, workers, wake_home
         workers.companions.append(self._serve)
         workers.listeners.append(self._worker_changed)
         home.clusters.listeners.append(self._member_changed)
         home.workloads.listeners.append(self._workload_changed)
         for entry in home.jobs.entries:
-            entry.store.listeners.append(self._job_changed)
+            entry.store.listeners.append(partial(self._job_changed, entry.kind))
 
     async def _serve(self, worker: Worker) -> None:
         self._lanes[worker.name] = lane = Lane(self._home, self._workers, worker, self._wake_home)
@@ -54,7 +60,11 @@ class MirrorLoop:
         if old != new and (worker := self._workers.members.get(name)):
             self._worker_changed(worker)
 
-    def _job_changed(self, _: str, old: str | None, new: str | None) -> None:
+    def _job_changed(self, kind: JobKind, _: str, old: str | None, new: str | None) -> None:
+        if new and not old and time.monotonic() >= self._next_look.get(kind, 0):
+            self._next_look[kind] = time.monotonic() + LOOK_INTERVAL
+            for lane in self._lanes.values():
+                lane.worker.jobs.look_for(kind)
         if key := new or old:
             self._wake(key)
 

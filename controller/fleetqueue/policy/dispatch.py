@@ -212,6 +212,6 @@ def _supervise(record: Record, check: str, winner: str, fleet: Fleet) -> list[Ac
         eviction = conditions.state_of(view.copy, EVICTED)
         cause = f" ({eviction.message})" if eviction and eviction.holds else ""
         retry(f'Workload evicted on worker cluster: "{winner}"{cause}, resetting for re-admission')
-    elif view.job is None and (refusal := view.refusing(record.now)):
+    elif (view.job is None or view.job.group) and (refusal := view.refusing(record.now)):
         retry(f'Worker cluster "{winner}" refused the job: {refusal.message}')
     return []

@@ -16,7 +16,7 @@ from fleetqueue.api.objects import (
     with_metadata,
 )
 from fleetqueue.api.resources import PRIORITY_CLASS, WORKLOAD, WORKLOAD_PRIORITY_CLASS
-from fleetqueue.policy.job import Job, spec_hash
+from fleetqueue.policy.job import GROUP_UID, Job, spec_hash
 
 MAX_INT32 = 2**31 - 1
 _FROM_THE_JOB = (*names.WISH_ANNOTATIONS, names.ON_WORKER_LOST_ANNOTATION)
@@ -44,7 +44,11 @@ class Priorities:
             resource, values = PRIORITY_CLASS, {n: c.value for n, c in self.pod_classes.items()}
             named = (dig(p.template, "spec", "priorityClassName") for p in job.pod_sets)
             defaults = (n for n, c in self.pod_classes.items() if c.global_default)
-            name = next(filter(None, named), None) or next(defaults, None)
+            name = (
+                job.kind.priority_class(job.obj)
+                or next(filter(None, named), None)
+                or next(defaults, None)
+            )
         if not name:
             return {"priority": 0}
         if name not in values:
@@ -70,27 +74,31 @@ def new_workload(job: Job, priorities: Priorities, copied_labels: Collection[str
 
 
 def adopted(workload: Json, job: Job) -> Json:
-    resource = job.kind.resource
-    owner = {
-        "apiVersion": resource.api_version,
-        "kind": resource.kind,
-        "name": job.obj["metadata"]["name"],
-        "uid": job.uid,
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
+    resource, parts = job.kind.resource, [part["metadata"] for part in job.parts]
+    typed = {"apiVersion": resource.api_version, "kind": resource.kind}
+    owners = [typed | {"name": part["name"], "uid": part["uid"]} for part in parts]
+    owners[0] |= {"controller": True, "blockOwnerDeletion": True}
+    others = workload["metadata"].get("ownerReferences", ())
+    if job.group:
+        others = [owner for owner in others if not resource.describes(owner)]
+        marked = annotations_of(workload) | {names.GROUP_WORKLOAD_ANNOTATION: "true"}
+        workload = with_metadata(workload, annotations=marked)
     # A manager holds the quota for its copy. A finalizer there would only cost a write to remove.
     held = () if names.ORIGIN_LABEL in labels_of(workload) else (names.IN_USE_FINALIZER,)
     return with_metadata(
         workload,
         labels=labels_of(workload) | {names.JOB_UID_LABEL: job.uid},
-        ownerReferences=[*workload["metadata"].get("ownerReferences", ()), owner],
+        ownerReferences=[*others, *owners],
         finalizers=sorted({*workload["metadata"].get("finalizers", ()), *held}),
     )
 
 
 def owner_uid(workload: Json) -> str | None:
     """The job that the Workload belongs to, or belonged to before it was orphaned."""
+    if names.GROUP_WORKLOAD_ANNOTATION in annotations_of(workload) and workload["metadata"].get(
+        "ownerReferences"
+    ):
+        return GROUP_UID
     return dig(controller_of(workload), "uid") or labels_of(workload).get(names.JOB_UID_LABEL)
 
 

@@ -20,7 +20,10 @@ from fleetqueue.api.objects import (
 from fleetqueue.policy import requests, topology
 from fleetqueue.policy.kind import JobKind, Outcome, PodSet
 
-__all__ = ["Job", "JobKind", "Outcome", "PodSet", "admitted_sizes", "spec_hash"]
+__all__ = ["GROUP_UID", "Job", "JobKind", "Outcome", "PodSet", "admitted_sizes", "spec_hash"]
+
+GROUP_UID = "pod-group"
+"""A group outlives any of its objects. Its Workload has its name, which tells it from others."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +33,19 @@ class Job:
 
     @property
     def uid(self) -> str:
-        return str(self.obj["metadata"].get("uid", ""))
+        return GROUP_UID if self.group else str(self.obj["metadata"].get("uid", ""))
+
+    @property
+    def group(self) -> str | None:
+        return self.kind.group_of(self.obj)
+
+    @property
+    def parts(self) -> list[Json]:
+        return self.kind.parts(self.obj)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.kind.is_whole(self.obj)
 
     @property
     def queue_name(self) -> str:
@@ -43,18 +58,21 @@ class Job:
 
     @property
     def workload_key(self) -> str:
-        name = self.prebuilt_workload or names.workload_name(
-            self.kind.resource, self.obj["metadata"]["name"], self.uid
+        name = (
+            self.prebuilt_workload
+            or self.group
+            or names.workload_name(self.kind.resource, self.obj["metadata"]["name"], self.uid)
         )
         return join_key(namespace_of(self.obj), name)
 
     @property
     def suspended(self) -> bool:
-        return bool(self.kind.run_policy(self.obj).get("suspend"))
+        return bool(dig(self.obj, *self.kind.run_policy, "suspend"))
 
     @property
     def managed_by(self) -> str | None:
-        return self.kind.run_policy(self.obj).get("managedBy")
+        name: str | None = dig(self.obj, *self.kind.run_policy, "managedBy")
+        return name
 
     @property
     def delegated(self) -> bool:
@@ -105,7 +123,10 @@ class Job:
 
     def with_run_policy(self, **fields: object) -> "Job":
         job = self.copy()
-        job.kind.run_policy(job.obj).update(fields)
+        part = job.obj
+        for step in job.kind.run_policy:
+            part[step] = part = part.get(step) or {}
+        part.update(fields)
         return job
 
     def with_status(self, status: Json) -> Json:
@@ -119,7 +140,7 @@ class Job:
             labels = {k: v for k, v in labels_of(template).items() if k not in generated}
             put(template.setdefault("metadata", {}), "labels", labels)
         job.obj["spec"] = self.kind.portable_spec(job.obj)
-        job.kind.run_policy(job.obj).pop("managedBy", None)
+        (dig(job.obj, *job.kind.run_policy) or {}).pop("managedBy", None)
         return job
 
     def workload_pod_sets(self) -> list[Json]:

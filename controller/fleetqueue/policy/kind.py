@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, Resource, annotations_of
+from fleetqueue.api.objects import Json, Resource, annotations_of, dig
 from fleetqueue.policy import additions
 from fleetqueue.policy.actions import Action, Write
 
@@ -28,6 +28,8 @@ class JobKind(ABC):
 
     resource: Resource
     framework: str
+    run_policy: tuple[str, ...] = ("spec",)
+    """The path to the part of the job that holds `suspend` and `managedBy`."""
     own_controller: str | None = None
     """The `managedBy` that means the same as none."""
     travels = True
@@ -37,11 +39,6 @@ class JobKind(ABC):
     """The labels that number its pods, for a worker that schedules by topology."""
 
     # Its spec.
-
-    def run_policy(self, job: Json) -> Json:
-        """The part of the job that holds `suspend` and `managedBy`."""
-        spec: Json = job["spec"]
-        return spec
 
     @abstractmethod
     def pod_sets(self, job: Json) -> list[PodSet]:
@@ -53,6 +50,9 @@ class JobKind(ABC):
 
     def fault(self, job: Json) -> str | None:
         """Why it cannot be queued, and the remedy."""
+        return None
+
+    def update_fault(self, old: Json, new: Json) -> str | None:
         return None
 
     def warnings(self, job: Json) -> list[str]:
@@ -74,8 +74,10 @@ class JobKind(ABC):
         """Labels that all its pods have. Other pods may have them too."""
 
     def portable_spec(self, job: Json) -> Json:
-        """The spec, without what is tied to this cluster and without its time to live."""
-        return {k: v for k, v in job["spec"].items() if k != "ttlSecondsAfterFinished"}
+        """Without what is tied to this cluster, and its time to live. It may change the job."""
+        (dig(job, *self.run_policy) or {}).pop("ttlSecondsAfterFinished", None)
+        spec: Json = job["spec"]
+        return spec
 
     # Starting and stopping. These change the job in place.
 
@@ -133,11 +135,19 @@ class JobKind(ABC):
     # A job is usually one object. Where it is several, policy still sees one, made up from them.
 
     selector = ""
-    """Labels of the objects that are cached at home."""
+    """If set, only objects with these labels are cached, and only with a queue label checked."""
 
     def group_of(self, obj: Json) -> str | None:
         """The name that it shares with the other objects of its job, and with their Workload."""
         return None
+
+    def alone(self, obj: Json) -> Json:
+        """One object, as if it were the whole job."""
+        return obj
+
+    def parts(self, job: Json) -> list[Json]:
+        """The real objects. The job has the metadata of the first."""
+        return [job]
 
     def assemble(self, objects: list[Json], workload: Json | None, for_fleet: bool) -> list[Json]:
         """The jobs that these objects, which all name one Workload, make up."""
@@ -159,7 +169,7 @@ class JobKind(ABC):
         return (action,)
 
     def upkeep(
-        self, objects: list[Json], job: Json | None, workload: Json | None
+        self, objects: list[Json], job: Json | None, workload: Json | None, now: float
     ) -> Sequence[Action]:
         """What its objects need that no controller of their own would do."""
         return ()

@@ -164,8 +164,8 @@ def _advance(situation: Situation, record: Record) -> list[Action]:
 
 def _job_with_the_pods(situation: Situation, workload: Json) -> Job | None:
     """On a worker it may be smaller than at home, and on each worker it starts from nothing."""
-    if not (situation.job and situation.job.delegated):
-        return situation.job
+    if not (situation.job and situation.job.delegated) or situation.job.group:
+        return situation.job  # of a group, only the pods that have yet to run are sent
     view = situation.fleet.views.get(workloads.winner_of(workload) or "")
     return view.job if view and view.job_is_credible else None
 

@@ -32,7 +32,6 @@ LOSER_PATIENCE = 3.0
 # If the worker's operator has not suspended an evicted job by then, the job is deleted instead.
 STOP_PATIENCE = 10.0
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _FOR_THE_MANAGER = (names.DELEGATED_ANNOTATION, names.JOB_LABELS_ANNOTATION)
 _PRIORITY_FIELDS = ("priority", "priorityClassRef", *spelling.OLD_PRIORITY_FIELDS)
 
@@ -111,8 +110,13 @@ def _obstacle(mirror: Mirror, workload: Json) -> str:
 
 def _run(mirror: Mirror, workload: Json, job: Job, now: float) -> list[Action]:
     view = mirror.view
-    if view.job or view.copy is None or not workloads.may_run(view.copy):
+    if view.copy is None or not workloads.may_run(view.copy):
         return []
+    if view.job:
+        # The pods of a group are sent one by one, and may be replaced while it runs.
+        if not job.group or view.is_ending or is_deleting(view.job.obj) or view.refusing(now):
+            return []
+        return [*job.kind.differences(_remote_job(mirror, workload, job), view.job.obj)]
     # A copy with an owner has had its job. Creating it again could repeat finished work.
     if intake.owner_uid(view.copy) or job.decided or not workloads.may_run(workload):
         return []
@@ -193,7 +197,9 @@ def _copy_of(mirror: Mirror, workload: Json) -> Json:
 
 def _remote_job(mirror: Mirror, workload: Json, job: Job) -> Json:
     original = templates.restored(job, workload).with_run_policy(suspend=True).portable()
-    metadata = _remote_metadata(mirror, job.obj, _LAST_APPLIED, names.PREBUILT_WORKLOAD)
+    metadata = _remote_metadata(
+        mirror, job.obj, names.LAST_APPLIED_ANNOTATION, names.PREBUILT_WORKLOAD
+    )
     metadata["annotations"][names.PREBUILT_WORKLOAD] = workload["metadata"]["name"]
     if digest := annotations_of(workload).get(names.SPEC_HASH_ANNOTATION):
         metadata["annotations"][names.SPEC_HASH_ANNOTATION] = digest

@@ -8,7 +8,15 @@ from fleetqueue.api import names
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.models.common import LabelSelector, Requirement
 from fleetqueue.api.models.workload import MAX_POD_SETS
-from fleetqueue.api.objects import Json, annotations_of, labels_of
+from fleetqueue.api.objects import (
+    Json,
+    annotations_of,
+    dig,
+    join_key,
+    labels_of,
+    namespace_of,
+    with_metadata,
+)
 from fleetqueue.policy import fencing, intake, templates, workloads
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
@@ -18,13 +26,10 @@ from fleetqueue.policy.wishes import Wishes
 SYSTEM_NAMESPACES = ("kube-system", "kube-node-lease", "kube-public")
 
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_UNSUPPORTED_ANNOTATIONS = (
-    "kueue.x-k8s.io/admission-gated-by",
-    "kueue.x-k8s.io/elastic-job",
-    "kueue.x-k8s.io/podset-required-topology",
-    "kueue.x-k8s.io/podset-preferred-topology",
-    "kueue.x-k8s.io/podset-unconstrained-topology",
-)
+_BY_POD = f"put {names.QUEUE_LABEL} on its pod template, and each pod is queued"
+_INSTEAD = {"Deployment": _BY_POD, "StatefulSet": _BY_POD, "TrainJob": "submit a JobSet instead"}
+_POD_SET_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_UNSUPPORTED_ANNOTATIONS = ("kueue.x-k8s.io/admission-gated-by", "kueue.x-k8s.io/elastic-job")
 
 
 @dataclass(frozen=True)
@@ -47,10 +52,21 @@ class Scope:
         return cls(selector, configuration.manage_jobs_without_queue_name)
 
     def asks_for_queue(self, job: Job) -> bool:
-        return bool(job.queue_name or job.prebuilt_workload or self.unlabelled_jobs)
+        named = job.queue_name or job.prebuilt_workload
+        unlabelled = self.unlabelled_jobs and not job.kind.selector
+        return bool(named or unlabelled) and job.kind.needs_quota(job.obj)
 
     def includes(self, job: Job, namespace_labels: Mapping[str, str]) -> bool:
         return self.asks_for_queue(job) and self.namespaces.matches(namespace_labels)
+
+
+def with_default_queue(job: Job, catalog: Catalog) -> Job:
+    """A job that names no queue goes to its namespace's LocalQueue `default`, if there is one."""
+    key = join_key(namespace_of(job.obj), names.DEFAULT_QUEUE)
+    if job.queue_name or job.prebuilt_workload or key not in catalog.local_queues:
+        return job
+    labels = labels_of(job.obj) | {names.QUEUE_LABEL: names.DEFAULT_QUEUE}
+    return Job(job.kind, with_metadata(job.obj, labels=labels))
 
 
 def defaulted(job: Job, for_fleet: bool, prebuilt: Json | None, catalog: Catalog) -> Job:
@@ -67,15 +83,26 @@ def defaulted(job: Job, for_fleet: bool, prebuilt: Json | None, catalog: Catalog
 
 def job_fault(job: Job) -> str | None:
     try:
-        well_typed = all(isinstance(each["count"], int) for each in job.workload_pod_sets())
-    except (TypeError, AttributeError, KeyError):
+        if fault := job.kind.fault(job.obj):
+            return fault
+        pod_sets = job.workload_pod_sets()
+        well_typed = all(
+            isinstance(each["count"], int) and isinstance(dig(each, "template", "spec"), dict)
+            for each in pod_sets
+        )
+    except (TypeError, AttributeError, LookupError, ValueError):
         well_typed = False
     if not well_typed:
         # A mutating webhook sees a custom resource before its schema has been checked.
         kind = job.kind.resource.kind
         return f"spec: a field is missing or of the wrong type; see `kubectl explain {kind}.spec`"
+    return _metadata_fault(job) or _naming_fault([each["name"] for each in pod_sets])
+
+
+def _metadata_fault(job: Job) -> str | None:
     labels = labels_of(job.obj)
     named = {names.QUEUE_LABEL: job.queue_name, names.PREBUILT_WORKLOAD: job.prebuilt_workload}
+    named[names.POD_GROUP] = job.group
     for key, name in named.items():
         if name and not (len(name) <= 253 and _OBJECT_NAME.fullmatch(name)):
             place = "labels" if labels.get(key) == name else "annotations"
@@ -92,9 +119,29 @@ def job_fault(job: Job) -> str | None:
         Wishes.of(annotations_of(job.obj))
     except ValueError as error:
         return str(error)
-    if not 1 <= len(job.pod_sets) <= MAX_POD_SETS:
-        return f"spec: has {len(job.pod_sets)} pod sets; a queued job needs 1 to {MAX_POD_SETS}"
-    return job.kind.fault(job.obj) or fencing.fault(job.obj)
+    return fencing.fault(job.obj)
+
+
+def _naming_fault(called: list[str]) -> str | None:
+    if not 1 <= len(called) <= MAX_POD_SETS:
+        return f"spec: has {len(called)} pod sets; a queued job needs 1 to {MAX_POD_SETS}"
+    for name in called:
+        if called.count(name) > 1 or not _POD_SET_NAME.fullmatch(name):
+            return (
+                f"spec: {name!r} cannot name a pod set; each needs a name of its own, "
+                "of up to 63 lower-case letters, digits and '-'"
+            )
+    return None
+
+
+def fleet_fault(job: Job) -> str | None:
+    """For a job whose queue sends it to a worker."""
+    if job.kind.travels:
+        return None
+    return (
+        f'LocalQueue "{job.queue_name}" sends jobs to workers, which this kind cannot go to; use '
+        "another queue or, if the kind has a managedBy field, configure its ownController"
+    )
 
 
 def job_update_fault(old: Job, new: Job) -> str | None:
@@ -105,17 +152,25 @@ def job_update_fault(old: Job, new: Job) -> str | None:
             f"metadata.labels[{names.QUEUE_LABEL}]: cannot change while the job runs; "
             "set spec.active of its Workload to false, or suspend a job that has none"
         )
-    return None
+    return old.kind.update_fault(old.obj, new.obj)
 
 
-def job_warnings(job: Job) -> list[str]:
-    parts = [job.obj, *(pod_set.template for pod_set in job.pod_sets)]
-    used = {key for part in parts for key in annotations_of(part)}
-    return [
-        f"{key} is not supported here and has no effect"
-        for key in _UNSUPPORTED_ANNOTATIONS
-        if key in used
-    ]
+def job_warnings(job: Job, for_fleet: bool = False) -> list[str]:
+    pods = [pod_set.template for pod_set in job.pod_sets]
+    used = {key for part in (job.obj, *pods) for key in annotations_of(part)}
+    unsupported = [key for key in _UNSUPPORTED_ANNOTATIONS if key in used]
+    warnings = [f"{key} is not supported here and has no effect" for key in unsupported]
+    if topology := sorted(key for key in used if key.startswith(names.TOPOLOGY_PREFIX)):
+        effect = "is passed on, but only a Kueue worker heeds it" if for_fleet else "has no effect"
+        warnings.append(f"topology-aware scheduling is not supported: {topology[0]} {effect}")
+    if any(dig(pod, "spec", "resourceClaims") for pod in pods):
+        warnings.append("DRA is not supported: the devices of resourceClaims take no quota")
+    return warnings + job.kind.warnings(job.obj)
+
+
+def unsupported_kind_warning(kind: str) -> str:
+    remedy = _INSTEAD.get(kind, "describe it under fleetqueue.jobKinds, or use an AppWrapper")
+    return f"{kind} is not supported: it is NOT queued, and runs outside any quota; {remedy}"
 
 
 def unheeded_wishes(job: Job, dispatcher: str) -> list[str]:

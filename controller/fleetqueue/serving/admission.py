@@ -7,9 +7,10 @@ from pydantic import ValidationError
 
 from fleetqueue.api import names
 from fleetqueue.api.documents import first_fault
+from fleetqueue.api.models.cohort import CohortSpec
 from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
 from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
-from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, LOCAL_QUEUE, WORKLOAD
+from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD
 from fleetqueue.fleet.home import Home
 from fleetqueue.policy import fencing, intake, submission
 from fleetqueue.policy.catalog import Check, Queue
@@ -30,40 +31,57 @@ class Admission:
         kopf.on.mutate(*kind, id=registration.DEFAULT_JOB, registry=registry)(self._default_job)
         for name, handler in (
             (registration.VALIDATE_JOB, self._validate_job),
+            (registration.WARN_OF_KIND, self._warn_of_kind),
             (registration.VALIDATE_QUEUE, self._validate_queue),
             (registration.VALIDATE_WORKLOAD, self._validate_workload),
         ):
             kopf.on.validate(*kind, id=name, registry=registry)(handler)
 
     async def _default_job(self, **review: Any) -> None:
-        job = self._job(dict(review["body"]))
-        if job is None or not self._home.scope.asks_for_queue(job) or await self._is_child(job):
+        home, obj = self._home, dict(review["body"])
+        if (job := self._job(obj)) is None:
             return
-        _refuse_if(submission.job_fault(job), job.obj)
+        if home.jobs.parent_of(obj) is None:
+            job = submission.with_default_queue(job, home.catalog.current)
+        if not home.scope.asks_for_queue(job) or await home.jobs.is_child(obj, home.client):
+            return
+        _refuse_if(submission.job_fault(job), obj)
         warnings: list[str] = review["warnings"]
-        warnings += submission.job_warnings(job)
         try:
-            self._home.priorities.spec_for(job)
+            home.priorities.spec_for(job)
         except intake.UnknownPriorityClass as error:
             warnings.append(str(error))
         for_fleet = await self._goes_to_fleet(job, warnings)
-        prebuilt = self._home.workloads.get(job.workload_key) if job.prebuilt_workload else None
-        wanted = submission.defaulted(job, for_fleet, prebuilt, self._home.catalog.current)
-        dispatcher = self._home.configuration.multi_kueue.dispatcher_name
+        _refuse_if(submission.fleet_fault(job) if for_fleet else None, obj)
+        warnings += submission.job_warnings(job, for_fleet)
+        held = job.kind.held(obj)
+        prebuilt = home.workloads.get(job.workload_key) if job.prebuilt_workload else None
+        wanted = submission.defaulted(job, for_fleet, prebuilt, home.catalog.current)
+        dispatcher = home.configuration.multi_kueue.dispatcher_name
         warnings += submission.unheeded_wishes(wanted, dispatcher)
-        review["patch"].fns.append(lambda body: body.update(spec=wanted.obj["spec"]))
+        stored = held or wanted.obj
+        review["patch"].fns.append(
+            lambda body: body.update(metadata=stored["metadata"], spec=stored["spec"])
+        )
 
     async def _validate_job(self, **review: Any) -> None:
+        home = self._home
         old, new = self._job(dict(review["old"] or {})), self._job(dict(review["body"]))
-        if old and new:
+        if old and new and not await home.jobs.is_child(new.obj, home.client):
             _refuse_if(submission.job_update_fault(old, new), new.obj)
-            if self._home.scope.asks_for_queue(new):
+            if home.scope.asks_for_queue(new):
                 _refuse_if(submission.job_fault(new), new.obj)
+
+    async def _warn_of_kind(self, **review: Any) -> None:
+        obj, jobs = dict(review["body"]), self._home.jobs
+        if jobs.entry_for(obj) is None and not await jobs.is_child(obj, self._home.client):
+            review["warnings"].append(submission.unsupported_kind_warning(obj["kind"]))
 
     async def _validate_queue(self, **review: Any) -> None:
         obj = dict(review["body"])
+        model = CohortSpec if COHORT.describes(obj) else ClusterQueueSpec
         try:
-            ClusterQueueSpec.model_validate(obj.get("spec", {}))
+            model.model_validate(obj.get("spec", {}))
         except ValidationError as error:
             _refuse_if(first_fault(error, "spec"), obj)
         _refuse_if(fencing.fault(obj), obj)
@@ -76,16 +94,7 @@ class Admission:
         entry = self._home.jobs.entry_for(obj)
         if entry and entry.informer.missing:
             entry.informer.recheck()  # its CRD has evidently been installed
-        return Job(entry.kind, obj) if entry else None
-
-    async def _is_child(self, job: Job) -> bool:
-        """Whether a queued job owns this one, and so already accounts for its pods."""
-        parent = self._home.jobs.parent_of(job)
-        if parent is None:
-            return False
-        entry, key = parent
-        obj = entry.store.get(key) or await self._home.client.get(entry.kind.resource, key)
-        return obj is None or self._home.scope.asks_for_queue(Job(entry.kind, obj))
+        return Job(entry.kind, entry.kind.alone(obj)) if entry else None
 
     async def _goes_to_fleet(self, job: Job, warnings: list[str]) -> bool:
         """`managedBy` cannot be set later, so a queue that the cache lacks is asked for."""

@@ -1,10 +1,16 @@
-"""The webhook configurations. They fail closed, so each matches as little as it can."""
+"""The webhook configurations. Most fail closed, so each matches as little as it can."""
 
 from collections.abc import Callable, Sequence
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, Resource
-from fleetqueue.api.resources import CLUSTER_QUEUE, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, WORKLOAD
+from fleetqueue.api.resources import (
+    CLUSTER_QUEUE,
+    COHORT,
+    MUTATING_WEBHOOKS,
+    VALIDATING_WEBHOOKS,
+    WORKLOAD,
+)
 from fleetqueue.kube.client import Client
 from fleetqueue.policy.job import JobKind
 from fleetqueue.policy.submission import Scope
@@ -17,7 +23,20 @@ DEFAULT_JOB = "default-job"
 VALIDATE_JOB = "validate-job"
 VALIDATE_QUEUE = "validate-clusterqueue"
 VALIDATE_WORKLOAD = "validate-workload"
-WEBHOOKS = (DEFAULT_JOB, VALIDATE_JOB, VALIDATE_QUEUE, VALIDATE_WORKLOAD)
+WARN_OF_KIND = "warn-of-kind"
+WEBHOOKS = (DEFAULT_JOB, VALIDATE_JOB, VALIDATE_QUEUE, VALIDATE_WORKLOAD, WARN_OF_KIND)
+
+# Kueue queues these, so users may expect the same of us.
+_UNSUPPORTED_KINDS = (
+    Resource("apps/v1", "Deployment", "deployments"),
+    Resource("apps/v1", "StatefulSet", "statefulsets"),
+    Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"),
+    Resource("ray.io/v1", "RayService", "rayservices"),
+    Resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"),
+    Resource("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs"),
+)
+# For what is no reason to hold anything up while the operator is away.
+_BEST_EFFORT = {"failurePolicy": "Ignore", "timeoutSeconds": 3}
 
 
 def _changed(*paths: str) -> str:
@@ -62,7 +81,14 @@ def configurations(
             "matchConditions": [{"name": "needed", "expression": when}],
         }
 
-    jobs = [kind.resource for kind in kinds]
+    def called(name: str) -> Json:
+        return {"name": f"{name}.fleetqueue.io"}
+
+    jobs = [kind.resource for kind in kinds if not kind.selector]
+    pods = [kind.resource for kind in kinds if kind.selector]
+    labelled = {
+        "objectSelector": {"matchExpressions": [{"key": names.QUEUE_LABEL, "operator": "Exists"}]}
+    }
     managed = {"namespaceSelector": scope.namespaces.model_dump(by_alias=True, exclude_none=True)}
     marks = (names.QUEUE_LABEL, names.PREBUILT_WORKLOAD)
     queued = " || ".join([*(_has("labels", m) for m in marks), _has("annotations", marks[1])])
@@ -77,16 +103,40 @@ def configurations(
             ),
         )
     )
+    regrouped = " || ".join(
+        [
+            _remarked("labels", names.MANAGED_LABEL),
+            *(_remarked(field, names.POD_GROUP) for field in ("labels", "annotations")),
+        ]
+    )
     both = ["CREATE", "UPDATE"]
     mutating = [
         webhook(DEFAULT_JOB, jobs, ["CREATE"], "true" if scope.unlabelled_jobs else queued)
-        | managed
+        | managed,
+        webhook(DEFAULT_JOB, pods, ["CREATE"], "true") | managed | labelled | called("default-pod"),
     ]
+    if not scope.unlabelled_jobs:
+        # Any namespace may come to have a default queue, but most jobs here are none of ours.
+        unlabelled = webhook(DEFAULT_JOB, jobs, ["CREATE"], f"!({queued})")
+        mutating.append(unlabelled | managed | _BEST_EFFORT | called("default-queue"))
     validating = [
         webhook(VALIDATE_JOB, jobs, ["UPDATE"], relabelled) | managed,
+        webhook(VALIDATE_JOB, pods, ["UPDATE"], f"{relabelled} || {regrouped}")
+        | managed
+        | labelled
+        | called("validate-pod"),
+        webhook(
+            WARN_OF_KIND,
+            _UNSUPPORTED_KINDS,
+            both,
+            f"oldObject == null || {_remarked('labels', marks[0])}",
+        )
+        | managed
+        | labelled
+        | _BEST_EFFORT,
         webhook(
             VALIDATE_QUEUE,
-            [CLUSTER_QUEUE],
+            [CLUSTER_QUEUE, COHORT],
             both,
             f"oldObject == null || {_changed('spec')} || {_remarked('annotations', policy)}",
         ),

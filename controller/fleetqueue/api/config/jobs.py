@@ -92,8 +92,8 @@ class KindDescription(Section):
     """Where it describes its pods."""
     pod_name_label: str | None = None
     """A label of its pods that holds the job's name."""
-    active: Sign
-    """It has pods."""
+    active: Annotated[list[Sign], Field(min_length=1)]
+    """Any of these shows that it has pods."""
     ready: Sign | None = None
     """All its pods are ready. Unset, the same as `active`."""
     succeeded: Sign | None = None
@@ -112,3 +112,10 @@ class KindDescription(Section):
 class JobKinds(Section):
     job_kinds: list[KindDescription] = Field(default_factory=list)
     """Further kinds of job to queue, described by paths."""
+
+    @model_validator(mode="after")
+    def _each_is_described_once(self) -> Self:
+        named = [(kind.api_version.partition("/")[0], kind.kind) for kind in self.job_kinds]
+        if twice := next((name for name in named if named.count(name) > 1), None):
+            raise ValueError(f"jobKinds describes {twice[1]} twice; remove one")
+        return self

@@ -74,7 +74,9 @@ async def logs(
 @click.argument(
     "words", metavar="[FILE | -- COMMAND...]", nargs=-1, type=click.Path(readable=False)
 )
-@click.option("-f", "--filename", type=click.Path(), help="Jobs or JobSets; - is standard input.")
+@click.option(
+    "-f", "--filename", type=click.Path(), help="Jobs of any built-in kind; - is standard input."
+)
 @click.option("--image", metavar="IMAGE", help="Run COMMAND in this image.")
 @click.option("--pods", type=click.IntRange(1), metavar="N", help="With --image. Default: 1.")
 @click.option("--gpus", type=click.IntRange(0), metavar="N", help="With --image, for each pod.")

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import click
 
 from fleetqueue import kinds
-from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
+from fleetqueue.api.objects import Json, dig, join_key, key_of, namespace_of
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.api.view import FINAL_STATES, RUN
 from fleetqueue.cli.fleet import printing
 from fleetqueue.cli.fleet.session import Failure, Session
 from fleetqueue.kube.client import ApiError
+from fleetqueue.policy.job import GROUP_UID
 from fleetqueue.policy.view import runs
 from fleetqueue.policy.view.columns import printable
 
@@ -31,25 +32,32 @@ async def set_active(
 
 
 async def cancel(session: Session, names: Sequence[str], selector: str) -> None:
-    for path, uid, run in [
-        (*_deletable(run), run) for run in await _chosen(session, names, selector)
-    ]:
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
-        try:
-            await session.client.request("DELETE", path, body=options)
-        except ApiError as error:
-            if error.code != 404:
-                raise
+    runs = await _chosen(session, names, selector)
+    for run, objects in [(run, await _deletable(session, run)) for run in runs]:
+        for path, uid in objects:
+            options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+            try:
+                await session.client.request("DELETE", path, body=options)
+            except ApiError as error:
+                if error.code != 404:
+                    raise
         _report(session, run, "cancelled")
 
 
-def _deletable(run: Json) -> tuple[str, str]:
+async def _deletable(session: Session, run: Json) -> list[tuple[str, str]]:
     job = run["spec"].get("job")
     if job is None:
-        return WORKLOAD.path(key_of(run)), run["metadata"]["uid"]
-    for kind in kinds.ALL:
-        if kind.resource.describes(job):
-            return kind.resource.path(join_key(namespace_of(run), job["name"])), job["uid"]
+        return [(WORKLOAD.path(key_of(run)), run["metadata"]["uid"])]
+    parts = [job]
+    if job["uid"] == GROUP_UID:
+        workload = await session.client.get(WORKLOAD, key_of(run))
+        parts = dig(workload, "metadata", "ownerReferences") or []
+    for resource in (kind.resource for kind in kinds.ALL if kind.resource.describes(job)):
+        return [
+            (resource.path(join_key(namespace_of(run), part["name"])), part["uid"])
+            for part in parts
+            if resource.describes(part)
+        ]
     raise Failure(f'{job["kind"]} "{job["name"]}" is of an unknown kind; delete it with kubectl')
 
 

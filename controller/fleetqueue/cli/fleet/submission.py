@@ -89,8 +89,7 @@ def _as_job(document: object, place: str) -> Job:
             if not (isinstance(metadata, dict) and isinstance(metadata.get("labels") or {}, dict)):
                 raise Failure(f"{place}: metadata and its labels must be mappings")
             return Job(kind, document)
-    known = " or ".join(kind.resource.kind for kind in kinds.ALL)
-    raise Failure(f"{place} is not a {known}; create other objects with kubectl")
+    raise Failure(f"{place} is not a Job or another built-in kind of job; create it with kubectl")
 
 
 async def priority_labels(session: Session, name: str | None) -> dict[str, str]:
@@ -190,9 +189,9 @@ async def wait(session: Session, jobs: Sequence[Job]) -> None:
 async def _failure_of(session: Session, job: Job) -> str | None:
     """The job itself is followed, because its run may go as soon as it has finished."""
     async for obj in session.states(job.kind.resource, key_of(job.obj)):
-        if dig(obj, "metadata", "uid") != job.uid:
+        if dig(obj, "metadata", "uid") != job.obj["metadata"]["uid"]:
             break
-        if outcome := Job(job.kind, obj).outcome:
+        if outcome := Job(job.kind, job.kind.alone(obj)).outcome:
             if not outcome.succeeded:
                 return f"{_title(job)} failed: {outcome.message}"
             printing.note(f"{obj['metadata']['name']}: Succeeded")

@@ -12,7 +12,7 @@ from fleetqueue.api.resources import EVENT
 from fleetqueue.api.view import RUN, RunState
 from fleetqueue.cli.fleet import printing
 from fleetqueue.cli.fleet.session import Failure, Session, is_early, split_job
-from fleetqueue.kube.client import KubeError
+from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.view import columns, runs
 from fleetqueue.policy.view.columns import printable
@@ -86,13 +86,19 @@ async def _explain_absence(session: Session, job: str) -> NoReturn:
     for kind in kinds.ALL:
         if wanted not in ("", kind.resource.kind.lower()):
             continue
-        if obj := await session.client.get(kind.resource, join_key(session.namespace, name)):
+        try:
+            obj = await session.client.get(kind.resource, join_key(session.namespace, name))
+        except ApiError as error:
+            if wanted or error.code != 403:  # few may read every kind
+                raise
+            continue
+        if obj:
             found, subject = Job(kind, obj), f'{kind.resource.kind} "{name}"'
             if not found.queue_name:
                 raise Failure(
                     f"{subject} is in no queue; submit it with the label {names.QUEUE_LABEL}"
                 )
-            about = f"involvedObject.uid={found.uid},type=Warning"
+            about = f"involvedObject.uid={obj['metadata']['uid']},type=Warning"
             events = await session.items(EVENT, session.namespace, fieldSelector=about)
             cause = events[-1]["message"] if events else "check that the operator is running"
             raise Failure(f"{subject} has no Workload yet: {cause}")

@@ -36,8 +36,7 @@ def rule(group: str, resources: str, verbs: str) -> Json:
 
 
 def job_kinds(configuration: Configuration) -> list[JobKind]:
-    wanted = configuration.integrations.frameworks
-    return [kind for kind in kinds.ALL if wanted is None or kind.framework in wanted]
+    return kinds.enabled(configuration)
 
 
 def rules(configuration: Configuration) -> list[Json]:

@@ -8,7 +8,7 @@ from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVE
 from fleetqueue.api.objects import Json, controller_of, dig, key_of, labels_of
 from fleetqueue.api.view import RUN, RunState
 from fleetqueue.policy import intake, workloads
-from fleetqueue.policy.job import Job
+from fleetqueue.policy.job import GROUP_UID, Job
 
 FIELDS = ("spec.job.name", "spec.queue", "spec.clusterQueue", "status.state", "status.cluster")
 
@@ -30,6 +30,8 @@ def describe(
 ) -> Json:
     """`feeds` is its LocalQueue's ClusterQueue; `link` is the Active condition of its worker."""
     metadata, owner = workload["metadata"], controller_of(workload)
+    if owner and intake.owner_uid(workload) == GROUP_UID:
+        owner = owner | {"name": metadata["name"], "uid": GROUP_UID}
     state, reason = _state(workload, job)
     cluster = workloads.winner_of(workload)
     if link and not link.holds and not workloads.is_finished(workload):

@@ -125,7 +125,7 @@ class Feed:
         try:
             return runs.describe(
                 workload,
-                runs.job_of(workload, home.jobs.naming(key)),
+                runs.job_of(workload, home.jobs.of(key, workload, home.catalog.current)),
                 feeds=local.cluster_queue if local else None,
                 position=position,
                 link=conditions.state_of(cluster, conditions.ACTIVE),

@@ -6,8 +6,8 @@ from fleetqueue.api import view
 from fleetqueue.api.objects import Json, controller_of, dig, join_key, key_of, namespace_of
 from fleetqueue.api.resources import POD
 from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.jobs import MAX_ANCESTORS, JobCache
 from fleetqueue.fleet.workers import Workers
-from fleetqueue.kinds.batch import BatchJob
 from fleetqueue.kube.client import ApiError, Client, KubeError
 from fleetqueue.policy import workloads
 from fleetqueue.policy.job import Job
@@ -26,7 +26,7 @@ async def answer(request: web.Request, home: Home, fleet: Workers) -> web.Stream
     cluster = workloads.winner_of(workload) or ""
     try:
         client, job = _locate(workload, cluster, home, fleet)
-        own = await _pods_of(client, job)
+        own = await _pods_of(client, job, home.jobs)
         if not own:
             raise _no_pods(workload)
         pod = _choose(own, request.query.get("pod"))
@@ -45,34 +45,39 @@ async def answer(request: web.Request, home: Home, fleet: Workers) -> web.Stream
 
 def _locate(workload: Json, cluster: str, home: Home, fleet: Workers) -> tuple[Client, Job]:
     key = key_of(workload)
-    job = runs.job_of(workload, home.jobs.naming(key))
+    job = runs.job_of(workload, home.jobs.of(key, workload, home.catalog.current))
     if job is None:
         raise Refusal(400, "The run has no job of a kind that is queued here; use kubectl logs")
     if not job.delegated:
         return home.client, job
     if worker := fleet.members.get(cluster):
         client, remote = worker.client, worker.view(key).job
-        if remote and (remote.kind, key_of(remote.obj)) == (job.kind, key_of(job.obj)):
+        if (
+            remote
+            and remote.kind == job.kind
+            and (job.group or key_of(remote.obj) == key_of(job.obj))
+        ):
             return client, remote
     raise _no_pods(workload)
 
 
-async def _pods_of(client: Client, job: Job) -> list[Json]:
+async def _pods_of(client: Client, job: Job, jobs: JobCache) -> list[Json]:
     """Labels only narrow the search. Anyone can copy them, so the owner's UID decides."""
-    namespace = namespace_of(job.obj)
-    params = {
-        "labelSelector": ",".join(f"{k}={v}" for k, v in job.kind.pod_labels(job.obj).items())
-    }
+    selector = ",".join(f"{k}={v}" for k, v in job.kind.pod_labels(job.obj).items())
+    path = POD.collection(namespace_of(job.obj))
+    listed = await client.request("GET", path, {"labelSelector": selector})
+    ours = {part["metadata"]["uid"]: True for part in job.parts}
 
-    async def owned(collection: str, owners: set[str]) -> list[Json]:
-        listed = await client.request("GET", collection, params)
-        return [obj for obj in listed["items"] if dig(controller_of(obj), "uid") in owners]
+    async def descends(obj: Json, depth: int = 0) -> bool:
+        """It may make its pods through other jobs."""
+        owner = dig(controller_of(obj), "uid")
+        if owner not in ours and depth < MAX_ANCESTORS and (parent := jobs.parent_of(obj)):
+            found = await client.get(parent[0].kind.resource, parent[1])
+            same = found is not None and found["metadata"]["uid"] == owner
+            ours[owner] = bool(found and same and await descends(found, depth + 1))
+        return ours.get(owner, False)
 
-    owners = {job.uid}
-    if job.kind.resource != BatchJob.resource:  # it may make its pods through Jobs
-        children = await owned(BatchJob.resource.collection(namespace), owners)
-        owners |= {child["metadata"]["uid"] for child in children}
-    return await owned(POD.collection(namespace), owners)
+    return [p for p in listed["items"] if p["metadata"]["uid"] in ours or await descends(p)]
 
 
 def _choose(own: list[Json], name: str | None) -> Json:

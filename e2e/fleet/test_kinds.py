@@ -1,0 +1,318 @@
+"""Every kind's example, here and across clusters. The stories run side by side.
+
+Only Jobs and Pods have their real controllers. For the other kinds the tests write the status that
+the controller would, under a CRD that accepts anything. Set E2E_JOB_CRDS to a directory of the
+kinds' real CRDs to use those.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import yaml
+
+from e2e.support import manifests
+from e2e.support.cluster import Refused
+from e2e.support.manifests import GPU, JOB, QUEUE_LABEL
+from e2e.support.team import Submitted, Team
+from e2e.support.waiting import consistently, eventually
+from fleetqueue.api import conditions, names, resources
+from fleetqueue.api.objects import Resource, dig, key_of
+from fleetqueue.api.resources import CRD, LOCAL_QUEUE, POD, WORKLOAD
+from fleetqueue.fleet.membership import access
+from fleetqueue.policy.job import Job
+from tests.kinds.samples import SAMPLES, example
+
+CUSTOM = {name: s for name, s in SAMPLES.items() if "." in s.kind.resource.group}
+NODES = {"example.com/accelerator": "gpu"}
+AMPLE = {"cpu": 100, "memory": "200Gi"}
+
+
+@pytest.fixture(scope="module")
+def _installed(manager, workers):
+    """After the operators have started. The second worker gets none of them."""
+    crds = [manifests.job_crd(s.kind.resource) for name, s in CUSTOM.items() if name != "own"]
+    crds += example("kinds/own/crd")
+    real = Path(os.environ["E2E_JOB_CRDS"]).glob("*.yaml") if "E2E_JOB_CRDS" in os.environ else ()
+    crds += [yaml.load(path.read_text(), yaml.CSafeLoader) for path in real]
+    own = SAMPLES["own"].kind.resource
+    rule = access.rule(own.group, own.plural, "create delete get list watch")
+    for obj in access.granted("own-kind", [rule], access.user("fleetqueue-manager")):
+        workers[0].request("POST", f"/apis/{access.RBAC}/{obj['kind'].lower()}s", obj)
+    for cluster in (manager, workers[0]):
+        for key, crd in {key_of(crd): crd for crd in crds}.items():
+            if cluster.get(CRD, key):
+                cluster.patch(CRD, key, {"spec": crd["spec"]})
+            else:
+                cluster.create(CRD, crd)
+    for cluster in (manager, workers[0]):
+        for key in map(key_of, crds):
+            eventually(lambda c=cluster, k=key: conditions.is_true(c.get(CRD, k), "Established"))
+
+
+def side_by_side(*stories):
+    with ThreadPoolExecutor(len(stories)) as threads:
+        for story in [threads.submit(*story) for story in stories]:
+            story.result()
+
+
+@pytest.fixture
+def new_team(_healthy, manager, workers):
+    teams = []
+
+    def make(gpus, on=None):
+        """With queue "q" on one cluster or, without `on`, on the manager and the first worker."""
+        teams.append(team := Team(manager, workers[:1]))
+        for cluster in [on] if on else [workers[0], manager]:
+            quotas = {team.flavor(cluster, nodeLabels=NODES): {GPU: gpus, **AMPLE}}
+            checks = {"admissionChecksStrategy": manifests.checks(team.name)}
+            team.queue(cluster, quotas=quotas, **(checks if cluster is manager and not on else {}))
+        if not on:
+            config = resources.MULTIKUEUE_CONFIG.new(
+                team.name, spec={"clusters": [workers[0].name]}
+            )
+            team.make(manager, resources.MULTIKUEUE_CONFIG, config)
+            check = manifests.multikueue_check(team.name, team.name)
+            team.make(manager, resources.ADMISSION_CHECK, check)
+        return team
+
+    yield make
+    for team in teams:
+        team.clean_up()
+
+
+def set_gpus(team, cluster, gpus):
+    groups = [manifests.resource_group({team.name: {GPU: gpus, **AMPLE}})]
+    cluster.patch(
+        resources.CLUSTER_QUEUE, team.cluster_queue(), {"spec": {"resourceGroups": groups}}
+    )
+
+
+def submit(team, cluster, obj, kind, name=None):
+    obj["metadata"] |= {"namespace": team.name, "name": name or obj["metadata"].get("name", "set")}
+    obj["metadata"]["labels"][QUEUE_LABEL] = "q"
+    cluster.create(kind, obj, fieldValidation="Strict", dryRun="All")
+    return Submitted(team, cluster, kind, team.make(cluster, kind, obj))
+
+
+def custom(team, cluster, sample):
+    """The submitted example, a way to see it, and a stand-in for its controller."""
+    submitted = submit(team, cluster, sample.objects[0], sample.kind.resource)
+
+    def seen(on=cluster):
+        return (obj := submitted.job(on)) and Job(sample.kind, obj)
+
+    def show(status, on=cluster):
+        on.edit_status(sample.kind.resource, submitted.key, lambda s: (s.clear(), s.update(status)))
+
+    return submitted, seen, show
+
+
+def runs_here(team, east, sample):
+    job, seen, show = custom(team, east, sample)
+    assert Job(sample.kind, job.created).suspended
+    eventually(lambda: not seen().suspended)
+    assert [each["count"] for each in job.workload()["spec"]["podSets"]] == sample.sizes
+    assert str(job.job()["spec"]).count(str(NODES)) == len(sample.sizes)
+    show(sample.running)
+
+    job.set_active(False)
+    eventually(lambda: seen().suspended)
+    assert job.holds("QuotaReserved")  # until its pods are gone
+    show({})
+    eventually(lambda: not job.holds("QuotaReserved"))
+    assert str(NODES) not in str(job.job()["spec"])
+
+
+def runs_on_a_worker(team, manager, east, sample):
+    job, seen, show = custom(team, manager, sample)
+    assert seen().delegated
+    eventually(lambda: (there := seen(east)) and not there.suspended and not there.delegated)
+    show(sample.running, east)
+    eventually(lambda: seen().pods_ready)
+    if sample.succeeded:
+        show(sample.succeeded, east)
+        eventually(lambda: dig(job.workload(), "status") and job.holds("Finished"))
+        assert seen().outcome.succeeded and job.state("Finished").reason == "Succeeded"
+    else:
+        job.set_active(False)
+        eventually(lambda: seen(east) is None or seen(east).suspended)
+        show({}, east)
+        eventually(lambda: not job.holds("QuotaReserved") and not seen().has_pods)
+    eventually(job.places, [])
+
+
+@pytest.mark.usefixtures("_installed")
+def test_each_kind_is_started_and_stopped_on_one_cluster(new_team, east):
+    team = new_team(100, east)
+    side_by_side(*((runs_here, team, east, sample) for sample in CUSTOM.values()))
+
+
+@pytest.mark.usefixtures("_installed")
+def test_each_kind_runs_on_a_worker_and_its_status_comes_home(new_team, manager, east):
+    team = new_team(100)
+    side_by_side(*((runs_on_a_worker, team, manager, east, s) for s in CUSTOM.values()))
+
+
+def pods(team, cluster, name="kinds/pod-group", seconds="infinity", retriable=False):
+    made = []
+    for pod in example(name):
+        pod["spec"]["containers"][0]["command"] = ["sleep", str(seconds)]
+        if retriable:
+            del pod["metadata"]["annotations"][names.RETRIABLE_ANNOTATION]
+        made.append(submit(team, cluster, pod, POD))
+    return made
+
+
+def phases(team, cluster):
+    return sorted(pod["status"]["phase"] for pod in cluster.list(POD, team.name))
+
+
+def finalizers(team, cluster):
+    return [pod for pod in cluster.list(POD, team.name) if pod["metadata"].get("finalizers")]
+
+
+def finish_of(team, cluster):
+    state = conditions.state_of(cluster.get(WORKLOAD, team.key("gang")) or {}, "Finished")
+    return state and state.reason
+
+
+def a_pod_waits_for_quota_runs_and_lets_go(team, east):
+    [pod] = pods(team, east, "kinds/pod", seconds=0)
+    eventually(lambda: "insufficient" in pod.why())
+    assert pod.job()["spec"]["schedulingGates"] == [{"name": names.POD_GATE}]
+    set_gpus(team, east, 1)
+    eventually(lambda: pod.holds("Finished"))
+    assert (pod.status("phase"), pod.job()["spec"]["nodeSelector"]) == ("Succeeded", NODES)
+    eventually(lambda: finalizers(team, east), [])
+
+
+def an_evicted_group_is_deleted_and_frees_its_quota(team, east):
+    pods(team, east)
+    eventually(lambda: phases(team, east), ["Running"] * 3)
+    east.patch(WORKLOAD, team.key("gang"), {"spec": {"active": False}})
+    eventually(lambda: east.list(POD, team.name) + east.list(WORKLOAD, team.name), [])
+
+
+def a_failed_pod_is_replaced(team, home, worker):
+    members = pods(team, home, retriable=True)
+    eventually(lambda: phases(team, home), ["Running"] * 3)
+    worker.patch(POD, members[1].key, {"status": {"phase": "Failed"}}, "/status")
+    eventually(lambda: members[1].status("phase"), "Failed")
+    spare = example("kinds/pod-group")[1]
+    del spare["metadata"]["annotations"][names.RETRIABLE_ANNOTATION]
+    spare["spec"]["containers"][0]["command"] = ["sleep", "0"]
+    replacement = submit(team, home, spare, POD, "spare")
+    eventually(lambda: replacement.status("phase"), "Succeeded")
+    for member in (members[0], members[2]):
+        worker.patch(POD, member.key, {"status": {"phase": "Succeeded"}}, "/status")
+    eventually(lambda: finish_of(team, home), "Succeeded")
+    eventually(lambda: finalizers(team, home), [])
+    if worker is not home:
+        assert not any(pod["spec"].get("nodeName") for pod in home.list(POD, team.name))
+        eventually(lambda: worker.list(POD, team.name) + worker.list(WORKLOAD, team.name), [])
+
+
+def evicted_on_a_manager_they_wait_and_run_again(team, manager, east, name):
+    count = len(pods(team, manager, name))
+    eventually(lambda: phases(team, manager), ["Running"] * count)
+    [key] = map(key_of, manager.list(WORKLOAD, team.name))
+    manager.patch(WORKLOAD, key, {"spec": {"active": False}})
+    eventually(lambda: (phases(team, manager), phases(team, east)), (["Pending"] * count, []))
+    eventually(lambda: not conditions.is_true(manager.get(WORKLOAD, key), "QuotaReserved"))
+    manager.patch(WORKLOAD, key, {"spec": {"active": True}})
+    eventually(lambda: phases(team, manager), ["Running"] * count)
+    assert manager.kubectl("delete", "pods", "--all", "-n", team.name).returncode == 0
+    eventually(lambda: east.list(POD, team.name) + east.list(WORKLOAD, team.name), [])
+
+
+def test_pods_and_pod_groups(new_team, manager, east):
+    side_by_side(
+        (a_pod_waits_for_quota_runs_and_lets_go, new_team(0, east), east),
+        (an_evicted_group_is_deleted_and_frees_its_quota, new_team(2, east), east),
+        (a_failed_pod_is_replaced, new_team(2, east), east, east),
+        (a_failed_pod_is_replaced, new_team(2), manager, east),
+        (evicted_on_a_manager_they_wait_and_run_again, new_team(1), manager, east, "kinds/pod"),
+        (
+            evicted_on_a_manager_they_wait_and_run_again,
+            new_team(2),
+            manager,
+            east,
+            "kinds/pod-group",
+        ),
+    )
+
+
+def the_default_queue_takes_jobs_that_name_none(team, east):
+    assert QUEUE_LABEL not in team.submit("before", east, None).created["metadata"]["labels"]
+    spec = {"clusterQueue": team.cluster_queue()}
+    team.make(east, LOCAL_QUEUE, LOCAL_QUEUE.new(team.key("default"), spec=spec))
+    eventually(lambda: dig(east.get(LOCAL_QUEUE, team.key("default")), "status"))
+    job = team.submit("after", east, None, seconds=0)
+    assert job.created["metadata"]["labels"][QUEUE_LABEL] == "default"
+    job.completes()
+
+
+def children_that_inherit_its_marks_are_left_alone(team, manager, east):
+    """KubeRay gives a RayJob's cluster the labels and annotations of the RayJob."""
+    job, seen, show = custom(team, manager, SAMPLES["rayjob"])
+    parent = eventually(lambda: job.job(east))
+
+    def child_of(owner, kind, spec):
+        reference = {field: owner[field] for field in ("apiVersion", "kind")}
+        reference |= {field: owner["metadata"][field] for field in ("name", "uid")}
+        marks = {field: parent["metadata"][field] for field in ("labels", "annotations")}
+        metadata = marks | {"ownerReferences": [reference | {"controller": True}]}
+        return east.create(kind, kind.new(team.key("child"), metadata=metadata, spec=spec))
+
+    kind = SAMPLES["raycluster"].kind.resource
+    cluster = child_of(parent, kind, parent["spec"]["rayClusterSpec"])
+    pod = child_of(cluster, POD, manifests.job_spec()["template"]["spec"])
+    assert "schedulingGates" not in pod["spec"]
+    show(SAMPLES["rayjob"].running, east)
+    eventually(lambda: seen().pods_ready)
+    consistently(lambda: east.get(kind, key_of(cluster))["spec"].get("suspend"), None, 0.5)
+    assert len(east.list(WORKLOAD, team.name)) == 1
+
+
+def a_job_is_admitted_in_part_by_its_worker(team, manager, east):
+    set_gpus(team, manager, 8)
+    asked = {"kueue.x-k8s.io/podset-required-topology": "rack"}
+    spec = manifests.job_spec(pods=4)
+    spec["template"]["metadata"] = {"annotations": asked}
+    job = team.submit("train", spec=spec, annotations={names.MIN_PARALLELISM_ANNOTATION: "1"})
+    eventually(lambda: job.status("ready"), 2)
+    there = job.job(east)["spec"]
+    assert there["parallelism"] == 2
+    assert asked.items() <= there["template"]["metadata"]["annotations"].items()
+    assert job.workload(east)["spec"]["podSets"][0]["topologyRequest"]["required"] == "rack"
+
+
+def what_is_not_supported_says_so(team, east):
+    def warnings(obj):
+        obj["metadata"] |= {"namespace": team.name, "labels": {QUEUE_LABEL: "q"}}
+        done = east.kubectl("create", "--dry-run=server", "-f-", stdin=yaml.dump(obj))
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [manifests.container()]}}
+    spec = {"selector": {"matchLabels": {"a": "b"}}, "template": template}
+    deployment = Resource("apps/v1", "Deployment", "deployments").new("serve", spec=spec)
+    assert "Deployment is not supported: it is NOT queued" in warnings(deployment)
+    claims = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
+    assert "DRA is not supported" in warnings(JOB.new("dra", spec=manifests.job_spec(pod=claims)))
+    [elastic] = example("kinds/raycluster")
+    elastic["spec"]["enableInTreeAutoscaling"] = True
+    with pytest.raises(Refused, match="elastic jobs are not supported"):
+        submit(team, east, elastic, SAMPLES["raycluster"].kind.resource)
+
+
+@pytest.mark.usefixtures("_installed")
+def test_what_all_kinds_share(new_team, manager, east):
+    side_by_side(
+        (the_default_queue_takes_jobs_that_name_none, new_team(1, east), east),
+        (children_that_inherit_its_marks_are_left_alone, new_team(2), manager, east),
+        (a_job_is_admitted_in_part_by_its_worker, new_team(2), manager, east),
+        (what_is_not_supported_says_so, new_team(1, east), east),
+    )

@@ -1,0 +1,72 @@
+"""The cache of jobs: kinds that are missing, and jobs that other jobs own."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from fleetqueue import kinds
+from fleetqueue.api.config import Configuration
+from fleetqueue.fleet.jobs import JobCache
+from fleetqueue.kube import informer
+from fleetqueue.kube.client import ApiError
+from fleetqueue.policy.submission import Scope
+from tests.policy.builders import a_job, a_jobset
+
+SCOPE = Scope.of(Configuration(), "kueue-system")
+
+
+class Bare:
+    """A cluster that serves no kind."""
+
+    def __init__(self):
+        self.asked = Counter()
+
+    async def request(self, _method, path, *_, **__):
+        self.asked[path] += 1
+        raise ApiError(404, {})
+
+    async def get(self, *_):
+        return None
+
+
+async def settle():
+    for _ in range(20):
+        await asyncio.sleep(0)
+
+
+async def test_a_kind_that_a_worker_lacks_is_asked_for_again_only_on_demand(monkeypatch):
+    monkeypatch.setattr(informer, "RECHECK_MISSING_SECONDS", 0)
+    cache, worker = JobCache.on_worker(kinds.ALL, "hub"), Bare()
+    tasks = [asyncio.create_task(entry.informer.follow(worker)) for entry in cache.entries]
+    await settle()
+    once = Counter(kind.resource.collection() for kind in kinds.ALL)
+    assert worker.asked == once
+    cache.look_for(kinds.ALL[1])
+    await settle()
+    assert worker.asked - once == {kinds.ALL[1].resource.collection(): 1}
+    for task in tasks:
+        task.cancel()
+
+
+def owned_by(parent, child):
+    reference = {field: parent[field] for field in ("apiVersion", "kind")}
+    child["metadata"]["ownerReferences"] = [reference | {"name": "train", "controller": True}]
+    return child
+
+
+@pytest.mark.parametrize("queue, is_child", [("training", True), (None, False)])
+async def test_a_queued_job_covers_its_grandchildren(queue, is_child):
+    cache, top = JobCache.at_home(kinds.ALL, SCOPE), a_jobset(queue=queue).obj
+    middle = owned_by(top, a_job(queue=None).obj)
+    for obj in (top, middle):
+        cache.entry_for(obj).store.observe("ADDED", obj)
+    assert (
+        await cache.is_child(owned_by(middle, {"metadata": {"namespace": "ml"}}), Bare())
+        is is_child
+    )
+
+
+async def test_a_pod_covers_nothing_that_it_creates():
+    job = owned_by({"apiVersion": "v1", "kind": "Pod"}, a_job().obj)
+    assert not await JobCache.at_home(kinds.ALL, SCOPE).is_child(job, Bare())

@@ -1,0 +1,188 @@
+"""What only Pods and their groups do."""
+
+import pytest
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import clone, finalizers_of, is_deleting
+from fleetqueue.kinds.pods import Pods, members
+from fleetqueue.policy import submission
+from fleetqueue.policy.actions import Create, Delete, Update, WakeAt, Warn
+from fleetqueue.policy.job import Job
+from tests.kinds.samples import example
+from tests.kinds.stored import Stored
+from tests.kinds.test_contract import sent_to_worker
+from tests.policy.builders import NOW, a_workload
+
+
+def a_member(name, gpus="1", size="3", **annotations):
+    pod = example("kinds/pod-group")[1]
+    pod["metadata"] |= {"name": name}
+    pod["metadata"]["annotations"] = {names.POD_GROUP_SIZE_ANNOTATION: size, **annotations}
+    pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = gpus
+    return pod
+
+
+def a_group(**options):
+    return Stored(Pods(), map(a_member, "abc"), **options)
+
+
+def running():
+    group = a_group()
+    workload = group.admitted()
+    group.start(workload)
+    return group.show({"phase": "Running"}), workload
+
+
+def summary(actions):
+    return [(type(a).__name__, a.obj["metadata"]["name"]) for a in actions]
+
+
+def test_a_group_waits_for_all_its_pods_and_then_says_so():
+    group = Stored(Pods(), map(a_member, "ab"))
+    assert not group.job().is_whole
+    assert [type(action) for action in group.upkeep(None, NOW - 3595)] == [WakeAt]
+    assert [a.message for a in group.upkeep(None)] == [
+        'Pod group "gang" waits for all of its 3 pods'
+    ]
+
+
+def test_fast_admission_takes_the_first_pod_for_all():
+    job = Stored(Pods(), [a_member("a", **{names.FAST_ADMISSION_ANNOTATION: "true"})]).job()
+    assert job.is_whole and [each.size for each in job.pod_sets] == [3]
+
+
+def test_its_workload_has_its_name_and_all_its_pods_as_owners():
+    metadata = a_workload(a_group().job()).build()["metadata"]
+    owners = [(o["name"], o.get("controller")) for o in metadata["ownerReferences"]]
+    assert (metadata["name"], owners) == ("gang", [("a", True), ("b", None), ("c", None)])
+    assert metadata["annotations"][names.GROUP_WORKLOAD_ANNOTATION] == "true"
+
+
+def test_a_pod_too_many_is_deleted_and_never_started():
+    group, workload = running()
+    group.submit(a_member("d"))
+    assert not group.job(workload).suspended
+    assert summary(group.upkeep(workload)) == [("Update", "d"), ("Delete", "d"), ("Warn", "d")]
+
+
+def test_a_failed_pod_is_replaced_within_the_groups_quota():
+    group, workload = running()
+    group["a"]["status"]["phase"] = "Failed"
+    assert group.job(workload).outcome is None
+    group.submit(a_member("d"))
+    [adoption] = group.upkeep(workload)
+    assert [owner["name"] for owner in adoption.obj["metadata"]["ownerReferences"]] == list("abcd")
+    group.start(workload)
+    assert not members.is_gated(group["d"]) and group.job(workload).is_as_large_as(workload)
+    for name in "bcd":
+        group[name]["status"] = {"phase": "Succeeded"}
+    assert group.job(workload).outcome == (True, "Pods succeeded: 3/3.")
+
+
+@pytest.mark.parametrize("claims_the_role", [False, True])
+def test_a_larger_replacement_stays_gated_and_harms_no_other(claims_the_role):
+    group, workload = running()
+    group["a"]["status"]["phase"] = "Failed"
+    role = {names.ROLE_ANNOTATION: members.role_of(group["a"])} if claims_the_role else {}
+    group.submit(a_member("d", gpus="8", **role))
+    job = group.job(workload)
+    assert not job.suspended and job.is_as_large_as(workload)
+    assert [(type(a), a.reason) for a in group.upkeep(workload)] == [(Warn, "NoPlaceInGroup")]
+
+
+def test_a_pod_that_is_resized_while_it_runs_is_out_of_step():
+    group, workload = running()
+    group["b"]["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "9"
+    assert not group.job(workload).is_as_large_as(workload)
+
+
+def test_a_pod_that_succeeded_gives_back_its_quota_and_counts_even_when_deleted():
+    group, workload = running()
+    group["a"]["status"]["phase"] = "Succeeded"
+    group.apply(Delete(group["a"]), Delete(group["b"]))
+    assert list(group.job(workload).reclaimable_pods.values()) == [1]
+    assert summary(group.upkeep(workload)) == [("Update", "b")]
+    group.apply(Delete(group["c"]))
+    group.apply(*group.upkeep(workload))
+    assert not any(map(finalizers_of, group.objects.values()))
+
+
+def test_evicted_pods_hold_the_quota_until_they_end_and_a_clean_exit_is_no_success():
+    group, workload = running()
+    group.apply(Update(group.job(workload).with_run_policy(suspend=True).obj))
+    assert all(map(is_deleting, group.objects.values())) and group.job(workload).has_pods
+    assert group.show({"phase": "Succeeded"}).job(workload) is None
+
+
+def test_finalizers_go_only_once_the_result_is_recorded():
+    group, workload = running()
+    assert group.show({"phase": "Succeeded"}).upkeep(workload) == []
+    finished = a_workload(a_group().job()).admitted().condition("Finished", True, "Succeeded")
+    assert summary(group.upkeep(finished.build())) == [("Update", name) for name in "abc"]
+
+
+def test_new_pods_may_use_the_name_of_a_finished_group():
+    finished = a_workload(a_group().job()).condition("Finished", True, "Succeeded")
+    workload = finished.with_metadata(finalizers=[]).build()
+    assert a_group(cluster="later").upkeep(workload) == [Delete(workload)]
+
+
+def test_the_worker_follows_a_group_whose_pods_are_replaced_at_home():
+    home = a_group(for_fleet=True)
+    workload, there = sent_to_worker(home)
+
+    def differences():
+        wanted = home.job(workload).obj | {"metadata": there["c"]["metadata"]}
+        return Pods().differences(wanted, there.as_remote().obj)
+
+    assert differences() == []
+    del home.objects["ml/a"]
+    there["b"]["status"] = {"phase": "Failed"}
+    home.submit(a_member("b"))
+    home.submit(a_member("d"))
+    assert summary(differences()) == [("Delete", "a"), ("Delete", "b"), ("Create", "d")]
+    assert Pods().merged_status(home.job(workload).obj, there.as_remote().obj)["b"] == {}
+
+
+def test_a_pod_that_succeeded_is_not_sent_to_the_next_worker():
+    home = a_group(for_fleet=True)
+    home["a"]["status"] = {"phase": "Succeeded"}
+    assert list(sent_to_worker(home)[1].objects) == ["ml/b", "ml/c"]
+
+
+def test_a_pod_that_is_stopped_on_its_worker_does_not_end_at_home():
+    home = a_group(for_fleet=True).show({"phase": "Running"})
+    workload, there = sent_to_worker(home)
+    there.show({"phase": "Succeeded"}).apply(Delete(there.as_remote().obj))
+    job = home.job(workload)
+    assert there.as_remote().outcome is None
+    assert Pods().merged_status(job.obj, there.as_remote().obj) == job.status
+
+
+def test_what_the_workers_api_server_fills_in_is_not_sent():
+    home = a_group(for_fleet=True)
+    home["a"]["spec"]["priority"] = 7
+    job = home.job().obj
+    job["metadata"]["labels"][names.ORIGIN_LABEL] = "hub"
+    assert all("priority" not in write.obj["spec"] for write in Pods().writes(Create(job)))
+
+
+@pytest.mark.parametrize(
+    "pod, fault",
+    [
+        (a_member("a", size="many"), "must be the number of pods"),
+        (a_member("a", **{names.PREBUILT_WORKLOAD: "other"}), "must be the name of the pod group"),
+        (a_member("a", **{names.POD_GROUP: "Not A Name"}), "cannot be an object's name"),
+        (a_member("a") | {"spec": {"nodeName": "node-1", "containers": []}}, "use a nodeSelector"),
+    ],
+)
+def test_a_pod_that_could_never_start_is_refused(pod, fault):
+    assert fault in submission.job_fault(Job(Pods(), Pods().alone(pod)))
+
+
+@pytest.mark.parametrize("label", [names.MANAGED_LABEL, names.QUEUE_LABEL, names.POD_GROUP])
+def test_a_pod_keeps_the_labels_that_it_is_found_by(label):
+    old = a_group()["a"]
+    new = clone(old)
+    del new["metadata"]["labels"][label]
+    assert label in submission.job_update_fault(*(Job(Pods(), Pods().alone(p)) for p in (old, new)))
