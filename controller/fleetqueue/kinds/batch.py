@@ -31,6 +31,9 @@ class BatchJob(JobKind):
         size, least = pods_at_once(job["spec"]), _min_parallelism(job)
         return [PodSet("main", size, job["spec"]["template"], least and min(least, size))]
 
+    def templates(self, job: Json) -> dict[str, Json]:
+        return {"main": job["spec"]["template"]}
+
     def fault(self, job: Json) -> str | None:
         spec, annotations = job["spec"], annotations_of(job)
         least, size = _min_parallelism(job), pods_at_once(spec)
