@@ -99,6 +99,7 @@ spec:
                     template:
                       description: The pod template, as in a Job.
                       type: object
+                      x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
                       type: object
@@ -626,6 +627,7 @@ spec:
                     template:
                       description: The pod template, as in a Job.
                       type: object
+                      x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
                       type: object

@@ -36,7 +36,8 @@ class PodSet(Model):
     """How many pods run at once."""
     min_count: Annotated[Int32, Field(ge=1)] | None = None
     """The fewest pods that would do. With it, fewer than count may be admitted."""
-    template: Opaque
+    # Tracking an owner for each of its fields would make every write a tenth dearer.
+    template: Annotated[Opaque, Field(json_schema_extra={"x-kubernetes-map-type": "atomic"})]
     """The pod template, as in a Job."""
     topology_request: Opaque | None = None
     """For topology-aware scheduling. It is passed on to workers and not acted on here."""
