@@ -25,7 +25,7 @@ SIZES = ((100, 5_000), (1_000, 50_000))
 POLICIES = ("none", "preemption", "fair sharing")
 SHAPES = (1, 2, 3, 4, 8)
 GPUS_A_QUEUE = 64
-FINISHES = 200
+FINISHES = 100
 
 
 def a_catalog(queues: int, policy: str) -> Catalog:
@@ -66,15 +66,21 @@ class Driver:
     def __init__(self) -> None:
         self.scheduler = Scheduler()
         self.infos: dict[str, WorkloadInfo] = {}
-        self.spent = self.longest = 0.0
+        self.spent = self.longest = self.longest_collection = self._collecting = 0.0
         self.admissions = self.evictions = 0
 
     def timed(self, step: Callable[..., object], *arguments: object) -> object:
-        began = time.process_time()
+        began, self._collecting = time.process_time(), 0.0
         result = step(*arguments)
         took = time.process_time() - began
-        self.spent, self.longest = self.spent + took, max(self.longest, took)
+        self.spent += took
+        self.longest = max(self.longest, took - self._collecting)
+        self.longest_collection = max(self.longest_collection, self._collecting)
         return result
+
+    def on_collection(self, phase: str, _: object) -> None:
+        """Python's collector stops whatever step it falls in, for as long as the heap is large."""
+        self._collecting += time.process_time() * (-1 if phase == "start" else 1)
 
     def observe(self, info: WorkloadInfo) -> None:
         self.infos[info.key] = info
@@ -110,7 +116,16 @@ class Driver:
 
 
 def measure(queues: int, backlog: int, policy: str) -> dict[str, float]:
-    random, driver, catalog = Random(0), Driver(), a_catalog(queues, policy)
+    driver = Driver()
+    gc.callbacks.append(driver.on_collection)
+    try:
+        return _figures(driver, queues, backlog, policy)
+    finally:
+        gc.callbacks.remove(driver.on_collection)
+
+
+def _figures(driver: Driver, queues: int, backlog: int, policy: str) -> dict[str, float]:
+    random, catalog = Random(0), a_catalog(queues, policy)
     infos = [a_workload(number, queues, random) for number in range(backlog)]
     for info in infos:
         driver.observe(info)
@@ -127,6 +142,7 @@ def measure(queues: int, backlog: int, policy: str) -> dict[str, float]:
         driver.timed(driver.scheduler.observe, key, None)
         driver.settle()
         finishes.append(driver.spent - before)
+    figures["evictions in all"] = driver.evictions
     figures["ms a finishing job"] = 1000 * statistics.mean(finishes)
 
     before = driver.spent
@@ -134,6 +150,7 @@ def measure(queues: int, backlog: int, policy: str) -> dict[str, float]:
     driver.settle()
     figures["ms a queue edit"] = 1000 * (driver.spent - before)
     figures["ms the longest step"] = 1000 * driver.longest
+    figures["ms the longest garbage collection"] = 1000 * driver.longest_collection
     return figures
 
 

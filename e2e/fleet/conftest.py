@@ -1,6 +1,8 @@
 """Tests of the operator. They reach clusters only through the `provider` fixture."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -81,6 +83,12 @@ def restart(provider):
     """Starts a stopped operator, or restarts one. The usual configuration returns afterwards."""
     if Capability.SIGNAL_PROCESS not in provider.capabilities:
         pytest.skip("this provider cannot SIGNAL_PROCESS")
+    with restarts(provider) as start:
+        yield start
+
+
+@contextmanager
+def restarts(provider):
     reconfigured = set()
 
     def start(cluster, config=None):
@@ -90,6 +98,8 @@ def restart(provider):
         provider.start_operator(cluster.name, config and CONFIG | config)
         (reconfigured.add if config else reconfigured.discard)(cluster)
 
-    yield start
-    for cluster in list(reconfigured):
-        start(cluster)
+    try:
+        yield start
+    finally:
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(start, list(reconfigured)))

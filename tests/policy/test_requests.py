@@ -2,6 +2,7 @@
 
 import pytest
 
+from fleetqueue.api.config.queueing import Resources
 from fleetqueue.policy import requests
 from tests.policy.pods import CHARGES, container, pod
 from tests.table import table
@@ -35,3 +36,28 @@ def test_only_limits_for_containers_give_defaults():
 def test_a_bad_amount_names_its_resource(amount):
     with pytest.raises(ValueError, match=r"^memory: "):
         requests.amounts({"memory": amount})
+
+
+def slices(**rule):
+    return {"transformations": [{"input": "x.io/slice", "outputs": {"credits": "1500m"}, **rule}]}
+
+
+RULES = {
+    "an excluded prefix": ({"excludeResourcePrefixes": ["x.io/"]}, {}),
+    "an input that is retained": (slices(), {"x.io/slice": 2, "x.io/size": 4, "credits": 3}),
+    "an input that is replaced": (slices(strategy="Replace"), {"x.io/size": 4, "credits": 3}),
+    "a multiplier": (
+        slices(strategy="Replace", multiplyBy="x.io/size"),
+        {"x.io/size": 4, "credits": 12},
+    ),
+    "an allowance, which lowers no request": (
+        slices(strategy="Replace", outputs={"x.io/size": -1}),
+        {"x.io/size": 4},
+    ),
+}
+
+
+@pytest.mark.parametrize(("rules", "want"), RULES.values(), ids=RULES)
+def test_a_pod_is_charged_after(rules, want):
+    pod = {"containers": [{"resources": {"requests": {"x.io/slice": 2, "x.io/size": 4}}}]}
+    assert requests.pod_requests(pod, {}, {}, Resources.model_validate(rules)) == want

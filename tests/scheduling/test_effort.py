@@ -47,3 +47,15 @@ def test_a_copy_arriving_on_its_worker_does_not_have_the_backlog_tried_again(ass
     world.set_remote("east", "a", copy)
     world.run()
     assert assign.call_count == 0
+
+
+@pytest.mark.parametrize("preemption", [{}, PREEMPTS | {"reclaimWithinCohort": "Any"}])
+def test_a_finishing_job_has_only_those_tried_that_it_could_let_in(assign, preemption):
+    world = cohort(preemption=preemption)
+    for n in range(QUEUES):
+        world.running(f"busy-{n}", queue=f"q{n}")
+    for n in range(QUEUES):
+        world.submit(f"small-{n}", queue=f"q{n}").submit(f"large-{n}", 2, queue=f"q{n}")
+    assign.reset_mock()
+    assert world.finish("busy-7").granted() == ["small-7"]
+    assert assign.call_count == 1

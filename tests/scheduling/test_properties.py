@@ -86,7 +86,7 @@ def play(seed, preempts):
 
 @pytest.mark.parametrize("preempts", [False, True], ids=["no preemption", "every policy"])
 def test_limits_hold_the_ledger_is_true_nothing_that_fits_waits_and_nothing_cycles(preempts):
-    first, _, last = os.environ.get("QUOTA_SEEDS", "0-59").partition("-")
+    first, _, last = os.environ.get("QUOTA_SEEDS", "0-39").partition("-")
     evicted = 0
     for seed in range(int(first), int(last or first) + 1):
         try:

@@ -184,6 +184,11 @@ class World:
         self._set(name, replace(info, holding=replace(info.holding, unready_checks=())))
         return self.run()
 
+    def becomes_ready(self, name):
+        info = self.infos[name]
+        self._set(name, replace(info, holding=replace(info.holding, ready=True)))
+        return self.run()
+
     def reserve_on(self, worker, name):
         info = self.infos[name]
         self.set_remote(
@@ -235,7 +240,8 @@ class World:
             stopping = [n for n, i in self.run().infos.items() if i.holding and i.holding.stopping]
             if self.evictions:
                 preemptor = next(iter(self.evictions))
-                evicted += self.evictions[preemptor]
+                running = {n for n, i in self.infos.items() if i.holding} - set(stopping)
+                evicted += [name for name in self.evictions[preemptor] if name in running]
                 self.carry_out(preemptor)
             elif stopping:
                 self.stopped(stopping[0])

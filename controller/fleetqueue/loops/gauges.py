@@ -13,7 +13,6 @@ from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.workers import Workers
 from fleetqueue.kube import workqueue
 from fleetqueue.loops.counters import ROLE
-from fleetqueue.policy.plans import Verdict, Waiting
 from fleetqueue.policy.queue_status import Tally
 
 _BY_QUEUE = ("cluster_queue", "replica_role")
@@ -32,13 +31,14 @@ class Gauges(Collector):
         home: Home,
         workers: Workers,
         tally: Tally,
-        verdict: Callable[[str], Verdict | None],
+        refused: Callable[[], Counter[str]],
     ) -> None:
-        self._home, self._workers, self._tally, self._verdict = home, workers, tally, verdict
+        self._home, self._workers, self._tally, self._refused = home, workers, tally, refused
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield from self._queues()
         yield from self._resources()
+        yield from self._shares()
         yield from self._fleet()
         depths: Counter[str] = Counter()
         for queue in workqueue.RUNNING:
@@ -49,11 +49,7 @@ class Gauges(Collector):
 
     def _queues(self) -> Iterator[GaugeMetricFamily]:
         catalog = self._home.catalog.current
-        refused = Counter(
-            info.local_queue
-            for key, info in self._home.workloads.summaries.items()
-            if info.waiting and isinstance(self._verdict(key), Waiting)
-        )
+        refused = self._refused()
         pending, reserving, admitted, status = [], [], [], []
         for name, queue in catalog.cluster_queues.items():
             totals = self._tally.of_cluster_queue(name, catalog)
@@ -94,9 +90,24 @@ class Gauges(Collector):
         for gauge, text in _RESOURCE_GAUGES.items():
             yield _gauge(f"kueue_cluster_queue_{gauge}", text, labels, rows[gauge])
 
+    def _shares(self) -> Iterator[GaugeMetricFamily]:
+        catalog = self._home.catalog.current
+        if catalog.settings.fair_sharing:
+            ledger, text = (
+                self._tally.ledger(catalog),
+                "What it borrows, per mille, over its weight",
+            )
+            queues = (
+                (queue.spec.cohort_name or "", name, ROLE, ledger[name].share)
+                for name, queue in catalog.cluster_queues.items()
+            )
+            yield _gauge("kueue_cluster_queue_weighted_share", text, ("cohort", *_BY_QUEUE), queues)
+            cohorts = ((name, ROLE, node.share) for name, node in ledger.cohorts.items())
+            yield _gauge("kueue_cohort_weighted_share", text, ("cohort", "replica_role"), cohorts)
+
     def _fleet(self) -> Iterator[GaugeMetricFamily]:
         members = self._workers.members
-        placed = Counter(i.winner for i in self._home.workloads.summaries.values() if i.holding)
+        placed = Counter(info.winner for info in self._home.holders())
         active = ((name, bool(w.state and w.state.holds)) for name, w in members.items())
         yield _gauge("fleetqueue_worker_active", "1 if connected", ["cluster"], active)
         running = ((name, placed[name]) for name in members)

@@ -30,7 +30,7 @@ async def lead(
     workers.companions += [fence.renew, partial(outages.keep_count, home)]
     drains = Drains(home, workers)
     REGISTRY.register(drains.gauges)
-    REGISTRY.register(Gauges(home, workers, status.tally, scheduling.verdict))
+    REGISTRY.register(Gauges(home, workers, status.tally, scheduling.refused))
     others = Journal(home, workers), fence.FenceLoop(home)
     async with asyncio.TaskGroup() as group:
         for loop in (workers, scheduling, lifecycle, status, drains, *others):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -48,6 +48,9 @@ class SchedulingLoop:
 
     def verdict(self, key: str) -> Verdict | None:
         return self._scheduler.verdict(key)
+
+    def refused(self) -> Counter[str]:
+        return self._scheduler.refused()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

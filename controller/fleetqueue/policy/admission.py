@@ -48,11 +48,11 @@ def admit(entrant: Entrant, home: Site, now: float) -> Plan | Blocked:
         if isinstance(found, Preemption):
             return Plan(Mode.EVICT if found.victims else Mode.START, found.fit, {}, found.victims)
         obstacles = prospects.obstacles(home, demand)
-    when_empty = home.assign(demand.smallest, when_empty=True)
-    if entrant.overtaken and isinstance(when_empty, Fit):
-        return Plan(Mode.HOLD, when_empty)
+    possible = home.choices(demand.smallest).possible
+    if entrant.overtaken and possible:
+        return Plan(Mode.HOLD, Fit.of(possible[0], home.ledger[demand.queue]))
     waiting = Waiting("Pending", found.message, requests_of(entrant.needs))
-    return Blocked(waiting, could_fit=isinstance(when_empty, Fit), obstacles=obstacles)
+    return Blocked(waiting, could_fit=bool(possible), obstacles=obstacles)
 
 
 def requests_of(needs: Needs) -> list[Json]:

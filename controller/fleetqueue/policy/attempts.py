@@ -29,6 +29,7 @@ class Attempt:
     """Victims are stopping for it on its worker."""
     gated: bool = False
     """Its evictions are under way, and it is not to be looked at until they are done."""
+    contested: bool = False
     review_due: bool = False
     """Something has changed while it was gated."""
 
@@ -146,14 +147,26 @@ class Attempts:
     def _claim(self, info: WorkloadInfo, attempt: Attempt, plan: Plan | None) -> None:
         left, attempt.plan = attempt.workers, plan
         plan = plan or _NO_PLAN
+        if not (left or plan.rooms or plan.victims):  # by far the commonest
+            attempt.contested = False
+            firm = plan.mode.goes_ahead
+            self._home.claim(info.key, Claim(plan.fit, info.rank, firm) if plan.fit else None)
+            return
         chosen = frozenset(victim.info.key for victim in plan.victims + plan.displaced)
-        claim = Claim(plan.fit, info.rank, plan.mode.goes_ahead, chosen) if plan.fit else None
+        attempt.contested = bool(chosen) and (attempt.contested or _takes_from_others(plan))
+        firm, contested = plan.mode.goes_ahead, attempt.contested
+        claim = Claim(plan.fit, info.rank, firm, chosen, contested) if plan.fit else None
         self._home.claim(info.key, claim)
         for name in {*left, *plan.rooms}:
             room = plan.rooms.get(name)
             claim = Claim(room, info.rank, plan.mode is Mode.START, chosen) if room else None
             self._places.claim(name, info.key, claim)
         self._places.host(info, attempt.workers)
+
+
+def _takes_from_others(plan: Plan) -> bool:
+    queue = plan.fit and plan.fit.admission["clusterQueue"]
+    return any(v.info.holding and v.info.holding.cluster_queue != queue for v in plan.victims)
 
 
 def _verdict_for(plan: Plan, entrant: Entrant) -> Verdict:

@@ -7,7 +7,7 @@ the number of shapes that wait, not with the number of Workloads.
 import bisect
 import heapq
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -19,6 +19,7 @@ from fleetqueue.policy.workloads import Rank, WorkloadInfo
 
 # A new reason must last this long to be written, so a busy queue's passing states cost nothing.
 SETTLE_SECONDS = 1.0
+LOOKAHEAD = 15
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Line:
     ranks: list[Rank] = field(default_factory=list)
     untold: set[str] = field(default_factory=set)
     told: _Reasons | None = None
+    offered: bool = False
+    """It is to be tried."""
     blocked: Blocked | None = None
     """How its last attempt ended, unless the line or the catalog has changed since."""
 
@@ -95,10 +98,19 @@ class Backlog:
             return None
         return (line.told.for_first if line.told.first == key else None) or line.told.for_all
 
+    def told(self) -> Counter[str]:
+        """How many of each LocalQueue have a verdict."""
+        counts: Counter[str] = Counter()
+        for line in self._lines.values():
+            counts[line.local_queue] += len(line.ranks) - len(line.untold)
+        return counts
+
     def screen(self, most: int, now: float) -> Collection[str] | None:
         """Check some lines against the catalog. None if all have been."""
+        if not self._unscreened:
+            return None
         lines = [self._unscreened.pop() for _ in range(min(most, len(self._unscreened)))]
-        return [key for line in lines for key in self._screen(line, now)] if lines else None
+        return [key for line in lines for key in self._screen(line, now)]
 
     def _screen(self, line: Line, now: float) -> Collection[str]:
         needs = admission.screen(line.local_queue, line.shape, self._catalog)
@@ -115,22 +127,26 @@ class Backlog:
         """The line whose first is next. Entries that changes have outdated are dropped."""
         heap = self._to_try.get(queue, [])
         while heap:
-            line = self._line_of.get(heap[0].key)
-            if line and line in self._lines_in[queue] and line.ranks[0] == heap[0]:
+            if line := self._led_by(heap[0], queue):
                 return line
             heapq.heappop(heap)
         self._to_try.pop(queue, None)
         return None
 
-    def skip(self, line: Line) -> None:
-        """The line that `peek` gave is blocked as it was."""
-        heapq.heappop(self._to_try[line.cluster_queue])
+    def peek_further(self, queue: str) -> list[Line]:
+        """A few of the lines that come next, in order."""
+        ranks = sorted(set(self._to_try.get(queue, [])[:LOOKAHEAD]))
+        return [line for rank in ranks if (line := self._led_by(rank, queue))]
+
+    def _led_by(self, first: Rank, queue: str) -> Line | None:
+        line = self._line_of.get(first.key)
+        current = line and line.offered and line.ranks[0] == first and line in self._lines_in[queue]
+        return line if current else None
 
     def block(self, line: Line, blocked: Blocked, now: float) -> set[str]:
-        """The line that `peek` gave does not fit. Under StrictFIFO that stops its whole queue."""
+        """The first of a line does not fit. Under StrictFIFO that stops its whole queue."""
         queue, waiting, closer = line.cluster_queue, blocked.waiting, blocked.closer
-        line.blocked = blocked
-        self.skip(line)
+        line.blocked, line.offered = blocked, False
         self.stirred.add(queue)
         if not self.is_strict(queue):
             return self.tell(line, waiting, closer, now) if waiting else set()
@@ -144,7 +160,7 @@ class Backlog:
 
     def offer(self, line: Line) -> None:
         """Have a line tried again after it has changed."""
-        queue, line.blocked = line.cluster_queue, None
+        queue, line.blocked, line.offered = line.cluster_queue, None, True
         self.stirred.add(queue)
         if queue not in self._to_try and self.is_strict(queue):
             self.offer_all(queue)  # the queue was blocked, and any line may now be first
@@ -163,6 +179,8 @@ class Backlog:
             lines = lines if has_hope(min(lines, key=lambda line: line.ranks[0])) else ()
         else:
             lines = list(filter(has_hope, lines))
+        for line in lines:
+            line.offered = True
         if lines:
             self._to_try[queue] = sorted(line.ranks[0] for line in lines)
             self.stirred.add(queue)

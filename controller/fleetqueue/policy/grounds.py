@@ -68,7 +68,7 @@ class Grounds:
         path, found = self.queue.path, []
         with self.site.without(victim.info.key for victim in self.stopping + self.own):
             height = self.queue.height(self._contested if self._strategies else self._usage)
-            shares = [node.share_with(self.queue, self._usage) for node in path]
+            shares = [n.share_with(self.queue, self._usage) for n in path if self._strategies]
         for level, cohort in enumerate(path[1:], 1):
             branches = [child for child in cohort.children if child is not path[level - 1]]
             if self._strategies and height:
@@ -103,27 +103,25 @@ class Grounds:
         queues = [self.queue, *self.rival_queues()]
         yield from self.stopping
         stacks: dict[Node, list[Victim]] = {}
+
+        def stack(queue: Node) -> list[Victim]:
+            if queue not in stacks:
+                listed = self.own if queue is self.queue else self.victims_in(queue)
+                stacks[queue] = sorted(listed, key=order)
+            return stacks[queue]
+
         for strategy in self._strategies:
             untried = list(queues)
-            while untried:
-                ours = {n: n.share_with(self.queue, self._usage) for n in self.queue.path}
-                queue = max(untried, key=lambda q: [ours.get(n, n.share) for n in q.path[::-1]])
-                if queue not in stacks:
-                    listed = self.own if queue is self.queue else self.victims_in(queue)
-                    stacks[queue] = sorted(listed, key=order)
-                allowed = (v for v in stacks[queue] if self._may_take(v, strategy))
-                if victim := next(allowed, None):
-                    stacks[queue].remove(victim)
-                    yield victim
-                else:
-                    untried.remove(queue)
+            while victim := self._next_by_share(untried, stack, strategy):
+                yield victim
 
     def is_fair(self, taken: Sequence[Victim]) -> bool:
         """Whether none of them could come back and evict us on the same grounds."""
         if self._is_within_quota():
             return True
         for victim in (victim for victim in taken if victim.level):
-            branch, ours = self._branch_of(victim), self._our_share(victim)
+            branch = self._branch_of(victim)
+            ours = self.queue.path[victim.level - 1].share_with(self.queue, self._usage)
             leaf, top = branch[0], branch[-1]
             if ours >= top.share_with(leaf, _usage_of(victim)):
                 return False
@@ -131,24 +129,30 @@ class Grounds:
                 return False
         return True
 
-    def _may_take(self, victim: Victim, strategy: Strategy) -> bool:
-        if not victim.level:
-            return True
-        if not self.is_exposed(victim):
-            return False
-        if self._is_within_quota():
-            return True
-        branch, ours = self._branch_of(victim), self._our_share(victim)
-        return ours < branch[-1].share and (
-            strategy == "LessThanInitialShare"
-            or ours <= branch[-1].share_with(branch[0], _usage_of(victim), sign=-1)
-        )
+    def _next_by_share(
+        self, untried: list[Node], stack: Callable[[Node], list[Victim]], strategy: Strategy
+    ) -> Victim | None:
+        """Queues that have nobody to give are taken off the list."""
+        ours = {node: node.share_with(self.queue, self._usage) for node in self.queue.path}
+        untried.sort(key=lambda queue: [ours.get(node, node.share) for node in queue.path[::-1]])
+        entitled = self._is_within_quota()
+        while untried:
+            queue = untried[-1]
+            branch = [node for node in queue.path if node not in ours]
+            share = -1.0
+            if branch and not entitled:
+                share = ours[self.queue.path[self._level_of(queue) - 1]]
+            if not branch or share < branch[-1].share:
+                final = share > 0 and strategy == "LessThanOrEqualToFinalShare"
+                for victim in filter(self.is_exposed, stack(queue)):
+                    if not final or share <= branch[-1].share_with(queue, _usage_of(victim), -1):
+                        stack(queue).remove(victim)
+                        return victim
+            untried.pop()
+        return None
 
     def _is_within_quota(self) -> bool:
         return not self.queue.height(self._contested)
-
-    def _our_share(self, against: Victim) -> float:
-        return self.queue.path[against.level - 1].share_with(self.queue, self._usage)
 
     def _reason_for(self, holder: WorkloadInfo) -> str:
         if self._strategies:

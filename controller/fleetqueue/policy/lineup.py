@@ -1,5 +1,6 @@
 """Which waiting line is tried next, and which need not be tried at all."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from fleetqueue.policy import prospects
@@ -25,6 +26,7 @@ class Lineup:
         self._home, self._backlog, self._overtakes = home, backlog, overtakes
         self._leads_to_fleet = leads_to_fleet
         self._turns = Turns()
+        self._entered: dict[str, Line] = {}
         self._to_wake: set[str] = set()
         self._turns_owed = 0
 
@@ -47,9 +49,7 @@ class Lineup:
             if self._to_wake:
                 self._backlog.wake(self._to_wake.pop(), self._has_hope)
             elif self._backlog.stirred:
-                queue = self._backlog.stirred.pop()
-                line = self._next_in(queue)
-                self._turns.enter(self._home.ledger[queue], self._contender(line) if line else None)
+                self._enter(self._backlog.stirred.pop())
             else:
                 return False
         return True
@@ -61,8 +61,9 @@ class Lineup:
         if queue is None:
             return owed > 0, None
         self._backlog.stirred.add(queue)
-        entered = self._backlog.peek(queue)
-        return True, entered if entered is self._next_in(queue) else None
+        line = self._entered.pop(queue)
+        line.offered = self._backlog.is_strict(queue) or self._has_hope(line)
+        return True, line if line.offered else None
 
     def note_shortage(self, line: Line, blocked: Blocked) -> None:
         # Jobs that never leave this cluster keep Kueue's BestEffortFIFO exactly.
@@ -74,7 +75,7 @@ class Lineup:
         while (line := self._backlog.peek(queue)) and not self._has_hope(line):
             if self._backlog.is_strict(queue):
                 break
-            self._backlog.skip(line)
+            line.offered = False
         return line
 
     def _has_hope(self, line: Line) -> bool:
@@ -85,6 +86,31 @@ class Lineup:
         return prospects.may_pass(
             self._home, line.cluster_queue, rank, blocked.obstacles
         ) or self._overtakes.is_overtaken(rank.key)
+
+    def _enter(self, name: str) -> None:
+        queue, line = self._home.ledger[name], self._next_in(name)
+        if line is None:
+            self._entered.pop(name, None)
+            return self._turns.enter(queue, None)
+        contender = self._contender(line)
+        policy = self._home.catalog.cluster_queues[name].spec.preemption
+        if contender.borrows and policy.reclaim_within_cohort != "Never":
+            line, contender = self._before_lending(line, contender)
+        self._entered[name] = line
+        return self._turns.enter(queue, contender)
+
+    def _before_lending(self, first: Line, borrower: Contender) -> tuple[Line, Contender]:
+        """Quota that a later line would take back at once is not lent, which spares an eviction."""
+        name = first.cluster_queue
+        for line in () if self._backlog.is_strict(name) else self._backlog.peek_further(name)[1:]:
+            owner = self._contender(line)
+            if owner.usage and owner.borrows < borrower.borrows and self._has_hope(line):
+                both = Counter(owner.usage) + Counter(borrower.usage)
+                if owner.queue.fits(both):
+                    return line, owner
+                # It may not pass the first. That one goes after all owners, before all borrowers.
+                return first, owner._replace(borrows=owner.borrows + 0.5, rank=borrower.rank)
+        return first, borrower
 
     def _contender(self, line: Line) -> Contender:
         assert line.needs is not None

@@ -29,11 +29,13 @@ def may_pass(site: Site, name: str, rank: Rank, in_the_way: Obstacles) -> bool:
     for slot, units in in_the_way:
         if units <= queue.room(slot):
             return True
-    if in_the_way and site.is_in_flux(queue):
+    if in_the_way and site.has_claim_yielding_to(queue, rank):
         return True
-    return site.catalog.cluster_queues[name].may_preempt and any(
-        _may_clear(site, queue, rank, slot, units) for slot, units in in_the_way
-    )
+    if site.catalog.cluster_queues[name].may_preempt:
+        for slot, units in in_the_way:
+            if _may_clear(site, queue, rank, slot, units):
+                return True
+    return False
 
 
 def _may_clear(site: Site, queue: Node, rank: Rank, slot: Slot, units: int) -> bool:

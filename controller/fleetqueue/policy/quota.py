@@ -19,6 +19,9 @@ class Node:
     def __init__(self, name: str, terms: Terms, parent: "Node | None") -> None:
         self.name, self.terms, self.parent = name, terms, parent
         self.path: tuple[Node, ...] = (self, *parent.path) if parent else (self,)
+        self._has_limits = bool(terms.borrowing_limit or terms.lending_limit)
+        # Those that bound its room. A node without limits has whatever its parent has.
+        self._bounds = [n for n in reversed(self.path) if n._has_limits or n.parent is None]
         self.children: list[Node] = []
         self.queues: list[str] = []
         """The ClusterQueues at or below it."""
@@ -47,16 +50,17 @@ class Node:
 
     def room(self, slot: Slot) -> int:
         """How much more it could use now."""
-        used = self.used.get(slot, 0)
-        if self.parent is None:
-            room = self.quota.get(slot, 0) - used
-        else:
-            room = self.parent.room(slot)
-            if slot in self._kept and self._kept[slot] > used:
-                room += self._kept[slot] - used
-            if slot in self._ceiling:
-                room = min(room, self._ceiling[slot] - used)
-        return room if room > 0 else 0
+        room = 0
+        for node in self._bounds:
+            used = node.used.get(slot, 0)
+            if node.parent is None:
+                room = node.quota.get(slot, 0) - used
+            else:
+                room += max(node._kept.get(slot, 0) - used, 0)
+                room = min(room, node._ceiling[slot] - used) if slot in node._ceiling else room
+            if room < 0:
+                room = 0
+        return room
 
     def capacity(self, slot: Slot) -> int:
         """What it could use if nothing ran."""
@@ -85,6 +89,8 @@ class Node:
         """How far up the tree this much more would have to be borrowed: 0 if not at all."""
         height = 0
         for slot, units in usage.items():
+            if self.used.get(slot, 0) + units <= self.quota.get(slot, 0):
+                continue
             level = 0
             for node in self.path[:-1] if units else ():
                 used = node.used.get(slot, 0)

@@ -7,6 +7,7 @@ survive a restart: victims that are already stopping cost nothing, so the same p
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 from fleetqueue.api.objects import split_key
@@ -103,6 +104,14 @@ class Scheduler:
         attempt = self._attempts.all.get(key)
         return attempt.verdict if attempt else self._backlog.verdict(key)
 
+    def refused(self) -> Counter[str]:
+        """How many Workloads of each LocalQueue have been told why they wait."""
+        counts = self._backlog.told()
+        for key, attempt in self._attempts.watched.items():
+            if isinstance(attempt.verdict, Waiting) and (info := self._workloads[key]).waiting:
+                counts[info.local_queue] += 1
+        return counts
+
     def take_evictions(self) -> dict[str, list[Victim]]:
         """Victims by preemptor. Each preemptor stays gated until `evictions_ended`."""
         evictions, self._attempts.evictions = self._attempts.evictions, {}
@@ -129,7 +138,8 @@ class Scheduler:
         more = True
         while more:
             self._note_freed_room()
-            self._lineup.wake(self._gate.let_through())
+            if self._gate.enabled:
+                self._lineup.wake(self._gate.let_through())
             if (keys := self._backlog.screen(BATCH, now)) is not None:
                 yield keys
             elif key := self._next_review():

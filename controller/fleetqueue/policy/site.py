@@ -24,10 +24,19 @@ class Claim(NamedTuple):
     firm: bool
     """If not, the room has yet to be freed, and a Workload that ranks higher may take it."""
     victims: frozenset[str] = frozenset()
+    contested: bool = False
+    """It is taken from other queues, whose Workloads would take it back if rank decided."""
 
     @property
     def queue(self) -> str:
         return str(self.fit.admission["clusterQueue"])
+
+    @property
+    def yields_to_all(self) -> bool:
+        """To higher ranks of other queues too, and not only of its own."""
+        # Priority means nothing across queues where a queue takes its own quota or its share.
+        # A mere hold always yields, or two could each keep the other from ever having enough.
+        return not self.victims or (self.fit.borrows > 0 and not self.contested)
 
 
 class Demand(NamedTuple):
@@ -62,7 +71,7 @@ class Site:
         self._ranks: list[Rank] = []
         self._ranks_in: dict[str, list[Rank]] = defaultdict(list)
         self._stopping: dict[str, str] = {}  # with the queue of each
-        self._in_flux: set[Node] | None = None
+        self._last_yielding: dict[Node, Rank] | None = None
         self._claims: dict[str, Claim] = {}
         self._yielding: dict[str, Claim] = {}
         self._set_aside: set[str] = set()
@@ -71,7 +80,7 @@ class Site:
         self.catalog = catalog
         self.ledger.reshape(catalog)
         self.feuds = Feuds()
-        self._in_flux = None
+        self._last_yielding = None
 
     def observe(self, key: str, info: WorkloadInfo | None) -> None:
         if key not in self.holders and not (info and info.holding):
@@ -80,25 +89,24 @@ class Site:
         if (old := self.holders.pop(key, None)) and old.holding:
             for ranks in (self._ranks, self._ranks_in[old.holding.cluster_queue]):
                 del ranks[bisect.bisect_left(ranks, old.rank)]
-        if self._stopping.pop(key, None):
-            self._in_flux = None
+        self._stopping.pop(key, None)
         if info and info.holding:
             self.holders[key] = info
             for ranks in (self._ranks, self._ranks_in[info.holding.cluster_queue]):
                 bisect.insort(ranks, info.rank)
             if info.holding.stopping:
-                self._stopping[key], self._in_flux = info.holding.cluster_queue, None
+                self._stopping[key] = info.holding.cluster_queue
         self._recharge(before, self._charge_of(key))
 
     def claim(self, key: str, claim: Claim | None) -> None:
         before = self._charge_of(key)
         self._claims.pop(key, None)
         if self._yielding.pop(key, None):
-            self._in_flux = None
+            self._last_yielding = None
         if claim:
             self._claims[key] = claim
             if not claim.firm:
-                self._yielding[key], self._in_flux = claim, None
+                self._yielding[key], self._last_yielding = claim, None
         self._recharge(before, self._charge_of(key))
 
     def choices(self, demand: Demand) -> Choices:
@@ -129,12 +137,18 @@ class Site:
             if self.ledger.root(theirs) is root and key not in self._set_aside
         ]
 
-    def is_in_flux(self, queue: Node) -> bool:
-        """Whether quota in its tree is being given up, or is claimed in a way that may yield."""
-        if self._in_flux is None:
-            queues = {*self._stopping.values(), *(c.queue for c in self._yielding.values())}
-            self._in_flux = set(map(self.ledger.root, queues))
-        return queue.path[-1] in self._in_flux
+    def has_claim_yielding_to(self, queue: Node, rank: Rank) -> bool:
+        """Whether `seen_by` would name a claim in this queue's tree."""
+        if self._last_yielding is None:
+            self._last_yielding = {}
+            for claim in self._yielding.values():
+                leaf = self.ledger[claim.queue]
+                scope = leaf.path[-1] if claim.yields_to_all else leaf
+                self._last_yielding[scope] = max(
+                    claim.rank, self._last_yielding.get(scope, claim.rank)
+                )
+        last = self._last_yielding
+        return bool(last) and rank < max(last.get(queue, rank), last.get(queue.path[-1], rank))
 
     def doomed(self) -> set[str]:
         """Those that a preemptor has chosen, whether or not they have been told yet."""
@@ -155,8 +169,8 @@ class Site:
 
     def seen_by(self, demand: Demand) -> list[str]:
         """What a Workload need not count: itself, and the claims that yield to it."""
-        # Priority means nothing across queues where a queue is taking back its own quota. A mere
-        # hold always yields, or two of them could each keep the other from ever having enough.
+        if not self.has_claim_yielding_to(self.ledger[demand.queue], demand.rank):
+            return [demand.rank.key]
         return [
             demand.rank.key,
             *(
@@ -164,7 +178,7 @@ class Site:
                 for key, claim in self._yielding.items()
                 if key not in self.holders
                 and demand.rank < claim.rank
-                and (claim.fit.borrows or claim.queue == demand.queue or not claim.victims)
+                and (claim.yields_to_all or claim.queue == demand.queue)
             ),
         ]
 

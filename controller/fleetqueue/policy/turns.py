@@ -16,11 +16,11 @@ from fleetqueue.policy.workloads import Rank, Usage
 class Contender(NamedTuple):
     queue: Node
     usage: Usage
-    borrows: int
+    borrows: float
     rank: Rank
 
 
-_Entry = tuple[float, int, Rank, int, Node, Contender]
+_Entry = tuple[float, float, Rank, int, Node, Contender]
 
 
 class Turns:

@@ -77,8 +77,11 @@ class _Hunt:
         rivals = [v for queue in grounds.rival_queues() for v in grounds.victims_in(queue)]
         free = [*grounds.stopping, *grounds.own, *(v for v in rivals if v.reason != RECLAIM)]
         reclaimable = [victim for victim in rivals if victim.reason == RECLAIM]
-        yield from self._cheapest(free, len(grounds.queue.path))
-        for level in sorted({victim.level for victim in reclaimable}, reverse=True):
+        height = grounds.queue.height(self._choice.usage)
+        levels = sorted({victim.level for victim in reclaimable}, reverse=True)
+        # Above the height at which it borrows, it is entitled without giving up anything.
+        yield from self._cheapest(free + [v for v in reclaimable if v.level > height], height + 1)
+        for level in (level for level in levels if level <= height):
             yield from self._cheapest(free + [v for v in reclaimable if v.level >= level], level)
 
     def by_shares(self) -> Iterator[Preemption]:
@@ -100,7 +103,7 @@ class _Hunt:
             if preemption is None:
                 return  # no other order of the same candidates frees more
             yield preemption
-            if all(victim.going for victim in preemption.victims):
+            if sum(not victim.going for victim in preemption.victims) <= 1:
                 return
 
     def _fewest(
