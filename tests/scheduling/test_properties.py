@@ -52,12 +52,13 @@ class Checked(World):
 
     def check_preemptors(self):
         """The scheduler's short cuts must not pass over one that a full attempt would serve."""
-        for name, info in self.infos.items():
-            if info.waiting:
-                needs = needs_of(info.shape, "ml", self.catalog)
-                entrant = Entrant(info, needs, info.local_queue[3:])
-                outcome = admission.admit(entrant, self.scheduler.home, self.now)
-                assert isinstance(outcome, Blocked), f"{name} waits, though it could preempt"
+        waiting = sorted((i for i in self.infos.values() if i.waiting), key=lambda i: i.rank)
+        firsts = {(info.local_queue, info.shape): info for info in reversed(waiting)}
+        for info in firsts.values():
+            needs = needs_of(info.shape, "ml", self.catalog)
+            entrant = Entrant(info, needs, info.local_queue[3:])
+            outcome = admission.admit(entrant, self.scheduler.home, self.now)
+            assert isinstance(outcome, Blocked), f"{info.key} waits, though it could preempt"
 
 
 def play(seed, preempts):

@@ -168,13 +168,13 @@ class Backlog:
             heapq.heappush(self._to_try.setdefault(queue, []), line.ranks[0])
 
     def offer_all(self, queue: str) -> None:
-        for line in self._lines_in.get(queue, ()):
+        for line in self.lines_in(queue):
             line.blocked = None
         self.wake(queue, lambda _: True)
 
     def wake(self, queue: str, has_hope: Callable[[Line], bool]) -> None:
         """Have those lines tried again that a change around them may have helped."""
-        lines: Collection[Line] = self._lines_in.get(queue, ())
+        lines = self.lines_in(queue)
         if lines and self.is_strict(queue):
             lines = lines if has_hope(min(lines, key=lambda line: line.ranks[0])) else ()
         else:
@@ -184,6 +184,9 @@ class Backlog:
         if lines:
             self._to_try[queue] = sorted(line.ranks[0] for line in lines)
             self.stirred.add(queue)
+
+    def lines_in(self, queue: str) -> Collection[Line]:
+        return self._lines_in.get(queue, ())
 
     def is_strict(self, name: str) -> bool:
         queue = self._catalog.cluster_queues.get(name)

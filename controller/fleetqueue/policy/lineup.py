@@ -8,6 +8,7 @@ from fleetqueue.policy.backlog import Backlog, Line
 from fleetqueue.policy.fairness import Overtakes
 from fleetqueue.policy.flavors import Fit
 from fleetqueue.policy.plans import Blocked
+from fleetqueue.policy.quota import Node
 from fleetqueue.policy.site import Demand, Site
 from fleetqueue.policy.turns import Contender, Turns
 
@@ -28,7 +29,9 @@ class Lineup:
         self._turns = Turns()
         self._entered: dict[str, Line] = {}
         self._to_wake: set[str] = set()
+        self._borrowers: set[str] = set()
         self._turns_owed = 0
+        self._is_borrowers_turn = False
 
     def reset(self) -> None:
         """After a change of the catalog, which has every line offered anew."""
@@ -47,7 +50,7 @@ class Lineup:
         """Enter each queue's next line for its turn. True if that takes a further step."""
         for _ in range(BATCH):
             if self._to_wake:
-                self._backlog.wake(self._to_wake.pop(), self._has_hope)
+                self._wake(self._to_wake.pop())
             elif self._backlog.stirred:
                 self._enter(self._backlog.stirred.pop())
             else:
@@ -56,10 +59,16 @@ class Lineup:
 
     def take_turn(self) -> tuple[bool, Line | None]:
         """Whether there may be more to do, and the line to try if it still has hope."""
-        owed, queue = self._turns_owed, self._turns.first()
-        self._turns_owed = max(owed - 1, 0) if queue else 0
-        if queue is None:
+        first = self._turns.first()
+        self._is_borrowers_turn = bool(self._borrowers) and not (first and self._is_owner(first))
+        if self._is_borrowers_turn:
+            self._to_wake, self._borrowers = self._borrowers, set()
+            return True, None
+        owed = self._turns_owed
+        self._turns_owed = max(owed - 1, 0) if first else 0
+        if first is None:
             return owed > 0, None
+        queue = first.queue.name
         self._backlog.stirred.add(queue)
         line = self._entered.pop(queue)
         line.offered = self._backlog.is_strict(queue) or self._has_hope(line)
@@ -70,6 +79,21 @@ class Lineup:
         queue = line.cluster_queue
         if blocked.could_fit and ((line.needs and line.needs.copy) or self._leads_to_fleet(queue)):
             self._overtakes.blocked(queue, line.ranks[0])
+
+    def _wake(self, name: str) -> None:
+        """Those who could only borrow wait until the owners are served: often nothing is left."""
+        queue, lines = self._home.ledger[name], self._backlog.lines_in(name)
+        at_once = self._is_borrowers_turn or queue.parent is None
+        if at_once or any(_may_own(queue, line) for line in lines):
+            self._backlog.wake(name, self._has_hope)
+        elif lines:
+            self._borrowers.add(name)
+
+    def _is_owner(self, contender: Contender) -> bool:
+        """Whether no borrower could come before it."""
+        queue, usage = contender.queue, contender.usage
+        cohorts = queue.path[1:] if self._home.catalog.settings.fair_sharing else ()
+        return not (contender.borrows or any(c.share_with(queue, usage) for c in cohorts))
 
     def _next_in(self, queue: str) -> Line | None:
         while (line := self._backlog.peek(queue)) and not self._has_hope(line):
@@ -124,3 +148,10 @@ class Lineup:
         if not (home.catalog.cluster_queues[name].may_preempt or queue.fits(usage)):
             usage = {}  # it takes nothing, and must not delay those behind it that would
         return Contender(queue, usage, queue.height(usage), rank)
+
+
+def _may_own(queue: Node, line: Line) -> bool:
+    if line.blocked is None or line.blocked.obstacles is None:
+        return True
+    quota, used = queue.quota, queue.used
+    return any(used.get(slot, 0) + n <= quota.get(slot, 0) for slot, n in line.blocked.obstacles)

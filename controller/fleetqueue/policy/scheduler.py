@@ -45,6 +45,7 @@ class Scheduler:
             self.home, self._backlog, self._overtakes, lambda queue: queue in self._fleet_queues
         )
         self._gate = Gate()
+        self._has_new_facts = False
 
     def configure(self, catalog: Catalog) -> None:
         self.home.configure(catalog)
@@ -60,9 +61,7 @@ class Scheduler:
 
     def configure_place(self, name: str, facts: Facts) -> None:
         self.places.configure(name, facts)
-        for queue in self._fleet_queues:
-            self._backlog.offer_all(queue)
-        self._to_review.update(self._attempts.all)
+        self._has_new_facts = True
 
     def observe(self, key: str, new: WorkloadInfo | None) -> None:
         """Take a change to a Workload of this cluster."""
@@ -135,6 +134,11 @@ class Scheduler:
         The caller may drop the iterator between steps, to report changes, and then run again.
         """
         self._to_review.update(k for k, a in self._attempts.watched.items() if a.wake_at <= now)
+        if self._has_new_facts:  # once, however many workers have changed
+            self._has_new_facts = False
+            self._to_review.update(self._attempts.all)
+            for queue in self._fleet_queues:
+                self._backlog.offer_all(queue)
         more = True
         while more:
             self._note_freed_room()

@@ -45,9 +45,8 @@ class Turns:
                 heapq.heappush(self._heaps[parent], self._entries[node])
             contender = self._winner(parent)
 
-    def first(self) -> str | None:
-        winner = self._winner(None)
-        return winner.queue.name if winner else None
+    def first(self) -> Contender | None:
+        return self._winner(None)
 
     def _winner(self, cohort: Node | None) -> Contender | None:
         heap = self._heaps[cohort]
