@@ -73,3 +73,32 @@ def test_a_fault_is_one_line_with_the_key_and_what_is_allowed(text, key, allowed
     [line] = str(raised.value).splitlines()
     assert line.startswith(f"{key}: ")
     assert allowed in line.removeprefix(key)
+
+
+@table(
+    "text, fault",
+    {
+        "fair sharing without strategies": ("fairSharing: {}", "fairSharing.preemptionStrategies"),
+        "strategies in the wrong order": (
+            "fairSharing: {preemptionStrategies: "
+            "[LessThanInitialShare, LessThanOrEqualToFinalShare]}",
+            "fairSharing.preemptionStrategies: list each once",
+        ),
+        "an input that is transformed twice": (
+            "resources: {transformations: [{input: a}, {input: a}]}",
+            'resources.transformations[1].input: "a" may have one only',
+        ),
+        "an output that is no quantity": (
+            "resources: {transformations: [{input: a, outputs: {b: 1GB}}]}",
+            "'1GB' is not a quantity",
+        ),
+        "an unknown key of an optional section": (
+            "waitForPodsReady: {enable: true}",
+            "waitForPodsReady.enable: unknown key; allowed here: blockAdmission",
+        ),
+    },
+)
+def test_bad_queueing_settings_are_named(text, fault):
+    with pytest.raises(BadDocument) as error:
+        config.parse(text.encode())
+    assert fault in str(error.value)

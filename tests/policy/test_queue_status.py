@@ -1,11 +1,13 @@
 """Queue status from running totals."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE
+from fleetqueue.api.resources import CLUSTER_QUEUE, COHORT, LOCAL_QUEUE
 from fleetqueue.policy import queue_status, workloads
 from tests.policy.builders import GPU, NOW, a_catalog, a_queue, a_workload
+from tests.scheduling.world import FAIR, catalog, cohort, queue
 
 NEW = a_workload()
 ALL = [
@@ -58,3 +60,36 @@ def test_a_local_queue_shows_its_own_share():
 @given(st.lists(st.sampled_from(ALL)), st.lists(st.sampled_from(ALL)))
 def test_workloads_that_came_and_went_leave_no_trace(staying, passing):
     assert cluster_status(tally_of(passing + staying, passing)) == cluster_status(tally_of(staying))
+
+
+SHARES = {
+    "within its own quota": (2, 1, 0),
+    "borrowing 2 of the 8 that can be lent": (4, 1, 250),
+    "over its weight, rounded up": (4, 3, 84),
+    "the most there is with a weight of 0": (4, 0, 2**63 - 1),
+}
+
+
+@pytest.mark.parametrize(("gpus", "weight", "want"), SHARES.values(), ids=SHARES)
+def test_the_share_of_a_queue_and_of_its_cohort(gpus, weight, want):
+    weighted = {"fairSharing": {"weight": weight}}
+    queues = {"gpus": queue(2, cohortName="team", **weighted)}
+    cohorts = {"team": cohort(parentName="all", **weighted), "all": cohort(6)}
+    fair = catalog(queues, cohorts=cohorts, settings=FAIR)
+    tally = tally_of([workloads.summarize(NEW.admitted(gpus=gpus).build())])
+    for shown in (
+        queue_status.cluster_queue(CLUSTER_QUEUE.new("gpus"), fair, tally, NOW),
+        queue_status.cohort(COHORT.new("team"), fair, tally, NOW),
+    ):
+        assert shown["status"]["fairSharing"] == {"weightedShare": want}
+
+
+def test_a_weight_says_that_it_needs_fair_sharing():
+    plain = a_catalog(a_queue(fairSharing={"weight": 2}))
+    status = queue_status.cluster_queue(CLUSTER_QUEUE.new("gpus"), plain, tally_of([]), NOW)[
+        "status"
+    ]
+    assert "fairSharing" not in status
+    assert (
+        "no effect until the configuration sets fairSharing" in status["conditions"][0]["message"]
+    )

@@ -1,4 +1,4 @@
-"""Waiting for pods, giving back the quota of those that are done, and deleting old Workloads."""
+"""What the lifecycle does about pods that are not ready or are done, and about old Workloads."""
 
 import pytest
 
@@ -17,6 +17,7 @@ from tests.policy.builders import (
     a_grant,
     a_job,
     a_situation,
+    a_template,
     a_view,
     a_workload,
     states,
@@ -158,3 +159,18 @@ def test_a_deactivated_job_is_deleted_unless_a_user_stopped_it(reason, want):
     config = {"objectRetentionPolicies": {"workloads": KEPT}}
     at_rest = written(decide(INACTIVE.evicted(reason, ago=90), a_job(), **config))
     assert steps(decide(WorkloadBuilder(at_rest), a_job(), **config)) == want
+
+
+TOPOLOGY = {"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}}
+UNSUPPORTED = {
+    "topology-aware scheduling": {"template": a_template() | {"metadata": TOPOLOGY}},
+    "quota for resourceClaims (DRA)": {"pod": {"resourceClaims": [{"name": "gpu"}]}},
+    "elastic jobs": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}},
+}
+
+
+@pytest.mark.parametrize(("need", "options"), UNSUPPORTED.items(), ids=UNSUPPORTED)
+def test_a_workload_says_that_it_is_admitted_without(need, options):
+    job = a_job(**options)
+    stored = written(decide(a_workload(job), job, {"verdict": a_grant()}))
+    assert stored["status"]["conditions"][0]["message"].endswith(f"without effect here: {need}")

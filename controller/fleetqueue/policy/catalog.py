@@ -310,7 +310,11 @@ class Catalog:
     def _unsupported(self, spec: ClusterQueueSpec) -> list[str]:
         checks = [self.checks[rule.name] for rule in spec.checks if rule.name in self.checks]
         mode = (spec.admission_scope or {}).get("admissionMode")
+        rules = spec.flavor_fungibility
+        looks_on = rules.when_can_borrow == rules.when_can_preempt == "TryNextFlavor"
         used = {
+            "flavorFungibility.preference without TryNextFlavor for both": rules.preference
+            and not looks_on,
             "admissionScope (admission fair sharing)": mode and mode != "NoAdmissionFairSharing",
             "concurrentAdmissionPolicy": spec.concurrent_admission_policy,
             "topologyName of a flavor (topology-aware scheduling)": any(

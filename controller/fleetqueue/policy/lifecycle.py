@@ -209,7 +209,9 @@ def _wait_for_quota(situation: Situation, record: Record) -> list[Action]:
         if queue := situation.catalog.local_queues.get(workloads.local_queue_of(record.workload)):
             _require_checks(record, situation.catalog, queue.cluster_queue)
     elif isinstance(situation.verdict, Grant) and (not situation.job or _is_at_rest(situation.job)):
-        record.reserve(situation.verdict.fit.admission)
+        record.reserve(
+            situation.verdict.fit.admission, situation.job.obj if situation.job else None
+        )
         return _pass_checks(situation, record)
     return []
 

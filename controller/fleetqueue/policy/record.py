@@ -51,11 +51,11 @@ class Record:
         put(self._status, "resourceRequests", waiting.requests)
         self.nominate(waiting.workers)
 
-    def reserve(self, admission: Json) -> None:
+    def reserve(self, admission: Json, job: Json | None = None) -> None:
         self._status["admission"] = admission
         self._status.pop("resourceRequests", None)
         message = f"Quota reserved in ClusterQueue {admission['clusterQueue']}"
-        if ignored := workloads.unsupported_needs(self.workload):
+        if ignored := workloads.unsupported_needs(self.workload, job):
             message += f". Not supported, and without effect here: {', '.join(ignored)}"
         self._set(QUOTA_RESERVED, True, "QuotaReserved", message)
         for kind in (EVICTED, PREEMPTED):

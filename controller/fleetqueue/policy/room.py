@@ -40,7 +40,7 @@ def _for_all(
     rules = queue.spec.flavor_fungibility
     hasty = rules.when_can_preempt == "MayStopSearch"
     avoids_borrowing = rules.when_can_borrow == "TryNextFlavor"
-    owns_first = avoids_borrowing and rules.preference == "PreemptionOverBorrowing"
+    owns_first = avoids_borrowing and not hasty and rules.preference == "PreemptionOverBorrowing"
     if isinstance(fit, Fit) and not (hasty or (owns_first and fit.borrows)):
         return Preemption(fit, ())
 

@@ -159,7 +159,7 @@ def is_waiting(workload: Json) -> bool:
     return _is_wanted(workload) and not is_reserved(workload) and not delayed
 
 
-def unsupported_needs(workload: Json) -> list[str]:
+def unsupported_needs(workload: Json, job: Json | None = None) -> list[str]:
     """What it asks for that this cluster's queueing does not act on."""
     pod_sets = workload["spec"]["podSets"]
     marks = [key for p in pod_sets for key in _keys(dig(p, "template", "metadata", "annotations"))]
@@ -170,7 +170,7 @@ def unsupported_needs(workload: Json) -> list[str]:
         "quota for resourceClaims (DRA)": any(
             dig(p, "template", "spec", "resourceClaims") for p in pod_sets
         ),
-        "elastic jobs": annotations_of(workload).get(_ELASTIC) == "true",
+        "elastic jobs": "true" in (annotations_of(o).get(_ELASTIC) for o in (workload, job or {})),
     }
     return [name for name, needed in needs.items() if needed]
 
