@@ -19,6 +19,10 @@ def holders(cluster):
     return [workload for workload in reserved if not workloads.is_finished(workload)]
 
 
+def _copy_of(job):
+    return f"ml/{annotations_of(job).get(names.PREBUILT_WORKLOAD)}"
+
+
 class Rules:
     def __init__(self, simulation):
         self._simulation = simulation
@@ -27,7 +31,10 @@ class Rules:
 
     def give_up(self, worker):
         """Past the timeout, what an unreachable worker has may run there and elsewhere too."""
-        self._given_up.update((worker.name, key) for key in worker.workloads)
+        pods = self._simulation.kubernetes[worker.name].pods.values()
+        # A pod may still be stopping there after its job, and with that its copy, was deleted.
+        copies = {*worker.workloads, *(_copy_of(pod.job) for pod in pods)}
+        self._given_up.update((worker.name, key) for key in copies)
 
     def pod_started(self, worker, job):
         identity = labels_of(job)[IDENTITY]
@@ -57,5 +64,4 @@ class Rules:
         assert held <= quota[cluster.name], f"{cluster.name} has handed out {held} GPUs"
 
     def _is_excused(self, worker, job):
-        copy = annotations_of(job).get(names.PREBUILT_WORKLOAD)
-        return (worker.name, f"ml/{copy}") in self._given_up
+        return (worker.name, _copy_of(job)) in self._given_up
