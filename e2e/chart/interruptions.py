@@ -16,14 +16,19 @@ class Cut(Exception):
 class _Failing(Client):
     """The last write lands, and its reply is lost. Writes that change nothing do not count."""
 
-    writes_left = 0
+    writes_left: int
+    seen: set
 
     async def request(self, method, path, params=None, **options):
         if method != "GET" and self.writes_left <= 0:
             raise Cut
         reply = await super().request(method, path, params, **options)
-        before = dig(options.get("body"), "metadata", "resourceVersion")
-        if method != "GET" and (not before or before != reply["metadata"]["resourceVersion"]):
+        self.seen.add(dig(options.get("body"), "metadata", "resourceVersion") or "")
+        if (
+            method != "GET"
+            and (version := dig(reply, "metadata", "resourceVersion") or path) not in self.seen
+        ):
+            self.seen.add(version)
             self.writes_left -= 1
             if self.writes_left <= 0:
                 raise Cut
@@ -32,10 +37,11 @@ class _Failing(Client):
 
 def take_over(cluster, budgets):
     """Each run gets the next of `budgets` writes. Returns how many runs were cut off."""
+    seen = set()
 
     async def run(budget):
         async with aclosing(_Failing.connect(cluster.endpoint)) as client:
-            client.writes_left = budget
+            client.writes_left, client.seen = budget, seen
             kueue = await survey.survey(client, NAMESPACE, None)
             for step in await steps.Takeover(client, kueue, force=False).plan():
                 await step.run()

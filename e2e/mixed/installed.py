@@ -38,9 +38,12 @@ class KueueFleet(InstalledFleet):
             path.write_text(re.sub(hook, with_port, path.read_text()))
 
     def install(self, cluster, *flags):
-        values = json.dumps({"managerConfig": {"controllerManagerConfigYaml": yaml.dump(CONFIG)}})
+        values = {
+            "managerConfig": {"controllerManagerConfigYaml": yaml.dump(CONFIG)},
+            "webhookService": {"ports": [{"port": self._port}]},
+        }
         flags = "--install", "--create-namespace", "--values=-", *flags
-        self.helm(cluster, "upgrade", "kueue", self._chart, *flags, stdin=values)
+        self.helm(cluster, "upgrade", "kueue", self._chart, *flags, stdin=json.dumps(values))
 
     def await_operator(self, name):
         """Runs the real controller for as long as its Deployment asks for a replica."""

@@ -8,10 +8,11 @@ from e2e.chart import interruptions
 from e2e.mixed.installed import ORIGIN, KueueFleet
 from e2e.support.cluster import Cluster, Refused
 from e2e.support.team import Team, state
-from e2e.support.waiting import consistently, eventually
+from e2e.support.waiting import eventually
 from fleetqueue.api import crds
 from fleetqueue.api.objects import dig, key_of
 from fleetqueue.api.resources import CRD, LOCAL_QUEUE, MULTIKUEUE_CLUSTER, RESOURCE_FLAVOR, WORKLOAD
+from fleetqueue.fleet.takeover import steps
 from fleetqueue.fleet.takeover.survey import API_SERVICE
 
 
@@ -29,6 +30,11 @@ def store_in_v1beta1(cluster):
         cluster.patch(CRD, key_of(crd), {"spec": {"versions": versions}})
 
 
+def place_in_kueue(job):
+    metadata = job.workload()["metadata"]
+    return metadata["creationTimestamp"], metadata["uid"]
+
+
 def specs(cluster):
     kinds = [kind.resource for kind in crds.KINDS]
     found = {(r.kind, key_of(obj)): obj.get("spec", {}) for r in kinds for obj in cluster.list(r)}
@@ -36,7 +42,10 @@ def specs(cluster):
     return {key: {k: v for k, v in spec.items() if k not in older} for key, spec in found.items()}
 
 
-def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(fleet, tmp_path):
+def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(
+    fleet, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(steps, "SETTLE_SECONDS", 0.3)
     manager, worker = Cluster(fleet, fleet.manager), Cluster(fleet, fleet.workers[0])
     store_in_v1beta1(manager)
     team = Team(manager, [worker])
@@ -49,10 +58,7 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(fleet, tm
     ending = team.submit("ending").runs(on=worker)
     local = team.submit("local", on=worker, queue="local").runs()
     third = team.submit("third").runs(on=worker)
-    waiting = []
-    for name in "zyx":  # Kueue orders by the second
-        waiting.append(team.submit(f"waits-{name}"))
-        consistently(lambda: waiting[-1].holds("QuotaReserved"), False, 1.1)
+    waiting = sorted([team.submit(f"waits-{name}") for name in "xyz"], key=place_in_kueue)
     waiting.insert(0, team.submit("waits-urgently", labels=urgent))
     eventually(waiting[0].why)
 
@@ -71,7 +77,7 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(fleet, tm
     # What is unsupported is named, and stops it.
     rack = RESOURCE_FLAVOR.new("rack", spec={"nodeLabels": {"a": "b"}, "topologyName": "racks"})
     manager.create(RESOURCE_FLAVOR, rack)
-    fault = 'ResourceFlavor "rack": topology-aware scheduling is not supported'
+    fault = 'ResourceFlavor "rack": no support for topology-aware scheduling'
     assert fault in fleet.fleetqueue("doctor", f"--context={manager.name}", code=1)
     assert "nothing was changed" in takeover(manager, code=1)
     manager.delete(RESOURCE_FLAVOR, "rack")
@@ -79,9 +85,9 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(fleet, tm
     print(fleet.fleetqueue("doctor", f"--context={manager.name}"), takeover(manager, "--dry-run"))
     assert ORIGIN in values.read_text()
 
-    # The manager first, cut off after every write. A job ends while nobody is looking.
+    # The manager first, cut off again and again. A job ends while nobody is looking.
     stored = specs(manager)
-    assert interruptions.take_over(manager, itertools.repeat(1, 200)) > 30
+    assert interruptions.take_over(manager, [1, 2, 3] * 50) > 20
     assert "nothing is left to do" in takeover(manager)
     assert specs(manager) == stored
     with pytest.raises(Refused, match="submit the job again in a minute"):

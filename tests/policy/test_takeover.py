@@ -5,9 +5,10 @@ import json
 import yaml
 
 from fleetqueue import kinds
-from fleetqueue.api import config, crds, resources
+from fleetqueue.api import config, crds, names, resources
 from fleetqueue.api.objects import annotations_of, key_of
-from fleetqueue.policy.takeover import release, stored, usage
+from fleetqueue.policy import workloads
+from fleetqueue.policy.takeover import order, release, stored, usage
 from tests.table import table
 
 SCHEMAS = {crd["spec"]["names"]["kind"]: stored.schema_of(crd) for crd in crds.definitions()}
@@ -35,7 +36,7 @@ FINISHED = {"conditions": [{"type": "Finished", "status": "True"}]}
     "obj, want",
     {
         "a Job is fine": (a_workload(), None),
-        "a TrainJob is not": (a_workload(TRAIN_JOB), "the job kind TrainJob is not supported"),
+        "a TrainJob is not": (a_workload(TRAIN_JOB), "no support for the job kind TrainJob"),
         "unless it has finished": (a_workload(TRAIN_JOB, status=FINISHED), None),
         "resource claims": (a_workload(pod={"resourceClaims": [{"name": "gpu"}]}), "(DRA)"),
         "a topology": (
@@ -46,7 +47,7 @@ FINISHED = {"conditions": [{"type": "Finished", "status": "True"}]}
             resources.ADMISSION_CHECK.new(
                 "a", spec={"controllerName": "kueue.x-k8s.io/provisioning-request"}
             ),
-            "a provisioning request",
+            "provisioning requests",
         ),
         "a field of a later Kueue": (
             resources.CLUSTER_QUEUE.new("a", spec={"resourceGroups": [{"novelty": 1}]}),
@@ -61,7 +62,7 @@ def test_what_would_stop_working_is_named(obj, want):
 def test_many_objects_with_one_cause_take_one_line():
     flavors = (resources.RESOURCE_FLAVOR.new(n, spec={"topologyName": "t"}) for n in "abcde")
     assert findings_in(*flavors) == [
-        'ResourceFlavor "a", "b", "c" and 2 more: topology-aware scheduling is not supported'
+        'ResourceFlavor "a", "b", "c" and 2 more: no support for topology-aware scheduling'
     ]
 
 
@@ -79,6 +80,25 @@ def test_the_settings_that_have_an_effect_are_carried_over():
         "multiKueue": {"origin": "hq"},
         "integrations": {"frameworks": ["batch/job"]},
     }
+
+
+def test_workloads_of_one_second_are_served_by_uid_as_in_kueue():
+    def made(name, second, uid):
+        metadata = {"creationTimestamp": f"2026-01-01T00:00:0{second}Z", "uid": f"{uid}-0000"}
+        return resources.WORKLOAD.new(f"ml/{name}", metadata=metadata, spec={"podSets": []})
+
+    line = [
+        made("d", 0, "ffffffff"),
+        made("c", 1, "09999999"),
+        made("a", 1, "a0000000"),
+        made("b", 2, "00000000"),
+    ]
+    stamps = order.stamps(line)
+    assert stamps.keys() == {"ml/c", "ml/a"}
+    for workload in line[1:3]:
+        workload["metadata"]["annotations"] = {names.SUBMITTED_ANNOTATION: stamps[key_of(workload)]}
+    assert sorted(reversed(line), key=lambda w: workloads.summarize(w).rank) == line
+    assert order.stamps(line) == {}
 
 
 def test_a_topology_assignment_of_v1beta1_becomes_one_slice():

@@ -13,7 +13,7 @@ from fleetqueue.serving.view.registration import SERVICE
 
 CALLERS = [(CRD, crds.name_of(resource)) for resource in conversion.SHAPES]
 # A whole list comes in one review, and the API server sets no limit to that.
-MAX_BODY = 256 * 1024 * 1024
+MAX_BODY = 64 * 1024 * 1024
 
 
 async def _convert(request: web.Request) -> web.Response:

@@ -4,7 +4,7 @@ Such a job would start without quota, and could never be sent to a worker.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, Resource
@@ -21,7 +21,10 @@ BINDING = Resource(_GROUP, "ValidatingAdmissionPolicyBinding", "validatingadmiss
 MESSAGE = "fleetqueue is replacing Kueue on this cluster; submit the job again in a minute"
 
 
-def objects(kinds: Sequence[JobKind], scope: Scope) -> list[tuple[Resource, Json]]:
+def objects(
+    kinds: Sequence[JobKind], scope: Scope, defaulting: Collection[str]
+) -> list[tuple[Resource, Json]]:
+    """In the `defaulting` namespaces, a job needs no label to be queued."""
     rules = [
         {
             "apiGroups": [kind.resource.group],
@@ -31,11 +34,12 @@ def objects(kinds: Sequence[JobKind], scope: Scope) -> list[tuple[Resource, Json
         }
         for kind in kinds
     ]
-    queued = f"object.metadata.?labels[?'{names.QUEUE_LABEL}'].hasValue()"
-    if scope.unlabelled_jobs:
-        queued += " || object.kind != 'Pod'"
-    # What a running job makes for itself already has its quota.
-    allowed = f"has(object.metadata.ownerReferences) || !({queued})"
+    labelled = f"object.metadata.?labels[?'{names.QUEUE_LABEL}'].hasValue()"
+    implied = "true" if scope.unlabelled_jobs else f"request.namespace in {sorted(defaulting)}"
+    # What a running job makes for itself already has its quota. A CronJob's Job has not.
+    parents = sorted({"Job", *(kind.resource.kind for kind in kinds)})
+    child = f"object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in {parents})"
+    allowed = f"{child} || !({labelled} || object.kind != 'Pod' && {implied})"
     selector = scope.namespaces.model_dump(by_alias=True, exclude_none=True)
     policy = {
         "matchConstraints": {"resourceRules": rules, "namespaceSelector": selector},

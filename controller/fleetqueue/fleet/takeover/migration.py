@@ -1,14 +1,18 @@
-"""Rewrites the objects that Kueue stored in an older version. It does not need Kueue."""
+"""Rewrites objects that Kueue has stored. It does not need Kueue."""
 
 import asyncio
+import itertools
 
+from fleetqueue.api import names
 from fleetqueue.api.objects import Json, Resource, key_of, with_metadata
+from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.fleet.membership import MembershipError
 from fleetqueue.fleet.takeover.survey import pages
 from fleetqueue.kube.client import ApiError, Client
-from fleetqueue.policy.takeover import stored
+from fleetqueue.policy.takeover import order, stored
 
 ATTEMPTS = 5
+MERGE = "application/merge-patch+json"
 
 
 async def rewrite_all(client: Client, resource: Resource, schema: Json) -> None:
@@ -21,6 +25,23 @@ async def rewrite_all(client: Client, resource: Resource, schema: Json) -> None:
                     "dropped; remove it, or add --force"
                 )
         await asyncio.gather(*(_rewrite(client, resource, obj) for obj in page))
+
+
+async def keep_order(client: Client) -> None:
+    async def stamp(key: str, value: str) -> None:
+        patch = {"metadata": {"annotations": {names.SUBMITTED_ANNOTATION: value}}}
+        try:
+            await client.request("PATCH", WORKLOAD.path(key), body=patch, content_type=MERGE)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+
+    waiting = [
+        {"metadata": workload["metadata"]}
+        async for page in pages(client, WORKLOAD)
+        for workload in filter(order.is_in_line, page)
+    ]
+    await asyncio.gather(*itertools.starmap(stamp, order.stamps(waiting).items()))
 
 
 async def _rewrite(client: Client, resource: Resource, obj: Json) -> None:

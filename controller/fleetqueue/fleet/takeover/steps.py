@@ -93,7 +93,8 @@ class Takeover:
     async def _hold(self) -> None:
         configuration = self._kueue.configuration
         scope = Scope.of(configuration, self._kueue.namespace)
-        for resource, obj in hold.objects(access.job_kinds(configuration), scope):
+        kinds = access.job_kinds(configuration)
+        for resource, obj in hold.objects(kinds, scope, self._kueue.defaulting):
             await self._client.apply(resource, obj)
         await asyncio.sleep(SETTLE_SECONDS)
 
@@ -128,7 +129,7 @@ class Takeover:
                 "PATCH",
                 f"{CRD.path(name)}/status",
                 body={"status": {"storedVersions": [WORKLOAD.version]}},
-                content_type="application/merge-patch+json",
+                content_type=migration.MERGE,
             )
 
     async def _replace(self, name: str) -> None:
@@ -138,6 +139,8 @@ class Takeover:
             return crd if crd and stored.is_ours(crd) else stored.swapped(crd or ours, ours)
 
         await self._changes.edit(CRD, name, swap)
+        if name == crds.name_of(WORKLOAD):
+            await migration.keep_order(self._client)  # now that no write needs Kueue's webhook
         await self._edit(CRD, name, stored.unowned)
 
     async def _edit(self, resource: Resource, key: str, edit: Callable[[Json], Json]) -> None:

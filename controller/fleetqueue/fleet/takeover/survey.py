@@ -14,6 +14,7 @@ from fleetqueue.api.resources import (
     CONFIG_MAP,
     CRD,
     LEASE,
+    LOCAL_QUEUE,
     MUTATING_WEBHOOKS,
     VALIDATING_WEBHOOKS,
     WORKLOAD,
@@ -44,6 +45,8 @@ class Kueue:
     deployments: list[Json] = field(default_factory=list)
     settings: Json = field(default_factory=dict)
     configuration: Configuration = field(default_factory=Configuration)
+    defaulting: set[str] = field(default_factory=set)
+    """The namespaces with a LocalQueue named "default"."""
     guarded: bool = False
     """Something of ours already sees to new jobs."""
     problems: list[str] = field(default_factory=list)
@@ -124,13 +127,15 @@ def _read_settings(kueue: Kueue, data: bytes | None) -> None:
         kueue.problems.append(f"its configuration: {error}. Give a mended copy with --config")
     served = {kind.framework for kind in access.job_kinds(kueue.configuration)}
     lacking = [f for f in kueue.configuration.integrations.frameworks or () if f not in served]
-    ignored = list(kueue.configuration.unsupported())
+    ignored = usage.ignored(kueue.configuration)
     for what, which in (
         ("settings will have no effect", ignored),
         ("kinds will not be queued", lacking),
     ):
         if which:
             kueue.notes.append(f"these {what}: {', '.join(which)}")
+    if kueue.configuration.wait_for_pods_ready is None:
+        kueue.notes.append("waitForPodsReady is on by default in Kueue 0.19, and here only if set")
 
 
 async def _deployments(client: Client, namespace: str, maps: list[Json]) -> list[Json]:
@@ -180,11 +185,13 @@ async def _look_at_objects(client: Client, kueue: Kueue) -> None:
             async for page in pages(client, resource):
                 for obj in page:
                     findings.look_at(stored.upgraded(obj), ours[key_of(crd)])
+                    if LOCAL_QUEUE.describes(obj) and obj["metadata"]["name"] == "default":
+                        kueue.defaulting.add(namespace_of(obj))
         except ApiError as error:
             if error.code not in (429, 500):
                 raise
             kueue.notes.append(f"{resource.plural} were not checked: only Kueue can convert them")
     for resource in _SERVING_KINDS:
         for obj in await listed(client, resource, labelSelector=names.QUEUE_LABEL):
-            findings.add(obj, "queueing this kind is not supported")
+            findings.add(obj, "no support for queueing this kind")
     kueue.problems += findings.lines()

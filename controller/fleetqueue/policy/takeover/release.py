@@ -15,6 +15,7 @@ from fleetqueue.policy.takeover import stored
 
 # Our APIServices have the same names as Kueue's.
 _SHARED_KINDS = re.compile(r"^kind: (CustomResourceDefinition|APIService)\s*$", re.MULTILINE)
+_KEPT = re.compile(r"^ +helm\.sh/resource-policy: keep$", re.MULTILINE)
 _SEPARATOR = "\n---\n"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
@@ -33,10 +34,10 @@ def keeping(secret: Json) -> Json | None:
 
 
 def _keeping(document: str) -> str:
-    obj = yaml.load(document, _LOADER) if _SHARED_KINDS.search(document) else None
-    if obj is None or not obj["metadata"]["name"].endswith(".kueue.x-k8s.io"):
+    if _KEPT.search(document) or not _SHARED_KINDS.search(document):
         return document
-    if stored.KEEP.items() <= annotations_of(obj).items():
+    obj = yaml.load(document, _LOADER)
+    if not obj["metadata"]["name"].endswith(".kueue.x-k8s.io"):
         return document
     heading = re.match(r"(---\n|#.*\n)*", document)
     kept = with_metadata(obj, annotations=annotations_of(obj) | stored.KEEP)

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from fleetqueue.api.config import Configuration
-from fleetqueue.api.objects import Json, annotations_of, clone, dig, key_of
+from fleetqueue.api.objects import Json, clone, dig, key_of
 from fleetqueue.policy import workloads
 from fleetqueue.policy.job import JobKind
 from fleetqueue.policy.takeover import stored
 
 MAX_NAMED = 3
-_ELASTIC = "kueue.x-k8s.io/elastic-job"
 # The chart sets these, or they describe Kueue's own pods.
 _NOT_CARRIED = ("namespace", "health", "webhook", "internalCertManagement", "leaderElection")
 
@@ -27,7 +26,7 @@ class Findings:
 
     def look_at(self, obj: Json, schema: Json) -> None:
         for feature in self._features(obj):
-            self.add(obj, f"{feature} is not supported")
+            self.add(obj, f"no support for {feature}")
         for path in sorted(set(stored.pruned(obj, schema))):
             self.add(obj, f"{path} is unknown here, and would be dropped")
 
@@ -43,14 +42,14 @@ class Findings:
             return () if workloads.is_finished(obj) else self._needs(obj)
         used = {
             "topology-aware scheduling": spec.get("topologyName"),
-            "a provisioning request": (
+            "provisioning requests": (
                 spec.get("controllerName") == "kueue.x-k8s.io/provisioning-request"
             ),
             "admission fair sharing": (
                 dig(spec, "admissionScope", "admissionMode") == "UsageBasedAdmissionFairSharing"
             ),
             "concurrent admission": spec.get("concurrentAdmissionPolicy"),
-            "a ClusterProfile": dig(spec, "clusterSource", "clusterProfileRef"),
+            "ClusterProfiles": dig(spec, "clusterSource", "clusterProfileRef"),
         }
         return [feature for feature, value in used.items() if value]
 
@@ -58,10 +57,12 @@ class Findings:
         for owner in (workload["metadata"].get("ownerReferences") or ())[:1]:
             if not any(kind.resource.describes(owner) for kind in self._kinds):
                 yield f"the job kind {owner['kind']}"
-        if annotations_of(workload).get(_ELASTIC) == "true":
-            yield "an elastic job"
-        if any(dig(p, "template", "spec", "resourceClaims") for p in workload["spec"]["podSets"]):
-            yield "quota for resource claims (DRA)"
+        yield from workloads.unsupported_needs(workload)
+
+
+def ignored(parsed: Configuration) -> list[str]:
+    """The keys that will have no effect, less those that describe Kueue's own pods."""
+    return [key for key in parsed.unsupported() if not key.startswith(_NOT_CARRIED)]
 
 
 def carried(document: Json, parsed: Configuration, kinds: Sequence[JobKind]) -> Json:
