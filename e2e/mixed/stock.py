@@ -14,9 +14,11 @@ import yaml
 
 from e2e.support.cluster import Cluster, Refused
 from e2e.support.waiting import eventually
+from fleetqueue.api import names
 from fleetqueue.api.objects import Resource, dig, key_of
 from fleetqueue.api.resources import (
     CRD,
+    LEASE,
     MUTATING_WEBHOOKS,
     RESOURCE_FLAVOR,
     SECRET,
@@ -72,6 +74,8 @@ def running(provider, name, binary: Path, manifests: Path, directory: Path, conf
     cluster, port = Cluster(provider, name), _free_port()
     directory.mkdir()
     provider.stop_operator(name)
+    for lease in cluster.list(LEASE, NAMESPACE, labelSelector=names.ORIGIN_LABEL):
+        cluster.delete(LEASE, key_of(lease))  # on it, our operator has said that it fences
     _install_kinds(cluster, manifests / "components/crd", port)
     _install_webhooks(cluster, manifests / "components/webhook/manifests.yaml", port)
     # It logs in as our operator does, so that the audit log shows its requests too.

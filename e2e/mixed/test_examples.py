@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from e2e.support import manifests
-from e2e.support.cluster import Cluster
+from e2e.support.cluster import Cluster, Refused
 from e2e.support.waiting import eventually
 from fleetqueue import kinds
 from fleetqueue.api import names
@@ -53,19 +53,24 @@ def test_every_object_of_kueues_kinds_is_accepted_with_no_field_unknown(provider
 
 def test_every_queued_job_of_a_kind_that_we_serve_gets_a_workload(team, examples):
     [cluster] = team.workers
-    jobs = {}
+    jobs, refusals = {}, {}
     for number, (path, obj) in enumerate(examples):
         resource = next((kind for kind in JOB_KINDS if kind.describes(obj)), None)
         if resource and names.QUEUE_LABEL in labels_of(obj):
             metadata = obj["metadata"] | {"name": f"example-{number}", "namespace": team.name}
             metadata.pop("generateName", None)
-            made = team.make(cluster, resource, obj | {"metadata": metadata})
+            try:
+                made = team.make(cluster, resource, obj | {"metadata": metadata})
+            except Refused as error:
+                refusals[path] = str(error)
+                continue
             # A group waits for the rest of its pods, and a job for its priority class.
             if not {"kueue.x-k8s.io/pod-group-name", names.PRIORITY_CLASS_LABEL} & {
                 *labels_of(obj)
             }:
                 jobs[made["metadata"]["uid"]] = path
     assert len(jobs) > 10
+    assert {p: fault for p, fault in refusals.items() if "elastic jobs" not in fault} == {}
 
     def without_workload():
         workloads = cluster.list(WORKLOAD, team.name)

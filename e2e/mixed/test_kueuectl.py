@@ -47,7 +47,7 @@ def test_it_lists_stops_resumes_and_deletes_workloads(team, kueuectl):
     name = first.workload_key.partition("/")[2]
 
     _, running, waiting = kueuectl("list", "workload")
-    assert running[:6] == [name, "job.batch", "first", "q", team.cluster_queue(), "ADMITTED"]
+    assert running[:6] == [name, "job", "first", "q", team.cluster_queue(), "ADMITTED"]
     assert waiting[2:6] == ["second", "q", "PENDING", "0"]  # its position
     assert [row[2] for row in kueuectl("list", "workload", "--for=job/second")[1:]] == ["second"]
 
@@ -64,9 +64,8 @@ def test_it_creates_lists_stops_and_resumes_queues(team, kueuectl):
     name, manager = team.name, team.manager
     kueuectl("create", "resourceflavor", name, "--node-labels=zone=a")
     quota = f"--nominal-quota={name}:nvidia.com/gpu=1"
-    kueuectl("create", "clusterqueue", name, quota, "--cohort=research", "--namespace-selector=")
+    kueuectl("create", "clusterqueue", name, quota, "--cohort=research")
     kueuectl("create", "localqueue", "q", f"--clusterqueue={name}")
-    manager.patch(CLUSTER_QUEUE, name, {"spec": {"namespaceSelector": {}}})
     job = team.submit("train")
     eventually(lambda: job.holds("Admitted"))
 

@@ -131,9 +131,8 @@ class _Operator:
             await home.until_synced()
             self._synced.set()
             group.create_task(self._let_jobs_in())
-            for entry in home.jobs.entries:
-                if entry.informer.missing:
-                    log.info("Skipping a job kind for now: %s", entry.informer.missing)
+            if missing := [e.informer.missing for e in home.jobs.entries if e.informer.missing]:
+                log.info("Skipping job kinds for now: %s", "; ".join(missing))
             await self._lead_when_elected()
 
     async def _let_jobs_in(self) -> None:
