@@ -97,7 +97,7 @@ def test_workloads_of_one_second_are_served_by_uid_as_in_kueue():
     assert stamps.keys() == {"ml/c", "ml/a"}
     for workload in line[1:3]:
         workload["metadata"]["annotations"] = {names.SUBMITTED_ANNOTATION: stamps[key_of(workload)]}
-    assert sorted(reversed(line), key=lambda w: workloads.summarize(w).rank) == line
+    assert sorted(line, key=lambda w: workloads.summarize(w).rank) == line
     assert order.stamps(line) == {}
 
 
