@@ -146,7 +146,11 @@ def _figures(driver: Driver, queues: int, backlog: int, policy: str) -> dict[str
     figures["ms a finishing job"] = 1000 * statistics.mean(finishes)
 
     before = driver.spent
-    driver.timed(driver.scheduler.configure, replace(catalog))
+    edited = {
+        **catalog.cluster_queues,
+        "q0": replace(catalog.cluster_queues["q0"], terminating=True),
+    }
+    driver.timed(driver.scheduler.configure, replace(catalog, cluster_queues=edited))
     driver.settle()
     figures["ms a queue edit"] = 1000 * (driver.spent - before)
     figures["ms the longest step"] = 1000 * driver.longest

@@ -59,3 +59,12 @@ def test_a_finishing_job_has_only_those_tried_that_it_could_let_in(assign, preem
     assign.reset_mock()
     assert world.finish("busy-7").granted() == ["small-7"]
     assert assign.call_count == 1
+
+
+def test_a_new_namespace_has_nobody_tried_again_who_lacks_quota(assign):
+    world = World(queue(1)).running("busy").submit("waiting")
+    assign.reset_mock()
+    world.configure(queue(1), namespaces={"ml": {}, "new": {}})
+    assert "insufficient unused quota" in world.why("waiting")
+    assert assign.call_count == 0
+    assert world.finish("busy").granted() == ["waiting"]

@@ -73,6 +73,7 @@ class Backlog:
         )
         bisect.insort(line.ranks, info.rank)
         line.untold.add(info.key)
+        line.blocked = None
         if line.needs is None:
             self._unscreened.add(line)
         elif line not in self._unscreened:
@@ -83,6 +84,7 @@ class Backlog:
             return
         del line.ranks[bisect.bisect_left(line.ranks, info.rank)]
         line.untold.discard(info.key)
+        line.blocked = None
         self._unsettled.pop(line, None)
         if not line.ranks:
             del self._lines[line.local_queue, line.shape, line.labels]
@@ -117,10 +119,13 @@ class Backlog:
         if isinstance(needs, Waiting):
             line.needs = None
             return self.tell(line, needs, None, now)
-        line.needs = needs
-        line.cluster_queue = self._catalog.local_queues[line.local_queue].cluster_queue
-        self._lines_in[line.cluster_queue].add(line)
+        queue = self._catalog.local_queues[line.local_queue].cluster_queue
+        # The very same needs mean that the quota is as it was, and so is what the line lacks.
+        blocked = line.blocked if (line.needs, line.cluster_queue) == (needs, queue) else None
+        line.needs, line.cluster_queue = needs, queue
+        self._lines_in[queue].add(line)
         self.offer(line)
+        line.blocked = blocked
         return ()
 
     def peek(self, queue: str) -> Line | None:

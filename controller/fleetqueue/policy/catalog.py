@@ -175,6 +175,11 @@ class Catalog:
         queues = self.cluster_queues.values()
         return any(queue.spec.preemption.reclaim_within_cohort != "Never" for queue in queues)
 
+    def has_the_quota_of(self, other: "Catalog") -> bool:
+        """Whether every Workload is counted, and fits, as it does there."""
+        parts = "cluster_queues", "cohorts", "flavors", "limit_ranges", "overheads", "settings"
+        return all(getattr(self, part) == getattr(other, part) for part in parts)
+
     def uses_flavor(self, name: str) -> bool:
         owners: list[Queue | Cohort] = [*self.cluster_queues.values(), *self.cohorts.values()]
         return any(flavor == name for owner in owners for flavor, _ in owner.terms.nominal)

@@ -77,7 +77,10 @@ class Site:
         self._set_aside: set[str] = set()
 
     def configure(self, catalog: Catalog) -> None:
-        self.catalog = catalog
+        old, self.catalog = self.catalog, catalog
+        if catalog.has_the_quota_of(old):  # a new namespace, say
+            catalog.memo.update(old.memo)
+            return
         self.ledger.reshape(catalog)
         self.feuds = Feuds()
         self._last_yielding = None
