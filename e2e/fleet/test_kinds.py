@@ -1,4 +1,4 @@
-"""Every kind's example, here and across clusters. The stories run side by side.
+"""Every kind's example, here and across clusters.
 
 Only Jobs and Pods have their real controllers. For the other kinds the tests write the status that
 the controller would, under a CRD that accepts anything. Set E2E_JOB_CRDS to a directory of the
@@ -6,7 +6,8 @@ kinds' real CRDs to use those.
 """
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ import yaml
 from e2e.support import manifests
 from e2e.support.cluster import Refused
 from e2e.support.manifests import GPU, JOB, QUEUE_LABEL
-from e2e.support.team import Submitted, Team
+from e2e.support.team import Submitted
 from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import conditions, names, resources
 from fleetqueue.api.objects import Resource, dig, key_of
@@ -25,11 +26,13 @@ from fleetqueue.policy.job import Job
 from tests.kinds.samples import SAMPLES, example
 
 CUSTOM = {name: s for name, s in SAMPLES.items() if "." in s.kind.resource.group}
+pytestmark = pytest.mark.together
+
 NODES = {"example.com/accelerator": "gpu"}
 AMPLE = {"cpu": 100, "memory": "200Gi"}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)
 def _installed(manager, workers):
     """After the operators have started. The second worker gets none of them."""
     crds = [manifests.job_crd(s.kind.resource) for name, s in CUSTOM.items() if name != "own"]
@@ -51,35 +54,15 @@ def _installed(manager, workers):
             eventually(lambda c=cluster, k=key: conditions.is_true(c.get(CRD, k), "Established"))
 
 
-def side_by_side(*stories):
-    with ThreadPoolExecutor(len(stories)) as threads:
-        for story in [threads.submit(*story) for story in stories]:
-            story.result()
+def queue_on(team, cluster, gpus):
+    quotas = {team.flavor(cluster, nodeLabels=NODES): {GPU: gpus, **AMPLE}}
+    team.queue(cluster, quotas=quotas)
 
 
-@pytest.fixture
-def new_team(_healthy, manager, workers):
-    teams = []
-
-    def make(gpus, on=None):
-        """With queue "q" on one cluster or, without `on`, on the manager and the first worker."""
-        teams.append(team := Team(manager, workers[:1]))
-        for cluster in [on] if on else [workers[0], manager]:
-            quotas = {team.flavor(cluster, nodeLabels=NODES): {GPU: gpus, **AMPLE}}
-            checks = {"admissionChecksStrategy": manifests.checks(team.name)}
-            team.queue(cluster, quotas=quotas, **(checks if cluster is manager and not on else {}))
-        if not on:
-            config = resources.MULTIKUEUE_CONFIG.new(
-                team.name, spec={"clusters": [workers[0].name]}
-            )
-            team.make(manager, resources.MULTIKUEUE_CONFIG, config)
-            check = manifests.multikueue_check(team.name, team.name)
-            team.make(manager, resources.ADMISSION_CHECK, check)
-        return team
-
-    yield make
-    for team in teams:
-        team.clean_up()
+def fleet_of_one(team, gpus):
+    team.fleet(0, 0)
+    set_gpus(team, team.manager, 8)
+    set_gpus(team, team.workers[0], gpus)
 
 
 def set_gpus(team, cluster, gpus):
@@ -109,7 +92,9 @@ def custom(team, cluster, sample):
     return submitted, seen, show
 
 
-def runs_here(team, east, sample):
+@pytest.mark.parametrize("sample", CUSTOM.values(), ids=CUSTOM)
+def test_it_is_started_and_stopped_on_one_cluster(team, east, sample):
+    queue_on(team, east, 4)
     job, seen, show = custom(team, east, sample)
     assert Job(sample.kind, job.created).suspended
     eventually(lambda: not seen().suspended)
@@ -125,7 +110,9 @@ def runs_here(team, east, sample):
     assert str(NODES) not in str(job.job()["spec"])
 
 
-def runs_on_a_worker(team, manager, east, sample):
+@pytest.mark.parametrize("sample", CUSTOM.values(), ids=CUSTOM)
+def test_it_runs_on_a_worker_and_its_status_comes_home(team, manager, east, sample):
+    fleet_of_one(team, 4)
     job, seen, show = custom(team, manager, sample)
     assert seen().delegated
     eventually(lambda: (there := seen(east)) and not there.suspended and not there.delegated)
@@ -143,16 +130,10 @@ def runs_on_a_worker(team, manager, east, sample):
     eventually(job.places, [])
 
 
-@pytest.mark.usefixtures("_installed")
-def test_each_kind_is_started_and_stopped_on_one_cluster(new_team, east):
-    team = new_team(100, east)
-    side_by_side(*((runs_here, team, east, sample) for sample in CUSTOM.values()))
-
-
-@pytest.mark.usefixtures("_installed")
-def test_each_kind_runs_on_a_worker_and_its_status_comes_home(new_team, manager, east):
-    team = new_team(100)
-    side_by_side(*((runs_on_a_worker, team, manager, east, s) for s in CUSTOM.values()))
+def fleetqueue(team, *arguments):
+    where = *team.manager._kubectl[1:], "-n", team.name
+    command = sys.executable, "-m", "fleetqueue", *arguments, *where
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
 def pods(team, cluster, name="kinds/pod-group", seconds="infinity", retriable=False):
@@ -178,7 +159,8 @@ def finish_of(team, cluster):
     return state and state.reason
 
 
-def a_pod_waits_for_quota_runs_and_lets_go(team, east):
+def test_a_pod_waits_for_quota_runs_and_lets_go(team, east):
+    queue_on(team, east, 0)
     [pod] = pods(team, east, "kinds/pod", seconds=0)
     eventually(lambda: "insufficient" in pod.why())
     assert pod.job()["spec"]["schedulingGates"] == [{"name": names.POD_GATE}]
@@ -188,14 +170,18 @@ def a_pod_waits_for_quota_runs_and_lets_go(team, east):
     eventually(lambda: finalizers(team, east), [])
 
 
-def an_evicted_group_is_deleted_and_frees_its_quota(team, east):
+def test_an_evicted_group_is_deleted_with_its_workload(team, east):
+    queue_on(team, east, 2)
     pods(team, east)
     eventually(lambda: phases(team, east), ["Running"] * 3)
     east.patch(WORKLOAD, team.key("gang"), {"spec": {"active": False}})
     eventually(lambda: east.list(POD, team.name) + east.list(WORKLOAD, team.name), [])
 
 
-def a_failed_pod_is_replaced(team, home, worker):
+@pytest.mark.parametrize("across", [False, True], ids=["here", "on a worker"])
+def test_a_failed_pod_is_replaced(team, manager, east, across):
+    home, worker = manager if across else east, east
+    fleet_of_one(team, 2)
     members = pods(team, home, retriable=True)
     eventually(lambda: phases(team, home), ["Running"] * 3)
     worker.patch(POD, members[1].key, {"status": {"phase": "Failed"}}, "/status")
@@ -214,7 +200,9 @@ def a_failed_pod_is_replaced(team, home, worker):
         eventually(lambda: worker.list(POD, team.name) + worker.list(WORKLOAD, team.name), [])
 
 
-def evicted_on_a_manager_they_wait_and_run_again(team, manager, east, name):
+@pytest.mark.parametrize("name", ["kinds/pod", "kinds/pod-group"])
+def test_pods_that_are_evicted_on_a_manager_wait_and_run_again(team, manager, east, name):
+    fleet_of_one(team, 2)
     count = len(pods(team, manager, name))
     eventually(lambda: phases(team, manager), ["Running"] * count)
     [key] = map(key_of, manager.list(WORKLOAD, team.name))
@@ -223,28 +211,15 @@ def evicted_on_a_manager_they_wait_and_run_again(team, manager, east, name):
     eventually(lambda: not conditions.is_true(manager.get(WORKLOAD, key), "QuotaReserved"))
     manager.patch(WORKLOAD, key, {"spec": {"active": True}})
     eventually(lambda: phases(team, manager), ["Running"] * count)
-    assert manager.kubectl("delete", "pods", "--all", "-n", team.name).returncode == 0
+    job = "single" if count == 1 else "gang"
+    eventually(lambda: "runs nothing" in fleetqueue(team, "logs", job).stdout)
+    assert "cancelled" in fleetqueue(team, "cancel", job).stdout
+    eventually(lambda: manager.list(POD, team.name), [])
     eventually(lambda: east.list(POD, team.name) + east.list(WORKLOAD, team.name), [])
 
 
-def test_pods_and_pod_groups(new_team, manager, east):
-    side_by_side(
-        (a_pod_waits_for_quota_runs_and_lets_go, new_team(0, east), east),
-        (an_evicted_group_is_deleted_and_frees_its_quota, new_team(2, east), east),
-        (a_failed_pod_is_replaced, new_team(2, east), east, east),
-        (a_failed_pod_is_replaced, new_team(2), manager, east),
-        (evicted_on_a_manager_they_wait_and_run_again, new_team(1), manager, east, "kinds/pod"),
-        (
-            evicted_on_a_manager_they_wait_and_run_again,
-            new_team(2),
-            manager,
-            east,
-            "kinds/pod-group",
-        ),
-    )
-
-
-def the_default_queue_takes_jobs_that_name_none(team, east):
+def test_the_default_queue_takes_jobs_that_name_none(team, east):
+    queue_on(team, east, 1)
     assert QUEUE_LABEL not in team.submit("before", east, None).created["metadata"]["labels"]
     spec = {"clusterQueue": team.cluster_queue()}
     team.make(east, LOCAL_QUEUE, LOCAL_QUEUE.new(team.key("default"), spec=spec))
@@ -254,8 +229,9 @@ def the_default_queue_takes_jobs_that_name_none(team, east):
     job.completes()
 
 
-def children_that_inherit_its_marks_are_left_alone(team, manager, east):
+def test_children_that_inherit_its_marks_are_left_alone(team, manager, east):
     """KubeRay gives a RayJob's cluster the labels and annotations of the RayJob."""
+    fleet_of_one(team, 2)
     job, seen, show = custom(team, manager, SAMPLES["rayjob"])
     parent = eventually(lambda: job.job(east))
 
@@ -276,8 +252,8 @@ def children_that_inherit_its_marks_are_left_alone(team, manager, east):
     assert len(east.list(WORKLOAD, team.name)) == 1
 
 
-def a_job_is_admitted_in_part_by_its_worker(team, manager, east):
-    set_gpus(team, manager, 8)
+def test_a_job_is_admitted_in_part_by_its_worker(team, east):
+    fleet_of_one(team, 2)
     asked = {"kueue.x-k8s.io/podset-required-topology": "rack"}
     spec = manifests.job_spec(pods=4)
     spec["template"]["metadata"] = {"annotations": asked}
@@ -289,7 +265,9 @@ def a_job_is_admitted_in_part_by_its_worker(team, manager, east):
     assert job.workload(east)["spec"]["podSets"][0]["topologyRequest"]["required"] == "rack"
 
 
-def what_is_not_supported_says_so(team, east):
+def test_what_is_not_supported_says_so(team, east):
+    queue_on(team, east, 1)
+
     def warnings(obj):
         obj["metadata"] |= {"namespace": team.name, "labels": {QUEUE_LABEL: "q"}}
         done = east.kubectl("create", "--dry-run=server", "-f-", stdin=yaml.dump(obj))
@@ -306,13 +284,3 @@ def what_is_not_supported_says_so(team, east):
     elastic["spec"]["enableInTreeAutoscaling"] = True
     with pytest.raises(Refused, match="elastic jobs are not supported"):
         submit(team, east, elastic, SAMPLES["raycluster"].kind.resource)
-
-
-@pytest.mark.usefixtures("_installed")
-def test_what_all_kinds_share(new_team, manager, east):
-    side_by_side(
-        (the_default_queue_takes_jobs_that_name_none, new_team(1, east), east),
-        (children_that_inherit_its_marks_are_left_alone, new_team(2), manager, east),
-        (a_job_is_admitted_in_part_by_its_worker, new_team(2), manager, east),
-        (what_is_not_supported_says_so, new_team(1, east), east),
-    )

@@ -156,14 +156,12 @@ def test_an_idle_status_has_no_pods_and_the_given_outcome(name, outcome):
     assert idle.outcome == want or (idle.group and idle.outcome.succeeded == want.succeeded)
 
 
-@every_kind
+@pytest.mark.parametrize("name", [n for n, s in SAMPLES.items() if "." in s.kind.resource.group])
 @pytest.mark.parametrize("wrong", [None, 7, "text", [], [7], {}])
 def test_a_malformed_spec_is_refused_or_harmless(name, wrong):
     """A mutating webhook sees a custom resource before its schema has been checked."""
     kind, [obj, *_] = SAMPLES[name].kind, SAMPLES[name].objects
     obj["metadata"] |= {"name": "train", "namespace": "ml"}
-    if "." not in kind.resource.group:
-        return
     for field in obj["spec"]:
         job = Job(kind, obj | {"spec": obj["spec"] | {field: wrong}})
         if submission.job_fault(job) is None:

@@ -3,15 +3,17 @@
 import pytest
 
 from fleetqueue.api import names
+from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.objects import clone, finalizers_of, is_deleting
 from fleetqueue.kinds.pods import Pods, members
-from fleetqueue.policy import submission
+from fleetqueue.policy import dispatch, submission
 from fleetqueue.policy.actions import Create, Delete, Update, WakeAt, Warn
 from fleetqueue.policy.job import Job
+from fleetqueue.policy.workers import WorkerView
 from tests.kinds.samples import example
 from tests.kinds.stored import Stored
 from tests.kinds.test_contract import sent_to_worker
-from tests.policy.builders import NOW, a_workload
+from tests.policy.builders import NOW, a_copy, a_workload
 
 
 def a_member(name, gpus="1", size="3", **annotations):
@@ -186,3 +188,24 @@ def test_a_pod_keeps_the_labels_that_it_is_found_by(label):
     new = clone(old)
     del new["metadata"]["labels"][label]
     assert label in submission.job_update_fault(*(Job(Pods(), Pods().alone(p)) for p in (old, new)))
+
+
+def test_a_group_that_takes_the_name_of_anothers_workload_does_not_hold_that_one_up():
+    theirs = a_workload().with_metadata(name="gang").admitted().build()
+    group = a_group()
+    assert group.job(theirs).suspended
+    assert [warning.reason for warning in group.upkeep(theirs)] == ["WorkloadNameConflict"]
+
+
+def test_a_group_whose_first_pod_ends_before_the_rest_have_reached_the_worker():
+    home = Stored.of("pod-group", for_fleet=True)
+    workload, there = sent_to_worker(home)
+    del there.objects["ml/gang-0"], there.objects["ml/gang-1"]
+    assert there.show({"phase": "Succeeded"}).as_remote().outcome is None
+
+    copy = a_copy().finished("Failed").build()
+    view = WorkerView(copy=copy, job=there.show({"phase": "Failed"}).as_remote())
+    fleet = dispatch.Fleet(MultiKueue(), ["east"], {"east": view})
+    for _ in range(2):
+        home.apply(*dispatch.bring_status_home(workload, home.job(workload), fleet, NOW))
+    assert home.job(workload).outcome == (False, "Pods succeeded: 0/3.")

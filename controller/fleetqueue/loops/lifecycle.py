@@ -77,8 +77,11 @@ class LifecycleLoop:
             return
         situation = await self._gather(key, stored and spelling.current(stored))
         now, job = time.time(), situation.job
+        # A job that needs no Workload yet is not in the situation, but may need upkeep.
         jobs = (
-            self._home.jobs.of(key, situation.workload, situation.catalog) if job is None else [job]
+            [job, *situation.strays]
+            if job
+            else self._home.jobs.of(key, situation.workload, situation.catalog)
         )
         actions = list(self._home.jobs.upkeep(key, jobs, situation.workload, now))
         if not any(isinstance(action, Write) for action in actions):

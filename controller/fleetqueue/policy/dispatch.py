@@ -88,6 +88,9 @@ def bring_status_home(workload: Json, job: Job, fleet: Fleet, now: float) -> lis
         if job.suspended and not workloads.is_stopping(workload):
             return []  # it is unsuspended first, so that it never shows pods while suspended
         status = job.kind.merged_status(job.obj, view.job.obj)
+        if job.group and status == job.status and view.outcome and not view.job.has_pods:
+            # It has ended there before all its pods had arrived.
+            status = job.kind.idle_status(job.obj, view.outcome, now)
     elif outcome := view.outcome:
         status = job.kind.idle_status(job.obj, outcome, now)
     else:

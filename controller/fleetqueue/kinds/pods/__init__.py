@@ -11,7 +11,7 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, annotations_of, clone, is_deleting, labels_of
 from fleetqueue.api.resources import POD
 from fleetqueue.kinds.pods import assembly, members, statuses, upkeep, writes
-from fleetqueue.policy import workloads
+from fleetqueue.policy import intake, workloads
 from fleetqueue.policy.actions import Action, Write
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.kind import JobKind, Outcome, PodSet
@@ -41,8 +41,12 @@ class Pods(JobKind):
             owns = pod["metadata"]["uid"] in known and not is_deleting(pod)
             return owns or members.is_pinned(pod) or not members.has_ended(pod)
 
+        def unless_anothers(pod: Json) -> Json | None:
+            ours = workload and intake.owner_uid(workload) in (None, Job(self, pod).uid)
+            return workload if ours else None
+
         jobs = _by_job(list(filter(matters, objects)))
-        return [assembly.at_home(pods, workload, for_fleet) for pods in jobs]
+        return [assembly.at_home(pods, unless_anothers(pods[0]), for_fleet) for pods in jobs]
 
     def assemble_remote(self, objects: list[Json]) -> list[Json]:
         return [assembly.as_found(pods, members.group_size(pods[0])) for pods in _by_job(objects)]
@@ -114,24 +118,18 @@ class Pods(JobKind):
         job["spec"]["added"] = added
 
     def outcome(self, job: Json) -> Outcome | None:
-        shown, size = job["status"].values(), job["spec"]["size"]
-        phases = Counter(status.get("phase") for status in shown)
+        ended = [each for each in job["status"].values() if each.get("phase") in members.ENDED]
+        succeeded, size = sum(each["phase"] == "Succeeded" for each in ended), job["spec"]["size"]
         if not members.group_of(job) or "alone" in job["spec"]:
-            ended = (status for status in shown if status.get("phase") in members.ENDED)
-            return next(
-                (Outcome(s["phase"] == "Succeeded", s.get("message", "")) for s in ended), None
-            )
+            return Outcome(bool(succeeded), ended[0].get("message", "")) if ended else None
         if annotations_of(job).get(names.SERVING_GROUP_ANNOTATION) == "true":
             return None
-        # Otherwise a failed pod waits for someone to replace it.
-        final = any(
-            annotations_of(p).get(names.RETRIABLE_ANNOTATION) == "false" for p in self.parts(job)
-        )
-        all_ended = phases["Succeeded"] + phases["Failed"] == len(self.parts(job))
-        if phases["Succeeded"] >= size or (final and all_ended):
-            return Outcome(
-                phases["Succeeded"] >= size, f"Pods succeeded: {phases['Succeeded']}/{size}."
-            )
+        pods = self.parts(job)
+        final = any(annotations_of(p).get(names.RETRIABLE_ANNOTATION) == "false" for p in pods)
+        # A manager sends pods one by one, so a missing one may be yet to come.
+        broken = len(ended) > succeeded or not Job(self, job).prebuilt_workload
+        if succeeded >= size or (final and broken and len(ended) == len(pods)):
+            return Outcome(succeeded >= size, f"Pods succeeded: {succeeded}/{size}.")
         return None
 
     def has_pods(self, job: Json) -> bool:
