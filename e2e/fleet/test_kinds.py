@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from e2e.fleet.viewing import await_view
 from e2e.support import manifests
 from e2e.support.cluster import Refused
 from e2e.support.manifests import GPU, JOB, QUEUE_LABEL
@@ -32,13 +33,16 @@ NODES = {"example.com/accelerator": "gpu"}
 AMPLE = {"cpu": 100, "memory": "200Gi"}
 
 
+def real_crds(directory):
+    return [yaml.load(path.read_text(), yaml.CSafeLoader) for path in directory.glob("*.yaml")]
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _installed(manager, workers):
     """After the operators have started. The second worker gets none of them."""
     crds = [manifests.job_crd(s.kind.resource) for name, s in CUSTOM.items() if name != "own"]
     crds += example("kinds/own/crd")
-    real = Path(os.environ["E2E_JOB_CRDS"]).glob("*.yaml") if "E2E_JOB_CRDS" in os.environ else ()
-    crds += [yaml.load(path.read_text(), yaml.CSafeLoader) for path in real]
+    crds += real_crds(Path(os.environ["E2E_JOB_CRDS"])) if os.environ.get("E2E_JOB_CRDS") else []
     own = SAMPLES["own"].kind.resource
     rule = access.rule(own.group, own.plural, "create delete get list watch")
     for obj in access.granted("own-kind", [rule], access.user("fleetqueue-manager")):
@@ -60,7 +64,7 @@ def queue_on(team, cluster, gpus):
 
 
 def fleet_of_one(team, gpus):
-    team.fleet(0, 0)
+    team.fleet(*(0 for _ in team.workers))
     set_gpus(team, team.manager, 8)
     set_gpus(team, team.workers[0], gpus)
 
@@ -212,6 +216,7 @@ def test_pods_that_are_evicted_on_a_manager_wait_and_run_again(team, manager, ea
     manager.patch(WORKLOAD, key, {"spec": {"active": True}})
     eventually(lambda: phases(team, manager), ["Running"] * count)
     job = "single" if count == 1 else "gang"
+    await_view(manager)
     eventually(lambda: "runs nothing" in fleetqueue(team, "logs", job).stdout)
     assert "cancelled" in fleetqueue(team, "cancel", job).stdout
     eventually(lambda: manager.list(POD, team.name), [])

@@ -77,11 +77,11 @@ def running(provider, name, binary: Path, manifests: Path, directory: Path, conf
     for lease in cluster.list(LEASE, NAMESPACE, labelSelector=names.ORIGIN_LABEL):
         cluster.delete(LEASE, key_of(lease))  # on it, our operator has said that it fences
     _install_kinds(cluster, manifests / "components/crd", port)
-    _install_webhooks(cluster, manifests / "components/webhook/manifests.yaml", port)
+    _install_webhooks(cluster, manifests / "components/webhook/manifests.yaml", port, config)
     # It logs in as our operator does, so that the audit log shows its requests too.
     for obj in access.granted("kueue", [access.rule("*", "*", "*")], access.user(OPERATOR_USER)):
         cluster.create(resource_of(obj), obj)
-    (directory / "config").write_text(json.dumps(config | settings(port, directory)))
+    (directory / "config").write_text(json.dumps(settings(port, directory) | config))
     kueue = Kueue(binary, provider.sandbox.files.state / name / "operator.kubeconfig", directory)
     kueue.start()
     try:
@@ -123,7 +123,8 @@ def _install_kinds(cluster, source, port):
             cluster.create(CRD, crd)
 
 
-def _install_webhooks(cluster, source, port):
+def _install_webhooks(cluster, source, port, config):
+    """Those of other kinds than Job only if the configuration chooses the kinds."""
     alias = {"type": "ExternalName", "externalName": "localhost"}
     cluster.create(SERVICE, SERVICE.new(f"{NAMESPACE}/{WEBHOOK_SERVICE}", spec=alias))
     cluster.create(SECRET, SECRET.new(CERTIFICATE_SECRET))
@@ -132,7 +133,8 @@ def _install_webhooks(cluster, source, port):
         webhooks = [
             webhook | {"clientConfig": _at(webhook["clientConfig"]["service"]["path"], port)}
             for webhook in obj["webhooks"]
-            if webhook["rules"][0]["apiGroups"] in (["batch"], [WORKLOAD.group])
+            if "integrations" in config
+            or webhook["rules"][0]["apiGroups"] in (["batch"], [WORKLOAD.group])
         ]
         cluster.delete(resource, registration.NAME)
         cluster.create(resource, resource.new(f"kueue-{key_of(obj)}", webhooks=webhooks))

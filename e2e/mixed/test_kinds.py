@@ -1,0 +1,37 @@
+"""A stock worker starts every kind that we send it, so it agrees with our pod sets.
+
+It also needs E2E_JOB_CRDS, a directory of the kinds' real CRDs. Tests stand in for controllers.
+"""
+
+import pytest
+
+from e2e.fleet import test_kinds as stories
+from e2e.mixed.conftest import path_in
+from fleetqueue import kinds
+
+BUILT_IN = {name: sample for name, sample in stories.CUSTOM.items() if sample.kind in kinds.ALL}
+
+
+@pytest.fixture(scope="module")
+def provider(mixed_fleet):
+    everything = {"integrations": {"frameworks": [kind.framework for kind in kinds.ALL]}}
+    crds = stories.real_crds(path_in("E2E_JOB_CRDS"))
+    return mixed_fleet(1, "workers", stock_config=everything, extra_crds=crds)
+
+
+@pytest.mark.parametrize("sample", BUILT_IN.values(), ids=BUILT_IN)
+def test_it_runs_on_a_stock_worker(team, sample):
+    stories.test_it_runs_on_a_worker_and_its_status_comes_home(
+        team, team.manager, *team.workers, sample
+    )
+
+
+def test_a_failed_pod_of_a_group_is_replaced(team):
+    stories.test_a_failed_pod_is_replaced(team, team.manager, *team.workers, across=True)
+
+
+@pytest.mark.parametrize("name", ["kinds/pod", "kinds/pod-group"])
+def test_evicted_pods_run_again(team, name):
+    stories.test_pods_that_are_evicted_on_a_manager_wait_and_run_again(
+        team, team.manager, *team.workers, name
+    )
