@@ -1,4 +1,4 @@
-"""A stock worker starts every kind that we send it, so it agrees with our pod sets.
+"""A stock worker starts the kinds that we send it, so it agrees with our pod sets.
 
 It also needs E2E_JOB_CRDS, a directory of the kinds' real CRDs. Tests stand in for controllers.
 """
@@ -10,6 +10,7 @@ from e2e.mixed.conftest import path_in
 from fleetqueue import kinds
 
 BUILT_IN = {name: sample for name, sample in stories.CUSTOM.items() if sample.kind in kinds.ALL}
+del BUILT_IN["jaxjob"]  # Kueue 0.19 refuses one that names a prebuilt Workload, from any manager
 
 
 @pytest.fixture(scope="module")
