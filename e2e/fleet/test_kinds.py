@@ -83,9 +83,9 @@ def submit(team, cluster, obj, kind, name=None):
     return Submitted(team, cluster, kind, team.make(cluster, kind, obj))
 
 
-def custom(team, cluster, sample):
+def custom(team, cluster, sample, name=None):
     """The submitted example, a way to see it, and a stand-in for its controller."""
-    submitted = submit(team, cluster, sample.objects[0], sample.kind.resource)
+    submitted = submit(team, cluster, sample.objects[0], sample.kind.resource, name)
 
     def seen(on=cluster):
         return (obj := submitted.job(on)) and Job(sample.kind, obj)
@@ -97,9 +97,15 @@ def custom(team, cluster, sample):
 
 
 @pytest.mark.parametrize("sample", CUSTOM.values(), ids=CUSTOM)
-def test_it_is_started_and_stopped_on_one_cluster(team, east, sample):
-    queue_on(team, east, 4)
-    job, seen, show = custom(team, east, sample)
+def test_it_runs_on_one_cluster_and_across_two(team, manager, east, sample):
+    team.flavor(east, nodeLabels=NODES)
+    fleet_of_one(team, 4)
+    is_started_and_stopped(team, east, sample)
+    runs_on_a_worker(team, manager, east, sample)
+
+
+def is_started_and_stopped(team, east, sample):
+    job, seen, show = custom(team, east, sample, "local")
     assert Job(sample.kind, job.created).suspended
     eventually(lambda: not seen().suspended)
     assert [each["count"] for each in job.workload()["spec"]["podSets"]] == sample.sizes
@@ -114,9 +120,7 @@ def test_it_is_started_and_stopped_on_one_cluster(team, east, sample):
     assert str(NODES) not in str(job.job()["spec"])
 
 
-@pytest.mark.parametrize("sample", CUSTOM.values(), ids=CUSTOM)
-def test_it_runs_on_a_worker_and_its_status_comes_home(team, manager, east, sample):
-    fleet_of_one(team, 4)
+def runs_on_a_worker(team, manager, east, sample):
     job, seen, show = custom(team, manager, sample)
     assert seen().delegated
     eventually(lambda: (there := seen(east)) and not there.suspended and not there.delegated)
@@ -131,7 +135,7 @@ def test_it_runs_on_a_worker_and_its_status_comes_home(team, manager, east, samp
         eventually(lambda: seen(east) is None or seen(east).suspended)
         show({}, east)
         eventually(lambda: not job.holds("QuotaReserved") and not seen().has_pods)
-    eventually(job.places, [])
+    eventually(lambda: (job.job(east), job.workload(east)), (None, None))
 
 
 def fleetqueue(team, *arguments):

@@ -22,9 +22,8 @@ def provider(mixed_fleet):
 
 @pytest.mark.parametrize("sample", BUILT_IN.values(), ids=BUILT_IN)
 def test_it_runs_on_a_stock_worker(team, sample):
-    stories.test_it_runs_on_a_worker_and_its_status_comes_home(
-        team, team.manager, *team.workers, sample
-    )
+    stories.fleet_of_one(team, 4)
+    stories.runs_on_a_worker(team, team.manager, *team.workers, sample)
 
 
 def test_a_failed_pod_of_a_group_is_replaced(team):
