@@ -1,6 +1,7 @@
 """Jobs that wait: what the manager's memory pays for each, and what they add to a restart."""
 
 import asyncio
+import itertools
 import time
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from fleetqueue.api.objects import dig, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, WORKLOAD
 
 IDLE_SHARE = 0.05
+OFFER_PAUSE, REFUSAL_PAUSE = 0.3, 0.05
 
 
 class Backlog(NamedTuple):
@@ -55,19 +57,24 @@ async def grow(users: Traffic, team: Team, numbers: range, wanted: int) -> None:
         await asyncio.sleep(0.5)
 
 
-async def restart(arena: Arena, contender: Contender, team: Team, name: str) -> float:
-    """Seconds from starting the killed manager until a new job runs on a worker."""
+async def restart(arena: Arena, contender: Contender, team: Team, prefix: str) -> float:
+    """Seconds from starting the killed manager until a new job runs on a worker.
+
+    Jobs are offered until one runs, because Kueue may leave one that comes too early waiting.
+    """
     async with traffic(arena, team.name) as users:
+        users.ends_jobs = False
         contender.kill(arena.manager.name)
         start = time.monotonic()
         starting = asyncio.create_task(asyncio.to_thread(contender.start, arena.manager.name))
-        # A single try, because the client's own back-off would be measured otherwise.
-        while not await asyncio.to_thread(_is_accepted, arena, users, name):  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
-        seconds = await users.started[name] - start
+        names, started = (f"{prefix}-{number}" for number in itertools.count()), []
+        while not started:
+            # One try each, because our client's back-off would be measured otherwise.
+            accepted = await asyncio.to_thread(_is_accepted, arena, users, next(names))
+            await asyncio.sleep(OFFER_PAUSE if accepted else REFUSAL_PAUSE)
+            started = [at.result() for job, at in users.started.items() if job.startswith(prefix)]
         await starting
-        await users.until_done([name])
-    return seconds
+    return min(started) - start
 
 
 def _is_accepted(arena: Arena, users: Traffic, name: str) -> bool:

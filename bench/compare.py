@@ -25,10 +25,10 @@ def play_round(rival: tuple[Path, Path] | None) -> Iterator[Sample]:
     """`rival` is Kueue's binary and the config/ directory of its source."""
     for workers in FLEETS:
         with arena(workers) as servers:
+            # First, so that the servers are warm for both contenders.
+            limit = uvloop.run(floor.jobs_a_second(servers, BURST_JOBS))
+            yield Sample(_rate(workers), FLOOR, limit)
             yield from _turn(servers, OURS, Fleetqueue(servers))
-            yield Sample(
-                _rate(workers), FLOOR, uvloop.run(floor.jobs_a_second(servers, BURST_JOBS))
-            )
             if rival:
                 with kueue(servers, *rival) as operators:
                     yield from _turn(servers, RIVAL, operators)

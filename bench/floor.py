@@ -1,9 +1,9 @@
 """The limit that the API servers set: a job's eleven necessary writes, with no operator running."""
 
+import asyncio
 import time
 
 from bench.arena import Arena, Fleetqueue
-from bench.flow import WARM_UP_JOBS
 from bench.traffic import Traffic, complete, for_each, numbered, traffic
 from e2e.support.manifests import GPU, JOB, MULTIKUEUE
 from fleetqueue.api.objects import Json, key_of
@@ -14,19 +14,24 @@ from fleetqueue.serving import registration
 
 
 async def jobs_a_second(arena: Arena, jobs: int) -> float:
-    """It ends our operators for good."""
-    team = arena.team()
+    """Our operators are stopped meanwhile, and find nothing of these jobs afterwards."""
+    team, ours = arena.team(), Fleetqueue(arena)
     for cluster in (arena.manager, *arena.workers):
-        Fleetqueue(arena).kill(cluster.name)
+        ours.kill(cluster.name)
         for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):
             cluster.delete(resource, registration.NAME)
     async with traffic(arena, team.name) as users:
         users.ends_jobs = False
-        for prefix, count in (("warm", WARM_UP_JOBS), ("job", jobs)):
+        for prefix, count in (("warm", jobs // 2), ("job", jobs)):
             names, start = numbered(prefix, count), time.monotonic()
             await for_each(enumerate(names), lambda each: _carry(users, *each), at_once=16)
             await users.until_done(names)
-    return jobs / (time.monotonic() - start)
+        seconds = time.monotonic() - start
+        for kind in (JOB, WORKLOAD):
+            path, options = kind.collection(team.name), {"propagationPolicy": "Background"}
+            await users.manager.request("DELETE", path, body=options, timeout=600)
+    await asyncio.gather(*(asyncio.to_thread(ours.start, name) for name in arena.names))
+    return jobs / seconds
 
 
 async def _carry(users: Traffic, number: int, name: str) -> None:

@@ -39,7 +39,7 @@ async def waiting_jobs(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
                 memory = ours.process(manager).memory_info().rss / MIB
                 finishing = await _finish_some(arena, users)
             waiting, submitted = size - FINISHES, new.stop
-            restart = await backlog.restart(arena, ours, other, f"after-{size}")
+            restart = await backlog.restart(arena, ours, other, f"after-{size}-jobs")
             async with longest_hold(arena) as later_holds:
                 await backlog.until_idle(arena, ours)
             results[size] = {

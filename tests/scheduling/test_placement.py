@@ -127,6 +127,14 @@ def test_the_next_worker_is_tried_when_one_does_not_admit_promptly():
     assert world.finish("a").submit("b").sent_to("b") == ["west"]
 
 
+@pytest.mark.parametrize("waits, admitted, goes_to", [("b", "a", "east"), ("a", "b", "west")])
+def test_a_worker_gets_more_time_only_while_it_admits_earlier_jobs(waits, admitted, goes_to):
+    world = fleet(east=8, west=8).submit("a").submit("b").write("a").write("b")
+    world.start(admitted).set_remote("east", admitted, world.infos[admitted])
+    assert world.run(seconds=PATIENCE).sent_to(waits) == [goes_to]
+    assert world.write(waits).run(seconds=PATIENCE).sent_to(waits) != ["east"]
+
+
 def test_when_no_worker_answers_the_copies_race_and_then_nothing_changes():
     world = fleet(east=8, west=8).submit("a").write("a")
     world.run(seconds=PATIENCE).write("a").run(seconds=PATIENCE).write("a")

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from fleetqueue.policy import admission, options
 from fleetqueue.policy.grounds import Victim
@@ -25,6 +25,8 @@ class Attempt:
     verdict: Verdict | None = None
     deadline: float = math.inf
     """When the workers' time to admit it is up."""
+    admissions: dict[str, int] = field(default_factory=dict)
+    """How many copies each of them had admitted when that time began."""
     clearing: bool = False
     """Victims are stopping for it on its worker."""
     gated: bool = False
@@ -88,7 +90,7 @@ class Attempts:
         if not (untried or plan.passed_over) or plan.mode not in (Mode.START, Mode.DISPLACE):
             attempt.deadline = math.inf
         elif attempt.workers != earlier or attempt.deadline == math.inf:
-            attempt.deadline = now + (PATIENCE if untried else LONG_PATIENCE)
+            self._wait_until(attempt, now + (PATIENCE if untried else LONG_PATIENCE))
         if running := [v for v in plan.victims if v.info.holding and not v.info.holding.stopping]:
             attempt.gated = True
             self.evictions[key] = running
@@ -123,8 +125,8 @@ class Attempts:
                 return False
             else:
                 attempt.clearing |= _is_clearing(attempt, entrant, place, reach)
-        if was_clearing and not attempt.clearing:
-            attempt.deadline = now + PATIENCE
+        if (was_clearing and not attempt.clearing) or self._is_only_busy(info, attempt, now):
+            self._wait_until(attempt, now + PATIENCE)
         attempt.verdict = Offer(attempt.workers)
         is_last_resort = bool(attempt.plan and attempt.plan.passed_over)
         return attempt.clearing or (now < attempt.deadline < math.inf and not is_last_resort)
@@ -143,6 +145,17 @@ class Attempts:
             if still_possible.mode in (Mode.START, Mode.DISPLACE):
                 self.shun(key, name)
                 self._places[name].slow = key not in self._places[name].site.holders
+
+    def _wait_until(self, attempt: Attempt, deadline: float) -> None:
+        attempt.deadline = deadline
+        attempt.admissions = {name: self._places[name].admissions for name in attempt.workers}
+
+    def _is_only_busy(self, info: WorkloadInfo, attempt: Attempt, now: float) -> bool:
+        """In a burst, moving a copy that is only waiting its turn would add to the load."""
+        return attempt.deadline <= now and any(
+            self._places[name].is_working_towards(info, then)
+            for name, then in attempt.admissions.items()
+        )
 
     def _claim(self, info: WorkloadInfo, attempt: Attempt, plan: Plan | None) -> None:
         left, attempt.plan = attempt.workers, plan

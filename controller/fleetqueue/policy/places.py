@@ -1,8 +1,9 @@
 """The manager's view of one worker, and the filters that rule it out for a job."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from fleetqueue.api.config.queueing import Resources
 from fleetqueue.api.models.queues import LocalQueueSpec
@@ -18,6 +19,7 @@ from fleetqueue.policy.site import Claim, Site
 from fleetqueue.policy.workloads import WorkloadInfo
 
 MAX_REMEMBERED_SHAPES = 4096
+REMEMBERED_ADMISSIONS = 32
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,9 @@ class Place:
         """It has left a copy unanswered, and admitted nothing since."""
         self.turnover = 0
         """How often a Workload has taken or given up quota there."""
+        self.admissions = 0
+        """How many of our copies it has admitted."""
+        self._latest_admitted: deque[tuple[float, int]] = deque(maxlen=REMEMBERED_ADMISSIONS)
         self._local_backlog: Counter[tuple[str, str]] = Counter()
         self._waiting: dict[str, tuple[str, str]] = {}
         self._guests: dict[str, dict[str, WorkloadInfo]] = defaultdict(dict)
@@ -102,6 +107,10 @@ class Place:
         """Take a change to a Workload on the worker."""
         if info and info.holding and key not in self.site.holders:
             self.slow = False
+        if ours and _is_admitted(info) and not _is_admitted(self.site.holders.get(key)):
+            assert info is not None
+            self.admissions += 1
+            self._latest_admitted.appendleft(_submitted(info))
         self.turnover += bool(info and info.holding) != (key in self.site.holders)
         self.site.observe(key, info)
         if line := self._waiting.pop(key, None):
@@ -109,6 +118,11 @@ class Place:
         if info and info.waiting and not ours:
             self._waiting[key] = info.local_queue, info.shape
             self._local_backlog[info.local_queue, info.shape] += 1
+
+    def is_working_towards(self, info: WorkloadInfo, admissions_then: int) -> bool:
+        """Whether it has since admitted this job's copy, or that of one submitted before it."""
+        since = islice(self._latest_admitted, self.admissions - admissions_then)
+        return any(submitted <= _submitted(info) for submitted in since)
 
     def host(self, key: str, info: WorkloadInfo | None) -> None:
         """Note that one of the manager's Workloads is here or on its way, or no longer."""
@@ -231,6 +245,14 @@ def _ways_to_count(catalog: Catalog) -> list[Catalog]:
         return [catalog]
     plain = catalog.settings.model_copy(update={"resources": Resources()})
     return [catalog, replace(catalog, settings=plain)]
+
+
+def _is_admitted(info: WorkloadInfo | None) -> bool:
+    return bool(info and info.holding and info.holding.admitted)
+
+
+def _submitted(info: WorkloadInfo) -> tuple[float, int]:
+    return info.rank.queued_at, info.rank.sequence
 
 
 def _with_queue(catalog: Catalog, local_queue: str, cluster_queue: str) -> Catalog:
