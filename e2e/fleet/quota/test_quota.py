@@ -11,7 +11,7 @@ from e2e.support.team import Team
 
 
 @pytest.fixture(scope="module")
-def outcomes(request, provider, manager, workers):
+def quota_outcomes(request, provider, manager, workers):
     def tell(story):
         team = Team(manager, workers)
         try:
@@ -22,8 +22,8 @@ def outcomes(request, provider, manager, workers):
     def log(cluster):
         return provider.operator_log(cluster.name)
 
-    tests = [item for item in request.session.items if "outcomes" in item.fixturenames]
-    chosen = [item.callspec.params["story"] for item in tests if item.module is request.module]
+    tests = [item for item in request.session.items if "quota_outcomes" in item.fixturenames]
+    chosen = [item.callspec.params["story"] for item in tests]
     configurable = Capability.SIGNAL_PROCESS in provider.capabilities
     configured = [story for story in chosen if configurable and story in stories.CONFIGURED]
     with restarts(provider) as restart, ThreadPoolExecutor(len(chosen) + 2) as threads:
@@ -38,11 +38,11 @@ def outcomes(request, provider, manager, workers):
 
 
 @pytest.mark.parametrize("story", stories.PLAIN)
-def test_that(story, outcomes):
-    outcomes[story].result()
+def test_that(story, quota_outcomes):
+    quota_outcomes[story].result()
 
 
 @pytest.mark.needs(Capability.SIGNAL_PROCESS)
 @pytest.mark.parametrize("story", stories.CONFIGURED)
-def test_where_it_is_configured_that(story, outcomes):
-    outcomes[story].result()
+def test_where_it_is_configured_that(story, quota_outcomes):
+    quota_outcomes[story].result()
