@@ -48,7 +48,7 @@ def test_it_lists_stops_resumes_and_deletes_workloads(team, kueuectl):
 
     _, running, waiting = kueuectl("list", "workload")
     assert running[:6] == [name, "job", "first", "q", team.cluster_queue(), "ADMITTED"]
-    assert waiting[2:6] == ["second", "q", "PENDING", "0"]  # its position
+    assert waiting[2:7] == ["second", "q", team.cluster_queue(), "PENDING", "0"]  # its position
     assert [row[2] for row in kueuectl("list", "workload", "--for=job/second")[1:]] == ["second"]
 
     kueuectl("stop", "workload", name)

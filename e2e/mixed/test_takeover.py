@@ -82,7 +82,8 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(
     assert "nothing was changed" in takeover(manager, code=1)
     manager.delete(RESOURCE_FLAVOR, "rack")
     eventually(lambda: manager.get(RESOURCE_FLAVOR, "rack"), None)
-    print(fleet.fleetqueue("doctor", f"--context={manager.name}"), takeover(manager, "--dry-run"))
+    assert "can be taken over" in fleet.fleetqueue("doctor", f"--context={manager.name}")
+    assert "Store in v1beta2: workloads, clusterqueues" in takeover(manager, "--dry-run")
     assert ORIGIN in values.read_text()
 
     # The manager first, cut off again and again. A job ends while nobody is looking.
@@ -99,7 +100,7 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(
     assert undisturbed() == before
 
     stored = specs(worker)
-    print(takeover(worker))
+    assert "Kueue is stopped" in takeover(worker)
     assert specs(worker) == stored
     fleet.install_ours(worker.name, values)
     for cluster in (manager, worker):

@@ -43,9 +43,11 @@ def on_cluster(cluster: str, operator: str, config: str) -> Callable[[Command], 
 
 def carry_out(work: Coroutine[None, None, T]) -> T:
     import asyncio
+    import logging
 
     from fleetqueue.fleet.membership import MembershipError
 
+    logging.getLogger("kubernetes_asyncio.config").setLevel(logging.ERROR)  # we say it ourselves
     try:
         return asyncio.run(work)
     except MembershipError as error:
