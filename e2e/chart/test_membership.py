@@ -51,7 +51,9 @@ def test_the_generated_credentials_can_do_little_else(fleet, worker):
     for words, answer in (
         ("create jobs", "yes"),
         ("get secrets", "no"),
-        ("create pods", "no"),
+        ("create pods", "yes"),  # plain Pods are a kind of job
+        ("patch pods", "no"),
+        ("create pods --subresource=exec", "no"),
         ("patch clusterqueues", "no"),
         ("create serviceaccounts/fleetqueue --subresource=token -n kueue-system", "no"),
     ):
