@@ -14,11 +14,13 @@ from tests.table import table
 SCHEMAS = {crd["spec"]["names"]["kind"]: stored.schema_of(crd) for crd in crds.definitions()}
 
 
-def a_workload(owner="batch/v1 Job", pod=None, **fields):
+def a_workload(owner="batch/v1 Job", pod=None, job="train", name="train", **fields):
     api_version, kind = owner.split()
-    metadata = {"ownerReferences": [{"apiVersion": api_version, "kind": kind}]}
+    metadata = {
+        "ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": job, "uid": "1"}]
+    }
     spec = {"podSets": [{"name": "main", "template": {"spec": pod or {}}}]}
-    return resources.WORKLOAD.new("ml/train", metadata=metadata, spec=spec, **fields)
+    return resources.WORKLOAD.new(f"ml/{name}", metadata=metadata, spec=spec, **fields)
 
 
 def findings_in(*objects):
@@ -38,6 +40,8 @@ FINISHED = {"conditions": [{"type": "Finished", "status": "True"}]}
         "a Job is fine": (a_workload(), None),
         "a TrainJob is not": (a_workload(TRAIN_JOB), "no support for the job kind TrainJob"),
         "unless it has finished": (a_workload(TRAIN_JOB, status=FINISHED), None),
+        "a shortened name": (a_workload(job="x" * 60, name=f"job-{'x' * 53}-abcde"), "names cut"),
+        "a long name in full": (a_workload(job="x" * 60, name=f"job-{'x' * 60}-abcde"), None),
         "resource claims": (a_workload(pod={"resourceClaims": [{"name": "gpu"}]}), "(DRA)"),
         "a topology": (
             resources.RESOURCE_FLAVOR.new("a", spec={"topologyName": "racks"}),
@@ -80,6 +84,12 @@ def test_the_settings_that_have_an_effect_are_carried_over():
         "multiKueue": {"origin": "hq"},
         "integrations": {"frameworks": ["batch/job"]},
     }
+
+
+def test_a_kueue_that_names_no_kinds_queues_only_jobs():
+    assert usage.with_kueues_defaults({}) == {"integrations": {"frameworks": ["batch/job"]}}
+    chosen = {"integrations": {"frameworks": ["pod"]}}
+    assert usage.with_kueues_defaults(chosen) == chosen
 
 
 def test_workloads_of_one_second_are_served_by_uid_as_in_kueue():

@@ -122,6 +122,7 @@ def _read_settings(kueue: Kueue, data: bytes | None) -> None:
     try:
         # An older version's keys are either the same, or refused by name.
         settings = {k: v for k, v in read_mapping(data).items() if k != "apiVersion"}
+        settings = usage.with_kueues_defaults(settings)
         kueue.settings, kueue.configuration = settings, config.parse(orjson.dumps(settings))
     except BadDocument as error:
         kueue.problems.append(f"its configuration: {error}. Give a mended copy with --config")

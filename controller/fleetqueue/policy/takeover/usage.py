@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from fleetqueue.api import names
 from fleetqueue.api.config import Configuration
-from fleetqueue.api.objects import Json, clone, dig, key_of
+from fleetqueue.api.objects import Json, clone, dig, key_of, labels_of
 from fleetqueue.policy import workloads
 from fleetqueue.policy.job import JobKind
 from fleetqueue.policy.takeover import stored
 
 MAX_NAMED = 3
+_SHORT_NAME = 63
 # The chart sets these, or they describe Kueue's own pods.
 _NOT_CARRIED = ("namespace", "health", "webhook", "internalCertManagement", "leaderElection")
 
@@ -55,9 +57,29 @@ class Findings:
 
     def _needs(self, workload: Json) -> Iterator[str]:
         for owner in (workload["metadata"].get("ownerReferences") or ())[:1]:
-            if not any(kind.resource.describes(owner) for kind in self._kinds):
+            resource = next((k.resource for k in self._kinds if k.resource.describes(owner)), None)
+            if resource is None:
                 yield f"the job kind {owner['kind']}"
+            elif _is_shortened(
+                workload, names.workload_name(resource, owner["name"], owner["uid"])
+            ):
+                yield "names cut by ShortWorkloadNames; let these jobs finish first"
         yield from workloads.unsupported_needs(workload)
+
+
+def _is_shortened(workload: Json, expected: str) -> bool:
+    """Its job would not find it. A copy's job names it, whatever it is called."""
+    name = workload["metadata"]["name"]
+    cut = len(name) <= _SHORT_NAME < len(expected) and expected.startswith(name.rpartition("-")[0])
+    return cut and names.ORIGIN_LABEL not in labels_of(workload)
+
+
+def with_kueues_defaults(document: Json) -> Json:
+    """Kueue queues only Jobs unless told otherwise. Queueing more would stop those that run."""
+    integrations = document.get("integrations") or {}
+    if not isinstance(integrations, dict) or integrations.get("frameworks") is not None:
+        return document
+    return document | {"integrations": integrations | {"frameworks": ["batch/job"]}}
 
 
 def ignored(parsed: Configuration) -> list[str]:
