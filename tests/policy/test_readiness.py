@@ -6,6 +6,7 @@ from fleetqueue.api import names
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.times import parse_time
 from fleetqueue.policy import lifecycle, templates, workloads
+from fleetqueue.policy.plans import Waiting
 from tests.policy.builders import (
     COMPLETE,
     GPU,
@@ -159,6 +160,17 @@ def test_a_deactivated_job_is_deleted_unless_a_user_stopped_it(reason, want):
     config = {"objectRetentionPolicies": {"workloads": KEPT}}
     at_rest = written(decide(INACTIVE.evicted(reason, ago=90), a_job(), **config))
     assert steps(decide(WorkloadBuilder(at_rest), a_job(), **config)) == want
+
+
+def test_a_job_that_a_user_resumes_and_then_stops_is_kept():
+    config = {"objectRetentionPolicies": {"workloads": KEPT}}
+    rejected = INACTIVE.evicted("DeactivatedDueToAdmissionCheck", ago=90)
+    stored = written(decide(rejected, a_job(), **config))
+    full = {"verdict": Waiting("Pending", "insufficient quota")}
+    for active in (True, False):
+        edited = WorkloadBuilder(stored).with_spec(active=active)
+        stored = written(decide(edited, a_job(), full, **config))
+    assert decide(WorkloadBuilder(stored), a_job(), **config) == []
 
 
 TOPOLOGY = {"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}}

@@ -198,7 +198,9 @@ def _wait_for_quota(situation: Situation, record: Record) -> list[Action]:
     record.forget_reservation()  # someone else may have removed only `admission`
     if not workloads.is_active(record.workload):
         record.wait(Waiting("Inadmissible", _deactivation_message(record.workload)))
-    elif (due := record.requeue_at) is not None:
+        return []
+    record.reactivate()
+    if (due := record.requeue_at) is not None:
         if record.now < due:
             return [WakeAt(due)]
         record.requeue()

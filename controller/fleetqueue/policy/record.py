@@ -133,6 +133,12 @@ class Record:
         conditions.remove(self.workload, DEACTIVATION_TARGET)
         self._status.pop("requeueState", None)
 
+    def reactivate(self) -> None:
+        """Forget what deactivated it. Retention would delete the job if its user now stopped it."""
+        eviction = conditions.find_true(self.workload, EVICTED)
+        if eviction and eviction["reason"].startswith("DeactivatedDueTo"):
+            self._set(EVICTED, True, "Deactivated", "The workload is deactivated")
+
     def evict(self, reason: str, message: str, cause: str = "") -> None:
         """The first step. `clusterName` stays, so that a restart still knows whom to wait for."""
         if workloads.is_reserved(self.workload) and not workloads.is_stopping(self.workload):
