@@ -127,8 +127,9 @@ def test_the_quota_of_pods_that_are_done_is_given_back():
 def test_a_job_that_leaves_its_worker_needs_all_its_pods_again():
     job = a_job(pods=4, delegated=True, status={"succeeded": 3})
     workload = a_workload(job).with_status(reclaimablePods=[{"name": "main", "count": 3}])
-    stored = written(decide(workload, job, {"fleet": a_fleet(east=a_view())}))
-    assert "reclaimablePods" not in stored["status"]
+    for_one_pod = {"fleet": a_fleet(east=a_view()), "verdict": a_grant()}
+    stored = written(decide(workload, job, for_one_pod))
+    assert not stored["status"].keys() & {"reclaimablePods", "admission"}
 
 
 FINISHED = ADMITTED.finished().with_metadata(finalizers=[])

@@ -210,12 +210,19 @@ def _wait_for_quota(situation: Situation, record: Record) -> list[Action]:
             record.requeue()
         if queue := situation.catalog.local_queues.get(workloads.local_queue_of(record.workload)):
             _require_checks(record, situation.catalog, queue.cluster_queue)
-    elif isinstance(situation.verdict, Grant) and (not situation.job or _is_at_rest(situation.job)):
+    elif isinstance(situation.verdict, Grant) and _can_take_grant(situation, record):
         record.reserve(
             situation.verdict.fit.admission, situation.job.obj if situation.job else None
         )
         return _pass_checks(situation, record)
     return []
+
+
+def _can_take_grant(situation: Situation, record: Record) -> bool:
+    # A grant is for the pods that the stored Workload needs, and the job may need more again.
+    granted_without = workloads.reclaimable_of(situation.workload or {})
+    same_size = granted_without == workloads.reclaimable_of(record.workload)
+    return same_size and (not situation.job or _is_at_rest(situation.job))
 
 
 def _deactivation_message(workload: Json) -> str:
