@@ -43,6 +43,12 @@ def test_a_job_that_grows_past_its_admitted_size_is_out_of_step(parallelism):
     assert size(templates.restored(grown, workload)) == (parallelism, 8)
 
 
+@pytest.mark.parametrize("suspend, reclaimable", [(False, {"main": 2}), (True, {})])
+def test_a_job_with_tied_completions_is_queued_again_for_all_its_indexes(suspend, reclaimable):
+    job = a_job(pods=4, annotations=TIED, completionMode="Indexed", status={"succeeded": 2})
+    assert job.with_run_policy(suspend=suspend).reclaimable_pods == reclaimable
+
+
 def test_a_job_that_did_not_ask_is_never_shrunk():
     job = a_job(pods=8)
     assert size(templates.started(job, admitted_with(job, 3), a_catalog())) == (8, 8)

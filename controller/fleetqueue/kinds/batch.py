@@ -92,6 +92,8 @@ class BatchJob(JobKind):
 
     def reclaimable_pods(self, job: Json) -> dict[str, int]:
         spec, status = job["spec"], job.get("status") or {}
+        if spec.get("suspend") and _ties_completions(job):
+            return {}  # admitted with fewer pods, it would lose the indexes that have yet to run
         done = status.get("succeeded", 0) + _count(status.get("failedIndexes"))
         size = pods_at_once(spec)
         spare = size - max(spec.get("completions", size) - done, 0)
