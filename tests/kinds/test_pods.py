@@ -8,12 +8,13 @@ from fleetqueue.api.objects import clone, finalizers_of, is_deleting
 from fleetqueue.kinds.pods import Pods, members
 from fleetqueue.policy import dispatch, submission
 from fleetqueue.policy.actions import Create, Delete, Update, WakeAt, Warn
+from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.workers import WorkerView
 from tests.kinds.samples import example
 from tests.kinds.stored import Stored
 from tests.kinds.test_contract import sent_to_worker
-from tests.policy.builders import NOW, a_copy, a_workload
+from tests.policy.builders import NOW, a_catalog, a_copy, a_workload
 
 
 def a_member(name, gpus="1", size="3", **annotations):
@@ -180,6 +181,13 @@ def test_what_the_workers_api_server_fills_in_is_not_sent():
 )
 def test_a_pod_that_could_never_start_is_refused(pod, fault):
     assert fault in submission.job_fault(Job(Pods(), Pods().alone(pod)))
+
+
+def test_a_pod_whose_queue_label_is_empty_is_not_held_for_the_default_queue():
+    pod = a_member("a")
+    pod["metadata"] |= {"namespace": "ml", "labels": {names.QUEUE_LABEL: ""}}
+    catalog = Catalog(local_queues={"ml/default": a_catalog().local_queues["ml/training"]})
+    assert submission.with_default_queue(Job(Pods(), Pods().alone(pod)), catalog).queue_name == ""
 
 
 @pytest.mark.parametrize("label", [names.MANAGED_LABEL, names.QUEUE_LABEL, names.POD_GROUP])

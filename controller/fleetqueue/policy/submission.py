@@ -63,7 +63,8 @@ class Scope:
 def with_default_queue(job: Job, catalog: Catalog) -> Job:
     """A job that names no queue goes to its namespace's LocalQueue `default`, if there is one."""
     key = join_key(namespace_of(job.obj), names.DEFAULT_QUEUE)
-    if job.queue_name or job.prebuilt_workload or key not in catalog.local_queues:
+    named = job.queue_name or job.prebuilt_workload
+    if named or job.kind.selector or key not in catalog.local_queues:
         return job
     labels = labels_of(job.obj) | {names.QUEUE_LABEL: names.DEFAULT_QUEUE}
     return Job(job.kind, with_metadata(job.obj, labels=labels))
