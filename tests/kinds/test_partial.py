@@ -74,6 +74,7 @@ def test_an_impossible_minimum_is_refused(annotations, fault):
         ({"ready": 3, "succeeded": 1}, 4, True, {"main": 1}),
         ({"ready": 4, "succeeded": 6}, 10, True, {}),
         ({"succeeded": 1, "failedIndexes": "1-2"}, 4, False, {"main": 3}),
+        ({"ready": 3, "failedIndexes": "2"}, 4, True, {"main": 1}),
     ],
 )
 def test_a_job_needs_no_more_pods_than_it_has_work_for(status, completions, ready, reclaimable):

@@ -153,6 +153,16 @@ def test_a_pod_that_succeeded_is_not_sent_to_the_next_worker():
     assert list(sent_to_worker(home)[1].objects) == ["ml/b", "ml/c"]
 
 
+def test_the_next_worker_waits_only_for_the_pods_that_it_was_sent():
+    home = a_group(for_fleet=True)
+    home["a"]["status"] = {"phase": "Succeeded"}
+    workload, there = sent_to_worker(home)
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    there["b"]["status"] = ready
+    assert not there.job(workload).pods_ready
+    assert there.show(ready).job(workload).pods_ready
+
+
 def test_a_pod_that_is_stopped_on_its_worker_does_not_end_at_home():
     home = a_group(for_fleet=True).show({"phase": "Running"})
     workload, there = sent_to_worker(home)

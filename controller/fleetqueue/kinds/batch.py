@@ -88,7 +88,8 @@ class BatchJob(JobKind):
         status = job.get("status") or {}
         uncounted = len(dig(status, "uncountedTerminatedPods", "succeeded") or ())
         ready: int = status.get("ready", 0) + status.get("succeeded", 0) + uncounted
-        return ready >= pods_at_once(job["spec"])
+        # An index that has failed for good gets no new pod, so there is none to wait for.
+        return ready + _count(status.get("failedIndexes")) >= pods_at_once(job["spec"])
 
     def reclaimable_pods(self, job: Json) -> dict[str, int]:
         spec, status = job["spec"], job.get("status") or {}

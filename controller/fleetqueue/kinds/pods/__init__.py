@@ -141,6 +141,9 @@ class Pods(JobKind):
             status.get("phase") == "Succeeded" or conditions.is_true({"status": status}, "Ready")
             for status in job["status"].values()
         )
+        if names.ORIGIN_LABEL in labels_of(job):
+            # Those that succeeded on an earlier worker are not sent. The manager counts them all.
+            return 0 < ready == sum(s.get("phase") != "Failed" for s in job["status"].values())
         return bool(ready >= job["spec"]["size"])
 
     def reclaimable_pods(self, job: Json) -> Mapping[str, int]:
