@@ -49,6 +49,15 @@ def test_a_job_with_tied_completions_is_queued_again_for_all_its_indexes(suspend
     assert job.with_run_policy(suspend=suspend).reclaimable_pods == reclaimable
 
 
+def test_a_job_that_kueue_started_without_the_annotation_is_in_step():
+    job = a_job(pods=8, annotations=AT_LEAST_2)
+    workload = admitted_with(job, 3)
+    started = templates.started(job, workload, a_catalog())
+    del started.obj["spec"]["template"]["metadata"]["annotations"]
+    assert started.is_as_large_as(workload)
+    assert templates.restored(started, workload).pod_sets == job.pod_sets
+
+
 def test_a_job_that_did_not_ask_is_never_shrunk():
     job = a_job(pods=8)
     assert size(templates.started(job, admitted_with(job, 3), a_catalog())) == (8, 8)

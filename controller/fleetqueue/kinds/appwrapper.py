@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fleetqueue.api import conditions, names
+from fleetqueue.api import conditions
 from fleetqueue.api.config.jobs import KindDescription
 from fleetqueue.api.objects import Json, dig
 from fleetqueue.kinds import kubeflow
@@ -86,7 +86,7 @@ class AppWrapper(Described):
 
     def is_prepared(self, job: Json) -> bool:
         return any(
-            dig(info, "annotations", names.WORKLOAD_ANNOTATION)
+            additions.is_marked(info)
             for component in job["spec"].get("components") or ()
             for info in component.get("podSetInfos") or ()
         )

@@ -22,6 +22,12 @@ def add(metadata: Json, pod: Json, additions: Iterable[Json]) -> None:
         put(pod, "tolerations", present + added)
 
 
+def is_marked(metadata: Json) -> bool:
+    """Kueue adds the annotation only where topology-aware scheduling is on."""
+    labelled = dig(metadata, "labels", names.POD_SET_LABEL)
+    return bool(labelled or dig(metadata, "annotations", names.WORKLOAD_ANNOTATION))
+
+
 def take_out(template: Json, original: Json, generated_labels: Collection[str]) -> None:
     generated = {k: v for k, v in labels_of(template).items() if k in generated_labels}
     labels, annotations = labels_of(original) | generated, annotations_of(original)

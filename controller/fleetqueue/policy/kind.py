@@ -4,8 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from fleetqueue.api import names
-from fleetqueue.api.objects import Json, Resource, annotations_of, dig
+from fleetqueue.api.objects import Json, Resource, dig
 from fleetqueue.policy import additions
 from fleetqueue.policy.actions import Action, Write
 
@@ -93,7 +92,7 @@ class JobKind(ABC):
 
     def is_prepared(self, job: Json) -> bool:
         templates = self.templates(job).values()
-        return any(names.WORKLOAD_ANNOTATION in annotations_of(each) for each in templates)
+        return any(additions.is_marked(each.get("metadata") or {}) for each in templates)
 
     def resize(self, job: Json, pod_set: str, size: int) -> None:
         """For a kind whose pod sets can have a `min_size`."""
