@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import Counter
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -10,8 +12,9 @@ from fleetqueue.api.config import Configuration
 from fleetqueue.fleet.jobs import JobCache
 from fleetqueue.kube import informer
 from fleetqueue.kube.client import ApiError
+from fleetqueue.loops.lifecycle import LifecycleLoop
 from fleetqueue.policy.submission import Scope
-from tests.policy.builders import a_job, a_jobset
+from tests.policy.builders import a_job, a_jobset, a_workload
 
 SCOPE = Scope.of(Configuration(), "kueue-system")
 
@@ -70,3 +73,11 @@ async def test_a_queued_job_covers_its_grandchildren(queue, is_child):
 async def test_a_pod_covers_nothing_that_it_creates():
     job = owned_by({"apiVersion": "v1", "kind": "Pod"}, a_job().obj)
     assert not await JobCache.at_home(kinds.ALL, SCOPE).is_child(job, Bare())
+
+
+@pytest.mark.parametrize("renamed, is_gone", [({}, False), ({"name": "job-tr-12345"}, True)])
+async def test_a_job_keeps_alive_only_the_workload_that_it_names(renamed, is_gone):
+    client = SimpleNamespace(get=AsyncMock(return_value=a_job().obj))
+    home = SimpleNamespace(jobs=JobCache.at_home(kinds.ALL, SCOPE), scope=SCOPE, client=client)
+    workload = a_workload().admitted().with_metadata(**renamed).build()
+    assert await LifecycleLoop._owner_is_gone(SimpleNamespace(_home=home), workload) is is_gone

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from fleetqueue.api.objects import Json, controller_of, join_key, namespace_of
+from fleetqueue.api.objects import Json, controller_of, join_key, key_of, namespace_of
 from fleetqueue.api.versions import spelling
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.worker import Worker
@@ -155,7 +155,9 @@ class LifecycleLoop:
         obj = await self._home.client.get(entry.kind.resource, key)
         if obj is None or obj["metadata"]["uid"] != reference["uid"]:
             return True
-        return not self._home.scope.asks_for_queue(Job(entry.kind, obj))
+        job = Job(entry.kind, obj)
+        # Under another name it gets a second Workload, and this one would keep its quota for ever.
+        return not self._home.scope.asks_for_queue(job) or job.workload_key != key_of(workload)
 
     def _fleet(self, key: str, workload: Json, verdict: Verdict | None) -> dispatch.Fleet:
         queue = workloads.cluster_queue_of(workload)
