@@ -111,9 +111,7 @@ def _install_kinds(cluster, source, port):
     for path in sorted(source.glob("bases/*.yaml")):
         crd = yaml.load(path.read_bytes(), yaml.CSafeLoader)
         spec = crd["spec"]
-        spec["versions"] = [v for v in spec["versions"] if v["name"] == WORKLOAD.version]
         if (source / f"patches/webhook_in_{spec['names']['plural']}.yaml").exists():
-            # It is never called with one version, but Kueue waits until it has filled in the CA.
             webhook = {"conversionReviewVersions": ["v1"], "clientConfig": _at("/convert", port)}
             spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
         if cluster.get(CRD, key_of(crd)):

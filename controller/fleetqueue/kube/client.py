@@ -24,6 +24,8 @@ TIMEOUT = 15.0
 ATTEMPTS = 3
 MAX_IN_FLIGHT = 24
 MAX_RETRY_AFTER = 5.0
+# By default the API server parses a body once more, for warnings that nobody here would read.
+_UNWARNED = {"fieldValidation": "Ignore"}
 
 _REQUESTS = Counter(
     "fleetqueue_api_requests", "Requests sent to API servers", ["cluster", "method", "code"]
@@ -133,11 +135,15 @@ class Client:
             raise
 
     async def create(self, resource: Resource, obj: Json) -> Json:
-        return await self.request("POST", resource.collection(namespace_of(obj)), body=obj)
+        return await self.request(
+            "POST", resource.collection(namespace_of(obj)), _UNWARNED, body=obj
+        )
 
     async def update(self, resource: Resource, obj: Json, subresource: str = "") -> Json:
         """Replace an object, guarded by its resource version."""
-        return await self.request("PUT", resource.path(key_of(obj)) + subresource, body=obj)
+        return await self.request(
+            "PUT", resource.path(key_of(obj)) + subresource, _UNWARNED, body=obj
+        )
 
     async def apply(
         self, resource: Resource, obj: Json, subresource: str = "", manager: str = FIELD_MANAGER
@@ -145,7 +151,7 @@ class Client:
         return await self.request(
             "PATCH",
             resource.path(key_of(obj)) + subresource,
-            {"fieldManager": manager, "force": "true"},
+            {"fieldManager": manager, "force": "true", **_UNWARNED},
             body=obj,
             content_type="application/apply-patch+yaml",
         )
