@@ -46,7 +46,7 @@ def _rival(parser: argparse.ArgumentParser) -> tuple[Path, Path] | None:
 
 
 def _compare(rounds: int, rival: tuple[Path, Path] | None, picture: Path) -> None:
-    samples = _collect(sample for _ in range(rounds) for sample in compare.play_round(rival))
+    samples = _collect(compare.play(rounds, rival))
     columns = [OURS, *([RIVAL] if rival else []), FLOOR]
     _print_table(samples, columns, [(OURS, other) for other in columns[1:]])
     medians = {

@@ -23,23 +23,25 @@ class Backlog(NamedTuple):
     restart_seconds: float
 
 
-async def measure(arena: Arena, contender: Contender, jobs: int) -> Backlog:
-    manager = arena.manager.name
+async def measure(arena: Arena, contender: Contender, jobs: int, rounds: int) -> list[Backlog]:
     waiting, urgent = arena.team(quota=1), arena.team()
-    # In a process that has served a burst, the backlog could hide in memory that is free again.
-    await restart(arena, contender, urgent, "before")
-    await until_idle(arena, contender)
-    empty = contender.process(manager).memory_info().rss
+
+    async def fresh_process(prefix: str) -> tuple[float, int]:
+        """In one that has served a burst, the backlog could hide in memory that is free again."""
+        seconds = await restart(arena, contender, urgent, prefix)
+        await until_idle(arena, contender)
+        return seconds, contender.process(arena.manager.name).memory_info().rss
+
+    _, empty = await fresh_process("empty")
     async with traffic(arena, waiting.name) as users:
         users.ends_jobs = False
         await occupy(users)
         await grow(users, waiting, range(jobs), jobs)
     await until_idle(arena, contender)
-    grown = contender.process(manager).memory_info().rss - empty
-    seconds = await restart(arena, contender, urgent, "after")
+    samples = [await fresh_process(f"round-{number}-job") for number in range(rounds)]
     if isinstance(contender, Fleetqueue):
         await _clear(arena, contender, waiting)
-    return Backlog(grown / jobs / 1024, seconds)
+    return [Backlog((memory - empty) / jobs / 1024, seconds) for seconds, memory in samples]
 
 
 async def occupy(users: Traffic) -> None:

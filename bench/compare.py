@@ -1,4 +1,4 @@
-"""One round beside Kueue: each contender in turn on the same API servers."""
+"""Beside Kueue: each contender in turn on the same API servers."""
 
 import sys
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from bench.arena import Arena, Contender, Fleetqueue, arena, kueue
 
 OURS, RIVAL, FLOOR = "fleetqueue", "Kueue", "No operator"
 FLEETS = (2, 5)
-BURST_JOBS, SINGLE_JOBS, WAITING_JOBS = 200, 25, 2000
+BURST_JOBS, SINGLE_JOBS, WAITING_JOBS = 200, 11, 2000
 
 
 class Sample(NamedTuple):
@@ -21,40 +21,41 @@ class Sample(NamedTuple):
     value: float
 
 
-def play_round(rival: tuple[Path, Path] | None) -> Iterator[Sample]:
+def play(rounds: int, rival: tuple[Path, Path] | None) -> Iterator[Sample]:
     """`rival` is Kueue's binary and the config/ directory of its source."""
     for workers in FLEETS:
         with arena(workers) as servers:
             # First, so that the servers are warm for both contenders.
-            limit = uvloop.run(floor.jobs_a_second(servers, BURST_JOBS))
-            yield Sample(_rate(workers), FLOOR, limit)
-            yield from _turn(servers, OURS, Fleetqueue(servers))
+            for limit in uvloop.run(floor.jobs_a_second(servers, BURST_JOBS, rounds)):
+                yield Sample(_rate(workers), FLOOR, limit)
+            yield from _turn(servers, OURS, Fleetqueue(servers), rounds)
             if rival:
                 with kueue(servers, *rival) as operators:
-                    yield from _turn(servers, RIVAL, operators)
+                    yield from _turn(servers, RIVAL, operators, rounds)
 
 
-def _turn(servers: Arena, name: str, contender: Contender) -> Iterator[Sample]:
+def _turn(servers: Arena, name: str, contender: Contender, rounds: int) -> Iterator[Sample]:
     workers = len(servers.workers)
-    burst = uvloop.run(flow.burst(servers, contender, BURST_JOBS))
-    requests = ", ".join(f"{n:.2f} {what}" for what, n in (burst.writes | burst.reads).items())
-    print(f"{name}, {workers} workers, for a job: {requests}", file=sys.stderr)
-    figures = {
-        _rate(workers): burst.jobs_a_second,
-        f"Writes a job, {workers} workers": sum(burst.writes.values()),
-        f"Reads a job, {workers} workers": sum(burst.reads.values()),
-        f"Operators' CPU a job, {workers} workers, ms": burst.operators_ms,
-        f"API servers' and etcd's CPU a job, {workers} workers, ms": burst.servers_ms,
-    }
-    if workers == FLEETS[0]:
-        delay = uvloop.run(flow.start_delay_ms(servers, SINGLE_JOBS))
-        waiting = uvloop.run(backlog.measure(servers, contender, WAITING_JOBS))
-        figures |= {
-            "Submission to start, ms": delay,
-            "Manager's memory a waiting job, KiB": waiting.kib_a_job,
-            f"Restart with {WAITING_JOBS:,} waiting, s": waiting.restart_seconds,
+    for _ in range(rounds):
+        burst = uvloop.run(flow.burst(servers, contender, BURST_JOBS))
+        requests = ", ".join(f"{n:.2f} {what}" for what, n in (burst.writes | burst.reads).items())
+        print(f"{name}, {workers} workers, for a job: {requests}", file=sys.stderr)
+        figures = {
+            _rate(workers): burst.jobs_a_second,
+            f"Writes a job, {workers} workers": sum(burst.writes.values()),
+            f"Reads a job, {workers} workers": sum(burst.reads.values()),
+            f"Operators' CPU a job, {workers} workers, ms": burst.operators_ms,
+            f"API servers' and etcd's CPU a job, {workers} workers, ms": burst.servers_ms,
         }
-    return (Sample(measure, name, value) for measure, value in figures.items())
+        yield from (Sample(measure, name, value) for measure, value in figures.items())
+    if workers != FLEETS[0]:
+        return
+    for _ in range(rounds):
+        delay = uvloop.run(flow.start_delay_ms(servers, SINGLE_JOBS))
+        yield Sample("Submission to start, ms", name, delay)
+    for waiting in uvloop.run(backlog.measure(servers, contender, WAITING_JOBS, rounds)):
+        yield Sample("Manager's memory a waiting job, KiB", name, waiting.kib_a_job)
+        yield Sample(f"Restart with {WAITING_JOBS:,} waiting, s", name, waiting.restart_seconds)
 
 
 def _rate(workers: int) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from bench.arena import Arena, Fleetqueue
-from bench.traffic import Traffic, complete, for_each, numbered, traffic
+from bench.traffic import Traffic, complete, for_each, forget, numbered, traffic
 from e2e.support.manifests import GPU, JOB, MULTIKUEUE
 from fleetqueue.api.objects import Json, key_of
 from fleetqueue.api.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, WORKLOAD
@@ -13,25 +13,23 @@ from fleetqueue.kube.client import Client
 from fleetqueue.serving import registration
 
 
-async def jobs_a_second(arena: Arena, jobs: int) -> float:
+async def jobs_a_second(arena: Arena, jobs: int, rounds: int) -> list[float]:
     """Our operators are stopped meanwhile, and find nothing of these jobs afterwards."""
-    team, ours = arena.team(), Fleetqueue(arena)
+    team, ours, rates = arena.team(), Fleetqueue(arena), []
     for cluster in (arena.manager, *arena.workers):
         ours.kill(cluster.name)
         for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):
             cluster.delete(resource, registration.NAME)
     async with traffic(arena, team.name) as users:
         users.ends_jobs = False
-        for prefix, count in (("warm", jobs // 2), ("job", jobs)):
-            names, start = numbered(prefix, count), time.monotonic()
+        for turn, count in enumerate([jobs // 2, *[jobs] * rounds]):  # the first warms up
+            names, start = numbered(f"job-{turn}", count), time.monotonic()
             await for_each(enumerate(names), lambda each: _carry(users, *each), at_once=16)
             await users.until_done(names)
-        seconds = time.monotonic() - start
-        for kind in (JOB, WORKLOAD):
-            path, options = kind.collection(team.name), {"propagationPolicy": "Background"}
-            await users.manager.request("DELETE", path, body=options, timeout=600)
+            rates.append(count / (time.monotonic() - start))
+    await forget(arena, team.name)
     await asyncio.gather(*(asyncio.to_thread(ours.start, name) for name in arena.names))
-    return jobs / seconds
+    return rates[1:]
 
 
 async def _carry(users: Traffic, number: int, name: str) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from bench.arena import Arena, Contender, cpu_seconds
-from bench.traffic import for_each, numbered, traffic
+from bench.traffic import for_each, forget, numbered, traffic
 from e2e.support import costs
 
 WARM_UP_JOBS = 20
@@ -40,6 +40,7 @@ async def burst(arena: Arena, contender: Contender, jobs: int) -> Burst:
         spent = [cpu_seconds(group) - before for group, before in zip(groups, cpu, strict=True)]
         await asyncio.sleep(SETTLE_SECONDS)
     writes, reads = costs.since(arena.provider, offsets)
+    await forget(arena, users.namespace)
 
     def a_job(requests: Counter[str]) -> dict[str, float]:
         return {request: count / jobs for request, count in requests.most_common()}

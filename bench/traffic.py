@@ -97,6 +97,14 @@ async def traffic(arena: Arena, namespace: str) -> AsyncIterator[Traffic]:
             task.cancel()
 
 
+async def forget(arena: Arena, namespace: str) -> None:
+    """Delete the manager's finished Jobs and Workloads, so that no later measure pays for them."""
+    options = {"propagationPolicy": "Background"}
+    async with connected(arena) as (manager, *_):
+        for kind in (JOB, WORKLOAD):
+            await manager.request("DELETE", kind.collection(namespace), body=options, timeout=600)
+
+
 async def complete(cluster: Client, key: str) -> Json:
     now = format_time(time.time())
     ended = [
