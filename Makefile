@@ -7,7 +7,7 @@ ROUNDS ?= 3
 # What lets buildah work with no container engine, as inside a container.
 ENGINELESS := BUILDAH_ISOLATION=chroot STORAGE_DRIVER=vfs
 
-.PHONY: help demo test checks lint fmt unit e2e e2e-kind e2e-image bench bench-scale soak image generate lock clean
+.PHONY: help demo test checks lint fmt unit browser e2e e2e-kind e2e-image bench bench-scale soak image generate lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -20,7 +20,7 @@ test: .venv/installed ## Run every check and every test
 
 # The tests on clusters mostly wait, so these run beside them, with the CPU that they leave.
 checks:
-	@nice -n 19 $(MAKE) --jobs=1 --no-print-directory lint unit
+	@nice -n 19 $(MAKE) --jobs=1 --no-print-directory lint unit browser
 
 lint: .venv/installed ## Check style, types, imports and generated files
 	$(BIN)/ruff check .
@@ -32,8 +32,11 @@ lint: .venv/installed ## Check style, types, imports and generated files
 unit: .venv/installed ## Run the tests that need no cluster
 	$(BIN)/pytest tests
 
+browser: .venv/installed ## Run the dashboard's tests that need no cluster
+	$(BIN)/pytest e2e/test_dashboard.py
+
 e2e: .venv/installed ## Run the tests on real API servers
-	$(BIN)/pytest e2e
+	$(BIN)/pytest e2e --ignore=e2e/test_dashboard.py
 
 e2e-kind: .venv/installed image ## Run those tests on three kind clusters; needs Docker
 	E2E_KIND_IMAGE=$(IMAGE) $(BIN)/pytest e2e/fleet

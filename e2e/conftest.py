@@ -1,15 +1,17 @@
-"""Runs the tests that are marked `together` side by side, because most of their time is waiting.
+"""What keeps these tests quick.
 
-When the first of a module's comes up, all of them run, each in a thread and with a team of its own.
-The rest then only report their outcome. Apart from `team`, they share the first one's fixtures.
+Those that are marked `together` run side by side, because most of their time is waiting. When the
+first of a module's comes up, all of them run, each in a thread and with a team of its own. The rest
+then only report their outcome. Apart from `team`, they share the first one's fixtures.
 """
 
 import inspect
+import os
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 
-from e2e.providers import Capability
+from e2e.providers import Capability, SandboxProvider
 from e2e.support.manifests import GPU
 from e2e.support.team import Team
 from fleetqueue.api.objects import key_of
@@ -17,6 +19,22 @@ from fleetqueue.api.resources import NODE
 
 AT_ONCE = 5
 OUTCOME = pytest.StashKey[Future]()
+
+# With Go's default, the API servers spend nearly a third of their time collecting garbage.
+os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("GOMEMLIMIT", "900MiB")
+
+
+@pytest.fixture(scope="session")
+def three_workers(tmp_path_factory):
+    """One sandbox for the packages that need this many. Each configures the operators anew."""
+    with SandboxProvider(tmp_path_factory.mktemp("fleet"), 3, {}, []) as running:
+        yield running
+
+
+def pytest_collection_modifyitems(items):
+    # That sandbox lasts to the end, so the tests that start another go first.
+    items.sort(key=lambda item: "three_workers" in item.fixturenames)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -11,6 +11,8 @@ from e2e.support.team import Team
 from fleetqueue.sandbox.handle import Sandbox
 from fleetqueue.sandbox.plan import free_ports, url
 
+CONFIG = {"leaderElection": {"leaseDuration": "8s", "renewDeadline": "7s"}}
+
 
 class InstalledFleet(ChartProvider):
     def create_clusters(self):
@@ -41,7 +43,7 @@ class InstalledFleet(ChartProvider):
 
 @pytest.fixture(scope="package")
 def fleet(tmp_path_factory):
-    with InstalledFleet(tmp_path_factory.mktemp("chart"), 1, {}, []) as installed:
+    with InstalledFleet(tmp_path_factory.mktemp("chart"), 1, CONFIG, []) as installed:
         yield installed
 
 

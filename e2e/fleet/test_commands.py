@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,29 +17,31 @@ from e2e.support.browser import chromium
 from e2e.support.manifests import JOB
 from e2e.support.waiting import eventually
 
+pytestmark = pytest.mark.together
+
 PROGRAMS = Path(sys.executable).parent
 
 
 class Fleetqueue:
     def __init__(self, provider, team):
-        self._provider = provider
+        self.provider = provider
         self._command = [PROGRAMS / "fleetqueue", "--context", provider.manager, "-n", team.name]
 
     def __call__(self, *arguments, stdin=None):
-        environment = os.environ | {"KUBECONFIG": str(self._provider.kubeconfig)}
+        environment = os.environ | {"KUBECONFIG": str(self.provider.kubeconfig)}
         command = [*self._command, *arguments]
         return subprocess.run(
             command, input=stdin, capture_output=True, text=True, env=environment, timeout=90
         )
 
     def start(self, *arguments):
-        return started(self._provider, [*self._command, *arguments], stderr=subprocess.STDOUT)
+        return started(self.provider, [*self._command, *arguments], stderr=subprocess.STDOUT)
 
 
-@pytest.fixture
-def fleetqueue(provider, team, manager):
+@pytest.fixture(scope="module")
+def command_of(provider, manager):
     await_view(manager)
-    return Fleetqueue(provider, team)
+    return partial(Fleetqueue, provider)
 
 
 def error_of(result):
@@ -49,8 +52,9 @@ def error_of(result):
 
 @pytest.mark.needs(Capability.SIMULATED_NODES)
 def test_logs_waits_for_the_start_streams_from_the_worker_and_follows_a_move(
-    fleetqueue, team, east, west
+    command_of, team, east, west
 ):
+    fleetqueue = command_of(team)
     team.fleet(0, 0)
     job = team.submit("train", spec=printing("echo begun; sleep 1; echo going; sleep infinity"))
     eventually(lambda: run_of(job))
@@ -72,7 +76,8 @@ def test_logs_waits_for_the_start_streams_from_the_worker_and_follows_a_move(
     assert job.job() is None
 
 
-def test_why_and_logs_say_that_a_running_jobs_pod_has_no_node(fleetqueue, team):
+def test_why_and_logs_say_that_a_running_jobs_pod_has_no_node(command_of, team):
+    fleetqueue = command_of(team)
     team.fleet(8, 0)
     job = team.submit("picky", pod={"nodeSelector": {"example.com/absent": "true"}})
     eventually(lambda: job.status("active"))
@@ -81,7 +86,8 @@ def test_why_and_logs_say_that_a_running_jobs_pod_has_no_node(fleetqueue, team):
         logs.prints("is waiting for a node; still trying")
 
 
-def test_submit_and_wait_exits_with_the_jobs_result(fleetqueue, team, manager):
+def test_submit_and_wait_exits_with_the_jobs_result(command_of, team, manager):
+    fleetqueue = command_of(team)
     team.fleet(8, 8)
     run = ("submit", "--image", "busybox:1.37", "--gpus", "1", "--wait")
     with (
@@ -96,7 +102,8 @@ def test_submit_and_wait_exits_with_the_jobs_result(fleetqueue, team, manager):
         manager.delete(JOB, team.key(name))
 
 
-def test_a_file_is_submitted_whole_or_not_at_all(fleetqueue, team, manager):
+def test_a_file_is_submitted_whole_or_not_at_all(command_of, team, manager):
+    fleetqueue = command_of(team)
     team.queue(manager, gpus=0)
     jobs = [JOB.new(name, spec=printing("true")) for name in ("one", "two")]
     faulty = yaml.safe_dump_all([jobs[0], jobs[1] | {"spek": {}}])
@@ -113,9 +120,8 @@ def test_a_file_is_submitted_whole_or_not_at_all(fleetqueue, team, manager):
     assert cancelled.stdout == "one cancelled\ntwo cancelled\n"
 
 
-def test_jobs_why_and_status_say_where_a_job_is_and_why_another_waits(
-    fleetqueue, provider, team, east
-):
+def test_jobs_why_and_status_say_where_a_job_is_and_why_another_waits(command_of, team, east):
+    fleetqueue = command_of(team)
     team.fleet(2, 0, quota=2)
     team.submit("first", gpus=2).runs(east)
     team.submit("stray", queue=None, suspend=True)
@@ -130,6 +136,7 @@ def test_jobs_why_and_status_say_where_a_job_is_and_why_another_waits(
     assert f"{team.name}: nvidia.com/gpu 2/2" in status
     assert status.endswith(f'Jobs in namespace "{team.name}": 1 Pending, 1 Running\n')
 
+    provider = fleetqueue.provider
     path = {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
     environment = os.environ | path | {"KUBECONFIG": str(provider.kubeconfig)}
     where = ["--context", provider.manager, "-n", team.name]
@@ -142,7 +149,8 @@ def test_jobs_why_and_status_say_where_a_job_is_and_why_another_waits(
 
 
 @pytest.mark.needs(Capability.SIMULATED_NODES)
-def test_the_dashboard_shows_a_real_fleets_job_and_its_log(fleetqueue, team, east):
+def test_the_dashboard_shows_a_real_fleets_job_and_its_log(command_of, team, east):
+    fleetqueue = command_of(team)
     team.fleet(8, 0)
     with fleetqueue.start("dashboard", "--port", "0") as dashboard, chromium() as browser:
         page = browser.new_page()

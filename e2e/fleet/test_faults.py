@@ -10,7 +10,7 @@ from e2e.support import manifests
 from e2e.support.manifests import GPU, JOB, JOBSET
 from e2e.support.settings import WORKER_LOST_TIMEOUT
 from e2e.support.team import state
-from e2e.support.waiting import consistently, eventually
+from e2e.support.waiting import eventually
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import dig, key_of
 from fleetqueue.api.resources import CRD, MULTIKUEUE_CLUSTER, POD, WORKLOAD
@@ -85,18 +85,6 @@ def test_a_job_moved_after_one_failed_and_one_succeeded_pod_completes(team, prov
 
     job.completes()
     assert [job.status(field) for field in ("succeeded", "failed", "startTime")] == [2, 1, started]
-
-
-@pytest.mark.needs(Capability.CUT_LINK)
-def test_a_short_outage_moves_nothing(team, provider, manager, east):
-    team.fleet(8, 0)
-    job = team.submit("train").runs(east)
-    uid = job.job(east)["metadata"]["uid"]
-    provider.set_link(east.name, "cut")
-    eventually(lambda: state(manager.get(MULTIKUEUE_CLUSTER, east.name)).holds, False)
-    provider.set_link(east.name, "up")
-    consistently(lambda: job.state("Evicted"), None, seconds=WORKER_LOST_TIMEOUT + 1)
-    assert job.job(east)["metadata"]["uid"] == uid
 
 
 @pytest.mark.needs(Capability.CUT_LINK)

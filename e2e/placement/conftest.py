@@ -3,7 +3,6 @@
 import pytest
 
 from e2e.fleet.conftest import _healthy, _needs, east, manager, restart, team, west, workers
-from e2e.providers import SandboxProvider
 
 __all__ = ["_healthy", "_needs", "east", "manager", "restart", "team", "west", "workers"]
 
@@ -16,10 +15,9 @@ OPT_INS = {
 
 
 @pytest.fixture(scope="package")
-def provider(tmp_path_factory):
-    config = {"fleetqueue": {"placement": OPT_INS}}
-    with SandboxProvider(tmp_path_factory.mktemp("fleet"), 3, config, []) as running:
-        yield running
+def provider(three_workers):
+    three_workers.configure({"fleetqueue": {"placement": OPT_INS}}, three_workers.manager)
+    return three_workers
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from e2e.providers.base import Capability, Provider
@@ -44,7 +45,18 @@ class SandboxProvider(Provider):
         self.sandbox.stop(cluster, "operator", signum)
 
     def start_operator(self, cluster, config=None):
-        self.sandbox.start(cluster, "operator", config)
+        self.sandbox.start(cluster, "operator", config or self._options["config"])
+
+    def configure(self, config, *clusters):
+        """Restart these operators with it. From now on it is the provider's own."""
+
+        def restart(cluster):
+            self.stop_operator(cluster)
+            self.start_operator(cluster)
+
+        self._options["config"] = config
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(restart, clusters))
 
     def operator_log(self, cluster):
         return self.sandbox.files.log(f"{cluster}-operator").read_text(errors="replace")

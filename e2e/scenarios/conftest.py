@@ -4,7 +4,6 @@ import pytest
 
 from e2e.fleet.conftest import _healthy, _needs, east, manager, team, west, workers
 from e2e.placement.conftest import lab
-from e2e.providers import SandboxProvider
 from e2e.support.manifests import GPU
 from fleetqueue.api.objects import key_of
 from fleetqueue.api.resources import NODE
@@ -21,9 +20,9 @@ CONFIG = {
 
 
 @pytest.fixture(scope="package")
-def provider(tmp_path_factory):
-    with SandboxProvider(tmp_path_factory.mktemp("fleet"), 3, CONFIG, []) as running:
-        yield running
+def provider(three_workers):
+    three_workers.configure(CONFIG, three_workers.manager)
+    return three_workers
 
 
 @pytest.fixture(scope="package", autouse=True)

@@ -1,11 +1,13 @@
 """A real Chromium: the one in $CHROMIUM or on the PATH, else one that is installed now."""
 
+import fcntl
 import os
 import platform
 import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -32,7 +34,9 @@ def _install():
 
 @contextmanager
 def chromium():
-    program = _find() or _install()
+    with Path(__file__).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two runs of pytest may want to install it at once
+        program = _find() or _install()
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=QUIET)

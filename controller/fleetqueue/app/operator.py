@@ -33,7 +33,6 @@ _LEADER = Gauge("fleetqueue_leader", "1 on the replica that leads")
 def run(options: Options) -> None:
     logs.set_up(options.configuration.fleetqueue.log_format)
     gc.freeze()  # what the imports made lasts for ever, and would lengthen every full collection
-    gc.set_threshold(10_000)  # one parsed object is hundreds of containers, all short-lived
     with suppress(KeyboardInterrupt):
         uvloop.run(_run(options))
 

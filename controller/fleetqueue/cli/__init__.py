@@ -1,5 +1,7 @@
 """The `fleetqueue` command. Commands import what they need when run, so --help is quick."""
 
+import gc
+
 import click
 
 from fleetqueue.cli import fleet
@@ -15,6 +17,7 @@ from fleetqueue.cli.takeover import takeover
 @click.version_option(package_name="fleetqueue")
 def main() -> None:
     """A multi-cluster batch queue for Kubernetes."""
+    gc.set_threshold(10_000)  # imports and parsed JSON make containers by the thousand
 
 
 main.add_command(demo)
