@@ -6,8 +6,10 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+import psutil
+
 from bench.arena import Arena, Contender, Fleetqueue, cpu_seconds
-from bench.traffic import MERGE, Traffic, connected, for_each, traffic
+from bench.traffic import MERGE, Traffic, connected, for_each, numbered, traffic
 from e2e.support.cluster import Refused
 from e2e.support.manifests import JOB
 from e2e.support.team import Team
@@ -29,15 +31,16 @@ async def measure(arena: Arena, contender: Contender, jobs: int, rounds: int) ->
     async def fresh_process(prefix: str) -> tuple[float, int]:
         """In one that has served a burst, the backlog could hide in memory that is free again."""
         seconds = await restart(arena, contender, urgent, prefix)
-        await until_idle(arena, contender)
+        await until_idle([contender.process(arena.manager.name)])
         return seconds, contender.process(arena.manager.name).memory_info().rss
 
     _, empty = await fresh_process("empty")
     async with traffic(arena, waiting.name) as users:
         users.ends_jobs = False
         await occupy(users)
-        await grow(users, waiting, range(jobs), jobs)
-    await until_idle(arena, contender)
+        await for_each(numbered("job", jobs), users.submit)
+        await until_waiting(users, waiting, jobs)
+    await until_idle([contender.process(arena.manager.name)])
     samples = [await fresh_process(f"round-{number}-job") for number in range(rounds)]
     if isinstance(contender, Fleetqueue):
         await _clear(arena, contender, waiting)
@@ -50,8 +53,7 @@ async def occupy(users: Traffic) -> None:
     await users.started["first"]
 
 
-async def grow(users: Traffic, team: Team, numbers: range, wanted: int) -> None:
-    await for_each((f"job-{number}" for number in numbers), users.submit)
+async def until_waiting(users: Traffic, team: Team, wanted: int) -> None:
     while True:
         queue = await users.manager.get(CLUSTER_QUEUE, team.cluster_queue())
         if dig(queue, "status", "pendingWorkloads") == wanted:
@@ -85,12 +87,11 @@ def _is_accepted(arena: Arena, users: Traffic, name: str) -> bool:
     return False
 
 
-async def until_idle(arena: Arena, contender: Contender) -> None:
-    process = [contender.process(arena.manager.name)]
+async def until_idle(process: list[psutil.Process], share: float = IDLE_SHARE) -> None:
     while True:
         before = cpu_seconds(process)
         await asyncio.sleep(1)
-        if cpu_seconds(process) - before < IDLE_SHARE:
+        if cpu_seconds(process) - before < share:
             return
 
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from bench import backlog
+from bench import backlog, seeding
 from bench.arena import Arena, Fleetqueue, cpu_seconds
 from bench.traffic import Traffic, complete, traffic
 from e2e.support import costs, manifests
@@ -19,6 +19,7 @@ FINISHES = 20
 # Every watch is renewed once in this time.
 IDLE_SECONDS = 60
 PROBE_PAUSE = 0.01
+SERVER_IDLE_SHARE, PROBED_IDLE_SHARE = 0.25, 0.15
 MIB = 1 << 20
 
 Figures = dict[str, float]
@@ -27,27 +28,29 @@ Figures = dict[str, float]
 async def waiting_jobs(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
     ours, manager = Fleetqueue(arena), arena.manager.name
     team, other = arena.team(quota=1), arena.team()
-    results, waiting, submitted = {}, 0, 0
+    results, waiting, made = {}, 1, 0
     async with traffic(arena, team.name) as users:
         users.ends_jobs = False
         await backlog.occupy(users)
+        await users.submit("zygote")  # it sorts last among its twins, and so goes on waiting
+        await backlog.until_waiting(users, team, waiting)
+        await backlog.until_idle([ours.process(manager)])
         for size in sizes:
+            ours.kill(manager)
+            new = range(made, made + size - waiting)
+            await asyncio.to_thread(seeding.multiply, arena, team.key("zygote"), new)
+            await backlog.until_idle([arena.process(f"{manager}-apiserver")], SERVER_IDLE_SHARE)
             async with longest_hold(arena) as holds:
-                new = range(submitted, submitted + size - waiting)
-                await backlog.grow(users, team, new, size)
-                await backlog.until_idle(arena, ours)
-                memory = ours.process(manager).memory_info().rss / MIB
-                finishing = await _finish_some(arena, users)
-            waiting, submitted = size - FINISHES, new.stop
-            restart = await backlog.restart(arena, ours, other, f"after-{size}-jobs")
-            async with longest_hold(arena) as later_holds:
-                await backlog.until_idle(arena, ours)
+                restart = await backlog.restart(arena, ours, other, f"after-{size}-jobs")
+                await backlog.until_waiting(users, team, size)
+                await backlog.until_idle([ours.process(manager)], PROBED_IDLE_SHARE)
             results[size] = {
-                "Manager's memory, MiB": memory,
-                **finishing,
-                "Longest hold of the event loop, ms": 1000 * max(holds + later_holds),
                 "Restart until a new job starts, s": restart,
+                "Longest hold of the event loop, ms": 1000 * max(holds),
+                "Manager's memory, MiB": ours.process(manager).memory_info().rss / MIB,
+                **await _finish_some(arena, users),
             }
+            waiting, made = size - FINISHES, new.stop
     return results
 
 
@@ -85,7 +88,7 @@ async def workers(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
                 )
             arena.manager.patch(MULTIKUEUE_CONFIG, team.name, {"spec": {"clusters": names}})
             await asyncio.to_thread(eventually, arena.connected, size, 300)
-            await backlog.until_idle(arena, ours)
+            await backlog.until_idle([process], PROBED_IDLE_SHARE)
         before = cpu_seconds([process])
         await asyncio.sleep(IDLE_SECONDS)
         results[size] = {
@@ -105,21 +108,28 @@ async def longest_hold(arena: Arena) -> AsyncIterator[list[float]]:
     That leaves out the time for which the API servers had the cores. It is an upper bound, because
     a probe may wait for more than one step.
     """
-    pid = Fleetqueue(arena).process(arena.manager.name).pid
-    statistics = Path(f"/proc/{pid}/task/{pid}/schedstat")
     url = arena.provider.operator_url(arena.manager.name)
+    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)
     holds, ending = [], threading.Event()
 
-    def busy_seconds() -> float:
-        return int(statistics.read_text().split()[0]) / 1e9
+    def answers() -> bool:
+        try:
+            connection.request("GET", "/healthz")
+            return connection.getresponse().read() is not None
+        except OSError:
+            connection.close()
+            return False
 
     def probe() -> None:
-        with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)) as connection:
+        eventually(answers)  # the operator may be starting
+        pid = Fleetqueue(arena).process(arena.manager.name).pid
+        statistics = Path(f"/proc/{pid}/task/{pid}/schedstat")
+        with closing(connection):
             while not holds or not ending.wait(PROBE_PAUSE):
-                before = busy_seconds()
-                connection.request("GET", "/healthz")
-                connection.getresponse().read()
-                holds.append(busy_seconds() - before)
+                before = int(statistics.read_text().split()[0])
+                if not answers():
+                    raise ConnectionError("the manager's operator has stopped")
+                holds.append((int(statistics.read_text().split()[0]) - before) / 1e9)
 
     probing = asyncio.create_task(asyncio.to_thread(probe))
     try:

@@ -155,8 +155,8 @@ def test_the_dashboard_shows_a_real_fleets_job_and_its_log(command_of, team, eas
     with fleetqueue.start("dashboard", "--port", "0") as dashboard, chromium() as browser:
         page = browser.new_page()
         page.goto(dashboard.prints(r"http://\S+")[0])
-        team.submit("train", gpus=2, spec=printing("echo loss 0.25; sleep infinity"))
-        page.get_by_role("row", name="train").click()
+        team.submit("shown", gpus=2, spec=printing("echo loss 0.25; sleep infinity"))
+        page.get_by_role("row", name="shown").click()
         expect(page.locator("#log")).to_contain_text("loss 0.25")
         expect(page.locator("#timeline")).to_contain_text(f'Admitted on worker "{east.name}"')
         expect(page.locator("#workers")).to_contain_text(east.name)
