@@ -50,7 +50,8 @@ class RemoteCache:
         self.fence = Store(LEASE, lambda lease: names.FENCING_ANNOTATION in annotations_of(lease))
         named = f"metadata.name={fencing.lease_name(origin)}"
         self.optional = {
-            name: Informer(store, missing_on=_UNAVAILABLE)
+            # These only guide placement: the worker has the last word on what it admits.
+            name: Informer(store, missing_on=_UNAVAILABLE, patient=True)
             for name, store in self.catalog.stores.items()
             if name not in ("fleets", "members")
         } | {

@@ -13,6 +13,7 @@ from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.fleet.remote import RemoteCache
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, Client, Endpoint, KubeError, Unreachable
+from fleetqueue.kube.informer import Informer
 from fleetqueue.policy.job import Job, JobKind
 from fleetqueue.policy.workers import Refusal, WorkerView, refused
 
@@ -25,6 +26,8 @@ FIRST_RECONNECT_DELAY = 0.25
 LONGEST_RECONNECT_DELAY = 5.0
 
 STABLE_AFTER = 10.0
+# Each watch needs a TLS handshake. Hundreds at once would hold the event loop for half a second.
+CONNECTION_GAP = 0.005
 
 CONNECTED = State(True, "Active", "Connected")
 
@@ -40,7 +43,9 @@ class Worker(RemoteCache):
         namespace: str,
         kinds: Sequence[JobKind],
         is_member: Callable[[str], bool],
+        turn: asyncio.Lock,
     ) -> None:
+        """All workers share the `turn` to open connections. None waits for an answer in it."""
         super().__init__(name, settings.origin, namespace, kinds, is_member)
         self.state: State | None = None
         """None until the first attempt to connect has ended."""
@@ -55,6 +60,7 @@ class Worker(RemoteCache):
         for informer in self.informers:
             informer.on_availability = self._announce
         self.fence.listeners.append(lambda _, old, new: self._announce() if old != new else None)
+        self._turn = turn
         self._client: Client | None = None
         self._access: Access | None = None
         self._access_changed = asyncio.Event()
@@ -102,6 +108,8 @@ class Worker(RemoteCache):
     async def _stay_connected(self, access: Access | None) -> None:
         failures = 0
         while isinstance(access, Endpoint):
+            async with self._turn:
+                await asyncio.sleep(CONNECTION_GAP)
             try:
                 client = Client.connect(access, self.name)
             except ssl.SSLError:
@@ -123,13 +131,22 @@ class Worker(RemoteCache):
             self._report(access)
 
     async def _follow(self, client: Client) -> None:
+        listed = asyncio.Semaphore(0)
+
+        async def follow(informer: Informer) -> None:
+            await informer.sync(client)
+            listed.release()
+            await informer.follow(client)
+
+        await _probe(client)  # a worker that is down takes no long turn
         async with asyncio.TaskGroup() as group:
-            group.create_task(_probe(client))
-            async with asyncio.TaskGroup() as lists:
+            group.create_task(_keep_probing(client))
+            async with self._turn:
                 for informer in self.informers:
-                    lists.create_task(informer.sync(client))
-            for informer in self.informers:
-                group.create_task(informer.follow(client))
+                    group.create_task(follow(informer))
+                    await asyncio.sleep(CONNECTION_GAP)
+            for _ in self.informers:
+                await listed.acquire()
             self._client = client
             self._report(CONNECTED)
 
@@ -153,15 +170,19 @@ def longest_reconnect_delay(lost_timeout: float) -> float:
     return max(FIRST_RECONNECT_DELAY, min(lost_timeout / 10, LONGEST_RECONNECT_DELAY))
 
 
-async def _probe(client: Client) -> NoReturn:
+async def _probe(client: Client) -> None:
     """Reading a Workload that does not exist tries the link, the credentials and the storage."""
+    try:
+        async with asyncio.timeout(PROBE_TIMEOUT):
+            await client.get(WORKLOAD, "default/fleetqueue-health-probe")
+    except TimeoutError:
+        raise Unreachable("the API server did not answer in time") from None
+
+
+async def _keep_probing(client: Client) -> NoReturn:
     while True:
-        try:
-            async with asyncio.timeout(PROBE_TIMEOUT):
-                await client.get(WORKLOAD, "default/fleetqueue-health-probe")
-        except TimeoutError:
-            raise Unreachable("the API server did not answer in time") from None
         await asyncio.sleep(PROBE_INTERVAL)
+        await _probe(client)
 
 
 def _explain(error: Exception) -> str:

@@ -34,6 +34,7 @@ class Workers:
         self._plugins = Plugins(home.configuration.fleetqueue.credential_plugins)
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
         self._group = asyncio.TaskGroup()
+        self._turn = asyncio.Lock()
         self._absent_since: dict[str, float] = {}
         self._queue = WorkQueue("MultiKueueCluster", self._reconcile, concurrency=4)
 
@@ -77,9 +78,8 @@ class Workers:
     def _add(self, name: str) -> Worker:
         home = self._home
         settings = home.configuration.multi_kueue
-        worker = Worker(
-            name, settings, home.namespace, home.kinds, home.clusters.summaries.__contains__
-        )
+        is_member = home.clusters.summaries.__contains__
+        worker = Worker(name, settings, home.namespace, home.kinds, is_member, self._turn)
         worker.listeners = self.listeners
         worker.lost_since = self._absent_since.pop(name, None)
         if (counted := outages.counted(home.clusters.get(name) or {})) is not None:

@@ -19,6 +19,7 @@ OBJECTS_A_TURN = 50  # webhooks and the Lease share the event loop
 LIST_TIMEOUT = 60.0
 # The server is asked to end each watch after this long, so a longer silence is a dead connection.
 WATCH_SECONDS = 60
+PATIENT_WATCH_SECONDS = 300
 SILENCE_MARGIN = 10
 RECHECK_MISSING_SECONDS = 30
 
@@ -33,10 +34,12 @@ class Informer:
         fields: str = "",
         missing_on: Collection[int] = (),
         poll_missing: bool = True,
+        patient: bool = False,
     ) -> None:
         """After a status in `missing_on` (404, 403) the kind counts as synced and empty.
 
         Without `poll_missing`, it is then looked for again only on `recheck`.
+        A `patient` informer renews its watch less often, and so notices a dead one later.
         """
         self.store = store
         self.synced = asyncio.Event()
@@ -49,6 +52,7 @@ class Informer:
         self._params = {name: value for name, value in selectors.items() if value}
         self._missing_on = missing_on
         self._poll_missing = poll_missing
+        self._patient = patient
         self._version: str | None = None
         self._recheck = asyncio.Event()
 
@@ -126,7 +130,8 @@ class Informer:
             raise KubeError("the answer is not from a Kubernetes API server")
 
     async def _watch(self, client: Client, version: str) -> None:
-        seconds = random.randint(WATCH_SECONDS * 3 // 4 or 1, WATCH_SECONDS)
+        longest = PATIENT_WATCH_SECONDS if self._patient else WATCH_SECONDS
+        seconds = random.randint(longest * 3 // 4 or 1, longest)
         params = self._params | {
             "watch": "true",
             "resourceVersion": version,
