@@ -14,6 +14,7 @@ from random import Random
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
+from fleetqueue.cli import COLLECTOR_THRESHOLD
 from fleetqueue.policy import workloads
 from fleetqueue.policy.catalog import Catalog, Cohort, Queue
 from fleetqueue.policy.plans import Grant
@@ -159,6 +160,7 @@ def _figures(driver: Driver, queues: int, backlog: int, policy: str) -> dict[str
 
 
 def main() -> None:
+    gc.set_threshold(COLLECTOR_THRESHOLD)
     for queues, backlog in SIZES:
         for policy in POLICIES:
             figures = measure(queues, backlog, policy)

@@ -5,8 +5,9 @@ import pytest
 
 from fleetqueue import kinds
 from fleetqueue.api.config import MultiKueue
-from fleetqueue.fleet.worker import CONNECTION_GAP, PROBE_TIMEOUT, Worker, longest_reconnect_delay
+from fleetqueue.fleet.worker import PROBE_TIMEOUT, Worker, longest_reconnect_delay
 from fleetqueue.kube.client import Client, Endpoint
+from fleetqueue.kube.informer import CONNECTION_GAP
 
 
 @pytest.mark.parametrize(("timeout", "want"), [(900, 5), (20, 2), (5, 0.5), (0, 0.25)])

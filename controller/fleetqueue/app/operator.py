@@ -19,6 +19,7 @@ from fleetqueue.app.startup import Fatal, Options
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.takeover import hold
 from fleetqueue.kube.client import KubeError
+from fleetqueue.kube.informer import CONNECTION_GAP
 from fleetqueue.kube.lease import Election, LeadershipLost
 from fleetqueue.loops.leader import lead
 from fleetqueue.serving import certificates, conversion, probes, registration, trust, view
@@ -122,6 +123,7 @@ class _Operator:
         async with asyncio.TaskGroup() as group:
             for informer in home.informers:
                 group.create_task(informer.run(home.client))
+                await asyncio.sleep(CONNECTION_GAP)
             for feed in self._feeds:
                 group.create_task(feed.run(home.client))
             if self._server:

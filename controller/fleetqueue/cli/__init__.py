@@ -12,12 +12,14 @@ from fleetqueue.cli.run import run
 from fleetqueue.cli.sandbox import sandbox
 from fleetqueue.cli.takeover import takeover
 
+COLLECTOR_THRESHOLD = 10_000  # imports and parsed JSON make containers by the thousand
+
 
 @click.group(cls=fleet.Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="fleetqueue")
 def main() -> None:
     """A multi-cluster batch queue for Kubernetes."""
-    gc.set_threshold(10_000)  # imports and parsed JSON make containers by the thousand
+    gc.set_threshold(COLLECTOR_THRESHOLD)
 
 
 main.add_command(demo)

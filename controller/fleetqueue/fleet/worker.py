@@ -13,7 +13,7 @@ from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.fleet.remote import RemoteCache
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, Client, Endpoint, KubeError, Unreachable
-from fleetqueue.kube.informer import Informer
+from fleetqueue.kube.informer import CONNECTION_GAP, Informer
 from fleetqueue.policy.job import Job, JobKind
 from fleetqueue.policy.workers import Refusal, WorkerView, refused
 
@@ -26,8 +26,6 @@ FIRST_RECONNECT_DELAY = 0.25
 LONGEST_RECONNECT_DELAY = 5.0
 
 STABLE_AFTER = 10.0
-# Each watch needs a TLS handshake. Hundreds at once would hold the event loop for half a second.
-CONNECTION_GAP = 0.005
 
 CONNECTED = State(True, "Active", "Connected")
 

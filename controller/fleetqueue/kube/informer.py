@@ -14,8 +14,11 @@ from fleetqueue.kube.store import Store
 
 log = logging.getLogger(__name__)
 
-PAGE_SIZE = 500
-OBJECTS_A_TURN = 50  # webhooks and the Lease share the event loop
+# Webhooks and the Lease share the event loop, which parses each page and does each TLS handshake.
+PAGE_SIZE = 150
+OBJECTS_A_TURN = 50
+CONNECTION_GAP = 0.005
+"""Between starting one informer and the next."""
 LIST_TIMEOUT = 60.0
 # The server is asked to end each watch after this long, so a longer silence is a dead connection.
 WATCH_SECONDS = 60

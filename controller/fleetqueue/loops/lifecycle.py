@@ -1,5 +1,6 @@
 """Reconciles each Workload together with its job, on this cluster."""
 
+import asyncio
 import time
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from fleetqueue.policy.plans import Grant, Verdict, Waiting
 
 CONCURRENCY = 16
 CACHE_LAG_RETRY = 1.0
+KEYS_A_TURN = 5000  # webhooks and the Lease share the event loop
 
 
 class LifecycleLoop:
@@ -41,7 +43,9 @@ class LifecycleLoop:
         self._wake_holders()
         for key in self._home.jobs.workload_keys() - self._home.workloads.summaries.keys():
             self.queue.add(key)
-        for key in self._home.workloads.summaries:
+        for number, key in enumerate(list(self._home.workloads.summaries)):
+            if number % KEYS_A_TURN == 0:
+                await asyncio.sleep(0)
             self.queue.add_lazily(key)
         await self.queue.run()
 
