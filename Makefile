@@ -83,4 +83,5 @@ clean: ## Remove the environment and the caches
 	@echo "Installing into .venv"
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@$(BIN)/python -m compileall -q controller  # or each start pays, under PYTHONDONTWRITEBYTECODE
 	@touch $@
