@@ -36,8 +36,9 @@ def check(simulation):
 
 
 def check_preemption(simulation, urgent):
-    """With no faults, best-fit has one worker at most evict for a job."""
-    cause = f"for Workload {Job(BATCH, urgent).workload_key}"
+    """With no faults, best-fit has one worker at most evict each time that it places a job."""
+    key = Job(BATCH, urgent).workload_key
+    cause = f"for Workload {key}"
     evicting = {
         worker.name
         for worker in simulation.workers.values()
@@ -45,7 +46,14 @@ def check_preemption(simulation, urgent):
         if (state := conditions.state_of(workload, conditions.PREEMPTED))
         and state.message.endswith(cause)
     }
-    assert len(evicting) <= 1 or not simulation.layout.best_fit, f"{sorted(evicting)} all evicted"
+    # One that borrows can be reclaimed in its turn, and is then placed again.
+    placements = {
+        workloads.attempt_of(workload)
+        for _, workload in simulation.hub.log["Workload"]
+        if key_of(workload) == key and workloads.winner_of(workload)
+    }
+    if simulation.layout.best_fit:
+        assert len(evicting) <= max(len(placements), 1), f"{sorted(evicting)} all evicted"
 
 
 def check_empty(simulation):
