@@ -66,17 +66,11 @@ def measure(provider: SandboxProvider) -> Iterator[tuple[str, float]]:
     def is_active() -> bool:
         return state(manager.get(MULTIKUEUE_CLUSTER, east.name)).holds
 
-    for fault in (silent_link, hung_server, revoked_rights, deleted_secret):
-        with fault(provider, east):
-            seconds = seconds_until(lambda: not is_active())
-        yield f"Inactive, {fault.__name__.replace('_', ' ')}", seconds
-        eventually(is_active)
-
     team = Team(manager, [east, west])
     team.fleet(8, 8)
     fence = {ON_WORKER_LOST_ANNOTATION: "Fence"}
     # It takes all of its grace to stop.
-    slow = {"stops_in": 60, "pod": {"terminationGracePeriodSeconds": GRACE_SECONDS}}
+    slow = {"stops_in": GRACE_SECONDS, "pod": {"terminationGracePeriodSeconds": GRACE_SECONDS}}
     job = run_on(team, east, "fenced", annotations=fence, **slow)
     with silent_link(provider, east):
         stopped = seconds_until(lambda: not job.running_pods(east) or job.running_pods(west))
@@ -84,6 +78,13 @@ def measure(provider: SandboxProvider) -> Iterator[tuple[str, float]]:
             raise SystemExit("the fenced job ran on two workers at once")
         yield "A fenced job has stopped", stopped
         yield "It runs on another worker", stopped + seconds_until(lambda: job.running_pods(west))
+
+    # The hung server comes last: the worker's own operator loses its Lease, and exits.
+    for fault in (silent_link, revoked_rights, deleted_secret, hung_server):
+        eventually(is_active)
+        with fault(provider, east):
+            seconds = seconds_until(lambda: not is_active())
+        yield f"Inactive, {fault.__name__.replace('_', ' ')}", seconds
 
 
 def main() -> None:
