@@ -18,9 +18,11 @@ demo: .venv/installed ## Run jobs on a local fleet, and cut a worker off
 test: .venv/installed ## Run every check and every test
 	$(MAKE) --jobs=2 --no-print-directory e2e checks
 
-# The tests on clusters mostly wait, so these run beside them, with the CPU that they leave.
+# The tests on clusters often wait, so these run beside them, with the CPU that they leave.
+# A browser that got only that would time out.
 checks:
-	@nice -n 19 $(MAKE) --jobs=1 --no-print-directory lint unit browser
+	@$(MAKE) --no-print-directory browser
+	@nice -n 19 $(MAKE) --jobs=1 --no-print-directory lint unit
 
 lint: .venv/installed ## Check style, types, imports and generated files
 	$(BIN)/ruff check .

@@ -55,7 +55,7 @@ class Sandbox:
                 plan = make_plan(tools.install(), workers, config or {}, list(extra_crds), audit)
                 plan = plan.model_copy(update={"bare": bare})
                 self.files.plan.write_text(plan.model_dump_json())
-                self._supervisor = supervisor = self._spawn(lock)
+                self._supervisor = supervisor = self._spawn(lock, detach)
             self._follow_start(supervisor, report)
             if detach and supervisor.stdin:
                 supervisor.stdin.write(b"detach\n")
@@ -142,7 +142,7 @@ class Sandbox:
             files.logs.mkdir()
             yield lock
 
-    def _spawn(self, lock: IO[str]) -> "subprocess.Popen[bytes]":
+    def _spawn(self, lock: IO[str], detach: bool) -> "subprocess.Popen[bytes]":
         # etcd reads flags from the environment, and loopback traffic must not go to a proxy.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("ETCD_")}
         with self.files.log("supervisor").open("ab") as log:
@@ -154,7 +154,10 @@ class Sandbox:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 pass_fds=[lock.fileno()],  # so the lock lasts exactly as long as the supervisor
-                start_new_session=True,  # Ctrl-C reaches us alone, and we stop things in order
+                # Either way Ctrl-C reaches us alone, and we stop things in order. A session is only
+                # for outliving the terminal: Linux shares the CPU evenly among sessions.
+                start_new_session=detach,
+                process_group=None if detach else 0,
             )
 
     def _follow_start(
