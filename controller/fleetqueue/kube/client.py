@@ -176,7 +176,7 @@ class Client:
             try:
                 async with (
                     self._slots,
-                    await self._send(method, path, params, limit, data, content_type) as response,
+                    self._exchange(method, path, params, limit, data, content_type) as response,
                 ):
                     reply = await response.read()
             except (aiohttp.ClientError, OSError) as error:
@@ -197,7 +197,7 @@ class Client:
         """The JSON lines of a watch. Raises Unreachable after `silence` seconds without a byte."""
         limit = aiohttp.ClientTimeout(sock_connect=TIMEOUT, sock_read=silence)
         try:
-            async with await self._send("GET", path, params, limit) as response:
+            async with self._exchange("GET", path, params, limit) as response:
                 if response.status != 200:
                     _decode(response.status, await response.read())
                 partial = b""
@@ -214,16 +214,19 @@ class Client:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful GET whose body may be silent for any time, such as a log."""
         try:
-            async with asyncio.timeout(2 * TIMEOUT):
-                response = await self._send("GET", path, params, aiohttp.ClientTimeout())
-            async with response:
+            async with (
+                asyncio.timeout(2 * TIMEOUT) as until_answered,
+                self._exchange("GET", path, params, aiohttp.ClientTimeout()) as response,
+            ):
+                until_answered.reschedule(None)
                 if response.status != 200:
                     _decode(response.status, await response.read())
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _unreachable(error) from None
 
-    async def _send(
+    @asynccontextmanager
+    async def _exchange(
         self,
         method: str,
         path: str,
@@ -231,6 +234,26 @@ class Client:
         limit: aiohttp.ClientTimeout,
         data: bytes | None = None,
         content_type: str = "application/json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with await self._send(
+                method, path, params, limit, data, content_type
+            ) as response:
+                yield response
+        except (AssertionError, RuntimeError):
+            # These are how aiohttp fails, at whatever stage, when its session is closed under it.
+            if not self._api.rest_client.pool_manager.closed:
+                raise
+            raise Unreachable("the connection was closed") from None
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        limit: aiohttp.ClientTimeout,
+        data: bytes | None,
+        content_type: str,
     ) -> aiohttp.ClientResponse:
         headers = {"Accept": "application/json", "Content-Type": content_type}
         headers["User-Agent"] = FIELD_MANAGER
@@ -241,8 +264,6 @@ class Client:
             # A process that is frozen while it connects must not send the write when it thaws.
             limit = aiohttp.ClientTimeout(total=min(left, limit.total or left))
         session: aiohttp.ClientSession = self._api.rest_client.pool_manager
-        if session.closed:
-            raise Unreachable("the connection was closed")
         try:
             response = await session.request(
                 method,
@@ -258,11 +279,6 @@ class Client:
         except (aiohttp.ClientError, OSError):
             _REQUESTS.labels(self._cluster, method, "none").inc()
             raise
-        except AssertionError:
-            if not session.closed:
-                raise
-            # aiohttp repeats a request whose connection dropped, even if closing it was the cause.
-            raise Unreachable("the connection was closed") from None
         _REQUESTS.labels(self._cluster, method, response.status).inc()
         return response
 
