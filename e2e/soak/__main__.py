@@ -15,7 +15,7 @@ import click
 from e2e.providers import SandboxProvider
 from e2e.soak import load
 from e2e.soak.faults import WORKER_LOST_TIMEOUT, Faults
-from e2e.soak.ledger import Ledger, findings
+from e2e.soak.ledger import Ledger, findings, join_twins
 from e2e.support import manifests
 from e2e.support.cluster import Cluster
 from e2e.support.manifests import JOB
@@ -125,9 +125,19 @@ class Soak:
         reserved = {name: self.team.reserved(cluster) for name, cluster in self.clusters.items()}
         return [f"{name}: {used}" for name, used in reserved.items() if used != {"cpu": "0"}]
 
+    def _edited_on_workers(self):
+        return {
+            event["objectRef"]["name"]
+            for worker in self.workers
+            for event in self.provider.audit(worker.name)
+            if event["verb"] in ("update", "patch") and event["objectRef"]["resource"] == "jobs"
+        }
+
     def _audit(self):
-        names, runs = [job["metadata"]["name"] for job in self.jobs], self.ledger.runs
-        self._say(f"{len(names)} jobs ran as {len(runs)} pods")
+        names, pods = [job["metadata"]["name"] for job in self.jobs], self.ledger.runs
+        runs = join_twins(pods, self._edited_on_workers())
+        doubled = len(pods) - len(runs)
+        self._say(f"{len(names)} jobs ran as {len(pods)} pods, {doubled} doubled by Kubernetes")
         self._say(", ".join(f"{n} x {f.replace('_', ' ')}" for f, n in self.faults.dealt.items()))
         return findings(names, self._complete(), runs) | {
             "leftovers on workers": self._leftovers(),

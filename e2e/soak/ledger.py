@@ -22,6 +22,7 @@ class Run(NamedTuple):
     start: float
     end: float
     succeeded: bool
+    job_uid: str
 
 
 class Ledger:
@@ -56,7 +57,26 @@ def run_of(pod, worker):
         start=parse_time(status["startTime"]),
         end=parse_time(end) if end else math.inf,
         succeeded=status["phase"] == "Succeeded",
+        job_uid=labels_of(pod)["batch.kubernetes.io/controller-uid"],
     )
+
+
+def join_twins(runs, edited):
+    """The pods of one Job count as one run, unless an operator stopped or resumed that job.
+
+    Kubernetes' Job controller creates a pod again when its API server dies before it answers.
+    """
+    groups = defaultdict(list)
+    for number, run in enumerate(runs):
+        groups[number if run.job in edited else run.job_uid].append(run)
+    return [
+        twins[0]._replace(
+            start=min(run.start for run in twins),
+            end=max(run.end for run in twins),
+            succeeded=any(run.succeeded for run in twins),
+        )
+        for twins in groups.values()
+    ]
 
 
 def findings(submitted, complete, runs):
