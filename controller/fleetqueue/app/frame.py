@@ -3,7 +3,8 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import kopf
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 # After its watch expires, Kopf reports what exists but not what was deleted meanwhile. Any report
 # of that sort makes us list the kind; this timer covers the case where nothing is left to report.
 RELIST_SECONDS = 600
+STOP_SECONDS = 5
 
 
 class _Endless:
@@ -49,6 +51,29 @@ def share_login(registry: kopf.OperatorRegistry, client: Client) -> None:
             await asyncio.sleep(2)  # Kopf asks again at once after every 401
         server = str(client.configuration.host)
         return kopf.AiohttpSession(server=server, aiohttp_session=client.session())
+
+
+@asynccontextmanager
+async def sure_to_stop(
+    stop: asyncio.Event, finish: Callable[[], Awaitable[None]]
+) -> AsyncIterator[None]:
+    """Kopf cancels a watcher once, and waits for ever if one that was reconnecting misses that."""
+
+    async def insist() -> None:
+        await stop.wait()
+        await asyncio.sleep(STOP_SECONDS)
+        await finish()
+        while True:
+            for task in asyncio.all_tasks() - spared:
+                task.cancel()
+            await asyncio.sleep(1)
+
+    insisting = asyncio.create_task(insist())
+    spared = asyncio.all_tasks()
+    try:
+        yield
+    finally:
+        insisting.cancel()
 
 
 class Feed:

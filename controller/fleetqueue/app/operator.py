@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import signal
 import socket
 import uuid
 from contextlib import suppress
@@ -71,7 +72,8 @@ class _Operator:
         serving = asyncio.create_task(probes.serve(http, self._not_ready)) if http else None
         try:
             await startup.check_cluster(self._home.client, self._home.namespace)
-            await self._run_kopf()
+            async with frame.sure_to_stop(self._stop, self._finish):
+                await self._run_kopf()
         finally:
             if serving:
                 serving.cancel()
@@ -120,6 +122,9 @@ class _Operator:
 
     async def _serve(self) -> None:
         home = self._home
+        # In place of Kopf's handlers, which would not tell us that the stop has begun.
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(signum, self._stop.set)
         async with asyncio.TaskGroup() as group:
             for informer in home.informers:
                 group.create_task(informer.run(home.client))
