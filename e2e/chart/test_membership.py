@@ -9,7 +9,7 @@ import yaml
 
 from e2e.support import manifests
 from e2e.support.manifests import JOBSET
-from e2e.support.team import state
+from e2e.support.team import settled, state
 from e2e.support.waiting import eventually
 from fleetqueue.api.resources import (
     CRD,
@@ -67,7 +67,7 @@ def test_the_generated_credentials_can_do_little_else(fleet, worker):
 
 
 def test_doctor_names_what_is_missing_and_join_restores_the_rights(fleet, join, manager, worker):
-    eventually(lambda: state(manager.get(LOCAL_QUEUE, "default/training")).holds)
+    eventually(lambda: settled(manager, LOCAL_QUEUE, "default/training").holds)
     assert fleet.fleetqueue("doctor") == 'manager: ok\nworker "worker-1": ok\n'
     manager.create(NAMESPACE, NAMESPACE.new("research"))
     for key in ("research/training", "default/extra"):

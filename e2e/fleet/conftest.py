@@ -10,7 +10,7 @@ from e2e.providers import Capability, KindProvider, SandboxProvider
 from e2e.support import manifests
 from e2e.support.cluster import Cluster
 from e2e.support.settings import CONFIG
-from e2e.support.team import Team, state
+from e2e.support.team import Team, settled
 from e2e.support.waiting import eventually
 from fleetqueue.api.config import LeaderElection
 from fleetqueue.api.resources import LEASE, MULTIKUEUE_CLUSTER
@@ -58,7 +58,7 @@ def _healthy(_needs, provider, manager):
     """Every test starts with a connected fleet, and must not make an operator crash or err."""
     names = [provider.manager, *provider.workers]
     for name in provider.workers:
-        eventually(lambda name=name: state(manager.get(MULTIKUEUE_CLUSTER, name)).holds)
+        eventually(lambda name=name: settled(manager, MULTIKUEUE_CLUSTER, name).holds)
     before = {name: len(provider.operator_log(name)) for name in names}
     yield
     if Capability.CUT_LINK in provider.capabilities:

@@ -7,7 +7,7 @@ import pytest
 from e2e.chart import interruptions
 from e2e.mixed.installed import ORIGIN, KueueFleet
 from e2e.support.cluster import Cluster, Refused
-from e2e.support.team import Team, state
+from e2e.support.team import Team, settled
 from e2e.support.waiting import eventually
 from fleetqueue.api import crds
 from fleetqueue.api.objects import dig, key_of
@@ -52,7 +52,7 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(
     team.fleet(3, quota=3, cohortName="research")
     team.queue(worker, 1, "local")
     eventually(lambda: dig(manager.get(LOCAL_QUEUE, team.key("q")), "status", "conditions"))
-    eventually(lambda: state(manager.get(LOCAL_QUEUE, team.key("q"))).holds)
+    eventually(lambda: settled(manager, LOCAL_QUEUE, team.key("q")).holds)
     urgent = team.priority(manager, 100)
     remote = team.submit("remote", labels=urgent).runs(on=worker)
     ending = team.submit("ending").runs(on=worker)
@@ -121,7 +121,7 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(
         fleet.uninstall_ours(cluster.name)
         fleet.install(cluster.name, "--take-ownership", "--force-conflicts")
         fleet.await_operator(cluster.name)
-    eventually(lambda: state(manager.get(MULTIKUEUE_CLUSTER, worker.name)).holds)
+    eventually(lambda: settled(manager, MULTIKUEUE_CLUSTER, worker.name).holds)
     waiting[2].succeed(worker)
     waiting[2].completes()
     ours.runs(on=worker)

@@ -10,7 +10,7 @@ from e2e.providers import Capability
 from e2e.support import manifests
 from e2e.support.cluster import Refused
 from e2e.support.manifests import GPU
-from e2e.support.team import state
+from e2e.support.team import settled, state
 from e2e.support.waiting import eventually
 from fleetqueue.api.objects import Resource, dig
 from fleetqueue.api.resources import LOCAL_QUEUE, MULTIKUEUE_CLUSTER, MULTIKUEUE_CONFIG, SECRET
@@ -43,7 +43,7 @@ def test_a_job_waits_without_quota_says_why_and_runs_when_the_fleet_changes(team
     team.fleet(8, 4, 8)
     team.submit("theirs", on=east, gpus=6).runs()
     lab.patch(LOCAL_QUEUE, team.key("q"), {"spec": {"stopPolicy": "Hold"}})
-    eventually(lambda: state(lab.get(LOCAL_QUEUE, team.key("q"))).holds, False)
+    eventually(lambda: settled(lab, LOCAL_QUEUE, team.key("q")).holds, False)
     job = team.submit("train", gpus=8)
     eventually(
         job.why,

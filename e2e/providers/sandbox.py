@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from e2e.providers.base import Capability, Provider
+from e2e.support.metrics import metric
+from e2e.support.waiting import eventually
 from fleetqueue.sandbox.handle import Sandbox
 from fleetqueue.sandbox.plan import MANAGER
 
@@ -57,6 +59,10 @@ class SandboxProvider(Provider):
         self._options["config"] = config
         with ThreadPoolExecutor() as threads:
             list(threads.map(restart, clusters))
+        # The workers' stored conditions say Active before the new process has reached them.
+        eventually(
+            lambda: metric(self, self.manager, "fleetqueue_worker_active"), len(self.workers)
+        )
 
     def operator_log(self, cluster):
         return self.sandbox.files.log(f"{cluster}-operator").read_text(errors="replace")

@@ -15,6 +15,11 @@ def state(obj, kind="Active"):
     return conditions.state_of(obj or {}, kind)
 
 
+def settled(cluster, resource, key):
+    """The Active condition, once the operator has written it."""
+    return eventually(lambda: state(cluster.get(resource, key)))
+
+
 class Team:
     def __init__(self, manager, workers):
         self.name = f"t{uuid.uuid4().hex[:8]}"

@@ -6,7 +6,7 @@ import yaml
 
 from e2e.support import manifests
 from e2e.support.manifests import GPU, JOB, QUEUE_LABEL, container
-from e2e.support.team import Submitted, state
+from e2e.support.team import Submitted, settled
 from e2e.support.waiting import eventually
 from fleetqueue.api import conditions, resources
 from fleetqueue.api.objects import dig, key_of
@@ -126,7 +126,7 @@ def a_cohort_keeps_what_it_does_not_lend_until_it_is_edited(team, east, _):
 def a_cycle_of_cohorts_is_named_and_stops_their_queues_until_it_is_mended(team, east, _):
     first, second = cohort(team, east, "a", parent="b"), cohort(team, east, "b", parent="a")
     eventually(lambda: dig(east.get(COHORT, first), "status", "conditions"))
-    eventually(lambda: state(east.get(COHORT, first)).reason, "CohortCycle")
+    eventually(lambda: settled(east, COHORT, first).reason, "CohortCycle")
     team.queue(east, cohortName=first)
     job = waits(submit(team, "train", east), f"{first} -> {second} -> {first} form a cycle")
     east.patch(COHORT, second, {"spec": {"parentName": None}})
@@ -195,7 +195,7 @@ def a_stopped_queue_holds_or_drains_and_resumes(team, east, _):
     team.queue(east)
     first = admitted(submit(team, "first", east))
     stop(CLUSTER_QUEUE, team.cluster_queue(), "Hold")
-    eventually(lambda: state(east.get(CLUSTER_QUEUE, team.cluster_queue())).reason, "Stopped")
+    eventually(lambda: settled(east, CLUSTER_QUEUE, team.cluster_queue()).reason, "Stopped")
     second = waits(submit(team, "second", east), "is stopped")
     assert first.holds("Admitted")
     stop(LOCAL_QUEUE, team.key("q"), "HoldAndDrain")
@@ -251,7 +251,7 @@ def what_is_not_supported_is_said_by_the_queue_and_the_workload(team, east, _):
     claims = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "mine"}]}
     job = admitted(submit(team, "train", east, pod=claims))
     assert "without effect here: quota for resourceClaims" in job.state("QuotaReserved").message
-    said = eventually(lambda: state(east.get(CLUSTER_QUEUE, team.cluster_queue()))).message
+    said = settled(east, CLUSTER_QUEUE, team.cluster_queue()).message
     assert "admission fair sharing" in said and "topology-aware scheduling" in said
 
 
