@@ -10,7 +10,7 @@ from e2e.support.cluster import Cluster, Refused
 from e2e.support.team import Team, settled
 from e2e.support.waiting import eventually
 from fleetqueue.api import crds
-from fleetqueue.api.objects import dig, key_of
+from fleetqueue.api.objects import key_of
 from fleetqueue.api.resources import CRD, LOCAL_QUEUE, MULTIKUEUE_CLUSTER, RESOURCE_FLAVOR, WORKLOAD
 from fleetqueue.fleet.takeover import steps
 from fleetqueue.fleet.takeover.survey import API_SERVICE
@@ -51,7 +51,6 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(
     team = Team(manager, [worker])
     team.fleet(3, quota=3, cohortName="research")
     team.queue(worker, 1, "local")
-    eventually(lambda: dig(manager.get(LOCAL_QUEUE, team.key("q")), "status", "conditions"))
     eventually(lambda: settled(manager, LOCAL_QUEUE, team.key("q")).holds)
     urgent = team.priority(manager, 100)
     remote = team.submit("remote", labels=urgent).runs(on=worker)
