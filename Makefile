@@ -19,7 +19,7 @@ test: .venv/installed ## Run every check and every test
 	$(MAKE) --jobs=2 --no-print-directory e2e checks
 
 # The tests on clusters often wait, so these run beside them, with the CPU that they leave.
-# A browser that got only that would time out.
+# A browser that got only that could time out.
 checks:
 	@$(MAKE) --no-print-directory browser
 	@nice -n 19 $(MAKE) --jobs=1 --no-print-directory lint unit
