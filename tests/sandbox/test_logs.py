@@ -1,6 +1,6 @@
 import math
 
-from fleetqueue.sandbox.pods import log_of
+from fleetqueue.sandbox.simulated.pods import log_of
 
 
 def test_each_echo_is_logged_when_it_is_reached_after_a_line_that_owns_up():

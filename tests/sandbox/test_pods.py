@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from fleetqueue.sandbox.pods import Remove, WakeAt, decide, script_of
+from fleetqueue.sandbox.simulated.pods import Remove, WakeAt, decide, script_of
 
 
 def a_pod(command="sleep 10", *, phase="Running", grace=None, pre_stop=None, restart="Never"):

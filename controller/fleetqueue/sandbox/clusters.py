@@ -18,6 +18,7 @@ from fleetqueue.sandbox import SandboxError, manifests, nodes, pki, programs, ri
 from fleetqueue.sandbox.children import Child
 from fleetqueue.sandbox.link import Link
 from fleetqueue.sandbox.plan import MANAGER, NAMESPACE, Cluster, Component, Files, Plan
+from fleetqueue.sandbox.simulated.kubelet import Kubelet
 
 START_SECONDS = 120
 
@@ -56,7 +57,7 @@ class Clusters:
         report("Starting the controllers and the operators")
         await _together(map(self._start_controllers, clusters))
         for worker in self.plan.workers:
-            tasks.create_task(nodes.Kubelet(self._clients[worker]).run())
+            tasks.create_task(Kubelet(self._clients[worker]).run())
         if not self.plan.bare:
             report("Connecting the manager to its workers")
             await _together(map(self._await_queues, clusters))

@@ -7,7 +7,7 @@ import orjson
 from fleetqueue.api.objects import Json
 from fleetqueue.fleet import kubeconfig
 from fleetqueue.kube.client import Endpoint
-from fleetqueue.sandbox import pki
+from fleetqueue.sandbox import pki, simulated
 from fleetqueue.sandbox.plan import HOST, NAMESPACE, Cluster, Component, Files, Plan, url
 
 OPERATOR_USER = f"system:serviceaccount:{NAMESPACE}:fleetqueue"
@@ -114,7 +114,7 @@ def command(files: Files, plan: Plan, cluster: Cluster, component: Component) ->
             "kube-api-burst": 1000,
         }
     if component == "controller-manager":
-        flags["controllers"] = ",".join(CONTROLLERS)
+        flags["controllers"] = ",".join(CONTROLLERS + simulated.NODE_CONTROLLERS)
         flags["feature-gates"] = "WatchListClient=false"  # as the API server does not offer it
     return [str(plan.tools / f"kube-{component}"), *_flags(flags)]
 

@@ -1,0 +1,3 @@
+"""Simulated nodes, which run nothing."""
+
+NODE_CONTROLLERS: tuple[str, ...] = ()
