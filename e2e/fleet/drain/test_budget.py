@@ -99,7 +99,14 @@ def test_a_budget_of_zero_pauses_a_pool_until_it_is_raised(node_members):
 
 def test_a_slot_that_another_leader_claimed_is_taken_until_its_member_is_gone(node_members, east):
     claimed, node = node_members.add("claimed", "node")
-    metadata = node_members.get(claimed)["metadata"]
+
+    def at_rest():
+        """A claim lapses with its Node's resource version, and a new Node is written to."""
+        obj = node_members.get(claimed)
+        posted = obj["status"].get("addresses") and not obj["spec"].get("taints")
+        return posted and obj["metadata"]
+
+    metadata = eventually(at_rest)
     claim = {"data": {claimed: f"{metadata['uid']}/{metadata['resourceVersion']}"}}
     ledger = CONFIG_MAP.new("kueue-system/fleetqueue-drain-nodes", **claim)
     applied = east.kubectl("apply", "--server-side", "-f", "-", stdin=json.dumps(ledger))

@@ -1,3 +1,7 @@
 """Simulated nodes, which run nothing."""
 
-NODE_CONTROLLERS: tuple[str, ...] = ()
+NODE_CONTROLLERS: tuple[str, ...] = (
+    "node-lifecycle-controller",
+    "taint-eviction-controller",
+    "pod-garbage-collector-controller",
+)

@@ -4,7 +4,7 @@ import asyncio
 import math
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Container
 from contextlib import ExitStack, asynccontextmanager
 
 from aiohttp import web
@@ -14,20 +14,25 @@ from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.kube.client import private_file
 from fleetqueue.sandbox import pki
 from fleetqueue.sandbox.plan import HOST
-from fleetqueue.sandbox.simulated import pods
+from fleetqueue.sandbox.simulated import scripts, statuses
+from fleetqueue.sandbox.simulated.memory import PodMemory, Run
 
 CHECK_SECONDS = 0.05
 
-Lookup = Callable[[str], tuple[Json, float] | None]
-"""A pod, and when it started."""
+Lookup = Callable[[str], tuple[Json, PodMemory] | None]
+
+_WAITING = {
+    "ErrImagePull": "image can't be pulled",
+    "ImagePullBackOff": "trying and failing to pull image",
+}
 
 
 @asynccontextmanager
-async def serving(lookup: Lookup) -> AsyncIterator[int]:
+async def serving(lookup: Lookup, stopped: Container[str]) -> AsyncIterator[int]:
     """Yields the port."""
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        return await _stream(request, lookup)
+        return await _stream(request, lookup, stopped)
 
     app = web.Application()
     app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", handle)
@@ -45,34 +50,49 @@ async def serving(lookup: Lookup) -> AsyncIterator[int]:
         await runner.cleanup()
 
 
-async def _stream(request: web.Request, lookup: Lookup) -> web.StreamResponse:
-    key = join_key(request.match_info["namespace"], request.match_info["pod"])
-    name, options = request.match_info["container"], request.query
-    if (found := lookup(key)) is None:
-        raise web.HTTPBadRequest(text=f'container "{name}" is waiting to start')
-    pod, started = found
-    since = parse_time(options["sinceTime"]) if "sinceTime" in options else 0
-    lines = [line for line in pods.log_of(pod, name, started) if line.time >= since]
+def refusal(pod: Json, container: str, *, previous: bool) -> str | None:
+    """Why a kubelet would give no log."""
+    named = f'container "{container}" in pod "{pod["metadata"]["name"]}"'
+    status = statuses.of_container(pod, container)
+    state = status.get("state", {"waiting": {"reason": "ContainerCreating"}})
+    if previous:
+        return None if status.get("lastState") else f"previous terminated {named} not found"
+    if reason := dig(state, "waiting", "reason"):
+        return f"{named} is waiting to start: {_WAITING.get(reason, reason)}"
+    never_ran = dig(state, "terminated", "reason") == "ContainerStatusUnknown"
+    return f"{named} is terminated" if never_ran else None
+
+
+async def _stream(
+    request: web.Request, lookup: Lookup, stopped: Container[str]
+) -> web.StreamResponse:
+    names, options = request.match_info, request.query
+    container, previous = names["container"], "previous" in options
+    if (found := lookup(join_key(names["namespace"], names["pod"]))) is None:
+        unseen = {"metadata": {"name": names["pod"]}}  # the scheduler has only just bound it
+        raise web.HTTPBadRequest(text=refusal(unseen, container, previous=previous))
+    pod, memory = found
     response = web.StreamResponse(headers={"Content-Type": "text/plain"})
-    await response.prepare(request)
+    if pod["spec"]["nodeName"] not in stopped:
+        if cause := refusal(pod, container, previous=previous):
+            raise web.HTTPBadRequest(text=cause)
+        await response.prepare(request)
+    # A container that waits for its neighbours to start has printed only what comes at once.
+    run = memory.runs.get(statuses.restarts(pod) - previous) or Run(memory.seen, memory.seen)
+    since = parse_time(options["sinceTime"]) if "sinceTime" in options else 0
+    lines = [line for line in scripts.log_of(pod, container, run.started) if line.time >= since]
     tail = int(options.get("tailLines", len(lines)))
-    while True:
-        until = _printed_until(pod, lookup(key))
-        due = [line for line in lines if line.time <= min(until, time.time())]
+    while pod["spec"]["nodeName"] not in stopped:
+        ended = run.ended
+        due = [line for line in lines if line.time <= min(ended, time.time())]
         del lines[: len(due)]
         for line in due[max(len(due) - tail, 0) :]:
             stamp = f"{format_time(line.time, micro=True)[:-1]}000Z " * ("timestamps" in options)
             await response.write(f"{stamp}{line.text}\n".encode())
-        if math.isfinite(until) or "follow" not in options:
+        if math.isfinite(ended) or "follow" not in options:
             return response
         tail = len(lines)
         await asyncio.sleep(CHECK_SECONDS)
-
-
-def _printed_until(pod: Json, found: tuple[Json, float] | None) -> float:
-    """Infinite while the pod runs."""
-    if found is None or found[0]["metadata"]["uid"] != pod["metadata"]["uid"]:
-        return time.time()
-    statuses = dig(found[0], "status", "containerStatuses") or [{}]
-    ended = dig(statuses[0], "state", "terminated", "finishedAt")
-    return parse_time(ended) + 1 if ended else math.inf  # the timestamp is rounded down
+    if request.transport:
+        request.transport.abort()  # a dead node has no answer, and no end for one that it began
+    return response

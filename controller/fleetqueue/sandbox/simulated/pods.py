@@ -1,156 +1,155 @@
-"""What a simulated node does with a pod. Nothing is run: commands are only read."""
+"""What a simulated node does next with a pod."""
 
 import math
-import re
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from fleetqueue.api import conditions
 from fleetqueue.api.objects import Json, dig, is_deleting
-from fleetqueue.api.times import format_time
+from fleetqueue.sandbox.simulated import kills, startup, statuses
+from fleetqueue.sandbox.simulated.events import Event
+from fleetqueue.sandbox.simulated.scripts import script_of
+from fleetqueue.sandbox.simulated.statuses import Exit
 
-DEFAULT_SECONDS = 2.0
 TERMINATION_SECONDS = 0.3
 RESTART_SECONDS = 1.0
-TERMINATED, KILLED = 143, 137
+TERMINATED, KILLED = Exit(143), Exit(137)
+OUT_OF_MEMORY = Exit(137, kills.OUT_OF_MEMORY)
+LOST = Exit(255, "Unknown")
+"""How containerd reports a container that it finds dead after a reboot."""
 
-_SLEEP = re.compile(r"\bsleep\s+(?:(inf)(?:inity)?|([0-9]*\.?[0-9]+)([smhd]?))\b")
-_EXIT = re.compile(r"\bexit\s+([0-9]{1,9})\b")
-_ECHO = re.compile(r"""\becho\s+((?:"[^"]*"|'[^']*'|[^;&|\n"'])*)""")
-_QUOTED = re.compile(r"""(["'])(.*?)\1""", re.DOTALL)
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-class Script(NamedTuple):
-    seconds: float
-    exit_code: int
-
-
-class LogLine(NamedTuple):
-    time: float
-    text: str
+_LOW_MEMORY = "The node was low on resource: memory. Threshold quantity: 100Mi, available: 64Mi. "
+_REBOOTED = Event(
+    "Normal", "SandboxChanged", "Pod sandbox changed, it will be killed and re-created."
+)
+_NOT_READY = Event("Warning", "NodeNotReady", "Node is not ready", component="node-controller")
 
 
 @dataclass(frozen=True)
-class WriteStatus:
-    status: Json
+class Times:
+    """When the node saw things happen. A pod's own timestamps are too coarse for short runs."""
+
+    seen: float
+    started: float
+    """Of the containers that now run."""
+    deleted: float | None = None
+    kill_asked: float = -math.inf
+    node_stopped: float = -math.inf
 
 
 @dataclass(frozen=True)
-class WakeAt:
-    time: float
-
-
-@dataclass(frozen=True)
-class Remove:
+class Decision:
+    status: Json | None = None
+    events: tuple[Event, ...] = ()
+    wake_at: float = math.inf
+    ended: float = math.inf
+    """When the containers that ran stopped printing."""
+    remove: bool = False
     """The pod has stopped, so its deletion can complete."""
 
 
-def script_of(container: Json) -> Script:
-    text = _command_line(container)
-    sleeps = _sleeps(text)
-    code = _EXIT.search(text)
-    return Script(sum(sleeps) if sleeps else DEFAULT_SECONDS, int(code[1]) % 256 if code else 0)
+class _End(NamedTuple):
+    time: float
+    exits: Mapping[str, Exit]
+    restarts: bool = False
+    events: tuple[Event, ...] = ()
+    evicted: bool = False
 
 
-def log_of(pod: Json, container: str, started: float) -> list[LogLine]:
-    """A line that says what the node is, then each `echo` at the time that it is reached."""
-    spec = pod["spec"]
-    containers = (*spec["containers"], *spec.get("initContainers", ()))
-    text = next((_command_line(c) for c in containers if c["name"] == container), "")
-    lines = [LogLine(started, f"[{spec['nodeName']} runs nothing; it acts out echo and sleep]")]
-    for echo in _ECHO.finditer(text):
-        reached = started + sum(_sleeps(text[: echo.start()]))
-        lines.append(LogLine(reached, _QUOTED.sub(r"\2", echo[1].strip())))
-    return lines
+def has_ended(pod: Json) -> bool:
+    return dig(pod, "status", "phase") in ("Succeeded", "Failed")
 
 
-def _command_line(container: Json) -> str:
-    return " ".join([*container.get("command", ()), *container.get("args", ())])
+def decide(pod: Json, times: Times, available: startup.Available, now: float) -> Decision:
+    if has_ended(pod):
+        remove = is_deleting(pod) and pod["metadata"].get("deletionGracePeriodSeconds")
+        return Decision(remove=bool(remove))
+    warnings: tuple[Event, ...] = ()
+    try:
+        kill = kills.kill_of(pod)
+    except ValueError as error:
+        kill, warnings = None, (Event("Warning", "InvalidAnnotation", str(error)),)
+    if pod["status"]["phase"] == "Running":
+        decision = _run(pod, times, kill, now)
+    else:
+        decision = _start(pod, times, available, now)
+    status = None if decision.status == pod["status"] else decision.status
+    return replace(decision, status=status, events=warnings + decision.events)
 
 
-def _sleeps(text: str) -> list[float]:
-    return [
-        math.inf if forever else float(number) * _UNITS[unit]
-        for forever, number, unit in _SLEEP.findall(text)
-    ]
+def decide_while_stopped(pod: Json, now: float) -> Decision:
+    """The node controller marks pods only if it was the one to find their node silent."""
+    if not conditions.is_true(pod, "Ready"):
+        return Decision()
+    return Decision(statuses.with_condition(pod["status"], "Ready", False, now), (_NOT_READY,))
 
 
-def decide(
-    pod: Json, started: float, deleted: float | None, now: float
-) -> WriteStatus | WakeAt | Remove | None:
-    """`started` and `deleted` are when the node first saw the pod, and its deletion."""
-    phase = dig(pod, "status", "phase")
-    if phase in ("Succeeded", "Failed"):
-        waiting = is_deleting(pod) and pod["metadata"].get("deletionGracePeriodSeconds")
-        return Remove() if waiting else None
-    if phase != "Running" and deleted is None:
-        return WriteStatus(_status(pod, started, now))
+def _start(pod: Json, times: Times, available: startup.Available, now: float) -> Decision:
+    if times.deleted is not None:
+        return Decision(statuses.ended(pod, _all(pod, TERMINATED), now))
+    if waiting := startup.waiting(pod, available, times.seen, now):
+        status = statuses.started(pod, now, waiting.containers, mounted=waiting.mounted)
+        return Decision(status, waiting.events, waiting.changes)
+    return Decision(statuses.started(pod, now, {}))
 
-    scripts = [script_of(container) for container in pod["spec"]["containers"]]
-    seconds = max(script.seconds for script in scripts)
+
+def _run(pod: Json, times: Times, kill: kills.Kill | None, now: float) -> Decision:
+    end = min(_possible_ends(pod, times, kill), key=lambda each: each.time)
+    if now < end.time:
+        # The node controller takes Ready away when heartbeats are late, and never gives it back.
+        ready = conditions.is_true(pod, "Ready")
+        return Decision(None if ready else statuses.started(pod, now, {}), wake_at=end.time)
+    status = (statuses.restarted if end.restarts else statuses.ended)(pod, end.exits, now)
+    if end.evicted:
+        why = {"reason": "TerminationByKubelet", "message": _LOW_MEMORY}
+        status = statuses.with_condition(status, "DisruptionTarget", True, now, **why)
+        status |= {"reason": kills.EVICTED, "message": _LOW_MEMORY}
+    return Decision(status, end.events, ended=end.time)
+
+
+def _possible_ends(pod: Json, times: Times, kill: kills.Kill | None) -> Iterator[_End]:
     policy = pod["spec"].get("restartPolicy")
-    fails = any(script.exit_code for script in scripts)
-    repeats = policy == "Always" or (policy == "OnFailure" and fails)
-    restarts = max(
-        (c["restartCount"] for c in pod["status"].get("containerStatuses", ())), default=0
-    )
-    ends = started + ((restarts + 1) * (seconds + RESTART_SECONDS) if repeats else seconds)
+    revives = policy != "Never" and times.deleted is None
+    scripts = {c["name"]: script_of(c) for c in pod["spec"]["containers"]}
+    exits = {name: Exit(script.exit_code) for name, script in scripts.items()}
+    done = times.started + max(script.seconds for script in scripts.values())
+    if policy == "Never" or (policy == "OnFailure" and not any(e.code for e in exits.values())):
+        yield _End(done, exits)
+    elif revives:
+        yield _End(done + RESTART_SECONDS, exits, restarts=True)
+    if times.deleted is not None:
+        yield _termination(pod, times.deleted)
+    if times.node_stopped >= times.started:
+        yield _End(times.node_stopped, _all(pod, LOST), revives, (_REBOOTED,) * revives)
+    if kill and kill.reason == kills.EVICTED:
+        due = max(times.kill_asked, times.started + (kill.after or 0))
+        yield _End(due, _all(pod, KILLED), events=_eviction_events(pod), evicted=True)
+    elif kill:
+        yield _End(_out_of_memory_at(pod, times, kill), _all(pod, OUT_OF_MEMORY), revives)
 
-    if deleted is not None:
-        delay, code = _termination(pod)
-        if repeats or deleted + delay < ends:
-            if now < deleted + delay:
-                return WakeAt(deleted + delay)
-            return WriteStatus(_status(pod, started, now, restarts, [code] * len(scripts)))
-    if now < ends:
-        return WakeAt(ends) if math.isfinite(ends) else None
-    if repeats:
-        return WriteStatus(_status(pod, started, now, restarts + 1))
-    return WriteStatus(_status(pod, started, now, restarts, [s.exit_code for s in scripts]))
+
+def _out_of_memory_at(pod: Json, times: Times, kill: kills.Kill) -> float:
+    if times.kill_asked > times.started or not statuses.restarts(pod):
+        return max(times.kill_asked, times.started + (kill.after or 0))
+    return math.inf if kill.after is None else times.started + max(kill.after, RESTART_SECONDS)
 
 
-def _termination(pod: Json) -> Script:
+def _termination(pod: Json, deleted: float) -> _End:
     containers = pod["spec"]["containers"]
     pre_stop = max(dig(c, "lifecycle", "preStop", "sleep", "seconds") or 0 for c in containers)
     wanted = pre_stop + TERMINATION_SECONDS
     grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
-    return Script(wanted, TERMINATED) if wanted <= grace else Script(grace, KILLED)
+    return _End(deleted + min(wanted, grace), _all(pod, TERMINATED if wanted <= grace else KILLED))
 
 
-def _status(
-    pod: Json, started: float, now: float, restarts: int = 0, codes: list[int] | None = None
-) -> Json:
-    """The status of a running pod or, given its containers' exit codes, of one that has ended."""
-    running = codes is None
-    start, end = format_time(started), format_time(now)
+def _eviction_events(pod: Json) -> tuple[Event, ...]:
+    stopping = (
+        Event("Normal", "Killing", f"Stopping container {name}", f"spec.containers{{{name}}}")
+        for name in _all(pod, KILLED)
+    )
+    return Event("Warning", kills.EVICTED, _LOW_MEMORY), *stopping
 
-    def describe(container: Json, code: int | None, count: int) -> Json:
-        state: Json = {"running": {"startedAt": start}}
-        if code is not None:
-            outcome = {"exitCode": code, "reason": "Error" if code else "Completed"}
-            state = {"terminated": {**outcome, "startedAt": start, "finishedAt": end}}
-        names = {"name": container["name"], "image": container.get("image", ""), "imageID": ""}
-        alive = {"ready": code is None, "started": code is None}
-        return {**names, **alive, "state": state, "restartCount": count}
 
-    ready = {"status": str(running), "lastTransitionTime": start if running else end}
-    ours = {
-        "Initialized": {"status": "True", "lastTransitionTime": start},
-        "ContainersReady": ready,
-        "Ready": ready,
-    }
-    others = [c for c in pod["status"].get("conditions", ()) if c["type"] not in ours]
-    return {
-        **pod["status"],
-        "phase": "Running" if codes is None else "Failed" if any(codes) else "Succeeded",
-        "startTime": start,
-        "conditions": others + [{"type": kind, **fields} for kind, fields in ours.items()],
-        "initContainerStatuses": [
-            describe(c, None if running and c.get("restartPolicy") == "Always" else 0, 0)
-            for c in pod["spec"].get("initContainers", ())
-        ],
-        "containerStatuses": [
-            describe(container, codes[index] if codes else None, restarts)
-            for index, container in enumerate(pod["spec"]["containers"])
-        ],
-    }
+def _all(pod: Json, how: Exit) -> dict[str, Exit]:
+    return {container["name"]: how for container in pod["spec"]["containers"]}
