@@ -115,6 +115,7 @@ async def test_a_log_that_is_opened_again_repeats_nothing_and_loses_nothing(caps
     openings = [
         ("first", stamped((1, "a"), (2, "b"))),
         ("first", stamped((2, "b"), (3, "c"))),
+        ("first", b"unable to retrieve container logs"),
         ("second", b""),
         ("second", stamped((1, "d"))),
     ]
@@ -137,10 +138,14 @@ async def test_a_log_that_is_opened_again_repeats_nothing_and_loses_nothing(caps
     reader = logs.Reader(session, view.RUN.new("ml/train"), {"tailLines": "2"})
     while openings:
         await reader.read()
-    assert capsys.readouterr() == ("a\nb\nc\nd\n", "Continuing with pod second\n")
+    assert capsys.readouterr() == (
+        "a\nb\nc\nd\n",
+        "unable to retrieve container logs\nContinuing with pod second\n",
+    )
     assert asked == [
         ("2", None),
         (None, "2030-01-01T00:00:02Z"),
+        (None, "2030-01-01T00:00:03Z"),
         (None, "2030-01-01T00:00:03Z"),
         (None, None),
     ]

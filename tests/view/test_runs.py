@@ -96,3 +96,21 @@ def test_the_pod_whose_log_is_shown(phases, chosen):
         for age, phase in enumerate(phases)
     ]
     assert pods.most_telling(own[::-1]) is own[chosen]
+
+
+GANGS = {
+    "a follower waits for it": ("Pending", True, 0),
+    "another reader does not": ("Pending", False, 1),
+    "nobody does once it has ended": ("Succeeded", True, 1),
+}
+
+
+@table("phase, can_wait, chosen", GANGS)
+def test_when_index_0_is_not_running(phase, can_wait, chosen):
+    def pod(index, phase):
+        notes = {pods.COMPLETION_INDEX: str(index)}
+        metadata = {"name": f"gang-{index}", "creationTimestamp": "", "annotations": notes}
+        return {"metadata": metadata, "status": {"phase": phase}}
+
+    own = [pod(0, phase), pod(1, "Running")]
+    assert pods.most_telling(own, can_wait=can_wait) is own[chosen]

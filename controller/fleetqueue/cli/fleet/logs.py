@@ -20,6 +20,7 @@ from fleetqueue.policy.view.columns import printable
 
 QUIET_FAILURES = 4  # any pod takes a moment to start
 _WITHOUT_PODS = (RunState.PENDING, RunState.HELD, RunState.PLACING)
+_STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\S+")
 # Colours, tabs and a progress bar's return to the margin are harmless.
 _HARMLESS = re.compile(r"(\x1b\[[0-9;]*m|[\t\r\n])")
 
@@ -66,7 +67,10 @@ class Reader:
         known = self._printed_until.get(self._source, b"")
         async for line in _lines(response):
             stamp, _, text = line.partition(b" ")
-            if stamp > known:
+            if not _STAMP.fullmatch(stamp):
+                # The kubelet's own words, such as that the container has been removed.
+                printing.note(line.decode(errors="replace").strip())
+            elif stamp > known:
                 known = b""  # stdout and stderr are not in order of time with each other
                 self._printed_until[self._source] = stamp
                 click.echo(for_terminal(text) if sys.stdout.isatty() else text, nl=False)

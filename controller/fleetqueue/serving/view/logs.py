@@ -29,7 +29,7 @@ async def answer(request: web.Request, home: Home, fleet: Workers) -> web.Stream
         own = await _pods_of(client, job, home.jobs)
         if not own:
             raise _no_pods(workload)
-        pod = _choose(own, request.query.get("pod"))
+        pod = _choose(own, request.query.get("pod"), query.flag(request, "follow"))
         async with client.open(POD.path(key_of(pod)) + "/log", _options(request, pod)) as source:
             # A log is asked for by name alone, and the name may have passed to another job's pod.
             now = await client.get(POD, key_of(pod))
@@ -80,12 +80,12 @@ async def _pods_of(client: Client, job: Job, jobs: JobCache) -> list[Json]:
     return [p for p in listed["items"] if p["metadata"]["uid"] in ours or await descends(p)]
 
 
-def _choose(own: list[Json], name: str | None) -> Json:
+def _choose(own: list[Json], name: str | None, follows: bool) -> Json:
     by_name = {pod["metadata"]["name"]: pod for pod in own}
     if name and name not in by_name:
         named = ", ".join(sorted(by_name)[:MAX_NAMED]) + ", ..." * (len(own) > MAX_NAMED)
         raise Refusal(404, f'The run has no pod "{name}"; it has {named}')
-    return by_name[name] if name else pods.most_telling(own)
+    return by_name[name] if name else pods.most_telling(own, can_wait=follows)
 
 
 def _options(request: web.Request, pod: Json) -> dict[str, str]:
