@@ -4,10 +4,8 @@ BIN := .venv/bin
 IMAGE ?= fleetqueue:dev
 BUILD ?= docker build
 ROUNDS ?= 3
-# What lets buildah work with no container engine, as inside a container.
-ENGINELESS := BUILDAH_ISOLATION=chroot STORAGE_DRIVER=vfs
 
-.PHONY: help demo test checks lint fmt unit browser e2e e2e-kind e2e-image bench bench-scale soak image generate lock clean
+.PHONY: help demo test checks lint fmt unit browser e2e e2e-real e2e-kind bench bench-scale soak image generate lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -40,14 +38,11 @@ browser: .venv/installed ## Run the dashboard's tests that need no cluster
 e2e: .venv/installed ## Run the tests on real API servers
 	$(BIN)/pytest e2e --ignore=e2e/test_dashboard.py
 
-e2e-kind: .venv/installed image ## Run those tests on three kind clusters; needs Docker
-	E2E_KIND_IMAGE=$(IMAGE) $(BIN)/pytest e2e/fleet
+e2e-real: .venv/installed ## Run the fleet's tests on the image and the chart, with real kubelets
+	E2E_REQUIRE_REAL_NODES=1 E2E_DEPLOYED=1 $(BIN)/pytest e2e/real e2e/fleet
 
-e2e-image: .venv/installed ## Run a job through the image; needs root, buildah and mmdebstrap
-	$(ENGINELESS) tools/base-image.sh fleetqueue-base
-	$(ENGINELESS) buildah build --build-arg BASE=fleetqueue-base --tag $(IMAGE) \
-		--volume /etc/ssl/certs/ca-certificates.crt:/etc/ssl/certs/ca-certificates.crt:ro .
-	$(ENGINELESS) E2E_IMAGE=$(IMAGE) $(BIN)/pytest e2e/chart -k test_a_job_completes
+e2e-kind: .venv/installed image ## Run the fleet's tests on three kind clusters; needs Docker
+	E2E_KIND_IMAGE=$(IMAGE) $(BIN)/pytest e2e/fleet
 
 bench: .venv/installed ## Measure speed and cost; beside Kueue with KUEUE_BINARY, KUEUE_MANIFESTS
 	$(BIN)/python -m bench compare --rounds $(ROUNDS)

@@ -43,8 +43,8 @@ def pytest_pyfunc_call(pyfuncitem):
         return None
     if OUTCOME not in pyfuncitem.stash:
         fixture = pyfuncitem._request.getfixturevalue
-        if Capability.SIMULATED_NODES not in fixture("provider").capabilities:
-            return None  # real nodes have no room for several teams
+        if Capability.ROOMY_NODES not in fixture("provider").capabilities:
+            return None
         _run_together(pyfuncitem, fixture)
     pyfuncitem.stash[OUTCOME].result()
     return True

@@ -9,6 +9,7 @@ from e2e.providers.chart import ChartProvider
 from e2e.support.cluster import Cluster
 from e2e.support.team import Team
 from fleetqueue.sandbox.handle import Sandbox
+from fleetqueue.sandbox.layout import plain
 from fleetqueue.sandbox.plan import free_ports, url
 
 CONFIG = {"leaderElection": {"leaseDuration": "8s", "renewDeadline": "7s"}}
@@ -18,7 +19,7 @@ class InstalledFleet(ChartProvider):
     def create_clusters(self):
         self.sandbox = Sandbox(self.directory / "sandbox")
         self.cleanup.callback(self.sandbox.down)
-        self.sandbox.up(len(self.workers), bare=True)
+        self.sandbox.up(plain(len(self.workers)), bare=True)
         self.values["service"] = {"port": next(free_ports())}  # 443 would need root
         self.pods = {}
         return {name: self.sandbox.endpoint(name) for name in self.sandbox.plan.clusters}

@@ -1,4 +1,4 @@
-"""Stands in for the kubelet and kube-proxy, which the sandbox lacks.
+"""Stands in for the kubelet and kube-proxy, so that the chart is tested with no containerd too.
 
 It runs the operator as the installed Deployment says: with its arguments, its ConfigMap and a token
 of its ServiceAccount. Only the addresses differ, because all replicas share one network.
@@ -17,13 +17,9 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
-from e2e.providers.programs import run
 from e2e.support.waiting import eventually
 from fleetqueue.kube.login import SERVICE_ACCOUNT
 from fleetqueue.sandbox.plan import HOST, NAMESPACE, free_ports
-
-IMAGE = os.environ.get("E2E_IMAGE")
-"""If it is set, buildah runs the operators from this image."""
 
 _MAIN = """
 import ctypes, pathlib, sys
@@ -56,7 +52,7 @@ class Pod:
         self._log.parent.mkdir(exist_ok=True)
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                self._in_image(arguments, env) if IMAGE else self._on_host(arguments),
+                self._on_host(arguments),
                 env={k: v for k, v in os.environ.items() if k != "KUBECONFIG"} | env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -121,24 +117,6 @@ class Pod:
         for path, directory in self.mounts.items():
             arguments = [word.replace(f"={path}/", f"={directory}/") for word in arguments]
         return [sys.executable, "-c", _MAIN, self.mounts[str(SERVICE_ACCOUNT)], *arguments]
-
-    def _in_image(self, arguments, env):
-        settings = json.loads(run("buildah", "inspect", "--type=image", IMAGE))["OCIv1"]["config"]
-        assert int(settings["User"].partition(":")[0]) > 0
-        container = run("buildah", "from", "--pull-never", IMAGE).strip()
-        self._fleet.cleanup.callback(run, "buildah", "rm", container)
-        # buildah has no read-only root, so the image's user is left nowhere to write instead.
-        everyones = "/", "-xdev", "-type", "d", "-perm", "-o+w"
-        lock = "find", *everyones, "-exec", "chmod", "o-w", "{}", "+"
-        run("buildah", "run", "--user=0", container, "--", *lock)
-        run("buildah", "run", container, "--", "touch", "/tmp/file", code=1)
-        run("buildah", "run", container, "--", "python3", "-c", "import rattler", code=1)
-        # /var/run is a link to /run, which buildah would follow on the host.
-        flags = [
-            f"--volume={at}:{path.removeprefix('/var')}:ro" for path, at in self.mounts.items()
-        ]
-        flags += [f"--env={name}={value}" for name, value in env.items()]
-        return ["buildah", "run", *flags, container, "--", *settings["Entrypoint"], *arguments]
 
 
 class Service(socketserver.ThreadingTCPServer):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from e2e.providers import Capability, KindProvider, SandboxProvider
+from e2e.providers import Capability, KindProvider, RealNodesProvider, SandboxProvider
 from e2e.support import manifests
 from e2e.support.cluster import Cluster
 from e2e.support.settings import CONFIG
@@ -21,8 +21,13 @@ from tests.kinds.samples import OWN_KINDS
 def provider(tmp_path_factory):
     config = CONFIG | {"fleetqueue": OWN_KINDS}
     fleet = tmp_path_factory.mktemp("fleet"), 2, config, [manifests.job_crd(manifests.JOBSET)]
-    image = os.environ.get("E2E_KIND_IMAGE")
-    with KindProvider(*fleet, image=image) if image else SandboxProvider(*fleet) as running:
+    if image := os.environ.get("E2E_KIND_IMAGE"):
+        chosen = KindProvider(*fleet, image=image)
+    elif os.environ.get("E2E_DEPLOYED"):
+        chosen = RealNodesProvider(*fleet, gpus=128)
+    else:
+        chosen = SandboxProvider(*fleet)
+    with chosen as running:
         yield running
 
 

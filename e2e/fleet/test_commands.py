@@ -11,8 +11,7 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from e2e.fleet.viewing import await_view, printing, run_of, started
-from e2e.providers import Capability
+from e2e.fleet.viewing import await_view, banner, printing, run_of, started
 from e2e.support.browser import chromium
 from e2e.support.manifests import JOB
 from e2e.support.waiting import eventually
@@ -50,7 +49,6 @@ def error_of(result):
     return line
 
 
-@pytest.mark.needs(Capability.SIMULATED_NODES)
 def test_logs_waits_for_the_start_streams_from_the_worker_and_follows_a_move(
     command_of, team, east, west
 ):
@@ -62,14 +60,15 @@ def test_logs_waits_for_the_start_streams_from_the_worker_and_follows_a_move(
     with fleetqueue.start("logs", "-f", "train") as logs:
         logs.prints("train: (Pending|Placing)")
         team.set_gpus(east, 8)
-        logs.prints(rf"\[{east.name}.*\nbegun\ngoing\n")
+        logs.prints(banner(fleetqueue.provider, east) + "begun\ngoing\n")
         assert fleetqueue("logs", "job/train", "--tail", "1").stdout == "going\n"
         assert fleetqueue("hold", "train").stdout == "train held\n"
         logs.prints("train: Held")
         team.set_gpus(east, 0)
         team.set_gpus(west, 8)
         assert fleetqueue("release", "train").stdout == "train released\n"
-        logs.prints(rf"Continuing with pod \S+ on {west.name}\n\[{west.name}.*\nbegun\ngoing\n")
+        moved = rf"Continuing with pod \S+ on {west.name}\n"
+        logs.prints(moved + banner(fleetqueue.provider, west) + "begun\ngoing\n")
         assert fleetqueue("cancel", "train").stdout == "train cancelled\n"
         logs.exit_code()
     assert logs.output.count("begun") == 2
@@ -148,7 +147,6 @@ def test_jobs_why_and_status_say_where_a_job_is_and_why_another_waits(command_of
     assert kubectl("__complete", "fleet", "logs", *where, "s").splitlines() == ["second", ":4"]
 
 
-@pytest.mark.needs(Capability.SIMULATED_NODES)
 def test_the_dashboard_shows_a_real_fleets_job_and_its_log(command_of, team, east):
     fleetqueue = command_of(team)
     team.fleet(8, 0)

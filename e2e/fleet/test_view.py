@@ -1,6 +1,7 @@
 """The fleet view, through the real API server and kubectl."""
 
 import json
+import re
 from urllib.parse import urlencode
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from e2e.fleet.viewing import (
     ask_directly,
     await_view,
+    banner,
     front_proxy,
     grant,
     printing,
@@ -152,8 +154,7 @@ def test_identity_headers_count_only_from_the_front_proxy_and_are_then_reviewed(
     assert ask_directly(port, path, master, proxy)[0] == 200
 
 
-@pytest.mark.needs(Capability.SIMULATED_NODES)
-def test_a_runs_log_never_reaches_a_pod_of_another_job(team, manager, east):
+def test_a_runs_log_never_reaches_a_pod_of_another_job(provider, team, manager, east):
     team.fleet(8, 0)
     mine = team.submit("mine", spec=printing("echo one; echo two; sleep infinity")).runs(east)
     theirs = team.submit("theirs", spec=printing("echo secret; sleep infinity")).runs(east)
@@ -173,7 +174,7 @@ def test_a_runs_log_never_reaches_a_pod_of_another_job(team, manager, east):
         path = f"{RUN.path(mine.workload_key)}/log?{urlencode(params)}"
         return manager.kubectl("get", "--raw", path)
 
-    assert log().stdout.splitlines()[1:] == ["one", "two"]
+    assert re.fullmatch(banner(provider, east) + "one\ntwo\n", log().stdout)
     assert log(tailLines=1, pod=own["metadata"]["name"], container="main").stdout == "two\n"
     for name in (other["metadata"]["name"], "a-lookalike", f"../pods/{other['metadata']['name']}"):
         refused = log(pod=name)

@@ -9,6 +9,7 @@ import tempfile
 import threading
 from contextlib import contextmanager
 
+from e2e.providers import Capability
 from e2e.support import manifests
 from e2e.support.cluster import Refused
 from e2e.support.waiting import eventually
@@ -41,6 +42,11 @@ def printing(script, **options):
     spec = manifests.job_spec(**options)
     spec["template"]["spec"]["containers"][0]["command"] = ["sh", "-c", script]
     return spec
+
+
+def banner(provider, worker):
+    """A pattern for what comes first in each log there."""
+    return rf"\[{worker.name}.*\n" if Capability.SIMULATED_NODES in provider.capabilities else ""
 
 
 def grant(team, namespace, resources):

@@ -3,17 +3,19 @@
 import base64
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 from e2e.providers.base import Provider
 from e2e.providers.programs import program, run
 from fleetqueue.fleet import kubeconfig
-from fleetqueue.sandbox import manifests, nodes
-from fleetqueue.sandbox.plan import MANAGER, NAMESPACE
+from fleetqueue.sandbox import manifests
+from fleetqueue.sandbox.layout import MANAGER, Nodes
+from fleetqueue.sandbox.nodes import Node
+from fleetqueue.sandbox.plan import NAMESPACE
 
 CHART = manifests.shipped("charts") / "fleetqueue"
-_MADE_BY_JOIN = ("Secret", "MultiKueueCluster", "MultiKueueConfig")
 
 
 class ChartProvider(Provider):
@@ -40,19 +42,20 @@ class ChartProvider(Provider):
     def await_operator(self, cluster):
         raise NotImplementedError
 
+    def equip_nodes(self, worker):
+        """Gives them the label and the GPUs that examples/fleet/worker.yaml expects."""
+
     def __enter__(self):
         with ExitStack() as on_failure:
             on_failure.push(self.cleanup)
             self._endpoints = self.create_clusters()
             self.kubeconfig.write_bytes(kubeconfig.render(self._endpoints))
-            for cluster in self._endpoints:
-                self._apply(cluster, self._extra_crds)
-                self.install(cluster)
-                self.await_operator(cluster)
-            queues = manifests.for_manager(dict.fromkeys(self.workers, b""))
-            self._apply(self.manager, [obj for obj in queues if obj["kind"] not in _MADE_BY_JOIN])
+            with ThreadPoolExecutor() as threads:
+                list(threads.map(self._deploy, self._endpoints))
+            one_node = Node.of("any", Nodes())
+            self._apply(self.manager, manifests.for_manager([one_node] * len(self.workers)))
             for worker in self.workers:
-                self._equip_nodes(worker)
+                self.equip_nodes(worker)
                 self._apply(worker, manifests.load("fleet/worker.yaml"))
                 server = f"--server={self.internal_server(worker)}"
                 self.fleetqueue("join", worker, f"--worker-context={worker}", server)
@@ -71,10 +74,12 @@ class ChartProvider(Provider):
             self.kube(self.manager, "get", secret, "--output=jsonpath={.data.kubeconfig}")
         ).decode()
 
-    def install(self, cluster, *flags, chart=CHART):
+    def install(self, cluster, *flags, chart=CHART, **values):
         """Installs or upgrades."""
         flags = "--install", "--create-namespace", "--values=-", *flags
-        self.helm(cluster, "upgrade", "fleetqueue", chart, *flags, stdin=json.dumps(self.values))
+        self.helm(
+            cluster, "upgrade", "fleetqueue", chart, *flags, stdin=json.dumps(self.values | values)
+        )
 
     def helm(self, cluster, *words, **options):
         where = f"--kubeconfig={self.kubeconfig}", f"--kube-context={cluster}"
@@ -91,16 +96,12 @@ class ChartProvider(Provider):
         manager = f"--kubeconfig={self.kubeconfig}"
         return run(sys.executable, "-m", "fleetqueue", *words, manager, **options)
 
+    def _deploy(self, cluster):
+        self._apply(cluster, self._extra_crds)
+        self.install(cluster)
+        self.await_operator(cluster)
+
     def _apply(self, cluster, objects):
         if objects:
             listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
             run(*self.kubectl_for(cluster), "apply", "--server-side", "--filename=-", stdin=listed)
-
-    def _equip_nodes(self, worker):
-        """A kubelet counts GPUs that a node merely claims to have, and runs the pods without."""
-        [flavor] = [o for o in manifests.for_worker() if o["kind"] == "ResourceFlavor"]
-        labels = {"metadata": {"labels": flavor["spec"]["nodeLabels"]}}
-        gpus = {"status": {"capacity": {"nvidia.com/gpu": str(nodes.GPUS)}}}
-        for node in self.kube(worker, "get", "nodes", "--output=name").split():
-            self.kube(worker, "patch", node, "--patch", json.dumps(labels))
-            self.kube(worker, "patch", node, "--subresource=status", "--patch", json.dumps(gpus))

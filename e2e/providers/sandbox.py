@@ -9,16 +9,29 @@ from e2e.providers.base import Capability, Provider
 from e2e.support.metrics import metric
 from e2e.support.waiting import eventually
 from fleetqueue.sandbox.handle import Sandbox
-from fleetqueue.sandbox.plan import MANAGER
+from fleetqueue.sandbox.layout import MANAGER, plain
 
 
-class SandboxProvider(Provider):
+class SandboxClusters:
+    """What any sandbox offers, whoever runs the operators."""
+
+    sandbox: Sandbox
+
+    def set_link(self, worker, mode):
+        self.sandbox.set_link(worker, mode)
+
+    def audit(self, cluster):
+        *lines, _unfinished = self.sandbox.files.audit(cluster).read_bytes().split(b"\n")
+        return [event for event in map(json.loads, lines) if event["stage"] == "ResponseComplete"]
+
+
+class SandboxProvider(SandboxClusters, Provider):
     capabilities = frozenset(Capability)
     manager = MANAGER
 
     def __init__(self, directory: Path, workers: int, config: dict, extra_crds: list[dict]):
         self.sandbox = Sandbox(directory)
-        self._options = {"workers": workers, "config": config, "extra_crds": extra_crds}
+        self._options = {"layout": plain(workers), "config": config, "extra_crds": extra_crds}
         self.kubeconfig = self.sandbox.files.kubeconfig
 
     def __enter__(self):
@@ -36,9 +49,6 @@ class SandboxProvider(Provider):
 
     def worker_kubeconfig(self, worker):
         return self.sandbox.files.manager_access(worker).read_text()
-
-    def set_link(self, worker, mode):
-        self.sandbox.set_link(worker, mode)
 
     def signal_operator(self, cluster, signum):
         self.sandbox.send_signal(cluster, "operator", signum)
@@ -69,7 +79,3 @@ class SandboxProvider(Provider):
 
     def operator_url(self, cluster):
         return self._plan.clusters[cluster].operator_url
-
-    def audit(self, cluster):
-        *lines, _unfinished = self.sandbox.files.audit(cluster).read_bytes().split(b"\n")
-        return [event for event in map(json.loads, lines) if event["stage"] == "ResponseComplete"]

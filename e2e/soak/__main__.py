@@ -100,7 +100,6 @@ class Soak:
         """Until all is done and cleared away, or nothing has changed for long."""
         last, since = None, time.monotonic()
         while time.monotonic() < since + STUCK_AFTER:
-            self.faults.revive_operators()
             load.end_long_jobs(self.team)
             left = len(self.jobs) - len(self._complete()), self._leftovers(), self._quota_in_use()
             if not any(left):
@@ -139,6 +138,7 @@ class Soak:
         doubled = len(pods) - len(runs)
         self._say(f"{len(names)} jobs ran as {len(pods)} pods, {doubled} doubled by Kubernetes")
         self._say(", ".join(f"{n} x {f.replace('_', ' ')}" for f, n in self.faults.dealt.items()))
+        self._say(f"{self.faults.operator_exits()} operators exited and were restarted")
         return findings(names, self._complete(), runs) | {
             "leftovers on workers": self._leftovers(),
             "queues with quota in use": self._quota_in_use(),

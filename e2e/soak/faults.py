@@ -43,19 +43,17 @@ class Faults:
         self.dealt[fault.__name__] += 1
         time.sleep(self._random.uniform(0.5, 2))
         # Fencing relies on the worker's operator, so the next fault waits for it.
-        eventually(self.revive_operators)
+        eventually(self.all_lead)
 
-    def revive_operators(self):
-        """One that lost its Lease exits, and a kubelet would restart it. Says if all now lead."""
-        processes = self._sandbox.status().processes
-        for cluster in self._clusters:
-            if not processes[f"{cluster}-operator"]:
-                self._sandbox.start(cluster, "operator")
-                self.dealt["operator exit"] += 1
+    def all_lead(self):
+        """An operator that has lost its Lease exits, and the sandbox restarts it."""
         try:
             return all(metric(self._provider, name, "fleetqueue_leader") for name in self._clusters)
         except OSError:
             return False
+
+    def operator_exits(self):
+        return sum(self._sandbox.status().restarts.values())
 
     def kill(self, cluster, component):
         self._sandbox.stop(cluster, component, signal.SIGKILL)

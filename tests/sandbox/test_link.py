@@ -1,4 +1,5 @@
 import asyncio
+import socket
 from contextlib import closing, suppress
 
 import pytest
@@ -38,7 +39,7 @@ async def link_and_dial(arrived):
     writers = []
     with closing(await asyncio.start_server(echo, "127.0.0.1", 0)) as target:
         link = Link(port_of(target))
-        with closing(await link.listen(0)) as proxy:
+        with closing(await link.listen(socket.create_server(("127.0.0.1", 0)))) as proxy:
             yield link, dial
     for writer in writers:
         writer.close()

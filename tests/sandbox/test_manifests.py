@@ -1,6 +1,21 @@
 import base64
+from pathlib import Path
 
-from fleetqueue.sandbox import manifests, nodes
+import pytest
+import yaml
+
+from fleetqueue.api import quantity
+from fleetqueue.fleet.membership.changes import is_joined
+from fleetqueue.sandbox import layout, manifests
+from fleetqueue.sandbox.plan import make_plan
+
+LAB = manifests.examples() / "lab"
+
+
+def workers_of(described):
+    settings = {"config": {}, "extra_crds": [], "audit": False, "bare": False}
+    plan = make_plan(described, "simulated", tools=Path(), node_tools=None, **settings)
+    return [plan.clusters[name] for name in plan.workers]
 
 
 def of_kind(objects, kind):
@@ -9,13 +24,16 @@ def of_kind(objects, kind):
 
 def quotas(objects):
     [queue] = of_kind(objects, "ClusterQueue")
-    [flavor] = queue["spec"]["resourceGroups"][0]["flavors"]
-    return {quota["name"]: str(quota["nominalQuota"]) for quota in flavor["resources"]}
+    return {
+        flavor["name"]: {q["name"]: quantity.parse(q["nominalQuota"]) for q in flavor["resources"]}
+        for flavor in queue["spec"]["resourceGroups"][0]["flavors"]
+    }
 
 
 def test_the_manager_gets_a_connection_and_quota_for_every_worker():
-    access = {"a": b"to a", "b": b"to b", "c": b"to c"}
-    objects = manifests.for_manager(access)
+    workers = workers_of(layout.plain(3))
+    access = {worker.name: f"to {worker.name}".encode() for worker in workers}
+    objects = manifests.connections(workers, access)
 
     secrets = {s["metadata"]["name"]: s["data"]["kubeconfig"] for s in of_kind(objects, "Secret")}
     assert access == {
@@ -24,12 +42,45 @@ def test_the_manager_gets_a_connection_and_quota_for_every_worker():
         )
         for cluster in of_kind(objects, "MultiKueueCluster")
     }
-    assert of_kind(objects, "MultiKueueConfig")[0]["spec"]["clusters"] == ["a", "b", "c"]
-    assert quotas(objects) == {"cpu": "192", "memory": "1536Gi", "nvidia.com/gpu": "24"}
+    assert of_kind(objects, "MultiKueueConfig")[0]["spec"]["clusters"] == list(access)
+    assert all(map(is_joined, objects))
+    queues = manifests.for_manager([node for worker in workers for node in worker.nodes])
+    assert quotas(queues) == {"gpu": {"cpu": 192, "memory": 1536 * 2**30, "nvidia.com/gpu": 24}}
 
 
-def test_a_workers_flavor_and_quota_describe_its_node():
-    objects, node = manifests.for_worker(), nodes.node("a")
-    [flavor] = of_kind(objects, "ResourceFlavor")
-    assert flavor["spec"]["nodeLabels"].items() <= node["metadata"]["labels"].items()
-    assert quotas(objects).items() <= node["status"]["allocatable"].items()
+def test_a_plain_worker_has_the_queues_of_the_example():
+    [worker] = workers_of(layout.plain(1))
+    ours, example = manifests.for_worker(worker.nodes), manifests.load("fleet/worker.yaml")
+    assert quotas(ours) == quotas(example)
+    assert of_kind(ours, "ResourceFlavor") == of_kind(example, "ResourceFlavor")
+
+
+def mixed():
+    nodes = [{"gpuType": "h100", "count": 2}, {}, {"gpus": 0, "cpu": 4}, {"gpuType": "h100"}]
+    [worker] = workers_of(layout.Layout(workers=[{"name": "east", "nodes": nodes}]))
+    return worker.nodes, manifests.for_worker(worker.nodes)
+
+
+def lab(number):
+    worker = workers_of(layout.read(LAB / "layout.yaml", "simulated"))[number]
+    return worker.nodes, list(yaml.safe_load_all(worker.queues.read_bytes()))
+
+
+@pytest.mark.parametrize("nodes, objects", [mixed(), lab(0), lab(1)])
+def test_each_flavors_quota_is_what_the_nodes_that_it_selects_have(nodes, objects):
+    machines, selected = [node.manifest("simulated") for node in nodes], 0
+    for flavor in of_kind(objects, "ResourceFlavor"):
+        labels = flavor["spec"]["nodeLabels"].items()
+        pool = [
+            m["status"]["allocatable"]
+            for m in machines
+            if labels <= m["metadata"]["labels"].items()
+        ]
+        quota = quotas(objects)[flavor["metadata"]["name"]]
+        assert quota == {name: sum(quantity.parse(p.get(name, 0)) for p in pool) for name in quota}
+        selected += len(pool)
+    assert selected == len(nodes)
+
+
+def test_a_job_that_needs_no_gpu_tries_the_nodes_without_any_first():
+    assert list(quotas(mixed()[1])) == ["cpu", "h100", "gpu"]

@@ -2,14 +2,16 @@
 
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from fleetqueue.api.objects import Json
 
 MAX_BYTES = 1024 * 1024
+
+M = TypeVar("M", bound=BaseModel)
 
 
 class BadDocument(ValueError):
@@ -65,6 +67,25 @@ def read_mapping(data: bytes) -> Json:
     if documents and not isinstance(documents[0], dict):
         raise BadDocument("it is not a YAML mapping; write it as 'key: value' lines")
     return documents[0] if documents else {}
+
+
+def validate(model: type[M], data: bytes) -> M:
+    try:
+        return model.model_validate(read_mapping(data))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if fault["type"] in ("extra_forbidden", "invalid_key"):
+            allowed = ", ".join(_keys_at(model, fault["loc"][:-1])) or "none"
+            path = field_path(fault["loc"])
+            raise BadDocument(f"{path}: unknown key; allowed here: {allowed}") from None
+        raise BadDocument(first_fault(error)) from None
+
+
+def _keys_at(model: type[BaseModel], location: tuple[str | int, ...]) -> list[str]:
+    for step in (step for step in location if isinstance(step, str)):
+        annotation = next(f.annotation for f in model.model_fields.values() if f.alias == step)
+        model = (get_args(annotation) or (annotation,))[0]
+    return sorted(str(field.alias) for field in model.model_fields.values())
 
 
 def field_path(location: Iterable[str | int]) -> str:

@@ -16,7 +16,7 @@ def demo() -> None:
 
     from rich.console import Console
 
-    from fleetqueue.sandbox import SandboxError, plan, tools
+    from fleetqueue.sandbox import SandboxError, layout, plan, tools
     from fleetqueue.sandbox.demo import story, view
     from fleetqueue.sandbox.handle import Sandbox
 
@@ -34,7 +34,7 @@ def demo() -> None:
     box = Sandbox(Path(tempfile.mkdtemp(prefix="fleetqueue-demo-")))
     try:
         with view.open_view(console) as screen:
-            box.up(story.WORKERS, config=story.CONFIG, report=screen.step)
+            box.up(layout.plain(story.WORKERS), config=story.CONFIG, report=screen.step)
             asyncio.run(story.Story(box, screen).play())
     except SandboxError as error:
         keep_logs = True

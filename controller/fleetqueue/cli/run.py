@@ -1,6 +1,8 @@
 """`fleetqueue run`: the operator."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -60,11 +62,20 @@ def _address(flag: str, text: str | None) -> "Address | None":
 
 
 def read_configuration(path: str | None) -> "Configuration":
-    from fleetqueue.api import config, documents
+    from fleetqueue.api import config
+
+    with reading("--config", path):
+        return config.parse(b"" if path is None else Path(path).read_bytes())
+
+
+@contextmanager
+def reading(flag: str, path: object) -> Iterator[None]:
+    """Ends the command with one line if that file is absent or faulty."""
+    from fleetqueue.api.documents import BadDocument
 
     try:
-        return config.parse(b"" if path is None else Path(path).read_bytes())
+        yield
     except OSError as error:
-        raise click.ClickException(f"--config: cannot read {path}: {error.strerror}") from None
-    except documents.BadDocument as error:
+        raise click.ClickException(f"{flag}: cannot read {path}: {error.strerror}") from None
+    except BadDocument as error:
         raise click.ClickException(f"{path}: {error}") from None

@@ -5,8 +5,10 @@ import ctypes
 import os
 import signal
 import sys
+from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from fleetqueue.sandbox import SandboxError
 
@@ -14,13 +16,18 @@ _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 STOP_SECONDS = 30
+MAX_BACK_OFF = 30
 
 
 class Child:
-    def __init__(self, name: str, command: list[str], log: Path) -> None:
+    def __init__(self, name: str, command: list[str], log: Path, **options: Any) -> None:
+        """`options` are those of `subprocess.Popen`."""
         self.name = name
         self.log = log
+        self.restarts = 0
         self._command = command
+        self._options: dict[str, Any] = {"stdin": asyncio.subprocess.DEVNULL} | options
+        self._restarting: asyncio.Task[None] | None = None
         self._process: asyncio.subprocess.Process | None = None
 
     @property
@@ -42,11 +49,26 @@ class Child:
         with self.log.open("ab") as log:
             self._process = await asyncio.create_subprocess_exec(
                 *self._command,
-                stdin=asyncio.subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 preexec_fn=die_with_parent,
+                **self._options,
             )
+
+    def keep_running(self) -> None:
+        """Until `stop`, start it again whenever it exits, with a back-off as a kubelet does."""
+
+        async def restart() -> None:
+            delay, clock = 0.0, asyncio.get_running_loop().time
+            while self._process:
+                started = clock()
+                await self._process.wait()
+                delay = min(delay * 2 + 1, MAX_BACK_OFF) if clock() - started < MAX_BACK_OFF else 1
+                await asyncio.sleep(delay)
+                self.restarts += 1
+                await self.start()
+
+        self._restarting = asyncio.create_task(restart())
 
     def signal(self, signum: int) -> None:
         if not self.pid:
@@ -54,6 +76,9 @@ class Child:
         self._send(signum)
 
     async def stop(self, signum: int) -> None:
+        if self._restarting:
+            self._restarting.cancel()
+            await asyncio.wait([self._restarting])
         if self._process is None:
             return
         self._send(signum)
@@ -81,3 +106,14 @@ class Child:
         if pid := self.pid:
             with suppress(ProcessLookupError):
                 os.kill(pid, signum)
+
+
+async def together(steps: Iterable[Awaitable[object]]) -> None:
+    """Like gather, but a failure also ends the other steps, which might start processes."""
+    tasks = [asyncio.ensure_future(step) for step in steps]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

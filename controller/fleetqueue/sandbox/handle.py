@@ -18,7 +18,9 @@ from pydantic import BaseModel
 from fleetqueue.api.objects import Json
 from fleetqueue.kube.client import Endpoint
 from fleetqueue.sandbox import SandboxError, pki, programs, tools
+from fleetqueue.sandbox.layout import Layout, NodeKind
 from fleetqueue.sandbox.plan import HOST, Component, Files, LinkMode, Plan, make_plan
+from fleetqueue.sandbox.real import host
 
 DOWN_SECONDS = 15
 REPLY_SECONDS = 180
@@ -30,7 +32,9 @@ class Status(BaseModel):
     supervisor: int
     processes: dict[str, int | None]
     """Process IDs by name; None for one that has stopped."""
+    restarts: dict[str, int]
     links: dict[str, LinkMode]
+    stopped_nodes: list[str]
 
 
 class Sandbox:
@@ -40,8 +44,9 @@ class Sandbox:
 
     def up(
         self,
-        workers: int,
+        layout: Layout,
         *,
+        nodes: NodeKind = "simulated",
         config: Json | None = None,
         extra_crds: Sequence[Json] = (),
         audit: bool = False,
@@ -50,10 +55,20 @@ class Sandbox:
         report: Callable[[str], None] = lambda step: None,
     ) -> None:
         """Returns once a job can be submitted. Unless detached, it ends with this process."""
+        if nodes == "real":
+            host.check()
         try:
             with self._claim() as lock:
-                plan = make_plan(tools.install(), workers, config or {}, list(extra_crds), audit)
-                plan = plan.model_copy(update={"bare": bare})
+                plan = make_plan(
+                    layout,
+                    nodes,
+                    tools=tools.install(),
+                    node_tools=tools.install(tools.NODE_PACKAGES) if nodes == "real" else None,
+                    config=config or {},
+                    extra_crds=extra_crds,
+                    audit=audit,
+                    bare=bare,
+                )
                 self.files.plan.write_text(plan.model_dump_json())
                 self._supervisor = supervisor = self._spawn(lock, detach)
             self._follow_start(supervisor, report)
@@ -114,6 +129,17 @@ class Sandbox:
     def start(self, cluster: str, component: Component, config: Json | None = None) -> None:
         """Returns when it is ready. An operator gets `config`, or else the sandbox's own."""
         self._ask(do="start", cluster=cluster, component=component, config=config)
+
+    def stop_node(self, name: str) -> None:
+        self._ask(do="stop node", node=name)
+
+    def start_node(self, name: str) -> None:
+        self._ask(do="start node", node=name)
+
+    def load(self, archive: Path) -> list[str]:
+        """Gives real nodes the images of an archive, and returns their names."""
+        names: list[str] = self._ask(None, do="load", archive=str(archive.resolve()))["images"]
+        return names
 
     @contextmanager
     def _claim(self) -> Iterator[IO[str]]:
@@ -183,10 +209,10 @@ class Sandbox:
                 except subprocess.TimeoutExpired:
                     supervisor.kill()
 
-    def _ask(self, **request: object) -> Json:
+    def _ask(self, seconds: float | None = REPLY_SECONDS, /, **request: object) -> Json:
         try:
             with socket.socket(socket.AF_UNIX) as connection, self._control_path() as path:
-                connection.settimeout(REPLY_SECONDS)
+                connection.settimeout(seconds)
                 connection.connect(path)
                 connection.sendall(orjson.dumps(request))
                 connection.shutdown(socket.SHUT_WR)

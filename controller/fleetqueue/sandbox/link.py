@@ -11,6 +11,7 @@ The bytes are TLS, so a request is known only as what the client says after the 
 """
 
 import asyncio
+import socket
 import time
 from dataclasses import dataclass
 
@@ -39,8 +40,8 @@ class Link:
         self._to_spare = 0
         self._spare_until = 0.0
 
-    async def listen(self, port: int) -> asyncio.Server:
-        return await asyncio.start_server(self._accept, HOST, port)
+    async def listen(self, listener: socket.socket) -> asyncio.Server:
+        return await asyncio.start_server(self._accept, sock=listener)
 
     def set(self, mode: LinkMode) -> None:
         self.mode = mode

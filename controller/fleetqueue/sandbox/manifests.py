@@ -1,18 +1,21 @@
 """The objects that make a sandbox's clusters a fleet, from the manifests in examples/."""
 
 import base64
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import yaml
 
-from fleetqueue.api import resources
+from fleetqueue.api import quantity, resources
 from fleetqueue.api.objects import Json, Resource, clone, with_metadata
-from fleetqueue.fleet.membership import access
-from fleetqueue.sandbox.plan import NAMESPACE
+from fleetqueue.fleet.membership import access, join
+from fleetqueue.fleet.membership.changes import marked
+from fleetqueue.fleet.membership.manager import CONFIG_MAP
+from fleetqueue.sandbox.nodes import GPU, Node
+from fleetqueue.sandbox.plan import NAMESPACE, Cluster
 
-_RESOURCES = [*access.RESOURCES, *vars(resources).values()]
+_RESOURCES = [*access.RESOURCES, CONFIG_MAP, *vars(resources).values()]
+_QUEUE_KINDS = "ResourceFlavor", "ClusterQueue", "LocalQueue"
 
 
 def shipped(directory: str) -> Path:
@@ -33,34 +36,59 @@ def resource_of(obj: Json) -> Resource:
     return next(r for r in _RESOURCES if isinstance(r, Resource) and r.describes(obj))
 
 
-def for_worker() -> list[Json]:
-    return load("fleet/worker.yaml") + load("fleet/worker-access.yaml")
+def for_worker(nodes: Sequence[Node]) -> list[Json]:
+    """The example's worker, with a flavor for each kind of node that this one has."""
+    return _with_queues(load("fleet/worker.yaml"), nodes)
 
 
-def for_manager(kubeconfigs: Mapping[str, bytes]) -> list[Json]:
-    """The example's manager, which has one worker, widened to these workers."""
+def for_manager(nodes: Sequence[Node]) -> list[Json]:
+    """The example's manager, with the quota of all these nodes, and joined to no worker."""
+    objects = [
+        obj for obj in load("fleet/manager.yaml") if not obj["kind"].startswith("MultiKueue")
+    ]
+    return _with_queues(objects, nodes)
+
+
+def connections(workers: Sequence[Cluster], kubeconfigs: Mapping[str, bytes]) -> list[Json]:
+    """The example's, marked as those of `join` are, so that `join` and `leave` may change them."""
+    member, fleet = load("fleet/manager.yaml")[:2]
     objects = []
-    for obj in load("fleet/manager.yaml"):
-        match obj["kind"]:
-            case "MultiKueueCluster":
-                for worker, kubeconfig in kubeconfigs.items():
-                    objects += _connection(obj, worker, kubeconfig)
-                continue
-            case "MultiKueueConfig":
-                obj["spec"]["clusters"] = list(kubeconfigs)
-            case "ClusterQueue":
-                for quota in obj["spec"]["resourceGroups"][0]["flavors"][0]["resources"]:
-                    quota["nominalQuota"] = _times(quota["nominalQuota"], len(kubeconfigs))
+    for worker in workers:
+        cluster = with_metadata(clone(member), name=worker.name, labels=worker.labels)
+        secret = join.secret_name(worker.name)
+        cluster["spec"]["clusterSource"]["kubeConfig"]["location"] = secret
+        data = {"kubeconfig": base64.b64encode(kubeconfigs[worker.name]).decode()}
+        objects += [resources.SECRET.new(f"{NAMESPACE}/{secret}", data=data), cluster]
+    fleet["spec"]["clusters"] = [worker.name for worker in workers]
+    return [marked(obj) for obj in (*objects, fleet)]
+
+
+def without_queues(objects: list[Json]) -> list[Json]:
+    return [obj for obj in objects if obj["kind"] not in _QUEUE_KINDS]
+
+
+def _with_queues(examples: list[Json], nodes: Sequence[Node]) -> list[Json]:
+    pools: dict[str, list[Node]] = {}
+    for node in nodes:
+        pools.setdefault(node.flavor, []).append(node)
+    objects = []
+    for obj in examples:
+        if obj["kind"] == "ResourceFlavor":
+            # A manager needs labels only to tell one flavor from another.
+            labelled = "spec" in obj or len(pools) > 1
+            for name, [node, *_] in pools.items():
+                spec = {"nodeLabels": node.flavor_labels} if labelled else {}
+                objects.append(resources.RESOURCE_FLAVOR.new(name, spec=spec))
+            continue
+        if obj["kind"] == "ClusterQueue":
+            # Last come the flavors with GPUs, so that jobs that need none leave them free.
+            ordered = sorted(pools.items(), key=lambda pool: pool[1][0].resources[GPU] > 0)
+            obj["spec"]["resourceGroups"][0]["flavors"] = [_quota(*pool) for pool in ordered]
         objects.append(obj)
     return objects
 
 
-def _connection(template: Json, worker: str, kubeconfig: bytes) -> list[Json]:
-    cluster = with_metadata(clone(template), name=worker)
-    secret = cluster["spec"]["clusterSource"]["kubeConfig"]["location"] = f"{worker}-kubeconfig"
-    data = {"kubeconfig": base64.b64encode(kubeconfig).decode()}
-    return [resources.SECRET.new(f"{NAMESPACE}/{secret}", data=data), cluster]
-
-
-def _times(quantity: object, factor: int) -> str:
-    return re.sub("^[0-9]+", lambda number: str(int(number[0]) * factor), str(quantity))
+def _quota(flavor: str, nodes: list[Node]) -> Json:
+    totals = {name: sum(node.resources[name] for node in nodes) for name in nodes[0].resources}
+    quotas = [{"name": n, "nominalQuota": quantity.format_units(n, t)} for n, t in totals.items()]
+    return {"name": flavor, "resources": quotas}

@@ -2,6 +2,7 @@
 
 import base64
 import ipaddress
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -38,13 +39,18 @@ class Authority:
             .add_extension(usage, critical=True)
         )
 
-    def issue(self, user: str, group: str = "", *, serves: bool = False) -> Identity:
+    def issue(
+        self, user: str, group: str = "", *, serves: bool = False, also_at: Sequence[str] = ()
+    ) -> Identity:
         key = _new_key()
         builder = self._builder(_name(user, group), key)
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
         if serves:
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
-            hosts = [x509.IPAddress(ipaddress.ip_address(HOST)), x509.DNSName("localhost")]
+            hosts = [
+                *(x509.IPAddress(ipaddress.ip_address(address)) for address in (HOST, *also_at)),
+                *map(x509.DNSName, ("localhost", "kubernetes.default.svc")),
+            ]
             builder = builder.add_extension(x509.SubjectAlternativeName(hosts), critical=False)
         builder = builder.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
         return Identity(self._sign(builder), _pem(key))

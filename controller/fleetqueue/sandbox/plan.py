@@ -12,9 +12,10 @@ from pydantic import BaseModel
 
 from fleetqueue.api.objects import Json
 from fleetqueue.sandbox import SandboxError
+from fleetqueue.sandbox.layout import MANAGER, Layout, NodeKind, Worker
+from fleetqueue.sandbox.nodes import Node
 
 HOST = "127.0.0.1"
-MANAGER = "manager"
 NAMESPACE = "kueue-system"
 # Below the ephemeral range, so that no outgoing connection takes the port of a stopped server.
 PORTS = range(20000, 30000)
@@ -25,11 +26,17 @@ Component = Literal["apiserver", "controller-manager", "scheduler", "operator"]
 
 class Cluster(BaseModel, frozen=True):
     name: str
+    number: int
     api_port: int
     webhook_port: int
     http_port: int
     link_port: int | None
     """Where the manager reaches this cluster, if it is a worker."""
+    labels: dict[str, str]
+    """Of its MultiKueueCluster."""
+    nodes: list[Node]
+    queues: Path | None
+    """Manifests that take the place of the default queues."""
 
     @property
     def server(self) -> str:
@@ -42,41 +49,49 @@ class Cluster(BaseModel, frozen=True):
 
 class Plan(BaseModel, frozen=True):
     tools: Path
+    node_tools: Path | None
+    """Only real nodes have any."""
     etcd_port: int
     etcd_peer_port: int
     clusters: dict[str, Cluster]
     config: Json
     extra_crds: list[Json]
     audit: bool
-    bare: bool = False
+    bare: bool
     """Control planes and nodes alone: no CRDs, queues or operators."""
 
     @property
     def workers(self) -> list[str]:
         return [name for name in self.clusters if name != MANAGER]
 
+    @property
+    def nodes(self) -> NodeKind:
+        return "real" if self.node_tools else "simulated"
 
-def make_plan(tools: Path, workers: int, config: Json, extra_crds: list[Json], audit: bool) -> Plan:
-    ports = free_ports()
+    @property
+    def bind_address(self) -> str:
+        """For what nodes must reach. With real ones, the whole network is the sandbox's own."""
+        return "0.0.0.0" if self.nodes == "real" else HOST
+
+
+def make_plan(layout: Layout, nodes: NodeKind, **settings: object) -> Plan:
+    ports, named = free_ports(), layout.nodes(nodes)
     clusters = {
         name: Cluster(
             name=name,
+            number=number,
             api_port=next(ports),
             webhook_port=next(ports),
             http_port=next(ports),
-            link_port=None if name == MANAGER else next(ports),
+            link_port=next(ports) if isinstance(spec, Worker) else None,
+            labels=spec.labels if isinstance(spec, Worker) else {},
+            nodes=[Node.of(*node) for node in named[name].items()],
+            queues=spec.queues,
         )
-        for name in (MANAGER, *(f"worker-{number + 1}" for number in range(workers)))
+        for number, (_, name, spec) in enumerate(layout.clusters())
     }
-    return Plan(
-        tools=tools,
-        etcd_port=next(ports),
-        etcd_peer_port=next(ports),
-        clusters=clusters,
-        config=config,
-        extra_crds=extra_crds,
-        audit=audit,
-    )
+    etcd = {"etcd_port": next(ports), "etcd_peer_port": next(ports)}
+    return Plan.model_validate({"clusters": clusters, **etcd, **settings})
 
 
 def url(port: int) -> str:
@@ -124,6 +139,11 @@ class Files:
     @property
     def control(self) -> Path:
         return self.state / "control.sock"
+
+    @property
+    def nodes(self) -> Path:
+        """What real nodes boot from. The underscore keeps it apart from the clusters' names."""
+        return self.state / "_nodes"
 
     def log(self, process: str) -> Path:
         return self.logs / f"{process}.log"

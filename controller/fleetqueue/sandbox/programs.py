@@ -7,7 +7,7 @@ import orjson
 from fleetqueue.api.objects import Json
 from fleetqueue.fleet import kubeconfig
 from fleetqueue.kube.client import Endpoint
-from fleetqueue.sandbox import pki, simulated
+from fleetqueue.sandbox import pki, real
 from fleetqueue.sandbox.plan import HOST, NAMESPACE, Cluster, Component, Files, Plan, url
 
 OPERATOR_USER = f"system:serviceaccount:{NAMESPACE}:fleetqueue"
@@ -20,27 +20,41 @@ CONTROLLERS = (
     "serviceaccount-controller",
     "disruption-controller",
     "clusterrole-aggregation-controller",
+    "node-lifecycle-controller",
+    "taint-eviction-controller",
+    "pod-garbage-collector-controller",
+    "cronjob-controller",
+    "deployment-controller",
+    "replicaset-controller",
+    "statefulset-controller",
+    "resourcequota-controller",
+    "persistentvolume-binder-controller",
+    "persistentvolume-protection-controller",
+    "persistentvolumeclaim-protection-controller",
 )
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
-    "rules": [{"level": "Metadata", "users": [OPERATOR_USER, MANAGER_USER]}],
+    "rules": [
+        {"level": "Metadata", "users": [OPERATOR_USER, MANAGER_USER]},
+        {"level": "Metadata", "userGroups": [f"system:serviceaccounts:{NAMESPACE}"]},  # after join
+    ],
 }
 # Python must not import from the directory that it happens to be started in.
 PYTHON = (sys.executable, "-P", "-m")
 
 
 def write_files(files: Files, plan: Plan) -> None:
-    # etcd and the front proxy trust any certificate of their authority, so each has its own.
-    for name, serves in (("etcd", True), ("front-proxy", False)):
+    # Each of these trusts any certificate of its authority, so each has its own.
+    for name, serves in (("etcd", True), ("front-proxy", False), ("kubelet-client", False)):
         authority = pki.Authority(name)
         pki.write_private(files.state / f"{name}-ca.crt", authority.certificate)
         authority.issue(name, serves=serves).write(files.state / name)
     pki.write_private(files.state / "audit-policy.json", orjson.dumps(AUDIT_POLICY))
     admins = {}
     for name, cluster in plan.clusters.items():
-        admins[name] = _write_credentials(files, cluster)
+        admins[name] = _write_credentials(files, plan, cluster)
         write_config(files, name, plan.config)
     pki.write_private(files.kubeconfig, kubeconfig.render(admins))
 
@@ -49,12 +63,13 @@ def write_config(files: Files, cluster: str, config: Json) -> None:
     pki.write_private(files.operator_config(cluster), orjson.dumps(config))
 
 
-def _write_credentials(files: Files, cluster: Cluster) -> Endpoint:
+def _write_credentials(files: Files, plan: Plan, cluster: Cluster) -> Endpoint:
     home = files.state / cluster.name
     authority = pki.Authority(cluster.name)
     pki.write_private(home / "ca.crt", authority.certificate)
     pki.write_private(home / "service-accounts.key", pki.signing_key())
-    authority.issue("kube-apiserver", serves=True).write(home / "apiserver")
+    from_pods = real.GATEWAY, str(real.services(cluster.number)[1])
+    authority.issue("kube-apiserver", serves=True, also_at=from_pods).write(home / "apiserver")
     admin = authority.endpoint(cluster.server, "admin", "system:masters")
     access = {
         home / "admin.kubeconfig": admin,
@@ -63,6 +78,12 @@ def _write_credentials(files: Files, cluster: Cluster) -> Endpoint:
     if cluster.link_port:
         link = authority.endpoint(url(cluster.link_port), MANAGER_USER)
         access[files.manager_access(cluster.name)] = link
+    if plan.nodes == "real":
+        server = f"https://{real.GATEWAY}:{cluster.api_port}"
+        access[home / "kube-proxy.kubeconfig"] = authority.endpoint(server, "system:kube-proxy")
+        for node in cluster.nodes:
+            kubelet = authority.endpoint(server, f"system:node:{node.name}", "system:nodes")
+            access[home / f"node-{node.name}.kubeconfig"] = kubelet
     for path, endpoint in access.items():
         pki.write_private(path, kubeconfig.render({cluster.name: endpoint}))
     return admin
@@ -114,15 +135,24 @@ def command(files: Files, plan: Plan, cluster: Cluster, component: Component) ->
             "kube-api-burst": 1000,
         }
     if component == "controller-manager":
-        flags["controllers"] = ",".join(CONTROLLERS + simulated.NODE_CONTROLLERS)
+        flags["controllers"] = ",".join(_controllers(plan))
+        flags["root-ca-file"] = home / "ca.crt"
         flags["feature-gates"] = "WatchListClient=false"  # as the API server does not offer it
     return [str(plan.tools / f"kube-{component}"), *_flags(flags)]
+
+
+def _controllers(plan: Plan) -> list[str]:
+    if plan.nodes == "real":
+        return ["*"]
+    # A bare sandbox's operators are run by hand, so simulated copies would only mislead.
+    unwanted = "deployment-controller" if plan.bare else ""
+    return [name for name in CONTROLLERS if name != unwanted]
 
 
 def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
     home = files.state / cluster.name
     flags: Json = {
-        "bind-address": HOST,
+        "bind-address": plan.bind_address,
         "advertise-address": HOST,
         "secure-port": cluster.api_port,
         "tls-cert-file": home / "apiserver.crt",
@@ -138,7 +168,7 @@ def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
         "service-account-issuer": "https://kubernetes.default.svc",
         "service-account-key-file": home / "service-accounts.key",
         "service-account-signing-key-file": home / "service-accounts.key",
-        "service-cluster-ip-range": "10.96.0.0/16",
+        "service-cluster-ip-range": real.services(cluster.number),
         "requestheader-client-ca-file": files.state / "front-proxy-ca.crt",
         "requestheader-allowed-names": "front-proxy",
         "requestheader-username-headers": "X-Remote-User",
@@ -155,9 +185,20 @@ def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
         # Otherwise open watches hold a stopping server for a minute.
         "shutdown-watch-termination-grace-period": "1s",
     }
-    if plan.bare:
+    if plan.nodes == "real":
+        flags |= {
+            "advertise-address": real.GATEWAY,
+            "endpoint-reconciler-type": "lease",
+            "authorization-mode": "Node,RBAC",
+            "allow-privileged": "true",
+            "kubelet-preferred-address-types": "InternalIP",
+            "kubelet-client-certificate": files.state / "kubelet-client.crt",
+            "kubelet-client-key": files.state / "kubelet-client.key",
+        }
+    elif plan.bare:
         # With no kube-proxy, a Service works only if a local process can listen on its address.
         flags["service-cluster-ip-range"] = "127.96.0.0/16"
+    if plan.bare:
         flags["enable-admission-plugins"] = "OwnerReferencesPermissionEnforcement"
     if plan.audit:
         flags["audit-policy-file"] = files.state / "audit-policy.json"

@@ -45,5 +45,10 @@ async def of_operator(tools: Path, configuration: Json) -> list[Json]:
 
 def of_manager_on_workers(configuration: Json) -> list[Json]:
     """What `fleetqueue join` would add to examples/fleet/worker-access.yaml."""
-    rules = access.placement_rules(config.parse(orjson.dumps(configuration)).fleetqueue.placement)
-    return access.granted(f"{MANAGER_USER}-placement", rules, access.user(MANAGER_USER))
+    usual = access.rules(config.Configuration())
+    rules = [
+        rule
+        for rule in access.rules(config.parse(orjson.dumps(configuration)))
+        if rule not in usual
+    ]
+    return access.granted(f"{MANAGER_USER}-configured", rules, access.user(MANAGER_USER))

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import os
 import signal
+import socket
 import sys
 from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
@@ -18,7 +19,9 @@ import orjson
 from fleetqueue.api.objects import Json
 from fleetqueue.sandbox import SandboxError, programs
 from fleetqueue.sandbox.clusters import Clusters
-from fleetqueue.sandbox.plan import Files, LinkMode, Plan
+from fleetqueue.sandbox.link import Link
+from fleetqueue.sandbox.plan import HOST, Files, LinkMode, Plan
+from fleetqueue.sandbox.real import namespaces
 
 
 class Control:
@@ -45,10 +48,29 @@ class Control:
                     "ready": self.ready,
                     "supervisor": os.getpid(),
                     "processes": {name: child.pid for name, child in clusters.children.items()},
+                    "restarts": {name: child.restarts for name, child in clusters.children.items()},
                     "links": {name: link.mode for name, link in clusters.links.items()},
+                    "stopped_nodes": sorted(clusters.stopped_nodes),
                 }
             case {"do": "down"}:
                 self._stop.set()
+            case _ if not self.ready:
+                raise SandboxError("the sandbox is still starting; try again shortly")
+            case {"do": "stop node", "node": name}:
+                await clusters.stop_node(name)
+            case {"do": "start node", "node": name}:
+                await clusters.start_node(name)
+            case {"do": "load", "archive": archive} if clusters.real:
+                return {"images": await clusters.real.load(Path(archive))}
+            case {"do": "load"}:
+                raise SandboxError("simulated nodes need no images; see `sandbox up --nodes real`")
+            case _:
+                await self._steer_cluster(request)
+        return {}
+
+    async def _steer_cluster(self, request: Json) -> None:
+        clusters = self._clusters
+        match request:
             case {"cluster": name} if name not in clusters.plan.clusters:
                 known = ", ".join(clusters.plan.clusters)
                 raise SandboxError(f'the sandbox has no cluster "{name}"; it has {known}')
@@ -67,10 +89,20 @@ class Control:
                 await clusters.start_component(name, component)
             case _:
                 raise SandboxError(f"the sandbox cannot do this: {request}")
-        return {}
 
 
-async def supervise(files: Files) -> None:
+def main(files: Files) -> None:
+    plan, listeners = Plan.model_validate_json(files.plan.read_bytes()), []
+    if plan.nodes == "real":
+        # A socket stays in the network where it was made, so these are the only ways in.
+        for cluster in plan.clusters.values():
+            ports = filter(None, (cluster.api_port, cluster.http_port, cluster.link_port))
+            listeners += [socket.create_server((HOST, port)) for port in ports]
+        namespaces.enter()
+    asyncio.run(supervise(files, plan, listeners))
+
+
+async def supervise(files: Files, plan: Plan, listeners: list[socket.socket]) -> None:
     stop = asyncio.Event()
     loop = asyncio.get_running_loop()
     for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -84,7 +116,9 @@ async def supervise(files: Files) -> None:
     loop.add_reader(sys.stdin, read_stdin)
     async with AsyncExitStack() as cleanup:
         cleanup.callback(files.remove_state)
-        clusters = Clusters(files, Plan.model_validate_json(files.plan.read_bytes()), cleanup)
+        for listener in listeners:
+            cleanup.callback((await Link(listener.getsockname()[1]).listen(listener)).close)
+        clusters = Clusters(files, plan, cleanup)
         control = Control(clusters, stop)
         # Relative to the working directory, because a socket's path is limited to 100 bytes.
         server = await asyncio.start_unix_server(
@@ -115,7 +149,7 @@ def _report(**message: object) -> None:
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     try:
-        asyncio.run(supervise(Files(Path(sys.argv[1]))))
+        main(Files(Path(sys.argv[1])))
     except* SandboxError as failures:
         _report(error=str(failures.exceptions[0]))
         raise

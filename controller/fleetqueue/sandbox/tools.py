@@ -21,12 +21,18 @@ PACKAGES = (
     f"etcd=={ETCD}",
     f"kubernetes-helm=={HELM}",
 )
+NODE_PACKAGES = (f"kubernetes-node=={KUBERNETES}", "cni-plugins==1.3.0", "coredns==1.8.4")
+
+
+def cache() -> Path:
+    return (
+        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "fleetqueue"
+    )
 
 
 def install(packages: Sequence[str] = PACKAGES) -> Path:
     """The directory that holds the programs."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    prefix = cache / "fleetqueue" / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:8]
+    prefix = cache() / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:8]
     if not _marker(prefix).exists():
         try:
             _install_alone(packages, prefix)
@@ -65,6 +71,8 @@ async def _download(
     except ImportError:
         raise SandboxError("the sandbox needs py-rattler, which the image leaves out") from None
 
+    # The server package depends on the kubelet, which only real nodes need.
+    unwanted = {"kubernetes-node"} - {package.partition("=")[0] for package in packages}
     try:
         records = await rattler.solve(
             ["conda-forge"],
@@ -73,8 +81,7 @@ async def _download(
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(
-            # The server package depends on the kubelet, which the sandbox never runs.
-            [record for record in records if record.name.normalized != "kubernetes-node"],
+            [record for record in records if record.name.normalized not in unwanted],
             prefix,
             cache_dir=downloads / "packages",
             execute_link_scripts=False,

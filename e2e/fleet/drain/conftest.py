@@ -12,7 +12,8 @@ from e2e.support.waiting import eventually
 from fleetqueue.api import resources
 from fleetqueue.api.objects import Resource, annotations_of, dig
 from fleetqueue.api.resources import DRAIN_POOL, EVENT, MULTIKUEUE_CLUSTER, NODE
-from fleetqueue.sandbox import nodes
+from fleetqueue.sandbox.layout import Nodes
+from fleetqueue.sandbox.nodes import Node
 
 REQUEST, STATE = "fleetqueue.io/drain", "fleetqueue.io/drain-state"
 
@@ -31,7 +32,7 @@ class Members:
         names = [f"{self.team.name}-{suffix}" for suffix in suffixes]
         for name in names:
             if self.resource == NODE:
-                obj = nodes.node(name)
+                obj = Node.of(name, Nodes()).manifest("simulated")
             else:
                 twin = self.cluster.get(self.resource, leading_to or self.provider.workers[0])
                 obj = self.resource.new(name, spec=twin["spec"])

@@ -1,21 +1,14 @@
 """The operator's configuration file: Kueue's Configuration kind."""
 
-from typing import Annotated, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    Field,
-    ValidationError,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from fleetqueue.api import names
 from fleetqueue.api.config.jobs import Integrations, JobKinds
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.config.section import Duration, Section, Unsupported
-from fleetqueue.api.documents import BadDocument, field_path, first_fault, read_mapping
+from fleetqueue.api.documents import validate
 from fleetqueue.api.models.common import LabelSelector, ShortName
 
 
@@ -172,20 +165,4 @@ class Configuration(Queueing):
 
 
 def parse(data: bytes) -> Configuration:
-    try:
-        return Configuration.model_validate(read_mapping(data))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        if fault["type"] in ("extra_forbidden", "invalid_key"):
-            allowed = ", ".join(_keys_at(fault["loc"][:-1])) or "none"
-            path = field_path(fault["loc"])
-            raise BadDocument(f"{path}: unknown key; allowed here: {allowed}") from None
-        raise BadDocument(first_fault(error)) from None
-
-
-def _keys_at(location: tuple[str | int, ...]) -> list[str]:
-    model: type[BaseModel] = Configuration
-    for step in (step for step in location if isinstance(step, str)):
-        annotation = next(f.annotation for f in model.model_fields.values() if f.alias == step)
-        model = (get_args(annotation) or (annotation,))[0]
-    return sorted(str(field.alias) for field in model.model_fields.values())
+    return validate(Configuration, data)

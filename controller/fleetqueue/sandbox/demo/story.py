@@ -17,7 +17,7 @@ from fleetqueue.sandbox import SandboxError, manifests
 from fleetqueue.sandbox.demo.scene import Fate, Run, Scene
 from fleetqueue.sandbox.demo.view import View
 from fleetqueue.sandbox.handle import Sandbox
-from fleetqueue.sandbox.plan import MANAGER
+from fleetqueue.sandbox.layout import MANAGER
 
 JOB = Resource("batch/v1", "Job", "jobs")
 WORKERS = 2

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fleetqueue.sandbox.demo.scene import Fate, Run, Scene
-from fleetqueue.sandbox.nodes import GPUS
+from fleetqueue.sandbox.layout import GPUS
 
 _LOOKS = {
     Fate.NOT_SENT: (" ", ""),

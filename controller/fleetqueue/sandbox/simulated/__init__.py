@@ -1,7 +1,1 @@
 """Simulated nodes, which run nothing."""
-
-NODE_CONTROLLERS: tuple[str, ...] = (
-    "node-lifecycle-controller",
-    "taint-eviction-controller",
-    "pod-garbage-collector-controller",
-)
