@@ -131,6 +131,21 @@ def test_an_evicted_job_is_not_deleted_if_it_has_changed_meanwhile():
     assert delete.unchanged
 
 
+@table(
+    "workload, copy, want",
+    {
+        "if its worker may be nominated again": (HOME.nominated("west"), TAKEN, True),
+        "or its Workload may reserve again": (HOME, TAKEN, True),
+        "not once another worker has won": (HOME.admitted(on="west"), TAKEN, False),
+        "nor if it is of another reservation": (HOME.nominated("west"), a_copy(1), False),
+        "nor after the end": (HOME.finished(), TAKEN, False),
+    },
+)
+def test_a_copy_is_deleted_only_if_unchanged(workload, copy, want):
+    [delete] = decide(workload, a_view(copy))
+    assert delete.unchanged == want
+
+
 def test_a_copy_has_the_same_spec_and_nothing_that_ties_it_to_home():
     copy, home = written(decide(OFFERED)), OFFERED.build()
     assert copy["spec"] == home["spec"]

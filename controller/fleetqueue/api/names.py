@@ -73,6 +73,8 @@ SPEC_HASH_ANNOTATION = "fleetqueue.io/spec-hash"
 # On remote objects: the MultiKueueCluster they were sent to, and for which reservation.
 WORKER_ANNOTATION = "fleetqueue.io/worker"
 ATTEMPT_ANNOTATION = "fleetqueue.io/attempt"
+# On a remote job: the UID of the copy that it was sent for.
+COPY_UID_ANNOTATION = "fleetqueue.io/copy-uid"
 # On a copy: the Workload at home that has adopted it, and the duration of its fence.
 STANDS_FOR_ANNOTATION = "fleetqueue.io/stands-for"
 FENCE_ANNOTATION = "fleetqueue.io/fence-seconds"

@@ -15,7 +15,7 @@ from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.loops import luggage, writer
 from fleetqueue.loops.sweep import Sweeper
-from fleetqueue.policy import fencing, intake, mirror, orphans, provisions
+from fleetqueue.policy import copies, fencing, intake, mirror, orphans, provisions
 from fleetqueue.policy.actions import Action, BackOff, Create, WakeAt, Warn, Write
 from fleetqueue.policy.job import Job
 
@@ -138,10 +138,10 @@ class Lane:
             if copy and entry:
                 await luggage.send(self._home, self.worker, copy)
             for write in self.worker.jobs.writes(action):
-                obj = write.obj
+                obj = copies.tied_to(copy, write.obj) if copy and entry else write.obj
                 if entry:
                     self.worker.in_doubt[key] = Job(entry.kind, obj)
-                await self._write(write)
+                await self._write(Create(obj))
                 self.worker.in_doubt.pop(key, None)
         except ApiError as error:
             cause = await self._clash(obj) if error.code == 409 else str(error)

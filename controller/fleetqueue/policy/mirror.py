@@ -67,8 +67,10 @@ def decide(mirror: Mirror, now: float) -> list[Action]:
         and mirror.view.has_unrecorded_run(workload)
     ):
         return []
-    if workload is None or not workloads.is_reserved(workload):
+    if workload is None:
         return remove(mirror.view)
+    if not workloads.is_reserved(workload):
+        return _withdraw(mirror.view, workload)
     if workloads.is_finished(workload):
         until = conditions.since(workload, FINISHED) + mirror.keep_finished_for
         ran_here = workloads.winner_of(workload) == mirror.worker and mirror.view.is_ending
@@ -81,7 +83,7 @@ def decide(mirror: Mirror, now: float) -> list[Action]:
         return _run(mirror, workload, job, now) or _follow_priority(mirror.view, workload)
     if mirror.worker in workloads.nominees_of(workload):
         return _offer(mirror, workload, now)
-    return remove(mirror.view)
+    return _withdraw(mirror.view, workload)
 
 
 def _offer(mirror: Mirror, workload: Json, now: float) -> list[Action]:
@@ -168,6 +170,14 @@ def remove(view: WorkerView) -> list[Action]:
     if names.IN_USE_FINALIZER in finalizers_of(view.copy):
         return [Update(without_finalizer(view.copy, names.IN_USE_FINALIZER))]
     return [] if is_deleting(view.copy) else [Delete(view.copy)]
+
+
+def _withdraw(view: WorkerView, workload: Json) -> list[Action]:
+    """A copy that could yet be nominated again may have a job by the time a late delete lands."""
+    settled = workloads.winner_of(workload) or workloads.is_finished(workload)
+    if settled or view.job or view.current_copy(workload) is None:
+        return remove(view)
+    return [replace(a, unchanged=True) if isinstance(a, Delete) else a for a in remove(view)]
 
 
 def _deletion(job: Job) -> Delete:

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from fleetqueue.api import names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.objects import Json, annotations_of, dig, is_deleting, with_metadata
-from fleetqueue.policy import mirror, workloads
+from fleetqueue.policy import copies, mirror, workloads
 from fleetqueue.policy.actions import Action, Update
 from fleetqueue.policy.workers import WorkerView
 
@@ -22,6 +22,8 @@ def is_orphan(view: WorkerView, workload: Json | None, departed: str | None) -> 
     """`departed` is the UID of a Workload of this name whose deletion was seen."""
     if view.copy is None or view.job is None or is_deleting(view.job.obj):
         return False
+    if copies.is_for_another(view.copy, view.job):
+        return False  # both came late, to a worker that does not refuse such a job
     made_for = annotations_of(view.copy).get(names.ATTEMPT_ANNOTATION, "").partition("/")[0]
     if not made_for:  # by stock Kueue, which goes by name alone
         return workload is None and departed is None

@@ -1,5 +1,6 @@
 """Kopf's admission handlers. They answer from the caches, and confirm a miss with a live read."""
 
+import time
 from typing import Any
 
 import kopf
@@ -12,7 +13,7 @@ from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
 from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
 from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD
 from fleetqueue.fleet.home import Home
-from fleetqueue.policy import fencing, intake, submission
+from fleetqueue.policy import copies, fencing, intake, submission
 from fleetqueue.policy.catalog import Check, Queue
 from fleetqueue.policy.job import Job
 from fleetqueue.serving import registration
@@ -21,10 +22,15 @@ ROUTING_RESOURCE = WORKLOAD
 """Kopf answers only for kinds that existed when it started, but job kinds may come later. So every
 review is presented to it as being of this kind; the handlers go by the path and the object."""
 
+FRESH_SECONDS = 5.0
+"""A manager's job follows its copy's admission sooner than this, so the cache has just changed."""
+
 
 class Admission:
     def __init__(self, home: Home) -> None:
         self._home = home
+        self._fresh_until = 0.0
+        home.workloads.listeners.append(self._workload_changed)
 
     def register(self, registry: kopf.OperatorRegistry) -> None:
         kind = ROUTING_RESOURCE.group, ROUTING_RESOURCE.version, ROUTING_RESOURCE.plural
@@ -46,6 +52,7 @@ class Admission:
         if not home.scope.asks_for_queue(job) or await home.jobs.is_child(obj, home.client):
             return
         _refuse_if(submission.job_fault(job), obj)
+        prebuilt = await self._prebuilt_for(job)
         warnings: list[str] = review["warnings"]
         try:
             home.priorities.spec_for(job)
@@ -55,7 +62,6 @@ class Admission:
         _refuse_if(submission.fleet_fault(job) if for_fleet else None, obj)
         warnings += submission.job_warnings(job, for_fleet)
         held = job.kind.held(obj)
-        prebuilt = home.workloads.get(job.workload_key) if job.prebuilt_workload else None
         wanted = submission.defaulted(job, for_fleet, prebuilt, home.catalog.current)
         dispatcher = home.configuration.multi_kueue.dispatcher_name
         warnings += submission.unheeded_wishes(wanted, dispatcher)
@@ -96,6 +102,22 @@ class Admission:
             entry.informer.recheck()  # its CRD has evidently been installed
         return Job(entry.kind, entry.kind.alone(obj)) if entry else None
 
+    def _workload_changed(self, *_: object) -> None:
+        self._fresh_until = time.monotonic() + FRESH_SECONDS
+
+    async def _prebuilt_for(self, job: Job) -> Json | None:
+        """Refuses a manager's job that comes too late for its copy."""
+        found = self._home.workloads.get(job.workload_key) if job.prebuilt_workload else None
+        if not copies.is_from_manager(job):
+            return found
+        # The cache may lack a new copy or, if its watch has died, still show one that is gone.
+        if copies.late_fault(job, found) or time.monotonic() > self._fresh_until:
+            found = await self._home.client.get(WORKLOAD, job.workload_key)
+            # It may be the repeat of a create that has landed. After a 409 a manager looks
+            # again, where any other refusal would make it move a job that runs.
+            _refuse_if(copies.late_fault(job, found), job.obj, code=409)
+        return found
+
     async def _goes_to_fleet(self, job: Job, warnings: list[str]) -> bool:
         """`managedBy` cannot be set later, so a queue that the cache lacks is asked for."""
         catalog, client = self._home.catalog.current, self._home.client
@@ -128,6 +150,6 @@ class Admission:
         return False
 
 
-def _refuse_if(fault: str | None, obj: Json) -> None:
+def _refuse_if(fault: str | None, obj: Json, code: int = 400) -> None:
     if fault:
-        raise kopf.AdmissionError(f'{obj["kind"]} "{key_of(obj)}": {fault}', code=400)
+        raise kopf.AdmissionError(f'{obj["kind"]} "{key_of(obj)}": {fault}', code=code)

@@ -1,0 +1,48 @@
+"""When the webhook asks the API server about a manager's copy, and when its cache will do."""
+
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+import kopf
+
+from fleetqueue import kinds
+from fleetqueue.api import names
+from fleetqueue.api.config import Configuration
+from fleetqueue.fleet.home import Home
+from fleetqueue.policy import copies
+from fleetqueue.serving import admission
+from tests.policy.builders import a_copy, a_job
+from tests.table import table
+
+COPY = a_copy().admitted().with_metadata(name="w").build()
+EARLIER = a_copy().admitted().with_metadata(name="w", uid="earlier-uid").build()
+JOB = a_job(queue=None, prebuilt="w", labels={names.ORIGIN_LABEL: "hub"})
+
+
+@table(
+    "cached, silence, stored, want",
+    {
+        "an ordinary job costs no request": (COPY, 1, COPY, ("starts", 0)),
+        "a cache that lacks the copy refuses nothing": (None, 1, COPY, ("starts", 1)),
+        "nor does one that has an earlier copy": (EARLIER, 1, COPY, ("starts", 1)),
+        "a copy that is really gone": (None, 1, None, (409, 1)),
+        "a silent cache starts nothing on its own word": (COPY, 6, None, (409, 1)),
+    },
+)
+async def test_a_managers_job(monkeypatch, cached, silence, stored, want):
+    clock = SimpleNamespace(monotonic=lambda: 100)
+    monkeypatch.setattr(admission, "time", clock)
+    client = SimpleNamespace(get=AsyncMock(return_value=stored))
+    home = Home(client, Configuration(), "kueue-system", kinds.ALL)
+    webhook = admission.Admission(home)
+    if cached:
+        home.workloads.observe("ADDED", cached)
+    clock.monotonic = lambda: 100 + silence
+    body, patch = copies.tied_to(COPY, JOB.obj), kopf.Patch()
+    try:
+        await webhook._default_job(body=body, warnings=[], patch=patch)
+        patch.fns[0](body)
+        outcome = "waits" if body["spec"]["suspend"] else "starts"
+    except kopf.AdmissionError as refusal:
+        outcome = refusal.code
+    assert (outcome, client.get.await_count) == want
