@@ -4,6 +4,7 @@ import random
 import shutil
 import socket
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -100,14 +101,16 @@ def url(port: int) -> str:
 
 def free_ports() -> Iterator[int]:
     # In random order, so that two sandboxes starting at once are unlikely to collide.
-    for port in random.SystemRandom().sample(PORTS, len(PORTS)):
-        with socket.socket() as probe:
-            try:
+    untried = iter(random.SystemRandom().sample(PORTS, len(PORTS)))
+
+    def take() -> int:
+        for port in untried:
+            with suppress(OSError), socket.socket() as probe:
                 probe.bind((HOST, port))
-            except OSError:
-                continue
-        yield port
-    raise SandboxError(f"no port from {PORTS[0]} to {PORTS[-1]} is free on {HOST}; close some")
+                return port
+        raise SandboxError(f"no port from {PORTS[0]} to {PORTS[-1]} is free on {HOST}; close some")
+
+    return iter(take, None)  # threads could not share a generator
 
 
 @dataclass(frozen=True)
