@@ -17,6 +17,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
+from e2e.support.processes import spawn
 from e2e.support.waiting import eventually
 from fleetqueue.kube.login import SERVICE_ACCOUNT
 from fleetqueue.sandbox.plan import HOST, NAMESPACE, free_ports
@@ -51,7 +52,7 @@ class Pod:
         env = {"KUBERNETES_SERVICE_HOST": HOST, "KUBERNETES_SERVICE_PORT": str(server.port)}
         self._log.parent.mkdir(exist_ok=True)
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
+            self.process = spawn(
                 self._on_host(arguments),
                 env={k: v for k, v in os.environ.items() if k != "KUBECONFIG"} | env,
                 stdin=subprocess.DEVNULL,

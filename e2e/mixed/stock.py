@@ -13,6 +13,7 @@ from pathlib import Path
 import yaml
 
 from e2e.support.cluster import Cluster, Refused
+from e2e.support.processes import spawn
 from e2e.support.waiting import eventually
 from fleetqueue.api import names
 from fleetqueue.api.objects import Resource, dig, key_of
@@ -46,7 +47,7 @@ class Kueue:
 
     def start(self):
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(
+            self.process = spawn(
                 self._command,
                 env=os.environ | {"KUBE_FEATURE_WatchListClient": "false", "NO_PROXY": HOST},
                 stdout=log,
