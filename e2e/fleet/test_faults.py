@@ -13,7 +13,7 @@ from e2e.support.team import state
 from e2e.support.waiting import eventually
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import dig, key_of
-from fleetqueue.api.resources import CRD, MULTIKUEUE_CLUSTER, POD, WORKLOAD
+from fleetqueue.api.resources import CRD, MULTIKUEUE_CLUSTER, WORKLOAD
 
 
 @contextmanager
@@ -61,15 +61,16 @@ def test_a_lost_worker_keeps_its_job_for_the_timeout_and_is_cleaned_on_return(
     eventually(job.places, [])
 
 
-@pytest.mark.needs(Capability.CUT_LINK, Capability.WRITE_POD_STATUS)
+@pytest.mark.needs(Capability.CUT_LINK)
 def test_a_job_moved_after_one_failed_and_one_succeeded_pod_completes(team, provider, east, west):
     def end_a_pod(worker, phase):
-        running = lambda: [p for p in job.pods(worker) if p["status"]["phase"] == "Running"]  # noqa: E731
-        pod = eventually(running)[0]
-        worker.patch(POD, key_of(pod), {"status": {"phase": phase}}, "/status")
+        pod = key_of(eventually(lambda: job.running_pods(worker))[0])
+        worker.end_pod(pod, phase)
+        eventually(lambda: pod not in map(key_of, job.running_pods(worker)))
 
     team.fleet(8, 0)
-    job = team.submit("train", pods=2).runs(east)
+    main = manifests.container(command=manifests.UNTIL_ENDED, resources={"limits": {GPU: 1}})
+    job = team.submit("train", pods=2, pod={"containers": [main]}).runs(east)
     end_a_pod(east, "Failed")
     end_a_pod(east, "Succeeded")
     eventually(lambda: (job.status("failed"), job.status("succeeded")), (1, 1))

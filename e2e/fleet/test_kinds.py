@@ -22,7 +22,6 @@ from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import conditions, names, resources
 from fleetqueue.api.objects import Resource, dig, key_of
 from fleetqueue.api.resources import CRD, LOCAL_QUEUE, POD, WORKLOAD
-from fleetqueue.fleet.membership import access
 from fleetqueue.policy.job import Job
 from tests.kinds.samples import SAMPLES, example
 
@@ -43,10 +42,6 @@ def _installed(manager, workers):
     crds = [manifests.job_crd(s.kind.resource) for name, s in CUSTOM.items() if name != "own"]
     crds += example("kinds/own/crd")
     crds += real_crds(Path(os.environ["E2E_JOB_CRDS"])) if os.environ.get("E2E_JOB_CRDS") else []
-    own = SAMPLES["own"].kind.resource
-    rule = access.rule(own.group, own.plural, "create delete get list watch")
-    for obj in access.granted("own-kind", [rule], access.user("fleetqueue-manager")):
-        workers[0].request("POST", f"/apis/{access.RBAC}/{obj['kind'].lower()}s", obj)
     for cluster in (manager, workers[0]):
         for key, crd in {key_of(crd): crd for crd in crds}.items():
             if cluster.get(CRD, key):
@@ -144,10 +139,10 @@ def fleetqueue(team, *arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
-def pods(team, cluster, name="kinds/pod-group", seconds="infinity", retriable=False):
+def pods(team, cluster, name="kinds/pod-group", command=manifests.UNTIL_ENDED, retriable=False):
     made = []
     for pod in example(name):
-        pod["spec"]["containers"][0]["command"] = ["sleep", str(seconds)]
+        pod["spec"]["containers"][0]["command"] = command
         if retriable:
             del pod["metadata"]["annotations"][names.RETRIABLE_ANNOTATION]
         made.append(submit(team, cluster, pod, POD))
@@ -169,7 +164,7 @@ def finish_of(team, cluster):
 
 def test_a_pod_waits_for_quota_runs_and_lets_go(team, east):
     queue_on(team, east, 0)
-    [pod] = pods(team, east, "kinds/pod", seconds=0)
+    [pod] = pods(team, east, "kinds/pod", ["sleep", "0"])
     eventually(lambda: "insufficient" in pod.why())
     assert pod.job()["spec"]["schedulingGates"] == [{"name": names.POD_GATE}]
     set_gpus(team, east, 1)
@@ -192,7 +187,7 @@ def test_a_failed_pod_is_replaced(team, manager, east, across):
     fleet_of_one(team, 2)
     members = pods(team, home, retriable=True)
     eventually(lambda: phases(team, home), ["Running"] * 3)
-    worker.patch(POD, members[1].key, {"status": {"phase": "Failed"}}, "/status")
+    worker.end_pod(members[1].key, "Failed")
     eventually(lambda: members[1].status("phase"), "Failed")
     spare = example("kinds/pod-group")[1]
     del spare["metadata"]["annotations"][names.RETRIABLE_ANNOTATION]
@@ -200,7 +195,7 @@ def test_a_failed_pod_is_replaced(team, manager, east, across):
     replacement = submit(team, home, spare, POD, "spare")
     eventually(lambda: replacement.status("phase"), "Succeeded")
     for member in (members[0], members[2]):
-        worker.patch(POD, member.key, {"status": {"phase": "Succeeded"}}, "/status")
+        worker.end_pod(member.key, "Succeeded")
     eventually(lambda: finish_of(team, home), "Succeeded")
     eventually(lambda: finalizers(team, home), [])
     if worker is not home:
@@ -211,7 +206,7 @@ def test_a_failed_pod_is_replaced(team, manager, east, across):
 @pytest.mark.parametrize("name", ["kinds/pod", "kinds/pod-group"])
 def test_pods_that_are_evicted_on_a_manager_wait_and_run_again(team, manager, east, name):
     fleet_of_one(team, 2)
-    count = len(pods(team, manager, name))
+    count = len(pods(team, manager, name, ["sh", "-c", "echo started; sleep infinity"]))
     eventually(lambda: phases(team, manager), ["Running"] * count)
     [key] = map(key_of, manager.list(WORKLOAD, team.name))
     manager.patch(WORKLOAD, key, {"spec": {"active": False}})
@@ -221,7 +216,7 @@ def test_pods_that_are_evicted_on_a_manager_wait_and_run_again(team, manager, ea
     eventually(lambda: phases(team, manager), ["Running"] * count)
     job = "single" if count == 1 else "gang"
     await_view(manager)
-    eventually(lambda: "runs nothing" in fleetqueue(team, "logs", job).stdout)
+    eventually(lambda: "started" in fleetqueue(team, "logs", job).stdout)
     assert "cancelled" in fleetqueue(team, "cancel", job).stdout
     eventually(lambda: manager.list(POD, team.name), [])
     eventually(lambda: east.list(POD, team.name) + east.list(WORKLOAD, team.name), [])

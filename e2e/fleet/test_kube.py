@@ -8,7 +8,6 @@ import pytest
 from e2e.providers import Capability
 from fleetqueue.api.objects import Resource
 from fleetqueue.api.resources import WORKLOAD
-from fleetqueue.fleet import kubeconfig
 from fleetqueue.kube import informer as informer_module
 from fleetqueue.kube.client import Client, Unreachable
 from fleetqueue.kube.informer import Informer
@@ -53,7 +52,7 @@ async def test_a_paged_list_is_followed_by_a_watch_and_expiry_by_a_diff(team, ea
 async def test_a_watch_that_falls_silent_is_given_up(provider, east, monkeypatch):
     monkeypatch.setattr(informer_module, "WATCH_SECONDS", 1)
     monkeypatch.setattr(informer_module, "SILENCE_MARGIN", 1)
-    endpoint = kubeconfig.parse(provider.worker_kubeconfig(east.name).encode())
+    endpoint = provider.linked_endpoint(east.name)
     informer = Informer(Store(WORKLOAD, bool))
     async with connected(endpoint) as client, asyncio.timeout(30):
         await informer.sync(client)

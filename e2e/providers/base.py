@@ -13,9 +13,7 @@ class Capability(Enum):
     SIGNAL_PROCESS = auto()
     """signal_operator, stop_operator and start_operator work."""
     CUT_LINK = auto()
-    """set_link works."""
-    WRITE_POD_STATUS = auto()
-    """No kubelet overwrites a terminal status that a test gives a pod."""
+    """set_link and linked_endpoint work."""
     AUDIT_LOG = auto()
     """audit works."""
     SIMULATED_NODES = auto()
@@ -48,6 +46,9 @@ class Provider(Protocol):
 
     def set_link(self, worker: str, mode: LinkMode) -> None:
         """Break or mend the manager's way to a worker. sandbox/link.py describes the modes."""
+
+    def linked_endpoint(self, worker: str) -> Endpoint:
+        """Access from this machine that set_link does interrupt."""
 
     def signal_operator(self, cluster: str, signum: int) -> None: ...
 

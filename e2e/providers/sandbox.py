@@ -3,6 +3,7 @@
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from e2e.providers.base import Capability, Provider
@@ -19,6 +20,10 @@ class SandboxClusters:
 
     def set_link(self, worker, mode):
         self.sandbox.set_link(worker, mode)
+
+    def linked_endpoint(self, worker):
+        port = self.sandbox.plan.clusters[worker].link_port
+        return replace(self.sandbox.endpoint(worker), server=f"https://127.0.0.1:{port}")
 
     def audit(self, cluster):
         *lines, _unfinished = self.sandbox.files.audit(cluster).read_bytes().split(b"\n")

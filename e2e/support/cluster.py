@@ -9,7 +9,9 @@ import threading
 from contextlib import contextmanager, suppress
 from urllib.parse import urlencode, urlsplit
 
-from fleetqueue.api.objects import key_of, namespace_of
+from e2e.providers.base import Capability
+from fleetqueue.api.objects import key_of, namespace_of, split_key
+from fleetqueue.api.resources import POD
 
 
 class Refused(Exception):
@@ -20,7 +22,7 @@ class Refused(Exception):
 
 class Cluster:
     def __init__(self, provider, name):
-        self.name = name
+        self.name, self._provider = name, provider
         self.endpoint = provider.endpoint(name)
         self._kubectl = [provider.kubectl, f"--kubeconfig={provider.kubeconfig}", "--context", name]
         self._tls = ssl.create_default_context(cadata=self.endpoint.authority.decode())
@@ -68,6 +70,16 @@ class Cluster:
                 if error.code != 409:
                     raise
         raise AssertionError(f"{resource.kind} {key} keeps changing")
+
+    def end_pod(self, key, phase):
+        """On a real node its command must be `manifests.UNTIL_ENDED`."""
+        if Capability.SIMULATED_NODES in self._provider.capabilities:
+            self.patch(POD, key, {"status": {"phase": phase}}, "/status")
+            return
+        namespace, name = split_key(key)
+        script = f"touch /tmp/{phase}; killall sleep"
+        done = self.kubectl("exec", "-n", namespace, name, "--", "sh", "-c", script)
+        assert done.returncode in (0, 137), done.stderr  # the container's end may kill the script
 
     def delete(self, resource, key, propagation="Background"):
         try:

@@ -8,6 +8,8 @@ JOB, JOBSET = BatchJob.resource, JobSet.resource
 GPU = "nvidia.com/gpu"
 MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+UNTIL_ENDED = ["sh", "-c", "sleep infinity; [ ! -e /tmp/Failed ]"]
+"""The command of a container that `Cluster.end_pod` can end on a real node."""
 
 
 def job_crd(resource):

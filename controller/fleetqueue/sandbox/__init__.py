@@ -1,4 +1,4 @@
-"""A fleet on loopback: real control planes and operators, with simulated nodes."""
+"""A fleet on loopback: real control planes and operators, with simulated or real nodes."""
 
 
 class SandboxError(Exception):

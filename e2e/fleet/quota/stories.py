@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 
 from e2e.support import manifests
-from e2e.support.manifests import GPU, JOB, QUEUE_LABEL, container
+from e2e.support.manifests import GPU, JOB, QUEUE_LABEL, UNTIL_ENDED, container
 from e2e.support.team import Submitted, settled
 from e2e.support.waiting import eventually
 from fleetqueue.api import conditions, resources
@@ -17,7 +17,7 @@ MIN_PODS = "kueue.x-k8s.io/job-min-parallelism"
 NO_ROOM = "insufficient unused quota"
 TOO_LARGE = "request > maximum capacity"
 RECLAIMS = {"reclaimWithinCohort": "Any"}
-TINY = {"containers": [container(resources={"requests": {"cpu": "1m"}})]}
+TINY = {"containers": [container(command=UNTIL_ENDED, resources={"requests": {"cpu": "1m"}})]}
 """A pod of which any number fit on a node."""
 
 PLAIN, CONFIGURED = [], []
@@ -237,8 +237,7 @@ def the_quota_of_a_pod_that_is_done_goes_to_the_next_job(team, east, _):
     job = team.submit("train", east, pods=3, pod=TINY)
     eventually(lambda: job.status("ready"), 3)
     following = waits(team.submit("next", east, pod=TINY), NO_ROOM)
-    done = {"status": {"phase": "Succeeded"}}
-    east.patch(resources.POD, key_of(job.pods()[0]), done, "/status")
+    east.end_pod(key_of(job.pods()[0]), "Succeeded")
     following.runs()
     assert job.workload()["status"]["reclaimablePods"] == [{"name": "main", "count": 1}]
     assert job.state("PodsReady") is None, "nothing is written for a feature that is off"
