@@ -57,3 +57,28 @@ async def test_workers_open_their_watches_one_by_one_and_wait_for_no_other(monke
     assert min(b - a for a, b in itertools.pairwise(watches)) == pytest.approx(CONNECTION_GAP)
     running.cancel()
     await asyncio.wait([running])
+
+
+@pytest.mark.looptime
+async def test_a_worker_that_falls_silent_is_tried_again_with_no_cancellation_left_over(
+    monkeypatch,
+):
+    cancellations = []
+
+    class FallsSilent(EmptyServer):
+        async def get(self, *_):
+            cancellations.append(asyncio.current_task().cancelling())
+            if 1 < len(cancellations) < 5:
+                await asyncio.Future()
+
+    monkeypatch.setattr(Client, "connect", lambda _, name: FallsSilent(name, []))
+    worker = Worker("east", MultiKueue(), "kueue-system", kinds.ALL, lambda _: True, asyncio.Lock())
+    worker.set_access(Endpoint("https://localhost"))
+    running = asyncio.create_task(worker.run())
+
+    await asyncio.sleep(8 * PROBE_TIMEOUT)
+
+    assert len(cancellations) >= 5
+    assert (worker.synced, set(cancellations)) == (True, {0})
+    running.cancel()
+    await asyncio.wait([running])

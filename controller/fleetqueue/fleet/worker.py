@@ -116,7 +116,9 @@ class Worker(RemoteCache):
                 break
             started = time.monotonic()
             try:
-                await self._follow(client)
+                # A task group that fails can leave its task marked as cancelled. In Python 3.11.2
+                # the next time-out in that task would then end this loop.
+                await asyncio.create_task(self._follow(client))
             except* Exception as group:
                 was_stable = self.synced and time.monotonic() - started > STABLE_AFTER
                 failures = 1 if was_stable else failures + 1
