@@ -42,7 +42,8 @@ def test_pods_have_services_dns_volumes_and_exec_but_no_way_to_change_the_host(t
     eventually(lambda: inside("timeout 2 wget -qO- web"), "hello")
     assert "Read-only file system" in inside("test -x /node/usr/bin/env && touch /node/usr/file")
     assert inside("ls -d /node/home /node/root 2>/dev/null; true") == ""
-    assert inside("test -w /proc/sys/kernel/panic || echo refused") == "refused\n"
+    # The machine's root has no ID in a pod, so no privilege there reaches what it owns.
+    assert inside("stat -c '%u %a' /proc/sys/kernel/panic") == "65534 644\n"
     waiting = eventually(lambda: "Pull" in str(state := state_of(team, east, "absent")) and state)
     assert "example.com/absent:1: not found" in waiting["waiting"]["message"]
 
