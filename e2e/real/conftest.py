@@ -9,7 +9,8 @@ from e2e.support.team import Team
 
 @pytest.fixture(scope="package")
 def fleet(tmp_path_factory):
-    with RealNodesProvider(tmp_path_factory.mktemp("real"), 2, {}, []) as running:
+    config = {"fleetqueue": {"drain": {"nodes": True}}}
+    with RealNodesProvider(tmp_path_factory.mktemp("real"), 2, config, []) as running:
         yield running
 
 

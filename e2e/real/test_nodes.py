@@ -19,6 +19,13 @@ def a_pod(team, cluster, name, script, node, volumes=(), **container):
     team.make(cluster, POD, POD.new(team.key(name), metadata={"labels": {"app": name}}, spec=spec))
 
 
+def on_shared_disk(script, **options):
+    pod = {"volumes": [{"name": "s", "hostPath": {"path": "/mnt/shared"}}]}
+    spec = printing(script, pod=pod | {"terminationGracePeriodSeconds": 10}, **options)
+    spec["template"]["spec"]["containers"][0]["volumeMounts"] = [{"name": "s", "mountPath": "/s"}]
+    return spec
+
+
 def state_of(team, cluster, pod):
     statuses = dig(cluster.get(POD, team.key(pod)), "status", "containerStatuses")
     return statuses[0]["state"] if statuses else {}
@@ -33,7 +40,7 @@ def test_pods_have_services_dns_volumes_and_exec_but_no_way_to_change_the_host(t
     a_pod(team, east, "web", "httpd -f -p 8000 -h /page", "a100", [page], image="busybox")
     root = {"name": "node", "hostPath": {"path": "/"}}
     a_pod(team, east, "client", "sleep 600", "h100", [root], securityContext={"privileged": True})
-    a_pod(team, east, "absent", "true", "h100", image="example.com/absent:1")
+    a_pod(team, east, "absent", "true", "h100", image="absent:1")
 
     def inside(script):
         done = east.kubectl("exec", "-n", team.name, "client", "--", "sh", "-c", script)
@@ -45,7 +52,7 @@ def test_pods_have_services_dns_volumes_and_exec_but_no_way_to_change_the_host(t
     # The machine's root has no ID in a pod, so no privilege there reaches what it owns.
     assert inside("stat -c '%u %a' /proc/sys/kernel/panic") == "65534 644\n"
     waiting = eventually(lambda: "Pull" in str(state := state_of(team, east, "absent")) and state)
-    assert "example.com/absent:1: not found" in waiting["waiting"]["message"]
+    assert "absent:1: not found" in waiting["waiting"]["message"]
 
 
 def test_the_operator_runs_from_the_image_with_no_privilege(fleet):
@@ -62,9 +69,7 @@ def test_a_job_whose_node_loses_power_fails_over_to_a_new_pod(fleet, team, worke
     east = workers[0]
     team.fleet(8, 0)
     script = f"[ -e /s/{team.name} ] || {{ touch /s/{team.name}; sleep 600; }}"
-    spec = printing(script, pod={"volumes": [{"name": "s", "hostPath": {"path": "/mnt/shared"}}]})
-    spec["template"]["spec"]["containers"][0]["volumeMounts"] = [{"name": "s", "mountPath": "/s"}]
-    job = team.submit("train", spec=spec).runs(east)
+    job = team.submit("train", spec=on_shared_disk(script)).runs(east)
     [pod] = job.pods(east)
     node = pod["spec"]["nodeName"]
     fleet.sandbox.stop_node(node)
@@ -76,3 +81,25 @@ def test_a_job_whose_node_loses_power_fails_over_to_a_new_pod(fleet, team, worke
     assert conditions.is_true(east.get(NODE, node), "Ready")
     job.completes()
     assert (job.status("failed"), job.status("succeeded")) == (1, 1)
+
+
+def test_a_drained_node_is_empty_once_its_jobs_pod_has_had_time_to_end(fleet, team, workers):
+    def fleetqueue(*words):
+        return fleet.fleetqueue(*words, "node", node, f"--context={east.name}", "--timeout=2m")
+
+    east = workers[0]
+    team.fleet(8, 0)
+    saved = f"/s/{team.name}"
+    script = (
+        f"[ -e {saved} ] || {{ trap 'sleep 1; touch {saved}; exit 1' TERM; sleep 600 & wait; }}"
+    )
+    job = team.submit("train", spec=on_shared_disk(script, backoffLimit=0)).runs(east)
+    [pod] = job.pods(east)
+    node = pod["spec"]["nodeName"]
+    try:
+        fleetqueue("drain")
+        assert east.list(POD, team.name, fieldSelector=f"spec.nodeName={node}") == []
+        job.completes()
+    finally:
+        fleetqueue("undrain")
+    assert not job.status("failed")
