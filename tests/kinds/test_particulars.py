@@ -11,7 +11,7 @@ from fleetqueue.kinds.described import Described
 from fleetqueue.policy import intake, requests, submission
 from fleetqueue.policy.job import Job
 from tests.kinds.samples import OWN_KINDS, SAMPLES, having
-from tests.policy.builders import a_template
+from tests.policy.builders import a_catalog, a_template
 
 SIMULATION = OWN_KINDS["jobKinds"][0]
 
@@ -86,6 +86,13 @@ def test_an_appwrapper_finds_the_pods_of_the_kinds_that_its_controller_knows(nam
     ]
 
 
+def test_a_component_without_pods_takes_no_quota_and_no_number():
+    settings = {"template": {"apiVersion": "v1", "kind": "ConfigMap", "data": {"epochs": "3"}}}
+    job = a("appwrapper", components=[settings, *a("appwrapper").obj["spec"]["components"]])
+    assert submission.job_fault(job) is None
+    assert [each[:2] for each in job.pod_sets] == [("wrapped-0", 2)]
+
+
 def test_an_appwrapper_follows_declared_paths_and_spells_containers_as_kueue_does():
     declared = [{"path": "template.spec.parts[1]", "replicas": 3}]
     job = wrapping({"spec": {"parts": [{}, a_template()]}}, podSets=declared)
@@ -103,6 +110,7 @@ def test_kubeflows_scheduling_policy_names_the_priority():
     "job, fault",
     [
         (a("rayjob", shutdownAfterJobFinishes=False), "would outlive its quota"),
+        (a("rayjob", deletionStrategy={"onFailure": {"policy": "DeleteWorkers"}}), "head would"),
         (a("rayjob", clusterSelector={"a": "b"}), "has a cluster of its own"),
         (a("raycluster", enableInTreeAutoscaling=True), "elastic jobs are not supported"),
         (a("raycluster", workerGroupSpecs=workers(groupName="head")), "a name of its own"),
@@ -158,3 +166,12 @@ def test_the_frameworks_choose_among_built_in_kinds_and_a_description_replaces_o
 def test_a_mistake_in_a_description_is_named(change, fault):
     with pytest.raises(BadDocument, match=fault):
         configured(SIMULATION | change, SIMULATION)
+
+
+def test_a_jaxjob_can_run_no_pod_on_the_manager_whose_controller_ignores_managed_by():
+    def gates(job):
+        return [pod_set.template["spec"].get("schedulingGates") for pod_set in job.pod_sets]
+
+    here, home = (submission.defaulted(a("jaxjob"), to, None, a_catalog()) for to in (False, True))
+    assert gates(home) == [[{"name": "fleetqueue.io/runs-on-worker"}]]
+    assert gates(here) == gates(home.portable()) == [None]

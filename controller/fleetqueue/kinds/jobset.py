@@ -25,6 +25,9 @@ class JobSet(JobKind):
                 return Outcome(kind == "Completed", condition.get("message", ""))
         return None
 
+    def expires_at(self, job: Json) -> float | None:
+        return self._expiry(job, "Completed", "Failed")
+
     def has_pods(self, job: Json) -> bool:
         return any(part.get("active") for part in _statuses(job))
 
@@ -34,6 +37,8 @@ class JobSet(JobKind):
         return bool(ready >= wanted)
 
     def reclaimable_pods(self, job: Json) -> dict[str, int]:
+        if _may_restart(job):
+            return {}  # a restart runs the Jobs that have succeeded again
         succeeded = {part.get("name"): part.get("succeeded", 0) for part in _statuses(job)}
         return {
             part["name"]: min(done, part.get("replicas", 1)) * pods_at_once(_job_spec(part))
@@ -52,6 +57,16 @@ class JobSet(JobKind):
                 result, final, State(True, "FinishedOnWorker", outcome.message), now
             )
         return result["status"]
+
+
+def _may_restart(job: Json) -> bool:
+    policy = job["spec"].get("failurePolicy") or {}
+    counted = dig(job, "status", "restartsCountTowardsMax") or 0
+    actions = [rule.get("action") for rule in policy.get("rules") or ()]
+    # The status that counts the last restart still lists the Jobs from before it.
+    stale = any(part.get("failed") for part in _statuses(job))
+    unlimited = "RestartJobSetAndIgnoreMaxRestarts" in actions
+    return unlimited or stale or counted < policy.get("maxRestarts", 0)
 
 
 def _statuses(job: Json) -> list[Json]:

@@ -1,10 +1,12 @@
 """Kubeflow's training jobs, which differ only in their names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fleetqueue.api.config.jobs import KindDescription
-from fleetqueue.api.objects import Json, dig
+from fleetqueue.api.objects import Json, dig, put
 from fleetqueue.kinds.described import Described
+
+GATE = "fleetqueue.io/runs-on-worker"
 
 # Kind, version, controller, the field with its replicas, and their types in Kueue's order.
 _ROWS = (
@@ -45,13 +47,51 @@ class Kubeflow(Described):
         return None
 
     def warnings(self, job: Json) -> list[str]:
-        if not dig(job, "spec", "elasticPolicy", "metrics"):
-            return []
-        return ["elastic jobs are not supported: when its replicas change, it is queued again"]
+        found = []
+        if dig(job, "spec", "elasticPolicy", "metrics"):
+            found += [
+                "elastic jobs are not supported: when its replicas change, it is queued again"
+            ]
+        if dig(job, *self.run_policy, "cleanPodPolicy") == "None":
+            found += [
+                "spec.runPolicy.cleanPodPolicy: with None, pods that outlast the job run on "
+                "outside any quota; use Running"
+            ]
+        return found
+
+    def portable_spec(self, job: Json) -> Json:
+        _stop_pods_at_the_end(job)  # a worker that runs Kueue would not
+        for template in self.templates(job).values():
+            put(template.get("spec") or {}, "schedulingGates", _other_gates(template))
+        return super().portable_spec(job)
+
+    def prepare(self, job: Json, added: Mapping[str, Sequence[Json]]) -> None:
+        _stop_pods_at_the_end(job)
+        super().prepare(job, added)
+
+    def delegate(self, job: Json) -> None:
+        # The training operator 1.9 heeds managedBy on all its kinds but this one.
+        for template in self.templates(job).values() if self.resource.kind == "JAXJob" else ():
+            template["spec"]["schedulingGates"] = [*_other_gates(template), {"name": GATE}]
+
+    def expires_at(self, job: Json) -> float | None:
+        # An MPIJob's time to live is that of its launcher.
+        return None if self.resource.kind == "MPIJob" else self._expiry(job, "Succeeded", "Failed")
 
     def priority_class(self, job: Json) -> str | None:
         name: str | None = dig(job, *self.run_policy, "schedulingPolicy", "priorityClass")
         return name
+
+
+def _other_gates(template: Json) -> list[Json]:
+    gates = dig(template, "spec", "schedulingGates") or ()
+    return [gate for gate in gates if gate["name"] != GATE]
+
+
+def _stop_pods_at_the_end(job: Json) -> None:
+    """By default they run on when the job has ended and its quota is released."""
+    policy = job["spec"]["runPolicy"] = job["spec"].get("runPolicy") or {}
+    policy["cleanPodPolicy"] = policy.get("cleanPodPolicy") or "Running"
 
 
 ALL = tuple(Kubeflow(*row) for row in _ROWS)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from fleetqueue.api import quantity
 from fleetqueue.api.config.jobs import KindDescription
 from fleetqueue.api.objects import Json, annotations_of, clone, dig
+from fleetqueue.api.times import parse_time
 from fleetqueue.kinds.described import Described
 from fleetqueue.policy.kind import Outcome, PodSet
 
@@ -115,6 +116,12 @@ class RayJob(_Ray):
             return "spec.clusterSelector: a queued job has a cluster of its own; remove one of them"
         if not job["spec"].get("shutdownAfterJobFinishes"):
             return "spec.shutdownAfterJobFinishes: set it, or the cluster would outlive its quota"
+        for end in ("onSuccess", "onFailure"):
+            if dig(job, "spec", "deletionStrategy", end, "policy") == "DeleteWorkers":
+                return (
+                    f"spec.deletionStrategy.{end}.policy: the head would outlive its quota; "
+                    "use DeleteCluster"
+                )
         return super().fault(job)
 
     def templates(self, job: Json) -> dict[str, Json]:
@@ -145,6 +152,15 @@ class RayJob(_Ray):
         # A job that was stopped is Complete too.
         unsuccessful = dig(job, "status", "jobStatus") in ("FAILED", "STOPPED")
         return outcome._replace(succeeded=False) if outcome and unsuccessful else outcome
+
+    def stopping_status(self, job: Json) -> Json | None:
+        # While an interactive job waits for its ID, KubeRay does not look at `suspend`.
+        waits = dig(job, "status", "jobDeploymentStatus") == "Waiting"
+        return job["status"] | {"jobDeploymentStatus": "Suspending"} if waits else None
+
+    def pods_kept_until(self, job: Json) -> float | None:
+        ended, ttl = dig(job, "status", "endTime"), job["spec"].get("ttlSecondsAfterFinished")
+        return parse_time(ended) + ttl if ended and ttl else None
 
     def idle_status(self, job: Json, outcome: Outcome | None, now: float) -> Json:
         status = {"jobDeploymentStatus": "Suspended"} | super().idle_status(job, outcome, now)

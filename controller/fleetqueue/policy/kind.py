@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from fleetqueue.api import conditions
 from fleetqueue.api.objects import Json, Resource, dig
 from fleetqueue.policy import additions
 from fleetqueue.policy.actions import Action, Write
@@ -94,6 +95,10 @@ class JobKind(ABC):
         templates = self.templates(job).values()
         return any(additions.is_marked(each.get("metadata") or {}) for each in templates)
 
+    def delegate(self, job: Json) -> None:
+        """For a kind whose controller would run it at home despite its `managedBy`."""
+        return
+
     def resize(self, job: Json, pod_set: str, size: int) -> None:
         """For a kind whose pod sets can have a `min_size`."""
         return
@@ -107,6 +112,19 @@ class JobKind(ABC):
         """Whether the result is settled, though pods may still be stopping."""
         return self.outcome(job) is not None
 
+    def pods_kept_until(self, job: Json) -> float | None:
+        """For a finished job whose pods run on for its `ttlSecondsAfterFinished`."""
+        return None
+
+    def expires_at(self, job: Json) -> float | None:
+        """When its own controller deletes a finished job, but only one that it manages."""
+        return None
+
+    def _expiry(self, job: Json, *final_conditions: str) -> float | None:
+        ttl = dig(job, *self.run_policy, "ttlSecondsAfterFinished")
+        ends = [conditions.since(job, c) for c in final_conditions if conditions.is_true(job, c)]
+        return ends[0] + ttl if ends and ttl is not None else None
+
     @abstractmethod
     def has_pods(self, job: Json) -> bool:
         """Whether any pod is active or terminating."""
@@ -118,6 +136,10 @@ class JobKind(ABC):
     def reclaimable_pods(self, job: Json) -> Mapping[str, int]:
         """How many pods of each pod set it will not need again. None is listed with 0."""
         return {}
+
+    def stopping_status(self, job: Json) -> Json | None:
+        """The status that a suspended job needs, if its controller ignores `suspend` without it."""
+        return None
 
     def editable_status(self, job: Json) -> Json:
         """The status that a suspended job must have before its templates can change."""

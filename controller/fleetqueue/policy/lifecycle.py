@@ -59,7 +59,8 @@ def decide(situation: Situation, now: float) -> list[Action]:
         return over
     kept = situation.configuration.object_retention_policies.workloads
     if workloads.is_finished(workload):
-        return retention.expire(workload, situation.job, kept, now)
+        job = situation.job
+        return [*retention.expire(workload, job, kept, now), *retention.expire_job(job, now)]
     if edit := _follow_job(situation, workload) or _follow_deactivation(workload):
         return edit
     record = Record(workload, now)
@@ -71,7 +72,7 @@ def decide(situation: Situation, now: float) -> list[Action]:
 def _enqueue(situation: Situation, now: float) -> list[Action]:
     job = situation.job
     if job is None or job.outcome or is_deleting(job.obj):
-        return []
+        return retention.expire_job(job, now)
     if stopping := _bring_to_rest(job, None, now):
         return stopping
     if job.prebuilt_workload or job.has_pods:
@@ -91,6 +92,8 @@ def _when_over(situation: Situation, workload: Json, now: float) -> list[Action]
         return _suspend(job)  # its quota is gone
     if finished or (is_deleting(workload) and (gone or not workloads.is_reserved(workload))):
         return _let_go(workload, None if gone else job)
+    if job and not gone and (waiting := _await_kept_pods(workload, job, now)):
+        return waiting
     record = Record(workload, now)
     if job and (outcome := job.outcome):
         record.finish("Succeeded" if outcome.succeeded else "Failed", outcome.message)
@@ -99,6 +102,16 @@ def _when_over(situation: Situation, workload: Json, now: float) -> list[Action]
     elif job and job.prebuilt_workload and not job.is_as_large_as(workload):
         record.finish("OutOfSync", "The prebuilt workload is out of sync with its user job")
     return record.write()
+
+
+def _await_kept_pods(workload: Json, job: Job, now: float) -> list[Action]:
+    """Pods that are kept after the job has ended keep its quota too, until that is wanted back."""
+    until = job.kind.pods_kept_until(job.obj) if job.outcome and not job.delegated else None
+    if until is None or now >= until or not workloads.is_reserved(workload):
+        return []
+    if workloads.may_run(workload) and not is_deleting(workload):
+        return [WakeAt(until)]
+    return [Update(job.with_run_policy(ttlSecondsAfterFinished=0).obj)]
 
 
 def _let_go(workload: Json, job: Job | None) -> list[Action]:
@@ -306,6 +319,8 @@ def _bring_to_rest(job: Job, workload: Json | None, now: float) -> list[Action]:
     if job.delegated and (job.has_pods or job.decided):
         # No worker will report on this job again.
         return [UpdateStatus(job.with_status(job.kind.idle_status(job.obj, None, now)))]
+    if stopping := job.kind.stopping_status(job.obj):
+        return [UpdateStatus(job.with_status(stopping))]
     if job.prepared and not job.has_pods and not job.decided:
         return _edit(job, templates.restored(job, workload))
     return []

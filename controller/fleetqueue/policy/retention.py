@@ -1,4 +1,4 @@
-"""When a Workload that will not run again is deleted."""
+"""When a Workload or a job that will not run again is deleted."""
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.config.queueing import WorkloadRetention
@@ -22,6 +22,13 @@ def expire(workload: Json, job: Job | None, rules: WorkloadRetention, now: float
     # Deleting only the Workload would have the job queued again.
     since = conditions.since(workload, conditions.EVICTED)
     return _delete(job.obj if job else workload, since, rules.after_deactivated_by_kueue, now)
+
+
+def expire_job(job: Job | None, now: float) -> list[Action]:
+    """A kind's own controller ignores a job that ran on a worker, and so its time to live."""
+    if job is None or not job.delegated or (due := job.kind.expires_at(job.obj)) is None:
+        return []
+    return _delete(job.obj, due, 0, now)
 
 
 def _delete(obj: Json, since: float, kept_for: float | None, now: float) -> list[Action]:

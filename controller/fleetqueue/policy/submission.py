@@ -74,6 +74,9 @@ def defaulted(job: Job, for_fleet: bool, prebuilt: Json | None, catalog: Catalog
     """Suspended until it is admitted. If it already is, starting it here saves a write."""
     if for_fleet and job.managed_by in (None, job.kind.own_controller):
         job = job.with_run_policy(managedBy=names.MULTIKUEUE_CONTROLLER)
+    if job.delegated:
+        job = job.copy()
+        job.kind.delegate(job.obj)
     unclaimed = prebuilt and workloads.may_run(prebuilt) and not intake.owner_uid(prebuilt)
     if prebuilt and unclaimed and not job.prepared and job.is_as_large_as(prebuilt):
         return templates.started(job, prebuilt, catalog)

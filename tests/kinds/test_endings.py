@@ -1,0 +1,90 @@
+"""What becomes of a job, its pods and its quota when it has ended or is evicted."""
+
+import pytest
+
+from fleetqueue.api.times import format_time
+from fleetqueue.policy import lifecycle, submission, templates
+from fleetqueue.policy.job import Job
+from tests.kinds.samples import SAMPLES
+from tests.kinds.stored import Stored
+from tests.policy.builders import NOW, a_catalog, a_situation, a_workload, states, steps, written
+from tests.table import table
+
+
+def ended(name, ttl, for_fleet, **status):
+    """It succeeded 10 s ago."""
+    job = Stored.of(name, for_fleet=for_fleet).show(SAMPLES[name].succeeded | status).job()
+    for condition in job.status.get("conditions", ()):
+        condition["lastTransitionTime"] = format_time(NOW - 10)
+    return job.with_run_policy(suspend=False, ttlSecondsAfterFinished=ttl)
+
+
+def decide(workload, job):
+    return lifecycle.decide(a_situation(workload, job), NOW)
+
+
+@pytest.mark.parametrize("name", ["mpijob", "pytorchjob", "tfjob"])
+@pytest.mark.parametrize("stated, want", [(None, "Running"), ("All", "All"), ("None", "None")])
+def test_a_kubeflow_job_stops_its_pods_unless_it_says_otherwise(name, stated, want):
+    job = Stored.of(name).job()
+    job = job.with_run_policy(cleanPodPolicy=stated) if stated else job
+    here = templates.started(job, a_workload(job).admitted().build(), a_catalog())
+    for each in (here, job.portable()):
+        assert each.obj["spec"]["runPolicy"]["cleanPodPolicy"] == want
+    assert ("outside any quota" in str(submission.job_warnings(job))) == (stated == "None")
+
+
+@table(
+    "name, ttl, for_fleet, want",
+    {
+        "a JobSet's is waited out": ("jobset", 30, True, ["WakeAt 20"]),
+        "then it is deleted": ("jobset", 10, True, ["Delete JobSet Background"]),
+        "a TFJob's can be zero": ("tfjob", 0, True, ["Delete TFJob Background"]),
+        "without one it stays": ("jobset", None, True, []),
+        "its own controller deletes one that ran here": ("jobset", 0, False, []),
+        "Kubernetes deletes a Job wherever it ran": ("job", 0, True, []),
+        "an MPIJob's is that of its launcher": ("mpijob", 0, True, []),
+        "a RayJob's is that of its cluster": ("rayjob", 0, True, []),
+    },
+)
+def test_the_time_to_live_of_a_finished_job(name, ttl, for_fleet, want):
+    job = ended(name, ttl, for_fleet)
+    finished = a_workload(job).admitted().finished().with_metadata(finalizers=[])
+    assert steps(decide(finished, job)) == want
+    assert steps(decide(None, job)) == want  # Workloads may be kept for a shorter time
+
+
+def test_a_time_to_live_does_not_touch_a_job_that_has_not_finished():
+    job = Stored.of("jobset", for_fleet=True).job().with_run_policy(ttlSecondsAfterFinished=0)
+    assert job.kind.expires_at(job.obj) is None
+
+
+def rayjob(ttl, for_fleet=False):
+    return ended("rayjob", ttl, for_fleet, endTime=format_time(NOW - 10))
+
+
+def test_a_rayjob_holds_its_quota_while_its_cluster_is_kept():
+    job = rayjob(ttl=30)
+    assert steps(decide(a_workload(job).admitted(), job)) == ["WakeAt 20"]
+
+
+@pytest.mark.parametrize("job", [rayjob(10), rayjob(None), rayjob(30, for_fleet=True)])
+def test_a_rayjob_without_a_cluster_here_gives_its_quota_back(job):
+    finished = written(decide(a_workload(job).admitted(), job))
+    assert states(finished)["Finished"] == (True, "Succeeded")
+
+
+def test_a_kept_ray_cluster_makes_way_when_its_quota_is_wanted():
+    job = rayjob(ttl=3600)
+    admitted = a_workload(job).admitted()
+    for workload in (admitted.evicted(), admitted.with_spec(active=False), admitted.deleting()):
+        shortened = Job(job.kind, written(decide(workload, job)))
+        assert shortened.obj["spec"]["ttlSecondsAfterFinished"] == 0
+        assert states(written(decide(workload, shortened)))["Finished"] == (True, "Succeeded")
+
+
+@pytest.mark.parametrize("phase, want", [("Waiting", ["Suspending"]), ("Running", [])])
+def test_an_evicted_rayjob_is_helped_to_stop_only_where_kuberay_would_not(phase, want):
+    job = Stored.of("rayjob").show({"jobDeploymentStatus": phase}).job()
+    actions = decide(a_workload(job).admitted().evicted(), job)
+    assert [action.obj["status"]["jobDeploymentStatus"] for action in actions] == want
