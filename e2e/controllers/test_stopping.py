@@ -1,0 +1,94 @@
+"""What an evicted job leaves behind: pods that are slow to stop, and its first flavor's labels.
+
+The training operator stops all its kinds with the same code, so PyTorchJob stands for them.
+"""
+
+import pytest
+
+from e2e.controllers import jobs
+from e2e.controllers.jobs import GPUS, Example, everywhere
+from e2e.support.waiting import eventually
+from fleetqueue.api.resources import POD, WORKLOAD
+
+pytestmark = pytest.mark.together
+
+KINDS = ("appwrapper", "jobset", "mpijob", "pytorchjob", "raycluster", "rayjob")
+SLOW = 25
+"""Seconds, within a pod's default grace period."""
+
+
+def known_fault(reason):
+    """Only `pytest.fail` is expected, so a test that does not get that far still fails."""
+    return pytest.mark.xfail(reason=reason, raises=pytest.fail.Exception, strict=True)
+
+
+def kinds(fault, *faulty):
+    return [pytest.param(kind, marks=[fault] if kind in faulty else []) for kind in KINDS]
+
+
+UNSEEN = known_fault("its status does not count terminating pods")
+
+
+def preempt_slow_pods(team, kind, across):
+    obj, east = jobs.endless(kind, stops_in=SLOW), team.workers[0]
+    with east.history(POD, team.name) as history:
+        job = Example(team, jobs.queues(team, across), obj).runs(east)
+        rival = team.submit("rival", job.home, labels=team.priority(job.home, 10), gpus=GPUS)
+        eventually(lambda: rival.running_pods(east), patience=90)
+        rival.runs(east)
+    most = jobs.most_gpus_at_once(history)
+    if most > GPUS:
+        pytest.fail(f"pods had {most} GPUs on a quota of {GPUS}")
+    assert most == GPUS
+
+
+@pytest.mark.parametrize("kind", kinds(UNSEEN, "jobset", "pytorchjob", "rayjob"))
+def test_a_preemptor_waits_for_its_pods_here(team, kind):
+    preempt_slow_pods(team, kind, across=False)
+
+
+@pytest.mark.parametrize("kind", kinds(UNSEEN, "rayjob"))
+def test_a_preemptor_waits_for_its_pods_in_a_fleet(team, kind):
+    preempt_slow_pods(team, kind, across=True)
+
+
+@pytest.mark.parametrize("kind", kinds(UNSEEN, "rayjob"))
+def test_it_starts_on_another_worker_only_when_its_pods_have_gone(team, kind):
+    obj, (east, west) = jobs.endless(kind, stops_in=SLOW), team.workers
+    job = Example(team, jobs.queues(team, across=True), obj).runs(east)
+    jobs.set_gpus(team, west, GPUS)
+    jobs.set_gpus(team, east, 0)
+    east.patch(WORKLOAD, job.workload_key, {"spec": {"active": False}})
+    eventually(lambda: job.pods(west), patience=90)
+    left = len(job.pods(east))
+    assert job.runs(west).winner() == west.name
+    if left:
+        pytest.fail(f"{left} of its pods still ran on {east.name}")
+
+
+@pytest.mark.parametrize(
+    "kind", kinds(known_fault("JobSet adds to its Jobs' selectors, and never takes away"), "jobset")
+)
+def test_on_another_flavor_its_pods_select_only_that_flavors_nodes(team, kind):
+    obj, east = jobs.endless(kind), team.workers[0]
+    job = Example(team, jobs.queues(team, across=False), obj).runs(east)
+    job.set_active(False)
+    eventually(lambda: (job.pods(east), job.holds("QuotaReserved")), ([], False))
+    other = {"kubernetes.io/os": "linux"}
+    jobs.set_gpus(team, east, GPUS, team.flavor(east, "-other", nodeLabels=other))
+    job.set_active(True)
+    for pod in job.runs(east).pods(east):
+        assert other.items() <= pod["spec"]["nodeSelector"].items()
+        if pod["spec"]["nodeSelector"] != other:
+            pytest.fail(f"{pod['metadata']['name']} selects {pod['spec']['nodeSelector']}")
+
+
+@everywhere
+def test_an_interactive_rayjob_can_be_evicted_before_it_has_a_job_id(team, across):
+    obj, east = jobs.example("rayjob"), team.workers[0]
+    obj["spec"]["submissionMode"] = "InteractiveMode"
+    del obj["spec"]["entrypoint"]
+    job = Example(team, jobs.queues(team, across), obj)
+    eventually(lambda: job.status("jobDeploymentStatus"), "Waiting")
+    job.set_active(False)
+    eventually(lambda: (job.pods(east), job.holds("QuotaReserved")), ([], False))
