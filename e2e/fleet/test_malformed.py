@@ -2,6 +2,7 @@
 
 import pytest
 
+from e2e.support import manifests
 from e2e.support.cluster import Refused
 from e2e.support.manifests import JOBSET
 from e2e.support.waiting import eventually
@@ -31,3 +32,14 @@ def test_jobs_flow_past_malformed_jobs_and_workloads(team, manager, east):
     job = team.submit("ordinary", seconds=0)
     job.completes()
     eventually(lambda: (job.places(), stray.job()), ([], None))
+
+
+def test_a_final_message_that_yaml_would_refuse_still_frees_the_quota(team, manager):
+    text = "exit \x7f\x85\x9b\u2028 \uffff"
+    team.queue(manager)
+    job = team.submit("train", kind=JOBSET, spec=manifests.jobset_spec(workers=1))
+    eventually(lambda: job.holds("Admitted"))
+    failed = {"type": "Failed", "status": "True", "reason": "Failed", "message": text}
+    failed["lastTransitionTime"] = "2026-01-01T00:00:00Z"
+    manager.patch(JOBSET, job.key, {"status": {"conditions": [failed]}}, "/status")
+    eventually(lambda: job.state("Finished"), (True, "Failed", text))

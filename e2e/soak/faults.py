@@ -7,8 +7,10 @@ from collections import Counter
 
 from e2e.support.cluster import Refused
 from e2e.support.metrics import metric
+from e2e.support.rights import forbidden
+from e2e.support.team import settled
 from e2e.support.waiting import eventually
-from fleetqueue.api.resources import NAMESPACE
+from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, NAMESPACE
 from fleetqueue.sandbox import SandboxError
 from fleetqueue.sandbox.plan import url
 
@@ -33,6 +35,8 @@ class Faults:
         ]
         others = [
             *((self.break_link, worker(), mode) for mode in ("cut", "stall", "fail", "lose")),
+            (self.close_idle_connections, worker()),
+            *((self.fail_watches, worker(), plural) for plural in ("jobs", "workloads")),
             (self.compact_history, worker()),
             (self.partition, self._workers[0]),
         ]
@@ -44,6 +48,8 @@ class Faults:
         time.sleep(self._random.uniform(0.5, 2))
         # Fencing relies on the worker's operator, so the next fault waits for it.
         eventually(self.all_lead)
+        for worker in self._workers:
+            eventually(lambda worker=worker: self._state_of(worker).message, "Connected")
 
     def all_lead(self):
         """An operator that has lost its Lease exits, and the sandbox restarts it."""
@@ -64,6 +70,23 @@ class Faults:
         self._sandbox.set_link(worker, mode)
         time.sleep(self._random.uniform(2, 6))
         self._sandbox.set_link(worker, "up")
+
+    def close_idle_connections(self, worker):
+        before = len(self._provider.operator_log(self._manager))
+        self._sandbox.set_link(worker, "idle")
+        time.sleep(self._random.uniform(8, 12))
+        self._sandbox.set_link(worker, "up")
+        if f'MultiKueueCluster "{worker}"' in self._provider.operator_log(self._manager)[before:]:
+            raise SandboxError(f"the state of {worker} changed over closed idle connections")
+
+    def fail_watches(self, worker, plural):
+        """Past the timeout, which must not run: the worker can be reached."""
+        with forbidden(self._provider, self._clusters[worker], plural):
+            eventually(lambda: f"cannot watch {plural}" in self._state_of(worker).message)
+            time.sleep(WORKER_LOST_TIMEOUT + 2)
+
+    def _state_of(self, worker):
+        return settled(self._clusters[self._manager], MULTIKUEUE_CLUSTER, worker)
 
     def partition(self, worker):
         """Silent, and past the timeout."""

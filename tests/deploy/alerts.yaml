@@ -20,6 +20,7 @@ tests:
       - {series: 'fleetqueue_leader{instance="a"}', values: 0+0x30}
       - {series: 'fleetqueue_worker_active{cluster="east"}', values: 0+0x30}
       - {series: 'fleetqueue_worker_token_life_left_ratio{cluster="east"}', values: 0.3+0x30}
+      - {series: 'fleetqueue_watch_failing{cluster="east",resource="jobs"}', values: 1+0x30}
       - {series: 'kueue_cluster_queue_status{cluster_queue="gpus",status="pending"}', values: 1+0x30}
       - {series: 'kueue_pending_workloads{cluster_queue="gpus"}', values: 3+0x30}
       - {series: 'fleetqueue_api_requests_total{cluster="east",code="none"}', values: 0+15x30}
@@ -31,6 +32,7 @@ tests:
           - {labels: '{alertname="FleetqueueHasNoLeader"}', value: 1}
           - {labels: '{alertname="FleetqueueWorkerInactive"}', value: 1}
           - {labels: '{alertname="FleetqueueWorkerTokenExpiring"}', value: 1}
+          - {labels: '{alertname="FleetqueueWatchFailing"}', value: 1}
           - {labels: '{alertname="FleetqueueQueueInactive"}', value: 1}
           - {labels: '{alertname="FleetqueueRequestsFailing"}', value: 1}
           - {labels: '{alertname="FleetqueueFallingBehind"}', value: 1}

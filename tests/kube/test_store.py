@@ -138,3 +138,11 @@ def test_replies_and_events_in_any_order_never_move_an_object_back(schedule):
             store.observe("MODIFIED", thing(version))
         newest = max(newest, version)
         assert version_in(store) == newest
+
+
+def test_a_listener_that_raises_costs_no_other_listener_and_no_other_object(caplog):
+    store, heard = a_store(), []
+    store.listeners += [lambda *_: 1 / 0, lambda key, *_: heard.append(key)]
+    relist(store, thing(1), thing(2, "u2", "b"))
+    assert heard == list(store.summaries) == ["a", "b"]
+    assert 'Thing "a" could not be handled' in caplog.text

@@ -80,3 +80,15 @@ async def test_a_request_goes_unanswered_and_its_retry_gets_through(
         assert [await send(b"hello"), await send(b"finished")] == [b"hello", b"finished"]
         assert await send(data) == reply
     assert (b"request" in arrived) is arrives
+
+
+async def test_an_idle_link_closes_quiet_connections_and_takes_new_ones(link_and_dial, monkeypatch):
+    link, dial = link_and_dial
+    old = await dial()
+    assert await old(b"before") == b"before"
+    with monkeypatch.context() as patch:
+        patch.setattr("fleetqueue.sandbox.link.IDLE_SECONDS", 0.001)
+        await asyncio.sleep(0.01)
+        link.set("idle")
+    assert await old(b"late") == b""
+    assert await (await dial())(b"new") == b"new"

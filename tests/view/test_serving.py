@@ -19,7 +19,7 @@ from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE, POD
 from fleetqueue.api.view import RUN
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.workers import Workers
-from fleetqueue.kube.client import private_file
+from fleetqueue.kube.transport import private_file
 from fleetqueue.policy.view import order
 from fleetqueue.sandbox import pki
 from fleetqueue.serving.certificates import Authority

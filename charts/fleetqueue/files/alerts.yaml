@@ -14,6 +14,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The manager cannot use the worker {{ $labels.cluster }}.
+      - alert: FleetqueueWatchFailing
+        expr: max by (cluster, resource) (fleetqueue_watch_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.resource }} of {{ or $labels.cluster "this cluster" }} cannot be watched.
       - alert: FleetqueueWorkerTokenExpiring
         expr: max by (cluster) (fleetqueue_worker_token_life_left_ratio) < 0.4
         for: 5m

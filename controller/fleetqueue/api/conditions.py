@@ -14,6 +14,10 @@ REQUEUED = "Requeued"
 DEACTIVATION_TARGET = "DeactivationTarget"
 FINISHED = "Finished"
 
+# Reasons of a MultiKueueCluster's Active condition, where it can be reached.
+WATCH_FAILED = "WatchFailed"
+PARTLY_WATCHED = "SomeWatchesFailed"
+
 MAX_MESSAGE = 4096
 
 

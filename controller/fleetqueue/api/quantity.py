@@ -44,6 +44,14 @@ def parse_units(resource: str, value: object) -> int:
     return to_units(resource, parse(value))
 
 
+def ratio(part: int | Fraction, whole: int | Fraction) -> float:
+    """Exact amounts can be too large for a float."""
+    try:
+        return float(part / whole)
+    except OverflowError:
+        return math.inf if (part > 0) == (whole > 0) else -math.inf
+
+
 def format_units(resource: str, units: int) -> str:
     """The canonical spelling, which stock Kueue would write too."""
     if units == 0:

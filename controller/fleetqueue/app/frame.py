@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -13,8 +12,6 @@ from fleetqueue.api.objects import clone
 from fleetqueue.kube import backoff, informer
 from fleetqueue.kube.client import Client, KubeError
 from fleetqueue.kube.informer import Informer
-
-log = logging.getLogger(__name__)
 
 # After its watch expires, Kopf reports what exists but not what was deleted meanwhile. Any report
 # of that sort makes us list the kind; this timer covers the case where nothing is left to report.
@@ -98,5 +95,5 @@ class Feed:
                 await self._source.sync(client)
                 await backoff.sleep_unless(self._relist, RELIST_SECONDS)
             except KubeError as error:
-                log.warning("Cannot list %s: %s", self._source.store.resource.plural, error)
+                self._source.note_failure(str(error))
             await asyncio.sleep(1)

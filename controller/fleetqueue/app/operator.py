@@ -15,10 +15,11 @@ from prometheus_client import Gauge
 
 from fleetqueue.api.config import Address
 from fleetqueue.api.objects import join_key
-from fleetqueue.app import frame, logs, startup
+from fleetqueue.app import frame, logs, readiness, startup
 from fleetqueue.app.startup import Fatal, Options
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.takeover import hold
+from fleetqueue.kube import transport
 from fleetqueue.kube.client import KubeError
 from fleetqueue.kube.informer import CONNECTION_GAP
 from fleetqueue.kube.lease import Election, LeadershipLost
@@ -34,6 +35,7 @@ _LEADER = Gauge("fleetqueue_leader", "1 on the replica that leads")
 
 def run(options: Options) -> None:
     logs.set_up(options.configuration.fleetqueue.log_format)
+    transport.allow_more_open_files()
     gc.freeze()  # what the imports made lasts for ever, and would lengthen every full collection
     with suppress(KeyboardInterrupt):
         uvloop.run(_run(options))
@@ -114,8 +116,8 @@ class _Operator:
             await asyncio.wait([self._work])
 
     def _not_ready(self) -> str | None:
-        if not self._synced.is_set():
-            return "the caches are not synced"
+        if cause := readiness.unsynced(self._home):
+            return cause
         if self._server and not (self._server.answering.is_set() and self._trusted.is_set()):
             return "the webhooks are not answering"
         return None
@@ -159,7 +161,8 @@ class _Operator:
             await self._lead()
             return
         await Election(
-            home.client,
+            # In time for a second try, should the first meet a dead connection.
+            home.client.urgent(settings.renew_deadline * 0.4),
             join_key(home.namespace, settings.resource_name),
             f"{socket.gethostname()}_{uuid.uuid4()}",
             settings.lease_duration,

@@ -114,6 +114,6 @@ def _measured(quotas: list[Json]) -> list[Json]:
 
     def share(quota: Json) -> float:
         reserved, nominal = quantity.parse(quota["reserved"]), quantity.parse(quota["nominal"])
-        return float(reserved / nominal) if nominal else 1e6 * bool(reserved)
+        return min(quantity.ratio(reserved, nominal), 1e6) if nominal else 1e6 * bool(reserved)
 
     return [quota | {"share": share(quota)} for quota in quotas]

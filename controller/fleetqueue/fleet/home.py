@@ -1,6 +1,5 @@
 """The cluster that this operator runs on."""
 
-import asyncio
 import base64
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -55,6 +54,9 @@ class Home:
         watched = [store for store in self.catalog.stores.values() if store not in handled]
         watched += [self.workloads, self.workload_classes, self.pod_classes]
         self.informers = [*map(Informer, watched), *(entry.informer for entry in self.jobs.entries)]
+        self._unlisted: dict[JobKind, str] = {}
+        for entry in self.jobs.entries:
+            entry.informer.on_availability = partial(self._availability_changed, entry)
 
     @property
     def stores(self) -> list[Store[Any]]:
@@ -65,7 +67,25 @@ class Home:
         return [self.workloads.summaries[key] for key in self.workloads.indexed(_HOLDING)]
 
     async def until_synced(self) -> None:
-        await asyncio.gather(*(i.synced.wait() for i in (*self.informers, *self.fed_by_kopf)))
+        """A kind of job that cannot be listed holds up its own jobs only."""
+        jobs = [entry.informer for entry in self.jobs.entries]
+        for informer in (*self.informers, *self.fed_by_kopf):
+            await (informer.tried if informer in jobs else informer.synced).wait()
+
+    def hides_job_of(self, key: str) -> str:
+        """Why this Workload's job is unknown, if its kind has never been listed."""
+        if not self._unlisted:
+            return ""
+        owners = dig(self.workloads.get(key), "metadata", "ownerReferences") or ()
+        entries = filter(None, map(self.jobs.entry_for, owners))
+        return next((self._unlisted[e.kind] for e in entries if e.kind in self._unlisted), "")
+
+    def _availability_changed(self, entry: JobCache.Entry) -> None:
+        if not entry.informer.synced.is_set():
+            self._unlisted[entry.kind] = entry.informer.failing
+        elif self._unlisted.pop(entry.kind, None) is not None:
+            entry.store.announce_all()
+            self.workloads.announce_all()
 
     def namespace_labels(self, job: Job) -> Mapping[str, str] | None:
         return self.catalog.namespaces.summaries.get(namespace_of(job.obj))

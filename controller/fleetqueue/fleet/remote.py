@@ -69,7 +69,7 @@ class RemoteCache:
     @property
     def queues(self) -> Catalog | None:
         """None if the credentials may not read them."""
-        unread = {name for name, informer in self.optional.items() if informer.forbidden}
+        unread = {name for name, each in self.optional.items() if each.forbidden or each.failing}
         if unread & {"cluster_queues", "local_queues", "flavors"}:
             return None
         return replace(self.catalog.current, unread=frozenset(unread))

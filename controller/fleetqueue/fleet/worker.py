@@ -7,27 +7,31 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from fleetqueue.api.conditions import State
+from fleetqueue.api.conditions import PARTLY_WATCHED, WATCH_FAILED, State
 from fleetqueue.api.config import MultiKueue
+from fleetqueue.api.objects import dig
 from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.fleet.probe import PROBE_TIMEOUT, probe
 from fleetqueue.fleet.remote import RemoteCache
 from fleetqueue.kube import backoff
-from fleetqueue.kube.client import ApiError, Client, Endpoint, KubeError, Unreachable
-from fleetqueue.kube.informer import CONNECTION_GAP, Informer
+from fleetqueue.kube.client import ApiError, Client, Endpoint, KubeError, Unreachable, unreachable
+from fleetqueue.kube.informer import CONNECTION_GAP, RECHECK_MISSING_SECONDS
 from fleetqueue.policy.job import Job, JobKind
 from fleetqueue.policy.workers import Refusal, WorkerView, refused
 
 log = logging.getLogger(__name__)
 
-# Together these bound how long a silent worker passes for connected.
+# With the probe's time-out, this bounds how long a silent worker passes for connected.
 PROBE_INTERVAL = 4.0
-PROBE_TIMEOUT = 8.0
 FIRST_RECONNECT_DELAY = 0.25
 LONGEST_RECONNECT_DELAY = 5.0
 
 STABLE_AFTER = 10.0
 
 CONNECTED = State(True, "Active", "Connected")
+_WORKLOADS_REMEDY = (
+    f"It must serve {WORKLOAD.api_version}, from fleetqueue or Kueue; run `fleetqueue doctor`"
+)
 
 Access = Endpoint | State
 """How to reach a worker, or why there is no way."""
@@ -48,7 +52,11 @@ class Worker(RemoteCache):
         self.state: State | None = None
         """None until the first attempt to connect has ended."""
         self.lost_since: float | None = None
+        self.reachable = False
         self.synced = False
+        """Whether its Workloads are current. A kind of job may not be: see `is_current`."""
+        self.unread_kinds: frozenset[str] = frozenset()
+        """The kinds of job whose cache may be behind, or empty for want of rights."""
         self._longest_delay = longest_reconnect_delay(settings.worker_lost_timeout)
         self.refusals: dict[str, Refusal] = {}
         self.in_doubt: dict[str, Job] = {}
@@ -56,12 +64,18 @@ class Worker(RemoteCache):
         self.listeners: list[Callable[[Worker], None]] = []
         self.refusal_listeners: list[Callable[[str], None]] = []
         for informer in self.informers:
-            informer.on_availability = self._announce
+            informer.on_availability = self._availability_changed
         self.fence.listeners.append(lambda _, old, new: self._announce() if old != new else None)
         self._turn = turn
         self._client: Client | None = None
         self._access: Access | None = None
         self._access_changed = asyncio.Event()
+        self._probe_due = asyncio.Event()
+        self._news = asyncio.Event()
+
+    @property
+    def connected(self) -> bool:
+        return self._client is not None
 
     @property
     def client(self) -> Client:
@@ -69,8 +83,17 @@ class Worker(RemoteCache):
             raise Unreachable(f'worker "{self.name}" is not connected')
         return self._client
 
+    def is_current(self, key: str) -> bool:
+        """Whether the caches can be trusted about this Workload's copy and job."""
+        if not (self.synced and self.unread_kinds):
+            return self.synced
+        jobs = self.job(key), self.in_doubt.get(key)
+        owners = dig(self.copy(key), "metadata", "ownerReferences") or ()
+        kinds = [job.kind.resource.kind for job in jobs if job] + [o["kind"] for o in owners]
+        return self.unread_kinds.isdisjoint(kinds)
+
     def view(self, key: str) -> WorkerView:
-        if not self.synced:
+        if not self.is_current(key):
             # After a restart the worker is tried once, before the stored clock counts against it.
             return WorkerView(False, self.lost_since if self.state else None)
         return WorkerView(
@@ -108,56 +131,102 @@ class Worker(RemoteCache):
         while isinstance(access, Endpoint):
             async with self._turn:
                 await asyncio.sleep(CONNECTION_GAP)
+            client, started = None, time.monotonic()
             try:
                 client = Client.connect(access, self.name)
-            except ssl.SSLError:
-                cause = "a certificate or key is malformed, or the two do not match"
-                access = State(False, "BadKubeConfig", f"load client config failed: {cause}")
-                break
-            started = time.monotonic()
-            try:
                 # A task group that fails can leave its task marked as cancelled. In Python 3.11.2
                 # the next time-out in that task would then end this loop.
                 await asyncio.create_task(self._follow(client))
+            except* ssl.SSLError:
+                cause = "a certificate or key is malformed, or the two do not match"
+                access = State(False, "BadKubeConfig", f"load client config failed: {cause}")
             except* Exception as group:
-                was_stable = self.synced and time.monotonic() - started > STABLE_AFTER
+                was_stable = self.reachable and time.monotonic() - started > STABLE_AFTER
                 failures = 1 if was_stable else failures + 1
+                self.reachable = False
                 self._report(State(False, "ClientConnectionFailed", _explain(group.exceptions[0])))
             finally:
-                self.synced, self._client = False, None
-                await client.close()
+                self.reachable, self.synced, self._client = False, False, None
+                if client:
+                    await client.close()
             await asyncio.sleep(backoff.delay(failures, FIRST_RECONNECT_DELAY, self._longest_delay))
         if isinstance(access, State):
             self._report(access)
 
-    async def _follow(self, client: Client) -> None:
-        listed = asyncio.Semaphore(0)
-
-        async def follow(informer: Informer) -> None:
-            await informer.sync(client)
-            listed.release()
-            await informer.follow(client)
-
-        await _probe(client)  # a worker that is down takes no long turn
+    async def _follow(self, client: Client) -> NoReturn:
+        """Raises once the worker cannot be reached. A kind that fails is retried by itself."""
+        heartbeat = client.urgent(PROBE_TIMEOUT)
+        for informer in self.informers:
+            informer.reset()
+        await probe(heartbeat)  # a worker that is down takes no long turn
+        self.reachable, self.lost_since = True, None
         async with asyncio.TaskGroup() as group:
-            group.create_task(_keep_probing(client))
-            async with self._turn:
-                for informer in self.informers:
-                    group.create_task(follow(informer))
-                    await asyncio.sleep(CONNECTION_GAP)
-            for _ in self.informers:
-                await listed.acquire()
-            self._client = client
+            group.create_task(self._start_informers(client, group))
+            while True:
+                await backoff.sleep_unless(self._probe_due, PROBE_INTERVAL)
+                await probe(heartbeat)
+                self._report_watches()
+
+    async def _start_informers(self, client: Client, group: asyncio.TaskGroup) -> None:
+        copies, *others = self.informers
+        async with self._turn:
+            group.create_task(copies.run(client))
+            await asyncio.sleep(CONNECTION_GAP)
+        await copies.tried.wait()
+        # An API server that is starting forbids everything, which would pass for missing rights.
+        while copies.failing:
+            self._news.clear()
+            await self._news.wait()
+        async with self._turn:
+            for informer in others:
+                group.create_task(informer.run(client))
+                await asyncio.sleep(CONNECTION_GAP)
+        for informer in others:
+            await informer.tried.wait()
+        self._client = client
+        self._note_unread_kinds()
+        self._report_watches()
+        await self._ask_again_for_forbidden_kinds()
+
+    async def _ask_again_for_forbidden_kinds(self) -> NoReturn:
+        """That costs requests only while a job of ours is hidden by it."""
+        while True:
+            await asyncio.sleep(RECHECK_MISSING_SECONDS)
+            if self.unread_kinds and not all(map(self.is_current, self.keys())):
+                for entry in self.jobs.entries:
+                    self.jobs.look_for(entry.kind)
+
+    def _note_unread_kinds(self) -> None:
+        unread = (e for e in self.jobs.entries if e.informer.failing or e.informer.forbidden)
+        self.unread_kinds = frozenset(entry.kind.resource.kind for entry in unread)
+
+    def _availability_changed(self) -> None:
+        self._note_unread_kinds()
+        self._news.set()
+        if any(informer.failing for informer in self.informers):
+            self._probe_due.set()  # it may be the first sign of an outage
+        else:
+            self._report_watches()
+        self._announce()
+
+    def _report_watches(self) -> None:
+        failing = [informer.failing for informer in self.informers if informer.failing]
+        if self.informers[0].failing:
+            message = f"Reachable, but {failing[0]}. {_WORKLOADS_REMEDY}"
+            self._report(State(False, WATCH_FAILED, message))
+        elif self._client and failing:
+            self._report(State(True, PARTLY_WATCHED, f"Connected, but {'; '.join(failing)}"))
+        elif self._client:
             self._report(CONNECTED)
 
     def _report(self, state: State) -> None:
-        if state != self.state:
-            level = logging.INFO if state.holds else logging.WARNING
-            log.log(level, 'MultiKueueCluster "%s": %s', self.name, state.message)
-        elif not state.holds:
+        lost_since = None if self.reachable else self.lost_since or time.time()
+        if (state, state.holds, lost_since) == (self.state, self.synced, self.lost_since):
             return
-        self.state, self.synced = state, state.holds
-        self.lost_since = None if state.holds else self.lost_since or time.time()
+        if state != self.state:
+            level = logging.INFO if state == CONNECTED else logging.WARNING
+            log.log(level, 'MultiKueueCluster "%s": %s', self.name, state.message)
+        self.state, self.synced, self.lost_since = state, state.holds, lost_since
         self._announce()
 
     def _announce(self) -> None:
@@ -170,31 +239,14 @@ def longest_reconnect_delay(lost_timeout: float) -> float:
     return max(FIRST_RECONNECT_DELAY, min(lost_timeout / 10, LONGEST_RECONNECT_DELAY))
 
 
-async def _probe(client: Client) -> None:
-    """Reading a Workload that does not exist tries the link, the credentials and the storage."""
-    try:
-        async with asyncio.timeout(PROBE_TIMEOUT):
-            await client.get(WORKLOAD, "default/fleetqueue-health-probe")
-    except TimeoutError:
-        raise Unreachable("the API server did not answer in time") from None
-
-
-async def _keep_probing(client: Client) -> NoReturn:
-    while True:
-        await asyncio.sleep(PROBE_INTERVAL)
-        await _probe(client)
-
-
 def _explain(error: Exception) -> str:
     if isinstance(error, ExceptionGroup):
         return _explain(error.exceptions[0])
     if isinstance(error, ApiError) and error.code == 401:
         return "the API server rejected the credentials; renew them in the kubeconfig"
-    if isinstance(error, ApiError) and error.code == 404:
-        return (
-            f"the worker does not serve {WORKLOAD.api_version}; install fleetqueue or Kueue there"
-        )
     if isinstance(error, KubeError):
         return str(error)
+    if isinstance(error, OSError):
+        return str(unreachable(error))
     log.error("Unexpected answer from a worker", exc_info=error)
     return f"unexpected answer from the API server ({type(error).__name__})"

@@ -1,23 +1,24 @@
 """Raw JSON requests to one API server, with time-outs, retries and bounded concurrency."""
 
 import asyncio
-import os
+import copy
+import errno
+import re
 import ssl
-import tempfile
-import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urlsplit
 
 import aiohttp
 import orjson
-from kubernetes_asyncio.client import ApiClient, Configuration
+from kubernetes_asyncio.client import Configuration
 from prometheus_client import Counter
 
 from fleetqueue.api.objects import Json, Resource, key_of, namespace_of
+from fleetqueue.kube import transport
+from fleetqueue.kube.transport import private_file
 
 FIELD_MANAGER = "fleetqueue"
 TIMEOUT = 15.0
@@ -26,6 +27,8 @@ MAX_IN_FLIGHT = 24
 MAX_RETRY_AFTER = 5.0
 # By default the API server parses a body once more, for warnings that nobody here would read.
 _UNWARNED = {"fieldValidation": "Ignore"}
+_APPLY = "application/apply-patch+yaml"
+_NOT_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 _REQUESTS = Counter(
     "fleetqueue_api_requests", "Requests sent to API servers", ["cluster", "method", "code"]
@@ -44,6 +47,11 @@ class KubeError(Exception):
 
 class Unreachable(KubeError):
     """No answer came. A write may have landed all the same."""
+
+
+class TimedOut(Unreachable):
+    def __init__(self) -> None:
+        super().__init__("the API server did not answer in time")
 
 
 class ApiError(KubeError):
@@ -76,16 +84,19 @@ class Client:
         cluster: str = "",
         token_source: TokenSource | None = None,
     ) -> None:
-        # Watches hold connections for long, so the semaphore is the limit and the pool has none.
-        configuration.connection_pool_maxsize = 0
-        # aiohttp would read the proxy variables and ~/.netrc in a thread, for every request.
-        configuration.trust_env = False
-        configuration.proxy = configuration.proxy or proxy_from_environment(str(configuration.host))
+        configuration.proxy = configuration.proxy or transport.proxy_from_environment(
+            str(configuration.host)
+        )
         self.configuration = configuration
-        self._cluster = cluster
+        self.cluster = cluster
         self._token_source = token_source
-        self._api = ApiClient(configuration)
-        self._slots = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self._pool = transport.pool(configuration)
+        # A slow admission webhook holds up only writes, and may itself be waiting for a read.
+        self._reads = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self._writes = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self._answering: set[aiohttp.ClientResponse] = set()
+        self._timeout = TIMEOUT
+        self._retried: tuple[int, ...] = (429, 500, 502, 503, 504)
 
     @classmethod
     def connect(cls, endpoint: Endpoint, cluster: str = "") -> "Client":
@@ -96,14 +107,24 @@ class Client:
         if endpoint.token:
             configuration.api_key["BearerToken"] = f"Bearer {endpoint.token}"
         with ExitStack() as files:
-            # The library loads TLS material from paths only, once, when it is constructed.
+            # Python loads a certificate and its key from paths only.
             configuration.ssl_ca_cert = private_file(files, endpoint.authority)
             configuration.cert_file = private_file(files, endpoint.certificate)
             configuration.key_file = private_file(files, endpoint.key)
             return cls(configuration, cluster, endpoint.token_source)
 
+    def urgent(self, timeout: float) -> "Client":
+        """For a heartbeat: its requests queue behind no others, and report any answer at once."""
+        twin = copy.copy(self)
+        twin._reads = twin._writes = asyncio.Semaphore(MAX_IN_FLIGHT)
+        twin._timeout, twin._retried = timeout, ()
+        return twin
+
     async def close(self) -> None:
-        await self._api.close()
+        # Closing the pool alone would leave whoever reads a body waiting for ever.
+        for response in self._answering:
+            response.close()
+        await self._pool.close()
 
     aclose = close
     """For contextlib.aclosing."""
@@ -119,7 +140,7 @@ class Client:
             return await send(request)
 
         return aiohttp.ClientSession(
-            connector=self._api.rest_client.pool_manager.connector,
+            connector=self._pool.connector,
             connector_owner=False,
             headers={"User-Agent": FIELD_MANAGER},
             proxy=self.configuration.proxy,
@@ -153,7 +174,7 @@ class Client:
             resource.path(key_of(obj)) + subresource,
             {"fieldManager": manager, "force": "true", **_UNWARNED},
             body=obj,
-            content_type="application/apply-patch+yaml",
+            content_type=_APPLY,
         )
 
     async def request(
@@ -164,18 +185,20 @@ class Client:
         *,
         body: Any = None,
         content_type: str = "application/json",
-        timeout: float = TIMEOUT,
+        timeout: float | None = None,
     ) -> Json:
         """Repeating a write is safe here: each is guarded by a name, UID or resource version."""
         data = None if body is None else orjson.dumps(body)
-        limit = aiohttp.ClientTimeout(total=timeout)
+        if data and content_type == _APPLY:
+            data = _for_yaml(data)
+        limit = aiohttp.ClientTimeout(total=timeout or self._timeout)
         attempt = 0
         while True:
             attempt += 1
             pause = 0.1 * 3**attempt
             try:
                 async with (
-                    self._slots,
+                    self._reads if method == "GET" else self._writes,
                     self._exchange(method, path, params, limit, data, content_type) as response,
                 ):
                     reply = await response.read()
@@ -183,16 +206,20 @@ class Client:
                 # A pooled connection that the server closed is worth another try; silence is not.
                 dropped = isinstance(error, aiohttp.ServerDisconnectedError | ConnectionResetError)
                 if not dropped or attempt == ATTEMPTS:
-                    raise _unreachable(error) from None
+                    raise unreachable(error) from None
             else:
-                if response.status not in (429, 500, 502, 503, 504) or attempt == ATTEMPTS:
+                if response.status not in self._retried or attempt == ATTEMPTS:
                     return _decode(response.status, reply)
                 if (asked := response.headers.get("Retry-After", "")).isdecimal():
                     pause = min(float(asked), MAX_RETRY_AFTER)
             await asyncio.sleep(pause)
 
     async def stream(
-        self, path: str, params: Mapping[str, str], silence: float
+        self,
+        path: str,
+        params: Mapping[str, str],
+        silence: float,
+        on_open: Callable[[], None] = lambda: None,
     ) -> AsyncGenerator[Json]:
         """The JSON lines of a watch. Raises Unreachable after `silence` seconds without a byte."""
         limit = aiohttp.ClientTimeout(sock_connect=TIMEOUT, sock_read=silence)
@@ -200,13 +227,14 @@ class Client:
             async with self._exchange("GET", path, params, limit) as response:
                 if response.status != 200:
                     _decode(response.status, await response.read())
+                on_open()
                 partial = b""
                 async for chunk in response.content.iter_any():
                     *lines, partial = (partial + chunk).split(b"\n")
                     for line in filter(None, lines):
                         yield _decode(200, line)
         except (aiohttp.ClientError, OSError) as error:
-            raise _unreachable(error) from None
+            raise unreachable(error) from None
 
     @asynccontextmanager
     async def open(
@@ -223,7 +251,7 @@ class Client:
                     _decode(response.status, await response.read())
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise _unreachable(error) from None
+            raise unreachable(error) from None
 
     @asynccontextmanager
     async def _exchange(
@@ -239,10 +267,14 @@ class Client:
             async with await self._send(
                 method, path, params, limit, data, content_type
             ) as response:
-                yield response
+                self._answering.add(response)
+                try:
+                    yield response
+                finally:
+                    self._answering.discard(response)
         except (AssertionError, RuntimeError):
             # These are how aiohttp fails, at whatever stage, when its session is closed under it.
-            if not self._api.rest_client.pool_manager.closed:
+            if not self._pool.closed:
                 raise
             raise Unreachable("the connection was closed") from None
 
@@ -263,9 +295,8 @@ class Client:
                 raise Unreachable("this replica no longer holds the Lease")
             # A process that is frozen while it connects must not send the write when it thaws.
             limit = aiohttp.ClientTimeout(total=min(left, limit.total or left))
-        session: aiohttp.ClientSession = self._api.rest_client.pool_manager
         try:
-            response = await session.request(
+            response = await self._pool.request(
                 method,
                 f"{self.configuration.host}{path}",
                 params=params,
@@ -277,9 +308,9 @@ class Client:
                 allow_redirects=False,
             )
         except (aiohttp.ClientError, OSError):
-            _REQUESTS.labels(self._cluster, method, "none").inc()
+            _REQUESTS.labels(self.cluster, method, "none").inc()
             raise
-        _REQUESTS.labels(self._cluster, method, response.status).inc()
+        _REQUESTS.labels(self.cluster, method, response.status).inc()
         return response
 
     async def _authorization(self) -> dict[str, str]:
@@ -289,24 +320,9 @@ class Client:
         return {"Authorization": value.strip()} if value else {}
 
 
-def proxy_from_environment(server: str) -> str | None:
-    url = urlsplit(server)
-    proxy = urllib.request.getproxies().get(url.scheme)
-    return proxy if proxy and not urllib.request.proxy_bypass(url.hostname or "") else None
-
-
-def private_file(files: ExitStack, content: bytes) -> str | None:
-    """A path to `content` that lasts as long as `files`. On Linux it never touches a disk."""
-    if not content:
-        return None
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("tls")
-        files.callback(os.close, descriptor)
-        os.write(descriptor, content)
-        return f"/proc/self/fd/{descriptor}"
-    file = files.enter_context(tempfile.NamedTemporaryFile(buffering=0))  # noqa: SIM115
-    file.write(content)
-    return file.name
+def _for_yaml(data: bytes) -> bytes:
+    """An apply is parsed as YAML, which refuses or rewrites these characters unless escaped."""
+    return _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
 
 
 def _decode(code: int, reply: bytes) -> Json:
@@ -321,15 +337,21 @@ def _decode(code: int, reply: bytes) -> Json:
     return decoded
 
 
-def _unreachable(error: Exception) -> Unreachable:
+def unreachable(error: Exception) -> Unreachable:
     # aiohttp's own texts can hold URLs and headers, so they are never passed on.
     match error:
+        case OSError(errno=errno.EMFILE | errno.ENFILE):
+            return Unreachable("this process has too many open files; raise its limit (ulimit -n)")
         case TimeoutError():
-            return Unreachable("the API server did not answer in time")
+            return TimedOut()
         case aiohttp.ClientConnectorCertificateError(
             certificate_error=ssl.SSLCertVerificationError(verify_message=cause)
         ):
             return Unreachable(f"the API server's certificate is not trusted: {cause}")
+        case aiohttp.ClientHttpProxyError(status=status):
+            return Unreachable(f"the proxy answered {status}; see HTTPS_PROXY and NO_PROXY")
+        case aiohttp.ClientProxyConnectionError():
+            return Unreachable(f"cannot connect to the proxy {error.host}:{error.port}")
         case aiohttp.ClientConnectorDNSError():
             return Unreachable(f"the name {error.host} does not resolve")
         case aiohttp.ClientConnectorError():

@@ -4,12 +4,12 @@ import asyncio
 import logging
 import random
 from collections.abc import Callable, Collection
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 from typing import Any
 
-from fleetqueue.api.objects import dig
+from fleetqueue.api.objects import Json, dig
 from fleetqueue.kube import backoff
-from fleetqueue.kube.client import ApiError, Client, KubeError
+from fleetqueue.kube.client import ApiError, Client, KubeError, TimedOut, Unreachable
 from fleetqueue.kube.store import Store
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,9 @@ WATCH_SECONDS = 60
 PATIENT_WATCH_SECONDS = 300
 SILENCE_MARGIN = 10
 RECHECK_MISSING_SECONDS = 30
+SLOW_PAGE_SECONDS = 15.0
+# A watch may be accepted and then fail at once. One that lasts this long has also caught up.
+HEALTHY_AFTER = 1.0
 
 
 class Informer:
@@ -49,6 +52,10 @@ class Informer:
         self.missing = ""
         """Why the kind is unavailable, if it is."""
         self.forbidden = False
+        self.failing = ""
+        """Why `run` cannot keep the store current, if so. The store keeps what it last knew."""
+        self.tried = asyncio.Event()
+        """Set once the kind has been listed, or is failing."""
         self.on_availability: Callable[[], None] = lambda: None
         self._path = store.resource.collection(namespace)
         selectors = {"labelSelector": selector, "fieldSelector": fields}
@@ -58,6 +65,12 @@ class Informer:
         self._patient = patient
         self._version: str | None = None
         self._recheck = asyncio.Event()
+        self._failures = 0
+        self._healthy_watch = False
+
+    @property
+    def unavailable(self) -> str:
+        return self.missing or self.failing
 
     def recheck(self) -> None:
         """Look for a missing kind now."""
@@ -80,7 +93,9 @@ class Informer:
             self.missing = str(error) if self.forbidden else f"{kind} is not installed"
             with self.store.listing():
                 pass
+            self._set_failing("")
         self.synced.set()
+        self.tried.set()
         if self.missing != was_missing:
             self.on_availability()
 
@@ -99,28 +114,69 @@ class Informer:
                 await self._watch(client, self._version)
             except ApiError as error:
                 # 504 is the answer to a version from the future, as after a restore of etcd.
-                self._version = None
                 if error.code not in (404, 410, 504):
+                    raise
+                self._version = None
+            except Unreachable as error:
+                # Load balancers close quiet connections. The next watch resumes this one.
+                if isinstance(error, TimedOut) or not self._healthy_watch:
                     raise
             await asyncio.sleep(0.1)  # a server that ends every watch at once is not hammered
 
+    def reset(self) -> None:
+        """Have the next `run` start with a list, as after an outage of the whole cluster."""
+        self._version, self._failures, self.failing = None, 0, ""
+        self.tried.clear()
+
     async def run(self, client: Client) -> None:
         """Follow the kind through any failure."""
-        failures = 0
         while True:
-            version = self._version
             try:
+                if not self.tried.is_set() or (self.missing and self.failing):
+                    await self.sync(client)  # `follow` would first wait for a missing kind
                 await self.follow(client)
             except KubeError as error:
-                failures = failures + 1 if self._version == version else 1
-                log.warning("Cannot watch %s: %s", self.store.resource.plural, error)
-                await asyncio.sleep(backoff.delay(failures, 0.25, 5))
+                self.note_failure(str(error), client.cluster)
+            except Exception as error:
+                self._version = None
+                if not self.failing:
+                    log.exception("Unexpected answer for %s", self.store.resource.plural)
+                self.note_failure(f"unexpected answer ({type(error).__name__})", client.cluster)
+            await asyncio.sleep(backoff.delay(self._failures, 0.25, 5))
+
+    def note_failure(self, cause: str, cluster: str = "") -> None:
+        self._failures += 1
+        if not cluster and self._failures.bit_count() == 1:  # a worker's state tells of its own
+            log.warning("Cannot watch %s: %s", self.store.resource.plural, cause)
+        # A watch gets a second try. The client has already repeated a list.
+        if self._failures > 1 or self._version is None:
+            self._set_failing(cause)
+
+    def _note_health(self) -> None:
+        self._failures, self._healthy_watch = 0, True
+        self._set_failing("")
+
+    def _set_failing(self, cause: str) -> None:
+        was_failing = bool(self.failing)
+        self.failing = cause and f"cannot watch {self.store.resource.plural}: {cause}"
+        if cause:
+            self.tried.set()
+        if was_failing != bool(cause):
+            self.on_availability()
+
+    async def _page(self, client: Client, params: dict[str, str]) -> Json:
+        loop = asyncio.get_running_loop()
+        slow = loop.call_later(SLOW_PAGE_SECONDS, self._set_failing, str(TimedOut()))
+        try:
+            return await client.request("GET", self._path, params, timeout=LIST_TIMEOUT)
+        finally:
+            slow.cancel()
 
     async def _list(self, client: Client) -> None:
         params = self._params | {"limit": str(PAGE_SIZE)}
         with self.store.listing() as take:
             while True:
-                page = await client.request("GET", self._path, params, timeout=LIST_TIMEOUT)
+                page = await self._page(client, params)
                 for number, obj in enumerate(page.get("items") or (), 1):
                     take(obj)
                     if number % OBJECTS_A_TURN == 0:
@@ -141,11 +197,23 @@ class Informer:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        async with aclosing(client.stream(self._path, params, seconds + SILENCE_MARGIN)) as events:
-            async for event in events:
-                obj = event["object"]
-                if event["type"] == "ERROR":
-                    raise ApiError(obj.get("code", 500), obj)
-                self._version = obj["metadata"]["resourceVersion"]
-                if event["type"] != "BOOKMARK":
-                    self.store.observe(event["type"], obj)
+        self._healthy_watch, loop = False, asyncio.get_running_loop()
+        with ExitStack() as timers:
+
+            def on_open() -> None:
+                timers.callback(loop.call_later(HEALTHY_AFTER, self._note_health).cancel)
+
+            events = client.stream(self._path, params, seconds + SILENCE_MARGIN, on_open)
+            async with aclosing(events):
+                async for event in events:
+                    self._take(event)
+
+    def _take(self, event: Json) -> None:
+        obj = event["object"]
+        if event["type"] == "ERROR":
+            # The same event may fail every watch from this version.
+            self._version = self._version if obj.get("code") == 429 else None
+            raise ApiError(obj.get("code", 500), obj)
+        self._version = obj["metadata"]["resourceVersion"]
+        if event["type"] != "BOOKMARK":
+            self.store.observe(event["type"], obj)

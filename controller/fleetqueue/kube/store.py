@@ -86,6 +86,11 @@ class Store(Generic[T]):
             self._deleted.add(uid)
             self._remove(key)
 
+    def announce_all(self) -> None:
+        """Have the listeners look at every object again."""
+        for key, summary in list(self.summaries.items()):
+            self._announce(key, summary, summary)
+
     @contextmanager
     def listing(self) -> Iterator[Callable[[Json], None]]:
         """Feed a complete list to the yielded function; objects that it lacks are then removed.
@@ -151,7 +156,11 @@ class Store(Generic[T]):
         if new is not None and (value := self._index_of(new)):
             self._index.setdefault(value, {})[key] = None
         for listener in self.listeners:
-            listener(key, old, new)
+            try:
+                listener(key, old, new)
+            except Exception:
+                # The other listeners, and the objects that follow, must still be served.
+                log.exception('%s "%s" could not be handled', self.resource.kind, key)
 
 
 def _identify(obj: Json) -> tuple[str, str, int]:

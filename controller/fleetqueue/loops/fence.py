@@ -38,7 +38,7 @@ async def renew(worker: Worker) -> None:
             remotes = worker.workloads.summaries.values()
             fences = [r.fence for r in remotes if r.fence and (r.info.holding or r.info.waiting)]
             unasked = not (worker.fence.summaries or worker.optional["fence"].missing)
-            if worker.synced and (fences or unasked):
+            if worker.connected and (fences or unasked):
                 await _renew(worker, needed=bool(fences))
             await backoff.sleep_unless(
                 changed, min(fences, default=0) / RENEWALS_PER_LEASE or IDLE_SECONDS

@@ -1,5 +1,6 @@
 """Gauges, read from the loops' own state when Prometheus asks."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,8 @@ from fleetqueue.fleet.workers import Workers
 from fleetqueue.kube import workqueue
 from fleetqueue.loops.counters import ROLE
 from fleetqueue.policy.queue_status import Tally
+
+log = logging.getLogger(__name__)
 
 _BY_QUEUE = ("cluster_queue", "replica_role")
 _RESOURCE_GAUGES = {
@@ -36,10 +39,11 @@ class Gauges(Collector):
         self._home, self._workers, self._tally, self._refused = home, workers, tally, refused
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield from self._queues()
-        yield from self._resources()
-        yield from self._shares()
-        yield from self._fleet()
+        for family in (self._queues, self._resources, self._shares, self._fleet, self._watches):
+            try:
+                yield from family()
+            except Exception:
+                log.exception("Some gauges are left out")  # the alerts still need the others
         depths: Counter[str] = Counter()
         for queue in workqueue.RUNNING:
             depths[queue.name] += len(queue)
@@ -84,7 +88,13 @@ class Gauges(Collector):
                 one = quantity.parse_units(quota.name, "1")
                 for gauge, value in units.items():
                     rows[gauge].append(
-                        (queue.spec.cohort_name or "", *slot, name, ROLE, value / one)
+                        (
+                            queue.spec.cohort_name or "",
+                            *slot,
+                            name,
+                            ROLE,
+                            quantity.ratio(value, one),
+                        )
                     )
         labels = ("cohort", "flavor", "resource", *_BY_QUEUE)
         for gauge, text in _RESOURCE_GAUGES.items():
@@ -104,6 +114,24 @@ class Gauges(Collector):
             yield _gauge("kueue_cluster_queue_weighted_share", text, ("cohort", *_BY_QUEUE), queues)
             cohorts = ((name, ROLE, node.share) for name, node in ledger.cohorts.items())
             yield _gauge("kueue_cohort_weighted_share", text, ("cohort", "replica_role"), cohorts)
+
+    def _watches(self) -> Iterator[GaugeMetricFamily]:
+        informers = {
+            name: worker.informers
+            for name, worker in self._workers.members.items()
+            if worker.reachable
+        }
+        yield _gauge(
+            "fleetqueue_watch_failing",
+            "1 for each kind that cannot be watched on a cluster that can be reached",
+            ["cluster", "resource"],
+            (
+                (cluster, informer.store.resource.plural, 1)
+                for cluster, each in (informers | {"": self._home.informers}).items()
+                for informer in each
+                if informer.failing
+            ),
+        )
 
     def _fleet(self) -> Iterator[GaugeMetricFamily]:
         members = self._workers.members

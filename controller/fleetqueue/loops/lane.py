@@ -64,7 +64,7 @@ class Lane:
                     there.informer.recheck()
 
     async def _reconcile(self, key: str) -> None:
-        if not self.worker.synced:
+        if not self.worker.is_current(key):
             return  # nothing is deleted on the word of a stale cache; reconnecting wakes every key
         if key in self.worker.in_doubt:
             await self._settle_doubt(key)
@@ -121,7 +121,7 @@ class Lane:
             worker.view(key),
             workload,
             job,
-            kind_missing=entry.informer.missing if entry else "",
+            kind_missing=entry.informer.unavailable if entry else "",
             name_taken=namesake is not None,
             orphan_in_the_way=namesake in self.sweeper.orphaned_at,
             rival_copy=any(rival.has_copy(key) for rival in rivals),

@@ -76,6 +76,11 @@ class LifecycleLoop:
 
     async def _reconcile(self, key: str) -> None:
         stored = self._home.workloads.get(key)
+        if stored and (cause := self._home.hides_job_of(key)):
+            await writer.warn(
+                self._home.client, Warn(stored, "JobUnreadable", f"It waits: {cause}")
+            )
+            return
         if stored and (completed := spelling.completed(stored)):
             await self._write(Update(completed), None)
             return

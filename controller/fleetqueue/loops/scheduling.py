@@ -1,6 +1,7 @@
 """Tells the scheduler of every change, here and on the workers, and passes on what it decides."""
 
 import asyncio
+import logging
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -14,15 +15,19 @@ from fleetqueue.fleet.worker import Worker
 from fleetqueue.fleet.workers import Workers
 from fleetqueue.kube import backoff
 from fleetqueue.loops import counters, evictions
+from fleetqueue.loops.reach import Reach
 from fleetqueue.policy.places import Facts
 from fleetqueue.policy.plans import Grant, Verdict
 from fleetqueue.policy.scheduler import Scheduler
 from fleetqueue.policy.workloads import WorkloadInfo
 
+log = logging.getLogger(__name__)
+
 # Webhooks and the Lease share the event loop, so the scheduler yields this often.
 TIME_SLICE = 0.01
 NEWS_PER_STEP = 64
 LONGEST_SLEEP = 3600.0
+PAUSE_AFTER_FAULT = 0.5
 
 
 class SchedulingLoop:
@@ -36,6 +41,7 @@ class SchedulingLoop:
             partial(evictions.evict, home), partial(evictions.is_going, home), self._evictions_ended
         )
         self._changed = asyncio.Event()
+        self._reach = Reach(home, workers, self._reach_changed)
         self._catalog_outdated = True
         self._outdated_places: set[str] = set()
         home.catalog.listeners.append(self._catalog_changed)
@@ -55,20 +61,32 @@ class SchedulingLoop:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             while True:
-                until = time.monotonic() + TIME_SLICE
-                if any(time.monotonic() > until for _ in self._steps()):
-                    self._changed.set()
+                await self._work_a_slice()
                 for preemptor, victims in self._scheduler.take_evictions().items():
                     self._evictor.start(group, preemptor, victims)
                 await asyncio.sleep(0)
                 pause = min(self._scheduler.next_wake() - time.time(), LONGEST_SLEEP)
                 await backoff.sleep_unless(self._changed, max(pause, TIME_SLICE))
 
+    async def _work_a_slice(self) -> None:
+        until = time.monotonic() + TIME_SLICE
+        try:
+            if any(time.monotonic() > until for _ in self._steps()):
+                self._changed.set()
+        except Exception:
+            # A step takes its item off the list first, so the next slice goes on with the rest.
+            log.exception("A step of the scheduler failed")
+            self._changed.set()
+            await asyncio.sleep(PAUSE_AFTER_FAULT)
+        while self._scheduler.faults:
+            key, error = self._scheduler.faults.popitem()
+            log.error('Workload "%s" cannot be scheduled', key, exc_info=error)
+
     def _steps(self) -> Iterator[None]:
         """All that there is to do, in pieces between which it may be broken off."""
         while self._unseen:
             key = self._unseen.pop()
-            self._scheduler.observe(key, self._home.workloads.summaries.get(key))
+            self._observe(key, self._home.workloads.summaries.get(key))
             yield
         if self._catalog_outdated:
             self._catalog_outdated = False
@@ -105,7 +123,7 @@ class SchedulingLoop:
             member,
             worker.state.holds,
             (queues := worker.queues) and replace(queues, settings=self._home.configuration),
-            {entry.kind.resource.kind: entry.informer.missing for entry in worker.jobs.entries},
+            {e.kind.resource.kind: e.informer.unavailable for e in worker.jobs.entries},
             self._settings.create_namespaces,
             worker.can_fence,
         )
@@ -142,8 +160,18 @@ class SchedulingLoop:
         self._changed.set()
 
     def _workload_changed(self, key: str, _: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
-        self._scheduler.observe(key, new)
+        self._observe(key, new)
         self._evictor.victim_changed(key)
+        self._changed.set()
+
+    def _observe(self, key: str, info: WorkloadInfo | None) -> None:
+        # Its grant could not be written, and would keep the quota from others meanwhile.
+        hidden = info and info.waiting and self._home.hides_job_of(key)
+        self._scheduler.observe(key, None if hidden else info)
+        self._reach.check(key)
+
+    def _reach_changed(self, key: str, out_of_reach: bool) -> None:
+        self._scheduler.observe_reach(key, out_of_reach=out_of_reach)
         self._changed.set()
 
     def _evictions_ended(self, preemptor: str, failed: bool) -> None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from fleetqueue.policy import admission
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.needs import Needs
-from fleetqueue.policy.plans import Blocked, Waiting
+from fleetqueue.policy.plans import Blocked, Waiting, scheduler_fault
 from fleetqueue.policy.workloads import Rank, WorkloadInfo
 
 # A new reason must last this long to be written, so a busy queue's passing states cost nothing.
@@ -48,7 +48,8 @@ class Line:
 
 
 class Backlog:
-    def __init__(self) -> None:
+    def __init__(self, faults: dict[str, Exception]) -> None:
+        self._faults = faults
         self.stirred: set[str] = set()
         """ClusterQueues that may have another line to try first, until the owner clears it."""
         self._catalog = Catalog()
@@ -115,7 +116,11 @@ class Backlog:
         return [key for line in lines for key in self._screen(line, now)]
 
     def _screen(self, line: Line, now: float) -> Collection[str]:
-        needs = admission.screen(line.local_queue, line.shape, self._catalog)
+        try:
+            needs = admission.screen(line.local_queue, line.shape, self._catalog)
+        except Exception as error:
+            self._faults[line.ranks[0].key] = error
+            needs = scheduler_fault(error)
         if isinstance(needs, Waiting):
             line.needs = None
             return self.tell(line, needs, None, now)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
+from fleetqueue.api.quantity import ratio
 from fleetqueue.policy import admission, options, victims
 from fleetqueue.policy.flavors import Fit
 from fleetqueue.policy.options import Objection
@@ -86,7 +87,7 @@ def _fill(site: Site, room: Fit) -> float:
     queue, ledger = room.admission["clusterQueue"], site.ledger
     return max(
         (
-            min(1 - (ledger.available(queue, slot) - units) / ledger.capacity(queue, slot), 1)
+            min(1 - ratio(ledger.available(queue, slot) - units, ledger.capacity(queue, slot)), 1)
             for slot, units in room.usage.items()
             if units
         ),
@@ -142,7 +143,7 @@ def _hold(entrant: Entrant, fit: Fit | None, among: Mapping[Place, Target | None
 
     def nearness(place: Place, target: Target) -> tuple[bool, bool, float]:
         ledger, usage = place.site.ledger, target.when_empty.usage
-        shares = (ledger.available(target.queue, s) / units for s, units in usage.items() if units)
+        shares = (ratio(ledger.available(target.queue, s), n) for s, n in usage.items() if n)
         preferred = entrant.needs.wishes.prefers(place.facts.member.labels)
         return place.name in entrant.current, preferred, min(shares, default=1)
 

@@ -73,6 +73,11 @@ class Waiting:
     """Where room is being made for it."""
 
 
+def scheduler_fault(error: Exception) -> Waiting:
+    cause = f"The scheduler failed on it ({type(error).__name__})"
+    return Waiting("Inadmissible", f"{cause}; the operator's log has the details")
+
+
 @dataclass(frozen=True)
 class Blocked:
     waiting: Waiting | None

@@ -22,7 +22,7 @@ from fleetqueue.policy.lineup import BATCH, Lineup
 from fleetqueue.policy.needs import Needs, needs_of
 from fleetqueue.policy.placement import Strategy
 from fleetqueue.policy.places import Facts, Places
-from fleetqueue.policy.plans import Blocked, Entrant, Offer, Plan, Verdict, Waiting
+from fleetqueue.policy.plans import Blocked, Entrant, Offer, Plan, Verdict, Waiting, scheduler_fault
 from fleetqueue.policy.site import Site
 from fleetqueue.policy.workloads import Rank, WorkloadInfo
 
@@ -32,10 +32,12 @@ class Scheduler:
         """Without a strategy it hands out quota only, and leaves workers to another dispatcher."""
         self.home = Site()
         self.places = Places()
+        self.faults: dict[str, Exception] = {}
+        """What planning for a Workload has raised, until the owner takes it for the log."""
         self._strategy = strategy
         self._fleet_queues: set[str] = set()
         self._workloads: dict[str, WorkloadInfo] = {}
-        self._backlog = Backlog()
+        self._backlog = Backlog(self.faults)
         self._overtakes = Overtakes()
         self._attempts = Attempts(self.home, self.places)
         self._to_review: set[str] = set()
@@ -89,6 +91,13 @@ class Scheduler:
         if new.holding and not (old and old.holding and old.rank == new.rank):
             self._offer_as_victim(new, new.holding.cluster_queue)
         self._file(new)
+
+    def observe_reach(self, key: str, *, out_of_reach: bool) -> None:
+        """Take word of whether a Workload's job could be stopped on its worker."""
+        if out_of_reach != (key in self.home.out_of_reach):
+            self.home.out_of_reach ^= {key}
+            if (info := self._workloads.get(key)) and info.holding:
+                self.home.freed.add(info.holding.cluster_queue)  # so that preemptors look again
 
     def shun(self, key: str, worker: str) -> None:
         """The worker has refused the Workload's copy or job."""
@@ -250,7 +259,12 @@ class Scheduler:
         return () if self.verdict(key) == before else (key,)
 
     def _admit(self, entrant: Entrant, now: float) -> Plan | Blocked:
-        outcome = self._plan(entrant, now)
+        try:
+            outcome = self._plan(entrant, now)
+        except Exception as error:
+            # Planning only asks questions, so nothing is left half changed for the others.
+            self.faults[entrant.info.key] = error
+            return Blocked(scheduler_fault(error))
         is_grant = isinstance(outcome, Plan) and outcome.fit and outcome.mode.goes_ahead
         if is_grant and self._gate.holds_back(entrant.queue):
             return Blocked(NOT_READY)

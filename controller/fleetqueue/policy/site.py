@@ -68,6 +68,8 @@ class Site:
         self.holders: dict[str, WorkloadInfo] = {}
         self.freed: set[str] = set()
         """ClusterQueues whose use has fallen, until the owner clears it."""
+        self.out_of_reach: set[str] = set()
+        """Holders that cannot be stopped now, so that preempting them would free nothing."""
         self._ranks: list[Rank] = []
         self._ranks_in: dict[str, list[Rank]] = defaultdict(list)
         self._stopping: dict[str, str] = {}  # with the queue of each
@@ -123,9 +125,9 @@ class Site:
         return flavors.assign(self.choices(demand), when_empty=when_empty)
 
     def last_first(self, queue: str) -> Iterator[WorkloadInfo]:
-        """Its holders, from the lowest rank up."""
+        """Its holders that could be preempted, from the lowest rank up."""
         for rank in reversed(self._ranks_in.get(queue, ())):
-            if rank.key not in self._set_aside:
+            if rank.key not in self._set_aside and rank.key not in self.out_of_reach:
                 yield self.holders[rank.key]
 
     def last_rank(self) -> Rank | None:
@@ -137,7 +139,9 @@ class Site:
         return [
             self.holders[key]
             for key, theirs in self._stopping.items()
-            if self.ledger.root(theirs) is root and key not in self._set_aside
+            if self.ledger.root(theirs) is root
+            and key not in self._set_aside
+            and key not in self.out_of_reach
         ]
 
     def has_claim_yielding_to(self, queue: Node, rank: Rank) -> bool:

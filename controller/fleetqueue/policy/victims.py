@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fleetqueue.api.quantity import ratio
 from fleetqueue.policy.choices import Choice
 from fleetqueue.policy.flavors import Fit
 from fleetqueue.policy.grounds import OWN_QUEUE, RECLAIM, Grounds, Victim, outranks
@@ -170,4 +171,4 @@ def _size(holding: Holding) -> float:
     """Accelerators if it has any, else thousands of cores, which keeps those the lesser loss."""
     accelerators = sum(units for (_, resource), units in holding.usage.items() if "/" in resource)
     cpu = sum(units for (_, resource), units in holding.usage.items() if resource == "cpu")
-    return min(accelerators or max(cpu, 1) / 10**6, 10**9)
+    return min(accelerators or ratio(max(cpu, 1), 10**6), 10**9)

@@ -6,6 +6,7 @@
 | stall | Keeps them open and holds their bytes                                     |
 | fail  | Drops the connection of some requests before they reach the server        |
 | lose  | Delivers those requests, and drops the connection when the reply comes    |
+| idle  | Closes each connection that falls quiet, as a load balancer does          |
 
 The bytes are TLS, so a request is known only as what the client says after the server has spoken.
 """
@@ -13,7 +14,7 @@ The bytes are TLS, so a request is known only as what the client says after the 
 import asyncio
 import socket
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fleetqueue.sandbox.plan import HOST, LinkMode
 
@@ -21,6 +22,7 @@ HANDSHAKE_TURNS = 2
 # Enough is spared for a retry to get through, and for the burst that opens a client's watches.
 SPARED_REQUESTS = 2
 SPARED_SECONDS = 0.1
+IDLE_SECONDS = 2.0
 
 
 @dataclass
@@ -28,6 +30,7 @@ class _Dialogue:
     turns: int = 0
     client_spoke_last: bool = False
     loses_reply: bool = False
+    heard_at: float = field(default_factory=time.monotonic)
 
 
 class Link:
@@ -36,7 +39,7 @@ class Link:
         self._target_port = target_port
         self._flowing = asyncio.Event()
         self._flowing.set()
-        self._connections: set[asyncio.Task[None]] = set()
+        self._connections: dict[asyncio.Task[None], _Dialogue] = {}
         self._to_spare = 0
         self._spare_until = 0.0
 
@@ -52,22 +55,32 @@ class Link:
         if mode == "cut":
             for connection in self._connections:
                 connection.cancel()
+        self._close_idle()
+
+    def _close_idle(self) -> None:
+        if self.mode == "idle":
+            for connection, dialogue in self._connections.items():
+                if time.monotonic() > dialogue.heard_at + IDLE_SECONDS:
+                    connection.cancel()
+            asyncio.get_running_loop().call_later(IDLE_SECONDS / 4, self._close_idle)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = asyncio.create_task(self._relay(reader, writer))
-        self._connections.add(connection)
-        connection.add_done_callback(self._connections.discard)
+        dialogue = _Dialogue()
+        connection = asyncio.create_task(self._relay(reader, writer, dialogue))
+        self._connections[connection] = dialogue
+        connection.add_done_callback(self._connections.pop)
         connection.add_done_callback(lambda _: self._hang_up(writer))
         if self.mode == "cut":
             connection.cancel()
 
-    async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _relay(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, dialogue: _Dialogue
+    ) -> None:
         await self._flowing.wait()
         try:
             far_reader, far_writer = await asyncio.open_connection(HOST, self._target_port)
         except OSError:
             return
-        dialogue = _Dialogue()
         try:
             await asyncio.gather(
                 self._pump(reader, far_writer, dialogue, from_client=True),
@@ -98,7 +111,7 @@ class Link:
 
     def _carries(self, dialogue: _Dialogue, from_client: bool) -> bool:
         begins_turn = from_client and not dialogue.client_spoke_last
-        dialogue.client_spoke_last = from_client
+        dialogue.client_spoke_last, dialogue.heard_at = from_client, time.monotonic()
         dialogue.turns += begins_turn
         if begins_turn and dialogue.turns > HANDSHAKE_TURNS and self._strikes():
             dialogue.loses_reply = True

@@ -21,7 +21,7 @@ NAMESPACE = "kueue-system"
 # Below the ephemeral range, so that no outgoing connection takes the port of a stopped server.
 PORTS = range(20000, 30000)
 
-LinkMode = Literal["up", "cut", "stall", "fail", "lose"]
+LinkMode = Literal["up", "cut", "stall", "fail", "lose", "idle"]
 Component = Literal["apiserver", "controller-manager", "scheduler", "operator"]
 
 

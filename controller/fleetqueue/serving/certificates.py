@@ -18,7 +18,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fleetqueue.api.objects import Json, key_of
 from fleetqueue.api.resources import SECRET
-from fleetqueue.kube.client import private_file
+from fleetqueue.kube.transport import private_file
 
 log = logging.getLogger(__name__)
 

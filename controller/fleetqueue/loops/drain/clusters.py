@@ -52,5 +52,5 @@ class Clusters:
             if info.holding and name in info.workers and (workload := store.get(key))
         }
         views = {key: worker.view(key) for key in worker.keys() - recorded.keys()}
-        found = [key for key, view in views.items() if view.copy or view.job]
+        found = [key for key, view in views.items() if view.copy or view.job or not view.synced]
         return occupants.on_worker(name, recorded, found)

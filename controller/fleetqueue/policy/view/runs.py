@@ -34,8 +34,8 @@ def describe(
         owner = owner | {"name": metadata["name"], "uid": GROUP_UID}
     state, reason = _state(workload, job)
     cluster = workloads.winner_of(workload)
-    if link and not link.holds and not workloads.is_finished(workload):
-        reason = f'Worker "{cluster}" is unreachable, so this may be out of date: {link.message}'
+    if link and not workloads.is_finished(workload) and (trouble := _trouble(link)):
+        reason = f'Worker "{cluster}" {trouble}, so this may be out of date: {link.message}'
     return RUN.new(
         key_of(workload),
         metadata=_present(
@@ -59,6 +59,12 @@ def describe(
             position=position,
         ),
     )
+
+
+def _trouble(link: State) -> str:
+    if link.reason in (conditions.WATCH_FAILED, conditions.PARTLY_WATCHED):
+        return "cannot be watched in full"
+    return "" if link.holds else "is unreachable"
 
 
 def job_name(run: Json) -> str:

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from fleetqueue.api.objects import Json, dig, join_key
 from fleetqueue.api.times import format_time, parse_time
-from fleetqueue.kube.client import private_file
+from fleetqueue.kube.transport import private_file
 from fleetqueue.sandbox import pki
 from fleetqueue.sandbox.plan import HOST
 from fleetqueue.sandbox.simulated import scripts, statuses

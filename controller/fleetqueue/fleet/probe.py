@@ -1,0 +1,41 @@
+"""Tells a worker that cannot be reached from one on which a single kind fails."""
+
+import asyncio
+from contextlib import suppress
+
+from fleetqueue.api.objects import Resource
+from fleetqueue.api.resources import NAMESPACE, WORKLOAD
+from fleetqueue.kube.client import ApiError, Client, KubeError, TimedOut
+
+PROBE_TIMEOUT = 8.0
+_ABSENT = "fleetqueue-health-probe"
+
+
+async def probe(client: Client) -> None:
+    """Raises unless the link, the credentials and the storage all work, for at least one kind."""
+    reads = [asyncio.create_task(_read(client, WORKLOAD, f"default/{_ABSENT}"))]
+    try:
+        async with asyncio.timeout(PROBE_TIMEOUT):
+            answered, _ = await asyncio.wait(reads, timeout=PROBE_TIMEOUT / 2)
+            if answered and not reads[0].exception():
+                return None
+            reads.append(asyncio.create_task(_read(client, NAMESPACE, _ABSENT)))
+            for read in asyncio.as_completed(reads):
+                with suppress(KubeError):
+                    return await read
+            await reads[0]
+    except TimeoutError:
+        raise TimedOut from None
+    finally:
+        for task in reads:
+            task.cancel()
+        await asyncio.gather(*reads, return_exceptions=True)
+
+
+async def _read(client: Client, resource: Resource, key: str) -> None:
+    try:
+        await client.request("GET", resource.path(key))
+    except ApiError as error:
+        # Only an API server that knows who we are says these. A proxy's own have no reason.
+        if not (error.code == 429 or (error.code in (403, 404) and error.reason)):
+            raise
