@@ -15,6 +15,7 @@ from fleetqueue.sandbox import SandboxError
 from fleetqueue.sandbox.plan import url
 
 WORKER_LOST_TIMEOUT = 30
+IDLE_CUTS = 20  # more than would end by their own time-out meanwhile
 
 
 class Faults:
@@ -72,10 +73,12 @@ class Faults:
         self._sandbox.set_link(worker, "up")
 
     def close_idle_connections(self, worker):
-        before = len(self._provider.operator_log(self._manager))
+        before, watches = len(self._provider.operator_log(self._manager)), self._watches(worker)
         self._sandbox.set_link(worker, "idle")
         time.sleep(self._random.uniform(8, 12))
         self._sandbox.set_link(worker, "up")
+        if self._watches(worker) < watches + IDLE_CUTS:
+            raise SandboxError(f"the link to {worker} closed too few idle watches")
         if f'MultiKueueCluster "{worker}"' in self._provider.operator_log(self._manager)[before:]:
             raise SandboxError(f"the state of {worker} changed over closed idle connections")
 
@@ -84,6 +87,11 @@ class Faults:
         with forbidden(self._provider, self._clusters[worker], plural):
             eventually(lambda: f"cannot watch {plural}" in self._state_of(worker).message)
             time.sleep(WORKER_LOST_TIMEOUT + 2)
+
+    def _watches(self, worker):
+        """How many of the manager's have ended."""
+        events = (e for e in self._provider.audit(worker) if e["verb"] == "watch")
+        return sum(e["user"]["username"] == "fleetqueue-manager" for e in events)
 
     def _state_of(self, worker):
         return settled(self._clusters[self._manager], MULTIKUEUE_CLUSTER, worker)
