@@ -3,38 +3,18 @@
 import json
 import os
 import subprocess
-import sys
 from functools import partial
-from pathlib import Path
 
 import pytest
 import yaml
 from playwright.sync_api import expect
 
-from e2e.fleet.viewing import await_view, banner, printing, run_of, started
+from e2e.fleet.viewing import PROGRAMS, Fleetqueue, await_view, banner, printing, run_of
 from e2e.support.browser import chromium
 from e2e.support.manifests import JOB
 from e2e.support.waiting import eventually
 
 pytestmark = pytest.mark.together
-
-PROGRAMS = Path(sys.executable).parent
-
-
-class Fleetqueue:
-    def __init__(self, provider, team):
-        self.provider = provider
-        self._command = [PROGRAMS / "fleetqueue", "--context", provider.manager, "-n", team.name]
-
-    def __call__(self, *arguments, stdin=None):
-        environment = os.environ | {"KUBECONFIG": str(self.provider.kubeconfig)}
-        command = [*self._command, *arguments]
-        return subprocess.run(
-            command, input=stdin, capture_output=True, text=True, env=environment, timeout=90
-        )
-
-    def start(self, *arguments):
-        return started(self.provider, [*self._command, *arguments], stderr=subprocess.STDOUT)
 
 
 @pytest.fixture(scope="module")

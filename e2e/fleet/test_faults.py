@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from e2e.fleet.viewing import Fleetqueue, await_view, printing
 from e2e.providers import Capability
 from e2e.support import manifests
 from e2e.support.manifests import GPU, JOB, JOBSET
@@ -12,6 +13,7 @@ from e2e.support.settings import WORKER_LOST_TIMEOUT
 from e2e.support.team import state
 from e2e.support.waiting import eventually
 from fleetqueue.api import conditions
+from fleetqueue.api.names import ON_WORKER_LOST_ANNOTATION
 from fleetqueue.api.objects import dig, key_of
 from fleetqueue.api.resources import CRD, MULTIKUEUE_CLUSTER, WORKLOAD
 
@@ -89,13 +91,24 @@ def test_a_job_moved_after_one_failed_and_one_succeeded_pod_completes(team, prov
 
 
 @pytest.mark.needs(Capability.CUT_LINK)
-def test_a_silent_worker_holds_up_no_other_and_turns_inactive(team, provider, manager, east):
-    team.fleet(8, 8)
-    provider.set_link(east.name, "stall")
-    for job in [team.submit(f"train-{n}", seconds=0) for n in range(4)]:
-        job.completes()
-    silent = (False, "ClientConnectionFailed", "the API server did not answer in time")
-    eventually(lambda: state(manager.get(MULTIKUEUE_CLUSTER, east.name)), silent)
+def test_a_silent_worker_holds_up_no_other_and_turns_inactive(team, provider, manager, east, west):
+    """A log that is followed there says so, and goes on afterwards."""
+    team.fleet(8, 0)
+    spec = printing("echo before; sleep 10; echo meanwhile; sleep infinity")
+    team.submit("talker", spec=spec, annotations={ON_WORKER_LOST_ANNOTATION: "Wait"}).runs(east)
+    team.set_gpus(west, 8)
+    await_view(manager)
+    with Fleetqueue(provider, team).start("logs", "-f", "talker") as logs:
+        logs.prints("before\n")
+        provider.set_link(east.name, "stall")
+        for job in [team.submit(f"train-{n}", seconds=0) for n in range(4)]:
+            job.completes()
+        silent = (False, "ClientConnectionFailed", "the API server did not answer in time")
+        eventually(lambda: state(manager.get(MULTIKUEUE_CLUSTER, east.name)), silent)
+        logs.prints("cannot give the log now: .*; still trying\n")
+        provider.set_link(east.name, "up")
+        logs.prints("meanwhile\n")
+    assert logs.output.count("before") == 1
 
 
 @pytest.mark.needs(Capability.SIGNAL_PROCESS)

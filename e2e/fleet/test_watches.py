@@ -2,6 +2,7 @@
 
 import pytest
 
+from e2e.fleet.viewing import await_view
 from e2e.providers import Capability
 from e2e.support.rights import forbidden
 from e2e.support.settings import WORKER_LOST_TIMEOUT
@@ -20,12 +21,15 @@ def test_a_job_that_cannot_be_watched_stays_where_it_is_and_says_so(
     job = team.submit("train").runs(east)
     uid = job.uid(east)
     team.set_gpus(west, 8)
+    await_view(manager)
     with forbidden(provider, east, "jobs"):
         active = lambda: settled(manager, MULTIKUEUE_CLUSTER, east.name)[:2]  # noqa: E731
         eventually(active, (True, "SomeWatchesFailed"))
         consistently(job.places, [east], seconds=WORKER_LOST_TIMEOUT + 1)
         assert "cannot watch jobs" in manager.get(RUN, job.workload_key)["status"]["reason"]
         assert job.uid(east) == uid
+        log = manager.kubectl("get", "--raw", f"{RUN.path(job.workload_key)}/log")
+        assert log.returncode == 0, log.stderr
         job.succeed(east)
     job.completes()
     assert job.evictions() == 0

@@ -5,9 +5,11 @@ import os
 import re
 import ssl
 import subprocess
+import sys
 import tempfile
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 
 from e2e.providers import Capability
 from e2e.support import manifests
@@ -16,6 +18,7 @@ from e2e.support.waiting import eventually
 from fleetqueue.api.objects import Resource
 from fleetqueue.api.view import RUN
 
+PROGRAMS = Path(sys.executable).parent
 RBAC = "rbac.authorization.k8s.io"
 ROLE = Resource(f"{RBAC}/v1", "Role", "roles")
 ROLE_BINDING = Resource(f"{RBAC}/v1", "RoleBinding", "rolebindings")
@@ -125,3 +128,19 @@ def started(provider, command, **options):
             process.terminate()
             running.exit_code()
             print(running.output)
+
+
+class Fleetqueue:
+    def __init__(self, provider, team):
+        self.provider = provider
+        self._command = [PROGRAMS / "fleetqueue", "--context", provider.manager, "-n", team.name]
+
+    def __call__(self, *arguments, stdin=None):
+        environment = os.environ | {"KUBECONFIG": str(self.provider.kubeconfig)}
+        command = [*self._command, *arguments]
+        return subprocess.run(
+            command, input=stdin, capture_output=True, text=True, env=environment, timeout=90
+        )
+
+    def start(self, *arguments):
+        return started(self.provider, [*self._command, *arguments], stderr=subprocess.STDOUT)

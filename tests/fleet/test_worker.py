@@ -164,6 +164,31 @@ async def test_a_worker_whose_workloads_fail_is_inactive_but_not_lost(
     assert not was_lost(worker)
 
 
+async def test_rights_that_are_taken_away_are_noticed_while_the_watches_stay_open(monkeypatch):
+    script = Script()
+    async with connected(monkeypatch, east=script) as [worker]:
+        script.faults = {"/": FAULTS["403"]}
+        await asyncio.sleep(5)
+        assert worker.state[:2] == (False, "WatchFailed")
+        assert "cannot read workloads" in worker.state.message
+
+        script.faults = {}
+        await asyncio.sleep(5)
+        assert worker.state == CONNECTED
+    assert not was_lost(worker)
+
+
+async def test_a_listener_that_raises_does_not_cost_the_connection(monkeypatch):
+    script = Script()
+    async with connected(monkeypatch, east=script) as [worker]:
+        worker.listeners.insert(0, lambda _: 1 / 0)
+        script.faults = {"jobsets": FAULTS["500"]}
+        script.cut_watches()
+        await asyncio.sleep(20)
+    assert worker.history[-1][0].reason == "SomeWatchesFailed"
+    assert not was_lost(worker)
+
+
 async def test_queues_that_cannot_be_watched_are_unknown_and_not_believed(monkeypatch):
     script = Script()
     async with connected(monkeypatch, east=script) as [worker]:

@@ -147,6 +147,15 @@ def test_an_eviction_keeps_the_quota_at_first(workload, job, situation, reason):
     assert "admission" in after["status"]
 
 
+@pytest.mark.parametrize("workload", [WAITING.reserved(), ADMITTED], ids=["reserved", "admitted"])
+def test_an_admission_for_other_pod_sets_is_taken_back_and_starts_nothing(workload):
+    admission = workload.build()["status"]["admission"]
+    admission["podSetAssignments"][0]["name"] = "other"
+    actions = decide(workload.with_status(admission=admission), a_job())
+    assert steps(actions) == ["UpdateStatus Workload"]
+    assert states(written(actions))["Evicted"] == (True, "OutOfSync")
+
+
 def test_hold_lets_a_running_job_finish():
     assert decide(ADMITTED, started(), catalog=a_catalog(a_queue(stopPolicy="Hold"))) == []
 

@@ -13,6 +13,7 @@ from fleetqueue.cli import main
 from fleetqueue.cli.fleet import logs, printing, submission
 from fleetqueue.cli.fleet.session import Failure
 from fleetqueue.kube import user
+from fleetqueue.kube.client import ApiError, Unreachable
 from tests.table import table
 
 
@@ -106,6 +107,35 @@ def test_json_holds_no_control_character(capsys):
 def test_a_log_keeps_its_colours_on_a_terminal_and_no_other_control():
     line = b"\x1b[31mred\x1b[0m\t50%\r\x1b]52;c;x\x07\x1b[2J\xff\n"
     assert logs.for_terminal(line) == "\x1b[31mred\x1b[0m\t50%\r\\x1b]52;c;x\\x07\\x1b[2J\ufffd\n"
+
+
+async def test_a_followed_log_tells_of_an_outage_and_not_of_quiet_connections_being_closed(
+    capsys, monkeypatch
+):
+    run = view.RUN.new("ml/train", status={"state": "Running"})
+    events = [*["closed"] * 9, *[ApiError(503, {"message": "east is away"})] * 6, ApiError(410, {})]
+
+    async def broken():
+        raise Unreachable("the connection failed")
+        yield
+
+    @asynccontextmanager
+    async def open_log(*_):
+        if (event := events.pop(0)) != "closed":
+            raise event
+        yield SimpleNamespace(
+            headers={view.POD_HEADER: "pod"}, content=SimpleNamespace(iter_any=broken)
+        )
+
+    async def found(*_):
+        return run
+
+    monkeypatch.setattr(logs, "STEADY_SECONDS", -1)
+    monkeypatch.setattr(logs, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(logs, "_when_placed", found)
+    session = SimpleNamespace(client=SimpleNamespace(open=open_log), require=found)
+    await logs.follow(session, "train", {})
+    assert capsys.readouterr().err == "east is away; still trying\n"
 
 
 async def test_a_log_that_is_opened_again_repeats_nothing_and_loses_nothing(capsys):

@@ -11,19 +11,23 @@ PROBE_TIMEOUT = 8.0
 _ABSENT = "fleetqueue-health-probe"
 
 
-async def probe(client: Client) -> None:
-    """Raises unless the link, the credentials and the storage all work, for at least one kind."""
+async def probe(client: Client) -> str:
+    """Raises unless the link, the credentials and the storage all work, for at least one kind.
+
+    Returns the cause if Workloads are forbidden, which a watch that is open would not notice.
+    """
     reads = [asyncio.create_task(_read(client, WORKLOAD, f"default/{_ABSENT}"))]
     try:
         async with asyncio.timeout(PROBE_TIMEOUT):
             answered, _ = await asyncio.wait(reads, timeout=PROBE_TIMEOUT / 2)
             if answered and not reads[0].exception():
-                return None
+                return reads[0].result()
             reads.append(asyncio.create_task(_read(client, NAMESPACE, _ABSENT)))
             for read in asyncio.as_completed(reads):
                 with suppress(KubeError):
-                    return await read
-            await reads[0]
+                    await read
+                    return ""
+            return await reads[0]
     except TimeoutError:
         raise TimedOut from None
     finally:
@@ -32,10 +36,13 @@ async def probe(client: Client) -> None:
         await asyncio.gather(*reads, return_exceptions=True)
 
 
-async def _read(client: Client, resource: Resource, key: str) -> None:
+async def _read(client: Client, resource: Resource, key: str) -> str:
     try:
         await client.request("GET", resource.path(key))
     except ApiError as error:
         # Only an API server that knows who we are says these. A proxy's own have no reason.
         if not (error.code == 429 or (error.code in (403, 404) and error.reason)):
             raise
+        if error.code == 403:
+            return f"cannot read {resource.plural}: {error}"
+    return ""

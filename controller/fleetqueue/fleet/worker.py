@@ -30,7 +30,8 @@ STABLE_AFTER = 10.0
 
 CONNECTED = State(True, "Active", "Connected")
 _WORKLOADS_REMEDY = (
-    f"It must serve {WORKLOAD.api_version}, from fleetqueue or Kueue; run `fleetqueue doctor`"
+    f"It must serve {WORKLOAD.api_version}, from fleetqueue or Kueue, and grant the rights that "
+    "`fleetqueue join` does; run `fleetqueue doctor`"
 )
 
 Access = Endpoint | State
@@ -71,6 +72,7 @@ class Worker(RemoteCache):
         self._access: Access | None = None
         self._access_changed = asyncio.Event()
         self._probe_due = asyncio.Event()
+        self._forbidden = ""
         self._news = asyncio.Event()
 
     @property
@@ -158,13 +160,13 @@ class Worker(RemoteCache):
         heartbeat = client.urgent(PROBE_TIMEOUT)
         for informer in self.informers:
             informer.reset()
-        await probe(heartbeat)  # a worker that is down takes no long turn
+        self._forbidden = await probe(heartbeat)  # a worker that is down takes no long turn
         self.reachable, self.lost_since = True, None
         async with asyncio.TaskGroup() as group:
             group.create_task(self._start_informers(client, group))
             while True:
                 await backoff.sleep_unless(self._probe_due, PROBE_INTERVAL)
-                await probe(heartbeat)
+                self._forbidden = await probe(heartbeat)
                 self._report_watches()
 
     async def _start_informers(self, client: Client, group: asyncio.TaskGroup) -> None:
@@ -211,9 +213,8 @@ class Worker(RemoteCache):
 
     def _report_watches(self) -> None:
         failing = [informer.failing for informer in self.informers if informer.failing]
-        if self.informers[0].failing:
-            message = f"Reachable, but {failing[0]}. {_WORKLOADS_REMEDY}"
-            self._report(State(False, WATCH_FAILED, message))
+        if cause := self.informers[0].failing or self._forbidden:
+            self._report(State(False, WATCH_FAILED, f"Reachable, but {cause}. {_WORKLOADS_REMEDY}"))
         elif self._client and failing:
             self._report(State(True, PARTLY_WATCHED, f"Connected, but {'; '.join(failing)}"))
         elif self._client:
@@ -231,7 +232,11 @@ class Worker(RemoteCache):
 
     def _announce(self) -> None:
         for listener in self.listeners:
-            listener(self)
+            try:
+                listener(self)
+            except Exception:
+                # It would pass for a failure of the connection.
+                log.exception('A change of MultiKueueCluster "%s" could not be handled', self.name)
 
 
 def longest_reconnect_delay(lost_timeout: float) -> float:

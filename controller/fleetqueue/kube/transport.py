@@ -14,7 +14,7 @@ import aiohttp
 from kubernetes_asyncio.client import Configuration
 
 # A firewall that forgets quiet connections tells neither end, so none stays quiet for longer.
-KEEPALIVE_SECONDS = 15
+_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6}
 READ_BUFFER = 2**21  # one object may be 1.5 MiB
 
 
@@ -75,9 +75,9 @@ def _tls(configuration: Configuration) -> ssl.SSLContext:
 def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
     made = socket.socket(*address[:3])
     made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-    for name in ("TCP_KEEPIDLE", "TCP_KEEPINTVL"):
+    for name, value in _KEEPALIVE.items():
         if hasattr(socket, name):
-            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), KEEPALIVE_SECONDS)
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
     return made
 
 

@@ -33,6 +33,11 @@ def eviction_cause(workload: Json, job: Job | None, catalog: Catalog) -> Cause |
         return "WorkloadDeleted", "The Workload is being deleted"
     if retrying := _checks_in(workload, "Retry"):
         return "AdmissionCheck", f"Evicted due to AdmissionCheck in Retry state: {retrying}"
+    if job and (missing := _unassigned(workload)):
+        return (
+            "OutOfSync",
+            f'Its admission has no quota for pod set "{missing}"; it is queued again',
+        )
     admitted = conditions.is_true(workload, conditions.ADMITTED)
     if job and not job.prebuilt_workload:
         started = admitted or job.prepared
@@ -70,6 +75,12 @@ def fence_off(copy: Json, now: float) -> list[UpdateStatus]:
     record = Record(copy, now)
     record.target_deactivation("FenceExpired", "the loss of its manager")
     return [UpdateStatus(record.workload)] if record.write() else []
+
+
+def _unassigned(workload: Json) -> str | None:
+    """Anyone who may write the status can name other pod sets than the spec has."""
+    assigned = {each["name"] for each in workload["status"]["admission"]["podSetAssignments"]}
+    return next((p["name"] for p in workload["spec"]["podSets"] if p["name"] not in assigned), None)
 
 
 def _checks_in(workload: Json, state: str) -> str:

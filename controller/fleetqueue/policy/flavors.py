@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fleetqueue.api.objects import Json
-from fleetqueue.api.quantity import format_units
+from fleetqueue.api.quantity import format_units, ratio
 from fleetqueue.policy.choices import Choice, Choices, Option, Part
 from fleetqueue.policy.quota import Node
 from fleetqueue.policy.workloads import Slot, Usage
@@ -91,7 +91,7 @@ def _misfit(part: Part, taken: Usage, queue: Node, room: Callable[[Slot], int]) 
     ] or [Misfit(f"resource {part.uncovered} unavailable in ClusterQueue")]
     shortages = [misfit.shortage for misfit in misfits if misfit.shortage]
     causes = ", ".join(misfit.message for misfit in misfits)
-    closest = max(shortages, key=lambda s: s.free / s.needed, default=None)
+    closest = max(shortages, key=lambda s: ratio(s.free, s.needed), default=None)
     return Misfit(f"couldn't assign flavors to pod set {part.pod_set}: {causes}", closest)
 
 

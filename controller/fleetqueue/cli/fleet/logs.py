@@ -3,6 +3,7 @@
 import asyncio
 import re
 import sys
+import time
 from collections.abc import AsyncIterator
 
 import aiohttp
@@ -19,6 +20,7 @@ from fleetqueue.policy.view import runs
 from fleetqueue.policy.view.columns import printable
 
 QUIET_FAILURES = 4  # any pod takes a moment to start
+STEADY_SECONDS = 1.0
 _WITHOUT_PODS = (RunState.PENDING, RunState.HELD, RunState.PLACING)
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\S+")
 # Colours, tabs and a progress bar's return to the margin are harmless.
@@ -34,6 +36,7 @@ class Reader:
         self._options = options | {"timestamps": "true"}
         self._source = ("", "")
         self._printed_until: dict[tuple[str, str], bytes] = {}
+        self.openings = 0
 
     @property
     def has_opened(self) -> bool:
@@ -45,6 +48,7 @@ class Reader:
             options.pop("tailLines", None)
             options["sinceTime"] = f"{until[:19].decode()}Z"
         async with self._client.open(self._path, options) as response:
+            self.openings += 1
             headers = response.headers
             source = headers.get(view.CLUSTER_HEADER, ""), headers.get(view.POD_HEADER, "")
             if moved := source != self._source:
@@ -97,6 +101,7 @@ async def follow(session: Session, job: str, options: dict[str, str]) -> None:
     while True:
         run = await _when_placed(session, run)
         over = run["status"]["state"] in FINAL_STATES
+        openings, began = reader.openings, time.monotonic()
         try:
             await reader.read()
         except KubeError as error:
@@ -104,6 +109,8 @@ async def follow(session: Session, job: str, options: dict[str, str]) -> None:
                 return  # the job has gone from its worker, or altogether
             if over or not (is_transient(error) or is_early(error)):
                 raise
+            if reader.openings > openings and time.monotonic() > began + STEADY_SECONDS:
+                said, failures = "", 0  # as when a load balancer closes a quiet log
             failures += 1
             if failures > QUIET_FAILURES and said != str(error):
                 printing.note(f"{(said := str(error))}; still trying")

@@ -8,7 +8,7 @@ from fleetqueue.api.resources import POD
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.jobs import MAX_ANCESTORS, JobCache
 from fleetqueue.fleet.workers import Workers
-from fleetqueue.kube.client import ApiError, Client, KubeError
+from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 from fleetqueue.policy import workloads
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.view import pods, runs
@@ -51,13 +51,16 @@ def _locate(workload: Json, cluster: str, home: Home, fleet: Workers) -> tuple[C
     if not job.delegated:
         return home.client, job
     if worker := fleet.members.get(cluster):
-        client, remote = worker.client, worker.view(key).job
+        # A cache that is behind will do, because the pods are read anew and checked by UID.
+        client, remote = worker.client, worker.job(key)
         if (
             remote
             and remote.kind == job.kind
             and (job.group or key_of(remote.obj) == key_of(job.obj))
         ):
             return client, remote
+        if not worker.is_current(key):
+            raise Unreachable(f"its {job.kind.resource.plural} cannot be watched")
     raise _no_pods(workload)
 
 
