@@ -26,6 +26,14 @@ def test_settings_are_read_in_kueues_spelling():
     assert parsed.health.health_probe_bind_address == ("", 8081)
 
 
+def test_an_older_version_is_blamed_and_not_its_keys():
+    with pytest.raises(BadDocument, match=r"^apiVersion: must be \S+v1beta2, not v1beta1. Change"):
+        config.parse(b"""
+            apiVersion: config.kueue.x-k8s.io/v1beta1
+            waitForPodsReady: {enable: true}
+        """)
+
+
 def test_kueues_keys_that_have_no_effect_are_accepted_and_named():
     parsed = config.parse(b"pprofBindAddress: ':1'\nmultiKueue: {clusterProfile: {}}")
     assert sorted(parsed.unsupported()) == ["multiKueue.clusterProfile", "pprofBindAddress"]

@@ -33,6 +33,13 @@ def test_a_mapping_is_read_however_it_was_saved(text, encoding):
         "a Python object": (b"a: !!python/name:s3cret ''", "not valid YAML at line 1"),
         "an impossible date": (b"a: 1\nb: 2030-13-45", "line 2 has an impossible"),
         "a tag that does not fit": (b"a: !!bool s3cret", "line 1 has an impossible"),
+        "nesting without end": (b"a: 1\nb: " + b"[" * 2000 + b"]" * 2000, "line 2 is nested over"),
+        "and at the size limit": (b"{a: " * (MAX_BYTES // 4), "line 1 is nested over"),
+        "merges without end": (
+            b"a: [&m0 {}%b]\n<<: *m1999"
+            % b"".join(b", &m%d {<<: *m%d}" % (n + 1, n) for n in range(1999)),
+            "nest too deeply",
+        ),
         "too much": (b"#" * (MAX_BYTES + 1), "larger than 1 MiB"),
     },
 )

@@ -1,14 +1,19 @@
 """Workers' kubeconfigs: what is accepted, what is refused, and that no error quotes one."""
 
 import base64
+import threading
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleetqueue.api import config
 from fleetqueue.api.documents import BadDocument
+from fleetqueue.api.models.multikueue import KubeConfig
 from fleetqueue.fleet import kubeconfig
+from fleetqueue.fleet.home import Home
+from fleetqueue.fleet.workers import Workers
 from tests.table import table
 
 SECRET = "s3cret"
@@ -119,3 +124,16 @@ def test_a_damaged_file_is_read_or_refused_and_never_quoted(data):
         kubeconfig.parse(whole[:start] + patch + whole[end:])
     except BadDocument as error:
         assert SECRET not in str(error)
+
+
+async def test_a_kubeconfig_is_not_parsed_on_the_event_loop(monkeypatch):
+    def parse(_):
+        threads.append(threading.current_thread())
+        raise BadDocument("enough")
+
+    home, threads = Home(None, config.parse(b""), "kueue-system", []), []
+    home.secrets.summaries["kueue-system/east"] = b"large"
+    monkeypatch.setattr(kubeconfig, "parse", parse)
+    await Workers(home)._access(KubeConfig(location="east"))
+    assert threads
+    assert threading.current_thread() not in threads

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from fleetqueue.api.objects import Json
 
 MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 100
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -18,7 +19,7 @@ class BadDocument(ValueError):
     """One line that names the place, the cause and the remedy."""
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         # PyYAML would keep the last of two equal keys, and so silently drop a setting.
         seen = set()
@@ -51,6 +52,7 @@ def read_mapping(data: bytes) -> Json:
         )
         if text.lstrip().startswith("{"):
             text = text.replace("\t", " ")  # YAML forbids the tabs that often indent JSON
+        _check_depth(text)
         documents = [doc for doc in yaml.load_all(text, _Loader) if doc is not None]
     except BadDocument:
         raise
@@ -60,7 +62,9 @@ def read_mapping(data: bytes) -> Json:
         raise BadDocument(
             f"it is not valid YAML{place}; check quotes, and indent with spaces"
         ) from None
-    except (yaml.YAMLError, ValueError, RecursionError):
+    except RecursionError:
+        raise BadDocument("its aliases or merge keys nest too deeply; write them out") from None
+    except (yaml.YAMLError, ValueError):
         raise BadDocument("it is not YAML text; save it as UTF-8") from None
     if len(documents) > 1:
         raise BadDocument(f"it holds {len(documents)} YAML documents; keep only one")
@@ -69,9 +73,29 @@ def read_mapping(data: bytes) -> Json:
     return documents[0] if documents else {}
 
 
-def validate(model: type[M], data: bytes) -> M:
+def _check_depth(text: str) -> None:
+    """Building the document recurses in C, where too deep a one would end the process."""
+    depth = 0
     try:
-        return model.model_validate(read_mapping(data))
+        for event in yaml.parse(text, _Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                mark = event.start_mark
+                break
+        else:
+            return
+    except yaml.MarkedYAMLError as error:
+        if "nesting depth" not in str(error.problem):  # libyaml reads ahead, and has a limit too
+            raise
+        mark = error.problem_mark
+    line = mark.line + 1 if mark else 1
+    raise BadDocument(f"line {line} is nested over {MAX_DEPTH} deep; check its brackets")
+
+
+def validate(model: type[M], document: Json) -> M:
+    try:
+        return model.model_validate(document)
     except ValidationError as error:
         fault = error.errors()[0]
         if fault["type"] in ("extra_forbidden", "invalid_key"):

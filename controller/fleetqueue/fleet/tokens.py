@@ -1,5 +1,6 @@
 """The ServiceAccount tokens that `fleetqueue join` makes, and their renewal at half their life."""
 
+import asyncio
 import base64
 import logging
 import re
@@ -76,7 +77,7 @@ class Renewal:
         if secret is None or RENEW_ANNOTATION not in annotations_of(secret):
             return
         try:
-            endpoint = kubeconfig.parse(secrets.summaries[key])
+            endpoint = await asyncio.to_thread(kubeconfig.parse, secrets.summaries[key])
             wait = parse_time(annotations_of(secret)[RENEW_ANNOTATION]) - time.time()
             if (claims := claims_of(endpoint.token)) is None:
                 raise BadDocument("it holds no ServiceAccount token that expires")

@@ -110,7 +110,8 @@ class Workers:
                 return State(False, "BadConfig", f'Secret "{source.location}" not found')
             elif not (data := secrets[key]):
                 raise BadDocument('it has no "kubeconfig" key; add one')
-            return self._plugins.complete(kubeconfig.parse(data))
+            # A large one takes a while, and webhooks and the Lease share the event loop.
+            return self._plugins.complete(await asyncio.to_thread(kubeconfig.parse, data))
         except kubeconfig.InsecureKubeconfig as error:
             return State(False, "InsecureKubeConfig", f"{failed}: {error}")
         except BadDocument as error:

@@ -151,7 +151,7 @@ def plain(workers: int) -> Layout:
 
 def read(path: Path, kind: NodeKind) -> Layout:
     """The files that it names are relative to it, and are returned as absolute paths."""
-    layout = documents.validate(Layout, path.read_bytes())
+    layout = documents.validate(Layout, documents.read_mapping(path.read_bytes()))
     layout.nodes(kind)
     resolved: list[Manager | Worker] = []
     for place, _, spec in layout.clusters():

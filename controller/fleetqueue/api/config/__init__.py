@@ -8,7 +8,7 @@ from fleetqueue.api import names
 from fleetqueue.api.config.jobs import Integrations, JobKinds
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.config.section import Duration, Section, Unsupported
-from fleetqueue.api.documents import validate
+from fleetqueue.api.documents import BadDocument, read_mapping, validate
 from fleetqueue.api.models.common import LabelSelector, ShortName
 
 
@@ -164,5 +164,18 @@ class Configuration(Queueing):
     visibility_server: Unsupported = None
 
 
+_FROM_V1BETA1 = (
+    ", not v1beta1. Change it, and remove queueVisibility, integrations.podOptions and the "
+    "`enable` of fairSharing and waitForPodsReady, which are on if their section is there"
+)
+
+
 def parse(data: bytes) -> Configuration:
-    return validate(Configuration, data)
+    document, defaults = read_mapping(data), Configuration.model_fields
+    # Another version or kind has other keys, and none of those is the fault.
+    for name in ("kind", "api_version"):
+        key, wanted = str(defaults[name].alias), defaults[name].default
+        if document.get(key) not in (None, wanted):
+            steps = _FROM_V1BETA1 if document[key] == "config.kueue.x-k8s.io/v1beta1" else ""
+            raise BadDocument(f"{key}: must be {wanted}{steps}")
+    return validate(Configuration, document)
