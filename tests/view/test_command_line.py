@@ -2,10 +2,12 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from click.testing import CliRunner
 
 from fleetqueue.api import view
@@ -17,12 +19,12 @@ from fleetqueue.kube.client import ApiError, Unreachable
 from tests.table import table
 
 
-def a_kubeconfig(path, name, port, **context):
+def a_kubeconfig(path, name, port, user=None, **context):
     document = {
         "current-context": name,
         "contexts": [{"name": name, "context": {"cluster": name, "user": name, **context}}],
         "clusters": [{"name": name, "cluster": {"server": f"http://127.0.0.1:{port}"}}],
-        "users": [{"name": name, "user": {"token": name}}],
+        "users": [{"name": name, "user": {"token": name, **(user or {})}}],
     }
     (path / name).write_text(json.dumps(document))
     return str(path / name)
@@ -35,6 +37,24 @@ async def test_the_first_kubeconfig_sets_the_context_as_for_kubectl(tmp_path, mo
         found = await user.connect(None, asked)
         await found.client.close()
         assert (found.context, found.namespace, found.client.configuration.host[-1]) == want
+
+
+async def test_a_context_that_impersonates_a_user_acts_as_that_user(tmp_path):
+    async def echo(request):
+        return web.json_response({"got": [h for h in request.headers.items() if "Imp" in h[0]]})
+
+    who = {"as": "ada", "as-uid": "7", "as-groups": ["ml", "ops"], "as-user-extra": {"a/b": ["c"]}}
+    async with RawTestServer(echo) as server:
+        found = await user.connect(a_kubeconfig(tmp_path, "test", server.port, who), None)
+        async with aclosing(found.client) as client:
+            reply = await client.request("GET", "/")
+    assert reply["got"] == [
+        ["Impersonate-User", "ada"],
+        ["Impersonate-Uid", "7"],
+        ["Impersonate-Group", "ml"],
+        ["Impersonate-Group", "ops"],
+        ["Impersonate-Extra-a%2Fb", "c"],
+    ]
 
 
 FAULTS = {

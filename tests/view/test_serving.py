@@ -24,6 +24,7 @@ from fleetqueue.policy.view import order
 from fleetqueue.sandbox import pki
 from fleetqueue.serving.certificates import Authority
 from fleetqueue.serving.view import FleetView, reads
+from tests.kube.authorities import Issued
 from tests.policy.builders import a_jobset, a_workload
 from tests.table import table
 
@@ -37,7 +38,7 @@ class Cluster:
     def __init__(self):
         self.reviews, self.replicas = [], []
         self._versions = itertools.count(1)
-        self.proxy = pki.Authority("front-proxy")
+        self.proxy, self.client_authority = pki.Authority("front-proxy"), b""
 
     async def request(self, _method, _path, body):
         self.reviews.append(body["spec"])
@@ -54,6 +55,7 @@ class Cluster:
     async def stream(self, *_):
         data = {
             "requestheader-client-ca-file": self.proxy.certificate.decode(),
+            "client-ca-file": self.client_authority.decode(),
             "requestheader-allowed-names": '["front-proxy"]',
             "requestheader-username-headers": '["X-Remote-User"]',
             "requestheader-group-headers": '["X-Remote-Group"]',
@@ -198,6 +200,26 @@ async def test_only_the_present_front_proxy_is_believed(cluster, leader, led):
         while (await leader.get(RUNS)).get("code") != 401:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
     assert (await leader.get(RUNS, cluster.proxy.issue("front-proxy")))["kind"] == "RunList"
+
+
+@pytest.mark.parametrize("trusted", ["intermediate", "root"])
+async def test_the_front_proxys_certificate_may_come_from_an_intermediate(
+    cluster, leader, led, trusted
+):
+    def identity(authority):
+        leaf = authority.issue("front-proxy")
+        return leaf.chain, leaf.key_pem
+
+    root = Issued.authority("root")
+    intermediate = Issued.authority("intermediate", root)
+    clients = Issued.authority("clients", Issued.authority("another root"))
+    cluster.proxy = SimpleNamespace(certificate=(root if trusted == "root" else intermediate).pem)
+    cluster.client_authority = clients.pem
+    async with asyncio.timeout(30):
+        while (await leader.get(RUNS)).get("code") != 401:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+    assert (await leader.get(RUNS, identity(intermediate)))["kind"] == "RunList"
+    assert (await leader.get(RUNS, identity(clients)))["code"] == 401
 
 
 async def test_without_a_leader_only_discovery_is_answered(leader):

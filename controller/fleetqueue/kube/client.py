@@ -5,7 +5,7 @@ import copy
 import errno
 import re
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -77,10 +77,15 @@ class Endpoint:
     """Asked before each request, instead of `token`."""
 
 
+class Settings(Configuration):
+    impersonation: Sequence[tuple[str, str]] = ()
+    """Headers. The library ignores a kubeconfig's `as`."""
+
+
 class Client:
     def __init__(
         self,
-        configuration: Configuration,
+        configuration: Settings,
         cluster: str = "",
         token_source: TokenSource | None = None,
     ) -> None:
@@ -101,7 +106,7 @@ class Client:
     @classmethod
     def connect(cls, endpoint: Endpoint, cluster: str = "") -> "Client":
         """Raises ssl.SSLError for malformed certificates or keys."""
-        configuration = Configuration(host=endpoint.server.rstrip("/"))
+        configuration = Settings(host=endpoint.server.rstrip("/"))
         configuration.tls_server_name = endpoint.tls_server_name
         configuration.proxy = endpoint.proxy
         if endpoint.token:
@@ -136,6 +141,7 @@ class Client:
             request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
         ) -> aiohttp.ClientResponse:
             request.headers.update(await self._authorization())
+            request.headers.extend(self.configuration.impersonation)
             request.server_hostname = self.configuration.tls_server_name
             return await send(request)
 
@@ -155,10 +161,13 @@ class Client:
                 return None
             raise
 
-    async def create(self, resource: Resource, obj: Json) -> Json:
-        return await self.request(
-            "POST", resource.collection(namespace_of(obj)), _UNWARNED, body=obj
-        )
+    async def create(
+        self, resource: Resource, obj: Json, *, dry_run: bool = False, strict: bool = False
+    ) -> Json:
+        """If `strict`, an unknown field is answered with 400."""
+        params = {"fieldValidation": "Strict"} if strict else _UNWARNED
+        params = params | ({"dryRun": "All"} if dry_run else {})
+        return await self.request("POST", resource.collection(namespace_of(obj)), params, body=obj)
 
     async def update(self, resource: Resource, obj: Json, subresource: str = "") -> Json:
         """Replace an object, guarded by its resource version."""
@@ -301,7 +310,7 @@ class Client:
                 f"{self.configuration.host}{path}",
                 params=params,
                 data=data,
-                headers=headers,
+                headers=[*headers.items(), *self.configuration.impersonation],
                 timeout=limit,
                 proxy=self.configuration.proxy,
                 server_hostname=self.configuration.tls_server_name,

@@ -1,13 +1,8 @@
 """Connecting as a person, to the context that kubectl would use."""
 
-import os
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
-import yaml
-
-from fleetqueue.api.objects import Json, dig
 from fleetqueue.kube import login
 from fleetqueue.kube.client import Client, Unreachable
 
@@ -24,12 +19,8 @@ class User:
 
 async def connect(kubeconfig: str | None, context: str | None) -> User:
     """Raises CannotLogIn."""
-    paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    files = [_read(path) for path in paths.split(os.pathsep) if path]
-    # The first file to set a value wins. The library would take the last one's current context.
-    context = context or next(
-        (f["current-context"] for f in files if f.get("current-context")), None
-    )
+    files = login.Kubeconfig(kubeconfig, context)
+    paths, context = files.paths, files.context
     source = "--kubeconfig" if kubeconfig else "KUBECONFIG"
     configuration = await login.read_kubeconfig(source, paths, context)
     read_at = time.monotonic()
@@ -45,15 +36,5 @@ async def connect(kubeconfig: str | None, context: str | None) -> User:
         return str(configuration.api_key.get("BearerToken", "")).removeprefix("Bearer ")
 
     bearer = configuration.api_key.get("BearerToken", "").startswith("Bearer ")
-    named = (c for f in files for c in f.get("contexts") or () if dig(c, "name") == context)
-    namespace = dig(next(named, None), "context", "namespace") or "default"
-    return User(Client(configuration, "", token if bearer else None), context or "", namespace)
-
-
-def _read(path: str) -> Json:
-    """Faults are left for the library to find."""
-    try:
-        document = yaml.safe_load(Path(path).expanduser().read_bytes())
-    except (OSError, yaml.YAMLError):
-        return {}
-    return document if isinstance(document, dict) else {}
+    client = Client(configuration, "", token if bearer else None)
+    return User(client, context or "", files.namespace)

@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
 from fleetqueue.api.objects import Json, Resource, dig
-from fleetqueue.kube import backoff
+from fleetqueue.kube import backoff, transport
 from fleetqueue.kube.client import Client, KubeError
 from fleetqueue.serving.view.replies import Refusal
 
@@ -47,11 +47,11 @@ class FrontProxy:
             *(orjson.loads(data.get(key) or "[]") or () for key in keys),
         )
 
-    def holds(self, certificate: x509.Certificate) -> bool:
-        """The handshake has checked dates and usage, but against more authorities than these."""
-        named = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
+    def holds(self, chain: Sequence[x509.Certificate]) -> bool:
+        """The handshake has verified the chain, but against more authorities than these."""
+        named = chain[0].subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
         allowed = not self.names or any(name.value in self.names for name in named)
-        return allowed and any(_issued(authority, certificate) for authority in self.authorities)
+        return allowed and any(_issued(a, link) for link in chain for a in self.authorities)
 
     def user(self, request: web.Request) -> Json:
         """As in the spec of a SubjectAccessReview."""
@@ -99,11 +99,8 @@ class Gate:
 
     async def admit(self, request: web.Request, attributes: Json | None) -> None:
         """`attributes` are those of a resource, or None for discovery. Raises Refusal."""
-        tls = request.get_extra_info("ssl_object")
-        presented = tls.getpeercert(binary_form=True) if tls else None
-        user = self._proxy.user(request)
-        proxied = presented and self._proxy.holds(x509.load_der_x509_certificate(presented))
-        if not (proxied and user["user"]):
+        chain, user = _verified_chain(request), self._proxy.user(request)
+        if not (chain and self._proxy.holds(chain) and user["user"]):
             raise Refusal(401, "Only the API server may call this; send the request to it")
         if attributes is None:
             # The API server's own checks. A review would allow them, and an idle fleet is quiet.
@@ -128,7 +125,18 @@ class Gate:
         # the API server may show to them, must get through the handshake though not through here.
         pem = f"{data['requestheader-client-ca-file']}\n{data.get('client-ca-file', '')}"
         self._context.load_verify_locations(cadata=pem)
+        transport.verify_like_kubernetes(self._context)
         self._context.verify_mode = ssl.CERT_OPTIONAL
+
+
+def _verified_chain(request: web.Request) -> list[x509.Certificate]:
+    """The client's certificate first. Empty if it showed none."""
+    tls = request.get_extra_info("ssl_object")
+    if not (tls and (leaf := tls.getpeercert(binary_form=True))):
+        return []
+    # The method is public only from Python 3.13. A resumed session remembers the leaf alone.
+    issuers = [link.public_bytes().encode() for link in tls._sslobj.get_verified_chain() or ()][1:]
+    return [x509.load_der_x509_certificate(leaf), *map(x509.load_pem_x509_certificate, issuers)]
 
 
 def _issued(authority: x509.Certificate, certificate: x509.Certificate) -> bool:
