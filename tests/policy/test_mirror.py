@@ -98,6 +98,14 @@ def test_the_job_goes_and_then_the_copy_when_the_workload_is(workload):
     ]
 
 
+@table("length, labelled", {"that fits": (63, True), "unless it is too long": (64, False)})
+def test_for_an_older_kueue_the_copys_name_is_also_in_a_label(length, labelled):
+    name = "w" * length
+    job = written(decide(WON.with_metadata(name=name), a_view(TAKEN)))
+    assert annotations_of(job)[names.PREBUILT_WORKLOAD] == name
+    assert labels_of(job).get(names.PREBUILT_WORKLOAD) == (name if labelled else None)
+
+
 def test_a_job_missing_from_the_cache_at_home_removes_nothing():
     assert decide(WON, RUNS, job=None) == []
 
@@ -161,8 +169,9 @@ def test_the_remote_job_is_the_users_original():
     assert not {"managedBy", "selector", "ttlSecondsAfterFinished"} & remote["spec"].keys()
     assert remote["spec"]["backoffLimit"] == 2
     assert labels_of(remote["spec"]["template"]) == {"app": "train"}
-    assert labels_of(remote) == {names.QUEUE_LABEL: "training", names.ORIGIN_LABEL: "hub"}
-    assert annotations_of(remote)[names.PREBUILT_WORKLOAD] == WON.build()["metadata"]["name"]
+    tie = {names.PREBUILT_WORKLOAD: WON.build()["metadata"]["name"]}
+    assert labels_of(remote) == {names.QUEUE_LABEL: "training", names.ORIGIN_LABEL: "hub", **tie}
+    assert tie.items() <= annotations_of(remote).items()
 
 
 def test_a_waiting_copy_follows_a_new_priority():

@@ -83,6 +83,8 @@ FENCING_ANNOTATION = "fleetqueue.io/fencing"
 # On a MultiKueueCluster: when its outage began, and how much of it a manager has watched.
 OUTAGE_ANNOTATION = "fleetqueue.io/outage"
 
+MAX_LABEL_VALUE = 63
+
 
 def workload_name(resource: Resource, job_name: str, job_uid: str) -> str:
     """The name Kueue gives a job's Workload."""

@@ -13,7 +13,7 @@ from fleetqueue.fleet.workers import Workers
 from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.loops import luggage, writer
+from fleetqueue.loops import luggage, remote_jobs, writer
 from fleetqueue.loops.sweep import Sweeper
 from fleetqueue.policy import copies, fencing, intake, mirror, orphans, provisions
 from fleetqueue.policy.actions import Action, BackOff, Create, WakeAt, Warn, Write
@@ -141,7 +141,11 @@ class Lane:
                 obj = copies.tied_to(copy, write.obj) if copy and entry else write.obj
                 if entry:
                     self.worker.in_doubt[key] = Job(entry.kind, obj)
-                await self._write(Create(obj))
+                    clients = self._home.client, self.worker.client
+                    made = await remote_jobs.create(*clients, entry.kind.resource, obj)
+                    entry.store.remember_created(made)
+                else:
+                    await self._write(Create(obj))
                 self.worker.in_doubt.pop(key, None)
         except ApiError as error:
             cause = await self._clash(obj) if error.code == 409 else str(error)

@@ -210,7 +210,9 @@ def _remote_job(mirror: Mirror, workload: Json, job: Job) -> Json:
     metadata = _remote_metadata(
         mirror, job.obj, names.LAST_APPLIED_ANNOTATION, names.PREBUILT_WORKLOAD
     )
-    metadata["annotations"][names.PREBUILT_WORKLOAD] = workload["metadata"]["name"]
+    metadata["annotations"][names.PREBUILT_WORKLOAD] = name = workload["metadata"]["name"]
+    if len(name) <= names.MAX_LABEL_VALUE:  # before 0.18, Kueue reads only the label
+        metadata["labels"][names.PREBUILT_WORKLOAD] = name
     if digest := annotations_of(workload).get(names.SPEC_HASH_ANNOTATION):
         metadata["annotations"][names.SPEC_HASH_ANNOTATION] = digest
     return job.kind.resource.new(key_of(job.obj), metadata=metadata, spec=original.obj["spec"])

@@ -8,8 +8,6 @@ from fleetqueue.policy.additions import ADDED_LABELS
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job, admitted_sizes
 
-_MAX_LABEL = 63
-
 
 def started(job: Job, workload: Json, catalog: Catalog) -> Job:
     """Unsuspended, of the admitted size, and tied to the nodes of its flavors."""
@@ -44,7 +42,11 @@ def _additions(assignment: Json, workload: Json, catalog: Catalog) -> list[Json]
     name, queue = assignment["name"], workload["spec"].get("queueName", "")
     values = name, queue, workload["status"]["admission"]["clusterQueue"]
     marks = {
-        "labels": {k: v for k, v in zip(ADDED_LABELS, values, strict=True) if len(v) <= _MAX_LABEL},
+        "labels": {
+            k: v
+            for k, v in zip(ADDED_LABELS, values, strict=True)
+            if len(v) <= names.MAX_LABEL_VALUE
+        },
         "annotations": {names.WORKLOAD_ANNOTATION: workload["metadata"]["name"]},
     }
     flavors = [

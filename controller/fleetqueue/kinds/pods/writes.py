@@ -88,7 +88,7 @@ def _ungated(pod: Json, added: list[Json]) -> Json:
 def _for_worker(pod: Json, job: Json) -> Json:
     """It keeps its gate, so it cannot run on a worker that does not queue Pods."""
     labels = {k: v for k, v in labels_of(pod).items() if k not in _LEFT_AT_HOME}
-    labels[names.ORIGIN_LABEL] = labels_of(job)[names.ORIGIN_LABEL]
+    labels |= {k: v for k, v in labels_of(job).items() if k in (names.ORIGIN_LABEL, *_MARKS)}
     annotations = {k: v for k, v in annotations_of(pod).items() if k not in _LEFT_AT_HOME}
     annotations |= {k: v for k, v in annotations_of(job).items() if k in _MARKS}
     annotations[names.STANDS_FOR_ANNOTATION] = pod["metadata"]["uid"]

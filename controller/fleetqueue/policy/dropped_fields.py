@@ -1,0 +1,87 @@
+"""Finds the fields of a job that an API server has not kept."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from fleetqueue.api.objects import Json, clone
+
+Path = tuple[str | int, ...]
+
+# Every API server has these. If one goes missing, that cluster's admission policy wanted it so.
+_LEFT_TO_POLICY = frozenset(
+    (
+        *("metadata", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"),
+        *("limits", "requests", "env", "envFrom", "imagePullSecrets", "volumeMounts"),
+        *("priorityClassName", "runtimeClassName", "dnsConfig"),
+    )
+)
+_EMPTY: tuple[Any, ...] = (None, "", [], {})
+
+
+def used(job: Json) -> set[Path]:
+    """The fields that `dropped` would look for, without their positions in lists."""
+    return set(_used(job["spec"], ("spec",)))
+
+
+def dropped(sent: Json, stored: Json) -> list[Path]:
+    """Values may differ, because servers default them and policies rewrite them."""
+    return list(_dropped(sent["spec"], stored.get("spec") or {}, ("spec",)))
+
+
+def value_at(node: Any, path: Path) -> Any:
+    try:
+        for step in path:
+            node = node[step]
+    except (LookupError, TypeError):
+        return None
+    return node
+
+
+def without(job: Json, paths: Iterable[Path]) -> Json:
+    result = clone(job)
+    for path in paths:
+        del value_at(result, path[:-1])[path[-1]]
+    return result
+
+
+def spelled(path: Path) -> str:
+    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in path).removeprefix(".")
+
+
+def pointer(path: Path) -> str:
+    """As a JSON patch names it."""
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def _fields(node: Json) -> Iterator[tuple[str, Any]]:
+    return ((k, v) for k, v in node.items() if k not in _LEFT_TO_POLICY and v not in _EMPTY)
+
+
+def _used(node: Any, path: Path) -> Iterator[Path]:
+    if isinstance(node, dict):
+        for key, value in _fields(node):
+            yield (*path, key)
+            yield from _used(value, (*path, key))
+    elif isinstance(node, list):
+        for item in node:
+            yield from _used(item, path)
+
+
+def _dropped(sent: Any, stored: Any, path: Path) -> Iterator[Path]:
+    if isinstance(sent, dict) and isinstance(stored, dict):
+        for key, value in _fields(sent):
+            if key in stored:
+                yield from _dropped(value, stored[key], (*path, key))
+            else:
+                yield (*path, key)
+    elif isinstance(sent, list) and isinstance(stored, list):
+        # A sidecar may have been put in front.
+        named = {name: item for item in stored if (name := _name_of(item))}
+        for index, item in enumerate(sent):
+            same_place = stored[index] if len(stored) == len(sent) else None
+            match = named.get(name) if (name := _name_of(item)) else same_place
+            yield from _dropped(item, match, (*path, index))
+
+
+def _name_of(item: Any) -> str:
+    return str(item.get("name") or "") if isinstance(item, dict) else ""
