@@ -53,6 +53,9 @@ def values_schema() -> str:
         service=_only(port={"type": "integer", "minimum": 1, "maximum": 65535}),
         certManager=_only(enabled=switch, issuerRef=_only(name=text, kind=text, group=text)),
         monitoring=_only(serviceMonitor=switch, alerts=switch, dashboard=switch, labels=labels),
+        hostNetwork=switch,
+        webhookAnnotations=labels,
+        reinvocationPolicy={"enum": ["Never", "IfNeeded"]},
         priorityClassName=text,
         **dict.fromkeys(("resources", "affinity", "global"), mapping),
         **dict.fromkeys(

@@ -33,6 +33,19 @@ crds:
 service:
   port: 443
 
+# For a control plane that cannot reach pod addresses. Each replica then needs a node of its own,
+# with config.webhook.port and the port of config.health.healthProbeBindAddress free.
+hostNetwork: false
+
+# For the two webhook configurations.
+webhookAnnotations:
+  # AKS would otherwise rewrite their selectors, and the next `helm upgrade` would conflict.
+  admissions.enforcer/disabled: "true"
+
+# IfNeeded, if a policy engine adds the queue label. The operator is then asked about every new job
+# and Pod once more, and again after later webhooks have changed it.
+reinvocationPolicy: Never
+
 certManager:
   # Take the serving certificate from cert-manager, instead of making it.
   enabled: false

@@ -25,6 +25,9 @@ EVERYTHING = {
     "volumeMounts": [{"name": "plugins", "mountPath": "/plugins"}],
     "priorityClassName": "system-cluster-critical",
     "nodeSelector": {"pool": "system"},
+    "hostNetwork": True,
+    "reinvocationPolicy": "IfNeeded",
+    "webhookAnnotations": {"a": "b"},
 }
 
 
@@ -146,9 +149,22 @@ def test_with_cert_manager_the_operator_serves_the_mounted_certificate():
         if kind.endswith("WebhookConfiguration") or kind == "APIService":
             caller = obj.get("spec") or obj["webhooks"][0]["clientConfig"]
             assert f"{caller['service']['name']}.queues.svc" in certificate["dnsNames"]
-            assert obj["metadata"]["annotations"] == {
-                "cert-manager.io/inject-ca-from": "queues/fleetqueue"
-            }
+            injected = obj["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]
+            assert injected == "queues/fleetqueue"
+
+
+def test_on_the_hosts_network_an_upgrade_needs_no_spare_node_and_the_cluster_dns_still_works():
+    deployment = render(hostNetwork=True)["Deployment", "fleetqueue"]["spec"]
+    pod = deployment["template"]["spec"]
+    assert (pod["hostNetwork"], pod["dnsPolicy"]) == (True, "ClusterFirstWithHostNet")
+    assert deployment["strategy"]["rollingUpdate"] == {"maxUnavailable": 1, "maxSurge": 0}
+    assert pod["containers"][0]["env"][0]["name"] == "POD_IP"
+
+
+@pytest.mark.parametrize("kind", ["Mutating", "Validating"])
+def test_aks_is_told_to_leave_the_webhooks_alone(kind):
+    webhooks = render(webhookAnnotations={"a": "b"})[f"{kind}WebhookConfiguration", "fleetqueue"]
+    assert webhooks["metadata"]["annotations"] == {"admissions.enforcer/disabled": "true", "a": "b"}
 
 
 def test_the_monitoring_objects_hold_the_files():

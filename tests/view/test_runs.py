@@ -114,3 +114,12 @@ def test_when_index_0_is_not_running(phase, can_wait, chosen):
 
     own = [pod(0, phase), pod(1, "Running")]
     assert pods.most_telling(own, can_wait=can_wait) is own[chosen]
+
+
+@table(
+    "workload, kind",
+    {"its job": (WORKLOAD, "Job"), "its Workload": (WORKLOAD.unowned(), "Workload")},
+)
+def test_a_run_has_an_owner_so_that_no_gitops_tool_takes_it_for_its_own(workload, kind):
+    [owner] = runs.describe(workload.build(), None)["metadata"]["ownerReferences"]
+    assert (owner["kind"], owner.keys()) == (kind, {"apiVersion", "kind", "name", "uid"})

@@ -14,10 +14,13 @@ spec:
   selector:
     matchLabels: {{- include "fleetqueue.selector" . | nindent 6 }}
   strategy:
-    {{- if dig "leaderElection" "leaderElect" true .Values.config }}
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
-    {{- else }}
+    {{- if not (dig "leaderElection" "leaderElect" true .Values.config) }}
     type: Recreate
+    {{- else if .Values.hostNetwork }}
+    {{- /* An extra pod would wait for ever where no further node has the ports free. */}}
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
     {{- end }}
   template:
     metadata:
@@ -26,6 +29,10 @@ spec:
     spec:
       serviceAccountName: fleetqueue
       enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -34,9 +41,9 @@ spec:
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [run, --config=/etc/fleetqueue/config.yaml]
-          {{- with .Values.env }}
-          env: {{- toYaml . | nindent 12 }}
-          {{- end }}
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: webhooks, containerPort: {{ dig "webhook" "port" 9443 .Values.config }}}
             - {name: http, containerPort: {{ splitList ":" $httpAddress | last | int }}}

@@ -25,12 +25,20 @@
 {{- $_ := set $webhook "rules" $rules }}
 {{- end }}
 {{- end }}
+{{- /* A webhook is called again only if it matched at first, before the label was there. */}}
+{{- $webhooks := .webhooks }}
+{{- range .webhooks }}
+{{- if and (eq (toString $.Values.reinvocationPolicy) "IfNeeded") (has .name (list "default-job.fleetqueue.io" "default-pod.fleetqueue.io")) }}
+{{- $again := dict "name" (printf "again-%s" .name) "reinvocationPolicy" "IfNeeded" "failurePolicy" "Ignore" "timeoutSeconds" 3 }}
+{{- $webhooks = append $webhooks (merge $again (omit . "objectSelector" "matchConditions")) }}
+{{- end }}
+{{- end }}
 ---
 apiVersion: {{ .apiVersion }}
 kind: {{ .kind }}
 metadata:
   name: {{ .metadata.name }}
   labels: {{- include "fleetqueue.labels" $ | nindent 4 }}
-  annotations: {{- include "fleetqueue.caAnnotations" $ | nindent 4 }}
-webhooks: {{- toYaml .webhooks | nindent 2 }}
+  annotations: {{- merge (include "fleetqueue.caAnnotations" $ | fromYaml) ($.Values.webhookAnnotations | default dict) | toYaml | nindent 4 }}
+webhooks: {{- toYaml $webhooks | nindent 2 }}
 {{- end }}

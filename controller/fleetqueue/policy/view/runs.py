@@ -42,9 +42,11 @@ def describe(
             uid=metadata["uid"],
             creationTimestamp=metadata["creationTimestamp"],
             labels=labels_of(job.obj if job else workload),
+            # Without an owner, a GitOps tool would take it for its own by those labels, and prune.
+            ownerReferences=[_reference(controller_of(workload) or workload | metadata)],
         ),
         spec=_present(
-            job=owner and {field: owner[field] for field in ("apiVersion", "kind", "name", "uid")},
+            job=owner and _reference(owner),
             queue=workload["spec"].get("queueName"),
             clusterQueue=workloads.cluster_queue_of(workload) or feeds,
             priority=workload["spec"].get("priority", 0),
@@ -59,6 +61,10 @@ def describe(
             position=position,
         ),
     )
+
+
+def _reference(to: Json) -> Json:
+    return {field: to[field] for field in ("apiVersion", "kind", "name", "uid")}
 
 
 def _trouble(link: State) -> str:

@@ -10,6 +10,7 @@ import base64
 import hmac
 import ipaddress
 import logging
+import os
 import secrets
 import socket
 import ssl
@@ -148,6 +149,8 @@ class Standby:
 async def _reachable(listening: Address) -> Address:
     if not ipaddress.ip_address(listening.host).is_unspecified:
         return listening
+    if pod_address := os.environ.get("POD_IP"):  # on the host's network, the name is the node's
+        return Address(pod_address, listening.port)
     # The kubelet writes the pod's name and address into its /etc/hosts.
     found = await asyncio.get_running_loop().getaddrinfo(socket.gethostname(), None)
     return Address(str(found[0][4][0]), listening.port)
