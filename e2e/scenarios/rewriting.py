@@ -1,4 +1,4 @@
-"""A worker's own admission webhook, which rewrites the image of every new Job."""
+"""A cluster's own admission webhook, which changes every new Job, as a policy engine does."""
 
 import base64
 import json
@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from e2e.support.manifests import JOB
 from fleetqueue.api.resources import MUTATING_WEBHOOKS
 from fleetqueue.sandbox import pki
 
@@ -20,7 +21,7 @@ class Rewriter(BaseHTTPRequestHandler):
     def do_POST(self):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         response = {"uid": review.pop("request")["uid"], "allowed": True, "patchType": "JSONPatch"}
-        response["patch"] = base64.b64encode(json.dumps(PATCH).encode()).decode()
+        response["patch"] = base64.b64encode(json.dumps(self.server.patch).encode()).decode()
         body = json.dumps(review | {"response": response}).encode()
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
@@ -29,29 +30,44 @@ class Rewriter(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-@contextmanager
 def images_rewritten(team, worker):
+    return rewritten(team, worker, PATCH)
+
+
+@contextmanager
+def serving(handler):
+    """Yields a TLS server on loopback, and the certificate of its own authority."""
     authority, tls = pki.Authority("rewriter"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with tempfile.TemporaryDirectory() as directory:
         authority.issue("rewriter", serves=True).write(Path(directory, "tls"))
         tls.load_cert_chain(Path(directory, "tls.crt"), Path(directory, "tls.key"))
-    with ThreadingHTTPServer(("127.0.0.1", 0), Rewriter) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        rule = {"apiGroups": ["batch"], "apiVersions": ["v1"], "resources": ["jobs"]}
+        try:
+            yield server, authority.certificate
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def rewritten(team, cluster, patch, kinds=(JOB,)):
+    with serving(Rewriter) as (server, authority):
+        server.patch = patch
         webhook = {
-            "name": "images.example.com",
+            "name": "policy.example.com",
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team.name}},
-            "rules": [rule | {"operations": ["CREATE"]}],
+            "rules": [
+                {"apiGroups": [kind.group], "apiVersions": [kind.version]}
+                | {"resources": [kind.plural], "operations": ["CREATE"]}
+                for kind in kinds
+            ],
             "clientConfig": {
                 "url": f"https://127.0.0.1:{server.server_port}",
-                "caBundle": base64.b64encode(authority.certificate).decode(),
+                "caBundle": base64.b64encode(authority).decode(),
             },
         }
-        team.make(worker, MUTATING_WEBHOOKS, MUTATING_WEBHOOKS.new(team.name, webhooks=[webhook]))
-        try:
-            yield
-        finally:
-            server.shutdown()
+        team.make(cluster, MUTATING_WEBHOOKS, MUTATING_WEBHOOKS.new(team.name, webhooks=[webhook]))
+        yield

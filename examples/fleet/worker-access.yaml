@@ -26,6 +26,13 @@ rules:
   - apiGroups: [workload.codeflare.dev]
     resources: [appwrappers]
     verbs: [create, delete, get, list, watch]
+  # Only for AppWrappers, which may hold only what their sender could create. Add other such kinds.
+  - apiGroups: [""]
+    resources: [services, configmaps, secrets, persistentvolumeclaims]
+    verbs: [create]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [create]
   # For plain Pods. Without them, get and list are enough.
   - apiGroups: [""]
     resources: [pods]

@@ -5,13 +5,14 @@ from fleetqueue.fleet.membership import access
 from fleetqueue.sandbox import manifests
 
 
-def rights(**settings):
-    return set(access.rights(access.rules(Configuration.model_validate(settings))))
+def rights(wrappers=False, **settings):
+    configuration = Configuration.model_validate(settings)
+    return set(access.rights(access.rules(configuration, wrappers=wrappers)))
 
 
 def test_join_grants_all_that_the_sandbox_runs_with():
     role, _binding = manifests.load("fleet/worker-access.yaml")
-    assert rights() >= set(access.rights(role["rules"]))
+    assert rights(wrappers=True) >= set(access.rights(role["rules"]))
 
 
 @pytest.mark.parametrize(
@@ -31,3 +32,11 @@ def test_a_job_kind_that_is_turned_off_is_not_granted():
     fewer = rights() - rights(integrations={"frameworks": ["batch/job"]})
     assert "jobsets" in {right.resource for right in fewer}
     assert "jobs" not in {right.resource for right in fewer}
+
+
+def test_what_an_appwrapper_holds_may_be_created_only_where_that_kind_is_in_use():
+    wider = rights(wrappers=True) - rights()
+    assert {"services", "configmaps", "deployments"} <= {right.resource for right in wider}
+    assert {right.verb for right in wider} == {"create"}
+    jobs_only = {"integrations": {"frameworks": ["batch/job"]}}
+    assert rights(wrappers=True, **jobs_only) == rights(**jobs_only)

@@ -140,6 +140,7 @@ class _Operator:
             await home.until_synced()
             self._synced.set()
             group.create_task(self._let_jobs_in())
+            group.create_task(startup.warn_of_local_kinds(home))
             if missing := [e.informer.missing for e in home.jobs.entries if e.informer.missing]:
                 log.info("Skipping job kinds for now: %s", "; ".join(missing))
             await self._lead_when_elected()

@@ -4,14 +4,17 @@ import asyncio
 import logging
 import os
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fleetqueue.api import crds
 from fleetqueue.api.config import Address, Configuration
 from fleetqueue.api.resources import NAMESPACE
+from fleetqueue.fleet import managed_by
+from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.membership.access import job_kinds
 from fleetqueue.kube import login
-from fleetqueue.kube.client import ApiError, Client, Unreachable
+from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 from fleetqueue.policy.job import JobKind
 
 log = logging.getLogger(__name__)
@@ -86,6 +89,16 @@ async def check_cluster(client: Client, namespace: str) -> None:
                 raise Fatal(f"The API server refused the operator: {error}") from None
             log.warning("Waiting for the API server: %s", error)
             await asyncio.sleep(2)
+
+
+async def warn_of_local_kinds(home: Home) -> None:
+    """They are fine on a worker, but any cluster may come to be a manager."""
+    for entry in home.jobs.entries:
+        with suppress(KubeError):  # `doctor` says it too
+            if not entry.informer.missing and (
+                problem := await managed_by.problem(home.client, entry.kind)
+            ):
+                log.warning("If this cluster is a manager: %s", problem)
 
 
 async def _require_kinds(client: Client) -> None:

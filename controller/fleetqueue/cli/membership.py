@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -14,7 +15,7 @@ from fleetqueue.cli.administration import (
     on_cluster,
     together,
 )
-from fleetqueue.cli.run import read_configuration
+from fleetqueue.cli.run import read_configuration, reading
 from fleetqueue.cli.takeover import examine as examine_kueue
 
 if TYPE_CHECKING:
@@ -33,6 +34,22 @@ def _seconds(_: click.Context, __: click.Parameter, text: str) -> float:
         raise click.BadParameter(str(error)) from None
 
 
+def _authority(_: click.Context, __: click.Parameter, path: str | None) -> bytes | None:
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import Encoding
+
+    if path is None:
+        return None
+    with reading("--certificate-authority", path):
+        content = Path(path).read_bytes()
+    try:
+        # Only the certificates, should the file also hold a key.
+        found = x509.load_pem_x509_certificates(content)
+    except ValueError:
+        raise click.BadParameter(f"{path} holds no certificate in PEM") from None
+    return b"".join(certificate.public_bytes(Encoding.PEM) for certificate in found)
+
+
 _on_manager = on_cluster(
     "The manager", "the manager's operator", "That operator's configuration. Default: the chart's."
 )
@@ -47,6 +64,13 @@ _on_worker = together(
 @click.command()
 @_on_worker
 @click.option("--server", metavar="URL", help="Where the manager reaches the worker, if elsewhere.")
+@click.option(
+    "--certificate-authority",
+    metavar="FILE",
+    callback=_authority,
+    help="The PEM file that the manager should trust there, if another than your kubeconfig's.",
+)
+@click.option("--tls-server-name", metavar="NAME", help="The name in that server's certificate.")
 @click.option(
     "--fleet",
     metavar="NAME",

@@ -9,6 +9,7 @@ from fleetqueue import kinds
 from fleetqueue.api.config import Configuration, Placement
 from fleetqueue.api.names import KUEUE_GROUP
 from fleetqueue.api.objects import Json, Resource, join_key, split_key
+from fleetqueue.kinds.appwrapper import AppWrapper
 from fleetqueue.policy import fencing
 from fleetqueue.policy.job import JobKind
 
@@ -35,12 +36,22 @@ def rule(group: str, resources: str, verbs: str) -> Json:
     return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
 
 
+# AppWrapper's webhook refuses a component that the sender could not create directly.
+_WRAPPED = (
+    rule("", "services configmaps secrets persistentvolumeclaims", "create"),
+    rule("apps", "deployments statefulsets", "create"),
+)
+
+
 def job_kinds(configuration: Configuration) -> list[JobKind]:
     return kinds.enabled(configuration)
 
 
-def rules(configuration: Configuration) -> list[Json]:
-    """By default, those of examples/fleet/worker-access.yaml, which says what each is for."""
+def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]:
+    """By default, those of examples/fleet/worker-access.yaml, which says what each is for.
+
+    `wrappers` says that the worker has the AppWrapper CRD.
+    """
     jobs = [kind.resource for kind in job_kinds(configuration)]
     return [
         rule(KUEUE_GROUP, "workloads", f"create delete {_READ} update patch"),
@@ -54,6 +65,7 @@ def rules(configuration: Configuration) -> list[Json]:
         rule("node.k8s.io", "runtimeclasses", _READ),
         rule("coordination.k8s.io", "leases", "list watch create patch")
         | {"resourceNames": [fencing.lease_name(configuration.multi_kueue.origin)]},
+        *(_WRAPPED if wrappers and AppWrapper().resource in jobs else ()),
         *placement_rules(configuration.fleetqueue.placement),
     ]
 
@@ -98,13 +110,13 @@ def account_key(configuration: Configuration, namespace: str, worker: str) -> st
     return join_key(namespace, f"fleetqueue-{origin}-{worker}")
 
 
-def for_account(key: str, configuration: Configuration) -> list[Json]:
+def for_account(key: str, to_grant: list[Json]) -> list[Json]:
     """A ServiceAccount that has the manager's rights, and may renew its own token."""
     namespace, name = split_key(key)
     subject = {"kind": SERVICE_ACCOUNT.kind, "name": name, "namespace": namespace}
     renew = rule("", "serviceaccounts/token", "create") | {"resourceNames": [name]}
     return [
         SERVICE_ACCOUNT.new(key, automountServiceAccountToken=False),
-        *granted(name, rules(configuration), subject),
+        *granted(name, to_grant, subject),
         *granted(key, [renew], subject),
     ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
@@ -11,20 +12,22 @@ from fleetqueue.api.conditions import ACTIVE
 from fleetqueue.api.objects import dig, split_key
 from fleetqueue.api.resources import (
     CRD,
+    EVENT,
     LEASE,
     MUTATING_WEBHOOKS,
     SECRET,
     VALIDATING_WEBHOOKS,
     WORKLOAD,
 )
-from fleetqueue.api.times import parse_time
 from fleetqueue.api.versions import conversion
+from fleetqueue.fleet import managed_by
 from fleetqueue.fleet.caches import CatalogCache
 from fleetqueue.fleet.membership import access
 from fleetqueue.fleet.membership.manager import Manager, endpoint_in, fill, serves
+from fleetqueue.kube import transport
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 
-CLOCK_SKEW = 60
+LEASE_POLL_SECONDS = 0.25
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
@@ -40,10 +43,20 @@ async def examine(manager: Manager) -> AsyncIterator[Report]:
     home = await manager.catalog()
     report = Report("manager")
     report.problems = [*[p async for p in _operator_problems(manager)], *_fleet_problems(home)]
+    if home.members.summaries or any(c.is_multikueue for c in home.checks.summaries.values()):
+        report.problems += await kind_problems(manager)
     yield report
     names = sorted(home.members.summaries)
+    transport.allow_more_open_files()
     for worker in await asyncio.gather(*(_examine(manager, home, name) for name in names)):
         yield worker
+
+
+async def kind_problems(manager: Manager) -> list[str]:
+    """Of the kinds of job that this manager could send to no worker."""
+    kinds = access.job_kinds(manager.configuration)
+    found = (managed_by.problem(manager.client, kind, manager.namespace) for kind in kinds)
+    return list(filter(None, await asyncio.gather(*found)))
 
 
 async def worker_problems(
@@ -99,6 +112,8 @@ async def _examine(manager: Manager, home: CatalogCache, name: str) -> Report:
     state = conditions.state_of(home.members.get(name) or {}, ACTIVE)
     if not (state and state.holds):
         report.problems.append(f"it is not Active: {state.message if state else 'no status yet'}")
+    elif state.reason == conditions.PARTLY_WATCHED:
+        report.problems.append(f"it is Active only in part: {state.message}")
     source = home.members.summaries[name].cluster_source.kube_config
     if source is None or source.location_type != "Secret":
         report.unchecked = "its kubeconfig is not in a Secret"
@@ -124,7 +139,7 @@ async def _missing_rights(manager: Manager, client: Client) -> AsyncIterator[str
         reply = await client.request("POST", _REVIEWS, body={"spec": {"resourceAttributes": asked}})
         return bool(reply["status"]["allowed"])
 
-    rights = list(access.rights(access.rules(manager.configuration)))
+    rights = list(access.rights(await manager.rules_on(client)))
     denied = defaultdict(list)
     for right, answer in zip(rights, await asyncio.gather(*map(allowed, rights)), strict=True):
         if not answer:
@@ -134,17 +149,8 @@ async def _missing_rights(manager: Manager, client: Client) -> AsyncIterator[str
 
 
 async def _operator_problems(manager: Manager) -> AsyncIterator[str]:
-    election = manager.configuration.leader_election
-    if election.leader_elect:
-        key = manager.key(election.resource_name)
-        spec = dig(await manager.client.get(LEASE, key), "spec") or {}
-        age = time.time() - parse_time(spec["renewTime"]) if spec.get("renewTime") else None
-        if (
-            not spec.get("holderIdentity")
-            or age is None
-            or age > election.lease_duration + CLOCK_SKEW
-        ):
-            yield f'no operator holds Lease "{key}"; look at the pods in that namespace'
+    if manager.configuration.leader_election.leader_elect and (cause := await _unled(manager)):
+        yield cause
     for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):
         found = await manager.client.get(resource, "fleetqueue")
         if found is None:
@@ -155,6 +161,37 @@ async def _operator_problems(manager: Manager) -> AsyncIterator[str]:
         target = dig(await manager.client.get(CRD, name), "spec", "conversion", "webhook")
         if not dig(target, "clientConfig", "caBundle"):
             yield f'CRD "{name}" has no caBundle, so v1beta1 fails; see the operator\'s log'
+
+
+async def _unled(manager: Manager) -> str | None:
+    """A Lease names its last holder for ever, and clocks differ, so a renewal has to be seen."""
+    election = manager.configuration.leader_election
+    key, deadline = manager.key(election.resource_name), time.monotonic() + election.renew_deadline
+    first = dig(await manager.client.get(LEASE, key), "spec") or {}
+    while first.get("holderIdentity") and time.monotonic() < deadline:
+        await asyncio.sleep(LEASE_POLL_SECONDS)
+        now = dig(await manager.client.get(LEASE, key), "spec") or {}
+        if now.get("holderIdentity") and now.get("renewTime") != first.get("renewTime"):
+            return None
+    # A dry run never reaches etcd, and so would not show that it is full.
+    event = EVENT.new(
+        manager.key(f"fleetqueue-doctor.{uuid.uuid4().hex}"),
+        involvedObject={
+            "kind": LEASE.kind,
+            "namespace": manager.namespace,
+            "name": election.resource_name,
+        },
+        type="Warning",
+        reason="NoLeader",
+        message="fleetqueue doctor found that no operator renews this Lease",
+    )
+    remedy = "look at the pods in that namespace"
+    try:
+        await manager.client.create(EVENT, event)
+    except ApiError as error:
+        if error.code >= 500:
+            remedy = f"the API server cannot store anything ({error}), so mend etcd first"
+    return f'no operator holds Lease "{key}"; {remedy}'
 
 
 def _fleet_problems(home: CatalogCache) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from fleetqueue.fleet import kubeconfig, tokens
 from fleetqueue.fleet.membership import MembershipError, access, doctor
 from fleetqueue.fleet.membership.changes import Changes, marked
 from fleetqueue.fleet.membership.manager import Manager, blaming, endpoint_in, serves
-from fleetqueue.kube.client import ApiError, Client, Endpoint
+from fleetqueue.kube.client import Client, Endpoint, KubeError
 
 IDENTITY_ANNOTATION = "fleetqueue.io/cluster-uid"
 """On the Secret: which cluster it leads to, so that a slip cannot point a name at another."""
@@ -37,6 +37,8 @@ class Request:
     name: str
     fleet: str
     server: str | None
+    certificate_authority: bytes | None
+    tls_server_name: str | None
     worker_namespace: str
     plugin_user: str | None
     token_lifetime: float
@@ -52,12 +54,23 @@ async def identity_of(client: Client) -> str:
     return str(dig(await client.get(NAMESPACE, "kube-system"), "metadata", "uid"))
 
 
+async def _accepting(routes: list[Endpoint], token: str) -> Endpoint | None:
+    """The first that takes the token. An authenticating proxy takes only its own."""
+    for route in dict.fromkeys(replace(route, token=token) for route in routes):
+        with suppress(KubeError):
+            async with aclosing(Client.connect(route)) as client:
+                await serves(client, WORKLOAD)
+            return route
+    return None
+
+
 class Join:
     def __init__(
         self, manager: Manager, worker: Client, request: Request, say: Callable[[str], None]
     ) -> None:
         self._manager, self._worker, self._request = manager, worker, request
         self._here = Changes(manager.client, "manager", request.dry_run, say)
+        self._say = say
         self._there = Changes(worker, "worker", request.dry_run, say)
         self._secret_key = manager.key(secret_name(request.name))
         self._account = access.account_key(
@@ -72,7 +85,9 @@ class Join:
         identity = await self._check_before_writing(secret)
         with blaming("the worker"):
             await self._grant()
-            token = await self._token(direct, endpoint_in(secret))
+            token = await self._token([direct, from_manager], endpoint_in(secret))
+        if claims := tokens.claims_of(token):
+            self._say_if_short(claims)
         await self._register(endpoint := replace(from_manager, token=token), identity)
         home = await self._manager.catalog()
         if request.dry_run:
@@ -86,11 +101,22 @@ class Join:
             if secret and endpoint_in(secret) != endpoint:
                 await asyncio.sleep(STATUS_LAG)
             await self._until_active()
+        problems = await doctor.kind_problems(self._manager)
         with blaming("the worker"):
-            if request.dry_run or not token:
-                return await doctor.worker_problems(self._manager, home, request.name, self._worker)
-            async with aclosing(Client.connect(replace(direct, token=token))) as client:
-                return await doctor.worker_problems(self._manager, home, request.name, client)
+            real = token and not request.dry_run
+            route = await _accepting([direct, from_manager], token) if real else None
+            async with aclosing(Client.connect(route)) if route else nullcontext() as client:
+                there = client or self._worker
+                return problems + await doctor.worker_problems(
+                    self._manager, home, request.name, there
+                )
+
+    def _say_if_short(self, claims: tokens.Claims) -> None:
+        if (lifetime := claims.expires_at - claims.issued_at) < self._request.token_lifetime:
+            self._say(
+                f"worker: its token lasts only {lifetime / 3600:.3g}h, and is renewed half-way. "
+                f"After an outage of over {lifetime / 7200:.3g}h you may have to run `join` again"
+            )
 
     def _direct_endpoint(self) -> Endpoint:
         """The worker as this machine reaches it, without the administrator's credentials."""
@@ -108,7 +134,17 @@ class Join:
         )
 
     def _as_the_manager_sees_it(self, direct: Endpoint) -> Endpoint:
-        endpoint = replace(direct, server=self._request.server or direct.server, proxy=None)
+        request, endpoint = self._request, replace(direct, proxy=None)
+        if request.certificate_authority is not None:
+            # It is another server's, for which the name in the kubeconfig does not hold either.
+            endpoint = replace(
+                endpoint, authority=request.certificate_authority, tls_server_name=None
+            )
+        endpoint = replace(
+            endpoint,
+            server=request.server or endpoint.server,
+            tls_server_name=request.tls_server_name or endpoint.tls_server_name,
+        )
         try:
             kubeconfig.parse(kubeconfig.render({"worker": endpoint}))
         except BadDocument as error:
@@ -150,26 +186,21 @@ class Join:
         return identity
 
     async def _grant(self) -> None:
-        configuration, user = self._manager.configuration, self._request.plugin_user
-        objects = access.for_account(self._account, configuration)
-        if user:
+        rules = await self._manager.rules_on(self._worker)
+        objects = access.for_account(self._account, rules)
+        if user := self._request.plugin_user:
             _, name = split_key(self._account)
-            objects = access.granted(name, access.rules(configuration), access.user(user))
+            objects = access.granted(name, rules, access.user(user))
         for obj in objects:
             await self._there.ensure(next(r for r in access.RESOURCES if r.describes(obj)), obj)
 
-    async def _token(self, direct: Endpoint, stored: Endpoint | None) -> str:
+    async def _token(self, routes: list[Endpoint], stored: Endpoint | None) -> str:
         if self._request.plugin_user:
             return ""
         claims = tokens.claims_of(stored.token) if stored else None
-        if stored and claims and claims.account == self._account:
-            try:
-                async with aclosing(Client.connect(replace(direct, token=stored.token))) as client:
-                    await serves(client, WORKLOAD)
-                return stored.token
-            except ApiError as error:
-                if error.code != 401:
-                    raise
+        ours = stored and claims and claims.account == self._account
+        if stored and ours and await _accepting(routes, stored.token):
+            return stored.token
         if self._request.dry_run:
             return "a new token"
         return await tokens.request(self._worker, self._account, self._request.token_lifetime)
@@ -211,5 +242,8 @@ class Join:
             await asyncio.sleep(0.2)
         cause = "no operator has looked at it; run `fleetqueue doctor`"
         if state:
-            cause = f"{state.message}; if the manager reaches it at another address, see --server"
+            cause = (
+                f"{state.message}; if the manager must reach it at another address, as past an "
+                "authenticating proxy, see --server and --certificate-authority"
+            )
         raise MembershipError(f'MultiKueueCluster "{name}" is not Active: {cause}')

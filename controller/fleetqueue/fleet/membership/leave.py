@@ -45,7 +45,7 @@ async def leave(
         there = Changes(worker, "worker", dry_run, say)
         with blaming("the worker"):
             account = account or await _find_account(manager, worker, name)
-            for obj in access.for_account(account, manager.configuration):
+            for obj in access.for_account(account, []):
                 resource = next(r for r in access.RESOURCES if r.describes(obj))
                 await there.remove(resource, key_of(obj))
     elif account:

@@ -14,6 +14,8 @@ from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, NAMESPACE
 from fleetqueue.fleet import kubeconfig
 from fleetqueue.fleet.caches import CatalogCache
 from fleetqueue.fleet.membership import MembershipError
+from fleetqueue.fleet.membership.access import rules
+from fleetqueue.kinds.appwrapper import AppWrapper
 from fleetqueue.kube import login
 from fleetqueue.kube.client import ApiError, Client, Endpoint, KubeError
 from fleetqueue.kube.informer import Informer
@@ -46,6 +48,9 @@ class Manager:
 
     def key(self, name: str) -> str:
         return join_key(self.namespace, name)
+
+    async def rules_on(self, worker: Client) -> list[Json]:
+        return rules(self.configuration, wrappers=await serves(worker, AppWrapper().resource))
 
     async def catalog(self) -> CatalogCache:
         cache = CatalogCache()
