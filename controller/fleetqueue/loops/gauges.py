@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from fleetqueue.api import quantity
+from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.fleet import tokens
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.workers import Workers
@@ -126,10 +127,11 @@ class Gauges(Collector):
             "1 for each kind that cannot be watched on a cluster that can be reached",
             ["cluster", "resource"],
             (
-                (cluster, informer.store.resource.plural, 1)
+                (cluster, informer.store.resource.plural, bool(informer.failing))
                 for cluster, each in (informers | {"": self._home.informers}).items()
                 for informer in each
-                if informer.failing
+                # Not every kind of every worker, which would be thousands of series.
+                if informer.failing or informer.store.resource == WORKLOAD
             ),
         )
 
