@@ -1,11 +1,15 @@
 """What each on-worker-lost policy guarantees, and a manager restored from a backup."""
 
 import re
+import sys
 import time
 
 import pytest
 
+from e2e.fleet.viewing import await_view, run_of
 from e2e.providers import Capability
+from e2e.providers.programs import run
+from e2e.support.metrics import metric
 from e2e.support.cluster import Refused
 from e2e.support.manifests import JOB
 from e2e.support.settings import WORKER_LOST_TIMEOUT
@@ -17,6 +21,7 @@ from fleetqueue.api.objects import annotations_of, dig, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD
 
 POLICY = "fleetqueue.io/on-worker-lost"
+DEFAULTS = {"multiKueue": {}}
 
 
 def running_on(job, worker):
@@ -48,6 +53,48 @@ def test_in_a_silent_partition_a_fenced_job_stops_before_it_moves_and_a_waiting_
 
     manager.patch(JOB, waiting.key, {"metadata": {"annotations": {POLICY: "Requeue"}}})
     waiting.runs(west)
+
+
+@pytest.mark.needs(Capability.CUT_LINK, Capability.SIGNAL_PROCESS)
+def test_by_default_a_job_stays_on_a_lost_worker_until_that_is_evacuated(
+    team, provider, manager, east, west, restart
+):
+    def evacuate(*words):
+        command = sys.executable, "-m", "fleetqueue", "evacuate", east.name, *words
+        return run(*command, f"--kubeconfig={provider.kubeconfig}", f"--context={manager.name}")
+
+    def stranded():
+        return metric(provider, manager.name, "fleetqueue_worker_stranded_workloads")
+
+    restart(manager, DEFAULTS)
+    team.fleet(2, 0)
+    job, deleted = (team.submit(name).runs(east) for name in ("train", "deleted"))
+    unsent = team.submit("unsent")
+    eventually(lambda: unsent.workload(east))
+    provider.set_link(east.name, "cut")
+    team.set_gpus(west, 8)
+    unsent.runs(west)
+    eventually(stranded, 2)
+    await_view(manager)
+    eventually(lambda: f"`fleetqueue evacuate {east.name}`" in run_of(job)["status"]["reason"])
+    assert (job.winner(), job.job(west), running_on(job, east)) == (east.name, None, True)
+    assert f'Workload "{job.workload_key}" would move' in evacuate("--dry-run")
+
+    manager.delete(JOB, deleted.key)
+    eventually(deleted.workload, None)
+    try:
+        assert f'Workload "{job.workload_key}" has left' in evacuate()
+        job.runs(west)
+        assert (stranded(), job.state("WorkerUnreachable")) == (0, None)
+        # Neither run on the lost worker may pass for a restored manager's unknown job.
+        manager.delete(JOB, job.key)
+        eventually(job.workload, None)
+        restart(manager, DEFAULTS)
+        provider.set_link(east.name, "up")
+        eventually(lambda: east.list(JOB, team.name) + east.list(WORKLOAD, team.name), [])
+        assert team.submit("later").runs().winner() == west.name
+    finally:
+        assert "back in service" in evacuate("--undo")
 
 
 def test_an_unknown_policy_is_refused_with_the_allowed_ones(team, manager):

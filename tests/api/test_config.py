@@ -11,7 +11,7 @@ from tests.table import table
 def test_what_is_left_empty_has_kueues_default(data):
     parsed = config.parse(data)
     fleet = parsed.multi_kueue
-    assert (fleet.origin, fleet.gc_interval, fleet.worker_lost_timeout) == ("multikueue", 60, 900)
+    assert (fleet.origin, fleet.gc_interval, fleet.worker_lost_timeout) == ("multikueue", 60, None)
     assert (parsed.webhook.port, list(parsed.unsupported())) == (9443, [])
 
 

@@ -7,6 +7,7 @@ tests:
       - {series: 'fleetqueue_leader{instance="a"}', values: 1+0x9 0+0x20}
       - {series: 'fleetqueue_leader{instance="b"}', values: 0+0x10 1+0x20}
       - {series: 'fleetqueue_worker_active{cluster="east"}', values: 1 0 0 1+0x30}
+      - {series: 'fleetqueue_worker_stranded_workloads{cluster="east"}', values: 0 3 3 0+0x30}
       - {series: 'fleetqueue_worker_token_life_left_ratio{cluster="east"}', values: 0.5+0x30}
       - {series: 'kueue_cluster_queue_status{cluster_queue="idle",status="pending"}', values: 1+0x30}
       - {series: 'kueue_pending_workloads{cluster_queue="idle"}', values: 0+0x30}
@@ -19,6 +20,7 @@ tests:
     input_series:
       - {series: 'fleetqueue_leader{instance="a"}', values: 0+0x30}
       - {series: 'fleetqueue_worker_active{cluster="east"}', values: 0+0x30}
+      - {series: 'fleetqueue_worker_stranded_workloads{cluster="east"}', values: 3+0x30}
       - {series: 'fleetqueue_worker_token_life_left_ratio{cluster="east"}', values: 0.3+0x30}
       - {series: 'fleetqueue_watch_failing{cluster="east",resource="jobs"}', values: 1+0x30}
       - {series: 'kueue_cluster_queue_status{cluster_queue="gpus",status="pending"}', values: 1+0x30}
@@ -31,6 +33,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="FleetqueueHasNoLeader"}', value: 1}
           - {labels: '{alertname="FleetqueueWorkerInactive"}', value: 1}
+          - {labels: '{alertname="FleetqueueJobsStranded"}', value: 1}
           - {labels: '{alertname="FleetqueueWorkerTokenExpiring"}', value: 1}
           - {labels: '{alertname="FleetqueueWatchFailing"}', value: 1}
           - {labels: '{alertname="FleetqueueQueueInactive"}', value: 1}

@@ -229,18 +229,18 @@ def a_view(copy=None, job=None, refusal=None):
     return WorkerView(copy=copy and copy.build(), job=job, refusal=refusal)
 
 
-def lost(ago):
-    return WorkerView(synced=False, lost_since=NOW - ago)
+def lost(ago, **fields):
+    return WorkerView(synced=False, lost_since=NOW - ago, **fields)
 
 
 def reconnecting():
     return WorkerView(synced=False)
 
 
-def a_fleet(dispatcher=names.ALL_AT_ONCE, candidates=WORKERS, **views):
+def a_fleet(dispatcher=names.ALL_AT_ONCE, candidates=WORKERS, timeout=LOST_TIMEOUT, **views):
     settings = {
         "dispatcherName": dispatcher,
-        "workerLostTimeout": f"{LOST_TIMEOUT}s",
+        "workerLostTimeout": timeout and f"{timeout}s",
         "incrementalDispatcherConfig": {"stepSize": 1},
     }
     views = {name: a_view() for name in candidates} | views

@@ -144,3 +144,14 @@ def test_a_release_keeps_kueues_crds_and_apiservices_and_nothing_else():
     assert kept == ["workloads.kueue.x-k8s.io", "v1beta2.visibility.kueue.x-k8s.io"]
     assert (record["name"], record["manifest"].count("# Source")) == ("kueue", 4)
     assert release.keeping(marked) is None
+
+
+@table(
+    "text, want",
+    {
+        "Kueue's default": (b"", "will stay there until it returns or you run `fleetqueue evacuate`"),
+        "a timeout": (b"multiKueue: {workerLostTimeout: 5m}", "queued again after 300s"),
+    },
+)
+def test_a_manager_is_told_what_becomes_of_a_lost_workers_jobs(text, want):
+    assert want in usage.lost_worker_note(config.parse(text))

@@ -20,6 +20,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.resource }} of {{ or $labels.cluster "this cluster" }} cannot be watched.
+      - alert: FleetqueueJobsStranded
+        expr: max by (cluster) (fleetqueue_worker_stranded_workloads) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Jobs stay on the lost worker {{ $labels.cluster }} until it returns or is evacuated.
       - alert: FleetqueueWorkerTokenExpiring
         expr: max by (cluster) (fleetqueue_worker_token_life_left_ratio) < 0.4
         for: 5m

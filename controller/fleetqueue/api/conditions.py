@@ -13,6 +13,8 @@ PREEMPTED = "Preempted"
 REQUEUED = "Requeued"
 DEACTIVATION_TARGET = "DeactivationTarget"
 FINISHED = "Finished"
+# The Workload stays on a lost worker, with no deadline.
+WORKER_UNREACHABLE = "WorkerUnreachable"
 
 # Reasons of a MultiKueueCluster's Active condition, where it can be reached.
 WATCH_FAILED = "WatchFailed"

@@ -55,6 +55,8 @@ WEIGHT_ANNOTATION = "fleetqueue.io/weight"
 
 # On a job or a ClusterQueue, and from there on the Workload: Requeue, Fence or Wait.
 ON_WORKER_LOST_ANNOTATION = "fleetqueue.io/on-worker-lost"
+# On a MultiKueueCluster: "true" is the administrator's word that the worker is dead.
+OUT_OF_SERVICE_ANNOTATION = "fleetqueue.io/out-of-service"
 # On a MultiKueueCluster: the answer to a paused sweep.
 CONFIRM_SWEEP_ANNOTATION = "fleetqueue.io/confirm-sweep"
 
@@ -75,8 +77,9 @@ WORKER_ANNOTATION = "fleetqueue.io/worker"
 ATTEMPT_ANNOTATION = "fleetqueue.io/attempt"
 # On a remote job: the UID of the copy that it was sent for.
 COPY_UID_ANNOTATION = "fleetqueue.io/copy-uid"
-# On a copy: the Workload at home that has adopted it, and the duration of its fence.
+# On a copy: the Workload at home that has adopted it.
 STANDS_FOR_ANNOTATION = "fleetqueue.io/stands-for"
+# On a copy, and on its Workload at home once it has won: the duration of its fence.
 FENCE_ANNOTATION = "fleetqueue.io/fence-seconds"
 # On a manager's Lease: the worker's operator watches it.
 FENCING_ANNOTATION = "fleetqueue.io/fencing"

@@ -7,6 +7,7 @@ import click
 from fleetqueue.cli import fleet
 from fleetqueue.cli.demo import demo
 from fleetqueue.cli.drain import drain, undrain
+from fleetqueue.cli.evacuate import evacuate
 from fleetqueue.cli.membership import doctor, join, leave
 from fleetqueue.cli.run import run
 from fleetqueue.cli.sandbox import sandbox
@@ -25,6 +26,7 @@ def main() -> None:
 main.add_command(demo)
 main.add_command(drain)
 main.add_command(doctor)
+main.add_command(evacuate)
 main.add_command(join)
 main.add_command(leave)
 main.add_command(run)

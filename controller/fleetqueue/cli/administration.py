@@ -16,6 +16,15 @@ def checked_name(_: click.Context, __: click.Parameter, text: str) -> str:
     return text
 
 
+def seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    from fleetqueue.api.times import parse_duration
+
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):

@@ -5,14 +5,7 @@ from typing import Any
 
 import click
 
-
-def _seconds(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    from fleetqueue.api.times import parse_duration
-
-    try:
-        return None if text is None else parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+from fleetqueue.cli.administration import seconds
 
 
 def _member_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -23,7 +16,7 @@ def _member_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--timeout",
             metavar="DURATION",
-            callback=_seconds,
+            callback=seconds,
             help="Wait, but exit with 1 after this long, such as 30m. The request stands.",
         ),
         click.option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG."),

@@ -64,6 +64,9 @@ class RemoteCache:
             *self.optional.values(),
             *(entry.informer for entry in self.jobs.entries),
         ]
+        self.unsent: dict[str, str] = {}
+        """The reservations of the copies that this process has made, and sent no job for. Another
+        leader may have sent one for any other copy."""
         self._is_member = is_member
 
     @property

@@ -58,7 +58,7 @@ class Worker(RemoteCache):
         """Whether its Workloads are current. A kind of job may not be: see `is_current`."""
         self.unread_kinds: frozenset[str] = frozenset()
         """The kinds of job whose cache may be behind, or empty for want of rights."""
-        self._longest_delay = longest_reconnect_delay(settings.worker_lost_timeout)
+        self._longest_delay = longest_reconnect_delay(settings.lost_timeout)
         self.refusals: dict[str, Refusal] = {}
         self.in_doubt: dict[str, Job] = {}
         """Jobs whose creation has not been answered, by the key of their Workload."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from pathlib import Path
 
 from fleetqueue.api.conditions import State
@@ -39,12 +40,16 @@ class Workers:
         self._queue = WorkQueue("MultiKueueCluster", self._reconcile, concurrency=4)
 
     def view(self, name: str, key: str) -> WorkerView:
-        if worker := self.members.get(name):
-            return worker.view(key)
-        if name in self._home.clusters.summaries:
-            return WorkerView(synced=False)
-        # A deleted MultiKueueCluster may still be running the job, just like an unreachable one.
-        return WorkerView(False, self._absent_since.setdefault(name, time.time()))
+        if (member := self._home.clusters.summaries.get(name)) is None:
+            # It may still be running the job, just like an unreachable one.
+            since = self._absent_since.setdefault(name, time.time())
+            return WorkerView(False, since, is_member=False)
+        worker = self.members.get(name)
+        view = worker.view(key) if worker else WorkerView(synced=False)
+        if view.synced and not member.out_of_service:
+            return view
+        unsent = worker.unsent.get(key) if worker else None
+        return replace(view, unsent=unsent, out_of_service=member.out_of_service)
 
     async def run(self) -> None:
         self._home.clusters.listeners.append(lambda name, *_: self._queue.add(name))

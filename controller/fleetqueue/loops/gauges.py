@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from fleetqueue.api import quantity
+from fleetqueue.api import conditions, quantity
+from fleetqueue.api.conditions import WORKER_UNREACHABLE
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.fleet import tokens
 from fleetqueue.fleet.home import Home
@@ -142,6 +143,18 @@ class Gauges(Collector):
         yield _gauge("fleetqueue_worker_active", "1 if connected", ["cluster"], active)
         running = ((name, placed[name]) for name in members)
         yield _gauge("fleetqueue_worker_workloads", "Workloads placed there", ["cluster"], running)
+        stranded = Counter(
+            info.winner
+            for info in self._home.holders()
+            if info.winner and not (info.winner in members and members[info.winner].synced)
+            if conditions.is_true(self._home.workloads.get(info.key) or {}, WORKER_UNREACHABLE)
+        )
+        yield _gauge(
+            "fleetqueue_worker_stranded_workloads",
+            "Workloads that stay on a lost worker until it returns or is evacuated",
+            ["cluster"],
+            ((name, stranded[name]) for name in {*members, *stranded}),
+        )
         yield _gauge(
             "fleetqueue_worker_token_life_left_ratio",
             "How much of its lifetime the manager's ServiceAccount token for a worker has left",

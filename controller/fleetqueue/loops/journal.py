@@ -20,6 +20,7 @@ from fleetqueue.loops import counters, writer
 from fleetqueue.loops.counters import ROLE
 from fleetqueue.policy import workloads
 from fleetqueue.policy.actions import Warn
+from fleetqueue.api.conditions import WORKER_UNREACHABLE
 from fleetqueue.policy.workloads import WorkloadInfo
 
 log = logging.getLogger(__name__)
@@ -121,7 +122,7 @@ class Journal:
             entry.store.listeners.append(job_changed)
 
     def _worker_changed(self, worker: Worker) -> None:
-        if worker.lost_since:
+        if worker.lost_since or worker.name not in self._workers.members:
             for info in self._home.holders():
                 if info.winner == worker.name:
                     self._troubled.add_after(info.key, WARN_AFTER)
@@ -134,9 +135,11 @@ class Journal:
         worker = self._workers.members.get(info.winner or "")
         if info.waiting and (cause := _inadmissible(workload)):
             await writer.warn(self._home.client, Warn(job, "Inadmissible", cause))
+        elif info.holding and (stays := conditions.find_true(workload, WORKER_UNREACHABLE)):
+            await writer.warn(self._home.client, Warn(job, WORKER_UNREACHABLE, stays["message"]))
         elif info.holding and worker and worker.lost_since:
             cause = f'Worker "{worker.name}" is out of contact, so this status may be out of date'
-            await writer.warn(self._home.client, Warn(job, "WorkerUnreachable", cause))
+            await writer.warn(self._home.client, Warn(job, WORKER_UNREACHABLE, cause))
 
 
 def _labels(workload: Json, queue: str) -> tuple[str, str, str]:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from fleetqueue.api.objects import Json, key_of
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, annotations_of, key_of
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.worker import Worker
@@ -36,7 +37,13 @@ class Lane:
 
     def knows_of(self, key: str) -> bool:
         worker, sweeper = self.worker, self.sweeper
-        notes = worker.refusals, worker.in_doubt, sweeper.departed, sweeper.orphaned_at
+        notes = (
+            worker.refusals,
+            worker.in_doubt,
+            worker.unsent,
+            sweeper.departed,
+            sweeper.orphaned_at,
+        )
         return any(key in noted for noted in notes) or worker.has_copy(key) or worker.has_job(key)
 
     async def run(self) -> None:
@@ -73,6 +80,8 @@ class Lane:
             self.worker.refusals.pop(key, None)
         now = time.time()
         situation = self._gather(key)
+        if situation.view.copy is None or situation.view.job:
+            self.worker.unsent.pop(key, None)
         for action in self._decide(key, situation, now):
             match action:
                 case WakeAt():
@@ -109,9 +118,15 @@ class Lane:
         if entry and entry.informer.missing:
             entry.informer.recheck()
         namesake = worker.jobs.workload_of(job) if job else None
-        member = self._home.clusters.summaries.get(worker.name)
+        members = self._home.clusters.summaries
+        member = members.get(worker.name)
         keep_for = 0 if member and member.draining else self._placement.keep_finished_for
-        rivals = [w for w in self._workers.members.values() if w is not worker and w.synced]
+        rivals = [
+            other
+            for name, other in self._workers.members.items()
+            if other is not worker and other.synced
+            if name in members and not members[name].out_of_service
+        ]
         prerequisites = []
         if workload and self._placement.create_namespaces:
             prerequisites = provisions.prerequisites(workload, worker.queues, worker.origin)
@@ -134,6 +149,7 @@ class Lane:
     async def _create(self, key: str, action: Create, copy: Json | None) -> bool:
         """False if the worker refused."""
         entry, obj = self.worker.jobs.entry_for(action.obj), action.obj
+        self.worker.unsent.pop(key, None)  # before any wait, in which the worker may be lost
         try:
             if copy and entry:
                 await luggage.send(self._home, self.worker, copy)
@@ -153,6 +169,8 @@ class Lane:
                 raise
             self.worker.back_off(key, cause)
             return False
+        if WORKLOAD.describes(obj):
+            self.worker.unsent[key] = annotations_of(obj)[names.ATTEMPT_ANNOTATION]
         return True
 
     async def _settle_doubt(self, key: str) -> None:

@@ -19,7 +19,7 @@ NOTES_PER_TIMEOUT = 10
 
 
 async def keep_count(home: Home, worker: Worker) -> None:
-    timeout = home.configuration.multi_kueue.worker_lost_timeout
+    timeout = home.configuration.multi_kueue.lost_timeout
     while True:
         await asyncio.sleep(max(timeout / NOTES_PER_TIMEOUT, 1))
         cluster = home.clusters.get(worker.name)

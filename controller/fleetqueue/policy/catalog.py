@@ -112,6 +112,11 @@ class Member:
     labels: Mapping[str, str] = field(default_factory=dict)
     draining: bool = False
     weight: int = 0
+    out_of_service: bool = False
+
+    @property
+    def takes_jobs(self) -> bool:
+        return not (self.draining or self.out_of_service)
 
     @classmethod
     def of(cls, obj: Json) -> "Member":
@@ -119,7 +124,8 @@ class Member:
         source = ClusterSource.model_validate(obj["spec"]["clusterSource"])
         labels = labels_of(obj) | {names.NAME_LABEL: key_of(obj)}
         draining = state in ("Draining", "DrainComplete")
-        return cls(source, labels, draining, weight_of(obj) or 0)
+        dead = annotations_of(obj).get(names.OUT_OF_SERVICE_ANNOTATION) == "true"
+        return cls(source, labels, draining, weight_of(obj) or 0, dead)
 
 
 def weight_of(cluster: Json) -> int | None:

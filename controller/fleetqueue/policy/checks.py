@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, MultiKueueConfigSpec
-from fleetqueue.api.objects import Json, clone, key_of
+from fleetqueue.api.objects import Json, annotations_of, clone, key_of
 from fleetqueue.api.resources import MULTIKUEUE_CONFIG
 from fleetqueue.policy.catalog import Catalog, weight_of
 
@@ -26,10 +26,15 @@ def admission_check(obj: Json, catalog: Catalog, active: Mapping[str, bool], now
 
 
 def cluster_state(obj: Json, connection: State) -> State:
-    if weight_of(obj) is not None:
-        return connection
-    note = f"{names.WEIGHT_ANNOTATION} is not a whole number, and counts as 0"
-    return connection._replace(message=f"{connection.message}. {note}")
+    notes = [connection.message]
+    if weight_of(obj) is None:
+        notes.append(f"{names.WEIGHT_ANNOTATION} is not a whole number, and counts as 0")
+    dead = annotations_of(obj).get(names.OUT_OF_SERVICE_ANNOTATION, "false")
+    if dead == "true":
+        notes.append(f"It is out of service until `fleetqueue evacuate --undo {key_of(obj)}`")
+    elif dead != "false":
+        notes.append(f'{names.OUT_OF_SERVICE_ANNOTATION} has no effect unless it is "true"')
+    return connection._replace(message=". ".join(notes))
 
 
 def _state(

@@ -11,7 +11,7 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.objects import Json, annotations_of, controller_of, is_deleting
-from fleetqueue.policy import fencing, workloads
+from fleetqueue.policy import fencing, outages, workloads
 from fleetqueue.policy.actions import Action, BackOff, UpdateStatus, WakeAt
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
@@ -31,16 +31,13 @@ class Fleet:
 
     settings: MultiKueue
     candidates: Sequence[str]
-    """Its queue's clusters that the job allows and that are not draining, in their order."""
+    """Its queue's clusters that the job allows and that take jobs, in their order."""
     views: Mapping[str, WorkerView]
     """Of the candidates and the winner."""
 
     def deadline(self, worker: str, workload: Json) -> float | None:
         """When an unreachable worker is given up, which may be never."""
-        lost_since = self.views[worker].lost_since
-        return (
-            None if lost_since is None else lost_since + fencing.patience(workload, self.settings)
-        )
+        return outages.deadline(workload, self.views[worker], self.settings)
 
 
 def candidates(workload: Json, cluster_queue: str, catalog: Catalog) -> list[str]:
@@ -49,7 +46,7 @@ def candidates(workload: Json, cluster_queue: str, catalog: Catalog) -> list[str
     except ValueError:
         return []
     members = {name: catalog.members.get(name) for name in catalog.workers_of(cluster_queue)}
-    return [n for n, m in members.items() if not m or (wishes.allows(m.labels) and not m.draining)]
+    return [n for n, m in members.items() if not m or (wishes.allows(m.labels) and m.takes_jobs)]
 
 
 def advance(
@@ -58,7 +55,8 @@ def advance(
     """One step for a Workload that holds quota and is not being evicted."""
     workload = record.workload
     if winner := workloads.winner_of(workload):
-        return _supervise(record, check, winner, fleet)
+        note = fencing.note_duration(workload, fleet.views[winner].copy)
+        return [*note] or _supervise(record, check, winner, fleet)
     if objection := _cannot_travel(workload, job):
         record.set_check(check, "Rejected", objection)
         return []
@@ -67,6 +65,8 @@ def advance(
         return []
     adopted = (name for name, view in fleet.views.items() if view.has_unrecorded_run(workload))
     if winner := next(adopted, None) or _first_to_admit(workload, fleet):
+        if note := fencing.note_duration(workload, fleet.views[winner].copy):
+            return [*note]
         record.assign(winner, check)
         record.promise_fence(conditions.state_of(fleet.views[winner].copy or {}, fencing.FENCED))
         return []
@@ -108,7 +108,8 @@ def await_stop(workload: Json, fleet: Fleet, now: float) -> list[Action] | None:
     view = fleet.views[winner]
     # The copy is deleted last, so its absence also proves that no job is about to be created.
     gone = view.copy is None and view.job is None and not view.job_in_doubt
-    return None if view.synced and gone else []
+    due = outages.stop_deadline(workload, view)
+    return None if (view.synced and gone) or now >= due else _wake_at(due)
 
 
 def _wake_at(deadline: float) -> list[Action]:
@@ -155,6 +156,7 @@ def _nominees(record: Record, fleet: Fleet, offer: Offer | None) -> tuple[list[s
             rounds = int(max(record.now - start, 0) // INCREMENTAL_ROUND) + 1
             count = rounds * fleet.settings.incremental_dispatcher_config.step_size
             kept = [worker for worker in named if worker in offered]
+            count += sum(fleet.views[worker].lost_since is not None for worker in kept)
             chosen = (kept + [worker for worker in offered if worker not in kept])[:count]
             more = len(chosen) < len(offered)
             return chosen, [WakeAt(start + rounds * INCREMENTAL_ROUND)] if more else []
@@ -184,7 +186,7 @@ def _why_unplaced(workload: Json, fleet: Fleet, *, overdue: bool) -> str | None:
         answers.append(f"{worker}: {answer}")
     if not answers:
         reachable = any(view.lost_since is None for view in fleet.views.values())
-        return None if reachable else "Every worker that it may use is unreachable or draining"
+        return None if reachable else "Every worker that it may use is unreachable or takes no jobs"
     hidden = len(answers) - MAX_WORKERS_NAMED
     rest = f"; and {hidden} more" if hidden > 0 else ""
     return f"No worker has admitted it yet. {'; '.join(answers[:MAX_WORKERS_NAMED])}{rest}"
@@ -200,6 +202,8 @@ def _supervise(record: Record, check: str, winner: str, fleet: Fleet) -> list[Ac
             # Unreachable is not dead: moving the job now would run it twice.
             return _wake_at(deadline)
         retry("Admitting remote lost")
+    elif view.out_of_service and not view.is_ending:
+        retry(f'Worker cluster "{winner}" is out of service')
     elif not view.synced or view.is_ending:
         pass
     elif view.copy is None or (view.job and is_deleting(view.job.obj)):

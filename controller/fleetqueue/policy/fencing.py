@@ -7,12 +7,12 @@ termination grace and a margin. Each side measures elapsed time, so their clocks
 
 import hashlib
 import math
-import re
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config import MultiKueue
-from fleetqueue.api.objects import Json, annotations_of, dig, labels_of
+from fleetqueue.api.objects import Json, annotations_of, dig, labels_of, with_metadata
+from fleetqueue.policy.actions import Update
 
 REQUEUE, FENCE, WAIT = POLICIES = ("Requeue", "Fence", "Wait")
 
@@ -26,10 +26,10 @@ MARGIN = 5.0
 DEFAULT_GRACE = 30
 
 
-def policy_of(obj: Json) -> str:
+def policy_of(obj: Json) -> str | None:
     """A value that is not understood counts as Wait, which can neither stop nor repeat a job."""
-    value = annotations_of(obj).get(names.ON_WORKER_LOST_ANNOTATION, REQUEUE)
-    return value if value in POLICIES else WAIT
+    value = annotations_of(obj).get(names.ON_WORKER_LOST_ANNOTATION)
+    return value if value is None or value in POLICIES else WAIT
 
 
 def fault(obj: Json) -> str | None:
@@ -47,13 +47,17 @@ def lease_name(origin: str) -> str:
 
 def lease_seconds(settings: MultiKueue) -> int:
     """Long, because a manager that is down for longer stops its fenced jobs."""
-    return max(int(settings.worker_lost_timeout / 2), SHORTEST_LEASE)
+    return max(int(settings.lost_timeout / 2), SHORTEST_LEASE)
 
 
 def fence_of(copy: Json) -> int | None:
     """The seconds after which this copy is to be stopped if its manager falls silent."""
-    text = annotations_of(copy).get(names.FENCE_ANNOTATION, "")
-    return int(text) if text.isdecimal() and names.ORIGIN_LABEL in labels_of(copy) else None
+    return _seconds(copy) if names.ORIGIN_LABEL in labels_of(copy) else None
+
+
+def _seconds(workload: Json) -> int | None:
+    text = annotations_of(workload).get(names.FENCE_ANNOTATION, "")
+    return int(text) if text.isdecimal() else None
 
 
 def promise(copy: Json) -> State | None:
@@ -68,18 +72,33 @@ def is_kept(copy: Json) -> bool:
     return fence_of(copy) is None or conditions.is_true(copy, FENCED)
 
 
-def patience(workload: Json, settings: MultiKueue) -> float:
+def note_duration(workload: Json, copy: Json | None) -> list[Update]:
+    """Keep the duration of the winner's fence at home, for when the copy cannot be read."""
+    seconds = fence_of(copy or {})
+    if seconds in (None, _seconds(workload)):
+        return []
+    note = {names.FENCE_ANNOTATION: str(seconds)}
+    return [Update(with_metadata(workload, annotations=annotations_of(workload) | note))]
+
+
+def patience(workload: Json, settings: MultiKueue, *, may_have_started: bool = True) -> float:
     """How long after losing the worker the manager gives the job up."""
     policy = policy_of(workload)
-    if policy == REQUEUE:
-        return settings.worker_lost_timeout
+    if policy is None and settings.worker_lost_timeout is None:
+        return math.inf if may_have_started else 0
+    if policy in (None, REQUEUE):
+        return settings.lost_timeout
     # The duration that the worker agreed to counts, though the configuration may have changed.
-    agreed = re.search("[0-9]+", dig(conditions.find_true(workload, FENCED), "message") or "")
+    agreed = _seconds(workload) if conditions.is_true(workload, FENCED) else None
     if policy == WAIT or agreed is None:
         return math.inf  # also a job that asked for a fence only after it had started
+    return max(settings.lost_timeout, agreed + time_to_stop(workload))
+
+
+def time_to_stop(workload: Json) -> float:
+    """Within this time after its pods are deleted, a kubelet that is alive has ended them."""
     stated = [
         dig(pod_set, "template", "spec", "terminationGracePeriodSeconds")
         for pod_set in workload["spec"]["podSets"]
     ]
-    grace = max(seconds if isinstance(seconds, int) else DEFAULT_GRACE for seconds in stated)
-    return max(settings.worker_lost_timeout, int(agreed[0]) + grace + MARGIN)
+    return MARGIN + max(s if isinstance(s, int) else DEFAULT_GRACE for s in stated)

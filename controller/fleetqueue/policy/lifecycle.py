@@ -21,6 +21,7 @@ from fleetqueue.policy import (
     eviction,
     fencing,
     intake,
+    outages,
     readiness,
     retention,
     templates,
@@ -150,6 +151,8 @@ def _follow_deactivation(workload: Json) -> list[Action]:
 def _advance(situation: Situation, record: Record) -> list[Action]:
     """Move the status on as far as it can go in one write."""
     workload, job = record.workload, situation.job
+    fleet = situation.fleet
+    outages.report(record, fleet.views.get(workloads.winner_of(workload) or ""), fleet.settings)
     was_stopping = workloads.is_stopping(workload)
     if not workloads.is_active(workload):
         record.deactivate()

@@ -32,7 +32,7 @@ LOSER_PATIENCE = 3.0
 # If the worker's operator has not suspended an evicted job by then, the job is deleted instead.
 STOP_PATIENCE = 10.0
 
-_FOR_THE_MANAGER = (names.DELEGATED_ANNOTATION, names.JOB_LABELS_ANNOTATION)
+_FOR_THE_MANAGER = (names.DELEGATED_ANNOTATION, names.JOB_LABELS_ANNOTATION, names.FENCE_ANNOTATION)
 _PRIORITY_FIELDS = ("priority", "priorityClassRef", *spelling.OLD_PRIORITY_FIELDS)
 
 
@@ -50,7 +50,7 @@ class Mirror:
     """An earlier job of ours with the same name is still on the worker."""
     rival_copy: bool = False
     rival_job: bool = False
-    """Another reachable worker still has a copy, or the job."""
+    """Another reachable worker that is in service still has a copy, or the job."""
     prerequisites: Sequence[Json] = ()
     """The namespace and LocalQueue, where they are missing and we are to make them."""
     keep_finished_for: float = 0

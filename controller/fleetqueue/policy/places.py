@@ -54,6 +54,10 @@ def _is_reachable(facts: Facts, _: Needs) -> str | None:
     return None if facts.connected else "is unreachable"
 
 
+def _is_in_service(facts: Facts, _: Needs) -> str | None:
+    return "is out of service" if facts.member.out_of_service else None
+
+
 def _is_not_draining(facts: Facts, _: Needs) -> str | None:
     return "is draining" if facts.member.draining else None
 
@@ -73,6 +77,7 @@ def _fences_if_asked(facts: Facts, needs: Needs) -> str | None:
 
 FILTERS: tuple[Callable[[Facts, Needs], str | None], ...] = (
     _is_selected,
+    _is_in_service,
     _is_reachable,
     _is_not_draining,
     _runs_the_kind,

@@ -177,6 +177,7 @@ class Record:
         if conditions.find(self.workload, workloads.PODS_READY):
             self.report_pods(workloads.PODS_NOT_STARTED)
         self.promise_fence(None)
+        conditions.remove(self.workload, conditions.WORKER_UNREACHABLE)
 
     def requeue(self) -> None:
         """Note that what kept an evicted Workload out of its queue is over."""
@@ -190,6 +191,7 @@ class Record:
 
     def finish(self, reason: str, message: str) -> None:
         self._set(FINISHED, True, reason, message)
+        conditions.remove(self.workload, conditions.WORKER_UNREACHABLE)
 
     @property
     def requeue_at(self) -> float | None:

@@ -41,6 +41,11 @@ class WorkerView:
     can_fence: bool = False
     job_in_doubt: bool = False
     """We have asked for the job to be created, and do not know yet whether it was."""
+    unsent: str | None = None
+    """The reservation for which this process made the copy, and has sent no job."""
+    out_of_service: bool = False
+    is_member: bool = True
+    """False once its MultiKueueCluster has been deleted."""
 
     def refusing(self, now: float) -> Refusal | None:
         return self.refusal if self.refusal and now < self.refusal.until else None

@@ -39,13 +39,19 @@ class MultiKueue(Section):
     """Marks this manager's objects on workers. Managers that share a worker need one each."""
     gc_interval: Duration = 60
     """How often workers are swept of copies whose Workload is gone. 0 turns it off."""
-    worker_lost_timeout: Duration = 900
-    """How long a worker may be unreachable before its jobs are placed again."""
+    worker_lost_timeout: Duration | None = None
+    """How long a worker may be unreachable before its jobs are placed again, so that they may run
+    twice at once. Unset, they stay until it returns or is evacuated."""
     dispatcher_name: Annotated[str, Field(pattern=r"^[a-z0-9.-]+/\S+$")] = names.BEST_FIT
     """What chooses the workers to which a job is offered."""
     incremental_dispatcher_config: Incremental = Incremental()
     external_frameworks: Unsupported = None
     cluster_profile: Unsupported = None
+
+    @property
+    def lost_timeout(self) -> float:
+        """For the jobs that ask to be moved. Unless it is set, it is Kueue's 15 minutes."""
+        return 900 if self.worker_lost_timeout is None else self.worker_lost_timeout
 
 
 class LeaderElection(Section):

@@ -15,6 +15,7 @@ from fleetqueue.api.resources import (
     CRD,
     LEASE,
     LOCAL_QUEUE,
+    MULTIKUEUE_CLUSTER,
     MUTATING_WEBHOOKS,
     VALIDATING_WEBHOOKS,
     WORKLOAD,
@@ -45,6 +46,7 @@ class Kueue:
     deployments: list[Json] = field(default_factory=list)
     settings: Json = field(default_factory=dict)
     configuration: Configuration = field(default_factory=Configuration)
+    is_manager: bool = False
     defaulting: set[str] = field(default_factory=set)
     """The namespaces with a LocalQueue named "default"."""
     guarded: bool = False
@@ -108,6 +110,8 @@ async def survey(client: Client, namespace: str, settings: bytes | None) -> Kueu
                 f'Kueue is running, but has no Deployment in namespace "{namespace}"; stop it first'
             )
         await _look_at_objects(client, kueue)
+        if kueue.is_manager:
+            kueue.notes.append(usage.lost_worker_note(kueue.configuration))
     return kueue
 
 
@@ -186,6 +190,7 @@ async def _look_at_objects(client: Client, kueue: Kueue) -> None:
             async for page in pages(client, resource):
                 for obj in page:
                     findings.look_at(stored.upgraded(obj), ours[key_of(crd)])
+                    kueue.is_manager |= MULTIKUEUE_CLUSTER.describes(obj)
                     if LOCAL_QUEUE.describes(obj) and obj["metadata"]["name"] == "default":
                         kueue.defaulting.add(namespace_of(obj))
         except ApiError as error:

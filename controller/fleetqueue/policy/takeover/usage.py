@@ -87,6 +87,18 @@ def ignored(parsed: Configuration) -> list[str]:
     return [key for key in parsed.unsupported() if not key.startswith(_NOT_CARRIED)]
 
 
+def lost_worker_note(parsed: Configuration) -> str:
+    if (seconds := parsed.multi_kueue.worker_lost_timeout) is None:
+        return (
+            "a lost worker's jobs will stay there until it returns or you run `fleetqueue "
+            "evacuate`, where Kueue moves them after 15m. Set multiKueue.workerLostTimeout for that"
+        )
+    return (
+        f"a lost worker's jobs will be queued again after {seconds:g}s, as under Kueue, and may "
+        "then run twice at once. Remove multiKueue.workerLostTimeout to keep them there"
+    )
+
+
 def carried(document: Json, parsed: Configuration, kinds: Sequence[JobKind]) -> Json:
     """Kueue's configuration as the chart's `config`, less what would have no effect."""
     config = clone(document)

@@ -34,7 +34,9 @@ def describe(
         owner = owner | {"name": metadata["name"], "uid": GROUP_UID}
     state, reason = _state(workload, job)
     cluster = workloads.winner_of(workload)
-    if link and not workloads.is_finished(workload) and (trouble := _trouble(link)):
+    if stranded := conditions.find_true(workload, conditions.WORKER_UNREACHABLE):
+        reason = stranded["message"]
+    elif link and not workloads.is_finished(workload) and (trouble := _trouble(link)):
         reason = f'Worker "{cluster}" {trouble}, so this may be out of date: {link.message}'
     return RUN.new(
         key_of(workload),
