@@ -9,9 +9,9 @@ import pytest
 from e2e.fleet.viewing import await_view, run_of
 from e2e.providers import Capability
 from e2e.providers.programs import run
-from e2e.support.metrics import metric
 from e2e.support.cluster import Refused
 from e2e.support.manifests import JOB
+from e2e.support.metrics import metric
 from e2e.support.settings import WORKER_LOST_TIMEOUT
 from e2e.support.team import state
 from e2e.support.waiting import consistently, eventually
@@ -19,6 +19,7 @@ from fleetqueue.api import conditions
 from fleetqueue.api.names import ORIGIN_LABEL
 from fleetqueue.api.objects import annotations_of, dig, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD
+from fleetqueue.policy.orphans import withdrawn_from
 
 POLICY = "fleetqueue.io/on-worker-lost"
 DEFAULTS = {"multiKueue": {}}
@@ -89,6 +90,7 @@ def test_by_default_a_job_stays_on_a_lost_worker_until_that_is_evacuated(
         # Neither run on the lost worker may pass for a restored manager's unknown job.
         manager.delete(JOB, job.key)
         eventually(job.workload, None)
+        eventually(lambda: len(withdrawn_from(manager.get(MULTIKUEUE_CLUSTER, east.name))), 2)
         restart(manager, DEFAULTS)
         provider.set_link(east.name, "up")
         eventually(lambda: east.list(JOB, team.name) + east.list(WORKLOAD, team.name), [])
@@ -135,13 +137,13 @@ def test_the_clock_survives_a_restart_and_stands_while_the_manager_is_down(
 
 
 @pytest.mark.needs(Capability.SIGNAL_PROCESS)
-def test_a_restored_manager_adopts_what_matches_and_asks_before_it_sweeps_many(
+def test_a_restored_manager_adopts_what_matches_and_asks_before_it_sweeps(
     team, provider, manager, east, west, restart
 ):
     # The sweep counts over the whole worker, so what earlier tests left must have gone.
     eventually(lambda: east.list(JOB, labelSelector=ORIGIN_LABEL), [])
     team.fleet(8, 0)
-    jobs = [team.submit(f"train-{n}") for n in range(4)]
+    jobs = [team.submit(f"train-{n}") for n in range(2)]
     uids = [job.runs(east).job(east)["metadata"]["uid"] for job in jobs]
     team.set_gpus(west, 8)
     provider.stop_operator(manager.name)
@@ -154,9 +156,9 @@ def test_a_restored_manager_adopts_what_matches_and_asks_before_it_sweeps_many(
     def pause():
         return state(manager.get(MULTIKUEUE_CLUSTER, east.name), "SweepPaused")
 
-    assert eventually(pause).message.startswith("4 jobs run there that have no Workload here")
+    assert eventually(pause).message.startswith("2 job(s) there have no Workload here")
     restored = team.submit("train-0").runs(east)
-    eventually(lambda: pause().message.startswith("3 jobs"))
+    eventually(lambda: pause().message.startswith("1 job(s)"))
     assert [dig(job.job(east), "metadata", "uid") for job in jobs] == uids
 
     key, token = re.search(r"(\S+)=(\w+)$", pause().message).groups()

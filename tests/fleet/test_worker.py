@@ -14,7 +14,7 @@ from fleetqueue.fleet.probe import PROBE_TIMEOUT
 from fleetqueue.fleet.worker import CONNECTED, Worker, longest_reconnect_delay
 from fleetqueue.kube.client import ApiError, Client, Endpoint, Unreachable
 from fleetqueue.kube.informer import CONNECTION_GAP, Informer
-from tests.policy.builders import a_workload
+from tests.policy.builders import HUB, a_workload
 
 pytestmark = pytest.mark.looptime
 
@@ -81,7 +81,7 @@ async def connected(monkeypatch, **scripts):
     monkeypatch.setattr(Client, "connect", lambda _, name: scripts[name])
     turn = asyncio.Lock()
     workers = [
-        Worker(name, MultiKueue(), "kueue-system", kinds.ALL, lambda _: True, turn)
+        Worker(name, HUB, MultiKueue(), "kueue-system", kinds.ALL, lambda _: True, turn)
         for name in scripts
     ]
     for worker in workers:

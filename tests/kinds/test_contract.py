@@ -12,7 +12,7 @@ from fleetqueue.policy.job import Job, Outcome
 from fleetqueue.policy.workers import WorkerView
 from tests.kinds.samples import KINDS, SAMPLES
 from tests.kinds.stored import Stored
-from tests.policy.builders import NOW, a_workload
+from tests.policy.builders import HUB, NOW, a_workload
 
 every_kind = pytest.mark.parametrize("name", SAMPLES)
 finishing_kinds = pytest.mark.parametrize("name", [n for n, s in SAMPLES.items() if s.succeeded])
@@ -27,7 +27,7 @@ def edited(name, old, new):
 def sent_to_worker(home):
     workload = a_workload(home.job()).admitted("east").build()
     copy = a_workload(home.job()).admitted().with_metadata(ownerReferences=[], labels={}).build()
-    situation = mirror.Mirror("east", "hub", WorkerView(copy=copy), workload, home.job(workload))
+    situation = mirror.Mirror("east", HUB, WorkerView(copy=copy), workload, home.job(workload))
     there = Stored(home.kind, cluster="east")
     there.apply(*mirror.decide(situation, NOW))
     return workload, there

@@ -18,6 +18,7 @@ from fleetqueue.policy.catalog import Catalog, Check, Queue
 from fleetqueue.policy.dispatch import Fleet
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.lifecycle import Situation
+from fleetqueue.policy.managers import Identity
 from fleetqueue.policy.mirror import Mirror
 from fleetqueue.policy.plans import Grant, Waiting
 from fleetqueue.policy.workers import WorkerView
@@ -27,6 +28,7 @@ GPU = "nvidia.com/gpu"
 LOST_TIMEOUT = 900
 WORKERS = ("east", "west")
 FLEET_CHECK = "fleet"
+HUB = Identity("hub", "hub-uid")
 
 RUNNING = {"active": 1, "ready": 1, "startTime": format_time(NOW - 60)}
 
@@ -264,7 +266,7 @@ def a_mirror(workload, view=None, job=..., **fields):
     """For the worker east."""
     return Mirror(
         worker="east",
-        origin="hub",
+        identity=HUB,
         view=view or a_view(),
         workload=workload and workload.build(),
         job=a_job(delegated=True) if job is ... else job,

@@ -6,7 +6,7 @@ from fleetqueue.kinds.pods import Pods
 from fleetqueue.policy import copies, intake, orphans
 from fleetqueue.policy.job import Job
 from tests.kinds.samples import example
-from tests.policy.builders import a_copy, a_job, a_view
+from tests.policy.builders import a_copy, a_job, a_mirror, a_view
 from tests.table import table
 
 COPY = a_copy().admitted()
@@ -64,5 +64,5 @@ def test_a_job_is_from_a_manager(job, want):
 
 
 def test_a_late_job_on_a_late_copy_is_not_spared_as_an_orphan():
-    assert orphans.is_orphan(a_view(COPY, SENT), None, None)
-    assert not orphans.is_orphan(a_view(SECOND, SENT), None, None)
+    assert orphans.is_orphan(a_mirror(None, a_view(COPY, SENT)), withdrawn=False)
+    assert not orphans.is_orphan(a_mirror(None, a_view(SECOND, SENT)), withdrawn=False)

@@ -1,4 +1,4 @@
-"""How long a lost worker is waited for, and what becomes of remote jobs that have no Workload."""
+"""How long a lost worker is waited for."""
 
 import math
 from dataclasses import replace
@@ -8,10 +8,21 @@ import pytest
 from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config import MultiKueue
-from fleetqueue.policy import dispatch, fencing, lifecycle, orphans, outages, workloads
+from fleetqueue.policy import dispatch, fencing, lifecycle, outages, workloads
 from fleetqueue.policy.actions import Write
 from tests.policy.builders import (
-    NOW, RUNNING, a_copy, a_fleet, a_job, a_situation, a_view, a_workload, lost, reconnecting, states, steps,
+    NOW,
+    RUNNING,
+    a_copy,
+    a_fleet,
+    a_job,
+    a_situation,
+    a_view,
+    a_workload,
+    lost,
+    reconnecting,
+    states,
+    steps,
 )
 from tests.table import table
 
@@ -140,11 +151,3 @@ def test_an_outage_goes_on_from_its_note_and_a_later_one_starts_from_nothing():
     assert outages.noted(noted, 42.9) is None
     assert outages.counted(cluster(True, **marks)) is None
     assert outages.counted(cluster(False, "2026-02-02T00:00:00Z", **marks)) == 0
-
-
-def test_a_confirmation_allows_the_sweep_that_it_was_given_for_and_no_other():
-    assert orphans.pause("east", ["a", "b"], cluster(True)) is None
-    token = orphans.pause("east", ["a", "b", "c"], cluster(True)).message.rpartition("=")[2]
-    confirmed = cluster(True, **{names.CONFIRM_SWEEP_ANNOTATION: token})
-    assert orphans.pause("east", ["c", "b", "a"], confirmed) is None
-    assert orphans.pause("east", ["a", "b", "d"], confirmed).reason == "ManyRunningJobs"

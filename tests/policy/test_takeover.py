@@ -149,7 +149,10 @@ def test_a_release_keeps_kueues_crds_and_apiservices_and_nothing_else():
 @table(
     "text, want",
     {
-        "Kueue's default": (b"", "will stay there until it returns or you run `fleetqueue evacuate`"),
+        "Kueue's default": (
+            b"",
+            "will stay there until it returns or you run `fleetqueue evacuate`",
+        ),
         "a timeout": (b"multiKueue: {workerLostTimeout: 5m}", "queued again after 300s"),
     },
 )

@@ -4,6 +4,7 @@ from fleetqueue.api import names
 from fleetqueue.api.objects import clone, key_of, labels_of
 from fleetqueue.policy import intake, mirror
 from fleetqueue.policy.actions import BackOff, Create
+from fleetqueue.policy.managers import Identity
 from fleetqueue.policy.places import Facts
 from fleetqueue.policy.workers import WorkerView, refused
 from tests.simulation.cluster import Conflict
@@ -110,7 +111,7 @@ class Link:
         rivals = [link for link in process.links.values() if link is not self and link.connected]
         situation = mirror.Mirror(
             self.name,
-            process.settings.origin,
+            Identity(process.settings.origin, process.cluster.name),
             self.view(key),
             workload,
             job,

@@ -75,6 +75,10 @@ SPEC_HASH_ANNOTATION = "fleetqueue.io/spec-hash"
 # On remote objects: the MultiKueueCluster they were sent to, and for which reservation.
 WORKER_ANNOTATION = "fleetqueue.io/worker"
 ATTEMPT_ANNOTATION = "fleetqueue.io/attempt"
+# On remote objects: the manager that sent them, by the UID of its namespace kube-system.
+MANAGER_ANNOTATION = "fleetqueue.io/manager"
+# On a manager's Lease, before its UID: the other managers that it has seen on that worker.
+SEEN_BY_PREFIX = "seen-by.fleetqueue.io/"
 # On a remote job: the UID of the copy that it was sent for.
 COPY_UID_ANNOTATION = "fleetqueue.io/copy-uid"
 # On a copy: the Workload at home that has adopted it.
@@ -85,6 +89,8 @@ FENCE_ANNOTATION = "fleetqueue.io/fence-seconds"
 FENCING_ANNOTATION = "fleetqueue.io/fencing"
 # On a MultiKueueCluster: when its outage began, and how much of it a manager has watched.
 OUTAGE_ANNOTATION = "fleetqueue.io/outage"
+# On a MultiKueueCluster: the Workloads that were deleted or moved, and may still run there.
+WITHDRAWN_ANNOTATION = "fleetqueue.io/withdrawn"
 
 MAX_LABEL_VALUE = 63
 

@@ -16,6 +16,7 @@ from fleetqueue.kube.store import Store
 from fleetqueue.policy import workloads
 from fleetqueue.policy.intake import PodPriorityClass, Priorities
 from fleetqueue.policy.job import Job, JobKind
+from fleetqueue.policy.managers import Identity
 from fleetqueue.policy.submission import Scope
 
 _HOLDING = "holding"
@@ -61,6 +62,11 @@ class Home:
     @property
     def stores(self) -> list[Store[Any]]:
         return [informer.store for informer in (*self.informers, *self.fed_by_kopf)]
+
+    @property
+    def identity(self) -> Identity:
+        uid = dig(self.catalog.namespaces.get("kube-system"), "metadata", "uid")
+        return Identity(self.configuration.multi_kueue.origin, uid)
 
     def holders(self) -> list[workloads.WorkloadInfo]:
         """The Workloads that hold quota, found without a pass over those that wait."""

@@ -15,9 +15,10 @@ from fleetqueue.fleet.caches import CatalogCache
 from fleetqueue.fleet.jobs import JobCache
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.policy import fencing, workloads
+from fleetqueue.policy import fencing, managers, workloads
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job, JobKind
+from fleetqueue.policy.managers import Identity, Sightings
 from fleetqueue.policy.workloads import Slot, WorkloadInfo
 
 _UNAVAILABLE = (403, 404)
@@ -25,40 +26,47 @@ _UNAVAILABLE = (403, 404)
 
 class Remote(NamedTuple):
     sent_to: str | None
-    """The MultiKueueCluster that this manager sent it to; None if it is someone else's."""
+    """The MultiKueueCluster that it was sent to; None if it does not have this manager's origin."""
     info: WorkloadInfo
+    other_manager: str | None = None
     adopted_by: str | None = None
     fence: int | None = None
+
+    @property
+    def is_ours(self) -> bool:
+        return self.sent_to is not None and self.other_manager is None
+
+
+class LeaseInfo(NamedTuple):
+    answered: bool
+    sightings: Sightings
 
 
 class RemoteCache:
     def __init__(
         self,
         name: str,
-        origin: str,
+        identity: Identity,
         namespace: str,
         kinds: Sequence[JobKind],
         is_member: Callable[[str], bool],
     ) -> None:
         self.name = name
-        self.origin = origin
+        self.identity = identity
+        origin = identity.origin
         # Every Workload is watched, not only our copies, because all of them take room.
         self.workloads = Store(WORKLOAD, self._summarize, lambda remote: remote.adopted_by)
         self.jobs = JobCache.on_worker(kinds, origin)
         self.catalog = CatalogCache()
         self.fence_key = join_key(namespace, fencing.lease_name(origin))
-        self.fence = Store(LEASE, lambda lease: names.FENCING_ANNOTATION in annotations_of(lease))
+        self.fence = Store(LEASE, _summarize_lease)
         named = f"metadata.name={fencing.lease_name(origin)}"
         self.optional = {
             # These only guide placement: the worker has the last word on what it admits.
             name: Informer(store, missing_on=_UNAVAILABLE, patient=True)
             for name, store in self.catalog.stores.items()
             if name not in ("fleets", "members")
-        } | {
-            "fence": Informer(
-                self.fence, namespace=namespace, fields=named, missing_on=_UNAVAILABLE
-            )
-        }
+        } | {"fence": Informer(self.fence, fields=named, missing_on=_UNAVAILABLE)}
         self.informers = [
             Informer(self.workloads),
             *self.optional.values(),
@@ -67,6 +75,8 @@ class RemoteCache:
         self.unsent: dict[str, str] = {}
         """The reservations of the copies that this process has made, and sent no job for. Another
         leader may have sent one for any other copy."""
+        self.former_names: dict[str, str] = {}
+        """For Workloads whose winner is a deleted MultiKueueCluster that led here too."""
         self._is_member = is_member
 
     @property
@@ -80,7 +90,17 @@ class RemoteCache:
     @property
     def can_fence(self) -> bool:
         """Whether the worker's operator has answered our Lease."""
-        return self.fence.summaries.get(self.fence_key, False)
+        lease = self.fence.summaries.get(self.fence_key)
+        return lease is not None and lease.answered
+
+    @property
+    def sightings(self) -> Sightings:
+        return managers.merged(lease.sightings for lease in self.fence.summaries.values())
+
+    def silent_managers(self) -> set[str]:
+        """Those that have copies here, and have not shown that they are alive."""
+        others = {remote.other_manager for remote in self.workloads.summaries.values()}
+        return {other for other in others if other and not self._is_peer(other)}
 
     def capacity(self) -> dict[Slot, tuple[int, int]] | None:
         """Nominal and reserved quota over all its ClusterQueues, if they can be read."""
@@ -94,11 +114,11 @@ class RemoteCache:
         return {slot: (units, reserved[slot]) for slot, units in nominal.items()}
 
     def owns(self, obj: Json) -> bool:
-        return self._claims(self._sent_to(obj))
+        return self._claims(self._sent_to(obj), managers.manager_of(obj))
 
     def has_copy(self, key: str) -> bool:
         remote = self.workloads.summaries.get(self._key_there(key))
-        return remote is not None and self._claims(remote.sent_to)
+        return remote is not None and self._claims(remote.sent_to, remote.other_manager)
 
     def has_job(self, key: str) -> bool:
         return self.job(key) is not None
@@ -107,8 +127,22 @@ class RemoteCache:
         return self.workloads.get(self._key_there(key)) if self.has_copy(key) else None
 
     def job(self, key: str) -> Job | None:
-        jobs = self.jobs.naming(self._key_there(key))
-        return next((job for job in jobs if self.owns(job.obj)), None)
+        key_there = self._key_there(key)
+        remote = self.workloads.summaries.get(key_there)
+        for job in self.jobs.naming(key_there):
+            # Adoption can mark only the copy, so a job belongs to whoever has its copy.
+            tied = (
+                remote and annotations_of(job.obj).get(names.COPY_UID_ANNOTATION) == remote.info.uid
+            )
+            if self.has_copy(key) if tied else self.owns(job.obj):
+                return job
+        return None
+
+    def stands_for(self, name: str, key: str) -> bool:
+        """Whether this Workload came here through that MultiKueueCluster."""
+        remote = self.workloads.summaries.get(self._key_there(key))
+        sent_to = remote.sent_to if remote and remote.is_ours else None
+        return name in (sent_to, self.former_names.get(key))
 
     def keys(self) -> set[str]:
         """Of the Workloads that we have something of here."""
@@ -127,16 +161,30 @@ class RemoteCache:
         sent_to, info = self._sent_to(workload), workloads.summarize(workload)
         if sent_to is None:
             return Remote(None, info)
+        if (manager := managers.manager_of(workload)) not in (None, self.identity.uid):
+            return Remote(sent_to, info, manager)
         heir = annotations_of(workload).get(names.STANDS_FOR_ANNOTATION)
         if heir:
             heir = join_key(namespace_of(workload), heir)
             info = replace(info, rank=info.rank._replace(key=heir))
-        return Remote(sent_to, info, heir, fencing.fence_of(workload))
+        return Remote(sent_to, info, None, heir, fencing.fence_of(workload))
 
     def _sent_to(self, obj: Json) -> str | None:
-        ours = labels_of(obj).get(names.ORIGIN_LABEL) == self.origin
+        ours = labels_of(obj).get(names.ORIGIN_LABEL) == self.identity.origin
         return annotations_of(obj).get(names.WORKER_ANNOTATION, self.name) if ours else None
 
-    def _claims(self, sent_to: str | None) -> bool:
+    def _claims(self, sent_to: str | None, manager: str | None) -> bool:
         """Two MultiKueueClusters may lead to one cluster; each leaves the other's objects alone."""
-        return sent_to is not None and (sent_to == self.name or not self._is_member(sent_to))
+        if sent_to is None or self._is_peer(manager):
+            return False
+        return sent_to == self.name or not self._is_member(sent_to)
+
+    def _is_peer(self, manager: str | None) -> bool:
+        if manager is None or manager == self.identity.uid:
+            return False
+        return managers.is_peer(manager, self.identity.uid, self.sightings)
+
+
+def _summarize_lease(lease: Json) -> LeaseInfo:
+    answered = names.FENCING_ANNOTATION in annotations_of(lease)
+    return LeaseInfo(answered, managers.sightings_in(lease))

@@ -5,18 +5,31 @@ import logging
 import ssl
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NoReturn
 
+from fleetqueue.api import names
 from fleetqueue.api.conditions import PARTLY_WATCHED, WATCH_FAILED, State
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.objects import dig
-from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.api.resources import LEASE, WORKLOAD
+from fleetqueue.api.times import format_time
 from fleetqueue.fleet.probe import PROBE_TIMEOUT, probe
 from fleetqueue.fleet.remote import RemoteCache
 from fleetqueue.kube import backoff
-from fleetqueue.kube.client import ApiError, Client, Endpoint, KubeError, Unreachable, unreachable
+from fleetqueue.kube.client import (
+    FIELD_MANAGER,
+    ApiError,
+    Client,
+    Endpoint,
+    KubeError,
+    Unreachable,
+    unreachable,
+)
 from fleetqueue.kube.informer import CONNECTION_GAP, RECHECK_MISSING_SECONDS
+from fleetqueue.policy import managers
 from fleetqueue.policy.job import Job, JobKind
+from fleetqueue.policy.managers import Identity
 from fleetqueue.policy.workers import Refusal, WorkerView, refused
 
 log = logging.getLogger(__name__)
@@ -27,6 +40,8 @@ FIRST_RECONNECT_DELAY = 0.25
 LONGEST_RECONNECT_DELAY = 5.0
 
 STABLE_AFTER = 10.0
+# At the first contact, other managers get this long to show that they are alive.
+ANSWER_SECONDS = 5.0
 
 CONNECTED = State(True, "Active", "Connected")
 _WORKLOADS_REMEDY = (
@@ -42,6 +57,7 @@ class Worker(RemoteCache):
     def __init__(
         self,
         name: str,
+        identity: Identity,
         settings: MultiKueue,
         namespace: str,
         kinds: Sequence[JobKind],
@@ -49,7 +65,7 @@ class Worker(RemoteCache):
         turn: asyncio.Lock,
     ) -> None:
         """All workers share the `turn` to open connections. None waits for an answer in it."""
-        super().__init__(name, settings.origin, namespace, kinds, is_member)
+        super().__init__(name, identity, namespace, kinds, is_member)
         self.state: State | None = None
         """None until the first attempt to connect has ended."""
         self.lost_since: float | None = None
@@ -112,6 +128,23 @@ class Worker(RemoteCache):
         if self.refusals[key] is not earlier:
             for listener in self.refusal_listeners:
                 listener(key)
+
+    @property
+    def must_introduce_itself(self) -> bool:
+        if self.optional["fence"].unavailable:
+            return False
+        return not managers.is_introduced(self.identity.uid, self.sightings)
+
+    async def renew_lease(self, client: Client) -> None:
+        origin, uid = self.identity
+        spec = {"holderIdentity": uid, "renewTime": format_time(time.time(), micro=True)}
+        metadata = {
+            "labels": {names.ORIGIN_LABEL: origin},
+            "annotations": managers.introduction(uid, self.sightings),
+        }
+        lease = LEASE.new(self.fence_key, metadata=metadata, spec=spec)
+        # As a field manager of its own, or it would remove the others' annotations.
+        self.fence.remember_created(await client.apply(LEASE, lease, "", f"{FIELD_MANAGER}-{uid}"))
 
     def set_access(self, access: Access) -> None:
         if access != self._access:
@@ -185,10 +218,21 @@ class Worker(RemoteCache):
                 await asyncio.sleep(CONNECTION_GAP)
         for informer in others:
             await informer.tried.wait()
+        await self._meet_other_managers(client)
         self._client = client
         self._note_unread_kinds()
         self._report_watches()
         await self._ask_again_for_forbidden_kinds()
+
+    async def _meet_other_managers(self, client: Client) -> None:
+        """Before any decision, or a live manager's job could be adopted."""
+        if self.identity.uid in self.sightings or not self.must_introduce_itself:
+            return
+        with suppress(KubeError, TimeoutError):  # `loops.fence` tries again
+            async with asyncio.timeout(ANSWER_SECONDS):
+                await self.renew_lease(client)
+                while self.silent_managers():
+                    await asyncio.sleep(ANSWER_SECONDS / 50)
 
     async def _ask_again_for_forbidden_kinds(self) -> NoReturn:
         """That costs requests only while a job of ours is hidden by it."""

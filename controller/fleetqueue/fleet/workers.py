@@ -41,6 +41,9 @@ class Workers:
 
     def view(self, name: str, key: str) -> WorkerView:
         if (member := self._home.clusters.summaries.get(name)) is None:
+            for other in self.members.values():
+                if other.stands_for(name, key):
+                    return other.view(key)
             # It may still be running the job, just like an unreachable one.
             since = self._absent_since.setdefault(name, time.time())
             return WorkerView(False, since, is_member=False)
@@ -84,7 +87,9 @@ class Workers:
         home = self._home
         settings = home.configuration.multi_kueue
         is_member = home.clusters.summaries.__contains__
-        worker = Worker(name, settings, home.namespace, home.kinds, is_member, self._turn)
+        worker = Worker(
+            name, home.identity, settings, home.namespace, home.kinds, is_member, self._turn
+        )
         worker.listeners = self.listeners
         worker.lost_since = self._absent_since.pop(name, None)
         if (counted := outages.counted(home.clusters.get(name) or {})) is not None:

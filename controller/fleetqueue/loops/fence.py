@@ -5,9 +5,8 @@ import logging
 import time
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, annotations_of, dig, join_key, labels_of, with_metadata
+from fleetqueue.api.objects import Json, annotations_of, join_key, labels_of, with_metadata
 from fleetqueue.api.resources import LEASE
-from fleetqueue.api.times import format_time
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.worker import Worker
 from fleetqueue.kube import backoff
@@ -16,7 +15,7 @@ from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.loops import writer
-from fleetqueue.policy import eviction, fencing
+from fleetqueue.policy import eviction, fencing, managers
 from fleetqueue.policy.actions import Update
 from fleetqueue.policy.workloads import WorkloadInfo
 
@@ -27,18 +26,17 @@ IDLE_SECONDS = 60.0
 
 
 async def renew(worker: Worker) -> None:
-    """The Lease is made once, to ask whether the worker fences, and renewed only while needed."""
+    """The Lease is renewed only for fenced jobs, and to answer a manager that has come."""
     changed = asyncio.Event()
     worker.workloads.listeners.append(
-        lambda _, old, new: changed.set() if new and new.fence and not old else None
+        lambda _, old, new: changed.set() if new and new.fence and not (old and old.fence) else None
     )
     worker.listeners.append(wake := lambda other: changed.set() if other is worker else None)
     try:
         while True:
             remotes = worker.workloads.summaries.values()
             fences = [r.fence for r in remotes if r.fence and (r.info.holding or r.info.waiting)]
-            unasked = not (worker.fence.summaries or worker.optional["fence"].missing)
-            if worker.connected and (fences or unasked):
+            if worker.connected and (fences or worker.must_introduce_itself):
                 await _renew(worker, needed=bool(fences))
             await backoff.sleep_unless(
                 changed, min(fences, default=0) / RENEWALS_PER_LEASE or IDLE_SECONDS
@@ -48,10 +46,8 @@ async def renew(worker: Worker) -> None:
 
 
 async def _renew(worker: Worker, *, needed: bool) -> None:
-    spec = {"holderIdentity": worker.origin, "renewTime": format_time(time.time(), micro=True)}
-    metadata = {"labels": {names.ORIGIN_LABEL: worker.origin}}
     try:
-        await worker.client.apply(LEASE, LEASE.new(worker.fence_key, metadata=metadata, spec=spec))
+        await worker.renew_lease(worker.client)
     except KubeError as error:
         if needed:
             log.warning('Cannot renew the fence on worker "%s": %s', worker.name, error)
@@ -62,8 +58,9 @@ class FenceLoop:
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._leases: Store[str] = Store(LEASE, lambda lease: dig(lease, "spec", "renewTime") or "")
-        self._heard_at: dict[str, float] = {}  # by the key of a Lease
+        self._leases: Store[Json] = Store(LEASE, lambda lease: lease.get("spec") or {})
+        # By the key of a Lease and the manager that renewed it, or None for any of them.
+        self._heard_at: dict[tuple[str, str | None], float] = {}
         self._seen_at: dict[str, float] = {}  # by the key of a copy, whose arrival is word too
         self._answers = WorkQueue("Lease", self._answer)
         self._copies = WorkQueue("Fenced Workload", self._enforce, concurrency=8)
@@ -81,9 +78,10 @@ class FenceLoop:
             group.create_task(self._answers.run())
             group.create_task(self._copies.run())
 
-    def _lease_changed(self, key: str, old: str | None, new: str | None) -> None:
+    def _lease_changed(self, key: str, old: Json | None, new: Json | None) -> None:
         if new and new != old:
-            self._heard_at[key] = time.monotonic()
+            for manager in (new.get("holderIdentity"), None):
+                self._heard_at[key, manager] = time.monotonic()
         self._answers.add(key)
 
     def _workload_changed(self, key: str, _: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
@@ -113,4 +111,5 @@ class FenceLoop:
 
     def _last_word(self, copy: Json) -> float:
         lease = fencing.lease_name(labels_of(copy)[names.ORIGIN_LABEL])
-        return self._heard_at.get(join_key(self._home.namespace, lease), 0)
+        key = join_key(self._home.namespace, lease)
+        return self._heard_at.get((key, managers.manager_of(copy)), 0)

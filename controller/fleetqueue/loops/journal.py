@@ -9,7 +9,14 @@ import time
 from contextlib import suppress
 
 from fleetqueue.api import conditions, names
-from fleetqueue.api.conditions import EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, REQUEUED
+from fleetqueue.api.conditions import (
+    EVICTED,
+    FINISHED,
+    PREEMPTED,
+    QUOTA_RESERVED,
+    REQUEUED,
+    WORKER_UNREACHABLE,
+)
 from fleetqueue.api.objects import Json, controller_of, dig, key_of, labels_of, namespace_of
 from fleetqueue.api.times import parse_time
 from fleetqueue.fleet.home import Home
@@ -20,7 +27,6 @@ from fleetqueue.loops import counters, writer
 from fleetqueue.loops.counters import ROLE
 from fleetqueue.policy import workloads
 from fleetqueue.policy.actions import Warn
-from fleetqueue.api.conditions import WORKER_UNREACHABLE
 from fleetqueue.policy.workloads import WorkloadInfo
 
 log = logging.getLogger(__name__)

@@ -16,6 +16,7 @@ from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.loops import luggage, remote_jobs, writer
 from fleetqueue.loops.sweep import Sweeper
+from fleetqueue.loops.withdrawals import Withdrawals
 from fleetqueue.policy import copies, fencing, intake, mirror, orphans, provisions
 from fleetqueue.policy.actions import Action, BackOff, Create, WakeAt, Warn, Write
 from fleetqueue.policy.job import Job
@@ -31,6 +32,7 @@ class Lane:
         self.queue = WorkQueue(name, self._reconcile, concurrency=CONCURRENCY)
         self.worker = worker
         self.sweeper = Sweeper(home, worker)
+        self.withdrawals = Withdrawals(home, worker)
         self._home, self._workers, self._wake_home = home, workers, wake_home
         self._settings = home.configuration.multi_kueue
         self._placement = home.configuration.fleetqueue.placement
@@ -41,7 +43,8 @@ class Lane:
             worker.refusals,
             worker.in_doubt,
             worker.unsent,
-            sweeper.departed,
+            worker.former_names,
+            self.withdrawals.uids,
             sweeper.orphaned_at,
         )
         return any(key in noted for noted in notes) or worker.has_copy(key) or worker.has_job(key)
@@ -49,6 +52,7 @@ class Lane:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self.queue.run())
+            group.create_task(self.withdrawals.queue.run())
             group.create_task(self._look_for_awaited_kinds())
             while interval := self._settings.gc_interval:
                 await asyncio.sleep(interval)
@@ -101,13 +105,14 @@ class Lane:
     def _decide(self, key: str, situation: mirror.Mirror, now: float) -> list[Action]:
         sweeper, view = self.sweeper, situation.view
         if view.copy is None and view.job is None:
-            sweeper.departed.pop(key, None)
-        orphaned = orphans.is_orphan(view, situation.workload, sweeper.departed.get(key))
+            self.withdrawals.forget(key)
+        orphaned = orphans.is_orphan(situation, withdrawn=self.withdrawals.covers(key, view.copy))
         sweeper.note(key, orphaned=orphaned)
-        if not (orphaned and view.job):
+        if not orphaned:
             return mirror.decide(situation, now)
-        namesake = self._home.workloads.get(self._home.jobs.workload_of(view.job) or "")
-        return orphans.decide(view, namesake, condemned=key in sweeper.condemned)
+        namesake = self._home.jobs.workload_of(view.job) if view.job else None
+        workload = self._home.workloads.get(namesake or "")
+        return orphans.decide(situation, workload, condemned=key in sweeper.condemned)
 
     def _gather(self, key: str) -> mirror.Mirror:
         worker, workload = self.worker, self._home.workloads.get(key)
@@ -129,10 +134,10 @@ class Lane:
         ]
         prerequisites = []
         if workload and self._placement.create_namespaces:
-            prerequisites = provisions.prerequisites(workload, worker.queues, worker.origin)
+            prerequisites = provisions.prerequisites(workload, worker.queues, self._settings.origin)
         return mirror.Mirror(
-            worker.name,
-            worker.origin,
+            self._name_for(key),
+            worker.identity,
             worker.view(key),
             workload,
             job,
@@ -145,6 +150,16 @@ class Lane:
             keep_finished_for=keep_for,
             fence_seconds=fencing.lease_seconds(self._settings),
         )
+
+    def _name_for(self, key: str) -> str:
+        """A job keeps its winner's name, if that has been deleted and led to this cluster too."""
+        worker, info = self.worker, self._home.workloads.summaries.get(key)
+        name = info.winner if info else None
+        if name and name not in self._home.clusters.summaries and worker.stands_for(name, key):
+            worker.former_names[key] = name
+            return name
+        worker.former_names.pop(key, None)
+        return worker.name
 
     async def _create(self, key: str, action: Create, copy: Json | None) -> bool:
         """False if the worker refused."""

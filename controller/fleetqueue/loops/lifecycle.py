@@ -71,7 +71,7 @@ class LifecycleLoop:
 
     def _worker_changed(self, worker: Worker) -> None:
         for info in self._home.holders():
-            if info.winner in (None, worker.name):
+            if info.winner == worker.name or info.winner not in self._workers.members:
                 self.queue.add(info.key)
 
     async def _reconcile(self, key: str) -> None:

@@ -43,7 +43,9 @@ class MirrorLoop:
         deleted = old if old and not (new and new.uid == old.uid) else None
         for name, lane in self._lanes.items():
             if deleted and (name in deleted.workers or lane.worker.has_copy(key)):
-                lane.sweeper.departed[key] = deleted.uid
+                lane.withdrawals.add(key, deleted.uid)
+            elif old and new and old.winner == name != new.winner and not lane.worker.synced:
+                lane.withdrawals.add(key, old.uid)
             if old is None:  # it may be the heir of an orphan
                 for orphan in lane.sweeper.orphaned_at:
                     lane.queue.add(orphan)
@@ -53,6 +55,9 @@ class MirrorLoop:
         if worker.name not in self._workers.members:
             self._lanes.pop(worker.name, None)
         recorded = {info.key for info in self._home.holders() if worker.name in info.workers}
+        if lane := self._lanes.get(worker.name):
+            recorded.update(lane.withdrawals.uids, lane.sweeper.orphaned_at)
+            lane.withdrawals.queue.add(worker.name)
         for key in recorded | worker.keys() | worker.in_doubt.keys():
             self._wake(key)
 

@@ -134,7 +134,7 @@ class SchedulingLoop:
             if old and not (new and new.info.key == old.info.key):
                 places.observe(worker.name, old.info.key, None, ours=False)
             if new:
-                places.observe(worker.name, new.info.key, new.info, ours=new.sent_to is not None)
+                places.observe(worker.name, new.info.key, new.info, ours=new.is_ours)
             self._changed.set()
 
         def refused(key: str) -> None:

@@ -19,8 +19,6 @@ class Sweeper:
     def __init__(self, home: Home, worker: Worker) -> None:
         self.orphaned_at: dict[str, float] = {}
         self.condemned: set[str] = set()
-        self.departed: dict[str, str] = {}
-        """UIDs of Workloads that we saw deleted, for as long as they may have something here."""
         self._home, self._worker = home, worker
 
     def note(self, key: str, *, orphaned: bool) -> None:
@@ -35,11 +33,13 @@ class Sweeper:
         if cluster is None or not worker.synced:
             return
         spared = self.orphaned_at.keys() - self.condemned
-        running = [key for key in spared if (job := worker.job(key)) and not job.outcome]
-        pause = orphans.pause(worker.name, running, cluster)
-        if pause is None:
-            old_enough = time.monotonic() - interval
-            self.condemned.update(key for key in spared if self.orphaned_at[key] <= old_enough)
+        spared, manager = set(filter(worker.is_current, spared)), worker.identity.uid
+        jobs = {key for key in spared if orphans.needs_confirmation(worker.view(key), manager)}
+        pause = orphans.pause(worker.name, jobs, cluster)
+        # While it asks, a restore may be going on, so finished jobs are kept for adoption too.
+        due = {key for key in spared if not (pause and worker.has_job(key))}
+        old_enough = time.monotonic() - interval
+        self.condemned.update(key for key in due if self.orphaned_at[key] <= old_enough)
         await self._report(pause)
 
     async def _report(self, pause: State | None) -> None:

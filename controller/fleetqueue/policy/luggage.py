@@ -10,6 +10,7 @@ from typing import Any
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, dig, is_deleting, key_of, labels_of, with_metadata
 from fleetqueue.policy.actions import Create, Update
+from fleetqueue.policy.managers import manager_of
 
 # Fields of a pod's spec that refer to an object, and which of their own fields names it.
 _REFERENCES = {
@@ -35,7 +36,7 @@ def referenced(workload: Json, kind: str) -> list[str]:
 
 def delivery(original: Json, remote: Json | None, copy: Json) -> Create | Update | None:
     """None if there is nothing to do, or the worker has one of its own."""
-    origin = labels_of(copy)[names.ORIGIN_LABEL]
+    origin, manager = labels_of(copy)[names.ORIGIN_LABEL], manager_of(copy)
     if original.get("type") == _ACCOUNT_TOKEN:
         return None
     content = {field: original[field] for field in _CONTENT if field in original}
@@ -45,9 +46,11 @@ def delivery(original: Json, remote: Json | None, copy: Json) -> Create | Update
         namespace, _, name = key_of(original).partition("/")
         metadata: Json = {"namespace": namespace, "name": name, "ownerReferences": [owner]}
         metadata["labels"] = {names.ORIGIN_LABEL: origin}
+        metadata["annotations"] = {names.MANAGER_ANNOTATION: manager} if manager else {}
         typed = {field: original[field] for field in ("apiVersion", "kind")}
         return Create(typed | {"metadata": metadata} | content)
-    if labels_of(remote).get(names.ORIGIN_LABEL) != origin or is_deleting(remote):
+    ours = labels_of(remote).get(names.ORIGIN_LABEL) == origin
+    if not ours or manager_of(remote) not in (None, manager) or is_deleting(remote):
         return None
     owners = remote["metadata"].get("ownerReferences", [])
     rest = {field: value for field, value in remote.items() if field not in _CONTENT}

@@ -24,6 +24,7 @@ from fleetqueue.api.versions import spelling
 from fleetqueue.policy import fencing, intake, templates, workloads
 from fleetqueue.policy.actions import Action, BackOff, Create, Delete, Update, WakeAt
 from fleetqueue.policy.job import Job
+from fleetqueue.policy.managers import Identity
 from fleetqueue.policy.record import Record
 from fleetqueue.policy.workers import WorkerView
 
@@ -39,7 +40,7 @@ _PRIORITY_FIELDS = ("priority", "priorityClassRef", *spelling.OLD_PRIORITY_FIELD
 @dataclass(frozen=True)
 class Mirror:
     worker: str
-    origin: str
+    identity: Identity
     view: WorkerView
     workload: Json | None
     job: Job | None
@@ -57,6 +58,10 @@ class Mirror:
     fence_seconds: int = fencing.SHORTEST_LEASE
     orphan_in_the_way: bool = False
     """The earlier job of the same name is an orphan, which may yet be adopted."""
+
+    @property
+    def marks(self) -> dict[str, str]:
+        return {names.WORKER_ANNOTATION: self.worker, names.MANAGER_ANNOTATION: self.identity.uid}
 
 
 def decide(mirror: Mirror, now: float) -> list[Action]:
@@ -222,6 +227,6 @@ def _remote_metadata(mirror: Mirror, obj: Json, *left_out: str) -> Json:
     labels = {k: v for k, v in labels_of(obj).items() if k not in left_out}
     annotations = {k: v for k, v in annotations_of(obj).items() if k not in left_out}
     return {
-        "labels": labels | {names.ORIGIN_LABEL: mirror.origin},
-        "annotations": annotations | {names.WORKER_ANNOTATION: mirror.worker},
+        "labels": labels | {names.ORIGIN_LABEL: mirror.identity.origin},
+        "annotations": annotations | mirror.marks,
     }

@@ -36,7 +36,7 @@ class MultiKueue(Section):
     origin: Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?$")] = (
         "multikueue"
     )
-    """Marks this manager's objects on workers. Managers that share a worker need one each."""
+    """Marks this manager's objects on workers. A Kueue manager that shares one needs another."""
     gc_interval: Duration = 60
     """How often workers are swept of copies whose Workload is gone. 0 turns it off."""
     worker_lost_timeout: Duration | None = None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fleetqueue import kinds
 from fleetqueue.api.config import Configuration, Placement
 from fleetqueue.api.names import KUEUE_GROUP
-from fleetqueue.api.objects import Json, Resource, join_key, split_key
+from fleetqueue.api.objects import Json, Resource, split_key
 from fleetqueue.kinds.appwrapper import AppWrapper
 from fleetqueue.policy import fencing
 from fleetqueue.policy.job import JobKind
@@ -104,10 +104,10 @@ def granted(key: str, to_grant: list[Json], subject: Json) -> list[Json]:
     return [role.new(key, rules=to_grant), binding.new(key, roleRef=reference, subjects=[subject])]
 
 
-def account_key(configuration: Configuration, namespace: str, worker: str) -> str:
-    """One for each manager and name, so that one's leaving takes nothing from another."""
+def account_names(configuration: Configuration, manager_uid: str, worker: str) -> tuple[str, str]:
+    """The usual one, and one for when another manager has that. Leaving must not take another's."""
     origin = re.sub("[^a-z0-9]", "-", configuration.multi_kueue.origin.lower())
-    return join_key(namespace, f"fleetqueue-{origin}-{worker}")
+    return f"fleetqueue-{origin}-{worker}", f"fleetqueue-{manager_uid[:8]}-{worker}"
 
 
 def for_account(key: str, to_grant: list[Json]) -> list[Json]:

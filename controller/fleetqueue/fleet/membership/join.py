@@ -10,7 +10,8 @@ from pathlib import Path
 from fleetqueue.api import conditions
 from fleetqueue.api.documents import BadDocument
 from fleetqueue.api.models.multikueue import MAX_CLUSTERS
-from fleetqueue.api.objects import Json, annotations_of, dig, split_key, with_metadata
+from fleetqueue.api.names import MANAGER_ANNOTATION
+from fleetqueue.api.objects import Json, annotations_of, dig, join_key, split_key, with_metadata
 from fleetqueue.api.resources import (
     MULTIKUEUE_CLUSTER,
     MULTIKUEUE_CONFIG,
@@ -23,6 +24,7 @@ from fleetqueue.fleet.membership import MembershipError, access, doctor
 from fleetqueue.fleet.membership.changes import Changes, marked
 from fleetqueue.fleet.membership.manager import Manager, blaming, endpoint_in, serves
 from fleetqueue.kube.client import Client, Endpoint, KubeError
+from fleetqueue.policy.managers import manager_of
 
 IDENTITY_ANNOTATION = "fleetqueue.io/cluster-uid"
 """On the Secret: which cluster it leads to, so that a slip cannot point a name at another."""
@@ -73,9 +75,7 @@ class Join:
         self._say = say
         self._there = Changes(worker, "worker", request.dry_run, say)
         self._secret_key = manager.key(secret_name(request.name))
-        self._account = access.account_key(
-            manager.configuration, request.worker_namespace, request.name
-        )
+        self._account = ""
 
     async def run(self) -> list[str]:
         """Returns what still keeps jobs from running on the worker."""
@@ -83,8 +83,10 @@ class Join:
         from_manager = self._as_the_manager_sees_it(direct)
         secret = await self._here.ours(SECRET, self._secret_key)
         identity = await self._check_before_writing(secret)
+        uid = await identity_of(self._manager.client)
         with blaming("the worker"):
-            await self._grant()
+            self._account = await self._account_for(secret, uid)
+            await self._grant(uid)
             token = await self._token([direct, from_manager], endpoint_in(secret))
         if claims := tokens.claims_of(token):
             self._say_if_short(claims)
@@ -185,14 +187,25 @@ class Join:
             )
         return identity
 
-    async def _grant(self) -> None:
+    async def _account_for(self, secret: Json | None, uid: str) -> str:
+        request, configuration = self._request, self._manager.configuration
+        name, other = access.account_names(configuration, uid, request.name)
+        if known := annotations_of(secret or {}).get(ACCOUNT_ANNOTATION):
+            _, name = split_key(known)
+        elif (binding := await self._worker.get(access.CLUSTER_ROLE_BINDING, name)) is not None:
+            name = name if manager_of(binding) == uid else other
+        return join_key(request.worker_namespace, name)
+
+    async def _grant(self, uid: str) -> None:
         rules = await self._manager.rules_on(self._worker)
         objects = access.for_account(self._account, rules)
         if user := self._request.plugin_user:
             _, name = split_key(self._account)
             objects = access.granted(name, rules, access.user(user))
         for obj in objects:
-            await self._there.ensure(next(r for r in access.RESOURCES if r.describes(obj)), obj)
+            resource = next(r for r in access.RESOURCES if r.describes(obj))
+            mark = {MANAGER_ANNOTATION: uid}
+            await self._there.ensure(resource, with_metadata(obj, annotations=mark))
 
     async def _token(self, routes: list[Endpoint], stored: Endpoint | None) -> str:
         if self._request.plugin_user:

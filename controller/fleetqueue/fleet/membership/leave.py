@@ -11,6 +11,7 @@ from fleetqueue.fleet.membership.manager import Manager, blaming, fill
 from fleetqueue.kube.client import Client
 from fleetqueue.kube.store import Store
 from fleetqueue.policy import workloads
+from fleetqueue.policy.managers import manager_of
 
 
 async def leave(
@@ -67,8 +68,13 @@ def _without(name: str, config: Json | None) -> Json | None:
 
 async def _find_account(manager: Manager, worker: Client, name: str) -> str:
     """For a second run, when the Secret is gone. The binding tells the account's namespace."""
-    bare = access.account_key(manager.configuration, "", name)
-    subjects = dig(await worker.get(access.CLUSTER_ROLE_BINDING, bare), "subjects") or [{}]
+    uid = await join.identity_of(manager.client)
+    usual, bare = access.account_names(manager.configuration, uid, name)
+    binding = await worker.get(access.CLUSTER_ROLE_BINDING, bare)
+    if binding is None:
+        binding = await worker.get(access.CLUSTER_ROLE_BINDING, usual)
+        bare = usual if manager_of(binding or {}) in (None, uid) else bare
+    subjects = dig(binding, "subjects") or [{}]
     return join_key(subjects[0].get("namespace", manager.namespace), bare)
 
 
