@@ -229,3 +229,12 @@ def test_leftovers_of_our_origin_are_removed_and_those_of_another_are_not(team, 
     names = lambda: [w["metadata"]["name"] for w in east.list(WORKLOAD, team.name)]  # noqa: E731
     eventually(names, ["another"])
     consistently(names, ["another"], seconds=3)
+
+
+def test_a_job_whose_namespace_is_deleted_on_its_worker_runs_on_another(team, east, west):
+    team.fleet(8, 0)
+    job = team.submit("train", backoffLimit=0).runs(east)
+    team.set_gpus(west, 8)
+    east.delete(NAMESPACE, team.name)
+    job.runs(west)
+    assert not (job.holds("Finished") or job.status("failed"))

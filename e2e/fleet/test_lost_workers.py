@@ -9,6 +9,7 @@ import pytest
 from e2e.fleet.viewing import await_view, run_of
 from e2e.providers import Capability
 from e2e.providers.programs import run
+from e2e.support import manifests
 from e2e.support.cluster import Refused
 from e2e.support.manifests import JOB
 from e2e.support.metrics import metric
@@ -67,9 +68,16 @@ def test_by_default_a_job_stays_on_a_lost_worker_until_that_is_evacuated(
     def stranded():
         return metric(provider, manager.name, "fleetqueue_worker_stranded_workloads")
 
+    def active_generation():
+        queue = east.get(CLUSTER_QUEUE, team.cluster_queue())
+        return dig(conditions.find_true(queue, "Active"), "observedGeneration")
+
     restart(manager, DEFAULTS)
-    team.fleet(2, 0)
+    team.fleet(3, 0)
     job, deleted = (team.submit(name).runs(east) for name in ("train", "deleted"))
+    unanswered = {"admissionChecksStrategy": manifests.checks(team.outside_check(east))}
+    east.patch(CLUSTER_QUEUE, team.cluster_queue(), {"spec": unanswered})
+    eventually(lambda: active_generation() == 2)
     unsent = team.submit("unsent")
     eventually(lambda: unsent.workload(east))
     provider.set_link(east.name, "cut")

@@ -10,6 +10,7 @@ import pytest
 from fleetqueue import kinds
 from fleetqueue.api import names
 from fleetqueue.api.config import MultiKueue
+from fleetqueue.api.objects import key_of, with_metadata
 from fleetqueue.fleet.probe import PROBE_TIMEOUT
 from fleetqueue.fleet.worker import CONNECTED, Worker, longest_reconnect_delay
 from fleetqueue.kube.client import ApiError, Client, Endpoint, Unreachable
@@ -18,6 +19,7 @@ from tests.policy.builders import HUB, a_workload
 
 pytestmark = pytest.mark.looptime
 
+MANAGER = HUB._replace(origin="multikueue")
 SILENCE = object()
 FAULTS = {
     "429": ApiError(429, {"reason": "TooManyRequests"}),
@@ -72,6 +74,10 @@ class Script:
         raise Unreachable("the connection failed")
         yield
 
+    async def apply(self, resource, obj, *_):
+        await self._fail(resource.path(key_of(obj)))
+        return with_metadata(obj, uid="lease-uid", resourceVersion="2")
+
     async def close(self):
         pass
 
@@ -81,7 +87,7 @@ async def connected(monkeypatch, **scripts):
     monkeypatch.setattr(Client, "connect", lambda _, name: scripts[name])
     turn = asyncio.Lock()
     workers = [
-        Worker(name, HUB, MultiKueue(), "kueue-system", kinds.ALL, lambda _: True, turn)
+        Worker(name, MANAGER, MultiKueue(), "kueue-system", kinds.ALL, lambda _: True, turn)
         for name in scripts
     ]
     for worker in workers:

@@ -23,6 +23,7 @@ from tests.policy.builders import (
     having,
     lost,
     reconnecting,
+    states,
     steps,
     written,
 )
@@ -117,6 +118,16 @@ def test_a_job_that_cannot_be_sent_is_rejected(job, cause):
             [],
         ),
         "its result is on the way": (a_view(TAKEN.finished("Failed")), []),
+        "it had failed before its namespace was deleted": (
+            replace(
+                a_view(TAKEN.finished("Failed"), a_job(status=FAILED)), namespace_deleted_at=NOW
+            ),
+            [],
+        ),
+        "it succeeded while its namespace was being deleted": (
+            replace(a_view(TAKEN, a_job(status=COMPLETE)), namespace_deleted_at=NOW - 90),
+            [],
+        ),
         "it was evicted while failing": (
             a_view(TAKEN.evicted(), a_job(status=having("FailureTarget"))),
             [],
@@ -137,6 +148,13 @@ def test_a_job_stays_on_its_worker_when(east, wake):
             a_view(TAKEN, a_job(deleting=True, status=FAILED)),
             "Admitting remote no longer exists",
         ),
+        "the job fails because its namespace is being deleted": (
+            replace(
+                a_view(TAKEN.finished("Failed"), a_job(status=FAILED)),
+                namespace_deleted_at=NOW - 90,
+            ),
+            'namespace "ml" is being deleted',
+        ),
         "the worker evicts it": (a_view(TAKEN.evicted(), a_job()), 'worker cluster: "east"'),
         "the worker finds it out of sync": (a_view(TAKEN.finished("OutOfSync")), "OutOfSync"),
         "the worker refuses it": (a_view(TAKEN, refusal=Refusal("denied", NOW + 1)), "denied"),
@@ -146,6 +164,21 @@ def test_a_job_is_placed_again_when(east, cause):
     _, check, _ = advance(SENT, a_fleet(east=east))
     assert check["state"] == "Retry"
     assert cause in check["message"]
+
+
+@table(
+    "copy",
+    {
+        "is about to stop it": TAKEN.condition(
+            "DeactivationTarget", True, "MaximumExecutionTimeExceeded"
+        ),
+        "has stopped it": TAKEN.evicted("DeactivatedDueToMaximumExecutionTimeExceeded"),
+    },
+)
+def test_a_job_is_not_started_again_when_for_its_time_limit_the_worker(copy):
+    workload, check, _ = advance(SENT, a_fleet(east=a_view(copy, a_job(status=RUNNING))))
+    assert check["state"] == "Ready"
+    assert states(workload)["DeactivationTarget"] == (True, "MaximumExecutionTimeExceeded")
 
 
 def status_brought_home(job, **views):

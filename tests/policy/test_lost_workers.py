@@ -110,9 +110,9 @@ def test_a_job_stays_on_a_lost_worker_and_says_what_would_move_it(workload, east
 @table(
     "east",
     {
-        "it was never sent": (lost(0, unsent="workload-uid/0"),),
-        "the lost worker is out of service": (lost(0, out_of_service=True),),
-        "a worker that answers is out of service": (replace(RUNS, out_of_service=True),),
+        "it was never sent": lost(0, unsent="workload-uid/0"),
+        "the lost worker is out of service": lost(0, out_of_service=True),
+        "a worker that answers is out of service": replace(RUNS, out_of_service=True),
     },
 )
 def test_a_job_moves_at_once_if(east):

@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, annotations_of, join_key, labels_of, namespace_of
+from fleetqueue.api.objects import Json, annotations_of, dig, join_key, labels_of, namespace_of
 from fleetqueue.api.resources import LEASE, WORKLOAD
+from fleetqueue.api.times import parse_time
 from fleetqueue.fleet.caches import CatalogCache
 from fleetqueue.fleet.jobs import JobCache
 from fleetqueue.kube.informer import Informer
@@ -77,6 +78,9 @@ class RemoteCache:
         leader may have sent one for any other copy."""
         self.former_names: dict[str, str] = {}
         """For Workloads whose winner is a deleted MultiKueueCluster that led here too."""
+        self.deleted_namespaces: dict[str, float] = {}
+        """When each that is terminating was deleted."""
+        self.catalog.namespaces.listeners.append(self._namespace_changed)
         self._is_member = is_member
 
     @property
@@ -152,6 +156,11 @@ class RemoteCache:
     def key_at_home(self, key_there: str) -> str:
         remote = self.workloads.summaries.get(key_there)
         return remote.info.key if remote else key_there
+
+    def _namespace_changed(self, name: str, *_: object) -> None:
+        self.deleted_namespaces.pop(name, None)
+        if deleted := dig(self.catalog.namespaces.get(name), "metadata", "deletionTimestamp"):
+            self.deleted_namespaces[name] = parse_time(deleted)
 
     def _key_there(self, key: str) -> str:
         adopted = next(iter(self.workloads.indexed(key)), None)

@@ -11,7 +11,7 @@ from typing import NoReturn
 from fleetqueue.api import names
 from fleetqueue.api.conditions import PARTLY_WATCHED, WATCH_FAILED, State
 from fleetqueue.api.config import MultiKueue
-from fleetqueue.api.objects import dig
+from fleetqueue.api.objects import dig, split_key
 from fleetqueue.api.resources import LEASE, WORKLOAD
 from fleetqueue.api.times import format_time
 from fleetqueue.fleet.probe import PROBE_TIMEOUT, probe
@@ -82,7 +82,8 @@ class Worker(RemoteCache):
         self.refusal_listeners: list[Callable[[str], None]] = []
         for informer in self.informers:
             informer.on_availability = self._availability_changed
-        self.fence.listeners.append(lambda _, old, new: self._announce() if old != new else None)
+        self.fence.listeners.append(self._lease_changed)
+        self._lease_news = asyncio.Event()
         self._turn = turn
         self._client: Client | None = None
         self._access: Access | None = None
@@ -120,6 +121,7 @@ class Worker(RemoteCache):
             refusal=self.refusals.get(key),
             can_fence=self.can_fence,
             job_in_doubt=key in self.in_doubt,
+            namespace_deleted_at=self.deleted_namespaces.get(split_key(key)[0]),
         )
 
     def back_off(self, key: str, message: str) -> None:
@@ -232,7 +234,13 @@ class Worker(RemoteCache):
             async with asyncio.timeout(ANSWER_SECONDS):
                 await self.renew_lease(client)
                 while self.silent_managers():
-                    await asyncio.sleep(ANSWER_SECONDS / 50)
+                    self._lease_news.clear()
+                    await self._lease_news.wait()
+
+    def _lease_changed(self, _: str, old: object, new: object) -> None:
+        self._lease_news.set()
+        if old != new and self.connected:
+            self._announce()
 
     async def _ask_again_for_forbidden_kinds(self) -> NoReturn:
         """That costs requests only while a job of ours is hidden by it."""

@@ -84,8 +84,6 @@ class Lane:
             self.worker.refusals.pop(key, None)
         now = time.time()
         situation = self._gather(key)
-        if situation.view.copy is None or situation.view.job:
-            self.worker.unsent.pop(key, None)
         for action in self._decide(key, situation, now):
             match action:
                 case WakeAt():
@@ -104,6 +102,8 @@ class Lane:
 
     def _decide(self, key: str, situation: mirror.Mirror, now: float) -> list[Action]:
         sweeper, view = self.sweeper, situation.view
+        if view.copy is None or view.job:
+            self.worker.unsent.pop(key, None)
         if view.copy is None and view.job is None:
             self.withdrawals.forget(key)
         orphaned = orphans.is_orphan(situation, withdrawn=self.withdrawals.covers(key, view.copy))

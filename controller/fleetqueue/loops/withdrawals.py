@@ -43,7 +43,7 @@ class Withdrawals:
     async def _note(self, name: str) -> None:
         worker, manager = self._worker, self._worker.identity.uid
         if self._inherited and worker.synced:
-            uids = (orphans.made_for(worker.copy(key) or {}) for key in worker.keys())
+            uids = (orphans.made_for(copy or {}) for copy in map(worker.copy, worker.keys()))
             self._inherited.intersection_update(map(orphans.short, uids))
         waiting = {
             orphans.short(uid)

@@ -6,12 +6,13 @@ This only writes the record at home. `mirror` makes each worker match that recor
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from fleetqueue.api.config import MultiKueue
-from fleetqueue.api.objects import Json, annotations_of, controller_of, is_deleting
-from fleetqueue.policy import fencing, outages, workloads
+from fleetqueue.api.objects import Json, annotations_of, controller_of, namespace_of
+from fleetqueue.policy import eviction, fencing, outages, workloads
 from fleetqueue.policy.actions import Action, BackOff, UpdateStatus, WakeAt
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
@@ -193,32 +194,45 @@ def _why_unplaced(workload: Json, fleet: Fleet, *, overdue: bool) -> str | None:
 
 
 def _supervise(record: Record, check: str, winner: str, fleet: Fleet) -> list[Action]:
-    def retry(cause: str) -> None:
-        record.set_check(check, "Retry", f'{cause}, Previously: "Ready"')
-
     view = fleet.views[winner]
     if (deadline := fleet.deadline(winner, record.workload)) is not None:
         if record.now < deadline:
             # Unreachable is not dead: moving the job now would run it twice.
             return _wake_at(deadline)
-        retry("Admitting remote lost")
+        _retry(record, check, "Admitting remote lost")
     elif view.out_of_service and not view.is_ending:
-        retry(f'Worker cluster "{winner}" is out of service')
-    elif not view.synced or view.is_ending:
-        pass
-    elif view.copy is None or (view.job and is_deleting(view.job.obj)):
-        retry("Admitting remote no longer exists")
-    elif failure := conditions.find_true(view.copy, FINISHED):
-        cause = f"{failure['reason']}: {failure['message']}"
+        _retry(record, check, f'Worker cluster "{winner}" is out of service')
+    elif view.synced and not view.is_ending:
+        return _follow_copy(record, check, winner, view)
+    return []
+
+
+def _follow_copy(record: Record, check: str, winner: str, view: WorkerView) -> list[Action]:
+    retry = partial(_retry, record, check)
+
+    def back_off(cause: str) -> list[Action]:
         retry(f'Worker cluster "{winner}" could not run the job: {cause}')
         return [BackOff(winner, cause)]
+
+    if view.namespace_deleted_at is not None:
+        return back_off(f'namespace "{namespace_of(record.workload)}" is being deleted')
+    if view.copy is None or view.is_torn_down:
+        retry("Admitting remote no longer exists")
+    elif eviction.is_out_of_time(view.copy):
+        record.target_deactivation(*eviction.OUT_OF_TIME)  # the worker's clock started first
+    elif failure := conditions.find_true(view.copy, FINISHED):
+        return back_off(f"{failure['reason']}: {failure['message']}")
     elif preemption := conditions.find_true(view.copy, conditions.PREEMPTED):
         message = f'Preempted on worker cluster "{winner}": {preemption["message"]}'
         record.preempt(preemption["reason"], message)
     elif not workloads.may_run(view.copy):
-        eviction = conditions.state_of(view.copy, EVICTED)
-        cause = f" ({eviction.message})" if eviction and eviction.holds else ""
+        evicted = conditions.state_of(view.copy, EVICTED)
+        cause = f" ({evicted.message})" if evicted and evicted.holds else ""
         retry(f'Workload evicted on worker cluster: "{winner}"{cause}, resetting for re-admission')
     elif (view.job is None or view.job.group) and (refusal := view.refusing(record.now)):
         retry(f'Worker cluster "{winner}" refused the job: {refusal.message}')
     return []
+
+
+def _retry(record: Record, check: str, cause: str) -> None:
+    record.set_check(check, "Retry", f'{cause}, Previously: "Ready"')

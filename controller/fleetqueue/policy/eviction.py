@@ -1,7 +1,7 @@
 """The causes for which a Workload is deactivated or loses its quota."""
 
 from fleetqueue.api import conditions
-from fleetqueue.api.objects import Json, is_deleting
+from fleetqueue.api.objects import Json, dig, is_deleting
 from fleetqueue.policy import intake, workloads
 from fleetqueue.policy.actions import UpdateStatus
 from fleetqueue.policy.catalog import Catalog
@@ -12,14 +12,23 @@ from fleetqueue.policy.record import Record
 Cause = tuple[str, str]
 """A reason and a message."""
 
+OUT_OF_TIME = "MaximumExecutionTimeExceeded", "exceeding the maximum execution time"
+
 
 def deactivation_cause(record: Record) -> Cause | None:
     if rejected := _checks_in(record.workload, "Rejected"):
         return "AdmissionCheck", f"Admission check(s) rejected: {rejected}"
     left = time_left(record)
     if left is not None and left <= 0:
-        return "MaximumExecutionTimeExceeded", "exceeding the maximum execution time"
+        return OUT_OF_TIME
     return None
+
+
+def is_out_of_time(workload: Json) -> bool:
+    """True if it has been deactivated for its time limit, or is about to be."""
+    marks = (conditions.DEACTIVATION_TARGET, conditions.EVICTED)
+    reasons = {dig(conditions.find_true(workload, mark), "reason") for mark in marks}
+    return not reasons.isdisjoint({OUT_OF_TIME[0], f"DeactivatedDueTo{OUT_OF_TIME[0]}"})
 
 
 def time_left(record: Record) -> float | None:

@@ -1,5 +1,6 @@
 """What the manager knows of a worker, as far as one Workload goes."""
 
+import math
 from dataclasses import dataclass
 
 from fleetqueue.api import conditions, names
@@ -46,25 +47,35 @@ class WorkerView:
     out_of_service: bool = False
     is_member: bool = True
     """False once its MultiKueueCluster has been deleted."""
+    namespace_deleted_at: float | None = None
 
     def refusing(self, now: float) -> Refusal | None:
         return self.refusal if self.refusal and now < self.refusal.until else None
 
     @property
+    def is_torn_down(self) -> bool:
+        """True if the job, or its namespace before the job had finished, is being deleted."""
+        if self.job and is_deleting(self.job.obj):
+            return True
+        if self.namespace_deleted_at is None:
+            return False
+        finished = conditions.is_true(self.copy or {}, conditions.FINISHED)
+        ended_at = conditions.since(self.copy or {}, conditions.FINISHED) if finished else math.inf
+        return self.namespace_deleted_at <= ended_at
+
+    @property
     def job_is_credible(self) -> bool:
-        """A job that is being deleted counts its pods as failed. That can fake no success."""
+        """A job that is torn down counts its pods as failed. That can fake no success."""
         job = self.job
         return job is not None and (
-            not is_deleting(job.obj) or bool(job.outcome and job.outcome.succeeded)
+            not self.is_torn_down or bool(job.outcome and job.outcome.succeeded)
         )
 
     @property
     def outcome(self) -> Outcome | None:
         """The result as the copy tells it, for when the job cannot."""
         finished = conditions.find_true(self.copy or {}, conditions.FINISHED) or {}
-        trusted = (
-            ("Succeeded",) if self.job and not self.job_is_credible else ("Succeeded", "Failed")
-        )
+        trusted = ("Succeeded",) if self.is_torn_down else ("Succeeded", "Failed")
         if finished.get("reason") not in trusted:
             return None
         return Outcome(finished["reason"] == "Succeeded", finished["message"])
