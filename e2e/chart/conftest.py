@@ -1,6 +1,7 @@
 """Tests of the installed product: the kind provider's steps, on the sandbox's control planes."""
 
 import json
+from types import MappingProxyType
 
 import pytest
 
@@ -16,6 +17,9 @@ CONFIG = {"leaderElection": {"leaseDuration": "8s", "renewDeadline": "7s"}}
 
 
 class InstalledFleet(ChartProvider):
+    environments = MappingProxyType({})
+    """More variables for a cluster's operator."""
+
     def create_clusters(self):
         self.sandbox = Sandbox(self.directory / "sandbox")
         self.cleanup.callback(self.sandbox.down)

@@ -50,6 +50,7 @@ class Pod:
         ]
         server = urlsplit(fleet.endpoint(cluster).server)
         env = {"KUBERNETES_SERVICE_HOST": HOST, "KUBERNETES_SERVICE_PORT": str(server.port)}
+        env |= fleet.environments.get(cluster, {})
         self._log.parent.mkdir(exist_ok=True)
         with self._log.open("wb") as log:
             self.process = spawn(
