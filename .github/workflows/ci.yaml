@@ -25,6 +25,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # the upgrade test runs the released commit
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
