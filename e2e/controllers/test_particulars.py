@@ -56,10 +56,25 @@ def test_a_finished_job_is_deleted_after_its_time_to_live(team, kind, across):
     eventually(lambda: (job.job(), job.workload()), (None, None))
 
 
-def test_a_rayjob_holds_its_quota_while_its_cluster_is_kept(team):
+@everywhere
+def test_pods_that_outlast_their_job_keep_its_quota_until_that_is_wanted(team, across):
+    obj, east = jobs.example("rayjob" if across else "mpijob"), team.workers[0]
+    kept = {"ttlSecondsAfterFinished": 3600}
+    obj["spec"] |= kept if across else {"runPolicy": {"cleanPodPolicy": "None"}}
+    job = Example(team, jobs.queues(team, across), obj)
+    eventually(lambda: "while these run" in str(job.state("WaitingForPods")), patience=90)
+    assert job.seen().outcome.succeeded and job.pods(east) and team.reserved(east)[GPU] != "0"
+    urgent = team.priority(job.home, 10)
+    team.submit("rival", job.home, labels=urgent, gpus=jobs.GPUS).runs(east)
+    assert job.pods(east) == []
+    job.ends("Succeeded")
+
+
+@everywhere
+def test_a_rayjob_holds_its_quota_while_its_cluster_is_kept(team, across):
     obj, east = jobs.example("rayjob"), team.workers[0]
     obj["spec"]["ttlSecondsAfterFinished"] = 20
-    job = Example(team, jobs.queues(team, across=False), obj)
+    job = Example(team, jobs.queues(team, across), obj)
     eventually(lambda: job.status("jobDeploymentStatus"), "Complete", 90)
     consistently(lambda: (len(job.pods(east)), team.reserved(east)[GPU]), (3, "2"), 3)
     job.ends("Succeeded")

@@ -7,12 +7,15 @@ import pytest
 
 from e2e.controllers import jobs
 from e2e.controllers.jobs import GPUS, Example, everywhere
+from e2e.support.manifests import GPU
 from e2e.support.waiting import eventually
-from fleetqueue.api.resources import POD, WORKLOAD
+from fleetqueue.api.objects import key_of, labels_of
+from fleetqueue.api.resources import NODE, POD, WORKLOAD
 
 pytestmark = pytest.mark.together
 
 KINDS = ("appwrapper", "jobset", "mpijob", "pytorchjob", "raycluster", "rayjob")
+HOSTNAME = "kubernetes.io/hostname"
 SLOW = 25
 """Seconds, within a pod's default grace period."""
 
@@ -26,9 +29,6 @@ def kinds(fault, *faulty):
     return [pytest.param(kind, marks=[fault] if kind in faulty else []) for kind in KINDS]
 
 
-UNSEEN = known_fault("its status does not count terminating pods")
-
-
 def preempt_slow_pods(team, kind, across):
     obj, east = jobs.endless(kind, stops_in=SLOW), team.workers[0]
     with east.history(POD, team.name) as history:
@@ -36,23 +36,20 @@ def preempt_slow_pods(team, kind, across):
         rival = team.submit("rival", job.home, labels=team.priority(job.home, 10), gpus=GPUS)
         eventually(lambda: rival.running_pods(east), patience=90)
         rival.runs(east)
-    most = jobs.most_gpus_at_once(history)
-    if most > GPUS:
-        pytest.fail(f"pods had {most} GPUs on a quota of {GPUS}")
-    assert most == GPUS
+    assert jobs.most_gpus_at_once(history) == GPUS
 
 
-@pytest.mark.parametrize("kind", kinds(UNSEEN, "jobset", "pytorchjob", "rayjob"))
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_preemptor_waits_for_its_pods_here(team, kind):
     preempt_slow_pods(team, kind, across=False)
 
 
-@pytest.mark.parametrize("kind", kinds(UNSEEN, "rayjob"))
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_preemptor_waits_for_its_pods_in_a_fleet(team, kind):
     preempt_slow_pods(team, kind, across=True)
 
 
-@pytest.mark.parametrize("kind", kinds(UNSEEN, "rayjob"))
+@pytest.mark.parametrize("kind", KINDS)
 def test_it_starts_on_another_worker_only_when_its_pods_have_gone(team, kind):
     obj, (east, west) = jobs.endless(kind, stops_in=SLOW), team.workers
     job = Example(team, jobs.queues(team, across=True), obj).runs(east)
@@ -60,10 +57,8 @@ def test_it_starts_on_another_worker_only_when_its_pods_have_gone(team, kind):
     jobs.set_gpus(team, east, 0)
     east.patch(WORKLOAD, job.workload_key, {"spec": {"active": False}})
     eventually(lambda: job.pods(west), patience=90)
-    left = len(job.pods(east))
+    assert job.pods(east) == []
     assert job.runs(west).winner() == west.name
-    if left:
-        pytest.fail(f"{left} of its pods still ran on {east.name}")
 
 
 @pytest.mark.parametrize(
@@ -92,3 +87,33 @@ def test_an_interactive_rayjob_can_be_evicted_before_it_has_a_job_id(team, acros
     eventually(lambda: job.status("jobDeploymentStatus"), "Waiting")
     job.set_active(False)
     eventually(lambda: (job.pods(east), job.holds("QuotaReserved")), ([], False))
+
+
+@everywhere
+def test_pods_on_a_dead_node_keep_their_own_quota_and_the_preemptor_goes_on(team, provider, across):
+    obj, east = jobs.endless("jobset"), team.workers[0]
+    [dying] = east.list(NODE)
+    labels = labels_of(dying) | {HOSTNAME: team.name}
+    team.make(east, NODE, NODE.new(team.name, metadata={"labels": labels}, status=dying["status"]))
+    selector = {"matchLabels": {"jobset.sigs.k8s.io/replicatedjob-name": "trainers"}}
+    spread = {"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "DoNotSchedule"}
+    obj["spec"]["replicatedJobs"][1]["template"]["spec"]["template"]["spec"] |= {
+        "topologySpreadConstraints": [spread | {"labelSelector": selector}],
+        "terminationGracePeriodSeconds": 1,
+    }
+    eventually(lambda: not east.get(NODE, team.name)["spec"].get("taints"))
+    job = Example(team, jobs.queues(team, across), obj).runs(east)
+    provider.sandbox.stop_node(key_of(dying))
+    try:
+        urgent = team.priority(job.home, 10)
+        pod = {"nodeSelector": {HOSTNAME: team.name}}
+        rival = team.submit("rival", job.home, labels=urgent, gpus=2, pod=pod)
+        eventually(lambda: rival.running_pods(east), patience=120)
+        waiting = job.state("WaitingForPods")
+        assert waiting.reason == "PodsStuckTerminating"
+        assert f"{job.pods(east)[0]['metadata']['name']} on node {key_of(dying)}" in waiting.message
+        eventually(lambda: team.reserved(job.home)[GPU], "4")
+    finally:
+        provider.sandbox.start_node(key_of(dying))
+    rival.succeed(east)
+    job.runs(east)

@@ -156,6 +156,20 @@ def test_a_job_cannot_run_beyond_its_quota(team, east, change):
     eventually(lambda: (job.job()["spec"]["suspend"], job.status("active")), (True, None))
 
 
+@pytest.mark.parametrize("propagation", ["Foreground", "Background"])
+@pytest.mark.parametrize("across", [False, True], ids=["here", "on a worker"])
+def test_a_deleted_job_keeps_its_quota_until_its_pod_has_gone(team, east, across, propagation):
+    team.fleet(1, 0)
+    old = team.submit("old", None if across else east, stops_in=3).runs(east)
+    waiting = team.submit("next", east)
+    eventually(waiting.why)
+    assert old.holds("QuotaReserved")
+    old.home.delete(JOB, old.key, propagation)
+    eventually(lambda: waiting.holds("QuotaReserved"))
+    assert old.running_pods(east) == []
+    eventually(lambda: (old.job(), old.workload(), old.places()), (None, None, []))
+
+
 def test_a_job_runs_once_its_queue_and_priority_class_exist(team, east):
     job = team.submit("train", east, labels={"kueue.x-k8s.io/priority-class": team.name})
     eventually(

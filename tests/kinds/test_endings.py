@@ -4,10 +4,9 @@ import pytest
 
 from fleetqueue.api.times import format_time
 from fleetqueue.policy import lifecycle, submission, templates
-from fleetqueue.policy.job import Job
 from tests.kinds.samples import SAMPLES
 from tests.kinds.stored import Stored
-from tests.policy.builders import NOW, a_catalog, a_situation, a_workload, states, steps, written
+from tests.policy.builders import NOW, a_catalog, a_situation, a_workload, steps
 from tests.table import table
 
 
@@ -24,14 +23,17 @@ def decide(workload, job):
 
 
 @pytest.mark.parametrize("name", ["mpijob", "pytorchjob", "tfjob"])
-@pytest.mark.parametrize("stated, want", [(None, "Running"), ("All", "All"), ("None", "None")])
-def test_a_kubeflow_job_stops_its_pods_unless_it_says_otherwise(name, stated, want):
+@pytest.mark.parametrize(
+    "stated, want, there",
+    [(None, "Running", "Running"), ("All", "All", "All"), ("None", "None", "Running")],
+)
+def test_a_kubeflow_job_stops_its_pods_unless_it_says_otherwise(name, stated, want, there):
     job = Stored.of(name).job()
     job = job.with_run_policy(cleanPodPolicy=stated) if stated else job
     here = templates.started(job, a_workload(job).admitted().build(), a_catalog())
-    for each in (here, job.portable()):
-        assert each.obj["spec"]["runPolicy"]["cleanPodPolicy"] == want
-    assert ("outside any quota" in str(submission.job_warnings(job))) == (stated == "None")
+    assert here.obj["spec"]["runPolicy"]["cleanPodPolicy"] == want
+    assert job.portable().obj["spec"]["runPolicy"]["cleanPodPolicy"] == there
+    assert ("keep their quota" in str(submission.job_warnings(job))) == (stated == "None")
 
 
 @table(
@@ -57,30 +59,6 @@ def test_the_time_to_live_of_a_finished_job(name, ttl, for_fleet, want):
 def test_a_time_to_live_does_not_touch_a_job_that_has_not_finished():
     job = Stored.of("jobset", for_fleet=True).job().with_run_policy(ttlSecondsAfterFinished=0)
     assert job.kind.expires_at(job.obj) is None
-
-
-def rayjob(ttl, for_fleet=False):
-    return ended("rayjob", ttl, for_fleet, endTime=format_time(NOW - 10))
-
-
-def test_a_rayjob_holds_its_quota_while_its_cluster_is_kept():
-    job = rayjob(ttl=30)
-    assert steps(decide(a_workload(job).admitted(), job)) == ["WakeAt 20"]
-
-
-@pytest.mark.parametrize("job", [rayjob(10), rayjob(None), rayjob(30, for_fleet=True)])
-def test_a_rayjob_without_a_cluster_here_gives_its_quota_back(job):
-    finished = written(decide(a_workload(job).admitted(), job))
-    assert states(finished)["Finished"] == (True, "Succeeded")
-
-
-def test_a_kept_ray_cluster_makes_way_when_its_quota_is_wanted():
-    job = rayjob(ttl=3600)
-    admitted = a_workload(job).admitted()
-    for workload in (admitted.evicted(), admitted.with_spec(active=False), admitted.deleting()):
-        shortened = Job(job.kind, written(decide(workload, job)))
-        assert shortened.obj["spec"]["ttlSecondsAfterFinished"] == 0
-        assert states(written(decide(workload, shortened)))["Finished"] == (True, "Succeeded")
 
 
 @pytest.mark.parametrize("phase, want", [("Waiting", ["Suspending"]), ("Running", [])])

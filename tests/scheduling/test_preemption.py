@@ -274,3 +274,9 @@ def test_preemption_comes_to_rest_within_every_limit_and_all_who_wait_are_told_w
             assert sum(i.holding.usage["a100", GPU] for i in held.values() if i.holding) <= limit
     waiting = [name for name, info in world.infos.items() if info.waiting]
     assert all(isinstance(world.run(seconds=1).verdict(name), Waiting) for name in waiting)
+
+
+def test_a_preemptor_does_not_wait_for_a_pod_on_a_dead_node():
+    world = World(queue(8, preemption=PREEMPTS)).running("low", 4).running("mid", 4, priority=1)
+    world.submit("urgent", 4, priority=2).carry_out("urgent")
+    assert world.gets_stuck("low", 4).evictions == {"urgent": ["mid"]}

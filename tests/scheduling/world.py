@@ -214,6 +214,13 @@ class World:
             self.set_remote(on, name, info) if on else self._set(name, info)
         return self.run()
 
+    def gets_stuck(self, name, gpus):
+        """It has stopped, but for a pod on a dead node."""
+        info = self.infos[name]
+        holding = replace(info.holding, usage={("a100", GPU): gpus}, stopping=True, stuck=True)
+        self._set(name, replace(info, holding=holding))
+        return self.run()
+
     def carry_out(self, preemptor):
         holders = {name for name, info in self.infos.items() if info.holding}
         self.evict(*(name for name in self.evictions.pop(preemptor) if name in holders))

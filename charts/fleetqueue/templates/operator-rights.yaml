@@ -44,6 +44,10 @@ rules:
     resources: [{{ .plural }}/status, {{ .plural }}/finalizers]
     verbs: [update]
   {{- end }}
+  # A job keeps its quota until its pods have gone.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
   # What decides a job's size and priority.
   - apiGroups: [""]
     resources: [namespaces, limitranges]
@@ -68,9 +72,6 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, update]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

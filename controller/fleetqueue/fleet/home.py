@@ -13,7 +13,7 @@ from fleetqueue.fleet.jobs import JobCache
 from fleetqueue.kube.client import Client
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.policy import workloads
+from fleetqueue.policy import remaining_pods, workloads
 from fleetqueue.policy.intake import PodPriorityClass, Priorities
 from fleetqueue.policy.job import Job, JobKind
 from fleetqueue.policy.managers import Identity
@@ -40,6 +40,8 @@ class Home:
             lambda i: _HOLDING if i.holding else None,
         )
         self.jobs = JobCache.at_home(kinds, self.scope)
+        self.pods = Store(resources.POD, remaining_pods.summarize, lambda pod: pod.workload)
+        """Those that were started on a Workload's quota, indexed by that Workload."""
         self.clusters = self.catalog.members
         self.secrets = Store(resources.SECRET, _kubeconfig_in)
         self.workload_classes = Store(resources.WORKLOAD_PRIORITY_CLASS, lambda obj: obj["value"])
@@ -55,6 +57,7 @@ class Home:
         watched = [store for store in self.catalog.stores.values() if store not in handled]
         watched += [self.workloads, self.workload_classes, self.pod_classes]
         self.informers = [*map(Informer, watched), *(entry.informer for entry in self.jobs.entries)]
+        self.informers.append(Informer(self.pods, selector=remaining_pods.SELECTOR))
         self._unlisted: dict[JobKind, str] = {}
         for entry in self.jobs.entries:
             entry.informer.on_availability = partial(self._availability_changed, entry)

@@ -54,19 +54,20 @@ class Kubeflow(Described):
             ]
         if dig(job, *self.run_policy, "cleanPodPolicy") == "None":
             found += [
-                "spec.runPolicy.cleanPodPolicy: with None, pods that outlast the job run on "
-                "outside any quota; use Running"
+                "spec.runPolicy.cleanPodPolicy: with None, pods that outlast the job keep "
+                "their quota until they are deleted; use Running"
             ]
         return found
 
     def portable_spec(self, job: Json) -> Json:
-        _stop_pods_at_the_end(job)  # a worker that runs Kueue would not
         for template in self.templates(job).values():
             put(template.get("spec") or {}, "schedulingGates", _other_gates(template))
+        # Nobody on the manager would see them, and a worker that runs Kueue would not stop them.
+        _stop_pods_at_the_end(job, unless=("All",))
         return super().portable_spec(job)
 
     def prepare(self, job: Json, added: Mapping[str, Sequence[Json]]) -> None:
-        _stop_pods_at_the_end(job)
+        _stop_pods_at_the_end(job, unless=("All", "None"))
         super().prepare(job, added)
 
     def delegate(self, job: Json) -> None:
@@ -88,10 +89,11 @@ def _other_gates(template: Json) -> list[Json]:
     return [gate for gate in gates if gate["name"] != GATE]
 
 
-def _stop_pods_at_the_end(job: Json) -> None:
-    """By default they run on when the job has ended and its quota is released."""
+def _stop_pods_at_the_end(job: Json, unless: tuple[str, ...]) -> None:
+    """By default they run on when the job has ended, and keep its quota."""
     policy = job["spec"]["runPolicy"] = job["spec"].get("runPolicy") or {}
-    policy["cleanPodPolicy"] = policy.get("cleanPodPolicy") or "Running"
+    if policy.get("cleanPodPolicy") not in unless:
+        policy["cleanPodPolicy"] = "Running"
 
 
 ALL = tuple(Kubeflow(*row) for row in _ROWS)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from fleetqueue.api import quantity
 from fleetqueue.api.config.jobs import KindDescription
 from fleetqueue.api.objects import Json, annotations_of, clone, dig
-from fleetqueue.api.times import parse_time
 from fleetqueue.kinds.described import Described
 from fleetqueue.policy.kind import Outcome, PodSet
 
@@ -158,9 +157,9 @@ class RayJob(_Ray):
         waits = dig(job, "status", "jobDeploymentStatus") == "Waiting"
         return job["status"] | {"jobDeploymentStatus": "Suspending"} if waits else None
 
-    def pods_kept_until(self, job: Json) -> float | None:
-        ended, ttl = dig(job, "status", "endTime"), job["spec"].get("ttlSecondsAfterFinished")
-        return parse_time(ended) + ttl if ended and ttl else None
+    def without_kept_pods(self, job: Json) -> Json | None:
+        kept = job["spec"].get("ttlSecondsAfterFinished")
+        return job | {"spec": job["spec"] | {"ttlSecondsAfterFinished": 0}} if kept else None
 
     def idle_status(self, job: Json, outcome: Outcome | None, now: float) -> Json:
         status = {"jobDeploymentStatus": "Suspended"} | super().idle_status(job, outcome, now)

@@ -17,6 +17,7 @@ from fleetqueue.policy import dispatch, intake, lifecycle, workloads
 from fleetqueue.policy.actions import BackOff, Update, WakeAt, Warn, Write
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.plans import Grant, Verdict, Waiting
+from fleetqueue.policy.remaining_pods import PodInfo
 
 CONCURRENCY = 16
 CACHE_LAG_RETRY = 1.0
@@ -35,6 +36,7 @@ class LifecycleLoop:
         home.catalog.listeners.append(self._wake_holders)
         for entry in home.jobs.entries:
             entry.store.listeners.append(self._job_changed)
+        home.pods.listeners.append(self._pod_changed)
         home.workload_classes.listeners.append(self._wake_jobs)
         home.pod_classes.listeners.append(self._wake_jobs)
         home.catalog.namespaces.listeners.append(self._namespace_changed)
@@ -56,6 +58,11 @@ class LifecycleLoop:
     def _job_changed(self, _: str, *workload_keys: str | None) -> None:
         for key in filter(None, workload_keys):
             self.queue.add(key)
+
+    def _pod_changed(self, _: str, old: PodInfo | None, new: PodInfo | None) -> None:
+        # Pods matter only when they leave, so the start of a large job wakes nothing.
+        if old and old.workload and (new is None or new._replace(node=old.node) != old):
+            self.queue.add(old.workload)
 
     def _wake_jobs(self, *_: object) -> None:
         for key in self._home.jobs.workload_keys():
@@ -141,6 +148,7 @@ class LifecycleLoop:
             owner_gone=gone,
             strays=[other for other in jobs if other is not job],
             configuration=home.configuration,
+            pods=[home.pods.summaries[pod] for pod in home.pods.indexed(key)],
         )
 
     async def _needs_workload(self, key: str, job: Job) -> bool:

@@ -112,8 +112,8 @@ class JobKind(ABC):
         """Whether the result is settled, though pods may still be stopping."""
         return self.outcome(job) is not None
 
-    def pods_kept_until(self, job: Json) -> float | None:
-        """For a finished job whose pods run on for its `ttlSecondsAfterFinished`."""
+    def without_kept_pods(self, job: Json) -> Json | None:
+        """A finished job as it must be for its controller to stop the pods that it keeps."""
         return None
 
     def expires_at(self, job: Json) -> float | None:

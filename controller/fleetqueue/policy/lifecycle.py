@@ -18,11 +18,13 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.policy import (
     dispatch,
+    ending,
     eviction,
     fencing,
     intake,
     outages,
     readiness,
+    remaining_pods,
     retention,
     templates,
     workloads,
@@ -47,6 +49,8 @@ class Situation:
     strays: Sequence[Job] = ()
     """Jobs that name this Workload as prebuilt, though it belongs to another."""
     configuration: Configuration = field(default_factory=Configuration)
+    pods: Sequence[remaining_pods.PodInfo] = ()
+    """Those on this cluster that were started on its quota, and have not ended."""
 
 
 def decide(situation: Situation, now: float) -> list[Action]:
@@ -56,7 +60,7 @@ def decide(situation: Situation, now: float) -> list[Action]:
     workload = situation.workload
     if workload is None:
         return _enqueue(situation, now)
-    if over := _when_over(situation, workload, now):
+    if (over := _when_over(situation, workload, now)) is not None:
         return over
     kept = situation.configuration.object_retention_policies.workloads
     if workloads.is_finished(workload):
@@ -85,34 +89,35 @@ def _enqueue(situation: Situation, now: float) -> list[Action]:
         return [Warn(job.obj, "PriorityClassNotFound", str(error))]
 
 
-def _when_over(situation: Situation, workload: Json, now: float) -> list[Action]:
+def _when_over(situation: Situation, workload: Json, now: float) -> list[Action] | None:
     job = situation.job
-    finished = workloads.is_finished(workload)
+    finished, reserved = workloads.is_finished(workload), workloads.is_reserved(workload)
     gone = situation.owner_gone or is_deleting(job.obj if job else workload)
     if job and not gone and finished and not job.outcome and not job.suspended:
         return _suspend(job)  # its quota is gone
-    if finished or (is_deleting(workload) and (gone or not workloads.is_reserved(workload))):
-        return _let_go(workload, None if gone else job)
-    if job and not gone and (waiting := _await_kept_pods(workload, job, now)):
-        return waiting
     record = Record(workload, now)
+    if reserved and not finished and (gone or (job and job.outcome)):
+        waiting = _await_pods(situation, record, None if gone else job)
+        if waiting is not None:
+            return waiting
+        record = Record(workload, now)
+    if finished or (is_deleting(workload) and (gone or not reserved)):
+        return _let_go(workload, None if gone else job) or None
     if job and (outcome := job.outcome):
         record.finish("Succeeded" if outcome.succeeded else "Failed", outcome.message)
     elif gone:
         record.finish("OwnerNotFound", "The job was deleted or taken out of its queue")
     elif job and job.prebuilt_workload and not job.is_as_large_as(workload):
+        if situation.pods:
+            return _await_pods(situation, record, job) if job.suspended else _suspend(job)
         record.finish("OutOfSync", "The prebuilt workload is out of sync with its user job")
-    return record.write()
+    return record.write() or None
 
 
-def _await_kept_pods(workload: Json, job: Job, now: float) -> list[Action]:
-    """Pods that are kept after the job has ended keep its quota too, until that is wanted back."""
-    until = job.kind.pods_kept_until(job.obj) if job.outcome and not job.delegated else None
-    if until is None or now >= until or not workloads.is_reserved(workload):
-        return []
-    if workloads.may_run(workload) and not is_deleting(workload):
-        return [WakeAt(until)]
-    return [Update(job.with_run_policy(ttlSecondsAfterFinished=0).obj)]
+def _await_pods(situation: Situation, record: Record, job: Job | None) -> list[Action] | None:
+    if view := situation.fleet.views.get(workloads.winner_of(record.workload) or ""):
+        return ending.await_worker(record, job, view, situation.catalog)
+    return ending.await_local_pods(record, job, situation.pods, situation.catalog)
 
 
 def _let_go(workload: Json, job: Job | None) -> list[Action]:
@@ -201,13 +206,25 @@ def _reclaim(situation: Situation, record: Record) -> None:
 
 
 def _release_when_stopped(situation: Situation, record: Record) -> list[Action]:
-    job = situation.job
-    if (waiting := dispatch.await_stop(record.workload, situation.fleet, record.now)) is not None:
-        return waiting
+    job, fleet = situation.job, situation.fleet
+    if (waiting := dispatch.await_stop(record.workload, fleet, record.now)) is not None:
+        winner = workloads.winner_of(record.workload) or ""
+        remaining_pods.relay(record, winner, fleet.views[winner].copy)
+        return [*waiting, *_warn_if_stuck(job, record.workload)]
+    if job and job.suspended and situation.pods:
+        quiet_until = conditions.since(record.workload, conditions.EVICTED) + remaining_pods.MARGIN
+        waiting = remaining_pods.report(record, situation.pods, quiet_until)
+        return [*waiting, *_warn_if_stuck(job, record.workload)]
     # A kind that we do not serve has a controller of its own, which gives the quota back.
     if _is_at_rest(job) if job else controller_of(record.workload) is None:
         record.release()
     return []
+
+
+def _warn_if_stuck(job: Job | None, workload: Json) -> list[Action]:
+    state = conditions.state_of(workload, workloads.WAITING_FOR_PODS)
+    stuck = workloads.is_stuck(workload)
+    return [Warn(job.obj, state.reason, state.message)] if job and state and stuck else []
 
 
 def _wait_for_quota(situation: Situation, record: Record) -> list[Action]:

@@ -80,11 +80,11 @@ def decide(mirror: Mirror, now: float) -> list[Action]:
         until = conditions.since(workload, FINISHED) + mirror.keep_finished_for
         ran_here = workloads.winner_of(workload) == mirror.worker and mirror.view.is_ending
         return [WakeAt(until)] if ran_here and now < until else remove(mirror.view)
+    if workloads.winner_of(workload) == mirror.worker and workloads.is_stopping(workload):
+        return _stop(mirror.view, workload, now)
     if job is None or is_deleting(job.obj):
-        return []  # once that is confirmed, the Workload is finished or deleted
+        return []  # once that is confirmed, the Workload is evicted, finished or deleted
     if workloads.winner_of(workload) == mirror.worker:
-        if workloads.is_stopping(workload):
-            return _stop(mirror.view, workload, now)
         return _run(mirror, workload, job, now) or _follow_priority(mirror.view, workload)
     if mirror.worker in workloads.nominees_of(workload):
         return _offer(mirror, workload, now)
@@ -145,7 +145,17 @@ def _run(mirror: Mirror, workload: Json, job: Job, now: float) -> list[Action]:
 def _stop(view: WorkerView, workload: Json, now: float) -> list[Action]:
     job, copy = view.job, view.copy
     if view.is_ending:
-        return []  # its result goes home first
+        # Its result goes home first. Pods that outlast it are the worker's to stop.
+        outlasted = conditions.is_true(copy or {}, workloads.WAITING_FOR_PODS)
+        return _deactivate(copy, workload, now) if outlasted else []
+    if (
+        job
+        and job.suspended
+        and copy
+        and workloads.is_stopping(copy)
+        and not workloads.is_finished(copy)
+    ):
+        return []  # the worker gives the quota back when it has seen the last pod go
     if job is None or is_deleting(job.obj):
         return remove(view)
     deadline = conditions.since(workload, EVICTED) + STOP_PATIENCE
@@ -153,18 +163,22 @@ def _stop(view: WorkerView, workload: Json, now: float) -> list[Action]:
         # Unchanged, or it may have finished in this very moment.
         return [replace(_deletion(job), unchanged=True)]
     wake: list[Action] = [] if job.suspended else [WakeAt(deadline)]
+    return [*_deactivate(copy, workload, now), *wake]
+
+
+def _deactivate(copy: Json | None, workload: Json, now: float) -> list[Action]:
     if (
         copy is None
         or not workloads.is_active(copy)
         or conditions.is_true(copy, DEACTIVATION_TARGET)
     ):
-        return wake
+        return []
     record = Record(copy, now)
     eviction = conditions.find(workload, EVICTED) or {}
     record.target_deactivation(
         "EvictedOnManagerCluster", f"Evicted on manager: {eviction.get('message', '')}"
     )
-    return [*record.write(), *wake]
+    return record.write()
 
 
 def remove(view: WorkerView) -> list[Action]:

@@ -105,6 +105,9 @@ class Record:
     def report_pods(self, state: State) -> None:
         conditions.set_state(self.workload, workloads.PODS_READY, state, self.now)
 
+    def await_pods(self, state: State) -> None:
+        conditions.set_state(self.workload, workloads.WAITING_FOR_PODS, state, self.now)
+
     def reclaim(self, pods: Mapping[str, int]) -> None:
         """Give back the quota of this many pods of each pod set."""
         listed = [{"name": name, "count": count} for name, count in sorted(pods.items()) if count]
@@ -174,6 +177,9 @@ class Record:
             for check in workloads.checks_of(self.workload):
                 self._reset(check)
         self._status.pop("admission", None)
+        if conditions.find(self.workload, workloads.WAITING_FOR_PODS):
+            conditions.remove(self.workload, workloads.WAITING_FOR_PODS)
+            self.reclaim({})  # the pods that stopped in time are needed again
         if conditions.find(self.workload, workloads.PODS_READY):
             self.report_pods(workloads.PODS_NOT_STARTED)
         self.promise_fence(None)
@@ -190,6 +196,7 @@ class Record:
             self._set(REQUEUED, True, reason, "The workload is back in its queue")
 
     def finish(self, reason: str, message: str) -> None:
+        conditions.remove(self.workload, workloads.WAITING_FOR_PODS)
         self._set(FINISHED, True, reason, message)
         conditions.remove(self.workload, conditions.WORKER_UNREACHABLE)
 

@@ -99,7 +99,9 @@ class Site:
             self.holders[key] = info
             for ranks in (self._ranks, self._ranks_in[info.holding.cluster_queue]):
                 bisect.insort(ranks, info.rank)
-            if info.holding.stopping:
+            if info.holding.stuck:
+                self.freed.add(info.holding.cluster_queue)  # its preemptors must plan again
+            elif info.holding.stopping:
                 self._stopping[key] = info.holding.cluster_queue
         self._recharge(before, self._charge_of(key))
 

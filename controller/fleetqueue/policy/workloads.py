@@ -28,6 +28,8 @@ Usage = dict[Slot, int]
 
 PODS_READY = "PodsReady"
 PODS_READY_TIMEOUT = "PodsReadyTimeout"
+WAITING_FOR_PODS = "WaitingForPods"
+PODS_STUCK = "PodsStuckTerminating"
 PODS_NOT_STARTED = State(False, "WaitForStart", "Not all pods are ready or succeeded")
 
 _ELASTIC = f"{names.KUEUE_GROUP}/elastic-job"
@@ -57,6 +59,8 @@ class Holding:
     unready_checks: tuple[str, ...] = ()
     ready: bool = False
     """Its pods are. Known only where the configuration waits for that."""
+    stuck: bool = False
+    """It is stopping, but nobody can tell when its last pods will have gone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +151,10 @@ def is_reserved(workload: Json) -> bool:
 def is_stopping(workload: Json) -> bool:
     """Evicted, and still holding its quota."""
     return is_reserved(workload) and conditions.is_true(workload, EVICTED)
+
+
+def is_stuck(workload: Json) -> bool:
+    return dig(conditions.find_true(workload, WAITING_FOR_PODS), "reason") == PODS_STUCK
 
 
 def may_run(workload: Json) -> bool:
@@ -280,12 +288,14 @@ def _holding(workload: Json) -> Holding | None:
     admission = dig(workload, "status", "admission")
     if not admission or is_finished(workload):
         return None
+    stuck = is_stuck(workload)
     return Holding(
         admission["clusterQueue"],
         _usage_left(workload, admission) if reclaimable_of(workload) else usage_of(admission),
         admitted=conditions.is_true(workload, ADMITTED),
         since=conditions.since(workload, conditions.QUOTA_RESERVED),
-        stopping=is_stopping(workload) or not _is_wanted(workload),
+        stopping=stuck or is_stopping(workload) or not _is_wanted(workload),
+        stuck=stuck,
         unready_checks=tuple(c["name"] for c in checks_of(workload) if c["state"] != "Ready"),
         ready=conditions.is_true(workload, PODS_READY),
     )
