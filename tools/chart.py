@@ -10,7 +10,7 @@ from fleetqueue.api.config import Configuration
 from fleetqueue.api.models.common import LabelSelector
 from fleetqueue.api.objects import Json
 from fleetqueue.policy.submission import SYSTEM_NAMESPACES, Scope
-from fleetqueue.serving import registration
+from fleetqueue.serving import default_queue, registration
 
 
 def facts() -> str:
@@ -22,11 +22,14 @@ def facts() -> str:
     content = {
         "jobKinds": [
             {"framework": k.framework, "group": k.resource.group, "plural": k.resource.plural}
-            | {"version": k.resource.version, "labelled": bool(k.selector)}
+            | {"version": k.resource.version, "kind": k.resource.kind, "labelled": bool(k.selector)}
             for k in kinds.ALL
         ],
         "systemNamespaces": SYSTEM_NAMESPACES,
         "webhooks": {"labelledJobs": webhooks(False), "allJobs": webhooks(True)},
+        "defaultQueue": [
+            obj for _, obj in default_queue.objects(kinds.ALL[:1], Scope(LabelSelector(), False))
+        ],
     }
     # Through JSON, so that shared lists do not become YAML anchors.
     text = yaml.dump(json.loads(json.dumps(content)), sort_keys=False, width=96)

@@ -193,12 +193,12 @@ def test_the_jobs_of_a_jobset_get_no_workload_of_their_own(team, east):
     parent = team.submit("set", east, kind=JOBSET, spec=manifests.jobset_spec(workers=1))
     owner = {"apiVersion": JOBSET.api_version, "kind": "JobSet", "name": "set", "controller": True}
     owner["uid"] = parent.created["metadata"]["uid"]
+    eventually(lambda: parent.job()["spec"]["suspend"], False)
     metadata = {"ownerReferences": [owner], "labels": {manifests.QUEUE_LABEL: "q"}}
     child = team.make(
         east, JOB, JOB.new(team.key("child"), metadata=metadata, spec=manifests.job_spec())
     )
     assert child["spec"]["suspend"] is False
-    eventually(lambda: parent.holds("Admitted"))
     consistently(lambda: len(east.list(WORKLOAD, team.name)), 1)
 
 

@@ -12,7 +12,7 @@ from fleetqueue.api import config, crds
 from fleetqueue.api.objects import dig
 from fleetqueue.fleet.membership import access
 from fleetqueue.policy.submission import Scope
-from fleetqueue.serving import registration
+from fleetqueue.serving import default_queue, registration
 from tests.kinds.samples import OWN_KINDS
 
 ANOTHER_VERSION = {"apiVersion": "kubeflow.org/v1", "kind": "MPIJob", "plural": "mpijobs"}
@@ -93,6 +93,11 @@ def test_its_webhooks_are_those_that_the_operator_would_register(settings):
         lambda path: {"service": service | {"path": path}},
     ):
         assert objects[resource.kind, "fleetqueue"]["webhooks"] == wanted["webhooks"]
+    policies = default_queue.objects(
+        access.job_kinds(configuration), Scope.of(configuration, "queues")
+    )
+    rendered = [obj["spec"] for key, obj in objects.items() if key[1] == default_queue.NAME]
+    assert rendered == [wanted["spec"] for _, wanted in policies]
 
 
 @pytest.mark.parametrize(

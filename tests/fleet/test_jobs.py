@@ -54,7 +54,8 @@ async def test_a_kind_that_a_worker_lacks_is_asked_for_again_only_on_demand(monk
 
 def owned_by(parent, child):
     reference = {field: parent[field] for field in ("apiVersion", "kind")}
-    child["metadata"]["ownerReferences"] = [reference | {"name": "train", "controller": True}]
+    reference |= {"name": "train", "uid": "job-uid", "controller": True}
+    child["metadata"]["ownerReferences"] = [reference]
     return child
 
 
@@ -65,9 +66,23 @@ async def test_a_queued_job_covers_its_grandchildren(queue, is_child):
     for obj in (top, middle):
         cache.entry_for(obj).store.observe("ADDED", obj)
     assert (
-        await cache.is_child(owned_by(middle, {"metadata": {"namespace": "ml"}}), Bare())
+        await cache.is_child(
+            owned_by(middle, {"kind": "Pod", "metadata": {"namespace": "ml"}}), Bare()
+        )
         is is_child
     )
+
+
+async def test_an_owner_is_known_by_its_uid_and_not_by_its_name():
+    cache, namesake = JobCache.at_home(kinds.ALL, SCOPE), a_jobset(uid="another").obj
+    cache.entry_for(namesake).store.observe("ADDED", namesake)
+    assert await cache.queued_ancestor(owned_by(namesake, a_job().obj), Bare()) == [None]
+
+
+async def test_a_job_does_not_cover_the_jobs_that_its_pods_submit():
+    cache, driver = JobCache.at_home(kinds.ALL, SCOPE), a_job(suspend=False).obj
+    cache.entry_for(driver).store.observe("ADDED", driver)
+    assert not await cache.is_child(owned_by(driver, a_job().obj), Bare())
 
 
 async def test_a_pod_covers_nothing_that_it_creates():

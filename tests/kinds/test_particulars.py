@@ -112,6 +112,8 @@ def test_kubeflows_scheduling_policy_names_the_priority():
         (a("rayjob", shutdownAfterJobFinishes=False), "would outlive its quota"),
         (a("rayjob", deletionStrategy={"onFailure": {"policy": "DeleteWorkers"}}), "head would"),
         (a("rayjob", clusterSelector={"a": "b"}), "has a cluster of its own"),
+        (wrapping(a("raycluster", enableInTreeAutoscaling=True).obj), "template.spec.enableIn"),
+        (wrapping({"kind": "HorizontalPodAutoscaler"}), "would take no quota"),
         (a("raycluster", enableInTreeAutoscaling=True), "elastic jobs are not supported"),
         (a("raycluster", workerGroupSpecs=workers(groupName="head")), "a name of its own"),
         (a("jaxjob", jaxReplicaSpecs={"worker": {}}), "'worker' is unknown; use Worker"),

@@ -6,15 +6,14 @@ from fleetqueue.api import names
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.objects import clone, finalizers_of, is_deleting
 from fleetqueue.kinds.pods import Pods, members
-from fleetqueue.policy import dispatch, submission
+from fleetqueue.policy import dispatch, submission, updates
 from fleetqueue.policy.actions import Create, Delete, Update, WakeAt, Warn
-from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.workers import WorkerView
 from tests.kinds.samples import example
 from tests.kinds.stored import Stored
 from tests.kinds.test_contract import sent_to_worker
-from tests.policy.builders import NOW, a_catalog, a_copy, a_workload
+from tests.policy.builders import NOW, a_copy, a_workload
 
 
 def a_member(name, gpus="1", size="3", **annotations):
@@ -196,8 +195,7 @@ def test_a_pod_that_could_never_start_is_refused(pod, fault):
 def test_a_pod_whose_queue_label_is_empty_is_not_held_for_the_default_queue():
     pod = a_member("a")
     pod["metadata"] |= {"namespace": "ml", "labels": {names.QUEUE_LABEL: ""}}
-    catalog = Catalog(local_queues={"ml/default": a_catalog().local_queues["ml/training"]})
-    assert submission.with_default_queue(Job(Pods(), Pods().alone(pod)), catalog).queue_name == ""
+    assert not submission.may_get_default_queue(Job(Pods(), Pods().alone(pod)))
 
 
 @pytest.mark.parametrize("label", [names.MANAGED_LABEL, names.QUEUE_LABEL, names.POD_GROUP])
@@ -205,7 +203,8 @@ def test_a_pod_keeps_the_labels_that_it_is_found_by(label):
     old = a_group()["a"]
     new = clone(old)
     del new["metadata"]["labels"][label]
-    assert label in submission.job_update_fault(*(Job(Pods(), Pods().alone(p)) for p in (old, new)))
+    edit = (Job(Pods(), Pods().alone(pod)) for pod in (old, new))
+    assert label in updates.fault(*edit, None, has_default_queue=False)
 
 
 def test_a_group_that_takes_the_name_of_anothers_workload_does_not_hold_that_one_up():

@@ -2,10 +2,23 @@
 
 from fleetqueue.api import config, names
 from fleetqueue.policy import submission, templates
-from tests.policy.builders import a_catalog, a_job, a_jobset, a_template, a_workload
+from tests.policy.builders import (
+    FLEET_CHECK,
+    a_catalog,
+    a_job,
+    a_jobset,
+    a_queue,
+    a_template,
+    a_workload,
+)
 from tests.table import table
 
 ADMITTED = a_workload().admitted()
+STARTED = templates.started(a_job(), ADMITTED.build(), a_catalog())
+EVICTED_JOBSET = templates.started(
+    a_jobset(), a_workload(a_jobset()).admitted().build(), a_catalog()
+).with_run_policy(suspend=True)
+COMPLETED = {"type": "Completed", "status": "True"}
 
 
 @table(
@@ -91,16 +104,42 @@ def test_a_bad_job_is_refused_with_the_path(job, path):
 
 
 @table(
-    "old, new, allowed",
+    "child, owner, cause",
     {
-        "a waiting job may change queue": (a_job(), a_job(queue="other"), True),
-        "a running job may not": (a_job(suspend=False), a_job(queue="other"), False),
-        "nor leave its queue": (a_job(suspend=False), a_job(queue=None), False),
-        "the prebuilt Workload is fixed": (a_job(prebuilt="a"), a_job(prebuilt="b"), False),
+        "its owner runs": (a_job(suspend=False), a_jobset(suspend=False), None),
+        "it waits as its owner does": (a_job(), a_jobset(), None),
+        "it was made just before an eviction": (STARTED, EVICTED_JOBSET, None),
+        "it only looks started": (STARTED, a_jobset(), "has no quota"),
+        "its owner has ended": (
+            a_job(suspend=False),
+            a_jobset(suspend=False, status={"conditions": [COMPLETED]}),
+            "has no quota",
+        ),
+        "its owner waits": (a_job(suspend=False), a_jobset(), "has no quota"),
+        "its owner runs on a worker": (
+            a_job(suspend=False),
+            a_jobset(suspend=False, delegated=True),
+            "has no quota",
+        ),
+        "it has only its owner's name": (a_job(suspend=False), None, "does not exist"),
     },
 )
-def test_updates(old, new, allowed):
-    assert (submission.job_update_fault(old, new) is None) == allowed
+def test_a_child_is_let_in_only_on_quota_that_its_owner_has(child, owner, cause):
+    fault = submission.child_fault(child, owner)
+    assert cause in fault if cause else fault is None
+
+
+@table(
+    "catalog, want",
+    {
+        "every queue has workers": (a_catalog(a_queue(checks=[FLEET_CHECK])), True),
+        "a manager has no queue yet": (a_catalog(cluster_queues={}), True),
+        "one runs jobs here": (a_catalog(), False),
+        "a single cluster has none yet": (a_catalog(cluster_queues={}, checks={}), False),
+    },
+)
+def test_a_queue_that_does_not_exist_yet_is_taken_to_have_workers_if(catalog, want):
+    assert submission.unknown_queue_leads_to_fleet(catalog) == want
 
 
 def test_an_annotation_without_effect_is_named():

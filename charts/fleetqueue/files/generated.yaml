@@ -4,61 +4,73 @@ jobKinds:
   group: batch
   plural: jobs
   version: v1
+  kind: Job
   labelled: false
 - framework: jobset.x-k8s.io/jobset
   group: jobset.x-k8s.io
   plural: jobsets
   version: v1alpha2
+  kind: JobSet
   labelled: false
 - framework: kubeflow.org/jaxjob
   group: kubeflow.org
   plural: jaxjobs
   version: v1
+  kind: JAXJob
   labelled: false
 - framework: kubeflow.org/mpijob
   group: kubeflow.org
   plural: mpijobs
   version: v2beta1
+  kind: MPIJob
   labelled: false
 - framework: kubeflow.org/paddlejob
   group: kubeflow.org
   plural: paddlejobs
   version: v1
+  kind: PaddleJob
   labelled: false
 - framework: kubeflow.org/pytorchjob
   group: kubeflow.org
   plural: pytorchjobs
   version: v1
+  kind: PyTorchJob
   labelled: false
 - framework: kubeflow.org/tfjob
   group: kubeflow.org
   plural: tfjobs
   version: v1
+  kind: TFJob
   labelled: false
 - framework: kubeflow.org/xgboostjob
   group: kubeflow.org
   plural: xgboostjobs
   version: v1
+  kind: XGBoostJob
   labelled: false
 - framework: ray.io/raycluster
   group: ray.io
   plural: rayclusters
   version: v1
+  kind: RayCluster
   labelled: false
 - framework: ray.io/rayjob
   group: ray.io
   plural: rayjobs
   version: v1
+  kind: RayJob
   labelled: false
 - framework: workload.codeflare.dev/appwrapper
   group: workload.codeflare.dev
   plural: appwrappers
   version: v1beta2
+  kind: AppWrapper
   labelled: false
 - framework: pod
   group: ''
   plural: pods
   version: v1
+  kind: Pod
   labelled: true
 systemNamespaces:
 - kube-system
@@ -199,6 +211,111 @@ webhooks:
         matchExpressions:
         - key: kueue.x-k8s.io/queue-name
           operator: Exists
+    - name: guard-job.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /guard-job
+      rules:
+      - apiGroups:
+        - batch
+        apiVersions:
+        - v1
+        resources:
+        - jobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - jobset.x-k8s.io
+        apiVersions:
+        - v1alpha2
+        resources:
+        - jobsets
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - jaxjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v2beta1
+        resources:
+        - mpijobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - paddlejobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - pytorchjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - tfjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - xgboostjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayclusters
+        operations:
+        - UPDATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - workload.codeflare.dev
+        apiVersions:
+        - v1beta2
+        resources:
+        - appwrappers
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: (has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
+          || has(object.metadata.labels) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.labels
+          || has(object.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.annotations)
+          && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && request.?options.?fieldManager.orValue('')
+          != 'fleetqueue'
+      namespaceSelector: {}
     - name: default-queue.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -415,7 +532,37 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || (has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
+          || has(object.metadata.labels) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.labels
+          || has(object.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.annotations)
+          && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && request.?options.?fieldManager.orValue('')
+          != 'fleetqueue'
       namespaceSelector: {}
+    - name: validate-resize.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /validate-resize
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods/resize
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: 'true'
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
     - name: validate-pod.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -479,6 +626,15 @@ webhooks:
         - CREATE
         - UPDATE
       - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - mpijobs
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
         - leaderworkerset.x-k8s.io
         apiVersions:
         - v1
@@ -524,6 +680,7 @@ webhooks:
         - key: kueue.x-k8s.io/queue-name
           operator: Exists
       timeoutSeconds: 3
+      matchPolicy: Exact
     - name: validate-clusterqueue.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -711,6 +868,108 @@ webhooks:
         matchExpressions:
         - key: kueue.x-k8s.io/queue-name
           operator: Exists
+    - name: guard-job.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /guard-job
+      rules:
+      - apiGroups:
+        - batch
+        apiVersions:
+        - v1
+        resources:
+        - jobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - jobset.x-k8s.io
+        apiVersions:
+        - v1alpha2
+        resources:
+        - jobsets
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - jaxjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v2beta1
+        resources:
+        - mpijobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - paddlejobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - pytorchjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - tfjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - xgboostjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayclusters
+        operations:
+        - UPDATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - workload.codeflare.dev
+        apiVersions:
+        - v1beta2
+        resources:
+        - appwrappers
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && request.?options.?fieldManager.orValue('')
+          != 'fleetqueue'
+      namespaceSelector: {}
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
     metadata:
@@ -823,7 +1082,34 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && request.?options.?fieldManager.orValue('')
+          != 'fleetqueue'
       namespaceSelector: {}
+    - name: validate-resize.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /validate-resize
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods/resize
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: 'true'
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
     - name: validate-pod.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -887,6 +1173,15 @@ webhooks:
         - CREATE
         - UPDATE
       - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - mpijobs
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
         - leaderworkerset.x-k8s.io
         apiVersions:
         - v1
@@ -932,6 +1227,7 @@ webhooks:
         - key: kueue.x-k8s.io/queue-name
           operator: Exists
       timeoutSeconds: 3
+      matchPolicy: Exact
     - name: validate-clusterqueue.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -987,3 +1283,45 @@ webhooks:
           in object.metadata.labels) && !(has(object.metadata.labels) && ''kueue.x-k8s.io/multikueue-origin''
           in object.metadata.labels) : object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null)
           || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null)'
+defaultQueue:
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata:
+    name: fleetqueue-default-queue
+  spec:
+    failurePolicy: Ignore
+    paramKind:
+      apiVersion: kueue.x-k8s.io/v1beta2
+      kind: LocalQueue
+    matchConstraints:
+      resourceRules:
+      - apiGroups:
+        - batch
+        apiVersions:
+        - v1
+        resources:
+        - jobs
+        operations:
+        - CREATE
+      namespaceSelector: {}
+    variables:
+    - name: owners
+      expression: '[]'
+    validations:
+    - expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() || object.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name'].hasValue()
+        || object.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name'].hasValue() || object.metadata.?ownerReferences.orValue([]).exists(o,
+        o.kind in variables.owners)
+      message: this namespace queues every job in its LocalQueue "default", and the fleetqueue operator
+        did not answer; submit the job again when it is running
+      reason: Forbidden
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata:
+    name: fleetqueue-default-queue
+  spec:
+    policyName: fleetqueue-default-queue
+    paramRef:
+      name: default
+      parameterNotFoundAction: Allow
+    validationActions:
+    - Deny

@@ -51,7 +51,7 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/fleetqueue
 {{- $described := list }}
 {{- $replaced := list }}
 {{- range dig "fleetqueue" "jobKinds" nil .Values.config }}
-{{- $described = append $described (dict "group" (dir .apiVersion) "version" (base .apiVersion) "plural" .plural "labelled" false) }}
+{{- $described = append $described (dict "group" (dir .apiVersion) "version" (base .apiVersion) "kind" .kind "plural" .plural "labelled" false) }}
 {{- $replaced = append $replaced (printf "%s/%s" (dir .apiVersion) (lower .kind)) }}
 {{- end }}
 {{- $enabled := list }}

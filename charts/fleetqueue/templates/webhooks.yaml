@@ -42,3 +42,29 @@ metadata:
   annotations: {{- merge (include "fleetqueue.caAnnotations" $ | fromYaml) ($.Values.webhookAnnotations | default dict) | toYaml | nindent 4 }}
 webhooks: {{- toYaml $webhooks | nindent 2 }}
 {{- end }}
+{{- /* While no operator answers, this keeps jobs from missing a default queue. */}}
+{{- $rules := list }}
+{{- $owners := list }}
+{{- range $kinds }}
+{{- if not .labelled }}
+{{- $rules = append $rules (dict "apiGroups" (list .group) "apiVersions" (list .version) "resources" (list .plural) "operations" (list "CREATE")) }}
+{{- if ne .group "batch" }}
+{{- $owners = append $owners (squote .kind) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- if $rules }}
+{{- range $generated.defaultQueue }}
+{{- if .spec.matchConstraints }}
+{{- $_ := set .spec "matchConstraints" (dict "resourceRules" $rules "namespaceSelector" $selector) }}
+{{- $_ := set (first .spec.variables) "expression" (printf "[%s]" (join ", " $owners)) }}
+{{- end }}
+---
+apiVersion: {{ .apiVersion }}
+kind: {{ .kind }}
+metadata:
+  name: {{ .metadata.name }}
+  labels: {{- include "fleetqueue.labels" $ | nindent 4 }}
+spec: {{- toYaml .spec | nindent 2 }}
+{{- end }}
+{{- end }}

@@ -34,3 +34,7 @@ MUTATING_WEBHOOKS = Resource(
 VALIDATING_WEBHOOKS = Resource(
     _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
 )
+ADMISSION_POLICY = Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
+ADMISSION_POLICY_BINDING = Resource(
+    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"
+)

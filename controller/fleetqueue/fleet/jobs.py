@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, controller_of, join_key, key_of, labels_of, namespace_of
+from fleetqueue.api.objects import (
+    Json,
+    controller_of,
+    dig,
+    join_key,
+    key_of,
+    labels_of,
+    namespace_of,
+)
 from fleetqueue.kube.client import Client
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
@@ -105,25 +113,34 @@ class JobCache:
         entry = self.entry_for(action.obj)
         return entry.kind.writes(action) if entry else (action,)
 
-    def parent_of(self, obj: Json) -> tuple[Entry, str] | None:
-        """Where to find its owner, if that is of a kind whose Workload covers its children."""
+    def parent_of(self, obj: Json) -> tuple[Entry, Json] | None:
+        """The reference to its owner, if that is of a kind whose Workload covers such children."""
         owner = controller_of(obj)
         entry = self.entry_for(owner) if owner else None
-        if owner is None or entry is None or entry.kind.selector:
-            return None
-        return entry, join_key(namespace_of(obj), owner["name"])
+        return (entry, owner) if owner and entry and entry.kind.creates(obj["kind"]) else None
 
     async def is_child(self, obj: Json, client: Client) -> bool:
         """Whether a queued job is among its ancestors, and so already accounts for its pods."""
+        return bool(await self.queued_ancestor(obj, client))
+
+    async def queued_ancestor(
+        self, obj: Json, client: Client, *, live: bool = False
+    ) -> list[Job | None]:
+        """The nearest, if any. It is None if an owner is gone: then `obj` is being collected."""
         for _ in range(MAX_ANCESTORS):
             if (parent := self.parent_of(obj)) is None:
                 break
-            entry, key = parent
-            found = entry.store.get(key) or await client.get(entry.kind.resource, key)
-            if found is None or self._is_queued(Job(entry.kind, found)):
-                return True  # without its parent, it is about to be collected
+            entry, owner = parent
+            key = join_key(namespace_of(obj), owner["name"])
+            found = None if live else entry.store.get(key)
+            if dig(found, "metadata", "uid") != owner["uid"]:
+                found = await client.get(entry.kind.resource, key)
+            if found is None or found["metadata"]["uid"] != owner["uid"]:
+                return [None]
+            if self._is_queued(job := Job(entry.kind, found)):
+                return [job]
             obj = found
-        return False
+        return []
 
     def workload_of(self, namesake: Job) -> str | None:
         """The key of the Workload of the job here that has this one's kind, namespace and name."""

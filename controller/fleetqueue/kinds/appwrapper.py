@@ -20,6 +20,7 @@ from fleetqueue.policy.kind import Outcome, PodSet
 
 _STEP = re.compile(r"\[(\d+)\]|([^.\[\]]+)")
 _CONTAINER_FIELDS = ("name", "image", "command", "args", "securityContext")
+_PYTORCH_JOB = next(kind for kind in kubeflow.ALL if kind.resource.kind == "PyTorchJob")
 
 
 def _replicated(obj: Json) -> list[PodSet]:
@@ -33,9 +34,16 @@ _INFERRED: dict[str, Callable[[Json], list[PodSet]]] = {
     "StatefulSet": _replicated,
     "Job": BatchJob().pod_sets,
     "JobSet": JobSet().pod_sets,
-    "PyTorchJob": next(k for k in kubeflow.ALL if k.resource.kind == "PyTorchJob").pod_sets,
+    "PyTorchJob": _PYTORCH_JOB.pod_sets,
     "RayCluster": RayCluster().groups,
     "RayJob": RayJob().groups,
+}
+# What would give a component more pods than it is charged for.
+_UNCOUNTED: dict[str, Callable[[Json], str | None]] = {
+    "HorizontalPodAutoscaler": lambda _: "kind: pods that it adds would take no quota; remove it",
+    "PyTorchJob": _PYTORCH_JOB.fault,
+    "RayCluster": RayCluster().autoscaling_fault,
+    "RayJob": RayJob().autoscaling_fault,
 }
 
 
@@ -67,6 +75,9 @@ class AppWrapper(Described):
 
     def fault(self, job: Json) -> str | None:
         for index, (component, pod_sets) in enumerate(_components(job)):
+            wrapped = component["template"]
+            if fault := _UNCOUNTED.get(wrapped.get("kind"), lambda _: None)(wrapped):
+                return f"spec.components[{index}].template.{fault}"
             if not pod_sets and _has_containers(component):
                 return f"spec.components[{index}]: its pods would take no quota; give it podSets"
             if not all(dig(each.template, "spec", "containers") for each in pod_sets):

@@ -54,6 +54,9 @@ class BatchJob(JobKind):
             return f"{place}: needs completionMode: Indexed, and completions equal to parallelism"
         return None
 
+    def creates(self, kind: str) -> bool:
+        return kind == "Pod"
+
     def resize(self, job: Json, pod_set: str, size: int) -> None:
         job["spec"]["parallelism"] = size
         if _ties_completions(job):

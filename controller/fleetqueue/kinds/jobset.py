@@ -16,6 +16,9 @@ class JobSet(JobKind):
     def pod_sets(self, job: Json) -> list[PodSet]:
         return [_pod_set(replicated) for replicated in job["spec"].get("replicatedJobs") or ()]
 
+    def creates(self, kind: str) -> bool:
+        return kind == "Job"
+
     def pod_labels(self, job: Json) -> dict[str, str]:
         return {"jobset.sigs.k8s.io/jobset-name": job["metadata"]["name"]}
 

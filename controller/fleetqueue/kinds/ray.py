@@ -54,6 +54,9 @@ class _Ray(Described):
         ]
 
     def fault(self, job: Json) -> str | None:
+        return self.autoscaling_fault(job)
+
+    def autoscaling_fault(self, job: Json) -> str | None:
         if self._spec(job).get("enableInTreeAutoscaling"):
             return (
                 f"{self._cluster}.enableInTreeAutoscaling: elastic jobs are not supported, and "

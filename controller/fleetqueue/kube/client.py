@@ -29,6 +29,8 @@ MAX_RETRY_AFTER = 5.0
 _UNWARNED = {"fieldValidation": "Ignore"}
 _APPLY = "application/apply-patch+yaml"
 _NOT_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+# By this, the webhooks' conditions tell our updates from a user's.
+_OURS = {"fieldManager": FIELD_MANAGER, **_UNWARNED}
 
 _REQUESTS = Counter(
     "fleetqueue_api_requests", "Requests sent to API servers", ["cluster", "method", "code"]
@@ -171,9 +173,7 @@ class Client:
 
     async def update(self, resource: Resource, obj: Json, subresource: str = "") -> Json:
         """Replace an object, guarded by its resource version."""
-        return await self.request(
-            "PUT", resource.path(key_of(obj)) + subresource, _UNWARNED, body=obj
-        )
+        return await self.request("PUT", resource.path(key_of(obj)) + subresource, _OURS, body=obj)
 
     async def apply(
         self, resource: Resource, obj: Json, subresource: str = "", manager: str = FIELD_MANAGER

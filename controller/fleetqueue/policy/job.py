@@ -114,6 +114,11 @@ class Job:
         return self.kind.pod_sets(self.obj)
 
     @property
+    def sizes(self) -> dict[str, tuple[int, Mapping[str, int]]]:
+        """By pod set, how many pods it has and what each requests."""
+        return {p.name: _size(p.size, p.template) for p in self.pod_sets}
+
+    @property
     def prepared(self) -> bool:
         """Whether its templates carry what admission adds."""
         return self.kind.is_prepared(self.obj)
@@ -162,7 +167,7 @@ class Job:
             }
         except (ValueError, TypeError, AttributeError):
             return False  # a hand-written Workload can hold anything as a template
-        return theirs == {p.name: _size(p.size, p.template) for p in self.pod_sets}
+        return theirs == self.sizes
 
 
 def admitted_sizes(workload: Json) -> dict[str, int]:

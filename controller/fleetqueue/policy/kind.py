@@ -61,6 +61,10 @@ class JobKind(ABC):
     def needs_quota(self, job: Json) -> bool:
         return True
 
+    def creates(self, kind: str) -> bool:
+        """Whether its controller makes objects of that kind, on the job's quota."""
+        return True
+
     def priority_class(self, job: Json) -> str | None:
         """A PriorityClass that beats those of its pods."""
         return None

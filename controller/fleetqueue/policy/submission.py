@@ -12,12 +12,10 @@ from fleetqueue.api.objects import (
     Json,
     annotations_of,
     dig,
-    join_key,
     labels_of,
-    namespace_of,
     with_metadata,
 )
-from fleetqueue.policy import fencing, intake, templates, workloads
+from fleetqueue.policy import additions, fencing, intake, templates, workloads
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.needs import needs_of
@@ -60,12 +58,11 @@ class Scope:
         return self.asks_for_queue(job) and self.namespaces.matches(namespace_labels)
 
 
-def with_default_queue(job: Job, catalog: Catalog) -> Job:
-    """A job that names no queue goes to its namespace's LocalQueue `default`, if there is one."""
-    key = join_key(namespace_of(job.obj), names.DEFAULT_QUEUE)
-    named = job.queue_name or job.prebuilt_workload
-    if named or job.kind.selector or key not in catalog.local_queues:
-        return job
+def may_get_default_queue(job: Job) -> bool:
+    return not (job.queue_name or job.prebuilt_workload or job.kind.selector)
+
+
+def with_default_queue(job: Job) -> Job:
     labels = labels_of(job.obj) | {names.QUEUE_LABEL: names.DEFAULT_QUEUE}
     return Job(job.kind, with_metadata(job.obj, labels=labels))
 
@@ -148,15 +145,23 @@ def fleet_fault(job: Job) -> str | None:
     )
 
 
-def job_update_fault(old: Job, new: Job) -> str | None:
-    if old.prebuilt_workload != new.prebuilt_workload:
-        return f"metadata.annotations[{names.PREBUILT_WORKLOAD}]: cannot be changed"
-    if old.queue_name != new.queue_name and not (old.suspended or old.outcome):
-        return (
-            f"metadata.labels[{names.QUEUE_LABEL}]: cannot change while the job runs; "
-            "set spec.active of its Workload to false, or suspend a job that has none"
-        )
-    return old.kind.update_fault(old.obj, new.obj)
+def child_fault(child: Job, owner: Job | None) -> str | None:
+    """For one that relies on the quota of a queued ancestor. `owner` is None if that is gone."""
+    runs = owner and not (owner.suspended or owner.delegated or owner.outcome)
+    # A stopping job may still make children from its templates, as Ray does to clean up Redis.
+    marked = child.prepared or additions.is_marked(child.obj["metadata"])
+    if child.suspended or runs or (marked and (owner is None or owner.prepared)):
+        return None
+    cause = "does not exist" if owner is None else "has no quota on this cluster"
+    return (
+        f"metadata.ownerReferences: its owner {cause}; remove the reference to queue it by itself"
+    )
+
+
+def unknown_queue_leads_to_fleet(catalog: Catalog) -> bool:
+    """Helm creates a chart's jobs before its queues, and `managedBy` cannot be set later."""
+    is_manager = any(map(catalog.is_multikueue, catalog.checks))
+    return is_manager and all(map(catalog.multikueue_check, catalog.cluster_queues))
 
 
 def job_warnings(job: Job, for_fleet: bool = False) -> list[str]:
@@ -175,6 +180,16 @@ def job_warnings(job: Job, for_fleet: bool = False) -> list[str]:
 def unsupported_kind_warning(kind: str) -> str:
     remedy = _INSTEAD.get(kind, "describe it under fleetqueue.jobKinds, or use an AppWrapper")
     return f"{kind} is not supported: it is NOT queued, and runs outside any quota; {remedy}"
+
+
+def other_version_fault(job: Job) -> str | None:
+    served = job.kind.resource
+    if job.obj["apiVersion"] == served.api_version:
+        return None
+    return (
+        f"apiVersion: only {served.api_version} is queued, so this job would run outside any "
+        "quota; use that version, or describe this one under fleetqueue.jobKinds"
+    )
 
 
 def unheeded_wishes(job: Job, dispatcher: str) -> list[str]:

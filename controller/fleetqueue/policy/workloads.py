@@ -154,7 +154,8 @@ def is_stopping(workload: Json) -> bool:
 
 
 def is_stuck(workload: Json) -> bool:
-    return dig(conditions.find_true(workload, WAITING_FOR_PODS), "reason") == PODS_STUCK
+    state = conditions.state_of(workload, WAITING_FOR_PODS)
+    return state is not None and state.reason == PODS_STUCK
 
 
 def may_run(workload: Json) -> bool:

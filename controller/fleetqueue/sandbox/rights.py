@@ -19,6 +19,8 @@ _SELF_REGISTRATION = [
     for group, resources in (
         ("admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
         ("admissionregistration.k8s.io", "validatingwebhookconfigurations"),
+        ("admissionregistration.k8s.io", "validatingadmissionpolicies"),
+        ("admissionregistration.k8s.io", "validatingadmissionpolicybindings"),
         ("apiregistration.k8s.io", "apiservices"),
         ("", "services"),
     )

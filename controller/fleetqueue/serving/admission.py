@@ -13,7 +13,7 @@ from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
 from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
 from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD
 from fleetqueue.fleet.home import Home
-from fleetqueue.policy import copies, fencing, intake, submission
+from fleetqueue.policy import copies, fencing, intake, submission, updates
 from fleetqueue.policy.catalog import Check, Queue
 from fleetqueue.policy.job import Job
 from fleetqueue.serving import registration
@@ -24,6 +24,10 @@ review is presented to it as being of this kind; the handlers go by the path and
 
 FRESH_SECONDS = 5.0
 """A manager's job follows its copy's admission sooner than this, so the cache has just changed."""
+_IF_FOR_FLEET = (
+    "if its queue is to send it to a worker, submit it again once that exists, "
+    f"or with managedBy: {names.MULTIKUEUE_CONTROLLER}"
+)
 
 
 class Admission:
@@ -35,21 +39,27 @@ class Admission:
     def register(self, registry: kopf.OperatorRegistry) -> None:
         kind = ROUTING_RESOURCE.group, ROUTING_RESOURCE.version, ROUTING_RESOURCE.plural
         kopf.on.mutate(*kind, id=registration.DEFAULT_JOB, registry=registry)(self._default_job)
+        kopf.on.mutate(*kind, id=registration.GUARD_JOB, registry=registry)(self._guard_job)
         for name, handler in (
             (registration.VALIDATE_JOB, self._validate_job),
+            (registration.VALIDATE_RESIZE, self._validate_resize),
             (registration.WARN_OF_KIND, self._warn_of_kind),
             (registration.VALIDATE_QUEUE, self._validate_queue),
             (registration.VALIDATE_WORKLOAD, self._validate_workload),
         ):
-            kopf.on.validate(*kind, id=name, registry=registry)(handler)
+            kopf.on.validate(*kind, id=name, subresource="*", registry=registry)(handler)
 
     async def _default_job(self, **review: Any) -> None:
         home, obj = self._home, dict(review["body"])
         if (job := self._job(obj)) is None:
             return
-        if home.jobs.parent_of(obj) is None:
-            job = submission.with_default_queue(job, home.catalog.current)
-        if not home.scope.asks_for_queue(job) or await home.jobs.is_child(obj, home.client):
+        unnamed = submission.may_get_default_queue(job) and await self._has_default_queue(job)
+        if not (unnamed or home.scope.asks_for_queue(job)) or await self._runs_as_child(job):
+            return
+        if unnamed and home.jobs.parent_of(obj) is None:
+            job = submission.with_default_queue(job)
+            review["patch"].metadata.labels[names.QUEUE_LABEL] = job.queue_name
+        if not home.scope.asks_for_queue(job):
             return
         _refuse_if(submission.job_fault(job), obj)
         prebuilt = await self._prebuilt_for(job)
@@ -58,7 +68,14 @@ class Admission:
             home.priorities.spec_for(job)
         except intake.UnknownPriorityClass as error:
             warnings.append(str(error))
-        for_fleet = await self._goes_to_fleet(job, warnings)
+        queue = job.queue_name
+        if prebuilt and not queue and not copies.is_from_manager(job):
+            queue = prebuilt["spec"].get("queueName", "")
+        for_fleet = await self._goes_to_fleet(job, queue, warnings)
+        if for_fleet is None:
+            catalog = home.catalog.current
+            for_fleet = job.kind.travels and submission.unknown_queue_leads_to_fleet(catalog)
+            warnings += [] if for_fleet or job.delegated or job.kind.selector else [_IF_FOR_FLEET]
         _refuse_if(submission.fleet_fault(job) if for_fleet else None, obj)
         warnings += submission.job_warnings(job, for_fleet)
         held = job.kind.held(obj)
@@ -70,17 +87,51 @@ class Admission:
             lambda body: body.update(metadata=stored["metadata"], spec=stored["spec"])
         )
 
+    async def _guard_job(self, **review: Any) -> None:
+        home, (old, new) = self._home, self._edit(review)
+        if not (old and new and home.scope.asks_for_queue(old) and home.scope.asks_for_queue(new)):
+            return
+        if await home.jobs.is_child(new.obj, home.client):
+            return
+        stored, warning = updates.guarded(old, new, home.workloads.get(old.workload_key))
+        if warning:
+            review["warnings"].append(warning)
+            review["patch"].fns.append(lambda body: body.update(spec=stored.obj["spec"]))
+
     async def _validate_job(self, **review: Any) -> None:
-        home = self._home
-        old, new = self._job(dict(review["old"] or {})), self._job(dict(review["body"]))
-        if old and new and not await home.jobs.is_child(new.obj, home.client):
-            _refuse_if(submission.job_update_fault(old, new), new.obj)
-            if home.scope.asks_for_queue(new):
-                _refuse_if(submission.job_fault(new), new.obj)
+        home, (old, new) = self._home, self._edit(review)
+        if not (old and new):
+            return
+        if await home.jobs.is_child(new.obj, home.client):
+            if old.suspended and not new.suspended:
+                await self._runs_as_child(new)
+            return
+        workload = home.workloads.get(old.workload_key)
+        leaves = bool(old.queue_name and not new.queue_name) and await self._has_default_queue(new)
+        _refuse_if(updates.fault(old, new, workload, has_default_queue=leaves), new.obj)
+        if not home.scope.asks_for_queue(new):
+            return
+        # What an earlier release let in can still be edited.
+        known = submission.job_fault(old) if home.scope.asks_for_queue(old) else None
+        if (fault := submission.job_fault(new)) != known:
+            _refuse_if(fault, new.obj)
+        if new.queue_name not in ("", old.queue_name) and not new.outcome:
+            for_fleet = await self._goes_to_fleet(new, new.queue_name, review["warnings"])
+            _refuse_if(None if for_fleet is None else updates.move_fault(new, for_fleet), new.obj)
+
+    async def _validate_resize(self, **review: Any) -> None:
+        old, new = self._edit(review)
+        if old and new:
+            workload = self._home.workloads.get(old.workload_key)
+            _refuse_if(updates.resize_fault(old, new, workload), new.obj)
 
     async def _warn_of_kind(self, **review: Any) -> None:
         obj, jobs = dict(review["body"]), self._home.jobs
-        if jobs.entry_for(obj) is None and not await jobs.is_child(obj, self._home.client):
+        if await jobs.is_child(obj, self._home.client):
+            return
+        if job := self._job(obj):
+            _refuse_if(submission.other_version_fault(job), obj)
+        else:
             review["warnings"].append(submission.unsupported_kind_warning(obj["kind"]))
 
     async def _validate_queue(self, **review: Any) -> None:
@@ -118,11 +169,28 @@ class Admission:
             _refuse_if(copies.late_fault(job, found), job.obj, code=409)
         return found
 
-    async def _goes_to_fleet(self, job: Job, warnings: list[str]) -> bool:
-        """`managedBy` cannot be set later, so a queue that the cache lacks is asked for."""
+    def _edit(self, review: Json) -> tuple[Job | None, Job | None]:
+        return self._job(dict(review["old"] or {})), self._job(dict(review["body"]))
+
+    async def _runs_as_child(self, job: Job) -> bool:
+        """Whether an ancestor's quota covers it. It is refused if that ancestor has none."""
+        jobs, client = self._home.jobs, self._home.client
+        found = await jobs.queued_ancestor(job.obj, client)
+        if found and submission.child_fault(job, found[0]):
+            found = await jobs.queued_ancestor(job.obj, client, live=True)
+            _refuse_if(submission.child_fault(job, found[0]) if found else None, job.obj)
+        return bool(found)
+
+    async def _has_default_queue(self, job: Job) -> bool:
+        home, key = self._home, join_key(namespace_of(job.obj), names.DEFAULT_QUEUE)
+        known = key in home.catalog.current.local_queues
+        return known or await home.client.get(LOCAL_QUEUE, key) is not None
+
+    async def _goes_to_fleet(self, job: Job, name: str, warnings: list[str]) -> bool | None:
+        """None if the queue does not exist. `managedBy` cannot be set later, so a miss is read."""
         catalog, client = self._home.catalog.current, self._home.client
-        key = join_key(namespace_of(job.obj), job.queue_name)
-        if not job.queue_name:
+        key = join_key(namespace_of(job.obj), name)
+        if not name:
             return False
         local = catalog.local_queues.get(key)
         if local is None and (obj := await client.get(LOCAL_QUEUE, key)):
@@ -136,11 +204,8 @@ class Admission:
             queue = Queue.of(obj)
         if queue is None:
             missing = f'ClusterQueue "{local.cluster_queue}"' if local else f'LocalQueue "{key}"'
-            warnings.append(
-                f"{missing} does not exist, so the job waits. If that queue is to send it to a "
-                f"worker, submit it again then, or with managedBy: {names.MULTIKUEUE_CONTROLLER}"
-            )
-            return False
+            warnings.append(f"{missing} does not exist, so the job waits")
+            return None
         for rule in queue.spec.checks:
             check = catalog.checks.get(rule.name)
             if check is None and (obj := await client.get(ADMISSION_CHECK, rule.name)):

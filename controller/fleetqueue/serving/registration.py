@@ -11,30 +11,43 @@ from fleetqueue.api.resources import (
     VALIDATING_WEBHOOKS,
     WORKLOAD,
 )
-from fleetqueue.kube.client import Client
+from fleetqueue.kube.client import FIELD_MANAGER, Client
 from fleetqueue.policy.job import JobKind
 from fleetqueue.policy.submission import Scope
+from fleetqueue.serving import default_queue
 
 NAME = "fleetqueue"
 CALLERS = ((MUTATING_WEBHOOKS, NAME), (VALIDATING_WEBHOOKS, NAME))
 """The objects that make the API server call the operator, and so need its authority."""
 
 DEFAULT_JOB = "default-job"
+GUARD_JOB = "guard-job"
 VALIDATE_JOB = "validate-job"
+VALIDATE_RESIZE = "validate-resize"
 VALIDATE_QUEUE = "validate-clusterqueue"
 VALIDATE_WORKLOAD = "validate-workload"
 WARN_OF_KIND = "warn-of-kind"
-WEBHOOKS = (DEFAULT_JOB, VALIDATE_JOB, VALIDATE_QUEUE, VALIDATE_WORKLOAD, WARN_OF_KIND)
+WEBHOOKS = (
+    DEFAULT_JOB,
+    GUARD_JOB,
+    VALIDATE_JOB,
+    VALIDATE_RESIZE,
+    VALIDATE_QUEUE,
+    VALIDATE_WORKLOAD,
+    WARN_OF_KIND,
+)
 
 # Kueue queues these, so users may expect the same of us.
 _UNSUPPORTED_KINDS = (
     Resource("apps/v1", "Deployment", "deployments"),
     Resource("apps/v1", "StatefulSet", "statefulsets"),
+    Resource("kubeflow.org/v1", "MPIJob", "mpijobs"),
     Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"),
     Resource("ray.io/v1", "RayService", "rayservices"),
     Resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"),
     Resource("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs"),
 )
+_RESIZE = Resource("v1", "Pod", "pods/resize")
 # For what is no reason to hold anything up while the operator is away.
 _BEST_EFFORT = {"failurePolicy": "Ignore", "timeoutSeconds": 3}
 
@@ -109,18 +122,26 @@ def configurations(
             *(_remarked(field, names.POD_GROUP) for field in ("labels", "annotations")),
         ]
     )
+    # The operator's own edits skip the round trip.
+    edited = (
+        f"({'true' if scope.unlabelled_jobs else queued}) && ({_changed('spec')}) && "
+        f"request.?options.?fieldManager.orValue('') != '{FIELD_MANAGER}'"
+    )
     both = ["CREATE", "UPDATE"]
     mutating = [
         webhook(DEFAULT_JOB, jobs, ["CREATE"], "true" if scope.unlabelled_jobs else queued)
         | managed,
         webhook(DEFAULT_JOB, pods, ["CREATE"], "true") | managed | labelled | called("default-pod"),
+        webhook(GUARD_JOB, jobs, ["UPDATE"], edited) | managed,
     ]
     if not scope.unlabelled_jobs:
         # Any namespace may come to have a default queue, but most jobs here are none of ours.
+        # Where there is one, default_queue.py refuses what this lets through.
         unlabelled = webhook(DEFAULT_JOB, jobs, ["CREATE"], f"!({queued})")
         mutating.append(unlabelled | managed | _BEST_EFFORT | called("default-queue"))
     validating = [
-        webhook(VALIDATE_JOB, jobs, ["UPDATE"], relabelled) | managed,
+        webhook(VALIDATE_JOB, jobs, ["UPDATE"], f"{relabelled} || {edited}") | managed,
+        webhook(VALIDATE_RESIZE, [_RESIZE], ["UPDATE"], "true") | managed | labelled,
         webhook(VALIDATE_JOB, pods, ["UPDATE"], f"{relabelled} || {regrouped}")
         | managed
         | labelled
@@ -133,7 +154,8 @@ def configurations(
         )
         | managed
         | labelled
-        | _BEST_EFFORT,
+        | _BEST_EFFORT
+        | {"matchPolicy": "Exact"},
         webhook(
             VALIDATE_QUEUE,
             [CLUSTER_QUEUE, COHORT],
@@ -155,5 +177,6 @@ def configurations(
 
 async def register(client: Client, kinds: Sequence[JobKind], scope: Scope, url: str) -> None:
     """For an operator outside the cluster. Like the chart, it leaves `caBundle` to trust.py."""
-    for resource, obj in configurations(kinds, scope, lambda path: {"url": url + path}):
+    webhooks = configurations(kinds, scope, lambda path: {"url": url + path})
+    for resource, obj in (*webhooks, *default_queue.objects(kinds, scope)):
         await client.apply(resource, obj)

@@ -27,6 +27,9 @@ class Pods(JobKind):
     def group_of(self, obj: Json) -> str | None:
         return members.group_of(obj)
 
+    def creates(self, kind: str) -> bool:
+        return False
+
     def alone(self, obj: Json) -> Json:
         job = assembly.as_found([obj], 1)
         job["spec"]["alone"] = True

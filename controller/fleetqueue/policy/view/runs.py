@@ -85,8 +85,8 @@ def _state(workload: Json, job: Job | None) -> tuple[RunState, str]:
         succeeded = end["reason"] == "Succeeded"
         return RunState.SUCCEEDED if succeeded else RunState.FAILED, end["message"]
     if pods := conditions.find_true(workload, workloads.WAITING_FOR_PODS):
-        causes = filter(None, (conditions.find_true(workload, EVICTED), pods))
-        return RunState.STOPPING, ". ".join(cause["message"] for cause in causes)
+        found = filter(None, (conditions.find_true(workload, EVICTED), pods))
+        return RunState.STOPPING, ". ".join(each["message"] for each in found)
     if workloads.is_stopping(workload):
         return RunState.STOPPING, _message(workload, EVICTED)
     if not workloads.is_active(workload):

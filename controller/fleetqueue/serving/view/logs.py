@@ -75,12 +75,14 @@ async def _pods_of(client: Client, job: Job, jobs: JobCache) -> list[Json]:
         """It may make its pods through other jobs."""
         owner = dig(controller_of(obj), "uid")
         if owner not in ours and depth < MAX_ANCESTORS and (parent := jobs.parent_of(obj)):
-            found = await client.get(parent[0].kind.resource, parent[1])
+            key = join_key(namespace_of(obj), parent[1]["name"])
+            found = await client.get(parent[0].kind.resource, key)
             same = found is not None and found["metadata"]["uid"] == owner
             ours[owner] = bool(found and same and await descends(found, depth + 1))
         return ours.get(owner, False)
 
-    return [p for p in listed["items"] if p["metadata"]["uid"] in ours or await descends(p)]
+    pods = [item | {"kind": POD.kind} for item in listed["items"]]  # a list leaves that out
+    return [p for p in pods if p["metadata"]["uid"] in ours or await descends(p)]
 
 
 def _choose(own: list[Json], name: str | None, follows: bool) -> Json:
