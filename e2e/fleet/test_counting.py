@@ -4,14 +4,17 @@ import re
 
 import pytest
 
+from e2e.support import manifests
 from e2e.support.cluster import Refused
 from e2e.support.waiting import eventually
 from fleetqueue.api import quantity
 from fleetqueue.api.objects import Resource
-from fleetqueue.api.resources import LIMIT_RANGE, POD
+from fleetqueue.api.resources import LIMIT_RANGE, NAMESPACE, POD
 from fleetqueue.policy import requests
+from fleetqueue.policy.limit_ranges import LimitRange, container_defaults, violation
 from tests.api.spellings import MISSPELLED, VALUES
 from tests.policy.pods import CHARGES, container, pod
+from tests.policy.test_limit_ranges import CASES
 
 RESOURCE_QUOTA = Resource("v1", "ResourceQuota", "resourcequotas")
 SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
@@ -59,5 +62,28 @@ def test_a_resource_quota_charges_a_pod_what_we_do(team, manager, try_pod):
         # Under a quota every container must state a request, so the default is zero.
         limit = {"type": "Container", "defaultRequest": {"cpu": "0", "memory": "0"} | defaults}
         stored = manager.patch(LIMIT_RANGE, team.key("defaults"), {"spec": {"limits": [limit]}})
-        assert requests.pod_requests(spec, requests.container_defaults(stored), {}) == want
+        assert requests.pod_requests(spec, container_defaults([LimitRange.of(stored)]), {}) == want
         eventually(lambda spec=spec: charge(spec), want)
+
+
+def test_the_pods_that_take_no_quota_are_those_that_the_api_server_refuses(team, east):
+    for number, (spec, item, _) in enumerate(CASES.values()):
+        # A namespace for each, since the API server caches its LimitRanges.
+        namespace = f"{team.name}-{number}"
+        team.make(east, NAMESPACE, NAMESPACE.new(namespace))
+        made = LIMIT_RANGE.new(f"{namespace}/caps", spec={"limits": [item]})
+        stored = team.make(east, LIMIT_RANGE, made)
+        eventually(lambda n=namespace: east.get(SERVICE_ACCOUNT, f"{n}/default"))
+        containers = [manifests.container(f"c{n}", **c) for n, c in enumerate(spec["containers"])]
+        try:
+            east.create(
+                POD, POD.new(f"{namespace}/p", spec={"containers": containers}), dryRun="All"
+            )
+            refusal = None
+        except Refused as error:
+            refusal = str(error)
+        assert bool(violation(spec, [LimitRange.of(stored)])) == bool(refusal), (
+            spec,
+            item,
+            refusal,
+        )

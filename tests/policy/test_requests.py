@@ -4,6 +4,7 @@ import pytest
 
 from fleetqueue.api.config.queueing import Resources
 from fleetqueue.policy import requests
+from fleetqueue.policy.limit_ranges import LimitRange, container_defaults
 from tests.policy.pods import CHARGES, container, pod
 from tests.table import table
 
@@ -29,7 +30,7 @@ def test_only_limits_for_containers_give_defaults():
         {"type": "Container", "defaultRequest": {"cpu": "2"}},
         {"type": "PersistentVolumeClaim", "defaultRequest": {"storage": "1Gi"}},
     ]
-    assert requests.container_defaults({"spec": {"limits": limits}}) == {"cpu": 2}
+    assert container_defaults([LimitRange("r", limits)]) == {"cpu": 2}
 
 
 @pytest.mark.parametrize("amount", ["-1", "-1n", "16GB"])

@@ -12,6 +12,7 @@ from fleetqueue.api.objects import Json, dig, labels_of
 from fleetqueue.kube.store import Store
 from fleetqueue.policy import requests
 from fleetqueue.policy.catalog import Catalog, Check, Cohort, Member, Queue
+from fleetqueue.policy.limit_ranges import LimitRange
 
 
 class CatalogCache:
@@ -35,7 +36,7 @@ class CatalogCache:
         )
         self.members = Store(resources.MULTIKUEUE_CLUSTER, Member.of)
         self.namespaces = Store(resources.NAMESPACE, labels_of)
-        self.limit_ranges = Store(resources.LIMIT_RANGE, requests.container_defaults)
+        self.limit_ranges = Store(resources.LIMIT_RANGE, LimitRange.of)
         self.overheads = Store(
             resources.RUNTIME_CLASS, lambda obj: requests.amounts(dig(obj, "overhead", "podFixed"))
         )

@@ -32,6 +32,8 @@ def screen(local_queue: str, shape: str, catalog: Catalog) -> Needs | Waiting:
         needs = needs_of(shape, namespace, catalog)
     except ValueError as error:
         return Waiting("Inadmissible", str(error))
+    if needs.violation:
+        return Waiting("Inadmissible", needs.violation)
     if needs.delegated and catalog.multikueue_check(queue) is None:
         return Waiting(
             "Inadmissible",

@@ -14,6 +14,7 @@ from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, ClusterSource, MultiKueueConfigSpec
 from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec, QuotaSpec
 from fleetqueue.api.objects import Json, annotations_of, is_deleting, key_of, labels_of, split_key
+from fleetqueue.policy.limit_ranges import LimitRange
 from fleetqueue.policy.requests import Amounts
 
 MAX_COHORT_DEPTH = 32
@@ -144,7 +145,7 @@ class Catalog:
     fleets: Mapping[str, MultiKueueConfigSpec] = field(default_factory=dict)
     members: Mapping[str, Member] = field(default_factory=dict)
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    limit_ranges: Mapping[str, Amounts] = field(default_factory=dict)
+    limit_ranges: Mapping[str, LimitRange] = field(default_factory=dict)
     overheads: Mapping[str, Amounts] = field(default_factory=dict)
     unread: frozenset[str] = frozenset()
     """The fields above that a worker's credentials may not read."""
@@ -160,13 +161,12 @@ class Catalog:
         return {}
 
     @cached_property
-    def container_defaults(self) -> Mapping[str, Amounts]:
+    def limit_ranges_in(self) -> Mapping[str, list[LimitRange]]:
         """By namespace."""
-        defaults: dict[str, Amounts] = {}
+        ranges: dict[str, list[LimitRange]] = {}
         for key in sorted(self.limit_ranges):
-            namespace, _ = split_key(key)
-            defaults[namespace] = {**self.limit_ranges[key], **defaults.get(namespace, {})}
-        return defaults
+            ranges.setdefault(split_key(key)[0], []).append(self.limit_ranges[key])
+        return ranges
 
     @cached_property
     def feeders(self) -> Mapping[str, list[str]]:

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from fleetqueue.api.documents import first_fault
 from fleetqueue.api.models.common import Model
 from fleetqueue.api.models.flavors import ResourceFlavorSpec, Taint
-from fleetqueue.policy import requests
+from fleetqueue.policy import limit_ranges, requests
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.wishes import Wishes
 
@@ -126,6 +126,8 @@ class Needs:
     kind: str | None
     wishes: Wishes
     fence: bool
+    violation: str | None = None
+    """Why the API server would refuse its pods."""
     memo: dict[Any, Any] = field(default_factory=dict)
     """For what is derived from these needs under the catalog that counted them."""
 
@@ -152,7 +154,7 @@ class Needs:
 
 def needs_of(shape: str, namespace: str, catalog: Catalog) -> Needs:
     """Raises ValueError, with the field's path, for a template that cannot be counted."""
-    key = shape, namespace if namespace in catalog.container_defaults else ""
+    key = shape, namespace if namespace in catalog.limit_ranges_in else ""
     if key not in catalog.memo:
         if len(catalog.memo) >= MAX_REMEMBERED_SHAPES:
             catalog.memo.clear()
@@ -163,7 +165,8 @@ def needs_of(shape: str, namespace: str, catalog: Catalog) -> Needs:
 
 def _count(shape: str, namespace: str, catalog: Catalog) -> Needs:
     parsed = orjson.loads(shape)
-    pod_sets = []
+    pod_sets, violation = [], None
+    ranges = catalog.limit_ranges_in.get(namespace, [])
     for index, pod_set in enumerate(parsed["podSets"]):
         try:
             pod = _Pod.model_validate(pod_set["pod"])
@@ -171,11 +174,13 @@ def _count(shape: str, namespace: str, catalog: Catalog) -> Needs:
             raise ValueError(first_fault(error, f"spec.podSets[{index}].template.spec")) from None
         each = requests.pod_requests(
             pod_set["pod"],
-            catalog.container_defaults.get(namespace, {}),
+            limit_ranges.container_defaults(ranges),
             catalog.overheads.get(pod.runtime_class_name, {}),
             catalog.settings.resources,
         )
         count = pod_set["count"]
+        if count and not violation and (found := limit_ranges.violation(pod_set["pod"], ranges)):
+            violation = f'Pod set "{pod_set["name"]}" could make no pod: {found}'
         least = min(pod_set.get("minCount", count), count)
         pod_sets.append(PodSetNeed(pod_set["name"], count, least, dict(sorted(each.items())), pod))
     return Needs(
@@ -185,4 +190,5 @@ def _count(shape: str, namespace: str, catalog: Catalog) -> Needs:
         parsed["kind"],
         Wishes.of(parsed["wishes"]),
         parsed["fence"],
+        violation,
     )

@@ -190,6 +190,8 @@ class Place:
                 needs = needs_of(shape, split_key(local_queue)[0], counting)
             except ValueError as error:
                 return f"cannot count it: {error}"
+            if needs.violation:
+                return f"cannot run it: {needs.violation}"
             least = Choices(needs.without(needs.slack), self.site.ledger[queue], catalog)
             if isinstance(fit := flavors.assign(least, when_empty=True), Fit):
                 return Target(queue, needs, fit)

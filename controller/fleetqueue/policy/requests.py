@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 
 from fleetqueue.api import quantity
@@ -25,15 +25,6 @@ def amounts(quantities: Json | None) -> Amounts:
         # The API server rounds every request of a pod up to a thousandth before anything is added.
         parsed[resource] = Fraction(math.ceil(amount * 1000), 1000)
     return parsed
-
-
-def container_defaults(limit_range: Json) -> Amounts:
-    # The API server has already filled in defaultRequest from default, max and min.
-    defaults: dict[str, Fraction] = {}
-    for limit in dig(limit_range, "spec", "limits") or ():
-        if limit.get("type") == "Container":
-            defaults |= amounts(limit.get("defaultRequest"))
-    return defaults
 
 
 def pod_requests(
@@ -76,15 +67,20 @@ def _containers_total(pod: Json, defaults: Amounts) -> dict[str, Fraction]:
             **amounts(resources.get("requests")),
         }
 
+    return containers_total(pod, requests)
+
+
+def containers_total(pod: Json, each: Callable[[Json], Amounts]) -> dict[str, Fraction]:
+    """The most that its containers need at one time."""
     sidecars: list[Amounts] = []
     peaks = []
     for container in pod.get("initContainers") or ():
         if container.get("restartPolicy") == "Always":
-            sidecars.append(requests(container))
+            sidecars.append(each(container))
         else:
             # An init container runs beside the sidecars that were listed before it.
-            peaks.append(_sum([requests(container), *sidecars]))
-    total = _sum([*map(requests, pod.get("containers") or ()), *sidecars])
+            peaks.append(_sum([each(container), *sidecars]))
+    total = _sum([*map(each, pod.get("containers") or ()), *sidecars])
     for peak in peaks:
         total |= {name: max(amount, total.get(name, amount)) for name, amount in peak.items()}
     return total
