@@ -43,6 +43,10 @@ def values_schema() -> str:
     labels = {"type": "object", "additionalProperties": text}
     config = _rules_only(Configuration.model_json_schema())
     shared = config.pop("$defs")
+    # The operator reads an empty section as its defaults.
+    for name, rule in config["properties"].items():
+        if "$ref" in rule:
+            config["properties"][name] = {"anyOf": [rule, {"type": "null"}]}
     schema = _only(
         image=_only(
             repository=text | {"minLength": 1},

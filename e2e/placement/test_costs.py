@@ -11,14 +11,14 @@ from e2e.support.waiting import eventually
 JOBS = 6
 AT_HOME = {
     "create workloads": 1,
-    "patch workloads/status": 3,  # reserved, admitted, finished
+    "patch workloads/status": 4,  # reserved, admitted, ready, finished
     "update workloads": 1,  # its finalizer
     "update jobs": 1,
     "create events": 1,
 }
 ON_ITS_WORKER = {
     "create workloads": 1,
-    "patch workloads/status": 2,  # admitted, finished
+    "patch workloads/status": 3,  # admitted, ready, finished
     "update workloads": 1,  # its owner
     "create jobs": 1,
     "delete jobs": 1,

@@ -110,3 +110,9 @@ def test_bad_queueing_settings_are_named(text, fault):
     with pytest.raises(BadDocument) as error:
         config.parse(text.encode())
     assert fault in str(error.value)
+
+
+def test_of_kueues_feature_gates_one_has_an_effect():
+    parsed = config.parse(b"featureGates: {DisableWaitForPodsReady: true, MultiKueue: true}")
+    assert parsed.pods_ready_rules is None
+    assert list(parsed.unsupported()) == ["featureGates.MultiKueue"]

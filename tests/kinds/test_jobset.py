@@ -36,3 +36,11 @@ def test_jobs_that_succeeded_keep_their_quota_if_they_may_run_again(
     parts = [{"name": "workers", "succeeded": 3, "failed": failed}]
     status = {"replicatedJobsStatus": parts, "restartsCountTowardsMax": restarts}
     assert a_jobset(pods=4, failurePolicy=policy, status=status).reclaimable_pods == spare
+
+
+@pytest.mark.parametrize("leader, ready", [({}, True), ({"active": 1}, False)])
+def test_a_stage_is_waited_for_only_once_it_has_begun(leader, ready):
+    parts = [{"name": "workers", "active": 1, "ready": 1}, {"name": "leader", **leader}]
+    job = a_jobset(status={"replicatedJobsStatus": parts})
+    job.obj["spec"]["replicatedJobs"][1]["dependsOn"] = [{"name": "workers", "status": "Complete"}]
+    assert job.pods_ready == ready

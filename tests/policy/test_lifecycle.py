@@ -4,6 +4,7 @@ import pytest
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import finalizers_of
+from fleetqueue.api.config import Configuration
 from fleetqueue.policy import intake, lifecycle, templates
 from tests.policy.builders import (
     COMPLETE,
@@ -34,10 +35,12 @@ from tests.table import table
 WAITING = a_workload()
 ADMITTED = WAITING.admitted()
 SENT = a_workload(a_job(delegated=True)).admitted(on="east")
+# test_readiness.py has what waiting for pods adds.
+UNWATCHED = Configuration.model_validate({"featureGates": {"DisableWaitForPodsReady": True}})
 
 
 def decide(workload, job, **situation):
-    return lifecycle.decide(a_situation(workload, job, **situation), NOW)
+    return lifecycle.decide(a_situation(workload, job, configuration=UNWATCHED, **situation), NOW)
 
 
 def started(suspend=False, **options):

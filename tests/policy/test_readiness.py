@@ -57,8 +57,40 @@ def test_waiting_for_pods_adds_no_write_to_the_admission():
     assert steps(actions) == ["UpdateStatus Workload", "WakeAt 1800"]
 
 
-def test_nothing_is_said_of_pods_unless_the_configuration_asks():
-    assert decide(ADMITTED, started(RUNNING)) == []
+def test_a_job_starts_and_then_runs_without_further_writes_to_its_workload():
+    assert steps(decide(STARTING, a_job())) == ["Update Job", "WakeAt 1740"]
+    ready = WorkloadBuilder(written(decide(STARTING, started(RUNNING))))
+    assert decide(ready, started(RUNNING)) == []
+
+
+def test_by_default_pods_get_half_an_hour():
+    overdue = (
+        a_workload().admitted(ago=1800).condition("PodsReady", False, "WaitForStart", ago=1800)
+    )
+    assert states(written(decide(overdue, started({}))))["Evicted"] == (True, "PodsReadyTimeout")
+    assert decide(overdue, started({}), featureGates={"DisableWaitForPodsReady": True}) == []
+
+
+@pytest.mark.parametrize("job", [started({"active": 1}), None])
+def test_what_was_admitted_before_pods_were_watched_gets_the_full_time(job):
+    actions = decide(a_workload().admitted(ago=86400), job)
+    assert steps(actions) == ["UpdateStatus Workload", "WakeAt 1800"]
+
+
+def test_a_work_queue_does_not_wait_for_pods_that_are_not_replaced():
+    job = started({"active": 1, "ready": 1, "succeeded": 1, "failed": 1}, pods=3)
+    assert not job.pods_ready
+    del job.obj["spec"]["completions"]
+    assert job.pods_ready
+
+
+def test_a_time_out_on_the_worker_backs_the_job_off_at_home_and_from_that_worker():
+    job = a_job(delegated=True, suspend=False)
+    fleet = a_fleet(east=a_view(a_workload().admitted().evicted("PodsReadyTimeout"), a_job()))
+    actions = decide(a_workload(job).admitted(on="east"), job, {"fleet": fleet})
+    assert states(written(actions))["Evicted"] == (True, "PodsReadyTimeout")
+    assert written(actions)["status"]["requeueState"]["count"] == 1
+    assert actions[-1].worker == "east"
 
 
 PODS = {

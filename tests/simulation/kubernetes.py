@@ -83,12 +83,12 @@ class Kubernetes:
     def _start(self, job):
         uid = job["metadata"]["uid"]
         self.pods[uid] = Pod(job)
-        self._report(uid, active=1, startTime=format_time(self.cluster.clock.now))
+        self._report(uid, active=1, ready=1, startTime=format_time(self.cluster.clock.now))
         self.on_start(job)
 
     def _terminate(self, uid):
         self.pods[uid].gone_at = self.cluster.clock.now + self._grace()
-        self._report(uid, active=0, terminating=1)
+        self._report(uid, active=0, ready=0, terminating=1)
 
     def _reap(self, uid):
         self._report(uid, terminating=0)

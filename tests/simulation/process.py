@@ -3,6 +3,7 @@
 from functools import partial
 
 from fleetqueue.api import names
+from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import controller_of, join_key, namespace_of
 from fleetqueue.policy import dispatch, eviction, intake, lifecycle, submission, workloads
 from fleetqueue.policy.job import Job
@@ -13,6 +14,11 @@ from tests.simulation.plumbing import Caches, Lost, WorkQueue
 
 PRIORITIES = intake.Priorities({"low": 0, "mid": 1, "high": 2, "top": 3})
 MAX_SCHEDULER_STEPS = 1000
+
+# With no limit, a copy whose manager is cut off would time out and be queued again for ever.
+CONFIGURATION = Configuration.model_validate(
+    {"waitForPodsReady": {"requeuingStrategy": {"backoffLimitCount": 1}}}
+)
 
 
 class Process:
@@ -123,6 +129,7 @@ class Process:
             verdict,
             owner_gone=bool(owner and job is None and self._owner_is_gone(workload)),
             strays=[other for other in jobs if other is not job],
+            configuration=CONFIGURATION,
         )
         return lifecycle.decide(situation, self.clock.now)
 

@@ -32,8 +32,7 @@ class Home:
         self.kinds = kinds
         self.scope = Scope.of(configuration, namespace)
         self.catalog = CatalogCache(configuration)
-        waits = configuration.wait_for_pods_ready
-        keeps_place = waits is not None and waits.requeuing_strategy.timestamp == "Creation"
+        keeps_place = configuration.wait_for_pods_ready.requeuing_strategy.timestamp == "Creation"
         self.workloads = Store(
             resources.WORKLOAD,
             partial(workloads.summarize, keeps_place=keeps_place),

@@ -91,6 +91,9 @@ class BatchJob(JobKind):
         status = job.get("status") or {}
         uncounted = len(dig(status, "uncountedTerminatedPods", "succeeded") or ())
         ready: int = status.get("ready", 0) + status.get("succeeded", 0) + uncounted
+        if "completions" not in job["spec"] and status.get("succeeded"):
+            # In a work queue no pod is replaced once one has succeeded.
+            return bool(status.get("ready", 0) >= status.get("active", 0))
         # An index that has failed for good gets no new pod, so there is none to wait for.
         return ready + _count(status.get("failedIndexes")) >= pods_at_once(job["spec"])
 

@@ -36,7 +36,14 @@ class JobSet(JobKind):
 
     def pods_ready(self, job: Json) -> bool:
         ready = sum(part.get("ready", 0) + part.get("succeeded", 0) for part in _statuses(job))
-        wanted = sum(part.get("replicas", 1) for part in job["spec"].get("replicatedJobs") or ())
+        counters = ("active", "ready", "succeeded", "failed")
+        begun = {part.get("name") for part in _statuses(job) if any(map(part.get, counters))}
+        # A stage that waits for another has no pods to be ready.
+        wanted = sum(
+            part.get("replicas", 1)
+            for part in job["spec"].get("replicatedJobs") or ()
+            if part["name"] in begun or not part.get("dependsOn")
+        )
         return bool(ready >= wanted)
 
     def reclaimable_pods(self, job: Json) -> dict[str, int]:

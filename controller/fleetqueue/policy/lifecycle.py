@@ -29,7 +29,16 @@ from fleetqueue.policy import (
     templates,
     workloads,
 )
-from fleetqueue.policy.actions import Action, Create, Delete, Update, UpdateStatus, WakeAt, Warn
+from fleetqueue.policy.actions import (
+    Action,
+    BackOff,
+    Create,
+    Delete,
+    Update,
+    UpdateStatus,
+    WakeAt,
+    Warn,
+)
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.plans import Grant, Offer, Verdict, Waiting
@@ -271,6 +280,10 @@ def _pass_checks(situation: Situation, record: Record) -> list[Action]:
     if promise := fencing.promise(workload):
         record.promise_fence(promise)
     follow_ups: list[Action] = []
+    rules, worker = situation.configuration.pods_ready_rules, workloads.winner_of(workload) or ""
+    winner = situation.fleet.views.get(worker)
+    if rules and winner and (cause := readiness.follow_worker(record, worker, winner.copy, rules)):
+        return [BackOff(worker, cause)]
     if check := _dispatching_check(workload, catalog):
         follow_ups = dispatch.advance(
             record, situation.job, check, situation.fleet, _offer(situation)
@@ -280,7 +293,7 @@ def _pass_checks(situation: Situation, record: Record) -> list[Action]:
         return []
     if not workloads.is_stopping(workload):
         record.admit_if_ready()
-    if (rules := situation.configuration.wait_for_pods_ready) and workloads.may_run(workload):
+    if rules and workloads.may_run(workload):
         job = _job_with_the_pods(situation, workload)
         winner = situation.fleet.views.get(workloads.winner_of(workload) or "")
         if winner is None or winner.synced:  # an outage has its own time-out

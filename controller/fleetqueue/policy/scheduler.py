@@ -53,7 +53,7 @@ class Scheduler:
         self.home.configure(catalog)
         self._backlog.configure(catalog)
         self._lineup.reset()
-        waits = catalog.settings.wait_for_pods_ready
+        waits = catalog.settings.pods_ready_rules
         self._gate.enabled = waits is not None and waits.block_admission
         queues = catalog.cluster_queues if self._strategy else ()
         self._fleet_queues = {name for name in queues if catalog.multikueue_check(name)}

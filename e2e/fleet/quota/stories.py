@@ -240,7 +240,7 @@ def the_quota_of_a_pod_that_is_done_goes_to_the_next_job(team, east, _):
     east.end_pod(key_of(job.pods()[0]), "Succeeded")
     following.runs()
     assert job.workload()["status"]["reclaimablePods"] == [{"name": "main", "count": 1}]
-    assert job.state("PodsReady") is None, "nothing is written for a feature that is off"
+    assert job.holds("PodsReady"), "a pod that has succeeded is not waited for"
 
 
 @story(PLAIN)

@@ -163,7 +163,6 @@ class Configuration(Queueing):
     fleetqueue: Fleetqueue = Fleetqueue()
     client_connection: Unsupported = None
     controller: Unsupported = None
-    feature_gates: Unsupported = None
     metrics: Unsupported = None
     pprof_bind_address: Unsupported = None
     tls: Unsupported = None

@@ -1,9 +1,10 @@
 """The keys that change how Workloads are counted, ordered, evicted and kept."""
 
+from collections.abc import Iterator
 from fractions import Fraction
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from fleetqueue.api import quantity
 from fleetqueue.api.config.section import Duration, Section, Unsupported
@@ -51,6 +52,16 @@ class WaitForPodsReady(Section):
     requeuing_strategy: Requeuing = Requeuing()
 
 
+class FeatureGates(Section):
+    model_config = ConfigDict(extra="allow")
+
+    disable_wait_for_pods_ready: bool = Field(default=False, alias="DisableWaitForPodsReady")
+    """Let a job keep its quota although its pods are not ready. Other gates have no effect."""
+
+    def unsupported(self) -> Iterator[str]:
+        yield from self.model_extra or ()
+
+
 class Transformation(Section):
     input: Annotated[str, Field(min_length=1)]
     """The resource that a pod requests."""
@@ -94,8 +105,12 @@ class Retention(Section):
 class Queueing(Section):
     fair_sharing: FairSharing | None = None
     """If set, borrowed quota is shared by weight."""
-    wait_for_pods_ready: WaitForPodsReady | None = None
-    """If set, a job whose pods do not all become ready gives its quota back."""
+    wait_for_pods_ready: WaitForPodsReady = WaitForPodsReady()
+    feature_gates: FeatureGates = FeatureGates()
     resources: Resources = Resources()
     object_retention_policies: Retention = Retention()
     admission_fair_sharing: Unsupported = None
+
+    @property
+    def pods_ready_rules(self) -> WaitForPodsReady | None:
+        return None if self.feature_gates.disable_wait_for_pods_ready else self.wait_for_pods_ready

@@ -139,8 +139,6 @@ def _read_settings(kueue: Kueue, data: bytes | None) -> None:
     ):
         if which:
             kueue.notes.append(f"these {what}: {', '.join(which)}")
-    if kueue.configuration.wait_for_pods_ready is None:
-        kueue.notes.append("waitForPodsReady is on by default in Kueue 0.19, and here only if set")
 
 
 async def _deployments(client: Client, namespace: str, maps: list[Json]) -> list[Json]:
