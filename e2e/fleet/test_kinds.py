@@ -21,7 +21,7 @@ from e2e.support.team import Submitted
 from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import conditions, names, resources
 from fleetqueue.api.objects import Resource, dig, key_of
-from fleetqueue.api.resources import CRD, LOCAL_QUEUE, POD, WORKLOAD
+from fleetqueue.api.resources import CRD, LIMIT_RANGE, LOCAL_QUEUE, POD, WORKLOAD
 from fleetqueue.policy.job import Job
 from tests.kinds.samples import SAMPLES, example
 
@@ -220,6 +220,29 @@ def test_pods_that_are_evicted_on_a_manager_wait_and_run_again(team, manager, ea
     assert "cancelled" in fleetqueue(team, "cancel", job).stdout
     eventually(lambda: manager.list(POD, team.name), [])
     eventually(lambda: east.list(POD, team.name) + east.list(WORKLOAD, team.name), [])
+
+
+def test_a_pod_runs_whatever_admission_adds_to_it_on_either_cluster(team, manager, east):
+    fleet_of_one(team, 1)
+    defaults = [{"type": "Container", "defaultRequest": {"memory": "64Mi"}}]
+    team.make(east, LIMIT_RANGE, LIMIT_RANGE.new(team.key("defaults"), spec={"limits": defaults}))
+    keyed = {"topologyKey": "zone", "labelSelector": {}, "matchLabelKeys": [QUEUE_LABEL]}
+    apart = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": keyed}]
+    }
+    [obj] = example("kinds/pod")
+    obj["spec"] |= {
+        "containers": [manifests.container(resources={"requests": {"cpu": "10m"}})],
+        "affinity": {"podAntiAffinity": apart},
+        "topologySpreadConstraints": [
+            keyed | {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+        ],
+    }
+    pod = submit(team, manager, obj, POD)
+    eventually(lambda: pod.status("phase"), "Running")
+    there = pod.job(east)["spec"]
+    assert there["containers"][0]["resources"]["requests"]["memory"] == "64Mi"
+    assert (there["affinity"], pod.evictions()) == (pod.created["spec"]["affinity"], 0)
 
 
 def test_the_default_queue_takes_jobs_that_name_none(team, east):

@@ -13,7 +13,7 @@ from fleetqueue.policy.workers import WorkerView
 from tests.kinds.samples import example
 from tests.kinds.stored import Stored
 from tests.kinds.test_contract import sent_to_worker
-from tests.policy.builders import NOW, a_copy, a_workload
+from tests.policy.builders import NOW, WorkloadBuilder, a_copy, a_workload
 
 
 def a_member(name, gpus="1", size="3", **annotations):
@@ -226,3 +226,13 @@ def test_a_group_whose_first_pod_ends_before_the_rest_have_reached_the_worker():
     for _ in range(2):
         home.apply(*dispatch.bring_status_home(workload, home.job(workload), fleet, NOW))
     assert home.job(workload).outcome == (False, "Pods succeeded: 0/3.")
+
+
+@pytest.mark.parametrize("name", ["pod", "pod-group"])
+def test_what_a_worker_adds_to_a_pod_does_not_put_it_out_of_sync(name):
+    workload, there = sent_to_worker(Stored.of(name, for_fleet=True))
+    for pod in there.objects.values():
+        pod["spec"]["containers"][0]["resources"].setdefault("requests", {})["memory"] = "257Mi"
+    copy = WorkloadBuilder(workload).unowned().build()
+    job = there.job(copy)
+    assert job.is_as_large_as(copy) and job.obj["spec"]["misfits"] == []

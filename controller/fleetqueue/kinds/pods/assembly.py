@@ -85,7 +85,8 @@ def _as_recorded(workload: Json, pods: list[Json]) -> list[Json]:
     for pod in pods:
         # These cannot be held back, so a difference must show as a job that is out of step.
         binding = members.is_at_work(pod) or _is_prebuilt(pod) or not members.group_of(pod)
-        if binding and sizes.get(role := role_of(pod)) != _size(pod):
+        if binding and not _fits(pod, sizes):
+            role = role_of(pod)
             pod_sets[role] = _pod_set(pod, dig(pod_sets, role, "count") or 1)
     return list(pod_sets.values())
 
@@ -97,13 +98,21 @@ def _without_place(
     excess, misfits = [], []
     for pod in pods:
         role, waits = role_of(pod), members.is_gated(pod) and not members.has_ended(pod)
-        if waits and not (sizes.get(role) == _size(pod) and _agree(pod, first)):
+        if waits and not (_fits(pod, sizes) and _agree(pod, first)):
             misfits.append(name_of(pod))
         elif waits and places[role] <= 0:
             excess.append(name_of(pod))
         else:
             places[role] = places.get(role, 0) - 1
     return excess, misfits
+
+
+def _fits(pod: Json, sizes: dict[str, dict[str, int] | None]) -> bool:
+    # The manager has compared what it sends. This cluster's LimitRanges and webhooks may have
+    # added to that since, as they do to the pods of any other kind.
+    role = role_of(pod)
+    sent = names.ORIGIN_LABEL in labels_of(pod) and _is_prebuilt(pod)
+    return role in sizes and (sent or sizes[role] == _size(pod))
 
 
 def _pod_set(pod: Json, count: int) -> Json:

@@ -7,6 +7,7 @@ from fleetqueue.api.objects import (
     Json,
     annotations_of,
     clone,
+    dig,
     is_deleting,
     key_of,
     labels_of,
@@ -21,8 +22,8 @@ from fleetqueue.policy.actions import Create, Delete, Update, UpdateStatus, Writ
 
 _MARKS = (names.PREBUILT_WORKLOAD, names.WORKER_ANNOTATION, names.SPEC_HASH_ANNOTATION)
 _LEFT_AT_HOME = (names.LAST_APPLIED_ANNOTATION, names.PREBUILT_WORKLOAD)
-# The worker's API server fills these in from its own PriorityClass, and refuses any others.
-_FILLED_IN = ("priority", "preemptionPolicy")
+# The worker's API server fills these in from its own classes, and refuses any others.
+_FILLED_IN = ("priority", "preemptionPolicy", "overhead")
 
 
 def of(action: Write) -> Iterator[Write]:
@@ -92,5 +93,19 @@ def _for_worker(pod: Json, job: Json) -> Json:
     annotations = {k: v for k, v in annotations_of(pod).items() if k not in _LEFT_AT_HOME}
     annotations |= {k: v for k, v in annotations_of(job).items() if k in _MARKS}
     annotations[names.STANDS_FOR_ANNOTATION] = pod["metadata"]["uid"]
-    spec = {field: value for field, value in pod["spec"].items() if field not in _FILLED_IN}
+    spec = clone({field: value for field, value in pod["spec"].items() if field not in _FILLED_IN})
+    _unmerge_label_keys([spec.get("affinity"), spec.get("topologySpreadConstraints")])
     return POD.new(key_of(pod), metadata={"labels": labels, "annotations": annotations}, spec=spec)
+
+
+def _unmerge_label_keys(node: object) -> None:
+    """The API server adds these keys to the selector, and refuses a pod that has them there."""
+    if isinstance(node, dict):
+        keys = {*node.get("matchLabelKeys", ()), *node.get("mismatchLabelKeys", ())}
+        tests = dig(node, "labelSelector", "matchExpressions") or []
+        for key in keys:
+            if merged := [index for index, test in enumerate(tests) if test["key"] == key]:
+                del tests[merged[-1]]
+        node = [value for field, value in node.items() if field != "labelSelector"]
+    for child in node if isinstance(node, list) else ():
+        _unmerge_label_keys(child)
