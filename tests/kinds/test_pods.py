@@ -2,18 +2,18 @@
 
 import pytest
 
-from fleetqueue.api import names
+from fleetqueue.api import conditions, names
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.objects import clone, finalizers_of, is_deleting
 from fleetqueue.kinds.pods import Pods, members
-from fleetqueue.policy import dispatch, submission, updates
-from fleetqueue.policy.actions import Create, Delete, Update, WakeAt, Warn
+from fleetqueue.policy import dispatch, lifecycle, submission, updates, workloads
+from fleetqueue.policy.actions import Create, Delete, Update, UpdateStatus, WakeAt, Warn
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.workers import WorkerView
 from tests.kinds.samples import example
 from tests.kinds.stored import Stored
 from tests.kinds.test_contract import sent_to_worker
-from tests.policy.builders import NOW, WorkloadBuilder, a_copy, a_workload
+from tests.policy.builders import NOW, WorkloadBuilder, a_copy, a_situation, a_workload
 
 
 def a_member(name, gpus="1", size="3", **annotations):
@@ -46,6 +46,15 @@ def test_a_group_waits_for_all_its_pods_and_then_says_so():
     assert [a.message for a in group.upkeep(None)] == [
         'Pod group "gang" waits for all of its 3 pods'
     ]
+
+
+@pytest.mark.parametrize("retriable, ready", [("true", False), ("false", True)])
+def test_a_failed_pod_is_waited_for_only_if_it_may_be_replaced(retriable, ready):
+    pods = [a_member(name, **{names.RETRIABLE_ANNOTATION: retriable}) for name in "abc"]
+    job = Stored(Pods(), pods).job()
+    working = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    status = {"a": {"phase": "Failed"}, "b": working, "c": working}
+    assert job.kind.pods_ready(job.with_status(status)) == ready
 
 
 def test_fast_admission_takes_the_first_pod_for_all():
@@ -236,3 +245,23 @@ def test_what_a_worker_adds_to_a_pod_does_not_put_it_out_of_sync(name):
     copy = WorkloadBuilder(workload).unowned().build()
     job = there.job(copy)
     assert job.is_as_large_as(copy) and job.obj["spec"]["misfits"] == []
+
+
+def test_a_group_with_nothing_to_run_gives_its_quota_back_until_a_pod_is_replaced():
+    group, workload = running()
+    group.show({"phase": "Succeeded"})["c"]["status"]["phase"] = "Failed"
+
+    def settle(now):
+        nonlocal workload
+        for _ in range(5):
+            situation = a_situation(WorkloadBuilder(workload), group.job(workload))
+            for action in lifecycle.decide(situation, now):
+                workload = action.obj if isinstance(action, UpdateStatus) else workload
+        info = workloads.summarize(workload)
+        return bool(info.holding), info.waiting
+
+    assert settle(NOW) == settle(NOW + 59) == (True, False)
+    assert settle(NOW + 60) == (False, False)
+    assert "create the missing pods" in conditions.state_of(workload, "QuotaReserved").message
+    group.submit(a_member("d"))
+    assert settle(NOW + 3600) == (False, True)

@@ -9,6 +9,9 @@ from fleetqueue.policy.grounds import Victim
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.record import Record
 
+# Enough for a controller to replace a pod. One that comes later only has to queue.
+REPLACEMENT_SECONDS = 60
+
 Cause = tuple[str, str]
 """A reason and a message."""
 
@@ -34,6 +37,13 @@ def is_out_of_time(workload: Json) -> bool:
 def time_left(record: Record) -> float | None:
     limit = record.workload["spec"].get("maximumExecutionTimeSeconds")
     return limit - record.execution_time if limit and workloads.may_run(record.workload) else None
+
+
+def replacements_due(workload: Json) -> float | None:
+    """When a pod group that has nothing to run gives its quota back."""
+    if not conditions.is_true(workload, workloads.WAITING_FOR_REPLACEMENTS):
+        return None
+    return conditions.since(workload, workloads.WAITING_FOR_REPLACEMENTS) + REPLACEMENT_SECONDS
 
 
 def eviction_cause(workload: Json, job: Job | None, catalog: Catalog) -> Cause | None:

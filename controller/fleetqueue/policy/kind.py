@@ -185,6 +185,10 @@ class JobKind(ABC):
         """Whether enough of it has been submitted to know what it needs."""
         return True
 
+    def awaits_replacements(self, job: Json) -> bool:
+        """Whether nothing of it can run until someone submits more objects."""
+        return False
+
     def held(self, obj: Json) -> Json | None:
         """A submitted object as it must be stored, if `suspend` is not what holds it."""
         return None

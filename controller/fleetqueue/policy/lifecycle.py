@@ -42,7 +42,7 @@ from fleetqueue.policy.actions import (
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.job import Job
 from fleetqueue.policy.plans import Grant, Offer, Verdict, Waiting
-from fleetqueue.policy.record import Record
+from fleetqueue.policy.record import NO_PODS_LEFT, Record
 
 
 @dataclass(frozen=True)
@@ -168,6 +168,8 @@ def _advance(situation: Situation, record: Record) -> list[Action]:
     fleet = situation.fleet
     outages.report(record, fleet.views.get(workloads.winner_of(workload) or ""), fleet.settings)
     was_stopping = workloads.is_stopping(workload)
+    record.await_replacements(bool(job and job.kind.awaits_replacements(job.obj)))
+    due = None if was_stopping else eviction.replacements_due(workload)
     if not workloads.is_active(workload):
         record.deactivate()
     elif cause := eviction.deactivation_cause(record):
@@ -179,6 +181,8 @@ def _advance(situation: Situation, record: Record) -> list[Action]:
         and (cause := eviction.eviction_cause(workload, job, situation.catalog))
     ):
         record.evict(*cause)
+    elif workloads.is_reserved(workload) and due is not None and record.now >= due:
+        record.evict("PodsNotReplaced", NO_PODS_LEFT)
     elif workloads.is_reserved(workload) and isinstance(situation.verdict, Waiting):
         record.evict("NoWorkerFits", situation.verdict.message)
         record.release()  # it has not started anywhere, so there is nothing to wait for
@@ -189,7 +193,7 @@ def _advance(situation: Situation, record: Record) -> list[Action]:
         return _release_when_stopped(situation, record) if was_stopping else []
     if not workloads.is_reserved(workload):
         return _wait_for_quota(situation, record)
-    return _pass_checks(situation, record)
+    return [*_pass_checks(situation, record), *([] if due is None else [WakeAt(due)])]
 
 
 def _job_with_the_pods(situation: Situation, workload: Json) -> Job | None:
@@ -242,6 +246,9 @@ def _wait_for_quota(situation: Situation, record: Record) -> list[Action]:
         record.wait(Waiting("Inadmissible", _deactivation_message(record.workload)))
         return []
     record.reactivate()
+    if conditions.is_true(record.workload, workloads.WAITING_FOR_REPLACEMENTS):
+        record.wait(Waiting("Inadmissible", NO_PODS_LEFT))
+        return []
     if (due := record.requeue_at) is not None:
         if record.now < due:
             return [WakeAt(due)]

@@ -26,6 +26,7 @@ from fleetqueue.policy import fencing, workloads
 from fleetqueue.policy.actions import Action, UpdateStatus
 from fleetqueue.policy.plans import Waiting
 
+NO_PODS_LEFT = "The pod group has no pod left to run; create the missing pods, or cancel it"
 _BACK_IN_QUEUE = {
     "AdmissionCheck": "BackoffFinished",
     workloads.PODS_READY_TIMEOUT: "BackoffFinished",
@@ -107,6 +108,13 @@ class Record:
 
     def await_pods(self, state: State) -> None:
         conditions.set_state(self.workload, workloads.WAITING_FOR_PODS, state, self.now)
+
+    def await_replacements(self, waits: bool) -> None:
+        kind = workloads.WAITING_FOR_REPLACEMENTS
+        if waits:
+            self._set(kind, True, "PodsFailed", NO_PODS_LEFT)
+        elif conditions.is_true(self.workload, kind):
+            self._set(kind, False, "PodsReplaced", "No pods need replacement")
 
     def reclaim(self, pods: Mapping[str, int]) -> None:
         """Give back the quota of this many pods of each pod set."""

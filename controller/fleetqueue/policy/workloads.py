@@ -29,6 +29,7 @@ Usage = dict[Slot, int]
 PODS_READY = "PodsReady"
 PODS_READY_TIMEOUT = "PodsReadyTimeout"
 WAITING_FOR_PODS = "WaitingForPods"
+WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
 PODS_STUCK = "PodsStuckTerminating"
 PODS_NOT_STARTED = State(False, "WaitForStart", "Not all pods are ready or succeeded")
 
@@ -165,7 +166,8 @@ def may_run(workload: Json) -> bool:
 
 def is_waiting(workload: Json) -> bool:
     delayed = dig(workload, "status", "requeueState", "requeueAt")
-    return _is_wanted(workload) and not is_reserved(workload) and not delayed
+    podless = conditions.is_true(workload, WAITING_FOR_REPLACEMENTS)
+    return _is_wanted(workload) and not (is_reserved(workload) or delayed or podless)
 
 
 def unsupported_needs(workload: Json, job: Json | None = None) -> list[str]:

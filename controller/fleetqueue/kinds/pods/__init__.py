@@ -61,6 +61,11 @@ class Pods(JobKind):
     def is_whole(self, job: Json) -> bool:
         return bool(0 < job["spec"]["size"] <= sum(p["count"] for p in job["spec"]["podSets"]))
 
+    def awaits_replacements(self, job: Json) -> bool:
+        if not members.group_of(job) or names.ORIGIN_LABEL in labels_of(job):
+            return False  # a manager sends pods one by one, and looks after its own group
+        return not self.has_pods(job) and not assembly.startable(job)
+
     def held(self, obj: Json) -> Json:
         pod = clone(obj)
         metadata = pod["metadata"]
@@ -128,10 +133,9 @@ class Pods(JobKind):
         if annotations_of(job).get(names.SERVING_GROUP_ANNOTATION) == "true":
             return None
         pods = self.parts(job)
-        final = any(annotations_of(p).get(names.RETRIABLE_ANNOTATION) == "false" for p in pods)
         # A manager sends pods one by one, so a missing one may be yet to come.
         broken = len(ended) > succeeded or not Job(self, job).prebuilt_workload
-        if succeeded >= size or (final and broken and len(ended) == len(pods)):
+        if succeeded >= size or (_is_final(pods) and broken and len(ended) == len(pods)):
             return Outcome(succeeded >= size, f"Pods succeeded: {succeeded}/{size}.")
         return None
 
@@ -147,6 +151,8 @@ class Pods(JobKind):
         if names.ORIGIN_LABEL in labels_of(job):
             # Those that succeeded on an earlier worker are not sent. The manager counts them all.
             return 0 < ready == sum(s.get("phase") != "Failed" for s in job["status"].values())
+        if _is_final(self.parts(job)):  # evicting it for a failed pod would only kill the rest
+            ready += sum(status.get("phase") == "Failed" for status in job["status"].values())
         return bool(ready >= job["spec"]["size"])
 
     def reclaimable_pods(self, job: Json) -> Mapping[str, int]:
@@ -175,6 +181,11 @@ class Pods(JobKind):
             name: status if status.get("phase") in members.ENDED else idle
             for name, status in job["status"].items()
         }
+
+
+def _is_final(pods: list[Json]) -> bool:
+    """Whether their group has said that no failed pod will be replaced."""
+    return any(annotations_of(pod).get(names.RETRIABLE_ANNOTATION) == "false" for pod in pods)
 
 
 def _by_job(pods: list[Json]) -> list[list[Json]]:
