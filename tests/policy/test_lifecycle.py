@@ -1,17 +1,21 @@
 """The next step for a Workload and its job."""
 
+from dataclasses import replace
+
 import pytest
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import finalizers_of
 from fleetqueue.api.config import Configuration
+from fleetqueue.api.objects import annotations_of, finalizers_of
 from fleetqueue.policy import intake, lifecycle, templates
 from tests.policy.builders import (
     COMPLETE,
     FAILED,
+    FLEET_CHECK,
     LOST_TIMEOUT,
     NOW,
     RUNNING,
+    WorkloadBuilder,
     a_catalog,
     a_copy,
     a_fleet,
@@ -283,3 +287,60 @@ def test_the_time_limit_counts_earlier_runs_too(ran, want):
     workload = a_workload(a_job(labels=labels)).admitted(ago=ran)
     workload = workload.with_status(accumulatedPastExecutionTimeSeconds=20)
     assert steps(decide(workload, started(labels=labels))) == [want]
+
+
+URGENT = started(labels={names.PRIORITY_CLASS_LABEL: "urgent"})
+
+
+def at_priority(workload, value):
+    """The Workload once it has caught up with a class of this value."""
+    changed = intake.reprioritised(workload, URGENT, intake.Priorities({"urgent": value}))
+    return changed or workload
+
+
+def test_a_new_value_of_its_class_reaches_a_workload():
+    made = intake.new_workload(URGENT, intake.Priorities({"urgent": -5}), ())
+    assert at_priority(made, -5) is made
+    assert at_priority(made, 500)["spec"]["priority"] == 500
+
+
+@pytest.mark.parametrize("labels, want", [({}, [500]), ({names.ORIGIN_LABEL: "hub"}, [])])
+def test_it_reaches_a_workload_without_a_job_too_but_not_a_managers_copy(labels, want):
+    made = intake.new_workload(URGENT, intake.Priorities({"urgent": -5}), ())
+    made["metadata"]["labels"] |= labels
+    raised = intake.Priorities({"urgent": 500})
+    situation = a_situation(WorkloadBuilder(made), None, priorities=raised)
+    assert [write.obj["spec"]["priority"] for write in lifecycle.decide(situation, NOW)] == want
+
+
+@pytest.mark.parametrize("from_an_earlier_release", [False, True])
+def test_a_priority_set_by_hand_stays_until_the_class_changes(from_an_earlier_release):
+    made = intake.new_workload(URGENT, intake.Priorities({"urgent": 5}), ())
+    made["spec"]["priority"] = 7
+    if from_an_earlier_release:
+        del made["metadata"]["annotations"][names.CLASS_VALUE_ANNOTATION]
+    assert at_priority(made, 5)["spec"]["priority"] == 7
+    assert at_priority(at_priority(made, 5), 500)["spec"]["priority"] == 500
+
+
+def test_a_prebuilt_workload_follows_its_job_and_its_queue_and_keeps_what_is_its_own():
+    pin, policy = names.CLUSTERS_ANNOTATION, names.ON_WORKER_LOST_ANNOTATION
+    own = {names.AVOID_ANNOTATION: "app=noisy"}
+    catalog = a_catalog(replace(a_queue(checks=[FLEET_CHECK]), on_worker_lost="Wait"))
+    job = a_job(prebuilt="w", delegated=True, annotations={pin: "region=eu"})
+    adopted = written(
+        decide(WAITING.unowned().with_metadata(annotations=own), job, catalog=catalog)
+    )
+    assert (own | {pin: "region=eu", policy: "Wait"}).items() <= annotations_of(adopted).items()
+    assert decide(WorkloadBuilder(adopted), job, catalog=catalog) == []
+
+    freed = written(decide(WorkloadBuilder(adopted), a_job(prebuilt="w", delegated=True)))
+    assert annotations_of(freed).keys() & {pin, policy, *own} == own.keys()
+
+
+def test_a_job_without_managed_by_is_rejected_without_quota_and_told_what_works():
+    catalog = a_catalog(a_queue(checks=[FLEET_CHECK]))
+    status = written(decide(WAITING, a_job(), catalog=catalog, verdict=no_room()))["status"]
+    [check] = status["admissionChecks"]
+    assert check["state"] == "Rejected" and "admission" not in status
+    assert check["message"].endswith("delete the job and submit it again")

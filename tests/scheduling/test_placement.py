@@ -257,3 +257,9 @@ def test_a_restart_leaves_a_copy_where_it_is_and_evicts_nobody_before_all_worker
 
     world.worker("west", connected=None)
     assert world.finish("a").submit("b", 8, priority=1).verdict("b") is None
+
+
+def test_a_job_that_cannot_go_to_a_worker_evicts_nobody():
+    world = World(queue(4, preemption=PREEMPTS), {"east": queue(4)}).running("low", 4, on="east")
+    assert "managedBy" in world.submit("urgent", 4, priority=9, local=True).why("urgent")
+    assert world.evictions == {}

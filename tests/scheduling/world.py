@@ -119,11 +119,24 @@ class World:
             self.evictions[key[3:]] = [victim.info.key[3:] for victim in victims]
         return self
 
-    def new(self, name, gpus=1, priority=0, queue="q", labels="{}", pod=None, sets=({},), **wishes):
+    def new(
+        self,
+        name,
+        gpus=1,
+        priority=0,
+        queue="q",
+        labels="{}",
+        pod=None,
+        sets=({},),
+        local=False,
+        **wishes,
+    ):
         pod = {"containers": [{"resources": {"limits": {GPU: gpus}}}], **(pod or {})}
         annotations = {f"fleetqueue.io/{k.replace('_', '-')}": v for k, v in wishes.items()}
         annotations[names.SUBMITTED_ANNOTATION] = f"2026-01-01T00:00:00Z/{next(self._sequence)}"
         annotations[names.JOB_LABELS_ANNOTATION] = labels
+        if self.remote and not local:
+            annotations[names.DELEGATED_ANNOTATION] = "true"
         metadata = {"namespace": "ml", "name": name, "uid": name, "annotations": annotations}
         metadata["ownerReferences"] = [{"kind": "Job", "controller": True}]
         pod_sets = [{"name": "main", "count": 1, "template": {"spec": pod}} | each for each in sets]

@@ -68,6 +68,10 @@ DRAIN_STATE_ANNOTATION = "fleetqueue.io/drain-state"
 DELEGATED_ANNOTATION = "fleetqueue.io/delegated"
 # On a Workload: its job's creation time and resource version, which order jobs within a second.
 SUBMITTED_ANNOTATION = "fleetqueue.io/submitted"
+# On a Workload: the value that its WorkloadPriorityClass had when its priority was last set.
+CLASS_VALUE_ANNOTATION = "fleetqueue.io/priority-class-value"
+# On a prebuilt Workload: which of its annotations came from its job or its queue.
+INHERITED_ANNOTATION = "fleetqueue.io/inherited"
 # On a Workload: its job's labels as JSON, for the `avoid` selectors of other jobs.
 JOB_LABELS_ANNOTATION = "fleetqueue.io/job-labels"
 # On a Workload, its copies and the remote job: a hash of the pod sets that they stand for.

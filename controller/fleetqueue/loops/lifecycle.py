@@ -37,7 +37,7 @@ class LifecycleLoop:
         for entry in home.jobs.entries:
             entry.store.listeners.append(self._job_changed)
         home.pods.listeners.append(self._pod_changed)
-        home.workload_classes.listeners.append(self._wake_jobs)
+        home.workload_classes.listeners.append(self._wake_all)
         home.pod_classes.listeners.append(self._wake_jobs)
         home.catalog.namespaces.listeners.append(self._namespace_changed)
 
@@ -66,6 +66,10 @@ class LifecycleLoop:
 
     def _wake_jobs(self, *_: object) -> None:
         for key in self._home.jobs.workload_keys():
+            self.queue.add_lazily(key)
+
+    def _wake_all(self, *_: object) -> None:
+        for key in self._home.jobs.workload_keys() | self._home.workloads.summaries.keys():
             self.queue.add_lazily(key)
 
     def _namespace_changed(self, _: str, old: object, new: object) -> None:

@@ -1,5 +1,6 @@
 """The admission step for one cluster's own quota: flavors and, if need be, victims."""
 
+from fleetqueue.api import names
 from fleetqueue.api.objects import Json, split_key
 from fleetqueue.policy import prospects, room
 from fleetqueue.policy.catalog import Catalog
@@ -39,6 +40,12 @@ def screen(local_queue: str, shape: str, catalog: Catalog) -> Needs | Waiting:
             "Inadmissible",
             f"The job is managed by MultiKueue, but ClusterQueue {queue} has no MultiKueue check; "
             "add one, or submit the job again without managedBy",
+        )
+    if not needs.delegated and catalog.multikueue_check(queue):
+        return Waiting(
+            "Inadmissible",
+            f"ClusterQueue {queue} sends jobs to workers, but this Workload has no job with "
+            f"managedBy: {names.MULTIKUEUE_CONTROLLER}",
         )
     return needs
 

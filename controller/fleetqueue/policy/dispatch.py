@@ -58,8 +58,7 @@ def advance(
     if winner := workloads.winner_of(workload):
         note = fencing.note_duration(workload, fleet.views[winner].copy)
         return [*note] or _supervise(record, check, winner, fleet)
-    if objection := _cannot_travel(workload, job):
-        record.set_check(check, "Rejected", objection)
+    if reject_if_tied_here(record, job, check):
         return []
     if any(c["state"] != "Ready" for c in workloads.checks_of(workload) if c["name"] != check):
         record.nominate([])
@@ -78,6 +77,12 @@ def advance(
     message = (offer and offer.message) or _why_unplaced(workload, fleet, overdue=record.now >= due)
     record.set_check(check, "Pending", message or (current["message"] if current else ""))
     return wake if message or record.now >= due else [*wake, WakeAt(due)]
+
+
+def reject_if_tied_here(record: Record, job: Job | None, check: str) -> bool:
+    if objection := _cannot_travel(record.workload, job):
+        record.set_check(check, "Rejected", objection)
+    return objection is not None
 
 
 def bring_status_home(workload: Json, job: Job, fleet: Fleet, now: float) -> list[Action]:
@@ -126,7 +131,8 @@ def _cannot_travel(workload: Json, job: Job | None) -> str | None:
         return (
             "The owner is not managed by Kueue: Expecting spec.managedBy to be "
             f'"{names.MULTIKUEUE_CONTROLLER}" not "{job.managed_by or ""}". '
-            "It cannot be changed; submit the job again without it"
+            "It cannot be changed; delete the job and submit it again"
+            + (" without it" if job.managed_by not in (None, job.kind.own_controller) else "")
         )
     return None
 

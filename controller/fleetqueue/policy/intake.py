@@ -70,7 +70,7 @@ def new_workload(job: Job, priorities: Priorities, copied_labels: Collection[str
         },
         spec=priorities.spec_for(job),
     )
-    return adopted(refitted(workload, job), job)
+    return adopted(refitted(_with_class_value(workload, priorities), job), job)
 
 
 def adopted(workload: Json, job: Job) -> Json:
@@ -132,24 +132,54 @@ def was_edited(job: Job, workload: Json) -> bool:
 
 
 def reprioritised(workload: Json, job: Job, priorities: Priorities) -> Json | None:
-    """The Workload after its job's priority label has changed, else None."""
+    """The Workload after its job's priority label or that class's value has changed, else None."""
+    if _class_of(workload) != labels_of(job.obj).get(names.PRIORITY_CLASS_LABEL, ""):
+        spec = {key: value for key, value in workload["spec"].items() if key != "priorityClassRef"}
+        try:
+            changed = workload | {"spec": spec | priorities.spec_for(job)}
+        except UnknownPriorityClass:
+            return None  # the old priority holds until the class exists
+        return _with_class_value(changed, priorities)
+    return revalued(workload, priorities)
+
+
+def revalued(workload: Json, priorities: Priorities) -> Json | None:
+    """The Workload after its class's value has changed, else None. A copy follows its manager."""
+    value = priorities.workload_classes.get(_class_of(workload))
+    noted = annotations_of(workload).get(names.CLASS_VALUE_ANNOTATION)
+    if value is None or noted == str(value) or names.ORIGIN_LABEL in labels_of(workload):
+        return None  # so a priority that was edited by hand stays
+    spec = workload["spec"] | ({} if noted is None else {"priority": value})
+    return _with_class_value(workload | {"spec": spec}, priorities)
+
+
+def _class_of(workload: Json) -> str:
     reference = workload["spec"].get("priorityClassRef", {})
-    recorded = reference["name"] if reference.get("kind") == WORKLOAD_PRIORITY_CLASS.kind else ""
-    if recorded == labels_of(job.obj).get(names.PRIORITY_CLASS_LABEL, ""):
-        return None
-    spec = {key: value for key, value in workload["spec"].items() if key != "priorityClassRef"}
-    try:
-        return workload | {"spec": spec | priorities.spec_for(job)}
-    except UnknownPriorityClass:
-        return None  # the old priority holds until the class exists
+    return reference["name"] if reference.get("kind") == WORKLOAD_PRIORITY_CLASS.kind else ""
+
+
+def _with_class_value(workload: Json, priorities: Priorities) -> Json:
+    if (value := priorities.workload_classes.get(_class_of(workload))) is None:
+        return workload
+    noted = annotations_of(workload) | {names.CLASS_VALUE_ANNOTATION: str(value)}
+    return with_metadata(workload, annotations=noted)
 
 
 def remarked(workload: Json, job: Job, queue_policy: str | None = None) -> Json | None:
     """The Workload after its job's labels or placement annotations have changed, else None."""
-    stored = annotations_of(workload)
-    kept = {key: value for key, value in stored.items() if key not in _FROM_THE_JOB}
+    stored, marks = annotations_of(workload), _placement_marks(job)
+    ours: Collection[str] = _FROM_THE_JOB
+    if job.prebuilt_workload:
+        if not job.delegated:
+            return None  # a copy has its annotations from the manager
+        # What its author wrote on it stays, unless the job says otherwise.
+        ours = [*stored.get(names.INHERITED_ANNOTATION, "").split(), names.INHERITED_ANNOTATION]
+    kept = {key: value for key, value in stored.items() if key not in ours}
     inherited = {names.ON_WORKER_LOST_ANNOTATION: queue_policy} if queue_policy else {}
-    wanted = kept | inherited | _placement_marks(job)
+    wanted = inherited | kept | marks
+    added = [key for key in _FROM_THE_JOB if key in wanted and key not in kept]
+    if job.prebuilt_workload and added:
+        wanted[names.INHERITED_ANNOTATION] = " ".join(added)
     return None if wanted == stored else with_metadata(workload, annotations=wanted)
 
 

@@ -140,17 +140,25 @@ def _let_go(workload: Json, job: Job | None) -> list[Action]:
 
 def _follow_job(situation: Situation, workload: Json) -> list[Action]:
     job = situation.job
-    if job is None or is_deleting(workload):
+    if is_deleting(workload):
         return []
+    if (job is None or job.prebuilt_workload) and (
+        revalued := intake.revalued(workload, situation.priorities)
+    ):
+        return [Update(revalued)]
+    if job is None:
+        return []
+    policy = situation.catalog.on_worker_lost(workloads.local_queue_of(workload))
     if intake.owner_uid(workload) is None:
-        return [Update(intake.adopted(workload, job))]
+        adopted = intake.adopted(workload, job)
+        return [Update(intake.remarked(adopted, job, policy) or adopted)]
     if job.prebuilt_workload:
-        return []
+        marked = intake.remarked(workload, job, policy)
+        return [Update(marked)] if marked else []
     at_rest = job.suspended and not job.prepared and not workloads.is_reserved(workload)
     if at_rest and intake.was_edited(job, workload):
         return [Update(intake.refitted(workload, job))]
     changed = intake.reprioritised(workload, job, situation.priorities)
-    policy = situation.catalog.on_worker_lost(workloads.local_queue_of(workload))
     changed = intake.remarked(changed or workload, job, policy) or changed
     return [Update(changed)] if changed else []
 
@@ -259,6 +267,9 @@ def _wait_for_quota(situation: Situation, record: Record) -> list[Action]:
             record.requeue()
         if queue := situation.catalog.local_queues.get(workloads.local_queue_of(record.workload)):
             _require_checks(record, situation.catalog, queue.cluster_queue)
+            check = situation.catalog.multikueue_check(queue.cluster_queue)
+            if check and situation.job and record.check(check):
+                dispatch.reject_if_tied_here(record, situation.job, check)
     elif isinstance(situation.verdict, Grant) and _can_take_grant(situation, record):
         record.reserve(
             situation.verdict.fit.admission, situation.job.obj if situation.job else None

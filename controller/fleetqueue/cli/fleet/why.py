@@ -1,14 +1,15 @@
 """`why`: where a job is, or what it waits for."""
 
 import time
+from contextlib import suppress
 from typing import NoReturn
 
 import click
 
 from fleetqueue import kinds
-from fleetqueue.api import names
+from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
-from fleetqueue.api.resources import EVENT
+from fleetqueue.api.resources import EVENT, WORKLOAD
 from fleetqueue.api.view import RUN, RunState
 from fleetqueue.cli.fleet import printing
 from fleetqueue.cli.fleet.session import Failure, Session, is_early, split_job
@@ -34,7 +35,7 @@ async def why(session: Session, job: str, output: str | None) -> None:
         else queue,
         "Priority": str(spec["priority"]),
         "Requests": columns.amounts(spec.get("requests")),
-        "Next": _advice(run),
+        "Next": None if await _was_rejected(session, run) else _advice(run),
     }
     for name, text in facts.items():
         if text:
@@ -70,6 +71,16 @@ async def _pod_trouble(session: Session, run: Json) -> str | None:
             return None
     except KubeError as error:
         return str(error) if is_early(error) else None
+
+
+async def _was_rejected(session: Session, run: Json) -> bool:
+    """Then its reason has the remedy, and releasing it would only have it rejected again."""
+    if run["status"]["state"] == RunState.HELD:
+        with suppress(ApiError):  # some may read only Runs
+            workload = await session.client.get(WORKLOAD, key_of(run))
+            eviction = conditions.state_of(workload or {}, conditions.EVICTED)
+            return eviction is not None and eviction.reason == "DeactivatedDueToAdmissionCheck"
+    return False
 
 
 def _advice(run: Json) -> str | None:
