@@ -4,6 +4,7 @@ import pytest
 
 from fleetqueue.policy.attempts import LONG_PATIENCE, PATIENCE
 from fleetqueue.policy.fairness import MAX_OVERTAKES
+from fleetqueue.policy.limit_ranges import LimitRange
 from fleetqueue.policy.plans import Offer, Waiting
 from tests.scheduling.world import GPU, PREEMPTS, World, catalog, queue
 
@@ -263,3 +264,54 @@ def test_a_job_that_cannot_go_to_a_worker_evicts_nobody():
     world = World(queue(4, preemption=PREEMPTS), {"east": queue(4)}).running("low", 4, on="east")
     assert "managedBy" in world.submit("urgent", 4, priority=9, local=True).why("urgent")
     assert world.evictions == {}
+
+
+def passes(world, most=3 * MAX_OVERTAKES, restart_at=None):
+    """How many small jobs start, each before the last has ended, until room is kept."""
+    for n in range(1, most + 1):
+        if n == restart_at:
+            world.restart()
+        if not world.submit(f"small-{n}").granted():
+            return n - 1
+        world.start(f"small-{n}").finish(f"small-{n - 1}")
+    return most
+
+
+@pytest.mark.parametrize("change", ["its worker drains", "its worker shrinks", "a LimitRange"])
+def test_a_job_that_fits_nowhere_any_more_does_not_shield_small_ones_from_the_next(change):
+    world = fleet(east=4, west=8).running("long", 8, on="west").submit("small-0").start("small-0")
+    world.submit("huge", 8).submit("large", 4)
+    if change == "its worker drains":
+        world.worker("west", draining=True)
+    elif change == "its worker shrinks":
+        world.worker("west", catalog=catalog({"q": queue(2)}))
+    else:
+        caps = LimitRange("caps", [{"type": "Container", "max": {GPU: 4}}])
+        world.configure(queue(99), limit_ranges={"ml/caps": caps})
+    assert passes(world.run()) == MAX_OVERTAKES
+
+
+@pytest.mark.parametrize("quota", [99, 4], ids=["on the worker", "in the manager's quota"])
+def test_room_that_is_kept_for_a_large_job_stays_so_after_a_restart(quota):
+    world = fleet(quota=quota, east=4).submit("small-0").start("small-0").submit("large", 4)
+    assert passes(world) == MAX_OVERTAKES
+    assert world.write("large").restart().granted() == []
+    assert world.finish(f"small-{MAX_OVERTAKES}").granted() == ["large"]
+
+
+@pytest.mark.parametrize("quota", [99, 4], ids=["on the worker", "in the manager's quota"])
+def test_a_restart_while_a_large_job_is_being_passed_does_not_start_the_count_again(quota):
+    world = fleet(quota=quota, east=4).submit("small-0").start("small-0").submit("large", 4)
+    assert passes(world, restart_at=4) == 3
+
+
+def test_a_restart_keeps_no_room_for_a_job_that_nobody_has_passed():
+    world = fleet(east=4).submit("small-0").start("small-0").submit("large", 4)
+    assert passes(world, restart_at=1) == MAX_OVERTAKES
+
+
+def test_a_job_whose_priority_is_lowered_does_not_shield_small_ones_from_the_next():
+    world = fleet(east=4).submit("small-0").start("small-0")
+    world.submit("huge", 4, priority=5).submit("large", 4, pod={"overhead": {GPU: 0}})
+    # The next is found when the first of them ends.
+    assert passes(world.submit("huge", 4, priority=-5)) == 1 + MAX_OVERTAKES

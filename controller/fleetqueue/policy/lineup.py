@@ -74,11 +74,14 @@ class Lineup:
         line.offered = self._backlog.is_strict(queue) or self._has_hope(line)
         return True, line if line.offered else None
 
-    def note_shortage(self, line: Line, blocked: Blocked) -> None:
+    def note_shortage(self, line: Line, blocked: Blocked) -> bool:
+        """True if its first may now keep room."""
         # Jobs that never leave this cluster keep Kueue's BestEffortFIFO exactly.
         queue = line.cluster_queue
         if blocked.could_fit and ((line.needs and line.needs.copy) or self._leads_to_fleet(queue)):
-            self._overtakes.blocked(queue, line.ranks[0])
+            return self._overtakes.blocked(queue, line.ranks[0])
+        self._overtakes.step_aside(line.ranks[0].key)
+        return False
 
     def _wake(self, name: str) -> None:
         """Those who could only borrow wait until the owners are served: often nothing is left."""

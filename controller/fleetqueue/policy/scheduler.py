@@ -53,6 +53,7 @@ class Scheduler:
         self.home.configure(catalog)
         self._backlog.configure(catalog)
         self._lineup.reset()
+        self._overtakes.reconsider(self._attempts.all)
         waits = catalog.settings.pods_ready_rules
         self._gate.enabled = waits is not None and waits.block_admission
         queues = catalog.cluster_queues if self._strategy else ()
@@ -75,8 +76,7 @@ class Scheduler:
             self._backlog.remove(old)
             if not (new and self._keeps_its_plan(old, new)):
                 self._end_attempt(old)
-        if not (new and new.waiting):
-            self._overtakes.forget(key)
+        self._overtakes.observe(old, new)
         if old and not (new and (new.waiting or new.holding)):
             self._attempts.shunned.pop(key, None)
             self.home.feuds.leave(old)
@@ -229,7 +229,8 @@ class Scheduler:
             self._backlog.remove(info)
             self._backlog.add(info, by_labels=True)
             return ()
-        self._lineup.note_shortage(line, outcome)
+        if self._lineup.note_shortage(line, outcome):
+            return self._try(line, now)
         return self._backlog.block(line, outcome, now)
 
     def _adopt(self, entrant: Entrant, plan: Plan, now: float) -> None:
@@ -254,6 +255,7 @@ class Scheduler:
             attempt.verdict = self._without_a_worker(entrant, outcome)
         else:
             self._end_attempt(info)
+            self._overtakes.step_aside(key)
             if info.waiting:
                 self._backlog.add(info)
         return () if self.verdict(key) == before else (key,)
