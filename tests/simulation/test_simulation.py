@@ -1,12 +1,13 @@
 """Runs the seeds, and shows that the simulation can fail."""
 
+import math
 import os
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
-from fleetqueue.policy import fairness, mirror, workloads
+from fleetqueue.policy import fairness, mirror, ruled_out, workloads
 from fleetqueue.policy.record import Record
 from tests.simulation.history import told
 from tests.simulation.simulation import QUICK_SEEDS, Simulation
@@ -21,6 +22,12 @@ FAULTS = (
 def room_is_kept_early(monkeypatch):
     """A run has too few jobs for the usual number to pass one."""
     monkeypatch.setattr(fairness, "MAX_OVERTAKES", 2)
+
+
+@pytest.fixture(autouse=True)
+def a_worker_that_is_ruled_out_is_asked_once_more(monkeypatch):
+    """No worker's quota changes here, and asking for ever would never come to rest."""
+    monkeypatch.setattr(ruled_out, "RETRY_SECONDS", (30, math.inf))
 
 
 def seeds():

@@ -8,6 +8,7 @@ from fleetqueue.policy.choices import format_amounts
 from fleetqueue.policy.flavors import Fit
 from fleetqueue.policy.needs import Needs, needs_of
 from fleetqueue.policy.plans import Blocked, Entrant, Mode, Plan, Waiting
+from fleetqueue.policy.ruled_out import EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR
 from fleetqueue.policy.site import Site
 from fleetqueue.policy.victims import Preemption
 
@@ -60,7 +61,10 @@ def admit(entrant: Entrant, home: Site, now: float) -> Plan | Blocked:
     possible = home.choices(demand.smallest).possible
     if entrant.overtaken and possible:
         return Plan(Mode.HOLD, Fit.of(possible[0], home.ledger[demand.queue]))
-    waiting = Waiting("Pending", found.message, requests_of(entrant.needs))
+    reason = "Pending"
+    if entrant.needs.copy and not possible:  # its manager may be unable to see that
+        reason = EXCEEDS_MAX_QUOTA if found.shortage else NO_MATCHING_FLAVOR
+    waiting = Waiting(reason, found.message, requests_of(entrant.needs))
     return Blocked(waiting, could_fit=bool(possible), obstacles=obstacles)
 
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from fleetqueue.policy import admission, options
+from fleetqueue.policy import admission, options, ruled_out
 from fleetqueue.policy.grounds import Victim
 from fleetqueue.policy.places import Place, Places, Target
 from fleetqueue.policy.plans import Entrant, Grant, Mode, Offer, Plan, Verdict, Waiting
@@ -34,6 +34,8 @@ class Attempt:
     contested: bool = False
     review_due: bool = False
     """Something has changed while it was gated."""
+    giving_up: dict[str, float] = field(default_factory=dict)
+    """When each worker of unknown room that has answered no is ruled out."""
 
     @property
     def workers(self) -> tuple[str, ...]:
@@ -52,7 +54,9 @@ class Attempt:
 
     @property
     def wake_at(self) -> float:
-        return math.inf if self.clearing or self.gated else self.deadline
+        if self.clearing or self.gated:
+            return math.inf
+        return min([self.deadline, *self.giving_up.values()])
 
 
 class Attempts:
@@ -101,8 +105,23 @@ class Attempts:
         if attempt := self.all.get(info.key):
             self._claim(info, attempt, None)
             self.watched[info.key] = attempt
-            attempt.deadline, attempt.clearing = math.inf, False
+            attempt.deadline, attempt.clearing, attempt.giving_up = math.inf, False, {}
             self.evictions.pop(info.key, None)
+
+    def heed_answers(self, entrant: Entrant, now: float) -> None:
+        """Rule out the workers of unknown room that will evidently never admit it."""
+        info, attempt = entrant.info, self.all[entrant.info.key]
+        earlier, attempt.giving_up = attempt.giving_up, {}
+        for place in (self._places[name] for name in attempt.workers if info.holding):
+            answer = place.final_answer(info.key)
+            if answer is None or place.reach(info, entrant.needs, entrant.queue) is not None:
+                continue
+            due = earlier.get(place.name, now + ruled_out.ANSWER_SECONDS)
+            if now < due:
+                attempt.giving_up[place.name] = due
+            else:
+                place.ruled_out.add(info, answer, now)
+                self._places.changed = True
 
     def stands(self, entrant: Entrant, now: float) -> bool:
         """Whether to leave things as they are, and not plan again."""

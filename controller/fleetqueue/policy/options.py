@@ -55,6 +55,8 @@ def try_worker(
     if isinstance(there, Misfit):
         return _short(there)
     ours, displaced = forced + for_quota, there.victims if there else ()
+    if ours and target is None and place.ruled_out.is_on_trial(entrant.info):
+        return Objection("has refused it before, so nobody is evicted for another try")
     mode = Mode.EVICT if ours else Mode.DISPLACE if displaced else Mode.START
     return Plan(mode, fit, {place.name: there.fit if there else None}, ours, displaced)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+from fleetqueue.api.conditions import State
 from fleetqueue.api.config.queueing import Resources
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.api.objects import split_key
@@ -15,6 +16,7 @@ from fleetqueue.policy.choices import Choices
 from fleetqueue.policy.fencing import CANNOT_FENCE
 from fleetqueue.policy.flavors import Fit, Misfit
 from fleetqueue.policy.needs import Needs, needs_of
+from fleetqueue.policy.ruled_out import FINAL_REASONS, RuledOut
 from fleetqueue.policy.site import Claim, Site
 from fleetqueue.policy.workloads import WorkloadInfo
 
@@ -35,6 +37,10 @@ class Facts:
     creates_queues: bool = False
     """The manager makes a missing namespace or LocalQueue there."""
     can_fence: bool = False
+
+    @property
+    def hides_quota(self) -> bool:
+        return self.catalog is None or "cohorts" in self.catalog.unread
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,8 @@ class Place:
         """How often a Workload has taken or given up quota there."""
         self.admissions = 0
         """How many of our copies it has admitted."""
+        self.ruled_out = RuledOut()
+        self._answers: dict[str, State] = {}
         self._latest_admitted: deque[tuple[float, int]] = deque(maxlen=REMEMBERED_ADMISSIONS)
         self._local_backlog: Counter[tuple[str, str]] = Counter()
         self._waiting: dict[str, tuple[str, str]] = {}
@@ -118,11 +126,20 @@ class Place:
             self._latest_admitted.appendleft(_submitted(info))
         self.turnover += bool(info and info.holding) != (key in self.site.holders)
         self.site.observe(key, info)
+        self._answers.pop(key, None)
+        if ours and info and info.answer:
+            self._answers[key] = info.answer
         if line := self._waiting.pop(key, None):
             self._local_backlog -= Counter([line])
         if info and info.waiting and not ours:
             self._waiting[key] = info.local_queue, info.shape
             self._local_backlog[info.local_queue, info.shape] += 1
+
+    def final_answer(self, key: str) -> str | None:
+        """Why the copy waits, unless the end of another job there may be all that it needs."""
+        answer = self._answers.get(key)
+        is_final = answer and (answer.reason in FINAL_REASONS or not self.site.holders)
+        return answer.message if answer and is_final else None
 
     def is_working_towards(self, info: WorkloadInfo, admissions_then: int) -> bool:
         """Whether it has since admitted this job's copy, or that of one submitted before it."""
@@ -136,6 +153,8 @@ class Place:
         self._avoiders.pop(key, None)
         if info:
             guests[key] = info
+            if info.winner:
+                self.ruled_out.admitted(info)
             if info.avoid:
                 self._avoiders[key] = info
 
@@ -158,7 +177,9 @@ class Place:
         for check in FILTERS:
             if objection := check(self.facts, needs):
                 return objection
-        return self._reach(info.local_queue, info.shape, home_queue)
+        return self._reach(info.local_queue, info.shape, home_queue) or self.ruled_out.objection(
+            info
+        )
 
     def has_local_backlog(self, queue: str) -> bool:
         """Whether the worker's own jobs would take room in this queue as soon as it is free."""
@@ -226,7 +247,9 @@ class Places(dict[str, Place]):
         self.changed |= not ours or place.site.holders.get(key) != (
             info if info and info.holding else None
         )
+        answer = place.final_answer(key)
         place.observe(key, info, ours)
+        self.changed |= place.facts.hides_quota and answer != place.final_answer(key)
 
     def claim(self, name: str, key: str, claim: Claim | None) -> None:
         site = self[name].site

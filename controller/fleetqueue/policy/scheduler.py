@@ -135,7 +135,8 @@ class Scheduler:
     def next_wake(self) -> float:
         """When to run again even if nothing changes; infinity for never."""
         deadlines = (attempt.wake_at for attempt in self._attempts.watched.values())
-        return min(self._backlog.next_settling(), min(deadlines, default=math.inf))
+        retries = (place.ruled_out.next_retry for place in self.places.values())
+        return min([self._backlog.next_settling(), *deadlines, *retries])
 
     def run(self, now: float) -> Iterator[Collection[str]]:
         """Work until nothing more can be done, yielding the keys whose verdict has changed.
@@ -143,6 +144,8 @@ class Scheduler:
         The caller may drop the iterator between steps, to report changes, and then run again.
         """
         self._to_review.update(k for k, a in self._attempts.watched.items() if a.wake_at <= now)
+        for place in self.places.values():
+            self._has_new_facts |= place.ruled_out.allow_retries(now)
         if self._has_new_facts:  # once, however many workers have changed
             self._has_new_facts = False
             self._to_review.update(self._attempts.all)
@@ -241,6 +244,8 @@ class Scheduler:
     def _review(self, key: str, now: float) -> Collection[str]:
         info, attempt = self._workloads[key], self._attempts.all[key]
         before, entrant = attempt.verdict, self._reentrant(info)
+        if entrant:
+            self._attempts.heed_answers(entrant, now)
         if entrant and self._attempts.stands(entrant, now):
             return () if attempt.verdict == before else (key,)
         outcome = self._admit(entrant, now) if entrant else Blocked(None)

@@ -1,7 +1,7 @@
 """Reading a Workload, and the small summary of it that stays in memory."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import orjson
@@ -81,6 +81,8 @@ class WorkloadInfo:
     avoid: str = ""
     fenced: bool = False
     """It is a copy that must stop if its manager falls silent."""
+    answer: State | None = field(default=None, compare=False)
+    """For a copy: why it has no quota. The worker's own scheduler wrote that, so it is no news."""
 
     @property
     def key(self) -> str:
@@ -111,7 +113,14 @@ def summarize(workload: Json, *, keeps_place: bool = False) -> WorkloadInfo:
         job_labels=sys.intern(annotations_of(workload).get(names.JOB_LABELS_ANNOTATION, "")),
         fenced=fencing.fence_of(workload) is not None,
         avoid=annotations_of(workload).get(names.AVOID_ANNOTATION, ""),
+        answer=_answer(workload),
     )
+
+
+def _answer(workload: Json) -> State | None:
+    if names.ORIGIN_LABEL not in labels_of(workload) or is_reserved(workload):
+        return None
+    return conditions.state_of(workload, conditions.QUOTA_RESERVED)
 
 
 def local_queue_of(workload: Json) -> str:
@@ -227,19 +236,19 @@ def shape_of(workload: Json) -> str:
 def _pod_shape(pod_set: Json) -> Json:
     # The template is not validated by the API server, so nothing here may assume its form.
     pod = dig(pod_set, "template", "spec")
-    shape = {field: dig(pod, field) for field in _POD_FIELDS}
+    shape = {key: dig(pod, key) for key in _POD_FIELDS}
     shape["nodeSelectorTerms"] = dig(
         pod,
         *("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"),
         "nodeSelectorTerms",
     )
-    for field in ("containers", "initContainers"):
-        if isinstance(containers := dig(pod, field), list):
-            shape[field] = [
+    for key in ("containers", "initContainers"):
+        if isinstance(containers := dig(pod, key), list):
+            shape[key] = [
                 {"resources": dig(c, "resources"), "restartPolicy": dig(c, "restartPolicy")}
                 for c in containers
             ]
-    return {field: value for field, value in shape.items() if value}
+    return {key: value for key, value in shape.items() if value}
 
 
 def _is_wanted(workload: Json) -> bool:
