@@ -30,6 +30,7 @@ def test_the_managers_quota_follows_the_sum_of_its_active_workers(
     team.fleet(8, 4, 2, quota=0)
     manager.patch(MULTIKUEUE_CONFIG, team.name, {"spec": {"quotaManagement": "Automated"}})
     eventually(nominal, [{"name": GPU, "nominalQuota": "14"}])
+    eventually(lambda: "QuotaAutomated" in str(manager.get(CLUSTER_QUEUE, team.cluster_queue())))
     team.set_gpus(west, 6)
     eventually(nominal, [{"name": GPU, "nominalQuota": "16"}])
     provider.set_link(east.name, "cut")

@@ -23,6 +23,7 @@ from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.loops import writer
 from fleetqueue.policy import checks, provisions, queue_status
 from fleetqueue.policy.actions import Update, UpdateStatus, Write
+from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.workloads import WorkloadInfo
 
 QUEUE_STATUS_INTERVAL = 1.0
@@ -87,7 +88,7 @@ class StatusLoop:
         self._cluster_queues = _Keeper(
             home,
             cache.cluster_queues,
-            lambda obj: queue_status.cluster_queue(obj, cache.current, tally, time.time()),
+            self._cluster_queue_status,
             lambda name: tally.of_cluster_queue(name, cache.current).reserving > 0,
             QUEUE_STATUS_INTERVAL,
             self._with_fleet_quota,
@@ -141,20 +142,32 @@ class StatusLoop:
     async def _follow_quota(self, worker: Worker) -> None:
         worker.catalog.listeners.append(self._cluster_queues.wake_all)
 
+    def _cluster_queue_status(self, obj: Json) -> Json:
+        name, catalog, now = key_of(obj), self._home.catalog.current, time.time()
+        result = queue_status.cluster_queue(obj, catalog, self.tally, now)
+        if (workers := self._quota_sources(name)) is not None:
+            state = provisions.quota_automation(name, catalog, workers)
+            conditions.set_state(result, provisions.QUOTA_AUTOMATION, state, now)
+        elif not catalog.automates_quota(name):
+            conditions.remove(result, provisions.QUOTA_AUTOMATION)
+        return result
+
     def _with_fleet_quota(self, obj: Json) -> Json:
-        catalog = self._home.catalog.current
-        fleet = catalog.fleet_of(key_of(obj))
-        if fleet is None or fleet.quota_management != "Automated":
+        if (workers := self._quota_sources(key_of(obj))) is None:
             return obj
-        members = [
-            self._workers.members.get(name) for name in fleet.clusters if name in catalog.members
-        ]
+        return provisions.with_fleet_quota(obj, self._home.catalog.current, workers)
+
+    def _quota_sources(self, queue: str) -> dict[str, Catalog | None] | None:
+        """The queues of its active workers, if its quota is to follow theirs now."""
+        catalog = self._home.catalog.current
+        if not catalog.automates_quota(queue):
+            return None
+        listed = (name for name in catalog.workers_of(queue) if name in catalog.members)
+        members = [self._workers.members.get(name) for name in listed]
         if not all(worker and worker.state for worker in members):
-            return obj  # a sum over some of them would only have to be written again
-        active = [
-            worker.queues for worker in members if worker and worker.state and worker.state.holds
-        ]
-        return provisions.with_fleet_quota(obj, catalog, active)
+            return None  # a sum over some of them would only have to be written again
+        active = (worker for worker in members if worker and worker.state and worker.state.holds)
+        return {worker.name: worker.queues and worker.catalog.current for worker in active}
 
     def _workload_changed(
         self, key: str, old: WorkloadInfo | None, new: WorkloadInfo | None

@@ -235,6 +235,10 @@ class Catalog:
         parameters = self.checks[check].spec.parameters if check else None
         return self.fleets.get(parameters.name) if parameters else None
 
+    def automates_quota(self, cluster_queue: str) -> bool:
+        fleet = self.fleet_of(cluster_queue)
+        return fleet is not None and fleet.quota_management == "Automated"
+
     def workers_of(self, cluster_queue: str) -> list[str]:
         """The clusters that a queue may send jobs to, in the configured order."""
         fleet = self.fleet_of(cluster_queue)

@@ -1,14 +1,17 @@
 """What the manager keeps in step across the fleet, where an administrator has asked for it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from fleetqueue.api import names, quantity
+from fleetqueue.api.conditions import State
 from fleetqueue.api.objects import Json, clone, key_of, namespace_of
 from fleetqueue.api.resources import LOCAL_QUEUE, NAMESPACE
 from fleetqueue.policy import workloads
 from fleetqueue.policy.catalog import Catalog
 from fleetqueue.policy.workloads import Slot
+
+QUOTA_AUTOMATION = "MultiKueueManagerQuotaAutomation"
 
 
 def prerequisites(workload: Json, worker: Catalog | None, origin: str) -> list[Json]:
@@ -28,18 +31,46 @@ def prerequisites(workload: Json, worker: Catalog | None, origin: str) -> list[J
     return missing
 
 
-def with_fleet_quota(obj: Json, home: Catalog, workers: Sequence[Catalog | None]) -> Json:
-    """A ClusterQueue with the sum of the quotas that its LocalQueues lead to on these workers."""
+def quota_automation(name: str, home: Catalog, workers: Mapping[str, Catalog | None]) -> State:
+    """Whether a ClusterQueue's quota can follow that of these workers."""
+    for cluster, worker in workers.items():
+        if worker is None:  # a sum that left this one out would be too low
+            message = f'The queues of worker "{cluster}" may not be read, so the quota stays as is'
+            return State(False, "UnsupportedConfiguration", message)
+        for queue in sorted(_queues_on(worker, name, home)):
+            others = _queues_leading_to(queue, worker, home) - {name}
+            if sharers := [other for other in others if cluster in home.workers_of(other)]:
+                # Each would be given all of it, and nothing says how the teams are to split it.
+                message = (
+                    f'ClusterQueue "{min(sharers)}" also leads to ClusterQueue "{queue}" on worker '
+                    f'"{cluster}", so the quota stays as is; set it by hand, or give each its own '
+                    "ClusterQueue there"
+                )
+                return State(False, "UnsupportedConfiguration", message)
+    return State(True, "QuotaAutomated", "The quota follows that of the active workers")
+
+
+def _queues_on(worker: Catalog, name: str, home: Catalog) -> set[str]:
+    """The worker's ClusterQueues that this one's LocalQueues lead to, and its namesake."""
+    feeders = (worker.local_queues.get(key) for key in home.feeders.get(name, ()))
+    found = {name, *(feeder.cluster_queue for feeder in feeders if feeder)}
+    return {queue for queue in found if queue in worker.cluster_queues}
+
+
+def _queues_leading_to(queue: str, worker: Catalog, home: Catalog) -> set[str]:
+    feeders = (home.local_queues.get(key) for key in worker.feeders.get(queue, ()))
+    return {queue, *(feeder.cluster_queue for feeder in feeders if feeder)}
+
+
+def with_fleet_quota(obj: Json, home: Catalog, workers: Mapping[str, Catalog | None]) -> Json:
+    """A ClusterQueue with the sum of the quotas that it alone leads to on these workers."""
     name = key_of(obj)
+    if not quota_automation(name, home, workers).holds:
+        return obj
     totals: Counter[Slot] = Counter()
-    for worker in workers:
-        if worker is None:
-            return obj  # a sum that left this one out would be too low
-        feeders = (worker.local_queues.get(key) for key in home.feeders.get(name, ()))
-        for queue in {name, *(feeder.cluster_queue for feeder in feeders if feeder)}:
-            totals.update(
-                worker.cluster_queues[queue].nominal if queue in worker.cluster_queues else {}
-            )
+    for worker in filter(None, workers.values()):
+        for queue in _queues_on(worker, name, home):
+            totals.update(worker.cluster_queues[queue].nominal)
     result = clone(obj)
     for group in result["spec"].get("resourceGroups") or ():
         # A group's only flavor stands for all of the workers'.
