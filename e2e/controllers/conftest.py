@@ -58,4 +58,4 @@ def team(provider, manager, workers):
         assert "Traceback" not in log
         assert "is invalid" not in log
         # One test has a worker refuse an AppWrapper.
-        assert not re.search("denied the request(?!.*to create configmaps)", log)
+        assert not re.search("denied the request(?!.*to create serviceaccounts)", log)

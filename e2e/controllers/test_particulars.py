@@ -3,17 +3,18 @@
 import pytest
 
 from e2e.controllers import jobs
-from e2e.controllers.controllers import CONFIG_MAP
 from e2e.controllers.jobs import Example, everywhere
 from e2e.support.manifests import GPU
 from e2e.support.waiting import consistently, eventually
-from fleetqueue.api.objects import dig
+from fleetqueue.api.objects import Resource, dig
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.fleet.membership import access
 from fleetqueue.sandbox.manifests import resource_of
 from fleetqueue.sandbox.programs import MANAGER_USER
 
 pytestmark = pytest.mark.together
+
+SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
 
 
 def jobset_with_one_trainer_done(team, across, **spec):
@@ -139,11 +140,11 @@ def test_an_appwrapper_is_charged_for_the_job_that_it_wraps(team, kind, pods, ac
 
 def test_a_worker_takes_an_appwrapper_once_the_manager_may_create_its_components(team):
     obj, east = jobs.endless("appwrapper"), team.workers[0]
-    obj["spec"]["components"].insert(0, {"template": CONFIG_MAP.new("settings", data={"a": "b"})})
+    obj["spec"]["components"].insert(0, {"template": SERVICE_ACCOUNT.new("runner")})
     job = Example(team, jobs.queues(team, across=True), obj)
-    eventually(lambda: "not authorized to create configmaps" in str(job.workload().get("status")))
-    rule = access.rule("", "configmaps", "create")
+    eventually(lambda: "not authorized to create serviceaccounts" in str(job.workload()))
+    rule = access.rule("", "serviceaccounts", "create")
     for grant in access.granted(team.key("wrapped"), [rule], access.user(MANAGER_USER)):
         team.make(east, resource_of(grant), grant)
     eventually(lambda: job.pods(east), patience=150)  # it backs off from a worker that refused
-    assert east.get(CONFIG_MAP, team.key("settings"))["data"] == {"a": "b"}
+    assert east.get(SERVICE_ACCOUNT, team.key("runner"))
