@@ -75,6 +75,22 @@ async def test_a_job_is_not_created_without_a_field_that_its_user_wrote(patched)
     assert requests == ["dry run", "create", "dry run"]
 
 
+@table(
+    "pod, want",
+    {
+        "an ordinary one": ({"restartPolicy": "Never"}, set()),
+        "the resources of a whole pod": ({"resources": {"limits": {"cpu": "1"}}}, {"resources"}),
+        "a part of an old field": (
+            {"securityContext": {"appArmorProfile": 1}},
+            {"appArmorProfile"},
+        ),
+    },
+)
+def test_which_fields_may_have_a_gate(pod, want):
+    job = a_job(containers=[{"name": "main", "resources": {"limits": {"cpu": "1"}}}], **pod)
+    assert {path[-1] for path in dropped_fields.at_risk(job)} == want
+
+
 async def test_a_default_of_the_managers_is_no_obstacle():
     async with sending(a_job(hostUsers=True)) as (send, _):
         assert await send(a_job(hostUsers=True)) == a_job()

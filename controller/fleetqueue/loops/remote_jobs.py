@@ -39,10 +39,11 @@ async def create(home: Client, worker: Client, resource: Resource, job: Json) ->
 
 
 async def _check_gates(home: Client, worker: Client, resource: Resource, job: Json) -> None:
-    kept, used = _KEPT.setdefault(worker, {}).setdefault(resource, set()), dropped_fields.used(job)
-    if used <= kept:
+    kept = _KEPT.setdefault(worker, {}).setdefault(resource, set())
+    if (used := dropped_fields.at_risk(job)) <= kept:
         return
-    lost = dropped_fields.dropped(job, await worker.create(resource, job, dry_run=True))
+    stored = await worker.create(resource, job, dry_run=True)
+    lost = list(filter(dropped_fields.may_be_gated, dropped_fields.dropped(job, stored)))
     defaults = await _defaults(home, resource, job, lost)
     if written := [dropped_fields.spelled(path) for path in lost if path not in defaults]:
         raise ApiError(400, {"message": f"it would drop {', '.join(written)}; {_REMEDY}"})

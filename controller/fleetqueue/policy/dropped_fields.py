@@ -15,12 +15,28 @@ _LEFT_TO_POLICY = frozenset(
         *("priorityClassName", "runtimeClassName", "dnsConfig"),
     )
 )
+# These have no feature gate either, so a job that uses no others needs no dry run.
+_UNGATED = frozenset(
+    (
+        *("template", "spec", "suspend", "parallelism", "completions", "completionMode"),
+        *("backoffLimit", "activeDeadlineSeconds", "manualSelector", "podReplacementPolicy"),
+        *("containers", "initContainers", "restartPolicy", "terminationGracePeriodSeconds"),
+        *("dnsPolicy", "schedulerName", "serviceAccount", "serviceAccountName", "securityContext"),
+        *("name", "image", "imagePullPolicy", "command", "args", "workingDir"),
+        *("terminationMessagePath", "terminationMessagePolicy"),
+    )
+)
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
 
 
-def used(job: Json) -> set[Path]:
-    """The fields that `dropped` would look for, without their positions in lists."""
-    return set(_used(job["spec"], ("spec",)))
+def at_risk(job: Json) -> set[Path]:
+    """The fields of a Job or a Pod that may have a gate, without their positions in lists."""
+    return set(filter(may_be_gated, _used(job["spec"], ("spec",))))
+
+
+def may_be_gated(path: Path) -> bool:
+    *_, parent, name = (step for step in path if isinstance(step, str))
+    return parent == "spec" if name == "resources" else name not in _UNGATED  # a container's is old
 
 
 def dropped(sent: Json, stored: Json) -> list[Path]:
