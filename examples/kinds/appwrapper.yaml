@@ -1,5 +1,5 @@
 # Needs AppWrapper's controller where it runs, and its CRD on a manager.
-# In a fleet, the manager must be allowed to create each component on its workers.
+# The ConfigMap goes to the worker together with the Job.
 apiVersion: workload.codeflare.dev/v1beta2
 kind: AppWrapper
 metadata:
@@ -8,6 +8,11 @@ metadata:
     kueue.x-k8s.io/queue-name: training
 spec:
   components:
+    - template:
+        apiVersion: v1
+        kind: ConfigMap
+        metadata: {name: wrapped}
+        data: {epochs: "3"}
     - template:
         apiVersion: batch/v1
         kind: Job
