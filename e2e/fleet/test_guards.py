@@ -79,6 +79,32 @@ def test_an_edit_to_the_spec_is_checked_as_a_new_job_is(team, east):
         east.patch(JOBSET, job.key, {"spec": manifests.jobset_spec(Not_A_Name=1)})
 
 
+def test_an_edit_is_refused_while_it_would_not_reach_the_worker(team, manager, east):
+    team.fleet(1, 0)
+    job = team.submit("train", activeDeadlineSeconds=600).runs(east)
+    longer = {"spec": {"activeDeadlineSeconds": 3600}}
+    with refused(f"spec.activeDeadlineSeconds: cannot change .* worker .*{east.name}"):
+        manager.patch(JOB, job.key, longer)
+    manager.patch(JOB, job.key, {"spec": {"ttlSecondsAfterFinished": 600}})
+    job.set_active(False)
+    eventually(lambda: not job.holds("QuotaReserved"))
+    manager.patch(JOB, job.key, longer)
+    job.set_active(True)
+    assert job.runs(east).job(east)["spec"]["activeDeadlineSeconds"] == 3600
+
+
+def test_so_is_an_edit_to_a_pod(team, manager, east, west):
+    team.fleet(0, 0)
+    eventually(lambda: all(each.get(ACCOUNT, team.key("default")) for each in (east, west)))
+    obj = a_pod(team, manager, "p")
+    del obj["spec"]["containers"][0]["resources"]
+    pod = Submitted(team, manager, POD, team.make(manager, POD, obj))
+    eventually(lambda: pod.status("phase"), "Running")
+    with refused("spec.activeDeadlineSeconds: cannot change"):
+        manager.patch(POD, pod.key, {"spec": {"activeDeadlineSeconds": 1}})
+    manager.patch(POD, pod.key, {"metadata": {"labels": {"team": "a"}}})
+
+
 def test_an_owner_without_quota_covers_nothing(team, east):
     def owned_by(job, **fields):
         reference = {field: job.created[field] for field in ("apiVersion", "kind")}

@@ -6,7 +6,7 @@ import pytest
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import is_deleting
-from fleetqueue.policy import intake, mirror, submission, templates
+from fleetqueue.policy import intake, mirror, submission, templates, updates
 from fleetqueue.policy.actions import Update, UpdateStatus
 from fleetqueue.policy.job import Job, Outcome
 from fleetqueue.policy.workers import WorkerView
@@ -35,6 +35,18 @@ def sent_to_worker(home):
 
 def test_every_kind_has_a_sample():
     assert {sample.kind for sample in SAMPLES.values()} == set(KINDS)
+
+
+@every_kind
+def test_its_image_cannot_change_while_it_runs_on_a_worker(name):
+    kind, text = SAMPLES[name].kind, json.dumps(SAMPLES[name].objects[0])
+    old, new = (
+        Job(kind, kind.alone(json.loads(each)))
+        for each in (text, text.replace('"image": "', '"image": "mirror/'))
+    )
+    workload = a_workload().admitted("east").build()
+    assert updates.fault(old, old, workload, has_default_queue=False) is None
+    assert ".image: cannot change" in updates.fault(old, new, workload, has_default_queue=False)
 
 
 @every_kind

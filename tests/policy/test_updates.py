@@ -52,6 +52,27 @@ def test_refusals(old, new, workload, cause):
     assert cause in fault if cause else fault is None
 
 
+ON_EAST = a_workload().admitted("east")
+
+
+@table(
+    "edit, workload, field",
+    {
+        "a deadline": ({"activeDeadlineSeconds": 1}, ON_EAST, "spec.activeDeadlineSeconds"),
+        "a nested field": ({"pod": {"hostname": "a"}}, ON_EAST, "spec.template.spec.hostname"),
+        "the time to live is the manager's": ({"ttlSecondsAfterFinished": 1}, ON_EAST, None),
+        "so are labels": ({"labels": {"team": "a"}}, ON_EAST, None),
+        "a new size queues it again": ({"pods": 2, "backoffLimit": 1}, ON_EAST, None),
+        "no worker has it yet": ({"backoffLimit": 1}, a_workload().nominated("east"), None),
+        "it is leaving its worker": ({"backoffLimit": 1}, ON_EAST.evicted(), None),
+    },
+)
+def test_an_edit_that_would_not_reach_the_worker_is_refused(edit, workload, field):
+    old, new = (a_job(delegated=True, suspend=False, **each) for each in ({}, edit))
+    fault = updates.fault(old, new, workload.build(), has_default_queue=False)
+    assert fault.startswith(f"{field}: cannot change") if field else fault is None
+
+
 def test_a_job_cannot_leave_its_queue_where_every_job_is_queued():
     fault = updates.fault(a_job(), a_job(queue=None), WAITING, has_default_queue=True)
     assert "cannot be removed" in fault

@@ -593,6 +593,8 @@ webhooks:
           || object.metadata.?labels[?'kueue.x-k8s.io/managed'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/managed']
           || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
           || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']
+          || has(oldObject.spec.schedulingGates) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null))
+          && request.?options.?fieldManager.orValue('') != 'fleetqueue'
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1140,6 +1142,8 @@ webhooks:
           || object.metadata.?labels[?'kueue.x-k8s.io/managed'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/managed']
           || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
           || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']
+          || has(oldObject.spec.schedulingGates) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null))
+          && request.?options.?fieldManager.orValue('') != 'fleetqueue'
       namespaceSelector: {}
       objectSelector:
         matchExpressions:

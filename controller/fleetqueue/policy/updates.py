@@ -1,8 +1,8 @@
-"""What the webhooks make of an edit to a queued job. It must not lead past the queue."""
+"""What the webhooks make of an edit to a queued job. It must not lead past the queue, or be lost."""
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, labels_of
-from fleetqueue.policy import requests, workloads
+from fleetqueue.api.objects import Json, is_deleting, labels_of
+from fleetqueue.policy import dropped_fields, requests, workloads
 from fleetqueue.policy.job import Job
 
 _HOLD = "`fleetqueue hold` stops it"
@@ -65,7 +65,33 @@ def fault(old: Job, new: Job, workload: Json | None, *, has_default_queue: bool)
         return f"metadata.labels[{limit}]: cannot change while the job runs; {_HOLD}"
     if not new.suspended and old.kind.needs_quota(old.obj) and not new.kind.needs_quota(new.obj):
         return "spec: this edit would take a running job out of its queue; submit a new job"
-    return old.kind.update_fault(old.obj, new.obj)
+    return old.kind.update_fault(old.obj, new.obj) or _stays_on_manager(old, new, workload)
+
+
+def _stays_on_manager(old: Job, new: Job, workload: Json | None) -> str | None:
+    """A worker gets a job's spec once for each admission, and a manager may not edit it there."""
+    worker = workloads.winner_of(workload) if workload and workloads.may_run(workload) else None
+    if worker is None or is_deleting(new.obj) or _is_resized(old, new):
+        return None
+    before, after = (j.with_run_policy(suspend=True).portable().parts[0] for j in (old, new))
+    if before["spec"] == after["spec"]:
+        return None
+    field = dropped_fields.spelled(_difference(before["spec"], after["spec"], ("spec",)))
+    return (
+        f'{field}: cannot change while the job runs on worker "{worker}", which would not see it; '
+        f"{_HOLD}, and after the edit `fleetqueue release` starts it again"
+    )
+
+
+def _difference(old: object, new: object, path: dropped_fields.Path) -> dropped_fields.Path:
+    """The first field in which they differ."""
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            if old.get(key) != new.get(key):
+                return _difference(old.get(key), new.get(key), (*path, key))
+    return path
 
 
 def move_fault(job: Job, for_fleet: bool) -> str | None:

@@ -123,10 +123,12 @@ def configurations(
         ]
     )
     # The operator's own edits skip the round trip.
-    edited = (
-        f"({'true' if scope.unlabelled_jobs else queued}) && ({_changed('spec')}) && "
-        f"request.?options.?fieldManager.orValue('') != '{FIELD_MANAGER}'"
+    by_others = (
+        f"({_changed('spec')}) && request.?options.?fieldManager.orValue('') != '{FIELD_MANAGER}'"
     )
+    edited = f"({'true' if scope.unlabelled_jobs else queued}) && {by_others}"
+    # A Pod on a manager keeps its gate while it runs on a worker.
+    gated = f"has(oldObject.spec.schedulingGates) && {by_others}"
     both = ["CREATE", "UPDATE"]
     mutating = [
         webhook(DEFAULT_JOB, jobs, ["CREATE"], "true" if scope.unlabelled_jobs else queued)
@@ -142,7 +144,7 @@ def configurations(
     validating = [
         webhook(VALIDATE_JOB, jobs, ["UPDATE"], f"{relabelled} || {edited}") | managed,
         webhook(VALIDATE_RESIZE, [_RESIZE], ["UPDATE"], "true") | managed | labelled,
-        webhook(VALIDATE_JOB, pods, ["UPDATE"], f"{relabelled} || {regrouped}")
+        webhook(VALIDATE_JOB, pods, ["UPDATE"], f"{relabelled} || {regrouped} || {gated}")
         | managed
         | labelled
         | called("validate-pod"),
