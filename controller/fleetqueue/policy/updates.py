@@ -1,4 +1,4 @@
-"""What the webhooks make of an edit to a queued job. It must not lead past the queue, or be lost."""
+"""What the webhooks make of an edit to a queued job, which must not pass the queue or be lost."""
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, is_deleting, labels_of
