@@ -78,6 +78,7 @@ def test_a_job_whose_node_loses_power_fails_over_to_a_new_pod(fleet, team, worke
         assert east.kubectl("logs", "-n", team.name, pod["metadata"]["name"]).returncode == 1
     finally:
         fleet.sandbox.start_node(node)
+        fleet.await_operator(east.name)  # it may have been on that node
     assert conditions.is_true(east.get(NODE, node), "Ready")
     job.completes()
     assert (job.status("failed"), job.status("succeeded")) == (1, 1)
@@ -102,4 +103,5 @@ def test_a_drained_node_is_empty_once_its_jobs_pod_has_had_time_to_end(fleet, te
         job.completes()
     finally:
         fleetqueue("undrain")
+        fleet.await_operator(east.name)
     assert not job.status("failed")

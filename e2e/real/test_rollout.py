@@ -63,7 +63,8 @@ def a_flow_of_jobs(team):
 def test_a_rolling_upgrade_of_every_cluster_refuses_no_job_and_repeats_none(fleet, team):
     def upgrade(cluster, **values):
         old = fleet.operator_pods(cluster).keys()
-        fleet.install(cluster, "--wait", config={"multiKueue": {"gcInterval": "30s"}}, **values)
+        config = fleet.values["config"] | {"multiKueue": {"gcInterval": "30s"}}
+        fleet.install(cluster, "--wait", config=config, **values)
         fleet.await_operator(cluster)
         eventually(lambda: old & fleet.operator_pods(cluster, terminating=True).keys(), set())
 
