@@ -4,8 +4,9 @@ BIN := .venv/bin
 IMAGE ?= fleetqueue:dev
 BUILD ?= docker build
 ROUNDS ?= 3
+FLEET_HALF := e2e/fleet e2e/test_sandbox.py
 
-.PHONY: help demo test checks lint fmt unit browser e2e e2e-real e2e-kind bench bench-scale soak image generate lock clean
+.PHONY: help demo test checks lint fmt unit browser e2e e2e-fleet e2e-rest e2e-real e2e-kind bench bench-scale soak image generate lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -14,7 +15,7 @@ demo: .venv/installed ## Run jobs on a local fleet, and cut a worker off
 	@$(BIN)/fleetqueue demo
 
 test: .venv/installed ## Run every check and every test
-	$(MAKE) --jobs=2 --no-print-directory e2e checks
+	$(MAKE) --jobs=3 --no-print-directory e2e-fleet e2e-rest checks
 
 # The tests on clusters often wait, so these run beside them, with the CPU that they leave.
 # A browser that got only that could time out.
@@ -36,7 +37,14 @@ browser: .venv/installed ## Run the dashboard's tests that need no cluster
 	$(BIN)/pytest e2e/test_dashboard.py
 
 e2e: .venv/installed ## Run the tests on real API servers
-	$(BIN)/pytest e2e --ignore=e2e/test_dashboard.py
+	$(MAKE) --jobs=2 --no-print-directory e2e-fleet e2e-rest
+
+# Two halves that take about as long, each with its own sandboxes.
+e2e-fleet:
+	$(BIN)/pytest $(FLEET_HALF)
+
+e2e-rest:
+	$(BIN)/pytest e2e $(addprefix --ignore=,$(FLEET_HALF) e2e/test_dashboard.py e2e/real/test_rollout.py)
 
 e2e-real: .venv/installed ## Run the fleet's tests on the image and the chart, with real kubelets
 	E2E_REQUIRE_REAL_NODES=1 E2E_DEPLOYED=1 $(BIN)/pytest e2e/real e2e/fleet

@@ -40,9 +40,9 @@ jobs:
         run: sudo sysctl fs.inotify.max_user_watches=524288 fs.inotify.max_user_instances=512
       - run: make ${{ matrix.target }}
         env:
-          PYTEST_ADDOPTS: --basetemp=${{ runner.temp }}/pytest
+          PYTEST_DEBUG_TEMPROOT: ${{ runner.temp }}
       - uses: actions/upload-artifact@v4
         if: failure()
         with:
           name: logs-${{ matrix.target }}
-          path: ${{ runner.temp }}/pytest/**/logs/
+          path: ${{ runner.temp }}/pytest-of-*/**/logs/
