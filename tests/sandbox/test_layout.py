@@ -52,6 +52,14 @@ BAD = {
     "a space in a label": (with_nodes("{labels: {a: b c}}"), "nodes[0].labels.a: must be up to"),
     "a bad label key": (with_nodes("{labels: {a b: c}}"), "nodes[0].labels.a b"),
     "a label that a field sets": (with_nodes("{labels: {gpu: a}}"), ".labels.gpu: the sandbox"),
+    "a label that the flavor sets": (
+        with_nodes("{labels: {example.com/accelerator: a100}}"),
+        ".labels.example.com/accelerator: names these nodes' flavor; set gpuType",
+    ),
+    "more taints than a flavor holds": (
+        with_nodes(str({"taints": [{"key": key, "effect": "NoSchedule"} for key in "abcdefghi"]})),
+        "nodes[0].taints: List should have at most 8 items",
+    ),
     "a type with no GPUs": (with_nodes("{gpuType: a, gpus: 0}"), "nodes[0].gpuType: these nodes"),
     "a type that is a flavor": (with_nodes("{gpuType: gpu}"), "nodes[0].gpuType: is the flavor"),
     "a bad effect": (with_nodes("{taints: [{key: a, effect: No}]}"), "taints[0].effect: Input"),

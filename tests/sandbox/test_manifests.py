@@ -84,3 +84,18 @@ def test_each_flavors_quota_is_what_the_nodes_that_it_selects_have(nodes, object
 
 def test_a_job_that_needs_no_gpu_tries_the_nodes_without_any_first():
     assert list(quotas(mixed()[1])) == ["cpu", "h100", "gpu"]
+
+
+@pytest.mark.parametrize("queues_for", [manifests.for_worker, manifests.for_manager])
+def test_a_flavor_has_the_taints_that_all_its_nodes_have(queues_for):
+    spot, infra = ({"key": key, "value": "", "effect": "NoSchedule"} for key in ("spot", "infra"))
+    nodes = [
+        {"gpus": 0, "taints": [spot, infra]},
+        {"gpus": 0, "taints": [infra]},
+        {"gpuType": "h100", "taints": [spot]},
+        {"gpuType": "h100"},
+    ]
+    [worker] = workers_of(layout.Layout(workers=[{"name": "east", "nodes": nodes}]))
+    flavors = of_kind(queues_for(worker.nodes), "ResourceFlavor")
+    taints = {flavor["metadata"]["name"]: flavor["spec"].get("nodeTaints") for flavor in flavors}
+    assert taints == {"cpu": [infra], "h100": None}

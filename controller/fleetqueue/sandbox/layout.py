@@ -15,7 +15,9 @@ from fleetqueue.api.models.common import TaintEffect
 MANAGER = "manager"
 MAX_WORKERS = 16
 MAX_NODES = {"simulated": 256, "real": 32}
+MAX_TAINTS = 8  # as many as a ResourceFlavor holds
 GPUS = 8
+UNTYPED_LABEL = "example.com/accelerator"
 
 NodeKind = Literal["simulated", "real"]
 
@@ -73,7 +75,7 @@ class Nodes(Section):
     memory: Annotated[int, BeforeValidator(_memory)] = 512 * 2**30
     rack: LabelValue | None = None
     labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
-    taints: list[Taint] = Field(default_factory=list)
+    taints: Annotated[list[Taint], Field(max_length=MAX_TAINTS)] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -83,6 +85,8 @@ class Nodes(Section):
             raise ValueError(".gpuType: is the flavor of nodes with no type; choose another")
         for key in self.labels.keys() & {"gpu", "rack", "kubernetes.io/hostname"}:
             raise ValueError(f".labels.{key}: the sandbox sets it, from gpuType, rack or name")
+        if not self.gpu_type and UNTYPED_LABEL in self.labels:
+            raise ValueError(f".labels.{UNTYPED_LABEL}: names these nodes' flavor; set gpuType")
         if len({(taint.key, taint.effect) for taint in self.taints}) < len(self.taints):
             raise ValueError(".taints: two have the same key and effect; keep one")
         return self

@@ -76,8 +76,11 @@ def _with_queues(examples: list[Json], nodes: Sequence[Node]) -> list[Json]:
         if obj["kind"] == "ResourceFlavor":
             # A manager needs labels only to tell one flavor from another.
             labelled = "spec" in obj or len(pools) > 1
-            for name, [node, *_] in pools.items():
-                spec = {"nodeLabels": node.flavor_labels} if labelled else {}
+            for name, [node, *others] in pools.items():
+                spec: Json = {"nodeLabels": node.flavor_labels} if labelled else {}
+                # Or a job would be pinned to nodes that refuse it, and hold their quota.
+                if shared := [t for t in node.taints if all(t in other.taints for other in others)]:
+                    spec["nodeTaints"] = shared
                 objects.append(resources.RESOURCE_FLAVOR.new(name, spec=spec))
             continue
         if obj["kind"] == "ClusterQueue":

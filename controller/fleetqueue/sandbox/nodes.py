@@ -8,7 +8,7 @@ from fleetqueue.api import quantity
 from fleetqueue.api.objects import Json
 from fleetqueue.api.resources import NODE
 from fleetqueue.api.times import format_time
-from fleetqueue.sandbox.layout import NodeKind, Nodes
+from fleetqueue.sandbox.layout import UNTYPED_LABEL, NodeKind, Nodes
 
 GPU = "nvidia.com/gpu"
 MAX_PODS = 250
@@ -27,7 +27,7 @@ class Node(BaseModel, frozen=True):
     @classmethod
     def of(cls, name: str, spec: Nodes) -> "Node":
         flavor = spec.gpu_type or ("gpu" if spec.gpus else "cpu")
-        selects = {"gpu" if spec.gpu_type else "example.com/accelerator": flavor}
+        selects = {"gpu" if spec.gpu_type else UNTYPED_LABEL: flavor}
         standard = {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name}
         return cls(
             name=name,
