@@ -92,10 +92,16 @@ def test_a_bad_layout_is_refused_with_the_path_of_the_field(tmp_path, text, says
     assert says in line
 
 
-def test_a_bad_configuration_is_refused_before_anything_starts(tmp_path):
-    assert "multiKueue.orgin: unknown key" in refusal(
-        tmp_path, "multiKueue: {orgin: a}", "--config"
-    )
+@pytest.mark.parametrize(
+    "text, says",
+    [
+        ("multiKueue: {orgin: a}", "multiKueue.orgin: unknown key"),
+        ("namespace: queues", "namespace: a sandbox's operators run in kueue-system"),
+        ("internalCertManagement: {enable: false}", "internalCertManagement.enable: a sandbox"),
+    ],
+)
+def test_a_bad_configuration_is_refused_before_anything_starts(tmp_path, text, says):
+    assert says in refusal(tmp_path, text, "--config")
 
 
 def test_workers_are_not_counted_twice(tmp_path):

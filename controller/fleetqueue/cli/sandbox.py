@@ -94,18 +94,16 @@ def up(
     directory: Path,
 ) -> None:
     """Start a manager and its workers, and leave them running."""
-    from fleetqueue.api import config, documents
-    from fleetqueue.sandbox import manifests
+    from fleetqueue.sandbox import configuration, manifests
 
     layout = _layout(workers, layout_file, nodes)
     with reading("--config", config_file):
-        text = config_file.read_bytes() if config_file else b""
-        config.parse(text)  # so that a fault in it is named before anything starts
+        config = configuration.read(config_file.read_bytes() if config_file else b"")
     with opened(directory) as box:
         box.up(
             layout,
             nodes=nodes,
-            config=documents.read_mapping(text),
+            config=config,
             detach=True,
             report=lambda step: click.secho(step, dim=True, err=True),
         )
