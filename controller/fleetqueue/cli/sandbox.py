@@ -208,6 +208,6 @@ def status(directory: Path) -> None:
     if not state.ready:
         raise click.ClickException("the sandbox is still starting")
     if stopped:
-        raise click.ClickException(
-            f"not running: {', '.join(stopped)}; read the logs, then take the sandbox down and up"
-        )
+        returning = {f"{name}-operator" for name in plan.clusters}.issuperset(stopped)
+        then = "wait for the restart" if returning else "take the sandbox down and up"
+        raise click.ClickException(f"not running: {', '.join(stopped)}; read the logs, then {then}")
