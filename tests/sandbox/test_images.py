@@ -3,12 +3,15 @@ import io
 import json
 import platform
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 
 from fleetqueue.sandbox import SandboxError
 from fleetqueue.sandbox.real import images
 from fleetqueue.sandbox.real.images import Blobs, Reference
+from fleetqueue.sandbox.real.nodes import RealNodes
+from fleetqueue.sandbox.real.registry import BUSYBOX, Registry
 
 HERE = "arm64" if platform.machine() == "aarch64" else "amd64"
 LAYER = b"the layer"
@@ -87,3 +90,22 @@ def test_a_bad_archive_is_refused_with_the_remedy(tmp_path, files, says):
 )
 def test_a_name_is_completed_as_a_kubelet_completes_it(written, full):
     assert str(Reference.parse(written)) == full
+
+
+async def test_an_archive_that_a_node_cannot_unpack_leaves_the_images_as_they_were(tmp_path):
+    load(tmp_path, from_docker(tags=["busybox", "train:v1"]))
+    (busybox := tmp_path / "busybox").write_text("#!/bin/sh\necho sh")
+    busybox.chmod(0o755)
+    registry = Registry(Blobs(tmp_path / "served"), tmp_path, busybox)
+    good, on_node = dict(registry.images), {}
+
+    async def pull(names):
+        on_node.update({name: registry.images.get(name) for name in names})
+        if any(on_node[name] != good.get(name) for name in names):
+            raise SandboxError("cannot unpack")
+
+    nodes = object.__new__(RealNodes)  # the real one needs namespaces
+    nodes._registry, nodes.machines = registry, {"a": SimpleNamespace(pid=1, pull=pull)}
+    with pytest.raises(SandboxError, match="image is not loaded: cannot unpack"):
+        await nodes.load(tmp_path / "image")
+    assert (registry.images, on_node[BUSYBOX]) == (good, good[BUSYBOX])

@@ -117,8 +117,16 @@ class RealNodes:
 
     async def load(self, archive: Path) -> list[str]:
         found = await asyncio.to_thread(images.from_archive, archive, self._registry.blobs)
+        before = dict(self._registry.images)
         self._registry.add(found)
-        await together(machine.pull(found) for machine in self.machines.values() if machine.pid)
+        running = [name for name, machine in self.machines.items() if machine.pid]
+        try:
+            await together(self.machines[name].pull(found) for name in running)
+        except SandboxError as error:
+            # Or it would replace a good image, and fail every later boot of a node.
+            self._registry.images = before
+            await together(map(self.preload, running))
+            raise SandboxError(f"{archive} is not loaded: {error}") from None
         return [str(name) for name in found]
 
     def _write_config(self, cluster: str, node: Node, addresses: Addresses) -> None:
