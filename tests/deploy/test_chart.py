@@ -50,6 +50,23 @@ def test_it_passes_lint(values):
     assert "0 chart(s) failed" in helm("lint --strict", values)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "{webhook: , leaderElection: , integrations: , health: , namespace: , fleetqueue: }",
+        "{fleetqueue: {view: {enabled: }, drain: , placement: }}",
+    ],
+)
+def test_an_empty_key_of_the_configuration_means_the_default(text):
+    def what_it_grants_and_configures(objects):
+        pod = objects.pop(("Deployment", "fleetqueue"))["spec"]["template"]["spec"]
+        return configuration_in(objects), pod, objects | {("ConfigMap", "fleetqueue"): None}
+
+    emptied = render(config=yaml.safe_load(text))
+    assert what_it_grants_and_configures(emptied) == what_it_grants_and_configures(render())
+
+
 def test_it_has_the_version_of_the_package():
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == version("fleetqueue")

@@ -30,8 +30,19 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/fleetqueue
 {{- end }}
 {{- end }}
 
+{{- define "fleetqueue.dropEmptyKeys" -}}
+{{- range $key, $value := . }}
+{{- if kindIs "invalid" $value }}{{ $_ := unset $ $key }}{{ end }}
+{{- if kindIs "map" $value }}{{ include "fleetqueue.dropEmptyKeys" $value }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* The operator's file. An empty key means the default, though Helm deletes the default for it. */}}
 {{- define "fleetqueue.config" -}}
-{{- $config := deepCopy .Values.config }}
+{{- $given := deepCopy (.Values.config | default dict) }}
+{{- include "fleetqueue.dropEmptyKeys" $given }}
+{{- $defaults := dict "logFormat" "JSON" "view" (dict "enabled" true) "drain" (dict "nodes" false) "placement" dict }}
+{{- $config := mergeOverwrite (dict "fleetqueue" $defaults) $given }}
 {{- if ne (dig "namespace" .Release.Namespace $config) .Release.Namespace }}
 {{- fail "config.namespace differs from the release's namespace; remove it, and use --namespace" }}
 {{- end }}
@@ -47,10 +58,11 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/fleetqueue
 
 {{/* The enabled job kinds, as a list of {group, version, plural, labelled}. */}}
 {{- define "fleetqueue.jobKinds" -}}
-{{- $wanted := dig "integrations" "frameworks" nil .Values.config }}
+{{- $config := include "fleetqueue.config" . | fromYaml }}
+{{- $wanted := dig "integrations" "frameworks" nil $config }}
 {{- $described := list }}
 {{- $replaced := list }}
-{{- range dig "fleetqueue" "jobKinds" nil .Values.config }}
+{{- range dig "fleetqueue" "jobKinds" nil $config }}
 {{- $described = append $described (dict "group" (dir .apiVersion) "version" (base .apiVersion) "kind" .kind "plural" .plural "labelled" false) }}
 {{- $replaced = append $replaced (printf "%s/%s" (dir .apiVersion) (lower .kind)) }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- $settings := .Values.config.fleetqueue }}
+{{- $settings := (include "fleetqueue.config" . | fromYaml).fleetqueue }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "fleetqueue.metadata" . | nindent 2 }}

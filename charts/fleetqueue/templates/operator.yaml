@@ -1,5 +1,6 @@
 {{- $config := include "fleetqueue.config" . }}
-{{- $httpAddress := dig "health" "healthProbeBindAddress" ":8081" .Values.config }}
+{{- $settings := fromYaml $config }}
+{{- $httpAddress := dig "health" "healthProbeBindAddress" ":8081" $settings }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "fleetqueue.metadata" . | nindent 2 }}
@@ -14,7 +15,7 @@ spec:
   selector:
     matchLabels: {{- include "fleetqueue.selector" . | nindent 6 }}
   strategy:
-    {{- if not (dig "leaderElection" "leaderElect" true .Values.config) }}
+    {{- if not (dig "leaderElection" "leaderElect" true $settings) }}
     type: Recreate
     {{- else if .Values.hostNetwork }}
     {{- /* An extra pod would wait for ever where no further node has the ports free. */}}
@@ -45,7 +46,7 @@ spec:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
-            - {name: webhooks, containerPort: {{ dig "webhook" "port" 9443 .Values.config }}}
+            - {name: webhooks, containerPort: {{ dig "webhook" "port" 9443 $settings }}}
             - {name: http, containerPort: {{ splitList ":" $httpAddress | last | int }}}
           startupProbe:
             httpGet: {path: /healthz, port: http}

@@ -1,4 +1,4 @@
-{{- if .Values.config.fleetqueue.view.enabled }}
+{{- if (include "fleetqueue.config" . | fromYaml).fleetqueue.view.enabled }}
 {{- $services := list "v1alpha1.view.fleetqueue.io" "v1beta2.visibility.kueue.x-k8s.io" "v1beta1.visibility.kueue.x-k8s.io" }}
 {{- range $services }}
 {{- $parts := splitn "." 2 . }}

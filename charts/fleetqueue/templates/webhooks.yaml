@@ -1,10 +1,11 @@
 {{- $generated := .Files.Get "files/generated.yaml" | fromYaml }}
-{{- $selector := deepCopy (.Values.config.managedJobsNamespaceSelector | default dict) }}
+{{- $config := include "fleetqueue.config" . | fromYaml }}
+{{- $selector := $config.managedJobsNamespaceSelector | default dict }}
 {{- $system := append $generated.systemNamespaces .Release.Namespace | uniq | sortAlpha }}
 {{- $never := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $system }}
 {{- $_ := set $selector "matchExpressions" (append ($selector.matchExpressions | default list) $never) }}
 {{- $kinds := include "fleetqueue.jobKinds" . | fromYamlArray }}
-{{- $variant := .Values.config.manageJobsWithoutQueueName | default false | ternary "allJobs" "labelledJobs" }}
+{{- $variant := $config.manageJobsWithoutQueueName | default false | ternary "allJobs" "labelledJobs" }}
 {{- range get $generated.webhooks $variant }}
 {{- range $webhook := .webhooks }}
 {{- $service := dict "name" "fleetqueue" "namespace" $.Release.Namespace "port" (int $.Values.service.port) }}
