@@ -94,6 +94,11 @@ def test_winner(east, west, want):
     assert bool(workloads.nominees_of(workload)) != bool(want)
 
 
+def test_after_a_restore_the_worker_that_has_the_job_wins():
+    fleet = a_fleet(east=a_view(TAKEN, a_job(suspend=False)), west=a_view(TAKEN))
+    assert workloads.winner_of(advance(HOME.nominated("west"), fleet)[0]) == "east"
+
+
 def test_a_job_that_no_worker_takes_says_what_each_answered():
     fleet = a_fleet(east=a_view(a_copy().pending("no room")), west=lost(1))
     assert "east: no room; west: unreachable" in advance(OFFERED, fleet)[1]["message"]

@@ -26,6 +26,7 @@ WON = HOME.admitted(on="east", ago=1)
 TAKEN = a_copy().admitted()
 USED = TAKEN.with_metadata(labels={names.JOB_UID_LABEL: "remote-uid"})
 RUNS = a_view(USED, a_job(suspend=False, status=RUNNING))
+EVICTED_ONCE = {"schedulingStats": {"evictions": [{"reason": "Preempted", "count": 1}]}}
 
 
 def decide(workload, view=None, **fields):
@@ -38,7 +39,11 @@ def decide(workload, view=None, **fields):
         "gets a copy": (a_view(), {}, ["Create Workload"]),
         "gets no job, even once it has admitted": (a_view(TAKEN), {}, []),
         "loses a copy from another reservation": (a_view(a_copy(1)), {}, ["Delete Workload"]),
-        "loses the job of an earlier run": (RUNS, {}, ["Delete Job Foreground"]),
+        "loses the job of another run": (
+            a_view(a_copy(1), RUNS.job),
+            {},
+            ["Delete Job Foreground"],
+        ),
         "is left alone after refusing": (a_view(refusal=Refusal("no", NOW + 4)), {}, ["WakeAt 4"]),
         "is then tried again": (a_view(refusal=Refusal("no", NOW)), {}, ["Create Workload"]),
         "gets nothing if it lacks the kind": (a_view(), {"kind_missing": "no CRD"}, ["BackOff"]),
@@ -82,9 +87,9 @@ def test_the_winner(workload, view, fields, want):
     {
         "gone": None,
         "finished": WON.finished(),
-        "without quota": HOME,
+        "without quota": HOME.with_status(**EVICTED_ONCE),
         "placed elsewhere": HOME.admitted(on="west"),
-        "offered elsewhere": HOME.nominated("west"),
+        "offered elsewhere": HOME.with_status(**EVICTED_ONCE).nominated("west"),
     },
 )
 def test_the_job_goes_and_then_the_copy_when_the_workload_is(workload):
@@ -96,6 +101,28 @@ def test_the_job_goes_and_then_the_copy_when_the_workload_is(workload):
         ["Delete Workload"],
         [],
     ]
+
+
+@table(
+    "workload", {"waiting": HOME, "offered": OFFERED, "offered elsewhere": HOME.nominated("west")}
+)
+def test_a_job_runs_on_if_its_workload_is_restored_to_when_it_was(workload):
+    assert decide(workload, RUNS) == []
+
+
+@table(
+    "view",
+    {
+        "came late, for an earlier copy": a_view(
+            USED, a_job(annotations={names.COPY_UID_ANNOTATION: "earlier"})
+        ),
+        "is from Kueue, which marks no reservation": a_view(
+            USED.with_metadata(annotations={}), a_job()
+        ),
+    },
+)
+def test_a_nominee_does_not_keep_a_job_that(view):
+    assert steps(decide(OFFERED, view)) == ["Delete Job Background"]
 
 
 @table("length, labelled", {"that fits": (63, True), "unless it is too long": (64, False)})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, annotations_of, is_deleting
-from fleetqueue.policy import fencing, workloads
+from fleetqueue.policy import copies, fencing, workloads
 from fleetqueue.policy.job import Job, Outcome
 
 FIRST_BACKOFF = 2.0
@@ -95,9 +95,15 @@ class WorkerView:
         return None if stamp != attempt or (unfenced and self.job is None) else self.copy
 
     def has_unrecorded_run(self, home: Json) -> bool:
-        """Whether the job is here for a Workload that names no winner: it has been adopted."""
-        adopted = names.STANDS_FOR_ANNOTATION in annotations_of(self.current_copy(home) or {})
-        if not adopted or self.job is None or is_deleting(self.job.obj):
+        """Whether the job is here for the present reservation of a Workload that names no winner.
+
+        A winner goes only with its reservation, so the job has been adopted, or the Workload has
+        been restored to a time before it started.
+        """
+        copy, job = self.current_copy(home) or {}, self.job
+        if job is None or is_deleting(job.obj):
+            return False
+        if names.ATTEMPT_ANNOTATION not in annotations_of(copy) or copies.is_for_another(copy, job):
             return False
         if workloads.is_reserved(home):
             return not (workloads.winner_of(home) or workloads.is_stopping(home))
