@@ -44,6 +44,11 @@ def decide(workload, view=None, **fields):
             {},
             ["Delete Job Foreground"],
         ),
+        "loses a copy that was deactivated there": (
+            a_view(a_copy().with_spec(active=False)),
+            {},
+            ["BackOff", "Delete Workload"],
+        ),
         "is left alone after refusing": (a_view(refusal=Refusal("no", NOW + 4)), {}, ["WakeAt 4"]),
         "is then tried again": (a_view(refusal=Refusal("no", NOW)), {}, ["Create Workload"]),
         "gets nothing if it lacks the kind": (a_view(), {"kind_missing": "no CRD"}, ["BackOff"]),

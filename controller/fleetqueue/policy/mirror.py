@@ -98,6 +98,9 @@ def _offer(mirror: Mirror, workload: Json, now: float) -> list[Action]:
         return remove(view)
     if copy and (failure := conditions.find_true(copy, FINISHED)):
         return [BackOff(mirror.worker, failure["message"]), *remove(view)]
+    if copy and not workloads.is_active(copy):
+        # Admitted while the manager was away, it has run into a limit there without its job.
+        return [BackOff(mirror.worker, "its copy was deactivated there"), *remove(view)]
     if copy:
         return _follow_priority(view, workload)
     if refusal := view.refusing(now):
