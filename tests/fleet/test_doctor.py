@@ -7,8 +7,10 @@ import pytest
 from aiohttp import web
 
 from fleetqueue import kinds
-from fleetqueue.api import config
+from fleetqueue.api import conditions, config, names
+from fleetqueue.api.resources import MULTIKUEUE_CLUSTER
 from fleetqueue.app import startup
+from fleetqueue.fleet.caches import CatalogCache
 from fleetqueue.fleet.home import Home
 from fleetqueue.fleet.membership import doctor
 from fleetqueue.fleet.membership.manager import Manager
@@ -79,6 +81,19 @@ async def test_start_up_names_them_too(caplog):
     jobs, jobsets = (r.message for r in caplog.records if r.name == startup.log.name)
     assert "needs Kubernetes 1.32" in jobs
     assert "the JobSet CRD has no spec.managedBy" in jobsets
+
+
+@table("evacuated, want", {"in service": ("false", 0), "evacuated": ("true", 1)})
+async def test_a_worker_that_is_back_but_still_evacuated_is_named(evacuated, want):
+    metadata = {"uid": "u", "resourceVersion": "1"}
+    metadata["annotations"] = {names.OUT_OF_SERVICE_ANNOTATION: evacuated}
+    source = {"kubeConfig": {"locationType": "Path", "location": "east"}}
+    cluster = MULTIKUEUE_CLUSTER.new("east", metadata=metadata, spec={"clusterSource": source})
+    conditions.set_state(cluster, conditions.ACTIVE, conditions.State(True, "Active", ""), 0)
+    home = CatalogCache()
+    home.members.observe("ADDED", cluster)
+    report = await doctor._examine(None, home, "east")
+    assert ["evacuate --undo east" in problem for problem in report.problems] == [True] * want
 
 
 def lease(renewals):

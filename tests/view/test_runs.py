@@ -1,3 +1,4 @@
+from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER
 from fleetqueue.policy.view import columns, members, pods, runs
@@ -75,6 +76,21 @@ def test_a_worker_shows_its_drain_state(notes, state):
     }
     worker = members.describe(MULTIKUEUE_CLUSTER.new("east", metadata=metadata), None, 0)
     assert worker["status"] == {"health": "Unknown", "drainState": state, "runs": 0}
+
+
+@table(
+    "notes, reason, shown",
+    {
+        "in service": ({}, "Active", False),
+        "evacuated": ({names.OUT_OF_SERVICE_ANNOTATION: "true"}, "Active", True),
+        "a kind cannot be watched": ({}, conditions.PARTLY_WATCHED, True),
+    },
+)
+def test_a_connected_worker_says_why_it_may_get_no_jobs(notes, reason, shown):
+    metadata = {"uid": "u", "resourceVersion": "1", "creationTimestamp": "", "annotations": notes}
+    cluster = MULTIKUEUE_CLUSTER.new("east", metadata=metadata)
+    conditions.set_state(cluster, conditions.ACTIVE, State(True, reason, "why"), 0)
+    assert members.describe(cluster, None, 0)["status"].get("reason") == ("why" if shown else None)
 
 
 def test_a_cell_is_one_line_that_no_terminal_obeys():

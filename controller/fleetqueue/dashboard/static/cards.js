@@ -55,7 +55,8 @@ function card(name, badges, facts, quotas, notes) {
 function worker({ name, health, drainState, drainMessage, runs, since, reason, quotas }) {
   const draining = DRAIN[drainState];
   const badges = [draining && badge(drainState, draining), (!draining || health !== "Ready") && badge(health)];
-  const facts = [`${count(runs)} ${runs === 1 ? "job" : "jobs"}`, reason && since && `lost for ${age(since)}`];
+  const lost = health === "Unreachable" && since && `lost for ${age(since)}`;
+  const facts = [`${count(runs)} ${runs === 1 ? "job" : "jobs"}`, lost];
   const unknown = !quotas.length && !reason && "The manager cannot read its queues.";
   return card(name, badges, facts, quotas, [reason, draining && drainMessage, unknown]);
 }

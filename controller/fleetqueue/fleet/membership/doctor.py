@@ -114,6 +114,8 @@ async def _examine(manager: Manager, home: CatalogCache, name: str) -> Report:
         report.problems.append(f"it is not Active: {state.message if state else 'no status yet'}")
     elif state.reason == conditions.PARTLY_WATCHED:
         report.problems.append(f"it is Active only in part: {state.message}")
+    elif home.current.members[name].out_of_service:
+        report.problems.append(f"it is out of service; run `fleetqueue evacuate --undo {name}`")
     source = home.members.summaries[name].cluster_source.kube_config
     if source is None or source.location_type != "Secret":
         report.unchecked = "its kubeconfig is not in a Secret"

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from fleetqueue.api import conditions, quantity
+from fleetqueue.api import conditions, names, quantity
 from fleetqueue.api.conditions import ACTIVE
-from fleetqueue.api.objects import Json, dig, key_of, labels_of, put
+from fleetqueue.api.objects import Json, annotations_of, dig, key_of, labels_of, put
 from fleetqueue.api.view import WORKER
 from fleetqueue.policy.drain.members import Member
 from fleetqueue.policy.workloads import Slot
@@ -23,7 +23,9 @@ def describe(cluster: Json, capacity: Capacity | None, runs: int) -> Json:
         "runs": runs,
     }
     put(status, "since", dig(conditions.find(cluster, ACTIVE), "lastTransitionTime"))
-    put(status, "reason", link and not link.holds and link.message)
+    evacuated = annotations_of(cluster).get(names.OUT_OF_SERVICE_ANNOTATION) == "true"
+    if link and (evacuated or not link.holds or link.reason == conditions.PARTLY_WATCHED):
+        put(status, "reason", link.message)
     put(status, "drainMessage", drain.message)
     put(status, "capacity", [_quota(*entry) for entry in sorted((capacity or {}).items())])
     metadata = {field: cluster["metadata"][field] for field in ("uid", "creationTimestamp")}
