@@ -289,6 +289,14 @@ def test_the_time_limit_counts_earlier_runs_too(ran, want):
     assert steps(decide(workload, started(labels=labels))) == [want]
 
 
+def test_a_new_priority_label_that_names_no_class_is_reported():
+    [warning] = decide(ADMITTED, started(labels={names.PRIORITY_CLASS_LABEL: "typo"}))
+    assert (warning.reason, '"typo" not found' in warning.message) == (
+        "PriorityClassNotFound",
+        True,
+    )
+
+
 URGENT = started(labels={names.PRIORITY_CLASS_LABEL: "urgent"})
 
 

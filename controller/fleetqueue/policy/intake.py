@@ -143,6 +143,12 @@ def reprioritised(workload: Json, job: Job, priorities: Priorities) -> Json | No
     return revalued(workload, priorities)
 
 
+def awaited_class(workload: Json, job: Job, priorities: Priorities) -> str | None:
+    """The class that the job's label has been changed to, if that does not exist."""
+    name = labels_of(job.obj).get(names.PRIORITY_CLASS_LABEL)
+    return None if name == _class_of(workload) or name in priorities.workload_classes else name
+
+
 def revalued(workload: Json, priorities: Priorities) -> Json | None:
     """The Workload after its class's value has changed, else None. A copy follows its manager."""
     value = priorities.workload_classes.get(_class_of(workload))

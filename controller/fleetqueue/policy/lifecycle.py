@@ -78,7 +78,7 @@ def decide(situation: Situation, now: float) -> list[Action]:
     if edit := _follow_job(situation, workload) or _follow_deactivation(workload):
         return edit
     record = Record(workload, now)
-    follow_ups = _advance(situation, record)
+    follow_ups = [*_advance(situation, record), *_warn_of_unknown_class(situation)]
     step = record.write() or _steer_job(situation, workload, now)
     return [*(step or retention.expire(workload, situation.job, kept, now)), *follow_ups]
 
@@ -161,6 +161,16 @@ def _follow_job(situation: Situation, workload: Json) -> list[Action]:
     changed = intake.reprioritised(workload, job, situation.priorities)
     changed = intake.remarked(changed or workload, job, policy) or changed
     return [Update(changed)] if changed else []
+
+
+def _warn_of_unknown_class(situation: Situation) -> list[Action]:
+    job, workload = situation.job, situation.workload
+    if job is None or workload is None or job.prebuilt_workload:
+        return []
+    if name := intake.awaited_class(workload, job, situation.priorities):
+        message = f'WorkloadPriorityClass "{name}" not found; the job keeps its old priority'
+        return [Warn(job.obj, "PriorityClassNotFound", message)]
+    return []
 
 
 def _follow_deactivation(workload: Json) -> list[Action]:
