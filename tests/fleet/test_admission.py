@@ -1,16 +1,18 @@
-"""When the webhook asks the API server about a manager's copy, and when its cache will do."""
+"""The webhooks' handlers, on caches that a test fills."""
 
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import kopf
+import pytest
 
 from fleetqueue import kinds
 from fleetqueue.api import names
 from fleetqueue.api.config import Configuration
 from fleetqueue.fleet.home import Home
 from fleetqueue.policy import copies
-from fleetqueue.serving import admission
+from fleetqueue.serving import admission, registration
+from tests.kinds.samples import SAMPLES
 from tests.policy.builders import a_copy, a_job
 from tests.table import table
 
@@ -46,3 +48,13 @@ async def test_a_managers_job(monkeypatch, cached, silence, stored, want):
     except kopf.AdmissionError as refusal:
         outcome = refusal.code
     assert (outcome, client.get.await_count) == want
+
+
+async def test_an_mpijob_of_a_version_that_is_not_queued_is_refused():
+    home = Home(SimpleNamespace(), Configuration(), "kueue-system", kinds.ALL)
+    _, (_, validating) = registration.configurations(kinds.ALL, home.scope, lambda path: {})
+    [hook] = (h for h in validating["webhooks"] if h["name"].startswith(registration.WARN_OF_KIND))
+    assert (["v1"], ["mpijobs"]) in [(r["apiVersions"], r["resources"]) for r in hook["rules"]]
+    older = SAMPLES["mpijob"].objects[0] | {"apiVersion": "kubeflow.org/v1"}
+    with pytest.raises(kopf.AdmissionError, match="v2beta1 is queued"):
+        await admission.Admission(home)._warn_of_kind(body=older, warnings=[])

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import aclosing, asynccontextmanager
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
@@ -12,10 +13,12 @@ from click.testing import CliRunner
 
 from fleetqueue.api import view
 from fleetqueue.cli import main
-from fleetqueue.cli.fleet import logs, printing, submission
+from fleetqueue.cli.fleet import logs, printing, submission, why
 from fleetqueue.cli.fleet.session import Failure
 from fleetqueue.kube import user
 from fleetqueue.kube.client import ApiError, Unreachable
+from fleetqueue.policy.view import runs
+from tests.policy.builders import a_workload
 from tests.table import table
 
 
@@ -156,6 +159,20 @@ async def test_a_followed_log_tells_of_an_outage_and_not_of_quiet_connections_be
     session = SimpleNamespace(client=SimpleNamespace(open=open_log), require=found)
     await logs.follow(session, "train", {})
     assert capsys.readouterr().err == "east is away; still trying\n"
+
+
+@table(
+    "reason, advised",
+    {"held": ("Deactivated", True), "rejected": ("DeactivatedDueToAdmissionCheck", False)},
+)
+async def test_why_suggests_release_only_where_that_would_help(capsys, reason, advised):
+    workload = a_workload().with_spec(active=False).evicted(reason).build()
+    client = SimpleNamespace(get=AsyncMock(return_value=workload))
+    session = SimpleNamespace(
+        client=client, find=AsyncMock(return_value=runs.describe(workload, None))
+    )
+    await why.why(session, "train", None)
+    assert ("fleetqueue release" in capsys.readouterr().out) == advised
 
 
 async def test_a_log_that_is_opened_again_repeats_nothing_and_loses_nothing(capsys):
