@@ -169,3 +169,9 @@ def test_a_workload_can_grow_only_while_it_holds_no_quota():
     larger = with_template(a_template(8)).build()
     assert submission.workload_fault(larger, a_workload().build()) is None
     assert submission.workload_fault(larger, ADMITTED.build()).startswith("spec.podSets")
+
+
+def test_nor_can_its_time_limit_change_then_as_a_worker_would_keep_the_old_one():
+    longer = a_workload().with_spec(maximumExecutionTimeSeconds=3600).build()
+    assert submission.workload_fault(longer, a_workload().build()) is None
+    assert submission.workload_fault(longer, ADMITTED.build()).startswith("spec.maximumExec")

@@ -737,7 +737,8 @@ webhooks:
         expression: 'oldObject == null ? !(has(object.metadata.labels) && ''kueue.x-k8s.io/job-uid''
           in object.metadata.labels) && !(has(object.metadata.labels) && ''kueue.x-k8s.io/multikueue-origin''
           in object.metadata.labels) : object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null)
-          || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null)'
+          || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null) || object.?spec.maximumExecutionTimeSeconds.orValue(null)
+          != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null)'
   allJobs:
   - apiVersion: admissionregistration.k8s.io/v1
     kind: MutatingWebhookConfiguration
@@ -1286,7 +1287,8 @@ webhooks:
         expression: 'oldObject == null ? !(has(object.metadata.labels) && ''kueue.x-k8s.io/job-uid''
           in object.metadata.labels) && !(has(object.metadata.labels) && ''kueue.x-k8s.io/multikueue-origin''
           in object.metadata.labels) : object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null)
-          || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null)'
+          || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null) || object.?spec.maximumExecutionTimeSeconds.orValue(null)
+          != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null)'
 defaultQueue:
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicy

@@ -206,7 +206,7 @@ def unheeded_wishes(job: Job, dispatcher: str) -> list[str]:
 
 def workload_fault(workload: Json, old: Json | None) -> str | None:
     if old and workloads.is_reserved(old):
-        for field in ("podSets", "queueName"):
+        for field in ("podSets", "queueName", "maximumExecutionTimeSeconds"):
             if workload["spec"].get(field) != old["spec"].get(field):
                 return (
                     f"spec.{field}: cannot change while the Workload holds quota; "

@@ -129,6 +129,7 @@ def configurations(
     edited = f"({'true' if scope.unlabelled_jobs else queued}) && {by_others}"
     # A Pod on a manager keeps its gate while it runs on a worker.
     gated = f"has(oldObject.spec.schedulingGates) && {by_others}"
+    recounted = _changed("spec.podSets", "spec.queueName", "spec.maximumExecutionTimeSeconds")
     both = ["CREATE", "UPDATE"]
     mutating = [
         webhook(DEFAULT_JOB, jobs, ["CREATE"], "true" if scope.unlabelled_jobs else queued)
@@ -168,7 +169,7 @@ def configurations(
             VALIDATE_WORKLOAD,
             [WORKLOAD],
             both,
-            f"oldObject == null ? {_HAND_WRITTEN} : {_changed('spec.podSets', 'spec.queueName')}",
+            f"oldObject == null ? {_HAND_WRITTEN} : {recounted}",
         ),
     ]
     return [
