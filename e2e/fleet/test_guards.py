@@ -72,6 +72,19 @@ def test_one_edit_cannot_take_a_job_past_its_queue(team, manager, east):
         edit(team.submit("here", queue="local"), "q")
 
 
+def test_nor_can_an_edit_that_gives_the_operators_name(team, east):
+    def kubectl(*words):
+        return east.kubectl(f"--namespace={team.name}", *words)
+
+    team.queue(east, gpus=0)
+    team.submit("waits", east)
+    kubectl("create", "role", "jobs", "--verb=get,patch", "--resource=jobs")
+    kubectl("create", "rolebinding", "jobs", "--role=jobs", "--user=researcher")
+    start = "patch", "job/waits", '--patch={"spec": {"suspend": false}}', "--as=researcher"
+    words = *start, "--field-manager=fleetqueue", "--output=jsonpath={.spec.suspend}"
+    assert eventually(lambda: kubectl(*words).stdout) == "true"
+
+
 def test_an_edit_to_the_spec_is_checked_as_a_new_job_is(team, east):
     team.queue(east, gpus=0)
     job = team.submit("set", east, kind=JOBSET, spec=manifests.jobset_spec(workers=1))

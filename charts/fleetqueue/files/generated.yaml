@@ -313,8 +313,8 @@ webhooks:
         expression: (has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
           || has(object.metadata.labels) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.labels
           || has(object.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.annotations)
-          && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && request.?options.?fieldManager.orValue('')
-          != 'fleetqueue'
+          && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
+          == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
     - name: default-queue.fleetqueue.io
       admissionReviewVersions:
@@ -535,8 +535,8 @@ webhooks:
           || (has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
           || has(object.metadata.labels) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.labels
           || has(object.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.annotations)
-          && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && request.?options.?fieldManager.orValue('')
-          != 'fleetqueue'
+          && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
+          == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
     - name: validate-resize.fleetqueue.io
       admissionReviewVersions:
@@ -594,7 +594,7 @@ webhooks:
           || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
           || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']
           || has(oldObject.spec.schedulingGates) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null))
-          && request.?options.?fieldManager.orValue('') != 'fleetqueue'
+          && !(request.?options.?fieldManager.orValue('') == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -970,8 +970,8 @@ webhooks:
         - UPDATE
       matchConditions:
       - name: needed
-        expression: (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && request.?options.?fieldManager.orValue('')
-          != 'fleetqueue'
+        expression: (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
+          == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
@@ -1085,8 +1085,8 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
-          || (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && request.?options.?fieldManager.orValue('')
-          != 'fleetqueue'
+          || (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
+          == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
     - name: validate-resize.fleetqueue.io
       admissionReviewVersions:
@@ -1144,7 +1144,7 @@ webhooks:
           || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
           || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']
           || has(oldObject.spec.schedulingGates) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null))
-          && request.?options.?fieldManager.orValue('') != 'fleetqueue'
+          && !(request.?options.?fieldManager.orValue('') == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
       objectSelector:
         matchExpressions:

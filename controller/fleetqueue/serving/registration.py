@@ -64,6 +64,12 @@ def _has(field: str, key: str) -> str:
     return f"has(object.metadata.{field}) && '{key}' in object.metadata.{field}"
 
 
+# The operator's edits skip the round trip. Anyone can give its name, so its rights are checked too.
+_BY_OPERATOR = (
+    f"request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}' && "
+    f"authorizer.group('{WORKLOAD.group}').resource('{WORKLOAD.plural}').subresource('status')"
+    ".namespace(request.namespace).check('patch').allowed()"
+)
 # The operator's own Workloads are made from jobs that have been checked, and skip the round trip.
 _HAND_WRITTEN = (
     f"!({_has('labels', names.JOB_UID_LABEL)}) && !({_has('labels', names.ORIGIN_LABEL)})"
@@ -122,10 +128,7 @@ def configurations(
             *(_remarked(field, names.POD_GROUP) for field in ("labels", "annotations")),
         ]
     )
-    # The operator's own edits skip the round trip.
-    by_others = (
-        f"({_changed('spec')}) && request.?options.?fieldManager.orValue('') != '{FIELD_MANAGER}'"
-    )
+    by_others = f"({_changed('spec')}) && !({_BY_OPERATOR})"
     edited = f"({'true' if scope.unlabelled_jobs else queued}) && {by_others}"
     # A Pod on a manager keeps its gate while it runs on a worker.
     gated = f"has(oldObject.spec.schedulingGates) && {by_others}"
