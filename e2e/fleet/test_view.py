@@ -184,9 +184,13 @@ def test_a_runs_log_never_reaches_a_pod_of_another_job(provider, team, manager, 
 
 @pytest.mark.needs(Capability.CUT_LINK)
 def test_kubectl_shows_each_workers_health_and_use(provider, team, manager, east, west):
+    def table():
+        return [row.split() for row in manager.kubectl("get", "workers").stdout.splitlines()]
+
     team.fleet(8, 0)
+    eventually(lambda: table()[1][3], "0")  # an earlier test's jobs count until their pods end
     job = team.submit("train", gpus=3).runs(east)
-    rows = [row.split() for row in manager.kubectl("get", "workers").stdout.splitlines()]
+    rows = table()
     assert rows[0] == ["NAME", "HEALTH", "DRAIN", "RUNS", "USE", "REASON"]
     assert rows[1][:4] == [east.name, "Ready", "Idle", "1"]
     used = {"flavor": team.name, "resource": manifests.GPU, "nominal": "8", "reserved": "3"}
