@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import signal
 import ssl
 from collections import Counter
@@ -52,7 +53,8 @@ def test_no_job_is_lost_or_started_twice_when_the_leader_goes(team, worker, repl
             eventually(lambda: completed() >= BURST // 2)  # so that all it remembers is stale
             leader.process.send_signal(signal.SIGCONT)
             assert leader.process.wait(30) == 1
-            assert "could not be renewed in time" in leader.log()
+            # Which it sees first depends on whether it froze in the middle of a renewal.
+            assert re.search("could not be renewed in time|taken by another replica", leader.log())
         for job in jobs:
             job.completes()
         eventually(lambda: worker.list(JOB, team.name), [])

@@ -4,7 +4,7 @@ from e2e.fleet.viewing import printing
 from e2e.support import manifests
 from e2e.support.waiting import eventually
 from fleetqueue.api import conditions
-from fleetqueue.api.objects import dig
+from fleetqueue.api.objects import dig, key_of
 from fleetqueue.api.resources import NODE, POD, SECRET
 from fleetqueue.fleet.membership.access import SERVICE_ACCOUNT
 from fleetqueue.serving.view.registration import SERVICE
@@ -19,11 +19,18 @@ def a_pod(team, cluster, name, script, node, volumes=(), **container):
     team.make(cluster, POD, POD.new(team.key(name), metadata={"labels": {"app": name}}, spec=spec))
 
 
-def on_shared_disk(script, **options):
-    pod = {"volumes": [{"name": "s", "hostPath": {"path": "/mnt/shared"}}]}
+def on_shared_disk(script, pod=None, **options):
+    pod = {"volumes": [{"name": "s", "hostPath": {"path": "/mnt/shared"}}], **(pod or {})}
     spec = printing(script, pod=pod | {"terminationGracePeriodSeconds": 10}, **options)
     spec["template"]["spec"]["containers"][0]["volumeMounts"] = [{"name": "s", "mountPath": "/s"}]
     return spec
+
+
+def away_from_the_operator(fleet, worker):
+    """It has one replica here, so its webhooks would go with its node."""
+    [operator] = fleet.operator_pods(worker.name).values()
+    [node] = {key_of(node) for node in worker.list(NODE)} - {operator["spec"]["nodeName"]}
+    return {"nodeSelector": {"kubernetes.io/hostname": node}}
 
 
 def state_of(team, cluster, pod):
@@ -69,7 +76,8 @@ def test_a_job_whose_node_loses_power_fails_over_to_a_new_pod(fleet, team, worke
     east = workers[0]
     team.fleet(8, 0)
     script = f"[ -e /s/{team.name} ] || {{ touch /s/{team.name}; sleep 600; }}"
-    job = team.submit("train", spec=on_shared_disk(script)).runs(east)
+    spec = on_shared_disk(script, away_from_the_operator(fleet, east))
+    job = team.submit("train", spec=spec).runs(east)
     [pod] = job.pods(east)
     node = pod["spec"]["nodeName"]
     fleet.sandbox.stop_node(node)
@@ -78,7 +86,6 @@ def test_a_job_whose_node_loses_power_fails_over_to_a_new_pod(fleet, team, worke
         assert east.kubectl("logs", "-n", team.name, pod["metadata"]["name"]).returncode == 1
     finally:
         fleet.sandbox.start_node(node)
-        fleet.await_operator(east.name)  # it may have been on that node
     assert conditions.is_true(east.get(NODE, node), "Ready")
     job.completes()
     assert (job.status("failed"), job.status("succeeded")) == (1, 1)

@@ -92,6 +92,7 @@ def test_a_rolling_drain_survives_a_killed_operator_and_completes_every_job_once
         members = stack.enter_context(manager.history(MULTIKUEUE_CLUSTER, ""))
         remote = [stack.enter_context(w.history(JOB, team.name)) for w in (east, west)]
         pods = [stack.enter_context(w.history(POD, team.name)) for w in (east, west)]
+        long = team.submit("long").runs()  # the others may all end before they are moved
         flow_until(lambda: sum(bool(job.status("ready")) for job in jobs) >= 3)
         cluster_members.ask("DrainRequired", *fleet)
         for name in fleet:
@@ -103,6 +104,9 @@ def test_a_rolling_drain_survives_a_killed_operator_and_completes_every_job_once
             cluster_members.ask("Idle", name)
         for job in jobs:
             job.completes()
+        eventually(lambda: any(long.running_pods(worker) for worker in (east, west)))
+        manager.delete(JOB, long.key)
+        eventually(lambda: long.pods(east) + long.pods(west), [])
         eventually(lambda: [job.key for job in jobs if job.places()], [])
 
     states = {}
@@ -118,7 +122,7 @@ def test_a_rolling_drain_survives_a_killed_operator_and_completes_every_job_once
     assert Counter(completed.values()) == {job.created["metadata"]["name"]: 1 for job in jobs}
     assert all((job.status("succeeded"), job.status("failed")) == (1, None) for job in jobs)
     runs = runs_by_job(pod for history in pods for _, pod in history)
-    assert any(len(each) > 1 for each in runs.values()), "no running job was moved"
+    assert len(runs["long"]) > 1
     for each in runs.values():
         assert all(earlier[1] <= later[0] for earlier, later in pairwise(sorted(each.values())))
 
