@@ -4,7 +4,7 @@ BIN := .venv/bin
 IMAGE ?= fleetqueue:dev
 BUILD ?= docker build
 ROUNDS ?= 3
-FLEET_HALF := e2e/fleet e2e/test_sandbox.py
+FLEET_HALF := e2e/fleet e2e/test_sandbox.py e2e/chart/test_upgrade.py
 
 .PHONY: help demo test checks lint fmt unit browser e2e e2e-fleet e2e-rest e2e-real e2e-kind bench bench-scale soak image generate lock clean
 

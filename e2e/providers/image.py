@@ -59,6 +59,9 @@ def _debian():
         partial = path.with_stem("partial")
         partial.parent.mkdir(parents=True, exist_ok=True)
         packages = "--include=python3,python3-venv,ca-certificates"
-        run("mmdebstrap", "--variant=essential", packages, _SUITE, partial)
+        # Every node unpacks the image, and these are half of it.
+        unused = "share/doc share/locale share/man share/perl lib/*/perl"
+        trim = f'--customize-hook=cd "$1/usr" && rm -rf {unused}'
+        run("mmdebstrap", "--variant=essential", packages, trim, _SUITE, partial)
         partial.rename(path)
     return path
