@@ -31,7 +31,7 @@ class DeployedProvider(ChartProvider):
             self._followed.add(name)
             with self._log(cluster).open("ab") as log:
                 self._kubectl_in_background(cluster, "logs", "--follow", name, stdout=log)
-        # A ready pod is in the Service only once kube-proxy has heard of it.
+        # A ready pod is in the Service only once its endpoints have been published.
         probe = "create", "job", "probe", "--image=none", "--dry-run=client", "--output=json"
         job = json.loads(self.kube(cluster, *probe))
         job["metadata"] |= {"namespace": "default", "labels": {"kueue.x-k8s.io/queue-name": "q"}}

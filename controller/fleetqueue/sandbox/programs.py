@@ -191,6 +191,8 @@ def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
             "endpoint-reconciler-type": "lease",
             "authorization-mode": "Node,RBAC",
             "allow-privileged": "true",
+            # Straight to pods. Through a node's kube-proxy, webhooks would fail with that node.
+            "enable-aggregator-routing": "true",
             "kubelet-preferred-address-types": "InternalIP",
             "kubelet-client-certificate": files.state / "kubelet-client.crt",
             "kubelet-client-key": files.state / "kubelet-client.key",

@@ -16,14 +16,13 @@ PODS = "10.1.0.0/16"
 class Addresses(NamedTuple):
     node: str
     pods: str
-    services: str
     dns: str
 
     @classmethod
     def of(cls, cluster: int, node: int) -> "Addresses":
         """Nodes are numbered across the sandbox."""
         own = f"10.0.1.{node + 1}", f"10.1.{node + 1}.0/24"
-        return cls(*own, str(services(cluster)), str(DNS_SERVERS[cluster + 1]))
+        return cls(*own, str(DNS_SERVERS[cluster + 1]))
 
 
 def services(cluster: int) -> IPv4Network:

@@ -1,7 +1,7 @@
 # A node's first process. When its input ends it exits, and the kernel ends all that the node runs.
 # It starts in the directory that nodes.py fills, which it may not be able to reach by a full path.
 set -eu
-name=$1 address=$2 pods=$3 services=$4 gateway=$5 cpus=$6 memory_kib=$7
+name=$1 address=$2 pods=$3 gateway=$4 cpus=$5 memory_kib=$6
 [ $$ = 1 ] || exec unshare --mount --pid --net --uts --ipc --fork --kill-child \
   sh boot.sh "$@" 3</proc/self/ns/net
 
@@ -54,9 +54,7 @@ outside ip link delete "$link" 2>/dev/null || true # the kernel removes the last
 outside ip link add "$link" type veth peer name eth0 netns 1
 outside ip link set "$link" up
 outside ip route add "$address" dev "$link" src "$gateway"
-outside ip route add "$pods" via "$address" dev "$link" onlink
-# The API server reaches a Service through the kube-proxy of the first node that is up.
-outside ip route add "$services" via "$address" dev "$link" onlink src "$gateway" metric "${address##*.}"
+outside ip route add "$pods" via "$address" dev "$link" onlink src "$gateway"
 exec 3<&-
 ip link set lo up
 ip link set eth0 up

@@ -27,14 +27,7 @@ class Machine(Child):
 
     def __init__(self, files: Files, node: Node, addresses: Addresses) -> None:
         size = node.resources["cpu"] // 1000, node.resources["memory"] // 1024
-        words = (
-            node.name,
-            addresses.node,
-            addresses.pods,
-            addresses.services,
-            GATEWAY,
-            *map(str, size),
-        )
+        words = node.name, addresses.node, addresses.pods, GATEWAY, *map(str, size)
         name = f"node-{node.name}"
         options = {"cwd": files.nodes, "stdin": asyncio.subprocess.PIPE, **namespaces.AS_ROOT}
         super().__init__(name, ["sh", "boot.sh", *words], files.log(name), **options)
