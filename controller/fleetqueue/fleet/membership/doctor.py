@@ -1,7 +1,7 @@
 """Finds what would keep a job from running on a worker."""
 
 import asyncio
-import time
+import math
 import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
@@ -168,9 +168,11 @@ async def _operator_problems(manager: Manager) -> AsyncIterator[str]:
 async def _unled(manager: Manager) -> str | None:
     """A Lease names its last holder for ever, and clocks differ, so a renewal has to be seen."""
     election = manager.configuration.leader_election
-    key, deadline = manager.key(election.resource_name), time.monotonic() + election.renew_deadline
+    key = manager.key(election.resource_name)
     first = dig(await manager.client.get(LEASE, key), "spec") or {}
-    while first.get("holderIdentity") and time.monotonic() < deadline:
+    # Counted, not timed, so that a slow answer cannot use up the wait.
+    looks = math.ceil(election.renew_deadline / LEASE_POLL_SECONDS)
+    for _ in range(looks if first.get("holderIdentity") else 0):
         await asyncio.sleep(LEASE_POLL_SECONDS)
         now = dig(await manager.client.get(LEASE, key), "spec") or {}
         if now.get("holderIdentity") and now.get("renewTime") != first.get("renewTime"):
