@@ -5,6 +5,7 @@ IMAGE ?= fleetqueue:dev
 BUILD ?= docker build
 ROUNDS ?= 3
 FLEET_HALF := e2e/fleet e2e/test_sandbox.py e2e/chart/test_upgrade.py
+ONLY_E2E_REAL := e2e/real/test_disruptions.py e2e/real/test_rollout.py
 
 .PHONY: help demo test checks lint fmt unit browser e2e e2e-fleet e2e-rest e2e-real e2e-kind bench bench-scale soak image generate lock clean
 
@@ -21,7 +22,7 @@ test: .venv/installed ## Run every check and every test
 # A browser that got only that could time out.
 checks:
 	@$(MAKE) --no-print-directory browser
-	@nice -n 19 $(MAKE) --jobs=1 --no-print-directory lint unit
+	@nice -n 10 $(MAKE) --jobs=1 --no-print-directory lint unit
 
 lint: .venv/installed ## Check style, types, imports and generated files
 	$(BIN)/ruff check .
@@ -44,7 +45,7 @@ e2e-fleet:
 	$(BIN)/pytest $(FLEET_HALF)
 
 e2e-rest:
-	$(BIN)/pytest e2e $(addprefix --ignore=,$(FLEET_HALF) e2e/test_dashboard.py e2e/real/test_rollout.py)
+	$(BIN)/pytest e2e $(addprefix --ignore=,$(FLEET_HALF) $(ONLY_E2E_REAL) e2e/test_dashboard.py)
 
 e2e-real: .venv/installed ## Run the fleet's tests on the image and the chart, with real kubelets
 	E2E_REQUIRE_REAL_NODES=1 E2E_DEPLOYED=1 $(BIN)/pytest e2e/real e2e/fleet
