@@ -125,8 +125,11 @@ class Member:
         source = ClusterSource.model_validate(obj["spec"]["clusterSource"])
         labels = labels_of(obj) | {names.NAME_LABEL: key_of(obj)}
         draining = state in ("Draining", "DrainComplete")
-        dead = annotations_of(obj).get(names.OUT_OF_SERVICE_ANNOTATION) == "true"
-        return cls(source, labels, draining, weight_of(obj) or 0, dead)
+        return cls(source, labels, draining, weight_of(obj) or 0, is_out_of_service(obj))
+
+
+def is_out_of_service(cluster: Json) -> bool:
+    return annotations_of(cluster).get(names.OUT_OF_SERVICE_ANNOTATION) == "true"
 
 
 def weight_of(cluster: Json) -> int | None:

@@ -78,7 +78,7 @@ def decide(situation: Situation, now: float) -> list[Action]:
     if edit := _follow_job(situation, workload) or _follow_deactivation(workload):
         return edit
     record = Record(workload, now)
-    follow_ups = [*_advance(situation, record), *_warn_of_unknown_class(situation)]
+    follow_ups = [*_advance(situation, record), *_warn_of_unknown_class(situation, workload)]
     step = record.write() or _steer_job(situation, workload, now)
     return [*(step or retention.expire(workload, situation.job, kept, now)), *follow_ups]
 
@@ -163,9 +163,9 @@ def _follow_job(situation: Situation, workload: Json) -> list[Action]:
     return [Update(changed)] if changed else []
 
 
-def _warn_of_unknown_class(situation: Situation) -> list[Action]:
-    job, workload = situation.job, situation.workload
-    if job is None or workload is None or job.prebuilt_workload:
+def _warn_of_unknown_class(situation: Situation, workload: Json) -> list[Action]:
+    job = situation.job
+    if job is None or job.prebuilt_workload:
         return []
     if name := intake.awaited_class(workload, job, situation.priorities):
         message = f'WorkloadPriorityClass "{name}" not found; the job keeps its old priority'

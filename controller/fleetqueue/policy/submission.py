@@ -22,6 +22,7 @@ from fleetqueue.policy.needs import needs_of
 from fleetqueue.policy.wishes import Wishes
 
 SYSTEM_NAMESPACES = ("kube-system", "kube-node-lease", "kube-public")
+FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
 
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _BY_POD = f"put {names.QUEUE_LABEL} on its pod template, and each pod is queued"
@@ -206,7 +207,7 @@ def unheeded_wishes(job: Job, dispatcher: str) -> list[str]:
 
 def workload_fault(workload: Json, old: Json | None) -> str | None:
     if old and workloads.is_reserved(old):
-        for field in ("podSets", "queueName", "maximumExecutionTimeSeconds"):
+        for field in FIXED_WHILE_RESERVED:
             if workload["spec"].get(field) != old["spec"].get(field):
                 return (
                     f"spec.{field}: cannot change while the Workload holds quota; "

@@ -13,7 +13,7 @@ from fleetqueue.api.resources import (
 )
 from fleetqueue.kube.client import FIELD_MANAGER, Client
 from fleetqueue.policy.job import JobKind
-from fleetqueue.policy.submission import Scope
+from fleetqueue.policy.submission import FIXED_WHILE_RESERVED, Scope
 from fleetqueue.serving import default_queue
 
 NAME = "fleetqueue"
@@ -132,7 +132,7 @@ def configurations(
     edited = f"({'true' if scope.unlabelled_jobs else queued}) && {by_others}"
     # A Pod on a manager keeps its gate while it runs on a worker.
     gated = f"has(oldObject.spec.schedulingGates) && {by_others}"
-    recounted = _changed("spec.podSets", "spec.queueName", "spec.maximumExecutionTimeSeconds")
+    recounted = _changed(*(f"spec.{field}" for field in FIXED_WHILE_RESERVED))
     both = ["CREATE", "UPDATE"]
     mutating = [
         webhook(DEFAULT_JOB, jobs, ["CREATE"], "true" if scope.unlabelled_jobs else queued)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from fleetqueue.api import conditions, names, quantity
+from fleetqueue.api import conditions, quantity
 from fleetqueue.api.conditions import ACTIVE
-from fleetqueue.api.objects import Json, annotations_of, dig, key_of, labels_of, put
+from fleetqueue.api.objects import Json, dig, key_of, labels_of, put
 from fleetqueue.api.view import WORKER
+from fleetqueue.policy.catalog import is_out_of_service
 from fleetqueue.policy.drain.members import Member
 from fleetqueue.policy.workloads import Slot
 
@@ -23,7 +24,7 @@ def describe(cluster: Json, capacity: Capacity | None, runs: int) -> Json:
         "runs": runs,
     }
     put(status, "since", dig(conditions.find(cluster, ACTIVE), "lastTransitionTime"))
-    evacuated = annotations_of(cluster).get(names.OUT_OF_SERVICE_ANNOTATION) == "true"
+    evacuated = is_out_of_service(cluster)
     if link and (evacuated or not link.holds or link.reason == conditions.PARTLY_WATCHED):
         put(status, "reason", link.message)
     put(status, "drainMessage", drain.message)
