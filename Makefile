@@ -15,7 +15,7 @@ help: ## List the targets
 demo: .venv/installed ## Run jobs on a local fleet, and cut a worker off
 	@$(BIN)/fleetqueue demo
 
-test: .venv/installed ## Run every check and every test
+test: .venv/installed ## Run the checks and tests that CI runs
 	$(MAKE) --jobs=3 --no-print-directory e2e-fleet e2e-rest checks
 
 # The tests on clusters often wait, so these run beside them, with the CPU that they leave.
