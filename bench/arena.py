@@ -16,7 +16,7 @@ from e2e.support.cluster import Cluster
 from e2e.support.team import Team, state
 from e2e.support.waiting import eventually
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, SECRET
-from fleetqueue.fleet import kubeconfig
+from fleetqueue.clusters import kubeconfig
 from fleetqueue.sandbox import pki
 from fleetqueue.sandbox.plan import NAMESPACE
 

@@ -15,7 +15,7 @@ from e2e.support.team import Team, state
 from e2e.support.waiting import eventually
 from fleetqueue.api.names import ON_WORKER_LOST_ANNOTATION
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, SECRET
-from fleetqueue.fleet.membership.access import CLUSTER_ROLE_BINDING
+from fleetqueue.clusters.access import CLUSTER_ROLE_BINDING
 from fleetqueue.sandbox.plan import NAMESPACE
 
 CONFIG = {"multiKueue": {"workerLostTimeout": "20s"}}

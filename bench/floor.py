@@ -10,7 +10,7 @@ from fleetqueue.api.objects import Json, key_of
 from fleetqueue.api.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, WORKLOAD
 from fleetqueue.api.times import format_time
 from fleetqueue.kube.client import Client
-from fleetqueue.serving import registration
+from fleetqueue.webhooks import registration
 
 
 async def jobs_a_second(arena: Arena, jobs: int, rounds: int) -> list[float]:

@@ -2,7 +2,7 @@
 
 import time
 
-from tests.scheduling.world import World, queue
+from tests.scheduler.world import World, queue
 
 FLEETS = (10, 100, 1000)
 JOBS = 50

@@ -15,11 +15,11 @@ from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.cli import COLLECTOR_THRESHOLD
-from fleetqueue.policy import workloads
-from fleetqueue.policy.catalog import Catalog, Cohort, Queue
-from fleetqueue.policy.plans import Grant
-from fleetqueue.policy.scheduler import Scheduler
-from fleetqueue.policy.workloads import Holding, WorkloadInfo
+from fleetqueue.queues.config import Cohort, Queue, QueueConfig
+from fleetqueue.scheduler.framework import Grant
+from fleetqueue.scheduler.scheduler import Scheduler
+from fleetqueue.workload import model
+from fleetqueue.workload.model import QuotaReservation, WorkloadInfo
 
 GPU = "nvidia.com/gpu"
 SIZES = ((100, 5_000), (1_000, 50_000))
@@ -29,7 +29,7 @@ GPUS_A_QUEUE = 64
 FINISHES = 100
 
 
-def a_catalog(queues: int, policy: str) -> Catalog:
+def a_queue_config(queues: int, policy: str) -> QueueConfig:
     preempts = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
     quotas = [{"name": GPU, "nominalQuota": GPUS_A_QUEUE}, {"name": "cpu", "nominalQuota": 1000}]
     group = {"coveredResources": [GPU, "cpu"], "flavors": [{"name": "a100", "resources": quotas}]}
@@ -37,7 +37,7 @@ def a_catalog(queues: int, policy: str) -> Catalog:
     spec["preemption"] = {} if policy == "none" else preempts
     strategies = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
     fair = {"fairSharing": {"preemptionStrategies": strategies}} if policy == "fair sharing" else {}
-    return Catalog(
+    return QueueConfig(
         cluster_queues={
             f"q{n}": Queue.of({"metadata": {}, "spec": spec | {"cohortName": f"c{n // 10}"}})
             for n in range(queues)
@@ -58,7 +58,7 @@ def a_workload(number: int, queues: int, random: Random) -> WorkloadInfo:
     metadata |= {"uid": str(number), "creationTimestamp": "2026-01-01T00:00:00Z"}
     pod_sets = [{"name": "main", "count": 1, "template": {"spec": pod}}]
     spec = {"queueName": "q", "priority": random.randrange(3), "podSets": pod_sets}
-    return workloads.summarize({"metadata": metadata, "spec": spec})
+    return model.summarize({"metadata": metadata, "spec": spec})
 
 
 class Driver:
@@ -101,8 +101,10 @@ class Driver:
         before = self.admissions
         for key in sorted(keys):
             if isinstance(grant := self.scheduler.verdict(key), Grant):
-                holding = Holding(grant.fit.admission["clusterQueue"], grant.fit.usage, True)
-                self.observe(replace(self.infos[key], waiting=False, holding=holding))
+                reservation = QuotaReservation(
+                    grant.fit.admission["clusterQueue"], grant.fit.usage, True
+                )
+                self.observe(replace(self.infos[key], waiting=False, reservation=reservation))
                 self.admissions += 1
         return self.admissions - before
 
@@ -110,7 +112,7 @@ class Driver:
         evictions = self.scheduler.take_evictions()
         for preemptor, victims in evictions.items():
             for victim in victims:
-                self.observe(replace(victim.info, waiting=True, holding=None))
+                self.observe(replace(victim.info, waiting=True, reservation=None))
                 self.evictions += 1
             self.scheduler.evictions_ended(preemptor, failed=False)
         return len(evictions)
@@ -126,16 +128,16 @@ def measure(queues: int, backlog: int, policy: str) -> dict[str, float]:
 
 
 def _figures(driver: Driver, queues: int, backlog: int, policy: str) -> dict[str, float]:
-    random, catalog = Random(0), a_catalog(queues, policy)
+    random, queue_config = Random(0), a_queue_config(queues, policy)
     infos = [a_workload(number, queues, random) for number in range(backlog)]
     for info in infos:
         driver.observe(info)
     gc.collect()
-    driver.timed(driver.scheduler.configure, catalog)
+    driver.timed(driver.scheduler.configure, queue_config)
     burst = driver.settle()
     figures = {"admitted": driver.admissions, "admissions/s": driver.admissions / burst}
 
-    running = sorted(key for key, info in driver.infos.items() if info.holding)
+    running = sorted(key for key, info in driver.infos.items() if info.reservation)
     finishes = []
     for key in random.sample(running, FINISHES):
         before = driver.spent
@@ -148,10 +150,10 @@ def _figures(driver: Driver, queues: int, backlog: int, policy: str) -> dict[str
 
     before = driver.spent
     edited = {
-        **catalog.cluster_queues,
-        "q0": replace(catalog.cluster_queues["q0"], terminating=True),
+        **queue_config.cluster_queues,
+        "q0": replace(queue_config.cluster_queues["q0"], terminating=True),
     }
-    driver.timed(driver.scheduler.configure, replace(catalog, cluster_queues=edited))
+    driver.timed(driver.scheduler.configure, replace(queue_config, cluster_queues=edited))
     driver.settle()
     figures["ms a queue edit"] = 1000 * (driver.spent - before)
     figures["ms the longest step"] = 1000 * driver.longest

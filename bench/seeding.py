@@ -10,10 +10,10 @@ from bench.arena import Arena
 from e2e.support.manifests import JOB
 from fleetqueue.api.objects import Json, key_of, split_key
 from fleetqueue.api.resources import WORKLOAD
-from fleetqueue.kinds.batch import BatchJob
-from fleetqueue.policy import intake
-from fleetqueue.policy.job import Job
+from fleetqueue.integrations.batch import BatchJob
+from fleetqueue.integrations.job import Job
 from fleetqueue.sandbox.plan import url
+from fleetqueue.workload import from_job
 
 JOBS_A_TRANSACTION = 60  # etcd takes 128 operations
 
@@ -31,7 +31,7 @@ def _twins(job: Json, workload: Json, number: int) -> Iterator[Json]:
     _, name = split_key(key_of(job))
     text = json.dumps([job, workload]).replace(job["metadata"]["uid"], str(uuid.uuid4()))
     job, workload = json.loads(text.replace(name, f"job-{number}"))
-    own = intake.new_workload(Job(BatchJob(), job), intake.Priorities(), ())
+    own = from_job.new_workload(Job(BatchJob(), job), from_job.Priorities(), ())
     workload["metadata"] |= own["metadata"] | {"uid": str(uuid.uuid4())}
     for obj in (job, workload):
         del obj["metadata"]["resourceVersion"]

@@ -23,9 +23,9 @@ from aiohttp import web
 
 from fleetqueue.api.objects import Json
 from fleetqueue.api.view import RUN
-from fleetqueue.kube.watchcache import HISTORY, WatchCache
-from fleetqueue.policy.view import columns, runs
-from fleetqueue.serving.view import reads
+from fleetqueue.visibility import columns, runs
+from fleetqueue.visibility.server import reads
+from fleetqueue.visibility.watch_cache.cache import HISTORY, WatchCache
 
 READERS, STALLED = 900, 100
 NAMESPACES, RUNS = 10, 1000

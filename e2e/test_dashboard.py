@@ -20,9 +20,9 @@ from e2e.fleet.viewing import started
 from e2e.support.browser import chromium
 from fleetqueue.api.resources import CLUSTER_QUEUE
 from fleetqueue.api.view import RUN, WORKER
-from fleetqueue.kube.watchcache import WatchCache
-from fleetqueue.serving.view import reads
-from fleetqueue.serving.view.replies import Refusal
+from fleetqueue.visibility.server import reads
+from fleetqueue.visibility.server.replies import Refusal
+from fleetqueue.visibility.watch_cache.cache import WatchCache
 
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>"
 CREATED = "2026-01-01T00:00:00Z"

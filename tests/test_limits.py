@@ -10,13 +10,12 @@ import pytest
 
 from fleetqueue.api import selectors
 from fleetqueue.api.documents import BadDocument
-from fleetqueue.fleet import kubeconfig
-from fleetqueue.policy import submission
-from fleetqueue.serving import registration
-from fleetqueue.serving.certificates import Authority
-from fleetqueue.serving.webhooks import WebhookServer
-from tests.fleet.test_kubeconfig import a_kubeconfig
-from tests.policy.builders import a_jobset, a_template
+from fleetqueue.clusters import kubeconfig
+from fleetqueue.webhooks import registration, submission
+from fleetqueue.webhooks.certificates import Authority
+from fleetqueue.webhooks.server import WebhookServer
+from tests.builders import a_jobset, a_template
+from tests.clusters.test_kubeconfig import a_kubeconfig
 
 MIB = 2**20
 

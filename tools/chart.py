@@ -5,30 +5,30 @@ from typing import Any
 
 import yaml
 
-from fleetqueue import kinds
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.models.common import LabelSelector
 from fleetqueue.api.objects import Json
-from fleetqueue.policy.submission import SYSTEM_NAMESPACES, Scope
-from fleetqueue.serving import default_queue, registration
+from fleetqueue.integrations import registry
+from fleetqueue.integrations.scope import SYSTEM_NAMESPACES, Scope
+from fleetqueue.webhooks import default_queue, registration
 
 
 def facts() -> str:
     def webhooks(unlabelled_jobs: bool) -> list[Json]:
         scope = Scope(LabelSelector(), unlabelled_jobs)
-        made = registration.configurations(kinds.ALL, scope, lambda p: {"service": {"path": p}})
+        made = registration.configurations(registry.ALL, scope, lambda p: {"service": {"path": p}})
         return [obj for _, obj in made]
 
     content = {
         "jobKinds": [
             {"framework": k.framework, "group": k.resource.group, "plural": k.resource.plural}
             | {"version": k.resource.version, "kind": k.resource.kind, "labelled": bool(k.selector)}
-            for k in kinds.ALL
+            for k in registry.ALL
         ],
         "systemNamespaces": SYSTEM_NAMESPACES,
         "webhooks": {"labelledJobs": webhooks(False), "allJobs": webhooks(True)},
         "defaultQueue": [
-            obj for _, obj in default_queue.objects(kinds.ALL[:1], Scope(LabelSelector(), False))
+            obj for _, obj in default_queue.objects(registry.ALL[:1], Scope(LabelSelector(), False))
         ],
     }
     # Through JSON, so that shared lists do not become YAML anchors.

@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import aclosing, suppress
 
+from fleetqueue.admin.takeover import steps, survey
 from fleetqueue.api.objects import dig
-from fleetqueue.fleet.takeover import steps, survey
 from fleetqueue.kube.client import Client
 from fleetqueue.sandbox.plan import NAMESPACE
 

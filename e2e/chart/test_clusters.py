@@ -12,7 +12,7 @@ from e2e.support.team import settled
 from e2e.support.waiting import eventually
 from fleetqueue.api.objects import dig
 from fleetqueue.api.resources import CLUSTER_QUEUE, CRD, MULTIKUEUE_CLUSTER, POD
-from fleetqueue.fleet import kubeconfig
+from fleetqueue.clusters import kubeconfig
 from fleetqueue.kube.client import Endpoint
 
 DAY = 86400

@@ -8,8 +8,8 @@ from e2e.fleet.viewing import ask_directly, await_view, front_proxy, run_of
 from e2e.providers.chart import CHART
 from e2e.support.waiting import eventually
 from fleetqueue.api.objects import Resource
+from fleetqueue.api.resources import SERVICE
 from fleetqueue.api.view import RUN
-from fleetqueue.serving.view.registration import SERVICE
 
 ENDPOINT_SLICE = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 

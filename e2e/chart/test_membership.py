@@ -19,7 +19,7 @@ from fleetqueue.api.resources import (
     NAMESPACE,
     SECRET,
 )
-from fleetqueue.fleet.membership.access import CLUSTER_ROLE, SERVICE_ACCOUNT
+from fleetqueue.clusters.access import CLUSTER_ROLE, SERVICE_ACCOUNT
 
 ACCOUNT = "fleetqueue-multikueue-worker-1"
 KUBECONFIG_SECRET = "kueue-system/worker-1-kubeconfig"

@@ -13,12 +13,12 @@ from e2e.support import manifests
 from e2e.support.cluster import Refused
 from e2e.support.team import Team
 from e2e.support.waiting import eventually
+from fleetqueue.admin.takeover import steps
+from fleetqueue.admin.takeover.survey import API_SERVICE, DEPLOYMENT
 from fleetqueue.api import crds
 from fleetqueue.api.objects import key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, CRD, VALIDATING_WEBHOOKS, WORKLOAD
 from fleetqueue.api.versions import conversion
-from fleetqueue.fleet.takeover import steps
-from fleetqueue.fleet.takeover.survey import API_SERVICE, DEPLOYMENT
 
 VISIBILITY = "v1beta2.visibility.kueue.x-k8s.io"
 OLD_QUEUE = replace(CLUSTER_QUEUE, api_version="kueue.x-k8s.io/v1beta1")

@@ -19,10 +19,10 @@ from e2e.support.cluster import Cluster, Refused
 from e2e.support.waiting import eventually
 from fleetqueue.api.objects import Resource, dig, key_of
 from fleetqueue.api.resources import MUTATING_WEBHOOKS, NAMESPACE, SECRET, VALIDATING_WEBHOOKS
-from fleetqueue.fleet import kubeconfig
+from fleetqueue.clusters import kubeconfig
 from fleetqueue.sandbox import pki
 from fleetqueue.sandbox.plan import HOST, free_ports
-from tests.kinds.samples import SAMPLES
+from tests.integrations.samples import SAMPLES
 
 CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
 # Below TMPDIR, this is where controller-runtime reads a webhook server's certificate.

@@ -13,8 +13,8 @@ from e2e.support.waiting import eventually
 from fleetqueue.api import quantity
 from fleetqueue.api.objects import dig, is_deleting, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, POD
-from fleetqueue.policy.job import Job
-from tests.kinds.samples import SAMPLES
+from fleetqueue.integrations.job import Job
+from tests.integrations.samples import SAMPLES
 
 NODES = {"example.com/accelerator": "gpu"}
 GPUS = 4

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from fleetqueue.api.objects import dig
 from fleetqueue.api.resources import POD
-from fleetqueue.kinds.ray import RayJob
+from fleetqueue.integrations.ray import RayJob
 from fleetqueue.sandbox.plan import HOST
 
 

@@ -8,7 +8,7 @@ from e2e.support.manifests import GPU
 from e2e.support.waiting import consistently, eventually
 from fleetqueue.api.objects import Resource, dig
 from fleetqueue.api.resources import WORKLOAD
-from fleetqueue.fleet.membership import access
+from fleetqueue.clusters import access
 from fleetqueue.sandbox.manifests import resource_of
 from fleetqueue.sandbox.programs import MANAGER_USER
 

@@ -14,7 +14,7 @@ from e2e.support.team import Team, settled
 from e2e.support.waiting import eventually
 from fleetqueue.api.config import LeaderElection
 from fleetqueue.api.resources import LEASE, MULTIKUEUE_CLUSTER
-from tests.kinds.samples import OWN_KINDS
+from tests.integrations.samples import OWN_KINDS
 
 
 @pytest.fixture(scope="package")

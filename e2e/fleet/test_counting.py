@@ -10,11 +10,11 @@ from e2e.support.waiting import eventually
 from fleetqueue.api import quantity
 from fleetqueue.api.objects import Resource
 from fleetqueue.api.resources import LIMIT_RANGE, NAMESPACE, POD
-from fleetqueue.policy import requests
-from fleetqueue.policy.limit_ranges import LimitRange, container_defaults, violation
+from fleetqueue.workload import requests
+from fleetqueue.workload.limit_ranges import LimitRange, container_defaults, violation
 from tests.api.spellings import MISSPELLED, VALUES
-from tests.policy.pods import CHARGES, container, pod
-from tests.policy.test_limit_ranges import CASES
+from tests.lifecycle.pods import CHARGES, container, pod
+from tests.workload.test_limit_ranges import CASES
 
 RESOURCE_QUOTA = Resource("v1", "ResourceQuota", "resourcequotas")
 SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")

@@ -22,8 +22,8 @@ from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import conditions, names, resources
 from fleetqueue.api.objects import Resource, dig, key_of
 from fleetqueue.api.resources import CRD, LIMIT_RANGE, LOCAL_QUEUE, POD, WORKLOAD
-from fleetqueue.policy.job import Job
-from tests.kinds.samples import SAMPLES, example
+from fleetqueue.integrations.job import Job
+from tests.integrations.samples import SAMPLES, example
 
 CUSTOM = {name: s for name, s in SAMPLES.items() if "." in s.kind.resource.group}
 pytestmark = pytest.mark.together

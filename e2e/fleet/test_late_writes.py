@@ -10,12 +10,11 @@ from e2e.support.cluster import Refused
 from e2e.support.manifests import GPU, JOB, JOBSET, QUEUE_LABEL
 from e2e.support.team import Submitted
 from e2e.support.waiting import eventually
-from fleetqueue import kinds
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import annotations_of, clone, key_of, labels_of
 from fleetqueue.api.resources import POD, WORKLOAD
-from fleetqueue.policy import templates
-from fleetqueue.policy.job import Job
+from fleetqueue.integrations import registry, templates
+from fleetqueue.integrations.job import Job
 
 
 @contextmanager
@@ -39,7 +38,7 @@ def creates_on(worker, team):
 def as_sent(resource, obj):
     """Without what the worker's API server and webhook have added."""
     if resource in (JOB, JOBSET):
-        job = Job(next(kind for kind in kinds.ALL if kind.resource == resource), obj)
+        job = Job(next(kind for kind in registry.ALL if kind.resource == resource), obj)
         obj = templates.restored(job, None).with_run_policy(suspend=True).portable().obj
     marks = {"labels": labels_of(obj), "annotations": annotations_of(obj)}
     return resource.new(key_of(obj), metadata=marks, spec=obj["spec"])

@@ -20,7 +20,7 @@ from fleetqueue.api import conditions
 from fleetqueue.api.names import ORIGIN_LABEL
 from fleetqueue.api.objects import annotations_of, dig, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD
-from fleetqueue.policy.orphans import withdrawn_from
+from fleetqueue.multikueue.orphans import withdrawn_from
 
 POLICY = "fleetqueue.io/on-worker-lost"
 DEFAULTS = {"multiKueue": {}}

@@ -23,7 +23,7 @@ from e2e.support.waiting import eventually
 from fleetqueue.api.objects import dig
 from fleetqueue.api.resources import POD
 from fleetqueue.api.view import RUN, WORKER
-from fleetqueue.serving.view.registration import API_SERVICE
+from fleetqueue.visibility.server.registration import API_SERVICE
 
 VISIBILITY = "/apis/visibility.kueue.x-k8s.io/v1beta2"
 

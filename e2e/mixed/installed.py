@@ -10,8 +10,8 @@ import yaml
 from e2e.chart.conftest import InstalledFleet
 from e2e.mixed import stock
 from e2e.support.cluster import Cluster
-from fleetqueue.fleet import kubeconfig
-from fleetqueue.fleet.takeover.survey import DEPLOYMENT
+from fleetqueue.admin.takeover.survey import DEPLOYMENT
+from fleetqueue.clusters import kubeconfig
 from fleetqueue.sandbox.plan import NAMESPACE, free_ports
 
 ORIGIN = "before-the-takeover"

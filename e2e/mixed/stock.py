@@ -26,11 +26,11 @@ from fleetqueue.api.resources import (
     VALIDATING_WEBHOOKS,
     WORKLOAD,
 )
-from fleetqueue.fleet.membership import access
+from fleetqueue.clusters import access
 from fleetqueue.sandbox.manifests import resource_of
 from fleetqueue.sandbox.plan import HOST, NAMESPACE
 from fleetqueue.sandbox.programs import OPERATOR_USER
-from fleetqueue.serving import registration
+from fleetqueue.webhooks import registration
 
 SERVICE = Resource("v1", "Service", "services")
 WEBHOOK_SERVICE = "kueue-webhook-service"

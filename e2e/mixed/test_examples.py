@@ -8,13 +8,13 @@ import yaml
 from e2e.support import manifests
 from e2e.support.cluster import Cluster, Refused
 from e2e.support.waiting import eventually
-from fleetqueue import kinds
 from fleetqueue.api import names
 from fleetqueue.api.objects import labels_of
 from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.integrations import registry
 
 NOT_SERVED = ("Topology", "ProvisioningRequestConfig")
-JOB_KINDS = [kind.resource for kind in kinds.ALL]
+JOB_KINDS = [kind.resource for kind in registry.ALL]
 
 
 @pytest.fixture(scope="module")

@@ -7,15 +7,15 @@ import pytest
 
 from e2e.fleet import test_kinds as stories
 from e2e.mixed.conftest import path_in
-from fleetqueue import kinds
+from fleetqueue.integrations import registry
 
-BUILT_IN = {name: sample for name, sample in stories.CUSTOM.items() if sample.kind in kinds.ALL}
+BUILT_IN = {name: sample for name, sample in stories.CUSTOM.items() if sample.kind in registry.ALL}
 del BUILT_IN["jaxjob"]  # Kueue 0.19 refuses one that names a prebuilt Workload, from any manager
 
 
 @pytest.fixture(scope="module")
 def provider(mixed_fleet):
-    everything = {"integrations": {"frameworks": [kind.framework for kind in kinds.ALL]}}
+    everything = {"integrations": {"frameworks": [kind.framework for kind in registry.ALL]}}
     crds = stories.real_crds(path_in("E2E_JOB_CRDS"))
     return mixed_fleet(1, "workers", stock_config=everything, extra_crds=crds)
 

@@ -9,11 +9,11 @@ from e2e.mixed.installed import ORIGIN, KueueFleet
 from e2e.support.cluster import Cluster, Refused
 from e2e.support.team import Team, settled
 from e2e.support.waiting import eventually
+from fleetqueue.admin.takeover import steps
+from fleetqueue.admin.takeover.survey import API_SERVICE
 from fleetqueue.api import crds
 from fleetqueue.api.objects import key_of
 from fleetqueue.api.resources import CRD, LOCAL_QUEUE, MULTIKUEUE_CLUSTER, RESOURCE_FLAVOR, WORKLOAD
-from fleetqueue.fleet.takeover import steps
-from fleetqueue.fleet.takeover.survey import API_SERVICE
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from e2e.providers.base import Provider
 from e2e.providers.programs import program, run
-from fleetqueue.fleet import kubeconfig
+from fleetqueue.clusters import kubeconfig
 from fleetqueue.sandbox import manifests
 from fleetqueue.sandbox.layout import MANAGER, Nodes
 from fleetqueue.sandbox.nodes import Node

@@ -5,7 +5,7 @@ import uuid
 
 from e2e.providers.deployed import DeployedProvider
 from e2e.providers.programs import program, run
-from fleetqueue.fleet import kubeconfig
+from fleetqueue.clusters import kubeconfig
 from fleetqueue.sandbox import layout, tools
 
 NODE_IMAGE = f"kindest/node:v{tools.KUBERNETES}"

@@ -18,7 +18,7 @@ from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import dig, key_of
 from fleetqueue.api.resources import CRD, MULTIKUEUE_CLUSTER, SECRET, WORKLOAD
-from fleetqueue.fleet.membership import access
+from fleetqueue.clusters import access
 
 
 def active(manager, worker):

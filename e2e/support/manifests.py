@@ -1,8 +1,8 @@
 """Builders for the objects that tests submit."""
 
 from fleetqueue.api import resources
-from fleetqueue.kinds.batch import BatchJob
-from fleetqueue.kinds.jobset import JobSet
+from fleetqueue.integrations.batch import BatchJob
+from fleetqueue.integrations.jobset import JobSet
 
 JOB, JOBSET = BatchJob.resource, JobSet.resource
 GPU = "nvidia.com/gpu"

@@ -3,7 +3,7 @@
 import time
 from contextlib import contextmanager
 
-from fleetqueue.fleet.membership.access import CLUSTER_ROLE
+from fleetqueue.clusters.access import CLUSTER_ROLE
 
 ROLE = "fleetqueue-manager"
 

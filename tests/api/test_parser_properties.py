@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetqueue.api import config, quantity, selectors, times
-from fleetqueue.fleet import kubeconfig
+from fleetqueue.clusters import kubeconfig
 from fleetqueue.kube.client import Endpoint
 
 NUMBERS = st.decimals(0, 10**6, places=3).map(lambda number: f"{number:f}")

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
+from fleetqueue.admin.takeover.stored import pruned
 from fleetqueue.api import crds
 from fleetqueue.api.objects import clone, dig
 from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD
 from fleetqueue.api.versions import conversion, spelling
-from fleetqueue.policy.takeover.stored import pruned
 from tests.table import table
 
 NEWEST, OLD = WORKLOAD.api_version, "kueue.x-k8s.io/v1beta1"

@@ -1,7 +1,7 @@
 import pytest
 
 from fleetqueue.api.config import Configuration
-from fleetqueue.fleet.membership import access
+from fleetqueue.clusters import access
 from fleetqueue.sandbox import manifests
 
 

@@ -4,9 +4,9 @@ import ssl
 
 import pytest
 
-from fleetqueue.serving import certificates
-from fleetqueue.serving.certificates import Authority, BadCertificate
-from fleetqueue.serving.trust import trusting
+from fleetqueue.webhooks import certificates
+from fleetqueue.webhooks.certificates import Authority, BadCertificate
+from fleetqueue.webhooks.trust import trusting
 
 
 def webhooks(bundle):

@@ -10,10 +10,10 @@ from e2e.providers.chart import CHART
 from e2e.providers.programs import program, run
 from fleetqueue.api import config, crds
 from fleetqueue.api.objects import dig
-from fleetqueue.fleet.membership import access
-from fleetqueue.policy.submission import Scope
-from fleetqueue.serving import default_queue, registration
-from tests.kinds.samples import OWN_KINDS
+from fleetqueue.clusters import access
+from fleetqueue.integrations.scope import Scope
+from fleetqueue.webhooks import default_queue, registration
+from tests.integrations.samples import OWN_KINDS
 
 ANOTHER_VERSION = {"apiVersion": "kubeflow.org/v1", "kind": "MPIJob", "plural": "mpijobs"}
 EVERYTHING = {

@@ -11,7 +11,7 @@ import yaml
 from e2e.providers import KindProvider
 from e2e.providers.chart import CHART
 from e2e.providers.programs import program, run
-from fleetqueue.fleet import kubeconfig
+from fleetqueue.clusters import kubeconfig
 from fleetqueue.kube.client import Endpoint
 
 ROOT = Path(__file__).parents[2]

@@ -9,9 +9,9 @@ import aiohttp
 
 from fleetqueue.api import crds
 from fleetqueue.api.resources import CLUSTER_QUEUE
-from fleetqueue.serving.certificates import Authority
-from fleetqueue.serving.trust import trusting
-from fleetqueue.serving.webhooks import WebhookServer
+from fleetqueue.webhooks.certificates import Authority
+from fleetqueue.webhooks.server import WebhookServer
+from fleetqueue.webhooks.trust import trusting
 
 
 async def test_it_answers_before_the_caches_sync_and_refuses_what_is_no_review():

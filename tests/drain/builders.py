@@ -2,8 +2,8 @@
 
 from fleetqueue.api.models.drain import DrainPoolSpec
 from fleetqueue.api.resources import NODE
-from fleetqueue.policy.drain import pools
-from fleetqueue.policy.drain.members import Member
+from fleetqueue.drain import pools
+from fleetqueue.drain.members import Member
 
 
 def a_node(name, request=None, labels=None, uid=None, **spec):

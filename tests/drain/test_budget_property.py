@@ -11,10 +11,10 @@ from collections import Counter
 import pytest
 
 from fleetqueue.api.objects import clone
-from fleetqueue.policy.drain import machine
-from fleetqueue.policy.drain.machine import RecordClaims, Snapshot
-from fleetqueue.policy.drain.members import Answer, Member
-from fleetqueue.policy.drain.occupants import Occupant
+from fleetqueue.drain import machine
+from fleetqueue.drain.machine import RecordClaims, Snapshot
+from fleetqueue.drain.members import Answer, Member
+from fleetqueue.drain.occupants import Occupant
 from tests.drain.builders import a_node, a_pool, pooled
 
 SEEDS = range(150)

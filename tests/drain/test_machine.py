@@ -2,11 +2,11 @@
 
 import pytest
 
-from fleetqueue.policy.actions import WakeAt
-from fleetqueue.policy.drain import machine
-from fleetqueue.policy.drain.machine import Alert, Claim, RecordClaims, Snapshot, decide
-from fleetqueue.policy.drain.members import Answer, Member
-from fleetqueue.policy.drain.occupants import EvictPod, EvictWorkload, Occupant
+from fleetqueue.api.actions import WakeAt
+from fleetqueue.drain import machine
+from fleetqueue.drain.machine import Alert, Claim, RecordClaims, Snapshot, decide
+from fleetqueue.drain.members import Answer, Member
+from fleetqueue.drain.occupants import EvictPod, EvictWorkload, Occupant
 from tests.drain.builders import a_member, a_node, a_pool, pooled
 
 JOB = Occupant("a job", EvictWorkload("ml/train", "n", "NodeDrain", ""))

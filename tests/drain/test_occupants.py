@@ -3,8 +3,8 @@
 import pytest
 
 from fleetqueue.api.resources import POD, WORKLOAD
-from fleetqueue.policy.drain import occupants
-from fleetqueue.policy.drain.occupants import EvictPod, EvictWorkload, Pod
+from fleetqueue.drain import occupants
+from fleetqueue.drain.occupants import EvictPod, EvictWorkload, Pod
 
 QUEUED = {"annotations": {"kueue.x-k8s.io/workload": "train"}}
 DELETED = {"deletionTimestamp": "2026-01-01T00:00:00Z"}

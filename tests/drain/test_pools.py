@@ -2,8 +2,8 @@
 
 from fleetqueue.api import conditions
 from fleetqueue.api.resources import DRAIN_POOL
-from fleetqueue.policy.drain import pools
-from fleetqueue.policy.drain.members import Member
+from fleetqueue.drain import pools
+from fleetqueue.drain.members import Member
 from tests.drain.builders import a_member, a_node, a_pool, pooled
 
 

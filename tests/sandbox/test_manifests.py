@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from fleetqueue.admin.changes import is_joined
 from fleetqueue.api import quantity
-from fleetqueue.fleet.membership.changes import is_joined
 from fleetqueue.sandbox import layout, manifests
 from fleetqueue.sandbox.plan import make_plan
 

@@ -1,9 +1,9 @@
 """A cluster's stored objects: resource versions, preconditions, finalizers, and a log to watch."""
 
+from fleetqueue.api.actions import Create, Delete, Update, UpdateStatus
 from fleetqueue.api.objects import clone, finalizers_of, is_deleting, key_of, with_metadata
 from fleetqueue.api.times import format_time
-from fleetqueue.kinds.batch import BatchJob
-from fleetqueue.policy.actions import Create, Delete, Update, UpdateStatus
+from fleetqueue.integrations.batch import BatchJob
 
 BATCH = BatchJob()
 KINDS = ("Workload", "Job")
@@ -17,8 +17,8 @@ class Conflict(Exception):
 class Cluster:
     """Stored objects are never changed in place, so the log can share them."""
 
-    def __init__(self, name, catalog, clock):
-        self.name, self.catalog, self.clock = name, catalog, clock
+    def __init__(self, name, queue_config, clock):
+        self.name, self.queue_config, self.clock = name, queue_config, clock
         self.objects = {kind: {} for kind in KINDS}
         self.log = {kind: [] for kind in KINDS}
         self.version = 0

@@ -1,7 +1,7 @@
 """A run's history as text, for whoever has to find out why it failed."""
 
-from fleetqueue.policy import workloads
-from fleetqueue.policy.plans import Grant
+from fleetqueue.scheduler.framework import Grant
+from fleetqueue.workload import model
 
 
 def told(simulation):
@@ -22,5 +22,5 @@ def _describe(detail):
     true = [c["type"] for c in status.get("conditions", ()) if c["status"] == "True"]
     if detail["kind"] == "Job":
         return f"suspend={detail['spec']['suspend']} active={status.get('active', 0)} {true}"
-    info = workloads.summarize(detail)
+    info = model.summarize(detail)
     return f"priority={info.priority} {true} winner={info.winner} nominees={info.nominees}"

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
+from fleetqueue.api.actions import Delete, Update, UpdateStatus
 from fleetqueue.api.objects import (
     controller_of,
     finalizers_of,
@@ -12,8 +13,7 @@ from fleetqueue.api.objects import (
     without_finalizer,
 )
 from fleetqueue.api.times import format_time
-from fleetqueue.policy.actions import Delete, Update, UpdateStatus
-from fleetqueue.policy.job import Job, Outcome
+from fleetqueue.integrations.job import Job, Outcome
 from tests.simulation.cluster import BATCH, FOREGROUND
 
 

@@ -4,9 +4,9 @@ from fleetqueue.api import names
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.models.multikueue import MultiKueueConfigSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
-from fleetqueue.policy.catalog import Member
-from tests.policy.builders import FLEET_CHECK, a_check
-from tests.scheduling.world import PREEMPTS, catalog, queue
+from fleetqueue.queues.config import MultiKueueCluster
+from tests.builders import FLEET_CHECK, a_check
+from tests.scheduler.world import PREEMPTS, queue, queue_config
 
 LOST_TIMEOUT = 20
 
@@ -36,14 +36,16 @@ class Layout:
             "preemption": reclaims if "hub" in self.preempting else {},
             "queueingStrategy": "StrictFIFO" if self.strict else "BestEffortFIFO",
         }
-        return catalog(
+        return queue_config(
             {name: queue(gpus, **spec) for name, gpus in self.quotas.items()},
             checks={FLEET_CHECK: a_check()},
-            fleets={"fleet": MultiKueueConfigSpec(clusters=self.workers)},
-            members={name: Member(labels={names.NAME_LABEL: name}) for name in self.workers},
+            multikueue_configs={"fleet": MultiKueueConfigSpec(clusters=self.workers)},
+            clusters={
+                name: MultiKueueCluster(labels={names.NAME_LABEL: name}) for name in self.workers
+            },
         )
 
     def worker_catalog(self, name):
         spec = queue(self.gpus[name], preemption=PREEMPTS if name in self.preempting else {})
         feeders = {f"ml/{local}": LocalQueueSpec(clusterQueue="q") for local in self.quotas}
-        return catalog({"q": spec}, local_queues=feeders)
+        return queue_config({"q": spec}, local_queues=feeders)

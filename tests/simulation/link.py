@@ -1,12 +1,13 @@
 """A manager's connection to one worker: its view of it, and the mirror that writes there."""
 
 from fleetqueue.api import names
+from fleetqueue.api.actions import BackOff, Create
 from fleetqueue.api.objects import clone, key_of, labels_of
-from fleetqueue.policy import intake, mirror
-from fleetqueue.policy.actions import BackOff, Create
-from fleetqueue.policy.managers import Identity
-from fleetqueue.policy.places import Facts
-from fleetqueue.policy.workers import WorkerView, refused
+from fleetqueue.multikueue import sync
+from fleetqueue.multikueue.shared_workers import Identity
+from fleetqueue.multikueue.worker_view import WorkerView, refused
+from fleetqueue.scheduler.workers import Facts
+from fleetqueue.workload import from_job
 from tests.simulation.cluster import Conflict
 from tests.simulation.plumbing import Caches, WorkQueue
 
@@ -35,8 +36,10 @@ class Link:
 
     def announce(self):
         process = self._process
-        catalog = self.caches.cluster.catalog if self._readable else None
-        facts = Facts(process.cluster.catalog.members[self.name], self.connected, catalog)
+        queue_config = self.caches.cluster.queue_config if self._readable else None
+        facts = Facts(
+            process.cluster.queue_config.clusters[self.name], self.connected, queue_config
+        )
         process.scheduler.configure_place(self.name, facts)
         process.changed = True
         remote = {
@@ -47,8 +50,8 @@ class Link:
         }
         for key in remote:
             process.wake_mirrors(key)
-        for key, info in process.home.workloads.summaries.items():
-            if info.holding and info.winner in (None, self.name):
+        for key, info in process.local.workloads.summaries.items():
+            if info.reservation and info.winner in (None, self.name):
                 self._changed(key)
 
     def view(self, key):
@@ -63,7 +66,7 @@ class Link:
         )
 
     def wake(self, key):
-        info = self._process.home.workloads.summaries.get(key)
+        info = self._process.local.workloads.summaries.get(key)
         has_any = key in self._copies or key in self._refusals or self.caches.jobs.indexed(key)
         if self.connected and (
             has_any or key in self._in_doubt or (info and self.name in info.workers)
@@ -91,25 +94,25 @@ class Link:
             self._changed(key)
 
     def _job_changed(self, name, old, new):
-        namesake = None if new else self._process.home.jobs.summaries.get(name)
+        namesake = None if new else self._process.local.jobs.summaries.get(name)
         for key in filter(None, (old, new, namesake)):
             self._changed(key)
 
     def _decide(self, key):
         if not self.connected:
             return []
-        process, home = self._process, self._process.home
+        process, local = self._process, self._process.local
         if sent := self._in_doubt.pop(key, None):
             if (found := self.caches.cluster.stored(sent)) and is_ours(found):
                 self.caches.jobs.remember_created(clone(found))
             process.queue.add(key)
-        info, workload = home.workloads.summaries.get(key), home.workloads.get(key)
-        if info is None or not (info.holding or info.waiting):
+        info, workload = local.workloads.summaries.get(key), local.workloads.get(key)
+        if info is None or not (info.reservation or info.waiting):
             self._refusals.pop(key, None)
-        owner = intake.owner_uid(workload) if workload else None
-        job = next((job for job in home.jobs_naming(key) if job.uid == owner), None)
+        owner = from_job.owner_uid(workload) if workload else None
+        job = next((job for job in local.jobs_naming(key) if job.uid == owner), None)
         rivals = [link for link in process.links.values() if link is not self and link.connected]
-        situation = mirror.Mirror(
+        situation = sync.Mirror(
             self.name,
             Identity(process.settings.origin, process.cluster.name),
             self.view(key),
@@ -119,7 +122,7 @@ class Link:
             rival_copy=any(key in rival._copies for rival in rivals),
             rival_job=any(rival.caches.jobs.indexed(key) for rival in rivals),
         )
-        return mirror.decide(situation, process.clock.now)
+        return sync.decide(situation, process.clock.now)
 
     def _write(self, key, action):
         if isinstance(action, Create) and self.caches.jobs.resource.describes(action.obj):

@@ -3,12 +3,12 @@
 import math
 from functools import partial
 
+from fleetqueue.api.actions import BackOff, Create, WakeAt, Write
 from fleetqueue.api.objects import clone, key_of
 from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.integrations.job import Job
 from fleetqueue.kube.store import Store
-from fleetqueue.policy import workloads
-from fleetqueue.policy.actions import BackOff, Create, WakeAt, Write
-from fleetqueue.policy.job import Job
+from fleetqueue.workload import model
 from tests.simulation.cluster import BATCH, Conflict
 
 START = 1_800_000_000.0
@@ -63,7 +63,7 @@ class Caches:
 
     def __init__(self, cluster, send, selects_job=lambda _: True):
         self.cluster, self._send = cluster, send
-        self.workloads = Store(WORKLOAD, workloads.summarize)
+        self.workloads = Store(WORKLOAD, model.summarize)
         self.jobs = Store(BATCH.resource, _workload_key, lambda key: key)
         self.feeds = [
             Feed(cluster, self.workloads, lambda _: True),

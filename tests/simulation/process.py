@@ -5,14 +5,17 @@ from functools import partial
 from fleetqueue.api import names
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import controller_of, join_key, namespace_of
-from fleetqueue.policy import dispatch, eviction, intake, lifecycle, submission, workloads
-from fleetqueue.policy.job import Job
-from fleetqueue.policy.plans import Grant
-from fleetqueue.policy.scheduler import Scheduler
+from fleetqueue.integrations.job import Job
+from fleetqueue.lifecycle import eviction, reconcile
+from fleetqueue.multikueue import dispatch
+from fleetqueue.scheduler.framework import Grant
+from fleetqueue.scheduler.scheduler import Scheduler
+from fleetqueue.webhooks import submission
+from fleetqueue.workload import from_job, model
 from tests.simulation.cluster import BATCH, Conflict
 from tests.simulation.plumbing import Caches, Lost, WorkQueue
 
-PRIORITIES = intake.Priorities({"low": 0, "mid": 1, "high": 2, "top": 3})
+PRIORITIES = from_job.Priorities({"low": 0, "mid": 1, "high": 2, "top": 3})
 MAX_SCHEDULER_STEPS = 1000
 
 # With no limit, a copy whose manager is cut off would time out and be queued again for ever.
@@ -26,31 +29,31 @@ class Process:
 
     def __init__(self, cluster, send, settings, strategy):
         self.cluster, self.clock, self.settings = cluster, cluster.clock, settings
-        self.home = Caches(cluster, send)
+        self.local = Caches(cluster, send)
         self.links = {}
         self.scheduler = Scheduler(strategy if settings.dispatcher_name == names.BEST_FIT else None)
         self.queue = WorkQueue(self.clock, self._decide, self._write, self._back_off)
         self.changed = True
         self._scheduler_wake = 0
         self._evictions = {}
-        self.home.workloads.listeners.append(self._workload_changed)
-        self.home.jobs.listeners.append(self._job_changed)
+        self.local.workloads.listeners.append(self._workload_changed)
+        self.local.jobs.listeners.append(self._job_changed)
         cluster.webhook = self._default
-        for feed in self.home.feeds:
+        for feed in self.local.feeds:
             feed.relist()
         self.configure()
 
     @property
     def feeds(self):
         synced = [link.caches for link in self.links.values() if link.connected]
-        return [feed for caches in (self.home, *synced) for feed in caches.feeds]
+        return [feed for caches in (self.local, *synced) for feed in caches.feeds]
 
     @property
     def queues(self):
         return [self.queue, *(link.queue for link in self.links.values())]
 
     def configure(self):
-        self.scheduler.configure(self.cluster.catalog)
+        self.scheduler.configure(self.cluster.queue_config)
         for link in self.links.values():
             link.announce()
         self.changed = True
@@ -71,11 +74,13 @@ class Process:
             link.wake(key)
 
     def _default(self, obj):
-        job, catalog = Job(BATCH, obj), self.cluster.catalog
+        job, queue_config = Job(BATCH, obj), self.cluster.queue_config
         if not job.queue_name:
             return obj
-        prebuilt = self.home.workloads.get(job.workload_key) if job.prebuilt_workload else None
-        return submission.defaulted(job, bool(catalog.fleets), prebuilt, catalog).obj
+        prebuilt = self.local.workloads.get(job.workload_key) if job.prebuilt_workload else None
+        return submission.defaulted(
+            job, bool(queue_config.multikueue_configs), prebuilt, queue_config
+        ).obj
 
     def _workload_changed(self, key, _, new):
         self.scheduler.observe(key, new)
@@ -106,7 +111,7 @@ class Process:
         workload = self.cluster.workloads.get(victim.info.key)
         try:
             for action in eviction.preempt(workload, victim, preemptor, self.clock.now):
-                self.home.write(action)
+                self.local.write(action)
         except (Conflict, Lost):
             failed = True
         if rest and not failed:
@@ -116,14 +121,14 @@ class Process:
             self.changed = True
 
     def _decide(self, key):
-        workload, jobs = self.home.workloads.get(key), self.home.jobs_naming(key)
-        owner = intake.owner_uid(workload) if workload else None
+        workload, jobs = self.local.workloads.get(key), self.local.jobs_naming(key)
+        owner = from_job.owner_uid(workload) if workload else None
         job = next((job for job in jobs if owner in (None, job.uid)), None)
         verdict = self.scheduler.verdict(key)
-        situation = lifecycle.Situation(
+        situation = reconcile.Situation(
             workload,
             job,
-            self.cluster.catalog,
+            self.cluster.queue_config,
             self._fleet(key, workload or {}, verdict),
             PRIORITIES,
             verdict,
@@ -131,26 +136,26 @@ class Process:
             strays=[other for other in jobs if other is not job],
             configuration=CONFIGURATION,
         )
-        return lifecycle.decide(situation, self.clock.now)
+        return reconcile.decide(situation, self.clock.now)
 
     def _owner_is_gone(self, workload):
         owner = controller_of(workload)
         live = self.cluster.jobs.get(join_key(namespace_of(workload), owner["name"]))
-        return (
-            workloads.is_finished(workload) or not live or live["metadata"]["uid"] != owner["uid"]
-        )
+        return model.is_finished(workload) or not live or live["metadata"]["uid"] != owner["uid"]
 
     def _fleet(self, key, workload, verdict):
-        queue, winner = workloads.cluster_queue_of(workload), workloads.winner_of(workload)
+        queue, winner = model.cluster_queue_of(workload), model.winner_of(workload)
         if isinstance(verdict, Grant):
             queue = verdict.fit.admission["clusterQueue"]
-        candidates = dispatch.candidates(workload, queue, self.cluster.catalog) if queue else []
-        asked = [winner] if winner and workloads.is_reserved(workload) else [*candidates, winner]
+        candidates = (
+            dispatch.candidates(workload, queue, self.cluster.queue_config) if queue else []
+        )
+        asked = [winner] if winner and model.is_reserved(workload) else [*candidates, winner]
         views = {name: self.links[name].view(key) for name in asked if name}
         return dispatch.Fleet(self.settings, candidates, views)
 
     def _write(self, _, action):
-        self.home.write(action)
+        self.local.write(action)
 
     def _back_off(self, key, action):
         self.links[action.worker].back_off(key, action)

@@ -2,9 +2,10 @@
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import annotations_of, controller_of, is_deleting, key_of
-from fleetqueue.policy import wishes, workloads
-from fleetqueue.policy.job import Job
-from tests.policy.builders import GPU
+from fleetqueue.integrations.job import Job
+from fleetqueue.scheduler.plugins import cluster_affinity
+from fleetqueue.workload import model
+from tests.builders import GPU
 from tests.simulation.cluster import BATCH
 from tests.simulation.link import is_ours
 from tests.simulation.rules import gpus_of, holders
@@ -22,16 +23,16 @@ def check(simulation):
     for key, workload in hub.workloads.items():
         job = hub.jobs.get(f"ml/{controller_of(workload)['name']}")
         assert job and not is_deleting(workload), f"{key} has outlived its job"
-        if workloads.is_finished(workload):
+        if model.is_finished(workload):
             assert BATCH.outcome(job), f"{key} is finished and its job is not"
-        elif winner := workloads.winner_of(workload):
+        elif winner := model.winner_of(workload):
             running = simulation.kubernetes[winner].pods.values()
             assert any(key_of(pod.job) == key_of(job) for pod in running), f"{key} is idle"
             assert BATCH.has_pods(job), f"{key} runs and its job does not show it"
         else:
             assert not BATCH.has_pods(job), f"{key} waits and its job shows pods"
             assert _reason(workload), f"{key} waits and does not say why"
-            waiting += [workload] * workloads.is_active(workload)
+            waiting += [workload] * model.is_active(workload)
     _check_waiting(simulation, waiting, reachable)
 
 
@@ -48,9 +49,9 @@ def check_preemption(simulation, urgent):
     }
     # One that borrows can be reclaimed in its turn, and is then placed again.
     placements = {
-        workloads.attempt_of(workload)
+        model.attempt_of(workload)
         for _, workload in simulation.hub.log["Workload"]
-        if key_of(workload) == key and workloads.winner_of(workload)
+        if key_of(workload) == key and model.winner_of(workload)
     }
     if simulation.layout.best_fit:
         assert len(evicting) <= max(len(placements), 1), f"{sorted(evicting)} all evicted"
@@ -61,8 +62,8 @@ def check_empty(simulation):
     for name, process in simulation.processes.items():
         cluster, scheduler = process.cluster, process.scheduler
         assert not (cluster.workloads or cluster.jobs), f"{name} is not empty"
-        for site in (scheduler.home, *(place.site for place in scheduler.places.values())):
-            for queue, spec in site.catalog.cluster_queues.items():
+        for site in (scheduler.local, *(place.site for place in scheduler.places.values())):
+            for queue, spec in site.queue_config.cluster_queues.items():
                 unused = site.ledger.unused_nominal(queue, ("a100", GPU))
                 assert unused == spec.nominal["a100", GPU], f"{name} has leaked a claim"
 
@@ -71,15 +72,15 @@ def _check_leftovers(hub, worker):
     copies = [key for key, copy in worker.workloads.items() if is_ours(copy)]
     jobs = [Job(BATCH, job).workload_key for job in worker.jobs.values() if is_ours(job)]
     for key in copies + jobs:
-        info = workloads.summarize(hub.workloads[key]) if key in hub.workloads else None
-        assert info and info.holding and worker.name in info.workers, (
+        info = model.summarize(hub.workloads[key]) if key in hub.workloads else None
+        assert info and info.reservation and worker.name in info.workers, (
             f"{key} is left over on {worker.name}"
         )
 
 
 def _reason(workload):
-    if workloads.is_reserved(workload):
-        return workloads.checks_of(workload)[0]["message"]
+    if model.is_reserved(workload):
+        return model.checks_of(workload)[0]["message"]
     state = conditions.state_of(workload, conditions.QUOTA_RESERVED)
     return state and state.message
 
@@ -90,10 +91,10 @@ def _check_waiting(simulation, waiting, reachable):
     busy = any(kubernetes.pods for kubernetes in simulation.kubernetes.values())
     kept = busy and any("is kept for it" in _reason(workload) for workload in waiting)
     first = {}
-    for workload in sorted(waiting, key=lambda workload: workloads.summarize(workload).rank):
-        key, reserved = key_of(workload), workloads.is_reserved(workload)
+    for workload in sorted(waiting, key=lambda workload: model.summarize(workload).rank):
+        key, reserved = key_of(workload), model.is_reserved(workload)
         if reserved and layout.best_fit:
-            assert workloads.nominees_of(workload) or kept, f"{key} holds quota for nothing"
+            assert model.nominees_of(workload) or kept, f"{key} holds quota for nothing"
         is_behind = not reserved and first.setdefault(workload["spec"]["queueName"], key) != key
         if kept or (layout.strict and is_behind):
             continue
@@ -118,13 +119,16 @@ def _fits(layout, cluster, workload):
 
 
 def _could_run(simulation, worker, workload):
-    hub, info = simulation.hub, workloads.summarize(workload)
+    hub, info = simulation.hub, model.summarize(workload)
     pin = annotations_of(workload).get(names.CLUSTERS_ANNOTATION, worker.name)
-    if hub.catalog.members[worker.name].draining or not pin.endswith(worker.name):
+    if hub.queue_config.clusters[worker.name].draining or not pin.endswith(worker.name):
         return False
-    guests = [o for o in map(workloads.summarize, holders(hub)) if worker.name in o.workers]
+    guests = [o for o in map(model.summarize, holders(hub)) if worker.name in o.workers]
     others = [other for other in guests if other.key != info.key]
-    if any(wishes.avoids(info, other) or wishes.avoids(other, info) for other in others):
+    if any(
+        cluster_affinity.avoids(info, other) or cluster_affinity.avoids(other, info)
+        for other in others
+    ):
         return False
     # Room is kept for a copy that queues on the worker, and by the worker for a large one.
     if any(not other.winner and other.rank < info.rank for other in others):
@@ -135,4 +139,4 @@ def _could_run(simulation, worker, workload):
 
 
 def _reason_there(copy):
-    return "" if workloads.is_reserved(copy) else _reason(copy) or ""
+    return "" if model.is_reserved(copy) else _reason(copy) or ""

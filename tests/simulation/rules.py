@@ -1,10 +1,10 @@
 """What must hold at every step. It is judged by stored objects and pods, never by a cache."""
 
 from fleetqueue.api import names
+from fleetqueue.api.actions import Create
 from fleetqueue.api.objects import annotations_of, key_of, labels_of
-from fleetqueue.policy import workloads
-from fleetqueue.policy.actions import Create
-from tests.policy.builders import GPU
+from fleetqueue.workload import model
+from tests.builders import GPU
 from tests.simulation.link import is_ours
 from tests.simulation.users import IDENTITY
 
@@ -15,8 +15,8 @@ def gpus_of(workload):
 
 
 def holders(cluster):
-    reserved = filter(workloads.is_reserved, cluster.workloads.values())
-    return [workload for workload in reserved if not workloads.is_finished(workload)]
+    reserved = filter(model.is_reserved, cluster.workloads.values())
+    return [workload for workload in reserved if not model.is_finished(workload)]
 
 
 def _copy_of(job):

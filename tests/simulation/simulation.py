@@ -5,7 +5,7 @@ from collections import Counter
 from functools import partial
 from random import Random
 
-from fleetqueue.policy.actions import Delete
+from fleetqueue.api.actions import Delete
 from tests.simulation import rest
 from tests.simulation.cluster import Cluster
 from tests.simulation.kubernetes import Kubernetes

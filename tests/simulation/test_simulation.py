@@ -7,8 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from fleetqueue.policy import fairness, mirror, ruled_out, workloads
-from fleetqueue.policy.record import Record
+from fleetqueue.multikueue import sync
+from fleetqueue.scheduler.plugins import ruled_out, starvation
+from fleetqueue.workload import model
+from fleetqueue.workload.status import Record
 from tests.simulation.history import told
 from tests.simulation.simulation import QUICK_SEEDS, Simulation
 
@@ -21,7 +23,7 @@ FAULTS = (
 @pytest.fixture(autouse=True)
 def room_is_kept_early(monkeypatch):
     """A run has too few jobs for the usual number to pass one."""
-    monkeypatch.setattr(fairness, "MAX_OVERTAKES", 2)
+    monkeypatch.setattr(starvation, "MAX_OVERTAKES", 2)
 
 
 @pytest.fixture(autouse=True)
@@ -64,12 +66,12 @@ def test_a_seed_replays_exactly():
 
 
 def test_creating_the_job_before_the_winner_is_recorded_is_caught(monkeypatch):
-    decide = mirror.decide
+    decide = sync.decide
 
     def hasty(situation, now):
-        home, copy = situation.workload, situation.view.copy
-        if home and copy and workloads.may_run(copy) and workloads.nominees_of(home):
-            record = Record(home, now)
+        local, copy = situation.workload, situation.view.copy
+        if local and copy and model.may_run(copy) and model.nominees_of(local):
+            record = Record(local, now)
             record.assign(situation.worker, "fleet")
             record.admit_if_ready()
             situation = replace(
@@ -77,7 +79,7 @@ def test_creating_the_job_before_the_winner_is_recorded_is_caught(monkeypatch):
             )
         return decide(situation, now)
 
-    monkeypatch.setattr(mirror, "decide", hasty)
+    monkeypatch.setattr(sync, "decide", hasty)
     with pytest.raises(AssertionError, match="runs in two places") as failure:
         for seed in range(QUICK_SEEDS):
             run(seed)

@@ -4,9 +4,9 @@ import itertools
 from dataclasses import replace
 
 from fleetqueue.api import names
+from fleetqueue.api.actions import Create, Delete, Update
 from fleetqueue.api.objects import clone, labels_of
-from fleetqueue.policy.actions import Create, Delete, Update
-from tests.policy.builders import a_template
+from tests.builders import a_template
 from tests.simulation.cluster import BATCH
 from tests.simulation.link import is_ours
 
@@ -75,9 +75,9 @@ class Users:
         return workload
 
     def cordon_or_uncordon(self):
-        name, members = self._worker().name, self._hub.catalog.members
-        member = replace(members[name], draining=not members[name].draining)
-        self._hub.catalog = replace(self._hub.catalog, members=members | {name: member})
+        name, clusters = self._worker().name, self._hub.queue_config.clusters
+        member = replace(clusters[name], draining=not clusters[name].draining)
+        self._hub.queue_config = replace(self._hub.queue_config, clusters=clusters | {name: member})
         self._simulation.processes["hub"].configure()
         return True
 

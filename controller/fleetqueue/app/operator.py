@@ -15,18 +15,19 @@ from prometheus_client import Gauge
 
 from fleetqueue.api.config import Address
 from fleetqueue.api.objects import join_key
-from fleetqueue.app import frame, logs, readiness, startup
+from fleetqueue.app import frame, logs, probes, readiness, startup
 from fleetqueue.app.startup import Fatal, Options
-from fleetqueue.fleet.home import Home
-from fleetqueue.fleet.takeover import hold
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.controllers.leader import lead
 from fleetqueue.kube import transport
 from fleetqueue.kube.client import KubeError
 from fleetqueue.kube.informer import CONNECTION_GAP
 from fleetqueue.kube.lease import Election, LeadershipLost
-from fleetqueue.loops.leader import lead
-from fleetqueue.serving import certificates, conversion, probes, registration, trust, view
-from fleetqueue.serving.admission import Admission
-from fleetqueue.serving.webhooks import WebhookServer
+from fleetqueue.visibility.server import registration as view
+from fleetqueue.visibility.server.routes import FleetView
+from fleetqueue.webhooks import certificates, conversion, registration, takeover_hold, trust
+from fleetqueue.webhooks.handlers import Admission
+from fleetqueue.webhooks.server import WebhookServer
 
 log = logging.getLogger(__name__)
 
@@ -47,33 +48,35 @@ async def _run(options: Options) -> None:
     client = await startup.connect(options)
     try:
         kinds = startup.enabled_kinds(options.configuration)
-        home = Home(client, options.configuration, options.own_namespace(), kinds)
-        await _Operator(options, home, webhooks).run(http)
+        local = LocalCluster(client, options.configuration, options.own_namespace(), kinds)
+        await _Operator(options, local, webhooks).run(http)
     finally:
         await client.close()
 
 
 class _Operator:
-    def __init__(self, options: Options, home: Home, webhooks: socket.socket | None) -> None:
+    def __init__(
+        self, options: Options, local: LocalCluster, webhooks: socket.socket | None
+    ) -> None:
         self._options = options
-        self._home = home
+        self._local = local
         self._registry = kopf.OperatorRegistry()
-        self._feeds = [frame.Feed(self._registry, informer) for informer in home.fed_by_kopf]
+        self._feeds = [frame.Feed(self._registry, informer) for informer in local.fed_by_kopf]
         self._synced = asyncio.Event()
         self._trusted = asyncio.Event()
         self._stop = asyncio.Event()
         self._server = WebhookServer(webhooks, self._synced) if webhooks else None
-        self._view: view.FleetView | None = None
-        if webhooks and self._server and home.configuration.fleetqueue.view.enabled:
+        self._view: FleetView | None = None
+        if webhooks and self._server and local.configuration.fleetqueue.view.enabled:
             address = Address(*webhooks.getsockname()[:2])
-            self._view = view.FleetView(home, self._server.context, address)
+            self._view = FleetView(local, self._server.context, address)
             self._server.routes += self._view.routes
         self._work: asyncio.Task[None] | None = None
 
     async def run(self, http: socket.socket | None) -> None:
         serving = asyncio.create_task(probes.serve(http, self._not_ready)) if http else None
         try:
-            await startup.check_cluster(self._home.client, self._home.namespace)
+            await startup.check_cluster(self._local.client, self._local.namespace)
             async with frame.sure_to_stop(self._stop, self._finish):
                 await self._run_kopf()
         finally:
@@ -83,18 +86,18 @@ class _Operator:
 
     async def _run_kopf(self) -> None:
         settings = frame.settings()
-        frame.share_login(self._registry, self._home.client)
+        frame.share_login(self._registry, self._local.client)
         kopf.on.startup(id="start", registry=self._registry)(self._start)
         kopf.on.cleanup(id="stop", registry=self._registry)(self._finish)
         if self._server:
             settings.admission.server = self._server
-            Admission(self._home).register(self._registry)
+            Admission(self._local).register(self._registry)
         else:
             log.warning("No --webhook-address: create jobs suspended, and with their managedBy")
         await kopf.operator(
             registry=self._registry,
             settings=settings,
-            namespaces=[self._home.namespace],
+            namespaces=[self._local.namespace],
             stop_flag=self._stop,
             # Kopf would look up the user's name, and a container's user may have none.
             identity=cast(Any, "fleetqueue"),
@@ -116,32 +119,32 @@ class _Operator:
             await asyncio.wait([self._work])
 
     def _not_ready(self) -> str | None:
-        if cause := readiness.unsynced(self._home):
+        if cause := readiness.unsynced(self._local):
             return cause
         if self._server and not (self._server.answering.is_set() and self._trusted.is_set()):
             return "the webhooks are not answering"
         return None
 
     async def _serve(self) -> None:
-        home = self._home
+        local = self._local
         # In place of Kopf's handlers, which would not tell us that the stop has begun.
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, self._stop.set)
         async with asyncio.TaskGroup() as group:
-            for informer in home.informers:
-                group.create_task(informer.run(home.client))
+            for informer in local.informers:
+                group.create_task(informer.run(local.client))
                 await asyncio.sleep(CONNECTION_GAP)
             for feed in self._feeds:
-                group.create_task(feed.run(home.client))
+                group.create_task(feed.run(local.client))
             if self._server:
                 group.create_task(self._keep_trusted(self._server))
             if self._view:
                 group.create_task(self._view.run())
-            await home.until_synced()
+            await local.until_synced()
             self._synced.set()
             group.create_task(self._let_jobs_in())
-            group.create_task(startup.warn_of_local_kinds(home))
-            if missing := [e.informer.missing for e in home.jobs.entries if e.informer.missing]:
+            group.create_task(startup.warn_of_local_kinds(local))
+            if missing := [e.informer.missing for e in local.jobs.entries if e.informer.missing]:
                 log.info("Skipping job kinds for now: %s", "; ".join(missing))
             await self._lead_when_elected()
 
@@ -151,20 +154,25 @@ class _Operator:
             await self._trusted.wait()
         while True:
             try:
-                return await hold.lift(self._home.client)
+                return await takeover_hold.lift(self._local.client)
             except KubeError as error:
-                log.warning('Cannot delete %s "%s": %s', hold.POLICY.kind, hold.NAME, error)
+                log.warning(
+                    'Cannot delete %s "%s": %s',
+                    takeover_hold.POLICY.kind,
+                    takeover_hold.NAME,
+                    error,
+                )
                 await asyncio.sleep(2)
 
     async def _lead_when_elected(self) -> None:
-        home, settings = self._home, self._home.configuration.leader_election
+        local, settings = self._local, self._local.configuration.leader_election
         if not settings.leader_elect:
             await self._lead()
             return
         await Election(
             # In time for a second try, should the first meet a dead connection.
-            home.client.urgent(settings.renew_deadline * 0.4),
-            join_key(home.namespace, settings.resource_name),
+            local.client.urgent(settings.renew_deadline * 0.4),
+            join_key(local.namespace, settings.resource_name),
             f"{socket.gethostname()}_{uuid.uuid4()}",
             settings.lease_duration,
             settings.renew_deadline,
@@ -173,34 +181,34 @@ class _Operator:
 
     async def _lead(self) -> None:
         with _LEADER.track_inprogress():
-            await lead(self._home, [self._view.lead] if self._view else [])
+            await lead(self._local, [self._view.lead] if self._view else [])
 
     async def _keep_trusted(self, server: WebhookServer) -> None:
-        home, address = self._home, self._options.webhook_address
-        hosts = [f"{registration.NAME}.{home.namespace}.svc"]
-        own_certificate = home.configuration.internal_cert_management.enable
+        local, address = self._local, self._options.webhook_address
+        hosts = [f"{registration.NAME}.{local.namespace}.svc"]
+        own_certificate = local.configuration.internal_cert_management.enable
         if address and not self._options.in_cluster:
             hosts.append(address.host)
             await self._register(address)
         if own_certificate:
             callers = [*registration.CALLERS, *conversion.CALLERS]
             callers += self._view.callers if self._view else ()
-            keeper = trust.Keeper(home, callers, server.context, hosts)
+            keeper = trust.Keeper(local, callers, server.context, hosts)
             await keeper.run(self._trusted)
         else:
-            directory = home.configuration.webhook.cert_dir
+            directory = local.configuration.webhook.cert_dir
             await certificates.follow_files(directory, server.context, self._trusted)
 
     async def _register(self, address: Address) -> None:
-        home, url = self._home, f"https://{address}"
+        local, url = self._local, f"https://{address}"
         while True:
             try:
-                await conversion.register(home.client, home.namespace, address)
+                await conversion.register(local.client, local.namespace, address)
                 if self._view:
-                    await view.register(home.client, home.namespace, address)
+                    await view.register(local.client, local.namespace, address)
                 else:
-                    await view.withdraw(home.client)
-                return await registration.register(home.client, home.kinds, home.scope, url)
+                    await view.withdraw(local.client)
+                return await registration.register(local.client, local.kinds, local.scope, url)
             except KubeError as error:
                 log.warning("Cannot register the webhooks: %s", error)
                 await asyncio.sleep(2)

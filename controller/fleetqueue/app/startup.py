@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from fleetqueue.api import crds
 from fleetqueue.api.config import Address, Configuration
 from fleetqueue.api.resources import NAMESPACE
-from fleetqueue.fleet import managed_by
-from fleetqueue.fleet.home import Home
-from fleetqueue.fleet.membership.access import job_kinds
+from fleetqueue.clusters import managed_by
+from fleetqueue.clusters.access import job_kinds
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.integrations.job import Integration
 from fleetqueue.kube import login
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
-from fleetqueue.policy.job import JobKind
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Options:
         return _listen("--http-address", self.http_address or configured or default)
 
 
-def enabled_kinds(configuration: Configuration) -> list[JobKind]:
+def enabled_kinds(configuration: Configuration) -> list[Integration]:
     """Also says what in the configuration has no effect."""
     wanted = configuration.integrations.frameworks
     enabled = job_kinds(configuration)
@@ -91,12 +91,12 @@ async def check_cluster(client: Client, namespace: str) -> None:
             await asyncio.sleep(2)
 
 
-async def warn_of_local_kinds(home: Home) -> None:
+async def warn_of_local_kinds(local: LocalCluster) -> None:
     """They are fine on a worker, but any cluster may come to be a manager."""
-    for entry in home.jobs.entries:
+    for entry in local.jobs.entries:
         with suppress(KubeError):  # `doctor` says it too
             if not entry.informer.missing and (
-                problem := await managed_by.problem(home.client, entry.kind)
+                problem := await managed_by.problem(local.client, entry.kind)
             ):
                 log.warning("If this cluster is a manager: %s", problem)
 

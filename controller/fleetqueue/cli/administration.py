@@ -54,7 +54,7 @@ def carry_out(work: Coroutine[None, None, T]) -> T:
     import asyncio
     import logging
 
-    from fleetqueue.fleet.membership import MembershipError
+    from fleetqueue.admin import MembershipError
 
     logging.getLogger("kubernetes_asyncio.config").setLevel(logging.ERROR)  # we say it ourselves
     try:

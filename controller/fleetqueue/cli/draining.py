@@ -9,11 +9,11 @@ import click
 
 from fleetqueue.api.names import DRAIN_ANNOTATION
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, NODE
+from fleetqueue.drain.members import Member
 from fleetqueue.kube import backoff, login
 from fleetqueue.kube.client import ApiError, Client, KubeError
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.policy.drain.members import Member
 
 # An operator answers at once, so this long a silence is worth a hint.
 SILENCE = 10.0

@@ -31,8 +31,8 @@ def evacuate(**options: Any) -> None:
 
 
 async def _evacuate(options: dict[str, Any]) -> None:
-    from fleetqueue.fleet import evacuation
-    from fleetqueue.fleet.membership.manager import Login, blaming
+    from fleetqueue.admin import evacuate as evacuation
+    from fleetqueue.admin.manager import Login, blaming
 
     name, dry_run = options["name"], options["dry_run"]
     async with Login("--kubeconfig", options["kubeconfig"], options["context"]).client() as client:

@@ -19,7 +19,7 @@ from fleetqueue.cli.run import read_configuration, reading
 from fleetqueue.cli.takeover import examine as examine_kueue
 
 if TYPE_CHECKING:
-    from fleetqueue.fleet.membership.manager import Login, Manager
+    from fleetqueue.admin.manager import Login, Manager
 
 T = TypeVar("T")
 SHORTEST_TOKEN = 600  # the API server's minimum
@@ -113,7 +113,7 @@ def join(**options: Any) -> None:
     """Add a worker to the fleet. It is safe to run again."""
     from dataclasses import fields
 
-    from fleetqueue.fleet.membership.join import Join, Request
+    from fleetqueue.admin.join import Join, Request
 
     request = Request(**{field.name: options[field.name] for field in fields(Request)})
     if (login := _worker_login(options)) is None:
@@ -137,7 +137,7 @@ def join(**options: Any) -> None:
 @_on_manager
 def leave(name: str, force: bool, dry_run: bool, **options: Any) -> None:
     """Remove a worker and, given its kubeconfig, the manager's access to it."""
-    from fleetqueue.fleet.membership.leave import leave
+    from fleetqueue.admin.leave import leave
 
     login = _worker_login(options)
 
@@ -157,7 +157,7 @@ def doctor(**options: Any) -> None:
 
     Where Kueue is installed, list instead what is in use that `takeover` would not keep working.
     """
-    from fleetqueue.fleet.membership.doctor import examine
+    from fleetqueue.admin.doctor import examine
 
     async def work(manager: "Manager") -> int:
         count = 0
@@ -175,7 +175,7 @@ def doctor(**options: Any) -> None:
 
 
 def _worker_login(options: dict[str, Any]) -> "Login | None":
-    from fleetqueue.fleet.membership.manager import Login
+    from fleetqueue.admin.manager import Login
 
     path, context = options["worker_kubeconfig"], options["worker_context"]
     if path is None and context is None:
@@ -184,7 +184,7 @@ def _worker_login(options: dict[str, Any]) -> "Login | None":
 
 
 def _with_manager(options: dict[str, Any], work: Callable[["Manager"], Awaitable[T]]) -> T:
-    from fleetqueue.fleet.membership import manager
+    from fleetqueue.admin import manager
 
     configuration = read_configuration(options["config"]) if options["config"] else None
     login = manager.Login("--kubeconfig", options["kubeconfig"], options["context"])

@@ -10,8 +10,8 @@ import click
 from fleetqueue.cli.administration import carry_out, echo, echo_list, on_cluster
 
 if TYPE_CHECKING:
-    from fleetqueue.fleet.takeover.steps import Step
-    from fleetqueue.fleet.takeover.survey import Kueue
+    from fleetqueue.admin.takeover.steps import Step
+    from fleetqueue.admin.takeover.survey import Kueue
     from fleetqueue.kube.client import Client
 
 
@@ -35,7 +35,7 @@ def takeover(**options: Any) -> None:
 
 async def examine(options: dict[str, Any]) -> int | None:
     """The number of problems, or None if there is no Kueue to replace."""
-    from fleetqueue.fleet.takeover import survey
+    from fleetqueue.admin.takeover import survey
 
     async with _connected(options) as client:
         if not await survey.is_installed(client):
@@ -46,7 +46,7 @@ async def examine(options: dict[str, Any]) -> int | None:
 
 
 async def _take_over(options: dict[str, Any]) -> None:
-    from fleetqueue.fleet.takeover import steps, survey
+    from fleetqueue.admin.takeover import steps, survey
 
     async with _connected(options) as client:
         kueue = await survey.survey(client, options["namespace"], _settings(options))
@@ -83,7 +83,7 @@ async def _follow(plan: list["Step"], *, dry_run: bool) -> None:
 
 @asynccontextmanager
 async def _connected(options: dict[str, Any]) -> AsyncIterator["Client"]:
-    from fleetqueue.fleet.membership.manager import Login, blaming
+    from fleetqueue.admin.manager import Login, blaming
 
     async with Login("--kubeconfig", options["kubeconfig"], options["context"]).client() as client:
         with blaming("the cluster"):

@@ -12,7 +12,7 @@ from fleetqueue.api.view import RUN, WORKER
 from fleetqueue.kube.client import Client, KubeError
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.policy.view import queues, runs
+from fleetqueue.visibility import queues, runs
 
 RETRY_SECONDS = 1.0
 PROBE_SECONDS = 5.0

@@ -11,12 +11,12 @@ from contextlib import AsyncExitStack, suppress
 import aiohttp
 import orjson
 
+from fleetqueue.admin.manager import CONFIG_MAP
 from fleetqueue.api import crds, resources
 from fleetqueue.api.objects import Json, dig
 from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, NODE
 from fleetqueue.api.view import RUN
-from fleetqueue.fleet.membership.access import SERVICE_ACCOUNT
-from fleetqueue.fleet.membership.manager import CONFIG_MAP
+from fleetqueue.clusters.access import SERVICE_ACCOUNT
 from fleetqueue.kube.client import Client, KubeError
 from fleetqueue.sandbox import SandboxError, install, manifests, pki, programs, rights
 from fleetqueue.sandbox.children import Child, together

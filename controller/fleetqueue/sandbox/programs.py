@@ -5,7 +5,7 @@ import sys
 import orjson
 
 from fleetqueue.api.objects import Json
-from fleetqueue.fleet import kubeconfig
+from fleetqueue.clusters import kubeconfig
 from fleetqueue.kube.client import Endpoint
 from fleetqueue.sandbox import pki, real
 from fleetqueue.sandbox.plan import HOST, NAMESPACE, Cluster, Component, Files, Plan, url

@@ -8,7 +8,7 @@ import yaml
 
 from fleetqueue.api import config
 from fleetqueue.api.objects import Json, dig
-from fleetqueue.fleet.membership import access
+from fleetqueue.clusters import access
 from fleetqueue.sandbox import SandboxError, manifests
 from fleetqueue.sandbox.plan import NAMESPACE
 from fleetqueue.sandbox.programs import MANAGER_USER, OPERATOR_USER

@@ -12,7 +12,7 @@ NO_FILES = 4  # a directive of kubectl's completion protocol
 def job_names(flags: dict[str, Any], start: str) -> list[str]:
     from fleetqueue.api.view import RUN
     from fleetqueue.cli.fleet import session
-    from fleetqueue.policy.view import runs
+    from fleetqueue.visibility import runs
 
     try:
         found = session.run(

@@ -14,8 +14,8 @@ from fleetqueue.cli.fleet.session import Session
 from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.policy.view import columns, queues
-from fleetqueue.policy.view.columns import Column
+from fleetqueue.visibility import columns, queues
+from fleetqueue.visibility.columns import Column
 
 _NAMESPACE = Column("Namespace", "", lambda run, _: namespace_of(run))
 

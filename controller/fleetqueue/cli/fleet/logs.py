@@ -16,8 +16,8 @@ from fleetqueue.cli.fleet import printing, why
 from fleetqueue.cli.fleet.session import RETRY_SECONDS, Failure, Session, is_early, is_transient
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, KubeError
-from fleetqueue.policy.view import runs
-from fleetqueue.policy.view.columns import printable
+from fleetqueue.visibility import runs
+from fleetqueue.visibility.columns import printable
 
 QUIET_FAILURES = 4  # any pod takes a moment to start
 STEADY_SECONDS = 1.0

@@ -10,7 +10,7 @@ import orjson
 import yaml
 
 from fleetqueue.api.objects import Json
-from fleetqueue.policy.view.columns import printable
+from fleetqueue.visibility.columns import printable
 
 GAP = "   "
 SHORTEST_LAST_COLUMN = 30

@@ -15,7 +15,7 @@ from fleetqueue.api.view import NO_LOG_YET, RUN
 from fleetqueue.kube import user
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 from fleetqueue.kube.login import CannotLogIn
-from fleetqueue.policy.view.columns import printable
+from fleetqueue.visibility.columns import printable
 
 T = TypeVar("T")
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import click
 
-from fleetqueue import kinds
 from fleetqueue.api.objects import Json, dig, join_key, key_of, namespace_of
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.api.view import FINAL_STATES, RUN
 from fleetqueue.cli.fleet import printing
 from fleetqueue.cli.fleet.session import Failure, Session
+from fleetqueue.integrations import registry
+from fleetqueue.integrations.job import GROUP_UID
 from fleetqueue.kube.client import ApiError
-from fleetqueue.policy.job import GROUP_UID
-from fleetqueue.policy.view import runs
-from fleetqueue.policy.view.columns import printable
+from fleetqueue.visibility import runs
+from fleetqueue.visibility.columns import printable
 
 
 async def set_active(
@@ -52,7 +52,7 @@ async def _deletable(session: Session, run: Json) -> list[tuple[str, str]]:
     if job["uid"] == GROUP_UID:
         workload = await session.client.get(WORKLOAD, key_of(run))
         parts = dig(workload, "metadata", "ownerReferences") or []
-    for resource in (kind.resource for kind in kinds.ALL if kind.resource.describes(job)):
+    for resource in (kind.resource for kind in registry.ALL if kind.resource.describes(job)):
         return [
             (resource.path(join_key(namespace_of(run), part["name"])), part["uid"])
             for part in parts

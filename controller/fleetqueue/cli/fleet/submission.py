@@ -9,16 +9,16 @@ from dataclasses import dataclass
 import click
 import yaml
 
-from fleetqueue import kinds
 from fleetqueue.api import names, quantity
 from fleetqueue.api.objects import Json, dig, key_of, labels_of, namespace_of
 from fleetqueue.api.resources import LOCAL_QUEUE, WORKLOAD_PRIORITY_CLASS
 from fleetqueue.api.view import FINAL_STATES, RUN
 from fleetqueue.cli.fleet import printing, why
 from fleetqueue.cli.fleet.session import Failure, Session, checked_name
-from fleetqueue.kinds.batch import BatchJob
+from fleetqueue.integrations import registry
+from fleetqueue.integrations.batch import BatchJob
+from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError, KubeError
-from fleetqueue.policy.job import Job
 
 GPU = "nvidia.com/gpu"
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -82,7 +82,7 @@ def _read(path: str) -> list[Job]:
 
 
 def _as_job(document: object, place: str) -> Job:
-    for kind in kinds.ALL:
+    for kind in registry.ALL:
         resource = kind.resource
         if isinstance(document, dict) and document.get("kind") == resource.kind:
             metadata = document.get("metadata")

@@ -6,17 +6,17 @@ from typing import NoReturn
 
 import click
 
-from fleetqueue import kinds
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
 from fleetqueue.api.resources import EVENT, WORKLOAD
 from fleetqueue.api.view import RUN, RunState
 from fleetqueue.cli.fleet import printing
 from fleetqueue.cli.fleet.session import Failure, Session, is_early, split_job
+from fleetqueue.integrations import registry
+from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError, KubeError
-from fleetqueue.policy.job import Job
-from fleetqueue.policy.view import columns, runs
-from fleetqueue.policy.view.columns import printable
+from fleetqueue.visibility import columns, runs
+from fleetqueue.visibility.columns import printable
 
 
 async def why(session: Session, job: str, output: str | None) -> None:
@@ -94,7 +94,7 @@ def _advice(run: Json) -> str | None:
 async def _explain_absence(session: Session, job: str) -> NoReturn:
     """A job has no run if it is in no queue, or if its Workload could not be made."""
     wanted, name = split_job(job)
-    for kind in kinds.ALL:
+    for kind in registry.ALL:
         if wanted not in ("", kind.resource.kind.lower()):
             continue
         try:

@@ -1,0 +1,211 @@
+"""Finds what would keep a job from running on a worker."""
+
+import asyncio
+import math
+import uuid
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
+
+from fleetqueue.admin.manager import Manager, endpoint_in, fill, serves
+from fleetqueue.api import conditions, crds
+from fleetqueue.api.conditions import ACTIVE
+from fleetqueue.api.objects import dig, split_key
+from fleetqueue.api.resources import (
+    CRD,
+    EVENT,
+    LEASE,
+    MUTATING_WEBHOOKS,
+    SECRET,
+    VALIDATING_WEBHOOKS,
+    WORKLOAD,
+)
+from fleetqueue.api.versions import conversion
+from fleetqueue.clusters import access, managed_by
+from fleetqueue.clusters.queue_cache import QueueConfigCache
+from fleetqueue.kube import transport
+from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
+
+LEASE_POLL_SECONDS = 0.25
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+class Report:
+    def __init__(self, subject: str) -> None:
+        self.subject = subject
+        self.problems: list[str] = []
+        self.unchecked = ""
+        """Why some checks could not be made from here, if so."""
+
+
+async def examine(manager: Manager) -> AsyncIterator[Report]:
+    local = await manager.queue_config()
+    report = Report("manager")
+    report.problems = [*[p async for p in _operator_problems(manager)], *_fleet_problems(local)]
+    if local.clusters.summaries or any(c.is_multikueue for c in local.checks.summaries.values()):
+        report.problems += await kind_problems(manager)
+    yield report
+    names = sorted(local.clusters.summaries)
+    transport.allow_more_open_files()
+    for worker in await asyncio.gather(*(_examine(manager, local, name) for name in names)):
+        yield worker
+
+
+async def kind_problems(manager: Manager) -> list[str]:
+    """Of the kinds of job that this manager could send to no worker."""
+    kinds = access.job_kinds(manager.configuration)
+    found = (managed_by.problem(manager.client, kind, manager.namespace) for kind in kinds)
+    return list(filter(None, await asyncio.gather(*found)))
+
+
+async def worker_problems(
+    manager: Manager, local: QueueConfigCache, name: str, client: Client
+) -> list[str]:
+    """As seen with `client`, which has the manager's credentials for that worker."""
+    if not await serves(client, WORKLOAD):
+        return [f"it does not serve {WORKLOAD.api_version}; install fleetqueue or Kueue there"]
+    problems = [problem async for problem in _missing_rights(manager, client)]
+    for kind in access.job_kinds(manager.configuration):
+        resource = kind.resource
+        if await serves(manager.client, resource) and not await serves(client, resource):
+            problems.append(f"the {resource.kind} CRD is missing; install it to run that kind")
+    there = QueueConfigCache()
+    try:
+        await fill(client, there.namespaces, there.local_queues)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return problems  # which name the missing right
+    creates = manager.configuration.fleetqueue.placement.create_namespaces
+    return [*problems, *queue_problems(local, there, name, creates=creates)]
+
+
+def queue_problems(
+    local: QueueConfigCache, there: QueueConfigCache, name: str, *, creates: bool
+) -> Iterator[str]:
+    queue_config = local.current
+    queues = [
+        queue for queue in queue_config.cluster_queues if name in queue_config.workers_of(queue)
+    ]
+    if not queues:
+        yield (
+            "no ClusterQueue sends jobs to it; give one an AdmissionCheck whose MultiKueueConfig "
+            "lists it, as in examples/fleet/manager.yaml"
+        )
+    for key in sorted(key for queue in queues for key in queue_config.feeders.get(queue, ())):
+        namespace, _ = split_key(key)
+        if local_queue := there.local_queues.get(key):
+            state = conditions.state_of(local_queue, ACTIVE)
+            if state is None:
+                yield f'LocalQueue "{key}" has no status; is fleetqueue or Kueue running there?'
+            elif not state.holds:
+                yield f'LocalQueue "{key}" is inactive: {state.message}'
+        elif creates:
+            continue
+        elif namespace in there.namespaces.summaries:
+            yield f'LocalQueue "{key}" is missing; create it there'
+        else:
+            yield f'namespace "{namespace}" is missing; create it, and LocalQueue "{key}", there'
+
+
+async def _examine(manager: Manager, local: QueueConfigCache, name: str) -> Report:
+    report = Report(f'worker "{name}"')
+    state = conditions.state_of(local.clusters.get(name) or {}, ACTIVE)
+    if not (state and state.holds):
+        report.problems.append(f"it is not Active: {state.message if state else 'no status yet'}")
+    elif state.reason == conditions.PARTLY_WATCHED:
+        report.problems.append(f"it is Active only in part: {state.message}")
+    elif local.current.clusters[name].out_of_service:
+        report.problems.append(f"it is out of service; run `fleetqueue evacuate --undo {name}`")
+    source = local.clusters.summaries[name].cluster_source.kube_config
+    if source is None or source.location_type != "Secret":
+        report.unchecked = "its kubeconfig is not in a Secret"
+        return report
+    endpoint = endpoint_in(await manager.client.get(SECRET, manager.key(source.location)))
+    if endpoint is None or not (endpoint.token or endpoint.certificate):
+        report.unchecked = f'Secret "{source.location}" has no credentials of its own'
+        return report
+    try:
+        async with aclosing(Client.connect(endpoint)) as client:
+            report.problems += await worker_problems(manager, local, name, client)
+    except (Unreachable, OSError) as error:
+        report.unchecked = f"from this machine, {error}"
+    except KubeError as error:
+        report.problems.append(f"it refuses the manager ({error}); run `fleetqueue join` again")
+    return report
+
+
+async def _missing_rights(manager: Manager, client: Client) -> AsyncIterator[str]:
+    async def allowed(right: access.Right) -> bool:
+        resource, _, subresource = right.resource.partition("/")
+        asked = right._asdict() | {"resource": resource, "subresource": subresource}
+        reply = await client.request("POST", _REVIEWS, body={"spec": {"resourceAttributes": asked}})
+        return bool(reply["status"]["allowed"])
+
+    rights = list(access.rights(await manager.rules_on(client)))
+    denied = defaultdict(list)
+    for right, answer in zip(rights, await asyncio.gather(*map(allowed, rights)), strict=True):
+        if not answer:
+            denied[right.resource].append(right.verb)
+    for resource, verbs in denied.items():
+        yield f"the manager may not {', '.join(verbs)} {resource}; run `fleetqueue join` again"
+
+
+async def _operator_problems(manager: Manager) -> AsyncIterator[str]:
+    if manager.configuration.leader_election.leader_elect and (cause := await _unled(manager)):
+        yield cause
+    for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):
+        found = await manager.client.get(resource, "fleetqueue")
+        if found is None:
+            yield f'{resource.kind} "fleetqueue" is missing; install the chart'
+        elif not all(dig(hook, "clientConfig", "caBundle") for hook in found.get("webhooks", ())):
+            yield f'{resource.kind} "fleetqueue" has no caBundle; see the operator\'s log'
+    for name in map(crds.name_of, conversion.SHAPES):
+        target = dig(await manager.client.get(CRD, name), "spec", "conversion", "webhook")
+        if not dig(target, "clientConfig", "caBundle"):
+            yield f'CRD "{name}" has no caBundle, so v1beta1 fails; see the operator\'s log'
+
+
+async def _unled(manager: Manager) -> str | None:
+    """A Lease names its last holder for ever, and clocks differ, so a renewal has to be seen."""
+    election = manager.configuration.leader_election
+    key = manager.key(election.resource_name)
+    first = dig(await manager.client.get(LEASE, key), "spec") or {}
+    # Counted, not timed, so that a slow answer cannot use up the wait.
+    looks = math.ceil(election.renew_deadline / LEASE_POLL_SECONDS)
+    for _ in range(looks if first.get("holderIdentity") else 0):
+        await asyncio.sleep(LEASE_POLL_SECONDS)
+        now = dig(await manager.client.get(LEASE, key), "spec") or {}
+        if now.get("holderIdentity") and now.get("renewTime") != first.get("renewTime"):
+            return None
+    # A dry run never reaches etcd, and so would not show that it is full.
+    event = EVENT.new(
+        manager.key(f"fleetqueue-doctor.{uuid.uuid4().hex}"),
+        involvedObject={
+            "kind": LEASE.kind,
+            "namespace": manager.namespace,
+            "name": election.resource_name,
+        },
+        type="Warning",
+        reason="NoLeader",
+        message="fleetqueue doctor found that no operator renews this Lease",
+    )
+    remedy = "look at the pods in that namespace"
+    try:
+        await manager.client.create(EVENT, event)
+    except ApiError as error:
+        if error.code >= 500:
+            remedy = f"the API server cannot store anything ({error}), so mend etcd first"
+    return f'no operator holds Lease "{key}"; {remedy}'
+
+
+def _fleet_problems(local: QueueConfigCache) -> Iterator[str]:
+    for name, fleet in local.multikueue_configs.summaries.items():
+        for worker in fleet.clusters:
+            if worker not in local.clusters.summaries:
+                yield f'MultiKueueConfig "{name}" lists "{worker}", which has not joined'
+    for store in (local.checks, local.cluster_queues):
+        for name in store.summaries:
+            state = conditions.state_of(store.get(name) or {}, ACTIVE)
+            if state and not state.holds and state.reason != "Stopped":
+                yield f'{store.resource.kind} "{name}" is inactive: {state.message}'

@@ -1,0 +1,114 @@
+"""What a cluster's Kueue is used for, that we would not do."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from fleetqueue.admin.takeover import stored
+from fleetqueue.api import names
+from fleetqueue.api.config import Configuration
+from fleetqueue.api.objects import Json, clone, dig, key_of, labels_of
+from fleetqueue.integrations.job import Integration
+from fleetqueue.workload import model
+
+MAX_NAMED = 3
+_SHORT_NAME = 63
+# The chart sets these, or they describe Kueue's own pods.
+_NOT_CARRIED = ("namespace", "health", "webhook", "internalCertManagement", "leaderElection")
+
+
+class Findings:
+    """One line for each cause, however many objects have it."""
+
+    def __init__(self, kinds: Sequence[Integration]) -> None:
+        self._kinds = kinds
+        self._objects: dict[tuple[str, str], list[str]] = defaultdict(list)
+
+    def add(self, obj: Json, cause: str) -> None:
+        self._objects[obj["kind"], cause].append(key_of(obj))
+
+    def look_at(self, obj: Json, schema: Json) -> None:
+        for feature in self._features(obj):
+            self.add(obj, f"no support for {feature}")
+        for path in sorted(set(stored.pruned(obj, schema))):
+            self.add(obj, f"{path} is unknown here, and would be dropped")
+
+    def lines(self) -> Iterator[str]:
+        for (kind, cause), keys in self._objects.items():
+            named = ", ".join(f'"{key}"' for key in keys[:MAX_NAMED])
+            rest = f" and {len(keys) - MAX_NAMED} more" if len(keys) > MAX_NAMED else ""
+            yield f"{kind} {named}{rest}: {cause}"
+
+    def _features(self, obj: Json) -> Iterable[str]:
+        spec = obj.get("spec") or {}
+        if obj["kind"] == "Workload":
+            return () if model.is_finished(obj) else self._needs(obj)
+        used = {
+            "topology-aware scheduling": spec.get("topologyName"),
+            "provisioning requests": (
+                spec.get("controllerName") == "kueue.x-k8s.io/provisioning-request"
+            ),
+            "admission fair sharing": (
+                dig(spec, "admissionScope", "admissionMode") == "UsageBasedAdmissionFairSharing"
+            ),
+            "concurrent admission": spec.get("concurrentAdmissionPolicy"),
+            "ClusterProfiles": dig(spec, "clusterSource", "clusterProfileRef"),
+        }
+        return [feature for feature, value in used.items() if value]
+
+    def _needs(self, workload: Json) -> Iterator[str]:
+        for owner in (workload["metadata"].get("ownerReferences") or ())[:1]:
+            resource = next((k.resource for k in self._kinds if k.resource.describes(owner)), None)
+            if resource is None:
+                yield f"the job kind {owner['kind']}"
+            elif _is_shortened(
+                workload, names.workload_name(resource, owner["name"], owner["uid"])
+            ):
+                yield "names cut by ShortWorkloadNames; let these jobs finish first"
+        yield from model.unsupported_needs(workload)
+
+
+def _is_shortened(workload: Json, expected: str) -> bool:
+    """Its job would not find it. A copy's job names it, whatever it is called."""
+    name = workload["metadata"]["name"]
+    cut = len(name) <= _SHORT_NAME < len(expected) and expected.startswith(name.rpartition("-")[0])
+    return cut and names.ORIGIN_LABEL not in labels_of(workload)
+
+
+def with_kueues_defaults(document: Json) -> Json:
+    """Kueue queues only Jobs unless told otherwise. Queueing more would stop those that run."""
+    integrations = document.get("integrations") or {}
+    if not isinstance(integrations, dict) or integrations.get("frameworks") is not None:
+        return document
+    return document | {"integrations": integrations | {"frameworks": ["batch/job"]}}
+
+
+def ignored(parsed: Configuration) -> list[str]:
+    """The keys that will have no effect, less those that describe Kueue's own pods."""
+    return [key for key in parsed.unsupported() if not key.startswith(_NOT_CARRIED)]
+
+
+def lost_worker_note(parsed: Configuration) -> str:
+    if (seconds := parsed.multi_kueue.worker_lost_timeout) is None:
+        return (
+            "a lost worker's jobs will stay there until it returns or you run `fleetqueue "
+            "evacuate`, where Kueue moves them after 15m. Set multiKueue.workerLostTimeout for that"
+        )
+    return (
+        f"a lost worker's jobs will be queued again after {seconds:g}s, as under Kueue, and may "
+        "then run twice at once. Remove multiKueue.workerLostTimeout to keep them there"
+    )
+
+
+def carried(document: Json, parsed: Configuration, kinds: Sequence[Integration]) -> Json:
+    """Kueue's configuration as the chart's `config`, less what would have no effect."""
+    config = clone(document)
+    for path in (*parsed.unsupported(), *_NOT_CARRIED, "apiVersion", "kind"):
+        *parents, key = path.split(".")
+        (dig(config, *parents) or {}).pop(key, None)
+    if lease := dig(document, "leaderElection", "resourceName"):
+        config["leaderElection"] = {"resourceName": lease}
+    if parsed.integrations.frameworks is not None:
+        served = {kind.framework for kind in kinds}
+        frameworks = [name for name in parsed.integrations.frameworks if name in served]
+        config["integrations"]["frameworks"] = frameworks
+    return config

@@ -1,0 +1,112 @@
+"""The cluster that this operator runs on."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from fleetqueue.api import resources
+from fleetqueue.api.config import Configuration
+from fleetqueue.api.objects import Json, dig, namespace_of
+from fleetqueue.clusters.job_cache import JobCache
+from fleetqueue.clusters.queue_cache import QueueConfigCache
+from fleetqueue.integrations.job import Integration, Job
+from fleetqueue.integrations.scope import Scope
+from fleetqueue.kube.client import Client
+from fleetqueue.kube.informer import Informer
+from fleetqueue.kube.store import Store
+from fleetqueue.lifecycle import remaining_pods
+from fleetqueue.multikueue.shared_workers import Identity
+from fleetqueue.workload import model
+from fleetqueue.workload.from_job import PodPriorityClass, Priorities
+
+_HOLDING = "holding"
+
+
+class LocalCluster:
+    def __init__(
+        self,
+        client: Client,
+        configuration: Configuration,
+        namespace: str,
+        kinds: Sequence[Integration],
+    ) -> None:
+        self.client = client
+        self.configuration = configuration
+        self.namespace = namespace
+        self.kinds = kinds
+        self.scope = Scope.of(configuration, namespace)
+        self.queue_config = QueueConfigCache(configuration)
+        keeps_place = configuration.wait_for_pods_ready.requeuing_strategy.timestamp == "Creation"
+        self.workloads = Store(
+            resources.WORKLOAD,
+            partial(model.summarize, keeps_place=keeps_place),
+            lambda i: _HOLDING if i.reservation else None,
+        )
+        self.jobs = JobCache.at_home(kinds, self.scope)
+        self.pods = Store(resources.POD, remaining_pods.summarize, lambda pod: pod.workload)
+        """Those that were started on a Workload's quota, indexed by that Workload."""
+        self.clusters = self.queue_config.clusters
+        self.secrets = Store(resources.SECRET, _kubeconfig_in)
+        self.workload_classes = Store(resources.WORKLOAD_PRIORITY_CLASS, lambda obj: obj["value"])
+        self.pod_classes = Store(
+            resources.PRIORITY_CLASS,
+            lambda obj: PodPriorityClass(obj.get("value", 0), obj.get("globalDefault", False)),
+        )
+        self.priorities = Priorities(self.workload_classes.summaries, self.pod_classes.summaries)
+
+        handled: list[Store[Any]] = [
+            self.queue_config.checks,
+            self.queue_config.multikueue_configs,
+            self.clusters,
+        ]
+        self.fed_by_kopf = [*map(Informer, handled), Informer(self.secrets, namespace=namespace)]
+        """The low-volume kinds, whose watches Kopf holds."""
+        watched = [store for store in self.queue_config.stores.values() if store not in handled]
+        watched += [self.workloads, self.workload_classes, self.pod_classes]
+        self.informers = [*map(Informer, watched), *(entry.informer for entry in self.jobs.entries)]
+        self.informers.append(Informer(self.pods, selector=remaining_pods.SELECTOR))
+        self._unlisted: dict[Integration, str] = {}
+        for entry in self.jobs.entries:
+            entry.informer.on_availability = partial(self._availability_changed, entry)
+
+    @property
+    def stores(self) -> list[Store[Any]]:
+        return [informer.store for informer in (*self.informers, *self.fed_by_kopf)]
+
+    @property
+    def identity(self) -> Identity:
+        uid = dig(self.queue_config.namespaces.get("kube-system"), "metadata", "uid")
+        return Identity(self.configuration.multi_kueue.origin, uid)
+
+    def holders(self) -> list[model.WorkloadInfo]:
+        """The Workloads that hold quota, found without a pass over those that wait."""
+        return [self.workloads.summaries[key] for key in self.workloads.indexed(_HOLDING)]
+
+    async def until_synced(self) -> None:
+        """A kind of job that cannot be listed holds up its own jobs only."""
+        jobs = [entry.informer for entry in self.jobs.entries]
+        for informer in (*self.informers, *self.fed_by_kopf):
+            await (informer.tried if informer in jobs else informer.synced).wait()
+
+    def hides_job_of(self, key: str) -> str:
+        """Why this Workload's job is unknown, if its kind has never been listed."""
+        if not self._unlisted:
+            return ""
+        owners = dig(self.workloads.get(key), "metadata", "ownerReferences") or ()
+        entries = filter(None, map(self.jobs.entry_for, owners))
+        return next((self._unlisted[e.kind] for e in entries if e.kind in self._unlisted), "")
+
+    def _availability_changed(self, entry: JobCache.Entry) -> None:
+        if not entry.informer.synced.is_set():
+            self._unlisted[entry.kind] = entry.informer.failing
+        elif self._unlisted.pop(entry.kind, None) is not None:
+            entry.store.announce_all()
+            self.workloads.announce_all()
+
+    def namespace_labels(self, job: Job) -> Mapping[str, str] | None:
+        return self.queue_config.namespaces.summaries.get(namespace_of(job.obj))
+
+
+def _kubeconfig_in(secret: Json) -> bytes:
+    return base64.b64decode(dig(secret, "data", "kubeconfig") or "")

@@ -1,0 +1,62 @@
+"""The caches that managers and workers have in common."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fleetqueue.api import resources
+from fleetqueue.api.config.queueing import Queueing
+from fleetqueue.api.models.flavors import ResourceFlavorSpec
+from fleetqueue.api.models.multikueue import MultiKueueConfigSpec
+from fleetqueue.api.models.queues import LocalQueueSpec
+from fleetqueue.api.objects import Json, dig, labels_of
+from fleetqueue.kube.store import Store
+from fleetqueue.queues.config import Check, Cohort, MultiKueueCluster, Queue, QueueConfig
+from fleetqueue.workload import requests
+from fleetqueue.workload.limit_ranges import LimitRange
+
+
+class QueueConfigCache:
+    """The stores that a Catalog is made of."""
+
+    def __init__(self, settings: Queueing | None = None) -> None:
+        self._settings = settings or Queueing()
+        self.cluster_queues = Store(resources.CLUSTER_QUEUE, Queue.of)
+        self.cohorts = Store(resources.COHORT, Cohort.of)
+        self.local_queues = Store(
+            resources.LOCAL_QUEUE, lambda obj: LocalQueueSpec.model_validate(obj["spec"])
+        )
+        self.flavors = Store(
+            resources.RESOURCE_FLAVOR,
+            lambda obj: ResourceFlavorSpec.model_validate(obj.get("spec", {})),
+        )
+        self.checks = Store(resources.ADMISSION_CHECK, Check.of)
+        self.multikueue_configs = Store(
+            resources.MULTIKUEUE_CONFIG,
+            lambda obj: MultiKueueConfigSpec.model_validate(obj["spec"]),
+        )
+        self.clusters = Store(resources.MULTIKUEUE_CLUSTER, MultiKueueCluster.of)
+        self.namespaces = Store(resources.NAMESPACE, labels_of)
+        self.limit_ranges = Store(resources.LIMIT_RANGE, LimitRange.of)
+        self.overheads = Store(
+            resources.RUNTIME_CLASS, lambda obj: requests.amounts(dig(obj, "overhead", "podFixed"))
+        )
+        self.stores: dict[str, Store[Any]] = {
+            name: store for name, store in vars(self).items() if isinstance(store, Store)
+        }
+        self.listeners: list[Callable[[], None]] = []
+        self._queue_config: QueueConfig | None = None
+        for store in self.stores.values():
+            store.listeners.append(self._changed)
+
+    @property
+    def current(self) -> QueueConfig:
+        if self._queue_config is None:
+            fields: Json = {name: dict(store.summaries) for name, store in self.stores.items()}
+            self._queue_config = QueueConfig(**fields, settings=self._settings)
+        return self._queue_config
+
+    def _changed(self, _key: str, old: object, new: object) -> None:
+        if old != new:
+            self._queue_config = None
+            for listener in self.listeners:
+                listener()

@@ -1,0 +1,200 @@
+"""The cache of one worker: its queues, its Workloads, and the jobs that we have put there.
+
+Keys are those of the Workloads at home. An adopted copy has another name on the worker.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, annotations_of, dig, join_key, labels_of, namespace_of
+from fleetqueue.api.resources import LEASE, WORKLOAD
+from fleetqueue.api.times import parse_time
+from fleetqueue.clusters.job_cache import JobCache
+from fleetqueue.clusters.queue_cache import QueueConfigCache
+from fleetqueue.integrations.job import Integration, Job
+from fleetqueue.kube.informer import Informer
+from fleetqueue.kube.store import Store
+from fleetqueue.multikueue import shared_workers
+from fleetqueue.multikueue.shared_workers import Identity, Sightings
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.workload import fencing, model
+from fleetqueue.workload.model import FlavorResource, WorkloadInfo
+
+_UNAVAILABLE = (403, 404)
+
+
+class Remote(NamedTuple):
+    sent_to: str | None
+    """The MultiKueueCluster that it was sent to; None if it does not have this manager's origin."""
+    info: WorkloadInfo
+    other_manager: str | None = None
+    adopted_by: str | None = None
+    fence: int | None = None
+
+    @property
+    def is_ours(self) -> bool:
+        return self.sent_to is not None and self.other_manager is None
+
+
+class LeaseInfo(NamedTuple):
+    answered: bool
+    sightings: Sightings
+
+
+class RemoteCache:
+    def __init__(
+        self,
+        name: str,
+        identity: Identity,
+        namespace: str,
+        kinds: Sequence[Integration],
+        is_member: Callable[[str], bool],
+    ) -> None:
+        self.name = name
+        self.identity = identity
+        origin = identity.origin
+        # Every Workload is watched, not only our copies, because all of them take room.
+        self.workloads = Store(WORKLOAD, self._summarize, lambda remote: remote.adopted_by)
+        self.jobs = JobCache.on_worker(kinds, origin)
+        self.queue_config = QueueConfigCache()
+        self.fence_key = join_key(namespace, fencing.lease_name(origin))
+        self.fence = Store(LEASE, _summarize_lease)
+        named = f"metadata.name={fencing.lease_name(origin)}"
+        self.optional = {
+            # These only guide placement: the worker has the last word on what it admits.
+            name: Informer(store, missing_on=_UNAVAILABLE, patient=True)
+            for name, store in self.queue_config.stores.items()
+            if name not in ("multikueue_configs", "clusters")
+        } | {"fence": Informer(self.fence, fields=named, missing_on=_UNAVAILABLE)}
+        self.informers = [
+            Informer(self.workloads),
+            *self.optional.values(),
+            *(entry.informer for entry in self.jobs.entries),
+        ]
+        self.unsent: dict[str, str] = {}
+        """The reservations of the copies that this process has made, and sent no job for. Another
+        leader may have sent one for any other copy."""
+        self.former_names: dict[str, str] = {}
+        """For Workloads whose winner is a deleted MultiKueueCluster that led here too."""
+        self.deleted_namespaces: dict[str, float] = {}
+        """When each that is terminating was deleted."""
+        self.queue_config.namespaces.listeners.append(self._namespace_changed)
+        self._is_member = is_member
+
+    @property
+    def queues(self) -> QueueConfig | None:
+        """None if the credentials may not read them."""
+        unread = {name for name, each in self.optional.items() if each.forbidden or each.failing}
+        if unread & {"cluster_queues", "local_queues", "flavors"}:
+            return None
+        return replace(self.queue_config.current, unread=frozenset(unread))
+
+    @property
+    def can_fence(self) -> bool:
+        """Whether the worker's operator has answered our Lease."""
+        lease = self.fence.summaries.get(self.fence_key)
+        return lease is not None and lease.answered
+
+    @property
+    def sightings(self) -> Sightings:
+        return shared_workers.merged(lease.sightings for lease in self.fence.summaries.values())
+
+    def silent_managers(self) -> set[str]:
+        """Those that have copies here, and have not shown that they are alive."""
+        others = {remote.other_manager for remote in self.workloads.summaries.values()}
+        return {other for other in others if other and not self._is_peer(other)}
+
+    def capacity(self) -> dict[FlavorResource, tuple[int, int]] | None:
+        """Nominal and reserved quota over all its ClusterQueues, if they can be read."""
+        if (queue_config := self.queues) is None:
+            return None
+        nominal, reserved = Counter[FlavorResource](), Counter[FlavorResource]()
+        for queue in queue_config.cluster_queues.values():
+            nominal.update(queue.nominal)
+        for remote in self.workloads.summaries.values():
+            reserved.update(remote.info.reservation.usage if remote.info.reservation else {})
+        return {slot: (units, reserved[slot]) for slot, units in nominal.items()}
+
+    def owns(self, obj: Json) -> bool:
+        return self._claims(self._sent_to(obj), shared_workers.manager_of(obj))
+
+    def has_copy(self, key: str) -> bool:
+        remote = self.workloads.summaries.get(self._key_there(key))
+        return remote is not None and self._claims(remote.sent_to, remote.other_manager)
+
+    def has_job(self, key: str) -> bool:
+        return self.job(key) is not None
+
+    def copy(self, key: str) -> Json | None:
+        return self.workloads.get(self._key_there(key)) if self.has_copy(key) else None
+
+    def job(self, key: str) -> Job | None:
+        key_there = self._key_there(key)
+        remote = self.workloads.summaries.get(key_there)
+        for job in self.jobs.naming(key_there):
+            # Adoption can mark only the copy, so a job belongs to whoever has its copy.
+            tied = (
+                remote and annotations_of(job.obj).get(names.COPY_UID_ANNOTATION) == remote.info.uid
+            )
+            if self.has_copy(key) if tied else self.owns(job.obj):
+                return job
+        return None
+
+    def stands_for(self, name: str, key: str) -> bool:
+        """Whether this Workload came here through that MultiKueueCluster."""
+        remote = self.workloads.summaries.get(self._key_there(key))
+        sent_to = remote.sent_to if remote and remote.is_ours else None
+        return name in (sent_to, self.former_names.get(key))
+
+    def keys(self) -> set[str]:
+        """Of the Workloads that we have something of here."""
+        known = map(self.key_at_home, {*self.workloads.summaries, *self.jobs.workload_keys()})
+        return {key for key in known if self.has_copy(key) or self.has_job(key)}
+
+    def key_at_home(self, key_there: str) -> str:
+        remote = self.workloads.summaries.get(key_there)
+        return remote.info.key if remote else key_there
+
+    def _namespace_changed(self, name: str, *_: object) -> None:
+        self.deleted_namespaces.pop(name, None)
+        if deleted := dig(self.queue_config.namespaces.get(name), "metadata", "deletionTimestamp"):
+            self.deleted_namespaces[name] = parse_time(deleted)
+
+    def _key_there(self, key: str) -> str:
+        adopted = next(iter(self.workloads.indexed(key)), None)
+        return adopted or (key if self.key_at_home(key) == key else "")
+
+    def _summarize(self, workload: Json) -> Remote:
+        sent_to, info = self._sent_to(workload), model.summarize(workload)
+        if sent_to is None:
+            return Remote(None, info)
+        if (manager := shared_workers.manager_of(workload)) not in (None, self.identity.uid):
+            return Remote(sent_to, info, manager)
+        heir = annotations_of(workload).get(names.STANDS_FOR_ANNOTATION)
+        if heir:
+            heir = join_key(namespace_of(workload), heir)
+            info = replace(info, rank=info.rank._replace(key=heir))
+        return Remote(sent_to, info, None, heir, fencing.fence_of(workload))
+
+    def _sent_to(self, obj: Json) -> str | None:
+        ours = labels_of(obj).get(names.ORIGIN_LABEL) == self.identity.origin
+        return annotations_of(obj).get(names.WORKER_ANNOTATION, self.name) if ours else None
+
+    def _claims(self, sent_to: str | None, manager: str | None) -> bool:
+        """Two MultiKueueClusters may lead to one cluster; each leaves the other's objects alone."""
+        if sent_to is None or self._is_peer(manager):
+            return False
+        return sent_to == self.name or not self._is_member(sent_to)
+
+    def _is_peer(self, manager: str | None) -> bool:
+        if manager is None or manager == self.identity.uid:
+            return False
+        return shared_workers.is_peer(manager, self.identity.uid, self.sightings)
+
+
+def _summarize_lease(lease: Json) -> LeaseInfo:
+    answered = names.FENCING_ANNOTATION in annotations_of(lease)
+    return LeaseInfo(answered, shared_workers.sightings_in(lease))

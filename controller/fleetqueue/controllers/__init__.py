@@ -1,0 +1,1 @@
+"""Thin controllers: each reads caches, asks for a decision, and writes."""

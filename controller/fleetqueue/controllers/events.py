@@ -1,0 +1,174 @@
+"""Tells what happens to Workloads: in counters, in the log, and in a few Events on their jobs.
+
+It only follows the caches, so no decision can wait for it or fail because of it.
+"""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from fleetqueue.api import conditions, names
+from fleetqueue.api.actions import Warn
+from fleetqueue.api.conditions import (
+    EVICTED,
+    FINISHED,
+    PREEMPTED,
+    QUOTA_RESERVED,
+    REQUEUED,
+    WORKER_UNREACHABLE,
+)
+from fleetqueue.api.objects import Json, controller_of, dig, key_of, labels_of, namespace_of
+from fleetqueue.api.times import parse_time
+from fleetqueue.clusters.connection import Worker
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.workers import Workers
+from fleetqueue.controllers import writer
+from fleetqueue.controllers.metrics import counters
+from fleetqueue.controllers.metrics.counters import ROLE
+from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.workload import model
+from fleetqueue.workload.model import WorkloadInfo
+
+log = logging.getLogger(__name__)
+
+# A queue that is applied along with its jobs, or a brief outage, is not worth an Event for each.
+WARN_AFTER = 5
+MAX_UNSENT_EVENTS = 10_000
+# In a burst, the writes that start jobs need the API server more than those that tell of it.
+BURST_EVENTS = 10
+BURST_PAUSE = 0.25
+
+
+class Journal:
+    def __init__(self, local: LocalCluster, workers: Workers) -> None:
+        self._local, self._workers = local, workers
+        self._reserved_at: dict[str, float] = {}
+        self._admissions: asyncio.Queue[tuple[str, Warn]] = asyncio.Queue(MAX_UNSENT_EVENTS)
+        self._troubled = WorkQueue("Event for Workload", self._warn_if_still_troubled)
+        local.workloads.listeners.append(self._workload_changed)
+        workers.listeners.append(self._worker_changed)
+        workers.companions.append(self._time_dispatches)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._troubled.run())
+            while True:
+                key, event = await self._admissions.get()
+                info = self._local.workloads.summaries.get(key)
+                in_burst = self._admissions.qsize() > BURST_EVENTS
+                if not in_burst or (info and info.reservation):
+                    await writer.warn(self._local.client, event, "Normal")
+                    await asyncio.sleep(BURST_PAUSE if in_burst else 0)
+
+    def _workload_changed(
+        self, key: str, old: WorkloadInfo | None, new: WorkloadInfo | None
+    ) -> None:
+        if not (new and new.reservation):
+            self._reserved_at.pop(key, None)
+        if new is None or (workload := self._local.workloads.get(key)) is None:
+            return
+        if new.waiting and _inadmissible(workload):
+            self._troubled.add_after(key, WARN_AFTER)
+        old = old if old and old.uid == new.uid else None
+        if new.reservation:
+            self._count_progress(workload, old, new)
+        elif old and old.reservation:
+            self._count_release(workload, old.reservation.cluster_queue)
+
+    def _count_progress(self, workload: Json, old: WorkloadInfo | None, new: WorkloadInfo) -> None:
+        assert new.reservation
+        key, queue, held = key_of(workload), new.reservation.cluster_queue, old and old.reservation
+        labels = _labels(workload, queue)
+        if not held:
+            self._reserved_at[key] = time.monotonic()
+            counters.RESERVED.labels(*labels).inc()
+            counters.RESERVATION_WAIT.labels(*labels).observe(_waited(workload))
+        for worker in set(new.workers) - set(old.workers if old else ()):
+            counters.DISPATCHED.labels(queue, worker, ROLE).inc()
+        if new.winner and new.winner != (old and old.winner):
+            counters.PLACED.labels(queue, new.winner, ROLE).inc()
+        if new.reservation.admitted and not (held and held.admitted):
+            counters.ADMITTED.labels(*labels).inc()
+            counters.ADMISSION_WAIT.labels(*labels).observe(_waited(workload))
+            if model.checks_of(workload):
+                wait = time.time() - conditions.since(workload, QUOTA_RESERVED)
+                counters.CHECKS_WAIT.labels(*labels).observe(max(wait, 0))
+            where = f', to run on worker "{new.winner}"' if new.winner else ""
+            log.info('Workload "%s" is admitted by ClusterQueue "%s"%s', key, queue, where)
+            if job := _users_job(workload):
+                with suppress(asyncio.QueueFull):
+                    message = f'Admitted by ClusterQueue "{queue}"{where}'
+                    self._admissions.put_nowait((key, Warn(job, "Admitted", message)))
+
+    def _count_release(self, workload: Json, queue: str) -> None:
+        key, labels = key_of(workload), _labels(workload, queue)
+        if end := conditions.find_true(workload, FINISHED):
+            counters.FINISHED.labels(*labels).inc()
+            log.info('Workload "%s" has finished: %r', key, end["reason"])
+        elif eviction := conditions.find_true(workload, EVICTED):
+            reason, _, cause = eviction["reason"].partition("DueTo")
+            counters.EVICTED.labels(reason, cause, *labels).inc()
+            log.info('Workload "%s" was evicted: %r', key, eviction["message"])
+            if preemption := conditions.find_true(workload, PREEMPTED):
+                by = self._queue_of(preemption["message"].rpartition(" ")[2])
+                counters.PREEMPTED.labels(by, preemption["reason"], ROLE).inc()
+
+    def _queue_of(self, preemptor: str) -> str:
+        """Its key ends the victim's message. Empty if it has gone since."""
+        info = self._local.workloads.summaries.get(preemptor)
+        lq = self._local.queue_config.local_queues.summaries.get(info.local_queue) if info else None
+        return lq.cluster_queue if lq else ""
+
+    async def _time_dispatches(self, worker: Worker) -> None:
+        def job_changed(_: str, old: str | None, new: str | None) -> None:
+            if new and not old and (since := self._reserved_at.pop(new, None)):
+                counters.DISPATCH_TIME.labels(worker.name).observe(time.monotonic() - since)
+
+        for entry in worker.jobs.entries:
+            entry.store.listeners.append(job_changed)
+
+    def _worker_changed(self, worker: Worker) -> None:
+        if worker.lost_since or worker.name not in self._workers.members:
+            for info in self._local.holders():
+                if info.winner == worker.name:
+                    self._troubled.add_after(info.key, WARN_AFTER)
+
+    async def _warn_if_still_troubled(self, key: str) -> None:
+        workload = self._local.workloads.get(key)
+        if workload is None or (job := _users_job(workload)) is None:
+            return
+        info = self._local.workloads.summaries[key]
+        worker = self._workers.members.get(info.winner or "")
+        if info.waiting and (cause := _inadmissible(workload)):
+            await writer.warn(self._local.client, Warn(job, "Inadmissible", cause))
+        elif info.reservation and (stays := conditions.find_true(workload, WORKER_UNREACHABLE)):
+            await writer.warn(self._local.client, Warn(job, WORKER_UNREACHABLE, stays["message"]))
+        elif info.reservation and worker and worker.lost_since:
+            cause = f'Worker "{worker.name}" is out of contact, so this status may be out of date'
+            await writer.warn(self._local.client, Warn(job, WORKER_UNREACHABLE, cause))
+
+
+def _labels(workload: Json, queue: str) -> tuple[str, str, str]:
+    return queue, dig(workload, "spec", "priorityClassRef", "name") or "", ROLE
+
+
+def _waited(workload: Json) -> float:
+    created = parse_time(workload["metadata"]["creationTimestamp"])
+    return max(time.time() - max(created, conditions.since(workload, REQUEUED)), 0)
+
+
+def _inadmissible(workload: Json) -> str | None:
+    state = conditions.state_of(workload, QUOTA_RESERVED)
+    return state.message if state and state.reason == "Inadmissible" else None
+
+
+def _users_job(workload: Json) -> Json | None:
+    """Enough of it to put an Event on. A manager's copy has none: its user looks at the manager."""
+    owner = controller_of(workload)
+    if owner is None or names.ORIGIN_LABEL in labels_of(workload):
+        return None
+    metadata = {"name": owner["name"], "namespace": namespace_of(workload), "uid": owner["uid"]}
+    # An Event's name comes from its content and this, so each reservation gets its own.
+    metadata["generation"] = model.attempt_of(workload)
+    return {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "metadata": metadata}

@@ -1,0 +1,1 @@
+"""The controllers that act on workers, and the worker's end of the fence."""

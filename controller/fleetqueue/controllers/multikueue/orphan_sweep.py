@@ -1,0 +1,58 @@
+"""Keeps a worker's orphans until they are adopted, or have been orphans for a whole interval."""
+
+import logging
+import time
+
+from fleetqueue.api import conditions
+from fleetqueue.api.actions import UpdateStatus, Warn
+from fleetqueue.api.conditions import State
+from fleetqueue.api.objects import clone
+from fleetqueue.clusters.connection import Worker
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.controllers import writer
+from fleetqueue.multikueue import orphans
+
+log = logging.getLogger(__name__)
+
+
+class Sweeper:
+    def __init__(self, local: LocalCluster, worker: Worker) -> None:
+        self.orphaned_at: dict[str, float] = {}
+        self.condemned: set[str] = set()
+        self._local, self._worker = local, worker
+
+    def note(self, key: str, *, orphaned: bool) -> None:
+        if orphaned:
+            self.orphaned_at.setdefault(key, time.monotonic())
+        else:
+            self.orphaned_at.pop(key, None)
+            self.condemned.discard(key)
+
+    async def sweep(self, interval: float) -> None:
+        worker, cluster = self._worker, self._local.clusters.get(self._worker.name)
+        if cluster is None or not worker.synced:
+            return
+        spared = self.orphaned_at.keys() - self.condemned
+        spared, manager = set(filter(worker.is_current, spared)), worker.identity.uid
+        jobs = {key for key in spared if orphans.needs_confirmation(worker.view(key), manager)}
+        pause = orphans.pause(worker.name, jobs, cluster)
+        # While it asks, a restore may be going on, so finished jobs are kept for adoption too.
+        due = {key for key in spared if not (pause and worker.has_job(key))}
+        old_enough = time.monotonic() - interval
+        self.condemned.update(key for key in due if self.orphaned_at[key] <= old_enough)
+        await self._report(pause)
+
+    async def _report(self, pause: State | None) -> None:
+        cluster = self._local.clusters.get(self._worker.name)
+        if cluster is None or conditions.state_of(cluster, orphans.SWEEP_PAUSED) == pause:
+            return
+        wanted = clone(cluster)
+        if pause:
+            log.warning('MultiKueueCluster "%s": %s', self._worker.name, pause.message)
+            conditions.set_state(wanted, orphans.SWEEP_PAUSED, pause, time.time())
+            await writer.warn(
+                self._local.client, Warn(cluster, orphans.SWEEP_PAUSED, pause.message)
+            )
+        else:
+            conditions.remove(wanted, orphans.SWEEP_PAUSED)
+        await writer.write(self._local.client, [self._local.clusters], UpdateStatus(wanted))

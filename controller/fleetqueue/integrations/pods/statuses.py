@@ -1,0 +1,36 @@
+"""The part of a Pod's status that comes home from a worker. Addresses mean nothing here."""
+
+from fleetqueue.api.objects import Json
+from fleetqueue.integrations.pods.members import name_of
+
+_CONTAINERS = ("containerStatuses", "initContainerStatuses")
+_FIELDS = ("phase", "reason", "message", "startTime", "conditions", *_CONTAINERS)
+
+GATED = {
+    "phase": "Pending",
+    "conditions": [{"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"}],
+}
+
+
+def of(pods: list[Json]) -> Json:
+    return {
+        name_of(pod): {k: v for k, v in (pod.get("status") or {}).items() if k in _FIELDS}
+        for pod in pods
+    }
+
+
+def onto(pod: Json, status: Json) -> Json:
+    own = {k: v for k, v in (pod.get("status") or {}).items() if k not in _FIELDS}
+    return pod | {"status": own | status}
+
+
+def following(local: Json, remote: Json) -> Json:
+    """The API server lets no container that has ended run again, so they are dropped first."""
+    if _ended(local) - _ended(remote):
+        return {field: value for field, value in remote.items() if field not in _CONTAINERS}
+    return remote
+
+
+def _ended(status: Json) -> set[str]:
+    containers = (each for field in _CONTAINERS for each in status.get(field) or ())
+    return {each["name"] for each in containers if "terminated" in each.get("state", {})}

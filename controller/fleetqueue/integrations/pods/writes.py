@@ -1,0 +1,111 @@
+"""The writes to Pods that stand for a write to their job."""
+
+from collections.abc import Iterator
+
+from fleetqueue.api import names
+from fleetqueue.api.actions import Create, Delete, Update, UpdateStatus, Write
+from fleetqueue.api.objects import (
+    Json,
+    annotations_of,
+    clone,
+    dig,
+    is_deleting,
+    key_of,
+    labels_of,
+    put,
+    without_finalizer,
+)
+from fleetqueue.api.resources import POD
+from fleetqueue.integrations import additions
+from fleetqueue.integrations.pods import assembly, members, statuses
+from fleetqueue.integrations.pods.members import name_of
+
+_MARKS = (names.PREBUILT_WORKLOAD, names.WORKER_ANNOTATION, names.SPEC_HASH_ANNOTATION)
+_LEFT_AT_HOME = (names.LAST_APPLIED_ANNOTATION, names.PREBUILT_WORKLOAD)
+# The worker's API server fills these in from its own classes, and refuses any others.
+_FILLED_IN = ("priority", "preemptionPolicy", "overhead")
+
+
+def of(action: Write) -> Iterator[Write]:
+    job = action.obj
+    pods = job["spec"]["pods"]
+    match action:
+        case Create():
+            yield from (Create(_for_worker(pod, job)) for pod in _to_run(job))
+        case Update() if job["spec"]["suspend"]:
+            for pod in assembly.stoppable(pods):
+                yield from discard(pod)
+        case Update():
+            added = job["spec"].get("added", {})
+            for pod in assembly.startable(job) if added else ():
+                yield Update(_ungated(pod, added[members.role_of(pod)]))
+        case UpdateStatus():
+            stored = statuses.of(pods)
+            for pod in pods:
+                if (status := job["status"].get(name_of(pod))) not in (None, stored[name_of(pod)]):
+                    yield UpdateStatus(statuses.onto(pod, status))
+        case Delete():
+            yield from (Delete(p, unchanged=action.unchanged) for p in pods if not is_deleting(p))
+
+
+def differences(wanted: Json, remote: Json) -> Iterator[Write]:
+    at_home = {name_of(pod): pod for pod in wanted["spec"]["pods"] if not is_deleting(pod)}
+    there = {name_of(pod): pod for pod in remote["spec"]["pods"]}
+    for name, pod in there.items():
+        gone = name not in at_home and members.phase_of(pod) != "Succeeded"
+        if not is_deleting(pod) and (gone or is_predecessor(pod, at_home.get(name))):
+            yield Delete(pod)
+    yield from (Create(_for_worker(p, wanted)) for p in _to_run(wanted) if name_of(p) not in there)
+
+
+def is_predecessor(remote: Json, local: Json | None) -> bool:
+    """Whether it failed for an earlier pod of the same name."""
+    made_for = annotations_of(remote).get(names.STANDS_FOR_ANNOTATION)
+    other = local is not None and made_for not in (None, local["metadata"]["uid"])
+    return other and members.phase_of(remote) == "Failed"
+
+
+def unpin(pod: Json) -> list[Write]:
+    return [Update(without_finalizer(pod, names.POD_FINALIZER))] if members.is_pinned(pod) else []
+
+
+def discard(pod: Json) -> list[Write]:
+    """Unpinned first, or a clean exit on SIGTERM would pass for success."""
+    return [*unpin(pod), Delete(pod)]
+
+
+def _to_run(job: Json) -> list[Json]:
+    return [p for p in job["spec"]["pods"] if not (members.has_ended(p) or is_deleting(p))]
+
+
+def _ungated(pod: Json, added: list[Json]) -> Json:
+    pod = clone(pod)
+    additions.add_to_template(pod, added)
+    gates = [gate for gate in pod["spec"]["schedulingGates"] if gate != members.GATE]
+    put(pod["spec"], "schedulingGates", gates)
+    return pod
+
+
+def _for_worker(pod: Json, job: Json) -> Json:
+    """It keeps its gate, so it cannot run on a worker that does not queue Pods."""
+    labels = {k: v for k, v in labels_of(pod).items() if k not in _LEFT_AT_HOME}
+    labels |= {k: v for k, v in labels_of(job).items() if k in (names.ORIGIN_LABEL, *_MARKS)}
+    annotations = {k: v for k, v in annotations_of(pod).items() if k not in _LEFT_AT_HOME}
+    annotations |= {k: v for k, v in annotations_of(job).items() if k in _MARKS}
+    annotations[names.STANDS_FOR_ANNOTATION] = pod["metadata"]["uid"]
+    spec = clone({field: value for field, value in pod["spec"].items() if field not in _FILLED_IN})
+    _unmerge_label_keys([spec.get("affinity"), spec.get("topologySpreadConstraints")])
+    return POD.new(key_of(pod), metadata={"labels": labels, "annotations": annotations}, spec=spec)
+
+
+def _unmerge_label_keys(node: object) -> None:
+    """The API server adds these keys to the selector, and refuses a pod that has them there."""
+    if isinstance(node, dict):
+        keys = {*node.get("matchLabelKeys", ()), *node.get("mismatchLabelKeys", ())}
+        tests = dig(node, "labelSelector", "matchExpressions") or []
+        for key in keys:
+            if merged := [index for index, test in enumerate(tests) if test["key"] == key]:
+                del tests[merged[-1]]
+        node = [value for field, value in node.items() if field != "labelSelector"]
+    for child in node if isinstance(node, list) else ():
+        _unmerge_label_keys(child)

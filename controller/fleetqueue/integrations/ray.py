@@ -1,0 +1,195 @@
+"""KubeRay's RayCluster and RayJob, with the containers and pods that KubeRay adds to them."""
+
+from collections.abc import Mapping, Sequence
+
+from fleetqueue.api import quantity
+from fleetqueue.api.config.jobs import KindDescription
+from fleetqueue.api.objects import Json, annotations_of, clone, dig
+from fleetqueue.integrations.described import Described
+from fleetqueue.integrations.interface import Outcome, PodSet
+
+_HEAD, _SUBMITTER = "head", "submitter"
+_SUBMITTER_CONTAINER = {
+    "name": "ray-job-submitter",
+    "resources": {
+        "limits": {"cpu": "1", "memory": "1Gi"},
+        "requests": {"cpu": "500m", "memory": "200Mi"},
+    },
+}
+_REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
+
+
+class _Ray(Described):
+    def __init__(self, kind: str, cluster: str, **signs: object) -> None:
+        self._cluster = cluster
+        groups = {"at": f"{cluster}.workerGroupSpecs", "nameFrom": "groupName"}
+        description = {
+            "apiVersion": "ray.io/v1",
+            "kind": kind,
+            "plural": f"{kind.lower()}s",
+            "ownController": "ray.io/kuberay-operator",
+            "podSets": [{"at": f"{cluster}.headGroupSpec", "name": _HEAD}, groups],
+            "podNameLabel": "ray.io/cluster",
+        }
+        super().__init__(KindDescription.model_validate(description | signs))
+
+    def groups(self, job: Json) -> list[PodSet]:
+        """The head and the worker groups, with the job's own templates."""
+        listed = self._spec(job).get("workerGroupSpecs") or ()
+        stated = {group["groupName"].lower(): group for group in listed}
+        return [
+            PodSet(name, 1 if name == _HEAD else _pods(size, stated[name]), template)
+            for name, size, template, _ in super().pod_sets(job)
+        ]
+
+    def templates(self, job: Json) -> dict[str, Json]:
+        return {group.name: group.template for group in self.groups(job)}
+
+    def pod_sets(self, job: Json) -> list[PodSet]:
+        return [
+            group._replace(template=self._head(job, group.template))
+            if group.name == _HEAD
+            else group
+            for group in self.groups(job)
+        ]
+
+    def fault(self, job: Json) -> str | None:
+        return self.autoscaling_fault(job)
+
+    def autoscaling_fault(self, job: Json) -> str | None:
+        if self._spec(job).get("enableInTreeAutoscaling"):
+            return (
+                f"{self._cluster}.enableInTreeAutoscaling: elastic jobs are not supported, and "
+                "added workers would take no quota; turn it off, and set replicas"
+            )
+        return None
+
+    def _spec(self, job: Json) -> Json:
+        return dig(job, *self._cluster.split(".")) or {}
+
+    def _head(self, job: Json, template: Json) -> Json:
+        """A pod that cleans up Redis follows a fault-tolerant head, and uses its quota."""
+        tolerant = annotations_of(job).get("ray.io/ft-enabled", "").lower() == "true"
+        if not tolerant and "gcsFaultToleranceOptions" not in self._spec(job):
+            return template
+        template = clone(template)
+        resources = template["spec"]["containers"][0].setdefault("resources", {})
+        stated = resources.get("limits", {}) | resources.get("requests", {})
+        for name, least in _REDIS_CLEANUP.items():
+            if quantity.parse(stated.get(name, 0)) < quantity.parse(least):
+                resources.setdefault("requests", {})[name] = least
+        return template
+
+
+class RayCluster(_Ray):
+    """It never finishes: it holds its quota until it is deleted or evicted."""
+
+    def __init__(self) -> None:
+        ready = {"field": "status.state", "values": ["ready"]}
+        active = [
+            ready,
+            {"field": "status.availableWorkerReplicas"},
+            {"condition": "HeadPodReady"},
+            {"condition": "RayClusterSuspending"},
+        ]
+        super().__init__("RayCluster", "spec", active=active, ready=ready)
+
+
+class RayJob(_Ray):
+    def __init__(self) -> None:
+        def phase(*values: str) -> Json:
+            return {"field": "status.jobDeploymentStatus", "values": values}
+
+        super().__init__(
+            "RayJob",
+            "spec.rayClusterSpec",
+            active=[phase("Initializing", "Running", "Suspending", "Retrying", "Waiting")],
+            ready={"field": "status.rayClusterStatus.state", "values": ["ready"]},
+            succeeded=phase("Complete"),
+            failed=phase("Failed", "ValidationFailed"),
+        )
+
+    def needs_quota(self, job: Json) -> bool:
+        """One that uses an existing cluster makes no pods that matter."""
+        return not dig(job, "spec", "clusterSelector") or bool(self._spec(job))
+
+    def fault(self, job: Json) -> str | None:
+        if job["spec"].get("clusterSelector"):
+            return "spec.clusterSelector: a queued job has a cluster of its own; remove one of them"
+        if not job["spec"].get("shutdownAfterJobFinishes"):
+            return "spec.shutdownAfterJobFinishes: set it, or the cluster would outlive its quota"
+        for end in ("onSuccess", "onFailure"):
+            if dig(job, "spec", "deletionStrategy", end, "policy") == "DeleteWorkers":
+                return (
+                    f"spec.deletionStrategy.{end}.policy: the head would outlive its quota; "
+                    "use DeleteCluster"
+                )
+        return super().fault(job)
+
+    def templates(self, job: Json) -> dict[str, Json]:
+        own = job["spec"].get("submitterPodTemplate") if _has_submitter(job) else None
+        return super().templates(job) | ({_SUBMITTER: own} if own else {})
+
+    def pod_sets(self, job: Json) -> list[PodSet]:
+        submitter = [PodSet(_SUBMITTER, 1, self._submitter(job))] if _has_submitter(job) else []
+        return super().pod_sets(job) + submitter
+
+    def prepare(self, job: Json, added: Mapping[str, Sequence[Json]]) -> None:
+        if _has_submitter(job):
+            job["spec"]["submitterPodTemplate"] = self._submitter(job)
+        super().prepare(job, added)
+
+    def pod_labels(self, job: Json) -> dict[str, str]:
+        if _has_submitter(job):  # which prints the job's output
+            return {"batch.kubernetes.io/job-name": job["metadata"]["name"]}
+        return {"ray.io/cluster": dig(job, "status", "rayClusterName") or ""}
+
+    def portable_spec(self, job: Json) -> Json:
+        """Its time to live is that of its cluster, and stays."""
+        spec: Json = job["spec"]
+        return spec
+
+    def outcome(self, job: Json) -> Outcome | None:
+        outcome = super().outcome(job)
+        # A job that was stopped is Complete too.
+        unsuccessful = dig(job, "status", "jobStatus") in ("FAILED", "STOPPED")
+        return outcome._replace(succeeded=False) if outcome and unsuccessful else outcome
+
+    def stopping_status(self, job: Json) -> Json | None:
+        # While an interactive job waits for its ID, KubeRay does not look at `suspend`.
+        waits = dig(job, "status", "jobDeploymentStatus") == "Waiting"
+        return job["status"] | {"jobDeploymentStatus": "Suspending"} if waits else None
+
+    def without_kept_pods(self, job: Json) -> Json | None:
+        kept = job["spec"].get("ttlSecondsAfterFinished")
+        return job | {"spec": job["spec"] | {"ttlSecondsAfterFinished": 0}} if kept else None
+
+    def idle_status(self, job: Json, outcome: Outcome | None, now: float) -> Json:
+        status = {"jobDeploymentStatus": "Suspended"} | super().idle_status(job, outcome, now)
+        if outcome:
+            status["jobStatus"] = "SUCCEEDED" if outcome.succeeded else "FAILED"
+        elif self.outcome(job) is None:
+            status.pop("jobStatus", None)
+        return status
+
+    def _head(self, job: Json, template: Json) -> Json:
+        template = super()._head(job, template)
+        if job["spec"].get("submissionMode") == "SidecarMode":
+            template = clone(template)
+            template["spec"]["containers"].append(clone(_SUBMITTER_CONTAINER))
+        return template
+
+    def _submitter(self, job: Json) -> Json:
+        if own := job["spec"].get("submitterPodTemplate"):
+            return dict(own)
+        head = dig(self._spec(job), "headGroupSpec", "template", "spec", "containers") or [{}]
+        container = clone(_SUBMITTER_CONTAINER) | {"image": head[0].get("image", "")}
+        return {"metadata": {}, "spec": {"containers": [container], "restartPolicy": "Never"}}
+
+
+def _pods(replicas: int, group: Json) -> int:
+    return int(max(replicas, group.get("minReplicas") or 0) * (group.get("numOfHosts") or 1))
+
+
+def _has_submitter(job: Json) -> bool:
+    return bool(job["spec"].get("submissionMode", "K8sJobMode") == "K8sJobMode")

@@ -1,0 +1,30 @@
+"""One adapter for each kind of job."""
+
+from fleetqueue.api.config import Configuration
+from fleetqueue.integrations import kubeflow
+from fleetqueue.integrations.appwrapper import AppWrapper
+from fleetqueue.integrations.batch import BatchJob
+from fleetqueue.integrations.described import Described
+from fleetqueue.integrations.interface import Integration
+from fleetqueue.integrations.jobset import JobSet
+from fleetqueue.integrations.pods import Pods
+from fleetqueue.integrations.ray import RayCluster, RayJob
+
+ALL: tuple[Integration, ...] = (
+    BatchJob(),
+    JobSet(),
+    *kubeflow.ALL,
+    RayCluster(),
+    RayJob(),
+    AppWrapper(),
+    Pods(),
+)
+
+
+def enabled(configuration: Configuration) -> list[Integration]:
+    """A kind that the configuration describes is always on, and replaces a built-in one."""
+    wanted = configuration.integrations.frameworks
+    described = [Described(each) for each in configuration.fleetqueue.job_kinds]
+    replaced = {kind.framework for kind in described}
+    built_in = [kind for kind in ALL if wanted is None or kind.framework in wanted]
+    return [*(kind for kind in built_in if kind.framework not in replaced), *described]

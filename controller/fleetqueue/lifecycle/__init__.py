@@ -1,0 +1,1 @@
+"""The next step for one Workload and its job. Start at `reconcile`."""

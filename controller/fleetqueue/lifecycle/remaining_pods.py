@@ -1,0 +1,107 @@
+"""Quota stays with a job's pods after the job has ended, been evicted or been deleted.
+
+A job's status cannot say when they have gone: most kinds leave terminating pods out of it, and a
+deleted job has none. So the cluster that runs the pods watches them, and a worker tells its manager
+through the copy's status.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fleetqueue.api import conditions, names
+from fleetqueue.api.actions import Action, Delete, WakeAt
+from fleetqueue.api.conditions import State
+from fleetqueue.api.objects import (
+    Json,
+    annotations_of,
+    dig,
+    join_key,
+    key_of,
+    labels_of,
+    namespace_of,
+    split_key,
+)
+from fleetqueue.api.resources import POD
+from fleetqueue.api.times import parse_time
+from fleetqueue.workload import model
+from fleetqueue.workload.model import PODS_STUCK, WAITING_FOR_PODS
+from fleetqueue.workload.status import Record
+
+SELECTOR = names.POD_SET_LABEL
+# A kubelet that is alive confirms the end of a pod within seconds of its grace period.
+MARGIN = 30.0
+MAX_PODS_NAMED = 3
+
+
+class PodInfo(NamedTuple):
+    key: str
+    uid: str
+    workload: str
+    """The key of the Workload whose quota it uses; empty once it has ended."""
+    pod_set: str
+    node: str
+    killed_at: float | None
+    """The end of its grace period, if it is terminating."""
+
+
+def summarize(pod: Json) -> PodInfo:
+    name = annotations_of(pod).get(names.WORKLOAD_ANNOTATION)
+    ended = dig(pod, "status", "phase") in ("Succeeded", "Failed")
+    deleted = pod["metadata"].get("deletionTimestamp")
+    return PodInfo(
+        key_of(pod),
+        pod["metadata"]["uid"],
+        join_key(namespace_of(pod), name) if name and not ended else "",
+        labels_of(pod).get(names.POD_SET_LABEL, ""),
+        pod["spec"].get("nodeName", ""),
+        parse_time(deleted) if deleted else None,
+    )
+
+
+def report(record: Record, pods: Sequence[PodInfo], quiet_until: float = 0) -> list[Action]:
+    """Name the pods that it waits for. If all are stuck, it keeps no more than their quota."""
+    if record.now < quiet_until:
+        return [WakeAt(quiet_until)]
+    deadlines = [pod.killed_at + MARGIN for pod in pods if pod.killed_at is not None]
+    if len(deadlines) < len(pods):
+        running = _named([pod for pod in pods if pod.killed_at is None])
+        record.await_pods(State(True, "PodsRunning", f"Quota is held while these run: {running}"))
+        return []
+    if record.now < max(deadlines):
+        message = f"Quota is held while these terminate: {_named(pods)}"
+        record.await_pods(State(True, "PodsTerminating", message))
+        return [WakeAt(max(deadlines))]
+    message = (
+        f"These are past their grace period, and keep their own quota: {_named(pods)}. "
+        "If the node is dead, delete it or taint it node.kubernetes.io/out-of-service"
+    )
+    record.await_pods(State(True, PODS_STUCK, message))
+    left, pod_sets = Counter(pod.pod_set for pod in pods), record.workload["spec"]["podSets"]
+    record.reclaim({p["name"]: max(p["count"] - left[p["name"]], 0) for p in pod_sets})
+    return []
+
+
+def relay(record: Record, worker: str, copy: Json | None) -> bool:
+    """Show what the copy waits for. False if it waits for nothing."""
+    state = conditions.state_of(copy or {}, WAITING_FOR_PODS)
+    if copy is None or state is None:
+        return False
+    record.await_pods(state._replace(message=f'On worker "{worker}": {state.message}'))
+    if state.reason == PODS_STUCK:
+        record.reclaim(model.reclaimable_of(copy))
+    return True
+
+
+def delete(pods: Sequence[PodInfo]) -> list[Action]:
+    running = (pod for pod in pods if pod.killed_at is None)
+    return [Delete(POD.new(pod.key, metadata={"uid": pod.uid}, spec={})) for pod in running]
+
+
+def _named(pods: Sequence[PodInfo]) -> str:
+    # No count, which would cost a write for each pod that goes.
+    listed = [
+        f"pod {split_key(pod.key)[1]}" + (f" on node {pod.node}" if pod.node else "")
+        for pod in sorted(pods)[:MAX_PODS_NAMED]
+    ]
+    return ", ".join(listed) + (" and others" if len(pods) > MAX_PODS_NAMED else "")

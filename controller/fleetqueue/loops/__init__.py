@@ -1,1 +1,0 @@
-"""Thin loops: each reads caches, asks `policy`, and writes."""

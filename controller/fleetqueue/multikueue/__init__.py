@@ -1,0 +1,1 @@
+"""The manager's decisions about workers: dispatch, sync, lost workers and orphans."""

@@ -1,0 +1,247 @@
+"""The manager's side of MultiKueue: nominate workers, record a winner, notice when it fails.
+
+This only writes the record at home. `mirror` makes each worker match that record.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from fleetqueue.api import conditions, names
+from fleetqueue.api.actions import Action, BackOff, UpdateStatus, WakeAt
+from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
+from fleetqueue.api.config import MultiKueue
+from fleetqueue.api.objects import Json, annotations_of, controller_of, namespace_of
+from fleetqueue.integrations.job import Job
+from fleetqueue.multikueue import worker_lost
+from fleetqueue.multikueue.worker_view import WorkerView
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.scheduler.framework import Offer
+from fleetqueue.scheduler.plugins.cluster_affinity import Wishes
+from fleetqueue.workload import fencing, model
+from fleetqueue.workload.status import Record
+
+INCREMENTAL_ROUND = 300.0
+ANSWER_PATIENCE = 6.0
+MAX_WORKERS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The workers that matter to one Workload."""
+
+    settings: MultiKueue
+    candidates: Sequence[str]
+    """Its queue's clusters that the job allows and that take jobs, in their order."""
+    views: Mapping[str, WorkerView]
+    """Of the candidates and the winner."""
+
+    def deadline(self, worker: str, workload: Json) -> float | None:
+        """When an unreachable worker is given up, which may be never."""
+        return worker_lost.deadline(workload, self.views[worker], self.settings)
+
+
+def candidates(workload: Json, cluster_queue: str, queue_config: QueueConfig) -> list[str]:
+    try:
+        wishes = Wishes.of(annotations_of(workload))
+    except ValueError:
+        return []
+    members = {
+        name: queue_config.clusters.get(name) for name in queue_config.workers_of(cluster_queue)
+    }
+    return [n for n, m in members.items() if not m or (wishes.allows(m.labels) and m.takes_jobs)]
+
+
+def advance(
+    record: Record, job: Job | None, check: str, fleet: Fleet, offer: Offer | None = None
+) -> list[Action]:
+    """One step for a Workload that holds quota and is not being evicted."""
+    workload = record.workload
+    if winner := model.winner_of(workload):
+        note = fencing.note_duration(workload, fleet.views[winner].copy)
+        return [*note] or _supervise(record, check, winner, fleet)
+    if reject_if_tied_here(record, job, check):
+        return []
+    if any(c["state"] != "Ready" for c in model.checks_of(workload) if c["name"] != check):
+        record.nominate([])
+        return []
+    adopted = (name for name, view in fleet.views.items() if view.has_unrecorded_run(workload))
+    if winner := next(adopted, None) or _first_to_admit(workload, fleet):
+        if note := fencing.note_duration(workload, fleet.views[winner].copy):
+            return [*note]
+        record.assign(winner, check)
+        record.promise_fence(conditions.state_of(fleet.views[winner].copy or {}, fencing.FENCED))
+        return []
+    nominees, wake = _nominees(record, fleet, offer)
+    record.nominate(nominees)
+    current = record.check(check)
+    due = conditions.since(workload, QUOTA_RESERVED) + ANSWER_PATIENCE
+    message = (offer and offer.message) or _why_unplaced(workload, fleet, overdue=record.now >= due)
+    record.set_check(check, "Pending", message or (current["message"] if current else ""))
+    return wake if message or record.now >= due else [*wake, WakeAt(due)]
+
+
+def reject_if_tied_here(record: Record, job: Job | None, check: str) -> bool:
+    if objection := _cannot_travel(record.workload, job):
+        record.set_check(check, "Rejected", objection)
+    return objection is not None
+
+
+def copy_remote_status(workload: Json, job: Job, fleet: Fleet, now: float) -> list[Action]:
+    winner = model.winner_of(workload)
+    if winner is None:
+        return []
+    view = fleet.views[winner]
+    if view.job and view.job_is_credible:
+        if job.suspended and not model.is_stopping(workload):
+            return []  # it is unsuspended first, so that it never shows pods while suspended
+        status = job.kind.merged_status(job.obj, view.job.obj)
+        if job.group and status == job.status and view.outcome and not view.job.has_pods:
+            # It has ended there before all its pods had arrived.
+            status = job.kind.idle_status(job.obj, view.outcome, now)
+    elif outcome := view.outcome:
+        status = job.kind.idle_status(job.obj, outcome, now)
+    else:
+        return []
+    return [] if status == job.status else [UpdateStatus(job.with_status(status))]
+
+
+def await_stop(workload: Json, fleet: Fleet, now: float) -> list[Action] | None:
+    """None once the job has stopped on its worker, or the worker has been given up."""
+    winner = model.winner_of(workload)
+    if winner is None:
+        return None
+    if (deadline := fleet.deadline(winner, workload)) is not None:
+        return _wake_at(deadline) if now < deadline else None
+    view = fleet.views[winner]
+    # The copy is deleted last, so its absence also proves that no job is about to be created.
+    gone = view.copy is None and view.job is None and not view.job_in_doubt
+    due = worker_lost.stop_deadline(workload, view)
+    return None if (view.synced and gone) or now >= due else _wake_at(due)
+
+
+def _wake_at(deadline: float) -> list[Action]:
+    return [WakeAt(deadline)] if deadline < math.inf else []
+
+
+def _cannot_travel(workload: Json, job: Job | None) -> str | None:
+    if job is None:
+        owner = controller_of(workload)
+        kind = f' for owner kind "{owner["apiVersion"]}, Kind={owner["kind"]}"' if owner else ""
+        return f"No multikueue adapter found{kind}"
+    if not job.delegated:
+        return (
+            "The owner is not managed by Kueue: Expecting spec.managedBy to be "
+            f'"{names.MULTIKUEUE_CONTROLLER}" not "{job.managed_by or ""}". '
+            "It cannot be changed; delete the job and submit it again"
+            + (" without it" if job.managed_by not in (None, job.kind.own_controller) else "")
+        )
+    return None
+
+
+def _first_to_admit(workload: Json, fleet: Fleet) -> str | None:
+    admitted = [
+        (conditions.since(copy, ADMITTED), position, worker)
+        for position, worker in enumerate(model.nominees_of(workload))
+        if worker in fleet.views
+        and (copy := fleet.views[worker].current_copy(workload))
+        and model.may_run(copy)
+        and fencing.is_kept(copy)
+    ]
+    return min(admitted)[-1] if admitted else None
+
+
+def _nominees(record: Record, fleet: Fleet, offer: Offer | None) -> tuple[list[str], list[Action]]:
+    named = model.nominees_of(record.workload)
+    # A nominee that loses contact stays named, which spares a write to every waiting Workload.
+    offered = [w for w in fleet.candidates if fleet.views[w].synced or w in set(named)]
+    match fleet.settings.dispatcher_name:
+        case names.BEST_FIT if offer:
+            named = list(offer.workers)
+        case names.ALL_AT_ONCE:
+            return offered, []
+        case names.INCREMENTAL:
+            start = conditions.since(record.workload, QUOTA_RESERVED)
+            rounds = int(max(record.now - start, 0) // INCREMENTAL_ROUND) + 1
+            count = rounds * fleet.settings.incremental_dispatcher_config.step_size
+            kept = [worker for worker in named if worker in offered]
+            count += sum(fleet.views[worker].lost_since is not None for worker in kept)
+            chosen = (kept + [worker for worker in offered if worker not in kept])[:count]
+            more = len(chosen) < len(offered)
+            return chosen, [WakeAt(start + rounds * INCREMENTAL_ROUND)] if more else []
+    return [w for w in named if w in fleet.views], []  # as chosen by best-fit or from outside
+
+
+def _why_unplaced(workload: Json, fleet: Fleet, *, overdue: bool) -> str | None:
+    """None while a nominee has yet to answer, so that a prompt admission costs no extra write."""
+    answers = []
+    for worker in model.nominees_of(workload):
+        view = fleet.views[worker]
+        copy = view.current_copy(workload)
+        if view.lost_since is not None:
+            answer = "unreachable"
+        elif copy is None and view.refusal:
+            answer = view.refusal.message
+        elif copy and model.may_run(copy) and not fencing.is_kept(copy):
+            answer = fencing.CANNOT_FENCE
+        elif copy and (state := conditions.state_of(copy, QUOTA_RESERVED)) and not state.holds:
+            answer = state.message
+        elif not overdue:
+            return None
+        elif copy and model.is_reserved(copy):
+            answer = "waits for its admission checks there"
+        else:
+            answer = "no answer; see that its operator is running"
+        answers.append(f"{worker}: {answer}")
+    if not answers:
+        reachable = any(view.lost_since is None for view in fleet.views.values())
+        return None if reachable else "Every worker that it may use is unreachable or takes no jobs"
+    hidden = len(answers) - MAX_WORKERS_NAMED
+    rest = f"; and {hidden} more" if hidden > 0 else ""
+    return f"No worker has admitted it yet. {'; '.join(answers[:MAX_WORKERS_NAMED])}{rest}"
+
+
+def _supervise(record: Record, check: str, winner: str, fleet: Fleet) -> list[Action]:
+    view = fleet.views[winner]
+    if (deadline := fleet.deadline(winner, record.workload)) is not None:
+        if record.now < deadline:
+            # Unreachable is not dead: moving the job now would run it twice.
+            return _wake_at(deadline)
+        _retry(record, check, "Admitting remote lost")
+    elif view.out_of_service and not view.is_ending:
+        _retry(record, check, f'Worker cluster "{winner}" is out of service')
+    elif view.synced and not view.is_ending:
+        return _follow_copy(record, check, winner, view)
+    return []
+
+
+def _follow_copy(record: Record, check: str, winner: str, view: WorkerView) -> list[Action]:
+    retry = partial(_retry, record, check)
+
+    def back_off(cause: str) -> list[Action]:
+        retry(f'Worker cluster "{winner}" could not run the job: {cause}')
+        return [BackOff(winner, cause)]
+
+    if view.namespace_deleted_at is not None:
+        return back_off(f'namespace "{namespace_of(record.workload)}" is being deleted')
+    if view.copy is None or view.is_torn_down:
+        retry("Admitting remote no longer exists")
+    elif model.is_out_of_time(view.copy):
+        record.target_deactivation(*model.OUT_OF_TIME)  # the worker's clock started first
+    elif failure := conditions.find_true(view.copy, FINISHED):
+        return back_off(f"{failure['reason']}: {failure['message']}")
+    elif preemption := conditions.find_true(view.copy, conditions.PREEMPTED):
+        message = f'Preempted on worker cluster "{winner}": {preemption["message"]}'
+        record.preempt(preemption["reason"], message)
+    elif not model.may_run(view.copy):
+        evicted = conditions.state_of(view.copy, EVICTED)
+        cause = f" ({evicted.message})" if evicted and evicted.holds else ""
+        retry(f'Workload evicted on worker cluster: "{winner}"{cause}, resetting for re-admission')
+    elif (view.job is None or view.job.group) and (refusal := view.refusing(record.now)):
+        retry(f'Worker cluster "{winner}" refused the job: {refusal.message}')
+    return []
+
+
+def _retry(record: Record, check: str, cause: str) -> None:
+    record.set_check(check, "Retry", f'{cause}, Previously: "Ready"')

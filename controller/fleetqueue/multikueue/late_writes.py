@@ -1,0 +1,50 @@
+"""Ties a remote job to one copy of its Workload, so that a create that lands late starts nothing.
+
+A create has no precondition, and its sender may be frozen, or the request held up, for any time.
+But a copy serves one run and is then deleted, and its UID never comes back.
+"""
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import (
+    Json,
+    annotations_of,
+    controller_of,
+    is_deleting,
+    labels_of,
+    with_metadata,
+)
+from fleetqueue.integrations.job import Job
+from fleetqueue.workload import from_job, model
+
+
+def tied_to(copy: Json, obj: Json) -> Json:
+    mark = {names.COPY_UID_ANNOTATION: copy["metadata"]["uid"]}
+    return with_metadata(obj, annotations=annotations_of(obj) | mark)
+
+
+def is_for_another(copy: Json, job: Job) -> bool:
+    """Stock Kueue's jobs name no UID, and go by the copy's name alone."""
+    uid = copy["metadata"]["uid"]
+    return bool(annotations_of(job.obj).get(names.COPY_UID_ANNOTATION, uid) != uid)
+
+
+def is_from_manager(job: Job) -> bool:
+    """What a manager sends has no owner. A job's children may inherit its marks."""
+    marked = job.prebuilt_workload and names.ORIGIN_LABEL in labels_of(job.obj)
+    return bool(marked) and controller_of(job.obj) is None
+
+
+def late_fault(job: Job, copy: Json | None) -> str | None:
+    """Why a worker must refuse a manager's job. `copy` is the Workload that the job names."""
+    if copy is None or is_deleting(copy) or is_for_another(copy, job):
+        cause = "has been deleted"
+    elif model.is_finished(copy):
+        cause = "has finished"
+    elif (owner := from_job.owner_uid(copy)) and not (job.group and owner == job.uid):
+        cause = "already has its job"
+    else:
+        return None
+    return (
+        f'Workload "{job.prebuilt_workload}", which a manager sent it for, {cause}; to run it as a '
+        f"job of this cluster, remove {names.ORIGIN_LABEL} and {names.PREBUILT_WORKLOAD}"
+    )

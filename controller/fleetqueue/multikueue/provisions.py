@@ -1,0 +1,100 @@
+"""What the manager keeps in step across the fleet, where an administrator has asked for it."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from fleetqueue.api import names, quantity
+from fleetqueue.api.conditions import State
+from fleetqueue.api.objects import Json, clone, key_of, namespace_of
+from fleetqueue.api.resources import LOCAL_QUEUE, NAMESPACE
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.workload import model
+from fleetqueue.workload.model import FlavorResource
+
+QUOTA_AUTOMATION = "MultiKueueManagerQuotaAutomation"
+
+
+def prerequisites(workload: Json, worker: QueueConfig | None, origin: str) -> list[Json]:
+    """The namespace and LocalQueue that a worker lacks. Its ClusterQueue must share our name."""
+    queue = model.cluster_queue_of(workload)
+    if worker is None or queue not in worker.cluster_queues:
+        return []
+    namespace, local_queue = namespace_of(workload), model.local_queue_of(workload)
+    metadata = {"labels": {names.ORIGIN_LABEL: origin}}
+    missing = []
+    if namespace not in worker.namespaces and "namespaces" not in worker.unread:
+        missing.append(NAMESPACE.new(namespace, metadata=metadata))
+    if local_queue not in worker.local_queues:
+        missing.append(
+            LOCAL_QUEUE.new(local_queue, metadata=metadata, spec={"clusterQueue": queue})
+        )
+    return missing
+
+
+def quota_automation(
+    name: str, local: QueueConfig, workers: Mapping[str, QueueConfig | None]
+) -> State:
+    """Whether a ClusterQueue's quota can follow that of these workers."""
+    for cluster, worker in workers.items():
+        if worker is None:  # a sum that left this one out would be too low
+            message = f'The queues of worker "{cluster}" may not be read, so the quota stays as is'
+            return State(False, "UnsupportedConfiguration", message)
+        for queue in sorted(_queues_on(worker, name, local)):
+            others = _queues_leading_to(queue, worker, local) - {name}
+            if sharers := [other for other in others if cluster in local.workers_of(other)]:
+                # Each would be given all of it, and nothing says how the teams are to split it.
+                message = (
+                    f'ClusterQueue "{min(sharers)}" also leads to ClusterQueue "{queue}" on worker '
+                    f'"{cluster}", so the quota stays as is; set it by hand, or give each its own '
+                    "ClusterQueue there"
+                )
+                return State(False, "UnsupportedConfiguration", message)
+    return State(True, "QuotaAutomated", "The quota follows that of the active workers")
+
+
+def _queues_on(worker: QueueConfig, name: str, local: QueueConfig) -> set[str]:
+    """The worker's ClusterQueues that this one's LocalQueues lead to, and its namesake."""
+    feeders = (worker.local_queues.get(key) for key in local.feeders.get(name, ()))
+    found = {name, *(feeder.cluster_queue for feeder in feeders if feeder)}
+    return {queue for queue in found if queue in worker.cluster_queues}
+
+
+def _queues_leading_to(queue: str, worker: QueueConfig, local: QueueConfig) -> set[str]:
+    feeders = (local.local_queues.get(key) for key in worker.feeders.get(queue, ()))
+    return {queue, *(feeder.cluster_queue for feeder in feeders if feeder)}
+
+
+def with_fleet_quota(
+    obj: Json, local: QueueConfig, workers: Mapping[str, QueueConfig | None]
+) -> Json:
+    """A ClusterQueue with the sum of the quotas that it alone leads to on these workers."""
+    name = key_of(obj)
+    if not quota_automation(name, local, workers).holds:
+        return obj
+    totals: Counter[FlavorResource] = Counter()
+    for worker in filter(None, workers.values()):
+        for queue in _queues_on(worker, name, local):
+            totals.update(worker.cluster_queues[queue].nominal)
+    result = clone(obj)
+    for group in result["spec"].get("resourceGroups") or ():
+        # A group's only flavor stands for all of the workers'.
+        any_flavor = len(group["flavors"]) == 1
+        for flavor in group["flavors"]:
+            for quota in flavor["resources"]:
+                _set_nominal(
+                    quota,
+                    sum(
+                        units
+                        for (theirs, resource), units in totals.items()
+                        if resource == quota["name"] and (any_flavor or theirs == flavor["name"])
+                    ),
+                )
+    return result
+
+
+def _set_nominal(quota: Json, units: int) -> None:
+    resource = quota["name"]
+    if quantity.parse_units(resource, quota["nominalQuota"]) != units:
+        quota["nominalQuota"] = quantity.format_units(resource, units)
+    if quantity.parse_units(resource, quota.get("lendingLimit", 0)) > units:
+        quota["lendingLimit"] = quota["nominalQuota"]  # more would be refused

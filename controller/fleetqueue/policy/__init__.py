@@ -1,1 +1,0 @@
-"""Pure decisions. Nothing here awaits, logs or reads a clock."""

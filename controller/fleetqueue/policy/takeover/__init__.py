@@ -1,1 +1,0 @@
-"""Decisions for replacing Kueue on a live cluster."""

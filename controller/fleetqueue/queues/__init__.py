@@ -1,0 +1,1 @@
+"""ClusterQueues, LocalQueues and Cohorts: their configuration, quota and status."""

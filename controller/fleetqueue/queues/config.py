@@ -1,0 +1,350 @@
+"""A cluster's queues, flavors and checks at one moment, and whether they are usable."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from fleetqueue.api import conditions, names, quantity
+from fleetqueue.api.conditions import State
+from fleetqueue.api.config.queueing import Queueing
+from fleetqueue.api.models.cohort import CohortSpec
+from fleetqueue.api.models.flavors import ResourceFlavorSpec
+from fleetqueue.api.models.multikueue import AdmissionCheckSpec, ClusterSource, MultiKueueConfigSpec
+from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec, QuotaSpec
+from fleetqueue.api.objects import Json, annotations_of, is_deleting, key_of, labels_of, split_key
+from fleetqueue.workload.limit_ranges import LimitRange
+from fleetqueue.workload.requests import Amounts
+
+MAX_COHORT_DEPTH = 32
+_MAX_WEIGHT = quantity.parse("1E")
+_PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The quota of a queue or a cohort, in units, by flavor and resource."""
+
+    nominal: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    borrowing_limit: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    lending_limit: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    weight: float = 1
+
+    @classmethod
+    def of(cls, spec: QuotaSpec) -> "Terms":
+        def units(attribute: str) -> dict[tuple[str, str], int]:
+            return {
+                (flavor.name, quota.name): quantity.parse_units(quota.name, amount)
+                for flavor in spec.flavors
+                for quota in flavor.resources
+                if (amount := getattr(quota, attribute)) is not None
+            }
+
+        weight = quantity.parse(spec.fair_sharing.weight if spec.fair_sharing else 1)
+        limits = units("borrowing_limit"), units("lending_limit")
+        return cls(units("nominal_quota"), *limits, float(min(weight, _MAX_WEIGHT)))
+
+
+@dataclass(frozen=True)
+class Cohort:
+    spec: CohortSpec
+    terms: Terms
+
+    @classmethod
+    def of(cls, obj: Json) -> "Cohort":
+        spec = CohortSpec.model_validate(obj.get("spec", {}))
+        return cls(spec, Terms.of(spec))
+
+
+@dataclass(frozen=True)
+class Queue:
+    spec: ClusterQueueSpec
+    terms: Terms
+    terminating: bool = False
+    on_worker_lost: str | None = None
+
+    @property
+    def nominal(self) -> Mapping[tuple[str, str], int]:
+        return self.terms.nominal
+
+    @cached_property
+    def may_preempt(self) -> bool:
+        policy = self.spec.preemption
+        return {policy.within_cluster_queue, policy.reclaim_within_cohort} != {"Never"}
+
+    @classmethod
+    def of(cls, obj: Json) -> "Queue":
+        policy = annotations_of(obj).get(names.ON_WORKER_LOST_ANNOTATION)
+        spec = ClusterQueueSpec.model_validate(obj.get("spec", {}))
+        return cls(spec, Terms.of(spec), is_deleting(obj), policy)
+
+
+@dataclass(frozen=True)
+class Check:
+    spec: AdmissionCheckSpec
+    active: State | None
+
+    @classmethod
+    def of(cls, obj: Json) -> "Check":
+        spec = AdmissionCheckSpec.model_validate(obj["spec"])
+        return cls(spec, conditions.state_of(obj, conditions.ACTIVE))
+
+    @property
+    def is_multikueue(self) -> bool:
+        return self.spec.controller_name == names.MULTIKUEUE_CONTROLLER
+
+    @property
+    def is_provisioning(self) -> bool:
+        return self.spec.controller_name == _PROVISIONING_CONTROLLER
+
+    @property
+    def why_inactive(self) -> str:
+        if self.is_provisioning:
+            return " (provisioning requests are not supported; take the check off the queue)"
+        return f" ({self.active.message})" if self.active else ""
+
+
+@dataclass(frozen=True)
+class MultiKueueCluster:
+    """A MultiKueueCluster, without its status."""
+
+    cluster_source: ClusterSource = field(default_factory=ClusterSource)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    draining: bool = False
+    weight: int = 0
+    out_of_service: bool = False
+
+    @property
+    def takes_jobs(self) -> bool:
+        return not (self.draining or self.out_of_service)
+
+    @classmethod
+    def of(cls, obj: Json) -> "MultiKueueCluster":
+        state = annotations_of(obj).get(names.DRAIN_STATE_ANNOTATION)
+        source = ClusterSource.model_validate(obj["spec"]["clusterSource"])
+        labels = labels_of(obj) | {names.NAME_LABEL: key_of(obj)}
+        draining = state in ("Draining", "DrainComplete")
+        return cls(source, labels, draining, weight_of(obj) or 0, is_out_of_service(obj))
+
+
+def is_out_of_service(cluster: Json) -> bool:
+    return annotations_of(cluster).get(names.OUT_OF_SERVICE_ANNOTATION) == "true"
+
+
+def weight_of(cluster: Json) -> int | None:
+    """None if the annotation is not a whole number."""
+    text = annotations_of(cluster).get(names.WEIGHT_ANNOTATION, "0").strip()
+    return int(text) if re.fullmatch("[-+]?[0-9]{1,9}", text) else None
+
+
+@dataclass(frozen=True)
+class QueueConfig:
+    cluster_queues: Mapping[str, Queue] = field(default_factory=dict)
+    cohorts: Mapping[str, Cohort] = field(default_factory=dict)
+    local_queues: Mapping[str, LocalQueueSpec] = field(default_factory=dict)
+    flavors: Mapping[str, ResourceFlavorSpec] = field(default_factory=dict)
+    checks: Mapping[str, Check] = field(default_factory=dict)
+    multikueue_configs: Mapping[str, MultiKueueConfigSpec] = field(default_factory=dict)
+    clusters: Mapping[str, MultiKueueCluster] = field(default_factory=dict)
+    namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    limit_ranges: Mapping[str, LimitRange] = field(default_factory=dict)
+    overheads: Mapping[str, Amounts] = field(default_factory=dict)
+    unread: frozenset[str] = frozenset()
+    """The fields above that a worker's credentials may not read."""
+    settings: Queueing = field(default_factory=Queueing)
+
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """For what others derive from this catalog."""
+        return {}
+
+    @cached_property
+    def _states(self) -> dict[str, State]:
+        return {}
+
+    @cached_property
+    def limit_ranges_in(self) -> Mapping[str, list[LimitRange]]:
+        """By namespace."""
+        ranges: dict[str, list[LimitRange]] = {}
+        for key in sorted(self.limit_ranges):
+            ranges.setdefault(split_key(key)[0], []).append(self.limit_ranges[key])
+        return ranges
+
+    @cached_property
+    def feeders(self) -> Mapping[str, list[str]]:
+        """The LocalQueues of each ClusterQueue."""
+        feeders: dict[str, list[str]] = {}
+        for key, queue in self.local_queues.items():
+            feeders.setdefault(queue.cluster_queue, []).append(key)
+        return feeders
+
+    @cached_property
+    def has_reclaimers(self) -> bool:
+        queues = self.cluster_queues.values()
+        return any(queue.spec.preemption.reclaim_within_cohort != "Never" for queue in queues)
+
+    def has_the_quota_of(self, other: "QueueConfig") -> bool:
+        """Whether every Workload is counted, and fits, as it does there."""
+        parts = "cluster_queues", "cohorts", "flavors", "limit_ranges", "overheads", "settings"
+        return all(getattr(self, part) == getattr(other, part) for part in parts)
+
+    def uses_flavor(self, name: str) -> bool:
+        owners: list[Queue | Cohort] = [*self.cluster_queues.values(), *self.cohorts.values()]
+        return any(flavor == name for owner in owners for flavor, _ in owner.terms.nominal)
+
+    def lineage(self, cohort: str) -> list[str]:
+        """The cohort and those above it. In a cycle, the last is a repetition."""
+        path = [cohort]
+        while path[-1] not in path[:-1] and len(path) <= MAX_COHORT_DEPTH:
+            known = self.cohorts.get(path[-1])
+            if not (known and known.spec.parent_name):
+                break
+            path.append(known.spec.parent_name)
+        return path
+
+    def cohort_fault(self, cohort: str) -> tuple[str, str] | None:
+        """A reason and a message."""
+        path, remedy = self.lineage(cohort), "change spec.parentName of one"
+        if path[-1] in path[:-1]:
+            cycle = " -> ".join(path[path.index(path[-1]) :])
+            return "CohortCycle", f"the Cohorts {cycle} form a cycle; {remedy}"
+        if len(path) > MAX_COHORT_DEPTH:
+            return (
+                "CohortTooDeep",
+                f"Cohorts nest more than {MAX_COHORT_DEPTH} deep; {remedy}",
+            )
+        return None
+
+    def cohort_state(self, name: str) -> State:
+        if fault := self.cohort_fault(name):
+            return State(False, fault[0], f"Its queues can't admit new workloads: {fault[1]}.")
+        note = self._idle_weight(self.cohorts[name].spec)
+        return State(True, "Ready", f"Its queues can share quota{note}")
+
+    def uses_check(self, name: str) -> bool:
+        return any(c.name == name for q in self.cluster_queues.values() for c in q.spec.checks)
+
+    def is_multikueue(self, check: str) -> bool:
+        return check in self.checks and self.checks[check].is_multikueue
+
+    def multikueue_check(self, cluster_queue: str) -> str | None:
+        queue = self.cluster_queues.get(cluster_queue)
+        rules = queue.spec.checks if queue else []
+        return next((rule.name for rule in rules if self.is_multikueue(rule.name)), None)
+
+    def fleet_of(self, cluster_queue: str) -> MultiKueueConfigSpec | None:
+        check = self.multikueue_check(cluster_queue)
+        parameters = self.checks[check].spec.parameters if check else None
+        return self.multikueue_configs.get(parameters.name) if parameters else None
+
+    def automates_quota(self, cluster_queue: str) -> bool:
+        fleet = self.fleet_of(cluster_queue)
+        return fleet is not None and fleet.quota_management == "Automated"
+
+    def workers_of(self, cluster_queue: str) -> list[str]:
+        """The clusters that a queue may send jobs to, in the configured order."""
+        fleet = self.fleet_of(cluster_queue)
+        return fleet.clusters if fleet else []
+
+    def on_worker_lost(self, local_queue: str) -> str | None:
+        local = self.local_queues.get(local_queue)
+        queue = self.cluster_queues.get(local.cluster_queue) if local else None
+        return queue.on_worker_lost if queue else None
+
+    def required_checks(self, cluster_queue: str, flavors: Collection[str]) -> list[str]:
+        return [
+            rule.name
+            for rule in self.cluster_queues[cluster_queue].spec.checks
+            if not rule.on_flavors or any(flavor in flavors for flavor in rule.on_flavors)
+        ]
+
+    def cluster_queue_state(self, name: str) -> State:
+        if name not in self._states:
+            self._states[name] = self._state_of(self.cluster_queues[name])
+        return self._states[name]
+
+    def _state_of(self, queue: Queue) -> State:
+        if faults := self._faults(queue):
+            causes = ", ".join(message for _, message in faults)
+            return State(False, faults[0][0], f"Can't admit new workloads: {causes}.")
+        ignored = ", ".join(self._unsupported(queue.spec))
+        note = f". Not supported, and without effect: {ignored}" if ignored else ""
+        return State(True, "Ready", f"Can admit new workloads{note}{self._idle_weight(queue.spec)}")
+
+    def admits_namespace(self, cluster_queue: str, namespace: str) -> bool:
+        selector = self.cluster_queues[cluster_queue].spec.namespace_selector
+        labels = self.namespaces.get(namespace, {"kubernetes.io/metadata.name": namespace})
+        return selector is not None and ("namespaces" in self.unread or selector.matches(labels))
+
+    def local_queue_state(self, key: str) -> State:
+        queue = self.local_queues[key]
+        name = queue.cluster_queue
+        if queue.stop_policy != "None":
+            return State(False, "Stopped", "LocalQueue is stopped")
+        if name not in self.cluster_queues:
+            return State(False, "ClusterQueueDoesNotExist", f"ClusterQueue {name} doesn't exist")
+        if not (state := self.cluster_queue_state(name)).holds:
+            message = f"ClusterQueue {name} is inactive. {state.message}"
+            return State(False, "ClusterQueueIsInactive", message)
+        note = ". Not supported, and without effect: fairSharing (admission fair sharing)"
+        note = note if queue.fair_sharing else ""
+        return State(True, "Ready", f"Can submit new workloads to localQueue{note}")
+
+    def _faults(self, queue: Queue) -> list[tuple[str, str]]:
+        spec = queue.spec
+        flavors = [flavor.name for flavor in spec.flavors if flavor.name not in self.flavors]
+        missing = [rule.name for rule in spec.checks if rule.name not in self.checks]
+        missing = [] if "checks" in self.unread else missing
+        inactive = [
+            rule.name + check.why_inactive
+            for rule in spec.checks
+            if (check := self.checks.get(rule.name)) and not (check.active and check.active.holds)
+        ]
+        fleet = [rule for rule in spec.checks if self.is_multikueue(rule.name)]
+        several = [rule.name for rule in fleet] if len(fleet) > 1 else []
+        all_flavors = {flavor.name for flavor in spec.flavors}
+        partial = [r.name for r in fleet if r.on_flavors and all_flavors - set(r.on_flavors)]
+        faults = [("Terminating", "it is being deleted")] if queue.terminating else []
+        faults += [("Stopped", "is stopped")] if spec.stop_policy != "None" else []
+        if spec.cohort_name and (fault := self.cohort_fault(spec.cohort_name)):
+            faults.append(fault)
+        return faults + [
+            (reason, f"{text}: {', '.join(culprits)}")
+            for reason, text, culprits in (
+                ("FlavorNotFound", "references missing ResourceFlavor(s)", flavors),
+                ("AdmissionCheckNotFound", "references missing AdmissionCheck(s)", missing),
+                ("AdmissionCheckInactive", "references inactive AdmissionCheck(s)", inactive),
+                ("MultipleMultiKueueAdmissionChecks", "has several MultiKueue checks", several),
+                (
+                    "MultiKueueAdmissionCheckAppliedPerFlavor",
+                    "a MultiKueue check must apply to all flavors",
+                    partial,
+                ),
+            )
+            if culprits
+        ]
+
+    def _unsupported(self, spec: ClusterQueueSpec) -> list[str]:
+        checks = [self.checks[rule.name] for rule in spec.checks if rule.name in self.checks]
+        mode = (spec.admission_scope or {}).get("admissionMode")
+        rules = spec.flavor_fungibility
+        looks_on = rules.when_can_borrow == rules.when_can_preempt == "TryNextFlavor"
+        used = {
+            "flavorFungibility.preference without TryNextFlavor for both": rules.preference
+            and not looks_on,
+            "admissionScope (admission fair sharing)": mode and mode != "NoAdmissionFairSharing",
+            "concurrentAdmissionPolicy": spec.concurrent_admission_policy,
+            "topologyName of a flavor (topology-aware scheduling)": any(
+                self.flavors[flavor.name].topology_name for flavor in spec.flavors
+            ),
+            "provisioning requests (jobs wait for that check)": any(
+                check.is_provisioning for check in checks
+            ),
+        }
+        return [name for name, value in used.items() if value]
+
+    def _idle_weight(self, spec: QuotaSpec) -> str:
+        if self.settings.fair_sharing or not spec.fair_sharing:
+            return ""
+        return ". Its weight has no effect until the configuration sets fairSharing"

@@ -1,0 +1,1 @@
+"""Decides which Workloads get quota, on which worker, and whom they preempt."""

@@ -1,0 +1,72 @@
+"""What a worker whose quota cannot be read has turned out not to admit.
+
+Such a job would hold the manager's quota for ever. The manager cannot see a change to that worker's
+queues either, so it asks again from time to time.
+"""
+
+import math
+from dataclasses import dataclass
+
+from fleetqueue.workload.model import WorkloadInfo
+
+# How long its answer must stand. A worker that has just become idle needs a moment to admit.
+ANSWER_SECONDS = 15.0
+RETRY_SECONDS: tuple[float, ...] = (30, 60, 120, 300, 600)
+MAX_SHAPES = 4096
+
+EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
+NO_MATCHING_FLAVOR = "NoMatchingFlavor"
+FINAL_REASONS = (
+    *(EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR),
+    *("Inadmissible", "Misconfigured", "Suspended"),
+)
+"""Kueue's reasons of QuotaReserved=False that the end of other jobs would not cure."""
+
+
+@dataclass
+class _Entry:
+    message: str
+    count: int
+    until: float | None
+
+
+class RuledOut:
+    """By LocalQueue and shape, so that equal jobs need not each find out."""
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[str, str], _Entry] = {}
+        self.next_retry = math.inf
+
+    def add(self, info: WorkloadInfo, message: str, now: float) -> None:
+        earlier = self._entries.pop(_key(info), None)
+        if len(self._entries) >= MAX_SHAPES:
+            del self._entries[next(iter(self._entries))]
+        count = earlier.count + 1 if earlier else 0
+        until = now + RETRY_SECONDS[min(count, len(RETRY_SECONDS) - 1)]
+        self._entries[_key(info)] = _Entry(message, count, until)
+        self.next_retry = min(self.next_retry, until)
+
+    def admitted(self, info: WorkloadInfo) -> None:
+        self._entries.pop(_key(info), None)
+
+    def objection(self, info: WorkloadInfo) -> str | None:
+        entry = self._entries.get(_key(info))
+        return f"does not admit it: {entry.message}" if entry and entry.until else None
+
+    def is_on_trial(self, info: WorkloadInfo) -> bool:
+        return _key(info) in self._entries
+
+    def allow_retries(self, now: float) -> bool:
+        """True if any is due."""
+        if now < self.next_retry:
+            return False
+        for entry in self._entries.values():
+            entry.until = entry.until if entry.until and entry.until > now else None
+        self.next_retry = min(
+            (e.until for e in self._entries.values() if e.until), default=math.inf
+        )
+        return True
+
+
+def _key(info: WorkloadInfo) -> tuple[str, str]:
+    return info.local_queue, info.shape

@@ -1,0 +1,1 @@
+"""The scheduling queue: which pending Workload is tried next."""

@@ -1,1 +1,0 @@
-"""What the operator answers: admission webhooks, probes and metrics."""

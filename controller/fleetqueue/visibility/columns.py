@@ -1,0 +1,94 @@
+"""The columns of runs and workers, for kubectl and for our own commands alike."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from fleetqueue.api.objects import Json, dig
+from fleetqueue.api.times import parse_time
+from fleetqueue.visibility.runs import job_name
+
+# Control characters, and those that reorder or break a line.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class Column(NamedTuple):
+    name: str
+    description: str
+    value: Callable[[Json, float], object]
+    """From the object and the time."""
+    wide: bool = False
+
+
+def printable(text: str) -> str:
+    """One line in which a terminal finds nothing to obey."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def cells(columns: Sequence[Column], obj: Json, now: float) -> list[str]:
+    values = (column.value(obj, now) for column in columns)
+    return ["" if value is None else printable(str(value)) for value in values]
+
+
+def age(timestamp: str, now: float) -> str:
+    seconds = max(int(now - parse_time(timestamp)), 0)
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size}{unit}"
+    return f"{seconds}s"
+
+
+def amounts(requests: Json | None) -> str:
+    return ",".join(f"{name}={amount}" for name, amount in (requests or {}).items())
+
+
+def use(quotas: Iterable[Json]) -> str:
+    """Such as `a100: cpu 2/64, nvidia.com/gpu 4/8`."""
+    return "; ".join(
+        f"{flavor}: " + ", ".join(map(_fraction, group))
+        for flavor, group in groupby(quotas, lambda quota: quota["flavor"])
+    )
+
+
+def _fraction(quota: Json) -> str:
+    borrowed = f" ({quota['borrowed']} borrowed)" if quota.get("borrowed", "0") != "0" else ""
+    return f"{quota['resource']} {quota['reserved']}/{quota['nominal']}{borrowed}"
+
+
+def _at(*path: str) -> Callable[[Json, float], object]:
+    return lambda obj, _: dig(obj, *path)
+
+
+_NAME = Column("Name", "The name", _at("metadata", "name"))
+_AGE = Column(
+    "Age", "The time since creation", lambda o, now: age(o["metadata"]["creationTimestamp"], now)
+)
+
+RUNS = (
+    _NAME,
+    Column("Job", "The job's name", lambda run, _: job_name(run)),
+    Column("Kind", "The job's kind", _at("spec", "job", "kind"), wide=True),
+    Column("Queue", "The LocalQueue", _at("spec", "queue")),
+    Column("ClusterQueue", "The ClusterQueue", _at("spec", "clusterQueue"), wide=True),
+    Column("Priority", "Higher goes first", _at("spec", "priority"), wide=True),
+    Column("Requests", "Of all pods", lambda r, _: amounts(r["spec"].get("requests")), wide=True),
+    Column("State", "How far it has come", _at("status", "state")),
+    Column("Cluster", "The worker that runs it", _at("status", "cluster")),
+    Column("Position", "Its place in the ClusterQueue; 1 is next", _at("status", "position")),
+    _AGE,
+    Column("Reason", "Why it is in this state", _at("status", "reason")),
+)
+WORKERS = (
+    _NAME,
+    Column("Health", "Whether the manager reaches it", _at("status", "health")),
+    Column("Drain", "Its drain state", _at("status", "drainState")),
+    Column("Runs", "Unfinished runs that were placed on it", _at("status", "runs")),
+    Column("Use", "Reserved and nominal quota", lambda w, _: use(w["status"].get("capacity", ()))),
+    _AGE._replace(wide=True),
+    Column(
+        "Reason",
+        "Why it is unreachable, or what its drain waits for",
+        lambda worker, _: worker["status"].get("reason") or worker["status"].get("drainMessage"),
+    ),
+)

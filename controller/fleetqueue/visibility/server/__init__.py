@@ -1,0 +1,1 @@
+"""Serves the fleet view as aggregated APIs."""

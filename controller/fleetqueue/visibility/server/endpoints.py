@@ -1,0 +1,114 @@
+"""What is served. Routes, discovery, access reviews and APIServices all derive from this table."""
+
+from typing import NamedTuple
+
+from aiohttp import web
+
+from fleetqueue.api.objects import Json, Resource
+from fleetqueue.api.view import RUN, WORKER
+from fleetqueue.visibility.server import pending, query
+
+
+class Endpoint(NamedTuple):
+    resource: Resource
+    namespaced: bool
+    subresource: str = ""
+    answers_with: str = ""
+
+    @property
+    def paths(self) -> list[str]:
+        root, plural = self.resource.root, self.resource.plural
+        scoped = (
+            f"{root}/namespaces/{{namespace}}/{plural}" if self.namespaced else f"{root}/{plural}"
+        )
+        if self.subresource:
+            return [f"{scoped}/{{name}}/{self.subresource}"]
+        return sorted({f"{root}/{plural}", scoped, f"{scoped}/{{name}}"})
+
+    def attributes(self, request: web.Request) -> Json:
+        name = request.match_info.get("name")
+        return {
+            "verb": "get" if name else "watch" if query.flag(request, "watch") else "list",
+            "group": self.resource.group,
+            "version": self.resource.version,
+            "resource": self.resource.plural,
+            "subresource": self.subresource,
+            "namespace": request.match_info.get("namespace", ""),
+            "name": name or query.sole_name(request),
+        }
+
+
+AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+ENDPOINTS = (
+    Endpoint(RUN, True),
+    Endpoint(RUN, True, "log", RUN.kind),
+    Endpoint(WORKER, False),
+    *(
+        Endpoint(
+            Resource(f"{pending.GROUP}/{version}", kind, f"{kind.lower()}s"),
+            kind == "LocalQueue",
+            "pendingworkloads",
+            pending.SUMMARY,
+        )
+        for version in pending.VERSIONS
+        for kind in ("ClusterQueue", "LocalQueue")
+    ),
+)
+API_VERSIONS = list(dict.fromkeys(endpoint.resource.api_version for endpoint in ENDPOINTS))
+
+
+def discovery(api_version: str) -> Json:
+    entries = []
+    for resource, own in _by_resource(api_version).items():
+        shared = {"namespaced": own[0].namespaced, "singularName": ""}
+        entry = {"name": resource.plural, "singularName": resource.kind.lower()}
+        entries.append(shared | entry | {"kind": resource.kind, "verbs": _verbs(own)})
+        entries += [
+            shared | {"name": f"{resource.plural}/{name}", "kind": kind, "verbs": ["get"]}
+            for _, _, name, kind in own
+            if name
+        ]
+    typed = {"apiVersion": "v1", "kind": "APIResourceList"}
+    return {**typed, "groupVersion": api_version, "resources": entries}
+
+
+def aggregated_discovery() -> Json:
+    """The same for all versions at once, which is what the API server asks for first."""
+    groups: dict[str, list[Json]] = {}
+    for api_version in API_VERSIONS:
+        group, version = api_version.split("/")
+        resources = [_aggregated(*entry) for entry in _by_resource(api_version).items()]
+        groups.setdefault(group, []).append({"version": version, "resources": resources})
+    return {
+        "apiVersion": "apidiscovery.k8s.io/v2",
+        "kind": "APIGroupDiscoveryList",
+        "items": [{"metadata": {"name": name}, "versions": each} for name, each in groups.items()],
+    }
+
+
+def _aggregated(resource: Resource, own: list[Endpoint]) -> Json:
+    typed = {"group": resource.group, "version": resource.version}
+    return {
+        "resource": resource.plural,
+        "singularResource": resource.kind.lower(),
+        "responseKind": typed | {"kind": resource.kind},
+        "scope": "Namespaced" if own[0].namespaced else "Cluster",
+        "verbs": _verbs(own),
+        "subresources": [
+            {"subresource": name, "responseKind": typed | {"kind": kind}, "verbs": ["get"]}
+            for _, _, name, kind in own
+            if name
+        ],
+    }
+
+
+def _by_resource(api_version: str) -> dict[Resource, list[Endpoint]]:
+    found: dict[Resource, list[Endpoint]] = {}
+    for endpoint in ENDPOINTS:
+        if endpoint.resource.api_version == api_version:
+            found.setdefault(endpoint.resource, []).append(endpoint)
+    return found
+
+
+def _verbs(own: list[Endpoint]) -> list[str]:
+    return [] if all(endpoint.subresource for endpoint in own) else ["get", "list", "watch"]

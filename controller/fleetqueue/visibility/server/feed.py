@@ -1,0 +1,162 @@
+"""Keeps the view's watch caches up with the operator's own caches.
+
+While nobody looks, a change costs one entry in a set. Whoever looks next pays for catching up.
+"""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+import orjson
+
+from fleetqueue.api import conditions
+from fleetqueue.api.models.queues import LocalQueueSpec
+from fleetqueue.api.objects import Json, put
+from fleetqueue.api.view import RUN, WORKER
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.workers import Workers
+from fleetqueue.visibility import positions, runs, workers
+from fleetqueue.visibility.watch_cache.cache import WatchCache
+
+log = logging.getLogger(__name__)
+
+TIME_SLICE = 0.005
+SHORTEST_PAUSE = 0.1
+# Pausing for this many times as long as a pass took leaves most of the CPU to the control loops.
+PAUSE_FACTOR = 4
+MOVE_UP_SECONDS = 1.0
+
+
+class Feed:
+    def __init__(self, local: LocalCluster, fleet: Workers) -> None:
+        self.runs = WatchCache(RUN, runs.FIELDS)
+        self.workers = WatchCache(WORKER, workers.FIELDS)
+        self.fleet = fleet
+        self._local = local
+        self._stale = set(local.workloads.summaries)
+        self._positions: dict[str, int] = {}
+        self._shown_positions: dict[str, int] = {}
+        self._placed: Counter[str | None] = Counter()
+        self._recount = True
+        self._looked_at = asyncio.Event()
+        self._turn = asyncio.Lock()
+        local.workloads.listeners.append(lambda key, *_: self._touch([key]))
+        local.clusters.listeners.append(self._worker_changed)
+        local.queue_config.local_queues.listeners.append(self._queue_changed)
+        local.queue_config.listeners.append(lambda: self._touch([]))
+        for entry in local.jobs.entries:
+            entry.store.listeners.append(lambda _, *keys: self._touch(filter(None, keys)))
+
+    async def look(self) -> None:
+        """Bring both caches up to date, and keep them so for any watch that starts now."""
+        await self._catch_up(move_up=True)
+        self._looked_at.set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._looked_at.wait()
+                self._looked_at.clear()
+                await self._serve_watchers()
+        finally:
+            self.runs.stop()
+            self.workers.stop()
+
+    async def _serve_watchers(self) -> None:
+        moved_up = time.monotonic()
+        while self.runs.watchers or self.workers.watchers:
+            start = time.monotonic()
+            if move_up := start - moved_up >= MOVE_UP_SECONDS:
+                moved_up = start
+            await self._catch_up(move_up=move_up)
+            pause = min(PAUSE_FACTOR * (time.monotonic() - start), MOVE_UP_SECONDS)
+            await asyncio.sleep(max(pause, SHORTEST_PAUSE))
+
+    async def _catch_up(self, *, move_up: bool) -> None:
+        """`move_up` also publishes runs in which only the position has changed, and workers."""
+        async with self._turn:
+            if self._recount:
+                self._count()
+            pending = set(self._stale)
+            if move_up:
+                pending |= {
+                    key for key, _ in self._positions.items() ^ self._shown_positions.items()
+                }
+                self._publish_workers()
+            slice_end = time.monotonic() + TIME_SLICE
+            for key in sorted(pending, key=lambda key: (self._positions.get(key, 0), key)):
+                self._publish_run(key)
+                if time.monotonic() > slice_end:
+                    await asyncio.sleep(0)
+                    slice_end = time.monotonic() + TIME_SLICE
+
+    def _count(self) -> None:
+        self._recount = False
+        infos = self._local.workloads.summaries.values()
+        self._positions = positions.positions(infos, self._local.queue_config.current)
+        self._placed = Counter(info.winner for info in infos if info.reservation)
+
+    def _publish_run(self, key: str) -> None:
+        info = self._local.workloads.summaries.get(key)
+        position = self._positions.get(key) if info and info.waiting else None
+        self._shown_positions.pop(key, None)
+        if position:
+            self._shown_positions[key] = position
+        if key in self._stale or key not in self.runs.items:
+            self._stale.discard(key)
+            run = self._describe(key, position)
+        else:
+            run = orjson.loads(self.runs.items[key].raw)
+            put(run["status"], "position", position)
+        if run:
+            self.runs.put(run)
+        else:
+            self.runs.remove(key)
+
+    def _describe(self, key: str, position: int | None) -> Json | None:
+        local = self._local
+        if (workload := local.workloads.get(key)) is None:
+            return None
+        info = local.workloads.summaries[key]
+        lq = local.queue_config.local_queues.summaries.get(info.local_queue)
+        cluster = local.clusters.get(info.winner or "") or {}
+        try:
+            return runs.describe(
+                workload,
+                runs.job_of(workload, local.jobs.of(key, workload, local.queue_config.current)),
+                feeds=lq.cluster_queue if lq else None,
+                position=position,
+                link=conditions.state_of(cluster, conditions.ACTIVE),
+            )
+        except (LookupError, TypeError, ValueError) as error:
+            log.error('Workload "%s" is malformed and is left out of the view: %s', key, error)
+            return None
+
+    def _publish_workers(self) -> None:
+        for name in self.workers.items.keys() | self._local.clusters.summaries.keys():
+            if cluster := self._local.clusters.get(name):
+                worker = self.fleet.members.get(name)
+                capacity = worker.capacity() if worker and worker.synced else None
+                self.workers.put(workers.describe(cluster, capacity, self._placed[name]))
+            else:
+                self.workers.remove(name)
+
+    def _touch(self, keys: Iterable[str]) -> None:
+        self._recount = True
+        for key in keys:
+            if key in self._local.workloads.summaries or key in self.runs.items:
+                self._stale.add(key)
+            else:
+                self._stale.discard(key)
+
+    def _worker_changed(self, name: str, *_: object) -> None:
+        self._touch(k for k, info in self._local.workloads.summaries.items() if info.winner == name)
+
+    def _queue_changed(
+        self, queue: str, old: LocalQueueSpec | None, new: LocalQueueSpec | None
+    ) -> None:
+        if old != new:
+            infos = self._local.workloads.summaries.items()
+            self._touch(key for key, info in infos if info.local_queue == queue)

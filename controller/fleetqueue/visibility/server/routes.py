@@ -1,0 +1,95 @@
+"""Routes requests: through the gate, then to the leader's caches."""
+
+import asyncio
+import ssl
+from functools import partial
+
+from aiohttp import web
+
+from fleetqueue.api.config import Address
+from fleetqueue.api.objects import Json
+from fleetqueue.api.view import RUN, WORKER
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.workers import Workers
+from fleetqueue.kube.client import KubeError
+from fleetqueue.visibility import columns
+from fleetqueue.visibility.server import endpoints, logs, pending, reads, registration, relay
+from fleetqueue.visibility.server.auth import Gate
+from fleetqueue.visibility.server.endpoints import Endpoint
+from fleetqueue.visibility.server.feed import Feed
+from fleetqueue.visibility.server.replies import JSON, Refusal, reply
+
+
+class FleetView:
+    callers = tuple((registration.API_SERVICE, name) for name in registration.API_SERVICES)
+    """The objects whose `caBundle` must trust the server."""
+
+    def __init__(self, local: LocalCluster, context: ssl.SSLContext, address: Address) -> None:
+        """`address` is where the server listens."""
+        self._local = local
+        self._address = address
+        self._gate = Gate(local.client, context)
+        self._as_leader = relay.Leader(local, context)
+        self._as_standby = relay.Standby(local)
+        self._feed: Feed | None = None
+
+    @property
+    def routes(self) -> list[web.RouteDef]:
+        documents = {f"/apis/{v}": (endpoints.discovery(v), JSON) for v in endpoints.API_VERSIONS}
+        documents["/apis"] = endpoints.aggregated_discovery(), endpoints.AGGREGATED
+        served = [web.get(path, partial(self._discover, *each)) for path, each in documents.items()]
+        for endpoint in endpoints.ENDPOINTS:
+            served += [web.get(path, partial(self._handle, endpoint)) for path in endpoint.paths]
+        return served
+
+    async def run(self) -> None:
+        """On every replica."""
+        await self._gate.follow()
+
+    async def lead(self, fleet: Workers) -> None:
+        self._feed = Feed(self._local, fleet)
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._as_leader.announce(self._address))
+                await self._feed.run()
+        finally:
+            self._feed = None
+
+    async def _discover(self, document: Json, media: str, request: web.Request) -> web.Response:
+        """Any replica answers, so the APIService stays available while the lead changes hands."""
+        try:
+            await self._gate.admit(request, None)
+        except (Refusal, KubeError) as error:
+            return _failure(error)
+        return reply(document, media=media)
+
+    async def _handle(self, endpoint: Endpoint, request: web.Request) -> web.StreamResponse:
+        try:
+            relayed = self._as_leader.knows(request)
+            if not relayed:
+                await self._gate.admit(request, endpoint.attributes(request))
+            if self._feed:
+                return await self._answer(endpoint, request, self._feed)
+            if relayed:
+                raise relay.no_leader()
+            return await self._as_standby.forward(request)
+        except (Refusal, KubeError) as error:
+            return _failure(error)
+
+    async def _answer(
+        self, endpoint: Endpoint, request: web.Request, feed: Feed
+    ) -> web.StreamResponse:
+        if endpoint.resource not in (RUN, WORKER):
+            return pending.answer(request, endpoint.resource, self._local)
+        if endpoint.subresource:
+            return await logs.answer(request, self._local, feed.fleet)
+        await feed.look()
+        if endpoint.resource == RUN:
+            return await reads.answer(request, feed.runs, columns.RUNS)
+        return await reads.answer(request, feed.workers, columns.WORKERS)
+
+
+def _failure(error: Refusal | KubeError) -> web.Response:
+    if isinstance(error, KubeError):
+        error = Refusal(503, f"The operator cannot reach its API server: {error}")
+    return error.response()

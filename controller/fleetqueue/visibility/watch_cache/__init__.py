@@ -1,0 +1,1 @@
+"""Answers lists and watches from memory, as an API server does."""

@@ -1,0 +1,59 @@
+"""Refuses jobs that missed their namespace's default queue because no operator answered.
+
+The webhook that labels them sees nearly every job of the cluster, so it fails open. This policy is
+evaluated by the API server itself, and only where its parameter, the LocalQueue, exists.
+"""
+
+from collections.abc import Sequence
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, Resource
+from fleetqueue.api.resources import ADMISSION_POLICY, ADMISSION_POLICY_BINDING, LOCAL_QUEUE
+from fleetqueue.integrations.job import Integration
+from fleetqueue.integrations.scope import Scope
+
+NAME = "fleetqueue-default-queue"
+MESSAGE = (
+    'this namespace queues every job in its LocalQueue "default", and the fleetqueue operator did '
+    "not answer; submit the job again when it is running"
+)
+
+
+def objects(kinds: Sequence[Integration], scope: Scope) -> list[tuple[Resource, Json]]:
+    jobs = [kind.resource for kind in kinds if not kind.selector]
+    rules = [
+        {
+            "apiGroups": [resource.group],
+            "apiVersions": [resource.version],
+            "resources": [resource.plural],
+            "operations": ["CREATE"],
+        }
+        for resource in jobs
+    ]
+    parents = ", ".join(f"'{resource.kind}'" for resource in jobs if resource.group != "batch")
+    marks = [("labels", names.QUEUE_LABEL)]
+    marks += [(field, names.PREBUILT_WORKLOAD) for field in ("labels", "annotations")]
+    allowed = [f"object.metadata.?{field}[?'{key}'].hasValue()" for field, key in marks]
+    allowed += [
+        "object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in variables.owners)"
+    ]
+    policy = {
+        # Until the LocalQueue's CRD is served, the policy is in error. That must hold up nothing.
+        "failurePolicy": "Ignore",
+        "paramKind": {"apiVersion": LOCAL_QUEUE.api_version, "kind": LOCAL_QUEUE.kind},
+        "matchConstraints": {
+            "resourceRules": rules,
+            "namespaceSelector": scope.namespaces.model_dump(by_alias=True, exclude_none=True),
+        },
+        "variables": [{"name": "owners", "expression": f"[{parents}]"}],
+        "validations": [
+            {"expression": " || ".join(allowed), "message": MESSAGE, "reason": "Forbidden"}
+        ],
+    }
+    binding = {
+        "policyName": NAME,
+        "paramRef": {"name": names.DEFAULT_QUEUE, "parameterNotFoundAction": "Allow"},
+        "validationActions": ["Deny"],
+    }
+    made = (ADMISSION_POLICY, policy), (ADMISSION_POLICY_BINDING, binding)
+    return [(resource, resource.new(NAME, spec=spec)) for resource, spec in made if rules]

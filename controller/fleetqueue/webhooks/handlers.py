@@ -1,0 +1,219 @@
+"""Kopf's admission handlers. They answer from the caches, and confirm a miss with a live read."""
+
+import time
+from typing import Any
+
+import kopf
+from pydantic import ValidationError
+
+from fleetqueue.api import names
+from fleetqueue.api.documents import first_fault
+from fleetqueue.api.models.cohort import CohortSpec
+from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
+from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
+from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.integrations.job import Job
+from fleetqueue.multikueue import late_writes
+from fleetqueue.queues.config import Check, Queue
+from fleetqueue.webhooks import registration, submission, updates
+from fleetqueue.workload import fencing, from_job
+
+ROUTING_RESOURCE = WORKLOAD
+"""Kopf answers only for kinds that existed when it started, but job kinds may come later. So every
+review is presented to it as being of this kind; the handlers go by the path and the object."""
+
+FRESH_SECONDS = 5.0
+"""A manager's job follows its copy's admission sooner than this, so the cache has just changed."""
+_IF_FOR_FLEET = (
+    "if its queue is to send it to a worker, submit it again once that exists, "
+    f"or with managedBy: {names.MULTIKUEUE_CONTROLLER}"
+)
+
+
+class Admission:
+    def __init__(self, local: LocalCluster) -> None:
+        self._local = local
+        self._fresh_until = 0.0
+        local.workloads.listeners.append(self._workload_changed)
+
+    def register(self, registry: kopf.OperatorRegistry) -> None:
+        kind = ROUTING_RESOURCE.group, ROUTING_RESOURCE.version, ROUTING_RESOURCE.plural
+        kopf.on.mutate(*kind, id=registration.DEFAULT_JOB, registry=registry)(self._default_job)
+        kopf.on.mutate(*kind, id=registration.GUARD_JOB, registry=registry)(self._guard_job)
+        for name, handler in (
+            (registration.VALIDATE_JOB, self._validate_job),
+            (registration.VALIDATE_RESIZE, self._validate_resize),
+            (registration.WARN_OF_KIND, self._warn_of_kind),
+            (registration.VALIDATE_QUEUE, self._validate_queue),
+            (registration.VALIDATE_WORKLOAD, self._validate_workload),
+        ):
+            kopf.on.validate(*kind, id=name, subresource="*", registry=registry)(handler)
+
+    async def _default_job(self, **review: Any) -> None:
+        local, obj = self._local, dict(review["body"])
+        if (job := self._job(obj)) is None:
+            return
+        unnamed = submission.may_get_default_queue(job) and await self._has_default_queue(job)
+        if not (unnamed or local.scope.asks_for_queue(job)) or await self._runs_as_child(job):
+            return
+        if unnamed and local.jobs.parent_of(obj) is None:
+            job = submission.with_default_queue(job)
+            review["patch"].metadata.labels[names.QUEUE_LABEL] = job.queue_name
+        if not local.scope.asks_for_queue(job):
+            return
+        _refuse_if(submission.job_fault(job), obj)
+        prebuilt = await self._prebuilt_for(job)
+        warnings: list[str] = review["warnings"]
+        try:
+            local.priorities.spec_for(job)
+        except from_job.UnknownPriorityClass as error:
+            warnings.append(str(error))
+        queue = job.queue_name
+        if prebuilt and not queue and not late_writes.is_from_manager(job):
+            queue = prebuilt["spec"].get("queueName", "")
+        for_fleet = await self._goes_to_fleet(job, queue, warnings)
+        if for_fleet is None:
+            queue_config = local.queue_config.current
+            for_fleet = job.kind.travels and submission.unknown_queue_leads_to_fleet(queue_config)
+            warnings += [] if for_fleet or job.delegated or job.kind.selector else [_IF_FOR_FLEET]
+        _refuse_if(submission.fleet_fault(job) if for_fleet else None, obj)
+        warnings += submission.job_warnings(job, for_fleet)
+        held = job.kind.held(obj)
+        wanted = submission.defaulted(job, for_fleet, prebuilt, local.queue_config.current)
+        dispatcher = local.configuration.multi_kueue.dispatcher_name
+        warnings += submission.unheeded_wishes(wanted, dispatcher)
+        stored = held or wanted.obj
+        review["patch"].fns.append(
+            lambda body: body.update(metadata=stored["metadata"], spec=stored["spec"])
+        )
+
+    async def _guard_job(self, **review: Any) -> None:
+        local, (old, new) = self._local, self._edit(review)
+        if not (
+            old and new and local.scope.asks_for_queue(old) and local.scope.asks_for_queue(new)
+        ):
+            return
+        if await local.jobs.is_child(new.obj, local.client):
+            return
+        stored, warning = updates.guarded(old, new, local.workloads.get(old.workload_key))
+        if warning:
+            review["warnings"].append(warning)
+            review["patch"].fns.append(lambda body: body.update(spec=stored.obj["spec"]))
+
+    async def _validate_job(self, **review: Any) -> None:
+        local, (old, new) = self._local, self._edit(review)
+        if not (old and new):
+            return
+        if await local.jobs.is_child(new.obj, local.client):
+            if old.suspended and not new.suspended:
+                await self._runs_as_child(new)
+            return
+        workload = local.workloads.get(old.workload_key)
+        leaves = bool(old.queue_name and not new.queue_name) and await self._has_default_queue(new)
+        _refuse_if(updates.fault(old, new, workload, has_default_queue=leaves), new.obj)
+        if not local.scope.asks_for_queue(new):
+            return
+        # What an earlier release let in can still be edited.
+        known = submission.job_fault(old) if local.scope.asks_for_queue(old) else None
+        if (fault := submission.job_fault(new)) != known:
+            _refuse_if(fault, new.obj)
+        if new.queue_name not in ("", old.queue_name) and not new.outcome:
+            for_fleet = await self._goes_to_fleet(new, new.queue_name, review["warnings"])
+            _refuse_if(None if for_fleet is None else updates.move_fault(new, for_fleet), new.obj)
+
+    async def _validate_resize(self, **review: Any) -> None:
+        old, new = self._edit(review)
+        if old and new:
+            workload = self._local.workloads.get(old.workload_key)
+            _refuse_if(updates.resize_fault(old, new, workload), new.obj)
+
+    async def _warn_of_kind(self, **review: Any) -> None:
+        obj, jobs = dict(review["body"]), self._local.jobs
+        if await jobs.is_child(obj, self._local.client):
+            return
+        if job := self._job(obj):
+            _refuse_if(submission.other_version_fault(job), obj)
+        else:
+            review["warnings"].append(submission.unsupported_kind_warning(obj["kind"]))
+
+    async def _validate_queue(self, **review: Any) -> None:
+        obj = dict(review["body"])
+        model = CohortSpec if COHORT.describes(obj) else ClusterQueueSpec
+        try:
+            model.model_validate(obj.get("spec", {}))
+        except ValidationError as error:
+            _refuse_if(first_fault(error, "spec"), obj)
+        _refuse_if(fencing.fault(obj), obj)
+
+    async def _validate_workload(self, **review: Any) -> None:
+        obj = dict(review["body"])
+        _refuse_if(submission.workload_fault(obj, dict(review["old"] or {})), obj)
+
+    def _job(self, obj: Json) -> Job | None:
+        entry = self._local.jobs.entry_for(obj)
+        if entry and entry.informer.missing:
+            entry.informer.recheck()  # its CRD has evidently been installed
+        return Job(entry.kind, entry.kind.alone(obj)) if entry else None
+
+    def _workload_changed(self, *_: object) -> None:
+        self._fresh_until = time.monotonic() + FRESH_SECONDS
+
+    async def _prebuilt_for(self, job: Job) -> Json | None:
+        """Refuses a manager's job that comes too late for its copy."""
+        found = self._local.workloads.get(job.workload_key) if job.prebuilt_workload else None
+        if not late_writes.is_from_manager(job):
+            return found
+        # The cache may lack a new copy or, if its watch has died, still show one that is gone.
+        if late_writes.late_fault(job, found) or time.monotonic() > self._fresh_until:
+            found = await self._local.client.get(WORKLOAD, job.workload_key)
+            # It may be the repeat of a create that has landed. After a 409 a manager looks
+            # again, where any other refusal would make it move a job that runs.
+            _refuse_if(late_writes.late_fault(job, found), job.obj, code=409)
+        return found
+
+    def _edit(self, review: Json) -> tuple[Job | None, Job | None]:
+        return self._job(dict(review["old"] or {})), self._job(dict(review["body"]))
+
+    async def _runs_as_child(self, job: Job) -> bool:
+        """Whether an ancestor's quota covers it. It is refused if that ancestor has none."""
+        jobs, client = self._local.jobs, self._local.client
+        found = await jobs.queued_ancestor(job.obj, client)
+        if found and submission.child_fault(job, found[0]):
+            found = await jobs.queued_ancestor(job.obj, client, live=True)
+            _refuse_if(submission.child_fault(job, found[0]) if found else None, job.obj)
+        return bool(found)
+
+    async def _has_default_queue(self, job: Job) -> bool:
+        local, key = self._local, join_key(namespace_of(job.obj), names.DEFAULT_QUEUE)
+        known = key in local.queue_config.current.local_queues
+        return known or await local.client.get(LOCAL_QUEUE, key) is not None
+
+    async def _goes_to_fleet(self, job: Job, name: str, warnings: list[str]) -> bool | None:
+        """None if the queue does not exist. `managedBy` cannot be set later, so a miss is read."""
+        queue_config, client = self._local.queue_config.current, self._local.client
+        key = join_key(namespace_of(job.obj), name)
+        if not name:
+            return False
+        lq = queue_config.local_queues.get(key)
+        if lq is None and (obj := await client.get(LOCAL_QUEUE, key)):
+            lq = LocalQueueSpec.model_validate(obj["spec"])
+        queue = queue_config.cluster_queues.get(lq.cluster_queue) if lq else None
+        if lq and queue is None and (obj := await client.get(CLUSTER_QUEUE, lq.cluster_queue)):
+            queue = Queue.of(obj)
+        if queue is None:
+            missing = f'ClusterQueue "{lq.cluster_queue}"' if lq else f'LocalQueue "{key}"'
+            warnings.append(f"{missing} does not exist, so the job waits")
+            return None
+        for rule in queue.spec.checks:
+            check = queue_config.checks.get(rule.name)
+            if check is None and (obj := await client.get(ADMISSION_CHECK, rule.name)):
+                check = Check.of(obj)
+            if check and check.is_multikueue:
+                return True
+        return False
+
+
+def _refuse_if(fault: str | None, obj: Json, code: int = 400) -> None:
+    if fault:
+        raise kopf.AdmissionError(f'{obj["kind"]} "{key_of(obj)}": {fault}', code=code)

@@ -1,0 +1,189 @@
+"""The webhook configurations. Most fail closed, so each matches as little as it can."""
+
+from collections.abc import Callable, Sequence
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, Resource
+from fleetqueue.api.resources import (
+    CLUSTER_QUEUE,
+    COHORT,
+    MUTATING_WEBHOOKS,
+    VALIDATING_WEBHOOKS,
+    WORKLOAD,
+)
+from fleetqueue.integrations.job import Integration
+from fleetqueue.integrations.scope import Scope
+from fleetqueue.kube.client import FIELD_MANAGER, Client
+from fleetqueue.webhooks import default_queue
+from fleetqueue.webhooks.submission import FIXED_WHILE_RESERVED
+
+NAME = "fleetqueue"
+CALLERS = ((MUTATING_WEBHOOKS, NAME), (VALIDATING_WEBHOOKS, NAME))
+"""The objects that make the API server call the operator, and so need its authority."""
+
+DEFAULT_JOB = "default-job"
+GUARD_JOB = "guard-job"
+VALIDATE_JOB = "validate-job"
+VALIDATE_RESIZE = "validate-resize"
+VALIDATE_QUEUE = "validate-clusterqueue"
+VALIDATE_WORKLOAD = "validate-workload"
+WARN_OF_KIND = "warn-of-kind"
+WEBHOOKS = (
+    DEFAULT_JOB,
+    GUARD_JOB,
+    VALIDATE_JOB,
+    VALIDATE_RESIZE,
+    VALIDATE_QUEUE,
+    VALIDATE_WORKLOAD,
+    WARN_OF_KIND,
+)
+
+# Kueue queues these, so users may expect the same of us.
+_UNSUPPORTED_KINDS = (
+    Resource("apps/v1", "Deployment", "deployments"),
+    Resource("apps/v1", "StatefulSet", "statefulsets"),
+    Resource("kubeflow.org/v1", "MPIJob", "mpijobs"),
+    Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"),
+    Resource("ray.io/v1", "RayService", "rayservices"),
+    Resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"),
+    Resource("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs"),
+)
+_RESIZE = Resource("v1", "Pod", "pods/resize")
+# For what is no reason to hold anything up while the operator is away.
+_BEST_EFFORT = {"failurePolicy": "Ignore", "timeoutSeconds": 3}
+
+
+def _changed(*paths: str) -> str:
+    return " || ".join(f"object.?{p}.orValue(null) != oldObject.?{p}.orValue(null)" for p in paths)
+
+
+def _remarked(field: str, key: str) -> str:
+    return f"object.metadata.?{field}[?'{key}'] != oldObject.metadata.?{field}[?'{key}']"
+
+
+def _has(field: str, key: str) -> str:
+    return f"has(object.metadata.{field}) && '{key}' in object.metadata.{field}"
+
+
+# The operator's edits skip the round trip. Anyone can give its name, so its rights are checked too.
+_BY_OPERATOR = (
+    f"request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}' && "
+    f"authorizer.group('{WORKLOAD.group}').resource('{WORKLOAD.plural}').subresource('status')"
+    ".namespace(request.namespace).check('patch').allowed()"
+)
+# The operator's own Workloads are made from jobs that have been checked, and skip the round trip.
+_HAND_WRITTEN = (
+    f"!({_has('labels', names.JOB_UID_LABEL)}) && !({_has('labels', names.ORIGIN_LABEL)})"
+)
+
+
+def configurations(
+    kinds: Sequence[Integration], scope: Scope, client_config: Callable[[str], Json]
+) -> list[tuple[Resource, Json]]:
+    """`client_config` says where the API server finds a path."""
+
+    def webhook(name: str, resources: Sequence[Resource], operations: list[str], when: str) -> Json:
+        return {
+            "name": f"{name}.fleetqueue.io",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": "Fail",
+            "clientConfig": client_config(f"/{name}"),
+            "rules": [
+                {
+                    "apiGroups": [resource.group],
+                    "apiVersions": [resource.version],
+                    "resources": [resource.plural],
+                    "operations": operations,
+                }
+                for resource in resources
+            ],
+            "matchConditions": [{"name": "needed", "expression": when}],
+        }
+
+    def called(name: str) -> Json:
+        return {"name": f"{name}.fleetqueue.io"}
+
+    jobs = [kind.resource for kind in kinds if not kind.selector]
+    pods = [kind.resource for kind in kinds if kind.selector]
+    labelled = {
+        "objectSelector": {"matchExpressions": [{"key": names.QUEUE_LABEL, "operator": "Exists"}]}
+    }
+    managed = {"namespaceSelector": scope.namespaces.model_dump(by_alias=True, exclude_none=True)}
+    marks = (names.QUEUE_LABEL, names.PREBUILT_WORKLOAD)
+    queued = " || ".join([*(_has("labels", m) for m in marks), _has("annotations", marks[1])])
+    policy = names.ON_WORKER_LOST_ANNOTATION
+    relabelled = " || ".join(
+        _remarked(field, key)
+        for field, key in (
+            *(("labels", key) for key in (*marks, names.MAX_EXECUTION_LABEL)),
+            *(
+                ("annotations", key)
+                for key in (names.PREBUILT_WORKLOAD, policy, *names.WISH_ANNOTATIONS)
+            ),
+        )
+    )
+    regrouped = " || ".join(
+        [
+            _remarked("labels", names.MANAGED_LABEL),
+            *(_remarked(field, names.POD_GROUP) for field in ("labels", "annotations")),
+        ]
+    )
+    by_others = f"({_changed('spec')}) && !({_BY_OPERATOR})"
+    edited = f"({'true' if scope.unlabelled_jobs else queued}) && {by_others}"
+    # A Pod on a manager keeps its gate while it runs on a worker.
+    gated = f"has(oldObject.spec.schedulingGates) && {by_others}"
+    recounted = _changed(*(f"spec.{field}" for field in FIXED_WHILE_RESERVED))
+    both = ["CREATE", "UPDATE"]
+    mutating = [
+        webhook(DEFAULT_JOB, jobs, ["CREATE"], "true" if scope.unlabelled_jobs else queued)
+        | managed,
+        webhook(DEFAULT_JOB, pods, ["CREATE"], "true") | managed | labelled | called("default-pod"),
+        webhook(GUARD_JOB, jobs, ["UPDATE"], edited) | managed,
+    ]
+    if not scope.unlabelled_jobs:
+        # Any namespace may come to have a default queue, but most jobs here are none of ours.
+        # Where there is one, default_queue.py refuses what this lets through.
+        unlabelled = webhook(DEFAULT_JOB, jobs, ["CREATE"], f"!({queued})")
+        mutating.append(unlabelled | managed | _BEST_EFFORT | called("default-queue"))
+    validating = [
+        webhook(VALIDATE_JOB, jobs, ["UPDATE"], f"{relabelled} || {edited}") | managed,
+        webhook(VALIDATE_RESIZE, [_RESIZE], ["UPDATE"], "true") | managed | labelled,
+        webhook(VALIDATE_JOB, pods, ["UPDATE"], f"{relabelled} || {regrouped} || {gated}")
+        | managed
+        | labelled
+        | called("validate-pod"),
+        webhook(
+            WARN_OF_KIND,
+            _UNSUPPORTED_KINDS,
+            both,
+            f"oldObject == null || {_remarked('labels', marks[0])}",
+        )
+        | managed
+        | labelled
+        | _BEST_EFFORT
+        | {"matchPolicy": "Exact"},
+        webhook(
+            VALIDATE_QUEUE,
+            [CLUSTER_QUEUE, COHORT],
+            both,
+            f"oldObject == null || {_changed('spec')} || {_remarked('annotations', policy)}",
+        ),
+        webhook(
+            VALIDATE_WORKLOAD,
+            [WORKLOAD],
+            both,
+            f"oldObject == null ? {_HAND_WRITTEN} : {recounted}",
+        ),
+    ]
+    return [
+        (MUTATING_WEBHOOKS, MUTATING_WEBHOOKS.new(NAME, webhooks=mutating)),
+        (VALIDATING_WEBHOOKS, VALIDATING_WEBHOOKS.new(NAME, webhooks=validating)),
+    ]
+
+
+async def register(client: Client, kinds: Sequence[Integration], scope: Scope, url: str) -> None:
+    """For an operator outside the cluster. Like the chart, it leaves `caBundle` to trust.py."""
+    webhooks = configurations(kinds, scope, lambda path: {"url": url + path})
+    for resource, obj in (*webhooks, *default_queue.objects(kinds, scope)):
+        await client.apply(resource, obj)

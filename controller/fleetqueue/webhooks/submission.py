@@ -1,0 +1,188 @@
+"""What the webhooks change in a submitted job, refuse, and warn of."""
+
+import re
+
+from fleetqueue.api import names
+from fleetqueue.api.models.workload import MAX_POD_SETS
+from fleetqueue.api.objects import (
+    Json,
+    annotations_of,
+    dig,
+    labels_of,
+    with_metadata,
+)
+from fleetqueue.integrations import additions, templates
+from fleetqueue.integrations.job import Job
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.scheduler.needs import needs_of
+from fleetqueue.scheduler.plugins.cluster_affinity import Wishes
+from fleetqueue.workload import fencing, from_job, model
+
+FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
+
+_OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+_BY_POD = f"put {names.QUEUE_LABEL} on its pod template, and each pod is queued"
+_INSTEAD = {"Deployment": _BY_POD, "StatefulSet": _BY_POD, "TrainJob": "submit a JobSet instead"}
+_POD_SET_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_UNSUPPORTED_ANNOTATIONS = ("kueue.x-k8s.io/admission-gated-by", "kueue.x-k8s.io/elastic-job")
+
+
+def may_get_default_queue(job: Job) -> bool:
+    return not (job.queue_name or job.prebuilt_workload or job.kind.selector)
+
+
+def with_default_queue(job: Job) -> Job:
+    labels = labels_of(job.obj) | {names.QUEUE_LABEL: names.DEFAULT_QUEUE}
+    return Job(job.kind, with_metadata(job.obj, labels=labels))
+
+
+def defaulted(job: Job, for_fleet: bool, prebuilt: Json | None, queue_config: QueueConfig) -> Job:
+    """Suspended until it is admitted. If it already is, starting it here saves a write."""
+    if for_fleet and job.managed_by in (None, job.kind.own_controller):
+        job = job.with_run_policy(managedBy=names.MULTIKUEUE_CONTROLLER)
+    if job.delegated:
+        job = job.copy()
+        job.kind.delegate(job.obj)
+    unclaimed = prebuilt and model.may_run(prebuilt) and not from_job.owner_uid(prebuilt)
+    if prebuilt and unclaimed and not job.prepared and job.is_as_large_as(prebuilt):
+        return templates.started(job, prebuilt, queue_config.flavors)
+    # A manifest exported from a started job must not pass for one that we have prepared.
+    job = templates.restored(job, None) if job.prepared else job
+    return job.with_run_policy(suspend=True)
+
+
+def job_fault(job: Job) -> str | None:
+    try:
+        if fault := job.kind.fault(job.obj):
+            return fault
+        pod_sets = job.workload_pod_sets()
+        well_typed = all(
+            isinstance(each["count"], int) and isinstance(dig(each, "template", "spec"), dict)
+            for each in pod_sets
+        )
+    except (TypeError, AttributeError, LookupError, ValueError):
+        well_typed = False
+    if not well_typed:
+        # A mutating webhook sees a custom resource before its schema has been checked.
+        kind = job.kind.resource.kind
+        return f"spec: a field is missing or of the wrong type; see `kubectl explain {kind}.spec`"
+    return _metadata_fault(job) or _naming_fault([each["name"] for each in pod_sets])
+
+
+def _metadata_fault(job: Job) -> str | None:
+    labels = labels_of(job.obj)
+    named = {names.QUEUE_LABEL: job.queue_name, names.PREBUILT_WORKLOAD: job.prebuilt_workload}
+    named[names.POD_GROUP] = job.group
+    for key, name in named.items():
+        if name and not (len(name) <= 253 and _OBJECT_NAME.fullmatch(name)):
+            place = "labels" if labels.get(key) == name else "annotations"
+            return (
+                f"metadata.{place}[{key}]: {name!r} cannot be an object's name; "
+                "use lower-case letters, digits, '-' and '.'"
+            )
+    if names.MAX_EXECUTION_LABEL in labels and from_job.time_limit(job) is None:
+        return (
+            f"metadata.labels[{names.MAX_EXECUTION_LABEL}]: "
+            f"must be a number of seconds from 1 to {from_job.MAX_INT32}"
+        )
+    try:
+        Wishes.of(annotations_of(job.obj))
+    except ValueError as error:
+        return str(error)
+    return fencing.fault(job.obj)
+
+
+def _naming_fault(called: list[str]) -> str | None:
+    if not 1 <= len(called) <= MAX_POD_SETS:
+        return f"spec: has {len(called)} pod sets; a queued job needs 1 to {MAX_POD_SETS}"
+    for name in called:
+        if called.count(name) > 1 or not _POD_SET_NAME.fullmatch(name):
+            return (
+                f"spec: {name!r} cannot name a pod set; each needs a name of its own, "
+                "of up to 63 lower-case letters, digits and '-'"
+            )
+    return None
+
+
+def fleet_fault(job: Job) -> str | None:
+    """For a job whose queue sends it to a worker."""
+    if job.kind.travels:
+        return None
+    return (
+        f'LocalQueue "{job.queue_name}" sends jobs to workers, which this kind cannot go to; use '
+        "another queue or, if the kind has a managedBy field, configure its ownController"
+    )
+
+
+def child_fault(child: Job, owner: Job | None) -> str | None:
+    """For one that relies on the quota of a queued ancestor. `owner` is None if that is gone."""
+    runs = owner and not (owner.suspended or owner.delegated or owner.outcome)
+    # A stopping job may still make children from its templates, as Ray does to clean up Redis.
+    marked = child.prepared or additions.is_marked(child.obj["metadata"])
+    if child.suspended or runs or (marked and (owner is None or owner.prepared)):
+        return None
+    cause = "does not exist" if owner is None else "has no quota on this cluster"
+    return (
+        f"metadata.ownerReferences: its owner {cause}; remove the reference to queue it by itself"
+    )
+
+
+def unknown_queue_leads_to_fleet(queue_config: QueueConfig) -> bool:
+    """Helm creates a chart's jobs before its queues, and `managedBy` cannot be set later."""
+    is_manager = any(map(queue_config.is_multikueue, queue_config.checks))
+    return is_manager and all(map(queue_config.multikueue_check, queue_config.cluster_queues))
+
+
+def job_warnings(job: Job, for_fleet: bool = False) -> list[str]:
+    pods = [pod_set.template for pod_set in job.pod_sets]
+    used = {key for part in (job.obj, *pods) for key in annotations_of(part)}
+    unsupported = [key for key in _UNSUPPORTED_ANNOTATIONS if key in used]
+    warnings = [f"{key} is not supported here and has no effect" for key in unsupported]
+    if topology := sorted(key for key in used if key.startswith(names.TOPOLOGY_PREFIX)):
+        effect = "is passed on, but only a Kueue worker heeds it" if for_fleet else "has no effect"
+        warnings.append(f"topology-aware scheduling is not supported: {topology[0]} {effect}")
+    if any(dig(pod, "spec", "resourceClaims") for pod in pods):
+        warnings.append("DRA is not supported: the devices of resourceClaims take no quota")
+    return warnings + job.kind.warnings(job.obj)
+
+
+def unsupported_kind_warning(kind: str) -> str:
+    remedy = _INSTEAD.get(kind, "describe it under fleetqueue.jobKinds, or use an AppWrapper")
+    return f"{kind} is not supported: it is NOT queued, and runs outside any quota; {remedy}"
+
+
+def other_version_fault(job: Job) -> str | None:
+    served = job.kind.resource
+    if job.obj["apiVersion"] == served.api_version:
+        return None
+    return (
+        f"apiVersion: only {served.api_version} is queued, so this job would run outside any "
+        "quota; use that version, or describe this one under fleetqueue.jobKinds"
+    )
+
+
+def unheeded_wishes(job: Job, dispatcher: str) -> list[str]:
+    if job.prebuilt_workload or (job.delegated and dispatcher == names.BEST_FIT):
+        return []
+    heeded = (names.CLUSTERS_ANNOTATION,) if job.delegated else ()
+    cause = f"the dispatcher is {dispatcher}" if job.delegated else "its queue has no workers"
+    return [
+        f"{key} has no effect, because {cause}"
+        for key in names.WISH_ANNOTATIONS
+        if key in annotations_of(job.obj) and key not in heeded
+    ]
+
+
+def workload_fault(workload: Json, old: Json | None) -> str | None:
+    if old and model.is_reserved(old):
+        for field in FIXED_WHILE_RESERVED:
+            if workload["spec"].get(field) != old["spec"].get(field):
+                return (
+                    f"spec.{field}: cannot change while the Workload holds quota; "
+                    "set spec.active to false first"
+                )
+    try:
+        needs_of(model.shape_of(workload), "", QueueConfig())
+    except ValueError as error:
+        return str(error)
+    return None

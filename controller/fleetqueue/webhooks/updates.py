@@ -1,0 +1,118 @@
+"""What the webhooks make of an edit to a queued job, which must not pass the queue or be lost."""
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, is_deleting, labels_of
+from fleetqueue.integrations.job import Job
+from fleetqueue.multikueue import dropped_fields
+from fleetqueue.workload import model, requests
+
+_HOLD = "`fleetqueue hold` stops it"
+
+
+def guarded(old: Job, new: Job, workload: Json | None) -> tuple[Job, str | None]:
+    """The job as it is stored, and a warning.
+
+    Applying a manifest again would undo `suspend`, so that is kept and not refused.
+    """
+    if old.decided or new.delegated != old.delegated:
+        return new, None
+    may_run = bool(workload and model.may_run(workload))
+    if workload and not old.suspended and _is_resized(old, new) and not new.delegated:
+        # In the same write, or its controller would add pods before it is evicted.
+        return new.with_run_policy(suspend=True), "its size has changed, so it is queued again"
+    if old.suspended == new.suspended:
+        return new, None
+    if new.suspended:
+        allowed, remedy = not may_run, _HOLD
+    else:
+        allowed, remedy = may_run and (new.prepared or new.delegated), "it starts when admitted"
+    if allowed:
+        return new, None
+    field = ".".join((*new.kind.run_policy, "suspend"))
+    warning = f"{field} is set by the job's queue, and stays {str(old.suspended).lower()}; {remedy}"
+    return new.with_run_policy(suspend=old.suspended), warning
+
+
+def _is_resized(old: Job, new: Job) -> bool:
+    try:
+        return old.sizes != new.sizes
+    except (TypeError, AttributeError, LookupError, ValueError):
+        return False  # its schema has yet to be checked, and will refuse it
+
+
+def fault(old: Job, new: Job, workload: Json | None, *, has_default_queue: bool) -> str | None:
+    if old.prebuilt_workload != new.prebuilt_workload:
+        return f"metadata.annotations[{names.PREBUILT_WORKLOAD}]: cannot be changed"
+    if old.outcome:
+        return None
+    # A Pod on a manager is gated while it runs on a worker.
+    runs = not old.suspended or bool(workload and model.may_run(workload))
+    if old.queue_name != new.queue_name:
+        place = f"metadata.labels[{names.QUEUE_LABEL}]"
+        if runs:
+            return (
+                f"{place}: cannot change while the job runs; "
+                "set spec.active of its Workload to false, or suspend a job that has none"
+            )
+        if not new.suspended:
+            return f"{place}: cannot change in the edit that unsuspends the job"
+        if has_default_queue and not new.queue_name:
+            return (
+                f'{place}: cannot be removed in a namespace with a LocalQueue "default", '
+                "where every job is queued; name another queue"
+            )
+    limit = names.MAX_EXECUTION_LABEL
+    if runs and workload and labels_of(old.obj).get(limit) != labels_of(new.obj).get(limit):
+        return f"metadata.labels[{limit}]: cannot change while the job runs; {_HOLD}"
+    if not new.suspended and old.kind.needs_quota(old.obj) and not new.kind.needs_quota(new.obj):
+        return "spec: this edit would take a running job out of its queue; submit a new job"
+    return old.kind.update_fault(old.obj, new.obj) or _stays_on_manager(old, new, workload)
+
+
+def _stays_on_manager(old: Job, new: Job, workload: Json | None) -> str | None:
+    """A worker gets a job's spec once for each admission, and a manager may not edit it there."""
+    worker = model.winner_of(workload) if workload and model.may_run(workload) else None
+    if worker is None or is_deleting(new.obj) or _is_resized(old, new):
+        return None
+    before, after = (j.with_run_policy(suspend=True).portable().parts[0] for j in (old, new))
+    if before["spec"] == after["spec"]:
+        return None
+    field = dropped_fields.spelled(_difference(before["spec"], after["spec"], ("spec",)))
+    return (
+        f'{field}: cannot change while the job runs on worker "{worker}", which would not see it; '
+        f"{_HOLD}, and after the edit `fleetqueue release` starts it again"
+    )
+
+
+def _difference(old: object, new: object, path: dropped_fields.Path) -> dropped_fields.Path:
+    """The first field in which they differ."""
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            if old.get(key) != new.get(key):
+                return _difference(old.get(key), new.get(key), (*path, key))
+    return path
+
+
+def move_fault(job: Job, for_fleet: bool) -> str | None:
+    """For a job that has been given another queue. Its `managedBy` was set for the first."""
+    if job.kind.selector or job.delegated == for_fleet:
+        return None
+    there = "sends jobs to workers" if for_fleet else "runs jobs on this cluster"
+    return (
+        f'metadata.labels[{names.QUEUE_LABEL}]: LocalQueue "{job.queue_name}" {there}, and '
+        "managedBy, which cannot change, says otherwise; submit the job again to that queue"
+    )
+
+
+def resize_fault(old: Job, new: Job, workload: Json | None) -> str | None:
+    """For a Pod that is resized in place. Queueing it again would delete it."""
+    before, after = (requests.pod_requests(job.parts[0]["spec"], {}, {}) for job in (old, new))
+    held = not old.suspended or bool(workload and model.is_reserved(workload))
+    if before == after or not (held or old.group):
+        return None
+    return (
+        "spec: the requests of a queued Pod cannot change once it has quota, or in a pod group; "
+        "create a new Pod with those that it needs"
+    )

@@ -1,0 +1,202 @@
+"""The Workload that a job should have."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import orjson
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import (
+    Json,
+    annotations_of,
+    controller_of,
+    dig,
+    labels_of,
+    with_metadata,
+)
+from fleetqueue.api.resources import PRIORITY_CLASS, WORKLOAD, WORKLOAD_PRIORITY_CLASS
+from fleetqueue.integrations.job import GROUP_UID, Job, spec_hash
+
+MAX_INT32 = 2**31 - 1
+_FROM_THE_JOB = (*names.WISH_ANNOTATIONS, names.ON_WORKER_LOST_ANNOTATION)
+
+
+class PodPriorityClass(NamedTuple):
+    value: int
+    global_default: bool = False
+
+
+class UnknownPriorityClass(LookupError):
+    pass
+
+
+@dataclass(frozen=True)
+class Priorities:
+    workload_classes: Mapping[str, int] = field(default_factory=dict)
+    pod_classes: Mapping[str, PodPriorityClass] = field(default_factory=dict)
+
+    def spec_for(self, job: Job) -> Json:
+        """`priority` and `priorityClassRef`. The job's label beats the class of its pods."""
+        resource, values = WORKLOAD_PRIORITY_CLASS, self.workload_classes
+        name = labels_of(job.obj).get(names.PRIORITY_CLASS_LABEL)
+        if not name:
+            resource, values = PRIORITY_CLASS, {n: c.value for n, c in self.pod_classes.items()}
+            named = (dig(p.template, "spec", "priorityClassName") for p in job.pod_sets)
+            defaults = (n for n, c in self.pod_classes.items() if c.global_default)
+            name = (
+                job.kind.priority_class(job.obj)
+                or next(filter(None, named), None)
+                or next(defaults, None)
+            )
+        if not name:
+            return {"priority": 0}
+        if name not in values:
+            raise UnknownPriorityClass(
+                f'{resource.kind} "{name}" not found; the job waits until it is created'
+            )
+        reference = {"group": resource.group, "kind": resource.kind, "name": name}
+        return {"priority": values[name], "priorityClassRef": reference}
+
+
+def new_workload(job: Job, priorities: Priorities, copied_labels: Collection[str]) -> Json:
+    metadata = job.obj["metadata"]
+    submitted = f"{metadata['creationTimestamp']}/{metadata['resourceVersion']}"
+    workload = WORKLOAD.new(
+        job.workload_key,
+        metadata={
+            "labels": {k: v for k, v in labels_of(job.obj).items() if k in copied_labels},
+            "annotations": {names.SUBMITTED_ANNOTATION: submitted} | _placement_marks(job),
+        },
+        spec=priorities.spec_for(job),
+    )
+    return adopted(refitted(_with_class_value(workload, priorities), job), job)
+
+
+def adopted(workload: Json, job: Job) -> Json:
+    resource, parts = job.kind.resource, [part["metadata"] for part in job.parts]
+    typed = {"apiVersion": resource.api_version, "kind": resource.kind}
+    owners = [typed | {"name": part["name"], "uid": part["uid"]} for part in parts]
+    owners[0] |= {"controller": True, "blockOwnerDeletion": True}
+    others = workload["metadata"].get("ownerReferences", ())
+    if job.group:
+        others = [owner for owner in others if not resource.describes(owner)]
+        marked = annotations_of(workload) | {names.GROUP_WORKLOAD_ANNOTATION: "true"}
+        workload = with_metadata(workload, annotations=marked)
+    # A manager holds the quota for its copy. A finalizer there would only cost a write to remove.
+    held = () if names.ORIGIN_LABEL in labels_of(workload) else (names.IN_USE_FINALIZER,)
+    return with_metadata(
+        workload,
+        labels=labels_of(workload) | {names.JOB_UID_LABEL: job.uid},
+        ownerReferences=[*others, *owners],
+        finalizers=sorted({*workload["metadata"].get("finalizers", ()), *held}),
+    )
+
+
+def owner_uid(workload: Json) -> str | None:
+    """The job that the Workload belongs to, or belonged to before it was orphaned."""
+    if names.GROUP_WORKLOAD_ANNOTATION in annotations_of(workload) and workload["metadata"].get(
+        "ownerReferences"
+    ):
+        return GROUP_UID
+    return dig(controller_of(workload), "uid") or labels_of(workload).get(names.JOB_UID_LABEL)
+
+
+def refitted(workload: Json, job: Job) -> Json:
+    """With the job's present pod sets, queue and time limit."""
+    pod_sets = job.workload_pod_sets()
+    spec = workload["spec"] | {
+        "podSets": pod_sets,
+        "queueName": job.queue_name or None,
+        "maximumExecutionTimeSeconds": time_limit(job),
+    }
+    annotations = annotations_of(workload) | {names.SPEC_HASH_ANNOTATION: spec_hash(pod_sets)}
+    return with_metadata(workload, annotations=annotations) | {
+        "spec": {key: value for key, value in spec.items() if value is not None}
+    }
+
+
+def was_edited(job: Job, workload: Json) -> bool:
+    """Whether a job that has not started differs from what its Workload was made of."""
+    spec = workload["spec"]
+    recorded = annotations_of(workload).get(names.SPEC_HASH_ANNOTATION)
+    return (
+        spec.get("queueName", "") != job.queue_name
+        or spec.get("maximumExecutionTimeSeconds") != time_limit(job)
+        or (
+            recorded != spec_hash(job.workload_pod_sets())
+            if recorded
+            else not job.is_as_large_as(workload)
+        )
+    )
+
+
+def reprioritised(workload: Json, job: Job, priorities: Priorities) -> Json | None:
+    """The Workload after its job's priority label or that class's value has changed, else None."""
+    if _class_of(workload) != labels_of(job.obj).get(names.PRIORITY_CLASS_LABEL, ""):
+        spec = {key: value for key, value in workload["spec"].items() if key != "priorityClassRef"}
+        try:
+            changed = workload | {"spec": spec | priorities.spec_for(job)}
+        except UnknownPriorityClass:
+            return None  # the old priority holds until the class exists
+        return _with_class_value(changed, priorities)
+    return revalued(workload, priorities)
+
+
+def awaited_class(workload: Json, job: Job, priorities: Priorities) -> str | None:
+    """The class that the job's label has been changed to, if that does not exist."""
+    name = labels_of(job.obj).get(names.PRIORITY_CLASS_LABEL)
+    return None if name == _class_of(workload) or name in priorities.workload_classes else name
+
+
+def revalued(workload: Json, priorities: Priorities) -> Json | None:
+    """The Workload after its class's value has changed, else None. A copy follows its manager."""
+    value = priorities.workload_classes.get(_class_of(workload))
+    noted = annotations_of(workload).get(names.CLASS_VALUE_ANNOTATION)
+    if value is None or noted == str(value) or names.ORIGIN_LABEL in labels_of(workload):
+        return None  # so a priority that was edited by hand stays
+    spec = workload["spec"] | ({} if noted is None else {"priority": value})
+    return _with_class_value(workload | {"spec": spec}, priorities)
+
+
+def _class_of(workload: Json) -> str:
+    reference = workload["spec"].get("priorityClassRef", {})
+    return reference["name"] if reference.get("kind") == WORKLOAD_PRIORITY_CLASS.kind else ""
+
+
+def _with_class_value(workload: Json, priorities: Priorities) -> Json:
+    if (value := priorities.workload_classes.get(_class_of(workload))) is None:
+        return workload
+    noted = annotations_of(workload) | {names.CLASS_VALUE_ANNOTATION: str(value)}
+    return with_metadata(workload, annotations=noted)
+
+
+def remarked(workload: Json, job: Job, queue_policy: str | None = None) -> Json | None:
+    """The Workload after its job's labels or placement annotations have changed, else None."""
+    stored, marks = annotations_of(workload), _placement_marks(job)
+    ours: Collection[str] = _FROM_THE_JOB
+    if job.prebuilt_workload:
+        if not job.delegated:
+            return None  # a copy has its annotations from the manager
+        # What its author wrote on it stays, unless the job says otherwise.
+        ours = [*stored.get(names.INHERITED_ANNOTATION, "").split(), names.INHERITED_ANNOTATION]
+    kept = {key: value for key, value in stored.items() if key not in ours}
+    inherited = {names.ON_WORKER_LOST_ANNOTATION: queue_policy} if queue_policy else {}
+    wanted = inherited | kept | marks
+    added = [key for key in _FROM_THE_JOB if key in wanted and key not in kept]
+    if job.prebuilt_workload and added:
+        wanted[names.INHERITED_ANNOTATION] = " ".join(added)
+    return None if wanted == stored else with_metadata(workload, annotations=wanted)
+
+
+def _placement_marks(job: Job) -> dict[str, str]:
+    if not job.delegated:
+        return {}
+    labels = orjson.dumps(labels_of(job.obj), option=orjson.OPT_SORT_KEYS).decode()
+    wishes = {k: v for k, v in annotations_of(job.obj).items() if k in _FROM_THE_JOB}
+    return {names.DELEGATED_ANNOTATION: "true", names.JOB_LABELS_ANNOTATION: labels, **wishes}
+
+
+def time_limit(job: Job) -> int | None:
+    text = labels_of(job.obj).get(names.MAX_EXECUTION_LABEL, "")
+    return int(text) if text.isdecimal() and 0 < int(text) <= MAX_INT32 else None

@@ -1,0 +1,38 @@
+"""The manager's quota under `quotaManagement: Automated`."""
+
+from fleetqueue.api.models.queues import LocalQueueSpec
+from fleetqueue.multikueue import provisions
+from tests.scheduler.world import World, queue, queue_config
+
+HOME = World({"speech": queue(2), "vision": queue(6)}, {"east": None, "west": None}).queue_config
+OWN_QUEUES = queue_config({"speech": queue(3), "vision": queue(5)})
+
+
+def pooled(*teams):
+    local = {f"ml/{team}": LocalQueueSpec(clusterQueue="all") for team in teams}
+    return queue_config({"all": queue(8)}, local_queues=local)
+
+
+def quotas(**workers):
+    found = {}
+    for team, gpus in (("speech", 2), ("vision", 6)):
+        obj = {"metadata": {"name": team}, "spec": queue(gpus)}
+        [group] = provisions.with_fleet_quota(obj, HOME, workers)["spec"]["resourceGroups"]
+        found[team] = int(group["flavors"][0]["resources"][0]["nominalQuota"])
+    return found
+
+
+def test_each_team_gets_the_sum_of_the_queues_that_are_its_own():
+    assert quotas(east=OWN_QUEUES, west=pooled("speech")) == {"speech": 11, "vision": 5}
+
+
+def test_teams_that_share_a_workers_queue_keep_their_quotas_and_are_told_why():
+    workers = {"east": OWN_QUEUES, "west": pooled("speech", "vision")}
+    assert quotas(**workers) == {"speech": 2, "vision": 6}
+    state = provisions.quota_automation("speech", HOME, workers)
+    assert (state.holds, state.reason) == (False, "UnsupportedConfiguration")
+    assert '"vision" also leads to ClusterQueue "all" on worker "west"' in state.message
+
+
+def test_a_worker_whose_queues_may_not_be_read_changes_nothing():
+    assert quotas(east=OWN_QUEUES, west=None) == {"speech": 2, "vision": 6}

@@ -1,0 +1,216 @@
+"""Making one worker match the record at home."""
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import annotations_of, labels_of
+from fleetqueue.multikueue import sync
+from fleetqueue.multikueue.worker_view import Refusal
+from tests.builders import (
+    COMPLETE,
+    NOW,
+    RUNNING,
+    a_copy,
+    a_job,
+    a_mirror,
+    a_view,
+    a_workload,
+    having,
+    states,
+    steps,
+    written,
+)
+from tests.table import table
+
+HOME = a_workload(a_job(delegated=True))
+OFFERED = HOME.nominated("east", "west")
+WON = HOME.admitted(on="east", ago=1)
+TAKEN = a_copy().admitted()
+USED = TAKEN.with_metadata(labels={names.JOB_UID_LABEL: "remote-uid"})
+RUNS = a_view(USED, a_job(suspend=False, status=RUNNING))
+EVICTED_ONCE = {"schedulingStats": {"evictions": [{"reason": "Preempted", "count": 1}]}}
+
+
+def decide(workload, view=None, **fields):
+    return sync.decide(a_mirror(workload, view, **fields), NOW)
+
+
+@table(
+    "view, fields, want",
+    {
+        "gets a copy": (a_view(), {}, ["Create Workload"]),
+        "gets no job, even once it has admitted": (a_view(TAKEN), {}, []),
+        "loses a copy from another reservation": (a_view(a_copy(1)), {}, ["Delete Workload"]),
+        "loses the job of another run": (
+            a_view(a_copy(1), RUNS.job),
+            {},
+            ["Delete Job Foreground"],
+        ),
+        "loses a copy that was deactivated there": (
+            a_view(a_copy().with_spec(active=False)),
+            {},
+            ["BackOff", "Delete Workload"],
+        ),
+        "is left alone after refusing": (a_view(refusal=Refusal("no", NOW + 4)), {}, ["WakeAt 4"]),
+        "is then tried again": (a_view(refusal=Refusal("no", NOW)), {}, ["Create Workload"]),
+        "gets nothing if it lacks the kind": (a_view(), {"kind_missing": "no CRD"}, ["BackOff"]),
+    },
+)
+def test_a_nominee(view, fields, want):
+    assert steps(decide(OFFERED, view, **fields)) == want
+
+
+@table(
+    "workload, view, fields, want",
+    {
+        "gets the job": (WON, a_view(TAKEN), {}, ["Create Job"]),
+        "gets it once": (WON, RUNS, {}, []),
+        "does not get it again after it was deleted": (WON, a_view(USED), {}, []),
+        "needs its copy": (WON, a_view(), {}, []),
+        "needs its copy admitted": (WON, a_view(TAKEN.evicted()), {}, []),
+        "waits while the job is elsewhere": (WON, a_view(TAKEN), {"rival_job": True}, []),
+        "waits for a namesake to go": (WON, a_view(TAKEN), {"name_taken": True}, ["WakeAt 9"]),
+        "waits for losing copies": (WON, a_view(TAKEN), {"rival_copy": True}, ["WakeAt 2"]),
+        "but not for long": (
+            HOME.admitted(on="east", ago=3),
+            a_view(TAKEN),
+            {"rival_copy": True},
+            ["Create Job"],
+        ),
+        "gets no job that is being deactivated": (
+            WON.with_spec(active=False),
+            a_view(TAKEN),
+            {},
+            [],
+        ),
+    },
+)
+def test_the_winner(workload, view, fields, want):
+    assert steps(decide(workload, view, **fields)) == want
+
+
+@table(
+    "workload",
+    {
+        "gone": None,
+        "finished": WON.finished(),
+        "without quota": HOME.with_status(**EVICTED_ONCE),
+        "placed elsewhere": HOME.admitted(on="west"),
+        "offered elsewhere": HOME.with_status(**EVICTED_ONCE).nominated("west"),
+    },
+)
+def test_the_job_goes_and_then_the_copy_when_the_workload_is(workload):
+    held = USED.with_metadata(finalizers=[names.IN_USE_FINALIZER])
+    views = [RUNS, a_view(held), a_view(USED), a_view()]
+    assert [steps(decide(workload, view)) for view in views] == [
+        ["Delete Job Foreground"],
+        ["Update Workload"],
+        ["Delete Workload"],
+        [],
+    ]
+
+
+@table(
+    "workload", {"waiting": HOME, "offered": OFFERED, "offered elsewhere": HOME.nominated("west")}
+)
+def test_a_job_runs_on_if_its_workload_is_restored_to_when_it_was(workload):
+    assert decide(workload, RUNS) == []
+
+
+@table(
+    "view",
+    {
+        "came late, for an earlier copy": a_view(
+            USED, a_job(annotations={names.COPY_UID_ANNOTATION: "earlier"})
+        ),
+        "is from Kueue, which marks no reservation": a_view(
+            USED.with_metadata(annotations={}), a_job()
+        ),
+    },
+)
+def test_a_nominee_does_not_keep_a_job_that(view):
+    assert steps(decide(OFFERED, view)) == ["Delete Job Background"]
+
+
+@table("length, labelled", {"that fits": (63, True), "unless it is too long": (64, False)})
+def test_for_an_older_kueue_the_copys_name_is_also_in_a_label(length, labelled):
+    name = "w" * length
+    job = written(decide(WON.with_metadata(name=name), a_view(TAKEN)))
+    assert annotations_of(job)[names.PREBUILT_WORKLOAD] == name
+    assert labels_of(job).get(names.PREBUILT_WORKLOAD) == (name if labelled else None)
+
+
+def test_a_job_missing_from_the_cache_at_home_removes_nothing():
+    assert decide(WON, RUNS, job=None) == []
+
+
+@table(
+    "ago, job, want",
+    {
+        "the worker is asked to stop it": (1, RUNS.job, ["UpdateStatus Workload", "WakeAt 9"]),
+        "it is deleted if the worker does not": (10, RUNS.job, ["Delete Job Foreground"]),
+        "it is deleted once it has stopped": (1, a_job(), ["Delete Job Background"]),
+        "a settled result goes home first": (10, a_job(status=having("FailureTarget")), []),
+        "a final one too": (10, a_job(status=COMPLETE), []),
+        "the copy goes last": (1, None, ["Delete Workload"]),
+    },
+)
+def test_after_an_eviction_at_home(ago, job, want):
+    assert steps(decide(WON.evicted(ago=ago), a_view(USED, job))) == want
+
+
+def test_a_copy_that_holds_the_result_outlasts_an_eviction():
+    assert decide(WON.evicted(), a_view(USED.finished())) == []
+
+
+def test_a_worker_is_asked_to_stop_in_the_words_that_stock_kueue_knows():
+    target = states(written(decide(WON.evicted(), RUNS)))["DeactivationTarget"]
+    assert target == (True, "EvictedOnManagerCluster")
+
+
+def test_an_evicted_job_is_not_deleted_if_it_has_changed_meanwhile():
+    [delete] = decide(WON.evicted(), a_view(USED, a_job()))
+    assert delete.unchanged
+
+
+@table(
+    "workload, copy, want",
+    {
+        "if its worker may be nominated again": (HOME.nominated("west"), TAKEN, True),
+        "or its Workload may reserve again": (HOME, TAKEN, True),
+        "not once another worker has won": (HOME.admitted(on="west"), TAKEN, False),
+        "nor if it is of another reservation": (HOME.nominated("west"), a_copy(1), False),
+        "nor after the end": (HOME.finished(), TAKEN, False),
+    },
+)
+def test_a_copy_is_deleted_only_if_unchanged(workload, copy, want):
+    [delete] = decide(workload, a_view(copy))
+    assert delete.unchanged == want
+
+
+def test_a_copy_has_the_same_spec_and_nothing_that_ties_it_to_home():
+    copy, local = written(decide(OFFERED)), OFFERED.build()
+    assert copy["spec"] == local["spec"]
+    assert labels_of(copy) == {names.ORIGIN_LABEL: "hub"}
+    assert copy["metadata"].keys() == {"name", "namespace", "labels", "annotations"}
+    assert names.DELEGATED_ANNOTATION not in annotations_of(copy)
+    assert "status" not in copy
+
+
+def test_the_remote_job_is_the_users_original():
+    job = a_job(delegated=True, suspend=False, ttlSecondsAfterFinished=0, backoffLimit=2)
+    remote = written(decide(WON, a_view(TAKEN), job=job))
+    assert not {"managedBy", "selector", "ttlSecondsAfterFinished"} & remote["spec"].keys()
+    assert remote["spec"]["backoffLimit"] == 2
+    assert labels_of(remote["spec"]["template"]) == {"app": "train"}
+    tie = {names.PREBUILT_WORKLOAD: WON.build()["metadata"]["name"]}
+    assert labels_of(remote) == {names.QUEUE_LABEL: "training", names.ORIGIN_LABEL: "hub", **tie}
+    assert tie.items() <= annotations_of(remote).items()
+
+
+def test_a_waiting_copy_follows_a_new_priority():
+    assert written(decide(OFFERED.with_spec(priority=5), a_view(a_copy())))["spec"]["priority"] == 5
+
+
+def test_a_new_priority_does_not_delay_the_job():
+    reference = {"group": names.KUEUE_GROUP, "kind": "WorkloadPriorityClass", "name": "urgent"}
+    copy = TAKEN.with_spec(priority=1000, priorityClassRef=reference)
+    assert steps(decide(WON, a_view(copy))) == ["Create Job"]

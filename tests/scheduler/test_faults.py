@@ -1,0 +1,118 @@
+"""One bad object, or one worker that cannot be reached, holds up nothing else."""
+
+import asyncio
+import math
+from dataclasses import replace
+
+import pytest
+
+from fleetqueue.api import config
+from fleetqueue.api.conditions import State
+from fleetqueue.api.resources import CLUSTER_QUEUE
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.workers import Workers
+from fleetqueue.controllers.metrics.gauges import Gauges
+from fleetqueue.controllers.reach import STOPPING_GRACE, Reach
+from fleetqueue.integrations import registry
+from fleetqueue.queues.status import Tally
+from fleetqueue.scheduler import admission
+from fleetqueue.scheduler.plugins.starvation import MAX_OVERTAKES
+from tests.scheduler.world import PREEMPTS, World, queue
+
+
+def full_fleet():
+    world = World(queue(8, preemption=PREEMPTS), {"east": queue(8), "west": queue(8)})
+    return world.running("cheap", 4, 1, on="east").running("dear", 4, 5, on="west")
+
+
+def cut_off(world, name, out_of_reach=True):
+    world.worker(world.infos[name].winner, connected=not out_of_reach)
+    world.scheduler.observe_reach(f"ml/{name}", out_of_reach=out_of_reach)
+    return world.run()
+
+
+def test_the_cheapest_victim_is_passed_over_on_an_unreachable_worker():
+    world = cut_off(full_fleet(), "cheap").submit("urgent", 4, 9)
+    assert world.evictions == {"urgent": ["dear"]}
+
+
+def test_a_preemptor_looks_again_when_its_victim_goes_out_of_reach():
+    world = full_fleet().submit("urgent", 4, 9)
+    assert world.evictions == {"urgent": ["cheap"]}
+    cut_off(world.carry_out("urgent"), "cheap")
+    assert world.evictions == {"urgent": ["dear"]}
+
+
+def test_the_only_victim_is_spared_until_it_can_be_reached():
+    world = cut_off(full_fleet(), "cheap").submit("urgent", 4, 3)
+    assert world.evictions == {}
+    assert cut_off(world, "cheap", False).evictions == {"urgent": ["cheap"]}
+
+
+def a_local_cluster():
+    return LocalCluster(None, config.parse(b""), "kueue-system", registry.ALL)
+
+
+@pytest.mark.looptime
+async def test_a_victim_that_is_stopping_is_waited_for_through_a_blip():
+    world, local, out = full_fleet().evict("cheap"), a_local_cluster(), {}
+    local.workloads.summaries.update(
+        {i.key: replace(i, winner="east") for i in world.infos.values()}
+    )
+    workers = Workers(local)
+    reach = Reach(local, workers, out.__setitem__)
+    for key in local.workloads.summaries:
+        reach.check(key)
+    await asyncio.sleep(STOPPING_GRACE - 1)
+    assert out == {"ml/dear": True}
+    await asyncio.sleep(2)
+    assert out == {"ml/dear": True, "ml/cheap": True}
+
+    class Returned:
+        state = State(True, "Active", "Connected")
+
+        def is_current(self, _):
+            return True
+
+    workers.members["east"] = Returned()
+    reach.check("ml/dear")
+    assert out["ml/dear"] is False
+
+
+def test_a_workers_quota_may_be_larger_than_any_float():
+    world = World(queue(MAX_OVERTAKES + 3), {"east": queue("1e400")})
+    world.running("old", 2, on="east").submit("large", MAX_OVERTAKES + 2)
+    for number in range(MAX_OVERTAKES + 1):
+        world.submit(name := f"small-{number}")
+        if name in world.granted():
+            world.start(name).finish(name)
+    assert "room on east is kept for it" in world.why("large")
+    assert not world.scheduler.faults
+
+
+def test_such_a_quota_is_infinite_in_the_metrics():
+    local = a_local_cluster()
+    stored = CLUSTER_QUEUE.new("q", metadata={"uid": "q", "resourceVersion": "1"})
+    local.queue_config.cluster_queues.observe("ADDED", stored | {"spec": queue("1e400")})
+    gauges = {g.name: g for g in Gauges(local, Workers(local), Tally(), dict).collect()}
+    assert [s.value for s in gauges["kueue_cluster_queue_nominal_quota"].samples] == [math.inf]
+
+
+def test_gauges_that_raise_leave_the_others():
+    local = a_local_cluster()
+    names = {g.name for g in Gauges(local, Workers(local), Tally(), lambda: 1 / 0).collect()}
+    assert "fleetqueue_worker_active" in names
+
+
+@pytest.mark.parametrize("step", ["screen", "admit"])
+def test_a_workload_that_makes_the_scheduler_raise_waits_alone_and_says_so(monkeypatch, step):
+    def fails_on_sevens(*arguments):
+        shape = arguments[1] if step == "screen" else arguments[0].info.shape
+        return 1 / 0 if "7" in shape else real(*arguments)
+
+    real = getattr(admission, step)
+    monkeypatch.setattr(admission, step, fails_on_sevens)
+    world = World(queue(8)).submit("odd", 7).submit("plain", 1)
+    assert world.granted() == ["plain"]
+    assert world.why("odd").startswith("The scheduler failed on it (ZeroDivisionError)")
+    assert list(world.scheduler.faults) == ["ml/odd"]

@@ -1,0 +1,60 @@
+"""The webhooks' handlers, on caches that a test fills."""
+
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+import kopf
+import pytest
+
+from fleetqueue.api import names
+from fleetqueue.api.config import Configuration
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.integrations import registry
+from fleetqueue.multikueue import late_writes
+from fleetqueue.webhooks import handlers, registration
+from tests.builders import a_copy, a_job
+from tests.integrations.samples import SAMPLES
+from tests.table import table
+
+COPY = a_copy().admitted().with_metadata(name="w").build()
+EARLIER = a_copy().admitted().with_metadata(name="w", uid="earlier-uid").build()
+JOB = a_job(queue=None, prebuilt="w", labels={names.ORIGIN_LABEL: "hub"})
+
+
+@table(
+    "cached, silence, stored, want",
+    {
+        "an ordinary job costs no request": (COPY, 1, COPY, ("starts", 0)),
+        "a cache that lacks the copy refuses nothing": (None, 1, COPY, ("starts", 1)),
+        "nor does one that has an earlier copy": (EARLIER, 1, COPY, ("starts", 1)),
+        "a copy that is really gone": (None, 1, None, (409, 1)),
+        "a silent cache starts nothing on its own word": (COPY, 6, None, (409, 1)),
+    },
+)
+async def test_a_managers_job(monkeypatch, cached, silence, stored, want):
+    clock = SimpleNamespace(monotonic=lambda: 100)
+    monkeypatch.setattr(handlers, "time", clock)
+    client = SimpleNamespace(get=AsyncMock(return_value=stored))
+    local = LocalCluster(client, Configuration(), "kueue-system", registry.ALL)
+    webhook = handlers.Admission(local)
+    if cached:
+        local.workloads.observe("ADDED", cached)
+    clock.monotonic = lambda: 100 + silence
+    body, patch = late_writes.tied_to(COPY, JOB.obj), kopf.Patch()
+    try:
+        await webhook._default_job(body=body, warnings=[], patch=patch)
+        patch.fns[0](body)
+        outcome = "waits" if body["spec"]["suspend"] else "starts"
+    except kopf.AdmissionError as refusal:
+        outcome = refusal.code
+    assert (outcome, client.get.await_count) == want
+
+
+async def test_an_mpijob_of_a_version_that_is_not_queued_is_refused():
+    local = LocalCluster(SimpleNamespace(), Configuration(), "kueue-system", registry.ALL)
+    _, (_, validating) = registration.configurations(registry.ALL, local.scope, lambda path: {})
+    [hook] = (h for h in validating["webhooks"] if h["name"].startswith(registration.WARN_OF_KIND))
+    assert (["v1"], ["mpijobs"]) in [(r["apiVersions"], r["resources"]) for r in hook["rules"]]
+    older = SAMPLES["mpijob"].objects[0] | {"apiVersion": "kubeflow.org/v1"}
+    with pytest.raises(kopf.AdmissionError, match="v2beta1 is queued"):
+        await handlers.Admission(local)._warn_of_kind(body=older, warnings=[])
