@@ -19,9 +19,9 @@ from playwright.sync_api import expect
 from e2e.fleet.viewing import started
 from e2e.support.browser import chromium
 from fleetqueue.api.resources import CLUSTER_QUEUE
-from fleetqueue.api.view import RUN, WORKER
+from fleetqueue.api.view import POD_HEADER, RUN, WORKER
 from fleetqueue.visibility.server import reads
-from fleetqueue.visibility.server.replies import Refusal
+from fleetqueue.visibility.server.replies import Refusal, hang_up
 from fleetqueue.visibility.watch_cache.cache import WatchCache
 
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>"
@@ -59,6 +59,10 @@ class Manager:
     def __init__(self):
         self.caches = {r.plural: WatchCache(r) for r in (RUN, WORKER, CLUSTER_QUEUE)}
         self.down = False
+        self.lines = ["epoch 1"]
+        """The log of each run that `cut_off` names."""
+        self.cut_off = {}
+        """By run, whether its worker is unreachable."""
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         app = web.Application()
@@ -92,8 +96,20 @@ class Manager:
         except Refusal as refusal:
             return refusal.response()
 
-    async def _log(self, _):
-        return web.Response(text=f"\x1b[31mloss 0.25\x1b[0m\n{MARKUP}\n")
+    async def _log(self, request):
+        name = request.match_info["name"]
+        if name not in self.cut_off:
+            return web.Response(text=f"\x1b[31mloss 0.25\x1b[0m\n{MARKUP}\n")
+        if self.cut_off[name]:
+            await asyncio.sleep(3)  # as when the request meets the silent link
+            return Refusal(503, 'Worker "east" cannot give the log now').response()
+        response = web.StreamResponse(headers={POD_HEADER: "the-pod"})
+        await response.prepare(request)
+        await response.write("\n".join(self.lines).encode())
+        while not self.cut_off[name]:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        hang_up(request)
+        return response
 
 
 @pytest.fixture(scope="module")
@@ -196,6 +212,29 @@ def test_names_messages_and_logs_stay_text(page):
     for place in ("#rows", "#workers", "#detail-name", "#detail-reason", "#timeline"):
         expect(page.locator(place)).to_contain_text(MARKUP)
     expect(page.locator("#injected")).to_have_count(0)
+
+
+@pytest.mark.parametrize("state", ["Running", "Failed"])
+def test_a_log_that_breaks_off_is_marked_kept_and_resumed(page, manager, state):
+    run = a_run(f"cut-{state.lower()}", state, cluster="east")
+    name, log, source = run["metadata"]["name"], page.locator("#log"), page.locator("#log-source")
+    manager.lines, manager.cut_off[name] = ["epoch 1"], False
+    manager.put(run)
+    page.get_by_role("searchbox").fill(run["spec"]["job"]["name"])
+    expect(rows(page)).to_have_count(1)
+    rows(page).click()
+    expect(log).to_have_text("epoch 1")
+    expect(source).to_have_text("the-pod")
+
+    manager.cut_off[name] = True
+    expect(source).to_have_text("The log broke off. Retrying.")
+    expect(source).to_have_text('Worker "east" cannot give the log now. Retrying.')
+    expect(log).to_have_text("epoch 1")
+
+    manager.lines, manager.cut_off[name] = ["epoch 1", "epoch 2"], False
+    expect(log).to_have_text("epoch 1\nepoch 2")
+    expect(source).to_have_text("the-pod")
+    manager.remove(run)
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(page):

@@ -1,13 +1,16 @@
 """Workers go away and operators are stopped, and jobs still complete."""
 
+import re
 import signal
 from contextlib import contextmanager
 
 import pytest
+from playwright.sync_api import expect
 
 from e2e.fleet.viewing import Fleetqueue, await_view, printing
 from e2e.providers import Capability
 from e2e.support import manifests
+from e2e.support.browser import chromium
 from e2e.support.manifests import GPU, JOB, JOBSET
 from e2e.support.settings import WORKER_LOST_TIMEOUT
 from e2e.support.team import state
@@ -92,13 +95,23 @@ def test_a_job_moved_after_one_failed_and_one_succeeded_pod_completes(team, prov
 
 @pytest.mark.needs(Capability.CUT_LINK)
 def test_a_silent_worker_holds_up_no_other_and_turns_inactive(team, provider, manager, east, west):
-    """A log that is followed there says so, and goes on afterwards."""
+    """`logs -f` and the dashboard say that they have lost a log there, and go on afterwards."""
     team.fleet(8, 0)
     spec = printing("echo before; sleep 10; echo meanwhile; sleep infinity")
     team.submit("talker", spec=spec, annotations={ON_WORKER_LOST_ANNOTATION: "Wait"}).runs(east)
     team.set_gpus(west, 8)
     await_view(manager)
-    with Fleetqueue(provider, team).start("logs", "-f", "talker") as logs:
+    fleetqueue = Fleetqueue(provider, team)
+    with (
+        fleetqueue.start("logs", "-f", "talker") as logs,
+        fleetqueue.start("dashboard", "--port", "0") as dashboard,
+        chromium() as browser,
+    ):
+        page = browser.new_page()
+        page.goto(dashboard.prints(r"http://\S+")[0])
+        page.get_by_role("row", name="talker").click()
+        pane, source = page.locator("#log"), page.locator("#log-source")
+        expect(pane).to_contain_text("before")
         logs.prints("before\n")
         provider.set_link(east.name, "stall")
         for job in [team.submit(f"train-{n}", seconds=0) for n in range(4)]:
@@ -106,8 +119,13 @@ def test_a_silent_worker_holds_up_no_other_and_turns_inactive(team, provider, ma
         silent = (False, "ClientConnectionFailed", "the API server did not answer in time")
         eventually(lambda: state(manager.get(MULTIKUEUE_CLUSTER, east.name)), silent)
         logs.prints("cannot give the log now: .*; still trying\n")
+        expect(source).to_contain_text(f'Worker "{east.name}" cannot give the log now')
+        expect(pane).to_contain_text("before")
         provider.set_link(east.name, "up")
         logs.prints("meanwhile\n")
+        expect(pane).to_contain_text("meanwhile")
+        expect(source).to_have_text(re.compile("^talker-[a-z0-9]+$"))
+        assert pane.inner_text().count("before") == 1
     assert logs.output.count("before") == 1
 
 

@@ -116,4 +116,6 @@ async def _log(mirror: Mirror, request: web.Request) -> web.StreamResponse:
         if not response.prepared:
             code = error.code if isinstance(error, ApiError) else 503
             return web.Response(status=code, text=str(error))
+        if request.transport:
+            request.transport.abort()  # a clean end would pass for the end of the log
     return response

@@ -51,27 +51,37 @@ function follow(run) {
   following.stop.abort();
   following = { ...following, what, stop: new AbortController() };
   fill(byId("log"));
-  fill(byId("log-source"), hasPods ? "" : "The job is not running.");
+  showSource(hasPods ? "" : "The job is not running.");
   if (hasPods) keepReading(run.key, following.stop.signal);
 }
 
 async function keepReading(key, signal) {
   while (!signal.aborted) {
-    const last = following.finished;
+    let last = following.finished;
     try {
-      await read(key, signal);
-    } catch (error) {
-      if (!signal.aborted) fill(byId("log-source"), error.message);
+      const response = await fetch(`log/${key}`, { signal });
+      if (response.ok) await show(response, signal);
+      else if (response.status < 500) showSource(await response.text());
+      else {
+        showSource(`${await response.text()}. Retrying.`, "behind");
+        last = false;
+      }
+    } catch {
+      if (!signal.aborted) showSource("The log broke off. Retrying.", "behind");
+      last = false;
     }
     if (last) return;
     await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
   }
 }
 
-async function read(key, signal) {
-  const response = await fetch(`log/${key}`, { signal });
-  if (!response.ok) throw new Error(await response.text());
-  fill(byId("log-source"), response.headers.get("X-Fleetqueue-Pod"));
+function showSource(text, style = "dim") {
+  byId("log-source").className = style;
+  fill(byId("log-source"), text);
+}
+
+async function show(response, signal) {
+  showSource(response.headers.get("X-Fleetqueue-Pod"));
   const log = byId("log");
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let text = "";
