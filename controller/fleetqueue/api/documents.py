@@ -1,6 +1,5 @@
 """Reading the YAML that people write, with errors that say where and never quote a value."""
 
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar, get_args
 
@@ -43,17 +42,22 @@ class _Loader(yaml.CSafeLoader):
 
 
 def read_mapping(data: bytes) -> Json:
-    """One YAML or JSON mapping, in UTF-8 or UTF-16. Empty documents are skipped."""
+    """Read a file that holds one YAML or JSON mapping."""
     if len(data) > MAX_BYTES:
         raise BadDocument("it is larger than 1 MiB; remove what is not needed")
+    documents = read_all(data)
+    if len(documents) > 1:
+        raise BadDocument(f"it holds {len(documents)} YAML documents; keep only one")
+    if documents and not isinstance(documents[0], dict):
+        raise BadDocument("it is not a YAML mapping; write it as 'key: value' lines")
+    return documents[0] if documents else {}
+
+
+def read_all(data: bytes) -> list[Any]:
+    """Read every document that is not empty. libyaml itself decodes UTF-8 and UTF-16."""
     try:
-        text = data.decode(
-            "utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
-        )
-        if text.lstrip().startswith("{"):
-            text = text.replace("\t", " ")  # YAML forbids the tabs that often indent JSON
-        _check_depth(text)
-        documents = [doc for doc in yaml.load_all(text, _Loader) if doc is not None]
+        _check_depth(data)
+        return [doc for doc in yaml.load_all(data, _Loader) if doc is not None]
     except BadDocument:
         raise
     except yaml.MarkedYAMLError as error:
@@ -66,18 +70,13 @@ def read_mapping(data: bytes) -> Json:
         raise BadDocument("its aliases or merge keys nest too deeply; write them out") from None
     except (yaml.YAMLError, ValueError):
         raise BadDocument("it is not YAML text; save it as UTF-8") from None
-    if len(documents) > 1:
-        raise BadDocument(f"it holds {len(documents)} YAML documents; keep only one")
-    if documents and not isinstance(documents[0], dict):
-        raise BadDocument("it is not a YAML mapping; write it as 'key: value' lines")
-    return documents[0] if documents else {}
 
 
-def _check_depth(text: str) -> None:
+def _check_depth(data: bytes) -> None:
     """Building the document recurses in C, where too deep a one would end the process."""
     depth = 0
     try:
-        for event in yaml.parse(text, _Loader):
+        for event in yaml.parse(data, _Loader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:

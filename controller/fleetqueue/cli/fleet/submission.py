@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import click
-import yaml
 
 from fleetqueue.api import names, quantity
+from fleetqueue.api.documents import BadDocument, read_all
 from fleetqueue.api.objects import Json, dig, key_of, labels_of, namespace_of
 from fleetqueue.api.resources import LOCAL_QUEUE, WORKLOAD_PRIORITY_CLASS
 from fleetqueue.api.view import FINAL_STATES, RUN
@@ -69,13 +69,11 @@ def gather(file: str | None, words: Sequence[str], recipe: Recipe) -> list[Job]:
 def _read(path: str) -> list[Job]:
     try:
         with click.open_file(path, "rb") as file:
-            documents = [document for document in yaml.safe_load_all(file) if document is not None]
+            documents = read_all(file.read())
     except OSError as error:
         raise Failure(f"Cannot read {path}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f" at line {mark.line + 1}" if mark else ""
-        raise Failure(f"{path} is not valid YAML{place}; check quotes and indentation") from None
+    except BadDocument as error:
+        raise Failure(f"{path}: {error}") from None
     if not documents:
         raise Failure(f"{path} is empty; put a Job in it")
     return [_as_job(document, f"{path}, document {n}") for n, document in enumerate(documents, 1)]
