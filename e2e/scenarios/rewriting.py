@@ -3,15 +3,13 @@
 import base64
 import json
 import ssl
-import tempfile
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 from e2e.support.manifests import JOB
 from fleetqueue.api.resources import MUTATING_WEBHOOKS
-from fleetqueue.sandbox import pki
+from fleetqueue.webhooks.certificates import Authority
 
 IMAGE = "mirror.example.com/busybox:1.37"
 PATCH = [{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": IMAGE}]
@@ -37,15 +35,13 @@ def images_rewritten(team, worker):
 @contextmanager
 def serving(handler):
     """Yields a TLS server on loopback, and the certificate of its own authority."""
-    authority, tls = pki.Authority("rewriter"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with tempfile.TemporaryDirectory() as directory:
-        authority.issue("rewriter", serves=True).write(Path(directory, "tls"))
-        tls.load_cert_chain(Path(directory, "tls.crt"), Path(directory, "tls.key"))
+    authority, tls = Authority.generate(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_into(tls, ["127.0.0.1", "localhost"])
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            yield server, authority.certificate
+            yield server, authority.pem
         finally:
             server.shutdown()
 

@@ -5,16 +5,18 @@ import os
 import resource
 import socket
 import ssl
-from contextlib import ExitStack, aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import pytest
+import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from fleetqueue.kube import transport
 from fleetqueue.kube.client import Client, Endpoint, Unreachable
-from tests.kube.authorities import Issued
 
-ROOT = Issued.authority("root")
-INTERMEDIATE = Issued.authority("intermediate", ROOT)
+ROOT = trustme.CA()
+INTERMEDIATE = ROOT.create_child_ca()
 PROXY = "http://proxy.example:3128"
 
 
@@ -32,27 +34,42 @@ async def serving(leaf):
         writer.close()
 
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with ExitStack() as files:
-        tls.load_cert_chain(transport.private_file(files, leaf.chain + leaf.key_pem))
+    leaf.configure_cert(tls)
     async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=tls) as server:
         yield f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
 async def version(server, trusted):
-    async with aclosing(Client.connect(Endpoint(server, trusted.pem))) as client:
+    async with aclosing(Client.connect(Endpoint(server, trusted.cert_pem.bytes()))) as client:
         return await client.request("GET", "/version")
 
 
 @pytest.mark.parametrize("trusted", [INTERMEDIATE, ROOT], ids=["intermediate", "root"])
 async def test_the_trusted_authority_may_be_an_intermediate(trusted):
-    async with serving(INTERMEDIATE.issue("server")) as server:
+    async with serving(INTERMEDIATE.issue_cert("127.0.0.1")) as server:
         assert await version(server, trusted) == {}
 
 
 async def test_trusting_an_intermediate_does_not_trust_its_siblings():
-    async with serving(Issued.authority("sibling", ROOT).issue("server")) as server:
+    async with serving(ROOT.create_child_ca().issue_cert("127.0.0.1")) as server:
         with pytest.raises(Unreachable, match="certificate is not trusted"):
             await version(server, INTERMEDIATE)
+
+
+def without_key_identifiers(leaf):
+    """Sign one of the root's certificates again, as older managed clusters do it."""
+    old = x509.load_pem_x509_certificate(leaf.cert_chain_pems[0].bytes())
+    validity = old.not_valid_before_utc, old.not_valid_after_utc
+    hosts = old.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+    new = (
+        x509.CertificateBuilder(old.issuer, old.subject, old.public_key(), 1, *validity)
+        .add_extension(hosts.value, hosts.critical)
+        .sign(
+            serialization.load_pem_private_key(ROOT.private_key_pem.bytes(), None), hashes.SHA256()
+        )
+    )
+    pem = new.public_bytes(serialization.Encoding.PEM)
+    return trustme.LeafCert(leaf.private_key_pem.bytes(), pem, [])
 
 
 async def test_certificates_need_no_key_identifiers_where_python_is_strict(monkeypatch):
@@ -63,7 +80,7 @@ async def test_certificates_need_no_key_identifiers_where_python_is_strict(monke
 
     create = ssl.create_default_context
     monkeypatch.setattr(ssl, "create_default_context", as_since_python_3_13)
-    async with serving(ROOT.issue("server")) as server:
+    async with serving(without_key_identifiers(ROOT.issue_cert("127.0.0.1"))) as server:
         assert await version(server, ROOT) == {}
 
 
@@ -102,7 +119,7 @@ async def test_a_server_in_an_exempt_network_is_reached_past_a_proxy_that_refuse
 
     async with (
         await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy,
-        serving(ROOT.issue("server")) as server,
+        serving(ROOT.issue_cert("127.0.0.1")) as server,
     ):
         monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
         with pytest.raises(Unreachable, match="the proxy"):
@@ -114,8 +131,8 @@ async def test_a_server_in_an_exempt_network_is_reached_past_a_proxy_that_refuse
 async def test_running_out_of_files_is_named_and_the_soft_limit_is_lifted():
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     async with (
-        serving(ROOT.issue("server")) as server,
-        aclosing(Client.connect(Endpoint(server, ROOT.pem))) as client,
+        serving(ROOT.issue_cert("127.0.0.1")) as server,
+        aclosing(Client.connect(Endpoint(server, ROOT.cert_pem.bytes()))) as client,
     ):
         os.close(lowest_free := os.dup(0))
         resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free, limits[1]))

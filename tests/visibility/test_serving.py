@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import aiohttp
 import orjson
 import pytest
+import trustme
 from aiohttp import web
 
 from fleetqueue.api import config
@@ -26,7 +27,6 @@ from fleetqueue.visibility.server import reads
 from fleetqueue.visibility.server.routes import FleetView
 from fleetqueue.webhooks.certificates import Authority
 from tests.builders import a_jobset, a_workload
-from tests.kube.authorities import Issued
 from tests.table import table
 
 USER = {"X-Remote-User": "ada", "X-Remote-Group": "ml", "X-Remote-Extra-Acme.com%2fteam": "a"}
@@ -208,14 +208,14 @@ async def test_the_front_proxys_certificate_may_come_from_an_intermediate(
     cluster, leader, led, trusted
 ):
     def identity(authority):
-        leaf = authority.issue("front-proxy")
-        return leaf.chain, leaf.key_pem
+        leaf = authority.issue_cert("localhost", common_name="front-proxy")
+        return [leaf.private_key_and_cert_chain_pem.bytes()]
 
-    root = Issued.authority("root")
-    intermediate = Issued.authority("intermediate", root)
-    clients = Issued.authority("clients", Issued.authority("another root"))
-    cluster.proxy = SimpleNamespace(certificate=(root if trusted == "root" else intermediate).pem)
-    cluster.client_authority = clients.pem
+    root = trustme.CA()
+    intermediate, clients = root.create_child_ca(), trustme.CA().create_child_ca()
+    anchor = root if trusted == "root" else intermediate
+    cluster.proxy = SimpleNamespace(certificate=anchor.cert_pem.bytes())
+    cluster.client_authority = clients.cert_pem.bytes()
     async with asyncio.timeout(30):
         while (await leader.get(RUNS)).get("code") != 401:  # noqa: ASYNC110
             await asyncio.sleep(0.05)

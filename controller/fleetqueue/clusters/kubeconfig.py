@@ -87,15 +87,16 @@ class _Kubeconfig(_Section):
     current_context: str = ""
 
 
-def parse(data: bytes) -> Endpoint:
+def parse(data: bytes, context_name: str = "") -> Endpoint:
     """Raises BadDocument, or InsecureKubeconfig for what is refused on purpose."""
     try:
         config = _Kubeconfig.model_validate(read_mapping(data))
     except ValidationError as error:
         raise BadDocument(first_fault(error)) from None
     _refuse_unsafe_fields(config)
-    if config.current_context or len(config.contexts) != 1:
-        context = _find(config.contexts, config.current_context, "current-context").context
+    context_name = context_name or config.current_context
+    if context_name or len(config.contexts) != 1:
+        context = _find(config.contexts, context_name, "current-context").context
     else:
         context = config.contexts[0].context
     cluster = _find(config.clusters, context.cluster, "the context's cluster").cluster

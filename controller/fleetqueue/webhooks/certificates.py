@@ -1,4 +1,4 @@
-"""The operator's certificates: its own, or those that something else keeps in files."""
+"""A certificate authority, and the alternative to it: certificates that are kept in files."""
 
 import asyncio
 import base64
@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -33,20 +34,34 @@ class BadCertificate(Exception):
     pass
 
 
+class Identity(NamedTuple):
+    """A certificate and its key, both as PEM."""
+
+    certificate: bytes
+    key: bytes
+
+    def load_into(self, context: ssl.SSLContext) -> None:
+        with ExitStack() as files:
+            pem = self.certificate + b"\n" + self.key
+            context.load_cert_chain(str(private_file(files, pem)), password="")
+
+
 @dataclass(frozen=True)
 class Authority:
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey = field(repr=False)
 
     @classmethod
-    def generate(cls) -> "Authority":
-        key = ec.generate_private_key(ec.SECP256R1())
-        name = _name("fleetqueue-ca")
-        builder = _builder(name, name, key, AUTHORITY_LIFETIME)
-        builder = builder.add_extension(
-            x509.BasicConstraints(ca=True, path_length=0), critical=True
+    def generate(cls, common_name: str = "fleetqueue-ca") -> "Authority":
+        key, name = new_key(), _name(common_name)
+        usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
+        certificate = (
+            _builder(name, key, name, key, AUTHORITY_LIFETIME)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(usage, critical=True)
+            .sign(key, hashes.SHA256())
         )
-        return cls(builder.sign(key, hashes.SHA256()), key)
+        return cls(certificate, key)
 
     @classmethod
     def stored_in(cls, secret: Json) -> "Authority":
@@ -63,7 +78,7 @@ class Authority:
         return cls(certificate, key)
 
     def as_secret(self, key: str) -> Json:
-        files = {"tls.crt": self.pem, "tls.key": _pem(self.key)}
+        files = {"tls.crt": self.pem, "tls.key": key_as_pem(self.key)}
         data = {name: base64.b64encode(content).decode() for name, content in files.items()}
         return SECRET.new(key, type="kubernetes.io/tls", data=data)
 
@@ -75,28 +90,56 @@ class Authority:
     def made_at(self) -> float:
         return (self.certificate.not_valid_before_utc + CLOCK_SKEW).timestamp()
 
+    def issue(
+        self,
+        user: str,
+        group: str = "",
+        *,
+        hosts: Sequence[str] = (),
+        is_client: bool = False,
+        lifetime: timedelta = SERVING_LIFETIME,
+    ) -> Identity:
+        """Sign a certificate that serves `hosts`, logs in as `user`, or does both."""
+        key = new_key()
+        builder = _builder(_name(user, group), key, self.certificate.subject, self.key, lifetime)
+        uses = [ExtendedKeyUsageOID.CLIENT_AUTH] if is_client else []
+        if hosts:
+            uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
+            names = x509.SubjectAlternativeName(map(_host, hosts))
+            builder = builder.add_extension(names, critical=False)
+        builder = builder.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+        certificate = builder.sign(self.key, hashes.SHA256())
+        return Identity(certificate.public_bytes(serialization.Encoding.PEM), key_as_pem(key))
+
     def issue_into(self, context: ssl.SSLContext, hosts: Sequence[str]) -> None:
-        """New connections get a fresh certificate; open ones are not disturbed."""
-        key = ec.generate_private_key(ec.SECP256R1())
-        certificate = (
-            _builder(_name("fleetqueue"), self.certificate.subject, key, SERVING_LIFETIME)
-            .add_extension(x509.SubjectAlternativeName(map(_host, hosts)), critical=False)
-            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-            .sign(self.key, hashes.SHA256())
-        )
-        _load(context, certificate.public_bytes(serialization.Encoding.PEM) + _pem(key))
+        """Give new connections a fresh certificate. Open ones are not disturbed."""
+        self.issue("fleetqueue", hosts=hosts).load_into(context)
+
+
+def new_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def key_as_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    # An API server reads a key for signing tokens in this format only.
+    return key.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
+    )
 
 
 async def follow_files(directory: str, context: ssl.SSLContext, loaded: asyncio.Event) -> None:
     """Serve `tls.crt` and `tls.key`, and their replacements. A bad pair leaves the last in use."""
-    serving = b""
+    serving = None
     while True:
         try:
-            pem = await asyncio.to_thread(_read_pair, directory)
-            if pem != serving:
+            pair = await asyncio.to_thread(_read_pair, directory)
+            if pair != serving:
                 # A load that fails half-way would spoil the context, so it is tried on another.
-                _load(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), pem)
-                _load(context, serving := pem)
+                pair.load_into(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+                pair.load_into(context)
+                serving = pair
                 loaded.set()
         except OSError:
             fault = (
@@ -109,31 +152,31 @@ async def follow_files(directory: str, context: ssl.SSLContext, loaded: asyncio.
         await asyncio.sleep(FILE_CHECK_SECONDS)
 
 
-def _read_pair(directory: str) -> bytes:
-    return b"\n".join(Path(directory, name).read_bytes() for name in ("tls.crt", "tls.key"))
-
-
-def _load(context: ssl.SSLContext, pem: bytes) -> None:
-    with ExitStack() as files:
-        context.load_cert_chain(str(private_file(files, pem)), password="")
+def _read_pair(directory: str) -> Identity:
+    return Identity(*(Path(directory, name).read_bytes() for name in ("tls.crt", "tls.key")))
 
 
 def _builder(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, lifetime: timedelta
+    subject: x509.Name,
+    key: ec.EllipticCurvePrivateKey,
+    issuer: x509.Name,
+    issuer_key: ec.EllipticCurvePrivateKey,
+    lifetime: timedelta,
 ) -> x509.CertificateBuilder:
-    now = datetime.now(UTC)
-    return x509.CertificateBuilder(
-        issuer,
-        subject,
-        key.public_key(),
-        x509.random_serial_number(),
-        now - CLOCK_SKEW,
-        now + lifetime,
+    now, public = datetime.now(UTC), key.public_key()
+    serial = x509.random_serial_number()
+    signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key())
+    return (
+        x509.CertificateBuilder(issuer, subject, public, serial, now - CLOCK_SKEW, now + lifetime)
+        # Python 3.13 verifies strictly, and wants both identifiers.
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+        .add_extension(signed_by, critical=False)
     )
 
 
-def _name(common_name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+def _name(user: str, group: str = "") -> x509.Name:
+    parts = {NameOID.ORGANIZATION_NAME: group, NameOID.COMMON_NAME: user}
+    return x509.Name([x509.NameAttribute(oid, text) for oid, text in parts.items() if text])
 
 
 def _host(host: str) -> x509.GeneralName:
@@ -141,9 +184,3 @@ def _host(host: str) -> x509.GeneralName:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
         return x509.DNSName(host)
-
-
-def _pem(key: ec.EllipticCurvePrivateKey) -> bytes:
-    return key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )

@@ -5,17 +5,16 @@ import math
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Container
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 from aiohttp import web
 
 from fleetqueue.api.objects import Json, dig, join_key
 from fleetqueue.api.times import format_time, parse_time
-from fleetqueue.kube.transport import private_file
-from fleetqueue.sandbox import pki
 from fleetqueue.sandbox.plan import HOST
 from fleetqueue.sandbox.simulated import scripts, statuses
 from fleetqueue.sandbox.simulated.memory import PodMemory, Run
+from fleetqueue.webhooks.certificates import Authority
 
 CHECK_SECONDS = 0.05
 
@@ -39,10 +38,8 @@ async def serving(lookup: Lookup, stopped: Container[str]) -> AsyncIterator[int]
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
     await runner.setup()
     # As with most real kubelets, the certificate is the node's own, and nobody checks it.
-    identity = pki.Authority("node").issue("node", serves=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with ExitStack() as files:
-        tls.load_cert_chain(str(private_file(files, identity.certificate + identity.key)))
+    Authority.generate("node").issue_into(tls, [HOST])
     try:
         await web.TCPSite(runner, HOST, 0, ssl_context=tls).start()
         yield runner.addresses[0][1]
