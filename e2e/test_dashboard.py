@@ -21,7 +21,7 @@ from e2e.support.browser import chromium
 from fleetqueue.api.resources import CLUSTER_QUEUE
 from fleetqueue.api.view import POD_HEADER, RUN, WORKER
 from fleetqueue.visibility.server import reads
-from fleetqueue.visibility.server.replies import Refusal, hang_up
+from fleetqueue.visibility.server.replies import StatusError, hang_up
 from fleetqueue.visibility.watch_cache.cache import WatchCache
 
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>"
@@ -91,9 +91,9 @@ class Manager:
     async def _read(self, request):
         try:
             if self.down:
-                raise Refusal(503, "the operator is restarting")
+                raise StatusError(503, "the operator is restarting")
             return await reads.answer(request, self.caches[request.match_info["plural"]], ())
-        except Refusal as refusal:
+        except StatusError as refusal:
             return refusal.response()
 
     async def _log(self, request):
@@ -102,7 +102,7 @@ class Manager:
             return web.Response(text=f"\x1b[31mloss 0.25\x1b[0m\n{MARKUP}\n")
         if self.cut_off[name]:
             await asyncio.sleep(3)  # as when the request meets the silent link
-            return Refusal(503, 'Worker "east" cannot give the log now').response()
+            return StatusError(503, 'Worker "east" cannot give the log now').response()
         response = web.StreamResponse(headers={POD_HEADER: "the-pod"})
         await response.prepare(request)
         await response.write("\n".join(self.lines).encode())

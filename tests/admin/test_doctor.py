@@ -102,7 +102,7 @@ def lease(renewals):
 
 async def test_a_lease_that_is_renewed_is_fine_whatever_the_clocks_say():
     async with manager_that_answers({LEASE: lease(itertools.count())}) as manager:
-        assert await doctor._unled(manager) is None
+        assert await doctor._why_no_leader(manager) is None
 
 
 @pytest.mark.parametrize(
@@ -115,4 +115,4 @@ async def test_a_lease_that_is_renewed_is_fine_whatever_the_clocks_say():
 async def test_a_lease_that_stands_still_is_not_however_recent(writes, remedy):
     answers = {LEASE: lease(itertools.repeat("2999-01-01T00:00:00Z")), EVENTS: writes}
     async with manager_that_answers(answers) as manager:
-        assert remedy in await doctor._unled(manager)
+        assert remedy in await doctor._why_no_leader(manager)

@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from fleetqueue.admin.takeover import order, release, stored, usage
+from fleetqueue.admin.takeover import release, stored, usage
 from fleetqueue.api import config, crds, names, resources
 from fleetqueue.api.objects import annotations_of, key_of
 from fleetqueue.integrations import registry
@@ -103,12 +103,12 @@ def test_workloads_of_one_second_are_served_by_uid_as_in_kueue():
         made("a", 1, "a0000000"),
         made("b", 2, "00000000"),
     ]
-    stamps = order.stamps(line)
+    stamps = stored.order_annotations(line)
     assert stamps.keys() == {"ml/c", "ml/a"}
     for workload in line[1:3]:
         workload["metadata"]["annotations"] = {names.SUBMITTED_ANNOTATION: stamps[key_of(workload)]}
     assert sorted(line, key=lambda w: model.summarize(w).rank) == line
-    assert order.stamps(line) == {}
+    assert stored.order_annotations(line) == {}
 
 
 def test_a_topology_assignment_of_v1beta1_becomes_one_slice():

@@ -13,9 +13,8 @@ from click.testing import CliRunner
 
 from fleetqueue.api import view
 from fleetqueue.cli import main
-from fleetqueue.cli.fleet import logs, printing, submission, why
+from fleetqueue.cli.fleet import logs, printing, submission, user, why
 from fleetqueue.cli.fleet.session import Failure
-from fleetqueue.kube import user
 from fleetqueue.kube.client import ApiError, Unreachable
 from fleetqueue.visibility import runs
 from tests.builders import a_workload
@@ -87,11 +86,11 @@ def test_a_fault_is_one_line_with_a_remedy(tmp_path, unused_tcp_port, arguments,
 def test_a_file_without_a_job_is_refused_by_name(tmp_path, text):
     (path := tmp_path / "job.yaml").write_text(text)
     with pytest.raises(Failure, match=r"job\.yaml"):
-        submission.gather(str(path), (), submission.Recipe(None, None, None, None, None))
+        submission.gather(str(path), (), submission.JobFlags(None, None, None, None, None))
 
 
 def test_a_command_reaches_its_container_as_it_was_typed():
-    job = submission.Recipe("i", None, None, None, None).job(["echo $HOME", "kill $$ $(PID)"])
+    job = submission.JobFlags("i", None, None, None, None).job(["echo $HOME", "kill $$ $(PID)"])
     [container] = job.obj["spec"]["template"]["spec"]["containers"]
     assert container["command"] == ["echo $HOME", "kill $$$$ $$(PID)"]
 

@@ -111,7 +111,7 @@ def test_the_pod_whose_log_is_shown(phases, chosen):
         {"metadata": {"name": "p", "creationTimestamp": str(age)}, "status": {"phase": phase}}
         for age, phase in enumerate(phases)
     ]
-    assert pods.most_telling(own[::-1]) is own[chosen]
+    assert pods.default_pod(own[::-1]) is own[chosen]
 
 
 GANGS = {
@@ -129,7 +129,7 @@ def test_when_index_0_is_not_running(phase, can_wait, chosen):
         return {"metadata": metadata, "status": {"phase": phase}}
 
     own = [pod(0, phase), pod(1, "Running")]
-    assert pods.most_telling(own, can_wait=can_wait) is own[chosen]
+    assert pods.default_pod(own, can_wait=can_wait) is own[chosen]
 
 
 @table(

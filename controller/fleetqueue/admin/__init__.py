@@ -1,5 +1,5 @@
-"""Adding a worker to a fleet, removing it, and checking it, as an administrator."""
+"""What an administrator's commands do: join, leave, doctor, drain, evacuate and takeover."""
 
 
-class MembershipError(Exception):
-    """Something that the administrator can act on. The text says what."""
+class AdminError(Exception):
+    """An error that the administrator can act on. The text says how."""

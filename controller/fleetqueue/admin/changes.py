@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fleetqueue.admin import MembershipError
+from fleetqueue.admin import AdminError
 from fleetqueue.api.objects import Json, Resource, key_of, labels_of, with_metadata
 from fleetqueue.kube.client import ApiError, Client
 
@@ -30,14 +30,14 @@ class Changes:
     async def ours(self, resource: Resource, key: str) -> Json | None:
         found = await self.client.get(resource, key)
         if found and not is_joined(found):
-            raise MembershipError(
+            raise AdminError(
                 f'{resource.kind} "{key}" on the {self.cluster} was not made by `fleetqueue join`; '
                 "delete it, or choose another name"
             )
         return found
 
     async def ensure(self, resource: Resource, wanted: Json) -> None:
-        """Others' labels and annotations stay."""
+        """Create or update the object, keeping the labels and annotations that others added."""
 
         def edit(found: Json | None) -> Json:
             return wanted | {"metadata": found["metadata"]} if found else marked(wanted)

@@ -52,7 +52,7 @@ async def examine(manager: Manager) -> AsyncIterator[Report]:
 
 
 async def kind_problems(manager: Manager) -> list[str]:
-    """Of the kinds of job that this manager could send to no worker."""
+    """List the problems of job kinds that this manager could send to no worker."""
     kinds = access.job_kinds(manager.configuration)
     found = (managed_by.problem(manager.client, kind, manager.namespace) for kind in kinds)
     return list(filter(None, await asyncio.gather(*found)))
@@ -61,7 +61,7 @@ async def kind_problems(manager: Manager) -> list[str]:
 async def worker_problems(
     manager: Manager, local: QueueConfigCache, name: str, client: Client
 ) -> list[str]:
-    """As seen with `client`, which has the manager's credentials for that worker."""
+    """List a worker's problems. `client` has the manager's credentials for that worker."""
     if not await serves(client, WORKLOAD):
         return [f"it does not serve {WORKLOAD.api_version}; install fleetqueue or Kueue there"]
     problems = [problem async for problem in _missing_rights(manager, client)]
@@ -152,7 +152,8 @@ async def _missing_rights(manager: Manager, client: Client) -> AsyncIterator[str
 
 
 async def _operator_problems(manager: Manager) -> AsyncIterator[str]:
-    if manager.configuration.leader_election.leader_elect and (cause := await _unled(manager)):
+    elects = manager.configuration.leader_election.leader_elect
+    if elects and (cause := await _why_no_leader(manager)):
         yield cause
     for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):
         found = await manager.client.get(resource, "fleetqueue")
@@ -166,8 +167,8 @@ async def _operator_problems(manager: Manager) -> AsyncIterator[str]:
             yield f'CRD "{name}" has no caBundle, so v1beta1 fails; see the operator\'s log'
 
 
-async def _unled(manager: Manager) -> str | None:
-    """A Lease names its last holder for ever, and clocks differ, so a renewal has to be seen."""
+async def _why_no_leader(manager: Manager) -> str | None:
+    """Wait to see the Lease renewed: it names its last holder for ever, and clocks differ."""
     election = manager.configuration.leader_election
     key = manager.key(election.resource_name)
     first = dig(await manager.client.get(LEASE, key), "spec") or {}

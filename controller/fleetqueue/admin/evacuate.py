@@ -4,7 +4,7 @@ import asyncio
 import difflib
 from collections.abc import Callable
 
-from fleetqueue.admin import MembershipError
+from fleetqueue.admin import AdminError
 from fleetqueue.admin.manager import fill, serves
 from fleetqueue.api.names import OUT_OF_SERVICE_ANNOTATION
 from fleetqueue.api.objects import Json, annotations_of, dig
@@ -16,7 +16,7 @@ from fleetqueue.workload import model
 
 Say = Callable[[str], None]
 
-# The Secret that a stand-in for a deleted MultiKueueCluster names. Nobody makes it.
+# The Secret that a placeholder for a deleted MultiKueueCluster names. Nobody makes it.
 _NO_SECRET = "fleetqueue-evacuated"
 
 
@@ -35,7 +35,7 @@ async def evacuate(client: Client, name: str, say: Say, seconds: float, *, dry_r
     if cluster:
         await _annotate(client, name, "true")
     else:
-        cluster = await client.create(MULTIKUEUE_CLUSTER, _stand_in(name))
+        cluster = await client.create(MULTIKUEUE_CLUSTER, _placeholder(name))
     say(f'Worker "{name}" is out of service, and has {len(placed)} job(s) to move.')
     await _await_departures(client, informer, name, say, seconds)
     if dig(cluster, "spec", "clusterSource", "kubeConfig", "location") == _NO_SECRET:
@@ -77,7 +77,7 @@ async def _await_departures(
                 changed.clear()
     except TimeoutError:
         left = informer.store.indexed(name)
-        raise MembershipError(
+        raise AdminError(
             f'worker "{name}" still has {len(left)} job(s), such as Workload "{min(left)}". The '
             "request stands; see that the operator is running, and run this again"
         ) from None
@@ -92,15 +92,15 @@ def _worker_of(workload: Json) -> str:
 
 async def _clusters(client: Client) -> Store[bool]:
     if not await serves(client, MULTIKUEUE_CLUSTER):
-        raise MembershipError("this cluster has no MultiKueueCluster CRD; check --context")
+        raise AdminError("this cluster has no MultiKueueCluster CRD; check --context")
     await fill(client, clusters := Store(MULTIKUEUE_CLUSTER, bool))
     return clusters
 
 
-def _not_found(name: str, clusters: Store[bool]) -> MembershipError:
+def _not_found(name: str, clusters: Store[bool]) -> AdminError:
     close = difflib.get_close_matches(name, clusters.summaries, n=1)
     remedy = f'did you mean "{close[0]}"?' if close else "check --context, and `fleetqueue status`"
-    return MembershipError(f'MultiKueueCluster "{name}" not found; {remedy}')
+    return AdminError(f'MultiKueueCluster "{name}" not found; {remedy}')
 
 
 async def _annotate(client: Client, name: str, value: str | None) -> None:
@@ -112,8 +112,8 @@ async def _annotate(client: Client, name: str, value: str | None) -> None:
     )
 
 
-def _stand_in(name: str) -> Json:
-    """Carries the annotation for a MultiKueueCluster that was deleted while it had jobs."""
+def _placeholder(name: str) -> Json:
+    """Make a MultiKueueCluster to annotate, in place of one that was deleted with jobs on it."""
     source = {"kubeConfig": {"locationType": "Secret", "location": _NO_SECRET}}
     return MULTIKUEUE_CLUSTER.new(
         name,

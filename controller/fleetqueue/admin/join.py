@@ -7,9 +7,9 @@ from contextlib import aclosing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fleetqueue.admin import MembershipError, doctor
+from fleetqueue.admin import AdminError, doctor
 from fleetqueue.admin.changes import Changes, marked
-from fleetqueue.admin.manager import Manager, blaming, endpoint_in, serves
+from fleetqueue.admin.manager import Manager, endpoint_in, errors_on, serves
 from fleetqueue.api import conditions
 from fleetqueue.api.documents import BadDocument
 from fleetqueue.api.models.multikueue import MAX_CLUSTERS
@@ -57,7 +57,7 @@ async def identity_of(client: Client) -> str:
 
 
 async def _accepting(routes: list[Endpoint], token: str) -> Endpoint | None:
-    """The first that takes the token. An authenticating proxy takes only its own."""
+    """Find the first route that takes the token. An authenticating proxy takes only its own."""
     for route in dict.fromkeys(replace(route, token=token) for route in routes):
         with suppress(KubeError):
             async with aclosing(Client.connect(route)) as client:
@@ -84,7 +84,7 @@ class Join:
         secret = await self._here.ours(SECRET, self._secret_key)
         identity = await self._check_before_writing(secret)
         uid = await identity_of(self._manager.client)
-        with blaming("the worker"):
+        with errors_on("the worker"):
             self._account = await self._account_for(secret, uid)
             await self._grant(uid)
             token = await self._token([direct, from_manager], endpoint_in(secret))
@@ -104,7 +104,7 @@ class Join:
                 await asyncio.sleep(STATUS_LAG)
             await self._until_active()
         problems = await doctor.kind_problems(self._manager)
-        with blaming("the worker"):
+        with errors_on("the worker"):
             real = token and not request.dry_run
             route = await _accepting([direct, from_manager], token) if real else None
             async with aclosing(Client.connect(route)) if route else nullcontext() as client:
@@ -121,10 +121,10 @@ class Join:
             )
 
     def _direct_endpoint(self) -> Endpoint:
-        """The worker as this machine reaches it, without the administrator's credentials."""
+        """Describe how this machine reaches the worker, without the administrator's credentials."""
         settings = self._worker.configuration
         if not settings.verify_ssl:
-            raise MembershipError(
+            raise AdminError(
                 "--worker-kubeconfig sets insecure-skip-tls-verify, which the manager refuses; "
                 "give it the worker's certificate authority"
             )
@@ -150,11 +150,11 @@ class Join:
         try:
             kubeconfig.parse(kubeconfig.render({"worker": endpoint}))
         except BadDocument as error:
-            raise MembershipError(f"the worker's address: {error}; see --server") from None
+            raise AdminError(f"the worker's address: {error}; see --server") from None
         plugins = self._manager.configuration.fleetqueue.credential_plugins
         servers = {plugin.server.rstrip("/") for plugin in plugins}
         if self._request.plugin_user and endpoint.server.rstrip("/") not in servers:
-            raise MembershipError(
+            raise AdminError(
                 f"--plugin-user: the manager has no plugin for {endpoint.server}; "
                 "add one to fleetqueue.credentialPlugins in its configuration"
             )
@@ -164,24 +164,24 @@ class Join:
         request, client = self._request, self._manager.client
         await self._here.ours(MULTIKUEUE_CLUSTER, request.name)
         self._listed(await client.get(MULTIKUEUE_CONFIG, request.fleet))
-        with blaming("the worker"):
+        with errors_on("the worker"):
             identity = await identity_of(self._worker)
             installed = await serves(self._worker, WORKLOAD)
             namespace = await self._worker.get(NAMESPACE, request.worker_namespace)
         if identity == await identity_of(client):
-            raise MembershipError("--worker-kubeconfig leads to the manager; see --worker-context")
+            raise AdminError("--worker-kubeconfig leads to the manager; see --worker-context")
         if annotations_of(secret or {}).get(IDENTITY_ANNOTATION, identity) != identity:
-            raise MembershipError(
+            raise AdminError(
                 f'"{request.name}" is another cluster; choose another name, '
                 f"or first run `fleetqueue leave {request.name}`"
             )
         if not installed:
-            raise MembershipError(
+            raise AdminError(
                 f"the worker has no Workload CRD in {WORKLOAD.api_version}; "
                 "install the chart or Kueue there"
             )
         if namespace is None:
-            raise MembershipError(
+            raise AdminError(
                 f'the worker has no namespace "{request.worker_namespace}"; '
                 "create it, or give another with --worker-namespace"
             )
@@ -240,7 +240,7 @@ class Join:
         config = found or marked(MULTIKUEUE_CONFIG.new(fleet, spec={"clusters": []}))
         clusters = list(dict.fromkeys([*config["spec"]["clusters"], name]))
         if len(clusters) > MAX_CLUSTERS:
-            raise MembershipError(
+            raise AdminError(
                 f'MultiKueueConfig "{fleet}" is full, with {MAX_CLUSTERS} workers; see --fleet'
             )
         return config | {"spec": config["spec"] | {"clusters": clusters}}
@@ -261,4 +261,4 @@ class Join:
                 f"{state.message}; if the manager must reach it at another address, as past an "
                 "authenticating proxy, see --server and --certificate-authority"
             )
-        raise MembershipError(f'MultiKueueCluster "{name}" is not Active: {cause}')
+        raise AdminError(f'MultiKueueCluster "{name}" is not Active: {cause}')

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-from fleetqueue.admin import MembershipError, join
+from fleetqueue.admin import AdminError, join
 from fleetqueue.admin.changes import Changes, is_joined
-from fleetqueue.admin.manager import Manager, blaming, fill
+from fleetqueue.admin.manager import Manager, errors_on, fill
 from fleetqueue.api.objects import Json, annotations_of, dig, join_key, key_of, split_key
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, MULTIKUEUE_CONFIG, SECRET, WORKLOAD
 from fleetqueue.clusters import access
@@ -30,9 +30,9 @@ async def leave(
     secret_key = manager.key(join.secret_name(name))
     notes = annotations_of(await manager.client.get(SECRET, secret_key) or {})
     if worker and join.IDENTITY_ANNOTATION in notes:
-        with blaming("the worker"):
+        with errors_on("the worker"):
             if await join.identity_of(worker) != notes[join.IDENTITY_ANNOTATION]:
-                raise MembershipError(f'--worker-kubeconfig leads to another cluster than "{name}"')
+                raise AdminError(f'--worker-kubeconfig leads to another cluster than "{name}"')
     if not force:
         await _refuse_if_busy(manager, name)
     left = []
@@ -45,7 +45,7 @@ async def leave(
     account = notes.get(join.ACCOUNT_ANNOTATION, "")
     if worker:
         there = Changes(worker, "worker", dry_run, say)
-        with blaming("the worker"):
+        with errors_on("the worker"):
             account = account or await _find_account(manager, worker, name)
             for obj in access.for_account(account, []):
                 resource = next(r for r in access.RESOURCES if r.describes(obj))
@@ -68,7 +68,7 @@ def _without(name: str, config: Json | None) -> Json | None:
 
 
 async def _find_account(manager: Manager, worker: Client, name: str) -> str:
-    """For a second run, when the Secret is gone. The binding tells the account's namespace."""
+    """Find the ServiceAccount by its binding, on a second run when the Secret is gone."""
     uid = await join.identity_of(manager.client)
     usual, bare = access.account_names(manager.configuration, uid, name)
     binding = await worker.get(access.CLUSTER_ROLE_BINDING, bare)
@@ -87,7 +87,7 @@ async def _refuse_if_busy(manager: Manager, name: str) -> None:
     )
     if busy:
         more = f" and {len(busy) - 1} more" if busy[1:] else ""
-        raise MembershipError(
+        raise AdminError(
             f'worker "{name}" still has Workload "{busy[0]}"{more}; drain it first with '
             f"`kubectl annotate multikueuecluster {name} fleetqueue.io/drain=DrainRequired`, "
             "or use --force, which leaves them running there unwatched"

@@ -6,7 +6,7 @@ from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from fleetqueue.admin import MembershipError
+from fleetqueue.admin import AdminError
 from fleetqueue.api import config
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.documents import BadDocument
@@ -35,7 +35,7 @@ class Login:
         try:
             settings = await login.read_kubeconfig(self.flag, self.kubeconfig, self.context)
         except login.CannotLogIn as error:
-            raise MembershipError(str(error)) from None
+            raise AdminError(str(error)) from None
         async with aclosing(Client(settings)) as client:
             yield client
 
@@ -69,13 +69,13 @@ class Manager:
 async def opened(
     access: Login, namespace: str, configuration: Configuration | None
 ) -> AsyncIterator[Manager]:
-    """Without a configuration, the one that the chart installed is used, else the defaults."""
+    """Connect to the manager. The configuration defaults to the one that the chart installed."""
     async with access.client() as client:
-        with blaming("the manager"):
+        with errors_on("the manager"):
             if not await serves(client, MULTIKUEUE_CLUSTER):
-                raise MembershipError("the manager has no MultiKueueCluster CRD; install the chart")
+                raise AdminError("the manager has no MultiKueueCluster CRD; install the chart")
             if await client.get(NAMESPACE, namespace) is None:
-                raise MembershipError(
+                raise AdminError(
                     f'the manager has no namespace "{namespace}"; '
                     "give the operator's with --namespace"
                 )
@@ -83,12 +83,12 @@ async def opened(
 
 
 @contextmanager
-def blaming(cluster: str) -> Iterator[None]:
-    """Says which cluster a failed request went to."""
+def errors_on(cluster: str) -> Iterator[None]:
+    """Name the cluster in the error of any request that fails."""
     try:
         yield
     except KubeError as error:
-        raise MembershipError(f"on {cluster}: {error}") from None
+        raise AdminError(f"on {cluster}: {error}") from None
 
 
 async def fill(client: Client, *stores: Store[Any]) -> None:
@@ -119,6 +119,6 @@ async def _installed(client: Client, namespace: str) -> Configuration:
     try:
         return config.parse(text.encode())
     except BadDocument as error:
-        raise MembershipError(
+        raise AdminError(
             f'ConfigMap "{key}": {error}; use the operator\'s version of fleetqueue'
         ) from None

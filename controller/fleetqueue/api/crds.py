@@ -150,7 +150,7 @@ def name_of(resource: Resource) -> str:
 
 
 def definitions(namespace: str = "kueue-system") -> list[Json]:
-    """`namespace` is the operator's, where the older versions of some kinds are converted."""
+    """Build the CRDs. `namespace` is the operator's, whose webhook converts older versions."""
     return [_definition(kind, namespace) for kind in (*KINDS, *OWN_KINDS)]
 
 

@@ -85,9 +85,9 @@ MANAGER_ANNOTATION = "fleetqueue.io/manager"
 SEEN_BY_PREFIX = "seen-by.fleetqueue.io/"
 # On a remote job: the UID of the copy that it was sent for.
 COPY_UID_ANNOTATION = "fleetqueue.io/copy-uid"
-# On a copy: the Workload at home that has adopted it.
+# On a copy: the Workload on the manager that has adopted it.
 STANDS_FOR_ANNOTATION = "fleetqueue.io/stands-for"
-# On a copy, and on its Workload at home once it has won: the duration of its fence.
+# On a copy, and on its Workload on the manager once it has won: the duration of its fence.
 FENCE_ANNOTATION = "fleetqueue.io/fence-seconds"
 # On a manager's Lease: the worker's operator watches it.
 FENCING_ANNOTATION = "fleetqueue.io/fencing"

@@ -34,7 +34,7 @@ def parse_fields(text: str, known: Collection[str]) -> LabelSelector:
 
 
 def _terms(text: str) -> Iterator[tuple[str, int]]:
-    """Each with its position, counted from 1."""
+    """Yield each term with its position in the text, counted from 1."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"the selector is longer than {MAX_LENGTH} characters; shorten it")
     position = 1

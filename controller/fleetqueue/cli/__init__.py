@@ -6,9 +6,8 @@ import click
 
 from fleetqueue.cli import fleet
 from fleetqueue.cli.demo import demo
-from fleetqueue.cli.drain import drain, undrain
-from fleetqueue.cli.evacuate import evacuate
-from fleetqueue.cli.membership import doctor, join, leave
+from fleetqueue.cli.drain import drain, evacuate, undrain
+from fleetqueue.cli.join import doctor, join, leave
 from fleetqueue.cli.run import run
 from fleetqueue.cli.sandbox import sandbox
 from fleetqueue.cli.takeover import takeover

@@ -54,12 +54,12 @@ def carry_out(work: Coroutine[None, None, T]) -> T:
     import asyncio
     import logging
 
-    from fleetqueue.admin import MembershipError
+    from fleetqueue.admin import AdminError
 
     logging.getLogger("kubernetes_asyncio.config").setLevel(logging.ERROR)  # we say it ourselves
     try:
         return asyncio.run(work)
-    except MembershipError as error:
+    except AdminError as error:
         raise click.ClickException(_printable(str(error))) from None
 
 
@@ -73,5 +73,5 @@ def echo(line: str) -> None:
 
 
 def _printable(text: str) -> str:
-    """Messages from a cluster must not steer the terminal."""
+    """Replace control characters, so that a cluster's message cannot steer the terminal."""
     return "".join(c if c.isprintable() else " " for c in text)

@@ -70,7 +70,7 @@ def read_configuration(path: str | None) -> "Configuration":
 
 @contextmanager
 def reading(flag: str, path: object) -> Iterator[None]:
-    """Ends the command with one line if that file is absent or faulty."""
+    """End the command with a one-line error if the file is absent or faulty."""
     from fleetqueue.api.documents import BadDocument
 
     try:

@@ -42,7 +42,7 @@ _directory = click.option(
 
 @contextmanager
 def opened(directory: Path) -> Iterator["Sandbox"]:
-    """A handle whose errors end the command with one line."""
+    """Yield a sandbox whose errors end the command with one line."""
     from fleetqueue.sandbox import SandboxError
     from fleetqueue.sandbox.handle import Sandbox
 

@@ -34,7 +34,7 @@ def takeover(**options: Any) -> None:
 
 
 async def examine(options: dict[str, Any]) -> int | None:
-    """The number of problems, or None if there is no Kueue to replace."""
+    """Report on Kueue and return the number of problems, or None if it is not installed."""
     from fleetqueue.admin.takeover import survey
 
     async with _connected(options) as client:
@@ -83,10 +83,10 @@ async def _follow(plan: list["Step"], *, dry_run: bool) -> None:
 
 @asynccontextmanager
 async def _connected(options: dict[str, Any]) -> AsyncIterator["Client"]:
-    from fleetqueue.admin.manager import Login, blaming
+    from fleetqueue.admin.manager import Login, errors_on
 
     async with Login("--kubeconfig", options["kubeconfig"], options["context"]).client() as client:
-        with blaming("the cluster"):
+        with errors_on("the cluster"):
             yield client
 
 

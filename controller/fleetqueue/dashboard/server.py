@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 
 from fleetqueue.api.objects import join_key
 from fleetqueue.api.view import POD_HEADER, RUN
-from fleetqueue.dashboard.mirror import Mirror
+from fleetqueue.dashboard.cache import FleetCache
 from fleetqueue.kube.client import ApiError, KubeError
 
 HOST = "127.0.0.1"
@@ -42,7 +42,7 @@ class PortTaken(Exception):
     pass
 
 
-async def serve(mirror: Mirror, port: int, announce: Callable[[str], None]) -> None:
+async def serve(cache: FleetCache, port: int, announce: Callable[[str], None]) -> None:
     try:
         listener = socket.create_server((HOST, port))
     except OSError as error:
@@ -52,15 +52,15 @@ async def serve(mirror: Mirror, port: int, announce: Callable[[str], None]) -> N
     for path in STATIC.iterdir():
         route = "/" if path.name == "index.html" else f"/{path.name}"
         app.router.add_get(route, partial(_file, path.read_bytes(), _TYPES.get(path.suffix)))
-    app.router.add_get("/updates", partial(_updates, mirror), allow_head=False)
+    app.router.add_get("/updates", partial(_updates, cache), allow_head=False)
     name = "[a-z0-9][-a-z0-9.]*"
-    app.router.add_get(f"/log/{{namespace:{name}}}/{{name:{name}}}", partial(_log, mirror))
+    app.router.add_get(f"/log/{{namespace:{name}}}/{{name:{name}}}", partial(_log, cache))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
     await runner.setup()
     try:
         await web.SockSite(runner, listener).start()
         announce(f"http://{HOST}:{listener.getsockname()[1]}/")
-        await mirror.run()
+        await cache.run()
     finally:
         await runner.cleanup()
 
@@ -86,15 +86,15 @@ async def _file(content: bytes, media: str | None, _: web.Request) -> web.Respon
     return web.Response(body=content, content_type=media, charset="utf-8")
 
 
-async def _updates(mirror: Mirror, request: web.Request) -> web.StreamResponse:
+async def _updates(cache: FleetCache, request: web.Request) -> web.StreamResponse:
     """Server-sent events. The first holds everything; the page takes silence for a lost server."""
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
     loop = asyncio.get_running_loop()
     sent, sent_at = b"", 0.0
-    with mirror.tab() as changed, suppress(ConnectionError):
+    with cache.tab() as changed, suppress(ConnectionError):
         while True:
-            update = orjson.dumps(mirror.update(changed))
+            update = orjson.dumps(cache.update(changed))
             if update != sent or loop.time() - sent_at >= HEARTBEAT_SECONDS:
                 await response.write(b"data: %b\n\n" % update)
                 sent, sent_at = update, loop.time()
@@ -102,12 +102,12 @@ async def _updates(mirror: Mirror, request: web.Request) -> web.StreamResponse:
     return response
 
 
-async def _log(mirror: Mirror, request: web.Request) -> web.StreamResponse:
+async def _log(cache: FleetCache, request: web.Request) -> web.StreamResponse:
     key = join_key(request.match_info["namespace"], request.match_info["name"])
     options = {"follow": "true", "tailLines": str(LOG_LINES)}
     response = web.StreamResponse(headers={"Content-Type": "text/plain; charset=utf-8"})
     try:
-        async with mirror.client.open(f"{RUN.path(key)}/log", options) as source:
+        async with cache.client.open(f"{RUN.path(key)}/log", options) as source:
             response.headers[POD_HEADER] = source.headers.get(POD_HEADER, "")
             await response.prepare(request)
             async for chunk in source.content.iter_any():

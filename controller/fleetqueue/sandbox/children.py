@@ -32,7 +32,7 @@ class Child:
 
     @property
     def pid(self) -> int | None:
-        """None unless it is running."""
+        """The process's ID, or None unless it is running."""
         return self._process.pid if self._process and self._process.returncode is None else None
 
     async def start(self) -> None:

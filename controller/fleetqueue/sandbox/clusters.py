@@ -92,13 +92,13 @@ class Clusters:
             await self._until(child, "become ready", lambda: _is_ready(cluster.operator_url))
             child.keep_running()
         elif component == "apiserver":
-            home = self.files.state / name
-            tls = ssl.create_default_context(cafile=home / "ca.crt")
-            tls.load_cert_chain(home / "apiserver.crt", home / "apiserver.key")
+            directory = self.files.state / name
+            tls = ssl.create_default_context(cafile=directory / "ca.crt")
+            tls.load_cert_chain(directory / "apiserver.crt", directory / "apiserver.key")
             await self._until(child, "become ready", lambda: _is_ready(cluster.server, tls))
 
     async def stop_node(self, name: str) -> None:
-        """As a power cut does: its pods get no signal, and nobody tells the API server."""
+        """Cut a node's power: its pods get no signal, and nobody tells the API server."""
         cluster = await self._cluster_of(name)
         if self.real:
             await self.real.machines[name].power_off()
@@ -153,7 +153,7 @@ class Clusters:
         await real.preload(name)
 
     async def _grant_rights(self, name: str) -> None:
-        """Those that its present configuration calls for."""
+        """Give a cluster's operator the rights that its present configuration needs."""
         configuration = orjson.loads(self.files.operator_config(name).read_bytes())
         if self._granted.get(name) != configuration:
             client = self._clients[name]

@@ -9,7 +9,7 @@ from fleetqueue.sandbox.plan import NAMESPACE
 
 
 def read(text: bytes) -> Json:
-    """Names a fault before anything starts."""
+    """Check the file, so that a fault is named before anything starts."""
     parsed = config.parse(text)
     if parsed.namespace not in (None, NAMESPACE):
         raise BadDocument(f"namespace: a sandbox's operators run in {NAMESPACE}; remove it")
@@ -22,7 +22,7 @@ def read(text: bytes) -> Json:
 
 
 def _without_empty(value: Any) -> Any:
-    """To the operator an empty key means the default. To Helm it means no default."""
+    """Drop empty keys. To the operator one means the default, but to Helm no default."""
     if isinstance(value, dict):
         return {key: _without_empty(each) for key, each in value.items() if each is not None}
     return list(map(_without_empty, value)) if isinstance(value, list) else value

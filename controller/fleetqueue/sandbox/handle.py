@@ -58,7 +58,7 @@ class Sandbox:
         if nodes == "real":
             host.check()
         try:
-            with self._claim() as lock:
+            with self._lock_directory() as lock:
                 plan = make_plan(
                     layout,
                     nodes,
@@ -142,7 +142,7 @@ class Sandbox:
         return names
 
     @contextmanager
-    def _claim(self) -> Iterator[IO[str]]:
+    def _lock_directory(self) -> Iterator[IO[str]]:
         """Lock the directory, and clear it of the last sandbox."""
         files = self.files
         with ExitStack() as held:

@@ -19,7 +19,7 @@ async def apply(client: Client, objects: list[Json]) -> None:
 
 
 async def apply_file(files: Files, tools: Path, cluster: str, path: Path) -> None:
-    """With kubectl, so that a user's file means here what it means anywhere."""
+    """Apply a user's file with kubectl, so that it means here what it means anywhere."""
     kubectl = await asyncio.create_subprocess_exec(
         *(tools / "kubectl", f"--kubeconfig={files.kubeconfig}", f"--context={cluster}"),
         *(f"--cache-dir={files.state / cluster / 'kubectl'}", "apply", f"--filename={path.name}"),

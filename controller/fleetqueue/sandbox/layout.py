@@ -118,13 +118,13 @@ class Layout(Section):
         return self
 
     def clusters(self) -> Iterator[tuple[str, str, Manager | Worker]]:
-        """Each cluster with its path in the file, and its name."""
+        """Yield each cluster with its path in the file and its name."""
         yield "manager", MANAGER, self.manager
         for index, worker in enumerate(self.workers):
             yield f"workers[{index}]", worker.name, worker
 
     def nodes(self, kind: NodeKind) -> dict[str, dict[str, Nodes]]:
-        """By cluster, then by name."""
+        """Return the nodes by cluster, and then by name."""
         found: dict[str, dict[str, Nodes]] = {}
         taken: set[str] = set()
         for place, cluster, spec in self.clusters():
@@ -149,12 +149,12 @@ class Layout(Section):
 
 
 def plain(workers: int) -> Layout:
-    """Workers with one node each."""
+    """Return a layout in which each worker has one node."""
     return Layout(workers=[Worker(name=f"worker-{number + 1}") for number in range(workers)])
 
 
 def read(path: Path, kind: NodeKind) -> Layout:
-    """The files that it names are relative to it, and are returned as absolute paths."""
+    """Read a layout, and make the paths in it absolute. They are relative to the file."""
     layout = documents.validate(Layout, documents.read_mapping(path.read_bytes()))
     layout.nodes(kind)
     resolved: list[Manager | Worker] = []

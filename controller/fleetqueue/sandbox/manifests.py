@@ -20,7 +20,7 @@ _QUEUE_KINDS = "ResourceFlavor", "ClusterQueue", "LocalQueue"
 
 
 def shipped(directory: str) -> Path:
-    """The wheel's copy or, in an editable install, the checkout's."""
+    """Find a directory in the wheel or, in an editable install, in the checkout."""
     package = Path(__file__).parents[1]
     return (package if (package / directory).is_dir() else package.parents[1]) / directory
 
@@ -51,11 +51,11 @@ def for_manager(nodes: Sequence[Node]) -> list[Json]:
 
 
 def connections(workers: Sequence[Cluster], kubeconfigs: Mapping[str, bytes]) -> list[Json]:
-    """The example's, marked as those of `join` are, so that `join` and `leave` may change them."""
-    member, fleet = load("fleet/manager.yaml")[:2]
+    """Build the objects that join the workers, marked so that `join` and `leave` may edit them."""
+    example, fleet = load("fleet/manager.yaml")[:2]
     objects = []
     for worker in workers:
-        cluster = with_metadata(clone(member), name=worker.name, labels=worker.labels)
+        cluster = with_metadata(clone(example), name=worker.name, labels=worker.labels)
         secret = join.secret_name(worker.name)
         cluster["spec"]["clusterSource"]["kubeConfig"]["location"] = secret
         data = {"kubeconfig": base64.b64encode(kubeconfigs[worker.name]).decode()}

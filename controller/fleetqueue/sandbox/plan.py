@@ -71,7 +71,7 @@ class Plan(BaseModel, frozen=True):
 
     @property
     def bind_address(self) -> str:
-        """For what nodes must reach. With real ones, the whole network is the sandbox's own."""
+        """The address of what nodes must reach. Real nodes have a network to themselves."""
         return "0.0.0.0" if self.nodes == "real" else HOST
 
 

@@ -64,26 +64,28 @@ def write_config(files: Files, cluster: str, config: Json) -> None:
 
 
 def _write_credentials(files: Files, plan: Plan, cluster: Cluster) -> Endpoint:
-    home = files.state / cluster.name
+    directory = files.state / cluster.name
     authority = pki.Authority(cluster.name)
-    pki.write_private(home / "ca.crt", authority.certificate)
-    pki.write_private(home / "service-accounts.key", pki.signing_key())
+    pki.write_private(directory / "ca.crt", authority.certificate)
+    pki.write_private(directory / "service-accounts.key", pki.signing_key())
     from_pods = real.GATEWAY, str(real.services(cluster.number)[1])
-    authority.issue("kube-apiserver", serves=True, also_at=from_pods).write(home / "apiserver")
+    authority.issue("kube-apiserver", serves=True, also_at=from_pods).write(directory / "apiserver")
     admin = authority.endpoint(cluster.server, "admin", "system:masters")
     access = {
-        home / "admin.kubeconfig": admin,
-        home / "operator.kubeconfig": authority.endpoint(cluster.server, OPERATOR_USER),
+        directory / "admin.kubeconfig": admin,
+        directory / "operator.kubeconfig": authority.endpoint(cluster.server, OPERATOR_USER),
     }
     if cluster.link_port:
         link = authority.endpoint(url(cluster.link_port), MANAGER_USER)
         access[files.manager_access(cluster.name)] = link
     if plan.nodes == "real":
         server = f"https://{real.GATEWAY}:{cluster.api_port}"
-        access[home / "kube-proxy.kubeconfig"] = authority.endpoint(server, "system:kube-proxy")
+        access[directory / "kube-proxy.kubeconfig"] = authority.endpoint(
+            server, "system:kube-proxy"
+        )
         for node in cluster.nodes:
             kubelet = authority.endpoint(server, f"system:node:{node.name}", "system:nodes")
-            access[home / f"node-{node.name}.kubeconfig"] = kubelet
+            access[directory / f"node-{node.name}.kubeconfig"] = kubelet
     for path, endpoint in access.items():
         pki.write_private(path, kubeconfig.render({cluster.name: endpoint}))
     return admin
@@ -114,10 +116,10 @@ def etcd(files: Files, plan: Plan) -> list[str]:
 
 
 def command(files: Files, plan: Plan, cluster: Cluster, component: Component) -> list[str]:
-    home = files.state / cluster.name
+    directory = files.state / cluster.name
     if component == "operator":
         options = {
-            "kubeconfig": home / "operator.kubeconfig",
+            "kubeconfig": directory / "operator.kubeconfig",
             "namespace": NAMESPACE,
             "config": files.operator_config(cluster.name),
             "webhook-address": f"{HOST}:{cluster.webhook_port}",
@@ -128,7 +130,7 @@ def command(files: Files, plan: Plan, cluster: Cluster, component: Component) ->
         flags = _apiserver_flags(files, plan, cluster)
     else:
         flags = {
-            "kubeconfig": home / "admin.kubeconfig",
+            "kubeconfig": directory / "admin.kubeconfig",
             "secure-port": 0,
             "leader-elect": "false",
             "kube-api-qps": 500,
@@ -136,7 +138,7 @@ def command(files: Files, plan: Plan, cluster: Cluster, component: Component) ->
         }
     if component == "controller-manager":
         flags["controllers"] = ",".join(_controllers(plan))
-        flags["root-ca-file"] = home / "ca.crt"
+        flags["root-ca-file"] = directory / "ca.crt"
         flags["feature-gates"] = "WatchListClient=false"  # as the API server does not offer it
     return [str(plan.tools / f"kube-{component}"), *_flags(flags)]
 
@@ -150,14 +152,14 @@ def _controllers(plan: Plan) -> list[str]:
 
 
 def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
-    home = files.state / cluster.name
+    directory = files.state / cluster.name
     flags: Json = {
         "bind-address": plan.bind_address,
         "advertise-address": HOST,
         "secure-port": cluster.api_port,
-        "tls-cert-file": home / "apiserver.crt",
-        "tls-private-key-file": home / "apiserver.key",
-        "client-ca-file": home / "ca.crt",
+        "tls-cert-file": directory / "apiserver.crt",
+        "tls-private-key-file": directory / "apiserver.key",
+        "client-ca-file": directory / "ca.crt",
         "anonymous-auth": "false",
         "authorization-mode": "RBAC",
         "etcd-servers": url(plan.etcd_port),
@@ -166,8 +168,8 @@ def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
         "etcd-certfile": files.state / "etcd.crt",
         "etcd-keyfile": files.state / "etcd.key",
         "service-account-issuer": "https://kubernetes.default.svc",
-        "service-account-key-file": home / "service-accounts.key",
-        "service-account-signing-key-file": home / "service-accounts.key",
+        "service-account-key-file": directory / "service-accounts.key",
+        "service-account-signing-key-file": directory / "service-accounts.key",
         "service-cluster-ip-range": real.services(cluster.number),
         "requestheader-client-ca-file": files.state / "front-proxy-ca.crt",
         "requestheader-allowed-names": "front-proxy",

@@ -22,7 +22,7 @@ class Column(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """One line in which a terminal finds nothing to obey."""
+    """Escape control characters, which leaves one line that cannot steer a terminal."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -44,7 +44,7 @@ def amounts(requests: Json | None) -> str:
 
 
 def use(quotas: Iterable[Json]) -> str:
-    """Such as `a100: cpu 2/64, nvidia.com/gpu 4/8`."""
+    """Format a worker's quota use, such as `a100: cpu 2/64, nvidia.com/gpu 4/8`."""
     return "; ".join(
         f"{flavor}: " + ", ".join(map(_fraction, group))
         for flavor, group in groupby(quotas, lambda quota: quota["flavor"])

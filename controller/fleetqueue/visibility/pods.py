@@ -1,4 +1,4 @@
-"""Whose log a run shows."""
+"""Chooses the pod and the container whose log a run shows."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,8 @@ def has_started(pod: Json) -> bool:
     return dig(pod, "status", "phase") in ("Running", "Succeeded", "Failed")
 
 
-def most_telling(pods: Sequence[Json], *, can_wait: bool = False) -> Json:
-    """The oldest that runs, so that the choice is stable; else the last that ended."""
+def default_pod(pods: Sequence[Json], *, can_wait: bool = False) -> Json:
+    """Choose the oldest running pod, which is a stable choice, or else the last that ended."""
     # Pods start in any order, and it is the first of a gang that reports its progress.
     if can_wait and (first := next(filter(_is_first_and_alive, pods), None)):
         return first
@@ -28,7 +28,7 @@ def _is_first_and_alive(pod: Json) -> bool:
 
 
 def containers(pod: Json) -> list[str]:
-    """The default one first."""
+    """List the names of a pod's containers, the default one first."""
     spec = pod["spec"]
     listed = [c["name"] for c in (*spec["containers"], *spec.get("initContainers", ()))]
     return sorted(listed, key=lambda name: name != annotations_of(pod).get(DEFAULT_CONTAINER))

@@ -12,8 +12,8 @@ from fleetqueue.workload.model import Rank, WorkloadInfo
 MAX_POSITION = 1000
 
 
-class Place(NamedTuple):
-    """Counted from 0, as in Kueue's visibility API."""
+class Position(NamedTuple):
+    """A pending Workload's positions, counted from 0 as in Kueue's visibility API."""
 
     info: WorkloadInfo
     in_cluster_queue: int
@@ -21,25 +21,25 @@ class Place(NamedTuple):
 
 
 def positions(infos: Iterable[WorkloadInfo], queue_config: QueueConfig) -> dict[str, int]:
-    """By key, counted from 1, for the first MAX_POSITION of each ClusterQueue."""
-    lines: dict[str, list[Rank]] = defaultdict(list)
+    """Number the first MAX_POSITION pending Workloads of each ClusterQueue, from 1."""
+    pending: dict[str, list[Rank]] = defaultdict(list)
     for info in infos:
         if info.waiting and (local := queue_config.local_queues.get(info.local_queue)):
-            lines[local.cluster_queue].append(info.rank)
+            pending[local.cluster_queue].append(info.rank)
     return {
         rank.key: position
-        for queue, ranks in lines.items()
+        for queue, ranks in pending.items()
         if queue in queue_config.cluster_queues
         for position, rank in enumerate(heapq.nsmallest(MAX_POSITION, ranks), 1)
     }
 
 
-def line(
+def in_order(
     infos: Iterable[WorkloadInfo], queue_config: QueueConfig, cluster_queue: str
-) -> Iterator[Place]:
+) -> Iterator[Position]:
     feeders = set(queue_config.feeders.get(cluster_queue, ()))
     waiting = [info for info in infos if info.waiting and info.local_queue in feeders]
     ahead: Counter[str] = Counter()
     for index, info in enumerate(sorted(waiting, key=lambda info: info.rank)):
-        yield Place(info, index, ahead[info.local_queue])
+        yield Position(info, index, ahead[info.local_queue])
         ahead[info.local_queue] += 1

@@ -16,7 +16,7 @@ _MILESTONES = (EVICTED, REQUEUED, QUOTA_RESERVED, ADMITTED, FINISHED)
 
 
 def job_of(workload: Json, naming: Iterable[Job]) -> Job | None:
-    """Any job can name a Workload as prebuilt, but only one owns it."""
+    """Pick the job that owns the Workload. Any other job can name it as prebuilt."""
     return next((job for job in naming if job.uid == from_job.owner_uid(workload)), None)
 
 
@@ -28,7 +28,7 @@ def describe(
     position: int | None = None,
     link: State | None = None,
 ) -> Json:
-    """`feeds` is its LocalQueue's ClusterQueue; `link` is the Active condition of its worker."""
+    """Build a Run. `feeds` names its ClusterQueue; `link` is its worker's Active condition."""
     metadata, owner = workload["metadata"], controller_of(workload)
     if owner and from_job.owner_uid(workload) == GROUP_UID:
         owner = owner | {"name": metadata["name"], "uid": GROUP_UID}
@@ -122,7 +122,7 @@ def _requests(workload: Json) -> dict[str, str]:
 
 
 def _timeline(workload: Json) -> list[Json]:
-    """Conditions keep only their last transition, so this is the story of the latest attempt."""
+    """List the steps of the latest attempt. Conditions keep only their last transition."""
     steps = [_present(time=workload["metadata"]["creationTimestamp"], event="Submitted")]
     for kind in _MILESTONES:
         if found := conditions.find_true(workload, kind):

@@ -34,7 +34,7 @@ def describe(cluster: Json, capacity: Capacity | None, runs: int) -> Json:
     return WORKER.new(key_of(cluster), metadata=metadata, status=status)
 
 
-def _quota(slot: FlavorResource, amounts: tuple[int, int]) -> Json:
-    flavor, resource = slot
+def _quota(flavor_resource: FlavorResource, amounts: tuple[int, int]) -> Json:
+    flavor, resource = flavor_resource
     nominal, reserved = (quantity.format_units(resource, amount) for amount in amounts)
     return {"flavor": flavor, "resource": resource, "nominal": nominal, "reserved": reserved}

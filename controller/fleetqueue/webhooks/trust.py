@@ -33,7 +33,7 @@ RETRY_AFTER = 1
 
 
 def trusting(caller: Json, authority: bytes, *, alone: bool) -> Json:
-    """A webhook configuration, an APIService or a CRD, with this authority in each `caBundle`."""
+    """Put this authority in each `caBundle` of a webhook configuration, APIService or CRD."""
     result = clone(caller)
     for target in _targets(result):
         others = b"" if alone else base64.b64decode(target.get("caBundle", ""))

@@ -3,8 +3,8 @@
 import asyncio
 import itertools
 
-from fleetqueue.admin import MembershipError
-from fleetqueue.admin.takeover import order, stored
+from fleetqueue.admin import AdminError
+from fleetqueue.admin.takeover import stored
 from fleetqueue.admin.takeover.survey import pages
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, Resource, key_of, with_metadata
@@ -16,11 +16,11 @@ MERGE = "application/merge-patch+json"
 
 
 async def rewrite_all(client: Client, resource: Resource, schema: Json) -> None:
-    """Call it when the CRD is `opened`. It stops at a field that `schema` would drop."""
+    """Rewrite each object of an `opened` CRD. Stop at a field that `schema` would drop."""
     async for page in pages(client, resource):
         for obj in page:
             if path := next(stored.pruned(stored.upgraded(obj), schema), None):
-                raise MembershipError(
+                raise AdminError(
                     f'{resource.kind} "{key_of(obj)}": {path} is unknown here, and would be '
                     "dropped; remove it, or add --force"
                 )
@@ -39,9 +39,9 @@ async def keep_order(client: Client) -> None:
     waiting = [
         {"metadata": workload["metadata"]}
         async for page in pages(client, WORKLOAD)
-        for workload in filter(order.is_in_line, page)
+        for workload in filter(stored.is_pending, page)
     ]
-    await asyncio.gather(*itertools.starmap(stamp, order.stamps(waiting).items()))
+    await asyncio.gather(*itertools.starmap(stamp, stored.order_annotations(waiting).items()))
 
 
 async def _rewrite(client: Client, resource: Resource, obj: Json) -> None:

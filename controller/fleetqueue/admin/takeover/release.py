@@ -17,12 +17,10 @@ from fleetqueue.api.objects import Json, annotations_of, with_metadata
 _SHARED_KINDS = re.compile(r"^kind: (CustomResourceDefinition|APIService)\s*$", re.MULTILINE)
 _KEPT = re.compile(r"^ +helm\.sh/resource-policy: keep$", re.MULTILINE)
 _SEPARATOR = "\n---\n"
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def keeping(secret: Json) -> Json | None:
-    """With what the two programs share marked to be kept, or None if it already is."""
+    """Mark what Kueue and fleetqueue share, so that Helm keeps it. None if it is marked already."""
     packed = base64.b64decode(base64.b64decode(secret["data"]["release"]))
     release = orjson.loads(gzip.decompress(packed))
     manifest = _SEPARATOR.join(map(_keeping, release["manifest"].split(_SEPARATOR)))
@@ -36,10 +34,10 @@ def keeping(secret: Json) -> Json | None:
 def _keeping(document: str) -> str:
     if _KEPT.search(document) or not _SHARED_KINDS.search(document):
         return document
-    obj = yaml.load(document, _LOADER)
+    obj = yaml.load(document, yaml.CSafeLoader)
     if not obj["metadata"]["name"].endswith(".kueue.x-k8s.io"):
         return document
     heading = re.match(r"(---\n|#.*\n)*", document)
     kept = with_metadata(obj, annotations=annotations_of(obj) | stored.KEEP)
-    text = yaml.dump(kept, Dumper=_DUMPER, sort_keys=False)
+    text = yaml.dump(kept, Dumper=yaml.CSafeDumper, sort_keys=False)
     return f"{heading[0] if heading else ''}{text}"

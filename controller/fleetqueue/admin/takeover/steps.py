@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from fleetqueue.admin import MembershipError
+from fleetqueue.admin import AdminError
 from fleetqueue.admin.changes import Changes
 from fleetqueue.admin.takeover import migration, release, stored
 from fleetqueue.admin.takeover.survey import API_SERVICE, DEPLOYMENT, Kueue, listed
@@ -113,7 +113,7 @@ class Takeover:
             if not (pods := await self._pods_of(deployment)):
                 return
             await asyncio.sleep(0.25)
-        raise MembershipError(
+        raise AdminError(
             f'Pod "{key_of(pods[0])}" of Kueue has not stopped. See that nothing scales it up '
             "again, such as a GitOps tool"
         )

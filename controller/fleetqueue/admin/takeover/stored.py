@@ -1,19 +1,23 @@
 """What Kueue has stored, and the CRDs that take it from Kueue's to ours without a loss."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import (
     Json,
     Resource,
     annotations_of,
     clone,
     dig,
+    key_of,
     labels_of,
     with_metadata,
 )
 from fleetqueue.api.resources import CRD, WORKLOAD
 from fleetqueue.api.versions import conversion, spelling
+from fleetqueue.workload import model
 
 CATEGORY = "fleetqueue"
 KEEP = {"helm.sh/resource-policy": "keep"}
@@ -44,7 +48,7 @@ def needs_migration(crd: Json) -> bool:
 
 
 def resource_of(crd: Json) -> Resource:
-    """In the version that it is stored in."""
+    """Return the CRD's kind, in the version that is stored."""
     spec = crd["spec"]
     api_version = f"{spec['group']}/{_stored_version(crd)['name']}"
     return Resource(api_version, spec["names"]["kind"], spec["names"]["plural"])
@@ -60,7 +64,7 @@ def _stored_version(crd: Json) -> Json:
 
 
 def opened(crd: Json, ours: Json) -> Json:
-    """Kueue's CRD, changed to show each object as it is stored, with no need for Kueue's webhook.
+    """Change Kueue's CRD to show each object as it is stored, without Kueue's webhook.
 
     Objects then come in either shape, so only v1beta2 is served, and nothing is pruned."""
     newest = ours["spec"]["versions"][0] | {"schema": {"openAPIV3Schema": _ANYTHING}}
@@ -75,7 +79,7 @@ def opened(crd: Json, ours: Json) -> Json:
 
 
 def swapped(crd: Json, ours: Json) -> Json:
-    """Ours in its place, with no field managers: see `unowned`."""
+    """Replace Kueue's CRD with ours, and clear its field managers: see `unowned`."""
 
     def without_kueues(marks: dict[str, str]) -> dict[str, str]:
         return {k: v for k, v in marks.items() if not k.startswith((*_KUEUES_MARKS, _LAST_APPLIED))}
@@ -86,13 +90,15 @@ def swapped(crd: Json, ours: Json) -> Json:
 
 
 def unowned(crd: Json) -> Json:
-    """So that Helm or kubectl can apply it without conflicts. If there were no field manager at
-    all, the API server would make one up and give it every field."""
+    """Leave one harmless field manager, so that Helm or kubectl can apply without conflicts.
+
+    With no field manager at all, the API server would make one up and give it every field.
+    """
     return with_metadata(crd, managedFields=[_ONE_FIXED_FIELD])
 
 
 def upgraded(obj: Json) -> Json:
-    """In v1beta2's shape, whichever it has now and whatever its apiVersion says."""
+    """Convert an object to v1beta2, whatever its fields and its apiVersion are now."""
     older = obj | {"apiVersion": f"{WORKLOAD.group}/v1beta1"}
     result = conversion.convert(older, WORKLOAD.api_version)
     for field in _RETIRED_STATUS:
@@ -125,3 +131,21 @@ def pruned(node: Any, schema: Json, path: str = "") -> Iterator[str]:
                 yield f"{path}.{name}"
             elif path or name not in _ENVELOPE:
                 yield from pruned(value, schema["properties"][name], f"{path}.{name}")
+
+
+def order_annotations(waiting: Iterable[Json]) -> dict[str, str]:
+    """Keep the order of Workloads that were made in the same second. Kueue sorts them by UID."""
+    seconds: dict[str, list[Json]] = defaultdict(list)
+    for workload in waiting:
+        seconds[workload["metadata"]["creationTimestamp"]].append(workload)
+    return {
+        # From the UID alone, so that a second run agrees with the first.
+        key_of(workload): f"{second}/{int(workload['metadata']['uid'][:8], 16)}"
+        for second, tied in seconds.items()
+        for workload in tied
+        if len(tied) > 1 and names.SUBMITTED_ANNOTATION not in annotations_of(workload)
+    }
+
+
+def is_pending(workload: Json) -> bool:
+    return not (model.is_finished(workload) or conditions.is_true(workload, conditions.ADMITTED))

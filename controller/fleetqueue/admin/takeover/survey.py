@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from fleetqueue.admin import MembershipError
+from fleetqueue.admin import AdminError
 from fleetqueue.admin.takeover import stored, usage
 from fleetqueue.api import config, crds, names
 from fleetqueue.api.config import Configuration
@@ -37,7 +37,7 @@ _CONFIG_KEY = "controller_manager_config.yaml"
 
 @dataclass
 class Kueue:
-    """Whatever is left of it: a take-over may have been interrupted."""
+    """What is left of Kueue on a cluster. A take-over may have been interrupted."""
 
     namespace: str
     crds: dict[str, Json]
@@ -62,7 +62,7 @@ class Kueue:
 
     @property
     def values(self) -> Json:
-        """For our chart."""
+        """Kueue's settings, as values for our chart."""
         kinds = access.job_kinds(self.configuration)
         return {"config": usage.carried(self.settings, self.configuration, kinds)}
 
@@ -88,7 +88,7 @@ async def listed(
 
 
 async def is_installed(client: Client) -> bool:
-    """The Workload's CRD is the last to be swapped."""
+    """True until the Workload CRD, which is the last to be swapped, is ours."""
     crd = await client.get(CRD, crds.name_of(WORKLOAD))
     return crd is not None and not stored.is_ours(crd)
 
@@ -98,7 +98,7 @@ async def survey(client: Client, namespace: str, settings: bytes | None) -> Kueu
     found = [await client.get(CRD, key_of(crd)) for crd in crds.definitions()]
     kueue = Kueue(namespace, {key_of(crd): crd for crd in found if crd})
     if crds.name_of(WORKLOAD) not in kueue.crds:
-        raise MembershipError("this cluster has no Kueue; install the chart instead")
+        raise AdminError("this cluster has no Kueue; install the chart instead")
     maps = [m for m in await listed(client, CONFIG_MAP, namespace) if _CONFIG_GROUP in _text(m)]
     _read_settings(kueue, settings or (_text(maps[0]).encode() if maps else None))
     kueue.deployments = await _deployments(client, namespace, maps)
@@ -109,7 +109,7 @@ async def survey(client: Client, namespace: str, settings: bytes | None) -> Kueu
     )
     if kueue.foreign:
         if not (kueue.deployments or installed) and await _is_leading(client, kueue):
-            raise MembershipError(
+            raise AdminError(
                 f'Kueue is running, but has no Deployment in namespace "{namespace}"; stop it first'
             )
         await _look_at_objects(client, kueue)
@@ -154,7 +154,7 @@ async def _deployments(client: Client, namespace: str, maps: list[Json]) -> list
     managers = await listed(client, DEPLOYMENT, labelSelector="control-plane=controller-manager")
     found = list(filter(is_kueue, managers))
     for elsewhere in {namespace_of(deployment) for deployment in found} - {namespace}:
-        raise MembershipError(f'Kueue runs in namespace "{elsewhere}"; give that with --namespace')
+        raise AdminError(f'Kueue runs in namespace "{elsewhere}"; give that with --namespace')
     return found
 
 

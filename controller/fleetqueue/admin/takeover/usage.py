@@ -1,4 +1,4 @@
-"""What a cluster's Kueue is used for, that we would not do."""
+"""Finds the features that a cluster's Kueue is used for and that fleetqueue lacks."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -68,7 +68,10 @@ class Findings:
 
 
 def _is_shortened(workload: Json, expected: str) -> bool:
-    """Its job would not find it. A copy's job names it, whatever it is called."""
+    """True if the name was cut, so that the job would not find its Workload.
+
+    A copy does not count, because its job names it.
+    """
     name = workload["metadata"]["name"]
     cut = len(name) <= _SHORT_NAME < len(expected) and expected.startswith(name.rpartition("-")[0])
     return cut and names.ORIGIN_LABEL not in labels_of(workload)

@@ -50,7 +50,7 @@ class MultiKueue(Section):
 
     @property
     def lost_timeout(self) -> float:
-        """For the jobs that ask to be moved. Unless it is set, it is Kueue's 15 minutes."""
+        """The time-out for jobs that ask to be moved. The default is Kueue's 15 minutes."""
         return 900 if self.worker_lost_timeout is None else self.worker_lost_timeout
 
 
@@ -113,7 +113,7 @@ class Drain(Section):
 
 class Placement(Section):
     strategy: Literal["Pack", "Spread"] = "Pack"
-    """Whether best-fit picks the fullest worker that has room, or the emptiest."""
+    """Whether best-fit picks the fullest worker that has enough free quota, or the emptiest."""
     create_namespaces: bool = False
     """Create a job's namespace and LocalQueue on a worker that lacks them."""
     copy_config_maps: bool = False

@@ -143,7 +143,7 @@ class QuotaSpec(Model):
         return [flavor for group in self.resource_groups or () for flavor in group.flavors]
 
     def quotas(self) -> Iterator[tuple[str, ResourceQuota]]:
-        """Each with its path."""
+        """Yield each quota with its path in the spec."""
         for g, group in enumerate(self.resource_groups or ()):
             for f, flavor in enumerate(group.flavors):
                 for r, quota in enumerate(flavor.resources):

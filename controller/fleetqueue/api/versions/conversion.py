@@ -1,4 +1,4 @@
-"""The kinds whose shape differs between versions. v1alpha1 has the shape of v1beta1."""
+"""The kinds whose fields differ between versions. v1alpha1 has the fields of v1beta1."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -11,7 +11,7 @@ _CLASSES = {f"{r.group}/{r.kind.lower()}": r for r in (PRIORITY_CLASS, WORKLOAD_
 
 
 def current(workload: Json) -> Json:
-    """In v1beta2's spelling alone, which wins if the two differ. The argument is not changed."""
+    """Return a Workload in v1beta2's spelling alone, which wins if the two differ."""
     spec, status = workload["spec"], workload.get("status") or {}
     name, source = spec.get("priorityClassName"), _CLASSES.get(spec.get("priorityClassSource"))
     # A name with no source says nothing that a reference could, so it is left where it is.
@@ -26,7 +26,7 @@ def current(workload: Json) -> Json:
 
 
 def both(obj: Json) -> Json:
-    """With v1beta1's spelling added, if it is a Workload. The argument is not changed."""
+    """Return a Workload with v1beta1's spelling added, and any other object as it is."""
     if obj["kind"] != WORKLOAD.kind:
         return obj
     spec, status = obj["spec"], obj.get("status") or {}

@@ -97,8 +97,8 @@ async def submit(session: "Session", words: Sequence[str], **flags: Any) -> None
     """
     from fleetqueue.cli.fleet import submission
 
-    recipe = submission.Recipe(*(flags[f] for f in ("image", "pods", "gpus", "cpu", "memory")))
-    given = submission.gather(flags["filename"], words, recipe)
+    job_flags = submission.JobFlags(*(flags[f] for f in ("image", "pods", "gpus", "cpu", "memory")))
+    given = submission.gather(flags["filename"], words, job_flags)
     if flags["name"] and len(given) > 1:
         raise click.ClickException(
             f"--name fits one job, and the file has {len(given)}; leave it out"
@@ -163,8 +163,8 @@ async def dashboard(session: "Session", port: int) -> None:
 
     Without -n it shows every namespace or, if you may not see that, the context's.
     """
-    from fleetqueue import dashboard
     from fleetqueue.api.view import RUN
+    from fleetqueue.dashboard import cache, server
     from fleetqueue.kube.client import ApiError
 
     namespace = session.target.namespace or ""
@@ -175,12 +175,12 @@ async def dashboard(session: "Session", port: int) -> None:
             raise session.absence(RUN, error) or error from None
         namespace = session.namespace
     try:
-        await dashboard.serve(
-            dashboard.Mirror(session.client, session.context, namespace),
+        await server.serve(
+            cache.FleetCache(session.client, session.context, namespace),
             port,
             lambda url: click.echo(f"The dashboard is at {url} (Ctrl-C stops it)"),
         )
-    except dashboard.PortTaken as error:
+    except server.PortTaken as error:
         raise click.ClickException(f"--port: {error}; choose another, or 0") from None
 
 

@@ -11,10 +11,11 @@ from fleetqueue.api.resources import CLUSTER_QUEUE
 from fleetqueue.api.view import RUN, WORKER, RunState
 from fleetqueue.cli.fleet import printing
 from fleetqueue.cli.fleet.session import Session
+from fleetqueue.dashboard import queues
 from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.visibility import columns, queues
+from fleetqueue.visibility import columns
 from fleetqueue.visibility.columns import Column
 
 _NAMESPACE = Column("Namespace", "", lambda run, _: namespace_of(run))
@@ -51,7 +52,7 @@ def _by_age(run: Json) -> tuple[str, int, str]:
 
 
 def _same(old: Json, new: Json) -> bool:
-    """A new leader lists the same runs under new versions."""
+    """Compare two runs without their versions, which a new leader changes."""
     return (old["spec"], old["status"]) == (new["spec"], new["status"])
 
 

@@ -24,7 +24,7 @@ class Group(click.Group):
 
 
 def connected(command: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function that takes a Session and returns a coroutine."""
+    """Turn a coroutine function that takes a Session into a command with kubectl's flags."""
 
     @click.option("-n", "--namespace", metavar="NAME", help="Default: the context's.")
     @click.option("--context", metavar="NAME", help="The manager's context in the kubeconfig.")

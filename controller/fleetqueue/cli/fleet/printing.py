@@ -51,7 +51,7 @@ class Table:
 
 
 def coloured(word: str) -> str:
-    """click leaves colour out in a pipe."""
+    """Colour the text. click leaves the colour out in a pipe."""
     colour = None if os.environ.get("NO_COLOR") else _COLOURS.get(word)
     return click.style(word, fg=colour) if colour else word
 

@@ -12,7 +12,7 @@ import click
 
 from fleetqueue.api.objects import Json, Resource, dig, join_key, split_key
 from fleetqueue.api.view import NO_LOG_YET, RUN
-from fleetqueue.kube import user
+from fleetqueue.cli.fleet import user
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 from fleetqueue.kube.login import CannotLogIn
 from fleetqueue.visibility.columns import printable
@@ -67,7 +67,7 @@ class Session:
             params["continue"] = token
 
     def absence(self, resource: Resource, error: ApiError) -> Failure | None:
-        """For a list, 404 means that the kind is not served."""
+        """Explain a list's 404, which means that the kind is not served."""
         if error.code != 404:
             return None
         remedy = "turn on fleetqueue.view.enabled" if resource.group == RUN.group else "install it"
@@ -77,7 +77,7 @@ class Session:
         )
 
     async def find(self, job: str) -> Json | None:
-        """The run of `NAME`, `job/NAME` or `jobset/NAME`, or the run of that very name."""
+        """Find the run of `NAME`, `job/NAME` or `jobset/NAME`, or else the run called NAME."""
         kind, name = split_job(job)
         listed = await self.items(RUN, self.namespace, fieldSelector=f"spec.job.name={name}")
         runs = [run for run in listed if kind in ("", run["spec"]["job"]["kind"].lower())]
@@ -102,7 +102,7 @@ class Session:
         )
 
     async def states(self, resource: Resource, key: str) -> AsyncIterator[Json]:
-        """An object now and after each change, through any outage, until it is deleted."""
+        """Yield an object now and after each change, through any outage, until it is deleted."""
         namespace, name = split_key(key)
         params = {"watch": "true", "fieldSelector": f"metadata.name={name}"}
         params["timeoutSeconds"] = str(WATCH_SECONDS)

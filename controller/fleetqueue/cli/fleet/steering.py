@@ -62,7 +62,7 @@ async def _deletable(session: Session, run: Json) -> list[tuple[str, str]]:
 
 
 async def _chosen(session: Session, names: Sequence[str], selector: str) -> list[Json]:
-    """All are looked up first, so that a typing error changes nothing."""
+    """Look up all the named runs first, so that a typing error changes nothing."""
     if bool(names) == bool(selector.strip()):
         raise Failure("Name the jobs, or choose them with -l, but not both")
     if names and not session.scope:

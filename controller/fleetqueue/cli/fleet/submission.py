@@ -25,7 +25,7 @@ _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class JobFlags:
     """The flags that describe a job without a file."""
 
     image: str | None
@@ -55,13 +55,13 @@ class Recipe:
         return Job(BatchJob(), {**typed, "metadata": {"generateName": "job-"}, "spec": spec})
 
 
-def gather(file: str | None, words: Sequence[str], recipe: Recipe) -> list[Job]:
-    if recipe.image and not file:
-        return [recipe.job(words)]
+def gather(file: str | None, words: Sequence[str], job_flags: JobFlags) -> list[Job]:
+    if job_flags.image and not file:
+        return [job_flags.job(words)]
     paths = [file, *words] if file else words
-    if len(paths) != 1 or recipe.image:
+    if len(paths) != 1 or job_flags.image:
         raise Failure("Give one file, or --image IMAGE -- COMMAND")
-    if flags := [f"--{flag}" for flag, value in vars(recipe).items() if value is not None]:
+    if flags := [f"--{flag}" for flag, value in vars(job_flags).items() if value is not None]:
         raise Failure(f"{', '.join(flags)} cannot change a file's job; edit the file")
     return _read(paths[0])
 
@@ -91,7 +91,7 @@ def _as_job(document: object, place: str) -> Job:
 
 
 async def priority_labels(session: Session, name: str | None) -> dict[str, str]:
-    """With a class that does not exist, the job would wait for it."""
+    """Check that the class exists, or the job would wait for it, and return its label."""
     if name is None:
         return {}
     with suppress(ApiError):  # not everyone may list them
@@ -185,7 +185,7 @@ async def wait(session: Session, jobs: Sequence[Job]) -> None:
 
 
 async def _failure_of(session: Session, job: Job) -> str | None:
-    """The job itself is followed, because its run may go as soon as it has finished."""
+    """Wait for the job to end. Its run is no use here, as that may go at once."""
     async for obj in session.states(job.kind.resource, key_of(job.obj)):
         if dig(obj, "metadata", "uid") != job.obj["metadata"]["uid"]:
             break

@@ -63,7 +63,7 @@ def progress(run: Json) -> str:
 
 
 async def _pod_trouble(session: Session, run: Json) -> str | None:
-    """A job counts as running while its pods wait for a node or an image. Only the log tells."""
+    """Say why a running job's pod has not started. Only a request for its log shows that."""
     if run["status"]["state"] != RunState.RUNNING:
         return None
     try:
@@ -74,7 +74,7 @@ async def _pod_trouble(session: Session, run: Json) -> str | None:
 
 
 async def _was_rejected(session: Session, run: Json) -> bool:
-    """Then its reason has the remedy, and releasing it would only have it rejected again."""
+    """True if an admission check rejected the run, so that releasing it would not help."""
     if run["status"]["state"] == RunState.HELD:
         with suppress(ApiError):  # some may read only Runs
             workload = await session.client.get(WORKLOAD, key_of(run))

@@ -31,7 +31,7 @@ export function indexed(run) {
 const byUrgency = (a, b) => a.stage - b.stage || a.turn - b.turn || (a.key < b.key ? -1 : 1);
 
 function cells(run) {
-  const place = run.cluster ?? (run.position && element("span", { class: "dim" }, `#${run.position} in line`));
+  const place = run.cluster ?? (run.position && element("span", { class: "dim" }, `#${run.position} in queue`));
   const contents = [
     [element("span", { class: "dim" }, `${run.namespace} / `), element("b", {}, run.job)],
     [badge(run.state)],

@@ -1,1 +1,1 @@
-"""A short story on a sandbox, in which every claim is checked against the clusters."""
+"""A short demonstration on a sandbox. All that it says is checked against the clusters."""

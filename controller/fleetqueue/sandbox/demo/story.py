@@ -22,13 +22,13 @@ from fleetqueue.sandbox.layout import MANAGER
 JOB = Resource("batch/v1", "Job", "jobs")
 WORKERS = 2
 LOST_SECONDS = 5
-CLAIM_SECONDS = 45
+CHECK_SECONDS = 45
 CONFIG = {"multiKueue": {"workerLostTimeout": f"{LOST_SECONDS}s"}}
 RACING = {"multiKueue": CONFIG["multiKueue"] | {"dispatcherName": names.ALL_AT_ONCE}}
 
 
-def cast() -> list[Run]:
-    """Four for best-fit, then more than the fleet can run at once, led by a long one."""
+def demo_jobs() -> list[Run]:
+    """List four jobs to show best-fit, then more than fit at once, led by a long one."""
     return [
         Run("finetune-eu", pods=3, gpus_per_pod=2, seconds=8, urgent=True, pinned_to="worker-2"),
         Run("backfill", pods=3, gpus_per_pod=2, seconds=6),
@@ -49,8 +49,8 @@ def manifest(run: Run) -> Json:
         labels[names.PRIORITY_CLASS_LABEL] = "urgent"
     job["metadata"] = {"name": run.name, "namespace": "default", "labels": labels}
     if run.pinned_to:
-        wish = {names.CLUSTERS_ANNOTATION: f"{names.NAME_LABEL}={run.pinned_to}"}
-        job["metadata"]["annotations"] = wish
+        pinned = {names.CLUSTERS_ANNOTATION: f"{names.NAME_LABEL}={run.pinned_to}"}
+        job["metadata"]["annotations"] = pinned
     job["spec"].update(parallelism=run.pods, completions=run.pods)
     [container] = job["spec"]["template"]["spec"]["containers"]
     container["command"] = ["sleep", str(run.seconds)]
@@ -62,11 +62,11 @@ class Story:
     def __init__(self, sandbox: Sandbox, view: View) -> None:
         self._sandbox = sandbox
         self._view = view
-        self.scene = Scene(sandbox.plan.workers, cast())
+        self.scene = Scene(sandbox.plan.workers, demo_jobs())
         self._clients: dict[str, Client] = {}
 
     async def play(self) -> None:
-        """Raises SandboxError, naming the first claim that did not come true."""
+        """Raises SandboxError, naming the first check that did not come true."""
         async with AsyncExitStack() as cleanup:
             for cluster in (MANAGER, *self.scene.workers):
                 self._clients[cluster] = client = Client.connect(self._sandbox.endpoint(cluster))
@@ -99,7 +99,7 @@ class Story:
             lambda: urgent.is_running() and [r for r in scene.runs if r.preempted] == [filler],
         )
         await expect(
-            "Results come home to the manager, and waiting jobs take the freed GPUs",
+            "Results reach the manager, and waiting jobs take the freed GPUs",
             lambda: all(run.complete for run in (pinned, filler, waiter, urgent)),
         )
 
@@ -140,9 +140,9 @@ class Story:
             await self._clients[MANAGER].create(JOB, manifest(run))
             await self._watch_for(0)
 
-    async def _expect(self, claim: str, holds: Callable[[], bool]) -> None:
-        self._view.claim(claim)
-        deadline = time.monotonic() + CLAIM_SECONDS
+    async def _expect(self, check: str, holds: Callable[[], bool]) -> None:
+        self._view.check(check)
+        deadline = time.monotonic() + CHECK_SECONDS
         while not holds() and time.monotonic() < deadline:
             await self._watch_for(0)
         held = holds()
@@ -150,7 +150,7 @@ class Story:
         self._view.verdict(held)
         if not held:
             raise SandboxError(
-                f'the demo failed: "{claim}" did not happen within {CLAIM_SECONDS} s '
+                f'the demo failed: "{check}" did not happen within {CHECK_SECONDS} s '
                 f"(unfinished: {', '.join(self.scene.unfinished()) or 'none'}; "
                 f"copies: {', '.join(self.scene.leftovers()) or 'none'})"
             )

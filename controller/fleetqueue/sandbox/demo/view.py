@@ -31,17 +31,17 @@ _LINK_STYLES = {"connected": "green", "cut off": "bold white on red", "connectin
 
 class View(Protocol):
     def step(self, text: str) -> None:
-        """A stage of the sandbox's start."""
+        """Show a stage of the sandbox's start."""
 
     def show(self, scene: Scene) -> None: ...
 
-    def claim(self, text: str) -> None: ...
+    def check(self, text: str) -> None: ...
 
     def verdict(self, held: bool) -> None:
-        """On the latest claim."""
+        """Show whether the latest check passed."""
 
     def note(self, text: str) -> None:
-        """Evidence for the latest claim."""
+        """Show evidence for the latest check."""
 
 
 @contextmanager
@@ -58,7 +58,7 @@ class Lines:
         self._console = console
         self._start = time.monotonic()
         self._shown: dict[str, str] = {}
-        self._claim = ""
+        self._check = ""
 
     def step(self, text: str) -> None:
         self._console.out(f"{time.monotonic() - self._start:5.1f}s  {text}", highlight=False)
@@ -73,11 +73,11 @@ class Lines:
                 self.step(f"  {subject:24} {fact}")
         self._shown = facts
 
-    def claim(self, text: str) -> None:
-        self._claim = text
+    def check(self, text: str) -> None:
+        self._check = text
 
     def verdict(self, held: bool) -> None:
-        self.step(f"{'ok' if held else 'FAILED'}: {self._claim}")
+        self.step(f"{'ok' if held else 'FAILED'}: {self._check}")
 
     def note(self, text: str) -> None:
         self.step(f"    {text}")
@@ -88,7 +88,7 @@ class Screen:
         self._live = live
         self._table: RenderableType = ""
         self._verdicts: list[Text] = []
-        self._claim = ""
+        self._check = ""
         self._spinner = Spinner("dots", style="cyan")
 
     def step(self, text: str) -> None:
@@ -99,15 +99,15 @@ class Screen:
         self._table = _table(scene)
         self._draw()
 
-    def claim(self, text: str) -> None:
-        self._claim = text
+    def check(self, text: str) -> None:
+        self._check = text
         self._spinner.update(text=Text(text, "bold"))
         self._draw()
 
     def verdict(self, held: bool) -> None:
         mark = ("✓ ", "green") if held else ("✗ ", "bold red")
-        self._verdicts.append(Text.assemble(mark, self._claim))
-        self._claim = ""
+        self._verdicts.append(Text.assemble(mark, self._check))
+        self._check = ""
         self._draw()
 
     def note(self, text: str) -> None:
@@ -115,7 +115,7 @@ class Screen:
         self._draw()
 
     def _draw(self) -> None:
-        pending = [self._spinner] if self._claim else []
+        pending = [self._spinner] if self._check else []
         self._live.update(Group(self._table, "", *self._verdicts, *pending))
 
 
@@ -130,7 +130,7 @@ def _table(scene: Scene) -> Table:
         table.add_column(_heading(scene, worker), width=18, no_wrap=True)
     for run in scene.runs:
         cells = [_cell(run, worker) for worker in scene.workers]
-        table.add_row(run.name, str(run.pods * run.gpus_per_pod), _home(run), *cells)
+        table.add_row(run.name, str(run.pods * run.gpus_per_pod), _on_manager(run), *cells)
     return table
 
 
@@ -144,7 +144,7 @@ def _heading(scene: Scene, worker: str) -> Text:
     )
 
 
-def _home(run: Run) -> Text:
+def _on_manager(run: Run) -> Text:
     if run.complete:
         return Text(run.state, "green")
     if run.past_winners:

@@ -20,7 +20,7 @@ class Addresses(NamedTuple):
 
     @classmethod
     def of(cls, cluster: int, node: int) -> "Addresses":
-        """Nodes are numbered across the sandbox."""
+        """Return a node's addresses. Nodes are numbered across the whole sandbox."""
         own = f"10.0.1.{node + 1}", f"10.1.{node + 1}.0/24"
         return cls(*own, str(DNS_SERVERS[cluster + 1]))
 

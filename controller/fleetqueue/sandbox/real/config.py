@@ -23,7 +23,7 @@ registry = {{config_path = "/etc/registries"}}
 
 
 def node_files(addresses: Addresses) -> dict[str, bytes]:
-    """By path, below the node's /etc/node."""
+    """Return a node's configuration files, by their paths below /etc/node."""
     kubelet = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",

@@ -33,7 +33,7 @@ class Reference(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
-        """With what a kubelet adds to a short name."""
+        """Parse an image's name, and complete a short one as a kubelet does."""
         if not (match := _REFERENCE.fullmatch(text)):
             raise ValueError(f"{text!r} is not the name of an image")
         registry, repository = match[1] or "docker.io", match[2]
@@ -108,7 +108,7 @@ class _Archive:
             yield from ((Reference.parse(name), stored) for name in image["RepoTags"])
 
     def _oci(self) -> Iterator[Json]:
-        """Its index, as Docker's format would list it."""
+        """Yield the images of an OCI index, as Docker's format would list them."""
 
         def path(descriptor: Json) -> str:
             return f"blobs/{descriptor['digest'].replace(':', '/')}"

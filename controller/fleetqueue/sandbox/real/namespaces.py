@@ -24,7 +24,7 @@ echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start
 
 
 def enter() -> None:
-    """The process must have no threads yet. It keeps its own user's access to files."""
+    """Enter new namespaces, keeping the user's access to files. Call it before any thread."""
     # Only a process that stayed outside can map a range of IDs.
     script = "read _ && " + " && ".join(map(_mapping, ("uid", "gid")))
     with subprocess.Popen(

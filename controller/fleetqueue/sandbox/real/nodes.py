@@ -31,7 +31,7 @@ class Machine(Child):
         name = f"node-{node.name}"
         options = {"cwd": files.nodes, "stdin": asyncio.subprocess.PIPE, **namespaces.AS_ROOT}
         super().__init__(name, ["sh", "boot.sh", *words], files.log(name), **options)
-        self._home, self._booted = files.nodes, 0.0
+        self._directory, self._booted = files.nodes, 0.0
         self._socket = f"disks/{addresses.node}/run/containerd/containerd.sock"
 
     async def power_on(self) -> None:
@@ -39,7 +39,7 @@ class Machine(Child):
         await self.start()
 
     def is_up(self, node: Json) -> bool:
-        """Whether its Node says that it is ready, and says so of this boot."""
+        """True once the Node is ready, and has said so since this boot."""
         ready = [c for c in dig(node, "status", "conditions") or () if c["type"] == "Ready"]
         return any(
             c["status"] == "True" and parse_time(c["lastHeartbeatTime"]) >= self._booted
@@ -57,7 +57,7 @@ class Machine(Child):
             ctr = await asyncio.create_subprocess_exec(
                 *("ctr", f"--address={self._socket}", "--namespace=k8s.io", "images", "pull"),
                 *("--hosts-dir=registries", str(name)),
-                cwd=self._home,
+                cwd=self._directory,
                 stdout=asyncio.subprocess.DEVNULL,
                 stderr=asyncio.subprocess.PIPE,
                 **namespaces.AS_ROOT,
@@ -69,7 +69,7 @@ class Machine(Child):
 
 
 class RealNodes:
-    """All of a sandbox's. The supervisor must have entered its namespaces."""
+    """All the real nodes of a sandbox. The supervisor must have entered its namespaces."""
 
     def __init__(self, files: Files, plan: Plan) -> None:
         self.machines: dict[str, Machine] = {}
@@ -105,7 +105,7 @@ class RealNodes:
             cleanup.push_async_callback(machine.power_off)
 
     async def preload(self, name: str) -> None:
-        """A pod whose policy is `Never` finds only what its node has."""
+        """Pull the known images onto a node, for pods whose pull policy is `Never`."""
         await self.machines[name].pull([*self._registry.images, BUSYBOX._replace(tag="1.37")])
 
     async def load(self, archive: Path) -> list[str]:
@@ -123,17 +123,19 @@ class RealNodes:
         return [str(name) for name in found]
 
     def _write_config(self, cluster: str, node: Node, addresses: Addresses) -> None:
-        home, state = self._files.nodes / "config" / node.name, self._files.state
-        (home / "cni").mkdir(parents=True)
+        directory, state = self._files.nodes / "config" / node.name, self._files.state
+        (directory / "cni").mkdir(parents=True)
         for name, content in config.node_files(addresses).items():
-            (home / name).write_bytes(content)
-        shutil.copy(state / "kubelet-client-ca.crt", home / "kubelet-clients.crt")
-        shutil.copy(state / cluster / f"node-{node.name}.kubeconfig", home / "kubelet.kubeconfig")
-        shutil.copy(state / cluster / "kube-proxy.kubeconfig", home)
+            (directory / name).write_bytes(content)
+        shutil.copy(state / "kubelet-client-ca.crt", directory / "kubelet-clients.crt")
+        shutil.copy(
+            state / cluster / f"node-{node.name}.kubeconfig", directory / "kubelet.kubeconfig"
+        )
+        shutil.copy(state / cluster / "kube-proxy.kubeconfig", directory)
 
     def _dns(self, prefix: Path, cluster: str, address: str) -> Child:
-        home = (self._files.state / cluster).relative_to(self._files.root)
-        corefile = config.corefile(address, home / "admin.kubeconfig", cluster)
-        pki.write_private(self._files.root / home / "Corefile", corefile)
-        command = [str(prefix / "bin/coredns"), f"-conf={home}/Corefile"]
+        directory = (self._files.state / cluster).relative_to(self._files.root)
+        corefile = config.corefile(address, directory / "admin.kubeconfig", cluster)
+        pki.write_private(self._files.root / directory / "Corefile", corefile)
+        command = [str(prefix / "bin/coredns"), f"-conf={directory}/Corefile"]
         return Child(f"{cluster}-dns", command, self._files.log(f"{cluster}-dns"))

@@ -28,7 +28,7 @@ class Recorder:
         self._history: dict[Event, tuple[str, int]] = {}
 
     async def record(self, obj: Json, events: Sequence[Event]) -> None:
-        """Those that the last call had too are still the same occurrence."""
+        """Record the new Events. One that the last call had too is the same occurrence."""
         self._current.intersection_update(events)
         for event in events:
             if event not in self._current:

@@ -11,7 +11,7 @@ def missing_on(node: Json) -> frozenset[str]:
 
 
 def qualified(image: str) -> str:
-    """With its registry and tag: `busybox` is `docker.io/library/busybox:latest`."""
+    """Add the registry and the tag: `busybox` is `docker.io/library/busybox:latest`."""
     host, slash, path = image.partition("/")
     if not (slash and ("." in host or ":" in host or host == "localhost")):
         host, path = "docker.io", image

@@ -67,11 +67,11 @@ class Kubelet:
             self._synced.set()
 
     async def stop_node(self, name: str) -> None:
-        """As a power cut. Returns once the Node and its pods show as not ready."""
+        """Simulate a power cut. Returns once the Node and its pods show as not ready."""
         await self._switch(name, on=False)
 
     async def start_node(self, name: str) -> None:
-        """As after a reboot. Returns once the Node shows as ready."""
+        """Simulate a reboot. Returns once the Node shows as ready."""
         await self._switch(name, on=True)
 
     async def _switch(self, name: str, *, on: bool) -> None:
@@ -165,7 +165,7 @@ class Kubelet:
         return startup.Available(contents, self._nodes.store.summaries.get(node, frozenset()))
 
     async def _confirm_missing(self, pod: Json) -> None:
-        """An object that was made just before its pod may not be in the cache yet."""
+        """Read what the cache lacks, because it may have been made just before the pod."""
         for kind, name, keys in references.of_pod(pod):
             store, key = self._contents[kind], join_key(namespace_of(pod), name)
             cached = key in store.summaries and store.summaries[key].issuperset(keys)

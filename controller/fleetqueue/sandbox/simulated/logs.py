@@ -28,7 +28,7 @@ _WAITING = {
 
 @asynccontextmanager
 async def serving(lookup: Lookup, stopped: Container[str]) -> AsyncIterator[int]:
-    """Yields the port."""
+    """Serve the logs, and yield the port."""
 
     async def handle(request: web.Request) -> web.StreamResponse:
         return await _stream(request, lookup, stopped)

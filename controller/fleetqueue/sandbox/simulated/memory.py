@@ -10,7 +10,7 @@ from fleetqueue.sandbox.simulated.events import Recorder
 
 @dataclass
 class Run:
-    """From one start of a pod's containers to their end."""
+    """The time from one start of a pod's containers to their end."""
 
     started: float
     ended: float = math.inf
@@ -41,7 +41,7 @@ class PodMemory:
         return pods.Times(self.seen, started, self._deleted, self._kill[1], node_stopped)
 
     def expect(self, pod: Json, status: Json, ended: float, now: float) -> None:
-        """Called before the write, whose reply may be lost."""
+        """Remember a status before it is written, because the reply may be lost."""
         self.writing = status
         before, after = statuses.restarts(pod), statuses.restarts({"status": status})
         if before in self.runs:

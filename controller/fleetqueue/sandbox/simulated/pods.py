@@ -79,7 +79,7 @@ def decide(pod: Json, times: Times, available: startup.Available, now: float) ->
 
 
 def decide_while_stopped(pod: Json, now: float) -> Decision:
-    """The node controller marks pods only if it was the one to find their node silent."""
+    """Mark a pod as not ready. The node controller would, had it found the node silent itself."""
     if not conditions.is_true(pod, "Ready"):
         return Decision()
     return Decision(statuses.with_condition(pod["status"], "Ready", False, now), (_NOT_READY,))

@@ -62,7 +62,7 @@ def _containers(pod: Json) -> list[Json]:
 
 
 def _mounted(pod: Json) -> list[Json]:
-    """A kubelet does not set up a volume that no container mounts."""
+    """List the volumes that a container mounts. A kubelet sets up no others."""
     used = {mount["name"] for c in _containers(pod) for mount in c.get("volumeMounts", ())}
     return [volume for volume in pod["spec"].get("volumes", ()) if volume["name"] in used]
 

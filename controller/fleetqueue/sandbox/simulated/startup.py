@@ -30,7 +30,7 @@ class Waiting(NamedTuple):
 
 
 def waiting(pod: Json, available: Available, seen: float, now: float) -> Waiting | None:
-    """None if every container can start."""
+    """Say why the pod's containers cannot start, or return None if all can."""
     spec = pod["spec"]
     inits = spec.get("initContainers", [])
     queued = {"reason": "PodInitializing" if inits else "ContainerCreating"}

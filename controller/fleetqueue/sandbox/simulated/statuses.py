@@ -24,7 +24,7 @@ class Exit(NamedTuple):
 
 
 def of_container(pod: Json, name: str) -> Json:
-    """Empty if it has no status yet."""
+    """Return a container's status, which is empty if it has none yet."""
     listed = (each for field in _FIELDS.values() for each in dig(pod, "status", field) or ())
     return next((each for each in listed if each["name"] == name), {})
 
@@ -62,7 +62,7 @@ def restarted(pod: Json, exits: Mapping[str, Exit], now: float) -> Json:
 
 
 def ended(pod: Json, exits: Mapping[str, Exit], now: float) -> Json:
-    """A sidecar that `exits` lacks stops cleanly."""
+    """Return the status of a pod that has ended. A sidecar that `exits` lacks stops cleanly."""
     status = clone(pod["status"])
     for field in _FIELDS.values():
         for each in status.get(field, ()):
@@ -100,7 +100,7 @@ def _exited(status: Json, how: Exit, now: float) -> Json:
 
 
 def _summed_up(pod: Json, status: Json, phase: str, now: float, mounted: bool) -> Json:
-    """With the phase, and the conditions that follow from the containers' states."""
+    """Add the phase and the conditions that follow from the containers' states."""
     inits = status.get("initContainerStatuses", ())
     incomplete = [each["name"] for each in inits if "waiting" in each["state"]]
     sidecars = [c for c in pod["spec"].get("initContainers", ()) if c.get("restartPolicy")]

@@ -1,4 +1,4 @@
-"""Who is asking, and whether they may."""
+"""Authenticates and authorises requests to the view."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from cryptography.exceptions import InvalidSignature
 from fleetqueue.api.objects import Json, Resource, dig
 from fleetqueue.kube import backoff, transport
 from fleetqueue.kube.client import Client, KubeError
-from fleetqueue.visibility.server.replies import Refusal
+from fleetqueue.visibility.server.replies import StatusError
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +48,13 @@ class FrontProxy:
         )
 
     def holds(self, chain: Sequence[x509.Certificate]) -> bool:
-        """The handshake has verified the chain, but against more authorities than these."""
+        """True if the chain is the front proxy's. The handshake trusts other authorities too."""
         named = chain[0].subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
         allowed = not self.names or any(name.value in self.names for name in named)
         return allowed and any(_issued(a, link) for link in chain for a in self.authorities)
 
     def user(self, request: web.Request) -> Json:
-        """As in the spec of a SubjectAccessReview."""
+        """Read the user from the headers, as the spec of a SubjectAccessReview."""
 
         def values(names: Sequence[str]) -> list[str]:
             return [value for name in names for value in request.headers.getall(name, ()) if value]
@@ -72,7 +72,7 @@ class FrontProxy:
         }
 
 
-class Gate:
+class Authorizer:
     def __init__(self, client: Client, context: ssl.SSLContext) -> None:
         self._context = context
         self._client = client
@@ -97,11 +97,11 @@ class Gate:
                 failures += 1
             await asyncio.sleep(backoff.delay(failures + 1, 0.25, 30))
 
-    async def admit(self, request: web.Request, attributes: Json | None) -> None:
-        """`attributes` are those of a resource, or None for discovery. Raises Refusal."""
+    async def authorize(self, request: web.Request, attributes: Json | None) -> None:
+        """Raise StatusError unless the user may do this. `attributes` is None for discovery."""
         chain, user = _verified_chain(request), self._proxy.user(request)
         if not (chain and self._proxy.holds(chain) and user["user"]):
-            raise Refusal(401, "Only the API server may call this; send the request to it")
+            raise StatusError(401, "Only the API server may call this; send the request to it")
         if attributes is None:
             # The API server's own checks. A review would allow them, and an idle fleet is quiet.
             if "system:masters" in user["groups"]:
@@ -113,7 +113,7 @@ class Gate:
         answer = await self._client.request("POST", REVIEW.collection(), body=review)
         if dig(answer, "status", "allowed") is not True:
             verb = attributes["verb"] if attributes else "get"
-            raise Refusal(
+            raise StatusError(
                 403, f'User "{user["user"]}" cannot {verb} {request.path}; ask for a role'
             )
 
@@ -130,7 +130,7 @@ class Gate:
 
 
 def _verified_chain(request: web.Request) -> list[x509.Certificate]:
-    """The client's certificate first. Empty if it showed none."""
+    """Return the client's certificate and its issuers, or nothing if it showed none."""
     tls = request.get_extra_info("ssl_object")
     if not (tls and (leaf := tls.getpeercert(binary_form=True))):
         return []

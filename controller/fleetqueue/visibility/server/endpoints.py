@@ -73,7 +73,7 @@ def discovery(api_version: str) -> Json:
 
 
 def aggregated_discovery() -> Json:
-    """The same for all versions at once, which is what the API server asks for first."""
+    """Build discovery for all versions at once, which the API server asks for first."""
     groups: dict[str, list[Json]] = {}
     for api_version in API_VERSIONS:
         group, version = api_version.split("/")

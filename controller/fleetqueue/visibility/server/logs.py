@@ -12,7 +12,7 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 from fleetqueue.visibility import pods, runs
 from fleetqueue.visibility.server import query
-from fleetqueue.visibility.server.replies import Refusal, not_found, pass_on
+from fleetqueue.visibility.server.replies import StatusError, not_found, pass_on
 from fleetqueue.workload import model
 
 MAX_NAMED = 10
@@ -49,7 +49,7 @@ def _locate(
     key = key_of(workload)
     job = runs.job_of(workload, local.jobs.of(key, workload, local.queue_config.current))
     if job is None:
-        raise Refusal(400, "The run has no job of a kind that is queued here; use kubectl logs")
+        raise StatusError(400, "The run has no job of a kind that is queued here; use kubectl logs")
     if not job.delegated:
         return local.client, job
     if worker := fleet.members.get(cluster):
@@ -67,14 +67,14 @@ def _locate(
 
 
 async def _pods_of(client: Client, job: Job, jobs: JobCache) -> list[Json]:
-    """Labels only narrow the search. Anyone can copy them, so the owner's UID decides."""
+    """List the job's pods by their owner's UID. Anyone can copy labels, so those only narrow."""
     selector = ",".join(f"{k}={v}" for k, v in job.kind.pod_labels(job.obj).items())
     path = POD.collection(namespace_of(job.obj))
     listed = await client.request("GET", path, {"labelSelector": selector})
     ours = {part["metadata"]["uid"]: True for part in job.parts}
 
     async def descends(obj: Json, depth: int = 0) -> bool:
-        """It may make its pods through other jobs."""
+        """True if the job owns the object, directly or through other jobs."""
         owner = dig(controller_of(obj), "uid")
         if owner not in ours and depth < MAX_ANCESTORS and (parent := jobs.parent_of(obj)):
             key = join_key(namespace_of(obj), parent[1]["name"])
@@ -91,8 +91,8 @@ def _choose(own: list[Json], name: str | None, follows: bool) -> Json:
     by_name = {pod["metadata"]["name"]: pod for pod in own}
     if name and name not in by_name:
         named = ", ".join(sorted(by_name)[:MAX_NAMED]) + ", ..." * (len(own) > MAX_NAMED)
-        raise Refusal(404, f'The run has no pod "{name}"; it has {named}')
-    return by_name[name] if name else pods.most_telling(own, can_wait=follows)
+        raise StatusError(404, f'The run has no pod "{name}"; it has {named}')
+    return by_name[name] if name else pods.default_pod(own, can_wait=follows)
 
 
 def _options(request: web.Request, pod: Json) -> dict[str, str]:
@@ -100,9 +100,9 @@ def _options(request: web.Request, pod: Json) -> dict[str, str]:
     options = {"container": request.query.get("container") or known[0]}
     if options["container"] not in known:
         missing = f'Pod "{name}" has no container "{options["container"]}"'
-        raise Refusal(404, f"{missing}; it has {', '.join(known)}")
+        raise StatusError(404, f"{missing}; it has {', '.join(known)}")
     if not dig(pod, "spec", "nodeName"):
-        raise Refusal(400, f'Pod "{name}" is waiting for a node', view.NO_LOG_YET)
+        raise StatusError(400, f'Pod "{name}" is waiting for a node', view.NO_LOG_YET)
     options |= {flag: "true" for flag in ("follow", "timestamps") if query.flag(request, flag)}
     for spelling in ("tail", "tailLines"):
         if (lines := query.number(request, spelling)) is not None:
@@ -112,27 +112,27 @@ def _options(request: web.Request, pod: Json) -> dict[str, str]:
     return options
 
 
-def _no_pods(workload: Json) -> Refusal:
+def _no_pods(workload: Json) -> StatusError:
     if model.is_finished(workload):
-        return Refusal(
+        return StatusError(
             410,
             "The job has finished and its pods are gone; follow the log while a job runs, "
             "or set fleetqueue.placement.keepFinishedFor on the manager",
         )
-    return Refusal(400, "The job has no pod yet", view.NO_LOG_YET)
+    return StatusError(400, "The job has no pod yet", view.NO_LOG_YET)
 
 
-def _explain(error: KubeError, workload: Json) -> Refusal:
+def _explain(error: KubeError, workload: Json) -> StatusError:
     cluster = model.winner_of(workload)
     where = f'Worker "{cluster}"' if cluster else "The cluster"
     match error:
         case ApiError(code=404):
             return _no_pods(workload)
         case ApiError(code=400) if "waiting to start" in str(error):
-            return Refusal(400, str(error), view.NO_LOG_YET)
+            return StatusError(400, str(error), view.NO_LOG_YET)
         case ApiError(code=400 | 422):
-            return Refusal(400, str(error))
+            return StatusError(400, str(error))
         case ApiError(code=401 | 403):
             needs = "the operator needs to list pods and get pods/log there"
-            return Refusal(403, f"{where} refused the log; {needs}: {error}")
-    return Refusal(503, f"{where} cannot give the log now: {error}")
+            return StatusError(403, f"{where} refused the log; {needs}: {error}")
+    return StatusError(503, f"{where} cannot give the log now: {error}")

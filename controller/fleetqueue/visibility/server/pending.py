@@ -25,18 +25,18 @@ def answer(request: web.Request, queues: Resource, local: LocalCluster) -> web.R
         cluster_queue = lq.cluster_queue if lq else ""
     if cluster_queue not in queue_config.cluster_queues:
         raise not_found(queues, name)
-    line = positions.line(local.workloads.summaries.values(), queue_config, cluster_queue)
-    places = (place for place in line if local_queue in ("", place.info.local_queue))
+    pending = positions.in_order(local.workloads.summaries.values(), queue_config, cluster_queue)
+    wanted = (each for each in pending if local_queue in ("", each.info.local_queue))
     offset = query.number(request, "offset") or 0
     limit = min(query.number(request, "limit") or DEFAULT_LIMIT, MAX_LIMIT)
-    items = [_entry(place, local) for place in islice(places, offset, offset + limit)]
+    items = [_entry(each, local) for each in islice(wanted, offset, offset + limit)]
     return reply(
         {"apiVersion": queues.api_version, "kind": SUMMARY, "metadata": {}, "items": items}
     )
 
 
-def _entry(place: positions.Place, local: LocalCluster) -> Json:
-    workload = local.workloads.get(place.info.rank.key)
+def _entry(position: positions.Position, local: LocalCluster) -> Json:
+    workload = local.workloads.get(position.info.rank.key)
     assert workload is not None
     stored = workload["metadata"]
     metadata = {field: stored[field] for field in ("name", "namespace", "creationTimestamp")}
@@ -49,6 +49,6 @@ def _entry(place: positions.Place, local: LocalCluster) -> Json:
         "metadata": metadata,
         "priority": workload["spec"].get("priority", 0),
         "localQueueName": workload["spec"]["queueName"],
-        "positionInClusterQueue": place.in_cluster_queue,
-        "positionInLocalQueue": place.in_local_queue,
+        "positionInClusterQueue": position.in_cluster_queue,
+        "positionInLocalQueue": position.in_local_queue,
     }

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from fleetqueue.api import selectors
-from fleetqueue.visibility.server.replies import Refusal
+from fleetqueue.visibility.server.replies import StatusError
 from fleetqueue.visibility.watch_cache.cache import WatchCache
 from fleetqueue.visibility.watch_cache.events import Filter, Item
 
@@ -16,12 +16,12 @@ def flag(request: web.Request, name: str) -> bool:
 def number(request: web.Request, name: str) -> int | None:
     text = request.query.get(name, "")
     if text and not (text.isascii() and text.isdecimal() and len(text) < 19):
-        raise Refusal(400, f"{name}: {text[:40]!r} is not a whole number from 0 up")
+        raise StatusError(400, f"{name}: {text[:40]!r} is not a whole number from 0 up")
     return int(text) if text else None
 
 
 def sole_name(request: web.Request) -> str:
-    """A list of one name is open to those who may read only that name."""
+    """Return the one name that a list selects, if any. The right to read that name is enough."""
     field, _, value = request.query.get("fieldSelector", "").partition("=")
     return value.removeprefix("=") if field == "metadata.name" and "," not in value else ""
 
@@ -31,7 +31,7 @@ def selection(request: web.Request, cache: WatchCache) -> Filter:
         labels = selectors.parse_labels(request.query.get("labelSelector", ""))
         fields = selectors.parse_fields(request.query.get("fieldSelector", ""), cache.fields)
     except ValueError as error:
-        raise Refusal(400, str(error)) from None
+        raise StatusError(400, str(error)) from None
     namespace = request.match_info.get("namespace")
     by_label, by_field = bool(labels.match_expressions), bool(fields.match_expressions)
 

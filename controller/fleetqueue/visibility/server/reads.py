@@ -12,7 +12,7 @@ from aiohttp import web
 from fleetqueue.api.objects import Json, join_key
 from fleetqueue.visibility.columns import Column
 from fleetqueue.visibility.server import query, tables
-from fleetqueue.visibility.server.replies import JSON, Refusal, hang_up, not_found, reply
+from fleetqueue.visibility.server.replies import JSON, StatusError, hang_up, not_found, reply
 from fleetqueue.visibility.watch_cache import events
 from fleetqueue.visibility.watch_cache.cache import Expired, WatchCache
 from fleetqueue.visibility.watch_cache.watcher import Subscription
@@ -71,7 +71,9 @@ def _read_token(token: str) -> tuple[int, str]:
         version, key = base64.urlsafe_b64decode(token).decode().split(" ")
         return int(version), key
     except ValueError:
-        raise Refusal(400, "continue: this is no token of an earlier page; list again") from None
+        raise StatusError(
+            400, "continue: this is no token of an earlier page; list again"
+        ) from None
 
 
 async def _watch(
@@ -79,7 +81,7 @@ async def _watch(
 ) -> web.StreamResponse:
     if len(cache.watchers) >= MAX_WATCHERS:
         cause = f"{MAX_WATCHERS} watches of {cache.resource.plural} are open, which is the limit"
-        raise Refusal(429, f"{cause}; close some, or list instead")
+        raise StatusError(429, f"{cause}; close some, or list instead")
     since = query.number(request, "resourceVersion") or None
     initial, bookmarks = (
         query.flag(request, f) for f in ("sendInitialEvents", "allowWatchBookmarks")
@@ -113,5 +115,5 @@ async def _watch(
     return response
 
 
-def _expired(error: Expired) -> Refusal:
-    return Refusal(410, f"{error}; list again", "Expired")
+def _expired(error: Expired) -> StatusError:
+    return StatusError(410, f"{error}; list again", "Expired")

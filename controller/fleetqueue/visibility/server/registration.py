@@ -35,7 +35,7 @@ async def register(client: Client, namespace: str, address: Address) -> None:
 
 
 async def withdraw(client: Client) -> None:
-    """An APIService that nobody answers stalls the deletion of namespaces."""
+    """Delete the APIServices. One that nobody answers stalls the deletion of namespaces."""
     for name in API_SERVICES:
         if dig(await client.get(API_SERVICE, name), "spec", "service", "name") == NAME:
             await client.request("DELETE", API_SERVICE.path(name))

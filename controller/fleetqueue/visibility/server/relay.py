@@ -27,7 +27,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import KubeError
 from fleetqueue.visibility.server import query
-from fleetqueue.visibility.server.replies import Refusal, pass_on
+from fleetqueue.visibility.server.replies import StatusError, pass_on
 from fleetqueue.webhooks.certificates import Authority
 
 log = logging.getLogger(__name__)
@@ -42,17 +42,17 @@ RETRY_SECONDS = 2
 _KEPT_HEADERS = ("Content-Type", view.POD_HEADER, view.POD_COUNT_HEADER, view.CLUSTER_HEADER)
 
 
-def no_leader() -> Refusal:
-    return Refusal(503, "No replica of the operator is leading now; try again in a few seconds")
+def no_leader() -> StatusError:
+    return StatusError(503, "No replica of the operator is leading now; try again in a few seconds")
 
 
-class Signpost(NamedTuple):
+class LeaderAddress(NamedTuple):
     address: str
     authority: str
     token: str
 
     @classmethod
-    def in_secret(cls, secret: Json | None) -> "Signpost":
+    def in_secret(cls, secret: Json | None) -> "LeaderAddress":
         values = (base64.b64decode(dig(secret, "data", field) or "") for field in cls._fields)
         return cls(*(value.decode(errors="replace") for value in values))
 
@@ -76,16 +76,18 @@ class Leader:
             authority.issue_into(self._context, [SERVER_NAME])
             try:
                 reachable = await _reachable(address)
-                await self._post(key, Signpost(str(reachable), authority.pem.decode(), self._token))
+                await self._post(
+                    key, LeaderAddress(str(reachable), authority.pem.decode(), self._token)
+                )
                 await backoff.sleep_unless(changed, RENEW_SECONDS)
             except (KubeError, OSError) as error:
                 log.warning("Standbys cannot find the fleet view's leader: %s", error)
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def _post(self, key: str, signpost: Signpost) -> None:
+    async def _post(self, key: str, leader: LeaderAddress) -> None:
         client, stored = self._local.client, self._local.secrets.get(key)
-        if Signpost.in_secret(stored) != signpost:
-            secret = (stored or SECRET.new(key)) | {"stringData": signpost._asdict()}
+        if LeaderAddress.in_secret(stored) != leader:
+            secret = (stored or SECRET.new(key)) | {"stringData": leader._asdict()}
             await (client.update if stored else client.create)(SECRET, secret)
 
     def _choose_certificate(
@@ -103,7 +105,7 @@ class Standby:
         local.secrets.listeners.append(self._secret_changed)
 
     async def forward(self, request: web.Request) -> web.StreamResponse:
-        leader = Signpost.in_secret(self._secrets.get(self._key))
+        leader = LeaderAddress.in_secret(self._secrets.get(self._key))
         if not all(leader):
             raise no_leader()
         streams = query.flag(request, "watch") or query.flag(request, "follow")

@@ -11,8 +11,8 @@ from fleetqueue.api.objects import Json, Resource
 JSON = "application/json"
 
 
-class Refusal(Exception):
-    """Becomes a Status. The message says what to do about it."""
+class StatusError(Exception):
+    """An error that is answered as a Kubernetes Status. The message gives the remedy."""
 
     def __init__(self, code: int, message: str, reason: str = "") -> None:
         super().__init__(message)
@@ -32,8 +32,8 @@ class Refusal(Exception):
         return response
 
 
-def not_found(resource: Resource, name: str) -> Refusal:
-    return Refusal(404, f'{resource.plural}.{resource.group} "{name}" not found')
+def not_found(resource: Resource, name: str) -> StatusError:
+    return StatusError(404, f'{resource.plural}.{resource.group} "{name}" not found')
 
 
 def reply(body: Json, code: int = 200, media: str = JSON) -> web.Response:

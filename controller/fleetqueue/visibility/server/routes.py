@@ -1,4 +1,4 @@
-"""Routes requests: through the gate, then to the leader's caches."""
+"""Authorises each request, and answers it from the leader's caches."""
 
 import asyncio
 import ssl
@@ -14,10 +14,10 @@ from fleetqueue.clusters.workers import Workers
 from fleetqueue.kube.client import KubeError
 from fleetqueue.visibility import columns
 from fleetqueue.visibility.server import endpoints, logs, pending, reads, registration, relay
-from fleetqueue.visibility.server.auth import Gate
+from fleetqueue.visibility.server.auth import Authorizer
 from fleetqueue.visibility.server.endpoints import Endpoint
 from fleetqueue.visibility.server.feed import Feed
-from fleetqueue.visibility.server.replies import JSON, Refusal, reply
+from fleetqueue.visibility.server.replies import JSON, StatusError, reply
 
 
 class FleetView:
@@ -28,7 +28,7 @@ class FleetView:
         """`address` is where the server listens."""
         self._local = local
         self._address = address
-        self._gate = Gate(local.client, context)
+        self._authorizer = Authorizer(local.client, context)
         self._as_leader = relay.Leader(local, context)
         self._as_standby = relay.Standby(local)
         self._feed: Feed | None = None
@@ -43,8 +43,8 @@ class FleetView:
         return served
 
     async def run(self) -> None:
-        """On every replica."""
-        await self._gate.follow()
+        """Keep the front proxy's settings current. Every replica runs this."""
+        await self._authorizer.follow()
 
     async def lead(self, fleet: Workers) -> None:
         self._feed = Feed(self._local, fleet)
@@ -58,8 +58,8 @@ class FleetView:
     async def _discover(self, document: Json, media: str, request: web.Request) -> web.Response:
         """Any replica answers, so the APIService stays available while the lead changes hands."""
         try:
-            await self._gate.admit(request, None)
-        except (Refusal, KubeError) as error:
+            await self._authorizer.authorize(request, None)
+        except (StatusError, KubeError) as error:
             return _failure(error)
         return reply(document, media=media)
 
@@ -67,13 +67,13 @@ class FleetView:
         try:
             relayed = self._as_leader.knows(request)
             if not relayed:
-                await self._gate.admit(request, endpoint.attributes(request))
+                await self._authorizer.authorize(request, endpoint.attributes(request))
             if self._feed:
                 return await self._answer(endpoint, request, self._feed)
             if relayed:
                 raise relay.no_leader()
             return await self._as_standby.forward(request)
-        except (Refusal, KubeError) as error:
+        except (StatusError, KubeError) as error:
             return _failure(error)
 
     async def _answer(
@@ -89,7 +89,7 @@ class FleetView:
         return await reads.answer(request, feed.workers, columns.WORKERS)
 
 
-def _failure(error: Refusal | KubeError) -> web.Response:
+def _failure(error: StatusError | KubeError) -> web.Response:
     if isinstance(error, KubeError):
-        error = Refusal(503, f"The operator cannot reach its API server: {error}")
+        error = StatusError(503, f"The operator cannot reach its API server: {error}")
     return error.response()

@@ -1,4 +1,4 @@
-"""Things that fall due, found without looking at those that do not."""
+"""Finds the items that are due without looking at the others."""
 
 import heapq
 import math

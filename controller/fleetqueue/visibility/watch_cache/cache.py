@@ -61,7 +61,7 @@ class WatchCache:
             self._record(Change(self.version + 1, key, old, None))
 
     def at(self, version: int) -> dict[str, Item]:
-        """The objects as they were, which keeps the pages of a list consistent. Raises Expired."""
+        """Return the objects at a past version, so that a list's pages agree. Raises Expired."""
         items = dict(self.items)
         for change in reversed(self._since(version)):
             if change.old:

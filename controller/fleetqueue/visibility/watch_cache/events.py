@@ -40,7 +40,7 @@ class Change:
     _lines: dict[tuple[str, Encoder], bytes] = field(default_factory=dict)
 
     def line_for(self, selects: Filter, encode: Encoder) -> bytes | None:
-        """The change as seen through a filter, or None if it is outside."""
+        """Encode the change as a watcher with this filter sees it, or None if it sees nothing."""
         was, now = bool(self.old and selects(self.old)), bool(self.new and selects(self.new))
         if not (was or now):
             return None

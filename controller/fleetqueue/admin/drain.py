@@ -1,17 +1,16 @@
-"""Asks members to drain or to return, and follows the operator's answers."""
+"""Asks nodes or workers to drain or to return, and follows the operator's answers."""
 
 import asyncio
 import difflib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import click
-
+from fleetqueue.admin import AdminError
 from fleetqueue.api.names import DRAIN_ANNOTATION
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, NODE
 from fleetqueue.drain.members import Member
 from fleetqueue.kube import backoff, login
-from fleetqueue.kube.client import ApiError, Client, KubeError
+from fleetqueue.kube.client import ApiError, Client
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 
@@ -31,14 +30,9 @@ class Request:
     timeout: float | None
     kubeconfig: str | None
     context: str | None
+    say: Callable[[str], None]
 
-    def run(self) -> None:
-        try:
-            asyncio.run(self._run())
-        except (KubeError, login.CannotLogIn) as error:
-            raise click.ClickException(str(error)) from None
-
-    async def _run(self) -> None:
+    async def run(self) -> None:
         informer = Informer(Store(_RESOURCES[self.kind], Member.of))
         client = Client(await login.read_kubeconfig("--kubeconfig", self.kubeconfig, self.context))
         try:
@@ -56,7 +50,7 @@ class Request:
             await client.close()
 
     async def _find(self, client: Client, informer: Informer) -> None:
-        """All of them first, so that a slip in one name changes nothing."""
+        """Look up all the names first, so that a typing error changes nothing."""
         try:
             await informer.sync(client)
         except ApiError as error:
@@ -68,7 +62,7 @@ class Request:
                 resource = informer.store.resource
                 close = difflib.get_close_matches(name, known, n=1)
                 remedy = f"check --context and `kubectl get {resource.plural}`"
-                raise click.ClickException(
+                raise AdminError(
                     f'{resource.kind} "{name}" not found; '
                     + (f'did you mean "{close[0]}"?' if close else remedy)
                 )
@@ -96,16 +90,16 @@ class Request:
                     await backoff.sleep_unless(changed, 1)
         except TimeoutError:
             left = "".join(f"\n  {self.kind}/{name}: {line}" for name, line in shown.items())
-            raise click.ClickException(f"timed out, and the request stands:{left}") from None
+            raise AdminError(f"timed out, and the request stands:{left}") from None
 
     def _show(self, store: Store[Member], shown: dict[str, str], patient: bool) -> bool:
         """Print what is new, forget the members that are done, and say whether any are left."""
         for name in list(shown):
             member = store.summaries.get(name)
             if member is None:
-                raise click.ClickException(f'{store.resource.kind} "{name}" was deleted')
+                raise AdminError(f'{store.resource.kind} "{name}" was deleted')
             if not (member.asks if self.drain else member.asks_for_idle):
-                raise click.ClickException(
+                raise AdminError(
                     f"{self.kind}/{name}: someone else changed the request to {member.request!r}"
                 )
             line = self._progress(member, patient)
@@ -131,5 +125,4 @@ class Request:
         return f"{member.stage}: {member.message}" if member.message else member.stage
 
     def _say(self, name: str, text: str) -> None:
-        printable = "".join(c if c.isprintable() else " " for c in text)
-        click.echo(f"{self.kind}/{name}: {printable}")
+        self.say(f"{self.kind}/{name}: {text}")

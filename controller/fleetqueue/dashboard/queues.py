@@ -18,7 +18,7 @@ def describe(queue: Json) -> Json:
 
 
 def _quotas(queue: Json) -> list[Json]:
-    """In the form of a Worker's capacity, with what is borrowed."""
+    """List the quotas in the form of a Worker's capacity, and add what is borrowed."""
     used = {
         (flavor["name"], resource["name"]): resource
         for flavor in dig(queue, "status", "flavorsReservation") or ()

@@ -9,10 +9,11 @@ from fleetqueue.api import quantity
 from fleetqueue.api.objects import Json, dig, join_key, key_of, labels_of
 from fleetqueue.api.resources import CLUSTER_QUEUE
 from fleetqueue.api.view import RUN, WORKER
+from fleetqueue.dashboard import queues
 from fleetqueue.kube.client import Client, KubeError
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.visibility import queues, runs
+from fleetqueue.visibility import runs
 
 RETRY_SECONDS = 1.0
 PROBE_SECONDS = 5.0
@@ -21,7 +22,7 @@ Changed = dict[str, set[str]]
 """Keys by section. A slow tab gets each object's latest state, so its backlog is bounded."""
 
 
-class Mirror:
+class FleetCache:
     def __init__(self, client: Client, context: str, namespace: str) -> None:
         self.client = client
         self.namespace = namespace
@@ -54,7 +55,7 @@ class Mirror:
             self._tabs = [tab for tab in self._tabs if tab is not changed]
 
     def update(self, changed: Changed) -> Json:
-        """What a tab has not seen. An object that is gone is null."""
+        """Return what a tab has not seen yet. An object that is gone is null."""
         update: Json = {
             "context": self._context,
             "namespace": self.namespace,
@@ -110,7 +111,7 @@ def _queue(queue: Json) -> Json:
 
 
 def _measured(quotas: list[Json]) -> list[Json]:
-    """With `share`, the reserved part of the nominal quota, which is above 1 when borrowing."""
+    """Add `share` to each quota: reserved over nominal, which is above 1 when borrowing."""
 
     def share(quota: Json) -> float:
         reserved, nominal = quantity.parse(quota["reserved"]), quantity.parse(quota["nominal"])

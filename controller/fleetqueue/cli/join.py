@@ -13,6 +13,7 @@ from fleetqueue.cli.administration import (
     echo,
     echo_list,
     on_cluster,
+    seconds,
     together,
 )
 from fleetqueue.cli.run import read_configuration, reading
@@ -23,15 +24,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 SHORTEST_TOKEN = 600  # the API server's minimum
-
-
-def _seconds(_: click.Context, __: click.Parameter, text: str) -> float:
-    from fleetqueue.api.times import parse_duration
-
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 def _authority(_: click.Context, __: click.Parameter, path: str | None) -> bytes | None:
@@ -97,7 +89,7 @@ _on_worker = together(
     metavar="DURATION",
     default="720h",
     show_default=True,
-    callback=_seconds,
+    callback=seconds,
     help="Of a new token. The manager renews it half-way.",
 )
 @click.option(
@@ -105,7 +97,7 @@ _on_worker = together(
     metavar="DURATION",
     default="60s",
     show_default=True,
-    callback=_seconds,
+    callback=seconds,
     help="How long to wait for the manager to connect.",
 )
 @_on_manager
