@@ -20,15 +20,6 @@ SLOW = 25
 """Seconds, within a pod's default grace period."""
 
 
-def known_fault(reason):
-    """Only `pytest.fail` is expected, so a test that does not get that far still fails."""
-    return pytest.mark.xfail(reason=reason, raises=pytest.fail.Exception, strict=True)
-
-
-def kinds(fault, *faulty):
-    return [pytest.param(kind, marks=[fault] if kind in faulty else []) for kind in KINDS]
-
-
 def preempt_slow_pods(team, kind, across):
     obj, east = jobs.endless(kind, stops_in=SLOW), team.workers[0]
     with east.history(POD, team.name) as history:
@@ -61,21 +52,21 @@ def test_it_starts_on_another_worker_only_when_its_pods_have_gone(team, kind):
     assert job.runs(west).winner() == west.name
 
 
-@pytest.mark.parametrize(
-    "kind", kinds(known_fault("JobSet adds to its Jobs' selectors, and never takes away"), "jobset")
-)
+@pytest.mark.parametrize("kind", KINDS)
 def test_on_another_flavor_its_pods_select_only_that_flavors_nodes(team, kind):
     obj, east = jobs.endless(kind), team.workers[0]
     job = Example(team, jobs.queues(team, across=False), obj).runs(east)
-    job.set_active(False)
-    eventually(lambda: (job.pods(east), job.holds("QuotaReserved")), ([], False))
-    other = {"kubernetes.io/os": "linux"}
-    jobs.set_gpus(team, east, GPUS, team.flavor(east, "-other", nodeLabels=other))
-    job.set_active(True)
-    for pod in job.runs(east).pods(east):
-        assert other.items() <= pod["spec"]["nodeSelector"].items()
-        if pod["spec"]["nodeSelector"] != other:
-            pytest.fail(f"{pod['metadata']['name']} selects {pod['spec']['nodeSelector']}")
+    spot = {"key": "example.com/spot", "operator": "Equal"}
+    other = {"nodeLabels": {"kubernetes.io/os": "linux"}, "tolerations": [spot | {"value": ""}]}
+    moves = (team.flavor(east, "-other", **other), other), (team.name, {"nodeLabels": jobs.NODES})
+    for name, flavor in moves:
+        job.set_active(False)
+        eventually(lambda: (job.pods(east), job.holds("QuotaReserved")), ([], False))
+        jobs.set_gpus(team, east, GPUS, name)
+        job.set_active(True)
+        for pod in job.runs(east).pods(east):
+            assert pod["spec"]["nodeSelector"] == flavor["nodeLabels"]
+            assert (spot in pod["spec"]["tolerations"]) == ("tolerations" in flavor)
 
 
 @everywhere

@@ -11,9 +11,10 @@ from e2e.support.cluster import Refused
 from e2e.support.manifests import GPU, JOB, JOBSET, QUEUE_LABEL
 from e2e.support.team import Submitted
 from e2e.support.waiting import eventually
-from fleetqueue.api import names
+from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Resource
-from fleetqueue.api.resources import LOCAL_QUEUE, POD
+from fleetqueue.api.resources import CRD, LOCAL_QUEUE, POD
+from fleetqueue.integrations.child_jobs import record_applied
 
 pytestmark = pytest.mark.together
 
@@ -147,6 +148,44 @@ def test_a_queued_pod_that_has_quota_cannot_be_resized(team, east):
     more = [{"op": "replace", "path": "/spec/containers/0/resources/requests/cpu", "value": "2"}]
     with refused("the requests of a queued Pod cannot change"):
         east.request("PATCH", f"{POD.path(pod.key)}/resize", more, "application/json-patch+json")
+
+
+def test_a_child_job_that_is_resumed_on_another_flavor_loses_the_first_selector(team, east):
+    def started_on(**selector):
+        metadata = {"labels": {names.POD_SET_LABEL: "main"}, "annotations": {}}
+        template = {"metadata": metadata, "spec": {"nodeSelector": selector}}
+        record_applied(template)
+        return template
+
+    first = started_on(gpu="a100")
+    spec = manifests.job_spec(suspend=True, pod=first["spec"])
+    spec["template"]["metadata"] = first["metadata"]
+    team.make(east, JOB, a_job(team, "child", spec, labels={}))
+    # A merge patch adds and never removes, as JobSet's controller does.
+    job = east.patch(JOB, team.key("child"), {"spec": {"template": started_on(pool="spot")}})
+    assert job["spec"]["template"]["spec"]["nodeSelector"] == {"pool": "spot"}
+
+
+@pytest.mark.needs(Capability.SIGNAL_PROCESS)
+def test_an_mpijob_that_cannot_be_queued_is_refused_with_or_without_an_operator(
+    team, provider, restart, west
+):
+    def submit(**labels):
+        job = older.new(team.key("train"), metadata={"labels": labels}, spec={})
+        return west.create(older, job, dryRun="All")
+
+    older = Resource("kubeflow.org/v1", "MPIJob", "mpijobs")
+    team.make(west, CRD, manifests.job_crd(older))
+    eventually(lambda: conditions.is_true(west.get(CRD, "mpijobs.kubeflow.org"), "Established"))
+    with refused("only kubeflow.org/v2beta1 is queued"):
+        submit(**{QUEUE_LABEL: "q"})
+    provider.stop_operator(west.name)
+    try:
+        with refused("failed calling webhook"):
+            submit(**{QUEUE_LABEL: "q"})
+        assert submit()
+    finally:
+        restart(west)
 
 
 @pytest.mark.needs(Capability.SIGNAL_PROCESS)

@@ -53,8 +53,12 @@ async def test_a_managers_job(monkeypatch, cached, silence, stored, want):
 async def test_an_mpijob_of_a_version_that_is_not_queued_is_refused():
     local = LocalCluster(SimpleNamespace(), Configuration(), "kueue-system", registry.ALL)
     _, (_, validating) = registration.configurations(registry.ALL, local.scope, lambda path: {})
-    [hook] = (h for h in validating["webhooks"] if h["name"].startswith(registration.WARN_OF_KIND))
-    assert (["v1"], ["mpijobs"]) in [(r["apiVersions"], r["resources"]) for r in hook["rules"]]
+    [hook] = (
+        hook
+        for hook in validating["webhooks"]
+        if (["v1"], ["mpijobs"]) in [(r["apiVersions"], r["resources"]) for r in hook["rules"]]
+    )
+    assert hook["failurePolicy"] == "Fail"
     older = SAMPLES["mpijob"].objects[0] | {"apiVersion": "kubeflow.org/v1"}
     with pytest.raises(kopf.AdmissionError, match="v2beta1 is queued"):
         await handlers.Admission(local)._warn_of_kind(body=older, warnings=[])

@@ -316,6 +316,29 @@ webhooks:
           && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
           == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
+    - name: prune-template.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /prune-template
+      rules:
+      - apiGroups:
+        - batch
+        apiVersions:
+        - v1
+        resources:
+        - jobs
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject.spec.?suspend.orValue(false) && oldObject.spec.template.?metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue()
+          && oldObject.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template'] !=
+          object.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template']
+      namespaceSelector: {}
     - name: default-queue.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -628,15 +651,6 @@ webhooks:
         - CREATE
         - UPDATE
       - apiGroups:
-        - kubeflow.org
-        apiVersions:
-        - v1
-        resources:
-        - mpijobs
-        operations:
-        - CREATE
-        - UPDATE
-      - apiGroups:
         - leaderworkerset.x-k8s.io
         apiVersions:
         - v1
@@ -674,14 +688,42 @@ webhooks:
         - UPDATE
       matchConditions:
       - name: needed
-        expression: oldObject == null || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] !=
-          oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+        expression: has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
+          && (oldObject == null || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'])
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
         - key: kueue.x-k8s.io/queue-name
           operator: Exists
+      matchPolicy: Exact
       timeoutSeconds: 3
+    - name: refuse-version.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /warn-of-kind
+      rules:
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - mpijobs
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
+          && (oldObject == null || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'])
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
       matchPolicy: Exact
     - name: validate-clusterqueue.fleetqueue.io
       admissionReviewVersions:
@@ -973,6 +1015,29 @@ webhooks:
         expression: (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
           == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
+    - name: prune-template.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /prune-template
+      rules:
+      - apiGroups:
+        - batch
+        apiVersions:
+        - v1
+        resources:
+        - jobs
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject.spec.?suspend.orValue(false) && oldObject.spec.template.?metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue()
+          && oldObject.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template'] !=
+          object.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template']
+      namespaceSelector: {}
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
     metadata:
@@ -1178,15 +1243,6 @@ webhooks:
         - CREATE
         - UPDATE
       - apiGroups:
-        - kubeflow.org
-        apiVersions:
-        - v1
-        resources:
-        - mpijobs
-        operations:
-        - CREATE
-        - UPDATE
-      - apiGroups:
         - leaderworkerset.x-k8s.io
         apiVersions:
         - v1
@@ -1224,14 +1280,42 @@ webhooks:
         - UPDATE
       matchConditions:
       - name: needed
-        expression: oldObject == null || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] !=
-          oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+        expression: has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
+          && (oldObject == null || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'])
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
         - key: kueue.x-k8s.io/queue-name
           operator: Exists
+      matchPolicy: Exact
       timeoutSeconds: 3
+    - name: refuse-version.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /warn-of-kind
+      rules:
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - mpijobs
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
+          && (oldObject == null || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'])
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
       matchPolicy: Exact
     - name: validate-clusterqueue.fleetqueue.io
       admissionReviewVersions:

@@ -4,8 +4,10 @@ from collections.abc import Collection, Iterable
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, annotations_of, dig, labels_of, put
+from fleetqueue.integrations.child_jobs import APPLIED_ANNOTATION
 
 ADDED_LABELS = (names.POD_SET_LABEL, names.LOCAL_QUEUE_LABEL, names.CLUSTER_QUEUE_LABEL)
+_ADDED_ANNOTATIONS = (names.WORKLOAD_ANNOTATION, APPLIED_ANNOTATION)
 
 
 def add_to_template(template: Json, additions: Iterable[Json]) -> None:
@@ -36,7 +38,7 @@ def take_out(template: Json, original: Json, generated_labels: Collection[str]) 
     put(
         metadata,
         "annotations",
-        {k: v for k, v in annotations.items() if k != names.WORKLOAD_ANNOTATION},
+        {k: v for k, v in annotations.items() if k not in _ADDED_ANNOTATIONS},
     )
     for field in ("nodeSelector", "tolerations"):
         put(template["spec"], field, dig(original, "spec", field))

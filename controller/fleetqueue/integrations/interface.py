@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fleetqueue.api import conditions
 from fleetqueue.api.actions import Action, Write
 from fleetqueue.api.objects import Json, Resource, dig
-from fleetqueue.integrations import additions
+from fleetqueue.integrations import additions, child_jobs
 
 
 class PodSet(NamedTuple):
@@ -35,6 +35,8 @@ class Integration(ABC):
     travels = True
     """Whether it has a `managedBy`, without which its controller would run it at home too."""
     shows_terminating_pods = False
+    keeps_child_jobs = False
+    """True if its controller resumes the Jobs that it suspended; see `child_jobs`."""
     pod_indexing: Mapping[str, str] = {}
     """The labels that number its pods, for a worker that schedules by topology."""
 
@@ -89,6 +91,8 @@ class Integration(ABC):
         """Give the pods of each pod set what admission adds."""
         for name, template in self.templates(job).items():
             additions.add_to_template(template, added[name])
+            if self.keeps_child_jobs:
+                child_jobs.record_applied(template)
 
     def restore(self, job: Json, originals: Mapping[str, Json]) -> None:
         generated = self.generated_labels(job)

@@ -11,6 +11,7 @@ class JobSet(Integration):
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     framework = "jobset.x-k8s.io/jobset"
     own_controller = "jobset.sigs.k8s.io/jobset-controller"
+    keeps_child_jobs = True
     pod_indexing = BatchJob.pod_indexing
 
     def pod_sets(self, job: Json) -> list[PodSet]:

@@ -24,6 +24,7 @@ class Kubeflow(Described):
 
     def __init__(self, kind: str, version: str, controller: str, field: str, roles: str) -> None:
         self._field, self._roles = field, roles.split()
+        self.keeps_child_jobs = kind == "MPIJob"  # its launcher
         description = {
             "apiVersion": f"kubeflow.org/{version}",
             "kind": kind,

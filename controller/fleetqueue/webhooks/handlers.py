@@ -13,6 +13,7 @@ from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
 from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
 from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.integrations import child_jobs
 from fleetqueue.integrations.job import Job
 from fleetqueue.multikueue import late_writes
 from fleetqueue.queues.config import Check, Queue
@@ -39,8 +40,12 @@ class Admission:
 
     def register(self, registry: kopf.OperatorRegistry) -> None:
         kind = ROUTING_RESOURCE.group, ROUTING_RESOURCE.version, ROUTING_RESOURCE.plural
-        kopf.on.mutate(*kind, id=registration.DEFAULT_JOB, registry=registry)(self._default_job)
-        kopf.on.mutate(*kind, id=registration.GUARD_JOB, registry=registry)(self._guard_job)
+        for name, handler in (
+            (registration.DEFAULT_JOB, self._default_job),
+            (registration.GUARD_JOB, self._guard_job),
+            (registration.PRUNE_TEMPLATE, self._prune_template),
+        ):
+            kopf.on.mutate(*kind, id=name, registry=registry)(handler)
         for name, handler in (
             (registration.VALIDATE_JOB, self._validate_job),
             (registration.VALIDATE_RESIZE, self._validate_resize),
@@ -100,6 +105,11 @@ class Admission:
         if warning:
             review["warnings"].append(warning)
             review["patch"].fns.append(lambda body: body.update(spec=stored.obj["spec"]))
+
+    async def _prune_template(self, **review: Any) -> None:
+        old, new = (dict(review[state])["spec"]["template"] for state in ("old", "body"))
+        template = child_jobs.pruned(old, new, self._local.queue_config.current.flavors.values())
+        review["patch"].fns.append(lambda body: body["spec"].update(template=template))
 
     async def _validate_job(self, **review: Any) -> None:
         local, (old, new) = self._local, self._edit(review)

@@ -11,6 +11,7 @@ from fleetqueue.api.resources import (
     VALIDATING_WEBHOOKS,
     WORKLOAD,
 )
+from fleetqueue.integrations.child_jobs import APPLIED_ANNOTATION
 from fleetqueue.integrations.job import Integration
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.kube.client import FIELD_MANAGER, Client
@@ -23,6 +24,7 @@ CALLERS = ((MUTATING_WEBHOOKS, NAME), (VALIDATING_WEBHOOKS, NAME))
 
 DEFAULT_JOB = "default-job"
 GUARD_JOB = "guard-job"
+PRUNE_TEMPLATE = "prune-template"
 VALIDATE_JOB = "validate-job"
 VALIDATE_RESIZE = "validate-resize"
 VALIDATE_QUEUE = "validate-clusterqueue"
@@ -31,6 +33,7 @@ WARN_OF_KIND = "warn-of-kind"
 WEBHOOKS = (
     DEFAULT_JOB,
     GUARD_JOB,
+    PRUNE_TEMPLATE,
     VALIDATE_JOB,
     VALIDATE_RESIZE,
     VALIDATE_QUEUE,
@@ -42,12 +45,14 @@ WEBHOOKS = (
 _UNSUPPORTED_KINDS = (
     Resource("apps/v1", "Deployment", "deployments"),
     Resource("apps/v1", "StatefulSet", "statefulsets"),
-    Resource("kubeflow.org/v1", "MPIJob", "mpijobs"),
     Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"),
     Resource("ray.io/v1", "RayService", "rayservices"),
     Resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"),
     Resource("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs"),
 )
+# The API server cannot convert these to the version that is queued: their CRD is another one.
+_OTHER_VERSIONS = (Resource("kubeflow.org/v1", "MPIJob", "mpijobs"),)
+_JOB = Resource("batch/v1", "Job", "jobs")
 _RESIZE = Resource("v1", "Pod", "pods/resize")
 # For what is no reason to hold anything up while the operator is away.
 _BEST_EFFORT = {"failurePolicy": "Ignore", "timeoutSeconds": 3}
@@ -70,6 +75,13 @@ _BY_OPERATOR = (
     f"request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}' && "
     f"authorizer.group('{WORKLOAD.group}').resource('{WORKLOAD.plural}').subresource('status')"
     ".namespace(request.namespace).check('patch').allowed()"
+)
+# A parent's controller is resuming a Job that has run before, from a template that has changed.
+_RESUMED_DIFFERENTLY = (
+    "oldObject.spec.?suspend.orValue(false) && "
+    f"oldObject.spec.template.?metadata.?labels[?'{names.POD_SET_LABEL}'].hasValue() && "
+    f"oldObject.spec.template.?metadata.?annotations[?'{APPLIED_ANNOTATION}'] != "
+    f"object.spec.template.?metadata.?annotations[?'{APPLIED_ANNOTATION}']"
 )
 # The operator's own Workloads are made from jobs that have been checked, and skip the round trip.
 _HAND_WRITTEN = (
@@ -134,12 +146,17 @@ def configurations(
     # A Pod on a manager keeps its gate while it runs on a worker.
     gated = f"has(oldObject.spec.schedulingGates) && {by_others}"
     recounted = _changed(*(f"spec.{field}" for field in FIXED_WHILE_RESERVED))
+    given_a_queue = (
+        f"{_has('labels', marks[0])} && (oldObject == null || {_remarked('labels', marks[0])})"
+    )
+    exact = {"matchPolicy": "Exact"}
     both = ["CREATE", "UPDATE"]
     mutating = [
         webhook(DEFAULT_JOB, jobs, ["CREATE"], "true" if scope.unlabelled_jobs else queued)
         | managed,
         webhook(DEFAULT_JOB, pods, ["CREATE"], "true") | managed | labelled | called("default-pod"),
         webhook(GUARD_JOB, jobs, ["UPDATE"], edited) | managed,
+        webhook(PRUNE_TEMPLATE, [_JOB], ["UPDATE"], _RESUMED_DIFFERENTLY) | managed,
     ]
     if not scope.unlabelled_jobs:
         # Any namespace may come to have a default queue, but most jobs here are none of ours.
@@ -153,16 +170,16 @@ def configurations(
         | managed
         | labelled
         | called("validate-pod"),
-        webhook(
-            WARN_OF_KIND,
-            _UNSUPPORTED_KINDS,
-            both,
-            f"oldObject == null || {_remarked('labels', marks[0])}",
-        )
+        webhook(WARN_OF_KIND, _UNSUPPORTED_KINDS, both, given_a_queue)
         | managed
         | labelled
-        | _BEST_EFFORT
-        | {"matchPolicy": "Exact"},
+        | exact
+        | _BEST_EFFORT,
+        webhook(WARN_OF_KIND, _OTHER_VERSIONS, both, given_a_queue)
+        | managed
+        | labelled
+        | exact
+        | called("refuse-version"),
         webhook(
             VALIDATE_QUEUE,
             [CLUSTER_QUEUE, COHORT],
