@@ -20,12 +20,12 @@ def provider(tmp_path_factory):
     if not given:
         pytest.skip("set JOBSET_BINARY and JOBSET_MANIFESTS, or another controller's, to test it")
     crds = [crd for controller in given for crd in controller.crds()]
-    homes = tmp_path_factory.mktemp("controllers")
+    directory = tmp_path_factory.mktemp("controllers")
     with ExitStack() as stack:
         fleet = stack.enter_context(SandboxProvider(tmp_path_factory.mktemp("fleet"), 2, {}, crds))
         waits = [
             stack.enter_context(
-                controllers.running(each, Cluster(fleet, name), homes / f"{name}-{each.name}")
+                controllers.running(each, Cluster(fleet, name), directory / f"{name}-{each.name}")
             )
             for name in (fleet.manager, *fleet.workers)
             for each in given

@@ -73,15 +73,15 @@ def set_gpus(team, cluster, gpus, flavor=None):
 class Example(Submitted):
     """The only job of its kind in the team's namespace."""
 
-    def __init__(self, team, home, obj):
+    def __init__(self, team, cluster, obj):
         self.sample = SAMPLES[obj["kind"].lower()]
         obj["metadata"]["namespace"] = team.name
         obj["metadata"]["labels"][QUEUE_LABEL] = "q"
         resource = self.sample.kind.resource
         # The webhook must know the queue by now, or it would keep the job on the manager.
-        eventually(lambda: team.is_active(home))
-        home.create(resource, obj, fieldValidation="Strict", dryRun="All")
-        super().__init__(team, home, resource, team.make(home, resource, obj))
+        eventually(lambda: team.is_active(cluster))
+        cluster.create(resource, obj, fieldValidation="Strict", dryRun="All")
+        super().__init__(team, cluster, resource, team.make(cluster, resource, obj))
 
     def seen(self):
         return Job(self.sample.kind, self.job())
@@ -91,7 +91,7 @@ class Example(Submitted):
         return [pod for pod in on.list(POD, self.team.name) if is_alive(pod) and is_ours(pod)]
 
     def runs(self, on, pods=None):
-        """Wait until all its pods run there, and the job at home shows it."""
+        """Wait until all its pods run there, and the submitted job shows it."""
         running = ["Running"] * (pods or sum(self.sample.sizes))
         eventually(
             lambda: [p["status"]["phase"] for p in self.pods(on) if not is_deleting(p)], running

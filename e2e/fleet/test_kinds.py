@@ -183,23 +183,23 @@ def test_an_evicted_group_is_deleted_with_its_workload(team, east):
 
 @pytest.mark.parametrize("across", [False, True], ids=["here", "on a worker"])
 def test_a_failed_pod_is_replaced(team, manager, east, across):
-    home, worker = manager if across else east, east
+    cluster, worker = manager if across else east, east
     fleet_of_one(team, 2)
-    members = pods(team, home, retriable=True)
-    eventually(lambda: phases(team, home), ["Running"] * 3)
-    worker.end_pod(members[1].key, "Failed")
-    eventually(lambda: members[1].status("phase"), "Failed")
+    group = pods(team, cluster, retriable=True)
+    eventually(lambda: phases(team, cluster), ["Running"] * 3)
+    worker.end_pod(group[1].key, "Failed")
+    eventually(lambda: group[1].status("phase"), "Failed")
     spare = example("kinds/pod-group")[1]
     del spare["metadata"]["annotations"][names.RETRIABLE_ANNOTATION]
     spare["spec"]["containers"][0]["command"] = ["sleep", "0"]
-    replacement = submit(team, home, spare, POD, "spare")
+    replacement = submit(team, cluster, spare, POD, "spare")
     eventually(lambda: replacement.status("phase"), "Succeeded")
-    for member in (members[0], members[2]):
-        worker.end_pod(member.key, "Succeeded")
-    eventually(lambda: finish_of(team, home), "Succeeded")
-    eventually(lambda: finalizers(team, home), [])
-    if worker is not home:
-        assert not any(pod["spec"].get("nodeName") for pod in home.list(POD, team.name))
+    for pod in (group[0], group[2]):
+        worker.end_pod(pod.key, "Succeeded")
+    eventually(lambda: finish_of(team, cluster), "Succeeded")
+    eventually(lambda: finalizers(team, cluster), [])
+    if worker is not cluster:
+        assert not any(pod["spec"].get("nodeName") for pod in cluster.list(POD, team.name))
         eventually(lambda: worker.list(POD, team.name) + worker.list(WORKLOAD, team.name), [])
 
 

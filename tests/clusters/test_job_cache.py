@@ -74,9 +74,9 @@ async def test_a_queued_job_covers_its_grandchildren(queue, is_child):
 
 
 async def test_an_owner_is_known_by_its_uid_and_not_by_its_name():
-    cache, namesake = JobCache.at_home(registry.ALL, SCOPE), a_jobset(uid="another").obj
-    cache.entry_for(namesake).store.observe("ADDED", namesake)
-    assert await cache.queued_ancestor(owned_by(namesake, a_job().obj), Bare()) == [None]
+    cache, same_name = JobCache.at_home(registry.ALL, SCOPE), a_jobset(uid="another").obj
+    cache.entry_for(same_name).store.observe("ADDED", same_name)
+    assert await cache.queued_ancestor(owned_by(same_name, a_job().obj), Bare()) == [None]
 
 
 async def test_a_job_does_not_cover_the_jobs_that_its_pods_submit():

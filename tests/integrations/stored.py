@@ -4,6 +4,7 @@ from fleetqueue.api.actions import Create, Delete, Update, Write
 from fleetqueue.api.objects import clone, key_of
 from fleetqueue.api.times import format_time
 from fleetqueue.integrations import templates
+from fleetqueue.integrations.interface import PodGroups
 from fleetqueue.integrations.job import Job
 from fleetqueue.webhooks import submission
 from tests.builders import NOW, a_queue_config, a_workload
@@ -11,10 +12,11 @@ from tests.integrations.samples import SAMPLES
 
 
 class Stored:
-    def __init__(self, kind, objects=(), for_fleet=False, cluster="home"):
+    def __init__(self, kind, objects=(), for_fleet=False, cluster="local"):
         self.kind, self.for_fleet, self.cluster = kind, for_fleet, cluster
         self.objects = {}
         self._created = 0
+        self._is_pods = isinstance(kind, PodGroups)
         for obj in objects:
             self.submit(obj)
 
@@ -27,10 +29,10 @@ class Stored:
         self._created += 1
         obj = clone(obj)
         obj["metadata"] = {"name": "train", **obj["metadata"], "namespace": "ml"}
-        job = Job(self.kind, self.kind.alone(obj))
+        job = Job.of(self.kind, obj)
         assert submission.job_fault(job) is None
         wanted = submission.defaulted(job, self.for_fleet, None, a_queue_config())
-        stored = self.kind.held(obj) or wanted.obj
+        stored = submission.stored_object(obj, wanted)
         stored["metadata"] |= {
             "uid": f"{self.cluster}-{self._created}",
             "resourceVersion": "1",
@@ -42,11 +44,14 @@ class Stored:
         return self.objects[f"ml/{name}"]
 
     def job(self, workload=None):
-        found = self.kind.assemble(self._all(), workload, self.for_fleet)
+        found = self._all()
+        if self._is_pods:
+            found = self.kind.assemble(found, workload, self.for_fleet)
         return Job(self.kind, found[0]) if found else None
 
     def as_remote(self):
-        return Job(self.kind, self.kind.assemble_remote(self._all())[0])
+        found = self.kind.assemble_remote(self._all()) if self._is_pods else self._all()
+        return Job(self.kind, found[0])
 
     def admitted(self):
         return a_workload(self.job()).admitted().build()
@@ -67,7 +72,7 @@ class Stored:
 
     def apply(self, *actions):
         for action in (each for each in actions if isinstance(each, Write)):
-            for write in self.kind.writes(action):
+            for write in self.kind.writes(action) if self._is_pods else [action]:
                 if isinstance(write, Create):
                     self.submit(write.obj)
                 elif isinstance(write, Delete):

@@ -44,7 +44,7 @@ def test_every_kind_has_a_sample():
 def test_its_image_cannot_change_while_it_runs_on_a_worker(name):
     kind, text = SAMPLES[name].kind, json.dumps(SAMPLES[name].objects[0])
     old, new = (
-        Job(kind, kind.alone(json.loads(each)))
+        Job.of(kind, json.loads(each))
         for each in (text, text.replace('"image": "', '"image": "mirror/'))
     )
     workload = a_workload().admitted("east").build()
@@ -119,7 +119,7 @@ def test_a_worker_gets_the_users_original_and_can_start_it(name):
 
 
 @pytest.mark.parametrize("name", ["job", "jobset", "pytorchjob", "own"])
-def test_a_time_to_live_stays_at_home(name):
+def test_a_time_to_live_stays_on_the_manager(name):
     job = Stored.of(name).job()
     portable = job.with_run_policy(ttlSecondsAfterFinished=0).portable()
     assert portable.obj["spec"] == job.portable().obj["spec"]
@@ -142,21 +142,21 @@ def test_its_result_is_understood(name):
 
 
 @every_kind
-def test_a_remote_status_comes_home_and_then_stays_as_it_is(name):
+def test_a_remote_status_is_copied_and_then_stays_as_it_is(name):
     local = Stored.of(name, for_fleet=True)
     _, there = sent_to_worker(local)
     for status in filter(None, (SAMPLES[name].running, SAMPLES[name].succeeded)):
         job, remote = local.job(), there.show(status).as_remote()
-        local.apply(UpdateStatus(job.with_status(job.kind.merged_status(job.obj, remote.obj))))
+        local.apply(UpdateStatus(job.with_status(job.merged_status(remote))))
         job = local.job()
         assert (job.has_pods, job.outcome) == (remote.has_pods, remote.outcome)
-        assert job.kind.merged_status(job.obj, remote.obj) == job.status
+        assert job.merged_status(remote) == job.status
 
 
 @every_kind
 def test_a_remote_job_without_a_status_erases_nothing(name):
     job = Stored.of(name).show(SAMPLES[name].running).job()
-    assert job.kind.merged_status(job.obj, Stored.of(name).as_remote().obj) == job.status
+    assert job.merged_status(Stored.of(name).as_remote()) == job.status
 
 
 @every_kind
@@ -165,7 +165,7 @@ def test_an_idle_status_has_no_pods_and_the_given_outcome(name, outcome):
     local = Stored.of(name, for_fleet=True).show(SAMPLES[name].running)
     job = local.job()
     before = json.dumps(job.obj)
-    local.apply(UpdateStatus(job.with_status(job.kind.idle_status(job.obj, outcome, NOW))))
+    local.apply(UpdateStatus(job.with_status(job.idle_status(outcome, NOW))))
     idle, want = local.job(), SAMPLES[name].succeeded and outcome
     assert not idle.has_pods and json.dumps(job.obj) == before
     assert idle.outcome == want or (idle.group and idle.outcome.succeeded == want.succeeded)

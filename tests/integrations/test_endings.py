@@ -60,7 +60,7 @@ def test_the_time_to_live_of_a_finished_job(name, ttl, for_fleet, want):
 
 def test_a_time_to_live_does_not_touch_a_job_that_has_not_finished():
     job = Stored.of("jobset", for_fleet=True).job().with_run_policy(ttlSecondsAfterFinished=0)
-    assert job.kind.expires_at(job.obj) is None
+    assert job.expires_at is None
 
 
 @pytest.mark.parametrize("phase, want", [("Waiting", ["Suspending"]), ("Running", [])])

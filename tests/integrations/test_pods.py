@@ -7,7 +7,7 @@ from fleetqueue.api.actions import Create, Delete, Update, UpdateStatus, WakeAt,
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.objects import clone, finalizers_of, is_deleting
 from fleetqueue.integrations.job import Job
-from fleetqueue.integrations.pods import Pods, members
+from fleetqueue.integrations.pods import Pods, pod_info
 from fleetqueue.lifecycle import reconcile
 from fleetqueue.multikueue import dispatch
 from fleetqueue.multikueue.worker_view import WorkerView
@@ -19,7 +19,7 @@ from tests.integrations.stored import Stored
 from tests.integrations.test_contract import sent_to_worker
 
 
-def a_member(name, gpus="1", size="3", **annotations):
+def a_group_pod(name, gpus="1", size="3", **annotations):
     pod = example("kinds/pod-group")[1]
     pod["metadata"] |= {"name": name}
     pod["metadata"]["annotations"] = {names.POD_GROUP_SIZE_ANNOTATION: size, **annotations}
@@ -28,7 +28,7 @@ def a_member(name, gpus="1", size="3", **annotations):
 
 
 def a_group(**options):
-    return Stored(Pods(), map(a_member, "abc"), **options)
+    return Stored(Pods(), map(a_group_pod, "abc"), **options)
 
 
 def running():
@@ -43,7 +43,7 @@ def summary(actions):
 
 
 def test_a_group_waits_for_all_its_pods_and_then_says_so():
-    group = Stored(Pods(), map(a_member, "ab"))
+    group = Stored(Pods(), map(a_group_pod, "ab"))
     assert not group.job().is_whole
     assert [type(action) for action in group.upkeep(None, NOW - 3595)] == [WakeAt]
     assert [a.message for a in group.upkeep(None)] == [
@@ -53,7 +53,7 @@ def test_a_group_waits_for_all_its_pods_and_then_says_so():
 
 @pytest.mark.parametrize("retriable, ready", [("true", False), ("false", True)])
 def test_a_failed_pod_is_waited_for_only_if_it_may_be_replaced(retriable, ready):
-    pods = [a_member(name, **{names.RETRIABLE_ANNOTATION: retriable}) for name in "abc"]
+    pods = [a_group_pod(name, **{names.RETRIABLE_ANNOTATION: retriable}) for name in "abc"]
     job = Stored(Pods(), pods).job()
     working = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
     status = {"a": {"phase": "Failed"}, "b": working, "c": working}
@@ -61,7 +61,7 @@ def test_a_failed_pod_is_waited_for_only_if_it_may_be_replaced(retriable, ready)
 
 
 def test_fast_admission_takes_the_first_pod_for_all():
-    job = Stored(Pods(), [a_member("a", **{names.FAST_ADMISSION_ANNOTATION: "true"})]).job()
+    job = Stored(Pods(), [a_group_pod("a", **{names.FAST_ADMISSION_ANNOTATION: "true"})]).job()
     assert job.is_whole and [each.size for each in job.pod_sets] == [3]
 
 
@@ -74,7 +74,7 @@ def test_its_workload_has_its_name_and_all_its_pods_as_owners():
 
 def test_a_pod_too_many_is_deleted_and_never_started():
     group, workload = running()
-    group.submit(a_member("d"))
+    group.submit(a_group_pod("d"))
     assert not group.job(workload).suspended
     assert summary(group.upkeep(workload)) == [("Update", "d"), ("Delete", "d"), ("Warn", "d")]
 
@@ -83,11 +83,11 @@ def test_a_failed_pod_is_replaced_within_the_groups_quota():
     group, workload = running()
     group["a"]["status"]["phase"] = "Failed"
     assert group.job(workload).outcome is None
-    group.submit(a_member("d"))
+    group.submit(a_group_pod("d"))
     [adoption] = group.upkeep(workload)
     assert [owner["name"] for owner in adoption.obj["metadata"]["ownerReferences"]] == list("abcd")
     group.start(workload)
-    assert not members.is_gated(group["d"]) and group.job(workload).is_as_large_as(workload)
+    assert not pod_info.is_gated(group["d"]) and group.job(workload).is_as_large_as(workload)
     for name in "bcd":
         group[name]["status"] = {"phase": "Succeeded"}
     assert group.job(workload).outcome == (True, "Pods succeeded: 3/3.")
@@ -97,8 +97,8 @@ def test_a_failed_pod_is_replaced_within_the_groups_quota():
 def test_a_larger_replacement_stays_gated_and_harms_no_other(claims_the_role):
     group, workload = running()
     group["a"]["status"]["phase"] = "Failed"
-    role = {names.ROLE_ANNOTATION: members.role_of(group["a"])} if claims_the_role else {}
-    group.submit(a_member("d", gpus="8", **role))
+    role = {names.ROLE_ANNOTATION: pod_info.role_of(group["a"])} if claims_the_role else {}
+    group.submit(a_group_pod("d", gpus="8", **role))
     job = group.job(workload)
     assert not job.suspended and job.is_as_large_as(workload)
     assert [(type(a), a.reason) for a in group.upkeep(workload)] == [(Warn, "NoPlaceInGroup")]
@@ -141,19 +141,19 @@ def test_new_pods_may_use_the_name_of_a_finished_group():
     assert a_group(cluster="later").upkeep(workload) == [Delete(workload)]
 
 
-def test_the_worker_follows_a_group_whose_pods_are_replaced_at_home():
+def test_the_worker_follows_a_group_whose_pods_are_replaced_on_the_manager():
     local = a_group(for_fleet=True)
     workload, there = sent_to_worker(local)
 
     def differences():
         wanted = local.job(workload).obj | {"metadata": there["c"]["metadata"]}
-        return Pods().differences(wanted, there.as_remote().obj)
+        return Pods().remote_writes(wanted, there.as_remote().obj)
 
     assert differences() == []
     del local.objects["ml/a"]
     there["b"]["status"] = {"phase": "Failed"}
-    local.submit(a_member("b"))
-    local.submit(a_member("d"))
+    local.submit(a_group_pod("b"))
+    local.submit(a_group_pod("d"))
     assert summary(differences()) == [("Delete", "a"), ("Delete", "b"), ("Create", "d")]
     assert Pods().merged_status(local.job(workload).obj, there.as_remote().obj)["b"] == {}
 
@@ -174,7 +174,7 @@ def test_the_next_worker_waits_only_for_the_pods_that_it_was_sent():
     assert there.show(ready).job(workload).pods_ready
 
 
-def test_a_pod_that_is_stopped_on_its_worker_does_not_end_at_home():
+def test_a_pod_that_is_stopped_on_its_worker_does_not_end_on_the_manager():
     local = a_group(for_fleet=True).show({"phase": "Running"})
     workload, there = sent_to_worker(local)
     there.show({"phase": "Succeeded"}).apply(Delete(there.as_remote().obj))
@@ -194,20 +194,26 @@ def test_what_the_workers_api_server_fills_in_is_not_sent():
 @pytest.mark.parametrize(
     "pod, fault",
     [
-        (a_member("a", size="many"), "must be the number of pods"),
-        (a_member("a", **{names.PREBUILT_WORKLOAD: "other"}), "must be the name of the pod group"),
-        (a_member("a", **{names.POD_GROUP: "Not A Name"}), "cannot be an object's name"),
-        (a_member("a") | {"spec": {"nodeName": "node-1", "containers": []}}, "use a nodeSelector"),
+        (a_group_pod("a", size="many"), "must be the number of pods"),
+        (
+            a_group_pod("a", **{names.PREBUILT_WORKLOAD: "other"}),
+            "must be the name of the pod group",
+        ),
+        (a_group_pod("a", **{names.POD_GROUP: "Not A Name"}), "cannot be an object's name"),
+        (
+            a_group_pod("a") | {"spec": {"nodeName": "node-1", "containers": []}},
+            "use a nodeSelector",
+        ),
     ],
 )
 def test_a_pod_that_could_never_start_is_refused(pod, fault):
-    assert fault in submission.job_fault(Job(Pods(), Pods().alone(pod)))
+    assert fault in submission.job_fault(Job.of(Pods(), pod))
 
 
 def test_a_pod_whose_queue_label_is_empty_is_not_held_for_the_default_queue():
-    pod = a_member("a")
+    pod = a_group_pod("a")
     pod["metadata"] |= {"namespace": "ml", "labels": {names.QUEUE_LABEL: ""}}
-    assert not submission.may_get_default_queue(Job(Pods(), Pods().alone(pod)))
+    assert not submission.may_get_default_queue(Job.of(Pods(), pod))
 
 
 @pytest.mark.parametrize("label", [names.MANAGED_LABEL, names.QUEUE_LABEL, names.POD_GROUP])
@@ -215,7 +221,7 @@ def test_a_pod_keeps_the_labels_that_it_is_found_by(label):
     old = a_group()["a"]
     new = clone(old)
     del new["metadata"]["labels"][label]
-    edit = (Job(Pods(), Pods().alone(pod)) for pod in (old, new))
+    edit = (Job.of(Pods(), pod) for pod in (old, new))
     assert label in updates.fault(*edit, None, has_default_queue=False)
 
 
@@ -247,7 +253,7 @@ def test_what_a_worker_adds_to_a_pod_does_not_put_it_out_of_sync(name):
         pod["spec"]["containers"][0]["resources"].setdefault("requests", {})["memory"] = "257Mi"
     copy = WorkloadBuilder(workload).unowned().build()
     job = there.job(copy)
-    assert job.is_as_large_as(copy) and job.obj["spec"]["misfits"] == []
+    assert job.is_as_large_as(copy) and job.obj["spec"]["mismatched"] == []
 
 
 def test_a_group_with_nothing_to_run_gives_its_quota_back_until_a_pod_is_replaced():
@@ -266,5 +272,5 @@ def test_a_group_with_nothing_to_run_gives_its_quota_back_until_a_pod_is_replace
     assert settle(NOW) == settle(NOW + 59) == (True, False)
     assert settle(NOW + 60) == (False, False)
     assert "create the missing pods" in conditions.state_of(workload, "QuotaReserved").message
-    group.submit(a_member("d"))
+    group.submit(a_group_pod("d"))
     assert settle(NOW + 3600) == (False, True)

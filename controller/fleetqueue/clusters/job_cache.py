@@ -14,7 +14,8 @@ from fleetqueue.api.objects import (
     labels_of,
     namespace_of,
 )
-from fleetqueue.integrations.job import Integration, Job
+from fleetqueue.integrations.interface import Integration, PodGroups
+from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.kube.client import Client
 from fleetqueue.kube.informer import Informer
@@ -59,8 +60,8 @@ class JobCache:
     def at_home(cls, kinds: Iterable[Integration], scope: Scope) -> Self:
         return cls(
             kinds,
-            # What the selector finds has our finalizer, whatever became of its other labels.
-            lambda job: bool(job.kind.selector) or scope.asks_for_queue(job),
+            # A cached Pod has our finalizer, even if it has lost its queue label.
+            lambda job: job.is_plain_pods or scope.asks_for_queue(job),
             lambda kind, store: Informer(store, selector=kind.selector, missing_on=(404,)),
         )
 
@@ -78,7 +79,7 @@ class JobCache:
         )
 
     def entry_for(self, typed: Json) -> Entry | None:
-        """For an object, or a reference to one."""
+        """Returns the entry for the kind of an object or of an owner reference."""
         group = typed.get("apiVersion", "").rpartition("/")[0]
         return self._by_kind.get((group, typed.get("kind", "")))
 
@@ -88,49 +89,53 @@ class JobCache:
             entry.informer.recheck()
 
     def naming(self, workload_key: str) -> Iterator[Job]:
-        """The jobs that name a Workload, as far as they can be known without it."""
-        for entry in self._reservation(workload_key):
-            for job in entry.kind.assemble_remote(entry.objects(workload_key)):
-                yield Job(entry.kind, job)
+        """Yields the jobs on a worker that name a Workload."""
+        for entry in self._entries_with(workload_key):
+            kind, found = entry.kind, entry.objects(workload_key)
+            if isinstance(kind, PodGroups):
+                found = kind.assemble_remote(found)
+            yield from (Job(kind, obj) for obj in found)
 
     def of(
         self, workload_key: str, workload: Json | None, queue_config: QueueConfig
     ) -> Iterator[Job]:
-        """The jobs that name a Workload on this cluster."""
-        for entry in self._reservation(workload_key):
-            objects = entry.objects(workload_key)
-            for_fleet = bool(entry.kind.selector) and _is_for_fleet(
-                objects[0], workload, queue_config
-            )
-            for job in entry.kind.assemble(objects, workload, for_fleet):
-                yield Job(entry.kind, job)
+        """Yields the jobs on this cluster that name a Workload."""
+        for entry in self._entries_with(workload_key):
+            kind, found = entry.kind, entry.objects(workload_key)
+            if isinstance(kind, PodGroups):
+                for_fleet = _is_for_fleet(found[0], workload, queue_config)
+                found = kind.assemble(found, workload, for_fleet)
+            yield from (Job(kind, obj) for obj in found)
 
     def upkeep(
         self, workload_key: str, jobs: Iterable[Job], workload: Json | None, now: float
     ) -> Iterator[Action]:
-        for entry in self._reservation(workload_key):
-            if entry.kind.selector:
+        for entry in self._entries_with(workload_key):
+            if isinstance(entry.kind, PodGroups):
                 job = next((job.obj for job in jobs if job.kind is entry.kind), None)
                 yield from entry.kind.upkeep(entry.objects(workload_key), job, workload, now)
 
     def writes(self, action: Write) -> Sequence[Write]:
+        """Translates a write to a job into writes to the stored objects that it consists of."""
         entry = self.entry_for(action.obj)
-        return entry.kind.writes(action) if entry else (action,)
+        return (
+            entry.kind.writes(action) if entry and isinstance(entry.kind, PodGroups) else (action,)
+        )
 
     def parent_of(self, obj: Json) -> tuple[Entry, Json] | None:
-        """The reference to its owner, if that is of a kind whose Workload covers such children."""
+        """Returns the owner reference, if the owner's kind creates such objects on its quota."""
         owner = controller_of(obj)
         entry = self.entry_for(owner) if owner else None
         return (entry, owner) if owner and entry and entry.kind.creates(obj["kind"]) else None
 
     async def is_child(self, obj: Json, client: Client) -> bool:
-        """Whether a queued job is among its ancestors, and so already accounts for its pods."""
+        """True if a queued job is among the object's ancestors, and so accounts for its pods."""
         return bool(await self.queued_ancestor(obj, client))
 
     async def queued_ancestor(
         self, obj: Json, client: Client, *, live: bool = False
     ) -> list[Job | None]:
-        """The nearest, if any. It is None if an owner is gone: then `obj` is being collected."""
+        """Returns the nearest queued ancestor, `[]` if none is, or `[None]` if an owner is gone."""
         for _ in range(MAX_ANCESTORS):
             if (parent := self.parent_of(obj)) is None:
                 break
@@ -146,15 +151,15 @@ class JobCache:
             obj = found
         return []
 
-    def workload_of(self, namesake: Job) -> str | None:
-        """The key of the Workload of the job here that has this one's kind, namespace and name."""
-        entry = self.entry_for(namesake.obj)
-        return entry.store.summaries.get(key_of(namesake.obj)) if entry else None
+    def workload_of(self, job: Job) -> str | None:
+        """Returns the Workload key of the cached job with the same kind, namespace and name."""
+        entry = self.entry_for(job.obj)
+        return entry.store.summaries.get(key_of(job.obj)) if entry else None
 
     def workload_keys(self) -> set[str]:
         return {key for entry in self.entries for key in entry.store.summaries.values() if key}
 
-    def _reservation(self, workload_key: str) -> list[Entry]:
+    def _entries_with(self, workload_key: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.store.indexed(workload_key)]
 
 

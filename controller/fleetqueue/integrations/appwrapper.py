@@ -3,21 +3,19 @@
 Its components cannot be changed. What admission adds goes into their `podSetInfos`.
 """
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fleetqueue.api import conditions
 from fleetqueue.api.config.jobs import KindDescription
 from fleetqueue.api.objects import Json, dig
-from fleetqueue.integrations import additions, kubeflow
+from fleetqueue.integrations import kubeflow, paths, templates
 from fleetqueue.integrations.batch import BatchJob
 from fleetqueue.integrations.described import Described
-from fleetqueue.integrations.interface import Outcome, PodSet
+from fleetqueue.integrations.interface import Outcome, PodSet, WithValidation
 from fleetqueue.integrations.jobset import JobSet
 from fleetqueue.integrations.ray import RayCluster, RayJob
 
-_STEP = re.compile(r"\[(\d+)\]|([^.\[\]]+)")
 _CONTAINER_FIELDS = ("name", "image", "command", "args", "securityContext")
 _PYTORCH_JOB = next(kind for kind in kubeflow.ALL if kind.resource.kind == "PyTorchJob")
 
@@ -46,7 +44,7 @@ _UNCOUNTED: dict[str, Callable[[Json], str | None]] = {
 }
 
 
-class AppWrapper(Described):
+class AppWrapper(Described, WithValidation):
     def __init__(self) -> None:
         description = {
             "apiVersion": "workload.codeflare.dev/v1beta2",
@@ -87,7 +85,7 @@ class AppWrapper(Described):
         for component, pod_sets in _components(job):
             for pod_set in pod_sets:
                 info: Json = {}
-                additions.add(info, info, added[pod_set.name])
+                templates.add(info, info, added[pod_set.name])
                 component.setdefault("podSetInfos", []).append(info)
 
     def restore(self, job: Json, originals: Mapping[str, Json]) -> None:
@@ -96,7 +94,7 @@ class AppWrapper(Described):
 
     def is_prepared(self, job: Json) -> bool:
         return any(
-            additions.is_marked(info)
+            templates.is_marked(info)
             for component in job["spec"].get("components") or ()
             for info in component.get("podSetInfos") or ()
         )
@@ -106,7 +104,7 @@ class AppWrapper(Described):
 
     def outcome(self, job: Json) -> Outcome | None:
         outcome = super().outcome(job)
-        # A failed one may keep its pods for a while, for debugging.
+        # A failed AppWrapper may keep its pods for a while, for debugging.
         lingers = outcome and not outcome.succeeded and conditions.is_true(job, "ResourcesDeployed")
         return None if lingers else outcome
 
@@ -120,19 +118,15 @@ def _components(job: Json) -> Iterator[tuple[Json, list[PodSet]]]:
     for component in job["spec"].get("components") or ():
         wrapped = component["template"]
         found = [
-            PodSet("", declared.get("replicas", 1), _follow(component, declared["path"]) or {})
+            PodSet("", declared.get("replicas", 1), _template_at(component, declared["path"]))
             for declared in component.get("podSets") or ()
         ] or _INFERRED.get(wrapped.get("kind"), lambda _: [])(wrapped)
         yield component, [p._replace(name=f"{name}-{n}") for n, p in enumerate(found, count)]
         count += len(found)
 
 
-def _follow(node: Any, path: str) -> Any:
-    """A path such as `template.spec.groups[0].template`."""
-    for index, field in _STEP.findall(path):
-        listed = isinstance(node, list) and index and int(index) < len(node)
-        node = node[int(index)] if listed else dig(node, field)
-    return node
+def _template_at(component: Json, path: str) -> Json:
+    return paths.value_at(component, paths.parse(path)) or {}
 
 
 def _has_containers(node: Any) -> bool:
@@ -142,7 +136,7 @@ def _has_containers(node: Any) -> bool:
 
 
 def _as_kueue_reads(template: Json) -> Json:
-    """A stock worker refuses a Workload whose containers are not spelt exactly so."""
+    """Returns the template as Kueue reads it. A Kueue worker refuses any other containers."""
     pod = dict(template.get("spec") or {})
     for field in pod.keys() & {"containers", "initContainers"}:
         pod[field] = [_container(each) for each in pod[field]]

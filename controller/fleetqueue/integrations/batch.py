@@ -5,7 +5,15 @@ from collections.abc import Collection, Mapping
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, Resource, annotations_of, clone, dig, put
 from fleetqueue.api.times import format_time
-from fleetqueue.integrations.interface import Integration, Outcome, PodSet
+from fleetqueue.integrations.interface import (
+    MultiKueueAdapter,
+    Outcome,
+    PodSet,
+    Resizable,
+    WithReclaimablePods,
+    WithValidation,
+)
+from fleetqueue.integrations.templates import EditsPodTemplates
 
 _GENERATED_LABELS = ("controller-uid", "job-name", "batch.kubernetes.io/controller-uid")
 # The API server wants each final condition to be preceded by its interim one.
@@ -20,7 +28,9 @@ def pods_at_once(spec: Json) -> int:
     return min(parallelism, spec.get("completions", parallelism))
 
 
-class BatchJob(Integration):
+class BatchJob(
+    EditsPodTemplates, Resizable, WithReclaimablePods, WithValidation, MultiKueueAdapter
+):
     resource = Resource("batch/v1", "Job", "jobs")
     framework = "batch/job"
     own_controller = "kubernetes.io/job-controller"
@@ -162,6 +172,6 @@ def _ties_completions(job: Json) -> bool:
 
 
 def _count(indexes: str | None) -> int:
-    """Of a list such as "1,3-5"."""
+    """Counts the indexes in a list such as "1,3-5"."""
     spans = (span.split("-") for span in indexes.split(",")) if indexes else ()
     return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)

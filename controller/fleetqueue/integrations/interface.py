@@ -1,13 +1,19 @@
-"""What a kind of job must tell, and what it need not if it is like most."""
+"""What fleetqueue needs to know about a kind of job.
+
+Every kind implements `Integration`, and inherits those of the optional protocols below that apply
+to it. Other packages ask `Job`, which knows what the absence of each protocol means.
+
+The protocols are abstract classes because `isinstance` is slow on a `typing.Protocol`, and runs for
+every cached object. A method may see a job whose schema has not been checked yet, in a webhook.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fleetqueue.api import conditions
 from fleetqueue.api.actions import Action, Write
 from fleetqueue.api.objects import Json, Resource, dig
-from fleetqueue.integrations import additions, child_jobs
 
 
 class PodSet(NamedTuple):
@@ -15,7 +21,7 @@ class PodSet(NamedTuple):
     size: int
     template: Json
     min_size: int | None = None
-    """The fewest pods that would do, if the job can be admitted in part."""
+    """The fewest pods that the job accepts, if it allows partial admission."""
 
 
 class Outcome(NamedTuple):
@@ -24,108 +30,162 @@ class Outcome(NamedTuple):
 
 
 class Integration(ABC):
-    """All that differs between job kinds. Webhooks see a job before any schema has been checked."""
-
     resource: Resource
     framework: str
+    """The kind's name in `integrations.frameworks`."""
+    selector = ""
+    """If set, only objects that match this label selector are cached."""
     run_policy: tuple[str, ...] = ("spec",)
     """The path to the part of the job that holds `suspend` and `managedBy`."""
-    own_controller: str | None = None
-    """The `managedBy` that means the same as none."""
-    travels = True
-    """Whether it has a `managedBy`, without which its controller would run it at home too."""
     shows_terminating_pods = False
-    keeps_child_jobs = False
-    """True if its controller resumes the Jobs that it suspended; see `child_jobs`."""
+    """True if `has_pods` counts terminating pods too."""
+    supports_multikueue = False
     pod_indexing: Mapping[str, str] = {}
-    """The labels that number its pods, for a worker that schedules by topology."""
-
-    # Its spec.
+    """The labels that number the job's pods, for a worker that schedules by topology."""
 
     @abstractmethod
     def pod_sets(self, job: Json) -> list[PodSet]:
-        """What it takes quota for, in the order in which Kueue lists them."""
+        """Returns what the job takes quota for, in Kueue's order."""
 
-    def templates(self, job: Json) -> Mapping[str, Json]:
-        """The job's own pod templates, not copies, by pod set."""
-        return {pod_set.name: pod_set.template for pod_set in self.pod_sets(job)}
+    @abstractmethod
+    def pod_labels(self, job: Json) -> Mapping[str, str]:
+        """Returns labels that all the job's pods have. Other pods may have them too."""
 
-    def fault(self, job: Json) -> str | None:
-        """Why it cannot be queued, and the remedy."""
+    @abstractmethod
+    def creates(self, kind: str) -> bool:
+        """True if the job's controller creates objects of that kind, on the job's quota."""
+
+    @abstractmethod
+    def prepare(self, job: Json, added: Mapping[str, Sequence[Json]]) -> None:
+        """Edits the job so that the pods of each pod set get what admission adds."""
+
+    @abstractmethod
+    def has_pods(self, job: Json) -> bool:
+        """True if the job's status shows a pod that is active or terminating."""
+
+    @abstractmethod
+    def pods_ready(self, job: Json) -> bool:
+        """True once every pod is ready or has succeeded."""
+
+    @abstractmethod
+    def outcome(self, job: Json) -> Outcome | None:
+        """Returns the result of a finished job."""
+
+    def is_decided(self, job: Json) -> bool:
+        """True once the result can no longer change, though pods may still be stopping."""
+        return self.outcome(job) is not None
+
+    # Until their callers use `Job.of` and `supports_multikueue`.
+
+    def alone(self, obj: Json) -> Json:
+        return obj
+
+    @property
+    def travels(self) -> bool:
+        return self.supports_multikueue
+
+
+class Suspendable(Integration):
+    """A job that survives an eviction: it is suspended, restored, and started again.
+
+    `templates.EditsPodTemplates` implements this for kinds whose pod templates can be edited.
+    """
+
+    @abstractmethod
+    def is_prepared(self, job: Json) -> bool:
+        """True if the job holds what `prepare` adds."""
+
+    @abstractmethod
+    def restore(self, job: Json, originals: Mapping[str, Json]) -> None:
+        """Undoes `prepare`, given the Workload's pod templates by pod set."""
+
+    @abstractmethod
+    def normalize(self, job: Json) -> None:
+        """Removes from the job's pod templates what this cluster's API server generated."""
+
+    def stopping_status(self, job: Json) -> Json | None:
+        """Returns a status to write, if the job's controller ignores `suspend` without it."""
         return None
 
+    def editable_status(self, job: Json) -> Json:
+        """Returns the status that a suspended job must have before its templates can change."""
+        return job.get("status") or {}
+
+
+class Resizable(Integration):
+    """A job that can start with fewer pods, down to a pod set's `min_size`."""
+
+    @abstractmethod
+    def resize(self, job: Json, pod_set: str, size: int) -> None: ...
+
+
+class WithReclaimablePods(Integration):
+    @abstractmethod
+    def reclaimable_pods(self, job: Json) -> Mapping[str, int]:
+        """Counts the pods that the job will not need again, for each pod set that has any."""
+
+
+class WithValidation(Integration):
+    """A job with rules of its own. A fault names the field, the cause and the remedy."""
+
+    @abstractmethod
+    def fault(self, job: Json) -> str | None:
+        """Says why the job cannot be queued."""
+
     def update_fault(self, old: Json, new: Json) -> str | None:
+        """Says why an edit is refused."""
         return None
 
     def warnings(self, job: Json) -> list[str]:
         return []
 
+
+class WithSkip(Integration):
+    @abstractmethod
     def needs_quota(self, job: Json) -> bool:
-        return True
+        """False for a job that is left alone even though it names a queue."""
 
-    def creates(self, kind: str) -> bool:
-        """Whether its controller makes objects of that kind, on the job's quota."""
-        return True
 
+class WithPriorityClass(Integration):
+    @abstractmethod
     def priority_class(self, job: Json) -> str | None:
-        """A PriorityClass that beats those of its pods."""
-        return None
+        """Returns a PriorityClass that takes precedence over those of the job's pods."""
 
-    def generated_labels(self, job: Json) -> Collection[str]:
-        """Template labels that the API server made up for this one object."""
-        return ()
+
+class WithKeptPods(Integration):
+    """A job whose controller keeps pods after it has finished, and recreates deleted ones."""
 
     @abstractmethod
-    def pod_labels(self, job: Json) -> Mapping[str, str]:
-        """Labels that all its pods have. Other pods may have them too."""
+    def without_kept_pods(self, job: Json) -> Json | None:
+        """Returns the job edited so that its controller stops those pods, if it needs an edit."""
+
+
+class MultiKueueAdapter(Integration):
+    """A job that can run on a worker, while `managedBy` keeps it from running on the manager."""
+
+    supports_multikueue = True
+    own_controller: str | None = None
+    """The `managedBy` that means the same as none."""
+
+    @abstractmethod
+    def idle_status(self, job: Json, outcome: Outcome | None, now: float) -> Json:
+        """Returns a status without pods. It is final if there is an outcome or one was decided."""
+
+    def merged_status(self, job: Json, remote: Json) -> Json:
+        """Returns the remote job's status in a form that the manager's API server accepts."""
+        return remote.get("status") or job.get("status") or {}
 
     def portable_spec(self, job: Json) -> Json:
-        """Without what is tied to this cluster, and its time to live. It may change the job."""
+        """Returns the spec without its time to live and cluster-specific fields. May edit `job`."""
         (dig(job, *self.run_policy) or {}).pop("ttlSecondsAfterFinished", None)
         spec: Json = job["spec"]
         return spec
 
-    # Starting and stopping. These change the job in place.
-
-    def prepare(self, job: Json, added: Mapping[str, Sequence[Json]]) -> None:
-        """Give the pods of each pod set what admission adds."""
-        for name, template in self.templates(job).items():
-            additions.add_to_template(template, added[name])
-            if self.keeps_child_jobs:
-                child_jobs.record_applied(template)
-
-    def restore(self, job: Json, originals: Mapping[str, Json]) -> None:
-        generated = self.generated_labels(job)
-        for name, template in self.templates(job).items():
-            additions.take_out(template, originals.get(name, template), generated)
-
-    def is_prepared(self, job: Json) -> bool:
-        templates = self.templates(job).values()
-        return any(additions.is_marked(each.get("metadata") or {}) for each in templates)
-
     def delegate(self, job: Json) -> None:
-        """For a kind whose controller would run it at home despite its `managedBy`."""
-        return
-
-    def resize(self, job: Json, pod_set: str, size: int) -> None:
-        """For a kind whose pod sets can have a `min_size`."""
-        return
-
-    # Its status.
-
-    @abstractmethod
-    def outcome(self, job: Json) -> Outcome | None: ...
-
-    def is_decided(self, job: Json) -> bool:
-        """Whether the result is settled, though pods may still be stopping."""
-        return self.outcome(job) is not None
-
-    def without_kept_pods(self, job: Json) -> Json | None:
-        """A finished job as it must be for its controller to stop the pods that it keeps."""
-        return None
+        """Edits the job so that it cannot run on the manager, if `managedBy` is not enough."""
 
     def expires_at(self, job: Json) -> float | None:
-        """When its own controller deletes a finished job, but only one that it manages."""
+        """Returns when the job's own controller would have deleted it, had it run here."""
         return None
 
     def _expiry(self, job: Json, *final_conditions: str) -> float | None:
@@ -133,80 +193,56 @@ class Integration(ABC):
         ends = [conditions.since(job, c) for c in final_conditions if conditions.is_true(job, c)]
         return ends[0] + ttl if ends and ttl is not None else None
 
-    @abstractmethod
-    def has_pods(self, job: Json) -> bool:
-        """Whether any pod is active or terminating."""
+
+class PodGroups(Integration):
+    """A job that consists of plain Pods, and has no object or controller of its own.
+
+    The other methods see one object that is assembled from the Pods, and has a `suspend` field.
+    Such Pods are queued only if they have a queue label.
+    """
 
     @abstractmethod
-    def pods_ready(self, job: Json) -> bool:
-        """Whether every pod is ready or has succeeded."""
-
-    def reclaimable_pods(self, job: Json) -> Mapping[str, int]:
-        """How many pods of each pod set it will not need again. None is listed with 0."""
-        return {}
-
-    def stopping_status(self, job: Json) -> Json | None:
-        """The status that a suspended job needs, if its controller ignores `suspend` without it."""
-        return None
-
-    def editable_status(self, job: Json) -> Json:
-        """The status that a suspended job must have before its templates can change."""
-        return job.get("status") or {}
-
-    def merged_status(self, job: Json, remote: Json) -> Json:
-        """The remote job's status, in a form that the API server accepts for the job at home."""
-        return remote.get("status") or job.get("status") or {}
-
-    @abstractmethod
-    def idle_status(self, job: Json, outcome: Outcome | None, now: float) -> Json:
-        """The status with no pods; finished if there is an outcome or the result was settled."""
-
-    # A job is usually one object. Where it is several, policy still sees one, made up from them.
-
-    selector = ""
-    """If set, only objects with these labels are cached, and only with a queue label checked."""
-
     def group_of(self, obj: Json) -> str | None:
-        """The name that it shares with the other objects of its job, and with their Workload."""
-        return None
+        """Returns the name that a Pod shares with the rest of its group, and with its Workload."""
 
-    def alone(self, obj: Json) -> Json:
-        """One object, as if it were the whole job."""
-        return obj
+    @abstractmethod
+    def gated(self, pod: Json) -> Json:
+        """Returns a submitted Pod as it must be stored to wait for quota."""
 
+    @abstractmethod
+    def alone(self, pod: Json) -> Json:
+        """Returns a job of this one Pod, whatever its group."""
+
+    @abstractmethod
+    def assemble(self, pods: list[Json], workload: Json | None, for_fleet: bool) -> list[Json]:
+        """Returns the jobs that consist of these local Pods, which all name one Workload."""
+
+    @abstractmethod
+    def assemble_remote(self, pods: list[Json]) -> list[Json]:
+        """Returns the jobs that consist of these Pods on a worker."""
+
+    @abstractmethod
     def parts(self, job: Json) -> list[Json]:
-        """The real objects. The job has the metadata of the first."""
-        return [job]
+        """Returns the job's Pods. The job has the metadata of the first."""
 
-    def assemble(self, objects: list[Json], workload: Json | None, for_fleet: bool) -> list[Json]:
-        """The jobs that these objects, which all name one Workload, make up."""
-        return objects
-
-    def assemble_remote(self, objects: list[Json]) -> list[Json]:
-        return objects
-
+    @abstractmethod
     def is_whole(self, job: Json) -> bool:
-        """Whether enough of it has been submitted to know what it needs."""
-        return True
+        """True once enough Pods have been submitted to know what the job needs."""
 
+    @abstractmethod
     def awaits_replacements(self, job: Json) -> bool:
-        """Whether nothing of it can run until someone submits more objects."""
-        return False
+        """True if nothing of the job can run until someone creates more Pods."""
 
-    def held(self, obj: Json) -> Json | None:
-        """A submitted object as it must be stored, if `suspend` is not what holds it."""
-        return None
-
+    @abstractmethod
     def writes(self, action: Write) -> Sequence[Write]:
-        """The writes to real objects that stand for this write to the job."""
-        return (action,)
+        """Translates a write to the job into writes to its Pods."""
 
+    @abstractmethod
+    def remote_writes(self, wanted: Json, remote: Json) -> Sequence[Write]:
+        """Returns the writes that give the remote job the Pods that it should have."""
+
+    @abstractmethod
     def upkeep(
-        self, objects: list[Json], job: Json | None, workload: Json | None, now: float
+        self, pods: list[Json], job: Json | None, workload: Json | None, now: float
     ) -> Sequence[Action]:
-        """What its objects need that no controller of their own would do."""
-        return ()
-
-    def differences(self, wanted: Json, remote: Json) -> Sequence[Write]:
-        """What makes the remote job have the objects that it should."""
-        return ()
+        """Does what a controller would: finalizers, owner references and excess Pods."""

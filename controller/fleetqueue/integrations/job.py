@@ -1,12 +1,13 @@
-"""A job of any kind, seen through the adapter for that kind."""
+"""A job of any kind. It asks the kind's `Integration`, and answers for protocols that it lacks."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import orjson
 
 from fleetqueue.api import names
+from fleetqueue.api.actions import Write
 from fleetqueue.api.objects import (
     Json,
     annotations_of,
@@ -15,16 +16,27 @@ from fleetqueue.api.objects import (
     join_key,
     labels_of,
     namespace_of,
-    put,
 )
 from fleetqueue.integrations import topology
-from fleetqueue.integrations.interface import Integration, Outcome, PodSet
+from fleetqueue.integrations.interface import (
+    Integration,
+    MultiKueueAdapter,
+    Outcome,
+    PodGroups,
+    PodSet,
+    Suspendable,
+    WithKeptPods,
+    WithPriorityClass,
+    WithReclaimablePods,
+    WithSkip,
+    WithValidation,
+)
 from fleetqueue.workload import requests
 
 __all__ = ["GROUP_UID", "Integration", "Job", "Outcome", "PodSet", "admitted_sizes", "spec_hash"]
 
 GROUP_UID = "pod-group"
-"""A group outlives any of its objects. Its Workload has its name, which tells it from others."""
+"""The UID of every pod group, which outlives its Pods. Groups differ by their Workloads' names."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,21 +44,19 @@ class Job:
     kind: Integration
     obj: Json
 
+    @classmethod
+    def of(cls, kind: Integration, obj: Json) -> "Job":
+        """Returns the job of one stored object. A Pod is taken without the rest of its group."""
+        return cls(kind, kind.alone(obj) if isinstance(kind, PodGroups) else obj)
+
+    def copy(self) -> "Job":
+        return Job(self.kind, clone(self.obj))
+
+    # Metadata.
+
     @property
     def uid(self) -> str:
         return GROUP_UID if self.group else str(self.obj["metadata"].get("uid", ""))
-
-    @property
-    def group(self) -> str | None:
-        return self.kind.group_of(self.obj)
-
-    @property
-    def parts(self) -> list[Json]:
-        return self.kind.parts(self.obj)
-
-    @property
-    def is_whole(self) -> bool:
-        return self.kind.is_whole(self.obj)
 
     @property
     def queue_name(self) -> str:
@@ -66,23 +76,14 @@ class Job:
         )
         return join_key(namespace_of(self.obj), name)
 
-    @property
-    def suspended(self) -> bool:
-        return bool(dig(self.obj, *self.kind.run_policy, "suspend"))
-
-    @property
-    def managed_by(self) -> str | None:
-        name: str | None = dig(self.obj, *self.kind.run_policy, "managedBy")
-        return name
-
-    @property
-    def delegated(self) -> bool:
-        """Whether this cluster's own controller leaves the job alone."""
-        return self.managed_by == names.MULTIKUEUE_CONTROLLER
+    # Status.
 
     @property
     def status(self) -> Json:
         return self.obj.get("status") or {}
+
+    def with_status(self, status: Json) -> Json:
+        return {**self.obj, "status": status}
 
     @property
     def outcome(self) -> Outcome | None:
@@ -101,31 +102,37 @@ class Job:
         return self.kind.pods_ready(self.obj)
 
     @property
-    def reclaimable_pods(self) -> Mapping[str, int]:
-        """By pod set, and counted from its present size."""
-        return self.kind.reclaimable_pods(self.obj)
-
-    @property
     def is_surely_idle(self) -> bool:
         at_rest = self.suspended and not self.has_pods and self.kind.shows_terminating_pods
         return at_rest or self.outcome is not None
 
     @property
-    def pod_sets(self) -> list[PodSet]:
-        return self.kind.pod_sets(self.obj)
+    def reclaimable_pods(self) -> Mapping[str, int]:
+        """The pods that the job will not need again, by pod set, out of its present size."""
+        kind = self.kind
+        return kind.reclaimable_pods(self.obj) if isinstance(kind, WithReclaimablePods) else {}
+
+    def without_kept_pods(self) -> Json | None:
+        kind = self.kind
+        return kind.without_kept_pods(self.obj) if isinstance(kind, WithKeptPods) else None
+
+    # Validation.
+
+    def fault(self) -> str | None:
+        return self.kind.fault(self.obj) if isinstance(self.kind, WithValidation) else None
+
+    def update_fault(self, old: "Job") -> str | None:
+        kind = self.kind
+        return kind.update_fault(old.obj, self.obj) if isinstance(kind, WithValidation) else None
+
+    def warnings(self) -> list[str]:
+        return self.kind.warnings(self.obj) if isinstance(self.kind, WithValidation) else []
+
+    # Suspending.
 
     @property
-    def sizes(self) -> dict[str, tuple[int, Mapping[str, int]]]:
-        """By pod set, how many pods it has and what each requests."""
-        return {p.name: _size(p.size, p.template) for p in self.pod_sets}
-
-    @property
-    def prepared(self) -> bool:
-        """Whether its templates carry what admission adds."""
-        return self.kind.is_prepared(self.obj)
-
-    def copy(self) -> "Job":
-        return Job(self.kind, clone(self.obj))
+    def suspended(self) -> bool:
+        return bool(dig(self.obj, *self.kind.run_policy, "suspend"))
 
     def with_run_policy(self, **fields: object) -> "Job":
         job = self.copy()
@@ -135,19 +142,112 @@ class Job:
         part.update(fields)
         return job
 
-    def with_status(self, status: Json) -> Json:
-        return {**self.obj, "status": status}
+    @property
+    def prepared(self) -> bool:
+        """True if the job's templates hold what admission adds."""
+        return isinstance(self.kind, Suspendable) and self.kind.is_prepared(self.obj)
+
+    def stopping_status(self) -> Json | None:
+        return self.kind.stopping_status(self.obj) if isinstance(self.kind, Suspendable) else None
+
+    def editable_status(self) -> Json:
+        kind = self.kind
+        return kind.editable_status(self.obj) if isinstance(kind, Suspendable) else self.status
+
+    # Pod groups.
+
+    @property
+    def is_plain_pods(self) -> bool:
+        return isinstance(self.kind, PodGroups)
+
+    @property
+    def group(self) -> str | None:
+        return self.kind.group_of(self.obj) if isinstance(self.kind, PodGroups) else None
+
+    @property
+    def parts(self) -> list[Json]:
+        """The stored objects that the job consists of."""
+        return self.kind.parts(self.obj) if isinstance(self.kind, PodGroups) else [self.obj]
+
+    @property
+    def is_whole(self) -> bool:
+        return not isinstance(self.kind, PodGroups) or self.kind.is_whole(self.obj)
+
+    @property
+    def awaits_replacements(self) -> bool:
+        return isinstance(self.kind, PodGroups) and self.kind.awaits_replacements(self.obj)
+
+    def remote_writes(self, wanted: Json) -> Sequence[Write]:
+        """Returns the writes that give this remote job the Pods of `wanted`."""
+        return self.kind.remote_writes(wanted, self.obj) if isinstance(self.kind, PodGroups) else ()
+
+    # MultiKueue.
+
+    @property
+    def managed_by(self) -> str | None:
+        name: str | None = dig(self.obj, *self.kind.run_policy, "managedBy")
+        return name
+
+    @property
+    def has_default_controller(self) -> bool:
+        """True if `managedBy` is unset, or names the kind's own controller."""
+        own = self.kind.own_controller if isinstance(self.kind, MultiKueueAdapter) else None
+        return self.managed_by in (None, own)
+
+    @property
+    def delegated(self) -> bool:
+        """True if MultiKueue manages the job, so that this cluster's controller leaves it alone."""
+        return self.managed_by == names.MULTIKUEUE_CONTROLLER
+
+    def as_delegated(self) -> "Job":
+        job = self.with_run_policy(managedBy=names.MULTIKUEUE_CONTROLLER)
+        if isinstance(self.kind, MultiKueueAdapter):
+            self.kind.delegate(job.obj)
+        return job
 
     def portable(self) -> "Job":
-        """As it would be submitted to another cluster."""
+        """Returns the job as it would be submitted to another cluster."""
         job = self.copy()
-        generated = self.kind.generated_labels(self.obj)
-        for template in job.kind.templates(job.obj).values():
-            labels = {k: v for k, v in labels_of(template).items() if k not in generated}
-            put(template.setdefault("metadata", {}), "labels", labels)
-        job.obj["spec"] = self.kind.portable_spec(job.obj)
+        if isinstance(self.kind, Suspendable):
+            self.kind.normalize(job.obj)
+        if isinstance(self.kind, MultiKueueAdapter):
+            job.obj["spec"] = self.kind.portable_spec(job.obj)
         (dig(job.obj, *job.kind.run_policy) or {}).pop("managedBy", None)
         return job
+
+    def merged_status(self, remote: "Job") -> Json:
+        if isinstance(self.kind, MultiKueueAdapter):
+            return self.kind.merged_status(self.obj, remote.obj)
+        return self.status
+
+    def idle_status(self, outcome: Outcome | None, now: float) -> Json:
+        if isinstance(self.kind, MultiKueueAdapter):
+            return self.kind.idle_status(self.obj, outcome, now)
+        return self.status
+
+    @property
+    def expires_at(self) -> float | None:
+        return self.kind.expires_at(self.obj) if isinstance(self.kind, MultiKueueAdapter) else None
+
+    # What its Workload asks for.
+
+    @property
+    def needs_quota(self) -> bool:
+        return not isinstance(self.kind, WithSkip) or self.kind.needs_quota(self.obj)
+
+    @property
+    def priority_class(self) -> str | None:
+        kind = self.kind
+        return kind.priority_class(self.obj) if isinstance(kind, WithPriorityClass) else None
+
+    @property
+    def pod_sets(self) -> list[PodSet]:
+        return self.kind.pod_sets(self.obj)
+
+    @property
+    def sizes(self) -> dict[str, tuple[int, Mapping[str, int]]]:
+        """The number of pods in each pod set, and the requests of one pod."""
+        return {p.name: _size(p.size, p.template) for p in self.pod_sets}
 
     def workload_pod_sets(self) -> list[Json]:
         return [
@@ -158,7 +258,7 @@ class Job:
         ]
 
     def is_as_large_as(self, workload: Json) -> bool:
-        """Whether the Workload's quota is right for it. Other differences cost nobody anything."""
+        """True if the Workload has the job's pod counts and requests. Nothing else is compared."""
         shrunk = admitted_sizes(workload)
         sizes = shrunk if shrunk and self.prepared else {}
         try:
@@ -172,7 +272,7 @@ class Job:
 
 
 def admitted_sizes(workload: Json) -> dict[str, int]:
-    """Of the pod sets that were admitted in part."""
+    """Returns the sizes of the pod sets that were partially admitted."""
     asked = {p["name"]: p["count"] for p in workload["spec"]["podSets"] if p.get("minCount")}
     assignments = dig(workload, "status", "admission", "podSetAssignments") if asked else None
     return {

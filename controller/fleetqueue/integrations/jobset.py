@@ -4,10 +4,16 @@ from fleetqueue.api import conditions
 from fleetqueue.api.conditions import State
 from fleetqueue.api.objects import Json, Resource, clone, dig
 from fleetqueue.integrations.batch import BatchJob, pods_at_once
-from fleetqueue.integrations.interface import Integration, Outcome, PodSet
+from fleetqueue.integrations.interface import (
+    MultiKueueAdapter,
+    Outcome,
+    PodSet,
+    WithReclaimablePods,
+)
+from fleetqueue.integrations.templates import EditsPodTemplates
 
 
-class JobSet(Integration):
+class JobSet(EditsPodTemplates, WithReclaimablePods, MultiKueueAdapter):
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     framework = "jobset.x-k8s.io/jobset"
     own_controller = "jobset.sigs.k8s.io/jobset-controller"

@@ -1,30 +1,23 @@
-"""Kubeflow's training jobs, which differ only in their names."""
+"""Kubeflow's training jobs, which differ mostly in their field names."""
 
 from collections.abc import Mapping, Sequence
 
 from fleetqueue.api.config.jobs import KindDescription
 from fleetqueue.api.objects import Json, dig, put
 from fleetqueue.integrations.described import Described
+from fleetqueue.integrations.interface import WithPriorityClass, WithValidation
 
 GATE = "fleetqueue.io/runs-on-worker"
 
-# Kind, version, controller, the field with its replicas, and their types in Kueue's order.
-_ROWS = (
-    ("JAXJob", "v1", "training", "jaxReplicaSpecs", "Worker"),
-    ("MPIJob", "v2beta1", "mpi", "mpiReplicaSpecs", "Launcher Worker"),
-    ("PaddleJob", "v1", "training", "paddleReplicaSpecs", "Master Worker"),
-    ("PyTorchJob", "v1", "training", "pytorchReplicaSpecs", "Master Worker"),
-    ("TFJob", "v1", "training", "tfReplicaSpecs", "Chief Master PS Worker Evaluator"),
-    ("XGBoostJob", "v1", "training", "xgbReplicaSpecs", "Master Worker"),
-)
 
-
-class Kubeflow(Described):
+class Kubeflow(Described, WithPriorityClass, WithValidation):
     pod_indexing: Mapping[str, str] = {"podIndexLabel": "training.kubeflow.org/replica-index"}
 
-    def __init__(self, kind: str, version: str, controller: str, field: str, roles: str) -> None:
+    def __init__(
+        self, kind: str, field: str, roles: str, version: str = "v1", controller: str = "training"
+    ) -> None:
+        """`field` holds the replicas, and `roles` lists their types in Kueue's order."""
         self._field, self._roles = field, roles.split()
-        self.keeps_child_jobs = kind == "MPIJob"  # its launcher
         description = {
             "apiVersion": f"kubeflow.org/{version}",
             "kind": kind,
@@ -63,7 +56,7 @@ class Kubeflow(Described):
     def portable_spec(self, job: Json) -> Json:
         for template in self.templates(job).values():
             put(template.get("spec") or {}, "schedulingGates", _other_gates(template))
-        # Nobody on the manager would see them, and a worker that runs Kueue would not stop them.
+        # The manager would not show pods that outlast the job, and Kueue would not stop them.
         _stop_pods_at_the_end(job, unless=("All",))
         return super().portable_spec(job)
 
@@ -71,18 +64,26 @@ class Kubeflow(Described):
         _stop_pods_at_the_end(job, unless=("All", "None"))
         super().prepare(job, added)
 
-    def delegate(self, job: Json) -> None:
-        # The training operator 1.9 heeds managedBy on all its kinds but this one.
-        for template in self.templates(job).values() if self.resource.kind == "JAXJob" else ():
-            template["spec"]["schedulingGates"] = [*_other_gates(template), {"name": GATE}]
-
     def expires_at(self, job: Json) -> float | None:
-        # An MPIJob's time to live is that of its launcher.
-        return None if self.resource.kind == "MPIJob" else self._expiry(job, "Succeeded", "Failed")
+        return self._expiry(job, "Succeeded", "Failed")
 
     def priority_class(self, job: Json) -> str | None:
         name: str | None = dig(job, *self.run_policy, "schedulingPolicy", "priorityClass")
         return name
+
+
+class JAXJob(Kubeflow):
+    def delegate(self, job: Json) -> None:
+        # The training operator 1.9 respects managedBy on all its kinds but this one.
+        for template in self.templates(job).values():
+            template["spec"]["schedulingGates"] = [*_other_gates(template), {"name": GATE}]
+
+
+class MPIJob(Kubeflow):
+    keeps_child_jobs = True  # its launcher
+
+    def expires_at(self, job: Json) -> float | None:
+        return None  # its time to live applies only to its launcher
 
 
 def _other_gates(template: Json) -> list[Json]:
@@ -91,10 +92,17 @@ def _other_gates(template: Json) -> list[Json]:
 
 
 def _stop_pods_at_the_end(job: Json, unless: tuple[str, ...]) -> None:
-    """By default they run on when the job has ended, and keep its quota."""
+    """By default, pods keep running after the job has ended, and keep its quota."""
     policy = job["spec"]["runPolicy"] = job["spec"].get("runPolicy") or {}
     if policy.get("cleanPodPolicy") not in unless:
         policy["cleanPodPolicy"] = "Running"
 
 
-ALL = tuple(Kubeflow(*row) for row in _ROWS)
+ALL = (
+    JAXJob("JAXJob", "jaxReplicaSpecs", "Worker"),
+    MPIJob("MPIJob", "mpiReplicaSpecs", "Launcher Worker", version="v2beta1", controller="mpi"),
+    Kubeflow("PaddleJob", "paddleReplicaSpecs", "Master Worker"),
+    Kubeflow("PyTorchJob", "pytorchReplicaSpecs", "Master Worker"),
+    Kubeflow("TFJob", "tfReplicaSpecs", "Chief Master PS Worker Evaluator"),
+    Kubeflow("XGBoostJob", "xgbReplicaSpecs", "Master Worker"),
+)

@@ -5,8 +5,15 @@ from collections.abc import Mapping, Sequence
 from fleetqueue.api import quantity
 from fleetqueue.api.config.jobs import KindDescription
 from fleetqueue.api.objects import Json, annotations_of, clone, dig
+from fleetqueue.integrations import paths
 from fleetqueue.integrations.described import Described
-from fleetqueue.integrations.interface import Outcome, PodSet
+from fleetqueue.integrations.interface import (
+    Outcome,
+    PodSet,
+    WithKeptPods,
+    WithSkip,
+    WithValidation,
+)
 
 _HEAD, _SUBMITTER = "head", "submitter"
 _SUBMITTER_CONTAINER = {
@@ -19,8 +26,8 @@ _SUBMITTER_CONTAINER = {
 _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
 
 
-class _Ray(Described):
-    def __init__(self, kind: str, cluster: str, **signs: object) -> None:
+class _Ray(Described, WithValidation):
+    def __init__(self, kind: str, cluster: str, **status_tests: object) -> None:
         self._cluster = cluster
         groups = {"at": f"{cluster}.workerGroupSpecs", "nameFrom": "groupName"}
         description = {
@@ -31,10 +38,10 @@ class _Ray(Described):
             "podSets": [{"at": f"{cluster}.headGroupSpec", "name": _HEAD}, groups],
             "podNameLabel": "ray.io/cluster",
         }
-        super().__init__(KindDescription.model_validate(description | signs))
+        super().__init__(KindDescription.model_validate(description | status_tests))
 
     def groups(self, job: Json) -> list[PodSet]:
-        """The head and the worker groups, with the job's own templates."""
+        """Returns the head and the worker groups, with the job's own templates."""
         listed = self._spec(job).get("workerGroupSpecs") or ()
         stated = {group["groupName"].lower(): group for group in listed}
         return [
@@ -65,10 +72,10 @@ class _Ray(Described):
         return None
 
     def _spec(self, job: Json) -> Json:
-        return dig(job, *self._cluster.split(".")) or {}
+        return paths.value_at(job, paths.parse(self._cluster)) or {}
 
     def _head(self, job: Json, template: Json) -> Json:
-        """A pod that cleans up Redis follows a fault-tolerant head, and uses its quota."""
+        """Makes a fault-tolerant head large enough for the Redis clean-up pod that follows it."""
         tolerant = annotations_of(job).get("ray.io/ft-enabled", "").lower() == "true"
         if not tolerant and "gcsFaultToleranceOptions" not in self._spec(job):
             return template
@@ -82,7 +89,7 @@ class _Ray(Described):
 
 
 class RayCluster(_Ray):
-    """It never finishes: it holds its quota until it is deleted or evicted."""
+    """A RayCluster never finishes. It holds its quota until it is deleted or evicted."""
 
     def __init__(self) -> None:
         ready = {"field": "status.state", "values": ["ready"]}
@@ -95,7 +102,7 @@ class RayCluster(_Ray):
         super().__init__("RayCluster", "spec", active=active, ready=ready)
 
 
-class RayJob(_Ray):
+class RayJob(_Ray, WithKeptPods, WithSkip):
     def __init__(self) -> None:
         def phase(*values: str) -> Json:
             return {"field": "status.jobDeploymentStatus", "values": values}
@@ -110,7 +117,7 @@ class RayJob(_Ray):
         )
 
     def needs_quota(self, job: Json) -> bool:
-        """One that uses an existing cluster makes no pods that matter."""
+        """A RayJob that uses an existing cluster runs on that cluster's quota."""
         return not dig(job, "spec", "clusterSelector") or bool(self._spec(job))
 
     def fault(self, job: Json) -> str | None:
@@ -145,7 +152,7 @@ class RayJob(_Ray):
         return {"ray.io/cluster": dig(job, "status", "rayClusterName") or ""}
 
     def portable_spec(self, job: Json) -> Json:
-        """Its time to live is that of its cluster, and stays."""
+        """Keeps the time to live, which applies to the Ray cluster and not to the RayJob."""
         spec: Json = job["spec"]
         return spec
 

@@ -1,4 +1,4 @@
-"""One adapter for each kind of job."""
+"""The built-in integrations, and those that a configuration enables."""
 
 from fleetqueue.api.config import Configuration
 from fleetqueue.integrations import kubeflow

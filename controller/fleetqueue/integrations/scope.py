@@ -29,8 +29,8 @@ class Scope:
 
     def asks_for_queue(self, job: Job) -> bool:
         named = job.queue_name or job.prebuilt_workload
-        unlabelled = self.unlabelled_jobs and not job.kind.selector
-        return bool(named or unlabelled) and job.kind.needs_quota(job.obj)
+        unlabelled = self.unlabelled_jobs and not job.is_plain_pods
+        return bool(named or unlabelled) and job.needs_quota
 
     def includes(self, job: Job, namespace_labels: Mapping[str, str]) -> bool:
         return self.asks_for_queue(job) and self.namespaces.matches(namespace_labels)

@@ -1,23 +1,27 @@
-"""What admission adds to a job's pod templates, and taking it out again."""
+"""Adds an admission's node selectors, tolerations and labels to a job, and removes them again."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from fleetqueue.api import names
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
-from fleetqueue.api.objects import Json, dig
-from fleetqueue.integrations.additions import ADDED_LABELS
+from fleetqueue.api.objects import Json, annotations_of, dig, labels_of, put
+from fleetqueue.integrations import child_jobs
+from fleetqueue.integrations.interface import Resizable, Suspendable
 from fleetqueue.integrations.job import Job, admitted_sizes
 from fleetqueue.workload import model
 
+_ADDED_LABELS = (names.POD_SET_LABEL, names.LOCAL_QUEUE_LABEL, names.CLUSTER_QUEUE_LABEL)
+_ADDED_ANNOTATIONS = (names.WORKLOAD_ANNOTATION, child_jobs.APPLIED_ANNOTATION)
+
 
 def started(job: Job, workload: Json, flavors: Mapping[str, ResourceFlavorSpec]) -> Job:
-    """Unsuspended, of the admitted size, and tied to the nodes of its flavors."""
+    """Returns the job unsuspended, at its admitted size, and tied to its flavors' nodes."""
     result = job.with_run_policy(suspend=False)
     if job.delegated or job.prepared:
         return result  # a delegated job makes no pods here; its worker adds its own flavors
     assignments = workload["status"]["admission"]["podSetAssignments"]
     job.kind.prepare(result.obj, {a["name"]: _additions(a, workload, flavors) for a in assignments})
-    if sizes := admitted_sizes(workload):
+    if isinstance(job.kind, Resizable) and (sizes := admitted_sizes(workload)):
         for pod_set in job.pod_sets:
             if pod_set.min_size and pod_set.name in sizes:
                 job.kind.resize(result.obj, pod_set.name, sizes[pod_set.name])
@@ -25,18 +29,82 @@ def started(job: Job, workload: Json, flavors: Mapping[str, ResourceFlavorSpec])
 
 
 def restored(job: Job, workload: Json | None) -> Job:
-    """With the templates and the size that the user wrote, as far as the Workload still tells."""
+    """Returns the job with the templates and the size that its Workload recorded."""
     result = job.copy()
     asked = {p["name"]: p for p in dig(workload, "spec", "podSets") or ()}
-    job.kind.restore(result.obj, {name: pod_set["template"] for name, pod_set in asked.items()})
-    if workload and any("minCount" in pod_set for pod_set in asked.values()) and job.prepared:
+    if isinstance(job.kind, Suspendable):
+        job.kind.restore(result.obj, {name: each["template"] for name, each in asked.items()})
+    partial = any("minCount" in pod_set for pod_set in asked.values())
+    if isinstance(job.kind, Resizable) and workload and partial and job.prepared:
         admitted = admitted_sizes(workload)
         for name, size, _, _ in job.pod_sets:
-            # Any other size is the user's own doing, and is what the job is queued again with.
+            # Any other size is the user's edit, and the job is queued again at that size.
             ours = size == admitted.get(name) or not model.is_reserved(workload)
             if ours and name in asked:
                 job.kind.resize(result.obj, name, asked[name]["count"])
     return result
+
+
+class EditsPodTemplates(Suspendable):
+    """A job whose pod templates can be edited while it is suspended."""
+
+    keeps_child_jobs = False
+    """True if the job's controller resumes the Jobs that it suspended; see `child_jobs`."""
+
+    def templates(self, job: Json) -> Mapping[str, Json]:
+        """Returns the job's own pod templates, not copies, by pod set."""
+        return {pod_set.name: pod_set.template for pod_set in self.pod_sets(job)}
+
+    def generated_labels(self, job: Json) -> Collection[str]:
+        """Returns the template labels that the API server generated for this one object."""
+        return ()
+
+    def prepare(self, job: Json, added: Mapping[str, Sequence[Json]]) -> None:
+        for name, template in self.templates(job).items():
+            add(template.setdefault("metadata", {}), template["spec"], added[name])
+            if self.keeps_child_jobs:
+                child_jobs.record_applied(template)
+
+    def is_prepared(self, job: Json) -> bool:
+        return any(is_marked(each.get("metadata") or {}) for each in self.templates(job).values())
+
+    def restore(self, job: Json, originals: Mapping[str, Json]) -> None:
+        generated = self.generated_labels(job)
+        for name, template in self.templates(job).items():
+            original, metadata = originals.get(name, template), template.setdefault("metadata", {})
+            kept = {key: value for key, value in labels_of(template).items() if key in generated}
+            put(metadata, "labels", _without(labels_of(original) | kept, _ADDED_LABELS))
+            put(metadata, "annotations", _without(annotations_of(original), _ADDED_ANNOTATIONS))
+            for field in ("nodeSelector", "tolerations"):
+                put(template["spec"], field, dig(original, "spec", field))
+
+    def normalize(self, job: Json) -> None:
+        generated = self.generated_labels(job)
+        for template in self.templates(job).values():
+            labels = _without(labels_of(template), generated)
+            put(template.setdefault("metadata", {}), "labels", labels)
+
+
+def add(metadata: Json, pod_spec: Json, additions: Iterable[Json]) -> None:
+    """Merges in each addition, which has the form of an admission check's `podSetUpdate`."""
+    maps = (metadata, "labels"), (metadata, "annotations"), (pod_spec, "nodeSelector")
+    for addition in additions:
+        for parent, field in maps:
+            put(parent, field, (parent.get(field) or {}) | (addition.get(field) or {}))
+        present = pod_spec.get("tolerations") or []
+        added = [t for t in addition.get("tolerations") or () if t not in present]
+        put(pod_spec, "tolerations", present + added)
+
+
+def is_marked(metadata: Json) -> bool:
+    """True if a template or pod has been started by an admission, ours or Kueue's."""
+    # Kueue adds the annotation only where topology-aware scheduling is on.
+    labelled = dig(metadata, "labels", names.POD_SET_LABEL)
+    return bool(labelled or dig(metadata, "annotations", names.WORKLOAD_ANNOTATION))
+
+
+def _without(entries: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:
+    return {key: value for key, value in entries.items() if key not in keys}
 
 
 def _additions(
@@ -47,7 +115,7 @@ def _additions(
     marks = {
         "labels": {
             k: v
-            for k, v in zip(ADDED_LABELS, values, strict=True)
+            for k, v in zip(_ADDED_LABELS, values, strict=True)
             if len(v) <= names.MAX_LABEL_VALUE
         },
         "annotations": {names.WORKLOAD_ANNOTATION: workload["metadata"]["name"]},

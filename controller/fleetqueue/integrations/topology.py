@@ -1,7 +1,7 @@
-"""A pod template's topology annotations, as the request that a stock worker places it by.
+"""Turns a pod template's topology annotations into its pod set's `topologyRequest`.
 
-Nothing here acts on it. But a worker admits the Workload before it sees the job, so the annotations
-alone would come too late.
+Only a worker that runs Kueue acts on the request. It admits the Workload before it sees the job, so
+the annotations alone would come too late.
 """
 
 from contextlib import suppress
@@ -15,7 +15,7 @@ _TRUE = ("1", "t", "true")
 
 
 def request_of(template: Json, **indexing: str | int) -> Json:
-    """The fields to add to its pod set. `indexing` says how its kind numbers the pods."""
+    """Returns the fields to add to the pod set. `indexing` says how the kind numbers its pods."""
     asked = {
         key.removeprefix(_PREFIX): value
         for key, value in annotations_of(template).items()

@@ -33,7 +33,7 @@ def await_local_pods(
     wake = remaining_pods.report(record, pods)
     if (writes := record.write()) or not model.is_stopping(workload):
         return [*writes, *wake]
-    if job and (released := job.kind.without_kept_pods(job.obj)):
+    if job and (released := job.without_kept_pods()):
         return [Update(released), *wake]
     return [*remaining_pods.delete(pods), *wake]
 

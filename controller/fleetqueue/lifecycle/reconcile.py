@@ -177,7 +177,7 @@ def _advance(situation: Situation, record: Record) -> list[Action]:
     fleet = situation.fleet
     worker_lost.report(record, fleet.views.get(model.winner_of(workload) or ""), fleet.settings)
     was_stopping = model.is_stopping(workload)
-    record.await_replacements(bool(job and job.kind.awaits_replacements(job.obj)))
+    record.await_replacements(bool(job and job.awaits_replacements))
     due = None if was_stopping else eviction.replacements_due(workload)
     if not model.is_active(workload):
         record.deactivate()
@@ -370,8 +370,8 @@ def _bring_to_rest(job: Job, workload: Json | None, now: float) -> list[Action]:
         return _suspend(job)
     if job.delegated and (job.has_pods or job.decided):
         # No worker will report on this job again.
-        return [UpdateStatus(job.with_status(job.kind.idle_status(job.obj, None, now)))]
-    if stopping := job.kind.stopping_status(job.obj):
+        return [UpdateStatus(job.with_status(job.idle_status(None, now)))]
+    if stopping := job.stopping_status():
         return [UpdateStatus(job.with_status(stopping))]
     if job.prepared and not job.has_pods and not job.decided:
         return _edit(job, templates.restored(job, workload))
@@ -383,7 +383,7 @@ def _suspend(job: Job) -> list[Action]:
 
 
 def _edit(job: Job, wanted: Job) -> list[Action]:
-    editable = job.kind.editable_status(job.obj)
+    editable = job.editable_status()
     if wanted.pod_sets != job.pod_sets and editable != job.status:
         return [UpdateStatus(job.with_status(editable))]
     return [Update(wanted.obj)]

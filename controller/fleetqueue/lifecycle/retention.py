@@ -26,7 +26,7 @@ def expire(workload: Json, job: Job | None, rules: WorkloadRetention, now: float
 
 def expire_job(job: Job | None, now: float) -> list[Action]:
     """A kind's own controller ignores a job that ran on a worker, and so its time to live."""
-    if job is None or not job.delegated or (due := job.kind.expires_at(job.obj)) is None:
+    if job is None or not job.delegated or (due := job.expires_at) is None:
         return []
     return _delete(job.obj, due, 0, now)
 

@@ -96,12 +96,12 @@ def copy_remote_status(workload: Json, job: Job, fleet: Fleet, now: float) -> li
     if view.job and view.job_is_credible:
         if job.suspended and not model.is_stopping(workload):
             return []  # it is unsuspended first, so that it never shows pods while suspended
-        status = job.kind.merged_status(job.obj, view.job.obj)
+        status = job.merged_status(view.job)
         if job.group and status == job.status and view.outcome and not view.job.has_pods:
             # It has ended there before all its pods had arrived.
-            status = job.kind.idle_status(job.obj, view.outcome, now)
+            status = job.idle_status(view.outcome, now)
     elif outcome := view.outcome:
-        status = job.kind.idle_status(job.obj, outcome, now)
+        status = job.idle_status(outcome, now)
     else:
         return []
     return [] if status == job.status else [UpdateStatus(job.with_status(status))]
@@ -135,7 +135,7 @@ def _cannot_travel(workload: Json, job: Job | None) -> str | None:
             "The owner is not managed by Kueue: Expecting spec.managedBy to be "
             f'"{names.MULTIKUEUE_CONTROLLER}" not "{job.managed_by or ""}". '
             "It cannot be changed; delete the job and submit it again"
-            + (" without it" if job.managed_by not in (None, job.kind.own_controller) else "")
+            + ("" if job.has_default_controller else " without it")
         )
     return None
 

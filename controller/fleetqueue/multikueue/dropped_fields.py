@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fleetqueue.api.objects import Json, clone
+from fleetqueue.integrations.paths import Path, pointer, spelled, value_at
 
-Path = tuple[str | int, ...]
+# Until their callers import `paths`.
+__all__ = ["Path", "pointer", "spelled", "value_at"]
 
 # Every API server has these. If one goes missing, that cluster's admission policy wanted it so.
 _LEFT_TO_POLICY = frozenset(
@@ -30,7 +32,7 @@ _EMPTY: tuple[Any, ...] = (None, "", [], {})
 
 
 def at_risk(job: Json) -> set[Path]:
-    """The fields of a Job or a Pod that may have a gate, without their positions in lists."""
+    """Returns the fields of a Job or a Pod that may have a feature gate, without list indexes."""
     return set(filter(may_be_gated, _used(job["spec"], ("spec",))))
 
 
@@ -40,17 +42,8 @@ def may_be_gated(path: Path) -> bool:
 
 
 def dropped(sent: Json, stored: Json) -> list[Path]:
-    """Values may differ, because servers default them and policies rewrite them."""
+    """Returns the missing fields. Values may differ, because servers and policies change them."""
     return list(_dropped(sent["spec"], stored.get("spec") or {}, ("spec",)))
-
-
-def value_at(node: Any, path: Path) -> Any:
-    try:
-        for step in path:
-            node = node[step]
-    except (LookupError, TypeError):
-        return None
-    return node
 
 
 def without(job: Json, paths: Iterable[Path]) -> Json:
@@ -58,15 +51,6 @@ def without(job: Json, paths: Iterable[Path]) -> Json:
     for path in paths:
         del value_at(result, path[:-1])[path[-1]]
     return result
-
-
-def spelled(path: Path) -> str:
-    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in path).removeprefix(".")
-
-
-def pointer(path: Path) -> str:
-    """As a JSON patch names it."""
-    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
 def _fields(node: Json) -> Iterator[tuple[str, Any]]:

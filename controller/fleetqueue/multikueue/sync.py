@@ -123,7 +123,7 @@ def _run(mirror: Mirror, workload: Json, job: Job, now: float) -> list[Action]:
         # The pods of a group are sent one by one, and may be replaced while it runs.
         if not job.group or view.is_ending or is_deleting(view.job.obj) or view.refusing(now):
             return []
-        return [*job.kind.differences(_remote_job(mirror, workload, job), view.job.obj)]
+        return [*view.job.remote_writes(_remote_job(mirror, workload, job))]
     # A copy with an owner has had its job. Creating it again could repeat finished work.
     if from_job.owner_uid(view.copy) or job.decided or not model.may_run(workload):
         return []

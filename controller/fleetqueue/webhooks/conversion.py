@@ -31,8 +31,8 @@ ROUTE = web.post(conversion.PATH, _convert)
 
 
 async def register(client: Client, namespace: str, address: Address) -> None:
-    """For an operator outside the cluster. It goes through a Service, as `crds/` does, because
-    applying `crds/` again would fail over a URL."""
+    """Registers an operator that runs outside the cluster. It is reached through a Service, as in
+    `crds/`, because applying `crds/` again would fail over a URL."""
     host = "localhost" if address.host == "::1" else address.host
     alias = {"type": "ExternalName", "externalName": host}
     await client.apply(SERVICE, SERVICE.new(join_key(namespace, crds.SERVICE), spec=alias))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, Resource
 from fleetqueue.api.resources import ADMISSION_POLICY, ADMISSION_POLICY_BINDING, LOCAL_QUEUE
-from fleetqueue.integrations.job import Integration
+from fleetqueue.integrations.interface import Integration, PodGroups
 from fleetqueue.integrations.scope import Scope
 
 NAME = "fleetqueue-default-queue"
@@ -20,17 +20,17 @@ MESSAGE = (
 
 
 def objects(kinds: Sequence[Integration], scope: Scope) -> list[tuple[Resource, Json]]:
-    jobs = [kind.resource for kind in kinds if not kind.selector]
+    jobs = [kind for kind in kinds if not isinstance(kind, PodGroups)]
     rules = [
         {
-            "apiGroups": [resource.group],
-            "apiVersions": [resource.version],
-            "resources": [resource.plural],
+            "apiGroups": [kind.resource.group],
+            "apiVersions": [kind.resource.version],
+            "resources": [kind.resource.plural],
             "operations": ["CREATE"],
         }
-        for resource in jobs
+        for kind in jobs
     ]
-    parents = ", ".join(f"'{resource.kind}'" for resource in jobs if resource.group != "batch")
+    parents = ", ".join(f"'{kind.resource.kind}'" for kind in jobs if kind.creates("Job"))
     marks = [("labels", names.QUEUE_LABEL)]
     marks += [(field, names.PREBUILT_WORKLOAD) for field in ("labels", "annotations")]
     allowed = [f"object.metadata.?{field}[?'{key}'].hasValue()" for field, key in marks]

@@ -80,15 +80,16 @@ class Admission:
         for_fleet = await self._goes_to_fleet(job, queue, warnings)
         if for_fleet is None:
             queue_config = local.queue_config.current
-            for_fleet = job.kind.travels and submission.unknown_queue_leads_to_fleet(queue_config)
-            warnings += [] if for_fleet or job.delegated or job.kind.selector else [_IF_FOR_FLEET]
+            for_fleet = job.kind.supports_multikueue and submission.unknown_queue_leads_to_fleet(
+                queue_config
+            )
+            warnings += [] if for_fleet or job.delegated or job.is_plain_pods else [_IF_FOR_FLEET]
         _refuse_if(submission.fleet_fault(job) if for_fleet else None, obj)
         warnings += submission.job_warnings(job, for_fleet)
-        held = job.kind.held(obj)
         wanted = submission.defaulted(job, for_fleet, prebuilt, local.queue_config.current)
         dispatcher = local.configuration.multi_kueue.dispatcher_name
-        warnings += submission.unheeded_wishes(wanted, dispatcher)
-        stored = held or wanted.obj
+        warnings += submission.cluster_affinity_warnings(wanted, dispatcher)
+        stored = submission.stored_object(obj, wanted)
         review["patch"].fns.append(
             lambda body: body.update(metadata=stored["metadata"], spec=stored["spec"])
         )
@@ -164,13 +165,13 @@ class Admission:
         entry = self._local.jobs.entry_for(obj)
         if entry and entry.informer.missing:
             entry.informer.recheck()  # its CRD has evidently been installed
-        return Job(entry.kind, entry.kind.alone(obj)) if entry else None
+        return Job.of(entry.kind, obj) if entry else None
 
     def _workload_changed(self, *_: object) -> None:
         self._fresh_until = time.monotonic() + FRESH_SECONDS
 
     async def _prebuilt_for(self, job: Job) -> Json | None:
-        """Refuses a manager's job that comes too late for its copy."""
+        """Returns the job's prebuilt Workload. Refuses a manager's job whose copy has gone."""
         found = self._local.workloads.get(job.workload_key) if job.prebuilt_workload else None
         if not late_writes.is_from_manager(job):
             return found
@@ -186,7 +187,7 @@ class Admission:
         return self._job(dict(review["old"] or {})), self._job(dict(review["body"]))
 
     async def _runs_as_child(self, job: Job) -> bool:
-        """Whether an ancestor's quota covers it. It is refused if that ancestor has none."""
+        """True if an ancestor's quota covers the job. Refuses it if that ancestor has none."""
         jobs, client = self._local.jobs, self._local.client
         found = await jobs.queued_ancestor(job.obj, client)
         if found and submission.child_fault(job, found[0]):
@@ -200,7 +201,8 @@ class Admission:
         return known or await local.client.get(LOCAL_QUEUE, key) is not None
 
     async def _goes_to_fleet(self, job: Job, name: str, warnings: list[str]) -> bool | None:
-        """None if the queue does not exist. `managedBy` cannot be set later, so a miss is read."""
+        """True if the queue sends jobs to workers, and None if it does not exist."""
+        # `managedBy` cannot be set later, so each cache miss is confirmed by a live read.
         queue_config, client = self._local.queue_config.current, self._local.client
         key = join_key(namespace_of(job.obj), name)
         if not name:

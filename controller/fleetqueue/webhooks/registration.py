@@ -12,7 +12,7 @@ from fleetqueue.api.resources import (
     WORKLOAD,
 )
 from fleetqueue.integrations.child_jobs import APPLIED_ANNOTATION
-from fleetqueue.integrations.job import Integration
+from fleetqueue.integrations.interface import Integration, PodGroups
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.kube.client import FIELD_MANAGER, Client
 from fleetqueue.webhooks import default_queue
@@ -41,7 +41,7 @@ WEBHOOKS = (
     WARN_OF_KIND,
 )
 
-# Kueue queues these, so users may expect the same of us.
+# Kueue queues these kinds, so users are warned that fleetqueue does not.
 _UNSUPPORTED_KINDS = (
     Resource("apps/v1", "Deployment", "deployments"),
     Resource("apps/v1", "StatefulSet", "statefulsets"),
@@ -54,7 +54,7 @@ _UNSUPPORTED_KINDS = (
 _OTHER_VERSIONS = (Resource("kubeflow.org/v1", "MPIJob", "mpijobs"),)
 _JOB = Resource("batch/v1", "Job", "jobs")
 _RESIZE = Resource("v1", "Pod", "pods/resize")
-# For what is no reason to hold anything up while the operator is away.
+# For webhooks that must not block requests while no operator answers.
 _BEST_EFFORT = {"failurePolicy": "Ignore", "timeoutSeconds": 3}
 
 
@@ -92,7 +92,7 @@ _HAND_WRITTEN = (
 def configurations(
     kinds: Sequence[Integration], scope: Scope, client_config: Callable[[str], Json]
 ) -> list[tuple[Resource, Json]]:
-    """`client_config` says where the API server finds a path."""
+    """Returns both configurations. `client_config` says where the API server finds a path."""
 
     def webhook(name: str, resources: Sequence[Resource], operations: list[str], when: str) -> Json:
         return {
@@ -116,8 +116,8 @@ def configurations(
     def called(name: str) -> Json:
         return {"name": f"{name}.fleetqueue.io"}
 
-    jobs = [kind.resource for kind in kinds if not kind.selector]
-    pods = [kind.resource for kind in kinds if kind.selector]
+    jobs = [kind.resource for kind in kinds if not isinstance(kind, PodGroups)]
+    pods = [kind.resource for kind in kinds if isinstance(kind, PodGroups)]
     labelled = {
         "objectSelector": {"matchExpressions": [{"key": names.QUEUE_LABEL, "operator": "Exists"}]}
     }
@@ -200,7 +200,7 @@ def configurations(
 
 
 async def register(client: Client, kinds: Sequence[Integration], scope: Scope, url: str) -> None:
-    """For an operator outside the cluster. Like the chart, it leaves `caBundle` to trust.py."""
+    """Registers an operator that runs outside the cluster. `caBundle` is left to trust.py."""
     webhooks = configurations(kinds, scope, lambda path: {"url": url + path})
     for resource, obj in (*webhooks, *default_queue.objects(kinds, scope)):
         await client.apply(resource, obj)

@@ -11,7 +11,8 @@ from fleetqueue.api.objects import (
     labels_of,
     with_metadata,
 )
-from fleetqueue.integrations import additions, templates
+from fleetqueue.integrations import templates
+from fleetqueue.integrations.interface import PodGroups
 from fleetqueue.integrations.job import Job
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.needs import needs_of
@@ -28,7 +29,7 @@ _UNSUPPORTED_ANNOTATIONS = ("kueue.x-k8s.io/admission-gated-by", "kueue.x-k8s.io
 
 
 def may_get_default_queue(job: Job) -> bool:
-    return not (job.queue_name or job.prebuilt_workload or job.kind.selector)
+    return not (job.queue_name or job.prebuilt_workload or job.is_plain_pods)
 
 
 def with_default_queue(job: Job) -> Job:
@@ -37,12 +38,9 @@ def with_default_queue(job: Job) -> Job:
 
 
 def defaulted(job: Job, for_fleet: bool, prebuilt: Json | None, queue_config: QueueConfig) -> Job:
-    """Suspended until it is admitted. If it already is, starting it here saves a write."""
-    if for_fleet and job.managed_by in (None, job.kind.own_controller):
-        job = job.with_run_policy(managedBy=names.MULTIKUEUE_CONTROLLER)
-    if job.delegated:
-        job = job.copy()
-        job.kind.delegate(job.obj)
+    """Returns the job suspended. If its Workload is admitted, starting it here saves a write."""
+    if job.delegated or (for_fleet and job.has_default_controller):
+        job = job.as_delegated()
     unclaimed = prebuilt and model.may_run(prebuilt) and not from_job.owner_uid(prebuilt)
     if prebuilt and unclaimed and not job.prepared and job.is_as_large_as(prebuilt):
         return templates.started(job, prebuilt, queue_config.flavors)
@@ -51,9 +49,14 @@ def defaulted(job: Job, for_fleet: bool, prebuilt: Json | None, queue_config: Qu
     return job.with_run_policy(suspend=True)
 
 
+def stored_object(submitted: Json, wanted: Job) -> Json:
+    """Returns what to store for a `defaulted` job. A Pod has no `suspend`, and is gated."""
+    return wanted.kind.gated(submitted) if isinstance(wanted.kind, PodGroups) else wanted.obj
+
+
 def job_fault(job: Job) -> str | None:
     try:
-        if fault := job.kind.fault(job.obj):
+        if fault := job.fault():
             return fault
         pod_sets = job.workload_pod_sets()
         well_typed = all(
@@ -105,8 +108,8 @@ def _naming_fault(called: list[str]) -> str | None:
 
 
 def fleet_fault(job: Job) -> str | None:
-    """For a job whose queue sends it to a worker."""
-    if job.kind.travels:
+    """Refuses a kind that cannot go to a worker, in a queue that would send it there."""
+    if job.kind.supports_multikueue:
         return None
     return (
         f'LocalQueue "{job.queue_name}" sends jobs to workers, which this kind cannot go to; use '
@@ -115,10 +118,10 @@ def fleet_fault(job: Job) -> str | None:
 
 
 def child_fault(child: Job, owner: Job | None) -> str | None:
-    """For one that relies on the quota of a queued ancestor. `owner` is None if that is gone."""
+    """Refuses a child that would run while its queued `owner` has no quota, or is gone (None)."""
     runs = owner and not (owner.suspended or owner.delegated or owner.outcome)
     # A stopping job may still make children from its templates, as Ray does to clean up Redis.
-    marked = child.prepared or additions.is_marked(child.obj["metadata"])
+    marked = child.prepared or templates.is_marked(child.obj["metadata"])
     if child.suspended or runs or (marked and (owner is None or owner.prepared)):
         return None
     cause = "does not exist" if owner is None else "has no quota on this cluster"
@@ -128,7 +131,8 @@ def child_fault(child: Job, owner: Job | None) -> str | None:
 
 
 def unknown_queue_leads_to_fleet(queue_config: QueueConfig) -> bool:
-    """Helm creates a chart's jobs before its queues, and `managedBy` cannot be set later."""
+    """True on a manager whose queues all have workers, so that a new one probably will too."""
+    # Helm creates a chart's jobs before its queues, and `managedBy` cannot be set later.
     is_manager = any(map(queue_config.is_multikueue, queue_config.checks))
     return is_manager and all(map(queue_config.multikueue_check, queue_config.cluster_queues))
 
@@ -143,7 +147,7 @@ def job_warnings(job: Job, for_fleet: bool = False) -> list[str]:
         warnings.append(f"topology-aware scheduling is not supported: {topology[0]} {effect}")
     if any(dig(pod, "spec", "resourceClaims") for pod in pods):
         warnings.append("DRA is not supported: the devices of resourceClaims take no quota")
-    return warnings + job.kind.warnings(job.obj)
+    return warnings + job.warnings()
 
 
 def unsupported_kind_warning(kind: str) -> str:
@@ -161,15 +165,15 @@ def other_version_fault(job: Job) -> str | None:
     )
 
 
-def unheeded_wishes(job: Job, dispatcher: str) -> list[str]:
+def cluster_affinity_warnings(job: Job, dispatcher: str) -> list[str]:
     if job.prebuilt_workload or (job.delegated and dispatcher == names.BEST_FIT):
         return []
-    heeded = (names.CLUSTERS_ANNOTATION,) if job.delegated else ()
+    supported = (names.CLUSTERS_ANNOTATION,) if job.delegated else ()
     cause = f"the dispatcher is {dispatcher}" if job.delegated else "its queue has no workers"
     return [
         f"{key} has no effect, because {cause}"
         for key in names.WISH_ANNOTATIONS
-        if key in annotations_of(job.obj) and key not in heeded
+        if key in annotations_of(job.obj) and key not in supported
     ]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, Resource
-from fleetqueue.integrations.job import Integration
+from fleetqueue.integrations.interface import Integration
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.kube.client import ApiError, Client
 
@@ -24,7 +24,7 @@ MESSAGE = "fleetqueue is replacing Kueue on this cluster; submit the job again i
 def objects(
     kinds: Sequence[Integration], scope: Scope, defaulting: Collection[str]
 ) -> list[tuple[Resource, Json]]:
-    """In the `defaulting` namespaces, a job needs no label to be queued."""
+    """Returns the policy and its binding. In the `defaulting` namespaces, jobs need no label."""
     rules = [
         {
             "apiGroups": [kind.resource.group],

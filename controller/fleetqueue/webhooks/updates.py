@@ -1,16 +1,16 @@
-"""What the webhooks make of an edit to a queued job, which must not pass the queue or be lost."""
+"""Checks edits to a queued job, so that none bypasses its queue or is silently lost."""
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, is_deleting, labels_of
+from fleetqueue.integrations import paths
 from fleetqueue.integrations.job import Job
-from fleetqueue.multikueue import dropped_fields
 from fleetqueue.workload import model, requests
 
 _HOLD = "`fleetqueue hold` stops it"
 
 
 def guarded(old: Job, new: Job, workload: Json | None) -> tuple[Job, str | None]:
-    """The job as it is stored, and a warning.
+    """Returns the job as it should be stored, and a warning.
 
     Applying a manifest again would undo `suspend`, so that is kept and not refused.
     """
@@ -28,7 +28,7 @@ def guarded(old: Job, new: Job, workload: Json | None) -> tuple[Job, str | None]
         allowed, remedy = may_run and (new.prepared or new.delegated), "it starts when admitted"
     if allowed:
         return new, None
-    field = ".".join((*new.kind.run_policy, "suspend"))
+    field = paths.spelled((*new.kind.run_policy, "suspend"))
     warning = f"{field} is set by the job's queue, and stays {str(old.suspended).lower()}; {remedy}"
     return new.with_run_policy(suspend=old.suspended), warning
 
@@ -64,12 +64,12 @@ def fault(old: Job, new: Job, workload: Json | None, *, has_default_queue: bool)
     limit = names.MAX_EXECUTION_LABEL
     if runs and workload and labels_of(old.obj).get(limit) != labels_of(new.obj).get(limit):
         return f"metadata.labels[{limit}]: cannot change while the job runs; {_HOLD}"
-    if not new.suspended and old.kind.needs_quota(old.obj) and not new.kind.needs_quota(new.obj):
+    if not new.suspended and old.needs_quota and not new.needs_quota:
         return "spec: this edit would take a running job out of its queue; submit a new job"
-    return old.kind.update_fault(old.obj, new.obj) or _stays_on_manager(old, new, workload)
+    return new.update_fault(old) or _remote_spec_fault(old, new, workload)
 
 
-def _stays_on_manager(old: Job, new: Job, workload: Json | None) -> str | None:
+def _remote_spec_fault(old: Job, new: Job, workload: Json | None) -> str | None:
     """A worker gets a job's spec once for each admission, and a manager may not edit it there."""
     worker = model.winner_of(workload) if workload and model.may_run(workload) else None
     if worker is None or is_deleting(new.obj) or _is_resized(old, new):
@@ -77,27 +77,16 @@ def _stays_on_manager(old: Job, new: Job, workload: Json | None) -> str | None:
     before, after = (j.with_run_policy(suspend=True).portable().parts[0] for j in (old, new))
     if before["spec"] == after["spec"]:
         return None
-    field = dropped_fields.spelled(_difference(before["spec"], after["spec"], ("spec",)))
+    field = paths.spelled(("spec", *paths.first_difference(before["spec"], after["spec"])))
     return (
         f'{field}: cannot change while the job runs on worker "{worker}", which would not see it; '
         f"{_HOLD}, and after the edit `fleetqueue release` starts it again"
     )
 
 
-def _difference(old: object, new: object, path: dropped_fields.Path) -> dropped_fields.Path:
-    """The first field in which they differ."""
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        old, new = dict(enumerate(old)), dict(enumerate(new))
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            if old.get(key) != new.get(key):
-                return _difference(old.get(key), new.get(key), (*path, key))
-    return path
-
-
 def move_fault(job: Job, for_fleet: bool) -> str | None:
-    """For a job that has been given another queue. Its `managedBy` was set for the first."""
-    if job.kind.selector or job.delegated == for_fleet:
+    """Refuses a new queue that disagrees with the job's `managedBy`, which cannot change."""
+    if job.is_plain_pods or job.delegated == for_fleet:
         return None
     there = "sends jobs to workers" if for_fleet else "runs jobs on this cluster"
     return (
@@ -107,7 +96,7 @@ def move_fault(job: Job, for_fleet: bool) -> str | None:
 
 
 def resize_fault(old: Job, new: Job, workload: Json | None) -> str | None:
-    """For a Pod that is resized in place. Queueing it again would delete it."""
+    """Refuses to resize a Pod in place, because queueing it again would delete it."""
     before, after = (requests.pod_requests(job.parts[0]["spec"], {}, {}) for job in (old, new))
     held = not old.suspended or bool(workload and model.is_reserved(workload))
     if before == after or not (held or old.group):

@@ -44,11 +44,7 @@ class Priorities:
             resource, values = PRIORITY_CLASS, {n: c.value for n, c in self.pod_classes.items()}
             named = (dig(p.template, "spec", "priorityClassName") for p in job.pod_sets)
             defaults = (n for n, c in self.pod_classes.items() if c.global_default)
-            name = (
-                job.kind.priority_class(job.obj)
-                or next(filter(None, named), None)
-                or next(defaults, None)
-            )
+            name = job.priority_class or next(filter(None, named), None) or next(defaults, None)
         if not name:
             return {"priority": 0}
         if name not in values:

@@ -43,8 +43,8 @@ Pattern = Annotated[str, Field(pattern=r"^status(\.([A-Za-z][-\w]*|\*))+$")]
 """A path into the status, in which `*` stands for every item of a list or map."""
 
 
-class Sign(Section):
-    """Something to be seen in a job's status."""
+class StatusTest(Section):
+    """A test of a job's status: a true condition, or a field with some value."""
 
     condition: str | None = None
     """The type of a condition that is true."""
@@ -79,32 +79,32 @@ class KindDescription(Section):
     """A kind of job whose controller honours a `suspend` field."""
 
     api_version: Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[a-z0-9]+$")]
-    """Its group and version."""
+    """The API group and version of the kind."""
     kind: Annotated[str, Field(pattern=r"^[A-Z][A-Za-z0-9]*$")]
-    """Its kind."""
+    """The name of the kind."""
     plural: ShortName
-    """Its resource."""
+    """The name of its resource in the API."""
     run_policy: Annotated[Path, Field(pattern=r"^spec(\.[A-Za-z][-\w]*)*$")] = "spec"
     """The part that holds `suspend`, `managedBy` and `ttlSecondsAfterFinished`."""
     own_controller: str | None = None
-    """Its controller's own `managedBy`. Unset, it has no such field, and cannot go to a worker."""
+    """The `managedBy` of the kind's own controller. Without it, jobs cannot go to a worker."""
     pod_sets: Annotated[list[PodSetPaths], Field(min_length=1)]
-    """Where it describes its pods."""
+    """Where a job describes its pods."""
     pod_name_label: str | None = None
     """A label of its pods that holds the job's name."""
-    active: Annotated[list[Sign], Field(min_length=1)]
-    """Any of these shows that it has pods."""
-    ready: Sign | None = None
-    """All its pods are ready. Unset, the same as `active`."""
-    succeeded: Sign | None = None
-    """It has succeeded."""
-    failed: Sign | None = None
-    """It has failed."""
+    active: Annotated[list[StatusTest], Field(min_length=1)]
+    """The job has pods while any of these tests passes."""
+    ready: StatusTest | None = None
+    """The test that all the job's pods are ready. Unset, it is the same as `active`."""
+    succeeded: StatusTest | None = None
+    """The test that the job has succeeded."""
+    failed: StatusTest | None = None
+    """The test that the job has failed."""
 
     @model_validator(mode="after")
     def _results_can_be_written(self) -> Self:
-        for sign in (self.succeeded, self.failed):
-            if sign and sign.field and ("*" in sign.field or not sign.values):
+        for test in (self.succeeded, self.failed):
+            if test and test.field and ("*" in test.field or not test.values):
                 raise ValueError("succeeded and failed need a condition, or values and no *")
         return self
 

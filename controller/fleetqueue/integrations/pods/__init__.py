@@ -1,7 +1,7 @@
 """Plain Pods, and groups of them.
 
 A Pod cannot be suspended. A scheduling gate holds it back, and only deletion stops it. On a manager
-it stays gated for good, and shows the status of its namesake on the worker.
+it stays gated, and shows the status of the Pod of the same name on the worker.
 """
 
 from collections import Counter
@@ -11,13 +11,20 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Action, Write
 from fleetqueue.api.objects import Json, annotations_of, clone, is_deleting, labels_of
 from fleetqueue.api.resources import POD
-from fleetqueue.integrations.interface import Integration, Outcome, PodSet
+from fleetqueue.integrations.interface import (
+    MultiKueueAdapter,
+    Outcome,
+    PodGroups,
+    PodSet,
+    WithReclaimablePods,
+    WithValidation,
+)
 from fleetqueue.integrations.job import Job
-from fleetqueue.integrations.pods import assembly, members, statuses, upkeep, writes
+from fleetqueue.integrations.pods import assembly, pod_info, statuses, upkeep, writes
 from fleetqueue.workload import from_job, model
 
 
-class Pods(Integration):
+class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
     resource = POD
     framework = "pod"
     shows_terminating_pods = True
@@ -25,34 +32,37 @@ class Pods(Integration):
     selector = f"{names.MANAGED_LABEL}=true"
 
     def group_of(self, obj: Json) -> str | None:
-        return members.group_of(obj)
+        return pod_info.group_of(obj)
 
     def creates(self, kind: str) -> bool:
         return False
 
-    def alone(self, obj: Json) -> Json:
-        job = assembly.as_found([obj], 1)
+    def alone(self, pod: Json) -> Json:
+        job = assembly.job_without_workload([pod], 1)
         job["spec"]["alone"] = True
         return job
 
-    def assemble(self, objects: list[Json], workload: Json | None, for_fleet: bool) -> list[Json]:
+    def assemble(self, pods: list[Json], workload: Json | None, for_fleet: bool) -> list[Json]:
         running = workload is not None and not model.is_finished(workload)
         owners = workload["metadata"].get("ownerReferences", ()) if workload and running else ()
         known = {owner["uid"] for owner in owners}
 
         def matters(pod: Json) -> bool:
             owns = pod["metadata"]["uid"] in known and not is_deleting(pod)
-            return owns or members.is_pinned(pod) or not members.has_ended(pod)
+            return owns or pod_info.has_finalizer(pod) or not pod_info.has_ended(pod)
 
-        def unless_anothers(pod: Json) -> Json | None:
+        def workload_of(pod: Json) -> Json | None:
             ours = workload and from_job.owner_uid(workload) in (None, Job(self, pod).uid)
             return workload if ours else None
 
-        jobs = _by_job(list(filter(matters, objects)))
-        return [assembly.at_home(pods, unless_anothers(pods[0]), for_fleet) for pods in jobs]
+        jobs = _by_job(list(filter(matters, pods)))
+        return [assembly.local_job(each, workload_of(each[0]), for_fleet) for each in jobs]
 
-    def assemble_remote(self, objects: list[Json]) -> list[Json]:
-        return [assembly.as_found(pods, members.group_size(pods[0])) for pods in _by_job(objects)]
+    def assemble_remote(self, pods: list[Json]) -> list[Json]:
+        return [
+            assembly.job_without_workload(each, pod_info.group_size(each[0]))
+            for each in _by_job(pods)
+        ]
 
     def parts(self, job: Json) -> list[Json]:
         pods: list[Json] = job["spec"]["pods"]
@@ -62,39 +72,39 @@ class Pods(Integration):
         return bool(0 < job["spec"]["size"] <= sum(p["count"] for p in job["spec"]["podSets"]))
 
     def awaits_replacements(self, job: Json) -> bool:
-        if not members.group_of(job) or names.ORIGIN_LABEL in labels_of(job):
+        if not pod_info.group_of(job) or names.ORIGIN_LABEL in labels_of(job):
             return False  # a manager sends pods one by one, and looks after its own group
         return not self.has_pods(job) and not assembly.startable(job)
 
-    def held(self, obj: Json) -> Json:
-        pod = clone(obj)
+    def gated(self, pod: Json) -> Json:
+        pod = clone(pod)
         metadata = pod["metadata"]
         metadata.setdefault("labels", {})[names.MANAGED_LABEL] = "true"
-        if members.group_of(pod):
-            metadata.setdefault("annotations", {})[names.ROLE_ANNOTATION] = members.role_of(pod)
-        if not members.is_pinned(pod):
+        if pod_info.group_of(pod):
+            metadata.setdefault("annotations", {})[names.ROLE_ANNOTATION] = pod_info.role_of(pod)
+        if not pod_info.has_finalizer(pod):
             metadata.setdefault("finalizers", []).append(names.POD_FINALIZER)
-        if not members.is_gated(pod):
-            pod["spec"].setdefault("schedulingGates", []).append(members.GATE)
+        if not pod_info.is_gated(pod):
+            pod["spec"].setdefault("schedulingGates", []).append(pod_info.GATE)
         return pod
 
     def writes(self, action: Write) -> list[Write]:
         return list(writes.of(action)) if "pods" in action.obj["spec"] else [action]
 
-    def differences(self, wanted: Json, remote: Json) -> list[Write]:
-        return list(writes.differences(wanted, remote))
+    def remote_writes(self, wanted: Json, remote: Json) -> list[Write]:
+        return list(writes.remote_writes(wanted, remote))
 
     def upkeep(
-        self, objects: list[Json], job: Json | None, workload: Json | None, now: float
+        self, pods: list[Json], job: Json | None, workload: Json | None, now: float
     ) -> list[Action]:
-        return upkeep.decide(objects, Job(self, job) if job else None, workload, now)
+        return upkeep.decide(pods, Job(self, job) if job else None, workload, now)
 
     def fault(self, job: Json) -> str | None:
-        pod, group = self.parts(job)[0], members.group_of(job)
+        pod, group = self.parts(job)[0], pod_info.group_of(job)
         size = f"metadata.annotations[{names.POD_GROUP_SIZE_ANNOTATION}]"
         if not group and names.POD_GROUP_SIZE_ANNOTATION in annotations_of(job):
             return f"{size}: needs the label {names.POD_GROUP} too"
-        if members.group_size(job) < 1:
+        if pod_info.group_size(job) < 1:
             return f"{size}: must be the number of pods in the group"
         if group and Job(self, job).prebuilt_workload not in (None, group):
             return f"{names.PREBUILT_WORKLOAD}: must be the name of the pod group"
@@ -109,15 +119,12 @@ class Pods(Integration):
             return f"metadata.labels[{names.MANAGED_LABEL}]: cannot be changed"
         if not labels_of(new).get(names.QUEUE_LABEL):
             return f"metadata.labels[{names.QUEUE_LABEL}]: cannot be removed; delete the Pod"
-        if members.group_of(old) != members.group_of(new):
+        if pod_info.group_of(old) != pod_info.group_of(new):
             return f"{names.POD_GROUP}: cannot be changed"
         return None
 
     def pod_sets(self, job: Json) -> list[PodSet]:
         return [PodSet(p["name"], p["count"], p["template"]) for p in job["spec"]["podSets"]]
-
-    def templates(self, job: Json) -> dict[str, Json]:
-        return {}
 
     def pod_labels(self, job: Json) -> dict[str, str]:
         return {names.MANAGED_LABEL: "true"}
@@ -126,9 +133,9 @@ class Pods(Integration):
         job["spec"]["added"] = added
 
     def outcome(self, job: Json) -> Outcome | None:
-        ended = [each for each in job["status"].values() if each.get("phase") in members.ENDED]
+        ended = [each for each in job["status"].values() if each.get("phase") in pod_info.ENDED]
         succeeded, size = sum(each["phase"] == "Succeeded" for each in ended), job["spec"]["size"]
-        if not members.group_of(job) or "alone" in job["spec"]:
+        if not pod_info.group_of(job) or "alone" in job["spec"]:
             return Outcome(bool(succeeded), ended[0].get("message", "")) if ended else None
         if annotations_of(job).get(names.SERVING_GROUP_ANNOTATION) == "true":
             return None
@@ -141,7 +148,7 @@ class Pods(Integration):
 
     def has_pods(self, job: Json) -> bool:
         shown = any(status.get("phase") == "Running" for status in job["status"].values())
-        return shown or any(map(members.is_at_work, self.parts(job)))
+        return shown or any(map(pod_info.may_be_running, self.parts(job)))
 
     def pods_ready(self, job: Json) -> bool:
         ready = sum(
@@ -156,20 +163,22 @@ class Pods(Integration):
         return bool(ready >= job["spec"]["size"])
 
     def reclaimable_pods(self, job: Json) -> Mapping[str, int]:
-        if not members.group_of(job) or names.SERVING_GROUP_ANNOTATION in annotations_of(job):
+        if not pod_info.group_of(job) or names.SERVING_GROUP_ANNOTATION in annotations_of(job):
             return {}
-        done = (p for p in self.parts(job) if members.counts(p) and members.has_ended(p))
-        return Counter(map(members.role_of, done))
+        done = (
+            p for p in self.parts(job) if pod_info.counts_toward_group(p) and pod_info.has_ended(p)
+        )
+        return Counter(map(pod_info.role_of, done))
 
     def merged_status(self, job: Json, remote: Json) -> Json:
-        status, here = dict(job["status"]), {members.name_of(p): p for p in self.parts(job)}
+        status, here = dict(job["status"]), {pod_info.name_of(p): p for p in self.parts(job)}
         for pod in self.parts(remote):
-            name = members.name_of(pod)
+            name = pod_info.name_of(pod)
             known = name in status and remote["status"].get(name)
             if known and not (
-                members.has_ended(here[name]) or writes.is_predecessor(pod, here[name])
+                pod_info.has_ended(here[name]) or writes.is_predecessor(pod, here[name])
             ):
-                status[name] = statuses.following(status[name], remote["status"][name])
+                status[name] = statuses.merged(status[name], remote["status"][name])
         return status
 
     def idle_status(self, job: Json, outcome: Outcome | None, now: float) -> Json:
@@ -178,16 +187,16 @@ class Pods(Integration):
             idle = {"phase": "Succeeded" if outcome.succeeded else "Failed"}
             idle |= {"message": outcome.message} if outcome.message else {}
         return {
-            name: status if status.get("phase") in members.ENDED else idle
+            name: status if status.get("phase") in pod_info.ENDED else idle
             for name, status in job["status"].items()
         }
 
 
 def _is_final(pods: list[Json]) -> bool:
-    """Whether their group has said that no failed pod will be replaced."""
+    """True if the group has declared that no failed pod will be replaced."""
     return any(annotations_of(pod).get(names.RETRIABLE_ANNOTATION) == "false" for pod in pods)
 
 
 def _by_job(pods: list[Json]) -> list[list[Json]]:
-    group = [pod for pod in pods if members.group_of(pod)]
-    return ([group] if group else []) + [[pod] for pod in pods if not members.group_of(pod)]
+    group = [pod for pod in pods if pod_info.group_of(pod)]
+    return ([group] if group else []) + [[pod] for pod in pods if not pod_info.group_of(pod)]

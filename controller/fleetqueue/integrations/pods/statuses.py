@@ -1,7 +1,7 @@
-"""The part of a Pod's status that comes home from a worker. Addresses mean nothing here."""
+"""The part of a Pod's status that is copied from a worker. Its addresses are left out."""
 
 from fleetqueue.api.objects import Json
-from fleetqueue.integrations.pods.members import name_of
+from fleetqueue.integrations.pods.pod_info import name_of
 
 _CONTAINERS = ("containerStatuses", "initContainerStatuses")
 _FIELDS = ("phase", "reason", "message", "startTime", "conditions", *_CONTAINERS)
@@ -24,8 +24,8 @@ def onto(pod: Json, status: Json) -> Json:
     return pod | {"status": own | status}
 
 
-def following(local: Json, remote: Json) -> Json:
-    """The API server lets no container that has ended run again, so they are dropped first."""
+def merged(local: Json, remote: Json) -> Json:
+    """Drops container statuses first if one restarts, which the API server would refuse."""
     if _ended(local) - _ended(remote):
         return {field: value for field, value in remote.items() if field not in _CONTAINERS}
     return remote

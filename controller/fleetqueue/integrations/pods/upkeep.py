@@ -1,4 +1,4 @@
-"""What Pods need beside starting and stopping: finalizers, owners, and those without a place."""
+"""Removes Pods' finalizers, deletes excess Pods, and keeps a group's Workload owned by its Pods."""
 
 from collections.abc import Iterator
 
@@ -6,8 +6,8 @@ from fleetqueue.api.actions import Action, Delete, Update, WakeAt, Warn
 from fleetqueue.api.objects import Json, controller_of, finalizers_of, is_deleting
 from fleetqueue.api.times import parse_time
 from fleetqueue.integrations.job import Job
-from fleetqueue.integrations.pods import members, writes
-from fleetqueue.integrations.pods.members import name_of
+from fleetqueue.integrations.pods import pod_info, writes
+from fleetqueue.integrations.pods.pod_info import name_of
 from fleetqueue.workload import from_job, model
 
 # The pods of a group are created one by one, and that is no cause for a warning.
@@ -20,22 +20,22 @@ def decide(pods: list[Json], job: Job | None, workload: Json | None, now: float)
     actions: list[Action] = [
         write
         for pod in pods
-        if (over and members.has_ended(pod))
-        or (is_deleting(pod) and (leaving or not members.counts(pod)))
-        for write in writes.unpin(pod)
+        if (over and pod_info.has_ended(pod))
+        or (is_deleting(pod) and (leaving or not pod_info.counts_toward_group(pod)))
+        for write in writes.remove_finalizer(pod)
     ]
     if actions or job is None or not job.group:
         return actions
-    return [*_keep_members(pods, job), *_keep_workload(job, workload, now)]
+    return [*_handle_surplus(pods, job), *_reconcile_workload(job, workload, now)]
 
 
-def _keep_members(pods: list[Json], job: Job) -> Iterator[Action]:
+def _handle_surplus(pods: list[Json], job: Job) -> Iterator[Action]:
     spec = job.obj["spec"]
     for pod in pods:
         if name_of(pod) in spec["excess"]:
             yield from writes.discard(pod)
             yield Warn(pod, "ExcessPodDeleted", f'Pod group "{job.group}" has all its pods')
-        elif name_of(pod) in spec["misfits"]:
+        elif name_of(pod) in spec["mismatched"]:
             yield Warn(
                 pod,
                 "NoPlaceInGroup",
@@ -44,7 +44,7 @@ def _keep_members(pods: list[Json], job: Job) -> Iterator[Action]:
             )
 
 
-def _keep_workload(job: Job, workload: Json | None, now: float) -> Iterator[Action]:
+def _reconcile_workload(job: Job, workload: Json | None, now: float) -> Iterator[Action]:
     if workload is None:
         due = parse_time(job.obj["metadata"]["creationTimestamp"]) + GATHERING_SECONDS
         cause = f'Pod group "{job.group}" waits for all of its {job.obj["spec"]["size"]} pods'

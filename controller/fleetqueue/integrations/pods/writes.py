@@ -1,4 +1,4 @@
-"""The writes to Pods that stand for a write to their job."""
+"""Translates a write to a job into writes to its Pods."""
 
 from collections.abc import Iterator
 
@@ -16,12 +16,12 @@ from fleetqueue.api.objects import (
     without_finalizer,
 )
 from fleetqueue.api.resources import POD
-from fleetqueue.integrations import additions
-from fleetqueue.integrations.pods import assembly, members, statuses
-from fleetqueue.integrations.pods.members import name_of
+from fleetqueue.integrations import templates
+from fleetqueue.integrations.pods import assembly, pod_info, statuses
+from fleetqueue.integrations.pods.pod_info import name_of
 
 _MARKS = (names.PREBUILT_WORKLOAD, names.WORKER_ANNOTATION, names.SPEC_HASH_ANNOTATION)
-_LEFT_AT_HOME = (names.LAST_APPLIED_ANNOTATION, names.PREBUILT_WORKLOAD)
+_NOT_SENT = (names.LAST_APPLIED_ANNOTATION, names.PREBUILT_WORKLOAD)
 # The worker's API server fills these in from its own classes, and refuses any others.
 _FILLED_IN = ("priority", "preemptionPolicy", "overhead")
 
@@ -38,7 +38,7 @@ def of(action: Write) -> Iterator[Write]:
         case Update():
             added = job["spec"].get("added", {})
             for pod in assembly.startable(job) if added else ():
-                yield Update(_ungated(pod, added[members.role_of(pod)]))
+                yield Update(_ungated(pod, added[pod_info.role_of(pod)]))
         case UpdateStatus():
             stored = statuses.of(pods)
             for pod in pods:
@@ -48,49 +48,51 @@ def of(action: Write) -> Iterator[Write]:
             yield from (Delete(p, unchanged=action.unchanged) for p in pods if not is_deleting(p))
 
 
-def differences(wanted: Json, remote: Json) -> Iterator[Write]:
-    at_home = {name_of(pod): pod for pod in wanted["spec"]["pods"] if not is_deleting(pod)}
+def remote_writes(wanted: Json, remote: Json) -> Iterator[Write]:
+    local = {name_of(pod): pod for pod in wanted["spec"]["pods"] if not is_deleting(pod)}
     there = {name_of(pod): pod for pod in remote["spec"]["pods"]}
     for name, pod in there.items():
-        gone = name not in at_home and members.phase_of(pod) != "Succeeded"
-        if not is_deleting(pod) and (gone or is_predecessor(pod, at_home.get(name))):
+        gone = name not in local and pod_info.phase_of(pod) != "Succeeded"
+        if not is_deleting(pod) and (gone or is_predecessor(pod, local.get(name))):
             yield Delete(pod)
     yield from (Create(_for_worker(p, wanted)) for p in _to_run(wanted) if name_of(p) not in there)
 
 
 def is_predecessor(remote: Json, local: Json | None) -> bool:
-    """Whether it failed for an earlier pod of the same name."""
+    """True if the remote pod failed, and was created for an earlier local pod of the same name."""
     made_for = annotations_of(remote).get(names.STANDS_FOR_ANNOTATION)
     other = local is not None and made_for not in (None, local["metadata"]["uid"])
-    return other and members.phase_of(remote) == "Failed"
+    return other and pod_info.phase_of(remote) == "Failed"
 
 
-def unpin(pod: Json) -> list[Write]:
-    return [Update(without_finalizer(pod, names.POD_FINALIZER))] if members.is_pinned(pod) else []
+def remove_finalizer(pod: Json) -> list[Write]:
+    return (
+        [Update(without_finalizer(pod, names.POD_FINALIZER))] if pod_info.has_finalizer(pod) else []
+    )
 
 
 def discard(pod: Json) -> list[Write]:
-    """Unpinned first, or a clean exit on SIGTERM would pass for success."""
-    return [*unpin(pod), Delete(pod)]
+    """Removes the finalizer first, or a clean exit on SIGTERM would count as success."""
+    return [*remove_finalizer(pod), Delete(pod)]
 
 
 def _to_run(job: Json) -> list[Json]:
-    return [p for p in job["spec"]["pods"] if not (members.has_ended(p) or is_deleting(p))]
+    return [p for p in job["spec"]["pods"] if not (pod_info.has_ended(p) or is_deleting(p))]
 
 
 def _ungated(pod: Json, added: list[Json]) -> Json:
     pod = clone(pod)
-    additions.add_to_template(pod, added)
-    gates = [gate for gate in pod["spec"]["schedulingGates"] if gate != members.GATE]
+    templates.add(pod["metadata"], pod["spec"], added)
+    gates = [gate for gate in pod["spec"]["schedulingGates"] if gate != pod_info.GATE]
     put(pod["spec"], "schedulingGates", gates)
     return pod
 
 
 def _for_worker(pod: Json, job: Json) -> Json:
-    """It keeps its gate, so it cannot run on a worker that does not queue Pods."""
-    labels = {k: v for k, v in labels_of(pod).items() if k not in _LEFT_AT_HOME}
+    """The remote pod keeps its gate, so it cannot run on a worker that does not queue Pods."""
+    labels = {k: v for k, v in labels_of(pod).items() if k not in _NOT_SENT}
     labels |= {k: v for k, v in labels_of(job).items() if k in (names.ORIGIN_LABEL, *_MARKS)}
-    annotations = {k: v for k, v in annotations_of(pod).items() if k not in _LEFT_AT_HOME}
+    annotations = {k: v for k, v in annotations_of(pod).items() if k not in _NOT_SENT}
     annotations |= {k: v for k, v in annotations_of(job).items() if k in _MARKS}
     annotations[names.STANDS_FOR_ANNOTATION] = pod["metadata"]["uid"]
     spec = clone({field: value for field, value in pod["spec"].items() if field not in _FILLED_IN})

@@ -1,4 +1,4 @@
-"""Reading one Pod."""
+"""Reads the group, role and state of one Pod."""
 
 import hashlib
 
@@ -25,13 +25,13 @@ def group_of(pod: Json) -> str | None:
 
 
 def group_size(pod: Json) -> int:
-    """1 outside a group, and 0 if it is not a number."""
+    """Returns 1 outside a group, and 0 if the annotation is not a number."""
     text = annotations_of(pod).get(names.POD_GROUP_SIZE_ANNOTATION, "") if group_of(pod) else "1"
     return int(text) if text.isdecimal() and len(text) < 10 else 0
 
 
 def role_of(pod: Json) -> str:
-    """The name of its pod set."""
+    """Returns the name of the pod's pod set."""
     if not group_of(pod):
         return "main"
     return annotations_of(pod).get(names.ROLE_ANNOTATION) or role_hash(pod)
@@ -68,18 +68,18 @@ def is_gated(pod: Json) -> bool:
     return GATE in (pod["spec"].get("schedulingGates") or ())
 
 
-def is_pinned(pod: Json) -> bool:
-    """Our finalizer keeps it, so that its result is not lost."""
+def has_finalizer(pod: Json) -> bool:
+    """True while our finalizer keeps the pod, so that its result is not lost."""
     return names.POD_FINALIZER in finalizers_of(pod)
 
 
-def is_at_work(pod: Json) -> bool:
-    """It has been let go to a node, and has not ended. It may be terminating."""
+def may_be_running(pod: Json) -> bool:
+    """True if the pod has been ungated and has not ended. It may be terminating."""
     return not is_gated(pod) and not has_ended(pod)
 
 
-def counts(pod: Json) -> bool:
-    """Whether it fills a place in its group. One that was stopped may exit with 0 too."""
+def counts_toward_group(pod: Json) -> bool:
+    """True if the pod needs no replacement. A pod that we stopped does, even if it exits with 0."""
     if is_deleting(pod):
-        return phase_of(pod) == "Succeeded" and is_pinned(pod)
+        return phase_of(pod) == "Succeeded" and has_finalizer(pod)
     return phase_of(pod) != "Failed"
