@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import pytest
+import yaml
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from click.testing import CliRunner
@@ -39,6 +40,37 @@ async def test_the_first_kubeconfig_sets_the_context_as_for_kubectl(tmp_path, mo
         found = await user.connect(None, asked)
         await found.client.close()
         assert (found.context, found.namespace, found.client.configuration.host[-1]) == want
+
+
+SAVED = table(
+    "save",
+    {
+        "with a byte-order mark": lambda document: yaml.dump(document).encode("utf-8-sig"),
+        "by PowerShell": lambda document: yaml.dump(document, line_break="\r\n").encode("utf-16"),
+        "as JSON with tabs": lambda document: json.dumps(document, indent="\t").encode(),
+    },
+)
+
+
+@SAVED
+async def test_a_kubeconfig_is_read_however_it_was_saved_and_paths_start_at_it(tmp_path, save):
+    path = tmp_path / a_kubeconfig(tmp_path, "test", 1, namespace="ml")
+    document = json.loads(path.read_text())
+    document["users"][0]["user"] = {"tokenFile": "token"}
+    (tmp_path / "token").write_text("from-file")
+    path.write_bytes(save(document))
+    found = await user.connect(str(path), None)
+    await found.client.close()
+    assert found.namespace == "ml"
+    assert found.client.configuration.api_key == {"BearerToken": "Bearer from-file"}
+
+
+@SAVED
+def test_a_job_is_read_however_it_was_saved(tmp_path, save):
+    document = {"kind": "Job", "metadata": {"annotations": {"team": "équipe"}}}
+    (path := tmp_path / "job").write_bytes(save(document))
+    [job] = submission.gather(str(path), (), submission.JobFlags(None, None, None, None, None))
+    assert job.obj == document
 
 
 async def test_a_context_that_impersonates_a_user_acts_as_that_user(tmp_path):

@@ -7,11 +7,13 @@ from urllib.parse import quote
 import yaml
 from kubernetes_asyncio import config
 from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
+from kubernetes_asyncio.config.kube_config import ConfigNode
 
 from fleetqueue.api.objects import Json, dig
 from fleetqueue.kube.client import Client, Settings
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_KINDS = ("context", "cluster", "user")
 
 
 class CannotLogIn(Exception):
@@ -19,7 +21,7 @@ class CannotLogIn(Exception):
 
 
 def from_pod() -> Client:
-    """The token is read again every minute, because the kubelet replaces it."""
+    """Log in as the pod. Its token is read again every minute, as the kubelet replaces it."""
     configuration = Settings()
     loader = InClusterConfigLoader(str(SERVICE_ACCOUNT / "token"), str(SERVICE_ACCOUNT / "ca.crt"))
     try:
@@ -35,13 +37,18 @@ def pod_namespace() -> str:
 
 
 class Kubeconfig:
-    """What kubectl reads from these files and the library does not. The first to say wins."""
+    """A list of kubeconfig files, merged as kubectl does it: the first to set a name wins."""
 
-    def __init__(self, paths: str | None, context: str | None) -> None:
+    def __init__(self, flag: str, paths: str | None, context: str | None) -> None:
+        """Raises CannotLogIn, whose text begins with `flag`."""
+        self._flag, self.context = flag, context
         self.paths = paths or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        self._files = [_read(path) for path in self.paths.split(os.pathsep) if path]
-        current = (file.get("current-context") for file in self._files)
-        self.context: str | None = context or next(filter(None, current), None)
+        self._entries: dict[str, dict[str | None, ConfigNode]] = {kind: {} for kind in _KINDS}
+        try:
+            for path in filter(None, self.paths.split(os.pathsep)):
+                self._merge(Path(path).expanduser())
+        except (OSError, yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError):
+            raise self._unusable() from None
 
     @property
     def namespace(self) -> str:
@@ -56,33 +63,41 @@ class Kubeconfig:
             headers += [(f"Extra-{quote(key, safe='')}", value) for value in values]
         return [(f"Impersonate-{name}", str(value)) for name, value in headers if value]
 
+    async def settings(self) -> Settings:
+        """Load the context's credentials, which may run a plugin. Raises CannotLogIn."""
+        configuration = Settings()
+        merged = {f"{kind}s": list(named.values()) for kind, named in self._entries.items()}
+        try:
+            await config.load_kube_config_from_dict(merged, self.context, configuration)
+            configuration.impersonation = self.impersonation
+            await Client(configuration).close()  # which loads the certificates
+        except Exception:
+            raise self._unusable() from None
+        return configuration
+
+    def _merge(self, path: Path) -> None:
+        if not path.exists():
+            return
+        # The library would open it as text, and so refuse the UTF-16 that PowerShell writes.
+        file = yaml.load(path.read_bytes(), yaml.CSafeLoader) or {}
+        self.context = self.context or file.get("current-context")
+        for kind, named in self._entries.items():
+            for entry in file.get(f"{kind}s") or ():
+                # The node's path is what the entry's own paths are relative to.
+                named.setdefault(entry["name"], ConfigNode(kind, entry, str(path)))
+
     def _entry(self, kind: str, name: str | None) -> Json:
-        entries = (entry for file in self._files for entry in file.get(f"{kind}s") or ())
-        return dig(next((e for e in entries if dig(e, "name") == name), None), kind) or {}
+        found = self._entries[kind].get(name)
+        return {} if found is None else dig(found.value, kind) or {}
+
+    def _unusable(self) -> CannotLogIn:
+        """The parser's and the loader's own errors would quote the file, credentials included."""
+        wanted = f'the context "{self.context}"' if self.context else "a current context"
+        return CannotLogIn(
+            f"{self._flag}: {self.paths} is missing or is not a kubeconfig with {wanted}; "
+            "check it with `kubectl config view --minify`"
+        )
 
 
 async def read_kubeconfig(flag: str, path: str | None, context: str | None = None) -> Settings:
-    configuration, files = Settings(), Kubeconfig(path, context)
-    try:
-        await config.load_kube_config(
-            files.paths, files.context, configuration, persist_config=False
-        )
-        configuration.impersonation = files.impersonation
-        await Client(configuration).close()  # which loads the certificates
-    except Exception:
-        # The loader's own errors quote the file, credentials included.
-        wanted = f'the context "{context}"' if context else "a current context"
-        raise CannotLogIn(
-            f"{flag}: {files.paths} is missing or is not a kubeconfig with {wanted}; "
-            "check it with `kubectl config view --minify`"
-        ) from None
-    return configuration
-
-
-def _read(path: str) -> Json:
-    """Faults are left for the library to find."""
-    try:
-        document = yaml.safe_load(Path(path).expanduser().read_bytes())
-    except (OSError, yaml.YAMLError):
-        return {}
-    return document if isinstance(document, dict) else {}
+    return await Kubeconfig(flag, path, context).settings()

@@ -14,15 +14,15 @@ class User:
     client: Client
     context: str
     namespace: str
-    """The context's own."""
+    """The context's namespace."""
 
 
 async def connect(kubeconfig: str | None, context: str | None) -> User:
     """Raises CannotLogIn."""
-    files = login.Kubeconfig(kubeconfig, context)
-    paths, context = files.paths, files.context
     source = "--kubeconfig" if kubeconfig else "KUBECONFIG"
-    configuration = await login.read_kubeconfig(source, paths, context)
+    files = login.Kubeconfig(source, kubeconfig, context)
+    paths, context = files.paths, files.context
+    configuration = await files.settings()
     read_at = time.monotonic()
 
     async def token() -> str:
