@@ -87,7 +87,7 @@ class Example(Submitted):
         return Job(self.sample.kind, self.job())
 
     def pods(self, on):
-        """Those that take room on a node, or ask for it."""
+        """Returns its pods that use a node, or wait for one."""
         return [pod for pod in on.list(POD, self.team.name) if is_alive(pod) and is_ours(pod)]
 
     def runs(self, on, pods=None):

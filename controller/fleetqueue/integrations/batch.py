@@ -121,16 +121,16 @@ class BatchJob(
         return {key: value for key, value in job.get("status", {}).items() if key != "startTime"}
 
     def merged_status(self, job: Json, remote: Json) -> Json:
-        home: Json = job.get("status") or {}
+        local: Json = job.get("status") or {}
         status = dict(remote.get("status") or {})
         if not status:
-            return home
+            return local
         # The names of pods on another cluster mean nothing here, and would only cost writes.
         status.pop("uncountedTerminatedPods", None)
         # A second worker counts from zero, but counters may not fall and the start may not move.
         for counter in ("succeeded", "failed"):
-            put(status, counter, max(home.get(counter, 0), status.get(counter, 0)))
-        put(status, "startTime", home.get("startTime") or status.get("startTime"))
+            put(status, counter, max(local.get(counter, 0), status.get(counter, 0)))
+        put(status, "startTime", local.get("startTime") or status.get("startTime"))
         if "completionTime" in status:
             status["completionTime"] = max(status["completionTime"], status.get("startTime", ""))
         return status
