@@ -8,18 +8,19 @@ from contextlib import asynccontextmanager
 import pytest
 
 from fleetqueue.api import names
-from fleetqueue.api.config import MultiKueue
+from fleetqueue.api.config import Configuration, MultiKueue
 from fleetqueue.api.objects import key_of, with_metadata
+from fleetqueue.api.resources import NAMESPACE
 from fleetqueue.clusters.connection import CONNECTED, Worker, longest_reconnect_delay
+from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.probe import PROBE_TIMEOUT
 from fleetqueue.integrations import registry
-from fleetqueue.kube.client import ApiError, Client, Endpoint, Unreachable
+from fleetqueue.kube.client import ApiError, Endpoint, Unreachable
 from fleetqueue.kube.informer import CONNECTION_GAP, Informer
-from tests.builders import HUB, a_workload
+from tests.builders import a_workload
 
 pytestmark = pytest.mark.looptime
 
-MANAGER = HUB._replace(origin="multikueue")
 SILENCE = object()
 FAULTS = {
     "429": ApiError(429, {"reason": "TooManyRequests"}),
@@ -83,13 +84,12 @@ class Script:
 
 
 @asynccontextmanager
-async def connected(monkeypatch, **scripts):
-    monkeypatch.setattr(Client, "connect", lambda _, name: scripts[name])
+async def connected(**scripts):
+    local = LocalCluster(None, Configuration(), "kueue-system", registry.ALL)
+    system = NAMESPACE.new("kube-system", metadata={"uid": "hub-uid", "resourceVersion": "1"})
+    local.queue_config.namespaces.observe("ADDED", system)
     turn = asyncio.Lock()
-    workers = [
-        Worker(name, MANAGER, MultiKueue(), "kueue-system", registry.ALL, lambda _: True, turn)
-        for name in scripts
-    ]
+    workers = [Worker(name, local, lambda _, name: scripts[name], turn) for name in scripts]
     for worker in workers:
         worker.set_access(Endpoint("https://localhost"))
         worker.history = []
@@ -116,10 +116,10 @@ def was_lost(worker):
     return any(lost_since for _, lost_since in worker.history)
 
 
-async def test_workers_open_their_watches_one_by_one_and_wait_for_no_other(monkeypatch):
+async def test_workers_open_their_watches_one_by_one_and_wait_for_no_other():
     east, west = Script(), Script()
     slow = {"silent": Script(**{"/": SILENCE}), "slow": Script(jobs=SILENCE, workloads=SILENCE)}
-    async with connected(monkeypatch, **slow, east=east, west=west) as workers:
+    async with connected(**slow, east=east, west=west) as workers:
         assert [worker.name for worker in workers if worker.synced] == ["east", "west"]
     watches = sorted(east.watches + west.watches)
     assert len(watches) == 2 * len(workers[0].informers)
@@ -128,10 +128,10 @@ async def test_workers_open_their_watches_one_by_one_and_wait_for_no_other(monke
 
 @pytest.mark.parametrize("from_the_start", [False, True])
 @pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
-async def test_a_failing_kind_of_job_hides_only_its_own_jobs(monkeypatch, fault, from_the_start):
+async def test_a_failing_kind_of_job_hides_only_its_own_jobs(fault, from_the_start):
     script = Script([a_copy("plain", "Job"), a_copy("set", "JobSet")])
     script.faults = {"jobsets": fault} if from_the_start else {}
-    async with connected(monkeypatch, east=script) as [worker]:
+    async with connected(east=script) as [worker]:
         script.faults = {"jobsets": fault}
         script.cut_watches()
         await asyncio.sleep(200)
@@ -152,11 +152,9 @@ async def test_a_failing_kind_of_job_hides_only_its_own_jobs(monkeypatch, fault,
 
 @pytest.mark.parametrize("from_the_start", [False, True])
 @pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
-async def test_a_worker_whose_workloads_fail_is_inactive_but_not_lost(
-    monkeypatch, fault, from_the_start
-):
+async def test_a_worker_whose_workloads_fail_is_inactive_but_not_lost(fault, from_the_start):
     script = Script(**{"workloads": fault} if from_the_start else {})
-    async with connected(monkeypatch, east=script) as [worker]:
+    async with connected(east=script) as [worker]:
         script.faults = {"workloads": fault}
         script.cut_watches()
         await asyncio.sleep(200)
@@ -170,9 +168,9 @@ async def test_a_worker_whose_workloads_fail_is_inactive_but_not_lost(
     assert not was_lost(worker)
 
 
-async def test_rights_that_are_taken_away_are_noticed_while_the_watches_stay_open(monkeypatch):
+async def test_rights_that_are_taken_away_are_noticed_while_the_watches_stay_open():
     script = Script()
-    async with connected(monkeypatch, east=script) as [worker]:
+    async with connected(east=script) as [worker]:
         script.faults = {"/": FAULTS["403"]}
         await asyncio.sleep(5)
         assert worker.state[:2] == (False, "WatchFailed")
@@ -184,9 +182,9 @@ async def test_rights_that_are_taken_away_are_noticed_while_the_watches_stay_ope
     assert not was_lost(worker)
 
 
-async def test_a_listener_that_raises_does_not_cost_the_connection(monkeypatch):
+async def test_a_listener_that_raises_does_not_cost_the_connection():
     script = Script()
-    async with connected(monkeypatch, east=script) as [worker]:
+    async with connected(east=script) as [worker]:
         worker.listeners.insert(0, lambda _: 1 / 0)
         script.faults = {"jobsets": FAULTS["500"]}
         script.cut_watches()
@@ -195,9 +193,9 @@ async def test_a_listener_that_raises_does_not_cost_the_connection(monkeypatch):
     assert not was_lost(worker)
 
 
-async def test_queues_that_cannot_be_watched_are_unknown_and_not_believed(monkeypatch):
+async def test_queues_that_cannot_be_watched_are_unknown_and_not_believed():
     script = Script()
-    async with connected(monkeypatch, east=script) as [worker]:
+    async with connected(east=script) as [worker]:
         assert worker.queues is not None
         script.faults = {"clusterqueues": FAULTS["429"]}
         script.cut_watches()
@@ -206,9 +204,9 @@ async def test_queues_that_cannot_be_watched_are_unknown_and_not_believed(monkey
         assert worker.queues is None
 
 
-async def test_watches_that_are_cut_resume_and_nobody_hears_of_it(monkeypatch):
+async def test_watches_that_are_cut_resume_and_nobody_hears_of_it():
     script = Script()
-    async with connected(monkeypatch, east=script) as [worker]:
+    async with connected(east=script) as [worker]:
         for _ in range(5):
             await asyncio.sleep(20)
             script.cut_watches()
@@ -230,9 +228,9 @@ async def test_watches_that_are_cut_resume_and_nobody_hears_of_it(monkeypatch):
     ],
     ids=["no route", "credentials", "no storage", "no backend", "a proxy's refusal", "silence"],
 )
-async def test_a_worker_on_which_everything_fails_is_lost(monkeypatch, fault, within):
+async def test_a_worker_on_which_everything_fails_is_lost(fault, within):
     script = Script()
-    async with connected(monkeypatch, east=script) as [worker]:
+    async with connected(east=script) as [worker]:
         script.faults = {"/": fault}
         script.cut_watches()
         await asyncio.sleep(within)
@@ -254,7 +252,7 @@ async def test_a_worker_is_tried_again_with_no_cancellation_left_over(monkeypatc
 
     run = Informer.run
     monkeypatch.setattr(Informer, "run", fails_at_first)
-    async with connected(monkeypatch, east=(script := Noting())) as [worker]:
+    async with connected(east=(script := Noting())) as [worker]:
         script.faults = {"/": SILENCE}
         await asyncio.sleep(4 * PROBE_TIMEOUT)
         script.faults = {}

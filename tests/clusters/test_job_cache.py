@@ -9,7 +9,7 @@ import pytest
 
 from fleetqueue.api.config import Configuration
 from fleetqueue.clusters.job_cache import JobCache
-from fleetqueue.controllers.workload import LifecycleLoop
+from fleetqueue.controllers.workload import WorkloadController
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.kube import informer
@@ -95,4 +95,6 @@ async def test_a_job_keeps_alive_only_the_workload_that_it_names(renamed, is_gon
     client = SimpleNamespace(get=AsyncMock(return_value=a_job().obj))
     local = SimpleNamespace(jobs=JobCache.at_home(registry.ALL, SCOPE), scope=SCOPE, client=client)
     workload = a_workload().admitted().with_metadata(**renamed).build()
-    assert await LifecycleLoop._owner_is_gone(SimpleNamespace(_local=local), workload) is is_gone
+    assert (
+        await WorkloadController._owner_is_gone(SimpleNamespace(_local=local), workload) is is_gone
+    )

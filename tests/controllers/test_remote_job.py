@@ -63,7 +63,7 @@ async def sending(patched):
         return web.json_response(patched, status=patched.get("code", 200))
 
     async with client_of(manager) as here, client_of(worker) as there:
-        yield lambda job: remote_job.create(here, there, JOB, clone(job)), requests
+        yield lambda job: remote_job.create_whole(here, there, JOB, clone(job)), requests
 
 
 @table("patched", {"it may not be changed": {"code": 422}, "it stays away": a_job()})

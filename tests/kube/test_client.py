@@ -67,8 +67,8 @@ async def test_closing_between_the_headers_and_the_body_makes_the_server_unreach
 
     async with await asyncio.start_server(withhold_body, "127.0.0.1", 0) as server:
         client = Client.connect(Endpoint(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"))
-        send = client._send
-        monkeypatch.setattr(client, "_send", send_and_close)
+        send = client._transport._start
+        monkeypatch.setattr(client._transport, "_start", send_and_close)
         with pytest.raises(Unreachable, match="the connection was closed"):
             await read(client)
         with pytest.raises(Unreachable, match="the connection was closed"):

@@ -14,15 +14,13 @@ import uvloop
 from prometheus_client import Gauge
 
 from fleetqueue.api.config import Address
-from fleetqueue.api.objects import join_key
 from fleetqueue.app import frame, logs, probes, readiness, startup
 from fleetqueue.app.startup import Fatal, Options
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.controllers.leader import lead
+from fleetqueue.controllers.leader import lead, when_elected
 from fleetqueue.kube import transport
 from fleetqueue.kube.client import KubeError
-from fleetqueue.kube.informer import CONNECTION_GAP
-from fleetqueue.kube.lease import Election, LeadershipLost
+from fleetqueue.kube.lease import LeadershipLost
 from fleetqueue.visibility.server import registration as view
 from fleetqueue.visibility.server.routes import FleetView
 from fleetqueue.webhooks import certificates, conversion, registration, takeover_hold, trust
@@ -131,9 +129,7 @@ class _Operator:
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, self._stop.set)
         async with asyncio.TaskGroup() as group:
-            for informer in local.informers:
-                group.create_task(informer.run(local.client))
-                await asyncio.sleep(CONNECTION_GAP)
+            await local.start_informers(group)
             for feed in self._feeds:
                 group.create_task(feed.run(local.client))
             if self._server:
@@ -146,7 +142,7 @@ class _Operator:
             group.create_task(startup.warn_of_local_kinds(local))
             if missing := [e.informer.missing for e in local.jobs.entries if e.informer.missing]:
                 log.info("Skipping job kinds for now: %s", "; ".join(missing))
-            await self._lead_when_elected()
+            await when_elected(local, f"{socket.gethostname()}_{uuid.uuid4()}", self._lead)
 
     async def _let_jobs_in(self) -> None:
         """After a take-over. The webhooks are registered by now, and fail closed."""
@@ -163,21 +159,6 @@ class _Operator:
                     error,
                 )
                 await asyncio.sleep(2)
-
-    async def _lead_when_elected(self) -> None:
-        local, settings = self._local, self._local.configuration.leader_election
-        if not settings.leader_elect:
-            await self._lead()
-            return
-        await Election(
-            # In time for a second try, should the first meet a dead connection.
-            local.client.urgent(settings.renew_deadline * 0.4),
-            join_key(local.namespace, settings.resource_name),
-            f"{socket.gethostname()}_{uuid.uuid4()}",
-            settings.lease_duration,
-            settings.renew_deadline,
-            settings.retry_period,
-        ).lead(self._lead)
 
     async def _lead(self) -> None:
         with _LEADER.track_inprogress():

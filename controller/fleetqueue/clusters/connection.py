@@ -3,33 +3,32 @@
 import asyncio
 import logging
 import ssl
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
 from fleetqueue.api import names
 from fleetqueue.api.conditions import PARTLY_WATCHED, WATCH_FAILED, State
-from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.objects import dig, split_key
 from fleetqueue.api.resources import LEASE, WORKLOAD
 from fleetqueue.api.times import format_time
+from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.probe import PROBE_TIMEOUT, probe
 from fleetqueue.clusters.worker_cache import RemoteCache
-from fleetqueue.integrations.job import Integration, Job
+from fleetqueue.integrations.job import Job
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import (
     FIELD_MANAGER,
     ApiError,
     Client,
+    Connector,
     Endpoint,
     KubeError,
     Unreachable,
-    unreachable,
 )
 from fleetqueue.kube.informer import CONNECTION_GAP, RECHECK_MISSING_SECONDS
+from fleetqueue.kube.transport import unreachable
 from fleetqueue.multikueue import shared_workers
-from fleetqueue.multikueue.shared_workers import Identity
 from fleetqueue.multikueue.worker_view import Refusal, WorkerView, refused
 
 log = logging.getLogger(__name__)
@@ -55,17 +54,11 @@ Access = Endpoint | State
 
 class Worker(RemoteCache):
     def __init__(
-        self,
-        name: str,
-        identity: Identity,
-        settings: MultiKueue,
-        namespace: str,
-        kinds: Sequence[Integration],
-        is_member: Callable[[str], bool],
-        turn: asyncio.Lock,
+        self, name: str, local: LocalCluster, connect: Connector, turn: asyncio.Lock
     ) -> None:
         """All workers share the `turn` to open connections. None waits for an answer in it."""
-        super().__init__(name, identity, namespace, kinds, is_member)
+        exists = local.clusters.summaries.__contains__
+        super().__init__(name, local.identity, local.namespace, local.kinds, exists)
         self.state: State | None = None
         """None until the first attempt to connect has ended."""
         self.lost_since: float | None = None
@@ -74,7 +67,7 @@ class Worker(RemoteCache):
         """Whether its Workloads are current. A kind of job may not be: see `is_current`."""
         self.unread_kinds: frozenset[str] = frozenset()
         """The kinds of job whose cache may be behind, or empty for want of rights."""
-        self._longest_delay = longest_reconnect_delay(settings.lost_timeout)
+        self._longest_delay = longest_reconnect_delay(local.configuration.multi_kueue.lost_timeout)
         self.refusals: dict[str, Refusal] = {}
         self.in_doubt: dict[str, Job] = {}
         """Jobs whose creation has not been answered, by the key of their Workload."""
@@ -84,7 +77,7 @@ class Worker(RemoteCache):
             informer.on_availability = self._availability_changed
         self.fence.listeners.append(self._lease_changed)
         self._lease_news = asyncio.Event()
-        self._turn = turn
+        self._clock, self._connect, self._turn = local.clock, connect, turn
         self._client: Client | None = None
         self._access: Access | None = None
         self._access_changed = asyncio.Event()
@@ -126,7 +119,7 @@ class Worker(RemoteCache):
 
     def back_off(self, key: str, message: str) -> None:
         earlier = self.refusals.get(key)
-        self.refusals[key] = refused(earlier, message, time.time())
+        self.refusals[key] = refused(earlier, message, self._clock.now())
         if self.refusals[key] is not earlier:
             for listener in self.refusal_listeners:
                 listener(key)
@@ -139,7 +132,7 @@ class Worker(RemoteCache):
 
     async def renew_lease(self, client: Client) -> None:
         origin, uid = self.identity
-        spec = {"holderIdentity": uid, "renewTime": format_time(time.time(), micro=True)}
+        spec = {"holderIdentity": uid, "renewTime": format_time(self._clock.now(), micro=True)}
         metadata = {
             "labels": {names.ORIGIN_LABEL: origin},
             "annotations": shared_workers.introduction(uid, self.sightings),
@@ -168,9 +161,9 @@ class Worker(RemoteCache):
         while isinstance(access, Endpoint):
             async with self._turn:
                 await asyncio.sleep(CONNECTION_GAP)
-            client, started = None, time.monotonic()
+            client, started = None, self._clock.monotonic()
             try:
-                client = Client.connect(access, self.name)
+                client = self._connect(access, self.name)
                 # A task group that fails can leave its task marked as cancelled. In Python 3.11.2
                 # the next time-out in that task would then end this loop.
                 await asyncio.create_task(self._follow(client))
@@ -178,7 +171,7 @@ class Worker(RemoteCache):
                 cause = "a certificate or key is malformed, or the two do not match"
                 access = State(False, "BadKubeConfig", f"load client config failed: {cause}")
             except* Exception as group:
-                was_stable = self.reachable and time.monotonic() - started > STABLE_AFTER
+                was_stable = self.reachable and self._clock.monotonic() - started > STABLE_AFTER
                 failures = 1 if was_stable else failures + 1
                 self.reachable = False
                 self._report(State(False, "ClientConnectionFailed", _explain(group.exceptions[0])))
@@ -230,7 +223,7 @@ class Worker(RemoteCache):
         """Before any decision, or a live manager's job could be adopted."""
         if self.identity.uid in self.sightings or not self.must_introduce_itself:
             return
-        with suppress(KubeError, TimeoutError):  # `loops.fence` tries again
+        with suppress(KubeError, TimeoutError):  # `LeaseRenewalController` tries again
             async with asyncio.timeout(ANSWER_SECONDS):
                 await self.renew_lease(client)
                 while self.silent_managers():
@@ -273,7 +266,7 @@ class Worker(RemoteCache):
             self._report(CONNECTED)
 
     def _report(self, state: State) -> None:
-        lost_since = None if self.reachable else self.lost_since or time.time()
+        lost_since = None if self.reachable else self.lost_since or self._clock.now()
         if (state, state.holds, lost_since) == (self.state, self.synced, self.lost_since):
             return
         if state != self.state:

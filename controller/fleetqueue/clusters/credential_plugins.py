@@ -8,7 +8,6 @@ import asyncio
 import logging
 import os
 import signal
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +18,7 @@ from fleetqueue.api.config import CredentialPlugin
 from fleetqueue.api.times import parse_time
 from fleetqueue.clusters.kubeconfig import InsecureKubeconfig
 from fleetqueue.kube.client import Endpoint, Unreachable
+from fleetqueue.kube.clock import SYSTEM_CLOCK, Clock
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,8 @@ _REQUEST = {
 
 
 class Plugins:
-    def __init__(self, listed: Iterable[CredentialPlugin]) -> None:
-        self._by_server = {plugin.server.rstrip("/"): _Tokens(plugin) for plugin in listed}
+    def __init__(self, listed: Iterable[CredentialPlugin], clock: Clock = SYSTEM_CLOCK) -> None:
+        self._by_server = {plugin.server.rstrip("/"): _Tokens(plugin, clock) for plugin in listed}
 
     def complete(self, endpoint: Endpoint) -> Endpoint:
         """Gives an endpoint that has no credentials its plugin, if it has one."""
@@ -49,29 +49,30 @@ class Plugins:
 class _Tokens:
     """Fetches the next token half-way through the last one's life, without holding requests up."""
 
-    def __init__(self, plugin: CredentialPlugin) -> None:
-        self._plugin = plugin
+    def __init__(self, plugin: CredentialPlugin, clock: Clock) -> None:
+        self._plugin, self._clock = plugin, clock
         self._token = self._fault = ""
         self._expires_at = self._fetch_at = 0.0
         self._fetching: asyncio.Task[None] | None = None
 
     async def __call__(self) -> str:
-        if self._fetching is None and time.time() >= self._fetch_at:
+        if self._fetching is None and self._clock.now() >= self._fetch_at:
             self._fetching = asyncio.create_task(self._fetch())
-        if self._fetching and time.time() >= self._expires_at:
+        if self._fetching and self._clock.now() >= self._expires_at:
             await asyncio.shield(self._fetching)  # a caller's time-out must not end a slow plugin
-        if time.time() >= self._expires_at:
+        if self._clock.now() >= self._expires_at:
             raise Unreachable(self._fault)
         return self._token
 
     async def _fetch(self) -> None:
         try:
-            self._token, self._expires_at = _credential(await self._run())
-            self._fetch_at = time.time() + min((self._expires_at - time.time()) / 2, LONGEST_REUSE)
+            output, now = await self._run(), self._clock.now()
+            self._token, self._expires_at = _credential(output, now)
+            self._fetch_at = now + min((self._expires_at - now) / 2, LONGEST_REUSE)
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             self._fault = f"the credential plugin {self._plugin.command[0]} failed: {cause}"
-            self._fetch_at = time.time() + RETRY_AFTER
+            self._fetch_at = self._clock.now() + RETRY_AFTER
         finally:
             self._fetching = None
 
@@ -102,13 +103,13 @@ class _Tokens:
         return output
 
 
-def _credential(output: bytes) -> tuple[str, float]:
+def _credential(output: bytes, now: float) -> tuple[str, float]:
     """The token and its expiry. Errors never quote the output."""
     try:
         status = orjson.loads(output)["status"]
         token, expiry = status["token"], status.get("expirationTimestamp")
-        expires_at = parse_time(expiry) if expiry else time.time() + 2 * LONGEST_REUSE
-        usable = token and token.isascii() and token.isprintable() and expires_at > time.time()
+        expires_at = parse_time(expiry) if expiry else now + 2 * LONGEST_REUSE
+        usable = token and token.isascii() and token.isprintable() and expires_at > now
     except (ValueError, LookupError, TypeError, AttributeError):
         usable = False
     if not usable:

@@ -1,5 +1,6 @@
 """The cluster that this operator runs on."""
 
+import asyncio
 import base64
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -13,14 +14,15 @@ from fleetqueue.clusters.queue_cache import QueueConfigCache
 from fleetqueue.integrations.job import Integration, Job
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.kube.client import Client
-from fleetqueue.kube.informer import Informer
+from fleetqueue.kube.clock import SYSTEM_CLOCK, Clock
+from fleetqueue.kube.informer import CONNECTION_GAP, Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.lifecycle import remaining_pods
 from fleetqueue.multikueue.shared_workers import Identity
 from fleetqueue.workload import model
 from fleetqueue.workload.from_job import PodPriorityClass, Priorities
 
-_HOLDING = "holding"
+_RESERVED = "reserved"
 
 
 class LocalCluster:
@@ -30,8 +32,10 @@ class LocalCluster:
         configuration: Configuration,
         namespace: str,
         kinds: Sequence[Integration],
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self.client = client
+        self.clock = clock
         self.configuration = configuration
         self.namespace = namespace
         self.kinds = kinds
@@ -41,7 +45,7 @@ class LocalCluster:
         self.workloads = Store(
             resources.WORKLOAD,
             partial(model.summarize, keeps_place=keeps_place),
-            lambda i: _HOLDING if i.reservation else None,
+            lambda i: _RESERVED if i.reservation else None,
         )
         self.jobs = JobCache.at_home(kinds, self.scope)
         self.pods = Store(resources.POD, remaining_pods.summarize, lambda pod: pod.workload)
@@ -81,7 +85,12 @@ class LocalCluster:
 
     def holders(self) -> list[model.WorkloadInfo]:
         """The Workloads that hold quota, found without a pass over those that wait."""
-        return [self.workloads.summaries[key] for key in self.workloads.indexed(_HOLDING)]
+        return [self.workloads.summaries[key] for key in self.workloads.indexed(_RESERVED)]
+
+    async def start_informers(self, group: asyncio.TaskGroup) -> None:
+        for informer in self.informers:
+            group.create_task(informer.run(self.client))
+            await asyncio.sleep(CONNECTION_GAP)
 
     async def until_synced(self) -> None:
         """A kind of job that cannot be listed holds up its own jobs only."""

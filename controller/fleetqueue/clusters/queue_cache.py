@@ -16,7 +16,7 @@ from fleetqueue.workload.limit_ranges import LimitRange
 
 
 class QueueConfigCache:
-    """The stores that a Catalog is made of."""
+    """The stores that a QueueConfig is made of."""
 
     def __init__(self, settings: Queueing | None = None) -> None:
         self._settings = settings or Queueing()

@@ -4,10 +4,9 @@ import asyncio
 import base64
 import logging
 import re
-import time
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -18,7 +17,8 @@ from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.clusters import kubeconfig
 from fleetqueue.clusters.access import SERVICE_ACCOUNT
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.kube.client import Client, Endpoint
+from fleetqueue.kube.client import Client, Connector, Endpoint
+from fleetqueue.kube.controller import Controller, Watch, its_key
 from fleetqueue.kube.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
@@ -60,38 +60,39 @@ def reservation(secret: Json, endpoint: Endpoint) -> Json:
     return with_metadata(secret, annotations=annotations) | {"data": secret.get("data", {}) | data}
 
 
-class Renewal:
-    def __init__(self, local: LocalCluster) -> None:
-        self._local = local
-        self._queue = WorkQueue("Secret", self._reconcile, concurrency=4)
+class TokenRenewalController(Controller):
+    def __init__(self, local: LocalCluster, connect: Connector) -> None:
+        self.queue = WorkQueue("Secret", self.reconcile, concurrency=4)
+        self._local, self._connect = local, connect
 
-    async def run(self) -> None:
-        self._local.secrets.listeners.append(lambda key, *_: self._queue.add(key))
+    def watches(self) -> list[Watch[Any]]:
+        return [Watch(self._local.secrets, its_key)]
+
+    async def start(self, group: asyncio.TaskGroup) -> None:
         for key in self._local.secrets.summaries:
-            self._queue.add(key)
-        await self._queue.run()
+            self.queue.add(key)
 
-    async def _reconcile(self, key: str) -> None:
+    async def reconcile(self, key: str) -> None:
         secrets = self._local.secrets
         secret = secrets.get(key)
         if secret is None or RENEW_ANNOTATION not in annotations_of(secret):
             return
         try:
             endpoint = await asyncio.to_thread(kubeconfig.parse, secrets.summaries[key])
-            wait = parse_time(annotations_of(secret)[RENEW_ANNOTATION]) - time.time()
+            wait = parse_time(annotations_of(secret)[RENEW_ANNOTATION]) - self._local.clock.now()
             if (claims := claims_of(endpoint.token)) is None:
                 raise BadDocument("it holds no ServiceAccount token that expires")
         except ValueError as error:
             log.warning('Secret "%s" cannot be renewed: %s; run `fleetqueue join`', key, error)
             return
         if wait > 0:
-            self._queue.add_after(key, min(wait, LONGEST_WAIT))
+            self.queue.add_after(key, min(wait, LONGEST_WAIT))
             return
-        async with aclosing(Client.connect(endpoint, key)) as client:
+        async with aclosing(self._connect(endpoint, key)) as client:
             token = await request(client, claims.account, claims.expires_at - claims.issued_at)
         renewed = reservation(secret, replace(endpoint, token=token))
         # If the worker's clock is far behind, the new token would seem to be due already.
-        soonest = format_time(time.time() + (claims.expires_at - claims.issued_at) / 10)
+        soonest = format_time(self._local.clock.now() + (claims.expires_at - claims.issued_at) / 10)
         stamps = renewed["metadata"]["annotations"]
         stamps[RENEW_ANNOTATION] = max(stamps.get(RENEW_ANNOTATION, ""), soonest)
         secrets.remember_updated(await self._local.client.update(SECRET, renewed))

@@ -1,6 +1,6 @@
 """The cache of one worker: its queues, its Workloads, and the jobs that we have put there.
 
-Keys are those of the Workloads at home. An adopted copy has another name on the worker.
+Keys are those of the manager's Workloads. An adopted copy has another name on the worker.
 """
 
 from collections import Counter
@@ -51,12 +51,13 @@ class RemoteCache:
         identity: Identity,
         namespace: str,
         kinds: Sequence[Integration],
-        is_member: Callable[[str], bool],
+        cluster_exists: Callable[[str], bool],
     ) -> None:
+        """`cluster_exists` tells whether the manager has a MultiKueueCluster of some name."""
         self.name = name
         self.identity = identity
         origin = identity.origin
-        # Every Workload is watched, not only our copies, because all of them take room.
+        # Every Workload is watched, not only our copies, because all of them use quota.
         self.workloads = Store(WORKLOAD, self._summarize, lambda remote: remote.adopted_by)
         self.jobs = JobCache.on_worker(kinds, origin)
         self.queue_config = QueueConfigCache()
@@ -82,7 +83,7 @@ class RemoteCache:
         self.deleted_namespaces: dict[str, float] = {}
         """When each that is terminating was deleted."""
         self.queue_config.namespaces.listeners.append(self._namespace_changed)
-        self._is_member = is_member
+        self._cluster_exists = cluster_exists
 
     @property
     def queues(self) -> QueueConfig | None:
@@ -116,14 +117,14 @@ class RemoteCache:
             nominal.update(queue.nominal)
         for remote in self.workloads.summaries.values():
             reserved.update(remote.info.reservation.usage if remote.info.reservation else {})
-        return {slot: (units, reserved[slot]) for slot, units in nominal.items()}
+        return {key: (units, reserved[key]) for key, units in nominal.items()}
 
     def owns(self, obj: Json) -> bool:
-        return self._claims(self._sent_to(obj), shared_workers.manager_of(obj))
+        return self._is_ours(self._sent_to(obj), shared_workers.manager_of(obj))
 
     def has_copy(self, key: str) -> bool:
         remote = self.workloads.summaries.get(self._key_there(key))
-        return remote is not None and self._claims(remote.sent_to, remote.other_manager)
+        return remote is not None and self._is_ours(remote.sent_to, remote.other_manager)
 
     def has_job(self, key: str) -> bool:
         return self.job(key) is not None
@@ -151,10 +152,10 @@ class RemoteCache:
 
     def keys(self) -> set[str]:
         """Of the Workloads that we have something of here."""
-        known = map(self.key_at_home, {*self.workloads.summaries, *self.jobs.workload_keys()})
+        known = map(self.local_key, {*self.workloads.summaries, *self.jobs.workload_keys()})
         return {key for key in known if self.has_copy(key) or self.has_job(key)}
 
-    def key_at_home(self, key_there: str) -> str:
+    def local_key(self, key_there: str) -> str:
         remote = self.workloads.summaries.get(key_there)
         return remote.info.key if remote else key_there
 
@@ -165,7 +166,7 @@ class RemoteCache:
 
     def _key_there(self, key: str) -> str:
         adopted = next(iter(self.workloads.indexed(key)), None)
-        return adopted or (key if self.key_at_home(key) == key else "")
+        return adopted or (key if self.local_key(key) == key else "")
 
     def _summarize(self, workload: Json) -> Remote:
         sent_to, info = self._sent_to(workload), model.summarize(workload)
@@ -173,21 +174,21 @@ class RemoteCache:
             return Remote(None, info)
         if (manager := shared_workers.manager_of(workload)) not in (None, self.identity.uid):
             return Remote(sent_to, info, manager)
-        heir = annotations_of(workload).get(names.STANDS_FOR_ANNOTATION)
-        if heir:
-            heir = join_key(namespace_of(workload), heir)
-            info = replace(info, rank=info.rank._replace(key=heir))
-        return Remote(sent_to, info, None, heir, fencing.fence_of(workload))
+        adopter = annotations_of(workload).get(names.STANDS_FOR_ANNOTATION)
+        if adopter:
+            adopter = join_key(namespace_of(workload), adopter)
+            info = replace(info, rank=info.rank._replace(key=adopter))
+        return Remote(sent_to, info, None, adopter, fencing.fence_of(workload))
 
     def _sent_to(self, obj: Json) -> str | None:
         ours = labels_of(obj).get(names.ORIGIN_LABEL) == self.identity.origin
         return annotations_of(obj).get(names.WORKER_ANNOTATION, self.name) if ours else None
 
-    def _claims(self, sent_to: str | None, manager: str | None) -> bool:
+    def _is_ours(self, sent_to: str | None, manager: str | None) -> bool:
         """Two MultiKueueClusters may lead to one cluster; each leaves the other's objects alone."""
         if sent_to is None or self._is_peer(manager):
             return False
-        return sent_to == self.name or not self._is_member(sent_to)
+        return sent_to == self.name or not self._cluster_exists(sent_to)
 
     def _is_peer(self, manager: str | None) -> bool:
         if manager is None or manager == self.identity.uid:

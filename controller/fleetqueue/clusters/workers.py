@@ -1,10 +1,11 @@
 """The set of workers, as the MultiKueueClusters and their kubeconfigs describe it."""
 
 import asyncio
-import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from fleetqueue.api.conditions import State
 from fleetqueue.api.documents import MAX_BYTES, BadDocument
@@ -14,8 +15,9 @@ from fleetqueue.clusters import kubeconfig
 from fleetqueue.clusters.connection import Access, Worker
 from fleetqueue.clusters.credential_plugins import Plugins
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.clusters.tokens import Renewal
-from fleetqueue.kube.client import Endpoint
+from fleetqueue.clusters.worker_cache import Remote
+from fleetqueue.kube.client import Client, Connector, Endpoint
+from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.multikueue import worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
@@ -23,90 +25,128 @@ from fleetqueue.multikueue.worker_view import WorkerView
 FILE_CHECK_SECONDS = 2.0
 
 
-class Workers:
-    def __init__(self, local: LocalCluster) -> None:
-        self.members: dict[str, Worker] = {}
+class Workers(Controller):
+    """Keeps a connection for each MultiKueueCluster, and passes on the changes in their caches."""
+
+    def __init__(self, local: LocalCluster, connect: Connector = Client.connect) -> None:
+        self.queue = WorkQueue("MultiKueueCluster", self.reconcile, concurrency=4)
+        self.by_name: dict[str, Worker] = {}
         self.endpoints: dict[str, Endpoint] = {}
+        self.per_worker: list[Callable[[Worker], Coroutine[None, None, None]]] = []
+        """Tasks to run for each worker, for as long as its MultiKueueCluster exists."""
         self.listeners: list[Callable[[Worker], None]] = []
         """Called when a worker comes, goes, or changes its state."""
-        self.companions: list[Callable[[Worker], Coroutine[None, None, None]]] = []
-        """Loops to run for each worker, for as long as it is a member."""
-        self._local = local
-        self._plugins = Plugins(local.configuration.fleetqueue.credential_plugins)
+        self.workloads = Signal[[Worker, Remote | None, Remote | None]]()
+        self.jobs = Signal[[Worker, str | None, str | None]]()
+        """With the keys of the job's Workload there, before and after."""
+        self.queue_configs = Signal[[Worker]]()
+        self.refusals = Signal[[Worker, str]]()
+        self.remote_changes = Signal[[str]]()
+        """The key of a local Workload whose copy, remote job or refusal has changed."""
+        self.settled_creates = Signal[[str]]()
+        """The key of a local Workload whose remote job is no longer in doubt."""
+        self._local, self._connect = local, connect
+        self._plugins = Plugins(local.configuration.fleetqueue.credential_plugins, local.clock)
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
-        self._group = asyncio.TaskGroup()
         self._turn = asyncio.Lock()
         self._absent_since: dict[str, float] = {}
-        self._queue = WorkQueue("MultiKueueCluster", self._reconcile, concurrency=4)
+
+    @property
+    def members(self) -> dict[str, Worker]:
+        return self.by_name
+
+    def watches(self) -> list[Watch[Any]]:
+        return [
+            Watch(self._local.clusters, its_key),
+            Watch(self._local.secrets, self._clusters_using),
+        ]
+
+    async def start(self, group: asyncio.TaskGroup) -> None:
+        self._group = group
+        for name in self._local.clusters.summaries:
+            self.queue.add(name)
 
     def view(self, name: str, key: str) -> WorkerView:
-        if (member := self._local.clusters.summaries.get(name)) is None:
-            for other in self.members.values():
+        if (cluster := self._local.clusters.summaries.get(name)) is None:
+            for other in self.by_name.values():
                 if other.stands_for(name, key):
                     return other.view(key)
             # It may still be running the job, just like an unreachable one.
-            since = self._absent_since.setdefault(name, time.time())
+            since = self._absent_since.setdefault(name, self._local.clock.now())
             return WorkerView(False, since, is_member=False)
-        worker = self.members.get(name)
+        worker = self.by_name.get(name)
         view = worker.view(key) if worker else WorkerView(synced=False)
-        if view.synced and not member.out_of_service:
+        if view.synced and not cluster.out_of_service:
             return view
         unsent = worker.unsent.get(key) if worker else None
-        return replace(view, unsent=unsent, out_of_service=member.out_of_service)
+        return replace(view, unsent=unsent, out_of_service=cluster.out_of_service)
 
-    async def run(self) -> None:
-        self._local.clusters.listeners.append(lambda name, *_: self._queue.add(name))
-        self._local.secrets.listeners.append(self._secret_changed)
-        for name in self._local.clusters.summaries:
-            self._queue.add(name)
-        async with self._group:
-            self._group.create_task(Renewal(self._local).run())
-            await self._queue.run()
-
-    def _secret_changed(self, key: str, _old: bytes | None, _new: bytes | None) -> None:
+    def _clusters_using(self, secret: str, *_: object) -> Iterator[str]:
         for name, spec in self._local.clusters.summaries.items():
             source = spec.cluster_source.kube_config
-            if source and join_key(self._local.namespace, source.location) == key:
-                self._queue.add(name)
+            if source and join_key(self._local.namespace, source.location) == secret:
+                yield name
 
-    async def _reconcile(self, name: str) -> None:
+    async def reconcile(self, name: str) -> None:
         spec = self._local.clusters.summaries.get(name)
         if spec is None:
             self._remove(name)
             return
         source = spec.cluster_source.kube_config
-        worker = self.members.get(name) or self._add(name)
+        worker = self.by_name.get(name) or self._add(name)
         worker.set_access(access := await self._access(source))
         self.endpoints.pop(name, None)
         if isinstance(access, Endpoint):
             self.endpoints[name] = access
         if source and source.location_type == "Path":
-            self._queue.add_after(name, FILE_CHECK_SECONDS)
+            self.queue.add_after(name, FILE_CHECK_SECONDS)
 
     def _add(self, name: str) -> Worker:
         local = self._local
-        settings = local.configuration.multi_kueue
-        is_member = local.clusters.summaries.__contains__
-        worker = Worker(
-            name, local.identity, settings, local.namespace, local.kinds, is_member, self._turn
-        )
-        worker.listeners = self.listeners
+        worker = self.by_name[name] = Worker(name, local, self._connect, self._turn)
         worker.lost_since = self._absent_since.pop(name, None)
         if (counted := worker_lost.counted(local.clusters.get(name) or {})) is not None:
-            worker.lost_since = time.time() - counted
-        self.members[name] = worker
-        loops = [*(companion(worker) for companion in self.companions), worker.run()]
-        self._tasks[name] = [self._group.create_task(loop) for loop in loops]
+            worker.lost_since = local.clock.now() - counted
+        worker.listeners = self.listeners
+        worker.workloads.listeners.append(partial(self._workload_changed, worker))
+        worker.queue_config.listeners.append(partial(self.queue_configs.emit, worker))
+        worker.refusal_listeners.append(partial(self._refused, worker))
+        for entry in worker.jobs.entries:
+            entry.store.listeners.append(partial(self._job_changed, worker))
+        tasks = [*(task(worker) for task in self.per_worker), worker.run()]
+        self._tasks[name] = [self._group.create_task(task) for task in tasks]
         return worker
 
     def _remove(self, name: str) -> None:
         self.endpoints.pop(name, None)
-        if worker := self.members.pop(name, None):
+        if worker := self.by_name.pop(name, None):
             for task in self._tasks.pop(name):
                 task.cancel()
-            self._absent_since[name] = worker.lost_since or time.time()
+            self._absent_since[name] = worker.lost_since or self._local.clock.now()
+            for remote in worker.workloads.summaries.values():
+                self.workloads.emit(worker, remote, None)
             for listener in self.listeners:
                 listener(worker)
+
+    def _workload_changed(
+        self, worker: Worker, _: str, old: Remote | None, new: Remote | None
+    ) -> None:
+        if self.by_name.get(worker.name) is not worker:
+            return  # it has been removed, and its informers take a moment to stop
+        self.workloads.emit(worker, old, new)
+        for key in dict.fromkeys(each.info.key for each in (old, new) if each and each.sent_to):
+            self.remote_changes.emit(key)
+
+    def _job_changed(self, worker: Worker, job: str, old: str | None, new: str | None) -> None:
+        self.jobs.emit(worker, old, new)
+        # A newer job of the same name may be waiting for this one to go.
+        namesakes = (e.store.summaries.get(job) for e in self._local.jobs.entries if not new)
+        for key in filter(None, dict.fromkeys((old, new, *namesakes))):
+            self.remote_changes.emit(worker.local_key(key))
+
+    def _refused(self, worker: Worker, key: str) -> None:
+        self.refusals.emit(worker, key)
+        self.remote_changes.emit(key)
 
     async def _access(self, source: KubeConfig | None) -> Access:
         if source is None:

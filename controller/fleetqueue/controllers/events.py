@@ -5,8 +5,8 @@ It only follows the caches, so no decision can wait for it or fail because of it
 
 import asyncio
 import logging
-import time
 from contextlib import suppress
+from typing import Any
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Warn
@@ -24,8 +24,8 @@ from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
-from fleetqueue.controllers.metrics import counters
-from fleetqueue.controllers.metrics.counters import ROLE
+from fleetqueue.controllers.metrics.counters import ROLE, Counters
+from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.workload import model
 from fleetqueue.workload.model import WorkloadInfo
@@ -40,60 +40,64 @@ BURST_EVENTS = 10
 BURST_PAUSE = 0.25
 
 
-class Journal:
-    def __init__(self, local: LocalCluster, workers: Workers) -> None:
-        self._local, self._workers = local, workers
+class EventController(Controller):
+    def __init__(self, local: LocalCluster, workers: Workers, counters: Counters) -> None:
+        self.queue = WorkQueue("Event for Workload", self.reconcile)
+        self._local, self._workers, self._counters = local, workers, counters
         self._reserved_at: dict[str, float] = {}
         self._admissions: asyncio.Queue[tuple[str, Warn]] = asyncio.Queue(MAX_UNSENT_EVENTS)
-        self._troubled = WorkQueue("Event for Workload", self._warn_if_still_troubled)
-        local.workloads.listeners.append(self._workload_changed)
-        workers.listeners.append(self._worker_changed)
-        workers.companions.append(self._time_dispatches)
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            group.create_task(self._troubled.run())
-            while True:
-                key, event = await self._admissions.get()
-                info = self._local.workloads.summaries.get(key)
-                in_burst = self._admissions.qsize() > BURST_EVENTS
-                if not in_burst or (info and info.reservation):
-                    await writer.warn(self._local.client, event, "Normal")
-                    await asyncio.sleep(BURST_PAUSE if in_burst else 0)
+    def watches(self) -> list[Watch[Any]]:
+        return [
+            Watch(self._local.workloads, self._workload_changed, after=WARN_AFTER),
+            Watch(self._workers, self._placed_on_if_lost, after=WARN_AFTER),
+            Watch(self._workers.jobs, self._time_dispatch),
+        ]
+
+    async def start(self, group: asyncio.TaskGroup) -> None:
+        group.create_task(self._report_admissions())
+
+    async def _report_admissions(self) -> None:
+        while True:
+            key, event = await self._admissions.get()
+            info = self._local.workloads.summaries.get(key)
+            in_burst = self._admissions.qsize() > BURST_EVENTS
+            if not in_burst or (info and info.reservation):
+                await writer.warn(self._local, event, "Normal")
+                await asyncio.sleep(BURST_PAUSE if in_burst else 0)
 
     def _workload_changed(
         self, key: str, old: WorkloadInfo | None, new: WorkloadInfo | None
-    ) -> None:
+    ) -> list[str]:
         if not (new and new.reservation):
             self._reserved_at.pop(key, None)
         if new is None or (workload := self._local.workloads.get(key)) is None:
-            return
-        if new.waiting and _inadmissible(workload):
-            self._troubled.add_after(key, WARN_AFTER)
+            return []
         old = old if old and old.uid == new.uid else None
         if new.reservation:
             self._count_progress(workload, old, new)
         elif old and old.reservation:
             self._count_release(workload, old.reservation.cluster_queue)
+        return [key] if new.waiting and _inadmissible(workload) else []
 
     def _count_progress(self, workload: Json, old: WorkloadInfo | None, new: WorkloadInfo) -> None:
         assert new.reservation
         key, queue, held = key_of(workload), new.reservation.cluster_queue, old and old.reservation
-        labels = _labels(workload, queue)
+        labels, now = _labels(workload, queue), self._local.clock.now()
         if not held:
-            self._reserved_at[key] = time.monotonic()
-            counters.RESERVED.labels(*labels).inc()
-            counters.RESERVATION_WAIT.labels(*labels).observe(_waited(workload))
+            self._reserved_at[key] = self._local.clock.monotonic()
+            self._counters.reserved.labels(*labels).inc()
+            self._counters.reservation_wait.labels(*labels).observe(_waited(workload, now))
         for worker in set(new.workers) - set(old.workers if old else ()):
-            counters.DISPATCHED.labels(queue, worker, ROLE).inc()
+            self._counters.dispatched.labels(queue, worker, ROLE).inc()
         if new.winner and new.winner != (old and old.winner):
-            counters.PLACED.labels(queue, new.winner, ROLE).inc()
+            self._counters.placed.labels(queue, new.winner, ROLE).inc()
         if new.reservation.admitted and not (held and held.admitted):
-            counters.ADMITTED.labels(*labels).inc()
-            counters.ADMISSION_WAIT.labels(*labels).observe(_waited(workload))
+            self._counters.admitted.labels(*labels).inc()
+            self._counters.admission_wait.labels(*labels).observe(_waited(workload, now))
             if model.checks_of(workload):
-                wait = time.time() - conditions.since(workload, QUOTA_RESERVED)
-                counters.CHECKS_WAIT.labels(*labels).observe(max(wait, 0))
+                wait = now - conditions.since(workload, QUOTA_RESERVED)
+                self._counters.checks_wait.labels(*labels).observe(max(wait, 0))
             where = f', to run on worker "{new.winner}"' if new.winner else ""
             log.info('Workload "%s" is admitted by ClusterQueue "%s"%s', key, queue, where)
             if job := _users_job(workload):
@@ -104,15 +108,15 @@ class Journal:
     def _count_release(self, workload: Json, queue: str) -> None:
         key, labels = key_of(workload), _labels(workload, queue)
         if end := conditions.find_true(workload, FINISHED):
-            counters.FINISHED.labels(*labels).inc()
+            self._counters.finished.labels(*labels).inc()
             log.info('Workload "%s" has finished: %r', key, end["reason"])
         elif eviction := conditions.find_true(workload, EVICTED):
             reason, _, cause = eviction["reason"].partition("DueTo")
-            counters.EVICTED.labels(reason, cause, *labels).inc()
+            self._counters.evicted.labels(reason, cause, *labels).inc()
             log.info('Workload "%s" was evicted: %r', key, eviction["message"])
             if preemption := conditions.find_true(workload, PREEMPTED):
                 by = self._queue_of(preemption["message"].rpartition(" ")[2])
-                counters.PREEMPTED.labels(by, preemption["reason"], ROLE).inc()
+                self._counters.preempted.labels(by, preemption["reason"], ROLE).inc()
 
     def _queue_of(self, preemptor: str) -> str:
         """Its key ends the victim's message. Empty if it has gone since."""
@@ -120,42 +124,41 @@ class Journal:
         lq = self._local.queue_config.local_queues.summaries.get(info.local_queue) if info else None
         return lq.cluster_queue if lq else ""
 
-    async def _time_dispatches(self, worker: Worker) -> None:
-        def job_changed(_: str, old: str | None, new: str | None) -> None:
-            if new and not old and (since := self._reserved_at.pop(new, None)):
-                counters.DISPATCH_TIME.labels(worker.name).observe(time.monotonic() - since)
+    def _time_dispatch(self, worker: Worker, old: str | None, new: str | None) -> list[str]:
+        if new and not old and (since := self._reserved_at.pop(new, None)):
+            self._counters.dispatch_time.labels(worker.name).observe(
+                self._local.clock.monotonic() - since
+            )
+        return []
 
-        for entry in worker.jobs.entries:
-            entry.store.listeners.append(job_changed)
+    def _placed_on_if_lost(self, worker: Worker) -> list[str]:
+        if worker.lost_since or worker.name not in self._workers.by_name:
+            return [info.key for info in self._local.holders() if info.winner == worker.name]
+        return []
 
-    def _worker_changed(self, worker: Worker) -> None:
-        if worker.lost_since or worker.name not in self._workers.members:
-            for info in self._local.holders():
-                if info.winner == worker.name:
-                    self._troubled.add_after(info.key, WARN_AFTER)
-
-    async def _warn_if_still_troubled(self, key: str) -> None:
+    async def reconcile(self, key: str) -> None:
+        """Warns of a trouble that has lasted."""
         workload = self._local.workloads.get(key)
         if workload is None or (job := _users_job(workload)) is None:
             return
         info = self._local.workloads.summaries[key]
-        worker = self._workers.members.get(info.winner or "")
+        worker = self._workers.by_name.get(info.winner or "")
         if info.waiting and (cause := _inadmissible(workload)):
-            await writer.warn(self._local.client, Warn(job, "Inadmissible", cause))
+            await writer.warn(self._local, Warn(job, "Inadmissible", cause))
         elif info.reservation and (stays := conditions.find_true(workload, WORKER_UNREACHABLE)):
-            await writer.warn(self._local.client, Warn(job, WORKER_UNREACHABLE, stays["message"]))
+            await writer.warn(self._local, Warn(job, WORKER_UNREACHABLE, stays["message"]))
         elif info.reservation and worker and worker.lost_since:
             cause = f'Worker "{worker.name}" is out of contact, so this status may be out of date'
-            await writer.warn(self._local.client, Warn(job, WORKER_UNREACHABLE, cause))
+            await writer.warn(self._local, Warn(job, WORKER_UNREACHABLE, cause))
 
 
 def _labels(workload: Json, queue: str) -> tuple[str, str, str]:
     return queue, dig(workload, "spec", "priorityClassRef", "name") or "", ROLE
 
 
-def _waited(workload: Json) -> float:
+def _waited(workload: Json, now: float) -> float:
     created = parse_time(workload["metadata"]["creationTimestamp"])
-    return max(time.time() - max(created, conditions.since(workload, REQUEUED)), 0)
+    return max(now - max(created, conditions.since(workload, REQUEUED)), 0)
 
 
 def _inadmissible(workload: Json) -> str | None:

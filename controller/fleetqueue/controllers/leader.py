@@ -1,39 +1,87 @@
-"""The loops that only the holder of the Lease runs."""
+"""The controllers that only the holder of the Lease runs."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial
 
-from prometheus_client import REGISTRY
+from prometheus_client import REGISTRY, CollectorRegistry
 
+from fleetqueue.api.objects import join_key
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.tokens import TokenRenewalController
 from fleetqueue.clusters.workers import Workers
-from fleetqueue.controllers.drain import Drains
-from fleetqueue.controllers.events import Journal
+from fleetqueue.controllers import queue_status
+from fleetqueue.controllers.drain.pools import DrainPoolController
+from fleetqueue.controllers.events import EventController
+from fleetqueue.controllers.metrics.counters import Counters
 from fleetqueue.controllers.metrics.gauges import Gauges
-from fleetqueue.controllers.multikueue import fence, outage_clock
-from fleetqueue.controllers.multikueue.sync import MirrorLoop
-from fleetqueue.controllers.queue_status import StatusLoop
-from fleetqueue.controllers.scheduler import SchedulingLoop
-from fleetqueue.controllers.workload import LifecycleLoop
+from fleetqueue.controllers.multikueue import outage_clock
+from fleetqueue.controllers.multikueue.fence import FenceController, FenceLeaseController
+from fleetqueue.controllers.multikueue.lease_renewal import LeaseRenewalController
+from fleetqueue.controllers.multikueue.sync import SyncController
+from fleetqueue.controllers.scheduler import SchedulerController
+from fleetqueue.controllers.workload import WorkloadController
+from fleetqueue.kube import workqueue
+from fleetqueue.kube.client import Client, Connector
+from fleetqueue.kube.controller import Controller
+from fleetqueue.kube.lease import Election
+
+
+async def when_elected(
+    local: LocalCluster, identity: str, work: Callable[[], Awaitable[None]]
+) -> None:
+    """Raises LeadershipLost."""
+    settings = local.configuration.leader_election
+    if not settings.leader_elect:
+        return await work()
+    election = Election(
+        # In time for a second try, should the first meet a dead connection.
+        local.client.urgent(settings.renew_deadline * 0.4),
+        join_key(local.namespace, settings.resource_name),
+        identity,
+        settings.lease_duration,
+        settings.renew_deadline,
+        settings.retry_period,
+        local.clock,
+    )
+    return await election.lead(work)
 
 
 async def lead(
-    local: LocalCluster, guests: Iterable[Callable[[Workers], Coroutine[None, None, None]]] = ()
+    local: LocalCluster,
+    other_tasks: Iterable[Callable[[Workers], Coroutine[None, None, None]]] = (),
+    *,
+    connect: Connector = Client.connect,
+    registry: CollectorRegistry = REGISTRY,
 ) -> None:
-    """Call it once, when the caches are synced. `guests` share the connections to the workers."""
-    workers = Workers(local)
-    scheduling = SchedulingLoop(local, workers)
-    lifecycle = LifecycleLoop(local, workers, scheduling)
-    MirrorLoop(local, workers, lifecycle.queue.add)
-    status = StatusLoop(local, workers)
-    workers.companions += [fence.renew, partial(outage_clock.keep_count, local)]
-    drains = Drains(local, workers)
-    REGISTRY.register(drains.gauges)
-    REGISTRY.register(Gauges(local, workers, status.tally, scheduling.refused))
-    others = Journal(local, workers), fence.FenceLoop(local)
+    """Call it once, when the caches are synced. `other_tasks` share the connections to workers."""
+    workqueue.RUNNING.set(set())
+    workers, counters = Workers(local, connect), Counters(registry)
+    workers.per_worker += [
+        lambda worker: SyncController(local, workers, worker).run(),
+        lambda worker: LeaseRenewalController(workers, worker).run(),
+        partial(outage_clock.keep_count, local),
+    ]
+    scheduler = SchedulerController(local, workers, counters)
+    usage = queue_status.Usage(local)
+    drains = DrainPoolController(local, workers)
+    leases = FenceLeaseController(local)
+    controllers: list[Controller] = [
+        workers,
+        TokenRenewalController(local, connect),
+        scheduler,
+        WorkloadController(local, workers, scheduler),
+        *(kind(local, workers, usage) for kind in queue_status.CONTROLLERS),
+        drains,
+        EventController(local, workers, counters),
+        leases,
+        FenceController(local, leases),
+    ]
+    registry.register(drains.gauges)
+    registry.register(Gauges(local, workers, usage.tally, scheduler.refused))
     async with asyncio.TaskGroup() as group:
-        for loop in (workers, scheduling, lifecycle, status, drains, *others):
-            group.create_task(loop.run())
-        for guest in guests:
-            group.create_task(guest(workers))
+        group.create_task(usage.count())
+        for controller in controllers:
+            group.create_task(controller.run())
+        for task in other_tasks:
+            group.create_task(task(workers))

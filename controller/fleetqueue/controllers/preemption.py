@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from fleetqueue.api.resources import WORKLOAD
@@ -93,7 +92,7 @@ async def evict(local: LocalCluster, preemptor: str, victim: Victim) -> None:
     workload = local.workloads.get(key)
     for retries_left in reversed(range(CONFLICT_RETRIES)):
         try:
-            for action in eviction.preempt(workload, victim, preemptor, time.time()):
+            for action in eviction.preempt(workload, victim, preemptor, local.clock.now()):
                 await writer.write(local.client, [local.workloads], action)
             return
         except ApiError as error:

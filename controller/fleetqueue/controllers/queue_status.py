@@ -1,14 +1,14 @@
 """Keeps the status of queues, checks and clusters true, and their finalizers in place."""
 
 import asyncio
-import time
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fleetqueue.api import conditions, names
+from fleetqueue.api import conditions, names, resources
 from fleetqueue.api.actions import Update, UpdateStatus, Write
 from fleetqueue.api.objects import (
     Json,
+    Resource,
     clone,
     finalizers_of,
     is_deleting,
@@ -16,11 +16,10 @@ from fleetqueue.api.objects import (
     with_metadata,
     without_finalizer,
 )
-from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
-from fleetqueue.kube.store import Store
+from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.multikueue import admission_check, provisions
 from fleetqueue.queues import status as queue_status
@@ -31,144 +30,23 @@ QUEUE_STATUS_INTERVAL = 1.0
 COUNTED_AT_ONCE = 1000
 
 
-class _Keeper:
-    """Reconciles one kind. `in_use` is given for kinds that must outlive what refers to them."""
+class Usage:
+    """What each queue holds and has waiting, kept current from the Workloads."""
 
-    def __init__(
-        self,
-        local: LocalCluster,
-        store: Store[Any],
-        status: Callable[[Json], Json] = lambda obj: obj,
-        in_use: Callable[[str], bool] | None = None,
-        interval: float = 0,
-        spec: Callable[[Json], Json] = lambda obj: obj,
-    ) -> None:
-        self.queue = WorkQueue(store.resource.kind, self._reconcile, concurrency=4)
-        self._local, self._store = local, store
-        self._status, self._in_use, self._interval = status, in_use, interval
-        self._spec = spec
-        self._written_at: dict[str, float] = {}
-        store.listeners.append(lambda key, *_: self.queue.add(key))
-
-    def wake_all(self, *_: object) -> None:
-        for key in self._store.summaries:
-            self.queue.add(key)
-
-    async def _reconcile(self, key: str) -> None:
-        obj = self._store.get(key)
-        if obj is None:
-            self._written_at.pop(key, None)
-            return
-        early = self._written_at.get(key, -self._interval) + self._interval - time.monotonic()
-        if early > 0:
-            self.queue.add_after(key, early)
-        elif action := self._next_write(key, obj):
-            await writer.write(self._local.client, [self._store], action)
-            if isinstance(action, UpdateStatus):
-                self._written_at[key] = time.monotonic()
-
-    def _next_write(self, key: str, obj: Json) -> Write | None:
-        held = names.IN_USE_FINALIZER in finalizers_of(obj)
-        if self._in_use and not held and not is_deleting(obj):
-            return Update(
-                with_metadata(obj, finalizers=[*finalizers_of(obj), names.IN_USE_FINALIZER])
-            )
-        if self._in_use and held and is_deleting(obj) and not self._in_use(key):
-            return Update(without_finalizer(obj, names.IN_USE_FINALIZER))
-        if (wanted := self._spec(obj)) != obj:
-            return Update(wanted)
-        wanted = self._status(obj)
-        return None if wanted == obj else UpdateStatus(wanted)
-
-
-class StatusLoop:
-    def __init__(self, local: LocalCluster, workers: Workers) -> None:
-        self.tally = tally = queue_status.Tally()
-        self._local, self._workers = local, workers
-        cache = local.queue_config
-        self._cluster_queues = _Keeper(
-            local,
-            cache.cluster_queues,
-            self._cluster_queue_status,
-            lambda name: tally.of_cluster_queue(name, cache.current).reserving > 0,
-            QUEUE_STATUS_INTERVAL,
-            self._with_fleet_quota,
-        )
-        self._local_queues = _Keeper(
-            local,
-            cache.local_queues,
-            lambda obj: queue_status.local_queue(obj, cache.current, tally, time.time()),
-            interval=QUEUE_STATUS_INTERVAL,
-        )
-        self._cohorts = _Keeper(
-            local,
-            cache.cohorts,
-            lambda obj: queue_status.cohort(obj, cache.current, tally, time.time()),
-            interval=QUEUE_STATUS_INTERVAL,
-        )
-        self._checks = _Keeper(
-            local, cache.checks, self._check_status, lambda name: cache.current.uses_check(name)
-        )
-        flavors = _Keeper(local, cache.flavors, in_use=lambda name: cache.current.uses_flavor(name))
-        self._clusters = _Keeper(local, local.clusters, self._cluster_status)
-        by_catalog = [
-            self._cluster_queues,
-            self._local_queues,
-            self._cohorts,
-            self._checks,
-            flavors,
-        ]
-        self._keepers = [*by_catalog, self._clusters]
-        cache.listeners += [keeper.wake_all for keeper in by_catalog]
-        local.workloads.listeners.append(self._workload_changed)
-        workers.companions.append(self._follow_quota)
-        workers.listeners.append(self._worker_changed)
+    def __init__(self, local: LocalCluster) -> None:
+        self.tally = queue_status.Tally()
+        self.counted = asyncio.Event()
+        self.changes = Signal[[WorkloadInfo]]()
+        """Each Workload that has been added to the tally, or taken from it."""
         self._uncounted = dict(local.workloads.summaries)
+        local.workloads.listeners.append(self._workload_changed)
 
-    async def run(self) -> None:
+    async def count(self) -> None:
         while self._uncounted:
             self.tally.count(self._uncounted.popitem()[1], +1)
             if not len(self._uncounted) % COUNTED_AT_ONCE:
                 await asyncio.sleep(0)
-        async with asyncio.TaskGroup() as group:
-            for keeper in self._keepers:
-                keeper.wake_all()
-                group.create_task(keeper.queue.run())
-
-    def _worker_changed(self, worker: Worker) -> None:
-        self._clusters.queue.add(worker.name)
-        self._checks.wake_all()
-        self._cluster_queues.wake_all()
-
-    async def _follow_quota(self, worker: Worker) -> None:
-        worker.queue_config.listeners.append(self._cluster_queues.wake_all)
-
-    def _cluster_queue_status(self, obj: Json) -> Json:
-        name, queue_config, now = key_of(obj), self._local.queue_config.current, time.time()
-        result = queue_status.cluster_queue(obj, queue_config, self.tally, now)
-        if (workers := self._quota_sources(name)) is not None:
-            state = provisions.quota_automation(name, queue_config, workers)
-            conditions.set_state(result, provisions.QUOTA_AUTOMATION, state, now)
-        elif not queue_config.automates_quota(name):
-            conditions.remove(result, provisions.QUOTA_AUTOMATION)
-        return result
-
-    def _with_fleet_quota(self, obj: Json) -> Json:
-        if (workers := self._quota_sources(key_of(obj))) is None:
-            return obj
-        return provisions.with_fleet_quota(obj, self._local.queue_config.current, workers)
-
-    def _quota_sources(self, queue: str) -> dict[str, QueueConfig | None] | None:
-        """The queues of its active workers, if its quota is to follow theirs now."""
-        queue_config = self._local.queue_config.current
-        if not queue_config.automates_quota(queue):
-            return None
-        listed = (name for name in queue_config.workers_of(queue) if name in queue_config.clusters)
-        members = [self._workers.members.get(name) for name in listed]
-        if not all(worker and worker.state for worker in members):
-            return None  # a sum over some of them would only have to be written again
-        active = (worker for worker in members if worker and worker.state and worker.state.holds)
-        return {worker.name: worker.queues and worker.queue_config.current for worker in active}
+        self.counted.set()
 
     def _workload_changed(
         self, key: str, old: WorkloadInfo | None, new: WorkloadInfo | None
@@ -177,40 +55,196 @@ class StatusLoop:
         for info, sign in ((old, -1), (new, +1)):
             if info and old != new:
                 self.tally.count(info, sign)
-                self._local_queues.queue.add(info.local_queue)
-                if info.reservation:
-                    self._cluster_queues.queue.add(info.reservation.cluster_queue)
-                    self._wake_cohorts_above(info.reservation.cluster_queue)
-                elif queue := self._local.queue_config.local_queues.summaries.get(info.local_queue):
-                    self._cluster_queues.queue.add(queue.cluster_queue)
+                self.changes.emit(info)
 
-    def _wake_cohorts_above(self, queue: str) -> None:
-        if self._local.configuration.fair_sharing:
-            for cohort in self.tally.ledger(self._local.queue_config.current)[queue].path[1:]:
-                self._cohorts.queue.add(cohort.name)
 
-    def _cluster_status(self, obj: Json) -> Json:
-        worker = self._workers.members.get(key_of(obj))
-        result = clone(obj)
-        if worker and worker.state:
-            conditions.set_state(
-                result,
-                conditions.ACTIVE,
-                admission_check.cluster_state(obj, worker.state),
-                time.time(),
+class StatusController(Controller):
+    """Reconciles one kind. A subclass says what is particular to it."""
+
+    resource: Resource
+    interval = 0.0
+    """Between two writes of one object's status."""
+    has_finalizer = False
+    """For kinds that must outlive what refers to them."""
+
+    def __init__(self, local: LocalCluster, workers: Workers, usage: Usage) -> None:
+        self.queue = WorkQueue(self.resource.kind, self.reconcile, concurrency=4)
+        self._local, self._workers, self._usage = local, workers, usage
+        self._config = local.queue_config
+        [self._store] = (store for store in local.stores if store.resource == self.resource)
+        self._written_at: dict[str, float] = {}
+
+    def watches(self) -> list[Watch[Any]]:
+        return [Watch(self._store, its_key), Watch(self._config, self._all)]
+
+    async def start(self, group: asyncio.TaskGroup) -> None:
+        await self._usage.counted.wait()
+        for key in self._all():
+            self.queue.add(key)
+
+    async def reconcile(self, key: str) -> None:
+        obj, clock = self._store.get(key), self._local.clock
+        if obj is None:
+            self._written_at.pop(key, None)
+            return
+        early = self._written_at.get(key, -self.interval) + self.interval - clock.monotonic()
+        if early > 0:
+            self.queue.add_after(key, early)
+        elif action := self._next_write(key, obj):
+            await writer.write(self._local.client, [self._store], action)
+            if isinstance(action, UpdateStatus):
+                self._written_at[key] = clock.monotonic()
+
+    def _next_write(self, key: str, obj: Json) -> Write | None:
+        held = names.IN_USE_FINALIZER in finalizers_of(obj)
+        if self.has_finalizer and not held and not is_deleting(obj):
+            return Update(
+                with_metadata(obj, finalizers=[*finalizers_of(obj), names.IN_USE_FINALIZER])
             )
+        if self.has_finalizer and held and is_deleting(obj) and not self._is_in_use(key):
+            return Update(without_finalizer(obj, names.IN_USE_FINALIZER))
+        if (wanted := self._with_spec(obj)) != obj:
+            return Update(wanted)
+        wanted = self._with_status(obj, self._local.clock.now())
+        return None if wanted == obj else UpdateStatus(wanted)
+
+    def _all(self, *_: object) -> Iterable[str]:
+        return self._store.summaries
+
+    def _is_in_use(self, name: str) -> bool:
+        return False
+
+    def _with_spec(self, obj: Json) -> Json:
+        return obj
+
+    def _with_status(self, obj: Json, now: float) -> Json:
+        return obj
+
+
+class ClusterQueueController(StatusController):
+    resource, interval, has_finalizer = resources.CLUSTER_QUEUE, QUEUE_STATUS_INTERVAL, True
+
+    def watches(self) -> list[Watch[Any]]:
+        return [
+            *super().watches(),
+            Watch(self._usage.changes, self._queue_of),
+            Watch(self._workers, self._all),
+            Watch(self._workers.queue_configs, self._all),
+        ]
+
+    def _queue_of(self, info: WorkloadInfo) -> Iterator[str]:
+        if info.reservation:
+            yield info.reservation.cluster_queue
+        elif queue := self._config.local_queues.summaries.get(info.local_queue):
+            yield queue.cluster_queue
+
+    def _is_in_use(self, name: str) -> bool:
+        return self._usage.tally.of_cluster_queue(name, self._config.current).reserving > 0
+
+    def _with_status(self, obj: Json, now: float) -> Json:
+        name, queue_config = key_of(obj), self._config.current
+        result = queue_status.cluster_queue(obj, queue_config, self._usage.tally, now)
+        if (workers := self._quota_sources(name)) is not None:
+            state = provisions.quota_automation(name, queue_config, workers)
+            conditions.set_state(result, provisions.QUOTA_AUTOMATION, state, now)
+        elif not queue_config.automates_quota(name):
+            conditions.remove(result, provisions.QUOTA_AUTOMATION)
         return result
 
-    def _check_status(self, obj: Json) -> Json:
-        queue_config = self._local.queue_config.current
-        if not queue_config.is_multikueue(key_of(obj)):
+    def _with_spec(self, obj: Json) -> Json:
+        if (workers := self._quota_sources(key_of(obj))) is None:
+            return obj
+        return provisions.with_fleet_quota(obj, self._config.current, workers)
+
+    def _quota_sources(self, queue: str) -> dict[str, QueueConfig | None] | None:
+        """The queues of its active workers, if its quota is to follow theirs now."""
+        queue_config = self._config.current
+        if not queue_config.automates_quota(queue):
+            return None
+        listed = (name for name in queue_config.workers_of(queue) if name in queue_config.clusters)
+        workers = [self._workers.by_name.get(name) for name in listed]
+        if not all(worker and worker.state for worker in workers):
+            return None  # a sum over some of them would only have to be written again
+        active = (worker for worker in workers if worker and worker.state and worker.state.holds)
+        return {worker.name: worker.queues and worker.queue_config.current for worker in active}
+
+
+class LocalQueueController(StatusController):
+    resource, interval = resources.LOCAL_QUEUE, QUEUE_STATUS_INTERVAL
+
+    def watches(self) -> list[Watch[Any]]:
+        return [*super().watches(), Watch(self._usage.changes, lambda info: [info.local_queue])]
+
+    def _with_status(self, obj: Json, now: float) -> Json:
+        return queue_status.local_queue(obj, self._config.current, self._usage.tally, now)
+
+
+class CohortController(StatusController):
+    resource, interval = resources.COHORT, QUEUE_STATUS_INTERVAL
+
+    def watches(self) -> list[Watch[Any]]:
+        return [*super().watches(), Watch(self._usage.changes, self._cohorts_above)]
+
+    def _cohorts_above(self, info: WorkloadInfo) -> list[str]:
+        if not (info.reservation and self._local.configuration.fair_sharing):
+            return []
+        tree = self._usage.tally.ledger(self._config.current)
+        return [cohort.name for cohort in tree[info.reservation.cluster_queue].path[1:]]
+
+    def _with_status(self, obj: Json, now: float) -> Json:
+        return queue_status.cohort(obj, self._config.current, self._usage.tally, now)
+
+
+class ResourceFlavorController(StatusController):
+    resource, has_finalizer = resources.RESOURCE_FLAVOR, True
+
+    def _is_in_use(self, name: str) -> bool:
+        return self._config.current.uses_flavor(name)
+
+
+class AdmissionCheckController(StatusController):
+    resource, has_finalizer = resources.ADMISSION_CHECK, True
+
+    def watches(self) -> list[Watch[Any]]:
+        return [*super().watches(), Watch(self._workers, self._all)]
+
+    def _is_in_use(self, name: str) -> bool:
+        return self._config.current.uses_check(name)
+
+    def _with_status(self, obj: Json, now: float) -> Json:
+        if not self._config.current.is_multikueue(key_of(obj)):
             return obj
         active = {name: self._is_active(name) for name in self._local.clusters.summaries}
-        return admission_check.admission_check(obj, queue_config, active, time.time())
+        return admission_check.admission_check(obj, self._config.current, active, now)
 
     def _is_active(self, name: str) -> bool:
-        worker = self._workers.members.get(name)
+        worker = self._workers.by_name.get(name)
         if worker and worker.state:
             return worker.state.holds
         # Until the first attempt ends, the stored answer stands, so a restart rewrites nothing.
         return conditions.is_true(self._local.clusters.get(name) or {}, conditions.ACTIVE)
+
+
+class MultiKueueClusterController(StatusController):
+    resource = resources.MULTIKUEUE_CLUSTER
+
+    def watches(self) -> list[Watch[Any]]:
+        return [Watch(self._store, its_key), Watch(self._workers, lambda worker: [worker.name])]
+
+    def _with_status(self, obj: Json, now: float) -> Json:
+        worker = self._workers.by_name.get(key_of(obj))
+        result = clone(obj)
+        if worker and worker.state:
+            state = admission_check.cluster_state(obj, worker.state)
+            conditions.set_state(result, conditions.ACTIVE, state, now)
+        return result
+
+
+CONTROLLERS = (
+    ClusterQueueController,
+    LocalQueueController,
+    CohortController,
+    ResourceFlavorController,
+    AdmissionCheckController,
+    MultiKueueClusterController,
+)

@@ -19,7 +19,6 @@ class Reach:
         """`report` gets the key of a Workload, and whether its job is out of reach."""
         self._local, self._workers, self._report = local, workers, report
         self._out_since: dict[str, float] = {}
-        workers.listeners.append(self._worker_changed)
 
     def check(self, key: str) -> None:
         info = self._local.workloads.summaries.get(key)
@@ -37,11 +36,11 @@ class Reach:
     def _is_out_of_reach(self, info: WorkloadInfo) -> bool:
         if info.winner is None:
             return False
-        if worker := self._workers.members.get(info.winner):
+        if worker := self._workers.by_name.get(info.winner):
             return worker.state is not None and not worker.is_current(info.key)
         return info.winner not in self._local.clusters.summaries
 
-    def _worker_changed(self, worker: Worker) -> None:
+    def worker_changed(self, worker: Worker) -> None:
         for info in self._local.holders():
             if info.winner == worker.name:
                 self.check(info.key)

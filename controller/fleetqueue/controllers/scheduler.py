@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from fleetqueue.api import names
 from fleetqueue.clusters.connection import Worker
@@ -14,10 +14,11 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.worker_cache import Remote
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import preemption
-from fleetqueue.controllers.metrics import counters
+from fleetqueue.controllers.metrics.counters import Counters
 from fleetqueue.controllers.reach import Reach
-from fleetqueue.kube import backoff
-from fleetqueue.scheduler.framework import Grant, Verdict
+from fleetqueue.kube.controller import Controller, Signal, Watch
+from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.scheduler.framework import Grant, Verdict, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler
 from fleetqueue.scheduler.workers import Facts
 from fleetqueue.workload.model import WorkloadInfo
@@ -30,30 +31,48 @@ NEWS_PER_STEP = 64
 LONGEST_SLEEP = 3600.0
 PAUSE_AFTER_FAULT = 0.5
 
+_KEY = "scheduler"
+_WAKE = (_KEY,)
 
-class SchedulingLoop:
-    def __init__(self, local: LocalCluster, workers: Workers) -> None:
-        self.on_verdict: Callable[[str], None] = lambda _: None
-        self._local, self._workers = local, workers
+
+class SchedulerController(Controller):
+    """It has one key. The scheduler keeps its own queue of Workloads, in the order of admission."""
+
+    def __init__(self, local: LocalCluster, workers: Workers, counters: Counters) -> None:
+        self.queue = WorkQueue("Scheduler", self.reconcile)
+        self.decisions = Signal[[str]]()
+        """The key of a Workload that is granted quota, or no longer has a verdict."""
+        self.reasons_to_wait = Signal[[str]]()
+        """The key of a Workload that waits, and has a new reason."""
+        self._local, self._workers, self._counters = local, workers, counters
         self._settings = local.configuration.fleetqueue.placement
-        places = local.configuration.multi_kueue.dispatcher_name == names.BEST_FIT
-        self._scheduler = Scheduler(self._settings.strategy if places else None)
+        self._selects_workers = local.configuration.multi_kueue.dispatcher_name == names.BEST_FIT
+        self._scheduler = Scheduler(self._settings.strategy if self._selects_workers else None)
         self._evictor = preemption.Evictor(
             partial(preemption.evict, local),
             partial(preemption.is_going, local),
             self._evictions_ended,
         )
-        self._changed = asyncio.Event()
         self._reach = Reach(local, workers, self._reach_changed)
-        self._catalog_outdated = True
-        self._outdated_places: set[str] = set()
-        local.queue_config.listeners.append(self._catalog_changed)
-        local.workloads.listeners.append(self._workload_changed)
-        if places:
-            workers.companions.append(self._follow)
-            workers.listeners.append(lambda worker: self._place_changed(worker.name))
-        self._unseen = list(local.workloads.summaries)
+        self._config_outdated = True
+        self._outdated_workers: set[str] = set()
+        self._unseen: list[str] = []
         self._news: deque[str] = deque()
+
+    def watches(self) -> Iterator[Watch[Any]]:
+        yield Watch(self._local.workloads, self._workload_changed)
+        yield Watch(self._local.queue_config, self._config_changed)
+        yield Watch(self._workers, self._connection_changed)
+        if self._selects_workers:
+            yield Watch(self._workers, self._worker_changed)
+            yield Watch(self._workers.queue_configs, self._worker_changed)
+            yield Watch(self._workers.workloads, self._remote_workload_changed)
+            yield Watch(self._workers.refusals, self._refused_by)
+
+    async def start(self, group: asyncio.TaskGroup) -> None:
+        self._group = group
+        self._unseen = list(self._local.workloads.summaries)
+        self.queue.add(_KEY)
 
     def verdict(self, key: str) -> Verdict | None:
         return self._scheduler.verdict(key)
@@ -61,25 +80,22 @@ class SchedulingLoop:
     def refused(self) -> Counter[str]:
         return self._scheduler.refused()
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            while True:
-                await self._work_a_slice()
-                for preemptor, victims in self._scheduler.take_evictions().items():
-                    self._evictor.start(group, preemptor, victims)
-                await asyncio.sleep(0)
-                pause = min(self._scheduler.next_wake() - time.time(), LONGEST_SLEEP)
-                await backoff.sleep_unless(self._changed, max(pause, TIME_SLICE))
+    async def reconcile(self, key: str) -> None:
+        await self._work_a_slice()
+        for preemptor, victims in self._scheduler.take_evictions().items():
+            self._evictor.start(self._group, preemptor, victims)
+        pause = min(self._scheduler.next_wake() - self._local.clock.now(), LONGEST_SLEEP)
+        self.queue.add_after(key, max(pause, TIME_SLICE))
 
     async def _work_a_slice(self) -> None:
-        until = time.monotonic() + TIME_SLICE
+        until = self._local.clock.monotonic() + TIME_SLICE
         try:
-            if any(time.monotonic() > until for _ in self._steps()):
-                self._changed.set()
+            if any(self._local.clock.monotonic() > until for _ in self._steps()):
+                self.queue.add(_KEY)
         except Exception:
             # A step takes its item off the list first, so the next slice goes on with the rest.
             log.exception("A step of the scheduler failed")
-            self._changed.set()
+            self.queue.add(_KEY)
             await asyncio.sleep(PAUSE_AFTER_FAULT)
         while self._scheduler.faults:
             key, error = self._scheduler.faults.popitem()
@@ -91,39 +107,43 @@ class SchedulingLoop:
             key = self._unseen.pop()
             self._observe(key, self._local.workloads.summaries.get(key))
             yield
-        if self._catalog_outdated:
-            self._catalog_outdated = False
+        if self._config_outdated:
+            self._config_outdated = False
             queue_config = self._local.queue_config.current
-            self._outdated_places.update(
+            self._outdated_workers.update(
                 name for f in queue_config.multikueue_configs.values() for name in f.clusters
             )
             self._scheduler.configure(queue_config)
-        while self._outdated_places:
-            name = self._outdated_places.pop()
+        while self._outdated_workers:
+            self._outdated_workers.remove(name := min(self._outdated_workers))
             self._scheduler.configure_place(name, self._facts(name))
             yield
-        began = time.monotonic()
-        for keys in self._scheduler.run(time.time()):
+        began = self._local.clock.monotonic()
+        for keys in self._scheduler.run(self._local.clock.now()):
             if keys:
                 granted = isinstance(self.verdict(next(iter(keys))), Grant)
-                counters.count_attempt(time.monotonic() - began, granted=granted)
+                self._counters.count_attempt(self._local.clock.monotonic() - began, granted=granted)
                 # A grant does not wait behind the thousands who are only told why they wait.
-                (self._news.extendleft if len(keys) == 1 else self._news.extend)(keys)
+                (self._news.extendleft if len(keys) == 1 else self._news.extend)(sorted(keys))
             for _ in range(min(len(self._news), NEWS_PER_STEP)):
-                self.on_verdict(self._news.popleft())
+                self._announce(self._news.popleft())
             yield
-            began = time.monotonic()
+            began = self._local.clock.monotonic()
         while self._news:
-            self.on_verdict(self._news.popleft())
+            self._announce(self._news.popleft())
             yield
 
+    def _announce(self, key: str) -> None:
+        waits = isinstance(self.verdict(key), Waiting)
+        (self.reasons_to_wait if waits else self.decisions).emit(key)
+
     def _facts(self, name: str) -> Facts:
-        member = self._local.clusters.summaries.get(name)
-        worker = self._workers.members.get(name)
-        if member is None or worker is None or worker.state is None:
-            return Facts(connected=None if member else False)
+        cluster = self._local.clusters.summaries.get(name)
+        worker = self._workers.by_name.get(name)
+        if cluster is None or worker is None or worker.state is None:
+            return Facts(connected=None if cluster else False)
         return Facts(
-            member,
+            cluster,
             worker.state.holds,
             (queues := worker.queues) and replace(queues, settings=self._local.configuration),
             {e.kind.resource.kind: e.informer.unavailable for e in worker.jobs.entries},
@@ -131,41 +151,38 @@ class SchedulingLoop:
             worker.can_fence,
         )
 
-    async def _follow(self, worker: Worker) -> None:
-        def observe(_: str, old: Remote | None, new: Remote | None) -> None:
-            places = self._scheduler.places
-            if old and not (new and new.info.key == old.info.key):
-                places.observe(worker.name, old.info.key, None, ours=False)
-            if new:
-                places.observe(worker.name, new.info.key, new.info, ours=new.is_ours)
-            self._changed.set()
+    def _remote_workload_changed(
+        self, worker: Worker, old: Remote | None, new: Remote | None
+    ) -> Iterable[str]:
+        places = self._scheduler.places
+        if old and not (new and new.info.key == old.info.key):
+            places.observe(worker.name, old.info.key, None, ours=False)
+        if new:
+            places.observe(worker.name, new.info.key, new.info, ours=new.is_ours)
+        return _WAKE
 
-        def refused(key: str) -> None:
-            self._scheduler.shun(key, worker.name)
-            self._changed.set()
+    def _refused_by(self, worker: Worker, key: str) -> Iterable[str]:
+        self._scheduler.shun(key, worker.name)
+        return _WAKE
 
-        worker.workloads.listeners.append(observe)
-        worker.refusal_listeners.append(refused)
-        worker.queue_config.listeners.append(lambda: self._place_changed(worker.name))
-        try:
-            await asyncio.Event().wait()
-        finally:
-            worker.workloads.listeners.remove(observe)
-            for key, remote in worker.workloads.summaries.items():
-                observe(key, remote, None)
+    def _worker_changed(self, worker: Worker) -> Iterable[str]:
+        self._outdated_workers.add(worker.name)
+        return _WAKE
 
-    def _place_changed(self, name: str) -> None:
-        self._outdated_places.add(name)
-        self._changed.set()
+    def _connection_changed(self, worker: Worker) -> Iterable[str]:
+        self._reach.worker_changed(worker)
+        return ()
 
-    def _catalog_changed(self) -> None:
-        self._catalog_outdated = True
-        self._changed.set()
+    def _config_changed(self) -> Iterable[str]:
+        self._config_outdated = True
+        return _WAKE
 
-    def _workload_changed(self, key: str, _: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
+    def _workload_changed(
+        self, key: str, _: WorkloadInfo | None, new: WorkloadInfo | None
+    ) -> Iterable[str]:
         self._observe(key, new)
         self._evictor.victim_changed(key)
-        self._changed.set()
+        return _WAKE
 
     def _observe(self, key: str, info: WorkloadInfo | None) -> None:
         # Its grant could not be written, and would keep the quota from others meanwhile.
@@ -175,8 +192,8 @@ class SchedulingLoop:
 
     def _reach_changed(self, key: str, out_of_reach: bool) -> None:
         self._scheduler.observe_reach(key, out_of_reach=out_of_reach)
-        self._changed.set()
+        self.queue.add(_KEY)
 
     def _evictions_ended(self, preemptor: str, failed: bool) -> None:
         self._scheduler.evictions_ended(preemptor, failed=failed)
-        self._changed.set()
+        self.queue.add(_KEY)

@@ -1,8 +1,9 @@
 """Reconciles each Workload together with its job, on this cluster."""
 
 import asyncio
-import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from fleetqueue.api.actions import BackOff, Update, WakeAt, Warn, Write
 from fleetqueue.api.objects import Json, controller_of, join_key, key_of, namespace_of
@@ -11,14 +12,15 @@ from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
-from fleetqueue.controllers.scheduler import SchedulingLoop
+from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError
+from fleetqueue.kube.controller import Controller, Watch, its_key
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.lifecycle import reconcile
+from fleetqueue.lifecycle.reconcile import Situation, decide
 from fleetqueue.lifecycle.remaining_pods import PodInfo
 from fleetqueue.multikueue import dispatch
-from fleetqueue.scheduler.framework import Grant, Verdict, Waiting
+from fleetqueue.scheduler.framework import Grant, Verdict
 from fleetqueue.workload import from_job, model
 
 CONCURRENCY = 16
@@ -26,79 +28,70 @@ CACHE_LAG_RETRY = 1.0
 KEYS_A_TURN = 5000  # webhooks and the Lease share the event loop
 
 
-class LifecycleLoop:
-    def __init__(self, local: LocalCluster, workers: Workers, scheduling: SchedulingLoop) -> None:
-        self.queue = WorkQueue("Workload", self._reconcile, concurrency=CONCURRENCY)
-        self._local = local
-        self._workers = workers
-        self._scheduling = scheduling
-        scheduling.on_verdict = self._judged
-        workers.listeners.append(self._worker_changed)
-        local.workloads.listeners.append(lambda key, *_: self.queue.add(key))
-        local.queue_config.listeners.append(self._wake_holders)
-        for entry in local.jobs.entries:
-            entry.store.listeners.append(self._job_changed)
-        local.pods.listeners.append(self._pod_changed)
-        local.workload_classes.listeners.append(self._wake_all)
-        local.pod_classes.listeners.append(self._wake_jobs)
-        local.queue_config.namespaces.listeners.append(self._namespace_changed)
+class WorkloadController(Controller):
+    def __init__(
+        self, local: LocalCluster, workers: Workers, scheduler: SchedulerController
+    ) -> None:
+        self.queue = WorkQueue("Workload", self.reconcile, concurrency=CONCURRENCY)
+        self._local, self._workers, self._scheduler = local, workers, scheduler
 
-    async def run(self) -> None:
-        self._wake_holders()
-        for key in self._local.jobs.workload_keys() - self._local.workloads.summaries.keys():
+    def watches(self) -> list[Watch[Any]]:
+        local, workers = self._local, self._workers
+        return [
+            Watch(local.workloads, its_key),
+            *(Watch(entry.store, _workloads_of_job) for entry in local.jobs.entries),
+            Watch(local.pods, _workload_if_pod_leaves),
+            Watch(local.queue_config, self._reserved),
+            Watch(local.queue_config.namespaces, self._jobs_if_scope_changed, lazily=True),
+            Watch(local.workload_classes, self._all, lazily=True),
+            Watch(local.pod_classes, self._all_with_jobs, lazily=True),
+            Watch(self._scheduler.decisions, its_key),
+            Watch(self._scheduler.reasons_to_wait, its_key, lazily=True),
+            Watch(workers, self._placed_on_or_unplaced),
+            Watch(workers.remote_changes, its_key),
+            Watch(workers.settled_creates, its_key),
+        ]
+
+    async def start(self, group: asyncio.TaskGroup) -> None:
+        workloads = self._local.workloads.summaries
+        for key in (
+            *self._reserved(),
+            *sorted(self._local.jobs.workload_keys() - workloads.keys()),
+        ):
             self.queue.add(key)
-        for number, key in enumerate(list(self._local.workloads.summaries)):
+        for number, key in enumerate(list(workloads)):
             if number % KEYS_A_TURN == 0:
                 await asyncio.sleep(0)
             self.queue.add_lazily(key)
-        await self.queue.run()
 
-    def _judged(self, key: str) -> None:
-        waits = isinstance(self._scheduling.verdict(key), Waiting)
-        (self.queue.add_lazily if waits else self.queue.add)(key)
+    def _all(self, *_: object) -> list[str]:
+        return [*self._all_with_jobs(), *self._local.workloads.summaries]
 
-    def _job_changed(self, _: str, *workload_keys: str | None) -> None:
-        for key in filter(None, workload_keys):
-            self.queue.add(key)
+    def _all_with_jobs(self, *_: object) -> list[str]:
+        return sorted(self._local.jobs.workload_keys())
 
-    def _pod_changed(self, _: str, old: PodInfo | None, new: PodInfo | None) -> None:
-        # Pods matter only when they leave, so the start of a large job wakes nothing.
-        if old and old.workload and (new is None or new._replace(node=old.node) != old):
-            self.queue.add(old.workload)
+    def _jobs_if_scope_changed(self, _: str, old: object, new: object) -> list[str]:
+        selects = self._local.configuration.managed_jobs_namespace_selector
+        return self._all_with_jobs() if selects and old != new else []
 
-    def _wake_jobs(self, *_: object) -> None:
-        for key in self._local.jobs.workload_keys():
-            self.queue.add_lazily(key)
+    def _reserved(self) -> list[str]:
+        return [info.key for info in self._local.holders()]
 
-    def _wake_all(self, *_: object) -> None:
-        for key in self._local.jobs.workload_keys() | self._local.workloads.summaries.keys():
-            self.queue.add_lazily(key)
-
-    def _namespace_changed(self, _: str, old: object, new: object) -> None:
-        if old != new and self._local.configuration.managed_jobs_namespace_selector:
-            self._wake_jobs()
-
-    def _wake_holders(self) -> None:
+    def _placed_on_or_unplaced(self, worker: Worker) -> Iterator[str]:
         for info in self._local.holders():
-            self.queue.add(info.key)
+            if info.winner == worker.name or info.winner not in self._workers.by_name:
+                yield info.key
 
-    def _worker_changed(self, worker: Worker) -> None:
-        for info in self._local.holders():
-            if info.winner == worker.name or info.winner not in self._workers.members:
-                self.queue.add(info.key)
-
-    async def _reconcile(self, key: str) -> None:
+    async def reconcile(self, key: str) -> None:
         stored = self._local.workloads.get(key)
         if stored and (cause := self._local.hides_job_of(key)):
-            await writer.warn(
-                self._local.client, Warn(stored, "JobUnreadable", f"It waits: {cause}")
-            )
+            await writer.warn(self._local, Warn(stored, "JobUnreadable", f"It waits: {cause}"))
             return
         if stored and (completed := spelling.completed(stored)):
             await self._write(Update(completed), None)
             return
         situation = await self._gather(key, stored and spelling.current(stored))
-        now, job = time.time(), situation.job
+        now, job = self._local.clock.now(), situation.job
         # A job that needs no Workload yet is not in the situation, but may need upkeep.
         jobs = (
             [job, *situation.strays]
@@ -107,15 +100,15 @@ class LifecycleLoop:
         )
         actions = list(self._local.jobs.upkeep(key, jobs, situation.workload, now))
         if not any(isinstance(action, Write) for action in actions):
-            actions += reconcile.decide(situation, now)
+            actions += decide(situation, now)
         for action in actions:
             match action:
                 case WakeAt():
                     self.queue.add_after(key, action.time - now)
                 case Warn():
-                    await writer.warn(self._local.client, action)
+                    await writer.warn(self._local, action)
                 case BackOff(name, message):
-                    if worker := self._workers.members.get(name):
+                    if worker := self._workers.by_name.get(name):
                         worker.back_off(key, message)
                 case _:
                     await self._write(action, job)
@@ -127,10 +120,10 @@ class LifecycleLoop:
                 await writer.write(self._local.client, self._local.stores, write)
         except ApiError as error:
             if job and error.code in (400, 403, 422):
-                await writer.warn(self._local.client, Warn(job.obj, "WriteRefused", str(error)))
+                await writer.warn(self._local, Warn(job.obj, "WriteRefused", str(error)))
             raise
 
-    async def _gather(self, key: str, workload: Json | None) -> reconcile.Situation:
+    async def _gather(self, key: str, workload: Json | None) -> Situation:
         local = self._local
         jobs = [
             job
@@ -143,8 +136,8 @@ class LifecycleLoop:
         if job and workload is None and not await self._needs_workload(key, job):
             job, jobs = None, []
         gone = bool(workload and owner and job is None and await self._owner_is_gone(workload))
-        verdict = self._scheduling.verdict(key)
-        return reconcile.Situation(
+        verdict = self._scheduler.verdict(key)
+        return Situation(
             workload,
             job,
             local.queue_config.current,
@@ -193,3 +186,13 @@ class LifecycleLoop:
         asked = [winner] if winner and model.is_reserved(workload) else [*candidates, winner]
         views = {name: self._workers.view(name, key) for name in asked if name}
         return dispatch.Fleet(self._local.configuration.multi_kueue, candidates, views)
+
+
+def _workloads_of_job(_: str, old: str | None, new: str | None) -> Iterable[str]:
+    return filter(None, (old, new))
+
+
+def _workload_if_pod_leaves(_: str, old: PodInfo | None, new: PodInfo | None) -> Iterator[str]:
+    """So the start of a large job wakes nothing."""
+    if old and old.workload and (new is None or new._replace(node=old.node) != old):
+        yield old.workload

@@ -1,7 +1,6 @@
-"""Carries out the writes that policy asks for, and shows them in the caches at once."""
+"""Carries out the writes that a decision asks for, and shows them in the caches at once."""
 
 import hashlib
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -11,6 +10,7 @@ from fleetqueue.api.actions import Create, Delete, Update, UpdateStatus, Warn, W
 from fleetqueue.api.objects import Json, is_deleting, join_key, key_of, namespace_of
 from fleetqueue.api.resources import EVENT, WORKLOAD
 from fleetqueue.api.times import format_time
+from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.kube.client import FIELD_MANAGER, ApiError, Client, KubeError
 from fleetqueue.kube.store import Store
 
@@ -34,9 +34,9 @@ async def write(client: Client, stores: Iterable[Store[Any]], action: Write) -> 
             await _delete(client, store, action)
 
 
-async def warn(client: Client, action: Warn, event_type: str = "Warning") -> None:
+async def warn(local: LocalCluster, action: Warn, event_type: str = "Warning") -> None:
     """Best effort. The name comes from the content, so a repeat does not add an Event."""
-    obj, now = action.obj, format_time(time.time())
+    obj, now = action.obj, format_time(local.clock.now())
     metadata = obj["metadata"]
     content = f"{metadata['uid']}/{metadata.get('generation')}/{action.reason}/{action.message}"
     name = f"{metadata['name'][:200]}.{hashlib.sha256(content.encode()).hexdigest()[:16]}"
@@ -52,7 +52,7 @@ async def warn(client: Client, action: Warn, event_type: str = "Warning") -> Non
         count=1,
     )
     with suppress(KubeError):
-        await client.create(EVENT, event)
+        await local.client.create(EVENT, event)
 
 
 def _reference_to(obj: Json) -> Json:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from fleetqueue.api.objects import Json
 from fleetqueue.api.resources import LEASE
 from fleetqueue.api.times import format_time
 from fleetqueue.kube.client import FENCE, ApiError, Client, KubeError
+from fleetqueue.kube.clock import SYSTEM_CLOCK, Clock
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ class Election:
     duration: float
     renew_deadline: float
     retry_period: float
+    clock: Clock = SYSTEM_CLOCK
     _lease: Json | None = None
     _renewed_at: float = -math.inf
     _writes_until: float = -math.inf
@@ -36,7 +37,7 @@ class Election:
 
         async def fenced() -> None:
             # After a freeze, other tasks can run before the one that would cancel them.
-            FENCE.set(lambda: self._writes_until - time.monotonic())
+            FENCE.set(lambda: self._writes_until - self.clock.monotonic())
             await work()
 
         log.info('Waiting for Lease "%s"', self.key)
@@ -104,9 +105,8 @@ class Election:
 
     async def _claim(self) -> None:
         started = asyncio.get_running_loop().time()
-        # Not the loop's clock, which uvloop reads only once in each turn.
-        writes_until = time.monotonic() + self.renew_deadline
-        now = format_time(time.time(), micro=True)
+        writes_until = self.clock.monotonic() + self.renew_deadline
+        now = format_time(self.clock.now(), micro=True)
         lease = self._lease or LEASE.new(self.key)
         spec = dict(lease.get("spec", {}))
         if spec.get("holderIdentity") != self.identity:

@@ -1,5 +1,7 @@
 """Connections to an API server. Whatever Kubernetes' own clients can reach, these must reach."""
 
+import asyncio
+import errno
 import ipaddress
 import os
 import resource
@@ -7,22 +9,192 @@ import socket
 import ssl
 import tempfile
 import urllib.request
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 import aiohttp
 from kubernetes_asyncio.client import Configuration
+from prometheus_client import Counter
 
+from fleetqueue.kube.errors import Disconnected, TimedOut, Unreachable
+
+CONNECT_TIMEOUT = 15.0
 # A firewall that forgets quiet connections tells neither end, so none stays quiet for longer.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6}
 READ_BUFFER = 2**21  # one object may be 1.5 MiB
 
+_REQUESTS = Counter(
+    "fleetqueue_api_requests", "Requests sent to API servers", ["cluster", "method", "code"]
+)
 
-def pool(configuration: Configuration) -> aiohttp.ClientSession:
-    """Raises ssl.SSLError for malformed certificates or keys."""
-    # Watches hold connections for long, so the pool has no limit.
-    connector = aiohttp.TCPConnector(limit=0, ssl=_tls(configuration), socket_factory=_socket)
-    return aiohttp.ClientSession(connector=connector, read_bufsize=READ_BUFFER)
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    path: str
+    params: Mapping[str, str]
+    data: bytes | None = field(repr=False)
+    content_type: str
+    headers: Sequence[tuple[str, str]] = field(repr=False)
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    retry_after: str = ""
+
+
+class Transport(Protocol):
+    """Carries a Client's requests, once each. Where no answer comes, it raises Unreachable."""
+
+    async def send(self, request: Request, timeout: float) -> Reply: ...
+
+    def watch(
+        self, request: Request, silence: float, on_open: Callable[[], None]
+    ) -> AsyncGenerator[tuple[int, bytes]]:
+        """Each line, with the HTTP status. A refusal comes as one line."""
+
+    def open(
+        self, request: Request, timeout: float
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """The time-out is for the headers alone."""
+
+    def session(
+        self, headers: Mapping[str, str], middleware: aiohttp.ClientMiddlewareType
+    ) -> aiohttp.ClientSession: ...
+
+    async def close(self) -> None: ...
+
+
+class HttpTransport:
+    def __init__(self, configuration: Configuration, cluster: str) -> None:
+        """Raises ssl.SSLError for malformed certificates or keys."""
+        configuration.proxy = configuration.proxy or proxy_from_environment(str(configuration.host))
+        self._configuration, self._cluster = configuration, cluster
+        # Watches hold connections for long, so the pool has no limit.
+        connector = aiohttp.TCPConnector(limit=0, ssl=_tls(configuration), socket_factory=_socket)
+        self._pool = aiohttp.ClientSession(connector=connector, read_bufsize=READ_BUFFER)
+        self._answering: set[aiohttp.ClientResponse] = set()
+
+    async def send(self, request: Request, timeout: float) -> Reply:
+        try:
+            async with self._exchange(request, aiohttp.ClientTimeout(total=timeout)) as response:
+                body = await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise unreachable(error) from None
+        return Reply(response.status, body, response.headers.get("Retry-After", ""))
+
+    async def watch(
+        self, request: Request, silence: float, on_open: Callable[[], None]
+    ) -> AsyncGenerator[tuple[int, bytes]]:
+        limit = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT, sock_read=silence)
+        try:
+            async with self._exchange(request, limit) as response:
+                if response.status != 200:
+                    yield response.status, await response.read()
+                    return
+                on_open()
+                partial = b""
+                async for chunk in response.content.iter_any():
+                    *lines, partial = (partial + chunk).split(b"\n")
+                    for line in filter(None, lines):
+                        yield 200, line
+        except (aiohttp.ClientError, OSError) as error:
+            raise unreachable(error) from None
+
+    @asynccontextmanager
+    async def open(self, request: Request, timeout: float) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with (
+                asyncio.timeout(timeout) as until_answered,
+                self._exchange(request, aiohttp.ClientTimeout()) as response,
+            ):
+                until_answered.reschedule(None)
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise unreachable(error) from None
+
+    def session(
+        self, headers: Mapping[str, str], middleware: aiohttp.ClientMiddlewareType
+    ) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=self._pool.connector,
+            connector_owner=False,
+            headers=headers,
+            proxy=self._configuration.proxy,
+            middlewares=[middleware],
+        )
+
+    async def close(self) -> None:
+        # Closing the pool alone would leave whoever reads a body waiting for ever.
+        for response in self._answering:
+            response.close()
+        await self._pool.close()
+
+    @asynccontextmanager
+    async def _exchange(
+        self, request: Request, limit: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with await self._start(request, limit) as response:
+                self._answering.add(response)
+                try:
+                    yield response
+                finally:
+                    self._answering.discard(response)
+        except (AssertionError, RuntimeError):
+            # These are how aiohttp fails, at whatever stage, when its session is closed under it.
+            if not self._pool.closed:
+                raise
+            raise Unreachable("the connection was closed") from None
+
+    async def _start(
+        self, request: Request, limit: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        try:
+            response = await self._pool.request(
+                request.method,
+                f"{self._configuration.host}{request.path}",
+                params=request.params,
+                data=request.data,
+                headers=[("Content-Type", request.content_type), *request.headers],
+                timeout=limit,
+                proxy=self._configuration.proxy,
+                server_hostname=self._configuration.tls_server_name,
+                allow_redirects=False,
+            )
+        except (aiohttp.ClientError, OSError):
+            _REQUESTS.labels(self._cluster, request.method, "none").inc()
+            raise
+        _REQUESTS.labels(self._cluster, request.method, response.status).inc()
+        return response
+
+
+def unreachable(error: Exception) -> Unreachable:
+    # aiohttp's own texts can hold URLs and headers, so they are never passed on.
+    match error:
+        case OSError(errno=errno.EMFILE | errno.ENFILE):
+            return Unreachable("this process has too many open files; raise its limit (ulimit -n)")
+        case TimeoutError():
+            return TimedOut()
+        case aiohttp.ClientConnectorCertificateError(
+            certificate_error=ssl.SSLCertVerificationError(verify_message=cause)
+        ):
+            return Unreachable(f"the API server's certificate is not trusted: {cause}")
+        case aiohttp.ClientHttpProxyError(status=status):
+            return Unreachable(f"the proxy answered {status}; see HTTPS_PROXY and NO_PROXY")
+        case aiohttp.ClientProxyConnectionError():
+            return Unreachable(f"cannot connect to the proxy {error.host}:{error.port}")
+        case aiohttp.ClientConnectorDNSError():
+            return Unreachable(f"the name {error.host} does not resolve")
+        case aiohttp.ClientConnectorError():
+            return Unreachable(f"cannot connect to {error.host}:{error.port}")
+    dropped = isinstance(error, aiohttp.ServerDisconnectedError | ConnectionResetError)
+    failure = Disconnected if dropped else Unreachable
+    return failure(f"the connection failed ({type(error).__name__})")
 
 
 def verify_like_kubernetes(context: ssl.SSLContext) -> None:

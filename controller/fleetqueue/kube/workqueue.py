@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, KubeError
@@ -12,8 +13,8 @@ log = logging.getLogger(__name__)
 
 BUSY_PAUSE = 0.01
 
-RUNNING: set["WorkQueue"] = set()
-"""For the metrics."""
+RUNNING: ContextVar[set["WorkQueue"]] = ContextVar("running")
+"""For the metrics: the queues that run in a task, and in every task that it starts."""
 
 
 class WorkQueue:
@@ -62,14 +63,15 @@ class WorkQueue:
             self._timers[key] = due, loop.call_at(due, self._fire, key)
 
     async def run(self) -> None:
-        RUNNING.add(self)
+        running = RUNNING.get(set())
+        running.add(self)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._let_lazy_in())
                 for _ in range(self._concurrency):
                     group.create_task(self._work())
         finally:
-            RUNNING.discard(self)
+            running.discard(self)
             for key in list(self._timers):
                 self._cancel_timer(key)
 

@@ -1,7 +1,7 @@
 """Nodes as members. The pods of a node are watched only while it is Draining."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from fleetqueue.api.models.drain import MemberKind
@@ -11,6 +11,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers.drain.evictor import PodEvictor
 from fleetqueue.drain import occupants
 from fleetqueue.drain.occupants import EvictPod, Occupant, Pod
+from fleetqueue.kube.controller import Signal, Source
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 
@@ -31,7 +32,8 @@ class Nodes:
         self.store = Store(NODE, key_of)
         self._informer = Informer(self.store)
         self.synced = self._informer.synced
-        self.on_progress: Callable[..., None] = lambda: None
+        self._changes = Signal[[]]()
+        self.progress: Sequence[Source[...]] = [self._changes]
         self._local = local
         self._evictor = PodEvictor(local.client, self._changed)
         self._watches: dict[str, _Watch] = {}
@@ -43,9 +45,9 @@ class Nodes:
             await self._informer.run(self._local.client)
 
     def occupants(self, draining: Collection[str]) -> dict[str, list[Occupant]]:
-        for name in self._watches.keys() - draining:
+        for name in sorted(self._watches.keys() - draining):
             self._watches.pop(name).task.cancel()
-        for name in draining - self._watches.keys():
+        for name in sorted(draining - self._watches.keys()):
             pods = Store(POD, Pod.of)
             pods.listeners.append(self._changed)
             informer = Informer(pods, fields=f"spec.nodeName={name}")
@@ -67,7 +69,7 @@ class Nodes:
             self._changed()
 
     def _changed(self, *_: object) -> None:
-        self.on_progress()
+        self._changes.emit()
 
     def _occupants_of(self, name: str, watch: _Watch) -> list[Occupant]:
         if not watch.listed.is_set():

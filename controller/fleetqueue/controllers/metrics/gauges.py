@@ -1,7 +1,6 @@
-"""Gauges, read from the loops' own state when Prometheus asks."""
+"""Gauges, read from the controllers' own state when Prometheus asks."""
 
 import logging
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
@@ -39,6 +38,7 @@ class Gauges(Collector):
         refused: Callable[[], Counter[str]],
     ) -> None:
         self._local, self._workers, self._tally, self._refused = local, workers, tally, refused
+        self._work_queues = workqueue.RUNNING.get(set())
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         for family in (self._queues, self._resources, self._shares, self._fleet, self._watches):
@@ -47,7 +47,7 @@ class Gauges(Collector):
             except Exception:
                 log.exception("Some gauges are left out")  # the alerts still need the others
         depths: Counter[str] = Counter()
-        for queue in workqueue.RUNNING:
+        for queue in self._work_queues:
             depths[queue.name] += len(queue)
         yield _gauge(
             "fleetqueue_work_queue_depth", "Objects to reconcile", ["name"], depths.items()
@@ -120,7 +120,7 @@ class Gauges(Collector):
     def _watches(self) -> Iterator[GaugeMetricFamily]:
         informers = {
             name: worker.informers
-            for name, worker in self._workers.members.items()
+            for name, worker in self._workers.by_name.items()
             if worker.reachable
         }
         yield _gauge(
@@ -137,30 +137,33 @@ class Gauges(Collector):
         )
 
     def _fleet(self) -> Iterator[GaugeMetricFamily]:
-        members = self._workers.members
+        workers = self._workers.by_name
         placed = Counter(info.winner for info in self._local.holders())
-        active = ((name, bool(w.state and w.state.holds)) for name, w in members.items())
+        active = ((name, bool(w.state and w.state.holds)) for name, w in workers.items())
         yield _gauge("fleetqueue_worker_active", "1 if connected", ["cluster"], active)
-        running = ((name, placed[name]) for name in members)
+        running = ((name, placed[name]) for name in workers)
         yield _gauge("fleetqueue_worker_workloads", "Workloads placed there", ["cluster"], running)
         stranded = Counter(
             info.winner
             for info in self._local.holders()
-            if info.winner and not (info.winner in members and members[info.winner].synced)
+            if info.winner and not (info.winner in workers and workers[info.winner].synced)
             if conditions.is_true(self._local.workloads.get(info.key) or {}, WORKER_UNREACHABLE)
         )
         yield _gauge(
             "fleetqueue_worker_stranded_workloads",
             "Workloads that stay on a lost worker until it returns or is evacuated",
             ["cluster"],
-            ((name, stranded[name]) for name in {*members, *stranded}),
+            ((name, stranded[name]) for name in {*workers, *stranded}),
         )
         yield _gauge(
             "fleetqueue_worker_token_life_left_ratio",
             "How much of its lifetime the manager's ServiceAccount token for a worker has left",
             ["cluster"],
             (
-                (name, (c.expires_at - time.time()) / max(c.expires_at - c.issued_at, 1))
+                (
+                    name,
+                    (c.expires_at - self._local.clock.now()) / max(c.expires_at - c.issued_at, 1),
+                )
                 for name, access in self._workers.endpoints.items()
                 if (c := tokens.claims_of(access.token))
             ),

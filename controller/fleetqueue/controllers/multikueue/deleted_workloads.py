@@ -4,26 +4,50 @@ Such a job is removed as soon as it is seen, where an unknown one is an orphan. 
 removed at once are noted on the MultiKueueCluster, for the next leader.
 """
 
+from typing import Any
+
 from fleetqueue.api.objects import Json
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
+from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.multikueue import orphans
+from fleetqueue.workload.model import WorkloadInfo
 
 # A worker that answers has usually let go of the job by then, which saves two writes.
 NOTE_AFTER = 2.0
 
 
-class Withdrawals:
-    def __init__(self, local: LocalCluster, worker: Worker) -> None:
+class DeletedWorkloadsController(Controller):
+    """Its one key is the worker's name."""
+
+    def __init__(self, local: LocalCluster, workers: Workers, worker: Worker) -> None:
+        self.queue = WorkQueue("MultiKueueCluster", self.reconcile)
         self.uids: dict[str, str] = {}
         """By the key of the Workload."""
-        self.queue = WorkQueue("MultiKueueCluster", self._note)
         self._inherited = orphans.withdrawn_from(local.clusters.get(worker.name) or {})
-        self._local, self._worker = local, worker
+        self._local, self._workers, self._worker = local, workers, worker
 
-    def add(self, key: str, uid: str) -> None:
+    def watches(self) -> list[Watch[Any]]:
+        return [
+            Watch(self._workers, lambda worker: [worker.name] if worker is self._worker else []),
+            Watch(self._local.clusters, self._if_edited),
+        ]
+
+    def _if_edited(self, name: str, old: object, new: object) -> list[str]:
+        return [name] if name == self._worker.name and new and old != new else []
+
+    def observe(self, key: str, old: WorkloadInfo, new: WorkloadInfo | None) -> None:
+        worker = self._worker
+        if new is None or new.uid != old.uid:
+            if worker.name in old.workers or worker.has_copy(key):
+                self._add(key, old.uid)
+        elif old.winner == worker.name != new.winner and not worker.synced:
+            self._add(key, old.uid)
+
+    def _add(self, key: str, uid: str) -> None:
         if (earlier := self.uids.get(key, uid)) != uid:
             self._inherited.add(orphans.short(earlier))
         self.uids[key] = uid
@@ -40,7 +64,7 @@ class Withdrawals:
         if self.uids.pop(key, None) or self._inherited:
             self.queue.add_after(self._worker.name, NOTE_AFTER)
 
-    async def _note(self, name: str) -> None:
+    async def reconcile(self, name: str) -> None:
         worker, manager = self._worker, self._worker.identity.uid
         if self._inherited and worker.synced:
             uids = (orphans.made_for(copy or {}) for copy in map(worker.copy, worker.keys()))

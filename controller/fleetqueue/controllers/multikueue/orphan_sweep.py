@@ -1,7 +1,6 @@
 """Keeps a worker's orphans until they are adopted, or have been orphans for a whole interval."""
 
 import logging
-import time
 
 from fleetqueue.api import conditions
 from fleetqueue.api.actions import UpdateStatus, Warn
@@ -15,31 +14,32 @@ from fleetqueue.multikueue import orphans
 log = logging.getLogger(__name__)
 
 
-class Sweeper:
+class OrphanSweep:
     def __init__(self, local: LocalCluster, worker: Worker) -> None:
         self.orphaned_at: dict[str, float] = {}
-        self.condemned: set[str] = set()
+        self.expired: set[str] = set()
+        """The orphans that are to be removed."""
         self._local, self._worker = local, worker
 
     def note(self, key: str, *, orphaned: bool) -> None:
         if orphaned:
-            self.orphaned_at.setdefault(key, time.monotonic())
+            self.orphaned_at.setdefault(key, self._local.clock.monotonic())
         else:
             self.orphaned_at.pop(key, None)
-            self.condemned.discard(key)
+            self.expired.discard(key)
 
     async def sweep(self, interval: float) -> None:
         worker, cluster = self._worker, self._local.clusters.get(self._worker.name)
         if cluster is None or not worker.synced:
             return
-        spared = self.orphaned_at.keys() - self.condemned
+        spared = self.orphaned_at.keys() - self.expired
         spared, manager = set(filter(worker.is_current, spared)), worker.identity.uid
         jobs = {key for key in spared if orphans.needs_confirmation(worker.view(key), manager)}
         pause = orphans.pause(worker.name, jobs, cluster)
         # While it asks, a restore may be going on, so finished jobs are kept for adoption too.
         due = {key for key in spared if not (pause and worker.has_job(key))}
-        old_enough = time.monotonic() - interval
-        self.condemned.update(key for key in due if self.orphaned_at[key] <= old_enough)
+        old_enough = self._local.clock.monotonic() - interval
+        self.expired.update(key for key in due if self.orphaned_at[key] <= old_enough)
         await self._report(pause)
 
     async def _report(self, pause: State | None) -> None:
@@ -49,10 +49,8 @@ class Sweeper:
         wanted = clone(cluster)
         if pause:
             log.warning('MultiKueueCluster "%s": %s', self._worker.name, pause.message)
-            conditions.set_state(wanted, orphans.SWEEP_PAUSED, pause, time.time())
-            await writer.warn(
-                self._local.client, Warn(cluster, orphans.SWEEP_PAUSED, pause.message)
-            )
+            conditions.set_state(wanted, orphans.SWEEP_PAUSED, pause, self._local.clock.now())
+            await writer.warn(self._local, Warn(cluster, orphans.SWEEP_PAUSED, pause.message))
         else:
             conditions.remove(wanted, orphans.SWEEP_PAUSED)
         await writer.write(self._local.client, [self._local.clusters], UpdateStatus(wanted))

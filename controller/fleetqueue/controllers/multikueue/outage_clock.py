@@ -5,7 +5,6 @@ A restarted manager goes on from that figure, so its own downtime does not count
 
 import asyncio
 import logging
-import time
 
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
@@ -27,7 +26,7 @@ async def keep_count(local: LocalCluster, worker: Worker) -> None:
             continue
         if not any(info.winner == worker.name for info in local.holders()):
             continue
-        if note := worker_lost.noted(cluster, min(time.time() - worker.lost_since, timeout)):
+        if note := worker_lost.noted(cluster, min(local.clock.now() - worker.lost_since, timeout)):
             try:
                 await writer.write(local.client, [local.clusters], note)
             except KubeError as error:

@@ -1,13 +1,11 @@
 """Sends a job's ConfigMaps and Secrets ahead of it. They are read when needed, never cached."""
 
 from fleetqueue.api.actions import Create
-from fleetqueue.api.objects import Json, Resource, join_key, namespace_of
-from fleetqueue.api.resources import SECRET
+from fleetqueue.api.objects import Json, join_key, namespace_of
+from fleetqueue.api.resources import CONFIG_MAP, SECRET
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.multikueue import dependencies
-
-CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
 
 
 async def send(local: LocalCluster, worker: Worker, copy: Json) -> None:

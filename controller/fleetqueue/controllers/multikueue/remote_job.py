@@ -1,14 +1,18 @@
-"""Creates a job on a worker with every field that its user wrote, or not at all.
-
-An API server refuses a field that it does not know, if asked to be strict. But it drops one whose
-feature gate is off without a word, so a dry run comes first for each field that is new to it.
-"""
+"""Creates a job on a worker, with every field that its user wrote, or not at all."""
 
 from weakref import WeakKeyDictionary
 
-from fleetqueue.api.objects import Json, Resource, key_of
+from fleetqueue.api import names
+from fleetqueue.api.actions import Create, Write
+from fleetqueue.api.objects import Json, Resource, annotations_of, key_of
+from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.clusters.connection import Worker
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.controllers import writer
+from fleetqueue.controllers.multikueue import remote_dependencies
+from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import FIELD_MANAGER, ApiError, Client
-from fleetqueue.multikueue import dropped_fields
+from fleetqueue.multikueue import dropped_fields, late_writes
 from fleetqueue.multikueue.dropped_fields import Path
 
 _GATED_GROUPS = ("", "batch")
@@ -18,8 +22,68 @@ _REMEDY = "upgrade the worker's Kubernetes or CRD, or leave that out of the job"
 _KEPT: WeakKeyDictionary[Client, dict[Resource, set[Path]]] = WeakKeyDictionary()
 
 
-async def create(local: Client, worker: Client, resource: Resource, job: Json) -> Json:
-    """Raises ApiError, with the field's name, if the worker cannot keep one."""
+class RemoteWriter:
+    """Writes the copies and jobs on one worker, and keeps track of creates that got no answer."""
+
+    def __init__(self, local: LocalCluster, worker: Worker) -> None:
+        self._local, self._worker = local, worker
+
+    async def create(self, key: str, action: Create, copy: Json | None) -> bool:
+        """False if the worker refused."""
+        entry, obj = self._worker.jobs.entry_for(action.obj), action.obj
+        self._worker.unsent.pop(key, None)  # before any wait, in which the worker may be lost
+        try:
+            if copy and entry:
+                await remote_dependencies.send(self._local, self._worker, copy)
+            for write in self._worker.jobs.writes(action):
+                obj = late_writes.tied_to(copy, write.obj) if copy and entry else write.obj
+                if entry:
+                    self._worker.in_doubt[key] = Job(entry.kind, obj)
+                    clients = self._local.client, self._worker.client
+                    made = await create_whole(*clients, entry.kind.resource, obj)
+                    entry.store.remember_created(made)
+                else:
+                    await self.write(Create(obj))
+                self._worker.in_doubt.pop(key, None)
+        except ApiError as error:
+            cause = await self._clash(obj) if error.code == 409 else str(error)
+            if cause is None:
+                raise
+            self._worker.back_off(key, cause)
+            return False
+        if WORKLOAD.describes(obj):
+            self._worker.unsent[key] = annotations_of(obj)[names.ATTEMPT_ANNOTATION]
+        return True
+
+    async def settle_doubt(self, key: str) -> None:
+        """The reply may have been lost and the watch be late, while the job already runs."""
+        job = self._worker.in_doubt[key]
+        found = await self._worker.client.get(job.kind.resource, key_of(job.obj))
+        if found and self._worker.owns(found) and (entry := self._worker.jobs.entry_for(found)):
+            entry.store.remember_created(found)
+        del self._worker.in_doubt[key]
+
+    async def _clash(self, obj: Json) -> str | None:
+        """None if the cache is merely behind, as when a reply was lost."""
+        entry, key = self._worker.jobs.entry_for(obj), key_of(obj)
+        resource = entry.kind.resource if entry else WORKLOAD
+        found = await self._worker.client.get(resource, key) if resource.describes(obj) else None
+        if found is None or self._worker.owns(found):
+            return None
+        return f'{resource.kind} "{key}" already exists there and is not ours; rename one of them'
+
+    async def write(self, action: Write) -> None:
+        for write in self._worker.jobs.writes(action):
+            stores = (informer.store for informer in self._worker.informers)
+            await writer.write(self._worker.client, stores, write)
+
+
+async def create_whole(local: Client, worker: Client, resource: Resource, job: Json) -> Json:
+    """Raises ApiError, with the field's name, if the worker cannot keep one.
+
+    An API server refuses a field that it does not know, if asked to be strict. But it drops one
+    whose feature gate is off without a word, so a dry run comes first for each that is new to it.
+    """
     if resource.group in _GATED_GROUPS:
         await _check_gates(local, worker, resource, job)
     try:

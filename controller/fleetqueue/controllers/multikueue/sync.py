@@ -1,101 +1,217 @@
-"""Gives every worker a lane, and wakes each lane that a change concerns."""
+"""Makes one worker match the stored Workloads. Each has its own queue, so none delays another."""
 
-import time
-from collections.abc import Callable
+import asyncio
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
+from fleetqueue.api.actions import Action, BackOff, Create, WakeAt, Warn
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.clusters.worker_cache import Remote
 from fleetqueue.clusters.workers import Workers
-from fleetqueue.controllers.multikueue.worker import Lane
+from fleetqueue.controllers import writer
+from fleetqueue.controllers.multikueue.deleted_workloads import DeletedWorkloadsController
+from fleetqueue.controllers.multikueue.orphan_sweep import OrphanSweep
+from fleetqueue.controllers.multikueue.remote_job import RemoteWriter
 from fleetqueue.integrations.job import Integration
-from fleetqueue.queues.config import MultiKueueCluster
+from fleetqueue.kube.client import KubeError
+from fleetqueue.kube.controller import Controller, Watch
+from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
+from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.multikueue import orphans, provisions, sync
+from fleetqueue.workload import fencing, from_job
 from fleetqueue.workload.model import WorkloadInfo
 
-# New jobs make us look for their kind on the workers that lack it, but no more often than this.
+CONCURRENCY = 8
+# New jobs make us look for their kind on a worker that lacks it, but no more often than this.
 LOOK_INTERVAL = 5.0
 
 
-class MirrorLoop:
-    def __init__(
-        self, local: LocalCluster, workers: Workers, wake_home: Callable[[str], None]
-    ) -> None:
-        self._lanes: dict[str, Lane] = {}
-        self._next_look: dict[Integration, float] = {}
-        self._local, self._workers, self._wake_home = local, workers, wake_home
-        workers.companions.append(self._serve)
-        workers.listeners.append(self._worker_changed)
-        local.clusters.listeners.append(self._member_changed)
-        local.workloads.listeners.append(self._workload_changed)
-        for entry in local.jobs.entries:
-            entry.store.listeners.append(partial(self._job_changed, entry.kind))
+class SyncController(Controller):
+    """Its keys are those of the local Workloads."""
 
-    async def _serve(self, worker: Worker) -> None:
-        self._lanes[worker.name] = lane = Lane(self._local, self._workers, worker, self._wake_home)
-        worker.workloads.listeners.append(self._remote_workload_changed)
-        worker.refusal_listeners.append(self._remote_changed)
-        for entry in worker.jobs.entries:
-            entry.store.listeners.append(partial(self._remote_job_changed, worker))
-        await lane.run()
+    def __init__(self, local: LocalCluster, workers: Workers, worker: Worker) -> None:
+        name = f'On worker "{worker.name}", Workload'
+        self.queue = WorkQueue(name, self.reconcile, concurrency=CONCURRENCY)
+        self._local, self._workers, self._worker = local, workers, worker
+        self._writer = RemoteWriter(local, worker)
+        self._sweep = OrphanSweep(local, worker)
+        self._deleted = DeletedWorkloadsController(local, workers, worker)
+        self._settings = local.configuration.multi_kueue
+        self._placement = local.configuration.fleetqueue.placement
+        self._next_look: dict[Integration, float] = {}
+
+    def watches(self) -> list[Watch[Any]]:
+        local = self._local
+        return [
+            Watch(local.workloads, self._workload_changed),
+            *(Watch(e.store, partial(self._job_changed, e.kind)) for e in local.jobs.entries),
+            Watch(local.clusters, self._cluster_changed),
+            Watch(self._workers, self._worker_changed),
+            Watch(self._workers.remote_changes, self._if_concerned),
+        ]
+
+    async def start(self, group: asyncio.TaskGroup) -> None:
+        group.create_task(self._deleted.run())
+        group.create_task(self._look_for_awaited_kinds())
+        group.create_task(self._sweep_at_intervals())
 
     def _workload_changed(
         self, key: str, old: WorkloadInfo | None, new: WorkloadInfo | None
-    ) -> None:
-        deleted = old if old and not (new and new.uid == old.uid) else None
-        for name, lane in self._lanes.items():
-            if deleted and (name in deleted.workers or lane.worker.has_copy(key)):
-                lane.withdrawals.add(key, deleted.uid)
-            elif old and new and old.winner == name != new.winner and not lane.worker.synced:
-                lane.withdrawals.add(key, old.uid)
-            if old is None:  # it may be the heir of an orphan
-                for orphan in lane.sweeper.orphaned_at:
-                    lane.queue.add(orphan)
-        self._wake(key)
+    ) -> list[str]:
+        if old is None:  # it may adopt an orphan
+            return [*self._sweep.orphaned_at, *self._if_concerned(key)]
+        self._deleted.observe(key, old, new)
+        return self._if_concerned(key)
 
-    def _worker_changed(self, worker: Worker) -> None:
-        if worker.name not in self._workers.members:
-            self._lanes.pop(worker.name, None)
-        recorded = {info.key for info in self._local.holders() if worker.name in info.workers}
-        if lane := self._lanes.get(worker.name):
-            recorded.update(lane.withdrawals.uids, lane.sweeper.orphaned_at)
-            lane.withdrawals.queue.add(worker.name)
-        for key in recorded | worker.keys() | worker.in_doubt.keys():
-            self._wake(key)
+    def _job_changed(
+        self, kind: Integration, _: str, old: str | None, new: str | None
+    ) -> list[str]:
+        if (
+            new
+            and not old
+            and (now := self._local.clock.monotonic()) >= self._next_look.get(kind, 0)
+        ):
+            self._next_look[kind] = now + LOOK_INTERVAL
+            self._worker.jobs.look_for(kind)
+        return self._if_concerned(key) if (key := new or old) else []
 
-    def _member_changed(
-        self, name: str, old: MultiKueueCluster | None, new: MultiKueueCluster | None
-    ) -> None:
-        if old != new and (worker := self._workers.members.get(name)):
-            self._worker_changed(worker)
+    def _cluster_changed(self, name: str, old: object, new: object) -> list[str]:
+        edited = name == self._worker.name and old != new
+        return self._worker_changed(self._worker) if edited else []
 
-    def _job_changed(self, kind: Integration, _: str, old: str | None, new: str | None) -> None:
-        if new and not old and time.monotonic() >= self._next_look.get(kind, 0):
-            self._next_look[kind] = time.monotonic() + LOOK_INTERVAL
-            for lane in self._lanes.values():
-                lane.worker.jobs.look_for(kind)
-        if key := new or old:
-            self._wake(key)
+    def _worker_changed(self, worker: Worker) -> list[str]:
+        """Goes by way of `remote_changes`, since other workers may be waiting for this one."""
+        if worker is self._worker:
+            keys = {info.key for info in self._local.holders() if worker.name in info.workers}
+            keys.update(self._deleted.uids, self._sweep.orphaned_at, worker.keys(), worker.in_doubt)
+            for key in sorted(keys):
+                self._workers.remote_changes.emit(key)
+        return []
 
-    def _remote_workload_changed(self, _: str, old: Remote | None, new: Remote | None) -> None:
-        for home_key in {remote.info.key for remote in (old, new) if remote and remote.sent_to}:
-            self._remote_changed(home_key)
+    def _if_concerned(self, key: str) -> list[str]:
+        worker, info = self._worker, self._local.workloads.summaries.get(key)
+        concerned = worker.synced and (
+            (info and worker.name in info.workers)
+            or key in worker.refusals
+            or key in worker.in_doubt
+            or key in worker.unsent
+            or key in worker.former_names
+            or key in self._deleted.uids
+            or key in self._sweep.orphaned_at
+            or worker.has_copy(key)
+            or worker.has_job(key)
+        )
+        return [key] if concerned else []
 
-    def _remote_job_changed(
-        self, worker: Worker, key: str, old: str | None, new: str | None
-    ) -> None:
-        # A newer job of the same name may be waiting for this one to go.
-        namesakes = (e.store.summaries.get(key) for e in self._local.jobs.entries if not new)
-        for workload_key in filter(None, {old, new, *namesakes}):
-            self._remote_changed(worker.key_at_home(workload_key))
+    async def _sweep_at_intervals(self) -> None:
+        while interval := self._settings.gc_interval:
+            await asyncio.sleep(interval)
+            with suppress(KubeError):  # it is tried again next time
+                await self._sweep.sweep(interval)
+            unknown = self._worker.keys().difference(self._local.workloads.summaries)
+            for key in sorted(unknown | self._sweep.expired):
+                self.queue.add(key)
 
-    def _remote_changed(self, key: str) -> None:
-        self._wake(key)
-        self._wake_home(key)
+    async def _look_for_awaited_kinds(self) -> None:
+        """A kind that the worker lacks costs requests only while a job of that kind waits."""
+        infos = self._local.workloads.summaries
+        while True:
+            await asyncio.sleep(RECHECK_MISSING_SECONDS)
+            for here, there in zip(
+                self._local.jobs.entries, self._worker.jobs.entries, strict=True
+            ):
+                keys = here.store.summaries.values() if there.informer.missing else ()
+                if any(
+                    (i := infos.get(k)) and (i.waiting or i.reservation) and not i.winner
+                    for k in keys
+                ):
+                    there.informer.recheck()
 
-    def _wake(self, key: str) -> None:
+    async def reconcile(self, key: str) -> None:
+        if not self._worker.is_current(key):
+            return  # nothing is deleted on the word of a stale cache; reconnecting wakes every key
+        if key in self._worker.in_doubt:
+            await self._writer.settle_doubt(key)
+            self._workers.settled_creates.emit(key)
         info = self._local.workloads.summaries.get(key)
-        recorded = set(info.workers if info else ())
-        for name, lane in self._lanes.items():
-            if lane.worker.synced and (name in recorded or lane.knows_of(key)):
-                lane.queue.add(key)
+        if info is None or not (info.reservation or info.waiting):
+            self._worker.refusals.pop(key, None)
+        now = self._local.clock.now()
+        situation = self._gather(key)
+        for action in self._decide(key, situation, now):
+            match action:
+                case WakeAt():
+                    self.queue.add_after(key, action.time - now)
+                case BackOff():
+                    self._worker.back_off(key, action.message)
+                case Warn():
+                    await writer.warn(self._local, action)
+                case Create():
+                    taken = await self._writer.create(key, action, situation.view.copy)
+                    self.queue.add(key)  # a namespace or LocalQueue does not wake it by itself
+                    if not taken:
+                        break
+                case _:
+                    await self._writer.write(action)
+
+    def _decide(self, key: str, situation: sync.Mirror, now: float) -> list[Action]:
+        sweep, view = self._sweep, situation.view
+        if view.copy is None or view.job:
+            self._worker.unsent.pop(key, None)
+        if view.copy is None and view.job is None:
+            self._deleted.forget(key)
+        orphaned = orphans.is_orphan(situation, withdrawn=self._deleted.covers(key, view.copy))
+        sweep.note(key, orphaned=orphaned)
+        if not orphaned:
+            return sync.decide(situation, now)
+        namesake = self._local.jobs.workload_of(view.job) if view.job else None
+        workload = self._local.workloads.get(namesake or "")
+        return orphans.decide(situation, workload, condemned=key in sweep.expired)
+
+    def _gather(self, key: str) -> sync.Mirror:
+        worker, workload = self._worker, self._local.workloads.get(key)
+        owner = from_job.owner_uid(workload) if workload else None
+        jobs = self._local.jobs.of(key, workload, self._local.queue_config.current)
+        job = next((job for job in jobs if job.uid == owner), None)
+        entry = worker.jobs.entry_for(job.obj) if job else None
+        if entry and entry.informer.missing:
+            entry.informer.recheck()
+        namesake = worker.jobs.workload_of(job) if job else None
+        clusters = self._local.clusters.summaries
+        cluster = clusters.get(worker.name)
+        keep_for = 0 if cluster and cluster.draining else self._placement.keep_finished_for
+        rivals = [
+            other
+            for name, other in self._workers.by_name.items()
+            if other is not worker and other.synced
+            if name in clusters and not clusters[name].out_of_service
+        ]
+        prerequisites = []
+        if workload and self._placement.create_namespaces:
+            prerequisites = provisions.prerequisites(workload, worker.queues, self._settings.origin)
+        return sync.Mirror(
+            self._name_for(key),
+            worker.identity,
+            worker.view(key),
+            workload,
+            job,
+            kind_missing=entry.informer.unavailable if entry else "",
+            name_taken=namesake is not None,
+            orphan_in_the_way=namesake in self._sweep.orphaned_at,
+            rival_copy=any(rival.has_copy(key) for rival in rivals),
+            rival_job=any(rival.has_job(key) for rival in rivals),
+            prerequisites=prerequisites,
+            keep_finished_for=keep_for,
+            fence_seconds=fencing.lease_seconds(self._settings),
+        )
+
+    def _name_for(self, key: str) -> str:
+        """A job keeps its winner's name, if that has been deleted and led to this cluster too."""
+        worker, info = self._worker, self._local.workloads.summaries.get(key)
+        name = info.winner if info else None
+        if name and name not in self._local.clusters.summaries and worker.stands_for(name, key):
+            worker.former_names[key] = name
+            return name
+        worker.former_names.pop(key, None)
+        return worker.name
