@@ -1,82 +1,139 @@
-"""A cluster's stored objects: resource versions, preconditions, finalizers, and a log to watch."""
+"""One cluster: its API server, Kubernetes' controllers, and an operator that can be killed."""
 
-from fleetqueue.api.actions import Create, Delete, Update, UpdateStatus
-from fleetqueue.api.objects import clone, finalizers_of, is_deleting, key_of, with_metadata
-from fleetqueue.api.times import format_time
-from fleetqueue.integrations.batch import BatchJob
+import itertools
 
-BATCH = BatchJob()
-KINDS = ("Workload", "Job")
-FOREGROUND = "foregroundDeletion"
-
-
-class Conflict(Exception):
-    """The object exists, is missing, or has changed since it was read."""
+from fleetqueue.api import names
+from fleetqueue.api.objects import (
+    annotations_of,
+    clone,
+    controller_of,
+    dig,
+    labels_of,
+    with_metadata,
+)
+from fleetqueue.api.resources import EVENT, POD, WORKLOAD
+from tests.apiserver.errors import Refused
+from tests.apiserver.garbage_collector import GarbageCollector
+from tests.apiserver.kinds import JOB
+from tests.apiserver.routes import Routes
+from tests.apiserver.server import ApiServer
+from tests.simulation import manifests
+from tests.simulation.kubernetes import JobController, Kubelets
+from tests.simulation.manifests import NAMESPACE
+from tests.simulation.network import Link
+from tests.simulation.objects import has_ended
+from tests.simulation.operator import Operator
+from tests.simulation.virtual_time import Clock
 
 
 class Cluster:
-    """Stored objects are never changed in place, so the log can share them."""
+    """Reads and edits here are an administrator's, who is never cut off. They take no time."""
 
-    def __init__(self, name, queue_config, clock):
-        self.name, self.queue_config, self.clock = name, queue_config, clock
-        self.objects = {kind: {} for kind in KINDS}
-        self.log = {kind: [] for kind in KINDS}
-        self.version = 0
-        self.webhook = lambda job: job
+    def __init__(self, fleet, name, configuration, skew=0.0):
+        self.name, self.configuration = name, configuration
+        self.clock = Clock(fleet.time, skew)
+        self.server = ApiServer(name, self.clock.now)
+        self.routes = Routes(self.server)
+        self.routes.admit = self._admit
+        self.links = {}
+        """From its operator, by the name of the cluster."""
+        self.operator = self._process = None
+        self._fleet, self._starts = fleet, itertools.count()
+        self.kubelets = Kubelets(self.server, fleet.time, fleet.random)
+        JobController(self.server, self._soon)
+        GarbageCollector(self.server, self._soon)
+        self.create(*manifests.basics(nodes=[f"{name}-1", f"{name}-2"]))
 
-    @property
-    def jobs(self):
-        return self.objects["Job"]
+    def link_to(self, name):
+        if name not in self.links:
+            self.links[name] = Link(self._fleet, self.name, self._fleet.clusters[name])
+        return self.links[name]
 
-    @property
-    def workloads(self):
-        return self.objects["Workload"]
+    def start_operator(self):
+        if self.operator is None:
+            self.operator = Operator(self, f"{self.name}-{next(self._starts)}")
+            self._process = self._fleet.time.spawn(self.operator.run())
+            self._process.add_done_callback(self._exited)
 
-    def stored(self, obj):
-        return self.objects[obj["kind"]].get(key_of(obj))
+    def kill_operator(self):
+        if self.operator:
+            self.operator.disconnect()
+            self._process.cancel()
+            self.operator = self._process = None
 
-    def apply(self, action):
-        """Returns the object as it is now stored, or None if it is gone."""
-        obj, old = clone(action.obj), self.stored(action.obj)
-        if isinstance(action, Create):
-            if old:
-                raise Conflict
-            return self._create(obj)
-        if old is None and isinstance(action, Delete):
-            return None
-        by_uid = isinstance(action, Delete) and not action.unchanged
-        guard = "uid" if by_uid else "resourceVersion"
-        if old is None or old["metadata"][guard] != obj["metadata"][guard]:
-            raise Conflict
-        match action:
-            case UpdateStatus():
-                return self._put(old | {"status": obj["status"]})
-            case Update():
-                obj["metadata"]["generation"] += obj["spec"] != old["spec"]
-                return self._put(obj | {"status": old["status"]})
-        return self._delete(old, action.propagation)
+    def get(self, resource, key):
+        return self.server.get(resource, key)
 
-    def _create(self, obj):
-        obj = self.webhook(obj) if obj["kind"] == "Job" else obj
-        uid, now = f"{self.name}-{self.version}", format_time(self.clock.now)
-        obj = with_metadata(obj, uid=uid, generation=1, creationTimestamp=now)
-        return self._put(obj | {"status": {}})
+    def list(self, resource):
+        return self.server.list(resource)
 
-    def _delete(self, obj, propagation):
-        if is_deleting(obj):
+    def create(self, *objects):
+        """Without webhooks. For a job, use `Fleet.submit`."""
+        for obj in objects:
+            [resource] = (kind for kind in self.server.kinds if kind.describes(obj))
+            self.server.create(resource, obj)
+
+    def edit(self, resource, key, change):
+        """`change` alters the object in place."""
+        change(obj := clone(self.server.stored(resource, key)))
+        self.server.update(resource, obj)
+
+    def annotate(self, resource, key, annotation, value):
+        obj = self.server.stored(resource, key)
+        annotations = annotations_of(obj) | {annotation: value}
+        self.server.update(resource, with_metadata(obj, annotations=annotations))
+
+    def delete(self, resource, key, propagation="Background"):
+        self.server.delete(resource, key, propagation)
+
+    def job(self, name):
+        return self.get(JOB, f"{NAMESPACE}/{name}")
+
+    def workload(self, job):
+        """The one that the job of this name owns."""
+        uid = dig(self.job(job), "metadata", "uid")
+        return next((w for w in self.list(WORKLOAD) if uid and _owner(w, "uid") == uid), None)
+
+    def pods(self, job=None):
+        """Those that have not ended, terminating ones included."""
+        pods = (pod for pod in self.list(POD) if not has_ended(pod))
+        return [pod for pod in pods if job in (None, _owner(pod, "name"))]
+
+    def events(self, name):
+        """The reasons of the Events on the object of this name."""
+        return [e["reason"] for e in self.list(EVENT) if e["involvedObject"]["name"] == name]
+
+    def history(self, resource):
+        """Every state that any object of the kind has had."""
+        return [change.new for change in self.server.storage.history[resource] if change.new]
+
+    def metric(self, name, **labels):
+        """Summed over the other labels."""
+        samples = (
+            sample for family in self.operator.metrics.collect() for sample in family.samples
+        )
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
+
+    async def _admit(self, resource, obj):
+        if resource != JOB or names.QUEUE_LABEL not in labels_of(obj):
             return obj
-        finalizers = finalizers_of(obj) + [FOREGROUND] * (propagation == "Foreground")
-        now = format_time(self.clock.now)
-        return self._put(with_metadata(obj, deletionTimestamp=now, finalizers=finalizers))
+        if self.operator is None:
+            raise Refused(500, "failed calling the webhook: connection refused")
+        return await self.operator.default_job(obj)
 
-    def _put(self, obj):
-        self.version += 1
-        obj = with_metadata(obj, resourceVersion=str(self.version))
-        kind, key = obj["kind"], key_of(obj)
-        if is_deleting(obj) and not finalizers_of(obj):
-            del self.objects[kind][key]
-            self.log[kind].append(("DELETED", obj))
-            return None
-        self.objects[kind][key] = obj
-        self.log[kind].append(("MODIFIED", obj))
-        return obj
+    def _exited(self, process):
+        if not process.cancelled() and process.exception():
+            self._fleet.time.fail(process.exception())
+        elif process is self._process:
+            self._fleet.fired("a lost election")
+            self.kill_operator()
+            self._fleet.time.later(1, self.start_operator)
+
+    def _soon(self, function, *arguments):
+        self._fleet.time.later(self._fleet.random.uniform(0.005, 0.1), function, *arguments)
+
+
+def _owner(obj, field):
+    return dig(controller_of(obj), field)

@@ -1,105 +1,139 @@
-"""What Kubernetes does by itself: the Job controller, one pod a job, and the garbage collector."""
+"""What Kubernetes does by itself: the Job controller, and pods that are bound, start and stop.
 
-import math
-from dataclasses import dataclass
-from functools import partial
+Nodes have no capacity, and pods run nothing: one ends when it is told to.
+"""
 
-from fleetqueue.api.actions import Delete, Update, UpdateStatus
-from fleetqueue.api.objects import (
-    controller_of,
-    finalizers_of,
-    is_deleting,
-    key_of,
-    without_finalizer,
-)
+import itertools
+
+from fleetqueue.api import conditions
+from fleetqueue.api.objects import controller_of, dig, is_deleting, join_key, key_of, namespace_of
+from fleetqueue.api.resources import NODE, POD
 from fleetqueue.api.times import format_time
-from fleetqueue.integrations.job import Job, Outcome
-from tests.simulation.cluster import BATCH, FOREGROUND
+from tests.apiserver.kinds import JOB
+from tests.simulation.objects import has_ended, is_decided, uid_of
+
+_FINAL = {"SuccessCriteriaMet": "Complete", "FailureTarget": "Failed"}
 
 
-@dataclass
-class Pod:
-    job: dict
-    gone_at: float = math.inf
-    """Set once it is terminating."""
+class Kubelets:
+    def __init__(self, server, time, random):
+        self.seconds_to_start = lambda pod: random.choice([0.05, 0.5])
+        self.seconds_to_stop = lambda pod: random.choice([0.05, 1, _grace_period(pod)])
+        self._server, self._time = server, time
+        server.storage.watchers[POD].append(self._changed)
+
+    def end(self, pod, phase):
+        self._server.update(POD, pod | {"status": {"phase": phase}}, "/status")
+
+    def _changed(self, change):
+        old, new = change.old, change.new
+        if old is None:
+            self._time.later(self.seconds_to_start(new), self._start, new)
+        elif new and is_deleting(new) and not is_deleting(old):
+            self._time.later(min(self.seconds_to_stop(new), _grace_period(new)), self._stop, new)
+
+    def _start(self, pod):
+        pod = self._server.get(POD, key_of(pod))
+        if pod and not is_deleting(pod) and not has_ended(pod):
+            self._server.update(POD, pod | {"status": {"phase": "Running"}}, "/status")
+
+    def _stop(self, pod):
+        if self._server.get(POD, key_of(pod)):
+            self._server.delete(POD, key_of(pod), grace=0)
 
 
-class Kubernetes:
-    """A pod and its job's status change in one step; real ones show the pod a moment later."""
+class JobController:
+    """It changes pods and their job's status in one step, where a real one takes a moment."""
 
-    def __init__(self, cluster, grace):
-        self.cluster, self._grace = cluster, grace
-        self.pods = {}
-        """By the UID of their job."""
-        self.on_start = self.on_finish = lambda job: None
-        self._planned = -1, []
+    def __init__(self, server, later):
+        self._server, self._later = server, later
+        self._numbers = itertools.count()
+        self._counted = set()
+        for resource in (JOB, POD):
+            server.storage.watchers[resource].append(self._changed)
 
-    def steps(self):
-        if self._planned[0] != (state := (self.cluster.version, self.next_wake(), len(self.pods))):
-            self._planned = state, [*self._job_steps(), *self._collector_steps()]
-        now = self.cluster.clock.now
-        ended = [partial(self._reap, uid) for uid, pod in self.pods.items() if pod.gone_at <= now]
-        return self._planned[1] + ended
+    def _changed(self, change):
+        obj = change.new or change.old
+        owner = obj["metadata"] if change.resource == JOB else controller_of(obj)
+        if owner:
+            self._later(self._sync, join_key(namespace_of(obj), owner["name"]))
 
-    def next_wake(self):
-        return min((pod.gone_at for pod in self.pods.values()), default=math.inf)
-
-    def running(self):
-        return [uid for uid, pod in self.pods.items() if pod.gone_at == math.inf and self._job(uid)]
-
-    def finish(self, uid):
-        job = self._job(uid)
+    def _sync(self, key):
+        job = self._server.get(JOB, key)
+        if job is None or "managedBy" in job["spec"]:
+            return
+        if any(conditions.is_true(job, kind) for kind in _FINAL.values()):
+            return
+        new = job | {"status": dict(job["status"])}
+        status, spec = new["status"], job["spec"]
+        for pod in filter(has_ended, self._pods_of(job)):
+            if uid_of(pod) not in self._counted:
+                self._counted.add(uid_of(pod))
+                counter = pod["status"]["phase"].lower()
+                status[counter] = status.get(counter, 0) + 1
+        left = spec.get("completions", spec["parallelism"]) - status.get("succeeded", 0)
         if not is_deleting(job):
-            del self.pods[uid]
-            status = BATCH.idle_status(job, Outcome(True, "done"), self.cluster.clock.now)
-            self.cluster.apply(UpdateStatus(job | {"status": status}))
-            self.on_finish(job)
+            self._set_conditions(new, left)
+            stopped = spec["suspend"] or is_decided(new)
+            self._scale(job, 0 if stopped else min(spec["parallelism"], left))
+        pods = [pod for pod in self._pods_of(job) if not has_ended(pod)]
+        active = [pod for pod in pods if not is_deleting(pod)]
+        status.pop("active", None)
+        status |= {"active": len(active)} if active else {}
+        status["ready"] = sum(pod["status"]["phase"] == "Running" for pod in active)
+        status["terminating"] = len(pods) - len(active)
+        if not pods and is_decided(new):
+            self._finish(new)
+        if new != job:
+            self._server.update(JOB, new, "/status")
 
-    def _job(self, uid):
-        job = self.cluster.stored(self.pods[uid].job)
-        return job if job and job["metadata"]["uid"] == uid else None
+    def _set_conditions(self, job, left):
+        spec, status = job["spec"], job["status"]
+        if is_decided(job):
+            return
+        if status.get("failed", 0) > spec["backoffLimit"]:
+            self._declare(job, "FailureTarget", "BackoffLimitExceeded")
+        elif left <= 0:
+            self._declare(job, "SuccessCriteriaMet", "CompletionsReached")
+        elif spec["suspend"] != conditions.is_true(job, "Suspended"):
+            reason = "JobSuspended" if spec["suspend"] else "JobResumed"
+            self._declare(job, "Suspended", reason, holds=spec["suspend"])
+        if not spec["suspend"] or is_decided(job):
+            status.setdefault("startTime", format_time(self._server.now()))
 
-    def _job_steps(self):
-        for obj in self.cluster.jobs.values():
-            if _wants_a_pod(obj) and obj["metadata"]["uid"] not in self.pods:
-                yield partial(self._start, obj)
-        for uid, pod in self.pods.items():
-            if pod.gone_at == math.inf and not ((job := self._job(uid)) and _wants_a_pod(job)):
-                yield partial(self._terminate, uid)
+    def _finish(self, job):
+        for interim, final in _FINAL.items():
+            if cause := conditions.find_true(job, interim):
+                self._declare(job, final, cause["reason"])
+        if conditions.is_true(job, "Complete"):
+            job["status"]["completionTime"] = format_time(self._server.now())
 
-    def _collector_steps(self):
-        cluster = self.cluster
-        owners = {job["metadata"]["uid"] for job in cluster.jobs.values() if not is_deleting(job)}
-        blocked = set(self.pods)
-        for workload in cluster.workloads.values():
-            if owner := controller_of(workload):
-                blocked.add(owner["uid"])
-                if owner["uid"] not in owners and not is_deleting(workload):
-                    yield partial(cluster.apply, Delete(workload))
-        for job in cluster.jobs.values():
-            if FOREGROUND in finalizers_of(job) and job["metadata"]["uid"] not in blocked:
-                yield partial(cluster.apply, Update(without_finalizer(job, FOREGROUND)))
+    def _declare(self, job, kind, reason, *, holds=True):
+        others = [each for each in job["status"].get("conditions", ()) if each["type"] != kind]
+        condition = {"type": kind, "status": str(holds), "reason": reason, "message": reason}
+        condition["lastTransitionTime"] = format_time(self._server.now())
+        job["status"]["conditions"] = [*others, condition]
 
-    def _start(self, job):
-        uid = job["metadata"]["uid"]
-        self.pods[uid] = Pod(job)
-        self._report(uid, active=1, ready=1, startTime=format_time(self.cluster.clock.now))
-        self.on_start(job)
+    def _scale(self, job, wanted):
+        active = [pod for pod in self._pods_of(job) if not (has_ended(pod) or is_deleting(pod))]
+        for pod in active[wanted:]:
+            self._server.delete(POD, key_of(pod))
+        for _ in range(wanted - len(active)):
+            self._create_pod(job)
 
-    def _terminate(self, uid):
-        self.pods[uid].gone_at = self.cluster.clock.now + self._grace()
-        self._report(uid, active=0, ready=0, terminating=1)
+    def _create_pod(self, job):
+        template, number = job["spec"]["template"], next(self._numbers)
+        nodes = [key_of(n) for n in self._server.list(NODE) if not dig(n, "spec", "unschedulable")]
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job["metadata"]["name"]}
+        owner |= {"uid": uid_of(job), "controller": True, "blockOwnerDeletion": True}
+        metadata = template["metadata"] | {"ownerReferences": [owner]}
+        spec = template["spec"] | {"nodeName": nodes[number % len(nodes)]}
+        self._server.create(POD, POD.new(f"{key_of(job)}-{number}", metadata=metadata, spec=spec))
 
-    def _reap(self, uid):
-        self._report(uid, terminating=0)
-        del self.pods[uid]
-
-    def _report(self, uid, **status):
-        self.cluster.clock.note(self.cluster.name, "pod", key_of(self.pods[uid].job), status)
-        if job := self._job(uid):
-            self.cluster.apply(UpdateStatus(job | {"status": job["status"] | status}))
+    def _pods_of(self, job):
+        pods = self._server.list(POD)
+        return [pod for pod in pods if dig(controller_of(pod), "uid") == uid_of(job)]
 
 
-def _wants_a_pod(obj):
-    job = Job(BATCH, obj)
-    return not (job.suspended or job.delegated or is_deleting(obj) or job.decided)
+def _grace_period(pod):
+    return pod["spec"].get("terminationGracePeriodSeconds", 30)

@@ -1,34 +1,218 @@
-"""Carries an operator's writes, and loses some of them or their replies."""
+"""The way from an operator to an API server, and all that can go wrong on it."""
 
-from fleetqueue.api.objects import key_of
-from tests.simulation.plumbing import Lost
+import asyncio
+import math
+from dataclasses import dataclass
+
+import orjson
+
+from fleetqueue.api.objects import Resource
+from fleetqueue.kube.errors import Disconnected, TimedOut, Unreachable
+from fleetqueue.kube.transport import Reply
+from tests.apiserver.errors import Refused
+from tests.apiserver.reads import Watch
+
+LONGEST_STALL = 15
+LONGEST_DELAY = 25
 
 
-class Network:
-    def __init__(self, simulation):
+@dataclass(eq=False)
+class Stream:
+    """An open watch."""
+
+    resource: Resource
+    watch: Watch
+    stalled_until: float = 0
+    is_expired: bool = False
+    """The events that are held up are lost, and a 410 comes in their place."""
+    is_reset: bool = False
+
+
+class Link:
+    """It outlasts the operator's processes, as do the requests that are on their way."""
+
+    def __init__(self, fleet, sender, cluster):
+        self.sender, self.cluster = sender, cluster
         self.loss = 0.0
-        self.cut = set()
-        """The workers that the manager cannot reach."""
-        self._simulation = simulation
+        """The share of requests that meet a fault."""
+        self.forbidden = set()
+        """The resources that the sender has no rights to."""
+        self.streams = []
+        self.is_cut = self._is_silent = False
+        self.answered_at = 0.0
+        self.before_answer = lambda: None
+        self._mended = asyncio.Event()
+        self._fleet, self._time, self._random = fleet, fleet.time, fleet.random
 
-    def send(self, sender, cluster, action):
-        simulation, remote = self._simulation, sender != cluster.name
-        if (remote and cluster.name in self.cut) or self._loses("lost request"):
-            raise Lost
-        if remote:
-            simulation.rules.before_remote_write(cluster, action)
-        stored = cluster.apply(action)
-        verb = f"{type(action).__name__} {action.obj['kind']} on {cluster.name}"
-        simulation.clock.note(sender, verb, key_of(action.obj), stored)
-        simulation.rules.after_write(cluster)
-        simulation.last_writer = sender
-        if self._loses("lost reply"):
-            simulation.hide(sender, cluster, action.obj["kind"])
-            raise Lost
-        return stored
+    def cut(self, *, silently=False):
+        """Connections are reset and refused or, if `silently`, nothing comes back."""
+        self.is_cut, self._is_silent = True, silently
+        self._mended.clear()
+        for stream in () if silently else self.streams:
+            stream.is_reset = True
+            stream.watch.end()
 
-    def _loses(self, what):
-        lost = self._simulation.random.random() < self.loss
-        if lost:
-            self._simulation.fired(what)
-        return lost
+    def mend(self):
+        self.is_cut = self._is_silent = False
+        self._mended.set()
+
+    def stall(self, stream, seconds=None):
+        stream.stalled_until = self._time.now + (seconds or self._random.uniform(0, LONGEST_STALL))
+
+    def expire(self, stream):
+        stream.is_expired = True
+        stream.watch.end()
+
+    async def send(self, request, timeout):
+        exchange = self._exchange(request, self._fault(request))
+        if request.method != "GET":
+            # A write lands even if its sender has given up, or died.
+            task = self._time.spawn(exchange)
+            task.add_done_callback(_ignore_no_answer)
+            self._time.later(2 * LONGEST_DELAY, task.cancel)
+            exchange = asyncio.shield(task)
+        try:
+            async with asyncio.timeout(timeout):
+                return await exchange
+        except TimeoutError:
+            raise TimedOut from None
+
+    async def watch(self, request, silence, on_open):
+        try:
+            async with asyncio.timeout(silence):
+                if self._is_silent:
+                    await self._mended.wait()  # TCP keeps trying
+                await self._travel()
+                self._authorize(request)
+                routes = self.cluster.routes
+                stream = Stream(routes.target(request.path).resource, routes.watch(request))
+            self.streams.append(stream)
+            try:
+                on_open()
+                while event := await self._next(stream, silence):
+                    yield 200, orjson.dumps(event)
+            finally:
+                self.streams.remove(stream)
+                stream.watch.end()
+        except Refused as error:
+            yield error.code, orjson.dumps(error.status)
+        except TimeoutError:
+            raise TimedOut from None
+
+    async def _next(self, stream, silence):
+        async with asyncio.timeout(silence):
+            event = await stream.watch.next()
+            await asyncio.sleep(self._latency())
+            if (left := stream.stalled_until - self._time.now) > 0:
+                self._fleet.fired("a stalled watch", times=event is not None)
+                await asyncio.sleep(left)
+            if self._is_silent:
+                await self._mended.wait()
+        if stream.is_reset:
+            raise Disconnected("the connection was reset")
+        if stream.is_expired:
+            self._fleet.fired("an expired watch")
+            return {"type": "ERROR", "object": Refused(410, "too old resource version").status}
+        return event
+
+    def _fault(self, request):
+        if self.is_cut or not self.loss or self._random.random() >= self.loss:
+            return None
+        of_writes = (
+            () if request.method == "GET" else ("a lost reply", "a lost reply", "a late write")
+        )
+        return self._random.choice(["a lost request", "a busy server", *of_writes])
+
+    async def _land_late(self, request):
+        await asyncio.sleep(self._random.uniform(1, LONGEST_DELAY))
+        if not self.is_cut:
+            self._fleet.fired("a late write")
+            await self._serve(request)
+
+    async def _exchange(self, request, fault):
+        await self._travel()
+        if fault == "a late write":
+            self._time.spawn(self._land_late(request))
+            await self._no_answer()
+        if fault == "a lost request":
+            self._fleet.fired(fault)
+            await self._no_answer()
+        if fault == "a busy server":
+            self._fleet.fired(fault)
+            return Reply(self._random.choice([429, 500, 503]), b"")
+        status, answer = await self._serve(request)
+        if fault == "a lost reply":
+            self._fleet.fired(fault, times=status < 300)
+            self._hide_write(request)
+            await self._no_answer()
+        await self._travel()
+        self.before_answer()
+        self.answered_at = self._time.now
+        return Reply(status, orjson.dumps(answer))
+
+    async def _serve(self, request):
+        try:
+            self._authorize(request)
+        except Refused as error:
+            return error.code, error.status
+        status, answer = await self.cluster.routes.serve(request, self.sender)
+        if status == 422:
+            self._time.fail(
+                AssertionError(f"{self.sender}'s write was refused: {answer['message']}")
+            )
+        return status, answer
+
+    def _authorize(self, request):
+        if self.forbidden and self.cluster.routes.target(request.path).resource in self.forbidden:
+            raise Refused(403, f"{request.path} is forbidden")
+
+    def _hide_write(self, request):
+        """What loses a reply often holds up the watch too, so the writer cannot see its write."""
+        resource = self.cluster.routes.target(request.path).resource
+        for stream in self.streams:
+            if stream.resource == resource and self._random.random() < 0.5:
+                self.stall(stream)
+
+    async def _travel(self):
+        await asyncio.sleep(self._latency())
+        if self._is_silent:
+            await asyncio.Event().wait()
+        if self.is_cut:
+            raise Unreachable(f"cannot connect to {self.cluster.name}")
+
+    async def _no_answer(self):
+        """The client repeats a request whose connection was dropped, and no other."""
+        failure = self._random.choice([Disconnected, Disconnected, Unreachable, None])
+        if failure is None:
+            await asyncio.Event().wait()
+        raise failure("the connection failed")
+
+    def _latency(self):
+        """Mostly short, and now and then long enough for much to happen in between."""
+        return min(0.002 * math.exp(self._random.expovariate(1)), 0.5)
+
+
+def _ignore_no_answer(task):
+    if not task.cancelled() and (error := task.exception()) and not isinstance(error, Unreachable):
+        raise error
+
+
+class Connection:
+    """One Client's Transport."""
+
+    def __init__(self, link):
+        self._link, self.is_closed = link, False
+
+    async def send(self, request, timeout):
+        return await self._open_link().send(request, timeout)
+
+    def watch(self, request, silence, on_open):
+        return self._open_link().watch(request, silence, on_open)
+
+    async def close(self):
+        self.is_closed = True
+
+    def _open_link(self):
+        if self.is_closed:
+            raise Unreachable("the connection was closed")
+        return self._link

@@ -1,142 +1,208 @@
-"""What must hold once nothing more happens by itself, even with a worker still cut off."""
+"""What must hold once the faults have ended, even with a worker still cut off."""
+
+import itertools
 
 from fleetqueue.api import conditions, names
-from fleetqueue.api.objects import annotations_of, controller_of, is_deleting, key_of
-from fleetqueue.integrations.job import Job
-from fleetqueue.scheduler.plugins import cluster_affinity
+from fleetqueue.api.objects import (
+    annotations_of,
+    controller_of,
+    dig,
+    is_deleting,
+    key_of,
+    labels_of,
+)
+from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, NODE, WORKLOAD
 from fleetqueue.workload import model
-from tests.builders import GPU
-from tests.simulation.cluster import BATCH
-from tests.simulation.link import is_ours
-from tests.simulation.rules import gpus_of, holders
+from tests.apiserver.kinds import JOB
+from tests.simulation import objects
+from tests.simulation.manifests import NAMESPACE
+from tests.simulation.objects import (
+    drain_state,
+    gpus_of,
+    holds_quota,
+    is_ours,
+    reason_to_wait,
+    uid_of,
+    winner_of,
+    workers_of,
+)
+from tests.simulation.rules import quota_of
+
+_KEPT = "is kept for it"
 
 
-def check(simulation):
-    hub = simulation.hub
-    reachable = [w for w in simulation.workers.values() if w.name not in simulation.network.cut]
-    for obj in hub.jobs.values():
-        assert not is_deleting(obj), f"{key_of(obj)} cannot be deleted"
-        assert Job(BATCH, obj).workload_key in hub.workloads, f"{key_of(obj)} has no Workload"
+def check(fleet, layout):
+    manager = fleet.manager
+    reachable = [worker for worker in fleet.workers if not fleet.link(worker.name).is_cut]
+    for job in manager.list(JOB):
+        assert not is_deleting(job), f"{key_of(job)} cannot be deleted"
+        assert manager.workload(job["metadata"]["name"]), f"{key_of(job)} has no Workload"
+    for worker in fleet.workers:
+        cluster = manager.get(MULTIKUEUE_CLUSTER, worker.name)
+        is_active = conditions.is_true(cluster, "Active") or not _is_in_service(cluster)
+        assert is_active if worker in reachable else not conditions.is_true(cluster, "Active"), (
+            f"the MultiKueueCluster {worker.name} has the wrong status"
+        )
     for worker in reachable:
-        _check_leftovers(hub, worker)
-    waiting = []
-    for key, workload in hub.workloads.items():
-        job = hub.jobs.get(f"ml/{controller_of(workload)['name']}")
-        assert job and not is_deleting(workload), f"{key} has outlived its job"
-        if model.is_finished(workload):
-            assert BATCH.outcome(job), f"{key} is finished and its job is not"
-        elif winner := model.winner_of(workload):
-            running = simulation.kubernetes[winner].pods.values()
-            assert any(key_of(pod.job) == key_of(job) for pod in running), f"{key} is idle"
-            assert BATCH.has_pods(job), f"{key} runs and its job does not show it"
-        else:
-            assert not BATCH.has_pods(job), f"{key} waits and its job shows pods"
-            assert _reason(workload), f"{key} waits and does not say why"
-            waiting += [workload] * model.is_active(workload)
-    _check_waiting(simulation, waiting, reachable)
+        _check_leftovers(manager, worker)
+    waiting = [each for each in manager.list(WORKLOAD) if _check_workload(fleet, each)]
+    _check_waiting(fleet, layout, waiting, reachable)
+    _check_drains(fleet, manager, MULTIKUEUE_CLUSTER)
+    for cluster in fleet.clusters.values():
+        _check_drains(fleet, cluster, NODE)
+        _check_queue_status(cluster)
 
 
-def check_preemption(simulation, urgent):
+def check_preemption(fleet, layout, job):
     """With no faults, best-fit has one worker at most evict each time that it places a job."""
-    key = Job(BATCH, urgent).workload_key
-    cause = f"for Workload {key}"
+    key = key_of(fleet.manager.workload(job))
     evicting = {
         worker.name
-        for worker in simulation.workers.values()
-        for _, workload in worker.log["Workload"]
-        if (state := conditions.state_of(workload, conditions.PREEMPTED))
-        and state.message.endswith(cause)
+        for worker in fleet.workers
+        for workload in worker.history(WORKLOAD)
+        if (dig(conditions.find(workload, "Preempted"), "message") or "").endswith(key)
     }
+    fleet.fired("a preemption on a worker", times=len(evicting))
     # One that borrows can be reclaimed in its turn, and is then placed again.
-    placements = {
-        model.attempt_of(workload)
-        for _, workload in simulation.hub.log["Workload"]
-        if key_of(workload) == key and model.winner_of(workload)
-    }
-    if simulation.layout.best_fit:
-        assert len(evicting) <= max(len(placements), 1), f"{sorted(evicting)} all evicted"
+    winners = [winner_of(each) for each in fleet.manager.history(WORKLOAD) if key_of(each) == key]
+    placements = sum(bool(new and not old) for old, new in itertools.pairwise(winners))
+    if layout.best_fit:
+        assert len(evicting) <= max(placements, 1), f"{sorted(evicting)} all evicted"
 
 
-def check_empty(simulation):
+def check_empty(fleet):
     """After every job has been deleted."""
-    for name, process in simulation.processes.items():
-        cluster, scheduler = process.cluster, process.scheduler
-        assert not (cluster.workloads or cluster.jobs), f"{name} is not empty"
-        for site in (scheduler.local, *(place.site for place in scheduler.places.values())):
-            for queue, spec in site.queue_config.cluster_queues.items():
-                unused = site.ledger.unused_nominal(queue, ("a100", GPU))
-                assert unused == spec.nominal["a100", GPU], f"{name} has leaked a claim"
+    for cluster in fleet.clusters.values():
+        left = [*cluster.list(WORKLOAD), *cluster.list(JOB), *cluster.pods()]
+        assert not left, f"{key_of(left[0])} is still on {cluster.name}"
 
 
-def _check_leftovers(hub, worker):
-    copies = [key for key, copy in worker.workloads.items() if is_ours(copy)]
-    jobs = [Job(BATCH, job).workload_key for job in worker.jobs.values() if is_ours(job)]
-    for key in copies + jobs:
-        info = model.summarize(hub.workloads[key]) if key in hub.workloads else None
-        assert info and info.reservation and worker.name in info.workers, (
-            f"{key} is left over on {worker.name}"
+def _check_workload(fleet, workload):
+    """True if it waits to be placed."""
+    key, name = key_of(workload), controller_of(workload)["name"]
+    job, winner = fleet.manager.job(name), winner_of(workload)
+    assert job and uid_of(job) == controller_of(workload)["uid"], f"{key} has outlived its job"
+    assert not is_deleting(workload), f"{key} cannot be deleted"
+    if objects.is_finished(workload):
+        assert objects.is_done(job), f"{key} is finished and its job is not"
+    elif winner and fleet.link(winner).is_cut:
+        policy = annotations_of(job).get(names.ON_WORKER_LOST_ANNOTATION)
+        in_service = _is_in_service(fleet.manager.get(MULTIKUEUE_CLUSTER, winner))
+        assert policy == "Wait" and in_service, f"{key} stays on the lost worker {winner}"
+        assert conditions.is_true(workload, "WorkerUnreachable"), f"{key} does not say why it stays"
+        fleet.fired("a job that waits for its worker")
+    elif winner:
+        pods = len(fleet[winner].pods(name))
+        assert pods, f"{key} is idle"
+        assert job["status"].get("active") == pods, f"{key} runs and its job does not show it"
+        assert workload["spec"]["active"], f"{key} is deactivated and runs"
+    else:
+        assert not objects.shows_pods(job), f"{key} waits and its job shows pods"
+        assert reason_to_wait(workload), f"{key} waits and does not say why"
+        return workload["spec"]["active"]
+    return False
+
+
+def _check_leftovers(manager, worker):
+    copies = {uid_of(copy): copy for copy in worker.list(WORKLOAD) if is_ours(copy)}
+    for job in filter(is_ours, worker.list(JOB)):
+        has_copy = annotations_of(job)[names.COPY_UID_ANNOTATION] in copies
+        assert has_copy, f"{key_of(job)} is left over on {worker.name}"
+    for copy in copies.values():
+        name = annotations_of(copy).get(names.STANDS_FOR_ANNOTATION, copy["metadata"]["name"])
+        workload = manager.get(WORKLOAD, f"{NAMESPACE}/{name}")
+        assert workload and holds_quota(workload) and worker.name in workers_of(workload), (
+            f"{key_of(copy)} is left over on {worker.name}"
         )
 
 
-def _reason(workload):
-    if model.is_reserved(workload):
-        return model.checks_of(workload)[0]["message"]
-    state = conditions.state_of(workload, conditions.QUOTA_RESERVED)
-    return state and state.message
+def _check_drains(fleet, cluster, resource):
+    members = cluster.list(resource)
+    asking = [m for m in members if annotations_of(m).get(names.DRAIN_ANNOTATION, "Idle") != "Idle"]
+    away = [member for member in members if drain_state(member) != "Idle"]
+    assert len(away) == min(len(asking), 1), f"a drain on {cluster.name} does not start or end"
+    for member in away:
+        name = key_of(member)
+        assert member in asking, f"{name} stays drained"
+        is_unknown = resource == MULTIKUEUE_CLUSTER and fleet.link(name).is_cut
+        assert drain_state(member) == "DrainComplete" or is_unknown, f"{name} drains for ever"
 
 
-def _check_waiting(simulation, waiting, reachable):
+def _check_queue_status(cluster):
+    shown = sum(
+        int(resource["total"])
+        for queue in cluster.list(CLUSTER_QUEUE)
+        for flavor in queue["status"]["flavorsReservation"]
+        for resource in flavor["resources"]
+    )
+    held = sum(map(gpus_of, _holders(cluster)))
+    assert shown == held, f"{cluster.name}'s queues show {shown} GPUs in use, and not {held}"
+
+
+def _check_waiting(fleet, layout, waiting, reachable):
     """Worked out from the stored objects alone, without the scheduler's help."""
-    layout, hub = simulation.layout, simulation.hub
-    busy = any(kubernetes.pods for kubernetes in simulation.kubernetes.values())
-    kept = busy and any("is kept for it" in _reason(workload) for workload in waiting)
+    busy = any(_holders(cluster) for cluster in fleet.workers)
+    kept = busy and any(_KEPT in reason_to_wait(workload) for workload in waiting)
     first = {}
-    for workload in sorted(waiting, key=lambda workload: model.summarize(workload).rank):
-        key, reserved = key_of(workload), model.is_reserved(workload)
+    for workload in sorted(waiting, key=_rank):
+        key, reserved = key_of(workload), holds_quota(workload)
         if reserved and layout.best_fit:
-            assert model.nominees_of(workload) or kept, f"{key} holds quota for nothing"
+            assert workers_of(workload) or kept, f"{key} holds quota for nothing"
         is_behind = not reserved and first.setdefault(workload["spec"]["queueName"], key) != key
         if kept or (layout.strict and is_behind):
             continue
-        if reserved or _fits(layout, hub, workload):
+        if reserved or _fits(fleet, layout, fleet.manager, workload):
             for worker in reachable:
-                assert not _could_run(simulation, worker, workload), (
-                    f"{key} waits, though {worker.name} could run it: {_reason(workload)}"
+                assert not _could_run(fleet, layout, worker, workload), (
+                    f"{key} waits, though {worker.name} could run it: {reason_to_wait(workload)}"
                 )
 
 
-def _fits(layout, cluster, workload):
+def _fits(fleet, layout, cluster, workload):
     """In what is free, or held by lower priorities of a queue that preempts them."""
-    spec, preempts = workload["spec"], cluster.name in layout.preempting
+    spec, is_manager = workload["spec"], cluster is fleet.manager
     staying = [
         other
-        for other in holders(cluster)
-        if not preempts
+        for other in _holders(cluster)
+        if cluster.name not in layout.preempting
         or other["spec"]["priority"] >= spec["priority"]
-        or (cluster.name == "hub" and other["spec"]["queueName"] != spec["queueName"])
+        or (is_manager and other["spec"]["queueName"] != spec["queueName"])
+        or (is_manager and winner_of(other) and fleet.link(winner_of(other)).is_cut)
     ]
-    return sum(map(gpus_of, [workload, *staying])) <= layout.gpus[cluster.name]
+    return gpus_of(workload, whole=True) + sum(map(gpus_of, staying)) <= quota_of(cluster)
 
 
-def _could_run(simulation, worker, workload):
-    hub, info = simulation.hub, model.summarize(workload)
+def _could_run(fleet, layout, worker, workload):
+    cluster = fleet.manager.get(MULTIKUEUE_CLUSTER, worker.name)
     pin = annotations_of(workload).get(names.CLUSTERS_ANNOTATION, worker.name)
-    if hub.queue_config.clusters[worker.name].draining or not pin.endswith(worker.name):
-        return False
-    guests = [o for o in map(model.summarize, holders(hub)) if worker.name in o.workers]
-    others = [other for other in guests if other.key != info.key]
-    if any(
-        cluster_affinity.avoids(info, other) or cluster_affinity.avoids(other, info)
-        for other in others
+    if drain_state(cluster) != "Idle" or not (
+        _is_in_service(cluster) and pin.endswith(worker.name)
     ):
         return False
-    # Room is kept for a copy that queues on the worker, and by the worker for a large one.
-    if any(not other.winner and other.rank < info.rank for other in others):
+    there = [other for other in _holders(fleet.manager) if worker.name in workers_of(other)]
+    others = [other for other in there if key_of(other) != key_of(workload)]
+    if any(_avoids(fleet, workload, other) or _avoids(fleet, other, workload) for other in others):
         return False
-    if any("is kept for it" in (_reason_there(copy)) for copy in worker.workloads.values()):
+    # Quota is kept for a copy that queues on the worker, and by the worker for a large one.
+    if any(not winner_of(other) and _rank(other) < _rank(workload) for other in others):
         return False
-    return _fits(simulation.layout, worker, workload)
+    if any(_KEPT in reason_to_wait(copy) for copy in worker.list(WORKLOAD)):
+        return False
+    return _fits(fleet, layout, worker, workload)
 
 
-def _reason_there(copy):
-    return "" if model.is_reserved(copy) else _reason(copy) or ""
+def _avoids(fleet, workload, other):
+    label, _, value = annotations_of(workload).get(names.AVOID_ANNOTATION, "").partition("=")
+    return labels_of(fleet.manager.job(controller_of(other)["name"])).get(label) == value
+
+
+def _rank(workload):
+    return model.summarize(workload).rank
+
+
+def _holders(cluster):
+    return [workload for workload in cluster.list(WORKLOAD) if holds_quota(workload)]
+
+
+def _is_in_service(cluster):
+    return annotations_of(cluster).get(names.OUT_OF_SERVICE_ANNOTATION) != "true"

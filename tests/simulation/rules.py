@@ -1,67 +1,178 @@
-"""What must hold at every step. It is judged by stored objects and pods, never by a cache."""
+"""What must hold after every write. It is judged by stored objects and links, never by a cache."""
+
+from functools import partial
+from typing import NamedTuple
 
 from fleetqueue.api import names
-from fleetqueue.api.actions import Create
-from fleetqueue.api.objects import annotations_of, key_of, labels_of
-from fleetqueue.workload import model
-from tests.builders import GPU
-from tests.simulation.link import is_ours
-from tests.simulation.users import IDENTITY
+from fleetqueue.api.objects import annotations_of, controller_of, is_deleting, key_of, labels_of
+from fleetqueue.api.resources import (
+    CLUSTER_QUEUE,
+    DRAIN_POOL,
+    MULTIKUEUE_CLUSTER,
+    NODE,
+    POD,
+    WORKLOAD,
+)
+from tests.apiserver.kinds import JOB
+from tests.simulation.objects import (
+    drain_state,
+    gpus_of,
+    holds_quota,
+    is_decided,
+    is_ours,
+    uid_of,
+)
+
+SUBMISSION = "example.com/submission"
+"""A label that tells apart jobs of one name, and travels to the worker."""
 
 
-def gpus_of(workload):
-    [container] = workload["spec"]["podSets"][0]["template"]["spec"]["containers"]
-    return int(container["resources"]["limits"][GPU])
+class Run(NamedTuple):
+    """A Job on one cluster."""
 
-
-def holders(cluster):
-    reserved = filter(model.is_reserved, cluster.workloads.values())
-    return [workload for workload in reserved if not model.is_finished(workload)]
-
-
-def _copy_of(job):
-    return f"ml/{annotations_of(job).get(names.PREBUILT_WORKLOAD)}"
+    submission: str
+    cluster: str
+    copy: str | None
+    """The UID of its Workload on a worker."""
+    policy: str
 
 
 class Rules:
-    def __init__(self, simulation):
-        self._simulation = simulation
-        self._finished = {}
-        self._given_up = set()
+    def __init__(self, fleet):
+        self._fleet, settings = fleet, fleet.manager.configuration.multi_kueue
+        self._timeout = settings.lost_timeout
+        self._default_policy = "Wait" if settings.worker_lost_timeout is None else "Requeue"
+        self._runs = {}  # by the UID of the Job
+        self._ended = {}  # by submission
+        self._timed_out, self._evacuated = set(), set()  # the UIDs of copies
+        self._declared_dead = set()
+        self._orphans = {}  # by submission: the key of the job
+        self.drainables = {w.name: (fleet.manager, MULTIKUEUE_CLUSTER) for w in fleet.workers}
+        for cluster in fleet.clusters.values():
+            cluster.server.storage.listeners.append(partial(self._changed, cluster))
+            self.drainables |= {key_of(node): (cluster, NODE) for node in cluster.list(NODE)}
+        for worker in fleet.workers:
+            fleet.link(worker.name).before_answer = partial(self._note_lost_copies, worker)
 
-    def give_up(self, worker):
-        """Past the timeout, what an unreachable worker has may run there and elsewhere too."""
-        pods = self._simulation.kubernetes[worker.name].pods.values()
-        # A pod may still be stopping there after its job, and with that its copy, was deleted.
-        copies = {*worker.workloads, *(_copy_of(pod.job) for pod in pods)}
-        self._given_up.update((worker.name, key) for key in copies)
+    def forgotten(self, job):
+        self._orphans[labels_of(job)[SUBMISSION]] = key_of(job)
 
-    def pod_started(self, worker, job):
-        identity = labels_of(job)[IDENTITY]
-        earlier = self._finished.get(identity)
-        assert not earlier or self._is_excused(*earlier) or self._is_excused(worker, job), (
-            f"{key_of(job)} runs on {worker.name} after it finished on {earlier[0].name}"
-        )
-        places = [
-            name
-            for name, kubernetes in self._simulation.kubernetes.items()
-            for pod in kubernetes.pods.values()
-            if labels_of(pod.job)[IDENTITY] == identity
-            and not self._is_excused(kubernetes.cluster, pod.job)
-        ]
-        assert len(places) <= 1, f"{key_of(job)} runs in two places: {places}"
+    def _changed(self, cluster, change):
+        checks = {
+            JOB: (self._note_run, self._only_ours_is_written, self._no_orphan_is_stopped_unasked),
+            POD: (self._a_job_runs_once,),
+            WORKLOAD: (self._only_ours_is_written, self._no_quota_is_exceeded),
+            MULTIKUEUE_CLUSTER: (self._note_decisions, self._drains_are_safe),
+            NODE: (self._drains_are_safe,),
+        }
+        try:
+            for check in checks.get(change.resource, ()):
+                check(cluster, change)
+        except Exception as error:
+            self._fleet.time.fail(error)
 
-    def pod_finished(self, worker, job):
-        self._finished[labels_of(job)[IDENTITY]] = worker, job
+    def _a_job_runs_once(self, cluster, change):
+        """In one place and never after its end, but for what docs/guarantees.md allows."""
+        if change.old:
+            return
+        run, job = self._run_of(change.new), controller_of(change.new)["name"]
+        for worker in self._fleet.workers:
+            self._note_lost_copies(worker)
+        if ended := self._ended.get(run.submission):
+            assert self._may_repeat(ended) or self._may_overlap(run), (
+                f"{job} runs on {run.cluster} after it finished on {ended.cluster}"
+            )
+        pods = (pod for cluster in self._fleet.clusters.values() for pod in cluster.pods(job))
+        runs = {self._run_of(pod) for pod in pods}
+        same = [r for r in runs if r.submission == run.submission and not self._may_overlap(r)]
+        assert len(same) <= 1, f"{job} runs in two places: {sorted(r.cluster for r in same)}"
 
-    def before_remote_write(self, worker, action):
-        target = action.obj if isinstance(action, Create) else worker.stored(action.obj)
-        same = target and target["metadata"].get("uid") == action.obj["metadata"].get("uid")
-        assert not same or is_ours(target), f"{key_of(target)} on {worker.name} is not ours"
+    def _may_overlap(self, run):
+        timed_out = run.copy in self._timed_out
+        return run.copy in self._evacuated or (timed_out and run.policy == "Requeue")
 
-    def after_write(self, cluster):
-        held, quota = sum(map(gpus_of, holders(cluster))), self._simulation.layout.gpus
-        assert held <= quota[cluster.name], f"{cluster.name} has handed out {held} GPUs"
+    def _may_repeat(self, run):
+        """The manager may have moved it before its result could arrive."""
+        return self._may_overlap(run) or (run.copy in self._timed_out and run.policy == "Fence")
 
-    def _is_excused(self, worker, job):
-        return (worker.name, _copy_of(job)) in self._given_up
+    def _only_ours_is_written(self, cluster, change):
+        obj = change.old or change.new
+        if change.author not in ("", cluster.name):
+            assert is_ours(obj), f"{key_of(obj)} on {cluster.name} is not ours"
+
+    def _no_quota_is_exceeded(self, cluster, _):
+        held = sum(gpus_of(each) for each in cluster.list(WORKLOAD) if holds_quota(each))
+        assert held <= quota_of(cluster), f"{cluster.name} has handed out {held} GPUs"
+
+    def _no_orphan_is_stopped_unasked(self, cluster, change):
+        old, new = change.old, change.new
+        if change.author == "hub" != cluster.name and old and (not new or is_deleting(new)):
+            is_orphan = labels_of(old)[SUBMISSION] in self._orphans
+            assert is_decided(old) or not is_orphan, f"the orphan {key_of(old)} was not asked about"
+
+    def _drains_are_safe(self, cluster, change):
+        if not (change.old and change.new) or drain_state(change.old) == drain_state(change.new):
+            return
+        name, members = key_of(change.new), cluster.list(change.resource)
+        away = sorted(key_of(member) for member in members if drain_state(member) != "Idle")
+        assert len(away) <= 1 or cluster.list(DRAIN_POOL), f"{away} drain at once"
+        if drain_state(change.new) != "DrainComplete":
+            return
+        self._fleet.fired(f"a drained {change.resource.kind}")
+        if change.resource == NODE:
+            left = [pod for pod in cluster.pods() if pod["spec"]["nodeName"] == name]
+        else:
+            left = [pod for pod in self._fleet[name].pods() if self._run_of(pod).copy]
+        assert not left, f"{name} counts as drained, and has {key_of(left[0])}"
+
+    def _note_run(self, cluster, change):
+        job = change.new or change.old
+        if (submission := labels_of(job).get(SUBMISSION)) is None:
+            return
+        annotations = annotations_of(job)
+        policy = annotations.get(names.ON_WORKER_LOST_ANNOTATION, self._default_policy)
+        run = Run(submission, cluster.name, annotations.get(names.COPY_UID_ANNOTATION), policy)
+        self._runs[uid_of(job)] = run
+        if is_decided(job) and "managedBy" not in job["spec"]:
+            self._ended[submission] = run
+        if cluster is self._fleet.manager and not change.old:
+            # It may adopt its namesake, and whatever then becomes of that has been asked for.
+            self._orphans = {s: key for s, key in self._orphans.items() if key != key_of(job)}
+
+    def _note_decisions(self, _, change):
+        """The administrator's word that a worker is dead, or that its orphans may go."""
+        if not (change.old and change.new):
+            return
+        old, new, name = annotations_of(change.old), annotations_of(change.new), key_of(change.new)
+        if new.get(names.OUT_OF_SERVICE_ANNOTATION) != "true":
+            self._declared_dead.discard(name)
+        elif self._fleet.link(name).is_cut:
+            self._declared_dead.add(name)
+            self._note_lost_copies(self._fleet[name])
+        if old.get(names.CONFIRM_SWEEP_ANNOTATION) != new.get(names.CONFIRM_SWEEP_ANNOTATION):
+            for job in self._fleet[name].list(JOB):
+                self._orphans.pop(labels_of(job).get(SUBMISSION), None)
+
+    def _note_lost_copies(self, worker):
+        silence = self._fleet.time.now - self._fleet.link(worker.name).answered_at
+        for lost, applies in (
+            (self._timed_out, silence >= self._timeout),
+            (self._evacuated, worker.name in self._declared_dead),
+        ):
+            if applies:
+                # A pod may still be stopping there after its copy was deleted.
+                copies = (self._run_of(pod).copy for pod in worker.pods())
+                lost.update(filter(None, copies), map(uid_of, worker.list(WORKLOAD)))
+
+    def _run_of(self, pod):
+        return self._runs[controller_of(pod)["uid"]]
+
+
+def quota_of(cluster):
+    return sum(
+        int(resource["nominalQuota"])
+        for queue in cluster.list(CLUSTER_QUEUE)
+        for group in queue["spec"]["resourceGroups"]
+        for flavor in group["flavors"]
+        for resource in flavor["resources"]
+    )

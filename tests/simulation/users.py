@@ -1,101 +1,176 @@
 """What people do meanwhile. Each act returns whether it found something to act on."""
 
 import itertools
-from dataclasses import replace
 
-from fleetqueue.api import names
-from fleetqueue.api.actions import Create, Delete, Update
-from fleetqueue.api.objects import clone, labels_of
-from tests.builders import a_template
-from tests.simulation.cluster import BATCH
-from tests.simulation.link import is_ours
+from fleetqueue.api import conditions, names
+from fleetqueue.api.objects import annotations_of, is_deleting, key_of, labels_of
+from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, WORKLOAD
+from tests.apiserver.errors import Refused
+from tests.apiserver.kinds import JOB
+from tests.simulation import manifests, objects
 
-IDENTITY = "example.com/submission"
-"""A label that tells apart jobs of one name, and travels to the worker."""
+JOB_NAMES = [f"job-{number}" for number in range(12)]
+"""Few, so that a deleted job is often followed by a namesake."""
+SIZES = [(1, 1), (1, 1), (2, 1), (1, 2), (1, 3), (2, 2), (4, 1), (1, 4), (5, 1)]
+"""GPUs for each pod, and pods."""
 
 
 class Users:
-    def __init__(self, simulation):
-        self._simulation, self._random = simulation, simulation.random
-        self._hub, self._layout = simulation.hub, simulation.layout
+    def __init__(self, fleet, layout):
+        self._fleet, self._layout, self._random = fleet, layout, fleet.random
+        self._manager = fleet.manager
         self._count = itertools.count()
+        self._forgotten = []
 
     def submit(self):
-        """Names are few, so that a deleted job is often followed by a namesake."""
-        random, key = self._random, f"ml/job-{self._random.randrange(12)}"
-        wishes = {}
+        random, annotations = self._random, {}
         if random.random() < 0.2:
-            pin = random.choice(self._layout.workers)
-            wishes[names.CLUSTERS_ANNOTATION] = f"{names.NAME_LABEL}={pin}"
+            annotations |= manifests.pinned_to(self._worker().name)
         if random.random() < 0.1 and self._layout.best_fit:
-            wishes[names.AVOID_ANNOTATION] = f"{names.PRIORITY_CLASS_LABEL}=low"
-        job = self._job(key, random.choice([1, 1, 2, 2, 4, 4, 5]), wishes)
-        return key not in self._hub.jobs and self._hub.apply(Create(job))
-
-    def submit_urgently(self):
-        job = self._job("ml/urgent", self._random.choice([2, 4]), {})
-        job["metadata"]["labels"][names.PRIORITY_CLASS_LABEL] = "top"
-        return self._hub.apply(Create(job))
+            annotations[names.AVOID_ANNOTATION] = f"{names.PRIORITY_CLASS_LABEL}=low"
+        if policy := random.choice([None, "Requeue", "Fence", "Fence", "Wait"]):
+            annotations |= manifests.on_worker_lost(policy)
+        return self._submit(
+            random.choice(JOB_NAMES), *random.choice(SIZES), annotations=annotations
+        )
 
     def submit_on_a_worker(self):
-        job = self._job(f"ml/local-{next(self._count)}", self._random.choice([1, 2]), {})
-        return self._worker().apply(Create(job))
+        name = f"local-{next(self._count)}"
+        return self._submit(name, 1, self._random.choice([1, 2]), on=self._worker().name)
 
     def take_a_name_on_a_worker(self):
-        worker, key = self._worker(), f"ml/job-{self._random.randrange(12)}"
-        job = BATCH.resource.new(key, spec={"suspend": True, "template": a_template()})
-        return key not in worker.jobs and worker.apply(Create(job))
+        worker, name = self._worker(), self._random.choice(JOB_NAMES)
+        if is_free := worker.job(name) is None:
+            worker.create(manifests.job(name, suspend=True))
+        return is_free
 
     def give_names_back(self):
-        for worker in self._simulation.workers.values():
-            for job in [job for job in worker.jobs.values() if not labels_of(job)]:
-                worker.apply(Delete(job))
+        for worker in self._fleet.workers:
+            for job in worker.list(JOB):
+                if not labels_of(job):
+                    worker.delete(JOB, key_of(job))
+
+    def finish_a_job(self):
+        return self._end_pods("Succeeded", None)
+
+    def finish_a_pod(self):
+        return self._end_pods("Succeeded", 1)
+
+    def fail_a_pod(self):
+        return self._end_pods("Failed", 1)
 
     def delete_a_job(self):
-        if job := self._any(self._hub.jobs.values()):
-            self._hub.apply(Delete(job, self._random.choice(["Background", "Foreground"])))
+        if job := self._any(self._manager.list(JOB)):
+            self._manager.delete(
+                JOB, key_of(job), self._random.choice(["Background", "Foreground"])
+            )
         return job
 
     def delete_a_remote_job(self):
-        worker = self._worker()
-        if job := self._any(j for j in worker.jobs.values() if is_ours(j) and BATCH.has_pods(j)):
-            worker.apply(Delete(job, "Foreground"))
-        return job
+        running = [
+            (w, job) for w, job in self._running(self._fleet.workers) if objects.is_ours(job)
+        ]
+        if found := self._any(running):
+            found[0].delete(JOB, key_of(found[1]), "Foreground")
+        return found
 
     def change_a_priority(self):
-        if job := self._any(self._hub.jobs.values()):
-            job["metadata"]["labels"][names.PRIORITY_CLASS_LABEL] = self._priority()
-            self._hub.apply(Update(job))
+        labels = {names.PRIORITY_CLASS_LABEL: self._priority()}
+        if job := self._any(self._manager.list(JOB)):
+            self._manager.edit(JOB, key_of(job), lambda job: labels_of(job).update(labels))
         return job
 
     def switch_a_workload_off_or_on(self):
-        if workload := self._any(self._hub.workloads.values()):
-            workload["spec"]["active"] = not workload["spec"].get("active", True)
-            self._hub.apply(Update(workload))
+        if workload := self._any(self._manager.list(WORKLOAD)):
+            active = not workload["spec"]["active"]
+            self._manager.edit(
+                WORKLOAD, key_of(workload), lambda w: w["spec"].update(active=active)
+            )
         return workload
 
-    def cordon_or_uncordon(self):
-        name, clusters = self._worker().name, self._hub.queue_config.clusters
-        member = replace(clusters[name], draining=not clusters[name].draining)
-        self._hub.queue_config = replace(self._hub.queue_config, clusters=clusters | {name: member})
-        self._simulation.processes["hub"].configure()
-        return True
+    def drain_a_worker_or_stop(self):
+        return self._toggle_drain(self._worker().name)
 
-    def _job(self, key, gpus, annotations):
-        labels = {
-            names.QUEUE_LABEL: self._random.choice(list(self._layout.quotas)),
-            names.PRIORITY_CLASS_LABEL: self._priority(),
-            IDENTITY: str(next(self._count)),
-        }
-        metadata = {"labels": labels, "annotations": annotations}
-        return BATCH.resource.new(key, metadata=metadata, spec={"template": a_template(gpus)})
+    def drain_a_node_or_stop(self):
+        return self._toggle_drain(f"{self._worker().name}-{self._random.choice([1, 2])}")
+
+    def evacuate_a_lost_worker(self):
+        if worker := self._any(w for w in self._fleet.workers if self._fleet.link(w.name).is_cut):
+            self._fleet.evacuate(worker.name)
+        return worker
+
+    def undo_evacuations(self):
+        for cluster in self._manager.list(MULTIKUEUE_CLUSTER):
+            if names.OUT_OF_SERVICE_ANNOTATION in annotations_of(cluster):
+                self._fleet.evacuate(key_of(cluster), undo=True)
+
+    def restore_an_old_backup(self):
+        """It lacks a job that has been running undisturbed, which leaves an orphan."""
+        if job := self._any(filter(self._is_undisturbed, self._manager.list(JOB))):
+            self._fleet.restore_without(job["metadata"]["name"])
+            self._forgotten.append(job)
+        return job
+
+    def submit_an_orphan_again(self):
+        if not self._forgotten:
+            return False
+        job = self._forgotten.pop()
+        [container] = job["spec"]["template"]["spec"]["containers"]
+        size = int(container["resources"]["limits"][manifests.GPU]), job["spec"]["parallelism"]
+        return self._submit(job["metadata"]["name"], *size, annotations=annotations_of(job))
+
+    def confirm_sweeps(self):
+        return sum(self._fleet.confirm_sweep(worker.name) for worker in self._fleet.workers)
+
+    def _is_undisturbed(self, job):
+        workload = self._manager.workload(job["metadata"]["name"])
+        return (
+            workload
+            and objects.shows_pods(job)
+            and not (is_deleting(job) or objects.is_finished(workload))
+            and not any(
+                conditions.is_true(state, "Evicted")
+                for state in self._manager.history(WORKLOAD)
+                if key_of(state) == key_of(workload)
+            )
+        )
+
+    def _submit(self, name, gpus, pods, **job):
+        queue, retries = self._any(self._layout.quotas), self._random.choice([0, 1])
+        job |= {"gpus": gpus, "pods": pods, "backoffLimit": retries}
+        try:
+            return self._fleet.submit(name, queue=queue, priority=self._priority(), **job)
+        except Refused as error:
+            if error.code not in (409, 500):  # the name is taken, or the operator is down
+                raise
+            return None
+
+    def _end_pods(self, phase, count):
+        if found := self._any(self._running(self._fleet.workers)):
+            worker, job = found
+            self._fleet.end_pods(job["metadata"]["name"], phase, on=worker.name, count=count)
+        return found
+
+    def _running(self, clusters):
+        return [
+            (cluster, job)
+            for cluster in clusters
+            for job in cluster.list(JOB)
+            if job["status"].get("active") and not is_deleting(job)
+        ]
+
+    def _toggle_drain(self, name):
+        cluster, resource = self._fleet.rules.drainables[name]
+        asked = annotations_of(cluster.get(resource, name)).get(names.DRAIN_ANNOTATION, "Idle")
+        self._fleet.drain(name, undo=asked != "Idle")
+        return True
 
     def _priority(self):
         return self._random.choice(["low", "mid", "high"])
 
     def _worker(self):
-        return self._simulation.workers[self._random.choice(self._layout.workers)]
+        return self._random.choice(self._fleet.workers)
 
-    def _any(self, objects):
-        objects = list(objects)
-        return clone(self._random.choice(objects)) if objects else None
+    def _any(self, choices):
+        choices = list(choices)
+        return self._random.choice(choices) if choices else None
