@@ -16,9 +16,9 @@ from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.cli import COLLECTOR_THRESHOLD
 from fleetqueue.queues.config import Cohort, Queue, QueueConfig
-from fleetqueue.scheduler.framework import Grant
+from fleetqueue.scheduler import summary
+from fleetqueue.scheduler.plan import Grant
 from fleetqueue.scheduler.scheduler import Scheduler
-from fleetqueue.workload import model
 from fleetqueue.workload.model import QuotaReservation, WorkloadInfo
 
 GPU = "nvidia.com/gpu"
@@ -58,7 +58,7 @@ def a_workload(number: int, queues: int, random: Random) -> WorkloadInfo:
     metadata |= {"uid": str(number), "creationTimestamp": "2026-01-01T00:00:00Z"}
     pod_sets = [{"name": "main", "count": 1, "template": {"spec": pod}}]
     spec = {"queueName": "q", "priority": random.randrange(3), "podSets": pod_sets}
-    return model.summarize({"metadata": metadata, "spec": spec})
+    return summary.summarize({"metadata": metadata, "spec": spec})
 
 
 class Driver:
@@ -102,7 +102,7 @@ class Driver:
         for key in sorted(keys):
             if isinstance(grant := self.scheduler.verdict(key), Grant):
                 reservation = QuotaReservation(
-                    grant.fit.admission["clusterQueue"], grant.fit.usage, True
+                    grant.assignment.admission["clusterQueue"], grant.assignment.usage, True
                 )
                 self.observe(replace(self.infos[key], waiting=False, reservation=reservation))
                 self.admissions += 1

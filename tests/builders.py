@@ -21,7 +21,7 @@ from fleetqueue.multikueue.sync import Mirror
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.queues.config import Check, Queue, QueueConfig
 from fleetqueue.scheduler import flavor_assigner
-from fleetqueue.scheduler.framework import Grant, Waiting
+from fleetqueue.scheduler.plan import Grant, Waiting
 from fleetqueue.workload import from_job
 
 NOW = 1_800_000_000.0
@@ -220,7 +220,9 @@ def a_queue_config(queue=None, local_queue=None, flavor=None, fleet=None, **part
 
 
 def a_grant():
-    fit = flavor_assigner.Fit(admission=an_admission(), usage={("a100", GPU): 1}, borrows=False)
+    fit = flavor_assigner.Assignment(
+        admission=an_admission(), usage={("a100", GPU): 1}, borrows=False
+    )
     return Grant(fit)
 
 

@@ -8,7 +8,7 @@ from fleetqueue.admin.takeover import release, stored, usage
 from fleetqueue.api import config, crds, names, resources
 from fleetqueue.api.objects import annotations_of, key_of
 from fleetqueue.integrations import registry
-from fleetqueue.workload import model
+from fleetqueue.scheduler import summary
 from tests.table import table
 
 SCHEMAS = {crd["spec"]["names"]["kind"]: stored.schema_of(crd) for crd in crds.definitions()}
@@ -107,7 +107,7 @@ def test_workloads_of_one_second_are_served_by_uid_as_in_kueue():
     assert stamps.keys() == {"ml/c", "ml/a"}
     for workload in line[1:3]:
         workload["metadata"]["annotations"] = {names.SUBMITTED_ANNOTATION: stamps[key_of(workload)]}
-    assert sorted(line, key=lambda w: model.summarize(w).rank) == line
+    assert sorted(line, key=lambda w: summary.summarize(w).rank) == line
     assert stored.order_annotations(line) == {}
 
 

@@ -11,8 +11,8 @@ from fleetqueue.integrations.pods import Pods, pod_info
 from fleetqueue.lifecycle import reconcile
 from fleetqueue.multikueue import dispatch
 from fleetqueue.multikueue.worker_view import WorkerView
+from fleetqueue.scheduler.summary import summarize
 from fleetqueue.webhooks import submission, updates
-from fleetqueue.workload import model
 from tests.builders import NOW, WorkloadBuilder, a_copy, a_situation, a_workload
 from tests.integrations.samples import example
 from tests.integrations.stored import Stored
@@ -266,7 +266,7 @@ def test_a_group_with_nothing_to_run_gives_its_quota_back_until_a_pod_is_replace
             situation = a_situation(WorkloadBuilder(workload), group.job(workload))
             for action in reconcile.decide(situation, now):
                 workload = action.obj if isinstance(action, UpdateStatus) else workload
-        info = model.summarize(workload)
+        info = summarize(workload)
         return bool(info.reservation), info.waiting
 
     assert settle(NOW) == settle(NOW + 59) == (True, False)

@@ -4,10 +4,12 @@ import pytest
 
 from fleetqueue.api import names
 from fleetqueue.api.config import Configuration
+from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.times import parse_time
 from fleetqueue.integrations import templates
 from fleetqueue.lifecycle import reconcile
-from fleetqueue.scheduler.framework import Waiting
+from fleetqueue.scheduler import summary
+from fleetqueue.scheduler.plan import Waiting
 from fleetqueue.workload import model
 from tests.builders import (
     COMPLETE,
@@ -141,10 +143,11 @@ def test_a_job_that_lost_its_quota_starts_afresh():
     assert states(released)["PodsReady"] == (False, "WaitForStart")
 
 
-@pytest.mark.parametrize(("keeps_place", "want"), [(False, NOW - 1), (True, NOW - 3600)])
-def test_a_job_that_timed_out_counts_from_its_eviction_or_its_creation(keeps_place, want):
+@pytest.mark.parametrize(("timestamp", "want"), [("Eviction", NOW - 1), ("Creation", NOW - 3600)])
+def test_a_job_that_timed_out_counts_from_its_eviction_or_its_creation(timestamp, want):
     evicted = a_workload().evicted("PodsReadyTimeout").build()
-    assert model.summarize(evicted, keeps_place=keeps_place).rank.queued_at == want
+    settings = Queueing(waitForPodsReady={"requeuingStrategy": {"timestamp": timestamp}})
+    assert summary.summarize(evicted, settings).rank.queued_at == want
 
 
 def test_the_quota_of_pods_that_are_done_is_given_back():
@@ -153,7 +156,7 @@ def test_the_quota_of_pods_that_are_done_is_given_back():
     reservation["status"]["admission"]["podSetAssignments"][0]["count"] = 4
     stored = written(decide(WorkloadBuilder(reservation), job))
     assert stored["status"]["reclaimablePods"] == [{"name": "main", "count": 3}]
-    assert model.summarize(stored).reservation.usage == {("a100", GPU): 1}
+    assert summary.summarize(stored).reservation.usage == {("a100", GPU): 1}
 
 
 def test_a_job_that_leaves_its_worker_needs_all_its_pods_again():

@@ -9,6 +9,7 @@ from fleetqueue.api.resources import POD
 from fleetqueue.api.times import format_time
 from fleetqueue.lifecycle import reconcile, remaining_pods
 from fleetqueue.multikueue import sync
+from fleetqueue.scheduler import summary
 from fleetqueue.workload import model
 from tests.builders import (
     COMPLETE,
@@ -64,7 +65,7 @@ def settled(workload, job, *pods, **situation):
 
 
 def held(workload):
-    reservation = model.summarize(workload).reservation
+    reservation = summary.summarize(workload).reservation
     return reservation.usage["a100", GPU] if reservation else 0
 
 
@@ -155,7 +156,7 @@ def test_a_manager_shows_the_stuck_pod_and_frees_the_same_quota():
     fleet = a_fleet(east=a_view(WorkloadBuilder(copy), STOPPING))
     job = a_job(pods=4, delegated=True, status={"terminating": 1})
     workload, _ = settled(local.with_status(admission=OF_FOUR).evicted(), job, fleet=fleet)
-    assert held(workload) == 1 and model.summarize(workload).reservation.stuck
+    assert held(workload) == 1 and summary.summarize(workload).reservation.stuck
     assert 'On worker "east"' in waits_for(workload) and "gpu-7" in waits_for(workload)
 
 

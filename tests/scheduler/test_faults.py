@@ -1,22 +1,20 @@
 """One bad object, or one worker that cannot be reached, holds up nothing else."""
 
-import asyncio
 import math
-from dataclasses import replace
 
 import pytest
 
 from fleetqueue.api import config
-from fleetqueue.api.conditions import State
 from fleetqueue.api.resources import CLUSTER_QUEUE
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers.metrics.gauges import Gauges
-from fleetqueue.controllers.reach import STOPPING_GRACE, Reach
 from fleetqueue.integrations import registry
 from fleetqueue.queues.status import Tally
-from fleetqueue.scheduler import admission
+from fleetqueue.scheduler import assign_quota, scheduler
+from fleetqueue.scheduler.inflight import WRITE_BACKOFF
 from fleetqueue.scheduler.plugins.starvation import MAX_OVERTAKES
+from fleetqueue.scheduler.plugins.unreachable import STOPPING_GRACE
 from tests.scheduler.world import PREEMPTS, World, queue
 
 
@@ -27,7 +25,6 @@ def full_fleet():
 
 def cut_off(world, name, out_of_reach=True):
     world.worker(world.infos[name].winner, connected=not out_of_reach)
-    world.scheduler.observe_reach(f"ml/{name}", out_of_reach=out_of_reach)
     return world.run()
 
 
@@ -40,6 +37,9 @@ def test_a_preemptor_looks_again_when_its_victim_goes_out_of_reach():
     world = full_fleet().submit("urgent", 4, 9)
     assert world.evictions == {"urgent": ["cheap"]}
     cut_off(world.carry_out("urgent"), "cheap")
+    assert world.scheduler.next_wake() == world.now + STOPPING_GRACE
+    assert world.run(seconds=STOPPING_GRACE - 1).evictions == {}  # it may be a blip
+    world.run(seconds=1)
     assert world.evictions == {"urgent": ["dear"]}
 
 
@@ -53,30 +53,25 @@ def a_local_cluster():
     return LocalCluster(None, config.parse(b""), "kueue-system", registry.ALL)
 
 
-@pytest.mark.looptime
-async def test_a_victim_that_is_stopping_is_waited_for_through_a_blip():
-    world, local, out = full_fleet().evict("cheap"), a_local_cluster(), {}
-    local.workloads.summaries.update(
-        {i.key: replace(i, winner="east") for i in world.infos.values()}
-    )
-    workers = Workers(local)
-    reach = Reach(local, workers, out.__setitem__)
-    for key in local.workloads.summaries:
-        reach.check(key)
-    await asyncio.sleep(STOPPING_GRACE - 1)
-    assert out == {"ml/dear": True}
-    await asyncio.sleep(2)
-    assert out == {"ml/dear": True, "ml/cheap": True}
+def test_a_victim_whose_kind_cannot_be_watched_on_its_worker_is_passed_over():
+    world = full_fleet()
+    world.worker("east", unread_kinds=frozenset({"Job"}))
+    world.worker("west", unread_kinds=frozenset({"JobSet"}))
+    assert world.submit("urgent", 4, 9).evictions == {"urgent": ["dear"]}
 
-    class Returned:
-        state = State(True, "Active", "Connected")
 
-        def is_current(self, _):
-            return True
+def test_quota_whose_reservation_is_refused_goes_to_others_and_is_asked_for_again():
+    world = World(queue(1)).submit("refused").submit("next")
+    world.scheduler.reservation_refused("ml/refused", world.now)
+    assert world.run().granted() == ["next"]
+    assert world.start("next").finish("next").granted() == []
+    assert world.run(seconds=WRITE_BACKOFF).granted() == ["refused"]
 
-    workers.members["east"] = Returned()
-    reach.check("ml/dear")
-    assert out["ml/dear"] is False
+
+def test_a_refusal_that_comes_after_the_reservation_was_stored_frees_nothing():
+    world = World(queue(1), {"east": queue(8)}).submit("a").submit("b").write("a")
+    world.scheduler.reservation_refused("ml/a", world.now)
+    assert (world.run().sent_to("a"), world.granted()) == (["east"], [])
 
 
 def test_a_workers_quota_may_be_larger_than_any_float():
@@ -86,7 +81,7 @@ def test_a_workers_quota_may_be_larger_than_any_float():
         world.submit(name := f"small-{number}")
         if name in world.granted():
             world.start(name).finish(name)
-    assert "room on east is kept for it" in world.why("large")
+    assert "quota on east is kept for it" in world.why("large")
     assert not world.scheduler.faults
 
 
@@ -104,14 +99,16 @@ def test_gauges_that_raise_leave_the_others():
     assert "fleetqueue_worker_active" in names
 
 
-@pytest.mark.parametrize("step", ["screen", "admit"])
-def test_a_workload_that_makes_the_scheduler_raise_waits_alone_and_says_so(monkeypatch, step):
-    def fails_on_sevens(*arguments):
-        shape = arguments[1] if step == "screen" else arguments[0].info.shape
-        return 1 / 0 if "7" in shape else real(*arguments)
+@pytest.mark.parametrize("module, step", [(scheduler, "requests_of"), (assign_quota, "plan")])
+def test_a_workload_that_makes_the_scheduler_raise_waits_alone_and_says_so(
+    monkeypatch, module, step
+):
+    def fails_on_sevens(first, *rest):
+        key = first if isinstance(first, str) else first.info.equivalence_key
+        return 1 / 0 if "7" in key else real(first, *rest)
 
-    real = getattr(admission, step)
-    monkeypatch.setattr(admission, step, fails_on_sevens)
+    real = getattr(module, step)
+    monkeypatch.setattr(module, step, fails_on_sevens)
     world = World(queue(8)).submit("odd", 7).submit("plain", 1)
     assert world.granted() == ["plain"]
     assert world.why("odd").startswith("The scheduler failed on it (ZeroDivisionError)")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetqueue.scheduler.framework import Grant
+from fleetqueue.scheduler.plan import Grant
 from tests.scheduler.world import GPU, World, queue
 
 
@@ -77,7 +77,7 @@ FLAVORS = {
 @pytest.mark.parametrize(("flavor", "pod", "want"), FLAVORS.values(), ids=FLAVORS)
 def test_a_job_gets(flavor, pod, want):
     world = World(queue({"spot": 1, "reserved": 1}), flavors=spot(**flavor)).submit("a", pod=pod)
-    assert world.verdict("a").fit.usage == {(want, GPU): 1}
+    assert world.verdict("a").assignment.usage == {(want, GPU): 1}
 
 
 COHORTS = {

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetqueue.scheduler.framework import Waiting
-from fleetqueue.scheduler.inflight import PATIENCE
+from fleetqueue.scheduler.inflight import ADMISSION_TIMEOUT
+from fleetqueue.scheduler.plan import Waiting
 from tests.scheduler.world import GPU, PREEMPTS, World, queue, queue_config
 
 
@@ -159,7 +159,7 @@ def test_a_lower_job_cannot_take_the_room_that_a_worker_is_clearing():
 def test_a_copy_is_not_withdrawn_while_its_victims_are_stopping():
     world = fleet(east=8, west=8).running("low", 8, on="east").running("peer", 8, 5, on="west")
     world.submit("urgent", 8, 5).write("urgent").evict("low", on="east")
-    assert world.finish("peer").run(seconds=100 * PATIENCE).sent_to("urgent") == ["east"]
+    assert world.finish("peer").run(seconds=100 * ADMISSION_TIMEOUT).sent_to("urgent") == ["east"]
     assert world.stopped("low").run(seconds=1).sent_to("urgent") == ["east"]
 
 

@@ -6,9 +6,10 @@ from random import Random
 
 import pytest
 
-from fleetqueue.scheduler import admission
-from fleetqueue.scheduler.framework import Blocked, Entrant, Grant
-from fleetqueue.scheduler.needs import needs_of
+from fleetqueue.scheduler import assign_quota
+from fleetqueue.scheduler.plan import Grant, QueuedWorkload
+from fleetqueue.scheduler.requests import requests_of
+from fleetqueue.scheduler.status import Status
 from tests.scheduler.forest import Forest
 from tests.scheduler.world import World
 
@@ -16,7 +17,7 @@ EVENTS = 30
 
 
 class Checked(World):
-    """Checks the limits and the ledger whenever the scheduler has run."""
+    """Checks the limits and the quota_tree whenever the scheduler has run."""
 
     def __init__(self, forest):
         self.forest = forest
@@ -33,13 +34,13 @@ class Checked(World):
             if info.reservation:
                 held[info.reservation.cluster_queue].update(info.reservation.usage)
             elif isinstance(verdict := self.verdict(name), Grant):
-                held[verdict.fit.admission["clusterQueue"]].update(verdict.fit.usage)
+                held[verdict.assignment.admission["clusterQueue"]].update(verdict.assignment.usage)
         return held
 
-    def check_ledger(self):
-        ledger, held = self.scheduler.local.ledger, self.usage()
+    def check_quota_tree(self):
+        quota, held = self.scheduler.local.quota, self.usage()
         for name in self.forest.parents:
-            node = ledger.cohorts.get(name) or ledger[name]
+            node = quota.cohorts.get(name) or quota[name]
             for slot in self.forest.slots:
                 assert node.used.get(slot, 0) == self.forest.used(name, slot, held), (name, slot)
 
@@ -53,12 +54,12 @@ class Checked(World):
     def check_preemptors(self):
         """The scheduler's short cuts must not pass over one that a full attempt would serve."""
         waiting = sorted((i for i in self.infos.values() if i.waiting), key=lambda i: i.rank)
-        firsts = {(info.local_queue, info.shape): info for info in reversed(waiting)}
+        firsts = {(info.local_queue, info.equivalence_key): info for info in reversed(waiting)}
         for info in firsts.values():
-            needs = needs_of(info.shape, "ml", self.queue_config)
-            entrant = Entrant(info, needs, info.local_queue[3:])
-            outcome = admission.admit(entrant, self.scheduler.local, self.now)
-            assert isinstance(outcome, Blocked), f"{info.key} waits, though it could preempt"
+            requests = requests_of(info.equivalence_key, "ml", self.queue_config)
+            workload = QueuedWorkload(info, requests, info.local_queue[3:])
+            outcome = assign_quota.plan(workload, self.scheduler.local, self.now)
+            assert isinstance(outcome, Status), f"{info.key} waits, though it could preempt"
 
 
 def play(seed, preempts):
@@ -79,14 +80,14 @@ def play(seed, preempts):
             world.submit(f"job-{n}", **options)
         if random.random() < 0.6:  # else the next event comes while decisions are under way
             evicted += len(world.settle())
-            world.check_ledger()
+            world.check_quota_tree()
             world.check_waiting(least)
             world.check_preemptors()
     return evicted
 
 
 @pytest.mark.parametrize("preempts", [False, True], ids=["no preemption", "every policy"])
-def test_limits_hold_the_ledger_is_true_nothing_that_fits_waits_and_nothing_cycles(preempts):
+def test_limits_hold_the_quota_tree_is_true_nothing_that_fits_waits_and_nothing_cycles(preempts):
     first, _, last = os.environ.get("QUOTA_SEEDS", "0-39").partition("-")
     evicted = 0
     for seed in range(int(first), int(last or first) + 1):

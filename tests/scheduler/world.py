@@ -11,10 +11,10 @@ from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, MultiKueueConfigSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.queues.config import Check, Cohort, MultiKueueCluster, Queue, QueueConfig
-from fleetqueue.scheduler.framework import Grant, Offer, Waiting
+from fleetqueue.scheduler import summary
+from fleetqueue.scheduler.plan import Grant, Nomination, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler
-from fleetqueue.scheduler.workers import Facts
-from fleetqueue.workload import model
+from fleetqueue.scheduler.workers import WorkerStatus
 from fleetqueue.workload.model import QuotaReservation
 
 GPU = "nvidia.com/gpu"
@@ -68,8 +68,8 @@ class World:
     def __init__(self, local, workers=None, strategy="Pack", flavors=None, **parts):
         self.now = 1000.0
         self.scheduler = Scheduler(strategy if workers else None)
-        self.infos, self.remote, self.facts = {}, {name: {} for name in workers or ()}, {}
-        self.evictions, self.news = {}, []
+        self.infos, self.remote, self.statuses = {}, {name: {} for name in workers or ()}, {}
+        self.evictions, self.news, self.worker_configs = {}, [], {}
         self._sequence = itertools.count()
         self.configure(local, flavors, **parts)
         for name, spec in (workers or {}).items():
@@ -91,11 +91,12 @@ class World:
         self.queue_config = queue_config(queues, flavors, **fleet, **parts)
         self.scheduler.configure(self.queue_config)
 
-    def worker(self, name, labels=None, draining=False, weight=0, **facts):
+    def worker(self, name, labels=None, draining=False, weight=0, **status):
         labels = {names.NAME_LABEL: name, **(labels or {})}
-        member = MultiKueueCluster(labels=labels, draining=draining, weight=weight)
-        self.facts[name] = replace(self.facts.get(name, Facts()), member=member, **facts)
-        self.scheduler.configure_place(name, self.facts[name])
+        spec = MultiKueueCluster(labels=labels, draining=draining, weight=weight)
+        self.worker_configs[name] = status.pop("queue_config", self.worker_configs.get(name))
+        self.statuses[name] = replace(self.statuses.get(name, WorkerStatus()), spec=spec, **status)
+        self.scheduler.observe_status(name, self.statuses[name], self.worker_configs[name])
 
     def restart(self):
         self.scheduler = Scheduler("Pack" if self.remote else None)
@@ -104,10 +105,12 @@ class World:
             self.scheduler.observe(info.key, info)
         self.scheduler.configure(self.queue_config)
         self.run()  # no worker has answered yet
-        for name, facts in self.facts.items():
+        for name, status in self.statuses.items():
             for info in self.remote[name].values():
-                self.scheduler.places.observe(name, info.key, info, ours=info.key[3:] in self.infos)
-            self.scheduler.configure_place(name, facts)
+                self.scheduler.workers.observe(
+                    name, info.key, info, ours=info.key[3:] in self.infos
+                )
+            self.scheduler.observe_status(name, status, self.worker_configs[name])
         return self.run()
 
     def run(self, seconds=0):
@@ -129,10 +132,10 @@ class World:
         pod=None,
         sets=({},),
         local=False,
-        **wishes,
+        **annotated,
     ):
         pod = {"containers": [{"resources": {"limits": {GPU: gpus}}}], **(pod or {})}
-        annotations = {f"fleetqueue.io/{k.replace('_', '-')}": v for k, v in wishes.items()}
+        annotations = {f"fleetqueue.io/{k.replace('_', '-')}": v for k, v in annotated.items()}
         annotations[names.SUBMITTED_ANNOTATION] = f"2026-01-01T00:00:00Z/{next(self._sequence)}"
         annotations[names.JOB_LABELS_ANNOTATION] = labels
         if self.remote and not local:
@@ -141,7 +144,7 @@ class World:
         metadata["ownerReferences"] = [{"kind": "Job", "controller": True}]
         pod_sets = [{"name": "main", "count": 1, "template": {"spec": pod}} | each for each in sets]
         spec = {"queueName": queue, "priority": priority, "podSets": pod_sets}
-        return model.summarize({"metadata": metadata, "spec": spec})
+        return summary.summarize({"metadata": metadata, "spec": spec})
 
     def submit(self, name, gpus=1, priority=0, **options):
         self._set(name, self.new(name, gpus, priority, **options))
@@ -165,7 +168,7 @@ class World:
     def set_remote(self, worker, name, info):
         self.remote[worker].pop(name, None)
         self.remote[worker].update({name: info} if info else {})
-        self.scheduler.places.observe(worker, f"ml/{name}", info, ours=name in self.infos)
+        self.scheduler.workers.observe(worker, f"ml/{name}", info, ours=name in self.infos)
 
     def verdict(self, name):
         return self.scheduler.verdict(f"ml/{name}")
@@ -175,7 +178,7 @@ class World:
 
     def sent_to(self, name):
         verdict = self.verdict(name)
-        return list(verdict.workers) if isinstance(verdict, Grant | Offer) else []
+        return list(verdict.workers) if isinstance(verdict, Grant | Nomination) else []
 
     def why(self, name):
         """Once it has settled."""
@@ -186,9 +189,9 @@ class World:
         """The Workload comes to show its verdict."""
         info, verdict = self.infos[name], self.verdict(name)
         if isinstance(verdict, Grant):
-            fit = verdict.fit
+            assignment = verdict.assignment
             reservation = QuotaReservation(
-                fit.admission["clusterQueue"], fit.usage, not self.remote, self.now
+                assignment.admission["clusterQueue"], assignment.usage, not self.remote, self.now
             )
             info = replace(
                 info, waiting=False, reservation=replace(reservation, unready_checks=unready)
@@ -226,7 +229,7 @@ class World:
         return self.run()
 
     def evict(self, *victims, on=None):
-        """The first step of eviction: at home, or on a worker."""
+        """The first step of eviction: on the manager, or on a worker."""
         for name in victims:
             info = (self.remote[on] if on else self.infos)[name]
             info = replace(info, reservation=replace(info.reservation, stopping=True))
@@ -249,13 +252,13 @@ class World:
         return self.run()
 
     def stopped(self, *victims):
-        """The second step: they give up their room and wait again."""
+        """The second step: they give up their quota and wait again."""
         for name in victims:
             self._leave_workers(name)
         return self.released(*(name for name in victims if name in self.infos))
 
     def released(self, *victims):
-        """At home only."""
+        """On the manager only."""
         for name in victims:
             info = self.infos[name]
             self._set(name, replace(info, waiting=True, reservation=None, winner=None, nominees=()))

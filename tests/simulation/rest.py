@@ -12,7 +12,7 @@ from fleetqueue.api.objects import (
     labels_of,
 )
 from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, NODE, WORKLOAD
-from fleetqueue.workload import model
+from fleetqueue.scheduler import summary
 from tests.apiserver.kinds import JOB
 from tests.simulation import objects
 from tests.simulation.manifests import NAMESPACE
@@ -197,7 +197,7 @@ def _avoids(fleet, workload, other):
 
 
 def _rank(workload):
-    return model.summarize(workload).rank
+    return summary.summarize(workload).rank
 
 
 def _holders(cluster):

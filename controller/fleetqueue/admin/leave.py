@@ -12,7 +12,7 @@ from fleetqueue.clusters import access
 from fleetqueue.kube.client import Client
 from fleetqueue.kube.store import Store
 from fleetqueue.multikueue.shared_workers import manager_of
-from fleetqueue.workload import model
+from fleetqueue.scheduler import summary
 
 
 async def leave(
@@ -80,7 +80,7 @@ async def _find_account(manager: Manager, worker: Client, name: str) -> str:
 
 
 async def _refuse_if_busy(manager: Manager, name: str) -> None:
-    store = Store(WORKLOAD, model.summarize)
+    store = Store(WORKLOAD, summary.summarize)
     await fill(manager.client, store)
     busy = sorted(
         k for k, info in store.summaries.items() if info.reservation and name in info.workers

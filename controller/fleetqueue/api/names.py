@@ -48,7 +48,7 @@ ADMISSION_FIELD_MANAGER = "kueue-admission"
 CLUSTERS_ANNOTATION = "fleetqueue.io/clusters"
 PREFER_CLUSTERS_ANNOTATION = "fleetqueue.io/prefer-clusters"
 AVOID_ANNOTATION = "fleetqueue.io/avoid"
-WISH_ANNOTATIONS = (CLUSTERS_ANNOTATION, PREFER_CLUSTERS_ANNOTATION, AVOID_ANNOTATION)
+SELECTOR_ANNOTATIONS = (CLUSTERS_ANNOTATION, PREFER_CLUSTERS_ANNOTATION, AVOID_ANNOTATION)
 # On a MultiKueueCluster: a label that every one is taken to have, and points added to its score.
 NAME_LABEL = "fleetqueue.io/name"
 WEIGHT_ANNOTATION = "fleetqueue.io/weight"

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
 
@@ -66,3 +67,7 @@ def format_units(resource: str, units: int) -> str:
                 return f"{units >> bits}{suffix}"
     suffix = next(s for s in ("E", "P", "T", "G", "M", "k", "") if units % 10 ** _DECIMAL[s] == 0)
     return f"{units // 10 ** _DECIMAL[suffix]}{suffix}"
+
+
+def format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
+    return {resource: format_units(resource, units) for resource, units in amounts.items()}

@@ -1,7 +1,8 @@
 """Label and field selectors, in the syntax of kubectl's -l and --field-selector."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 
 from fleetqueue.api.models.common import LabelSelector, Requirement
 
@@ -18,6 +19,17 @@ MAX_LENGTH = 4096
 def parse_labels(text: str) -> LabelSelector:
     """Raises ValueError. An empty selector selects everything."""
     return _all_of([_label_test(*term) for term in _terms(text)])
+
+
+def selects(selector: str, labels: Mapping[str, str]) -> bool:
+    """For a selector that is used again and again. One that cannot be parsed selects nothing."""
+    try:
+        return _parsed(selector).matches(labels)
+    except ValueError:
+        return False
+
+
+_parsed = lru_cache(maxsize=1024)(parse_labels)
 
 
 def parse_fields(text: str, known: Collection[str]) -> LabelSelector:

@@ -19,6 +19,7 @@ from fleetqueue.kube.informer import CONNECTION_GAP, Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.lifecycle import remaining_pods
 from fleetqueue.multikueue.shared_workers import Identity
+from fleetqueue.scheduler import summary
 from fleetqueue.workload import model
 from fleetqueue.workload.from_job import PodPriorityClass, Priorities
 
@@ -41,10 +42,9 @@ class LocalCluster:
         self.kinds = kinds
         self.scope = Scope.of(configuration, namespace)
         self.queue_config = QueueConfigCache(configuration)
-        keeps_place = configuration.wait_for_pods_ready.requeuing_strategy.timestamp == "Creation"
         self.workloads = Store(
             resources.WORKLOAD,
-            partial(model.summarize, keeps_place=keeps_place),
+            partial(summary.summarize, settings=configuration),
             lambda i: _RESERVED if i.reservation else None,
         )
         self.jobs = JobCache.at_home(kinds, self.scope)

@@ -20,7 +20,8 @@ from fleetqueue.kube.store import Store
 from fleetqueue.multikueue import shared_workers
 from fleetqueue.multikueue.shared_workers import Identity, Sightings
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.workload import fencing, model
+from fleetqueue.scheduler import summary
+from fleetqueue.workload import fencing
 from fleetqueue.workload.model import FlavorResource, WorkloadInfo
 
 _UNAVAILABLE = (403, 404)
@@ -169,7 +170,7 @@ class RemoteCache:
         return adopted or (key if self.local_key(key) == key else "")
 
     def _summarize(self, workload: Json) -> Remote:
-        sent_to, info = self._sent_to(workload), model.summarize(workload)
+        sent_to, info = self._sent_to(workload), summary.summarize(workload)
         if sent_to is None:
             return Remote(None, info)
         if (manager := shared_workers.manager_of(workload)) not in (None, self.identity.uid):

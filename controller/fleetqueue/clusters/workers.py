@@ -21,6 +21,7 @@ from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.multikueue import worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
+from fleetqueue.scheduler.workers import WorkerStatus
 
 FILE_CHECK_SECONDS = 2.0
 
@@ -34,7 +35,7 @@ class Workers(Controller):
         self.endpoints: dict[str, Endpoint] = {}
         self.per_worker: list[Callable[[Worker], Coroutine[None, None, None]]] = []
         """Tasks to run for each worker, for as long as its MultiKueueCluster exists."""
-        self.listeners: list[Callable[[Worker], None]] = []
+        self.listeners: list[Callable[[Worker], None]] = [lambda w: self._outdate(w.name)]
         """Called when a worker comes, goes, or changes its state."""
         self.workloads = Signal[[Worker, Remote | None, Remote | None]]()
         self.jobs = Signal[[Worker, str | None, str | None]]()
@@ -50,6 +51,8 @@ class Workers(Controller):
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
         self._turn = asyncio.Lock()
         self._absent_since: dict[str, float] = {}
+        self._statuses: dict[str, WorkerStatus] = {}
+        local.clusters.listeners.append(self._outdate)
 
     @property
     def members(self) -> dict[str, Worker]:
@@ -80,6 +83,25 @@ class Workers(Controller):
             return view
         unsent = worker.unsent.get(key) if worker else None
         return replace(view, unsent=unsent, out_of_service=cluster.out_of_service)
+
+    def status(self, name: str) -> WorkerStatus:
+        if name not in self._statuses:
+            self._statuses[name] = self._status_of(name)
+        return self._statuses[name]
+
+    def _status_of(self, name: str) -> WorkerStatus:
+        spec, worker = self._local.clusters.summaries.get(name), self.by_name.get(name)
+        if spec is None:
+            return WorkerStatus(connected=False)
+        if worker is None or worker.state is None:
+            return WorkerStatus(spec, connected=None)
+        missing = {e.kind.resource.kind: e.informer.unavailable for e in worker.jobs.entries}
+        return WorkerStatus(
+            spec, worker.state.holds, missing, worker.unread_kinds, worker.can_fence
+        )
+
+    def _outdate(self, name: str, *_: object) -> None:
+        self._statuses.pop(name, None)
 
     def _clusters_using(self, secret: str, *_: object) -> Iterator[str]:
         for name, spec in self._local.clusters.summaries.items():

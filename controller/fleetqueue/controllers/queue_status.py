@@ -188,7 +188,7 @@ class CohortController(StatusController):
     def _cohorts_above(self, info: WorkloadInfo) -> list[str]:
         if not (info.reservation and self._local.configuration.fair_sharing):
             return []
-        tree = self._usage.tally.ledger(self._config.current)
+        tree = self._usage.tally.quota(self._config.current)
         return [cohort.name for cohort in tree[info.reservation.cluster_queue].path[1:]]
 
     def _with_status(self, obj: Json, now: float) -> Json:

@@ -15,12 +15,10 @@ from fleetqueue.clusters.worker_cache import Remote
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import preemption
 from fleetqueue.controllers.metrics.counters import Counters
-from fleetqueue.controllers.reach import Reach
 from fleetqueue.kube.controller import Controller, Signal, Watch
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.scheduler.framework import Grant, Verdict, Waiting
+from fleetqueue.scheduler.plan import Grant, Verdict, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler
-from fleetqueue.scheduler.workers import Facts
 from fleetqueue.workload.model import WorkloadInfo
 
 log = logging.getLogger(__name__)
@@ -45,15 +43,17 @@ class SchedulerController(Controller):
         self.reasons_to_wait = Signal[[str]]()
         """The key of a Workload that waits, and has a new reason."""
         self._local, self._workers, self._counters = local, workers, counters
-        self._settings = local.configuration.fleetqueue.placement
+        placement = local.configuration.fleetqueue.placement
         self._selects_workers = local.configuration.multi_kueue.dispatcher_name == names.BEST_FIT
-        self._scheduler = Scheduler(self._settings.strategy if self._selects_workers else None)
+        self._scheduler = Scheduler(
+            placement.strategy if self._selects_workers else None,
+            creates_queues=placement.create_namespaces,
+        )
         self._evictor = preemption.Evictor(
             partial(preemption.evict, local),
             partial(preemption.is_going, local),
             self._evictions_ended,
         )
-        self._reach = Reach(local, workers, self._reach_changed)
         self._config_outdated = True
         self._outdated_workers: set[str] = set()
         self._unseen: list[str] = []
@@ -62,9 +62,8 @@ class SchedulerController(Controller):
     def watches(self) -> Iterator[Watch[Any]]:
         yield Watch(self._local.workloads, self._workload_changed)
         yield Watch(self._local.queue_config, self._config_changed)
-        yield Watch(self._workers, self._connection_changed)
+        yield Watch(self._workers, self._worker_changed)
         if self._selects_workers:
-            yield Watch(self._workers, self._worker_changed)
             yield Watch(self._workers.queue_configs, self._worker_changed)
             yield Watch(self._workers.workloads, self._remote_workload_changed)
             yield Watch(self._workers.refusals, self._refused_by)
@@ -79,6 +78,10 @@ class SchedulerController(Controller):
 
     def refused(self) -> Counter[str]:
         return self._scheduler.refused()
+
+    def reservation_refused(self, key: str) -> None:
+        self._scheduler.reservation_refused(key, self._local.clock.now())
+        self.queue.add(_KEY)
 
     async def reconcile(self, key: str) -> None:
         await self._work_a_slice()
@@ -116,7 +119,10 @@ class SchedulerController(Controller):
             self._scheduler.configure(queue_config)
         while self._outdated_workers:
             self._outdated_workers.remove(name := min(self._outdated_workers))
-            self._scheduler.configure_place(name, self._facts(name))
+            worker = self._workers.by_name.get(name)
+            queues = worker.queues if worker and worker.state and self._selects_workers else None
+            config = queues and replace(queues, settings=self._local.configuration)
+            self._scheduler.observe_status(name, self._workers.status(name), config)
             yield
         began = self._local.clock.monotonic()
         for keys in self._scheduler.run(self._local.clock.now()):
@@ -137,41 +143,23 @@ class SchedulerController(Controller):
         waits = isinstance(self.verdict(key), Waiting)
         (self.reasons_to_wait if waits else self.decisions).emit(key)
 
-    def _facts(self, name: str) -> Facts:
-        cluster = self._local.clusters.summaries.get(name)
-        worker = self._workers.by_name.get(name)
-        if cluster is None or worker is None or worker.state is None:
-            return Facts(connected=None if cluster else False)
-        return Facts(
-            cluster,
-            worker.state.holds,
-            (queues := worker.queues) and replace(queues, settings=self._local.configuration),
-            {e.kind.resource.kind: e.informer.unavailable for e in worker.jobs.entries},
-            self._settings.create_namespaces,
-            worker.can_fence,
-        )
-
     def _remote_workload_changed(
         self, worker: Worker, old: Remote | None, new: Remote | None
     ) -> Iterable[str]:
-        places = self._scheduler.places
+        workers = self._scheduler.workers
         if old and not (new and new.info.key == old.info.key):
-            places.observe(worker.name, old.info.key, None, ours=False)
+            workers.observe(worker.name, old.info.key, None, ours=False)
         if new:
-            places.observe(worker.name, new.info.key, new.info, ours=new.is_ours)
+            workers.observe(worker.name, new.info.key, new.info, ours=new.is_ours)
         return _WAKE
 
     def _refused_by(self, worker: Worker, key: str) -> Iterable[str]:
-        self._scheduler.shun(key, worker.name)
+        self._scheduler.back_off(key, worker.name)
         return _WAKE
 
     def _worker_changed(self, worker: Worker) -> Iterable[str]:
         self._outdated_workers.add(worker.name)
         return _WAKE
-
-    def _connection_changed(self, worker: Worker) -> Iterable[str]:
-        self._reach.worker_changed(worker)
-        return ()
 
     def _config_changed(self) -> Iterable[str]:
         self._config_outdated = True
@@ -188,11 +176,8 @@ class SchedulerController(Controller):
         # Its grant could not be written, and would keep the quota from others meanwhile.
         hidden = info and info.waiting and self._local.hides_job_of(key)
         self._scheduler.observe(key, None if hidden else info)
-        self._reach.check(key)
-
-    def _reach_changed(self, key: str, out_of_reach: bool) -> None:
-        self._scheduler.observe_reach(key, out_of_reach=out_of_reach)
-        self.queue.add(_KEY)
+        if info and info.winner and info.winner not in self._local.clusters.summaries:
+            self._outdated_workers.add(info.winner)  # no MultiKueueConfig may name it any more
 
     def _evictions_ended(self, preemptor: str, failed: bool) -> None:
         self._scheduler.evictions_ended(preemptor, failed=failed)

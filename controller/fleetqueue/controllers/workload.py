@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from fleetqueue.api.actions import BackOff, Update, WakeAt, Warn, Write
+from fleetqueue.api.actions import BackOff, Update, UpdateStatus, WakeAt, Warn, Write
 from fleetqueue.api.objects import Json, controller_of, join_key, key_of, namespace_of
+from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.api.versions import spelling
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
@@ -20,7 +21,8 @@ from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.lifecycle.reconcile import Situation, decide
 from fleetqueue.lifecycle.remaining_pods import PodInfo
 from fleetqueue.multikueue import dispatch
-from fleetqueue.scheduler.framework import Grant, Verdict
+from fleetqueue.scheduler import eligibility
+from fleetqueue.scheduler.plan import Grant, Verdict
 from fleetqueue.workload import from_job, model
 
 CONCURRENCY = 16
@@ -119,8 +121,11 @@ class WorkloadController(Controller):
             for write in self._local.jobs.writes(action):
                 await writer.write(self._local.client, self._local.stores, write)
         except ApiError as error:
-            if job and error.code in (400, 403, 422):
-                await writer.warn(self._local, Warn(job.obj, "WriteRefused", str(error)))
+            if error.code in (400, 403, 422):
+                if isinstance(action, UpdateStatus) and WORKLOAD.describes(action.obj):
+                    self._scheduler.reservation_refused(key_of(action.obj))
+                if job:
+                    await writer.warn(self._local, Warn(job.obj, "WriteRefused", str(error)))
             raise
 
     async def _gather(self, key: str, workload: Json | None) -> Situation:
@@ -178,14 +183,16 @@ class WorkloadController(Controller):
     def _fleet(self, key: str, workload: Json, verdict: Verdict | None) -> dispatch.Fleet:
         queue = model.cluster_queue_of(workload)
         if isinstance(verdict, Grant):
-            queue = verdict.fit.admission["clusterQueue"]
+            queue = verdict.assignment.queue
         winner = model.winner_of(workload)
-        candidates = (
-            dispatch.candidates(workload, queue, self._local.queue_config.current) if queue else []
+        is_placed = winner and model.is_reserved(workload)
+        listed = (
+            self._local.queue_config.current.workers_of(queue) if queue and not is_placed else []
         )
-        asked = [winner] if winner and model.is_reserved(workload) else [*candidates, winner]
-        views = {name: self._workers.view(name, key) for name in asked if name}
-        return dispatch.Fleet(self._local.configuration.multi_kueue, candidates, views)
+        statuses = {name: self._workers.status(name) for name in listed}
+        views = {name: self._workers.view(name, key) for name in (*listed, winner) if name}
+        refusals = eligibility.refusals(workload, statuses) if listed else {}
+        return dispatch.Fleet(self._local.configuration.multi_kueue, listed, views, refusals)
 
 
 def _workloads_of_job(_: str, old: str | None, new: str | None) -> Iterable[str]:

@@ -31,7 +31,7 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle import ending, eviction, pods_ready, remaining_pods, retention
 from fleetqueue.multikueue import dispatch, worker_lost
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.scheduler.framework import Grant, Offer, Verdict, Waiting
+from fleetqueue.scheduler.plan import Grant, Nomination, Verdict, Waiting
 from fleetqueue.workload import fencing, from_job, model
 from fleetqueue.workload.status import NO_PODS_LEFT, Record
 
@@ -273,7 +273,7 @@ def _wait_for_quota(situation: Situation, record: Record) -> list[Action]:
                 dispatch.reject_if_tied_here(record, situation.job, check)
     elif isinstance(situation.verdict, Grant) and _can_take_grant(situation, record):
         record.reserve(
-            situation.verdict.fit.admission, situation.job.obj if situation.job else None
+            situation.verdict.assignment.admission, situation.job.obj if situation.job else None
         )
         return _pass_checks(situation, record)
     return []
@@ -321,11 +321,11 @@ def _pass_checks(situation: Situation, record: Record) -> list[Action]:
     return follow_ups if left is None else [*follow_ups, WakeAt(record.now + left)]
 
 
-def _offer(situation: Situation) -> Offer | None:
+def _offer(situation: Situation) -> Nomination | None:
     verdict = situation.verdict
     if isinstance(verdict, Grant):
-        return Offer(verdict.workers)
-    return verdict if isinstance(verdict, Offer) else None
+        return Nomination(verdict.workers)
+    return verdict if isinstance(verdict, Nomination) else None
 
 
 def _dispatching_check(workload: Json, queue_config: QueueConfig) -> str | None:

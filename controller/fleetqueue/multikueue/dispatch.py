@@ -5,20 +5,20 @@ This only writes the record at home. `mirror` makes each worker match that recor
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Action, BackOff, UpdateStatus, WakeAt
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from fleetqueue.api.config import MultiKueue
-from fleetqueue.api.objects import Json, annotations_of, controller_of, namespace_of
+from fleetqueue.api.objects import Json, controller_of, namespace_of
 from fleetqueue.integrations.job import Job
 from fleetqueue.multikueue import worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
-from fleetqueue.queues.config import QueueConfig
-from fleetqueue.scheduler.framework import Offer
-from fleetqueue.scheduler.plugins.cluster_affinity import Wishes
+from fleetqueue.scheduler.diagnosis import diagnose
+from fleetqueue.scheduler.plan import Nomination
+from fleetqueue.scheduler.status import Code, Status
 from fleetqueue.workload import fencing, model
 from fleetqueue.workload.status import Record
 
@@ -32,29 +32,26 @@ class Fleet:
     """The workers that matter to one Workload."""
 
     settings: MultiKueue
-    candidates: Sequence[str]
-    """Its queue's clusters that the job allows and that take jobs, in their order."""
+    listed: Sequence[str]
+    """The clusters of its queue, in their order. Empty once it has a winner."""
     views: Mapping[str, WorkerView]
-    """Of the candidates and the winner."""
+    """Of those and the winner."""
+    refusals: Mapping[str, Status] = field(default_factory=dict)
+    """Why each of them that is not eligible is not."""
+
+    @cached_property
+    def candidates(self) -> Mapping[str, WorkerView]:
+        """The eligible workers, and those that may be when they can be reached again."""
+        ruled_out = {name for name, s in self.refusals.items() if s.code is not Code.UNKNOWN}
+        return {name: self.views[name] for name in self.listed if name not in ruled_out}
 
     def deadline(self, worker: str, workload: Json) -> float | None:
         """When an unreachable worker is given up, which may be never."""
         return worker_lost.deadline(workload, self.views[worker], self.settings)
 
 
-def candidates(workload: Json, cluster_queue: str, queue_config: QueueConfig) -> list[str]:
-    try:
-        wishes = Wishes.of(annotations_of(workload))
-    except ValueError:
-        return []
-    members = {
-        name: queue_config.clusters.get(name) for name in queue_config.workers_of(cluster_queue)
-    }
-    return [n for n, m in members.items() if not m or (wishes.allows(m.labels) and m.takes_jobs)]
-
-
 def advance(
-    record: Record, job: Job | None, check: str, fleet: Fleet, offer: Offer | None = None
+    record: Record, job: Job | None, check: str, fleet: Fleet, offer: Nomination | None = None
 ) -> list[Action]:
     """One step for a Workload that holds quota and is not being evicted."""
     workload = record.workload
@@ -144,7 +141,7 @@ def _first_to_admit(workload: Json, fleet: Fleet) -> str | None:
     admitted = [
         (conditions.since(copy, ADMITTED), position, worker)
         for position, worker in enumerate(model.nominees_of(workload))
-        if worker in fleet.views
+        if worker in fleet.candidates
         and (copy := fleet.views[worker].current_copy(workload))
         and model.may_run(copy)
         and fencing.is_kept(copy)
@@ -152,7 +149,9 @@ def _first_to_admit(workload: Json, fleet: Fleet) -> str | None:
     return min(admitted)[-1] if admitted else None
 
 
-def _nominees(record: Record, fleet: Fleet, offer: Offer | None) -> tuple[list[str], list[Action]]:
+def _nominees(
+    record: Record, fleet: Fleet, offer: Nomination | None
+) -> tuple[list[str], list[Action]]:
     named = model.nominees_of(record.workload)
     # A nominee that loses contact stays named, which spares a write to every waiting Workload.
     offered = [w for w in fleet.candidates if fleet.views[w].synced or w in set(named)]
@@ -170,7 +169,7 @@ def _nominees(record: Record, fleet: Fleet, offer: Offer | None) -> tuple[list[s
             chosen = (kept + [worker for worker in offered if worker not in kept])[:count]
             more = len(chosen) < len(offered)
             return chosen, [WakeAt(start + rounds * INCREMENTAL_ROUND)] if more else []
-    return [w for w in named if w in fleet.views], []  # as chosen by best-fit or from outside
+    return [w for w in named if w in fleet.candidates], []  # as chosen by best-fit or from outside
 
 
 def _why_unplaced(workload: Json, fleet: Fleet, *, overdue: bool) -> str | None:
@@ -195,8 +194,11 @@ def _why_unplaced(workload: Json, fleet: Fleet, *, overdue: bool) -> str | None:
             answer = "no answer; see that its operator is running"
         answers.append(f"{worker}: {answer}")
     if not answers:
-        reachable = any(view.lost_since is None for view in fleet.views.values())
-        return None if reachable else "Every worker that it may use is unreachable or takes no jobs"
+        refused = fleet.refusals.keys() >= set(fleet.listed)
+        asked = all(v.synced or v.lost_since is not None for v in fleet.candidates.values())
+        return diagnose(fleet.refusals).message if refused and asked else None
+    others = fleet.refusals.keys() - fleet.candidates.keys()
+    answers += [f"{worker}: {fleet.refusals[worker].message}" for worker in sorted(others)]
     hidden = len(answers) - MAX_WORKERS_NAMED
     rest = f"; and {hidden} more" if hidden > 0 else ""
     return f"No worker has admitted it yet. {'; '.join(answers[:MAX_WORKERS_NAMED])}{rest}"

@@ -23,7 +23,7 @@ _PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 
 
 @dataclass(frozen=True)
-class Terms:
+class Quotas:
     """The quota of a queue or a cohort, in units, by flavor and resource."""
 
     nominal: Mapping[tuple[str, str], int] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Terms:
     weight: float = 1
 
     @classmethod
-    def of(cls, spec: QuotaSpec) -> "Terms":
+    def of(cls, spec: QuotaSpec) -> "Quotas":
         def units(attribute: str) -> dict[tuple[str, str], int]:
             return {
                 (flavor.name, quota.name): quantity.parse_units(quota.name, amount)
@@ -49,24 +49,24 @@ class Terms:
 @dataclass(frozen=True)
 class Cohort:
     spec: CohortSpec
-    terms: Terms
+    quotas: Quotas
 
     @classmethod
     def of(cls, obj: Json) -> "Cohort":
         spec = CohortSpec.model_validate(obj.get("spec", {}))
-        return cls(spec, Terms.of(spec))
+        return cls(spec, Quotas.of(spec))
 
 
 @dataclass(frozen=True)
 class Queue:
     spec: ClusterQueueSpec
-    terms: Terms
+    quotas: Quotas
     terminating: bool = False
     on_worker_lost: str | None = None
 
     @property
     def nominal(self) -> Mapping[tuple[str, str], int]:
-        return self.terms.nominal
+        return self.quotas.nominal
 
     @cached_property
     def may_preempt(self) -> bool:
@@ -77,7 +77,7 @@ class Queue:
     def of(cls, obj: Json) -> "Queue":
         policy = annotations_of(obj).get(names.ON_WORKER_LOST_ANNOTATION)
         spec = ClusterQueueSpec.model_validate(obj.get("spec", {}))
-        return cls(spec, Terms.of(spec), is_deleting(obj), policy)
+        return cls(spec, Quotas.of(spec), is_deleting(obj), policy)
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,7 @@ class QueueConfig:
 
     def uses_flavor(self, name: str) -> bool:
         owners: list[Queue | Cohort] = [*self.cluster_queues.values(), *self.cohorts.values()]
-        return any(flavor == name for owner in owners for flavor, _ in owner.terms.nominal)
+        return any(flavor == name for owner in owners for flavor, _ in owner.quotas.nominal)
 
     def lineage(self, cohort: str) -> list[str]:
         """The cohort and those above it. In a cycle, the last is a repetition."""

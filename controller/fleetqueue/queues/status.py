@@ -8,7 +8,7 @@ from fleetqueue.api import conditions, quantity
 from fleetqueue.api.models.queues import ClusterQueueSpec
 from fleetqueue.api.objects import Json, clone, key_of, put
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.queues.quota_tree import MAX_SHARE, Ledger, Node
+from fleetqueue.queues.quota_tree import MAX_SHARE, QuotaNode, QuotaTree
 from fleetqueue.workload.model import FlavorResource, WorkloadInfo
 
 
@@ -27,21 +27,21 @@ class Tally:
     def __init__(self) -> None:
         self._local: dict[str, Totals] = defaultdict(Totals)
         self._cluster: dict[str, Totals] = defaultdict(Totals)
-        self._ledger = Ledger()
+        self._quota = QuotaTree()
         self._shaped_by: QueueConfig | None = None
 
-    def ledger(self, queue_config: QueueConfig) -> Ledger:
+    def quota(self, queue_config: QueueConfig) -> QuotaTree:
         """Of stored reservations. The scheduler's also has those that are only planned."""
         if queue_config is not self._shaped_by:
-            self._ledger.reshape(queue_config)
+            self._quota.reshape(queue_config)
             self._shaped_by = queue_config
-        return self._ledger
+        return self._quota
 
     def count(self, info: WorkloadInfo, sign: int) -> None:
         self._local[info.local_queue].pending += sign * info.waiting
         if reservation := info.reservation:
-            self._ledger[reservation.cluster_queue].charge(reservation.usage, sign)
-            usage = {slot: sign * amount for slot, amount in reservation.usage.items()}
+            self._quota[reservation.cluster_queue].charge(reservation.usage, sign)
+            usage = {fr: sign * amount for fr, amount in reservation.usage.items()}
             for totals in (self._local[info.local_queue], self._cluster[reservation.cluster_queue]):
                 totals.reserving += sign
                 totals.reserved.update(usage)
@@ -66,7 +66,7 @@ def cluster_queue(obj: Json, queue_config: QueueConfig, tally: Tally, now: float
     result = _with_totals(obj, tally.of_cluster_queue(name, queue_config), spec, borrowing=True)
     conditions.set_state(result, conditions.ACTIVE, queue_config.cluster_queue_state(name), now)
     fair = queue_config.settings.fair_sharing
-    put(result["status"], "fairSharing", fair and _share(tally.ledger(queue_config)[name]))
+    put(result["status"], "fairSharing", fair and _share(tally.quota(queue_config)[name]))
     return result
 
 
@@ -74,11 +74,11 @@ def cohort(obj: Json, queue_config: QueueConfig, tally: Tally, now: float) -> Js
     name, result = key_of(obj), clone(obj)
     conditions.set_state(result, conditions.ACTIVE, queue_config.cohort_state(name), now)
     fair = queue_config.settings.fair_sharing
-    put(result["status"], "fairSharing", fair and _share(tally.ledger(queue_config).cohorts[name]))
+    put(result["status"], "fairSharing", fair and _share(tally.quota(queue_config).cohorts[name]))
     return result
 
 
-def _share(node: Node) -> Json:
+def _share(node: QuotaNode) -> Json:
     return {"weightedShare": min(math.ceil(node.share), MAX_SHARE)}
 
 

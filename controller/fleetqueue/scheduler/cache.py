@@ -1,81 +1,65 @@
-"""One cluster's quota, who holds it, and who has a claim on it. The same for home and workers."""
+"""One cluster as the scheduler sees it: its queues, and who has reserved or is assumed to use them.
+
+The same class serves this cluster and each worker.
+"""
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.queues.quota_tree import Ledger, Node
+from fleetqueue.queues.quota_tree import QuotaNode, QuotaTree
 from fleetqueue.scheduler import flavor_assigner
-from fleetqueue.scheduler.choices import Choices
-from fleetqueue.scheduler.flavor_assigner import Fit, Misfit
-from fleetqueue.scheduler.needs import Needs
-from fleetqueue.scheduler.preemption.cycle_guard import Feuds
+from fleetqueue.scheduler.capacity import Capacity, Quota
+from fleetqueue.scheduler.flavor_assigner import Assignment, Choices
+from fleetqueue.scheduler.preemption.cycle_guard import CycleGuard
+from fleetqueue.scheduler.requests import QuotaRequest
+from fleetqueue.scheduler.status import Code, Status
 from fleetqueue.workload.model import Rank, Usage, WorkloadInfo
 
 
-class Claim(NamedTuple):
-    """Room set aside for a Workload whose reservation the cache does not show yet."""
+class Assumed(NamedTuple):
+    """Capacity that is set aside for a Workload whose reservation is not stored yet."""
 
-    fit: Fit
+    assignment: Assignment
     rank: Rank
     firm: bool
-    """If not, the room has yet to be freed, and a Workload that ranks higher may take it."""
+    """False while the capacity has yet to be freed. A Workload that ranks higher may take it."""
     victims: frozenset[str] = frozenset()
     contested: bool = False
-    """It is taken from other queues, whose Workloads would take it back if rank decided."""
+    """True if it is taken from other queues, whose Workloads would take it back if rank decided."""
 
     @property
     def queue(self) -> str:
-        return str(self.fit.admission["clusterQueue"])
+        return self.assignment.queue
 
     @property
     def yields_to_all(self) -> bool:
-        """To higher ranks of other queues too, and not only of its own."""
+        """True if it yields to higher ranks of other queues too, and not only of its own."""
         # Priority means nothing across queues where a queue takes its own quota or its share.
         # A mere hold always yields, or two could each keep the other from ever having enough.
-        return not self.victims or (self.fit.borrows > 0 and not self.contested)
+        return not self.victims or (self.assignment.borrows > 0 and not self.contested)
 
 
-class Demand(NamedTuple):
-    """What one Workload asks of one ClusterQueue."""
-
-    needs: Needs
-    queue: str
-    rank: Rank
-    whole: bool = False
-    """It gets quota for all its pods or none, even if it could do with fewer."""
-
-    @property
-    def slack(self) -> int:
-        return 0 if self.whole else self.needs.slack
-
-    @property
-    def smallest(self) -> "Demand":
-        return self.without(self.slack)
-
-    def without(self, pods: int) -> "Demand":
-        return self._replace(needs=self.needs.without(pods)) if pods else self
-
-
-class Site:
+class ClusterState:
     def __init__(self) -> None:
         self.queue_config = QueueConfig()
-        self.ledger = Ledger()
-        self.feuds = Feuds()
+        self.quota = QuotaTree()
+        self.capacities: list[Capacity] = [Quota(self.quota)]
+        self.cycle_guard = CycleGuard()
+        self.victim_filters: Sequence[Callable[[WorkloadInfo], bool]] = ()
         self.holders: dict[str, WorkloadInfo] = {}
+        """The Workloads with a stored quota reservation."""
         self.freed: set[str] = set()
-        """ClusterQueues whose use has fallen, until the owner clears it."""
-        self.out_of_reach: set[str] = set()
-        """Holders that cannot be stopped now, so that preempting them would free nothing."""
+        """The ClusterQueues whose use has fallen since the scheduler last cleared this."""
         self._ranks: list[Rank] = []
         self._ranks_in: dict[str, list[Rank]] = defaultdict(list)
         self._stopping: dict[str, str] = {}  # with the queue of each
-        self._last_yielding: dict[Node, Rank] | None = None
-        self._claims: dict[str, Claim] = {}
-        self._yielding: dict[str, Claim] = {}
+        self._last_yielding: dict[QuotaNode, Rank] | None = None
+        self._assumed: dict[str, Assumed] = {}
+        self._yielding: dict[str, Assumed] = {}
         self._set_aside: set[str] = set()
 
     def configure(self, queue_config: QueueConfig) -> None:
@@ -83,8 +67,8 @@ class Site:
         if queue_config.has_the_quota_of(old):  # a new namespace, say
             queue_config.memo.update(old.memo)
             return
-        self.ledger.reshape(queue_config)
-        self.feuds = Feuds()
+        self.quota.reshape(queue_config)
+        self.cycle_guard = CycleGuard()
         self._last_yielding = None
 
     def observe(self, key: str, info: WorkloadInfo | None) -> None:
@@ -103,125 +87,152 @@ class Site:
                 self.freed.add(info.reservation.cluster_queue)  # its preemptors must plan again
             elif info.reservation.stopping:
                 self._stopping[key] = info.reservation.cluster_queue
-        self._recharge(before, self._charge_of(key))
+        self._recharge(key, before)
 
-    def claim(self, key: str, claim: Claim | None) -> None:
+    def assume(self, key: str, assumed: Assumed | None) -> None:
+        """Replaces what was assumed for this Workload before."""
         before = self._charge_of(key)
-        self._claims.pop(key, None)
+        self._assumed.pop(key, None)
         if self._yielding.pop(key, None):
             self._last_yielding = None
-        if claim:
-            self._claims[key] = claim
-            if not claim.firm:
-                self._yielding[key], self._last_yielding = claim, None
-        self._recharge(before, self._charge_of(key))
+        if assumed:
+            self._assumed[key] = assumed
+            if not assumed.firm:
+                self._yielding[key], self._last_yielding = assumed, None
+        self._recharge(key, before)
 
-    def choices(self, demand: Demand) -> Choices:
-        memo, queue = demand.needs.memo, self.ledger[demand.queue]
-        choices: Choices | None = memo.get(demand.queue)
+    def choices(self, request: QuotaRequest) -> Choices:
+        memo, queue = request.requests.memo, self.quota[request.queue]
+        choices: Choices | None = memo.get(request.queue)
         if choices is None or choices.queue is not queue:
-            choices = memo[demand.queue] = Choices(demand.needs, queue, self.queue_config)
+            choices = memo[request.queue] = Choices(request.requests, queue, self.queue_config)
         return choices
 
-    def assign(self, demand: Demand, *, when_empty: bool = False) -> Fit | Misfit:
-        return flavor_assigner.assign(self.choices(demand), when_empty=when_empty)
+    def lacking(self, request: QuotaRequest, usage: Usage) -> Capacity | None:
+        """The first Capacity that this much does not fit in."""
+        for capacity in self.capacities:
+            if not capacity.fits(request, usage):
+                return capacity
+        return None
 
-    def last_first(self, queue: str) -> Iterator[WorkloadInfo]:
-        """Its holders that could be preempted, from the lowest rank up."""
-        for rank in reversed(self._ranks_in.get(queue, ())):
-            if rank.key not in self._set_aside and rank.key not in self.out_of_reach:
-                yield self.holders[rank.key]
+    def assign(self, request: QuotaRequest) -> Assignment | Status:
+        """Flavors in which it fits now. Quota chooses them, unless another Capacity objects."""
+        choices = self.choices(request)
+        found = flavor_assigner.assign(choices)
+        if isinstance(found, Status) or len(self.capacities) == 1:
+            return found
+        if (lacking := self.lacking(request, found.usage)) is None:
+            return found
+        for choice in choices.possible:
+            if not self.lacking(request, choice.usage):
+                return Assignment.of(choice, choices.queue)
+        return Status(Code.NO_CAPACITY, lacking.name, f"insufficient {lacking.name}")
+
+    def lowest_first(self, queue: str) -> Iterator[WorkloadInfo]:
+        """The queue's holders that could be preempted, from the lowest rank up."""
+        holders = (self.holders[rank.key] for rank in reversed(self._ranks_in.get(queue, ())))
+        return filter(self._can_make_way, holders)
 
     def last_rank(self) -> Rank | None:
         return self._ranks[-1] if self._ranks else None
 
     def stopping_near(self, queue: str) -> list[WorkloadInfo]:
-        """Those that are giving up quota which this queue could use."""
-        root = self.ledger.root(queue)
+        """The holders that are giving up quota which this queue could use."""
+        root = self.quota.root(queue)
         return [
             self.holders[key]
             for key, theirs in self._stopping.items()
-            if self.ledger.root(theirs) is root
-            and key not in self._set_aside
-            and key not in self.out_of_reach
+            if self.quota.root(theirs) is root and self._can_make_way(self.holders[key])
         ]
 
-    def has_claim_yielding_to(self, queue: Node, rank: Rank) -> bool:
-        """Whether `seen_by` would name a claim in this queue's tree."""
+    def has_assumed_yielding_to(self, queue: QuotaNode, rank: Rank) -> bool:
+        """True if `ignored_by` would name an assumed Workload in this queue's tree."""
         if self._last_yielding is None:
             self._last_yielding = {}
-            for claim in self._yielding.values():
-                leaf = self.ledger[claim.queue]
-                scope = leaf.path[-1] if claim.yields_to_all else leaf
+            for assumed in self._yielding.values():
+                leaf = self.quota[assumed.queue]
+                scope = leaf.path[-1] if assumed.yields_to_all else leaf
                 self._last_yielding[scope] = max(
-                    claim.rank, self._last_yielding.get(scope, claim.rank)
+                    assumed.rank, self._last_yielding.get(scope, assumed.rank)
                 )
         last = self._last_yielding
         return bool(last) and rank < max(last.get(queue, rank), last.get(queue.path[-1], rank))
 
-    def doomed(self) -> set[str]:
-        """Those that a preemptor has chosen, whether or not they have been told yet."""
-        return {key for claim in self._yielding.values() for key in claim.victims}
+    def targeted(self) -> set[str]:
+        """The victims that a preemptor has chosen, whether or not they have been evicted yet."""
+        return {key for assumed in self._yielding.values() for key in assumed.victims}
 
-    def waiting_for_room(self, queue: str) -> list[str]:
-        return [key for key, claim in self._yielding.items() if claim.queue == queue]
+    def waiting_for_capacity(self, queue: str) -> list[str]:
+        return [key for key, assumed in self._yielding.items() if assumed.queue == queue]
 
     def is_granted(self, key: str) -> bool:
-        return key in self._claims and self._claims[key].firm
+        return key in self._assumed and self._assumed[key].firm
 
-    def has_claim_ahead_of(self, rank: Rank, queue: str | None = None) -> bool:
-        """Whether an earlier Workload is waiting for room here, or in this queue."""
+    def has_assumed_ahead_of(self, rank: Rank, queue: str | None = None) -> bool:
+        """True if an earlier Workload waits for capacity in this cluster, or in this queue."""
         return any(
-            claim.rank < rank and queue in (None, claim.queue) and key not in self.holders
-            for key, claim in self._yielding.items()
+            assumed.rank < rank and queue in (None, assumed.queue) and key not in self.holders
+            for key, assumed in self._yielding.items()
         )
 
-    def seen_by(self, demand: Demand) -> list[str]:
-        """What a Workload need not count: itself, and the claims that yield to it."""
-        if not self.has_claim_yielding_to(self.ledger[demand.queue], demand.rank):
-            return [demand.rank.key]
+    def ignored_by(self, request: QuotaRequest) -> list[str]:
+        """What a Workload need not count: itself, and the assumed Workloads that yield to it."""
+        if not self.has_assumed_yielding_to(self.quota[request.queue], request.rank):
+            return [request.rank.key]
         return [
-            demand.rank.key,
+            request.rank.key,
             *(
                 key
-                for key, claim in self._yielding.items()
+                for key, assumed in self._yielding.items()
                 if key not in self.holders
-                and demand.rank < claim.rank
-                and (claim.yields_to_all or claim.queue == demand.queue)
+                and request.rank < assumed.rank
+                and (assumed.yields_to_all or assumed.queue == request.queue)
             ),
         ]
 
     @contextmanager
     def without(self, keys: Iterable[str]) -> Iterator[None]:
-        """A dry run in which these hold and claim nothing."""
+        """A dry run in which these Workloads take up nothing."""
         taken = [key for key in keys if self.set_aside(key)]
         try:
             yield
         finally:
             for key in taken:
-                self.bring_back(key)
+                self.restore(key)
 
     def set_aside(self, key: str) -> bool:
         if key in self._set_aside or (charge := self._charge_of(key)) is None:
             return False
         self._set_aside.add(key)
-        self.ledger[charge[0]].charge(charge[1], -1)
+        for capacity in self.capacities:
+            capacity.forget(key, *charge)
         return True
 
-    def bring_back(self, key: str) -> None:
+    def restore(self, key: str) -> None:
         if key in self._set_aside and (charge := self._charge_of(key)):
             self._set_aside.remove(key)
-            self.ledger[charge[0]].charge(charge[1])
+            for capacity in self.capacities:
+                capacity.assume(key, *charge)
+
+    def _can_make_way(self, holder: WorkloadInfo) -> bool:
+        for allows in self.victim_filters:
+            if not allows(holder):
+                return False
+        return holder.rank.key not in self._set_aside
 
     def _charge_of(self, key: str) -> tuple[str, Usage] | None:
         if (holder := self.holders.get(key)) and holder.reservation:
             return holder.reservation.cluster_queue, holder.reservation.usage
-        claim = self._claims.get(key)
-        return (claim.queue, claim.fit.usage) if claim else None
+        assumed = self._assumed.get(key)
+        return (assumed.queue, assumed.assignment.usage) if assumed else None
 
-    def _recharge(self, before: tuple[str, Usage] | None, after: tuple[str, Usage] | None) -> None:
-        if after and after != before:
-            self.ledger[after[0]].charge(after[1])
-        if before and after != before:
-            self.ledger[before[0]].charge(before[1], -1)
+    def _recharge(self, key: str, before: tuple[str, Usage] | None) -> None:
+        if (after := self._charge_of(key)) == before:
+            return
+        for capacity in self.capacities:
+            if before:
+                capacity.forget(key, *before)
+            if after:
+                capacity.assume(key, *after)
+        if before:
             self.freed.add(before[0])

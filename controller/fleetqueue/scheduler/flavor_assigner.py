@@ -1,109 +1,217 @@
-"""Choosing a flavor for each resource group of each pod set, from the room that is free."""
+"""Chooses a flavor for each resource group of each pod set, from the quota that is available.
 
+What an equivalence class could get in a ClusterQueue is worked out once, as `Choices`. An attempt
+at admission then only compares numbers.
+"""
+
+import itertools
+import math
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import NamedTuple
 
-from fleetqueue.api.objects import Json
-from fleetqueue.api.quantity import format_units, ratio
-from fleetqueue.queues.quota_tree import Node
-from fleetqueue.scheduler.choices import Choice, Choices, Option, Part
+from fleetqueue.api.objects import Json, put
+from fleetqueue.api.quantity import format_amounts, format_units, ratio
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.quota_tree import QuotaNode
+from fleetqueue.scheduler.requests import PodSetRequests, Requests
+from fleetqueue.scheduler.status import Code, Status
 from fleetqueue.workload.model import FlavorResource, Usage
 
+# Pod sets and resource groups multiply. Past this, preemption tries the likeliest combinations.
+MAX_COMBINATIONS = 64
 
-class Fit(NamedTuple):
+
+class Option(NamedTuple):
+    flavor: str
+    usage: Usage
+    mismatch: str | None
+    """Why the pods could not run on this flavor's nodes."""
+
+
+class Part(NamedTuple):
+    """What one pod set takes from one resource group."""
+
+    pod_set: str
+    options: list[Option]
+    uncovered: str = ""
+    """A resource that is in no group; there are no options then."""
+
+
+class Choice(NamedTuple):
     admission: Json
-    """As it is written to the Workload's status. Workloads of one shape share it."""
+    usage: Usage
+
+
+class Choices:
+    def __init__(self, requests: Requests, queue: QuotaNode, queue_config: QueueConfig) -> None:
+        self.queue = queue
+        self.spec = queue_config.cluster_queues[queue.name].spec
+        self._pod_sets = requests.pod_sets
+        self.parts = [
+            part for pod_set in requests.pod_sets for part in self._parts_of(pod_set, queue_config)
+        ]
+        self._made: dict[tuple[str, ...], Choice] = {}
+
+    def choice(self, flavors: tuple[str, ...]) -> Choice:
+        """Given a flavor for each part."""
+        if flavors not in self._made:
+            self._made[flavors] = self._make(flavors)
+        return self._made[flavors]
+
+    @cached_property
+    def possible(self) -> list[Choice]:
+        """Those that would fit if nothing ran, in the queue's order of flavors."""
+        combinations = list(itertools.islice(itertools.product(*self._suitable), MAX_COMBINATIONS))
+        if not self.is_exhaustive:
+            combinations += [
+                tuple(flavor.name if flavor.name in names else names[0] for names in self._suitable)
+                for flavor in self.spec.flavors
+            ]
+        return [c for c in map(self.choice, dict.fromkeys(combinations)) if self._holds(c.usage)]
+
+    @cached_property
+    def is_exhaustive(self) -> bool:
+        return math.prod(map(len, self._suitable)) <= MAX_COMBINATIONS
+
+    @cached_property
+    def _suitable(self) -> list[list[str]]:
+        return [
+            [o.flavor for o in part.options if not o.mismatch and self._holds(o.usage)]
+            for part in self.parts
+        ]
+
+    def _holds(self, usage: Usage) -> bool:
+        return all(units <= self.queue.capacity(fr) for fr, units in usage.items())
+
+    def _parts_of(self, pod_set: PodSetRequests, queue_config: QueueConfig) -> list[Part]:
+        groups = self.spec.resource_groups or []
+        covered = {resource for group in groups for resource in group.covered_resources}
+        total = {**pod_set.total, **({"pods": pod_set.count} if "pods" in covered else {})}
+        uncovered = [name for name, units in total.items() if units and name not in covered]
+        if uncovered and queue_config.settings.resources.quota_check_strategy == "BlockUndeclared":
+            return [Part(pod_set.name, [], uncovered[0])]
+
+        def option(flavor: str, resources: list[str]) -> Option:
+            usage = {(flavor, resource): total[resource] for resource in resources}
+            return Option(
+                flavor, usage, pod_set.mismatch_with(flavor, queue_config.flavors[flavor])
+            )
+
+        return [
+            Part(pod_set.name, [option(flavor.name, wanted) for flavor in group.flavors])
+            for group in groups
+            if (wanted := [name for name in group.covered_resources if name in total])
+        ]
+
+    def _make(self, flavors: tuple[str, ...]) -> Choice:
+        taken: dict[str, Usage] = {pod_set.name: {} for pod_set in self._pod_sets}
+        usage: Usage = {}
+        for part, flavor in zip(self.parts, flavors, strict=True):
+            option = next(option for option in part.options if option.flavor == flavor)
+            taken[part.pod_set] |= option.usage
+            usage |= {fr: usage.get(fr, 0) + units for fr, units in option.usage.items()}
+        assignments = [_assignment(pod_set, taken[pod_set.name]) for pod_set in self._pod_sets]
+        return Choice({"clusterQueue": self.queue.name, "podSetAssignments": assignments}, usage)
+
+
+def _assignment(pod_set: PodSetRequests, usage: Usage) -> Json:
+    assignment = {"name": pod_set.name, "count": pod_set.count}
+    put(assignment, "flavors", {resource: flavor for flavor, resource in usage})
+    put(assignment, "resourceUsage", format_amounts({fr[1]: n for fr, n in usage.items()}))
+    return assignment
+
+
+class Assignment(NamedTuple):
+    admission: Json
+    """As it is written to the Workload's status. Equivalent Workloads share it."""
     usage: Usage
     borrows: int
     """From how far up the tree of cohorts; 0 if it does not."""
 
     @classmethod
-    def of(cls, choice: Choice, queue: Node) -> "Fit":
-        return cls(choice.admission, choice.usage, queue.height(choice.usage))
+    def of(cls, choice: Choice, queue: QuotaNode) -> "Assignment":
+        return cls(choice.admission, choice.usage, queue.borrowing_depth(choice.usage))
+
+    @property
+    def queue(self) -> str:
+        return str(self.admission["clusterQueue"])
 
     @property
     def pods(self) -> int:
         return sum(assignment["count"] for assignment in self.admission["podSetAssignments"])
 
 
-class Shortage(NamedTuple):
-    resource: str
-    needed: int
-    free: int
-
-
-class Misfit(NamedTuple):
-    """The message names no amount that changes as others come and go, so it is rarely rewritten."""
-
-    message: str
-    shortage: Shortage | None = None
-    """In the flavor that comes closest."""
-
-
-def assign(choices: Choices, *, when_empty: bool = False) -> Fit | Misfit:
+def assign(choices: Choices, *, when_empty: bool = False) -> Assignment | Status:
     """`when_empty` asks whether it could ever fit."""
     queue = choices.queue
-    room = queue.capacity if when_empty else queue.room
-    settles = choices.spec.flavor_fungibility.when_can_borrow == "MayStopSearch"
+    available = queue.capacity if when_empty else queue.available
+    stops_at_borrowing = choices.spec.flavor_fungibility.when_can_borrow == "MayStopSearch"
     taken: Usage = {}
     flavors = []
     for part in choices.parts:
         best: tuple[int, str, Usage] | None = None
         for option in part.options:
             asked = _on_top_of(taken, option)
-            if option.objection or any(units > room(slot) for slot, units in asked.items()):
+            if option.mismatch or any(units > available(fr) for fr, units in asked.items()):
                 continue
-            height = 0 if settles else queue.height(asked)
-            if best is None or height < best[0]:
-                best = height, option.flavor, asked
-            if not height:
+            depth = 0 if stops_at_borrowing else queue.borrowing_depth(asked)
+            if best is None or depth < best[0]:
+                best = depth, option.flavor, asked
+            if not depth:
                 break
         if best is None:
-            return _rearranged(choices, when_empty) or _misfit(part, taken, queue, room)
+            return _in_another_order(choices, when_empty) or _why_not(part, taken, queue, available)
         flavors.append(best[1])
         taken |= best[2]
-    return Fit.of(choices.choice(tuple(flavors)), queue)
+    return Assignment.of(choices.choice(tuple(flavors)), queue)
 
 
-def scarcest(slots: Iterable[FlavorResource]) -> FlavorResource:
+def scarcest(frs: Iterable[FlavorResource]) -> FlavorResource:
     """An accelerator is what users think of as short, even if CPU or memory is short as well."""
-    return max(slots, key=lambda slot: "/" in slot[1])
+    return max(frs, key=lambda fr: "/" in fr[1])
 
 
 def _on_top_of(taken: Usage, option: Option) -> Usage:
     if not taken:
         return option.usage
-    return {slot: taken.get(slot, 0) + units for slot, units in option.usage.items()}
+    return {fr: taken.get(fr, 0) + units for fr, units in option.usage.items()}
 
 
-def _rearranged(choices: Choices, when_empty: bool) -> Fit | None:
+def _in_another_order(choices: Choices, when_empty: bool) -> Assignment | None:
     """An earlier pod set may have taken the one flavor that suits a later one."""
     for choice in choices.possible if len(choices.parts) > 1 else ():
         if when_empty or choices.queue.fits(choice.usage):
-            return Fit.of(choice, choices.queue)
+            return Assignment.of(choice, choices.queue)
     return None
 
 
-def _misfit(part: Part, taken: Usage, queue: Node, room: Callable[[FlavorResource], int]) -> Misfit:
-    misfits = [
-        Misfit(o.objection) if o.objection else _lack(_on_top_of(taken, o), queue, room)
-        for o in part.options
-    ] or [Misfit(f"resource {part.uncovered} unavailable in ClusterQueue")]
-    shortages = [misfit.shortage for misfit in misfits if misfit.shortage]
-    causes = ", ".join(misfit.message for misfit in misfits)
-    closest = max(shortages, key=lambda s: ratio(s.free, s.needed), default=None)
-    return Misfit(f"couldn't assign flavors to pod set {part.pod_set}: {causes}", closest)
+def _why_not(
+    part: Part, taken: Usage, queue: QuotaNode, available: Callable[[FlavorResource], int]
+) -> Status:
+    """What is `missing` is named in the flavor that comes closest."""
+    causes, missing = [], []
+    for option in part.options:
+        if option.mismatch:
+            causes.append(option.mismatch)
+            continue
+        asked = _on_top_of(taken, option)
+        short = [fr for fr, units in asked.items() if units > available(fr)]
+        fr = scarcest([fr for fr in short if asked[fr] > queue.capacity(fr)] or short)
+        causes.append(_insufficient(fr, asked[fr], queue.capacity(fr)))
+        missing.append((fr, asked[fr]))
+    listed = ", ".join(causes) or f"resource {part.uncovered} unavailable in ClusterQueue"
+    message = f"couldn't assign flavors to pod set {part.pod_set}: {listed}"
+    if not missing:
+        return Status(Code.UNSCHEDULABLE, "quota", message)
+    closest = max(missing, key=lambda each: ratio(available(each[0]), each[1]))
+    return Status(Code.NO_CAPACITY, "quota", message, missing=(closest,))
 
 
-def _lack(asked: Usage, queue: Node, room: Callable[[FlavorResource], int]) -> Misfit:
-    short = [slot for slot, units in asked.items() if units > room(slot)]
-    too_large = [slot for slot in short if asked[slot] > queue.capacity(slot)]
-    flavor, resource = slot = scarcest(too_large or short)
-    amount = format_units(resource, asked[slot])
-    if too_large:
-        most = format_units(resource, queue.capacity(slot))
-        message = f"quota for {resource} in flavor {flavor}, request > maximum capacity"
-        message += f" ({amount} > {most})"
-    else:
-        message = f"unused quota for {resource} in flavor {flavor}, {amount} requested"
-    return Misfit(f"insufficient {message}", Shortage(resource, asked[slot], room(slot)))
+def _insufficient(fr: FlavorResource, units: int, capacity: int) -> str:
+    flavor, resource = fr
+    amount, quota = format_units(resource, units), f"quota for {resource} in flavor {flavor}"
+    if units <= capacity:
+        return f"insufficient unused {quota}, {amount} requested"
+    most = format_units(resource, capacity)
+    return f"insufficient {quota}, request > maximum capacity ({amount} > {most})"

@@ -1,108 +1,150 @@
-"""What goes into the admission step, what comes out, and what a Workload is then told."""
+"""The extension points of the scheduler. Each rule is a Plugin that overrides some of them.
 
-from collections.abc import Collection, Mapping
+    sort_key -> pre_enqueue -> filter -> (quota, victim_filter, required_victims) -> score -> permit
+
+Quota is no plugin: it is a `Capacity`, which admission and preemption ask directly.
+"""
+
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import NamedTuple
+from math import inf
+from typing import Any, ClassVar
 
+from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.objects import Json
-from fleetqueue.scheduler.cache import Demand
-from fleetqueue.scheduler.flavor_assigner import Fit
-from fleetqueue.scheduler.needs import Needs
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.scheduler.cache import ClusterState
+from fleetqueue.scheduler.flavor_assigner import Assignment
+from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.preemption.candidates import Victim
-from fleetqueue.scheduler.queue.hints import Obstacles
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.scheduler.requests import Constraints, Requests
+from fleetqueue.scheduler.status import ANY_EVENT, Code, Event, Status
+from fleetqueue.scheduler.workers import Target, WorkerInfo, WorkerStatus
+from fleetqueue.workload.model import Rank, WorkloadInfo
 
 
-@dataclass(frozen=True)
-class Entrant:
-    info: WorkloadInfo
-    needs: Needs
-    queue: str
-    overtaken: bool = False
-    """So many have passed it that it may now hold room until there is enough."""
-    current: Collection[str] = ()
-    """The workers that it has been nominated to."""
-    shunned: Mapping[str, int] = field(default_factory=dict)
-    """The workers that seemed to have room and did not take it, with their turnover then."""
+@dataclass
+class Handle:
+    """What a plugin may see of the scheduler, and ask of it."""
 
-    @property
-    def demand(self) -> Demand:
-        # A job that goes to a worker is cut down there, if at all.
-        return Demand(self.needs, self.queue, self.info.rank, self.needs.delegated)
-
-
-class Mode(Enum):
-    START = auto()
-    """There is room, or no telling: reserve quota and send the copy."""
-    DISPLACE = auto()
-    """Send the copy to a worker that will evict for it."""
-    QUEUE_THERE = auto()
-    """Send the copy to wait in a worker's queue, whose own jobs would otherwise always be first."""
-    EVICT = auto()
-    """Evict here, and wait for the victims to stop."""
-    HOLD = auto()
-    """Keep later jobs out of the room until enough of it is free."""
-
-    @property
-    def goes_ahead(self) -> bool:
-        return self not in (Mode.EVICT, Mode.HOLD)
+    local: ClusterState
+    notify: Callable[[Event, Iterable[str]], None]
+    """Retry those Workloads of these ClusterQueues that the event may help."""
+    activate: Callable[[str], None]
+    """Retry every Workload of this ClusterQueue."""
+    strategy: str | None
+    """Pack or Spread. None if a dispatcher other than best-fit chooses the workers."""
+    dispatched_queues: Collection[str] = ()
+    """The ClusterQueues for which this scheduler chooses workers."""
+    may_hold: set[str] = field(default_factory=set)
+    """The Workloads that may keep capacity as it is freed, until there is enough."""
 
 
-@dataclass(frozen=True)
-class Plan:
-    mode: Mode
-    fit: Fit | None
-    """Its quota here; None if it holds that already."""
-    rooms: Mapping[str, Fit | None] = field(default_factory=dict)
-    """The candidate workers, with its room on each where that is known."""
-    victims: tuple[Victim, ...] = ()
-    displaced: tuple[Victim, ...] = ()
-    """Those that the worker is expected to evict."""
-    passed_over: tuple[str, ...] = ()
-    """Workers that could take it but have let it down, and that it cannot be raced to."""
+class Plugin:
+    events: ClassVar[frozenset[Event]] = ANY_EVENT
+    """The events that can undo its refusals."""
+    annotations: ClassVar[tuple[str, ...]] = ()
+    """The annotations that it reads. Workloads that differ in them are not equivalent."""
+
+    def __init__(self, handle: Handle) -> None:
+        self.handle = handle
+        self.wake_at = inf
+        """When `poll` is due even if nothing changes."""
+
+    @classmethod
+    def refuse(cls, message: str, code: Code = Code.UNSCHEDULABLE, **more: Any) -> Status:
+        return Status(code, cls.__name__, message, cls.events, **more)
+
+    # Questions. They change nothing.
+
+    @classmethod
+    def sort_key(cls, workload: Json, key: str, settings: Queueing) -> Rank:
+        """The Workload's place in its queue. Exactly one plugin gives this."""
+        raise NotImplementedError
+
+    @classmethod
+    def pre_enqueue(
+        cls, local_queue: str, requests: Requests, config: QueueConfig
+    ) -> Status | None:
+        """Why it cannot be queued. This is asked again only when the queues change."""
+        return None
+
+    @classmethod
+    def filter(cls, job: Constraints, worker: WorkerStatus) -> Status | None:
+        """Why the job cannot go to this worker. Every dispatcher asks this."""
+        return None
+
+    def required_victims(
+        self, workload: QueuedWorkload, worker: WorkerInfo, target: Target | None
+    ) -> Sequence[Victim] | Status:
+        """The Workloads that must leave the worker first, or why they cannot."""
+        return ()
+
+    def victim_filter(self, victim: WorkloadInfo) -> bool:
+        """False if this Workload must not be counted on to make way."""
+        return True
+
+    def score(
+        self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
+    ) -> float:
+        """The highest wins. `assignment` is None if the worker's quota cannot be read."""
+        return 0
+
+    def permit(self, workload: QueuedWorkload) -> Status | None:
+        """Why a Workload that fits must not reserve its quota yet."""
+        return None
+
+    # Notifications, for a plugin that keeps state.
+
+    def configure(self, config: QueueConfig, in_flight: Container[str]) -> None:
+        """The queues have changed, and every pending Workload will be tried again."""
+
+    def observe(self, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
+        """A Workload of this cluster has changed."""
+
+    def observe_status(self, name: str, status: WorkerStatus) -> None:
+        """The status of a worker has changed."""
+
+    def rejected(self, queue: str, rank: Rank, requests: Requests, status: Status) -> None:
+        """The Workload of this rank does not fit, or still does not."""
+
+    def reserve(self, workload: QueuedWorkload) -> None:
+        """The Workload has been granted quota."""
+
+    def unreserve(self, info: WorkloadInfo) -> None:
+        """The plan for a Workload has ended without a stored reservation."""
+
+    def poll(self, now: float) -> None:
+        """The scheduler is about to take a step."""
 
 
-class Waiting(NamedTuple):
-    """The reason and message of QuotaReserved=False. A Workload that holds quota gives it back."""
-
-    reason: str
-    message: str
-    requests: list[Json] | None = None
-    workers: tuple[str, ...] = ()
-    """Where room is being made for it."""
+def implementing(plugins: Iterable[Any], point: str) -> list[Callable[..., Any]]:
+    """That method of each plugin, or class of plugin, that overrides it."""
+    methods = (getattr(plugin, point) for plugin in plugins)
+    return [method for method in methods if method.__qualname__ != f"Plugin.{point}"]
 
 
-def scheduler_fault(error: Exception) -> Waiting:
-    cause = f"The scheduler failed on it ({type(error).__name__})"
-    return Waiting("Inadmissible", f"{cause}; the operator's log has the details")
+def first_refusal(checks: Iterable[Callable[..., Status | None]], *about: Any) -> Status | None:
+    for check in checks:
+        if status := check(*about):
+            return status
+    return None
 
 
-@dataclass(frozen=True)
-class Blocked:
-    waiting: Waiting | None
-    """None while a worker has yet to answer, which may change everything."""
-    closer: Waiting | None = None
-    """The same with today's figures, for the first in line."""
-    could_fit: bool = False
-    personal: bool = False
-    """The cause is this job's labels, so the next of its shape may fare better."""
-    obstacles: Obstacles | None = None
-    """Set if this cluster's quota is the cause."""
+class Framework:
+    """The plugins of one scheduler, by extension point and in their order."""
 
-
-@dataclass(frozen=True)
-class Grant:
-    fit: Fit
-    workers: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Offer:
-    """For a Workload that holds quota: the workers to send it to, or why there are none."""
-
-    workers: tuple[str, ...]
-    message: str = ""
-
-
-Verdict = Grant | Offer | Waiting
+    def __init__(self, handle: Handle, plugins: Iterable[type[Plugin]]) -> None:
+        self.handle = handle
+        self.plugins = made = [plugin(handle) for plugin in plugins]
+        self.pre_enqueue = implementing(made, "pre_enqueue")
+        self.filter = implementing(made, "filter")
+        self.required_victims = implementing(made, "required_victims")
+        self.victim_filter = implementing(made, "victim_filter")
+        self.score = implementing(made, "score")
+        self.permit = implementing(made, "permit")
+        self.observe = implementing(made, "observe")
+        self.rejected = implementing(made, "rejected")
+        self.reserve = implementing(made, "reserve")
+        self.unreserve = implementing(made, "unreserve")
+        self.poll = implementing(made, "poll")

@@ -1,234 +1,324 @@
-"""Workloads that have left the backlog with a plan, until that plan has come true."""
+"""Workloads that have left the queue with a plan, until that plan has come true.
+
+    PREEMPTING --> WAITING_FOR_CAPACITY --> ASSUMED --> NOMINATED <--> WORKER_PREEMPTING
+                                               |
+                                               +--> BACKING_OFF
+
+A Workload enters where its plan says, and a new plan can move it to any of the first four. It
+leaves when it is admitted, or goes back to the queue.
+"""
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
 
-from fleetqueue.scheduler import admission, options
-from fleetqueue.scheduler.cache import Claim, Site
-from fleetqueue.scheduler.framework import Entrant, Grant, Mode, Offer, Plan, Verdict, Waiting
-from fleetqueue.scheduler.plugins import ruled_out
+from fleetqueue.scheduler import ruled_out, select_worker
+from fleetqueue.scheduler.cache import Assumed
+from fleetqueue.scheduler.framework import Framework
+from fleetqueue.scheduler.plan import (
+    Grant,
+    Mode,
+    Nomination,
+    Plan,
+    QueuedWorkload,
+    Verdict,
+    Waiting,
+)
 from fleetqueue.scheduler.preemption.candidates import Victim
-from fleetqueue.scheduler.workers import Place, Places, Target
+from fleetqueue.scheduler.status import Status
+from fleetqueue.scheduler.workers import Target, WorkerInfo, WorkerInfos
 from fleetqueue.workload.model import WorkloadInfo
 
-# How long a worker that seems to have room is given to admit a copy, before the next is tried.
-PATIENCE = 5.0
-# Once all have let it down and its copies cannot race, the workers take turns at this pace.
-LONG_PATIENCE = 60.0
+# How long a worker that seems to have capacity is given to admit a copy, before the next is tried.
+ADMISSION_TIMEOUT = 5.0
+# Once every worker has timed out, and each might preempt, they take turns at this pace.
+FALLBACK_TIMEOUT = 60.0
+# How long quota goes to others after the API server has refused to store a reservation.
+WRITE_BACKOFF = 10.0
 
 _NO_PLAN = Plan(Mode.HOLD, None)
 
 
-@dataclass
+class State(StrEnum):
+    UNPLANNED = auto()
+    """It has reserved quota, and no worker has been chosen."""
+    PREEMPTING = auto()
+    """The evictions of its victims are being written. It is not planned again meanwhile."""
+    WAITING_FOR_CAPACITY = auto()
+    """Capacity is kept for it while its victims stop, or while other jobs end."""
+    ASSUMED = auto()
+    """Its reservation is being written. That is never taken back, for the write may yet land."""
+    BACKING_OFF = auto()
+    """That write was refused."""
+    NOMINATED = auto()
+    """Its workers have until the deadline to admit a copy."""
+    WORKER_PREEMPTING = auto()
+    """Its worker is stopping victims for it, or has yet to connect. The deadline does not run."""
+
+
+class Trigger(StrEnum):
+    PLANNED_PREEMPTION = auto()
+    PLANNED_WAIT = auto()
+    PLANNED_RESERVATION = auto()
+    PLANNED_NOMINATION = auto()
+    PLAN_DROPPED = auto()
+    EVICTIONS_ENDED = auto()
+    RESERVATION_STORED = auto()
+    RESERVATION_REFUSED = auto()
+    WORKER_BUSY = auto()
+    WORKER_READY = auto()
+
+
+_PLANNABLE = frozenset(State) - {State.PREEMPTING, State.ASSUMED}
+_TRANSITIONS = {
+    (state, trigger): after
+    for trigger, before, after in (
+        (Trigger.PLANNED_PREEMPTION, _PLANNABLE, State.PREEMPTING),
+        (Trigger.PLANNED_WAIT, _PLANNABLE, State.WAITING_FOR_CAPACITY),
+        (Trigger.PLANNED_RESERVATION, _PLANNABLE, State.ASSUMED),
+        (Trigger.PLANNED_NOMINATION, _PLANNABLE, State.NOMINATED),
+        (Trigger.PLAN_DROPPED, _PLANNABLE, State.UNPLANNED),
+        (Trigger.EVICTIONS_ENDED, {State.PREEMPTING}, State.WAITING_FOR_CAPACITY),
+        (Trigger.RESERVATION_STORED, {State.ASSUMED}, State.NOMINATED),
+        (Trigger.RESERVATION_STORED, {State.BACKING_OFF}, State.UNPLANNED),
+        (Trigger.RESERVATION_REFUSED, {State.ASSUMED}, State.BACKING_OFF),
+        (Trigger.WORKER_BUSY, {State.NOMINATED}, State.WORKER_PREEMPTING),
+        (Trigger.WORKER_READY, {State.WORKER_PREEMPTING}, State.NOMINATED),
+    )
+    for state in before
+}
+
+
+@dataclass(slots=True)
 class Attempt:
-    plan: Plan | None = None
+    state: State = State.UNPLANNED
+    plan: Plan = _NO_PLAN
     verdict: Verdict | None = None
     deadline: float = math.inf
-    """When the workers' time to admit it is up."""
     admissions: dict[str, int] = field(default_factory=dict)
-    """How many copies each of them had admitted when that time began."""
-    clearing: bool = False
-    """Victims are stopping for it on its worker."""
-    gated: bool = False
-    """Its evictions are under way, and it is not to be looked at until they are done."""
+    """How many copies each of its workers had admitted when the deadline was set."""
     contested: bool = False
     review_due: bool = False
-    """Something has changed while it was gated."""
-    giving_up: dict[str, float] = field(default_factory=dict)
-    """When each worker of unknown room that has answered no is ruled out."""
+    """True if something has changed while it was PREEMPTING."""
+    rule_out_at: dict[str, float] = field(default_factory=dict)
+    """When each worker of unknown quota that has refused the copy is ruled out."""
+
+    def transition(self, trigger: Trigger) -> bool:
+        """False if the trigger means nothing in this state, as when an answer comes late."""
+        after = _TRANSITIONS.get((self.state, trigger))
+        self.state = after or self.state
+        return after is not None
 
     @property
     def workers(self) -> tuple[str, ...]:
-        return tuple(self.plan.rooms) if self.plan else ()
+        return tuple(self.plan.workers)
 
     @property
-    def goes_ahead(self) -> bool:
-        return self.plan is not None and self.plan.mode.goes_ahead
-
-    @property
-    def is_prompt(self) -> bool:
-        """Whether it is only waiting for a write or an answer, so that freed room is no news."""
-        if self.plan is None or self.plan.mode is not Mode.START or self.clearing:
-            return False
-        return not self.plan.rooms or (self.deadline < math.inf and not self.plan.passed_over)
+    def wants_capacity(self) -> bool:
+        """False if it only waits for a write or an answer, so that freed capacity is no news."""
+        if self.plan.mode is not Mode.START or self.state is State.WORKER_PREEMPTING:
+            return True
+        return bool(self.plan.workers) and (self.deadline == math.inf or bool(self.plan.fallbacks))
 
     @property
     def wake_at(self) -> float:
-        if self.clearing or self.gated:
+        if self.state in (State.PREEMPTING, State.WORKER_PREEMPTING):
             return math.inf
-        return min([self.deadline, *self.giving_up.values()])
+        return min([self.deadline, *self.rule_out_at.values()])
 
 
-class Attempts:
-    """The attempts, and the claims that they hold here and on the workers."""
+class InFlight:
+    """The attempts, and the capacity that is assumed for them here and on the workers."""
 
-    def __init__(self, local: Site, places: Places) -> None:
+    def __init__(self, workers: WorkerInfos, framework: Framework) -> None:
         self.all: dict[str, Attempt] = {}
         self.watched: dict[str, Attempt] = {}
         """All but plain grants, which wait for nothing except their write."""
         self.evictions: dict[str, list[Victim]] = {}
-        self.shunned: dict[str, dict[str, int]] = defaultdict(dict)
-        self._local, self._places = local, places
+        self.backed_off: dict[str, dict[str, int]] = defaultdict(dict)
+        self._local, self._workers, self._framework = framework.handle.local, workers, framework
 
     def open(self, key: str) -> Attempt:
         self.watched[key] = attempt = self.all.get(key) or self.all.setdefault(key, Attempt())
         return attempt
 
     def close(self, info: WorkloadInfo) -> None:
-        self.withdraw(info)
+        self.drop_plan(info)
         self.all.pop(info.key, None)
         self.watched.pop(info.key, None)
-        self._places.host(info, ())
+        self._workers.assign(info, ())
 
-    def adopt(self, entrant: Entrant, plan: Plan, now: float) -> None:
-        key = entrant.info.key
+    def adopt(self, workload: QueuedWorkload, plan: Plan, now: float) -> None:
+        key = workload.info.key
         attempt = self.open(key)
-        if plan.mode is Mode.START and plan.fit and not plan.rooms:
+        if plan.mode is Mode.START and plan.assignment and not plan.workers:
             del self.watched[key]
-        earlier, attempt.clearing = attempt.workers, False
-        if earlier and plan.rooms.keys() == set(earlier):  # a new order would cost a write
-            plan = replace(plan, rooms={name: plan.rooms[name] for name in earlier})
-        self._claim(entrant.info, attempt, plan)
-        attempt.verdict = _verdict_for(plan, entrant)
-        untried = set(plan.rooms).difference(self.shunned.get(key, ()))
-        if not (untried or plan.passed_over) or plan.mode not in (Mode.START, Mode.DISPLACE):
+        earlier = attempt.workers
+        if earlier and plan.workers.keys() == set(earlier):  # a new order would cost a write
+            plan = replace(plan, workers={name: plan.workers[name] for name in earlier})
+        self._assume(workload.info, attempt, plan)
+        attempt.verdict = _verdict_for(plan, workload)
+        untried = set(plan.workers).difference(self.backed_off.get(key, ()))
+        if not (untried or plan.fallbacks) or plan.mode not in (Mode.START, Mode.PREEMPT_ON_WORKER):
             attempt.deadline = math.inf
         elif attempt.workers != earlier or attempt.deadline == math.inf:
-            self._wait_until(attempt, now + (PATIENCE if untried else LONG_PATIENCE))
-        if running := [
+            self._set_deadline(attempt, now + (ADMISSION_TIMEOUT if untried else FALLBACK_TIMEOUT))
+        running = [
             v for v in plan.victims if v.info.reservation and not v.info.reservation.stopping
-        ]:
-            attempt.gated = True
+        ]
+        if running:
+            attempt.transition(Trigger.PLANNED_PREEMPTION)
             self.evictions[key] = running
-            self._local.feuds.note(key, entrant.queue, (victim.info for victim in running))
+            self._local.cycle_guard.note(key, workload.queue, (victim.info for victim in running))
+        elif not plan.mode.reserves:
+            attempt.transition(Trigger.PLANNED_WAIT)
+        elif plan.assignment:
+            attempt.transition(Trigger.PLANNED_RESERVATION)
+        else:
+            attempt.transition(Trigger.PLANNED_NOMINATION)
 
-    def withdraw(self, info: WorkloadInfo) -> None:
-        """Give up the plan, and the room that it claimed."""
+    def drop_plan(self, info: WorkloadInfo) -> None:
+        """Give up the plan, and the capacity that was assumed for it."""
         if attempt := self.all.get(info.key):
-            self._claim(info, attempt, None)
+            attempt.transition(Trigger.PLAN_DROPPED)
+            self._assume(info, attempt, _NO_PLAN)
             self.watched[info.key] = attempt
-            attempt.deadline, attempt.clearing, attempt.giving_up = math.inf, False, {}
+            attempt.deadline, attempt.rule_out_at = math.inf, {}
             self.evictions.pop(info.key, None)
 
-    def heed_answers(self, entrant: Entrant, now: float) -> None:
-        """Rule out the workers of unknown room that will evidently never admit it."""
-        info, attempt = entrant.info, self.all[entrant.info.key]
-        earlier, attempt.giving_up = attempt.giving_up, {}
-        for place in (self._places[name] for name in attempt.workers if info.reservation):
-            answer = place.final_answer(info.key)
-            if answer is None or place.reach(info, entrant.needs, entrant.queue) is not None:
-                continue
-            due = earlier.get(place.name, now + ruled_out.ANSWER_SECONDS)
-            if now < due:
-                attempt.giving_up[place.name] = due
-            else:
-                place.ruled_out.add(info, answer, now)
-                self._places.changed = True
-
-    def stands(self, entrant: Entrant, now: float) -> bool:
-        """Whether to leave things as they are, and not plan again."""
-        info, attempt = entrant.info, self.all[entrant.info.key]
-        if info.reservation is None:
-            # A grant is never taken back, because its write may be on the way.
-            attempt.deadline = now + PATIENCE if attempt.deadline <= now else attempt.deadline
-            return attempt.goes_ahead
-        if attempt.verdict is None and info.nominees:  # as found after a restart
-            self.adopt(entrant, Plan(Mode.START, None, dict.fromkeys(info.nominees)), now)
-        if not attempt.goes_ahead or not attempt.workers:
+    def reservation_refused(self, info: WorkloadInfo, now: float) -> bool:
+        """False if no reservation was being written."""
+        attempt = self.all.get(info.key)
+        if attempt is None or attempt.state is not State.ASSUMED:
             return False
-        members = self._local.queue_config.workers_of(entrant.queue)
-        was_clearing, attempt.clearing = attempt.clearing, False
-        for place in (self._places[name] for name in attempt.workers):
-            reach = place.reach(info, entrant.needs, entrant.queue)
-            if place.facts.connected is None:
-                attempt.clearing = True  # for all we know yet
-            elif place.name not in members or isinstance(reach, str):
-                return False
-            else:
-                attempt.clearing |= _is_clearing(attempt, entrant, place, reach)
-        if (was_clearing and not attempt.clearing) or self._is_only_busy(info, attempt, now):
-            self._wait_until(attempt, now + PATIENCE)
-        attempt.verdict = Offer(attempt.workers)
-        is_last_resort = bool(attempt.plan and attempt.plan.passed_over)
-        return attempt.clearing or (now < attempt.deadline < math.inf and not is_last_resort)
+        self.drop_plan(info)
+        attempt.transition(Trigger.RESERVATION_REFUSED)
+        attempt.verdict, attempt.deadline = None, now + WRITE_BACKOFF
+        return True
 
-    def shun(self, key: str, worker: str) -> None:
-        self.shunned[key][worker] = self._places[worker].turnover
+    def stands(self, workload: QueuedWorkload, now: float) -> bool:
+        """Follow the plan's progress. True to leave it as it is, and not plan again."""
+        info, attempt = workload.info, self.all[workload.info.key]
+        self._rule_out_workers(workload, attempt, now)
+        if attempt.verdict is None and info.reservation and info.nominees:  # as after a restart
+            self.adopt(workload, Plan(Mode.START, None, dict.fromkeys(info.nominees)), now)
+        match attempt.state:
+            case State.ASSUMED:
+                if attempt.deadline <= now:
+                    attempt.deadline = now + ADMISSION_TIMEOUT
+                return True
+            case State.BACKING_OFF:
+                return now < attempt.deadline
+            case State.NOMINATED | State.WORKER_PREEMPTING if attempt.workers:
+                return self._nomination_stands(workload, attempt, now)
+        return False
 
-    def blame(self, key: str, still_possible: Plan) -> None:
-        """Time is up. A worker is at fault only if it still seems able to take the job."""
+    def back_off(self, key: str, worker: str) -> None:
+        self.backed_off[key][worker] = self._workers[worker].turnover
+
+    def time_out(self, key: str, still_possible: Plan) -> None:
+        """The deadline has passed. A worker is at fault only if it still seems to fit the job."""
         workers = self.all[key].workers
         # A copy that has its quota there is waiting for that worker's checks, and may stay.
-        if not any(key in self._places[name].site.holders for name in workers):
-            for name in still_possible.passed_over:
-                del self.shunned[key][name]
-        for name in set(workers).intersection(still_possible.rooms):
-            if still_possible.mode in (Mode.START, Mode.DISPLACE):
-                self.shun(key, name)
-                self._places[name].slow = key not in self._places[name].site.holders
+        if not any(key in self._workers[name].cluster.holders for name in workers):
+            for name in still_possible.fallbacks:
+                del self.backed_off[key][name]
+        for name in set(workers).intersection(still_possible.workers):
+            if still_possible.mode in (Mode.START, Mode.PREEMPT_ON_WORKER):
+                self.back_off(key, name)
+                self._workers[name].slow = key not in self._workers[name].cluster.holders
 
-    def _wait_until(self, attempt: Attempt, deadline: float) -> None:
+    def _nomination_stands(self, workload: QueuedWorkload, attempt: Attempt, now: float) -> bool:
+        listed, busy = self._local.queue_config.workers_of(workload.queue), False
+        for worker in (self._workers[name] for name in attempt.workers):
+            target = select_worker.target_on(worker, workload, self._framework)
+            if worker.status.connected is None:
+                busy = True  # for all we know yet
+            elif worker.name not in listed or isinstance(target, Status):
+                return False
+            else:
+                busy |= _is_preempting(attempt, workload, worker, target)
+        changed = attempt.transition(Trigger.WORKER_BUSY if busy else Trigger.WORKER_READY)
+        if (changed and not busy) or self._is_only_queued(workload.info, attempt, now):
+            self._set_deadline(attempt, now + ADMISSION_TIMEOUT)
+        attempt.verdict = Nomination(attempt.workers)
+        return busy or (now < attempt.deadline < math.inf and not attempt.plan.fallbacks)
+
+    def _rule_out_workers(self, workload: QueuedWorkload, attempt: Attempt, now: float) -> None:
+        """Rule out the workers of unknown quota that will evidently never admit it."""
+        info, earlier, attempt.rule_out_at = workload.info, attempt.rule_out_at, {}
+        for worker in (self._workers[name] for name in attempt.workers if info.reservation):
+            answer = worker.final_answer(info.key)
+            if answer is None or select_worker.target_on(worker, workload, self._framework):
+                continue
+            due = earlier.get(worker.name, now + ruled_out.ANSWER_SECONDS)
+            if now < due:
+                attempt.rule_out_at[worker.name] = due
+            else:
+                worker.ruled_out.add(info, answer, now)
+                self._workers.changed = True
+
+    def _set_deadline(self, attempt: Attempt, deadline: float) -> None:
         attempt.deadline = deadline
-        attempt.admissions = {name: self._places[name].admissions for name in attempt.workers}
+        attempt.admissions = {name: self._workers[name].admissions for name in attempt.workers}
 
-    def _is_only_busy(self, info: WorkloadInfo, attempt: Attempt, now: float) -> bool:
+    def _is_only_queued(self, info: WorkloadInfo, attempt: Attempt, now: float) -> bool:
         """In a burst, moving a copy that is only waiting its turn would add to the load."""
         return attempt.deadline <= now and any(
-            self._places[name].is_working_towards(info, then)
+            self._workers[name].is_working_towards(info, then)
             for name, then in attempt.admissions.items()
         )
 
-    def _claim(self, info: WorkloadInfo, attempt: Attempt, plan: Plan | None) -> None:
+    def _assume(self, info: WorkloadInfo, attempt: Attempt, plan: Plan) -> None:
         left, attempt.plan = attempt.workers, plan
-        plan = plan or _NO_PLAN
-        if not (left or plan.rooms or plan.victims):  # by far the commonest
+        here, firm = plan.assignment, plan.mode.reserves
+        if not (left or plan.workers or plan.victims):  # by far the commonest
             attempt.contested = False
-            firm = plan.mode.goes_ahead
-            self._local.claim(info.key, Claim(plan.fit, info.rank, firm) if plan.fit else None)
+            self._local.assume(info.key, here and Assumed(here, info.rank, firm))
             return
-        chosen = frozenset(victim.info.key for victim in plan.victims + plan.displaced)
-        attempt.contested = bool(chosen) and (attempt.contested or _takes_from_others(plan))
-        firm, contested = plan.mode.goes_ahead, attempt.contested
-        claim = Claim(plan.fit, info.rank, firm, chosen, contested) if plan.fit else None
-        self._local.claim(info.key, claim)
-        for name in {*left, *plan.rooms}:
-            room = plan.rooms.get(name)
-            claim = Claim(room, info.rank, plan.mode is Mode.START, chosen) if room else None
-            self._places.claim(name, info.key, claim)
-        self._places.host(info, attempt.workers)
+        victims = frozenset(victim.info.key for victim in plan.victims + plan.worker_victims)
+        attempt.contested = bool(victims) and (attempt.contested or _takes_from_others(plan))
+        assumed = here and Assumed(here, info.rank, firm, victims, attempt.contested)
+        self._local.assume(info.key, assumed)
+        for name in {*left, *plan.workers}:
+            there = plan.workers.get(name)
+            assumed = there and Assumed(there, info.rank, plan.mode is Mode.START, victims)
+            self._workers.assume(name, info.key, assumed)
+        self._workers.assign(info, attempt.workers)
 
 
 def _takes_from_others(plan: Plan) -> bool:
-    queue = plan.fit and plan.fit.admission["clusterQueue"]
-    return any(
-        v.info.reservation and v.info.reservation.cluster_queue != queue for v in plan.victims
-    )
+    queue = plan.assignment and plan.assignment.queue
+    reservations = filter(None, (victim.info.reservation for victim in plan.victims))
+    return any(reservation.cluster_queue != queue for reservation in reservations)
 
 
-def _verdict_for(plan: Plan, entrant: Entrant) -> Verdict:
-    workers = tuple(plan.rooms)
-    if plan.mode.goes_ahead:
-        return Grant(plan.fit, workers) if plan.fit else Offer(workers)
+def _verdict_for(plan: Plan, workload: QueuedWorkload) -> Verdict:
+    workers = tuple(plan.workers)
+    if plan.mode.reserves:
+        return Grant(plan.assignment, workers) if plan.assignment else Nomination(workers)
     where = f" on {workers[0]}" if workers else ""
-    if plan.mode is Mode.EVICT:
+    if plan.mode is Mode.PREEMPT:
         message = f"Pending the preemption of {len(plan.victims)} workload(s){where}"
     else:
-        message = f"Later jobs have passed it, so room{where} is kept for it as it becomes free"
-    if entrant.info.reservation:
-        return Offer((), message)
-    return Waiting("Pending", message, admission.requests_of(entrant.needs), workers)
+        message = f"Later jobs have passed it, so quota{where} is kept for it as it becomes free"
+    if workload.info.reservation:
+        return Nomination((), message)
+    return Waiting("Pending", message, workload.requests.totals, workers)
 
 
-def _is_clearing(attempt: Attempt, entrant: Entrant, place: Place, target: Target | None) -> bool:
-    """Whether the worker is stopping jobs that it may have evicted for this copy."""
-    key, site = entrant.info.key, place.site
-    if key in site.holders or not options.might_preempt(entrant, place, target):
+def _is_preempting(
+    attempt: Attempt, workload: QueuedWorkload, worker: WorkerInfo, target: Target | None
+) -> bool:
+    """True if the worker is stopping jobs that it may have evicted for this copy."""
+    key, cluster = workload.info.key, worker.cluster
+    if key in cluster.holders or not select_worker.might_preempt(workload, worker, target):
         return False
-    expected = {victim.info.key for victim in attempt.plan.displaced} if attempt.plan else set()
+    expected = {victim.info.key for victim in attempt.plan.worker_victims}
     return any(
         holder.reservation
         and holder.reservation.stopping
-        and (holder.key in expected or holder.priority < entrant.info.priority)
-        for holder in (site.stopping_near(target.queue) if target else site.holders.values())
+        and (holder.key in expected or holder.priority < workload.info.priority)
+        for holder in (cluster.stopping_near(target.queue) if target else cluster.holders.values())
     )

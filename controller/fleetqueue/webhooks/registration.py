@@ -131,7 +131,7 @@ def configurations(
             *(("labels", key) for key in (*marks, names.MAX_EXECUTION_LABEL)),
             *(
                 ("annotations", key)
-                for key in (names.PREBUILT_WORKLOAD, policy, *names.WISH_ANNOTATIONS)
+                for key in (names.PREBUILT_WORKLOAD, policy, *names.SELECTOR_ANNOTATIONS)
             ),
         )
     )

@@ -15,8 +15,9 @@ from fleetqueue.integrations import templates
 from fleetqueue.integrations.interface import PodGroups
 from fleetqueue.integrations.job import Job
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.scheduler.needs import needs_of
-from fleetqueue.scheduler.plugins.cluster_affinity import Wishes
+from fleetqueue.scheduler import summary
+from fleetqueue.scheduler.plugins import cluster_affinity
+from fleetqueue.scheduler.requests import requests_of
 from fleetqueue.workload import fencing, from_job, model
 
 FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
@@ -88,11 +89,7 @@ def _metadata_fault(job: Job) -> str | None:
             f"metadata.labels[{names.MAX_EXECUTION_LABEL}]: "
             f"must be a number of seconds from 1 to {from_job.MAX_INT32}"
         )
-    try:
-        Wishes.of(annotations_of(job.obj))
-    except ValueError as error:
-        return str(error)
-    return fencing.fault(job.obj)
+    return cluster_affinity.fault(annotations_of(job.obj)) or fencing.fault(job.obj)
 
 
 def _naming_fault(called: list[str]) -> str | None:
@@ -172,7 +169,7 @@ def cluster_affinity_warnings(job: Job, dispatcher: str) -> list[str]:
     cause = f"the dispatcher is {dispatcher}" if job.delegated else "its queue has no workers"
     return [
         f"{key} has no effect, because {cause}"
-        for key in names.WISH_ANNOTATIONS
+        for key in names.SELECTOR_ANNOTATIONS
         if key in annotations_of(job.obj) and key not in supported
     ]
 
@@ -186,7 +183,7 @@ def workload_fault(workload: Json, old: Json | None) -> str | None:
                     "set spec.active to false first"
                 )
     try:
-        needs_of(model.shape_of(workload), "", QueueConfig())
+        requests_of(summary.equivalence_key(workload), "", QueueConfig())
     except ValueError as error:
         return str(error)
-    return None
+    return cluster_affinity.fault(annotations_of(workload))

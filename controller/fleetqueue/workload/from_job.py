@@ -19,7 +19,7 @@ from fleetqueue.api.resources import PRIORITY_CLASS, WORKLOAD, WORKLOAD_PRIORITY
 from fleetqueue.integrations.job import GROUP_UID, Job, spec_hash
 
 MAX_INT32 = 2**31 - 1
-_FROM_THE_JOB = (*names.WISH_ANNOTATIONS, names.ON_WORKER_LOST_ANNOTATION)
+_FROM_THE_JOB = (*names.SELECTOR_ANNOTATIONS, names.ON_WORKER_LOST_ANNOTATION)
 
 
 class PodPriorityClass(NamedTuple):

@@ -1,26 +1,18 @@
 """Reading a Workload, and the small summary of it that stays in memory."""
 
-import sys
 from dataclasses import dataclass, field
 from typing import NamedTuple
-
-import orjson
 
 from fleetqueue.api import conditions, names, quantity
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, State
 from fleetqueue.api.objects import (
     Json,
     annotations_of,
-    controller_of,
     dig,
     is_deleting,
     join_key,
-    key_of,
-    labels_of,
     namespace_of,
 )
-from fleetqueue.api.times import parse_time
-from fleetqueue.workload import fencing
 
 FlavorResource = tuple[str, str]
 """A flavor and a resource: the unit that quota is kept in."""
@@ -37,7 +29,6 @@ OUT_OF_TIME = "MaximumExecutionTimeExceeded", "exceeding the maximum execution t
 _ELASTIC = f"{names.KUEUE_GROUP}/elastic-job"
 _POD_SET_MARK = f"{names.KUEUE_GROUP}/podset-"
 _TOPOLOGY_REQUESTS = {"required", "preferred", "unconstrained", "podSetSliceRequiredTopology"}
-_POD_FIELDS = ("nodeSelector", "tolerations", "overhead", "resources", "runtimeClassName")
 
 
 class Rank(NamedTuple):
@@ -71,12 +62,14 @@ class WorkloadInfo:
     generation: int
     local_queue: str
     rank: Rank
-    shape: str
-    """All that admission looks at, as JSON. Workloads of one shape share the string."""
+    equivalence_key: str
+    """All that admission looks at, as JSON. Equivalent Workloads share the string."""
     waiting: bool
     reservation: QuotaReservation | None
     winner: str | None
     nominees: tuple[str, ...]
+    kind: str = ""
+    """The kind of its job."""
     job_labels: str = ""
     """As JSON; only for a job that goes to a worker."""
     avoid: str = ""
@@ -96,32 +89,6 @@ class WorkloadInfo:
     @property
     def workers(self) -> tuple[str, ...]:
         return (self.winner,) if self.winner else self.nominees
-
-
-def summarize(workload: Json, *, keeps_place: bool = False) -> WorkloadInfo:
-    """`keeps_place` is for a Workload whose pods did not become ready in time."""
-    metadata = workload["metadata"]
-    return WorkloadInfo(
-        uid=metadata["uid"],
-        generation=metadata.get("generation", 0),
-        local_queue=sys.intern(local_queue_of(workload)),
-        rank=_rank(workload, keeps_place),
-        shape=sys.intern(shape_of(workload)),
-        waiting=is_waiting(workload),
-        reservation=_reservation(workload),
-        winner=winner_of(workload),
-        nominees=tuple(nominees_of(workload)),
-        job_labels=sys.intern(annotations_of(workload).get(names.JOB_LABELS_ANNOTATION, "")),
-        fenced=fencing.fence_of(workload) is not None,
-        avoid=annotations_of(workload).get(names.AVOID_ANNOTATION, ""),
-        answer=_answer(workload),
-    )
-
-
-def _answer(workload: Json) -> State | None:
-    if names.ORIGIN_LABEL not in labels_of(workload) or is_reserved(workload):
-        return None
-    return conditions.state_of(workload, conditions.QUOTA_RESERVED)
 
 
 def local_queue_of(workload: Json) -> str:
@@ -219,44 +186,9 @@ def reclaimable_of(workload: Json) -> dict[str, int]:
     return {entry["name"]: max(entry["count"], 0) for entry in listed}
 
 
-def _pods_left(workload: Json) -> dict[str, int]:
+def pods_left(workload: Json) -> dict[str, int]:
     done, pod_sets = reclaimable_of(workload), workload["spec"]["podSets"]
     return {p["name"]: max(p["count"] - done.get(p["name"], 0), 0) for p in pod_sets}
-
-
-def shape_of(workload: Json) -> str:
-    annotations, counts = annotations_of(workload), _pods_left(workload)
-    shape = {
-        "delegated": names.DELEGATED_ANNOTATION in annotations,
-        "copy": names.ORIGIN_LABEL in labels_of(workload),
-        "fence": fencing.policy_of(workload) == fencing.FENCE,
-        "kind": dig(controller_of(workload), "kind"),
-        "wishes": {key: annotations[key] for key in names.WISH_ANNOTATIONS if key in annotations},
-        "podSets": [
-            {"name": pod_set["name"], "count": counts[pod_set["name"]], "pod": _pod_shape(pod_set)}
-            | ({"minCount": pod_set["minCount"]} if pod_set.get("minCount") else {})
-            for pod_set in workload["spec"]["podSets"]
-        ],
-    }
-    return orjson.dumps(shape, option=orjson.OPT_SORT_KEYS).decode()
-
-
-def _pod_shape(pod_set: Json) -> Json:
-    # The template is not validated by the API server, so nothing here may assume its form.
-    pod = dig(pod_set, "template", "spec")
-    shape = {key: dig(pod, key) for key in _POD_FIELDS}
-    shape["nodeSelectorTerms"] = dig(
-        pod,
-        *("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"),
-        "nodeSelectorTerms",
-    )
-    for key in ("containers", "initContainers"):
-        if isinstance(containers := dig(pod, key), list):
-            shape[key] = [
-                {"resources": dig(c, "resources"), "restartPolicy": dig(c, "restartPolicy")}
-                for c in containers
-            ]
-    return {key: value for key, value in shape.items() if value}
 
 
 def _is_wanted(workload: Json) -> bool:
@@ -266,19 +198,6 @@ def _is_wanted(workload: Json) -> bool:
         and not is_deleting(workload)
         and not conditions.is_true(workload, conditions.DEACTIVATION_TARGET)
     )
-
-
-def _rank(workload: Json, keeps_place: bool) -> Rank:
-    try:
-        time, version = annotations_of(workload)[names.SUBMITTED_ANNOTATION].split("/")
-        queued_at, sequence = parse_time(time), int(version)
-    except (KeyError, ValueError):
-        queued_at, sequence = parse_time(workload["metadata"]["creationTimestamp"]), 0
-    eviction = conditions.find_true(workload, EVICTED)
-    setbacks = ("AdmissionCheck",) if keeps_place else ("AdmissionCheck", PODS_READY_TIMEOUT)
-    if eviction and eviction["reason"] in setbacks:
-        queued_at = conditions.since(workload, EVICTED)
-    return Rank(-workload["spec"].get("priority", 0), queued_at, sequence, key_of(workload))
 
 
 def usage_of(admission: Json) -> Usage:
@@ -294,7 +213,7 @@ def usage_of(admission: Json) -> Usage:
 
 def _usage_left(workload: Json, admission: Json) -> Usage:
     sizes = {pod_set["name"]: pod_set["count"] for pod_set in workload["spec"]["podSets"]}
-    left = _pods_left(workload)
+    left = pods_left(workload)
     usage: Usage = {}
     for assignment in admission["podSetAssignments"]:
         admitted = assignment.get("count") or sizes.get(assignment["name"]) or 1
@@ -304,7 +223,7 @@ def _usage_left(workload: Json, admission: Json) -> Usage:
     return usage
 
 
-def _reservation(workload: Json) -> QuotaReservation | None:
+def reservation_of(workload: Json) -> QuotaReservation | None:
     admission = dig(workload, "status", "admission")
     if not admission or is_finished(workload):
         return None

@@ -106,7 +106,7 @@ class Gauges(Collector):
         queue_config = self._local.queue_config.current
         if queue_config.settings.fair_sharing:
             ledger, text = (
-                self._tally.ledger(queue_config),
+                self._tally.quota(queue_config),
                 "What it borrows, per mille, over its weight",
             )
             queues = (

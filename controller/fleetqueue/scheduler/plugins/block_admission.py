@@ -1,25 +1,49 @@
 """`blockAdmission`: one Workload starts at a time, so that two cannot each hold half the nodes."""
 
-from fleetqueue.scheduler.framework import Waiting
+from collections.abc import Container
 
-NOT_READY = Waiting("Waiting", "waiting for all admitted workloads to be in PodsReady condition")
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.scheduler.framework import Handle, Plugin
+from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.status import Code, Event, Status
+from fleetqueue.workload.model import WorkloadInfo
+
+_MESSAGE = "waiting for all admitted workloads to be in PodsReady condition"
 
 
-class Gate:
-    def __init__(self) -> None:
-        self.enabled = False
-        self.starting: set[str] = set()
-        """Workloads that have quota, or a grant, and pods that are not ready."""
-        self._held_back: set[str] = set()
+class BlockAdmission(Plugin):
+    events = frozenset({Event.PODS_READY})
 
-    def holds_back(self, queue: str) -> bool:
-        if closed := self.enabled and bool(self.starting):
-            self._held_back.add(queue)
-        return closed
+    def __init__(self, handle: Handle) -> None:
+        super().__init__(handle)
+        self._enabled = False
+        self._starting: set[str] = set()  # Workloads with quota, whose pods are not ready
+        self._was_blocking = False
 
-    def let_through(self) -> set[str]:
-        """The queues that were held back, once nothing is starting."""
-        if self.starting or not self._held_back:
-            return set()
-        queues, self._held_back = self._held_back, set()
-        return queues
+    def permit(self, workload: QueuedWorkload) -> Status | None:
+        blocks = self._enabled and self._starting
+        return self.refuse(_MESSAGE, Code.UNKNOWN, reason="Waiting") if blocks else None
+
+    def configure(self, config: QueueConfig, in_flight: Container[str]) -> None:
+        rules = config.settings.pods_ready_rules
+        self._enabled = rules is not None and rules.block_admission
+
+    def observe(self, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
+        if new and new.reservation and not (new.reservation.ready or new.reservation.stopping):
+            self._starting.add(new.key)
+        elif old and old.reservation:
+            self._starting.discard(old.key)
+
+    def reserve(self, workload: QueuedWorkload) -> None:
+        self._starting.add(workload.info.key)
+
+    def unreserve(self, info: WorkloadInfo) -> None:
+        self._starting.discard(info.key)
+
+    def poll(self, now: float) -> None:
+        was_blocking, self._was_blocking = (
+            self._was_blocking,
+            self._enabled and bool(self._starting),
+        )
+        if was_blocking and not self._was_blocking:
+            self.handle.notify(Event.PODS_READY, self.handle.local.queue_config.cluster_queues)

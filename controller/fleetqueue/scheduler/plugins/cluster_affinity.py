@@ -1,49 +1,52 @@
-"""What a job's annotations ask of its placement."""
+"""A job goes only to the clusters that it selects, and first to those that it prefers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
-
-import orjson
 
 from fleetqueue.api import names
-from fleetqueue.api.models.common import LabelSelector
-from fleetqueue.api.selectors import parse_labels
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.api.selectors import parse_labels, selects
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.scheduler.flavor_assigner import Assignment
+from fleetqueue.scheduler.framework import Plugin
+from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.requests import Constraints, Requests
+from fleetqueue.scheduler.status import Event, Status
+from fleetqueue.scheduler.workers import WorkerInfo, WorkerStatus
 
-_selector = lru_cache(maxsize=1024)(parse_labels)
 
-
-@dataclass(frozen=True)
-class Wishes:
-    clusters: LabelSelector | None = None
-    prefer_clusters: LabelSelector | None = None
+class ClusterAffinity(Plugin):
+    events = frozenset({Event.WORKER_STATUS})
+    annotations = names.SELECTOR_ANNOTATIONS
 
     @classmethod
-    def of(cls, annotations: Mapping[str, str]) -> "Wishes":
-        """Raises ValueError, with the annotation and the position of its fault."""
-        parsed = {}
-        for key in names.WISH_ANNOTATIONS:
-            try:
-                parsed[key] = _selector(annotations[key]) if annotations.get(key) else None
-            except ValueError as error:
-                raise ValueError(f"metadata.annotations[{key}]: {error}") from None
-        return cls(parsed[names.CLUSTERS_ANNOTATION], parsed[names.PREFER_CLUSTERS_ANNOTATION])
+    def pre_enqueue(
+        cls, local_queue: str, requests: Requests, config: QueueConfig
+    ) -> Status | None:
+        cause = fault(requests.constraints.annotations)
+        return cls.refuse(cause, reason="Inadmissible") if cause else None
 
-    def allows(self, cluster_labels: Mapping[str, str]) -> bool:
-        return self.clusters is None or self.clusters.matches(cluster_labels)
+    @classmethod
+    def filter(cls, job: Constraints, worker: WorkerStatus) -> Status | None:
+        selector = job.annotations.get(names.CLUSTERS_ANNOTATION)
+        if selector and not selects(selector, worker.spec.labels):
+            return cls.refuse("is not among the job's clusters")
+        return None
 
-    def prefers(self, cluster_labels: Mapping[str, str]) -> bool:
-        return self.prefer_clusters is not None and self.prefer_clusters.matches(cluster_labels)
-
-
-def avoids(one: WorkloadInfo, other: WorkloadInfo) -> bool:
-    return bool(one.avoid.strip()) and _selects(one.avoid, other.job_labels)
+    def score(
+        self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
+    ) -> float:
+        return prefers(workload.requests.constraints, worker.status)
 
 
-@lru_cache(maxsize=4096)
-def _selects(selector: str, labels: str) -> bool:
-    try:
-        return _selector(selector).matches(dict(orjson.loads(labels or "{}")))
-    except (ValueError, TypeError):
-        return False  # written past the webhook; its own Workload says what is wrong
+def prefers(job: Constraints, worker: WorkerStatus) -> bool:
+    selector = job.annotations.get(names.PREFER_CLUSTERS_ANNOTATION)
+    return selects(selector, worker.spec.labels) if selector else False
+
+
+def fault(annotations: Mapping[str, str]) -> str | None:
+    """Names the first selector that cannot be parsed, and the position of the fault."""
+    for key in names.SELECTOR_ANNOTATIONS:
+        try:
+            parse_labels(annotations.get(key, ""))
+        except ValueError as error:
+            return f"metadata.annotations[{key}]: {error}"
+    return None

@@ -1,4 +1,4 @@
-"""Whom a Workload may preempt, and on what grounds."""
+"""The preemption candidates: whom a Workload may preempt, and with which reason."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from fleetqueue.api.config.queueing import Strategy
 from fleetqueue.api.models.queues import Preemption
-from fleetqueue.queues.quota_tree import Node
-from fleetqueue.scheduler.cache import Demand, Site
+from fleetqueue.queues.quota_tree import QuotaNode
+from fleetqueue.scheduler.cache import ClusterState
+from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.workload.model import Rank, Usage, WorkloadInfo
 
 OWN_QUEUE = "InClusterQueue"
@@ -19,9 +20,9 @@ FAIR_SHARING = "InCohortFairSharing"
 class Victim(NamedTuple):
     info: WorkloadInfo
     reason: str
-    """Of its Preempted condition."""
+    """The reason of its Preempted condition."""
     going: bool = False
-    """It is stopping, or another preemptor has chosen it, so it costs this one nothing."""
+    """True if it is stopping or already targeted, so that it costs this preemptor nothing."""
     level: int = 0
     """How far above the preemptor's queue the two have a cohort in common, if that matters."""
 
@@ -32,48 +33,55 @@ def outranks(preemptor: Rank, holder: Rank, policy: str) -> bool:
     return policy == "Any" or (policy == "LowerOrNewerEqualPriority" and holder > preemptor)
 
 
-def outranked(site: Site, queue: str, preemptor: Rank, policy: str) -> Iterator[WorkloadInfo]:
-    for holder in site.last_first(queue):
+def outranked(
+    cluster: ClusterState, queue: str, preemptor: Rank, policy: str
+) -> Iterator[WorkloadInfo]:
+    for holder in cluster.lowest_first(queue):
         if not outranks(preemptor, holder.rank, policy):
             return
         yield holder
 
 
-class Grounds:
-    """For one demand in given flavors. Answers follow the site as victims are set aside."""
+class Candidates:
+    """For one request in given flavors. The answers follow the cluster as victims are set aside."""
 
-    def __init__(self, site: Site, demand: Demand, usage: Usage) -> None:
-        self.site, self.queue = site, site.ledger[demand.queue]
-        self._rank, self._usage = demand.rank, usage
-        self._policy: Preemption = site.queue_config.cluster_queues[demand.queue].spec.preemption
-        self._contested = {s: units for s, units in usage.items() if units > self.queue.room(s)}
-        self._spared = site.feuds.spared_by(demand.rank.key)
-        fair = site.queue_config.settings.fair_sharing
+    def __init__(self, cluster: ClusterState, request: QuotaRequest, usage: Usage) -> None:
+        self.cluster, self.queue = cluster, cluster.quota[request.queue]
+        self.request, self._rank, self._usage = request, request.rank, usage
+        self._policy: Preemption = cluster.queue_config.cluster_queues[
+            request.queue
+        ].spec.preemption
+        self._contested = {
+            s: units for s, units in usage.items() if units > self.queue.available(s)
+        }
+        self._spared = cluster.cycle_guard.spared_by(request.rank.key)
+        fair = cluster.queue_config.settings.fair_sharing
         self._strategies: Sequence[Strategy] = fair.preemption_strategies if fair else ()
         self.stopping = [
-            Victim(holder, "Stopping", going=True) for holder in site.stopping_near(demand.queue)
+            Victim(holder, "Stopping", going=True)
+            for holder in cluster.stopping_near(request.queue)
         ]
         self.own = [
-            Victim(holder, OWN_QUEUE, holder.key in self._doomed)
+            Victim(holder, OWN_QUEUE, holder.key in self._targeted)
             for holder in outranked(
-                site, demand.queue, demand.rank, self._policy.within_cluster_queue
+                cluster, request.queue, request.rank, self._policy.within_cluster_queue
             )
             if holder.reservation and not holder.reservation.stopping
         ]
 
-    def rival_queues(self) -> list[Node]:
-        """Those that borrow what is short, as does each cohort between them and us."""
+    def borrowing_queues(self) -> list[QuotaNode]:
+        """The queues that borrow what is short, as does each cohort on the way."""
         if self._policy.reclaim_within_cohort == "Never":
             return []
         path, found = self.queue.path, []
-        with self.site.without(victim.info.key for victim in self.stopping + self.own):
-            height = self.queue.height(self._contested if self._strategies else self._usage)
+        with self.cluster.without(victim.info.key for victim in self.stopping + self.own):
+            depth = self.queue.borrowing_depth(self._contested if self._strategies else self._usage)
             shares = [n.share_with(self.queue, self._usage) for n in path if self._strategies]
         for level, cohort in enumerate(path[1:], 1):
             branches = [child for child in cohort.children if child is not path[level - 1]]
-            if self._strategies and height:
+            if self._strategies and depth:
                 branches = [child for child in branches if child.share > shares[level - 1]]
-            elif level <= height and self._policy.borrow_within_cohort.policy == "Never":
+            elif level <= depth and self._policy.borrow_within_cohort.policy == "Never":
                 continue
             while branches:
                 if (node := branches.pop()).borrows(self._contested):
@@ -81,30 +89,30 @@ class Grounds:
                     found += [] if node.children or not node.queues else [node]
         return found
 
-    def victims_in(self, rival: Node) -> list[Victim]:
-        level, policy = self._level_of(rival), self._policy.reclaim_within_cohort
+    def victims_in(self, borrower: QuotaNode) -> list[Victim]:
+        level, policy = self._level_of(borrower), self._policy.reclaim_within_cohort
         return [
-            Victim(holder, self._reason_for(holder), holder.key in self._doomed, level)
-            for holder in outranked(self.site, rival.name, self._rank, policy)
+            Victim(holder, self._reason_for(holder), holder.key in self._targeted, level)
+            for holder in outranked(self.cluster, borrower.name, self._rank, policy)
             if holder.reservation
             and not (holder.reservation.stopping or holder.key in self._spared)
             and not self._contested.keys().isdisjoint(holder.reservation.usage)
         ]
 
-    def is_exposed(self, victim: Victim) -> bool:
-        """A rival is safe as soon as its queue, or a cohort that we are not in, stops borrowing."""
+    def is_still_borrowing(self, victim: Victim) -> bool:
+        """A victim is safe once its queue, or a cohort that we are not in, stops borrowing."""
         if not victim.level:
             return True
-        slots = self._contested.keys() & _usage_of(victim)
-        return all(node.borrows(slots) for node in self._branch_of(victim))
+        frs = self._contested.keys() & _usage_of(victim)
+        return all(node.borrows(frs) for node in self._branch_of(victim))
 
-    def by_shares(self, order: Callable[[Victim], Any]) -> Iterator[Victim]:
+    def fair_sharing(self, order: Callable[[Victim], Any]) -> Iterator[Victim]:
         """Always from the queue with the highest share. The caller takes each before the next."""
-        queues = [self.queue, *self.rival_queues()]
+        queues = [self.queue, *self.borrowing_queues()]
         yield from self.stopping
-        stacks: dict[Node, list[Victim]] = {}
+        stacks: dict[QuotaNode, list[Victim]] = {}
 
-        def stack(queue: Node) -> list[Victim]:
+        def stack(queue: QuotaNode) -> list[Victim]:
             if queue not in stacks:
                 listed = self.own if queue is self.queue else self.victims_in(queue)
                 stacks[queue] = sorted(listed, key=order)
@@ -116,7 +124,7 @@ class Grounds:
                 yield victim
 
     def is_fair(self, taken: Sequence[Victim]) -> bool:
-        """Whether none of them could come back and evict us on the same grounds."""
+        """Whether none of them could evict us in turn for the same reason."""
         if self._is_within_quota():
             return True
         for victim in (victim for victim in taken if victim.level):
@@ -130,7 +138,10 @@ class Grounds:
         return True
 
     def _next_by_share(
-        self, untried: list[Node], stack: Callable[[Node], list[Victim]], strategy: Strategy
+        self,
+        untried: list[QuotaNode],
+        stack: Callable[[QuotaNode], list[Victim]],
+        strategy: Strategy,
     ) -> Victim | None:
         """Queues that have nobody to give are taken off the list."""
         ours = {node: node.share_with(self.queue, self._usage) for node in self.queue.path}
@@ -144,7 +155,7 @@ class Grounds:
                 share = ours[self.queue.path[self._level_of(queue) - 1]]
             if not branch or share < branch[-1].share:
                 final = share > 0 and strategy == "LessThanOrEqualToFinalShare"
-                for victim in filter(self.is_exposed, stack(queue)):
+                for victim in filter(self.is_still_borrowing, stack(queue)):
                     if not final or share <= branch[-1].share_with(queue, _usage_of(victim), -1):
                         stack(queue).remove(victim)
                         return victim
@@ -152,7 +163,7 @@ class Grounds:
         return None
 
     def _is_within_quota(self) -> bool:
-        return not self.queue.height(self._contested)
+        return not self.queue.borrowing_depth(self._contested)
 
     def _reason_for(self, holder: WorkloadInfo) -> str:
         if self._strategies:
@@ -163,18 +174,18 @@ class Grounds:
         allowed = low and outranks(self._rank, holder.rank, borrowing.policy)
         return WHILE_BORROWING if allowed else RECLAIM
 
-    def _level_of(self, rival: Node) -> int:
-        return next(level for level, node in enumerate(self.queue.path) if node in rival.path)
+    def _level_of(self, borrower: QuotaNode) -> int:
+        return next(level for level, node in enumerate(self.queue.path) if node in borrower.path)
 
-    def _branch_of(self, victim: Victim) -> tuple[Node, ...]:
+    def _branch_of(self, victim: Victim) -> tuple[QuotaNode, ...]:
         """Its queue, and the cohorts above it that we are not in."""
         assert victim.info.reservation
-        path = self.site.ledger[victim.info.reservation.cluster_queue].path
+        path = self.cluster.quota[victim.info.reservation.cluster_queue].path
         return path[: victim.level - len(self.queue.path)]
 
     @cached_property
-    def _doomed(self) -> set[str]:
-        return self.site.doomed()
+    def _targeted(self) -> set[str]:
+        return self.cluster.targeted()
 
 
 def _usage_of(victim: Victim) -> Usage:

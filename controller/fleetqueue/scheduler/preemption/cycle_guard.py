@@ -1,6 +1,6 @@
 """Ends rounds of preemption that would go on for ever.
 
-No Workload can evict its own preemptor, but three or more can take turns, each on good grounds:
+No Workload can evict its own preemptor, but three or more can take turns, each for a good reason:
 one reclaims its quota, is replaced by a higher one of its queue that borrows, and so on. So one
 that was preempted in turn spares its earlier victims, until a job leaves its queue or theirs.
 """
@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from fleetqueue.workload.model import WorkloadInfo
 
 
-class Feuds:
+class CycleGuard:
     def __init__(self) -> None:
         self._spared: dict[str, dict[str, bool]] = {}  # by preemptor: whether each victim is
         self._in_queue: dict[str, set[tuple[str, str]]] = defaultdict(set)

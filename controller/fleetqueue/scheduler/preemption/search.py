@@ -1,4 +1,4 @@
-"""Choosing whom to preempt: the least important, and no more than needed.
+"""Chooses the victims of a preemption: the least important, and no more than needed.
 
 The same search serves a cluster's own queues and the manager's dry run of a worker.
 """
@@ -8,10 +8,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fleetqueue.api.quantity import ratio
-from fleetqueue.scheduler.cache import Demand, Site
-from fleetqueue.scheduler.choices import Choice
-from fleetqueue.scheduler.flavor_assigner import Fit
-from fleetqueue.scheduler.preemption.candidates import OWN_QUEUE, RECLAIM, Grounds, Victim, outranks
+from fleetqueue.scheduler.cache import ClusterState
+from fleetqueue.scheduler.flavor_assigner import Assignment, Choice
+from fleetqueue.scheduler.preemption.candidates import (
+    OWN_QUEUE,
+    RECLAIM,
+    Candidates,
+    Victim,
+    outranks,
+)
+from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.workload.model import QuotaReservation
 
 _TieBreak = Callable[[Victim], tuple[float, ...]]
@@ -24,30 +30,32 @@ class Cost(NamedTuple):
 
 
 class Preemption(NamedTuple):
-    fit: Fit
+    assignment: Assignment
     victims: tuple[Victim, ...]
 
 
 @dataclass(frozen=True)
-class Elsewhere:
-    """A worker on which the same victims must also make room."""
+class OnWorker:
+    """A worker on which the same victims must also free capacity."""
 
-    site: Site
-    demand: Demand
-    residents: Collection[str]
+    cluster: ClusterState
+    request: QuotaRequest
+    assigned: Collection[str]
 
     def would_come_back(self, victim: Victim) -> bool:
         """Whether the worker would evict the preemptor for it in turn, and so on for ever."""
-        if victim.going or victim.info.key not in self.residents:
+        if victim.going or victim.info.key not in self.assigned:
             return False
-        there = self.site.holders.get(victim.info.key)
-        name = there.reservation.cluster_queue if there and there.reservation else self.demand.queue
-        queue, ledger = self.site.queue_config.cluster_queues.get(name), self.site.ledger
-        if queue is None or ledger.root(name) is not ledger.root(self.demand.queue):
+        there = self.cluster.holders.get(victim.info.key)
+        name = (
+            there.reservation.cluster_queue if there and there.reservation else self.request.queue
+        )
+        queue, quota = self.cluster.queue_config.cluster_queues.get(name), self.cluster.quota
+        if queue is None or quota.root(name) is not quota.root(self.request.queue):
             return False
-        rules, shared = queue.spec.preemption, name == self.demand.queue
+        rules, shared = queue.spec.preemption, name == self.request.queue
         policy = rules.within_cluster_queue if shared else rules.reclaim_within_cohort
-        return outranks(victim.info.rank, self.demand.rank, policy)
+        return outranks(victim.info.rank, self.request.rank, policy)
 
 
 def cost(victims: Iterable[Victim], now: float) -> Cost:
@@ -58,49 +66,69 @@ def cost(victims: Iterable[Victim], now: float) -> Cost:
 
 
 def search(
-    site: Site, demand: Demand, choice: Choice, now: float, elsewhere: Elsewhere | None = None
+    cluster: ClusterState,
+    request: QuotaRequest,
+    choice: Choice,
+    now: float,
+    on_worker: OnWorker | None = None,
 ) -> Preemption | None:
-    """For flavors that lack room. None if no allowed set of victims would cure that."""
-    hunt = _Hunt(Grounds(site, demand, choice.usage), choice, elsewhere)
-    found = list(hunt.by_shares() if site.queue_config.settings.fair_sharing else hunt.by_rights())
+    """For flavors that lack capacity. None if no allowed set of victims would cure that."""
+    searcher = _Search(Candidates(cluster, request, choice.usage), choice, on_worker)
+    found = list(
+        searcher.fair_sharing()
+        if cluster.queue_config.settings.fair_sharing
+        else searcher.classical()
+    )
     return min(found, key=lambda preemption: cost(preemption.victims, now), default=None)
 
 
-class _Hunt:
-    def __init__(self, grounds: Grounds, choice: Choice, elsewhere: Elsewhere | None) -> None:
-        self._grounds, self._choice, self._elsewhere = grounds, choice, elsewhere
-        self._sites = [grounds.site, elsewhere.site] if elsewhere else [grounds.site]
-        self._taken: dict[str, list[Site]] = {}
+class _Search:
+    def __init__(self, candidates: Candidates, choice: Choice, on_worker: OnWorker | None) -> None:
+        self._candidates, self._choice, self._on_worker = candidates, choice, on_worker
+        self._clusters = (
+            [candidates.cluster, on_worker.cluster] if on_worker else [candidates.cluster]
+        )
+        self._taken: dict[str, list[ClusterState]] = {}
 
-    def by_rights(self) -> Iterator[Preemption]:
+    def classical(self) -> Iterator[Preemption]:
         """Borrowers may be thrown out for quota that is nearer to us, but not so that we borrow."""
-        grounds = self._grounds
-        rivals = [v for queue in grounds.rival_queues() for v in grounds.victims_in(queue)]
-        free = [*grounds.stopping, *grounds.own, *(v for v in rivals if v.reason != RECLAIM)]
-        reclaimable = [victim for victim in rivals if victim.reason == RECLAIM]
-        height = grounds.queue.height(self._choice.usage)
+        candidates = self._candidates
+        borrowers = [
+            v for queue in candidates.borrowing_queues() for v in candidates.victims_in(queue)
+        ]
+        free = [
+            *candidates.stopping,
+            *candidates.own,
+            *(v for v in borrowers if v.reason != RECLAIM),
+        ]
+        reclaimable = [victim for victim in borrowers if victim.reason == RECLAIM]
+        depth = candidates.queue.borrowing_depth(self._choice.usage)
         levels = sorted({victim.level for victim in reclaimable}, reverse=True)
         # Above the height at which it borrows, it is entitled without giving up anything.
-        yield from self._cheapest(free + [v for v in reclaimable if v.level > height], height + 1)
-        for level in (level for level in levels if level <= height):
+        yield from self._cheapest(free + [v for v in reclaimable if v.level > depth], depth + 1)
+        for level in (level for level in levels if level <= depth):
             yield from self._cheapest(free + [v for v in reclaimable if v.level >= level], level)
 
-    def by_shares(self) -> Iterator[Preemption]:
-        grounds = self._grounds
-        offered = grounds.by_shares(lambda v: (*self._expendability(v), _newest_first(v)))
-        if preemption := self._fewest(offered, self._fits, grounds.is_fair):
+    def fair_sharing(self) -> Iterator[Preemption]:
+        candidates = self._candidates
+        offered = candidates.fair_sharing(lambda v: (*self._expendability(v), _newest_first(v)))
+        if preemption := self._fewest(offered, self._fits, candidates.is_fair):
             yield preemption
 
     def _cheapest(self, pool: Sequence[Victim], level: int) -> Iterator[Preemption]:
-        """The demand must end up within the quota of something below that level of the tree."""
+        """The request must end up within the quota of something below that level of the tree."""
 
         def is_enough() -> bool:
-            return self._fits() and self._grounds.queue.height(self._choice.usage) < level
+            return (
+                self._fits() and self._candidates.queue.borrowing_depth(self._choice.usage) < level
+            )
 
         tie_breaks: tuple[_TieBreak, ...] = (_newest_first, _largest_first)
         for tie_break in tie_breaks if pool else ():
             ordered = sorted(pool, key=lambda v: (*self._expendability(v), tie_break(v)))
-            preemption = self._fewest(filter(self._grounds.is_exposed, ordered), is_enough)
+            preemption = self._fewest(
+                filter(self._candidates.is_still_borrowing, ordered), is_enough
+            )
             if preemption is None:
                 return  # no other order of the same candidates frees more
             yield preemption
@@ -113,11 +141,11 @@ class _Hunt:
         is_enough: Callable[[], bool],
         is_fair: Callable[[Sequence[Victim]], bool] = lambda _: True,
     ) -> Preemption | None:
-        """Take candidates away until the demand fits, then spare those it can do without."""
+        """Take candidates away until the request fits, then spare those it can do without."""
         try:
             chosen = []
             for victim in offered:
-                if self._elsewhere and self._elsewhere.would_come_back(victim):
+                if self._on_worker and self._on_worker.would_come_back(victim):
                     continue
                 self._take(victim)
                 chosen.append(victim)
@@ -132,29 +160,32 @@ class _Hunt:
                     chosen = rest
                 else:
                     self._take(victim)
-            fit = Fit.of(self._choice, self._grounds.queue)
-            named = (v._replace(reason=RECLAIM) if v.level > fit.borrows else v for v in chosen)
-            return Preemption(fit, tuple(named)) if is_fair(chosen) else None
+            assignment = Assignment.of(self._choice, self._candidates.queue)
+            named = (
+                v._replace(reason=RECLAIM) if v.level > assignment.borrows else v for v in chosen
+            )
+            return Preemption(assignment, tuple(named)) if is_fair(chosen) else None
         finally:
             for key in list(self._taken):
                 self._spare(key)
 
     def _fits(self) -> bool:
-        there = self._elsewhere
-        return self._grounds.queue.fits(self._choice.usage) and (
-            there is None or isinstance(there.site.assign(there.demand.smallest), Fit)
+        there = self._on_worker
+        cluster, request = self._candidates.cluster, self._candidates.request
+        return not cluster.lacking(request, self._choice.usage) and (
+            there is None or isinstance(there.cluster.assign(there.request.smallest), Assignment)
         )
 
     def _take(self, victim: Victim) -> None:
         key = victim.info.key
-        self._taken[key] = [site for site in self._sites if site.set_aside(key)]
+        self._taken[key] = [cluster for cluster in self._clusters if cluster.set_aside(key)]
 
     def _spare(self, key: str) -> None:
-        for site in self._taken.pop(key):
-            site.bring_back(key)
+        for cluster in self._taken.pop(key):
+            cluster.restore(key)
 
     def _expendability(self, victim: Victim) -> tuple[bool, bool, bool, int]:
-        absent = self._elsewhere is not None and victim.info.key not in self._elsewhere.residents
+        absent = self._on_worker is not None and victim.info.key not in self._on_worker.assigned
         return not victim.going, absent, victim.reason == OWN_QUEUE, victim.info.priority
 
 

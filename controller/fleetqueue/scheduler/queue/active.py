@@ -1,160 +1,161 @@
-"""Which waiting line is tried next, and which need not be tried at all."""
+"""The active queue: which equivalence class is tried next, and which need not be tried at all."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
-from fleetqueue.queues.quota_tree import Node
-from fleetqueue.scheduler.cache import Demand, Site
-from fleetqueue.scheduler.flavor_assigner import Fit
-from fleetqueue.scheduler.framework import Blocked
-from fleetqueue.scheduler.plugins.starvation import Overtakes
+from fleetqueue.queues.quota_tree import QuotaNode
+from fleetqueue.scheduler.flavor_assigner import Assignment
+from fleetqueue.scheduler.framework import Framework
 from fleetqueue.scheduler.queue import hints
-from fleetqueue.scheduler.queue.ordering import Contender, Turns
-from fleetqueue.scheduler.queue.pending import Backlog, Line
+from fleetqueue.scheduler.queue.ordering import Head, QueueOrder
+from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
+from fleetqueue.scheduler.requests import QuotaRequest
+from fleetqueue.scheduler.status import Event
 
-# How many queues or lines one step looks over.
+# How many queues or classes one step looks over.
 BATCH = 32
 
 
-class Lineup:
-    def __init__(
-        self,
-        local: Site,
-        backlog: Backlog,
-        overtakes: Overtakes,
-        leads_to_fleet: Callable[[str], bool],
-    ) -> None:
-        self._local, self._backlog, self._overtakes = local, backlog, overtakes
-        self._leads_to_fleet = leads_to_fleet
-        self._turns = Turns()
-        self._entered: dict[str, Line] = {}
+class ActiveQueue:
+    def __init__(self, pending: PendingWorkloads, framework: Framework) -> None:
+        self._local, self._pending = framework.handle.local, pending
+        self._rejected, self._may_hold = framework.rejected, framework.handle.may_hold
+        self._order = QueueOrder()
+        self._heads: dict[str, EquivalenceClass] = {}
         self._to_wake: set[str] = set()
         self._borrowers: set[str] = set()
-        self._turns_owed = 0
+        self._events: dict[str, set[Event]] = defaultdict(set)
+        """What has happened to each queue in those two."""
+        self._pops_owed = 0
         self._is_borrowers_turn = False
 
     def reset(self) -> None:
-        """After a change of the catalog, which has every line offered anew."""
-        self._turns = Turns(fair=self._local.queue_config.settings.fair_sharing is not None)
+        """Call it after a change of the queues, which activates every class."""
+        self._order = QueueOrder(fair=self._local.queue_config.settings.fair_sharing is not None)
 
-    def takes_news(self) -> bool:
+    def takes_events(self) -> bool:
         """False while jobs end faster than queues are looked over; else none would be admitted."""
         if len(self._to_wake) > BATCH:
-            self._turns_owed = BATCH
-        return not self._turns_owed
+            self._pops_owed = BATCH
+        return not self._pops_owed
 
-    def wake(self, queues: Iterable[str]) -> None:
-        self._to_wake.update(queues)
+    def wake(self, event: Event, queues: Iterable[str]) -> None:
+        for queue in queues:
+            self._to_wake.add(queue)
+            self._events[queue].add(event)
 
     def prepare(self) -> bool:
-        """Enter each queue's next line for its turn. True if that takes a further step."""
+        """Find the head of each queue that has changed. True if that takes a further step."""
         for _ in range(BATCH):
             if self._to_wake:
                 self._wake(self._to_wake.pop())
-            elif self._backlog.stirred:
-                self._enter(self._backlog.stirred.pop())
+            elif self._pending.changed:
+                self._update_head(self._pending.changed.pop())
             else:
                 return False
         return True
 
-    def take_turn(self) -> tuple[bool, Line | None]:
-        """Whether there may be more to do, and the line to try if it still has hope."""
-        first = self._turns.first()
+    def pop(self) -> tuple[bool, EquivalenceClass | None]:
+        """Whether there may be more to do, and the class to try if it may still fit."""
+        first = self._order.first()
         self._is_borrowers_turn = bool(self._borrowers) and not (first and self._is_owner(first))
         if self._is_borrowers_turn:
             self._to_wake, self._borrowers = self._borrowers, set()
             return True, None
-        owed = self._turns_owed
-        self._turns_owed = max(owed - 1, 0) if first else 0
+        owed = self._pops_owed
+        self._pops_owed = max(owed - 1, 0) if first else 0
         if first is None:
             return owed > 0, None
         queue = first.queue.name
-        self._backlog.stirred.add(queue)
-        line = self._entered.pop(queue)
-        line.offered = self._backlog.is_strict(queue) or self._has_hope(line)
-        return True, line if line.offered else None
-
-    def note_shortage(self, line: Line, blocked: Blocked) -> bool:
-        """True if its first may now keep room."""
-        # Jobs that never leave this cluster keep Kueue's BestEffortFIFO exactly.
-        queue = line.cluster_queue
-        if blocked.could_fit and ((line.needs and line.needs.copy) or self._leads_to_fleet(queue)):
-            return self._overtakes.blocked(queue, line.ranks[0])
-        self._overtakes.step_aside(line.ranks[0].key)
-        return False
+        self._pending.changed.add(queue)
+        eq_class = self._heads.pop(queue)
+        eq_class.active = self._pending.is_strict(queue) or self._may_fit(eq_class)
+        return True, eq_class if eq_class.active else None
 
     def _wake(self, name: str) -> None:
         """Those who could only borrow wait until the owners are served: often nothing is left."""
-        queue, lines = self._local.ledger[name], self._backlog.lines_in(name)
+        queue, classes = self._local.quota[name], self._pending.classes_in(name)
         at_once = self._is_borrowers_turn or queue.parent is None
-        if at_once or any(_may_own(queue, line) for line in lines):
-            self._backlog.wake(name, self._has_hope)
-        elif lines:
+        if classes and not (at_once or any(_may_own(queue, each) for each in classes)):
             self._borrowers.add(name)
+            return
+        events = self._events.pop(name, ())
 
-    def _is_owner(self, contender: Contender) -> bool:
-        """Whether no borrower could come before it."""
-        queue, usage = contender.queue, contender.usage
+        def is_helped(eq_class: EquivalenceClass) -> bool:
+            status = eq_class.status
+            concerned = status is None or eq_class.active or not status.events.isdisjoint(events)
+            return concerned and self._may_fit(eq_class)
+
+        self._pending.wake(name, is_helped)
+
+    def _is_owner(self, head: Head) -> bool:
+        """True if no borrower could come before it."""
+        queue, usage = head.queue, head.usage
         cohorts = queue.path[1:] if self._local.queue_config.settings.fair_sharing else ()
-        return not (contender.borrows or any(c.share_with(queue, usage) for c in cohorts))
+        return not (head.borrows or any(cohort.share_with(queue, usage) for cohort in cohorts))
 
-    def _next_in(self, queue: str) -> Line | None:
-        while (line := self._backlog.peek(queue)) and not self._has_hope(line):
-            if self._backlog.is_strict(queue):
+    def _next_in(self, queue: str) -> EquivalenceClass | None:
+        while (eq_class := self._pending.peek(queue)) and not self._may_fit(eq_class):
+            if self._pending.is_strict(queue):
                 break
-            line.offered = False
-        return line
+            eq_class.active = False
+        return eq_class
 
-    def _has_hope(self, line: Line) -> bool:
-        blocked, rank = line.blocked, line.ranks[0]
-        if blocked is None or blocked.obstacles is None:
+    def _may_fit(self, eq_class: EquivalenceClass) -> bool:
+        status = eq_class.status
+        if status is None or status.missing is None:
             return True
-        self.note_shortage(line, blocked)
-        return hints.may_pass(
-            self._local, line.cluster_queue, rank, blocked.obstacles
-        ) or self._overtakes.is_overtaken(rank.key)
+        queue, rank = eq_class.cluster_queue, eq_class.ranks[0]
+        for rejected in self._rejected:
+            rejected(queue, rank, eq_class.requests, status)
+        return hints.may_fit(self._local, queue, rank, status.missing) or rank.key in self._may_hold
 
-    def _enter(self, name: str) -> None:
-        queue, line = self._local.ledger[name], self._next_in(name)
-        if line is None:
-            self._entered.pop(name, None)
-            return self._turns.enter(queue, None)
-        contender = self._contender(line)
+    def _update_head(self, name: str) -> None:
+        queue, eq_class = self._local.quota[name], self._next_in(name)
+        if eq_class is None:
+            self._heads.pop(name, None)
+            return self._order.enter(queue, None)
+        head = self._head_of(eq_class)
         policy = self._local.queue_config.cluster_queues[name].spec.preemption
-        if contender.borrows and policy.reclaim_within_cohort != "Never":
-            line, contender = self._before_lending(line, contender)
-        self._entered[name] = line
-        return self._turns.enter(queue, contender)
+        if head.borrows and policy.reclaim_within_cohort != "Never":
+            eq_class, head = self._before_lending(eq_class, head)
+        self._heads[name] = eq_class
+        return self._order.enter(queue, head)
 
-    def _before_lending(self, first: Line, borrower: Contender) -> tuple[Line, Contender]:
-        """Quota that a later line would take back at once is not lent, which spares an eviction."""
+    def _before_lending(
+        self, first: EquivalenceClass, borrower: Head
+    ) -> tuple[EquivalenceClass, Head]:
+        """Quota that a later class would reclaim at once is not lent, which spares an eviction."""
         name = first.cluster_queue
-        for line in () if self._backlog.is_strict(name) else self._backlog.peek_further(name)[1:]:
-            owner = self._contender(line)
-            if owner.usage and owner.borrows < borrower.borrows and self._has_hope(line):
+        for later in () if self._pending.is_strict(name) else self._pending.peek_further(name)[1:]:
+            owner = self._head_of(later)
+            if owner.usage and owner.borrows < borrower.borrows and self._may_fit(later):
                 both = Counter(owner.usage) + Counter(borrower.usage)
                 if owner.queue.fits(both):
-                    return line, owner
+                    return later, owner
                 # It may not pass the first. That one goes after all owners, before all borrowers.
                 return first, owner._replace(borrows=owner.borrows + 0.5, rank=borrower.rank)
         return first, borrower
 
-    def _contender(self, line: Line) -> Contender:
-        assert line.needs is not None
-        local, name, rank = self._local, line.cluster_queue, line.ranks[0]
-        queue, demand = local.ledger[name], Demand(line.needs, name, rank)
+    def _head_of(self, eq_class: EquivalenceClass) -> Head:
+        assert eq_class.requests is not None
+        local, name, rank = self._local, eq_class.cluster_queue, eq_class.ranks[0]
+        queue, request = local.quota[name], QuotaRequest(eq_class.requests, name, rank)
         if queue.parent is None:
-            return Contender(queue, {}, 0, rank)
-        possible = local.choices(demand.smallest).possible
-        fit = local.assign(demand) if len(possible) > 1 or demand.slack else None
-        usage = fit.usage if isinstance(fit, Fit) else possible[0].usage if possible else {}
+            return Head(queue, {}, 0, rank)
+        possible = local.choices(request.smallest).possible
+        found = local.assign(request) if len(possible) > 1 or request.slack else None
+        usage = (
+            found.usage if isinstance(found, Assignment) else possible[0].usage if possible else {}
+        )
         if not (local.queue_config.cluster_queues[name].may_preempt or queue.fits(usage)):
             usage = {}  # it takes nothing, and must not delay those behind it that would
-        return Contender(queue, usage, queue.height(usage), rank)
+        return Head(queue, usage, queue.borrowing_depth(usage), rank)
 
 
-def _may_own(queue: Node, line: Line) -> bool:
-    if line.blocked is None or line.blocked.obstacles is None:
+def _may_own(queue: QuotaNode, eq_class: EquivalenceClass) -> bool:
+    """True if it might now fit without borrowing."""
+    if eq_class.status is None or eq_class.status.missing is None:
         return True
     quota, used = queue.quota, queue.used
-    return any(used.get(slot, 0) + n <= quota.get(slot, 0) for slot, n in line.blocked.obstacles)
+    return any(used.get(fr, 0) + n <= quota.get(fr, 0) for fr, n in eq_class.status.missing)

@@ -1,65 +1,69 @@
-"""A quick look at whether a Workload that did not fit is worth another attempt.
+"""Queueing hints: a quick look at whether a Workload that lacked quota is worth another attempt.
 
-It errs only towards trying. Freed quota then costs a few comparisons for each waiting shape.
+They err only towards trying. Freed quota then costs a few comparisons for each equivalence class.
 """
 
-from fleetqueue.queues.quota_tree import Node
-from fleetqueue.scheduler import flavor_assigner
-from fleetqueue.scheduler.cache import Demand, Site
+from collections.abc import Collection
+
+from fleetqueue.queues.quota_tree import QuotaNode
+from fleetqueue.scheduler.cache import ClusterState
+from fleetqueue.scheduler.flavor_assigner import scarcest
 from fleetqueue.scheduler.preemption import candidates
-from fleetqueue.workload.model import FlavorResource, Rank
+from fleetqueue.scheduler.requests import QuotaRequest
+from fleetqueue.workload.model import FlavorResource, Rank, Usage
 
-Obstacles = frozenset[tuple[FlavorResource, int]]
-"""For each choice of flavors, an amount that it needs and that was not free."""
+_Missing = Collection[tuple[FlavorResource, int]]
 
 
-def obstacles(site: Site, demand: Demand) -> Obstacles | None:
-    """For a demand that does not fit. None if its choices are too many to list."""
-    choices = site.choices(demand.smallest)
+def missing_quota(cluster: ClusterState, request: QuotaRequest) -> _Missing | None:
+    """For each choice of flavors, an amount that is not available. None if none can be named."""
+    choices = cluster.choices(request.smallest)
     if not choices.is_exhaustive:
         return None
     found = set()
     for _, usage in choices.possible:
-        slot = flavor_assigner.scarcest(
-            s for s, units in usage.items() if units > choices.queue.room(s)
-        )
-        found.add((slot, usage[slot]))
-    return frozenset(found)
+        short = [fr for fr, units in usage.items() if units > choices.queue.available(fr)]
+        if not short:
+            return None  # another Capacity is the cause
+        found.add((fr := scarcest(short), usage[fr]))
+    return tuple(found)
 
 
-def may_pass(site: Site, name: str, rank: Rank, in_the_way: Obstacles) -> bool:
-    queue = site.ledger[name]
-    for slot, units in in_the_way:
-        if units <= queue.room(slot):
+def may_fit(cluster: ClusterState, name: str, rank: Rank, missing: _Missing) -> bool:
+    queue = cluster.quota[name]
+    for fr, units in missing:
+        if units <= queue.available(fr):
             return True
-    if in_the_way and site.has_claim_yielding_to(queue, rank):
+    if missing and cluster.has_assumed_yielding_to(queue, rank):
         return True
-    if site.queue_config.cluster_queues[name].may_preempt:
-        for slot, units in in_the_way:
-            if _may_clear(site, queue, rank, slot, units):
+    if cluster.queue_config.cluster_queues[name].may_preempt:
+        for fr, units in missing:
+            if _may_preempt_for(cluster, queue, rank, fr, units):
                 return True
     return False
 
 
-def _may_clear(site: Site, queue: Node, rank: Rank, slot: FlavorResource, units: int) -> bool:
-    policy = site.queue_config.cluster_queues[queue.name].spec.preemption
-    own, missing = 0, units - queue.room(slot)
-    for holder in candidates.outranked(site, queue.name, rank, policy.within_cluster_queue):
-        own += holder.reservation.usage.get(slot, 0) if holder.reservation else 0
-        if own >= missing:
+def _may_preempt_for(
+    cluster: ClusterState, queue: QuotaNode, rank: Rank, fr: FlavorResource, units: int
+) -> bool:
+    policy = cluster.queue_config.cluster_queues[queue.name].spec.preemption
+    own, short = 0, units - queue.available(fr)
+    for holder in candidates.outranked(cluster, queue.name, rank, policy.within_cluster_queue):
+        own += holder.reservation.usage.get(fr, 0) if holder.reservation else 0
+        if own >= short:
             return True
-    last = site.last_rank()
+    last = cluster.last_rank()
     if not (last and candidates.outranks(rank, last, policy.reclaim_within_cohort)):
         return False
-    usage = {slot: units - own}
-    if site.queue_config.settings.fair_sharing:
-        return bool(own) or not queue.height(usage) or _is_below_a_rival(queue, usage)
-    return queue.height(usage) < len(queue.path) - 1 or candidates.outranks(
+    usage = {fr: units - own}
+    if cluster.queue_config.settings.fair_sharing:
+        return bool(own) or not queue.borrowing_depth(usage) or _has_lower_share(queue, usage)
+    return queue.borrowing_depth(usage) < len(queue.path) - 1 or candidates.outranks(
         rank, last, policy.borrow_within_cohort.policy
     )
 
 
-def _is_below_a_rival(queue: Node, usage: dict[FlavorResource, int]) -> bool:
+def _has_lower_share(queue: QuotaNode, usage: Usage) -> bool:
     return any(
         node.share < node.parent.top_share > node.share_with(queue, usage)
         for node in queue.path

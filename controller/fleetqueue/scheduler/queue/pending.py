@@ -1,7 +1,7 @@
-"""Waiting Workloads, in lines of equal shape.
+"""Pending Workloads, grouped in equivalence classes, and what each has been told.
 
-If the first of a line does not fit, neither does the rest. So the cost of freed quota grows with
-the number of shapes that wait, not with the number of Workloads.
+If the first of a class does not fit, neither does the rest. So the cost of freed quota grows with
+the number of classes that wait, not with the number of Workloads.
 """
 
 import bisect
@@ -10,11 +10,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.scheduler import admission
-from fleetqueue.scheduler.framework import Blocked, Waiting, scheduler_fault
-from fleetqueue.scheduler.needs import Needs
+from fleetqueue.scheduler.plan import Waiting
+from fleetqueue.scheduler.requests import Requests
+from fleetqueue.scheduler.status import Status, internal_error
 from fleetqueue.workload.model import Rank, WorkloadInfo
 
 # A new reason must last this long to be written, so a busy queue's passing states cost nothing.
@@ -22,208 +23,216 @@ SETTLE_SECONDS = 1.0
 LOOKAHEAD = 15
 
 
-@dataclass(frozen=True)
-class _Reasons:
+class _Verdicts(NamedTuple):
     for_all: Waiting
     first: str = ""
     for_first: Waiting | None = None
 
 
 @dataclass(eq=False)
-class Line:
+class EquivalenceClass:
     local_queue: str
-    shape: str
+    equivalence_key: str
     labels: str
-    """Set where jobs of this shape have turned out to differ by their labels."""
-    needs: Needs | None = None
-    """None while the catalog rules the line out, or before that has been checked."""
+    """Set where jobs that are otherwise equivalent have turned out to differ by their labels."""
+    requests: Requests | None = None
+    """None until the class has passed `pre_enqueue`."""
     cluster_queue: str = ""
     ranks: list[Rank] = field(default_factory=list)
     untold: set[str] = field(default_factory=set)
-    told: _Reasons | None = None
-    offered: bool = False
-    """It is to be tried."""
-    blocked: Blocked | None = None
-    """How its last attempt ended, unless the line or the catalog has changed since."""
+    told: _Verdicts | None = None
+    active: bool = False
+    """True if it is to be tried."""
+    status: Status | None = None
+    """How its last attempt ended, unless the class or its quota has changed since."""
 
 
-class Backlog:
-    def __init__(self, faults: dict[str, Exception]) -> None:
-        self._faults = faults
-        self.stirred: set[str] = set()
-        """ClusterQueues that may have another line to try first, until the owner clears it."""
-        self._queue_config = QueueConfig()
-        self._lines: dict[tuple[str, str, str], Line] = {}
-        self._line_of: dict[str, Line] = {}
-        self._lines_in: dict[str, set[Line]] = defaultdict(set)
-        self._unscreened: set[Line] = set()
-        self._to_try: dict[str, list[Rank]] = {}  # by ClusterQueue: a heap of firsts in line
-        self._unsettled: dict[Line, tuple[float, _Reasons]] = {}
+class PendingWorkloads:
+    def __init__(
+        self, pre_enqueue: Callable[[str, str], Requests | Status], faults: dict[str, Exception]
+    ) -> None:
+        self._pre_enqueue, self._faults = pre_enqueue, faults
+        self.changed: set[str] = set()
+        """The ClusterQueues whose head may have changed. The active queue clears it."""
+        self._config = QueueConfig()
+        self._classes: dict[tuple[str, str, str], EquivalenceClass] = {}
+        self._class_of: dict[str, EquivalenceClass] = {}
+        self._classes_in: dict[str, set[EquivalenceClass]] = defaultdict(set)
+        self._to_enqueue: set[EquivalenceClass] = set()
+        self._to_try: dict[str, list[Rank]] = {}  # by ClusterQueue: a heap of each class's first
+        self._unsettled: dict[EquivalenceClass, tuple[float, _Verdicts]] = {}
 
-    def configure(self, queue_config: QueueConfig) -> None:
-        self._queue_config = queue_config
-        self._lines_in.clear()
+    def configure(self, config: QueueConfig) -> None:
+        self._config = config
+        self._classes_in.clear()
         self._to_try.clear()
-        self.stirred.clear()
-        self._unscreened = set(self._lines.values())
+        self.changed.clear()
+        self._to_enqueue = set(self._classes.values())
 
     def add(self, info: WorkloadInfo, *, by_labels: bool = False) -> None:
-        key = info.local_queue, info.shape, info.job_labels if by_labels else ""
-        line = self._line_of[info.key] = self._lines.get(key) or self._lines.setdefault(
-            key, Line(*key)
-        )
-        bisect.insort(line.ranks, info.rank)
-        line.untold.add(info.key)
-        line.blocked = None
-        if line.needs is None:
-            self._unscreened.add(line)
-        elif line not in self._unscreened:
-            self.offer(line)
+        key = info.local_queue, info.equivalence_key, info.job_labels if by_labels else ""
+        eq_class = self._classes.get(key) or self._classes.setdefault(key, EquivalenceClass(*key))
+        self._class_of[info.key] = eq_class
+        bisect.insort(eq_class.ranks, info.rank)
+        eq_class.untold.add(info.key)
+        eq_class.status = None
+        if eq_class.requests is None:
+            self._to_enqueue.add(eq_class)
+        elif eq_class not in self._to_enqueue:
+            self._retry(eq_class)
 
     def remove(self, info: WorkloadInfo) -> None:
-        if (line := self._line_of.pop(info.key, None)) is None:
+        if (eq_class := self._class_of.pop(info.key, None)) is None:
             return
-        del line.ranks[bisect.bisect_left(line.ranks, info.rank)]
-        line.untold.discard(info.key)
-        line.blocked = None
-        self._unsettled.pop(line, None)
-        if not line.ranks:
-            del self._lines[line.local_queue, line.shape, line.labels]
-            self._lines_in[line.cluster_queue].discard(line)
-            self._unscreened.discard(line)
-        if line.needs is not None and line not in self._unscreened:
-            self.offer(line)
+        del eq_class.ranks[bisect.bisect_left(eq_class.ranks, info.rank)]
+        eq_class.untold.discard(info.key)
+        eq_class.status = None
+        self._unsettled.pop(eq_class, None)
+        if not eq_class.ranks:
+            del self._classes[eq_class.local_queue, eq_class.equivalence_key, eq_class.labels]
+            self._classes_in[eq_class.cluster_queue].discard(eq_class)
+            self._to_enqueue.discard(eq_class)
+        if eq_class.requests is not None and eq_class not in self._to_enqueue:
+            self._retry(eq_class)
 
     def verdict(self, key: str) -> Waiting | None:
         """None for a newcomer that may yet be admitted, which saves writing that it waits."""
-        line = self._line_of.get(key)
-        if line is None or line.told is None or key in line.untold:
+        eq_class = self._class_of.get(key)
+        if eq_class is None or (told := eq_class.told) is None or key in eq_class.untold:
             return None
-        return (line.told.for_first if line.told.first == key else None) or line.told.for_all
+        return (told.for_first if told.first == key else None) or told.for_all
 
     def told(self) -> Counter[str]:
-        """How many of each LocalQueue have a verdict."""
+        """How many Workloads of each LocalQueue have a verdict."""
         counts: Counter[str] = Counter()
-        for line in self._lines.values():
-            counts[line.local_queue] += len(line.ranks) - len(line.untold)
+        for eq_class in self._classes.values():
+            counts[eq_class.local_queue] += len(eq_class.ranks) - len(eq_class.untold)
         return counts
 
-    def screen(self, most: int, now: float) -> Collection[str] | None:
-        """Check some lines against the catalog. None if all have been."""
-        if not self._unscreened:
+    def enqueue_some(self, most: int, now: float) -> Collection[str] | None:
+        """Run `pre_enqueue` for some classes. None if none is left."""
+        if not self._to_enqueue:
             return None
-        lines = [self._unscreened.pop() for _ in range(min(most, len(self._unscreened)))]
-        return [key for line in lines for key in self._screen(line, now)]
+        classes = [self._to_enqueue.pop() for _ in range(min(most, len(self._to_enqueue)))]
+        return [key for eq_class in classes for key in self._enqueue(eq_class, now)]
 
-    def _screen(self, line: Line, now: float) -> Collection[str]:
-        try:
-            needs = admission.screen(line.local_queue, line.shape, self._queue_config)
-        except Exception as error:
-            self._faults[line.ranks[0].key] = error
-            needs = scheduler_fault(error)
-        if isinstance(needs, Waiting):
-            line.needs = None
-            return self.tell(line, needs, None, now)
-        queue = self._queue_config.local_queues[line.local_queue].cluster_queue
-        # The very same needs mean that the quota is as it was, and so is what the line lacks.
-        blocked = line.blocked if (line.needs, line.cluster_queue) == (needs, queue) else None
-        line.needs, line.cluster_queue = needs, queue
-        self._lines_in[queue].add(line)
-        self.offer(line)
-        line.blocked = blocked
-        return ()
-
-    def peek(self, queue: str) -> Line | None:
-        """The line whose first is next. Entries that changes have outdated are dropped."""
+    def peek(self, queue: str) -> EquivalenceClass | None:
+        """The class whose first Workload is next. Entries that are out of date are dropped."""
         heap = self._to_try.get(queue, [])
         while heap:
-            if line := self._led_by(heap[0], queue):
-                return line
+            if eq_class := self._led_by(heap[0], queue):
+                return eq_class
             heapq.heappop(heap)
         self._to_try.pop(queue, None)
         return None
 
-    def peek_further(self, queue: str) -> list[Line]:
-        """A few of the lines that come next, in order."""
+    def peek_further(self, queue: str) -> list[EquivalenceClass]:
+        """A few of the classes that come next, in order."""
         ranks = sorted(set(self._to_try.get(queue, [])[:LOOKAHEAD]))
-        return [line for rank in ranks if (line := self._led_by(rank, queue))]
+        return [eq_class for rank in ranks if (eq_class := self._led_by(rank, queue))]
 
-    def _led_by(self, first: Rank, queue: str) -> Line | None:
-        line = self._line_of.get(first.key)
-        current = line and line.offered and line.ranks[0] == first and line in self._lines_in[queue]
-        return line if current else None
-
-    def block(self, line: Line, blocked: Blocked, now: float) -> set[str]:
-        """The first of a line does not fit. Under StrictFIFO that stops its whole queue."""
-        queue, waiting, closer = line.cluster_queue, blocked.waiting, blocked.closer
-        line.blocked, line.offered = blocked, False
-        self.stirred.add(queue)
+    def reject(self, eq_class: EquivalenceClass, status: Status, now: float) -> set[str]:
+        """The first of a class does not fit. Under StrictFIFO that stops its whole queue."""
+        assert eq_class.requests is not None
+        queue, totals = eq_class.cluster_queue, eq_class.requests.totals
+        eq_class.status, eq_class.active = status, False
+        self.changed.add(queue)
+        waiting = Waiting(status.reason, status.message, totals) if status.message else None
+        detailed = Waiting(status.reason, status.detailed, totals) if status.detailed else None
         if not self.is_strict(queue):
-            return self.tell(line, waiting, closer, now) if waiting else set()
+            return self._tell(eq_class, waiting, detailed, now) if waiting else set()
         del self._to_try[queue]
         behind = Waiting("Pending", f"Others are ahead of it in StrictFIFO ClusterQueue {queue}")
         return {
             key
-            for other in self._lines_in[queue]
-            for key in self.tell(other, behind, (closer or waiting) if other is line else None, now)
+            for other in self._classes_in[queue]
+            for key in self._tell(
+                other, behind, (detailed or waiting) if other is eq_class else None, now
+            )
         }
 
-    def offer(self, line: Line) -> None:
-        """Have a line tried again after it has changed."""
-        queue, line.blocked, line.offered = line.cluster_queue, None, True
-        self.stirred.add(queue)
-        if queue not in self._to_try and self.is_strict(queue):
-            self.offer_all(queue)  # the queue was blocked, and any line may now be first
-        elif line.ranks:
-            heapq.heappush(self._to_try.setdefault(queue, []), line.ranks[0])
-
-    def offer_all(self, queue: str) -> None:
-        for line in self.lines_in(queue):
-            line.blocked = None
+    def retry_all(self, queue: str) -> None:
+        for eq_class in self.classes_in(queue):
+            eq_class.status = None
         self.wake(queue, lambda _: True)
 
-    def wake(self, queue: str, has_hope: Callable[[Line], bool]) -> None:
-        """Have those lines tried again that a change around them may have helped."""
-        lines = self.lines_in(queue)
-        if lines and self.is_strict(queue):
-            lines = lines if has_hope(min(lines, key=lambda line: line.ranks[0])) else ()
+    def wake(self, queue: str, may_fit: Callable[[EquivalenceClass], bool]) -> None:
+        """Activate the classes that a change around them may have helped."""
+        classes = self.classes_in(queue)
+        if classes and self.is_strict(queue):
+            classes = classes if may_fit(min(classes, key=lambda each: each.ranks[0])) else ()
         else:
-            lines = list(filter(has_hope, lines))
-        for line in lines:
-            line.offered = True
-        if lines:
-            self._to_try[queue] = sorted(line.ranks[0] for line in lines)
-            self.stirred.add(queue)
+            classes = list(filter(may_fit, classes))
+        for eq_class in classes:
+            eq_class.active = True
+        if classes:
+            self._to_try[queue] = sorted(eq_class.ranks[0] for eq_class in classes)
+            self.changed.add(queue)
 
-    def lines_in(self, queue: str) -> Collection[Line]:
-        return self._lines_in.get(queue, ())
+    def classes_in(self, queue: str) -> Collection[EquivalenceClass]:
+        return self._classes_in.get(queue, ())
 
     def is_strict(self, name: str) -> bool:
-        queue = self._queue_config.cluster_queues.get(name)
+        queue = self._config.cluster_queues.get(name)
         return queue is not None and queue.spec.queueing_strategy == "StrictFIFO"
 
-    def tell(self, line: Line, waiting: Waiting, closer: Waiting | None, now: float) -> set[str]:
-        """Give all their reason, and the first a closer one. Returns those to whom it is news."""
-        reasons = _Reasons(waiting, line.ranks[0].key, closer) if closer else _Reasons(waiting)
-        line.told = line.told or reasons
-        if reasons == line.told:
-            self._unsettled.pop(line, None)
-        elif line not in self._unsettled or self._unsettled[line][1] != reasons:
-            self._unsettled[line] = now + SETTLE_SECONDS, reasons
-        news, line.untold = line.untold, set()
-        return news
-
     def settle(self, now: float) -> set[str]:
-        """Publish the reasons that have lasted."""
+        """Publish the verdicts that have lasted. Returns the Workloads to which that is news."""
         news: set[str] = set()
-        for line, (due, reasons) in list(self._unsettled.items()):
-            if due <= now and line.told:
-                del self._unsettled[line]
-                if reasons.for_all != line.told.for_all:
-                    news.update(rank.key for rank in line.ranks)
-                news.update(filter(None, (reasons.first, line.told.first)))
-                line.told = reasons
+        for eq_class, (due, verdicts) in list(self._unsettled.items()):
+            if due <= now and eq_class.told:
+                del self._unsettled[eq_class]
+                if verdicts.for_all != eq_class.told.for_all:
+                    news.update(rank.key for rank in eq_class.ranks)
+                news.update(filter(None, (verdicts.first, eq_class.told.first)))
+                eq_class.told = verdicts
         return news
 
     def next_settling(self) -> float:
         return min((due for due, _ in self._unsettled.values()), default=math.inf)
+
+    def _enqueue(self, eq_class: EquivalenceClass, now: float) -> Collection[str]:
+        try:
+            requests = self._pre_enqueue(eq_class.local_queue, eq_class.equivalence_key)
+        except Exception as error:
+            self._faults[eq_class.ranks[0].key] = error
+            requests = internal_error(error)
+        if isinstance(requests, Status):
+            eq_class.requests = None
+            return self._tell(eq_class, Waiting(requests.reason, requests.message), None, now)
+        queue = self._config.local_queues[eq_class.local_queue].cluster_queue
+        # The very same Requests mean that the quota is as it was, and so is what the class lacks.
+        unchanged = (eq_class.requests, eq_class.cluster_queue) == (requests, queue)
+        status = eq_class.status if unchanged else None
+        eq_class.requests, eq_class.cluster_queue = requests, queue
+        self._classes_in[queue].add(eq_class)
+        self._retry(eq_class)
+        eq_class.status = status
+        return ()
+
+    def _retry(self, eq_class: EquivalenceClass) -> None:
+        queue, eq_class.status, eq_class.active = eq_class.cluster_queue, None, True
+        self.changed.add(queue)
+        if queue not in self._to_try and self.is_strict(queue):
+            self.retry_all(queue)  # the queue was blocked, and any class may now be first
+        elif eq_class.ranks:
+            heapq.heappush(self._to_try.setdefault(queue, []), eq_class.ranks[0])
+
+    def _led_by(self, first: Rank, queue: str) -> EquivalenceClass | None:
+        eq_class = self._class_of.get(first.key)
+        current = eq_class and eq_class.active and eq_class.ranks[0] == first
+        return eq_class if current and eq_class in self._classes_in[queue] else None
+
+    def _tell(
+        self, eq_class: EquivalenceClass, waiting: Waiting, detailed: Waiting | None, now: float
+    ) -> set[str]:
+        """Give all their verdict, and the first a detailed one. Returns the newly told."""
+        first = eq_class.ranks[0].key
+        verdicts = _Verdicts(waiting, first, detailed) if detailed else _Verdicts(waiting)
+        eq_class.told = eq_class.told or verdicts
+        if verdicts == eq_class.told:
+            self._unsettled.pop(eq_class, None)
+        elif eq_class not in self._unsettled or self._unsettled[eq_class][1] != verdicts:
+            self._unsettled[eq_class] = now + SETTLE_SECONDS, verdicts
+        news, eq_class.untold = eq_class.untold, set()
+        return news

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleetqueue.scheduler.framework import Waiting
+from fleetqueue.scheduler.plan import Waiting
 from tests.scheduler.world import GPU, PREEMPTS, RECLAIMS, World, queue, queue_config
 
 LOOKS_ON = {"whenCanBorrow": "TryNextFlavor"}
@@ -33,7 +33,7 @@ def test_a_flavor_is_chosen(rules, order, want):
 def test_an_earlier_pod_set_leaves_a_later_one_the_only_flavor_that_holds_it():
     sets = [{"name": "leader"}, {"name": "workers", "count": 4}]
     world = World(queue({"large": 4, "small": 1})).submit("job", sets=sets)
-    assert world.verdict("job").fit.usage == {("small", GPU): 1, ("large", GPU): 4}
+    assert world.verdict("job").assignment.usage == {("small", GPU): 1, ("large", GPU): 4}
 
 
 ELASTIC = [{"count": 8, "minCount": 3}]
@@ -42,7 +42,7 @@ ELASTIC = [{"count": 8, "minCount": 3}]
 @pytest.mark.parametrize(("busy", "want"), [(0, 8), (1, 7), (4, 4), (5, 3), (6, None)])
 def test_a_job_gets_as_many_pods_as_fit_and_no_fewer_than_it_needs(busy, want):
     verdict = World(queue(8)).running("busy", busy).submit("job", sets=ELASTIC).verdict("job")
-    assert (None if isinstance(verdict, Waiting) else verdict.fit.pods) == want
+    assert (None if isinstance(verdict, Waiting) else verdict.assignment.pods) == want
 
 
 def test_a_job_preempts_for_its_full_size_before_it_shrinks():

@@ -1,9 +1,9 @@
-"""What the pod sets of a Workload need: resources, and nodes of some kind."""
+"""What an equivalence class of Workloads requests: resources, and nodes of some kind."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import orjson
 from pydantic import AfterValidator, Field, ValidationError
@@ -11,11 +11,13 @@ from pydantic import AfterValidator, Field, ValidationError
 from fleetqueue.api.documents import first_fault
 from fleetqueue.api.models.common import Model
 from fleetqueue.api.models.flavors import ResourceFlavorSpec, Taint
+from fleetqueue.api.objects import Json
+from fleetqueue.api.quantity import format_amounts
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.scheduler.plugins.cluster_affinity import Wishes
 from fleetqueue.workload import limit_ranges, requests
+from fleetqueue.workload.model import Rank
 
-MAX_REMEMBERED_SHAPES = 4096
+MAX_REMEMBERED_CLASSES = 4096
 
 
 def _countable(quantities: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +82,7 @@ class _Pod(Model):
 
 
 @dataclass(frozen=True)
-class PodSetNeed:
+class PodSetRequests:
     name: str
     count: int
     min_count: int
@@ -92,7 +94,7 @@ class PodSetNeed:
     def total(self) -> Mapping[str, int]:
         return {resource: units * self.count for resource, units in self.each.items()}
 
-    def objection_to(self, name: str, flavor: ResourceFlavorSpec) -> str | None:
+    def mismatch_with(self, name: str, flavor: ResourceFlavorSpec) -> str | None:
         """Why its pods could not run on the flavor's nodes, if so."""
         added = (t.model_dump(exclude_none=True) for t in flavor.tolerations or ())
         tolerations = [*self.pod.tolerations, *map(_Toleration.model_validate, added)]
@@ -116,55 +118,90 @@ class PodSetNeed:
         )
 
 
+class Constraints(NamedTuple):
+    """What limits a job's choice of workers, apart from its pods."""
+
+    kind: str
+    annotations: Mapping[str, str]
+    """Those that plugins read."""
+
+
 @dataclass(frozen=True, eq=False)
-class Needs:
-    pod_sets: list[PodSetNeed]
+class Requests:
+    pod_sets: list[PodSetRequests]
     delegated: bool
-    """Its job is to run on a worker."""
+    """True if its job is to run on a worker."""
     copy: bool
-    """It has been sent here by a manager."""
-    kind: str | None
-    wishes: Wishes
-    fence: bool
+    """True if a manager has sent it here."""
+    constraints: Constraints
     violation: str | None = None
     """Why the API server would refuse its pods."""
     memo: dict[Any, Any] = field(default_factory=dict)
-    """For what is derived from these needs under the catalog that counted them."""
+    """For what is derived from these requests under the queues that counted them."""
 
     @property
     def pods(self) -> int:
-        return sum(need.count for need in self.pod_sets)
+        return sum(pod_set.count for pod_set in self.pod_sets)
+
+    @cached_property
+    def totals(self) -> list[Json]:
+        """As `status.resourceRequests` has them."""
+        return [{"name": p.name, "resources": format_amounts(p.total)} for p in self.pod_sets]
 
     @cached_property
     def slack(self) -> int:
         """How many pods it could do without."""
-        return sum(need.count - need.min_count for need in self.pod_sets)
+        return sum(pod_set.count - pod_set.min_count for pod_set in self.pod_sets)
 
-    def without(self, pods: int) -> "Needs":
+    def without(self, pods: int) -> "Requests":
         """Smaller by up to `slack` pods."""
         if pods and pods not in self.memo:
             pod_sets = [
-                replace(need, count=need.count - (need.count - need.min_count) * pods // self.slack)
-                for need in self.pod_sets
+                replace(
+                    pod_set,
+                    count=pod_set.count - (pod_set.count - pod_set.min_count) * pods // self.slack,
+                )
+                for pod_set in self.pod_sets
             ]
             self.memo[pods] = replace(self, pod_sets=pod_sets, memo={})
-        smaller: Needs = self.memo[pods] if pods else self
+        smaller: Requests = self.memo[pods] if pods else self
         return smaller
 
 
-def needs_of(shape: str, namespace: str, queue_config: QueueConfig) -> Needs:
+class QuotaRequest(NamedTuple):
+    """What one Workload asks of one ClusterQueue."""
+
+    requests: Requests
+    queue: str
+    rank: Rank
+    whole: bool = False
+    """True if it gets quota for all its pods or none, even if it could do with fewer."""
+
+    @property
+    def slack(self) -> int:
+        return 0 if self.whole else self.requests.slack
+
+    @property
+    def smallest(self) -> "QuotaRequest":
+        return self.without(self.slack)
+
+    def without(self, pods: int) -> "QuotaRequest":
+        return self._replace(requests=self.requests.without(pods)) if pods else self
+
+
+def requests_of(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> Requests:
     """Raises ValueError, with the field's path, for a template that cannot be counted."""
-    key = shape, namespace if namespace in queue_config.limit_ranges_in else ""
+    key = equivalence_key, namespace if namespace in queue_config.limit_ranges_in else ""
     if key not in queue_config.memo:
-        if len(queue_config.memo) >= MAX_REMEMBERED_SHAPES:
+        if len(queue_config.memo) >= MAX_REMEMBERED_CLASSES:
             queue_config.memo.clear()
-        queue_config.memo[key] = _count(shape, namespace, queue_config)
-    needs: Needs = queue_config.memo[key]
-    return needs
+        queue_config.memo[key] = _count(equivalence_key, namespace, queue_config)
+    requests: Requests = queue_config.memo[key]
+    return requests
 
 
-def _count(shape: str, namespace: str, queue_config: QueueConfig) -> Needs:
-    parsed = orjson.loads(shape)
+def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> Requests:
+    parsed = orjson.loads(equivalence_key)
     pod_sets, violation = [], None
     ranges = queue_config.limit_ranges_in.get(namespace, [])
     for index, pod_set in enumerate(parsed["podSets"]):
@@ -182,13 +219,8 @@ def _count(shape: str, namespace: str, queue_config: QueueConfig) -> Needs:
         if count and not violation and (found := limit_ranges.violation(pod_set["pod"], ranges)):
             violation = f'Pod set "{pod_set["name"]}" could make no pod: {found}'
         least = min(pod_set.get("minCount", count), count)
-        pod_sets.append(PodSetNeed(pod_set["name"], count, least, dict(sorted(each.items())), pod))
-    return Needs(
-        pod_sets,
-        parsed["delegated"],
-        parsed["copy"],
-        parsed["kind"],
-        Wishes.of(parsed["wishes"]),
-        parsed["fence"],
-        violation,
-    )
+        pod_sets.append(
+            PodSetRequests(pod_set["name"], count, least, dict(sorted(each.items())), pod)
+        )
+    constraints = Constraints(*parsed["constraints"])
+    return Requests(pod_sets, parsed["delegated"], parsed["copy"], constraints, violation)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fleetqueue.scheduler.framework import Offer, Waiting
-from fleetqueue.scheduler.inflight import LONG_PATIENCE, PATIENCE
+from fleetqueue.scheduler.inflight import ADMISSION_TIMEOUT, FALLBACK_TIMEOUT
+from fleetqueue.scheduler.plan import Nomination, Waiting
 from fleetqueue.scheduler.plugins.starvation import MAX_OVERTAKES
 from fleetqueue.workload.limit_ranges import LimitRange
 from tests.scheduler.world import GPU, PREEMPTS, World, queue, queue_config
@@ -52,7 +52,7 @@ def test_the_reason_names_each_worker_and_its_cause():
     )
 
 
-OBJECTIONS = {
+REFUSALS = {
     "is unreachable": {"connected": False},
     "cannot run it: Job is not installed": {"missing_kinds": {"Job": "Job is not installed"}},
     'has no LocalQueue "q"': {"queue_config": queue_config({"other": queue(8)})},
@@ -68,13 +68,14 @@ OBJECTIONS = {
 }
 
 
-@pytest.mark.parametrize(("text", "facts"), OBJECTIONS.items(), ids=OBJECTIONS)
-def test_a_worker_is_passed_over_until_it_is_put_right_if_it(text, facts):
+@pytest.mark.parametrize(("text", "status"), REFUSALS.items(), ids=REFUSALS)
+def test_a_worker_is_passed_over_until_it_is_put_right_if_it(text, status):
     world = fleet(east=8)
-    healthy = world.facts["east"]
-    world.worker("east", **facts)
+    world.worker("east", **status)
     assert text in world.submit("a").why("a")
-    world.scheduler.configure_place("east", healthy)
+    world.worker(
+        "east", connected=True, missing_kinds={}, queue_config=queue_config({"q": queue(8)})
+    )
     assert world.run().sent_to("a") == ["east"]
 
 
@@ -123,7 +124,7 @@ def test_a_job_that_is_avoided_does_not_hold_up_others_of_its_shape():
 
 def test_the_next_worker_is_tried_when_one_does_not_admit_promptly():
     world = fleet(east=8, west=8).submit("a").write("a")
-    assert world.run(seconds=PATIENCE - 1).sent_to("a") == ["east"]
+    assert world.run(seconds=ADMISSION_TIMEOUT - 1).sent_to("a") == ["east"]
     assert world.run(seconds=1).sent_to("a") == ["west"]
     assert world.finish("a").submit("b").sent_to("b") == ["west"]
 
@@ -132,33 +133,35 @@ def test_the_next_worker_is_tried_when_one_does_not_admit_promptly():
 def test_a_worker_gets_more_time_only_while_it_admits_earlier_jobs(waits, admitted, goes_to):
     world = fleet(east=8, west=8).submit("a").submit("b").write("a").write("b")
     world.start(admitted).set_remote("east", admitted, world.infos[admitted])
-    assert world.run(seconds=PATIENCE).sent_to(waits) == [goes_to]
-    assert world.write(waits).run(seconds=PATIENCE).sent_to(waits) != ["east"]
+    assert world.run(seconds=ADMISSION_TIMEOUT).sent_to(waits) == [goes_to]
+    assert world.write(waits).run(seconds=ADMISSION_TIMEOUT).sent_to(waits) != ["east"]
 
 
 def test_when_no_worker_answers_the_copies_race_and_then_nothing_changes():
     world = fleet(east=8, west=8).submit("a").write("a")
-    world.run(seconds=PATIENCE).write("a").run(seconds=PATIENCE).write("a")
+    world.run(seconds=ADMISSION_TIMEOUT).write("a").run(seconds=ADMISSION_TIMEOUT).write("a")
     assert sorted(world.sent_to("a")) == ["east", "west"]
     assert world.scheduler.next_wake() == float("inf")
 
 
 def unanswered_by_all():
     world = World(queue(99), {name: queue(8, preemption=PREEMPTS) for name in ("east", "west")})
-    world.submit("a").write("a").run(seconds=PATIENCE).write("a").run(seconds=PATIENCE)
+    world.submit("a").write("a").run(seconds=ADMISSION_TIMEOUT).write("a").run(
+        seconds=ADMISSION_TIMEOUT
+    )
     assert world.write("a").sent_to("a") == ["west"]
     return world
 
 
 def test_workers_take_turns_when_none_answers_and_the_copies_may_not_race():
     world = unanswered_by_all()
-    assert world.run(seconds=LONG_PATIENCE - 1).sent_to("a") == ["west"]
+    assert world.run(seconds=FALLBACK_TIMEOUT - 1).sent_to("a") == ["west"]
     assert world.run(seconds=1).sent_to("a") == ["east"]
 
 
 def test_a_copy_that_has_quota_on_the_last_worker_is_left_to_pass_its_checks_there():
     world = unanswered_by_all().reserve_on("west", "a")
-    assert world.run(seconds=LONG_PATIENCE).sent_to("a") == ["west"]
+    assert world.run(seconds=FALLBACK_TIMEOUT).sent_to("a") == ["west"]
 
 
 def test_a_grant_that_stays_unwritten_past_its_deadline_does_not_keep_the_scheduler_awake():
@@ -168,7 +171,7 @@ def test_a_grant_that_stays_unwritten_past_its_deadline_does_not_keep_the_schedu
 
 def test_a_worker_that_refuses_is_left_at_once():
     world = fleet(east=8, west=8).submit("a").write("a")
-    world.scheduler.shun("ml/a", "east")
+    world.scheduler.back_off("ml/a", "east")
     assert world.run().sent_to("a") == ["west"]
 
 
@@ -178,15 +181,20 @@ def test_workers_whose_room_is_unknown_race_unless_another_is_known_to_have_room
 
 
 def test_a_worker_whose_room_is_unknown_gets_another_turn_only_after_its_jobs_have_changed():
-    world = fleet(blind=None, deaf=None).submit("a", priority=1).write("a").run(seconds=PATIENCE)
+    world = (
+        fleet(blind=None, deaf=None)
+        .submit("a", priority=1)
+        .write("a")
+        .run(seconds=ADMISSION_TIMEOUT)
+    )
     assert world.running("low", on="deaf", local=True).run().write("a").sent_to("a") == ["blind"]
-    assert world.run(seconds=LONG_PATIENCE).write("a").sent_to("a") == ["deaf"]
-    assert world.run(seconds=PATIENCE).sent_to("a") == ["blind"]
+    assert world.run(seconds=FALLBACK_TIMEOUT).write("a").sent_to("a") == ["deaf"]
+    assert world.run(seconds=ADMISSION_TIMEOUT).sent_to("a") == ["blind"]
     assert world.scheduler.next_wake() == float("inf")
 
 
 def test_a_race_is_not_written_again_for_a_new_order_of_its_workers():
-    world = fleet(blind=None, deaf=None).submit("a").write("a").run(seconds=PATIENCE)
+    world = fleet(blind=None, deaf=None).submit("a").write("a").run(seconds=ADMISSION_TIMEOUT)
     world.worker("deaf", weight=10)
     assert world.run().sent_to("a") == ["blind", "deaf"]
 
@@ -213,7 +221,7 @@ def test_no_worker_is_chosen_or_disturbed_until_the_other_checks_have_passed():
         "x", 8, on="east", local=True
     )
     assert world.sent_to("a") == []
-    assert world.checks_pass("a").verdict("a") == Offer(
+    assert world.checks_pass("a").verdict("a") == Nomination(
         (), f"0/1 workers fit: east needs 8 {GPU}, 0 free"
     )
     assert world.finish("x").sent_to("a") == ["east"]
@@ -246,7 +254,7 @@ def test_the_first_of_the_backlog_queues_on_a_worker_whose_own_jobs_would_take_t
     world = fleet(east=4, west=4)
     world.running("x", 4, on="east", local=True).running("y", 4, on="west", local=True)
     world.set_remote("west", "theirs", world.new("theirs", 4))
-    world.submit("first", 4).submit("second", 4).write("first").run(seconds=10 * PATIENCE)
+    world.submit("first", 4).submit("second", 4).write("first").run(seconds=10 * ADMISSION_TIMEOUT)
     assert (world.sent_to("first"), world.sent_to("second")) == (["west"], [])
     assert world.finish("x").sent_to("first") == ["east"]
 

@@ -7,12 +7,13 @@ queues either, so it asks again from time to time.
 import math
 from dataclasses import dataclass
 
+from fleetqueue.scheduler.status import Code, Status
 from fleetqueue.workload.model import WorkloadInfo
 
 # How long its answer must stand. A worker that has just become idle needs a moment to admit.
 ANSWER_SECONDS = 15.0
 RETRY_SECONDS: tuple[float, ...] = (30, 60, 120, 300, 600)
-MAX_SHAPES = 4096
+MAX_CLASSES = 4096
 
 EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
 NO_MATCHING_FLAVOR = "NoMatchingFlavor"
@@ -31,7 +32,7 @@ class _Entry:
 
 
 class RuledOut:
-    """By LocalQueue and shape, so that equal jobs need not each find out."""
+    """Kept by equivalence class, so that equal jobs need not each find out."""
 
     def __init__(self) -> None:
         self._entries: dict[tuple[str, str], _Entry] = {}
@@ -39,7 +40,7 @@ class RuledOut:
 
     def add(self, info: WorkloadInfo, message: str, now: float) -> None:
         earlier = self._entries.pop(_key(info), None)
-        if len(self._entries) >= MAX_SHAPES:
+        if len(self._entries) >= MAX_CLASSES:
             del self._entries[next(iter(self._entries))]
         count = earlier.count + 1 if earlier else 0
         until = now + RETRY_SECONDS[min(count, len(RETRY_SECONDS) - 1)]
@@ -49,9 +50,10 @@ class RuledOut:
     def admitted(self, info: WorkloadInfo) -> None:
         self._entries.pop(_key(info), None)
 
-    def objection(self, info: WorkloadInfo) -> str | None:
-        entry = self._entries.get(_key(info))
-        return f"does not admit it: {entry.message}" if entry and entry.until else None
+    def status(self, info: WorkloadInfo) -> Status | None:
+        if (entry := self._entries.get(_key(info))) and entry.until:
+            return Status(Code.UNSCHEDULABLE, "quota", f"does not admit it: {entry.message}")
+        return None
 
     def is_on_trial(self, info: WorkloadInfo) -> bool:
         return _key(info) in self._entries
@@ -69,4 +71,4 @@ class RuledOut:
 
 
 def _key(info: WorkloadInfo) -> tuple[str, str]:
-    return info.local_queue, info.shape
+    return info.local_queue, info.equivalence_key

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from fleetqueue.api.conditions import State
-from fleetqueue.scheduler.framework import Offer
-from fleetqueue.scheduler.inflight import PATIENCE
-from fleetqueue.scheduler.plugins.ruled_out import ANSWER_SECONDS, RETRY_SECONDS
+from fleetqueue.scheduler.inflight import ADMISSION_TIMEOUT
+from fleetqueue.scheduler.plan import Nomination
+from fleetqueue.scheduler.ruled_out import ANSWER_SECONDS, RETRY_SECONDS
 from tests.scheduler.world import PREEMPTS, World, queue
 from tests.table import table
 
@@ -16,7 +16,7 @@ def answered(world, name, reason):
     answer = State(False, reason, "too large")
     copy = replace(world.infos[name], waiting=True, reservation=None, answer=answer)
     world.set_remote("blind", name, copy)
-    return world.run(PATIENCE).run(ANSWER_SECONDS)
+    return world.run(ADMISSION_TIMEOUT).run(ANSWER_SECONDS)
 
 
 def sent(**spec):
@@ -43,7 +43,7 @@ def test_the_workers_answer_decides_whether_the_quota_is_kept(reason, busy, keep
     if busy:
         world.running("other", on="blind", local=True)
     answered(world, "big", reason)
-    assert isinstance(world.verdict("big"), Offer) == keeps_quota
+    assert isinstance(world.verdict("big"), Nomination) == keeps_quota
     assert world.write("big").granted() == ([] if keeps_quota else ["small"])
 
 
@@ -79,7 +79,8 @@ def test_a_worker_tells_a_manager_in_a_field_that_a_copy_can_never_fit(gpus, rea
     world = World(queue(4)).running("other")
     copy = world.new("copy", gpus)
     world.scheduler.observe(
-        copy.key, replace(copy, shape=copy.shape.replace('"copy":false', '"copy":true'))
+        copy.key,
+        replace(copy, equivalence_key=copy.equivalence_key.replace('"copy":false', '"copy":true')),
     )
     assert world.submit("own", gpus).verdict("own").reason == "Pending"
     assert world.verdict("copy").reason == reason

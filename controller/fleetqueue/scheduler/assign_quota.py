@@ -1,0 +1,101 @@
+"""Finds quota in one ClusterQueue: which flavors, for how many pods, and with which victims."""
+
+import bisect
+from functools import cache
+
+from fleetqueue.scheduler.cache import ClusterState
+from fleetqueue.scheduler.flavor_assigner import Assignment, Choice
+from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
+from fleetqueue.scheduler.preemption import search
+from fleetqueue.scheduler.preemption.search import OnWorker, Preemption
+from fleetqueue.scheduler.queue import hints
+from fleetqueue.scheduler.requests import QuotaRequest
+from fleetqueue.scheduler.ruled_out import EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR
+from fleetqueue.scheduler.status import Code, Status
+
+
+def plan(workload: QueuedWorkload, local: ClusterState, now: float) -> Plan | Status:
+    """The plan for a Workload as far as this cluster's own quota goes."""
+    request = workload.request
+    with local.without(local.ignored_by(request)):
+        found = find(local, request, now)
+        if isinstance(found, Preemption):
+            mode = Mode.PREEMPT if found.victims else Mode.START
+            return Plan(mode, found.assignment, {}, found.victims)
+        missing = hints.missing_quota(local, request)
+    if possible := local.choices(request.smallest).possible:
+        if workload.may_hold:
+            return Plan(Mode.HOLD, Assignment.of(possible[0], local.quota[request.queue]))
+        return Status(Code.NO_CAPACITY, found.plugin, found.message, missing=missing)
+    reason = "Pending"
+    if workload.requests.copy:  # its manager may be unable to see that it can never fit
+        reason = EXCEEDS_MAX_QUOTA if found.missing else NO_MATCHING_FLAVOR
+    return Status(Code.UNSCHEDULABLE, found.plugin, found.message, reason=reason, missing=missing)
+
+
+def find(
+    cluster: ClusterState, request: QuotaRequest, now: float, on_worker: OnWorker | None = None
+) -> Preemption | Status:
+    """Quota for all its pods, even by preemption; failing that, for as many as it can do with."""
+    whole = _for_all_pods(cluster, request, now, on_worker)
+    if not request.slack or isinstance(whole, Preemption):
+        return whole
+
+    @cache
+    def without(pods: int) -> Preemption | Status:
+        return _for_all_pods(cluster, request.without(pods), now, on_worker)
+
+    if isinstance(least := without(request.slack), Status):
+        return least
+
+    def is_enough(pods: int) -> bool:
+        return isinstance(without(pods), Preemption)
+
+    return without(bisect.bisect_left(range(request.slack), True, 1, key=is_enough))
+
+
+def _for_all_pods(
+    cluster: ClusterState, request: QuotaRequest, now: float, on_worker: OnWorker | None
+) -> Preemption | Status:
+    free, queue = cluster.assign(request), cluster.queue_config.cluster_queues[request.queue]
+    unaided = Preemption(free, ()) if isinstance(free, Assignment) else free
+    if not queue.may_preempt:
+        return unaided
+    rules = queue.spec.flavor_fungibility
+    stops_at_preemption = rules.when_can_preempt == "MayStopSearch"
+    avoids_borrowing = rules.when_can_borrow == "TryNextFlavor"
+    prefers_preemption = (
+        avoids_borrowing
+        and not stops_at_preemption
+        and rules.preference == "PreemptionOverBorrowing"
+    )
+    if isinstance(free, Assignment) and not (
+        stops_at_preemption or (prefers_preemption and free.borrows)
+    ):
+        return unaided
+
+    choices, found = cluster.choices(request), []
+
+    def attempt(choice: Choice) -> Preemption | None:
+        if cluster.lacking(request, choice.usage):
+            return search.search(cluster, request, choice, now, on_worker)
+        return Preemption(Assignment.of(choice, choices.queue), ())
+
+    for each in filter(None, map(attempt, choices.possible)):
+        if (stops_at_preemption or not each.victims) and not (
+            avoids_borrowing and each.assignment.borrows
+        ):
+            return each
+        found.append(each)
+
+    def price(each: Preemption) -> tuple[bool, bool, int, search.Cost]:
+        cost, borrows = search.cost(each.victims, now), each.assignment.borrows
+        # Victims that are already going come first, or a second look would evict others as well.
+        return (
+            bool(borrows if prefers_preemption else each.victims),
+            bool(cost.victims),
+            borrows,
+            cost,
+        )
+
+    return min(found, key=price) if found else unaided

@@ -1,0 +1,18 @@
+"""Which workers a job may go to, for every dispatcher. Best-fit also asks for their quota."""
+
+from collections.abc import Mapping
+
+from fleetqueue.api.objects import Json
+from fleetqueue.scheduler.framework import first_refusal, implementing
+from fleetqueue.scheduler.registry import PLUGINS
+from fleetqueue.scheduler.status import Status
+from fleetqueue.scheduler.summary import constraints_of
+from fleetqueue.scheduler.workers import WorkerStatus
+
+_FILTERS = implementing(PLUGINS, "filter")
+
+
+def refusals(workload: Json, workers: Mapping[str, WorkerStatus]) -> dict[str, Status]:
+    job = constraints_of(workload)
+    found = {name: first_refusal(_FILTERS, job, status) for name, status in workers.items()}
+    return {name: status for name, status in found.items() if status}

@@ -1,0 +1,89 @@
+"""What one scheduling attempt is given, what it decides, and what the Workload is then told."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from fleetqueue.api.objects import Json
+from fleetqueue.scheduler.flavor_assigner import Assignment
+from fleetqueue.scheduler.preemption.candidates import Victim
+from fleetqueue.scheduler.requests import QuotaRequest, Requests
+from fleetqueue.workload.model import WorkloadInfo
+
+
+class QueuedWorkload(NamedTuple):
+    info: WorkloadInfo
+    requests: Requests
+    queue: str
+    may_hold: bool = False
+    """True if it may keep capacity as that is freed, until there is enough."""
+    nominated: Collection[str] = ()
+    backed_off: Mapping[str, int] = {}
+    """The workers that seemed to have capacity and did not admit it, with their turnover then."""
+
+    @property
+    def request(self) -> QuotaRequest:
+        # Partial admission of a job that goes to a worker is that worker's business.
+        return QuotaRequest(self.requests, self.queue, self.info.rank, self.requests.delegated)
+
+
+class Mode(Enum):
+    START = auto()
+    """Capacity is free, or unknown: reserve quota and send the copy."""
+    PREEMPT_ON_WORKER = auto()
+    """Send the copy to a worker that will preempt for it."""
+    QUEUE_ON_WORKER = auto()
+    """Send the copy to wait in a worker's queue, whose own jobs would otherwise always be first."""
+    PREEMPT = auto()
+    """Evict Workloads of this cluster, and wait for them to stop."""
+    HOLD = auto()
+    """Keep later jobs from taking capacity until enough of it is free."""
+
+    @property
+    def reserves(self) -> bool:
+        """True if quota is reserved now, with no wait for capacity."""
+        return self not in (Mode.PREEMPT, Mode.HOLD)
+
+
+@dataclass(frozen=True)
+class Plan:
+    mode: Mode
+    assignment: Assignment | None
+    """Its quota on this cluster; None if it has reserved that already."""
+    workers: Mapping[str, Assignment | None] = field(default_factory=dict)
+    """The workers to nominate, with its quota on each where that is known."""
+    victims: tuple[Victim, ...] = ()
+    worker_victims: tuple[Victim, ...] = ()
+    """The Workloads that the worker is expected to preempt."""
+    fallbacks: tuple[str, ...] = ()
+    """Workers in back-off that are to be tried in turn, because each might preempt for it."""
+
+
+@dataclass(frozen=True)
+class Grant:
+    """Reserve this quota, and nominate these workers."""
+
+    assignment: Assignment
+    workers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Nomination:
+    """For a Workload that has reserved quota: the workers to nominate, or why there are none."""
+
+    workers: tuple[str, ...]
+    message: str = ""
+
+
+class Waiting(NamedTuple):
+    """Set QuotaReserved=False. A Workload that has reserved quota gives it back."""
+
+    reason: str
+    message: str
+    requests: list[Json] | None = None
+    workers: tuple[str, ...] = ()
+    """The workers on which capacity is being freed for it."""
+
+
+Verdict = Grant | Nomination | Waiting

@@ -1,0 +1,26 @@
+"""Prefers the fullest worker under Pack and the emptiest under Spread, plus the worker's weight."""
+
+from fleetqueue.api.quantity import ratio
+from fleetqueue.scheduler.flavor_assigner import Assignment
+from fleetqueue.scheduler.framework import Plugin
+from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.workers import WorkerInfo
+
+
+class BinPacking(Plugin):
+    def score(
+        self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
+    ) -> float:
+        percent = 100 * _fill(worker, assignment) if assignment else 0
+        return worker.status.spec.weight + (percent if self.handle.strategy == "Pack" else -percent)
+
+
+def _fill(worker: WorkerInfo, assignment: Assignment) -> float:
+    """The share of the scarcest resource that would be in use with the job there."""
+    queue = worker.cluster.quota[assignment.queue]
+    shares = (
+        min(1 - ratio(queue.available(fr) - units, queue.capacity(fr)), 1)
+        for fr, units in assignment.usage.items()
+        if units
+    )
+    return max(shares, default=0)

@@ -1,0 +1,18 @@
+"""A job that asks to be fenced goes only to a worker that can fence it."""
+
+from fleetqueue.api import names
+from fleetqueue.scheduler.framework import Plugin
+from fleetqueue.scheduler.requests import Constraints
+from fleetqueue.scheduler.status import Event, Status
+from fleetqueue.scheduler.workers import WorkerStatus
+from fleetqueue.workload.fencing import CANNOT_FENCE, FENCE
+
+
+class Fencing(Plugin):
+    events = frozenset({Event.WORKER_STATUS})
+    annotations = (names.ON_WORKER_LOST_ANNOTATION,)
+
+    @classmethod
+    def filter(cls, job: Constraints, worker: WorkerStatus) -> Status | None:
+        asks = job.annotations.get(names.ON_WORKER_LOST_ANNOTATION) == FENCE
+        return cls.refuse(CANNOT_FENCE) if asks and not worker.can_fence else None

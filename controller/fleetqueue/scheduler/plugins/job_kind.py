@@ -1,0 +1,15 @@
+"""A job goes only to a worker that has its kind, and lets the manager use it."""
+
+from fleetqueue.scheduler.framework import Plugin
+from fleetqueue.scheduler.requests import Constraints
+from fleetqueue.scheduler.status import Event, Status
+from fleetqueue.scheduler.workers import WorkerStatus
+
+
+class JobKind(Plugin):
+    events = frozenset({Event.WORKER_STATUS})
+
+    @classmethod
+    def filter(cls, job: Constraints, worker: WorkerStatus) -> Status | None:
+        cause = worker.missing_kinds.get(job.kind)
+        return cls.refuse(f"cannot run it: {cause}") if cause else None

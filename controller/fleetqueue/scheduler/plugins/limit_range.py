@@ -1,0 +1,16 @@
+"""A Workload whose pods the API server would refuse gets no quota, and preempts nobody."""
+
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.scheduler.framework import Plugin
+from fleetqueue.scheduler.requests import Requests
+from fleetqueue.scheduler.status import Event, Status
+
+
+class LimitRange(Plugin):
+    events = frozenset({Event.QUEUE_CONFIG})
+
+    @classmethod
+    def pre_enqueue(
+        cls, local_queue: str, requests: Requests, config: QueueConfig
+    ) -> Status | None:
+        return cls.refuse(requests.violation, reason="Inadmissible") if requests.violation else None

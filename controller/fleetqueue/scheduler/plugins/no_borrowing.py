@@ -1,0 +1,13 @@
+"""Prefers a worker on which the job borrows no quota, since borrowed quota can be reclaimed."""
+
+from fleetqueue.scheduler.flavor_assigner import Assignment
+from fleetqueue.scheduler.framework import Plugin
+from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.workers import WorkerInfo
+
+
+class NoBorrowing(Plugin):
+    def score(
+        self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
+    ) -> float:
+        return not (assignment and assignment.borrows)

@@ -1,0 +1,13 @@
+"""Prefers the worker that a Workload is nominated to, since moving its copy costs writes."""
+
+from fleetqueue.scheduler.flavor_assigner import Assignment
+from fleetqueue.scheduler.framework import Plugin
+from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.workers import WorkerInfo
+
+
+class NominatedWorker(Plugin):
+    def score(
+        self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
+    ) -> float:
+        return worker.name in workload.nominated

@@ -1,0 +1,13 @@
+"""Prefers any worker to one that has left a copy unanswered and admitted nothing since."""
+
+from fleetqueue.scheduler.flavor_assigner import Assignment
+from fleetqueue.scheduler.framework import Plugin
+from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.workers import WorkerInfo
+
+
+class SlowWorker(Plugin):
+    def score(
+        self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
+    ) -> float:
+        return not worker.slow

@@ -1,0 +1,59 @@
+"""Why a Workload cannot be admitted, and which events may change that answer."""
+
+from collections.abc import Collection
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from fleetqueue.workload.model import FlavorResource
+
+
+class Code(StrEnum):
+    NO_CAPACITY = auto()
+    """It would fit if other Workloads ended."""
+    UNSCHEDULABLE = auto()
+    """Something other than free capacity is missing."""
+    UNKNOWN = auto()
+    """A worker has not answered, or something else must happen first."""
+
+
+class Event(StrEnum):
+    """A change in the clusters. The first two can alter any answer, so they retry everything."""
+
+    QUEUE_CONFIG = auto()
+    WORKER_STATUS = auto()
+    QUOTA_FREED = auto()
+    """Quota on this cluster has been freed, or could now be freed by preemption."""
+    WORKER_WORKLOADS = auto()
+    """A Workload has taken or released quota on a worker."""
+    PODS_READY = auto()
+
+
+ANY_EVENT = frozenset(Event)
+
+
+class Status(NamedTuple):
+    code: Code
+    plugin: str
+    message: str
+    """Empty if there is nothing to tell the user yet. About a worker, it follows its name.
+
+    It is stored on every Workload of an equivalence class, so it has no figure that often changes.
+    """
+    events: frozenset[Event] = ANY_EVENT
+    reason: str = "Pending"
+    """The reason of the QuotaReserved condition."""
+    detailed: str = ""
+    """The message with current figures. Only the first Workload of the class is given that."""
+    missing: Collection[tuple[FlavorResource, int]] | None = None
+    """Amounts of quota that are not available. It cannot fit until one of them is."""
+    by_labels: bool = False
+    """True if the job's labels are the cause, so that others of its class may still fit."""
+
+
+UNDECIDED = Status(Code.UNKNOWN, "", "")
+
+
+def internal_error(error: Exception) -> Status:
+    cause = f"The scheduler failed on it ({type(error).__name__})"
+    message = f"{cause}; the operator's log has the details"
+    return Status(Code.UNSCHEDULABLE, "", message, reason="Inadmissible")
