@@ -61,7 +61,7 @@ def owned_by(parent, child):
 
 @pytest.mark.parametrize("queue, is_child", [("training", True), (None, False)])
 async def test_a_queued_job_covers_its_grandchildren(queue, is_child):
-    cache, top = JobCache.at_home(registry.ALL, SCOPE), a_jobset(queue=queue).obj
+    cache, top = JobCache.local(registry.ALL, SCOPE), a_jobset(queue=queue).obj
     middle = owned_by(top, a_job(queue=None).obj)
     for obj in (top, middle):
         cache.entry_for(obj).store.observe("ADDED", obj)
@@ -74,26 +74,26 @@ async def test_a_queued_job_covers_its_grandchildren(queue, is_child):
 
 
 async def test_an_owner_is_known_by_its_uid_and_not_by_its_name():
-    cache, same_name = JobCache.at_home(registry.ALL, SCOPE), a_jobset(uid="another").obj
+    cache, same_name = JobCache.local(registry.ALL, SCOPE), a_jobset(uid="another").obj
     cache.entry_for(same_name).store.observe("ADDED", same_name)
     assert await cache.queued_ancestor(owned_by(same_name, a_job().obj), Bare()) == [None]
 
 
 async def test_a_job_does_not_cover_the_jobs_that_its_pods_submit():
-    cache, driver = JobCache.at_home(registry.ALL, SCOPE), a_job(suspend=False).obj
+    cache, driver = JobCache.local(registry.ALL, SCOPE), a_job(suspend=False).obj
     cache.entry_for(driver).store.observe("ADDED", driver)
     assert not await cache.is_child(owned_by(driver, a_job().obj), Bare())
 
 
 async def test_a_pod_covers_nothing_that_it_creates():
     job = owned_by({"apiVersion": "v1", "kind": "Pod"}, a_job().obj)
-    assert not await JobCache.at_home(registry.ALL, SCOPE).is_child(job, Bare())
+    assert not await JobCache.local(registry.ALL, SCOPE).is_child(job, Bare())
 
 
 @pytest.mark.parametrize("renamed, is_gone", [({}, False), ({"name": "job-tr-12345"}, True)])
 async def test_a_job_keeps_alive_only_the_workload_that_it_names(renamed, is_gone):
     client = SimpleNamespace(get=AsyncMock(return_value=a_job().obj))
-    local = SimpleNamespace(jobs=JobCache.at_home(registry.ALL, SCOPE), scope=SCOPE, client=client)
+    local = SimpleNamespace(jobs=JobCache.local(registry.ALL, SCOPE), scope=SCOPE, client=client)
     workload = a_workload().admitted().with_metadata(**renamed).build()
     assert (
         await WorkloadController._owner_is_gone(SimpleNamespace(_local=local), workload) is is_gone

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from fleetqueue.api.objects import clone
 from fleetqueue.controllers.multikueue import remote_job
+from fleetqueue.integrations import paths
 from fleetqueue.integrations.batch import BatchJob
 from fleetqueue.kube.client import ApiError
 from fleetqueue.multikueue import dropped_fields
@@ -43,7 +44,7 @@ def a_job(**pod):
     },
 )
 def test_what_counts_as_dropped(sent, stored, want):
-    found = map(dropped_fields.spelled, dropped_fields.dropped(a_job(**sent), a_job(**stored)))
+    found = map(paths.spelled, dropped_fields.dropped(a_job(**sent), a_job(**stored)))
     assert [path.removeprefix("spec.template.spec.") for path in found] == want
 
 

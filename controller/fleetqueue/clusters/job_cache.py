@@ -57,7 +57,7 @@ class JobCache:
         self._by_kind = {(e.kind.resource.group, e.kind.resource.kind): e for e in self.entries}
 
     @classmethod
-    def at_home(cls, kinds: Iterable[Integration], scope: Scope) -> Self:
+    def local(cls, kinds: Iterable[Integration], scope: Scope) -> Self:
         return cls(
             kinds,
             # A cached Pod has our finalizer, even if it has lost its queue label.

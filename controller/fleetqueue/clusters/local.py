@@ -47,7 +47,7 @@ class LocalCluster:
             partial(summary.summarize, settings=configuration),
             lambda i: _RESERVED if i.reservation else None,
         )
-        self.jobs = JobCache.at_home(kinds, self.scope)
+        self.jobs = JobCache.local(kinds, self.scope)
         self.pods = Store(resources.POD, remaining_pods.summarize, lambda pod: pod.workload)
         """Those that were started on a Workload's quota, indexed by that Workload."""
         self.clusters = self.queue_config.clusters

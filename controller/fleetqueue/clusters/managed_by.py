@@ -18,7 +18,7 @@ async def problem(client: Client, kind: Integration, namespace: str | None = Non
     if kind.resource.group == "batch":
         kept = _is_kept_in_jobs(client, kind, namespace) if namespace else _is_recent(client)
         return None if await kept else _NO_FIELD_IN_JOBS
-    if not (kind.resource.group and kind.travels):
+    if not (kind.resource.group and kind.supports_multikueue):
         return None
     schema, path = await _schema(client, kind), (*kind.run_policy, "managedBy")
     if schema is None or _keeps(schema, path):

@@ -75,15 +75,6 @@ class Integration(ABC):
         """True once the result can no longer change, though pods may still be stopping."""
         return self.outcome(job) is not None
 
-    # Until their callers use `Job.of` and `supports_multikueue`.
-
-    def alone(self, obj: Json) -> Json:
-        return obj
-
-    @property
-    def travels(self) -> bool:
-        return self.supports_multikueue
-
 
 class Suspendable(Integration):
     """A job that survives an eviction: it is suspended, restored, and started again.

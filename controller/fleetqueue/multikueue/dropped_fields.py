@@ -4,10 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fleetqueue.api.objects import Json, clone
-from fleetqueue.integrations.paths import Path, pointer, spelled, value_at
-
-# Until their callers import `paths`.
-__all__ = ["Path", "pointer", "spelled", "value_at"]
+from fleetqueue.integrations.paths import Path, value_at
 
 # Every API server has these. If one goes missing, that cluster's admission policy wanted it so.
 _LEFT_TO_POLICY = frozenset(

@@ -189,7 +189,7 @@ async def _failure_of(session: Session, job: Job) -> str | None:
     async for obj in session.states(job.kind.resource, key_of(job.obj)):
         if dig(obj, "metadata", "uid") != job.obj["metadata"]["uid"]:
             break
-        if outcome := Job(job.kind, job.kind.alone(obj)).outcome:
+        if outcome := Job.of(job.kind, obj).outcome:
             if not outcome.succeeded:
                 return f"{_title(job)} failed: {outcome.message}"
             printing.note(f"{obj['metadata']['name']}: Succeeded")

@@ -13,7 +13,7 @@ from fleetqueue.controllers.multikueue import remote_dependencies
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import FIELD_MANAGER, ApiError, Client
 from fleetqueue.multikueue import dropped_fields, late_writes
-from fleetqueue.multikueue.dropped_fields import Path
+from fleetqueue.integrations.paths import Path, pointer, spelled, value_at
 
 _GATED_GROUPS = ("", "batch")
 _REMEDY = "upgrade the worker's Kubernetes or CRD, or leave that out of the job"
@@ -109,7 +109,7 @@ async def _check_gates(local: Client, worker: Client, resource: Resource, job: J
     stored = await worker.create(resource, job, dry_run=True)
     lost = list(filter(dropped_fields.may_be_gated, dropped_fields.dropped(job, stored)))
     defaults = await _defaults(local, resource, job, lost)
-    if written := [dropped_fields.spelled(path) for path in lost if path not in defaults]:
+    if written := [spelled(path) for path in lost if path not in defaults]:
         raise ApiError(400, {"message": f"it would drop {', '.join(written)}; {_REMEDY}"})
     if not lost:
         kept |= used
@@ -124,10 +124,9 @@ async def _defaults(local: Client, resource: Resource, job: Json, paths: list[Pa
             "PATCH",
             resource.path(key_of(job)),
             {"dryRun": "All", "fieldManager": FIELD_MANAGER},
-            body=[{"op": "remove", "path": dropped_fields.pointer(path)} for path in paths],
+            body=[{"op": "remove", "path": pointer(path)} for path in paths],
             content_type="application/json-patch+json",
         )
     except ApiError:  # one of them may not be changed
         return []
-    value_at = dropped_fields.value_at
     return [path for path in paths if value_at(bare, path) == value_at(job, path)]
