@@ -18,19 +18,17 @@ import random
 import re
 from collections import Counter
 from contextlib import ExitStack
-from unittest import mock
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import is_deleting, key_of
 from fleetqueue.api.resources import LEASE, MULTIKUEUE_CLUSTER, WORKLOAD
-from fleetqueue.webhooks import handlers
 from tests.apiserver.kinds import JOB
 from tests.simulation import manifests
 from tests.simulation.cluster import Cluster
 from tests.simulation.history import History
 from tests.simulation.rules import SUBMISSION, Rules
-from tests.simulation.virtual_time import Clock, VirtualTime
+from tests.simulation.virtual_time import VirtualTime
 
 QUIET_SECONDS = 3
 PATIENCE = 900
@@ -61,9 +59,6 @@ class Fleet:
     def __enter__(self):
         self._exits.callback(random.setstate, random.getstate())
         random.seed(self.seed)  # for the product's jitter
-        self._exits.enter_context(
-            mock.patch.object(handlers, "time", Clock(self.time), create=True)
-        )
         self._exits.enter_context(self.history.taking_logs())
         self._exits.callback(self._stop)
         with self._exits:

@@ -54,10 +54,6 @@ class Workers(Controller):
         self._statuses: dict[str, WorkerStatus] = {}
         local.clusters.listeners.append(self._outdate)
 
-    @property
-    def members(self) -> dict[str, Worker]:
-        return self.by_name
-
     def watches(self) -> list[Watch[Any]]:
         return [
             Watch(self._local.clusters, its_key),

@@ -1,6 +1,5 @@
 """Kopf's admission handlers. They answer from the caches, and confirm a miss with a live read."""
 
-import time
 from typing import Any
 
 import kopf
@@ -168,7 +167,7 @@ class Admission:
         return Job.of(entry.kind, obj) if entry else None
 
     def _workload_changed(self, *_: object) -> None:
-        self._fresh_until = time.monotonic() + FRESH_SECONDS
+        self._fresh_until = self._local.clock.monotonic() + FRESH_SECONDS
 
     async def _prebuilt_for(self, job: Job) -> Json | None:
         """Returns the job's prebuilt Workload. Refuses a manager's job whose copy has gone."""
@@ -176,7 +175,7 @@ class Admission:
         if not late_writes.is_from_manager(job):
             return found
         # The cache may lack a new copy or, if its watch has died, still show one that is gone.
-        if late_writes.late_fault(job, found) or time.monotonic() > self._fresh_until:
+        if late_writes.late_fault(job, found) or self._local.clock.monotonic() > self._fresh_until:
             found = await self._local.client.get(WORKLOAD, job.workload_key)
             # It may be the repeat of a create that has landed. After a 409 a manager looks
             # again, where any other refusal would make it move a job that runs.

@@ -11,9 +11,9 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import writer
 from fleetqueue.controllers.multikueue import remote_dependencies
 from fleetqueue.integrations.job import Job
+from fleetqueue.integrations.paths import Path, pointer, spelled, value_at
 from fleetqueue.kube.client import FIELD_MANAGER, ApiError, Client
 from fleetqueue.multikueue import dropped_fields, late_writes
-from fleetqueue.integrations.paths import Path, pointer, spelled, value_at
 
 _GATED_GROUPS = ("", "batch")
 _REMEDY = "upgrade the worker's Kubernetes or CRD, or leave that out of the job"

@@ -137,7 +137,7 @@ class Feed:
     def _publish_workers(self) -> None:
         for name in self.workers.items.keys() | self._local.clusters.summaries.keys():
             if cluster := self._local.clusters.get(name):
-                worker = self.fleet.members.get(name)
+                worker = self.fleet.by_name.get(name)
                 capacity = worker.capacity() if worker and worker.synced else None
                 self.workers.put(workers.describe(cluster, capacity, self._placed[name]))
             else:

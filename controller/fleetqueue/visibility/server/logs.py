@@ -52,7 +52,7 @@ def _locate(
         raise StatusError(400, "The run has no job of a kind that is queued here; use kubectl logs")
     if not job.delegated:
         return local.client, job
-    if worker := fleet.members.get(cluster):
+    if worker := fleet.by_name.get(cluster):
         # A cache that is behind will do, because the pods are read anew and checked by UID.
         client, remote = worker.client, worker.job(key)
         if (
