@@ -19,7 +19,7 @@ from fleetqueue.queues.config import Cohort, Queue, QueueConfig
 from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.plan import Grant
 from fleetqueue.scheduler.scheduler import Scheduler
-from fleetqueue.workload.model import QuotaReservation, WorkloadInfo
+from fleetqueue.workload.info import QuotaReservation, WorkloadInfo
 
 GPU = "nvidia.com/gpu"
 SIZES = ((100, 5_000), (1_000, 50_000))

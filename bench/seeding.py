@@ -31,7 +31,7 @@ def _twins(job: Json, workload: Json, number: int) -> Iterator[Json]:
     _, name = split_key(key_of(job))
     text = json.dumps([job, workload]).replace(job["metadata"]["uid"], str(uuid.uuid4()))
     job, workload = json.loads(text.replace(name, f"job-{number}"))
-    own = from_job.new_workload(Job(BatchJob(), job), from_job.Priorities(), ())
+    own = from_job.new_workload(Job(BatchJob(), job), from_job.Priorities(), ()).stored
     workload["metadata"] |= own["metadata"] | {"uid": str(uuid.uuid4())}
     for obj in (job, workload):
         del obj["metadata"]["resourceVersion"]

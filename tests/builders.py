@@ -1,4 +1,4 @@
-"""Builders for what policy decides on, so that a test states only what matters to it."""
+"""Builders for what the decisions are made from, so that a test states only what matters to it."""
 
 from dataclasses import replace
 
@@ -14,15 +14,16 @@ from fleetqueue.api.times import format_time
 from fleetqueue.integrations.batch import BatchJob
 from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.jobset import JobSet
-from fleetqueue.lifecycle.reconcile import Situation
+from fleetqueue.lifecycle.reconcile import Snapshot
+from fleetqueue.multikueue import sync
 from fleetqueue.multikueue.dispatch import Fleet
 from fleetqueue.multikueue.shared_workers import Identity
-from fleetqueue.multikueue.sync import Mirror
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.queues.config import Check, Queue, QueueConfig
 from fleetqueue.scheduler import flavor_assigner
 from fleetqueue.scheduler.plan import Grant, Waiting
 from fleetqueue.workload import from_job
+from fleetqueue.workload.model import Workload, WorkloadCopy
 
 NOW = 1_800_000_000.0
 GPU = "nvidia.com/gpu"
@@ -107,13 +108,16 @@ def an_admission(gpus=1, pod_sets=("main",), cluster_queue="gpus"):
 
 
 class WorkloadBuilder:
-    """Each step returns a new builder. It writes the status by hand, not through policy."""
+    """Each step returns a new builder. It writes the status by hand, not through `StatusUpdate`."""
 
-    def __init__(self, obj):
-        self._obj = obj
+    def __init__(self, obj, kind=Workload):
+        self._obj, self._kind = getattr(obj, "stored", obj), kind
+
+    def json(self):
+        return clone(self._obj)
 
     def build(self):
-        return clone(self._obj)
+        return self._kind(self.json())
 
     def with_metadata(self, **fields):
         return self._with("metadata", fields)
@@ -125,9 +129,9 @@ class WorkloadBuilder:
         return self._with("status", fields)
 
     def condition(self, kind, holds, reason, message="", ago=60):
-        obj = self.build()
+        obj = self.json()
         conditions.set_state(obj, kind, State(holds, reason, message), NOW - ago)
-        return WorkloadBuilder(obj)
+        return WorkloadBuilder(obj, self._kind)
 
     def check(self, name, state, message="", **fields):
         listed = self._obj.get("status", {}).get("admissionChecks", [])
@@ -167,22 +171,23 @@ class WorkloadBuilder:
         return self.with_metadata(ownerReferences=[], labels={}, finalizers=[])
 
     def _with(self, part, fields):
-        obj = self.build()
+        obj = self.json()
         obj.setdefault(part, {}).update(fields)
-        return WorkloadBuilder(obj)
+        return WorkloadBuilder(obj, self._kind)
 
 
 def a_workload(job=None):
     """The Workload of a job, waiting for quota."""
     stored = {"uid": "workload-uid", "resourceVersion": "9", "creationTimestamp": format_time(NOW)}
     made = from_job.new_workload(job or a_job(), from_job.Priorities(), ())
-    return WorkloadBuilder(made).with_metadata(**stored)
+    return WorkloadBuilder(made.stored).with_metadata(**stored)
 
 
 def a_copy(evictions=0):
     """A Workload on a worker, made for the reservation that followed this many evictions."""
     stamp = {names.ATTEMPT_ANNOTATION: f"workload-uid/{evictions}"}
-    return a_workload().unowned().with_metadata(uid="copy-uid", annotations=stamp)
+    unowned = WorkloadBuilder(a_workload().unowned().json(), WorkloadCopy)
+    return unowned.with_metadata(uid="copy-uid", annotations=stamp)
 
 
 def a_queue(gpus=8, checks=(), terminating=False, **spec):
@@ -230,8 +235,8 @@ def no_room(message="no room"):
     return Waiting("Pending", message)
 
 
-def a_view(copy=None, job=None, refusal=None):
-    return WorkerView(copy=copy and copy.build(), job=job, refusal=refusal)
+def a_view(copy=None, job=None, backoff=None):
+    return WorkerView(copy=copy and WorkloadCopy(copy.json()), job=job, backoff=backoff)
 
 
 def lost(ago, **fields):
@@ -252,10 +257,10 @@ def a_fleet(dispatcher=names.ALL_AT_ONCE, candidates=WORKERS, timeout=LOST_TIMEO
     return Fleet(MultiKueue.model_validate(settings), list(candidates), views)
 
 
-def a_situation(workload, job, queue_config=None, fleet=None, priorities=None, **fields):
+def a_snapshot(workload, job, queue_config=None, fleet=None, priorities=None, **fields):
     """A delegated job gets a queue with the MultiKueue check."""
     checks = [FLEET_CHECK] if job and job.delegated else []
-    return Situation(
+    return Snapshot(
         workload=workload and workload.build(),
         job=job,
         queue_config=queue_config or a_queue_config(a_queue(checks=checks)),
@@ -265,9 +270,9 @@ def a_situation(workload, job, queue_config=None, fleet=None, priorities=None, *
     )
 
 
-def a_mirror(workload, view=None, job=..., **fields):
+def a_sync_snapshot(workload, view=None, job=..., **fields):
     """For the worker east."""
-    return Mirror(
+    return sync.Snapshot(
         worker="east",
         identity=HUB,
         view=view or a_view(),
@@ -299,5 +304,5 @@ def written(actions):
 
 def states(workload):
     """Its conditions, as {type: (holds, reason)}."""
-    listed = workload.get("status", {}).get("conditions", ())
+    listed = getattr(workload, "stored", workload).get("status", {}).get("conditions", ())
     return {c["type"]: (c["status"] == "True", c["reason"]) for c in listed}

@@ -104,7 +104,7 @@ async def connected(**scripts):
 
 
 def a_copy(name, owner_kind):
-    copy = a_workload().build()
+    copy = a_workload().json()
     version = next(k.resource.api_version for k in registry.ALL if k.resource.kind == owner_kind)
     owner = {"apiVersion": version, "kind": owner_kind, "name": name, "uid": "u"}
     copy["metadata"].update(name=name, resourceVersion="1", ownerReferences=[owner])

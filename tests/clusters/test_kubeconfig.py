@@ -31,7 +31,7 @@ def a_kubeconfig(cluster=None, user=None, **top):
     return yaml.safe_dump(document | top).encode()
 
 
-def refusal(data):
+def backoff_(data):
     with pytest.raises(BadDocument) as raised:
         kubeconfig.parse(data)
     assert SECRET not in str(raised.value)
@@ -77,7 +77,7 @@ REFUSED = [
 
 @pytest.mark.parametrize("section, field, value", REFUSED, ids=[row[1] for row in REFUSED])
 def test_a_field_that_runs_reads_or_trusts_too_much_is_refused(section, field, value):
-    error = refusal(a_kubeconfig(**{section: {field: value}}))
+    error = backoff_(a_kubeconfig(**{section: {field: value}}))
     assert isinstance(error, kubeconfig.InsecureKubeconfig)
     assert str(error).startswith(f"{section}s[0].{section}.{field} ")
 
@@ -111,7 +111,7 @@ ENCRYPTED = base64.b64encode(b"-----BEGIN ENCRYPTED PRIVATE KEY-----").decode()
     },
 )
 def test_a_fault_is_named(data, cause):
-    assert cause in str(refusal(data))
+    assert cause in str(backoff_(data))
 
 
 @given(st.data())

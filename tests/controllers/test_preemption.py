@@ -10,7 +10,8 @@ from fleetqueue.controllers.preemption import Evictor
 from fleetqueue.kube.client import Unreachable
 from fleetqueue.lifecycle import eviction
 from fleetqueue.scheduler.preemption.search import Victim
-from fleetqueue.workload.status import Record
+from fleetqueue.workload.model import Workload
+from fleetqueue.workload.status import StatusUpdate
 from tests.scheduler.world import World, queue
 
 
@@ -97,7 +98,7 @@ def workload(*true, uid="a", **status):
         "admission": {"clusterQueue": "q"},
         "conditions": [{"type": t, **stated} for t in true],
     }
-    return {"metadata": {"uid": uid}, "spec": {}, "status": status}
+    return Workload({"metadata": {"uid": uid}, "spec": {}, "status": status})
 
 
 @pytest.mark.parametrize(
@@ -117,8 +118,11 @@ def test_a_victim_is_evicted_and_marked_unless_it_was_marked_before(marks, reaso
 
 
 def test_clearing_a_nomination_changes_that_field_alone_and_is_no_write_if_there_is_none():
-    nominated, plain = Record(workload(nominatedClusterNames=["east"]), 0), Record(workload(), 0)
+    nominated, plain = (
+        StatusUpdate(workload(nominatedClusterNames=["east"]), 0),
+        StatusUpdate(workload(), 0),
+    )
     nominated.nominate([])
     plain.nominate([])
-    assert [write.obj for write in nominated.write()] == [workload()]
+    assert [write.obj for write in nominated.write()] == [workload().stored]
     assert plain.write() == []

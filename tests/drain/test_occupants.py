@@ -5,6 +5,7 @@ import pytest
 from fleetqueue.api.resources import POD, WORKLOAD
 from fleetqueue.drain import occupants
 from fleetqueue.drain.occupants import EvictPod, EvictWorkload, Pod
+from fleetqueue.workload.model import Workload
 
 QUEUED = {"annotations": {"kueue.x-k8s.io/workload": "train"}}
 DELETED = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
@@ -17,7 +18,8 @@ def a_pod(phase="Running", **metadata):
 
 def a_workload(*true, **status):
     status["conditions"] = [{"type": kind, "status": "True"} for kind in true]
-    return WORKLOAD.new("ml/train", status={"admission": {"clusterQueue": "q"}, **status})
+    status["admission"] = {"clusterQueue": "q"}
+    return Workload(WORKLOAD.new("ml/train", spec={}, status=status))
 
 
 PODS = {

@@ -6,6 +6,7 @@ from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.objects import annotations_of, clone, labels_of
 from fleetqueue.integrations import child_jobs, templates
 from fleetqueue.integrations.child_jobs import APPLIED_ANNOTATION
+from fleetqueue.workload.model import Workload
 from tests.builders import a_workload
 from tests.integrations.stored import Stored
 
@@ -20,10 +21,10 @@ def started(flavor, kind="jobset", pod=None, **update):
     name, _, template, _ = job.pod_sets[0]
     template["spec"] |= pod or {}
     admitted = a_workload(job).admitted()
-    workload = admitted.check("c", "Ready", podSetUpdates=[{"name": name, **update}]).build()
+    workload = admitted.check("c", "Ready", podSetUpdates=[{"name": name, **update}]).json()
     for assignment in workload["status"]["admission"]["podSetAssignments"]:
         assignment["flavors"] = {"cpu": "it"}
-    return templates.started(job, workload, {"it": flavor}).pod_sets[0].template
+    return templates.started(job, Workload(workload), {"it": flavor}).pod_sets[0].template
 
 
 def resumed(child, parent):

@@ -30,9 +30,9 @@ def edited(name, old, new):
 def sent_to_worker(local):
     workload = a_workload(local.job()).admitted("east").build()
     copy = a_workload(local.job()).admitted().with_metadata(ownerReferences=[], labels={}).build()
-    situation = sync.Mirror("east", HUB, WorkerView(copy=copy), workload, local.job(workload))
+    snapshot = sync.Snapshot("east", HUB, WorkerView(copy=copy), workload, local.job(workload))
     there = Stored(local.kind, cluster="east")
-    there.apply(*sync.decide(situation, NOW))
+    there.apply(*sync.decide(snapshot, NOW))
     return workload, there
 
 
@@ -72,12 +72,12 @@ def test_changing_its_run_policy_leaves_the_original_alone(name):
 def test_its_workload_fits_it_and_no_larger_job(name):
     stored = Stored.of(name)
     workload = a_workload(stored.job()).build()
-    assert sorted(p["count"] for p in workload["spec"]["podSets"]) == sorted(SAMPLES[name].sizes)
-    assert from_job.owner_uid(workload) == stored.job(workload).uid
+    assert sorted(p["count"] for p in workload.pod_sets) == sorted(SAMPLES[name].sizes)
+    assert workload.owner_uid == stored.job(workload).uid
     assert stored.job(workload).is_as_large_as(workload)
     assert not from_job.was_edited(stored.job(workload), workload)
     assert not edited(name, 'gpu": "', 'gpu": "1').job(workload).is_as_large_as(workload)
-    workload["spec"]["podSets"][0]["count"] += 1
+    workload.pod_sets[0]["count"] += 1
     assert not stored.job(workload).is_as_large_as(workload)
 
 
@@ -112,7 +112,7 @@ def test_a_worker_gets_the_users_original_and_can_start_it(name):
     copy = a_workload(local.job()).admitted().build()
     job = there.job(copy)
     assert there.objects.keys() == local.objects.keys()
-    assert job.prebuilt_workload == workload["metadata"]["name"]
+    assert job.prebuilt_workload == workload.name
     assert job.suspended and job.managed_by is None and job.is_as_large_as(copy)
     there.start(copy)
     assert not there.job(copy).suspended

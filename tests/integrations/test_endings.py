@@ -6,7 +6,7 @@ from fleetqueue.api.times import format_time
 from fleetqueue.integrations import templates
 from fleetqueue.lifecycle import reconcile
 from fleetqueue.webhooks import submission
-from tests.builders import NOW, a_queue_config, a_situation, a_workload, steps
+from tests.builders import NOW, a_queue_config, a_snapshot, a_workload, steps
 from tests.integrations.samples import SAMPLES
 from tests.integrations.stored import Stored
 from tests.table import table
@@ -21,7 +21,7 @@ def ended(name, ttl, for_fleet, **status):
 
 
 def decide(workload, job):
-    return reconcile.decide(a_situation(workload, job), NOW)
+    return reconcile.decide(a_snapshot(workload, job), NOW)
 
 
 @pytest.mark.parametrize("name", ["mpijob", "pytorchjob", "tfjob"])

@@ -6,6 +6,7 @@ from fleetqueue.api import names
 from fleetqueue.integrations import templates
 from fleetqueue.webhooks import submission
 from fleetqueue.workload import from_job
+from fleetqueue.workload.model import Workload
 from tests.builders import a_job, a_jobset, a_queue_config, a_workload
 
 AT_LEAST_2 = {names.MIN_PARALLELISM_ANNOTATION: "2"}
@@ -13,9 +14,9 @@ TIED = AT_LEAST_2 | {names.EQUAL_COMPLETIONS_ANNOTATION: "true"}
 
 
 def admitted_with(job, count):
-    workload = a_workload(job).admitted().build()
+    workload = a_workload(job).admitted().json()
     workload["status"]["admission"]["podSetAssignments"][0]["count"] = count
-    return workload
+    return Workload(workload)
 
 
 def size(job):
@@ -26,7 +27,7 @@ def size(job):
 def test_a_job_runs_at_its_admitted_size_and_is_queued_again_whole(annotations, running):
     job = a_job(pods=8, annotations=annotations, completionMode="Indexed")
     workload = admitted_with(job, 3)
-    assert workload["spec"]["podSets"][0]["minCount"] == 2
+    assert workload.pod_sets[0]["minCount"] == 2
     started = templates.started(job, workload, a_queue_config().flavors)
     assert size(started) == running
     assert job.is_as_large_as(workload) and started.is_as_large_as(workload)

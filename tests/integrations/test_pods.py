@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleetqueue.api import conditions, names
+from fleetqueue.api import names
 from fleetqueue.api.actions import Create, Delete, Update, UpdateStatus, WakeAt, Warn
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.objects import clone, finalizers_of, is_deleting
@@ -13,7 +13,8 @@ from fleetqueue.multikueue import dispatch
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.scheduler.summary import summarize
 from fleetqueue.webhooks import submission, updates
-from tests.builders import NOW, WorkloadBuilder, a_copy, a_situation, a_workload
+from fleetqueue.workload.model import Workload
+from tests.builders import NOW, WorkloadBuilder, a_copy, a_snapshot, a_workload
 from tests.integrations.samples import example
 from tests.integrations.stored import Stored
 from tests.integrations.test_contract import sent_to_worker
@@ -66,7 +67,7 @@ def test_fast_admission_takes_the_first_pod_for_all():
 
 
 def test_its_workload_has_its_name_and_all_its_pods_as_owners():
-    metadata = a_workload(a_group().job()).build()["metadata"]
+    metadata = a_workload(a_group().job()).json()["metadata"]
     owners = [(o["name"], o.get("controller")) for o in metadata["ownerReferences"]]
     assert (metadata["name"], owners) == ("gang", [("a", True), ("b", None), ("c", None)])
     assert metadata["annotations"][names.GROUP_WORKLOAD_ANNOTATION] == "true"
@@ -138,7 +139,7 @@ def test_finalizers_go_only_once_the_result_is_recorded():
 def test_new_pods_may_use_the_name_of_a_finished_group():
     finished = a_workload(a_group().job()).condition("Finished", True, "Succeeded")
     workload = finished.with_metadata(finalizers=[]).build()
-    assert a_group(cluster="later").upkeep(workload) == [Delete(workload)]
+    assert a_group(cluster="later").upkeep(workload) == [Delete(workload.stored)]
 
 
 def test_the_worker_follows_a_group_whose_pods_are_replaced_on_the_manager():
@@ -263,14 +264,14 @@ def test_a_group_with_nothing_to_run_gives_its_quota_back_until_a_pod_is_replace
     def settle(now):
         nonlocal workload
         for _ in range(5):
-            situation = a_situation(WorkloadBuilder(workload), group.job(workload))
-            for action in reconcile.decide(situation, now):
-                workload = action.obj if isinstance(action, UpdateStatus) else workload
-        info = summarize(workload)
+            snapshot = a_snapshot(WorkloadBuilder(workload), group.job(workload))
+            for action in reconcile.decide(snapshot, now):
+                workload = Workload(action.obj) if isinstance(action, UpdateStatus) else workload
+        info = summarize(workload.stored)
         return bool(info.reservation), info.waiting
 
     assert settle(NOW) == settle(NOW + 59) == (True, False)
     assert settle(NOW + 60) == (False, False)
-    assert "create the missing pods" in conditions.state_of(workload, "QuotaReserved").message
+    assert "create the missing pods" in workload.state_of("QuotaReserved").message
     group.submit(a_group_pod("d"))
     assert settle(NOW + 3600) == (False, True)

@@ -21,7 +21,7 @@ from tests.builders import (
     a_grant,
     a_job,
     a_queue_config,
-    a_situation,
+    a_snapshot,
     a_template,
     a_view,
     a_workload,
@@ -45,7 +45,7 @@ def started(status, **options):
 def decide(workload, job, fields=None, **config):
     configuration = Configuration.model_validate(config)
     return reconcile.decide(
-        a_situation(workload, job, configuration=configuration, **fields or {}), NOW
+        a_snapshot(workload, job, configuration=configuration, **fields or {}), NOW
     )
 
 
@@ -145,14 +145,14 @@ def test_a_job_that_lost_its_quota_starts_afresh():
 
 @pytest.mark.parametrize(("timestamp", "want"), [("Eviction", NOW - 1), ("Creation", NOW - 3600)])
 def test_a_job_that_timed_out_counts_from_its_eviction_or_its_creation(timestamp, want):
-    evicted = a_workload().evicted("PodsReadyTimeout").build()
+    evicted = a_workload().evicted("PodsReadyTimeout").json()
     settings = Queueing(waitForPodsReady={"requeuingStrategy": {"timestamp": timestamp}})
     assert summary.summarize(evicted, settings).rank.queued_at == want
 
 
 def test_the_quota_of_pods_that_are_done_is_given_back():
     job = started({"active": 1, "succeeded": 3}, pods=4)
-    reservation = a_workload(a_job(pods=4)).admitted(gpus=4).build()
+    reservation = a_workload(a_job(pods=4)).admitted(gpus=4).json()
     reservation["status"]["admission"]["podSetAssignments"][0]["count"] = 4
     stored = written(decide(WorkloadBuilder(reservation), job))
     assert stored["status"]["reclaimablePods"] == [{"name": "main", "count": 3}]

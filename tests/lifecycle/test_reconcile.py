@@ -25,7 +25,7 @@ from tests.builders import (
     a_jobset,
     a_queue,
     a_queue_config,
-    a_situation,
+    a_snapshot,
     a_view,
     a_workload,
     having,
@@ -45,8 +45,8 @@ SENT = a_workload(a_job(delegated=True)).admitted(on="east")
 UNWATCHED = Configuration.model_validate({"featureGates": {"DisableWaitForPodsReady": True}})
 
 
-def decide(workload, job, **situation):
-    return reconcile.decide(a_situation(workload, job, configuration=UNWATCHED, **situation), NOW)
+def decide(workload, job, **snapshot):
+    return reconcile.decide(a_snapshot(workload, job, configuration=UNWATCHED, **snapshot), NOW)
 
 
 def started(suspend=False, **options):
@@ -74,7 +74,7 @@ def test_a_job_without_a_workload(job, want):
 
 
 @table(
-    "workload, job, situation",
+    "workload, job, snapshot",
     {
         "waiting for a verdict": (WAITING, a_job(), {}),
         "waiting, and told why": (WAITING.pending("no room"), a_job(), {"verdict": no_room()}),
@@ -87,8 +87,8 @@ def test_a_job_without_a_workload(job, want):
         "finished": (ADMITTED.finished().with_metadata(finalizers=[]), started(status=FAILED), {}),
     },
 )
-def test_nothing_is_written_while_nothing_changes(workload, job, situation):
-    assert decide(workload, job, **situation) == []
+def test_nothing_is_written_while_nothing_changes(workload, job, snapshot):
+    assert decide(workload, job, **snapshot) == []
 
 
 def test_a_grant_without_checks_reserves_and_admits_in_one_write():
@@ -125,7 +125,7 @@ def test_a_start_time_is_cleared_before_the_template_changes():
 
 
 @table(
-    "workload, job, situation, reason",
+    "workload, job, snapshot, reason",
     {
         "a check asks for a retry": (
             ADMITTED.check("budget", "Retry"),
@@ -150,15 +150,15 @@ def test_a_start_time_is_cleared_before_the_template_changes():
         ),
     },
 )
-def test_an_eviction_keeps_the_quota_at_first(workload, job, situation, reason):
-    after = written(decide(workload, job, **situation))
+def test_an_eviction_keeps_the_quota_at_first(workload, job, snapshot, reason):
+    after = written(decide(workload, job, **snapshot))
     assert states(after)["Evicted"] == (True, reason)
     assert "admission" in after["status"]
 
 
 @pytest.mark.parametrize("workload", [WAITING.reserved(), ADMITTED], ids=["reserved", "admitted"])
 def test_an_admission_for_other_pod_sets_is_taken_back_and_starts_nothing(workload):
-    admission = workload.build()["status"]["admission"]
+    admission = workload.json()["status"]["admission"]
     admission["podSetAssignments"][0]["name"] = "other"
     actions = decide(workload.with_status(admission=admission), a_job())
     assert steps(actions) == ["UpdateStatus Workload"]
@@ -226,7 +226,7 @@ def test_a_job_that_was_failing_on_a_lost_worker_fails_at_home_instead_of_moving
 
 
 @table(
-    "job, situation, reason",
+    "job, snapshot, reason",
     {
         "the job succeeded": (started(status=COMPLETE), {}, "Succeeded"),
         "the job failed": (started(status=FAILED), {}, "Failed"),
@@ -240,8 +240,8 @@ def test_a_job_that_was_failing_on_a_lost_worker_fails_at_home_instead_of_moving
         ),
     },
 )
-def test_a_workload_finishes_when(job, situation, reason):
-    assert states(written(decide(ADMITTED, job, **situation)))["Finished"] == (True, reason)
+def test_a_workload_finishes_when(job, snapshot, reason):
+    assert states(written(decide(ADMITTED, job, **snapshot)))["Finished"] == (True, reason)
 
 
 def test_a_finished_workload_loses_its_finalizer():
@@ -262,8 +262,8 @@ def test_a_prebuilt_workload_is_adopted_by_its_job():
 
 
 def test_a_second_job_cannot_run_on_the_quota_of_the_first():
-    stray = a_job(prebuilt="w", uid="other", suspend=False)
-    after = written(decide(ADMITTED, started(), strays=[stray]))
+    other = a_job(prebuilt="w", uid="other", suspend=False)
+    after = written(decide(ADMITTED, started(), other_jobs=[other]))
     assert (after["metadata"]["uid"], after["spec"]["suspend"]) == ("other", True)
 
 
@@ -306,33 +306,33 @@ URGENT = started(labels={names.PRIORITY_CLASS_LABEL: "urgent"})
 
 def at_priority(workload, value):
     """The Workload once it has caught up with a class of this value."""
-    changed = from_job.reprioritised(workload, URGENT, from_job.Priorities({"urgent": value}))
+    changed = from_job.with_priority_of(workload, URGENT, from_job.Priorities({"urgent": value}))
     return changed or workload
 
 
 def test_a_new_value_of_its_class_reaches_a_workload():
     made = from_job.new_workload(URGENT, from_job.Priorities({"urgent": -5}), ())
     assert at_priority(made, -5) is made
-    assert at_priority(made, 500)["spec"]["priority"] == 500
+    assert at_priority(made, 500).spec["priority"] == 500
 
 
 @pytest.mark.parametrize("labels, want", [({}, [500]), ({names.ORIGIN_LABEL: "hub"}, [])])
 def test_it_reaches_a_workload_without_a_job_too_but_not_a_managers_copy(labels, want):
     made = from_job.new_workload(URGENT, from_job.Priorities({"urgent": -5}), ())
-    made["metadata"]["labels"] |= labels
+    made.metadata["labels"] |= labels
     raised = from_job.Priorities({"urgent": 500})
-    situation = a_situation(WorkloadBuilder(made), None, priorities=raised)
-    assert [write.obj["spec"]["priority"] for write in reconcile.decide(situation, NOW)] == want
+    snapshot = a_snapshot(WorkloadBuilder(made), None, priorities=raised)
+    assert [write.obj["spec"]["priority"] for write in reconcile.decide(snapshot, NOW)] == want
 
 
 @pytest.mark.parametrize("from_an_earlier_release", [False, True])
 def test_a_priority_set_by_hand_stays_until_the_class_changes(from_an_earlier_release):
     made = from_job.new_workload(URGENT, from_job.Priorities({"urgent": 5}), ())
-    made["spec"]["priority"] = 7
+    made.spec["priority"] = 7
     if from_an_earlier_release:
-        del made["metadata"]["annotations"][names.CLASS_VALUE_ANNOTATION]
-    assert at_priority(made, 5)["spec"]["priority"] == 7
-    assert at_priority(at_priority(made, 5), 500)["spec"]["priority"] == 500
+        del made.metadata["annotations"][names.CLASS_VALUE_ANNOTATION]
+    assert at_priority(made, 5).spec["priority"] == 7
+    assert at_priority(at_priority(made, 5), 500).priority == 500
 
 
 def test_a_prebuilt_workload_follows_its_job_and_its_queue_and_keeps_what_is_its_own():

@@ -21,8 +21,8 @@ from tests.builders import (
     a_fleet,
     a_job,
     a_jobset,
-    a_mirror,
-    a_situation,
+    a_snapshot,
+    a_sync_snapshot,
     a_view,
     a_workload,
     having,
@@ -52,16 +52,16 @@ def a_pod(name="train-0", killed_in=None, phase="Running"):
     return remaining_pods.summarize(POD.new(f"ml/{name}", **parts))
 
 
-def decide(workload, job, *pods, **situation):
-    return reconcile.decide(a_situation(workload, job, pods=pods, **situation), NOW)
+def decide(workload, job, *pods, **snapshot):
+    return reconcile.decide(a_snapshot(workload, job, pods=pods, **snapshot), NOW)
 
 
-def settled(workload, job, *pods, **situation):
+def settled(workload, job, *pods, **snapshot):
     """The Workload once its status has been written, and what is done then."""
-    actions = decide(workload, job, *pods, **situation)
+    actions = decide(workload, job, *pods, **snapshot)
     if "UpdateStatus Workload" in steps(actions):
-        return settled(WorkloadBuilder(written(actions)), job, *pods, **situation)
-    return workload.build(), steps(actions)
+        return settled(WorkloadBuilder(written(actions)), job, *pods, **snapshot)
+    return workload.json(), steps(actions)
 
 
 def held(workload):
@@ -81,7 +81,7 @@ ADMITTED = a_workload(a_jobset()).admitted()
 
 
 @table(
-    "workload, job, situation",
+    "workload, job, snapshot",
     {
         "evicted, and its status shows no pods": (ADMITTED.evicted(), a_jobset(), {}),
         "finished": (ADMITTED, ENDED, {}),
@@ -90,10 +90,10 @@ ADMITTED = a_workload(a_jobset()).admitted()
         "deleted, and its pods orphaned": (ADMITTED, None, {"owner_gone": True}),
     },
 )
-def test_quota_is_held_until_the_last_pod_has_gone(workload, job, situation):
-    waiting, then = settled(workload, job, a_pod(killed_in=20), **situation)
+def test_quota_is_held_until_the_last_pod_has_gone(workload, job, snapshot):
+    waiting, then = settled(workload, job, a_pod(killed_in=20), **snapshot)
     assert held(waiting) and [step.split()[0] for step in then] == ["WakeAt"]
-    after = written(decide(WorkloadBuilder(waiting), job, **situation))
+    after = written(decide(WorkloadBuilder(waiting), job, **snapshot))
     assert not held(after) or not after["metadata"]["finalizers"]
 
 
@@ -167,7 +167,7 @@ RUNS = a_view(a_copy().admitted(), a_job(suspend=False, status=RUNNING))
 def test_a_job_that_is_deleted_on_the_manager_is_stopped_on_its_worker_first():
     workload, then = settled(SENT.deleting(), None, owner_gone=True, fleet=a_fleet(east=RUNS))
     assert (held(workload), then) == (1, [])
-    request = written(sync.decide(a_mirror(WorkloadBuilder(workload), RUNS, job=None), NOW))
+    request = written(sync.decide(a_sync_snapshot(WorkloadBuilder(workload), RUNS, job=None), NOW))
     assert states(request)["DeactivationTarget"][0]
 
 
@@ -188,7 +188,9 @@ def test_a_deleted_job_holds_no_quota_when(east):
     "copy, want", [(a_copy().admitted().evicted(), []), (a_copy(), ["Delete JobSet Foreground"])]
 )
 def test_an_evicted_job_leaves_its_worker_when_that_has_released_the_quota(copy, want):
-    assert steps(sync.decide(a_mirror(SENT.evicted(), a_view(copy, a_jobset())), NOW)) == want
+    assert (
+        steps(sync.decide(a_sync_snapshot(SENT.evicted(), a_view(copy, a_jobset())), NOW)) == want
+    )
 
 
 OUTLASTED = a_copy().admitted().condition(model.WAITING_FOR_PODS, True, "PodsRunning", "p")
@@ -212,5 +214,5 @@ def test_a_jobset_that_ended_on_a_worker(copy, asked_ago, holds):
 
 
 def test_a_worker_is_told_when_the_quota_of_outlasting_pods_is_wanted():
-    request = written(sync.decide(a_mirror(SENT.evicted(), a_view(OUTLASTED, ENDED)), NOW))
+    request = written(sync.decide(a_sync_snapshot(SENT.evicted(), a_view(OUTLASTED, ENDED)), NOW))
     assert states(request)["DeactivationTarget"][0]

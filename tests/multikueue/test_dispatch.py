@@ -6,9 +6,8 @@ import pytest
 
 from fleetqueue.api import names
 from fleetqueue.multikueue import dispatch
-from fleetqueue.multikueue.worker_view import Refusal, refused
-from fleetqueue.workload import model
-from fleetqueue.workload.status import Record
+from fleetqueue.multikueue.worker_view import WorkerBackoff, next_backoff
+from fleetqueue.workload.status import StatusUpdate
 from tests.builders import (
     COMPLETE,
     FAILED,
@@ -31,34 +30,34 @@ from tests.builders import (
 from tests.table import table
 
 JOB = a_job(delegated=True)
-HOME = a_workload(JOB)
-OFFERED = HOME.nominated("east", "west")
-SENT = HOME.admitted(on="east")
+LOCAL = a_workload(JOB)
+OFFERED = LOCAL.nominated("east", "west")
+SENT = LOCAL.admitted(on="east")
 TAKEN = a_copy().admitted()
 
 
 def advance(workload, fleet, job=JOB):
     """The Workload afterwards, its MultiKueue check, and what else was asked for."""
-    record = Record(workload.build(), NOW)
-    actions = dispatch.advance(record, job, FLEET_CHECK, fleet)
-    return record.workload, record.check(FLEET_CHECK), steps(actions)
+    update = StatusUpdate(workload.build(), NOW)
+    actions = dispatch.advance(update, job, FLEET_CHECK, fleet)
+    return update.workload, update.check(FLEET_CHECK), steps(actions)
 
 
 @table(
     "workload, fleet, want",
     {
-        "all at once names every worker": (HOME.nominated(), a_fleet(), ["east", "west"]),
-        "an unreachable one is left out": (HOME.nominated(), a_fleet(east=lost(1)), ["west"]),
+        "all at once names every worker": (LOCAL.nominated(), a_fleet(), ["east", "west"]),
+        "an unreachable one is left out": (LOCAL.nominated(), a_fleet(east=lost(1)), ["west"]),
         "but stays if it was named": (OFFERED, a_fleet(east=lost(1)), ["east", "west"]),
         "one that left the fleet is dropped": (OFFERED, a_fleet(candidates=["west"]), ["west"]),
-        "incremental starts with a step": (HOME.nominated(), a_fleet(names.INCREMENTAL), ["east"]),
+        "incremental starts with a step": (LOCAL.nominated(), a_fleet(names.INCREMENTAL), ["east"]),
         "and adds one after five minutes": (
-            HOME.nominated("east", ago=300),
+            LOCAL.nominated("east", ago=300),
             a_fleet(names.INCREMENTAL),
             ["east", "west"],
         ),
         "an outside dispatcher's choice stands": (
-            HOME.nominated("west"),
+            LOCAL.nominated("west"),
             a_fleet("example.com/mine"),
             ["west"],
         ),
@@ -68,14 +67,14 @@ def advance(workload, fleet, job=JOB):
             [],
         ),
         "another pending check comes first": (
-            HOME.nominated().check("budget", "Pending"),
+            LOCAL.nominated().check("budget", "Pending"),
             a_fleet(),
             [],
         ),
     },
 )
 def test_nominees(workload, fleet, want):
-    assert model.nominees_of(advance(workload, fleet)[0]) == want
+    assert advance(workload, fleet)[0].nominees == want
 
 
 @table(
@@ -90,14 +89,14 @@ def test_nominees(workload, fleet, want):
 )
 def test_winner(east, west, want):
     workload, check, _ = advance(OFFERED, a_fleet(east=a_view(east), west=a_view(west)))
-    assert model.winner_of(workload) == want
+    assert workload.winner == want
     assert check["state"] == ("Ready" if want else "Pending")
-    assert bool(model.nominees_of(workload)) != bool(want)
+    assert bool(workload.nominees) != bool(want)
 
 
 def test_after_a_restore_the_worker_that_has_the_job_wins():
     fleet = a_fleet(east=a_view(TAKEN, a_job(suspend=False)), west=a_view(TAKEN))
-    assert model.winner_of(advance(HOME.nominated("west"), fleet)[0]) == "east"
+    assert advance(LOCAL.nominated("west"), fleet)[0].winner == "east"
 
 
 def test_a_job_that_no_worker_takes_says_what_each_answered():
@@ -163,7 +162,10 @@ def test_a_job_stays_on_its_worker_when(east, wake):
         ),
         "the worker evicts it": (a_view(TAKEN.evicted(), a_job()), 'worker cluster: "east"'),
         "the worker finds it out of sync": (a_view(TAKEN.finished("OutOfSync")), "OutOfSync"),
-        "the worker refuses it": (a_view(TAKEN, refusal=Refusal("denied", NOW + 1)), "denied"),
+        "the worker refuses it": (
+            a_view(TAKEN, backoff=WorkerBackoff("denied", NOW + 1)),
+            "denied",
+        ),
     },
 )
 def test_a_job_is_placed_again_when(east, cause):
@@ -225,12 +227,12 @@ def test_the_copy_tells_the_result_when_the_job_has_already_been_removed():
 
 
 def test_refusals_back_off_up_to_a_limit():
-    refusal, now, waits = None, NOW, []
+    backoff, now, waits = None, NOW, []
     for _ in range(8):
-        refusal = refused(refusal, "denied", now)
-        assert refused(refusal, "again", now + 1) == refusal
-        waits.append(refusal.until - now)
-        now = refusal.until
+        backoff = next_backoff(backoff, "denied", now)
+        assert next_backoff(backoff, "again", now + 1) == backoff
+        waits.append(backoff.until - now)
+        now = backoff.until
     assert waits == [2, 4, 8, 16, 32, 64, 120, 120]
 
 

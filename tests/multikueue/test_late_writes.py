@@ -6,7 +6,7 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.pods import Pods
 from fleetqueue.multikueue import late_writes, orphans
 from fleetqueue.workload import from_job
-from tests.builders import a_copy, a_job, a_mirror, a_view
+from tests.builders import a_copy, a_job, a_sync_snapshot, a_view
 from tests.integrations.samples import example
 from tests.table import table
 
@@ -21,7 +21,7 @@ def a_pod(name):
 
 
 def taken_by(job):
-    return COPY.with_metadata(**from_job.adopted(COPY.build(), job)["metadata"])
+    return COPY.with_metadata(**from_job.owned_by(COPY.build(), job).metadata)
 
 
 POD, MEMBER = a_pod("kinds/pod"), a_pod("kinds/pod-group")
@@ -65,5 +65,5 @@ def test_a_job_is_from_a_manager(job, want):
 
 
 def test_a_late_job_on_a_late_copy_is_not_spared_as_an_orphan():
-    assert orphans.is_orphan(a_mirror(None, a_view(COPY, SENT)), withdrawn=False)
-    assert not orphans.is_orphan(a_mirror(None, a_view(SECOND, SENT)), withdrawn=False)
+    assert orphans.is_orphan(a_sync_snapshot(None, a_view(COPY, SENT)), withdrawn=False)
+    assert not orphans.is_orphan(a_sync_snapshot(None, a_view(SECOND, SENT)), withdrawn=False)

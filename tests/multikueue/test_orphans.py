@@ -3,13 +3,14 @@
 from fleetqueue.api import names
 from fleetqueue.api.objects import annotations_of
 from fleetqueue.multikueue import orphans, shared_workers
+from fleetqueue.workload.model import WorkloadCopy
 from tests.builders import (
     COMPLETE,
     HUB,
     RUNNING,
     a_copy,
     a_job,
-    a_mirror,
+    a_sync_snapshot,
     a_view,
     a_workload,
     steps,
@@ -17,8 +18,8 @@ from tests.builders import (
 )
 from tests.table import table
 
-HEIR = a_workload(a_job(delegated=True, uid="again")).with_metadata(uid="heir-uid")
-DIGEST = {names.SPEC_HASH_ANNOTATION: annotations_of(HEIR.build())[names.SPEC_HASH_ANNOTATION]}
+ADOPTER = a_workload(a_job(delegated=True, uid="again")).with_metadata(uid="adopter-uid")
+DIGEST = {names.SPEC_HASH_ANNOTATION: ADOPTER.build().annotations[names.SPEC_HASH_ANNOTATION]}
 
 
 def left_by(manager, status=RUNNING):
@@ -64,14 +65,14 @@ def test_a_manager_answers_each_that_comes_and_then_rests():
     },
 )
 def test_a_remote_job_that_is(workload, view, withdrawn, orphan, asks):
-    assert orphans.is_orphan(a_mirror(workload, view), withdrawn=withdrawn) == orphan
+    assert orphans.is_orphan(a_sync_snapshot(workload, view), withdrawn=withdrawn) == orphan
     assert not orphan or orphans.needs_confirmation(view, HUB.uid) == asks
 
 
 def test_an_adopted_copy_is_marked_as_this_managers():
-    actions = orphans.decide(a_mirror(None, left_by("old")), HEIR.build(), condemned=False)
+    actions = orphans.decide(a_sync_snapshot(None, left_by("old")), ADOPTER.build(), expired=False)
     assert shared_workers.manager_of(written(actions)) == HUB.uid
-    assert orphans.made_for(written(actions)) == "heir-uid"
+    assert orphans.made_for(WorkloadCopy(written(actions))) == "adopter-uid"
 
 
 @table(
@@ -79,9 +80,10 @@ def test_an_adopted_copy_is_marked_as_this_managers():
     {"our own is removed": (HUB.uid, ["Delete Job Foreground"]), "another's stays": ("old", [])},
 )
 def test_when_its_namesake_has_started_elsewhere(manager, want):
-    namesake = HEIR.admitted(on="west").build()
+    namesake = ADOPTER.admitted(on="west").build()
     assert (
-        steps(orphans.decide(a_mirror(None, left_by(manager)), namesake, condemned=False)) == want
+        steps(orphans.decide(a_sync_snapshot(None, left_by(manager)), namesake, expired=False))
+        == want
     )
 
 
@@ -100,8 +102,8 @@ def test_a_confirmation_allows_the_sweep_that_it_was_given_for_and_no_other():
 
 def test_the_note_of_withdrawn_workloads_fits_an_annotation_and_goes_when_empty():
     uids = {orphans.short(f"{number:036}") for number in range(3 * orphans.MAX_WITHDRAWN)}
-    noted = orphans.with_withdrawn(cluster(theirs="kept"), uids).obj
+    noted = orphans.with_withdrawn(cluster(tadopters="kept"), uids).obj
     assert len(annotations_of(noted)[names.WITHDRAWN_ANNOTATION]) < 200 * 1024
     assert len(orphans.withdrawn_from(noted) & uids) == orphans.MAX_WITHDRAWN
     assert orphans.with_withdrawn(noted, uids) is None
-    assert annotations_of(orphans.with_withdrawn(noted, []).obj) == {"theirs": "kept"}
+    assert annotations_of(orphans.with_withdrawn(noted, []).obj) == {"tadopters": "kept"}

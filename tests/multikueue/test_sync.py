@@ -3,14 +3,14 @@
 from fleetqueue.api import names
 from fleetqueue.api.objects import annotations_of, labels_of
 from fleetqueue.multikueue import sync
-from fleetqueue.multikueue.worker_view import Refusal
+from fleetqueue.multikueue.worker_view import WorkerBackoff
 from tests.builders import (
     COMPLETE,
     NOW,
     RUNNING,
     a_copy,
     a_job,
-    a_mirror,
+    a_sync_snapshot,
     a_view,
     a_workload,
     having,
@@ -20,9 +20,9 @@ from tests.builders import (
 )
 from tests.table import table
 
-HOME = a_workload(a_job(delegated=True))
-OFFERED = HOME.nominated("east", "west")
-WON = HOME.admitted(on="east", ago=1)
+LOCAL = a_workload(a_job(delegated=True))
+OFFERED = LOCAL.nominated("east", "west")
+WON = LOCAL.admitted(on="east", ago=1)
 TAKEN = a_copy().admitted()
 USED = TAKEN.with_metadata(labels={names.JOB_UID_LABEL: "remote-uid"})
 RUNS = a_view(USED, a_job(suspend=False, status=RUNNING))
@@ -30,7 +30,7 @@ EVICTED_ONCE = {"schedulingStats": {"evictions": [{"reason": "Preempted", "count
 
 
 def decide(workload, view=None, **fields):
-    return sync.decide(a_mirror(workload, view, **fields), NOW)
+    return sync.decide(a_sync_snapshot(workload, view, **fields), NOW)
 
 
 @table(
@@ -49,8 +49,12 @@ def decide(workload, view=None, **fields):
             {},
             ["BackOff", "Delete Workload"],
         ),
-        "is left alone after refusing": (a_view(refusal=Refusal("no", NOW + 4)), {}, ["WakeAt 4"]),
-        "is then tried again": (a_view(refusal=Refusal("no", NOW)), {}, ["Create Workload"]),
+        "is left alone after refusing": (
+            a_view(backoff=WorkerBackoff("no", NOW + 4)),
+            {},
+            ["WakeAt 4"],
+        ),
+        "is then tried again": (a_view(backoff=WorkerBackoff("no", NOW)), {}, ["Create Workload"]),
         "gets nothing if it lacks the kind": (a_view(), {"kind_missing": "no CRD"}, ["BackOff"]),
     },
 )
@@ -70,7 +74,7 @@ def test_a_nominee(view, fields, want):
         "waits for a namesake to go": (WON, a_view(TAKEN), {"name_taken": True}, ["WakeAt 9"]),
         "waits for losing copies": (WON, a_view(TAKEN), {"rival_copy": True}, ["WakeAt 2"]),
         "but not for long": (
-            HOME.admitted(on="east", ago=3),
+            LOCAL.admitted(on="east", ago=3),
             a_view(TAKEN),
             {"rival_copy": True},
             ["Create Job"],
@@ -92,9 +96,9 @@ def test_the_winner(workload, view, fields, want):
     {
         "gone": None,
         "finished": WON.finished(),
-        "without quota": HOME.with_status(**EVICTED_ONCE),
-        "placed elsewhere": HOME.admitted(on="west"),
-        "offered elsewhere": HOME.with_status(**EVICTED_ONCE).nominated("west"),
+        "without quota": LOCAL.with_status(**EVICTED_ONCE),
+        "placed elsewhere": LOCAL.admitted(on="west"),
+        "offered elsewhere": LOCAL.with_status(**EVICTED_ONCE).nominated("west"),
     },
 )
 def test_the_job_goes_and_then_the_copy_when_the_workload_is(workload):
@@ -109,7 +113,7 @@ def test_the_job_goes_and_then_the_copy_when_the_workload_is(workload):
 
 
 @table(
-    "workload", {"waiting": HOME, "offered": OFFERED, "offered elsewhere": HOME.nominated("west")}
+    "workload", {"waiting": LOCAL, "offered": OFFERED, "offered elsewhere": LOCAL.nominated("west")}
 )
 def test_a_job_runs_on_if_its_workload_is_restored_to_when_it_was(workload):
     assert decide(workload, RUNS) == []
@@ -174,11 +178,11 @@ def test_an_evicted_job_is_not_deleted_if_it_has_changed_meanwhile():
 @table(
     "workload, copy, want",
     {
-        "if its worker may be nominated again": (HOME.nominated("west"), TAKEN, True),
-        "or its Workload may reserve again": (HOME, TAKEN, True),
-        "not once another worker has won": (HOME.admitted(on="west"), TAKEN, False),
-        "nor if it is of another reservation": (HOME.nominated("west"), a_copy(1), False),
-        "nor after the end": (HOME.finished(), TAKEN, False),
+        "if its worker may be nominated again": (LOCAL.nominated("west"), TAKEN, True),
+        "or its Workload may reserve again": (LOCAL, TAKEN, True),
+        "not once another worker has won": (LOCAL.admitted(on="west"), TAKEN, False),
+        "nor if it is of another reservation": (LOCAL.nominated("west"), a_copy(1), False),
+        "nor after the end": (LOCAL.finished(), TAKEN, False),
     },
 )
 def test_a_copy_is_deleted_only_if_unchanged(workload, copy, want):
@@ -187,7 +191,7 @@ def test_a_copy_is_deleted_only_if_unchanged(workload, copy, want):
 
 
 def test_a_copy_has_the_same_spec_and_nothing_that_ties_it_to_home():
-    copy, local = written(decide(OFFERED)), OFFERED.build()
+    copy, local = written(decide(OFFERED)), OFFERED.json()
     assert copy["spec"] == local["spec"]
     assert labels_of(copy) == {names.ORIGIN_LABEL: "hub"}
     assert copy["metadata"].keys() == {"name", "namespace", "labels", "annotations"}
@@ -201,7 +205,7 @@ def test_the_remote_job_is_the_users_original():
     assert not {"managedBy", "selector", "ttlSecondsAfterFinished"} & remote["spec"].keys()
     assert remote["spec"]["backoffLimit"] == 2
     assert labels_of(remote["spec"]["template"]) == {"app": "train"}
-    tie = {names.PREBUILT_WORKLOAD: WON.build()["metadata"]["name"]}
+    tie = {names.PREBUILT_WORKLOAD: WON.json()["metadata"]["name"]}
     assert labels_of(remote) == {names.QUEUE_LABEL: "training", names.ORIGIN_LABEL: "hub", **tie}
     assert tie.items() <= annotations_of(remote).items()
 

@@ -11,14 +11,15 @@ from fleetqueue.api.conditions import State
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.lifecycle import reconcile
 from fleetqueue.multikueue import dispatch, worker_lost
-from fleetqueue.workload import fencing, model
+from fleetqueue.workload import model
+from fleetqueue.workload.model import Workload
 from tests.builders import (
     NOW,
     RUNNING,
     a_copy,
     a_fleet,
     a_job,
-    a_situation,
+    a_snapshot,
     a_view,
     a_workload,
     lost,
@@ -36,18 +37,20 @@ def workload(policy=None, grace=None, promised=None):
     pod_sets = [{"template": {"spec": {"terminationGracePeriodSeconds": grace}}}]
     obj = {"metadata": {"annotations": annotations}, "spec": {"podSets": pod_sets}}
     if promised:
-        [note] = fencing.note_duration(obj, fenced_copy(promised))
+        [note] = worker_lost.note_fence(Workload(obj), fenced_copy(promised))
         obj = note.obj
-        conditions.set_state(obj, fencing.FENCED, State(True, "Lease", "Reworded in 2 ways"), 0)
-    return obj
+        conditions.set_state(obj, model.FENCED, State(True, "Lease", "Reworded in 2 ways"), 0)
+    return Workload(obj)
 
 
 def fenced_copy(seconds):
     annotations = {names.FENCE_ANNOTATION: str(seconds)}
-    return {"metadata": {"labels": {names.ORIGIN_LABEL: "home"}, "annotations": annotations}}
+    return (
+        a_copy().with_metadata(labels={names.ORIGIN_LABEL: "hub"}, annotations=annotations).build()
+    )
 
 
-PATIENCE = {
+TIMEOUTS = {
     "the timeout if one is set": (workload(), 20),
     "for ever under Wait": (workload("Wait"), math.inf),
     "for ever under a policy that is not understood": (workload("Soon"), math.inf),
@@ -59,9 +62,9 @@ PATIENCE = {
 }
 
 
-@pytest.mark.parametrize(("obj", "want"), PATIENCE.values(), ids=PATIENCE)
+@pytest.mark.parametrize(("obj", "want"), TIMEOUTS.values(), ids=TIMEOUTS)
 def test_a_lost_worker_is_waited_for(obj, want):
-    assert fencing.patience(obj, SETTINGS) == want
+    assert worker_lost.give_up_after(obj, SETTINGS) == want
 
 
 @table(
@@ -74,14 +77,14 @@ def test_a_lost_worker_is_waited_for(obj, want):
     },
 )
 def test_with_no_timeout_set(obj, started, want):
-    assert fencing.patience(obj, MultiKueue(), may_have_started=started) == want
+    assert worker_lost.give_up_after(obj, MultiKueue(), may_have_started=started) == want
 
 
 def step(workload, east):
     """The Workload after one decision of a manager that has no timeout."""
-    job = a_job(delegated=True, suspend=model.is_stopping(workload.build()), status=RUNNING)
-    situation = a_situation(workload, job, fleet=a_fleet(timeout=None, east=east))
-    return next((a.obj for a in reconcile.decide(situation, NOW) if isinstance(a, Write)), None)
+    job = a_job(delegated=True, suspend=workload.build().is_stopping, status=RUNNING)
+    snapshot = a_snapshot(workload, job, fleet=a_fleet(timeout=None, east=east))
+    return next((a.obj for a in reconcile.decide(snapshot, NOW) if isinstance(a, Write)), None)
 
 
 SENT = a_workload(a_job(delegated=True)).admitted(on="east")
@@ -95,14 +98,18 @@ RUNS = a_view(a_copy().admitted(), a_job(suspend=False, status=RUNNING))
         "running": (SENT, lost(10**6), "cannot be reached"),
         "evicted": (SENT.evicted(), lost(10**6), "cannot be reached"),
         "sent before an eviction": (SENT, lost(1, unsent="workload-uid/7"), "cannot be reached"),
-        "on a worker that was deleted": (SENT, lost(1, is_member=False), "no MultiKueueCluster"),
+        "on a worker that was deleted": (
+            SENT,
+            lost(1, has_multikueue_cluster=False),
+            "no MultiKueueCluster",
+        ),
     },
 )
 def test_a_job_stays_on_a_lost_worker_and_says_what_would_move_it(workload, east, cause):
     after = step(workload, east)
-    assert (model.winner_of(after), after["status"]["admissionChecks"]) == (
+    assert (Workload(after).winner, after["status"]["admissionChecks"]) == (
         "east",
-        workload.build()["status"]["admissionChecks"],
+        workload.json()["status"]["admissionChecks"],
     )
     message = conditions.find_true(after, "WorkerUnreachable")["message"]
     assert cause in message
@@ -119,7 +126,7 @@ def test_a_job_stays_on_a_lost_worker_and_says_what_would_move_it(workload, east
 )
 def test_a_job_moves_at_once_if(east):
     after = step(STRANDED, east)
-    assert [check["state"] for check in model.checks_of(after)] == ["Retry"]
+    assert [check["state"] for check in Workload(after).checks] == ["Retry"]
     assert "WorkerUnreachable" not in states(after)
 
 
@@ -136,9 +143,10 @@ def test_pods_that_never_end_on_a_worker_that_is_out_of_service_are_waited_for_o
 
 def test_a_copy_that_asks_for_a_fence_may_win_only_once_its_worker_has_promised_it():
     copy = fenced_copy(10)
-    assert not fencing.is_kept(copy)
-    conditions.set_state(copy, fencing.FENCED, fencing.promise(copy), 0)
-    assert fencing.is_kept(copy)
+    assert not worker_lost.is_fence_promised(copy)
+    promise = worker_lost.fence_promise(Workload(copy.stored))
+    conditions.set_state(copy.stored, model.FENCED, promise, 0)
+    assert worker_lost.is_fence_promised(copy)
 
 
 def cluster(active, since="2026-01-01T00:00:00Z", **annotations):

@@ -12,7 +12,7 @@ from tests.scheduler.world import FAIR, cohort, queue, queue_config
 
 NEW = a_workload()
 ALL = [
-    summary.summarize(workload.build())
+    summary.summarize(workload.json())
     for workload in (
         NEW,
         NEW.with_spec(active=False),
@@ -51,7 +51,7 @@ def test_a_stopping_workload_counts_and_an_inactive_or_finished_one_does_not():
 
 
 def test_a_local_queue_shows_its_own_share():
-    other = summary.summarize(NEW.with_spec(queueName="other").admitted().build())
+    other = summary.summarize(NEW.with_spec(queueName="other").admitted().json())
     queue = LOCAL_QUEUE.new("ml/training")
     status = queue_status.local_queue(queue, a_queue_config(), tally_of([*ALL, other]), NOW)[
         "status"
@@ -79,7 +79,7 @@ def test_the_share_of_a_queue_and_of_its_cohort(gpus, weight, want):
     queues = {"gpus": queue(2, cohortName="team", **weighted)}
     cohorts = {"team": cohort(parentName="all", **weighted), "all": cohort(6)}
     fair = queue_config(queues, cohorts=cohorts, settings=FAIR)
-    tally = tally_of([summary.summarize(NEW.admitted(gpus=gpus).build())])
+    tally = tally_of([summary.summarize(NEW.admitted(gpus=gpus).json())])
     for shown in (
         queue_status.cluster_queue(CLUSTER_QUEUE.new("gpus"), fair, tally, NOW),
         queue_status.cohort(COHORT.new("team"), fair, tally, NOW),

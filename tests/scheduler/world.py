@@ -15,7 +15,7 @@ from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.plan import Grant, Nomination, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler
 from fleetqueue.scheduler.workers import WorkerStatus
-from fleetqueue.workload.model import QuotaReservation
+from fleetqueue.workload.info import QuotaReservation
 
 GPU = "nvidia.com/gpu"
 PREEMPTS = {"withinClusterQueue": "LowerPriority"}

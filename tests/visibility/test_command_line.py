@@ -122,9 +122,9 @@ def test_a_file_without_a_job_is_refused_by_name(tmp_path, text):
 
 
 def test_a_command_reaches_its_container_as_it_was_typed():
-    job = submission.JobFlags("i", None, None, None, None).job(["echo $HOME", "kill $$ $(PID)"])
+    job = submission.JobFlags("i", None, None, None, None).job(["echo $LOCAL", "kill $$ $(PID)"])
     [container] = job.obj["spec"]["template"]["spec"]["containers"]
-    assert container["command"] == ["echo $HOME", "kill $$$$ $$(PID)"]
+    assert container["command"] == ["echo $LOCAL", "kill $$$$ $$(PID)"]
 
 
 def test_help_imports_nothing_heavy():
@@ -198,7 +198,7 @@ async def test_a_followed_log_tells_of_an_outage_and_not_of_quiet_connections_be
 )
 async def test_why_suggests_release_only_where_that_would_help(capsys, reason, advised):
     workload = a_workload().with_spec(active=False).evicted(reason).build()
-    client = SimpleNamespace(get=AsyncMock(return_value=workload))
+    client = SimpleNamespace(get=AsyncMock(return_value=workload.stored))
     session = SimpleNamespace(
         client=client, find=AsyncMock(return_value=runs.describe(workload, None))
     )

@@ -38,7 +38,7 @@ def test_a_run_says_how_far_its_job_has_come_and_why(workload, job_status, state
 def test_a_run_has_its_workloads_name_and_its_jobs_labels():
     workload, job = WORKLOAD.admitted("east", gpus=4).build(), a_job(labels={"team": "vision"})
     run = runs.describe(workload, job)
-    assert run["metadata"]["name"] == workload["metadata"]["name"]
+    assert run["metadata"]["name"] == workload.name
     assert run["metadata"]["labels"]["team"] == "vision"
     assert (run["spec"]["requests"], run["status"]["cluster"]) == ({GPU: "4"}, "east")
 
@@ -53,9 +53,9 @@ def test_only_an_unfinished_run_mentions_that_its_worker_is_lost():
 
 
 def test_a_job_that_only_names_a_workload_is_not_its_job():
-    own, stray = a_job(), a_job(uid="stray")
-    assert runs.job_of(WORKLOAD.build(), [stray, own]) is own
-    assert runs.job_of(WORKLOAD.build(), [stray]) is None
+    own, other = a_job(), a_job(uid="other")
+    assert runs.job_of(WORKLOAD.build(), [other, own]) is own
+    assert runs.job_of(WORKLOAD.build(), [other]) is None
 
 
 DRAINS = {

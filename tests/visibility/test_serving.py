@@ -72,7 +72,7 @@ class Cluster:
 
     def workload(self, name, event="MODIFIED"):
         self.store(
-            lambda local: local.workloads, a_workload().with_metadata(name=name).build(), event
+            lambda local: local.workloads, a_workload().with_metadata(name=name).json(), event
         )
 
 
@@ -282,7 +282,7 @@ LOGS = {
 async def test_a_jobsets_log_is_found(leader, led, uid_when_opened, code, text):
     job, local = a_jobset(), leader.local
     local.jobs.entry_for(job.obj).store.observe("ADDED", job.obj)
-    local.workloads.observe("ADDED", a_workload(job).admitted().build())
+    local.workloads.observe("ADDED", a_workload(job).admitted().json())
     await leader.get(RUNS)  # by now it has announced itself, with the cluster's client
     local.client = Pods(uid_when_opened)
     async with leader.open(f"{RUN.path(job.workload_key)}/log") as response:

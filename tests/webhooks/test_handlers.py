@@ -12,12 +12,13 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations import registry
 from fleetqueue.multikueue import late_writes
 from fleetqueue.webhooks import handlers, registration
+from fleetqueue.workload.model import WorkloadCopy
 from tests.builders import a_copy, a_job
 from tests.integrations.samples import SAMPLES
 from tests.table import table
 
-COPY = a_copy().admitted().with_metadata(name="w").build()
-EARLIER = a_copy().admitted().with_metadata(name="w", uid="earlier-uid").build()
+COPY = a_copy().admitted().with_metadata(name="w").json()
+EARLIER = a_copy().admitted().with_metadata(name="w", uid="earlier-uid").json()
 JOB = a_job(queue=None, prebuilt="w", labels={names.ORIGIN_LABEL: "hub"})
 
 
@@ -33,14 +34,13 @@ JOB = a_job(queue=None, prebuilt="w", labels={names.ORIGIN_LABEL: "hub"})
 )
 async def test_a_managers_job(monkeypatch, cached, silence, stored, want):
     clock = SimpleNamespace(monotonic=lambda: 100)
-    monkeypatch.setattr(handlers, "time", clock)
     client = SimpleNamespace(get=AsyncMock(return_value=stored))
-    local = LocalCluster(client, Configuration(), "kueue-system", registry.ALL)
+    local = LocalCluster(client, Configuration(), "kueue-system", registry.ALL, clock)
     webhook = handlers.Admission(local)
     if cached:
         local.workloads.observe("ADDED", cached)
     clock.monotonic = lambda: 100 + silence
-    body, patch = late_writes.tied_to(COPY, JOB.obj), kopf.Patch()
+    body, patch = late_writes.tied_to(WorkloadCopy(COPY), JOB.obj), kopf.Patch()
     try:
         await webhook._default_job(body=body, warnings=[], patch=patch)
         patch.fns[0](body)

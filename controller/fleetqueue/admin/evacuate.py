@@ -12,7 +12,7 @@ from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, WORKLOAD
 from fleetqueue.kube.client import Client
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.workload import model
+from fleetqueue.workload.model import Workload
 
 Say = Callable[[str], None]
 
@@ -86,8 +86,9 @@ async def _await_departures(
         await asyncio.wait([watch])
 
 
-def _worker_of(workload: Json) -> str:
-    return "" if model.is_finished(workload) else model.winner_of(workload) or ""
+def _worker_of(obj: Json) -> str:
+    workload = Workload(obj)
+    return "" if workload.is_finished else workload.winner or ""
 
 
 async def _clusters(client: Client) -> Store[bool]:

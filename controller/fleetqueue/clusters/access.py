@@ -11,7 +11,7 @@ from fleetqueue.api.objects import Json, Resource, split_key
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.appwrapper import AppWrapper
 from fleetqueue.integrations.job import Integration
-from fleetqueue.workload import fencing
+from fleetqueue.multikueue import worker_lost
 
 _RBAC_GROUP = "rbac.authorization.k8s.io"
 RBAC = f"{_RBAC_GROUP}/v1"
@@ -64,7 +64,7 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         rule("", "pods/log", "get"),
         rule("node.k8s.io", "runtimeclasses", _READ),
         rule("coordination.k8s.io", "leases", "list watch create patch")
-        | {"resourceNames": [fencing.lease_name(configuration.multi_kueue.origin)]},
+        | {"resourceNames": [worker_lost.lease_name(configuration.multi_kueue.origin)]},
         *(_WRAPPED if wrappers and AppWrapper().resource in jobs else ()),
         *placement_rules(configuration.fleetqueue.placement),
     ]

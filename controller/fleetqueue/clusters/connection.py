@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from fleetqueue.api import names
 from fleetqueue.api.conditions import PARTLY_WATCHED, WATCH_FAILED, State
-from fleetqueue.api.objects import dig, split_key
+from fleetqueue.api.objects import split_key
 from fleetqueue.api.resources import LEASE, WORKLOAD
 from fleetqueue.api.times import format_time
 from fleetqueue.clusters.local import LocalCluster
@@ -29,7 +29,7 @@ from fleetqueue.kube.client import (
 from fleetqueue.kube.informer import CONNECTION_GAP, RECHECK_MISSING_SECONDS
 from fleetqueue.kube.transport import unreachable
 from fleetqueue.multikueue import shared_workers
-from fleetqueue.multikueue.worker_view import Refusal, WorkerView, refused
+from fleetqueue.multikueue.worker_view import WorkerBackoff, WorkerView, next_backoff
 
 log = logging.getLogger(__name__)
 
@@ -68,11 +68,11 @@ class Worker(RemoteCache):
         self.unread_kinds: frozenset[str] = frozenset()
         """The kinds of job whose cache may be behind, or empty for want of rights."""
         self._longest_delay = longest_reconnect_delay(local.configuration.multi_kueue.lost_timeout)
-        self.refusals: dict[str, Refusal] = {}
+        self.backoffs: dict[str, WorkerBackoff] = {}
         self.in_doubt: dict[str, Job] = {}
         """Jobs whose creation has not been answered, by the key of their Workload."""
         self.listeners: list[Callable[[Worker], None]] = []
-        self.refusal_listeners: list[Callable[[str], None]] = []
+        self.backoff_listeners: list[Callable[[str], None]] = []
         for informer in self.informers:
             informer.on_availability = self._availability_changed
         self.fence.listeners.append(self._lease_changed)
@@ -100,7 +100,7 @@ class Worker(RemoteCache):
         if not (self.synced and self.unread_kinds):
             return self.synced
         jobs = self.job(key), self.in_doubt.get(key)
-        owners = dig(self.copy(key), "metadata", "ownerReferences") or ()
+        owners = copy.owners if (copy := self.copy(key)) else ()
         kinds = [job.kind.resource.kind for job in jobs if job] + [o["kind"] for o in owners]
         return self.unread_kinds.isdisjoint(kinds)
 
@@ -111,17 +111,17 @@ class Worker(RemoteCache):
         return WorkerView(
             copy=self.copy(key),
             job=self.job(key),
-            refusal=self.refusals.get(key),
+            backoff=self.backoffs.get(key),
             can_fence=self.can_fence,
             job_in_doubt=key in self.in_doubt,
             namespace_deleted_at=self.deleted_namespaces.get(split_key(key)[0]),
         )
 
     def back_off(self, key: str, message: str) -> None:
-        earlier = self.refusals.get(key)
-        self.refusals[key] = refused(earlier, message, self._clock.now())
-        if self.refusals[key] is not earlier:
-            for listener in self.refusal_listeners:
+        earlier = self.backoffs.get(key)
+        self.backoffs[key] = next_backoff(earlier, message, self._clock.now())
+        if self.backoffs[key] is not earlier:
+            for listener in self.backoff_listeners:
                 listener(key)
 
     @property

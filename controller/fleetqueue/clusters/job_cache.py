@@ -21,7 +21,7 @@ from fleetqueue.kube.client import Client
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.workload import model
+from fleetqueue.workload.model import Workload
 
 MAX_ANCESTORS = 10
 
@@ -97,7 +97,7 @@ class JobCache:
             yield from (Job(kind, obj) for obj in found)
 
     def of(
-        self, workload_key: str, workload: Json | None, queue_config: QueueConfig
+        self, workload_key: str, workload: Workload | None, queue_config: QueueConfig
     ) -> Iterator[Job]:
         """Yields the jobs on this cluster that name a Workload."""
         for entry in self._entries_with(workload_key):
@@ -108,7 +108,7 @@ class JobCache:
             yield from (Job(kind, obj) for obj in found)
 
     def upkeep(
-        self, workload_key: str, jobs: Iterable[Job], workload: Json | None, now: float
+        self, workload_key: str, jobs: Iterable[Job], workload: Workload | None, now: float
     ) -> Iterator[Action]:
         for entry in self._entries_with(workload_key):
             if isinstance(entry.kind, PodGroups):
@@ -163,9 +163,9 @@ class JobCache:
         return [entry for entry in self.entries if entry.store.indexed(workload_key)]
 
 
-def _is_for_fleet(obj: Json, workload: Json | None, queue_config: QueueConfig) -> bool:
+def _is_for_fleet(obj: Json, workload: Workload | None, queue_config: QueueConfig) -> bool:
     name = labels_of(obj).get(names.QUEUE_LABEL, "")
     local = queue_config.local_queues.get(join_key(namespace_of(obj), name))
-    reserved_in = model.cluster_queue_of(workload) if workload else None
+    reserved_in = workload.cluster_queue if workload else None
     queue = reserved_in or (local.cluster_queue if local else "")
     return queue_config.multikueue_check(queue) is not None

@@ -20,8 +20,9 @@ from fleetqueue.kube.store import Store
 from fleetqueue.lifecycle import remaining_pods
 from fleetqueue.multikueue.shared_workers import Identity
 from fleetqueue.scheduler import summary
-from fleetqueue.workload import model
+from fleetqueue.workload import info
 from fleetqueue.workload.from_job import PodPriorityClass, Priorities
+from fleetqueue.workload.model import Workload
 
 _RESERVED = "reserved"
 
@@ -83,7 +84,11 @@ class LocalCluster:
         uid = dig(self.queue_config.namespaces.get("kube-system"), "metadata", "uid")
         return Identity(self.configuration.multi_kueue.origin, uid)
 
-    def holders(self) -> list[model.WorkloadInfo]:
+    def workload(self, key: str) -> Workload | None:
+        obj = self.workloads.get(key)
+        return Workload(obj) if obj else None
+
+    def holders(self) -> list[info.WorkloadInfo]:
         """The Workloads that hold quota, found without a pass over those that wait."""
         return [self.workloads.summaries[key] for key in self.workloads.indexed(_RESERVED)]
 

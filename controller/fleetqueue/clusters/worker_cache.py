@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, annotations_of, dig, join_key, labels_of, namespace_of
+from fleetqueue.api.objects import Json, annotations_of, dig, join_key, labels_of
 from fleetqueue.api.resources import LEASE, WORKLOAD
 from fleetqueue.api.times import parse_time
 from fleetqueue.clusters.job_cache import JobCache
@@ -17,12 +17,12 @@ from fleetqueue.clusters.queue_cache import QueueConfigCache
 from fleetqueue.integrations.job import Integration, Job
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.multikueue import shared_workers
+from fleetqueue.multikueue import shared_workers, worker_lost
 from fleetqueue.multikueue.shared_workers import Identity, Sightings
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler import summary
-from fleetqueue.workload import fencing
-from fleetqueue.workload.model import FlavorResource, WorkloadInfo
+from fleetqueue.workload.info import FlavorResource, WorkloadInfo
+from fleetqueue.workload.model import WorkloadCopy
 
 _UNAVAILABLE = (403, 404)
 
@@ -62,9 +62,9 @@ class RemoteCache:
         self.workloads = Store(WORKLOAD, self._summarize, lambda remote: remote.adopted_by)
         self.jobs = JobCache.on_worker(kinds, origin)
         self.queue_config = QueueConfigCache()
-        self.fence_key = join_key(namespace, fencing.lease_name(origin))
+        self.fence_key = join_key(namespace, worker_lost.lease_name(origin))
         self.fence = Store(LEASE, _summarize_lease)
-        named = f"metadata.name={fencing.lease_name(origin)}"
+        named = f"metadata.name={worker_lost.lease_name(origin)}"
         self.optional = {
             # These only guide placement: the worker has the last word on what it admits.
             name: Informer(store, missing_on=_UNAVAILABLE, patient=True)
@@ -130,8 +130,9 @@ class RemoteCache:
     def has_job(self, key: str) -> bool:
         return self.job(key) is not None
 
-    def copy(self, key: str) -> Json | None:
-        return self.workloads.get(self._key_there(key)) if self.has_copy(key) else None
+    def copy(self, key: str) -> WorkloadCopy | None:
+        obj = self.workloads.get(self._key_there(key)) if self.has_copy(key) else None
+        return WorkloadCopy(obj) if obj else None
 
     def job(self, key: str) -> Job | None:
         key_there = self._key_there(key)
@@ -169,17 +170,18 @@ class RemoteCache:
         adopted = next(iter(self.workloads.indexed(key)), None)
         return adopted or (key if self.local_key(key) == key else "")
 
-    def _summarize(self, workload: Json) -> Remote:
-        sent_to, info = self._sent_to(workload), summary.summarize(workload)
+    def _summarize(self, obj: Json) -> Remote:
+        sent_to, info = self._sent_to(obj), summary.summarize(obj)
         if sent_to is None:
             return Remote(None, info)
-        if (manager := shared_workers.manager_of(workload)) not in (None, self.identity.uid):
+        if (manager := shared_workers.manager_of(obj)) not in (None, self.identity.uid):
             return Remote(sent_to, info, manager)
-        adopter = annotations_of(workload).get(names.STANDS_FOR_ANNOTATION)
+        copy = WorkloadCopy(obj)
+        adopter = copy.annotations.get(names.STANDS_FOR_ANNOTATION)
         if adopter:
-            adopter = join_key(namespace_of(workload), adopter)
+            adopter = join_key(copy.namespace, adopter)
             info = replace(info, rank=info.rank._replace(key=adopter))
-        return Remote(sent_to, info, None, adopter, fencing.fence_of(workload))
+        return Remote(sent_to, info, None, adopter, copy.fence_seconds)
 
     def _sent_to(self, obj: Json) -> str | None:
         ours = labels_of(obj).get(names.ORIGIN_LABEL) == self.identity.origin

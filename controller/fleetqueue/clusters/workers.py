@@ -41,7 +41,7 @@ class Workers(Controller):
         self.jobs = Signal[[Worker, str | None, str | None]]()
         """With the keys of the job's Workload there, before and after."""
         self.queue_configs = Signal[[Worker]]()
-        self.refusals = Signal[[Worker, str]]()
+        self.backoffs = Signal[[Worker, str]]()
         self.remote_changes = Signal[[str]]()
         """The key of a local Workload whose copy, remote job or refusal has changed."""
         self.settled_creates = Signal[[str]]()
@@ -72,7 +72,7 @@ class Workers(Controller):
                     return other.view(key)
             # It may still be running the job, just like an unreachable one.
             since = self._absent_since.setdefault(name, self._local.clock.now())
-            return WorkerView(False, since, is_member=False)
+            return WorkerView(False, since, has_multikueue_cluster=False)
         worker = self.by_name.get(name)
         view = worker.view(key) if worker else WorkerView(synced=False)
         if view.synced and not cluster.out_of_service:
@@ -128,7 +128,7 @@ class Workers(Controller):
         worker.listeners = self.listeners
         worker.workloads.listeners.append(partial(self._workload_changed, worker))
         worker.queue_config.listeners.append(partial(self.queue_configs.emit, worker))
-        worker.refusal_listeners.append(partial(self._refused, worker))
+        worker.backoff_listeners.append(partial(self._refused, worker))
         for entry in worker.jobs.entries:
             entry.store.listeners.append(partial(self._job_changed, worker))
         tasks = [*(task(worker) for task in self.per_worker), worker.run()]
@@ -163,7 +163,7 @@ class Workers(Controller):
             self.remote_changes.emit(worker.local_key(key))
 
     def _refused(self, worker: Worker, key: str) -> None:
-        self.refusals.emit(worker, key)
+        self.backoffs.emit(worker, key)
         self.remote_changes.emit(key)
 
     async def _access(self, source: KubeConfig | None) -> Access:

@@ -8,7 +8,6 @@ import logging
 from contextlib import suppress
 from typing import Any
 
-from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Warn
 from fleetqueue.api.conditions import (
     EVICTED,
@@ -18,7 +17,7 @@ from fleetqueue.api.conditions import (
     REQUEUED,
     WORKER_UNREACHABLE,
 )
-from fleetqueue.api.objects import Json, controller_of, dig, key_of, labels_of, namespace_of
+from fleetqueue.api.objects import Json, dig
 from fleetqueue.api.times import parse_time
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
@@ -27,8 +26,8 @@ from fleetqueue.controllers import writer
 from fleetqueue.controllers.metrics.counters import ROLE, Counters
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.workload import model
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
+from fleetqueue.workload.model import Workload
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +70,7 @@ class EventController(Controller):
     ) -> list[str]:
         if not (new and new.reservation):
             self._reserved_at.pop(key, None)
-        if new is None or (workload := self._local.workloads.get(key)) is None:
+        if new is None or (workload := self._local.workload(key)) is None:
             return []
         old = old if old and old.uid == new.uid else None
         if new.reservation:
@@ -80,9 +79,11 @@ class EventController(Controller):
             self._count_release(workload, old.reservation.cluster_queue)
         return [key] if new.waiting and _inadmissible(workload) else []
 
-    def _count_progress(self, workload: Json, old: WorkloadInfo | None, new: WorkloadInfo) -> None:
+    def _count_progress(
+        self, workload: Workload, old: WorkloadInfo | None, new: WorkloadInfo
+    ) -> None:
         assert new.reservation
-        key, queue, held = key_of(workload), new.reservation.cluster_queue, old and old.reservation
+        key, queue, held = workload.key, new.reservation.cluster_queue, old and old.reservation
         labels, now = _labels(workload, queue), self._local.clock.now()
         if not held:
             self._reserved_at[key] = self._local.clock.monotonic()
@@ -95,8 +96,8 @@ class EventController(Controller):
         if new.reservation.admitted and not (held and held.admitted):
             self._counters.admitted.labels(*labels).inc()
             self._counters.admission_wait.labels(*labels).observe(_waited(workload, now))
-            if model.checks_of(workload):
-                wait = now - conditions.since(workload, QUOTA_RESERVED)
+            if workload.checks:
+                wait = now - workload.since(QUOTA_RESERVED)
                 self._counters.checks_wait.labels(*labels).observe(max(wait, 0))
             where = f', to run on worker "{new.winner}"' if new.winner else ""
             log.info('Workload "%s" is admitted by ClusterQueue "%s"%s', key, queue, where)
@@ -105,18 +106,18 @@ class EventController(Controller):
                     message = f'Admitted by ClusterQueue "{queue}"{where}'
                     self._admissions.put_nowait((key, Warn(job, "Admitted", message)))
 
-    def _count_release(self, workload: Json, queue: str) -> None:
-        key, labels = key_of(workload), _labels(workload, queue)
-        if end := conditions.find_true(workload, FINISHED):
+    def _count_release(self, workload: Workload, queue: str) -> None:
+        key, labels = workload.key, _labels(workload, queue)
+        if end := workload.true_state(FINISHED):
             self._counters.finished.labels(*labels).inc()
-            log.info('Workload "%s" has finished: %r', key, end["reason"])
-        elif eviction := conditions.find_true(workload, EVICTED):
-            reason, _, cause = eviction["reason"].partition("DueTo")
+            log.info('Workload "%s" has finished: %r', key, end.reason)
+        elif eviction := workload.true_state(EVICTED):
+            reason, _, cause = eviction.reason.partition("DueTo")
             self._counters.evicted.labels(reason, cause, *labels).inc()
-            log.info('Workload "%s" was evicted: %r', key, eviction["message"])
-            if preemption := conditions.find_true(workload, PREEMPTED):
-                by = self._queue_of(preemption["message"].rpartition(" ")[2])
-                self._counters.preempted.labels(by, preemption["reason"], ROLE).inc()
+            log.info('Workload "%s" was evicted: %r', key, eviction.message)
+            if preemption := workload.true_state(PREEMPTED):
+                by = self._queue_of(preemption.message.rpartition(" ")[2])
+                self._counters.preempted.labels(by, preemption.reason, ROLE).inc()
 
     def _queue_of(self, preemptor: str) -> str:
         """Its key ends the victim's message. Empty if it has gone since."""
@@ -138,40 +139,40 @@ class EventController(Controller):
 
     async def reconcile(self, key: str) -> None:
         """Warns of a trouble that has lasted."""
-        workload = self._local.workloads.get(key)
+        workload = self._local.workload(key)
         if workload is None or (job := _users_job(workload)) is None:
             return
         info = self._local.workloads.summaries[key]
         worker = self._workers.by_name.get(info.winner or "")
         if info.waiting and (cause := _inadmissible(workload)):
             await writer.warn(self._local, Warn(job, "Inadmissible", cause))
-        elif info.reservation and (stays := conditions.find_true(workload, WORKER_UNREACHABLE)):
-            await writer.warn(self._local, Warn(job, WORKER_UNREACHABLE, stays["message"]))
+        elif info.reservation and (stays := workload.true_state(WORKER_UNREACHABLE)):
+            await writer.warn(self._local, Warn(job, WORKER_UNREACHABLE, stays.message))
         elif info.reservation and worker and worker.lost_since:
             cause = f'Worker "{worker.name}" is out of contact, so this status may be out of date'
             await writer.warn(self._local, Warn(job, WORKER_UNREACHABLE, cause))
 
 
-def _labels(workload: Json, queue: str) -> tuple[str, str, str]:
-    return queue, dig(workload, "spec", "priorityClassRef", "name") or "", ROLE
+def _labels(workload: Workload, queue: str) -> tuple[str, str, str]:
+    return queue, dig(workload.spec, "priorityClassRef", "name") or "", ROLE
 
 
-def _waited(workload: Json, now: float) -> float:
-    created = parse_time(workload["metadata"]["creationTimestamp"])
-    return max(now - max(created, conditions.since(workload, REQUEUED)), 0)
+def _waited(workload: Workload, now: float) -> float:
+    created = parse_time(workload.metadata["creationTimestamp"])
+    return max(now - max(created, workload.since(REQUEUED)), 0)
 
 
-def _inadmissible(workload: Json) -> str | None:
-    state = conditions.state_of(workload, QUOTA_RESERVED)
+def _inadmissible(workload: Workload) -> str | None:
+    state = workload.state_of(QUOTA_RESERVED)
     return state.message if state and state.reason == "Inadmissible" else None
 
 
-def _users_job(workload: Json) -> Json | None:
+def _users_job(workload: Workload) -> Json | None:
     """Enough of it to put an Event on. A manager's copy has none: its user looks at the manager."""
-    owner = controller_of(workload)
-    if owner is None or names.ORIGIN_LABEL in labels_of(workload):
+    owner = workload.controller
+    if owner is None or workload.is_copy:
         return None
-    metadata = {"name": owner["name"], "namespace": namespace_of(workload), "uid": owner["uid"]}
+    metadata = {"name": owner["name"], "namespace": workload.namespace, "uid": owner["uid"]}
     # An Event's name comes from its content and this, so each reservation gets its own.
-    metadata["generation"] = model.attempt_of(workload)
+    metadata["generation"] = workload.attempt
     return {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "metadata": metadata}

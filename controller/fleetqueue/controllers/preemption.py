@@ -11,6 +11,7 @@ from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.lifecycle import eviction
 from fleetqueue.scheduler.preemption.candidates import Victim
+from fleetqueue.workload.model import Workload
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ def is_going(local: LocalCluster, victim: Victim) -> bool:
 
 async def evict(local: LocalCluster, preemptor: str, victim: Victim) -> None:
     key = victim.info.key
-    workload = local.workloads.get(key)
+    workload = local.workload(key)
     for retries_left in reversed(range(CONFLICT_RETRIES)):
         try:
             for action in eviction.preempt(workload, victim, preemptor, local.clock.now()):
@@ -98,4 +99,4 @@ async def evict(local: LocalCluster, preemptor: str, victim: Victim) -> None:
         except ApiError as error:
             if error.code not in (404, 409) or not retries_left:
                 raise
-            workload = await local.client.get(WORKLOAD, key)
+            workload = Workload(obj) if (obj := await local.client.get(WORKLOAD, key)) else None

@@ -21,10 +21,10 @@ from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
 from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.multikueue import admission_check, provisions
+from fleetqueue.multikueue import admission_check, quota_aggregation
 from fleetqueue.queues import status as queue_status
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 QUEUE_STATUS_INTERVAL = 1.0
 COUNTED_AT_ONCE = 1000
@@ -145,16 +145,16 @@ class ClusterQueueController(StatusController):
         name, queue_config = key_of(obj), self._config.current
         result = queue_status.cluster_queue(obj, queue_config, self._usage.tally, now)
         if (workers := self._quota_sources(name)) is not None:
-            state = provisions.quota_automation(name, queue_config, workers)
-            conditions.set_state(result, provisions.QUOTA_AUTOMATION, state, now)
+            state = quota_aggregation.quota_automation(name, queue_config, workers)
+            conditions.set_state(result, quota_aggregation.QUOTA_AUTOMATION, state, now)
         elif not queue_config.automates_quota(name):
-            conditions.remove(result, provisions.QUOTA_AUTOMATION)
+            conditions.remove(result, quota_aggregation.QUOTA_AUTOMATION)
         return result
 
     def _with_spec(self, obj: Json) -> Json:
         if (workers := self._quota_sources(key_of(obj))) is None:
             return obj
-        return provisions.with_fleet_quota(obj, self._config.current, workers)
+        return quota_aggregation.with_fleet_quota(obj, self._config.current, workers)
 
     def _quota_sources(self, queue: str) -> dict[str, QueueConfig | None] | None:
         """The queues of its active workers, if its quota is to follow theirs now."""

@@ -19,7 +19,7 @@ from fleetqueue.kube.controller import Controller, Signal, Watch
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.scheduler.plan import Grant, Verdict, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class SchedulerController(Controller):
         if self._selects_workers:
             yield Watch(self._workers.queue_configs, self._worker_changed)
             yield Watch(self._workers.workloads, self._remote_workload_changed)
-            yield Watch(self._workers.refusals, self._refused_by)
+            yield Watch(self._workers.backoffs, self._refused_by)
 
     async def start(self, group: asyncio.TaskGroup) -> None:
         self._group = group

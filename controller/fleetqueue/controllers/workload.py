@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from fleetqueue.api.actions import BackOff, Update, UpdateStatus, WakeAt, Warn, Write
-from fleetqueue.api.objects import Json, controller_of, join_key, key_of, namespace_of
+from fleetqueue.api.objects import join_key, key_of
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.api.versions import spelling
 from fleetqueue.clusters.connection import Worker
@@ -18,12 +17,12 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.controller import Controller, Watch, its_key
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.lifecycle.reconcile import Situation, decide
+from fleetqueue.lifecycle.reconcile import Snapshot, decide
 from fleetqueue.lifecycle.remaining_pods import PodInfo
 from fleetqueue.multikueue import dispatch
 from fleetqueue.scheduler import eligibility
 from fleetqueue.scheduler.plan import Grant, Verdict
-from fleetqueue.workload import from_job, model
+from fleetqueue.workload.model import Workload
 
 CONCURRENCY = 16
 CACHE_LAG_RETRY = 1.0
@@ -92,17 +91,17 @@ class WorkloadController(Controller):
         if stored and (completed := spelling.completed(stored)):
             await self._write(Update(completed), None)
             return
-        situation = await self._gather(key, stored and spelling.current(stored))
-        now, job = self._local.clock.now(), situation.job
+        snapshot = await self._gather(key, Workload(stored) if stored else None)
+        now, job = self._local.clock.now(), snapshot.job
         # A job that needs no Workload yet is not in the situation, but may need upkeep.
         jobs = (
-            [job, *situation.strays]
+            [job, *snapshot.other_jobs]
             if job
-            else self._local.jobs.of(key, situation.workload, situation.queue_config)
+            else self._local.jobs.of(key, snapshot.workload, snapshot.queue_config)
         )
-        actions = list(self._local.jobs.upkeep(key, jobs, situation.workload, now))
+        actions = list(self._local.jobs.upkeep(key, jobs, snapshot.workload, now))
         if not any(isinstance(action, Write) for action in actions):
-            actions += decide(situation, now)
+            actions += decide(snapshot, now)
         for action in actions:
             match action:
                 case WakeAt():
@@ -116,7 +115,6 @@ class WorkloadController(Controller):
                     await self._write(action, job)
 
     async def _write(self, action: Write, job: Job | None) -> None:
-        action = replace(action, obj=spelling.both(action.obj))
         try:
             for write in self._local.jobs.writes(action):
                 await writer.write(self._local.client, self._local.stores, write)
@@ -128,7 +126,7 @@ class WorkloadController(Controller):
                     await writer.warn(self._local, Warn(job.obj, "WriteRefused", str(error)))
             raise
 
-    async def _gather(self, key: str, workload: Json | None) -> Situation:
+    async def _gather(self, key: str, workload: Workload | None) -> Snapshot:
         local = self._local
         jobs = [
             job
@@ -136,21 +134,21 @@ class WorkloadController(Controller):
             # A child may inherit the name of its parent's Workload.
             if not (job.prebuilt_workload and await local.jobs.is_child(job.obj, local.client))
         ]
-        owner = from_job.owner_uid(workload) if workload else None
+        owner = workload.owner_uid if workload else None
         job = next((job for job in jobs if owner in (None, job.uid)), None)
         if job and workload is None and not await self._needs_workload(key, job):
             job, jobs = None, []
         gone = bool(workload and owner and job is None and await self._owner_is_gone(workload))
         verdict = self._scheduler.verdict(key)
-        return Situation(
+        return Snapshot(
             workload,
             job,
             local.queue_config.current,
-            self._fleet(key, workload or {}, verdict),
+            self._fleet(key, workload, verdict),
             local.priorities,
             verdict,
             owner_gone=gone,
-            strays=[other for other in jobs if other is not job],
+            other_jobs=[other for other in jobs if other is not job],
             configuration=local.configuration,
             pods=[local.pods.summaries[pod] for pod in local.pods.indexed(key)],
         )
@@ -164,35 +162,40 @@ class WorkloadController(Controller):
             return False
         return not await local.jobs.is_child(job.obj, local.client)
 
-    async def _owner_is_gone(self, workload: Json) -> bool:
+    async def _owner_is_gone(self, workload: Workload) -> bool:
         """Confirmed by a live read, because finishing a Workload cannot be undone."""
-        reference = controller_of(workload)
-        if reference is None or model.is_finished(workload):
+        reference = workload.controller
+        if reference is None or workload.is_finished:
             return True
         entry = self._local.jobs.entry_for(reference)
         if entry is None:
             return False  # a kind that another controller looks after
-        key = join_key(namespace_of(workload), reference["name"])
+        key = join_key(workload.namespace, reference["name"])
         obj = await self._local.client.get(entry.kind.resource, key)
         if obj is None or obj["metadata"]["uid"] != reference["uid"]:
             return True
         job = Job(entry.kind, obj)
         # Under another name it gets a second Workload, and this one would keep its quota for ever.
-        return not self._local.scope.asks_for_queue(job) or job.workload_key != key_of(workload)
+        return not self._local.scope.asks_for_queue(job) or job.workload_key != workload.key
 
-    def _fleet(self, key: str, workload: Json, verdict: Verdict | None) -> dispatch.Fleet:
-        queue = model.cluster_queue_of(workload)
+    def _fleet(
+        self, key: str, workload: Workload | None, verdict: Verdict | None
+    ) -> dispatch.Fleet:
+        settings = self._local.configuration.multi_kueue
+        if workload is None:
+            return dispatch.Fleet(settings, (), {})
+        queue = workload.cluster_queue
         if isinstance(verdict, Grant):
             queue = verdict.assignment.queue
-        winner = model.winner_of(workload)
-        is_placed = winner and model.is_reserved(workload)
+        winner = workload.winner
+        is_placed = winner and workload.is_reserved
         listed = (
             self._local.queue_config.current.workers_of(queue) if queue and not is_placed else []
         )
         statuses = {name: self._workers.status(name) for name in listed}
         views = {name: self._workers.view(name, key) for name in (*listed, winner) if name}
         refusals = eligibility.refusals(workload, statuses) if listed else {}
-        return dispatch.Fleet(self._local.configuration.multi_kueue, listed, views, refusals)
+        return dispatch.Fleet(settings, listed, views, refusals)
 
 
 def _workloads_of_job(_: str, old: str | None, new: str | None) -> Iterable[str]:

@@ -15,7 +15,7 @@ from fleetqueue.api.objects import (
     key_of,
     namespace_of,
 )
-from fleetqueue.workload import model
+from fleetqueue.workload.model import Phase, Workload
 
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
@@ -70,13 +70,12 @@ class Pod:
         )
 
 
-def can_evict(workload: Json) -> bool:
-    over = model.is_finished(workload) or model.is_stopping(workload)
-    return model.is_reserved(workload) and not over
-
-
 def on_node(
-    node: str, pod: Pod, workload: Json | None, outlived: bool = False, refusal: str | None = None
+    node: str,
+    pod: Pod,
+    workload: Workload | None,
+    outlived: bool = False,
+    refusal: str | None = None,
 ) -> Occupant | None:
     """`outlived` says that the pod's Workload was evicted once already while the pod was there."""
     if pod.stays:
@@ -84,25 +83,27 @@ def on_node(
     if pod.terminating:
         held = f" (finalizers: {', '.join(pod.finalizers)})" if pod.finalizers else ""
         return Occupant(f'Pod "{pod.key}" is terminating{held}')
-    if workload and model.is_stopping(workload) and not model.is_finished(workload):
-        return Occupant(f'Workload "{key_of(workload)}" is stopping')
+    if workload and workload.phase is Phase.STOPPING:
+        return Occupant(f'Workload "{workload.key}" is stopping')
     # A pod that survives its Workload's eviction only bears the name, and would cause the next.
-    if workload and can_evict(workload) and not outlived:
-        return _running(key_of(workload), "Node", node)
+    if workload and workload.can_be_evicted and not outlived:
+        return _running(workload.key, "Node", node)
     eviction = EvictPod(pod.key, pod.uid)
     if refusal:
         return Occupant(f'Pod "{pod.key}" cannot be evicted: {refusal}', eviction, stuck=True)
     return Occupant(f'Pod "{pod.key}" is running', eviction)
 
 
-def on_worker(worker: str, recorded: Mapping[str, Json], found: Collection[str]) -> list[Occupant]:
-    """`recorded` are the Workloads at home that name it; `found`, those with objects there."""
+def on_worker(
+    worker: str, recorded: Mapping[str, Workload], found: Collection[str]
+) -> list[Occupant]:
+    """`recorded` are the local Workloads that name it; `found`, those with objects there."""
     occupants = []
     for key in sorted({*recorded, *found}):
         workload = recorded.get(key)
-        if workload is None or model.winner_of(workload) != worker:
+        if workload is None or workload.winner != worker:
             occupants.append(Occupant(f'Workload "{key}" is being removed'))
-        elif can_evict(workload):
+        elif workload.can_be_evicted:
             occupants.append(_running(key, "Cluster", worker))
         else:
             occupants.append(Occupant(f'Workload "{key}" is stopping'))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from fleetqueue.api import conditions
 from fleetqueue.api.actions import Action, Write
 from fleetqueue.api.objects import Json, Resource, dig
+from fleetqueue.workload.model import Workload
 
 
 class PodSet(NamedTuple):
@@ -205,7 +206,7 @@ class PodGroups(Integration):
         """Returns a job of this one Pod, whatever its group."""
 
     @abstractmethod
-    def assemble(self, pods: list[Json], workload: Json | None, for_fleet: bool) -> list[Json]:
+    def assemble(self, pods: list[Json], workload: Workload | None, for_fleet: bool) -> list[Json]:
         """Returns the jobs that consist of these local Pods, which all name one Workload."""
 
     @abstractmethod
@@ -234,6 +235,6 @@ class PodGroups(Integration):
 
     @abstractmethod
     def upkeep(
-        self, pods: list[Json], job: Json | None, workload: Json | None, now: float
+        self, pods: list[Json], job: Json | None, workload: Workload | None, now: float
     ) -> Sequence[Action]:
         """Does what a controller would: finalizers, owner references and excess Pods."""

@@ -32,11 +32,9 @@ from fleetqueue.integrations.interface import (
     WithValidation,
 )
 from fleetqueue.workload import requests
+from fleetqueue.workload.model import GROUP_UID, Workload
 
-__all__ = ["GROUP_UID", "Integration", "Job", "Outcome", "PodSet", "admitted_sizes", "spec_hash"]
-
-GROUP_UID = "pod-group"
-"""The UID of every pod group, which outlives its Pods. Groups differ by their Workloads' names."""
+__all__ = ["Integration", "Job", "Outcome", "PodSet", "spec_hash"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -257,29 +255,15 @@ class Job:
             for name, size, template, least in self.portable().pod_sets
         ]
 
-    def is_as_large_as(self, workload: Json) -> bool:
+    def is_as_large_as(self, workload: Workload) -> bool:
         """True if the Workload has the job's pod counts and requests. Nothing else is compared."""
-        shrunk = admitted_sizes(workload)
-        sizes = shrunk if shrunk and self.prepared else {}
+        shrunk = workload.admitted_sizes
+        sizes = workload.sizes | (shrunk if shrunk and self.prepared else {})
         try:
-            theirs = {
-                p["name"]: _size(sizes.get(p["name"], p["count"]), p["template"])
-                for p in workload["spec"]["podSets"]
-            }
+            theirs = {p["name"]: _size(sizes[p["name"]], p["template"]) for p in workload.pod_sets}
         except (ValueError, TypeError, AttributeError):
             return False  # a hand-written Workload can hold anything as a template
         return theirs == self.sizes
-
-
-def admitted_sizes(workload: Json) -> dict[str, int]:
-    """Returns the sizes of the pod sets that were partially admitted."""
-    asked = {p["name"]: p["count"] for p in workload["spec"]["podSets"] if p.get("minCount")}
-    assignments = dig(workload, "status", "admission", "podSetAssignments") if asked else None
-    return {
-        each["name"]: each["count"]
-        for each in assignments or ()
-        if 0 < each.get("count", 0) < asked.get(each["name"], 0)
-    }
 
 
 def spec_hash(pod_sets: list[Json]) -> str:

@@ -7,39 +7,39 @@ from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.objects import Json, annotations_of, dig, labels_of, put
 from fleetqueue.integrations import child_jobs
 from fleetqueue.integrations.interface import Resizable, Suspendable
-from fleetqueue.integrations.job import Job, admitted_sizes
-from fleetqueue.workload import model
+from fleetqueue.integrations.job import Job
+from fleetqueue.workload.model import Workload
 
 _ADDED_LABELS = (names.POD_SET_LABEL, names.LOCAL_QUEUE_LABEL, names.CLUSTER_QUEUE_LABEL)
 _ADDED_ANNOTATIONS = (names.WORKLOAD_ANNOTATION, child_jobs.APPLIED_ANNOTATION)
 
 
-def started(job: Job, workload: Json, flavors: Mapping[str, ResourceFlavorSpec]) -> Job:
+def started(job: Job, workload: Workload, flavors: Mapping[str, ResourceFlavorSpec]) -> Job:
     """Returns the job unsuspended, at its admitted size, and tied to its flavors' nodes."""
     result = job.with_run_policy(suspend=False)
     if job.delegated or job.prepared:
         return result  # a delegated job makes no pods here; its worker adds its own flavors
-    assignments = workload["status"]["admission"]["podSetAssignments"]
+    assignments = workload.status["admission"]["podSetAssignments"]
     job.kind.prepare(result.obj, {a["name"]: _additions(a, workload, flavors) for a in assignments})
-    if isinstance(job.kind, Resizable) and (sizes := admitted_sizes(workload)):
+    if isinstance(job.kind, Resizable) and (sizes := workload.admitted_sizes):
         for pod_set in job.pod_sets:
             if pod_set.min_size and pod_set.name in sizes:
                 job.kind.resize(result.obj, pod_set.name, sizes[pod_set.name])
     return result
 
 
-def restored(job: Job, workload: Json | None) -> Job:
+def restored(job: Job, workload: Workload | None) -> Job:
     """Returns the job with the templates and the size that its Workload recorded."""
     result = job.copy()
-    asked = {p["name"]: p for p in dig(workload, "spec", "podSets") or ()}
+    asked = {p["name"]: p for p in (workload.pod_sets if workload else ())}
     if isinstance(job.kind, Suspendable):
         job.kind.restore(result.obj, {name: each["template"] for name, each in asked.items()})
     partial = any("minCount" in pod_set for pod_set in asked.values())
     if isinstance(job.kind, Resizable) and workload and partial and job.prepared:
-        admitted = admitted_sizes(workload)
+        admitted = workload.admitted_sizes
         for name, size, _, _ in job.pod_sets:
             # Any other size is the user's edit, and the job is queued again at that size.
-            ours = size == admitted.get(name) or not model.is_reserved(workload)
+            ours = size == admitted.get(name) or not workload.is_reserved
             if ours and name in asked:
                 job.kind.resize(result.obj, name, asked[name]["count"])
     return result
@@ -108,17 +108,17 @@ def _without(entries: Mapping[str, str], keys: Collection[str]) -> dict[str, str
 
 
 def _additions(
-    assignment: Json, workload: Json, flavors: Mapping[str, ResourceFlavorSpec]
+    assignment: Json, workload: Workload, flavors: Mapping[str, ResourceFlavorSpec]
 ) -> list[Json]:
-    name, queue = assignment["name"], workload["spec"].get("queueName", "")
-    values = name, queue, workload["status"]["admission"]["clusterQueue"]
+    name, queue = assignment["name"], workload.spec.get("queueName", "")
+    values = name, queue, workload.status["admission"]["clusterQueue"]
     marks = {
         "labels": {
             k: v
             for k, v in zip(_ADDED_LABELS, values, strict=True)
             if len(v) <= names.MAX_LABEL_VALUE
         },
-        "annotations": {names.WORKLOAD_ANNOTATION: workload["metadata"]["name"]},
+        "annotations": {names.WORKLOAD_ANNOTATION: workload.name},
     }
     nodes = [
         _nodes_of(flavors[flavor])
@@ -127,7 +127,7 @@ def _additions(
     ]
     from_checks = [
         update
-        for check in model.checks_of(workload)
+        for check in workload.checks
         for update in check.get("podSetUpdates") or ()
         if update["name"] == name
     ]

@@ -7,7 +7,7 @@ The rules are tried in order, and the first that has something to do decides.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fleetqueue.api import conditions, names
+from fleetqueue.api import conditions
 from fleetqueue.api.actions import (
     Action,
     BackOff,
@@ -20,11 +20,7 @@ from fleetqueue.api.actions import (
 )
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import (
-    Json,
-    controller_of,
-    finalizers_of,
     is_deleting,
-    without_finalizer,
 )
 from fleetqueue.integrations import templates
 from fleetqueue.integrations.job import Job
@@ -32,329 +28,325 @@ from fleetqueue.lifecycle import ending, eviction, pods_ready, remaining_pods, r
 from fleetqueue.multikueue import dispatch, worker_lost
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.plan import Grant, Nomination, Verdict, Waiting
-from fleetqueue.workload import fencing, from_job, model
-from fleetqueue.workload.status import NO_PODS_LEFT, Record
+from fleetqueue.workload import from_job, info, model
+from fleetqueue.workload.model import Workload
+from fleetqueue.workload.status import NO_PODS_LEFT, StatusUpdate
 
 
 @dataclass(frozen=True)
-class Situation:
-    workload: Json | None
+class Snapshot:
+    workload: Workload | None
     job: Job | None
     queue_config: QueueConfig
     fleet: dispatch.Fleet
     priorities: from_job.Priorities
     verdict: Verdict | None = None
     owner_gone: bool = False
-    """The Workload's job has been deleted, or is no longer queued."""
-    strays: Sequence[Job] = ()
+    """True if the Workload's job has been deleted, or is no longer queued."""
+    other_jobs: Sequence[Job] = ()
     """Jobs that name this Workload as prebuilt, though it belongs to another."""
     configuration: Configuration = field(default_factory=Configuration)
     pods: Sequence[remaining_pods.PodInfo] = ()
     """Those on this cluster that were started on its quota, and have not ended."""
 
 
-def decide(situation: Situation, now: float) -> list[Action]:
-    for stray in situation.strays:
-        if not stray.suspended and not stray.outcome:
-            return _suspend(stray)
-    workload = situation.workload
+def decide(snapshot: Snapshot, now: float) -> list[Action]:
+    for other in snapshot.other_jobs:
+        if not other.suspended and not other.outcome:
+            return _suspend(other)
+    workload = snapshot.workload
     if workload is None:
-        return _enqueue(situation, now)
-    if (over := _when_over(situation, workload, now)) is not None:
+        return _enqueue(snapshot, now)
+    if (over := _when_over(snapshot, workload, now)) is not None:
         return over
-    kept = situation.configuration.object_retention_policies.workloads
-    if model.is_finished(workload):
-        job = situation.job
+    kept = snapshot.configuration.object_retention_policies.workloads
+    if workload.is_finished:
+        job = snapshot.job
         return [*retention.expire(workload, job, kept, now), *retention.expire_job(job, now)]
-    if edit := _follow_job(situation, workload) or _follow_deactivation(workload):
-        return edit
-    record = Record(workload, now)
-    follow_ups = [*_advance(situation, record), *_warn_of_unknown_class(situation, workload)]
-    step = record.write() or _steer_job(situation, workload, now)
-    return [*(step or retention.expire(workload, situation.job, kept, now)), *follow_ups]
+    if edited := _follow_job(snapshot, workload) or _follow_deactivation(workload):
+        return [Update(edited.stored)]
+    update = StatusUpdate(workload, now)
+    follow_ups = [*_advance(snapshot, update), *_warn_of_unknown_class(snapshot, workload)]
+    step = update.write() or _steer_job(snapshot, workload, now)
+    return [*(step or retention.expire(workload, snapshot.job, kept, now)), *follow_ups]
 
 
-def _enqueue(situation: Situation, now: float) -> list[Action]:
-    job = situation.job
+def _enqueue(snapshot: Snapshot, now: float) -> list[Action]:
+    job = snapshot.job
     if job is None or job.outcome or is_deleting(job.obj):
         return retention.expire_job(job, now)
     if stopping := _bring_to_rest(job, None, now):
         return stopping
     if job.prebuilt_workload or job.has_pods:
         return []
-    copied_labels = situation.configuration.integrations.label_keys_to_copy
+    copied_labels = snapshot.configuration.integrations.label_keys_to_copy
     try:
-        return [Create(from_job.new_workload(job, situation.priorities, copied_labels))]
+        return [Create(from_job.new_workload(job, snapshot.priorities, copied_labels).stored)]
     except from_job.UnknownPriorityClass as error:
         return [Warn(job.obj, "PriorityClassNotFound", str(error))]
 
 
-def _when_over(situation: Situation, workload: Json, now: float) -> list[Action] | None:
-    job = situation.job
-    finished, reserved = model.is_finished(workload), model.is_reserved(workload)
-    gone = situation.owner_gone or is_deleting(job.obj if job else workload)
+def _when_over(snapshot: Snapshot, workload: Workload, now: float) -> list[Action] | None:
+    job = snapshot.job
+    finished, reserved = workload.is_finished, workload.is_reserved
+    gone = snapshot.owner_gone or (is_deleting(job.obj) if job else workload.is_deleting)
     if job and not gone and finished and not job.outcome and not job.suspended:
         return _suspend(job)  # its quota is gone
-    record = Record(workload, now)
+    update = StatusUpdate(workload, now)
     if reserved and not finished and (gone or (job and job.outcome)):
-        waiting = _await_pods(situation, record, None if gone else job)
+        waiting = _await_pods(snapshot, update, None if gone else job)
         if waiting is not None:
             return waiting
-        record = Record(workload, now)
-    if finished or (is_deleting(workload) and (gone or not reserved)):
+        update = StatusUpdate(workload, now)
+    if finished or (workload.is_deleting and (gone or not reserved)):
         return _let_go(workload, None if gone else job) or None
     if job and (outcome := job.outcome):
-        record.finish("Succeeded" if outcome.succeeded else "Failed", outcome.message)
+        update.finish("Succeeded" if outcome.succeeded else "Failed", outcome.message)
     elif gone:
-        record.finish("OwnerNotFound", "The job was deleted or taken out of its queue")
+        update.finish("OwnerNotFound", "The job was deleted or taken out of its queue")
     elif job and job.prebuilt_workload and not job.is_as_large_as(workload):
-        if situation.pods:
-            return _await_pods(situation, record, job) if job.suspended else _suspend(job)
-        record.finish("OutOfSync", "The prebuilt workload is out of sync with its user job")
-    return record.write() or None
+        if snapshot.pods:
+            return _await_pods(snapshot, update, job) if job.suspended else _suspend(job)
+        update.finish("OutOfSync", "The prebuilt workload is out of sync with its user job")
+    return [*update.write()] or None
 
 
-def _await_pods(situation: Situation, record: Record, job: Job | None) -> list[Action] | None:
-    if view := situation.fleet.views.get(model.winner_of(record.workload) or ""):
-        return ending.await_worker(record, job, view, situation.queue_config)
-    return ending.await_local_pods(record, job, situation.pods, situation.queue_config)
+def _await_pods(snapshot: Snapshot, update: StatusUpdate, job: Job | None) -> list[Action] | None:
+    if view := snapshot.fleet.views.get(update.workload.winner or ""):
+        return ending.await_worker(update, job, view, snapshot.queue_config)
+    return ending.await_local_pods(update, job, snapshot.pods, snapshot.queue_config)
 
 
-def _let_go(workload: Json, job: Job | None) -> list[Action]:
-    if names.IN_USE_FINALIZER in finalizers_of(workload):
-        return [Update(without_finalizer(workload, names.IN_USE_FINALIZER))]
-    finish = conditions.state_of(workload, conditions.FINISHED)
-    if job and finish and finish.reason == "OwnerNotFound" and not is_deleting(workload):
-        return [Delete(workload)]  # the job is back in a queue, and needs this name for a new one
+def _let_go(workload: Workload, job: Job | None) -> list[Action]:
+    if workload.has_finalizer:
+        return [Update(workload.without_finalizer().stored)]
+    finish = workload.state_of(conditions.FINISHED)
+    if job and finish and finish.reason == "OwnerNotFound" and not workload.is_deleting:
+        return [
+            Delete(workload.stored)
+        ]  # the job is back in a queue, and needs this name for a new one
     return []
 
 
-def _follow_job(situation: Situation, workload: Json) -> list[Action]:
-    job = situation.job
-    if is_deleting(workload):
-        return []
-    if (job is None or job.prebuilt_workload) and (
-        revalued := from_job.revalued(workload, situation.priorities)
-    ):
-        return [Update(revalued)]
-    if job is None:
-        return []
-    policy = situation.queue_config.on_worker_lost(model.local_queue_of(workload))
-    if from_job.owner_uid(workload) is None:
-        adopted = from_job.adopted(workload, job)
-        return [Update(from_job.remarked(adopted, job, policy) or adopted)]
+def _follow_job(snapshot: Snapshot, workload: Workload) -> Workload | None:
+    """The Workload after an edit of its job or its priority class; None if it is up to date."""
+    job, priorities = snapshot.job, snapshot.priorities
+    if workload.is_deleting:
+        return None
+    if job is None or job.prebuilt_workload:
+        changed = from_job.with_class_priority(workload, priorities)
+        if changed or job is None:
+            return changed
+    policy = snapshot.queue_config.on_worker_lost(workload.local_queue)
+    if workload.owner_uid is None:
+        owned = from_job.owned_by(workload, job)
+        return from_job.with_annotations_of(owned, job, policy) or owned
     if job.prebuilt_workload:
-        marked = from_job.remarked(workload, job, policy)
-        return [Update(marked)] if marked else []
-    at_rest = job.suspended and not job.prepared and not model.is_reserved(workload)
+        return from_job.with_annotations_of(workload, job, policy)
+    at_rest = job.suspended and not job.prepared and not workload.is_reserved
     if at_rest and from_job.was_edited(job, workload):
-        return [Update(from_job.refitted(workload, job))]
-    changed = from_job.reprioritised(workload, job, situation.priorities)
-    changed = from_job.remarked(changed or workload, job, policy) or changed
-    return [Update(changed)] if changed else []
+        return from_job.with_spec_of(workload, job)
+    changed = from_job.with_priority_of(workload, job, priorities)
+    return from_job.with_annotations_of(changed or workload, job, policy) or changed
 
 
-def _warn_of_unknown_class(situation: Situation, workload: Json) -> list[Action]:
-    job = situation.job
+def _warn_of_unknown_class(snapshot: Snapshot, workload: Workload) -> list[Action]:
+    job = snapshot.job
     if job is None or job.prebuilt_workload:
         return []
-    if name := from_job.awaited_class(workload, job, situation.priorities):
+    if name := from_job.awaited_class(workload, job, snapshot.priorities):
         message = f'WorkloadPriorityClass "{name}" not found; the job keeps its old priority'
         return [Warn(job.obj, "PriorityClassNotFound", message)]
     return []
 
 
-def _follow_deactivation(workload: Json) -> list[Action]:
-    targeted = conditions.is_true(workload, conditions.DEACTIVATION_TARGET)
-    if targeted and model.is_active(workload):
-        return [Update(workload | {"spec": workload["spec"] | {"active": False}})]
-    return []
+def _follow_deactivation(workload: Workload) -> Workload | None:
+    targeted = workload.is_active and workload.is_true(conditions.DEACTIVATION_TARGET)
+    return workload.with_spec(active=False) if targeted else None
 
 
-def _advance(situation: Situation, record: Record) -> list[Action]:
+def _advance(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
     """Move the status on as far as it can go in one write."""
-    workload, job = record.workload, situation.job
-    fleet = situation.fleet
-    worker_lost.report(record, fleet.views.get(model.winner_of(workload) or ""), fleet.settings)
-    was_stopping = model.is_stopping(workload)
-    record.await_replacements(bool(job and job.awaits_replacements))
+    workload, job = update.workload, snapshot.job
+    fleet = snapshot.fleet
+    worker_lost.report(update, fleet.views.get(workload.winner or ""), fleet.settings)
+    was_stopping = workload.is_stopping
+    update.await_replacements(bool(job and job.awaits_replacements))
     due = None if was_stopping else eviction.replacements_due(workload)
-    if not model.is_active(workload):
-        record.deactivate()
-    elif cause := eviction.deactivation_cause(record):
-        record.target_deactivation(*cause)
+    if not workload.is_active:
+        update.deactivate()
+    elif cause := eviction.deactivation_cause(update):
+        update.target_deactivation(*cause)
         return []
     elif (
-        model.is_reserved(workload)
+        workload.is_reserved
         and not was_stopping
-        and (cause := eviction.eviction_cause(workload, job, situation.queue_config))
+        and (cause := eviction.eviction_cause(workload, job, snapshot.queue_config))
     ):
-        record.evict(*cause)
-    elif model.is_reserved(workload) and due is not None and record.now >= due:
-        record.evict("PodsNotReplaced", NO_PODS_LEFT)
-    elif model.is_reserved(workload) and isinstance(situation.verdict, Waiting):
-        record.evict("NoWorkerFits", situation.verdict.message)
-        record.release()  # it has not started anywhere, so there is nothing to wait for
+        update.evict(*cause)
+    elif workload.is_reserved and due is not None and update.now >= due:
+        update.evict("PodsNotReplaced", NO_PODS_LEFT)
+    elif workload.is_reserved and isinstance(snapshot.verdict, Waiting):
+        update.evict("NoWorkerFits", snapshot.verdict.message)
+        update.release()  # it has not started anywhere, so there is nothing to wait for
         return []
 
-    _reclaim(situation, record)
-    if model.is_stopping(workload):
-        return _release_when_stopped(situation, record) if was_stopping else []
-    if not model.is_reserved(workload):
-        return _wait_for_quota(situation, record)
-    return [*_pass_checks(situation, record), *([] if due is None else [WakeAt(due)])]
+    _reclaim(snapshot, update)
+    if workload.is_stopping:
+        return _release_when_stopped(snapshot, update) if was_stopping else []
+    if not workload.is_reserved:
+        return _wait_for_quota(snapshot, update)
+    return [*_pass_checks(snapshot, update), *([] if due is None else [WakeAt(due)])]
 
 
-def _job_with_the_pods(situation: Situation, workload: Json) -> Job | None:
-    """On a worker it may be smaller than at home, and on each worker it starts from nothing."""
-    if not (situation.job and situation.job.delegated) or situation.job.group:
-        return situation.job  # of a group, only the pods that have yet to run are sent
-    view = situation.fleet.views.get(model.winner_of(workload) or "")
+def _job_with_the_pods(snapshot: Snapshot, workload: Workload) -> Job | None:
+    """A remote job may be smaller than the local one, and starts from nothing on each worker."""
+    if not (snapshot.job and snapshot.job.delegated) or snapshot.job.group:
+        return snapshot.job  # of a group, only the pods that have yet to run are sent
+    view = snapshot.fleet.views.get(workload.winner or "")
     return view.job if view and view.job_is_credible else None
 
 
-def _reclaim(situation: Situation, record: Record) -> None:
+def _reclaim(snapshot: Snapshot, update: StatusUpdate) -> None:
     """Give back the quota of pods that are done and need no replacement."""
-    if situation.job is None or situation.job.decided:
+    if snapshot.job is None or snapshot.job.decided:
         return
-    workload, job = record.workload, _job_with_the_pods(situation, record.workload)
-    done = model.reclaimable_of(workload) if model.is_reserved(workload) else {}
+    workload, job = update.workload, _job_with_the_pods(snapshot, update.workload)
+    done = workload.reclaimable_pods if workload.is_reserved else {}
     if job and not job.decided and (spare := job.reclaimable_pods):
-        asked = {pod_set["name"]: pod_set["count"] for pod_set in workload["spec"]["podSets"]}
+        asked = workload.sizes
         for pod_set in (p for p in job.pod_sets if p.name in spare and p.name in asked):
             left = pod_set.size - spare[pod_set.name]
             done[pod_set.name] = max(asked[pod_set.name] - left, done.get(pod_set.name, 0))
-    record.reclaim(done)
+    update.reclaim(done)
 
 
-def _release_when_stopped(situation: Situation, record: Record) -> list[Action]:
-    job, fleet = situation.job, situation.fleet
-    if (waiting := dispatch.await_stop(record.workload, fleet, record.now)) is not None:
-        winner = model.winner_of(record.workload) or ""
-        remaining_pods.relay(record, winner, fleet.views[winner].copy)
-        return [*waiting, *_warn_if_stuck(job, record.workload)]
-    if job and job.suspended and situation.pods:
-        quiet_until = conditions.since(record.workload, conditions.EVICTED) + remaining_pods.MARGIN
-        waiting = remaining_pods.report(record, situation.pods, quiet_until)
-        return [*waiting, *_warn_if_stuck(job, record.workload)]
+def _release_when_stopped(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
+    job, fleet = snapshot.job, snapshot.fleet
+    if (waiting := dispatch.await_stop(update.workload, fleet, update.now)) is not None:
+        winner = update.workload.winner or ""
+        remaining_pods.relay(update, winner, fleet.views[winner].copy)
+        return [*waiting, *_warn_if_stuck(job, update.workload)]
+    if job and job.suspended and snapshot.pods:
+        quiet_until = update.workload.since(conditions.EVICTED) + remaining_pods.MARGIN
+        waiting = remaining_pods.report(update, snapshot.pods, quiet_until)
+        return [*waiting, *_warn_if_stuck(job, update.workload)]
     # A kind that we do not serve has a controller of its own, which gives the quota back.
-    if _is_at_rest(job) if job else controller_of(record.workload) is None:
-        record.release()
+    if _is_at_rest(job) if job else update.workload.controller is None:
+        update.release()
     return []
 
 
-def _warn_if_stuck(job: Job | None, workload: Json) -> list[Action]:
-    state = conditions.state_of(workload, model.WAITING_FOR_PODS)
-    stuck = model.is_stuck(workload)
+def _warn_if_stuck(job: Job | None, workload: Workload) -> list[Action]:
+    state = workload.state_of(model.WAITING_FOR_PODS)
+    stuck = workload.is_stuck
     return [Warn(job.obj, state.reason, state.message)] if job and state and stuck else []
 
 
-def _wait_for_quota(situation: Situation, record: Record) -> list[Action]:
-    record.forget_reservation()  # someone else may have removed only `admission`
-    if not model.is_active(record.workload):
-        record.wait("Inadmissible", _deactivation_message(record.workload))
+def _wait_for_quota(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
+    update.forget_reservation()  # someone else may have removed only `admission`
+    if not update.workload.is_active:
+        update.wait("Inadmissible", _deactivation_message(update.workload))
         return []
-    record.reactivate()
-    if conditions.is_true(record.workload, model.WAITING_FOR_REPLACEMENTS):
-        record.wait("Inadmissible", NO_PODS_LEFT)
+    update.reactivate()
+    if update.workload.is_true(model.WAITING_FOR_REPLACEMENTS):
+        update.wait("Inadmissible", NO_PODS_LEFT)
         return []
-    if (due := record.requeue_at) is not None:
-        if record.now < due:
+    if (due := update.requeue_at) is not None:
+        if update.now < due:
             return [WakeAt(due)]
-        record.requeue()
-    elif isinstance(situation.verdict, Waiting):
-        record.wait(*situation.verdict)
-        if situation.verdict.reason != "Inadmissible":
-            record.requeue()
-        if queue := situation.queue_config.local_queues.get(model.local_queue_of(record.workload)):
-            _require_checks(record, situation.queue_config, queue.cluster_queue)
-            check = situation.queue_config.multikueue_check(queue.cluster_queue)
-            if check and situation.job and record.check(check):
-                dispatch.reject_if_tied_here(record, situation.job, check)
-    elif isinstance(situation.verdict, Grant) and _can_take_grant(situation, record):
-        record.reserve(
-            situation.verdict.assignment.admission, situation.job.obj if situation.job else None
+        update.requeue()
+    elif isinstance(snapshot.verdict, Waiting):
+        update.wait(*snapshot.verdict)
+        if snapshot.verdict.reason != "Inadmissible":
+            update.requeue()
+        if queue := snapshot.queue_config.local_queues.get(update.workload.local_queue):
+            _require_checks(update, snapshot.queue_config, queue.cluster_queue)
+            check = snapshot.queue_config.multikueue_check(queue.cluster_queue)
+            if check and snapshot.job and update.check(check):
+                dispatch.reject_if_local_only(update, snapshot.job, check)
+    elif isinstance(snapshot.verdict, Grant) and _can_take_grant(snapshot, update):
+        update.reserve(
+            snapshot.verdict.assignment.admission, snapshot.job.obj if snapshot.job else None
         )
-        return _pass_checks(situation, record)
+        return _pass_checks(snapshot, update)
     return []
 
 
-def _can_take_grant(situation: Situation, record: Record) -> bool:
+def _can_take_grant(snapshot: Snapshot, update: StatusUpdate) -> bool:
     # A grant is for the pods that the stored Workload needs, and the job may need more again.
-    granted_without = model.reclaimable_of(situation.workload or {})
-    same_size = granted_without == model.reclaimable_of(record.workload)
-    return same_size and (not situation.job or _is_at_rest(situation.job))
+    granted_without = snapshot.workload.reclaimable_pods if snapshot.workload else {}
+    same_size = granted_without == update.workload.reclaimable_pods
+    return same_size and (not snapshot.job or _is_at_rest(snapshot.job))
 
 
-def _deactivation_message(workload: Json) -> str:
-    state = conditions.state_of(workload, conditions.EVICTED)
+def _deactivation_message(workload: Workload) -> str:
+    state = workload.state_of(conditions.EVICTED)
     return f"{state.message if state else ''}; set spec.active to true to queue it again"
 
 
-def _pass_checks(situation: Situation, record: Record) -> list[Action]:
-    workload, queue_config = record.workload, situation.queue_config
-    queue = model.cluster_queue_of(workload) or ""
-    if not conditions.is_true(workload, conditions.ADMITTED):
-        _require_checks(record, queue_config, queue)
-    if promise := fencing.promise(workload):
-        record.promise_fence(promise)
+def _pass_checks(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
+    workload, queue_config = update.workload, snapshot.queue_config
+    queue = workload.cluster_queue or ""
+    if not workload.is_true(conditions.ADMITTED):
+        _require_checks(update, queue_config, queue)
+    if promise := worker_lost.fence_promise(workload):
+        update.promise_fence(promise)
     follow_ups: list[Action] = []
-    rules, worker = situation.configuration.pods_ready_rules, model.winner_of(workload) or ""
-    winner = situation.fleet.views.get(worker)
-    if rules and winner and (cause := pods_ready.follow_worker(record, worker, winner.copy, rules)):
+    rules, worker = snapshot.configuration.pods_ready_rules, workload.winner or ""
+    winner = snapshot.fleet.views.get(worker)
+    if rules and winner and (cause := pods_ready.follow_worker(update, worker, winner.copy, rules)):
         return [BackOff(worker, cause)]
     if check := _dispatching_check(workload, queue_config):
-        follow_ups = dispatch.advance(
-            record, situation.job, check, situation.fleet, _offer(situation)
-        )
-    elif situation.job and situation.job.delegated:
-        record.evict("AdmissionCheck", f"ClusterQueue {queue} has no MultiKueue check")
+        follow_ups = dispatch.advance(update, snapshot.job, check, snapshot.fleet, _offer(snapshot))
+    elif snapshot.job and snapshot.job.delegated:
+        update.evict("AdmissionCheck", f"ClusterQueue {queue} has no MultiKueue check")
         return []
-    if not model.is_stopping(workload):
-        record.admit_if_ready()
-    if rules and model.may_run(workload):
-        job = _job_with_the_pods(situation, workload)
-        winner = situation.fleet.views.get(model.winner_of(workload) or "")
+    if not workload.is_stopping:
+        update.admit_if_ready()
+    if rules and workload.may_run:
+        job = _job_with_the_pods(snapshot, workload)
+        winner = snapshot.fleet.views.get(workload.winner or "")
         if winner is None or winner.synced:  # an outage has its own time-out
-            follow_ups += pods_ready.supervise(record, job or situation.job, rules)
-    left = eviction.time_left(record)
-    return follow_ups if left is None else [*follow_ups, WakeAt(record.now + left)]
+            follow_ups += pods_ready.supervise(update, job or snapshot.job, rules)
+    left = eviction.time_left(update)
+    return follow_ups if left is None else [*follow_ups, WakeAt(update.now + left)]
 
 
-def _offer(situation: Situation) -> Nomination | None:
-    verdict = situation.verdict
+def _offer(snapshot: Snapshot) -> Nomination | None:
+    verdict = snapshot.verdict
     if isinstance(verdict, Grant):
         return Nomination(verdict.workers)
     return verdict if isinstance(verdict, Nomination) else None
 
 
-def _dispatching_check(workload: Json, queue_config: QueueConfig) -> str | None:
-    listed = [check["name"] for check in model.checks_of(workload)]
+def _dispatching_check(workload: Workload, queue_config: QueueConfig) -> str | None:
+    listed = [check["name"] for check in workload.checks]
     known = next((name for name in listed if queue_config.is_multikueue(name)), None)
-    if known or not model.winner_of(workload):
+    if known or not workload.winner:
         return known
     # A job on a worker is still looked after when its AdmissionCheck has been deleted.
     return next((name for name in listed if name not in queue_config.checks), None)
 
 
-def _require_checks(record: Record, queue_config: QueueConfig, queue: str) -> None:
+def _require_checks(update: StatusUpdate, queue_config: QueueConfig, queue: str) -> None:
     if queue in queue_config.cluster_queues:
-        admission = record.workload["status"].get("admission")
-        flavors = {flavor for flavor, _ in model.usage_of(admission)} if admission else set()
-        record.require_checks(queue_config.required_checks(queue, flavors))
+        admission = update.workload.admission
+        flavors = {flavor for flavor, _ in info.usage_of(admission)} if admission else set()
+        update.require_checks(queue_config.required_checks(queue, flavors))
 
 
-def _steer_job(situation: Situation, workload: Json, now: float) -> list[Action]:
+def _steer_job(snapshot: Snapshot, workload: Workload, now: float) -> list[Action]:
     """Make the job agree with the stored Workload."""
-    job, fleet = situation.job, situation.fleet
+    job, fleet = snapshot.job, snapshot.fleet
     if job is None:
         return []
-    cause = conditions.find_true(workload, conditions.EVICTED)
-    if cause and model.is_stopping(workload) and not job.suspended:
-        return [*_suspend(job), Warn(job.obj, "Stopped", cause["message"])]
-    if model.may_run(workload):
+    cause = workload.true_state(conditions.EVICTED)
+    if cause and workload.is_stopping and not job.suspended:
+        return [*_suspend(job), Warn(job.obj, "Stopped", cause.message)]
+    if workload.may_run:
         if job.suspended:
-            return _edit(job, templates.started(job, workload, situation.queue_config.flavors))
+            return _edit(job, templates.started(job, workload, snapshot.queue_config.flavors))
         return dispatch.copy_remote_status(workload, job, fleet, now)
     if job.suspended and dispatch.await_stop(workload, fleet, now) is not None:
         return dispatch.copy_remote_status(workload, job, fleet, now)
@@ -365,7 +357,7 @@ def _is_at_rest(job: Job) -> bool:
     return job.suspended and not (job.has_pods or job.prepared or job.decided)
 
 
-def _bring_to_rest(job: Job, workload: Json | None, now: float) -> list[Action]:
+def _bring_to_rest(job: Job, workload: Workload | None, now: float) -> list[Action]:
     if not job.suspended:
         return _suspend(job)
     if job.delegated and (job.has_pods or job.decided):

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fleetqueue.api import conditions, names
+from fleetqueue.api import names
 from fleetqueue.api.actions import Action, Delete, WakeAt
 from fleetqueue.api.conditions import State
 from fleetqueue.api.objects import (
@@ -24,9 +24,8 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.api.resources import POD
 from fleetqueue.api.times import parse_time
-from fleetqueue.workload import model
-from fleetqueue.workload.model import PODS_STUCK, WAITING_FOR_PODS
-from fleetqueue.workload.status import Record
+from fleetqueue.workload.model import PODS_STUCK, WAITING_FOR_PODS, WorkloadCopy
+from fleetqueue.workload.status import StatusUpdate
 
 SELECTOR = names.POD_SET_LABEL
 # A kubelet that is alive confirms the end of a pod within seconds of its grace period.
@@ -59,37 +58,39 @@ def summarize(pod: Json) -> PodInfo:
     )
 
 
-def report(record: Record, pods: Sequence[PodInfo], quiet_until: float = 0) -> list[Action]:
+def report(update: StatusUpdate, pods: Sequence[PodInfo], quiet_until: float = 0) -> list[Action]:
     """Name the pods that it waits for. If all are stuck, it keeps no more than their quota."""
-    if record.now < quiet_until:
+    if update.now < quiet_until:
         return [WakeAt(quiet_until)]
     deadlines = [pod.killed_at + MARGIN for pod in pods if pod.killed_at is not None]
     if len(deadlines) < len(pods):
         running = _named([pod for pod in pods if pod.killed_at is None])
-        record.await_pods(State(True, "PodsRunning", f"Quota is held while these run: {running}"))
+        update.await_pods(State(True, "PodsRunning", f"Quota is held while these run: {running}"))
         return []
-    if record.now < max(deadlines):
+    if update.now < max(deadlines):
         message = f"Quota is held while these terminate: {_named(pods)}"
-        record.await_pods(State(True, "PodsTerminating", message))
+        update.await_pods(State(True, "PodsTerminating", message))
         return [WakeAt(max(deadlines))]
     message = (
         f"These are past their grace period, and keep their own quota: {_named(pods)}. "
         "If the node is dead, delete it or taint it node.kubernetes.io/out-of-service"
     )
-    record.await_pods(State(True, PODS_STUCK, message))
-    left, pod_sets = Counter(pod.pod_set for pod in pods), record.workload["spec"]["podSets"]
-    record.reclaim({p["name"]: max(p["count"] - left[p["name"]], 0) for p in pod_sets})
+    update.await_pods(State(True, PODS_STUCK, message))
+    left = Counter(pod.pod_set for pod in pods)
+    update.reclaim(
+        {name: max(size - left[name], 0) for name, size in update.workload.sizes.items()}
+    )
     return []
 
 
-def relay(record: Record, worker: str, copy: Json | None) -> bool:
+def relay(update: StatusUpdate, worker: str, copy: WorkloadCopy | None) -> bool:
     """Show what the copy waits for. False if it waits for nothing."""
-    state = conditions.state_of(copy or {}, WAITING_FOR_PODS)
+    state = copy.state_of(WAITING_FOR_PODS) if copy else None
     if copy is None or state is None:
         return False
-    record.await_pods(state._replace(message=f'On worker "{worker}": {state.message}'))
+    update.await_pods(state._replace(message=f'On worker "{worker}": {state.message}'))
     if state.reason == PODS_STUCK:
-        record.reclaim(model.reclaimable_of(copy))
+        update.reclaim(copy.reclaimable_pods)
     return True
 
 

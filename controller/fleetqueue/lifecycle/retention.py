@@ -1,27 +1,31 @@
 """When a Workload or a job that will not run again is deleted."""
 
-from fleetqueue.api import conditions, names
+from fleetqueue.api import conditions
 from fleetqueue.api.actions import Action, Delete, WakeAt
 from fleetqueue.api.config.queueing import WorkloadRetention
-from fleetqueue.api.objects import Json, is_deleting, labels_of
+from fleetqueue.api.objects import Json, is_deleting
 from fleetqueue.integrations.job import Job
-from fleetqueue.workload import model
+from fleetqueue.workload.model import Workload
 
 
-def expire(workload: Json, job: Job | None, rules: WorkloadRetention, now: float) -> list[Action]:
-    if names.ORIGIN_LABEL in labels_of(workload):
+def expire(
+    workload: Workload, job: Job | None, rules: WorkloadRetention, now: float
+) -> list[Action]:
+    if workload.is_copy:
         return []  # its manager may not have seen the result yet, and deletes the copy itself
-    if model.is_finished(workload):
-        since = conditions.since(workload, conditions.FINISHED)
-        return _delete(workload, since, rules.after_finished, now)
-    if model.is_active(workload) or model.is_reserved(workload):
+    if workload.is_finished:
+        since = workload.since(conditions.FINISHED)
+        return _delete(workload.stored, since, rules.after_finished, now)
+    if workload.is_active or workload.is_reserved:
         return []
-    eviction = conditions.find_true(workload, conditions.EVICTED)
-    if not (eviction and eviction["reason"].startswith("DeactivatedDueTo")):
+    eviction = workload.true_state(conditions.EVICTED)
+    if not (eviction and eviction.reason.startswith("DeactivatedDueTo")):
         return []  # a user who stopped it means to come back
     # Deleting only the Workload would have the job queued again.
-    since = conditions.since(workload, conditions.EVICTED)
-    return _delete(job.obj if job else workload, since, rules.after_deactivated_by_kueue, now)
+    since = workload.since(conditions.EVICTED)
+    return _delete(
+        job.obj if job else workload.stored, since, rules.after_deactivated_by_kueue, now
+    )
 
 
 def expire_job(job: Job | None, now: float) -> list[Action]:

@@ -1,4 +1,4 @@
-"""The ConfigMaps and Secrets that travel with a job.
+"""The ConfigMaps and Secrets that are copied to a worker with a job.
 
 On the worker each is owned by the copies of all the jobs that use it, so that cluster's garbage
 collector removes it after the last of them, whether or not the manager is there to see it.
@@ -11,6 +11,7 @@ from fleetqueue.api import names
 from fleetqueue.api.actions import Create, Update
 from fleetqueue.api.objects import Json, dig, is_deleting, key_of, labels_of, with_metadata
 from fleetqueue.multikueue.shared_workers import manager_of
+from fleetqueue.workload.model import AnyWorkload, WorkloadCopy
 
 # Fields of a pod's spec that refer to an object, and which of their own fields names it.
 _REFERENCES = {
@@ -29,19 +30,18 @@ _ROOT_CERTIFICATE = "kube-root-ca.crt"
 _ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
 
 
-def referenced(workload: Json, kind: str) -> list[str]:
-    pods = [dig(pod_set, "template", "spec") for pod_set in workload["spec"]["podSets"]]
+def referenced(workload: AnyWorkload, kind: str) -> list[str]:
+    pods = [dig(pod_set, "template", "spec") for pod_set in workload.pod_sets]
     return sorted(set(_names_in(pods, _REFERENCES[kind])) - {_ROOT_CERTIFICATE})
 
 
-def delivery(original: Json, remote: Json | None, copy: Json) -> Create | Update | None:
+def delivery(original: Json, remote: Json | None, copy: WorkloadCopy) -> Create | Update | None:
     """None if there is nothing to do, or the worker has one of its own."""
-    origin, manager = labels_of(copy)[names.ORIGIN_LABEL], manager_of(copy)
+    origin, manager = copy.labels[names.ORIGIN_LABEL], manager_of(copy.stored)
     if original.get("type") == _ACCOUNT_TOKEN:
         return None
     content = {field: original[field] for field in _CONTENT if field in original}
-    owner = {"apiVersion": copy["apiVersion"], "kind": copy["kind"]}
-    owner |= {field: copy["metadata"][field] for field in ("name", "uid")}
+    owner = copy.reference
     if remote is None:
         namespace, _, name = key_of(original).partition("/")
         metadata: Json = {"namespace": namespace, "name": name, "ownerReferences": [owner]}

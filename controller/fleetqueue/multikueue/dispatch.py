@@ -1,6 +1,6 @@
 """The manager's side of MultiKueue: nominate workers, record a winner, notice when it fails.
 
-This only writes the record at home. `mirror` makes each worker match that record.
+This writes only the manager's Workload. `sync` makes each worker match that.
 """
 
 import math
@@ -12,18 +12,19 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Action, BackOff, UpdateStatus, WakeAt
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from fleetqueue.api.config import MultiKueue
-from fleetqueue.api.objects import Json, controller_of, namespace_of
 from fleetqueue.integrations.job import Job
 from fleetqueue.multikueue import worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.scheduler.diagnosis import diagnose
 from fleetqueue.scheduler.plan import Nomination
+from fleetqueue.scheduler.plugins.fencing import CANNOT_FENCE
 from fleetqueue.scheduler.status import Code, Status
-from fleetqueue.workload import fencing, model
-from fleetqueue.workload.status import Record
+from fleetqueue.workload import model
+from fleetqueue.workload.model import Workload
+from fleetqueue.workload.status import StatusUpdate
 
 INCREMENTAL_ROUND = 300.0
-ANSWER_PATIENCE = 6.0
+ANSWER_TIMEOUT = 6.0
 MAX_WORKERS_NAMED = 5
 
 
@@ -45,53 +46,54 @@ class Fleet:
         ruled_out = {name for name, s in self.refusals.items() if s.code is not Code.UNKNOWN}
         return {name: self.views[name] for name in self.listed if name not in ruled_out}
 
-    def deadline(self, worker: str, workload: Json) -> float | None:
+    def deadline(self, worker: str, workload: Workload) -> float | None:
         """When an unreachable worker is given up, which may be never."""
         return worker_lost.deadline(workload, self.views[worker], self.settings)
 
 
 def advance(
-    record: Record, job: Job | None, check: str, fleet: Fleet, offer: Nomination | None = None
+    update: StatusUpdate, job: Job | None, check: str, fleet: Fleet, offer: Nomination | None = None
 ) -> list[Action]:
     """One step for a Workload that holds quota and is not being evicted."""
-    workload = record.workload
-    if winner := model.winner_of(workload):
-        note = fencing.note_duration(workload, fleet.views[winner].copy)
-        return [*note] or _supervise(record, check, winner, fleet)
-    if reject_if_tied_here(record, job, check):
+    workload = update.workload
+    if winner := workload.winner:
+        note = worker_lost.note_fence(workload, fleet.views[winner].copy)
+        return [*note] or _supervise(update, check, winner, fleet)
+    if reject_if_local_only(update, job, check):
         return []
-    if any(c["state"] != "Ready" for c in model.checks_of(workload) if c["name"] != check):
-        record.nominate([])
+    if any(c["state"] != "Ready" for c in workload.checks if c["name"] != check):
+        update.nominate([])
         return []
     adopted = (name for name, view in fleet.views.items() if view.has_unrecorded_run(workload))
     if winner := next(adopted, None) or _first_to_admit(workload, fleet):
-        if note := fencing.note_duration(workload, fleet.views[winner].copy):
+        copy = fleet.views[winner].copy
+        if note := worker_lost.note_fence(workload, copy):
             return [*note]
-        record.assign(winner, check)
-        record.promise_fence(conditions.state_of(fleet.views[winner].copy or {}, fencing.FENCED))
+        update.assign(winner, check)
+        update.promise_fence(copy.state_of(model.FENCED) if copy else None)
         return []
-    nominees, wake = _nominees(record, fleet, offer)
-    record.nominate(nominees)
-    current = record.check(check)
-    due = conditions.since(workload, QUOTA_RESERVED) + ANSWER_PATIENCE
-    message = (offer and offer.message) or _why_unplaced(workload, fleet, overdue=record.now >= due)
-    record.set_check(check, "Pending", message or (current["message"] if current else ""))
-    return wake if message or record.now >= due else [*wake, WakeAt(due)]
+    nominees, wake = _nominees(update, fleet, offer)
+    update.nominate(nominees)
+    current = update.check(check)
+    due = workload.since(QUOTA_RESERVED) + ANSWER_TIMEOUT
+    message = (offer and offer.message) or _why_unplaced(workload, fleet, overdue=update.now >= due)
+    update.set_check(check, "Pending", message or (current["message"] if current else ""))
+    return wake if message or update.now >= due else [*wake, WakeAt(due)]
 
 
-def reject_if_tied_here(record: Record, job: Job | None, check: str) -> bool:
-    if objection := _cannot_travel(record.workload, job):
-        record.set_check(check, "Rejected", objection)
-    return objection is not None
+def reject_if_local_only(update: StatusUpdate, job: Job | None, check: str) -> bool:
+    if cause := _why_local_only(update.workload, job):
+        update.set_check(check, "Rejected", cause)
+    return cause is not None
 
 
-def copy_remote_status(workload: Json, job: Job, fleet: Fleet, now: float) -> list[Action]:
-    winner = model.winner_of(workload)
+def copy_remote_status(workload: Workload, job: Job, fleet: Fleet, now: float) -> list[Action]:
+    winner = workload.winner
     if winner is None:
         return []
     view = fleet.views[winner]
     if view.job and view.job_is_credible:
-        if job.suspended and not model.is_stopping(workload):
+        if job.suspended and not workload.is_stopping:
             return []  # it is unsuspended first, so that it never shows pods while suspended
         status = job.merged_status(view.job)
         if job.group and status == job.status and view.outcome and not view.job.has_pods:
@@ -104,9 +106,9 @@ def copy_remote_status(workload: Json, job: Job, fleet: Fleet, now: float) -> li
     return [] if status == job.status else [UpdateStatus(job.with_status(status))]
 
 
-def await_stop(workload: Json, fleet: Fleet, now: float) -> list[Action] | None:
+def await_stop(workload: Workload, fleet: Fleet, now: float) -> list[Action] | None:
     """None once the job has stopped on its worker, or the worker has been given up."""
-    winner = model.winner_of(workload)
+    winner = workload.winner
     if winner is None:
         return None
     if (deadline := fleet.deadline(winner, workload)) is not None:
@@ -122,9 +124,9 @@ def _wake_at(deadline: float) -> list[Action]:
     return [WakeAt(deadline)] if deadline < math.inf else []
 
 
-def _cannot_travel(workload: Json, job: Job | None) -> str | None:
+def _why_local_only(workload: Workload, job: Job | None) -> str | None:
     if job is None:
-        owner = controller_of(workload)
+        owner = workload.controller
         kind = f' for owner kind "{owner["apiVersion"]}, Kind={owner["kind"]}"' if owner else ""
         return f"No multikueue adapter found{kind}"
     if not job.delegated:
@@ -137,22 +139,22 @@ def _cannot_travel(workload: Json, job: Job | None) -> str | None:
     return None
 
 
-def _first_to_admit(workload: Json, fleet: Fleet) -> str | None:
+def _first_to_admit(workload: Workload, fleet: Fleet) -> str | None:
     admitted = [
-        (conditions.since(copy, ADMITTED), position, worker)
-        for position, worker in enumerate(model.nominees_of(workload))
+        (copy.since(ADMITTED), position, worker)
+        for position, worker in enumerate(workload.nominees)
         if worker in fleet.candidates
         and (copy := fleet.views[worker].current_copy(workload))
-        and model.may_run(copy)
-        and fencing.is_kept(copy)
+        and copy.may_run
+        and worker_lost.is_fence_promised(copy)
     ]
     return min(admitted)[-1] if admitted else None
 
 
 def _nominees(
-    record: Record, fleet: Fleet, offer: Nomination | None
+    update: StatusUpdate, fleet: Fleet, offer: Nomination | None
 ) -> tuple[list[str], list[Action]]:
-    named = model.nominees_of(record.workload)
+    named = update.workload.nominees
     # A nominee that loses contact stays named, which spares a write to every waiting Workload.
     offered = [w for w in fleet.candidates if fleet.views[w].synced or w in set(named)]
     match fleet.settings.dispatcher_name:
@@ -161,8 +163,8 @@ def _nominees(
         case names.ALL_AT_ONCE:
             return offered, []
         case names.INCREMENTAL:
-            start = conditions.since(record.workload, QUOTA_RESERVED)
-            rounds = int(max(record.now - start, 0) // INCREMENTAL_ROUND) + 1
+            start = update.workload.since(QUOTA_RESERVED)
+            rounds = int(max(update.now - start, 0) // INCREMENTAL_ROUND) + 1
             count = rounds * fleet.settings.incremental_dispatcher_config.step_size
             kept = [worker for worker in named if worker in offered]
             count += sum(fleet.views[worker].lost_since is not None for worker in kept)
@@ -172,23 +174,23 @@ def _nominees(
     return [w for w in named if w in fleet.candidates], []  # as chosen by best-fit or from outside
 
 
-def _why_unplaced(workload: Json, fleet: Fleet, *, overdue: bool) -> str | None:
+def _why_unplaced(workload: Workload, fleet: Fleet, *, overdue: bool) -> str | None:
     """None while a nominee has yet to answer, so that a prompt admission costs no extra write."""
     answers = []
-    for worker in model.nominees_of(workload):
+    for worker in workload.nominees:
         view = fleet.views[worker]
         copy = view.current_copy(workload)
         if view.lost_since is not None:
             answer = "unreachable"
-        elif copy is None and view.refusal:
-            answer = view.refusal.message
-        elif copy and model.may_run(copy) and not fencing.is_kept(copy):
-            answer = fencing.CANNOT_FENCE
-        elif copy and (state := conditions.state_of(copy, QUOTA_RESERVED)) and not state.holds:
+        elif copy is None and view.backoff:
+            answer = view.backoff.message
+        elif copy and copy.may_run and not worker_lost.is_fence_promised(copy):
+            answer = CANNOT_FENCE
+        elif copy and (state := copy.state_of(QUOTA_RESERVED)) and not state.holds:
             answer = state.message
         elif not overdue:
             return None
-        elif copy and model.is_reserved(copy):
+        elif copy and copy.is_reserved:
             answer = "waits for its admission checks there"
         else:
             answer = "no answer; see that its operator is running"
@@ -204,46 +206,46 @@ def _why_unplaced(workload: Json, fleet: Fleet, *, overdue: bool) -> str | None:
     return f"No worker has admitted it yet. {'; '.join(answers[:MAX_WORKERS_NAMED])}{rest}"
 
 
-def _supervise(record: Record, check: str, winner: str, fleet: Fleet) -> list[Action]:
+def _supervise(update: StatusUpdate, check: str, winner: str, fleet: Fleet) -> list[Action]:
     view = fleet.views[winner]
-    if (deadline := fleet.deadline(winner, record.workload)) is not None:
-        if record.now < deadline:
+    if (deadline := fleet.deadline(winner, update.workload)) is not None:
+        if update.now < deadline:
             # Unreachable is not dead: moving the job now would run it twice.
             return _wake_at(deadline)
-        _retry(record, check, "Admitting remote lost")
+        _retry(update, check, "Admitting remote lost")
     elif view.out_of_service and not view.is_ending:
-        _retry(record, check, f'Worker cluster "{winner}" is out of service')
+        _retry(update, check, f'Worker cluster "{winner}" is out of service')
     elif view.synced and not view.is_ending:
-        return _follow_copy(record, check, winner, view)
+        return _follow_copy(update, check, winner, view)
     return []
 
 
-def _follow_copy(record: Record, check: str, winner: str, view: WorkerView) -> list[Action]:
-    retry = partial(_retry, record, check)
+def _follow_copy(update: StatusUpdate, check: str, winner: str, view: WorkerView) -> list[Action]:
+    retry = partial(_retry, update, check)
 
     def back_off(cause: str) -> list[Action]:
         retry(f'Worker cluster "{winner}" could not run the job: {cause}')
         return [BackOff(winner, cause)]
 
     if view.namespace_deleted_at is not None:
-        return back_off(f'namespace "{namespace_of(record.workload)}" is being deleted')
+        return back_off(f'namespace "{update.workload.namespace}" is being deleted')
     if view.copy is None or view.is_torn_down:
         retry("Admitting remote no longer exists")
-    elif model.is_out_of_time(view.copy):
-        record.target_deactivation(*model.OUT_OF_TIME)  # the worker's clock started first
-    elif failure := conditions.find_true(view.copy, FINISHED):
-        return back_off(f"{failure['reason']}: {failure['message']}")
-    elif preemption := conditions.find_true(view.copy, conditions.PREEMPTED):
-        message = f'Preempted on worker cluster "{winner}": {preemption["message"]}'
-        record.preempt(preemption["reason"], message)
-    elif not model.may_run(view.copy):
-        evicted = conditions.state_of(view.copy, EVICTED)
+    elif view.copy.is_out_of_time:
+        update.target_deactivation(*model.OUT_OF_TIME)  # the worker's clock started first
+    elif failure := view.copy.true_state(FINISHED):
+        return back_off(f"{failure.reason}: {failure.message}")
+    elif preemption := view.copy.true_state(conditions.PREEMPTED):
+        message = f'Preempted on worker cluster "{winner}": {preemption.message}'
+        update.preempt(preemption.reason, message)
+    elif not view.copy.may_run:
+        evicted = view.copy.state_of(EVICTED)
         cause = f" ({evicted.message})" if evicted and evicted.holds else ""
         retry(f'Workload evicted on worker cluster: "{winner}"{cause}, resetting for re-admission')
-    elif (view.job is None or view.job.group) and (refusal := view.refusing(record.now)):
-        retry(f'Worker cluster "{winner}" refused the job: {refusal.message}')
+    elif (view.job is None or view.job.group) and (backoff := view.backing_off(update.now)):
+        retry(f'Worker cluster "{winner}" refused the job: {backoff.message}')
     return []
 
 
-def _retry(record: Record, check: str, cause: str) -> None:
-    record.set_check(check, "Retry", f'{cause}, Previously: "Ready"')
+def _retry(update: StatusUpdate, check: str, cause: str) -> None:
+    update.set_check(check, "Retry", f'{cause}, Previously: "Ready"')

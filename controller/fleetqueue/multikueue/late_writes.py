@@ -9,22 +9,21 @@ from fleetqueue.api.objects import (
     Json,
     annotations_of,
     controller_of,
-    is_deleting,
     labels_of,
     with_metadata,
 )
 from fleetqueue.integrations.job import Job
-from fleetqueue.workload import from_job, model
+from fleetqueue.workload.model import AnyWorkload, Workload, WorkloadCopy
 
 
-def tied_to(copy: Json, obj: Json) -> Json:
-    mark = {names.COPY_UID_ANNOTATION: copy["metadata"]["uid"]}
+def tied_to(copy: WorkloadCopy, obj: Json) -> Json:
+    mark = {names.COPY_UID_ANNOTATION: copy.uid}
     return with_metadata(obj, annotations=annotations_of(obj) | mark)
 
 
-def is_for_another(copy: Json, job: Job) -> bool:
+def is_for_another(copy: AnyWorkload, job: Job) -> bool:
     """Stock Kueue's jobs name no UID, and go by the copy's name alone."""
-    uid = copy["metadata"]["uid"]
+    uid = copy.uid
     return bool(annotations_of(job.obj).get(names.COPY_UID_ANNOTATION, uid) != uid)
 
 
@@ -34,13 +33,13 @@ def is_from_manager(job: Job) -> bool:
     return bool(marked) and controller_of(job.obj) is None
 
 
-def late_fault(job: Job, copy: Json | None) -> str | None:
+def late_fault(job: Job, copy: Workload | None) -> str | None:
     """Why a worker must refuse a manager's job. `copy` is the Workload that the job names."""
-    if copy is None or is_deleting(copy) or is_for_another(copy, job):
+    if copy is None or copy.is_deleting or is_for_another(copy, job):
         cause = "has been deleted"
-    elif model.is_finished(copy):
+    elif copy.is_finished:
         cause = "has finished"
-    elif (owner := from_job.owner_uid(copy)) and not (job.group and owner == job.uid):
+    elif (owner := copy.owner_uid) and not (job.group and owner == job.uid):
         cause = "already has its job"
     else:
         return None

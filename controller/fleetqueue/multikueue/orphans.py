@@ -1,6 +1,6 @@
 """Remote jobs whose Workload this manager neither has nor saw go, as after a restore from backup.
 
-One that matches a job at home is adopted. The rest are left to the sweep, which asks first if it
+One that matches a local job is adopted. The rest are left to the sweep, which asks first if it
 would stop any.
 """
 
@@ -10,31 +10,31 @@ from collections.abc import Collection
 from fleetqueue.api import names
 from fleetqueue.api.actions import Action, Update
 from fleetqueue.api.conditions import State
-from fleetqueue.api.objects import Json, annotations_of, dig, is_deleting, with_metadata
+from fleetqueue.api.objects import Json, annotations_of, is_deleting, with_metadata
 from fleetqueue.multikueue import late_writes, sync
 from fleetqueue.multikueue.shared_workers import manager_of
 from fleetqueue.multikueue.worker_view import WorkerView
-from fleetqueue.workload import model
+from fleetqueue.workload.model import Workload, WorkloadCopy
 
 SWEEP_PAUSED = "SweepPaused"
 # Annotations may take 256 KiB in all. A job that is not remembered is asked about.
 MAX_WITHDRAWN = 10_000
 
 
-def made_for(copy: Json) -> str:
-    """The UID of its Workload at home; empty if stock Kueue made it, which goes by name alone."""
-    return annotations_of(copy).get(names.ATTEMPT_ANNOTATION, "").partition("/")[0]
+def made_for(copy: WorkloadCopy | None) -> str:
+    """The UID of the manager's Workload; empty if stock Kueue made it, which goes by name alone."""
+    return copy.attempt.partition("/")[0] if copy and copy.attempt else ""
 
 
 def _is_from_another(view: WorkerView, manager: str) -> bool:
-    marked = view.copy or (view.job.obj if view.job else {})
+    marked = view.copy.stored if view.copy else view.job.obj if view.job else {}
     return manager_of(marked) not in (None, manager)
 
 
-def is_orphan(situation: sync.Mirror, *, withdrawn: bool) -> bool:
+def is_orphan(snapshot: sync.Snapshot, *, withdrawn: bool) -> bool:
     """`withdrawn` if this manager saw the copy's Workload deleted, or has moved it elsewhere."""
-    view, uid = situation.view, dig(situation.workload, "metadata", "uid")
-    if _is_from_another(view, situation.identity.uid):
+    view, uid = snapshot.view, snapshot.workload.uid if snapshot.workload else None
+    if _is_from_another(view, snapshot.identity.uid):
         return True
     if withdrawn or view.copy is None or view.job is None or is_deleting(view.job.obj):
         return False
@@ -50,25 +50,25 @@ def needs_confirmation(view: WorkerView, manager: str) -> bool:
     return _is_from_another(view, manager) or not view.job.outcome
 
 
-def decide(situation: sync.Mirror, namesake: Json | None, *, condemned: bool) -> list[Action]:
-    """`namesake` is the Workload of the job at home with the orphan's kind, namespace and name."""
-    view = situation.view
-    leave_or_sweep = sync.remove(view) if condemned else []
+def decide(snapshot: sync.Snapshot, namesake: Workload | None, *, expired: bool) -> list[Action]:
+    """`namesake` is the Workload of the local job with the orphan's kind, namespace and name."""
+    view = snapshot.view
+    leave_or_sweep = sync.remove(view) if expired else []
     if not (namesake and view.copy and view.job) or is_deleting(view.job.obj):
         return leave_or_sweep
     digest = annotations_of(view.job.obj).get(names.SPEC_HASH_ANNOTATION)
-    if not digest or digest != annotations_of(namesake).get(names.SPEC_HASH_ANNOTATION):
+    if not digest or digest != namesake.annotations.get(names.SPEC_HASH_ANNOTATION):
         return leave_or_sweep
-    if model.winner_of(namesake) or model.is_finished(namesake):
+    if namesake.winner or namesake.is_finished:
         # Too late. If it is surely the same job, it must not run in two places.
-        unsure = _is_from_another(view, situation.identity.uid)
+        unsure = _is_from_another(view, snapshot.identity.uid)
         return leave_or_sweep if unsure else sync.remove(view)
-    # The copy cannot be renamed, so it is marked as standing for its heir.
-    marks = situation.marks | {
-        names.STANDS_FOR_ANNOTATION: namesake["metadata"]["name"],
-        names.ATTEMPT_ANNOTATION: model.attempt_of(namesake),
+    # The copy cannot be renamed, so it is marked as standing for its adopter.
+    marks = snapshot.marks | {
+        names.STANDS_FOR_ANNOTATION: namesake.name,
+        names.ATTEMPT_ANNOTATION: namesake.attempt,
     }
-    return [Update(with_metadata(view.copy, annotations=annotations_of(view.copy) | marks))]
+    return [Update(view.copy.with_annotations(marks).stored)]
 
 
 def pause(worker: str, jobs: Collection[str], cluster: Json) -> State | None:

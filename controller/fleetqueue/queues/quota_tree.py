@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from fleetqueue.queues.config import QueueConfig, Quotas
-from fleetqueue.workload.model import FlavorResource, Usage
+from fleetqueue.workload.info import FlavorResource, Usage
 
 MAX_SHARE = 2**63 - 1
 # Kueue allows no weight between this and 0. So those of weight 0 come last, in order of their use.

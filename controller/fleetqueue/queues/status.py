@@ -9,7 +9,7 @@ from fleetqueue.api.models.queues import ClusterQueueSpec
 from fleetqueue.api.objects import Json, clone, key_of, put
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import MAX_SHARE, QuotaNode, QuotaTree
-from fleetqueue.workload.model import FlavorResource, WorkloadInfo
+from fleetqueue.workload.info import FlavorResource, WorkloadInfo
 
 
 @dataclass

@@ -17,7 +17,7 @@ from fleetqueue.scheduler.flavor_assigner import Assignment, Choices
 from fleetqueue.scheduler.preemption.cycle_guard import CycleGuard
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.scheduler.status import Code, Status
-from fleetqueue.workload.model import Rank, Usage, WorkloadInfo
+from fleetqueue.workload.info import Rank, Usage, WorkloadInfo
 
 
 class Assumed(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from fleetqueue.queues.quota_tree import QuotaTree
 from fleetqueue.scheduler.requests import QuotaRequest
-from fleetqueue.workload.model import Usage
+from fleetqueue.workload.info import Usage
 
 
 class Capacity(Protocol):

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 
-from fleetqueue.api.objects import Json
 from fleetqueue.scheduler.framework import first_refusal, implementing
 from fleetqueue.scheduler.registry import PLUGINS
 from fleetqueue.scheduler.status import Status
 from fleetqueue.scheduler.summary import constraints_of
 from fleetqueue.scheduler.workers import WorkerStatus
+from fleetqueue.workload.model import Workload
 
 _FILTERS = implementing(PLUGINS, "filter")
 
 
-def refusals(workload: Json, workers: Mapping[str, WorkerStatus]) -> dict[str, Status]:
+def refusals(workload: Workload, workers: Mapping[str, WorkerStatus]) -> dict[str, Status]:
     job = constraints_of(workload)
     found = {name: first_refusal(_FILTERS, job, status) for name, status in workers.items()}
     return {name: status for name, status in found.items() if status}

@@ -16,7 +16,7 @@ from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaNode
 from fleetqueue.scheduler.requests import PodSetRequests, Requests
 from fleetqueue.scheduler.status import Code, Status
-from fleetqueue.workload.model import FlavorResource, Usage
+from fleetqueue.workload.info import FlavorResource, Usage
 
 # Pod sets and resource groups multiply. Past this, preemption tries the likeliest combinations.
 MAX_COMBINATIONS = 64

@@ -11,7 +11,6 @@ from math import inf
 from typing import Any, ClassVar
 
 from fleetqueue.api.config.queueing import Queueing
-from fleetqueue.api.objects import Json
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment
@@ -20,7 +19,8 @@ from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.requests import Constraints, Requests
 from fleetqueue.scheduler.status import ANY_EVENT, Code, Event, Status
 from fleetqueue.scheduler.workers import Target, WorkerInfo, WorkerStatus
-from fleetqueue.workload.model import Rank, WorkloadInfo
+from fleetqueue.workload.info import Rank, WorkloadInfo
+from fleetqueue.workload.model import Workload
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Plugin:
     # Questions. They change nothing.
 
     @classmethod
-    def sort_key(cls, workload: Json, key: str, settings: Queueing) -> Rank:
+    def sort_key(cls, workload: Workload, settings: Queueing) -> Rank:
         """The Workload's place in its queue. Exactly one plugin gives this."""
         raise NotImplementedError
 

@@ -28,7 +28,7 @@ from fleetqueue.scheduler.plan import (
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.status import Status
 from fleetqueue.scheduler.workers import Target, WorkerInfo, WorkerInfos
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 # How long a worker that seems to have capacity is given to admit a copy, before the next is tried.
 ADMISSION_TIMEOUT = 5.0

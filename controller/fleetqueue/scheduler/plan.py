@@ -9,7 +9,7 @@ from fleetqueue.api.objects import Json
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.requests import QuotaRequest, Requests
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 
 class QueuedWorkload(NamedTuple):

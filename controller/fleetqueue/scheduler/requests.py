@@ -15,7 +15,7 @@ from fleetqueue.api.objects import Json
 from fleetqueue.api.quantity import format_amounts
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.workload import limit_ranges, requests
-from fleetqueue.workload.model import Rank
+from fleetqueue.workload.info import Rank
 
 MAX_REMEMBERED_CLASSES = 4096
 

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from fleetqueue.scheduler.status import Code, Status
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 # How long its answer must stand. A worker that has just become idle needs a moment to admit.
 ANSWER_SECONDS = 15.0

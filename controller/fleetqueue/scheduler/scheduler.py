@@ -23,7 +23,7 @@ from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkload
 from fleetqueue.scheduler.requests import Requests, requests_of
 from fleetqueue.scheduler.status import UNDECIDED, Code, Event, Status, internal_error
 from fleetqueue.scheduler.workers import WorkerInfos, WorkerStatus
-from fleetqueue.workload.model import Rank, WorkloadInfo
+from fleetqueue.workload.info import Rank, WorkloadInfo
 
 
 class Scheduler:

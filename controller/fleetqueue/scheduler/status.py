@@ -4,7 +4,7 @@ from collections.abc import Collection
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from fleetqueue.workload.model import FlavorResource
+from fleetqueue.workload.info import FlavorResource
 
 
 class Code(StrEnum):

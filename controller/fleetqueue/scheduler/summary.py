@@ -7,12 +7,13 @@ import orjson
 from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config.queueing import Queueing
-from fleetqueue.api.objects import Json, annotations_of, controller_of, dig, key_of, labels_of
+from fleetqueue.api.objects import Json, dig
 from fleetqueue.scheduler.framework import implementing
 from fleetqueue.scheduler.registry import PLUGINS
 from fleetqueue.scheduler.requests import Constraints
-from fleetqueue.workload import fencing, model
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload import info
+from fleetqueue.workload.info import WorkloadInfo
+from fleetqueue.workload.model import Workload
 
 [_sort_key] = implementing(PLUGINS, "sort_key")
 _ANNOTATIONS = {key for plugin in PLUGINS for key in plugin.annotations}
@@ -20,37 +21,37 @@ _DEFAULTS = Queueing()
 _POD_FIELDS = ("nodeSelector", "tolerations", "overhead", "resources", "runtimeClassName")
 
 
-def summarize(workload: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
-    metadata = workload["metadata"]
+def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
+    workload = Workload(obj)
     return WorkloadInfo(
-        uid=metadata["uid"],
-        generation=metadata.get("generation", 0),
-        local_queue=sys.intern(model.local_queue_of(workload)),
-        rank=_sort_key(workload, key_of(workload), settings),
+        uid=workload.uid,
+        generation=workload.metadata.get("generation", 0),
+        local_queue=sys.intern(workload.local_queue),
+        rank=_sort_key(workload, settings),
         equivalence_key=sys.intern(equivalence_key(workload)),
-        waiting=model.is_waiting(workload),
-        reservation=model.reservation_of(workload),
-        winner=model.winner_of(workload),
-        nominees=tuple(model.nominees_of(workload)),
-        kind=sys.intern(dig(controller_of(workload), "kind") or ""),
-        job_labels=sys.intern(annotations_of(workload).get(names.JOB_LABELS_ANNOTATION, "")),
-        fenced=fencing.fence_of(workload) is not None,
-        avoid=annotations_of(workload).get(names.AVOID_ANNOTATION, ""),
+        waiting=workload.is_waiting,
+        reservation=info.reservation_of(workload),
+        winner=workload.winner,
+        nominees=tuple(workload.nominees),
+        kind=sys.intern(dig(workload.controller, "kind") or ""),
+        job_labels=sys.intern(workload.annotations.get(names.JOB_LABELS_ANNOTATION, "")),
+        fenced=workload.is_copy and workload.fence_seconds is not None,
+        avoid=workload.annotations.get(names.AVOID_ANNOTATION, ""),
         answer=_answer(workload),
     )
 
 
-def constraints_of(workload: Json) -> Constraints:
-    annotations = {k: v for k, v in annotations_of(workload).items() if k in _ANNOTATIONS}
-    return Constraints(dig(controller_of(workload), "kind") or "", annotations)
+def constraints_of(workload: Workload) -> Constraints:
+    annotations = {k: v for k, v in workload.annotations.items() if k in _ANNOTATIONS}
+    return Constraints(dig(workload.controller, "kind") or "", annotations)
 
 
-def equivalence_key(workload: Json) -> str:
+def equivalence_key(workload: Workload) -> str:
     """Workloads of one LocalQueue with the same key get the same answer from the scheduler."""
-    counts = model.pods_left(workload)
+    counts = workload.pods_left
     parts = {
-        "delegated": names.DELEGATED_ANNOTATION in annotations_of(workload),
-        "copy": names.ORIGIN_LABEL in labels_of(workload),
+        "delegated": names.DELEGATED_ANNOTATION in workload.annotations,
+        "copy": workload.is_copy,
         "constraints": tuple(constraints_of(workload)),
         "podSets": [
             {
@@ -59,7 +60,7 @@ def equivalence_key(workload: Json) -> str:
                 "pod": _scheduling_fields(pod_set),
             }
             | ({"minCount": pod_set["minCount"]} if pod_set.get("minCount") else {})
-            for pod_set in workload["spec"]["podSets"]
+            for pod_set in workload.pod_sets
         ],
     }
     return orjson.dumps(parts, option=orjson.OPT_SORT_KEYS).decode()
@@ -83,7 +84,7 @@ def _scheduling_fields(pod_set: Json) -> Json:
     return {key: value for key, value in fields.items() if value}
 
 
-def _answer(workload: Json) -> State | None:
-    if names.ORIGIN_LABEL not in labels_of(workload) or model.is_reserved(workload):
+def _answer(workload: Workload) -> State | None:
+    if not workload.is_copy or workload.is_reserved:
         return None
-    return conditions.state_of(workload, conditions.QUOTA_RESERVED)
+    return workload.state_of(conditions.QUOTA_RESERVED)

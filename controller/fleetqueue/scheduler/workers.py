@@ -17,7 +17,7 @@ from fleetqueue.scheduler.flavor_assigner import Assignment, Choices
 from fleetqueue.scheduler.requests import MAX_REMEMBERED_CLASSES, Requests, requests_of
 from fleetqueue.scheduler.ruled_out import FINAL_REASONS, RuledOut
 from fleetqueue.scheduler.status import Code, Event, Status
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 REMEMBERED_ADMISSIONS = 32
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.workload.model import Rank, WorkloadInfo
+from fleetqueue.workload.info import Rank, WorkloadInfo
 
 # One admission moves everyone behind it. Without a limit that would be an event for each.
 MAX_POSITION = 1000

@@ -5,23 +5,25 @@ from collections.abc import Iterable
 
 from fleetqueue.api import conditions, quantity
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED, REQUEUED, State
-from fleetqueue.api.objects import Json, controller_of, dig, key_of, labels_of
+from fleetqueue.api.objects import Json, dig, labels_of
+from fleetqueue.api.times import format_time
 from fleetqueue.api.view import RUN, RunState
-from fleetqueue.integrations.job import GROUP_UID, Job
-from fleetqueue.workload import from_job, model
+from fleetqueue.integrations.job import Job
+from fleetqueue.workload import model
+from fleetqueue.workload.model import GROUP_UID, Workload
 
 FIELDS = ("spec.job.name", "spec.queue", "spec.clusterQueue", "status.state", "status.cluster")
 
 _MILESTONES = (EVICTED, REQUEUED, QUOTA_RESERVED, ADMITTED, FINISHED)
 
 
-def job_of(workload: Json, naming: Iterable[Job]) -> Job | None:
+def job_of(workload: Workload, naming: Iterable[Job]) -> Job | None:
     """Pick the job that owns the Workload. Any other job can name it as prebuilt."""
-    return next((job for job in naming if job.uid == from_job.owner_uid(workload)), None)
+    return next((job for job in naming if job.uid == workload.owner_uid), None)
 
 
 def describe(
-    workload: Json,
+    workload: Workload,
     job: Job | None,
     *,
     feeds: str | None = None,
@@ -29,30 +31,30 @@ def describe(
     link: State | None = None,
 ) -> Json:
     """Build a Run. `feeds` names its ClusterQueue; `link` is its worker's Active condition."""
-    metadata, owner = workload["metadata"], controller_of(workload)
-    if owner and from_job.owner_uid(workload) == GROUP_UID:
+    metadata, owner = workload.metadata, workload.controller
+    if owner and workload.owner_uid == GROUP_UID:
         owner = owner | {"name": metadata["name"], "uid": GROUP_UID}
     state, reason = _state(workload, job)
-    cluster = model.winner_of(workload)
-    if stranded := conditions.find_true(workload, conditions.WORKER_UNREACHABLE):
-        reason = stranded["message"]
-    elif link and not model.is_finished(workload) and (trouble := _trouble(link)):
+    cluster = workload.winner
+    if stranded := workload.true_state(conditions.WORKER_UNREACHABLE):
+        reason = stranded.message
+    elif link and not workload.is_finished and (trouble := _trouble(link)):
         reason = f'Worker "{cluster}" {trouble}, so this may be out of date: {link.message}'
     return RUN.new(
-        key_of(workload),
+        workload.key,
         metadata=_present(
             uid=metadata["uid"],
             creationTimestamp=metadata["creationTimestamp"],
-            labels=labels_of(job.obj if job else workload),
+            labels=labels_of(job.obj) if job else workload.labels,
             # Without an owner, a GitOps tool would take it for its own by those labels, and prune.
-            ownerReferences=[_reference(controller_of(workload) or workload | metadata)],
+            ownerReferences=[_reference(workload.controller or workload.reference)],
         ),
         spec=_present(
             job=owner and _reference(owner),
-            queue=workload["spec"].get("queueName"),
-            clusterQueue=model.cluster_queue_of(workload) or feeds,
-            priority=workload["spec"].get("priority", 0),
-            pods=sum(pod_set["count"] for pod_set in workload["spec"]["podSets"]),
+            queue=workload.spec.get("queueName"),
+            clusterQueue=workload.cluster_queue or feeds,
+            priority=workload.priority,
+            pods=sum(workload.sizes.values()),
             requests=_requests(workload),
         ),
         status=_present(
@@ -80,25 +82,25 @@ def job_name(run: Json) -> str:
     return str(dig(run, "spec", "job", "name") or run["metadata"]["name"])
 
 
-def _state(workload: Json, job: Job | None) -> tuple[RunState, str]:
-    if end := conditions.find_true(workload, FINISHED):
-        succeeded = end["reason"] == "Succeeded"
-        return RunState.SUCCEEDED if succeeded else RunState.FAILED, end["message"]
-    if pods := conditions.find_true(workload, model.WAITING_FOR_PODS):
-        found = filter(None, (conditions.find_true(workload, EVICTED), pods))
-        return RunState.STOPPING, ". ".join(each["message"] for each in found)
-    if model.is_stopping(workload):
+def _state(workload: Workload, job: Job | None) -> tuple[RunState, str]:
+    if end := workload.true_state(FINISHED):
+        succeeded = end.reason == "Succeeded"
+        return RunState.SUCCEEDED if succeeded else RunState.FAILED, end.message
+    if pods := workload.true_state(model.WAITING_FOR_PODS):
+        found = filter(None, (workload.true_state(EVICTED), pods))
+        return RunState.STOPPING, ". ".join(each.message for each in found)
+    if workload.is_stopping:
         return RunState.STOPPING, _message(workload, EVICTED)
-    if not model.is_active(workload):
-        state = RunState.STOPPING if model.is_reserved(workload) else RunState.HELD
-        evicted = conditions.is_true(workload, EVICTED)
+    if not workload.is_active:
+        state = RunState.STOPPING if workload.is_reserved else RunState.HELD
+        evicted = workload.is_true(EVICTED)
         return state, _message(workload, EVICTED) if evicted else "The workload is deactivated"
-    if not model.is_reserved(workload):
-        due = dig(workload, "status", "requeueState", "requeueAt")
+    if not workload.is_reserved:
+        due = dig(workload.status, "requeueState", "requeueAt")
         waits = _message(workload, QUOTA_RESERVED)
         return RunState.PENDING, f"Backing off until {due}. {waits}" if due else waits
-    if not conditions.is_true(workload, ADMITTED):
-        unready = (c for c in model.checks_of(workload) if c["state"] != "Ready")
+    if not workload.is_true(ADMITTED):
+        unready = (c for c in workload.checks if c["state"] != "Ready")
         causes = (c.get("message") or f'Waiting for AdmissionCheck "{c["name"]}"' for c in unready)
         return RunState.PLACING, "; ".join(causes)
     # Between its last pod and its result a job has no pods, and is not starting again.
@@ -106,14 +108,14 @@ def _state(workload: Json, job: Job | None) -> tuple[RunState, str]:
     return RunState.RUNNING if started else RunState.STARTING, ""
 
 
-def _message(workload: Json, kind: str) -> str:
-    state = conditions.state_of(workload, kind)
+def _message(workload: Workload, kind: str) -> str:
+    state = workload.state_of(kind)
     return state.message if state else ""
 
 
-def _requests(workload: Json) -> dict[str, str]:
-    granted = dig(workload, "status", "admission", "podSetAssignments") or ()
-    asked = dig(workload, "status", "resourceRequests") or ()
+def _requests(workload: Workload) -> dict[str, str]:
+    granted = dig(workload.status, "admission", "podSetAssignments") or ()
+    asked = dig(workload.status, "resourceRequests") or ()
     total: Counter[str] = Counter()
     for amounts in [p.get("resourceUsage") for p in granted] or [p.get("resources") for p in asked]:
         for resource, amount in (amounts or {}).items():
@@ -121,15 +123,17 @@ def _requests(workload: Json) -> dict[str, str]:
     return {name: quantity.format_units(name, total[name]) for name in sorted(total)}
 
 
-def _timeline(workload: Json) -> list[Json]:
+def _timeline(workload: Workload) -> list[Json]:
     """List the steps of the latest attempt. Conditions keep only their last transition."""
-    steps = [_present(time=workload["metadata"]["creationTimestamp"], event="Submitted")]
+    steps = [_present(time=workload.metadata["creationTimestamp"], event="Submitted")]
     for kind in _MILESTONES:
-        if found := conditions.find_true(workload, kind):
-            message = found.get("message")
-            if kind == ADMITTED and (cluster := model.winner_of(workload)):
+        if found := workload.true_state(kind):
+            message = found.message or None
+            if kind == ADMITTED and (cluster := workload.winner):
                 message = f'Admitted on worker "{cluster}"'
-            steps.append(_present(time=found["lastTransitionTime"], event=kind, message=message))
+            steps.append(
+                _present(time=format_time(workload.since(kind)), event=kind, message=message)
+            )
     return sorted(steps, key=lambda step: step["time"])
 
 

@@ -8,7 +8,7 @@ from fleetqueue.api.objects import Json, dig, key_of, labels_of, put
 from fleetqueue.api.view import WORKER
 from fleetqueue.drain.members import Member
 from fleetqueue.queues.config import is_out_of_service
-from fleetqueue.workload.model import FlavorResource
+from fleetqueue.workload.info import FlavorResource
 
 FIELDS = ("status.health", "status.drainState")
 

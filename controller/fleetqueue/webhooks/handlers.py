@@ -14,10 +14,11 @@ from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOC
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations import child_jobs
 from fleetqueue.integrations.job import Job
-from fleetqueue.multikueue import late_writes
+from fleetqueue.multikueue import late_writes, worker_lost
 from fleetqueue.queues.config import Check, Queue
 from fleetqueue.webhooks import registration, submission, updates
-from fleetqueue.workload import fencing, from_job
+from fleetqueue.workload import from_job
+from fleetqueue.workload.model import Workload
 
 ROUTING_RESOURCE = WORKLOAD
 """Kopf answers only for kinds that existed when it started, but job kinds may come later. So every
@@ -75,7 +76,7 @@ class Admission:
             warnings.append(str(error))
         queue = job.queue_name
         if prebuilt and not queue and not late_writes.is_from_manager(job):
-            queue = prebuilt["spec"].get("queueName", "")
+            queue = prebuilt.spec.get("queueName", "")
         for_fleet = await self._goes_to_fleet(job, queue, warnings)
         if for_fleet is None:
             queue_config = local.queue_config.current
@@ -101,7 +102,7 @@ class Admission:
             return
         if await local.jobs.is_child(new.obj, local.client):
             return
-        stored, warning = updates.guarded(old, new, local.workloads.get(old.workload_key))
+        stored, warning = updates.guarded(old, new, local.workload(old.workload_key))
         if warning:
             review["warnings"].append(warning)
             review["patch"].fns.append(lambda body: body.update(spec=stored.obj["spec"]))
@@ -119,7 +120,7 @@ class Admission:
             if old.suspended and not new.suspended:
                 await self._runs_as_child(new)
             return
-        workload = local.workloads.get(old.workload_key)
+        workload = local.workload(old.workload_key)
         leaves = bool(old.queue_name and not new.queue_name) and await self._has_default_queue(new)
         _refuse_if(updates.fault(old, new, workload, has_default_queue=leaves), new.obj)
         if not local.scope.asks_for_queue(new):
@@ -135,7 +136,7 @@ class Admission:
     async def _validate_resize(self, **review: Any) -> None:
         old, new = self._edit(review)
         if old and new:
-            workload = self._local.workloads.get(old.workload_key)
+            workload = self._local.workload(old.workload_key)
             _refuse_if(updates.resize_fault(old, new, workload), new.obj)
 
     async def _warn_of_kind(self, **review: Any) -> None:
@@ -154,11 +155,12 @@ class Admission:
             model.model_validate(obj.get("spec", {}))
         except ValidationError as error:
             _refuse_if(first_fault(error, "spec"), obj)
-        _refuse_if(fencing.fault(obj), obj)
+        _refuse_if(worker_lost.policy_fault(obj), obj)
 
     async def _validate_workload(self, **review: Any) -> None:
+        old = Workload(dict(review["old"])) if review["old"] else None
         obj = dict(review["body"])
-        _refuse_if(submission.workload_fault(obj, dict(review["old"] or {})), obj)
+        _refuse_if(submission.workload_fault(Workload(obj), old), obj)
 
     def _job(self, obj: Json) -> Job | None:
         entry = self._local.jobs.entry_for(obj)
@@ -169,14 +171,15 @@ class Admission:
     def _workload_changed(self, *_: object) -> None:
         self._fresh_until = self._local.clock.monotonic() + FRESH_SECONDS
 
-    async def _prebuilt_for(self, job: Job) -> Json | None:
+    async def _prebuilt_for(self, job: Job) -> Workload | None:
         """Returns the job's prebuilt Workload. Refuses a manager's job whose copy has gone."""
-        found = self._local.workloads.get(job.workload_key) if job.prebuilt_workload else None
+        found = self._local.workload(job.workload_key) if job.prebuilt_workload else None
         if not late_writes.is_from_manager(job):
             return found
         # The cache may lack a new copy or, if its watch has died, still show one that is gone.
         if late_writes.late_fault(job, found) or self._local.clock.monotonic() > self._fresh_until:
-            found = await self._local.client.get(WORKLOAD, job.workload_key)
+            obj = await self._local.client.get(WORKLOAD, job.workload_key)
+            found = Workload(obj) if obj else None
             # It may be the repeat of a create that has landed. After a 409 a manager looks
             # again, where any other refusal would make it move a job that runs.
             _refuse_if(late_writes.late_fault(job, found), job.obj, code=409)

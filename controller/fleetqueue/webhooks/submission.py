@@ -14,11 +14,13 @@ from fleetqueue.api.objects import (
 from fleetqueue.integrations import templates
 from fleetqueue.integrations.interface import PodGroups
 from fleetqueue.integrations.job import Job
+from fleetqueue.multikueue import worker_lost
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.plugins import cluster_affinity
 from fleetqueue.scheduler.requests import requests_of
-from fleetqueue.workload import fencing, from_job, model
+from fleetqueue.workload import from_job
+from fleetqueue.workload.model import Workload
 
 FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
 
@@ -38,11 +40,13 @@ def with_default_queue(job: Job) -> Job:
     return Job(job.kind, with_metadata(job.obj, labels=labels))
 
 
-def defaulted(job: Job, for_fleet: bool, prebuilt: Json | None, queue_config: QueueConfig) -> Job:
+def defaulted(
+    job: Job, for_fleet: bool, prebuilt: Workload | None, queue_config: QueueConfig
+) -> Job:
     """Returns the job suspended. If its Workload is admitted, starting it here saves a write."""
     if job.delegated or (for_fleet and job.has_default_controller):
         job = job.as_delegated()
-    unclaimed = prebuilt and model.may_run(prebuilt) and not from_job.owner_uid(prebuilt)
+    unclaimed = prebuilt and prebuilt.may_run and not prebuilt.owner_uid
     if prebuilt and unclaimed and not job.prepared and job.is_as_large_as(prebuilt):
         return templates.started(job, prebuilt, queue_config.flavors)
     # A manifest exported from a started job must not pass for one that we have prepared.
@@ -89,7 +93,7 @@ def _metadata_fault(job: Job) -> str | None:
             f"metadata.labels[{names.MAX_EXECUTION_LABEL}]: "
             f"must be a number of seconds from 1 to {from_job.MAX_INT32}"
         )
-    return cluster_affinity.fault(annotations_of(job.obj)) or fencing.fault(job.obj)
+    return cluster_affinity.fault(annotations_of(job.obj)) or worker_lost.policy_fault(job.obj)
 
 
 def _naming_fault(called: list[str]) -> str | None:
@@ -174,10 +178,10 @@ def cluster_affinity_warnings(job: Job, dispatcher: str) -> list[str]:
     ]
 
 
-def workload_fault(workload: Json, old: Json | None) -> str | None:
-    if old and model.is_reserved(old):
+def workload_fault(workload: Workload, old: Workload | None) -> str | None:
+    if old and old.is_reserved:
         for field in FIXED_WHILE_RESERVED:
-            if workload["spec"].get(field) != old["spec"].get(field):
+            if workload.spec.get(field) != old.spec.get(field):
                 return (
                     f"spec.{field}: cannot change while the Workload holds quota; "
                     "set spec.active to false first"
@@ -186,4 +190,4 @@ def workload_fault(workload: Json, old: Json | None) -> str | None:
         requests_of(summary.equivalence_key(workload), "", QueueConfig())
     except ValueError as error:
         return str(error)
-    return cluster_affinity.fault(annotations_of(workload))
+    return cluster_affinity.fault(workload.annotations)

@@ -1,22 +1,23 @@
 """Checks edits to a queued job, so that none bypasses its queue or is silently lost."""
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, is_deleting, labels_of
+from fleetqueue.api.objects import is_deleting, labels_of
 from fleetqueue.integrations import paths
 from fleetqueue.integrations.job import Job
-from fleetqueue.workload import model, requests
+from fleetqueue.workload import requests
+from fleetqueue.workload.model import Workload
 
 _HOLD = "`fleetqueue hold` stops it"
 
 
-def guarded(old: Job, new: Job, workload: Json | None) -> tuple[Job, str | None]:
+def guarded(old: Job, new: Job, workload: Workload | None) -> tuple[Job, str | None]:
     """Returns the job as it should be stored, and a warning.
 
     Applying a manifest again would undo `suspend`, so that is kept and not refused.
     """
     if old.decided or new.delegated != old.delegated:
         return new, None
-    may_run = bool(workload and model.may_run(workload))
+    may_run = bool(workload and workload.may_run)
     if workload and not old.suspended and _is_resized(old, new) and not new.delegated:
         # In the same write, or its controller would add pods before it is evicted.
         return new.with_run_policy(suspend=True), "its size has changed, so it is queued again"
@@ -40,13 +41,13 @@ def _is_resized(old: Job, new: Job) -> bool:
         return False  # its schema has yet to be checked, and will refuse it
 
 
-def fault(old: Job, new: Job, workload: Json | None, *, has_default_queue: bool) -> str | None:
+def fault(old: Job, new: Job, workload: Workload | None, *, has_default_queue: bool) -> str | None:
     if old.prebuilt_workload != new.prebuilt_workload:
         return f"metadata.annotations[{names.PREBUILT_WORKLOAD}]: cannot be changed"
     if old.outcome:
         return None
     # A Pod on a manager is gated while it runs on a worker.
-    runs = not old.suspended or bool(workload and model.may_run(workload))
+    runs = not old.suspended or bool(workload and workload.may_run)
     if old.queue_name != new.queue_name:
         place = f"metadata.labels[{names.QUEUE_LABEL}]"
         if runs:
@@ -69,9 +70,9 @@ def fault(old: Job, new: Job, workload: Json | None, *, has_default_queue: bool)
     return new.update_fault(old) or _remote_spec_fault(old, new, workload)
 
 
-def _remote_spec_fault(old: Job, new: Job, workload: Json | None) -> str | None:
+def _remote_spec_fault(old: Job, new: Job, workload: Workload | None) -> str | None:
     """A worker gets a job's spec once for each admission, and a manager may not edit it there."""
-    worker = model.winner_of(workload) if workload and model.may_run(workload) else None
+    worker = workload.winner if workload and workload.may_run else None
     if worker is None or is_deleting(new.obj) or _is_resized(old, new):
         return None
     before, after = (j.with_run_policy(suspend=True).portable().parts[0] for j in (old, new))
@@ -95,10 +96,10 @@ def move_fault(job: Job, for_fleet: bool) -> str | None:
     )
 
 
-def resize_fault(old: Job, new: Job, workload: Json | None) -> str | None:
+def resize_fault(old: Job, new: Job, workload: Workload | None) -> str | None:
     """Refuses to resize a Pod in place, because queueing it again would delete it."""
     before, after = (requests.pod_requests(job.parts[0]["spec"], {}, {}) for job in (old, new))
-    held = not old.suspended or bool(workload and model.is_reserved(workload))
+    held = not old.suspended or bool(workload and workload.is_reserved)
     if before == after or not (held or old.group):
         return None
     return (

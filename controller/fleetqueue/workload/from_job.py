@@ -10,13 +10,12 @@ from fleetqueue.api import names
 from fleetqueue.api.objects import (
     Json,
     annotations_of,
-    controller_of,
     dig,
     labels_of,
-    with_metadata,
 )
 from fleetqueue.api.resources import PRIORITY_CLASS, WORKLOAD, WORKLOAD_PRIORITY_CLASS
-from fleetqueue.integrations.job import GROUP_UID, Job, spec_hash
+from fleetqueue.integrations.job import Job, spec_hash
+from fleetqueue.workload.model import Workload
 
 MAX_INT32 = 2**31 - 1
 _FROM_THE_JOB = (*names.SELECTOR_ANNOTATIONS, names.ON_WORKER_LOST_ANNOTATION)
@@ -55,67 +54,52 @@ class Priorities:
         return {"priority": values[name], "priorityClassRef": reference}
 
 
-def new_workload(job: Job, priorities: Priorities, copied_labels: Collection[str]) -> Json:
+def new_workload(job: Job, priorities: Priorities, copied_labels: Collection[str]) -> Workload:
     metadata = job.obj["metadata"]
     submitted = f"{metadata['creationTimestamp']}/{metadata['resourceVersion']}"
-    workload = WORKLOAD.new(
+    obj = WORKLOAD.new(
         job.workload_key,
         metadata={
             "labels": {k: v for k, v in labels_of(job.obj).items() if k in copied_labels},
-            "annotations": {names.SUBMITTED_ANNOTATION: submitted} | _placement_marks(job),
+            "annotations": {names.SUBMITTED_ANNOTATION: submitted} | _placement_annotations(job),
         },
         spec=priorities.spec_for(job),
     )
-    return adopted(refitted(_with_class_value(workload, priorities), job), job)
+    return owned_by(with_spec_of(_with_class_value(Workload(obj), priorities), job), job)
 
 
-def adopted(workload: Json, job: Job) -> Json:
+def owned_by(workload: Workload, job: Job) -> Workload:
     resource, parts = job.kind.resource, [part["metadata"] for part in job.parts]
     typed = {"apiVersion": resource.api_version, "kind": resource.kind}
     owners = [typed | {"name": part["name"], "uid": part["uid"]} for part in parts]
     owners[0] |= {"controller": True, "blockOwnerDeletion": True}
-    others = workload["metadata"].get("ownerReferences", ())
+    others = workload.owners
     if job.group:
         others = [owner for owner in others if not resource.describes(owner)]
-        marked = annotations_of(workload) | {names.GROUP_WORKLOAD_ANNOTATION: "true"}
-        workload = with_metadata(workload, annotations=marked)
+        workload = workload.with_annotations({names.GROUP_WORKLOAD_ANNOTATION: "true"})
     # A manager holds the quota for its copy. A finalizer there would only cost a write to remove.
-    held = () if names.ORIGIN_LABEL in labels_of(workload) else (names.IN_USE_FINALIZER,)
-    return with_metadata(
-        workload,
-        labels=labels_of(workload) | {names.JOB_UID_LABEL: job.uid},
+    held = () if workload.is_copy else (names.IN_USE_FINALIZER,)
+    return workload.with_metadata(
+        labels=workload.labels | {names.JOB_UID_LABEL: job.uid},
         ownerReferences=[*others, *owners],
-        finalizers=sorted({*workload["metadata"].get("finalizers", ()), *held}),
+        finalizers=sorted({*workload.metadata.get("finalizers", ()), *held}),
     )
 
 
-def owner_uid(workload: Json) -> str | None:
-    """The job that the Workload belongs to, or belonged to before it was orphaned."""
-    if names.GROUP_WORKLOAD_ANNOTATION in annotations_of(workload) and workload["metadata"].get(
-        "ownerReferences"
-    ):
-        return GROUP_UID
-    return dig(controller_of(workload), "uid") or labels_of(workload).get(names.JOB_UID_LABEL)
-
-
-def refitted(workload: Json, job: Job) -> Json:
-    """With the job's present pod sets, queue and time limit."""
+def with_spec_of(workload: Workload, job: Job) -> Workload:
+    """The Workload with the job's present pod sets, queue and time limit."""
     pod_sets = job.workload_pod_sets()
-    spec = workload["spec"] | {
-        "podSets": pod_sets,
-        "queueName": job.queue_name or None,
-        "maximumExecutionTimeSeconds": time_limit(job),
-    }
-    annotations = annotations_of(workload) | {names.SPEC_HASH_ANNOTATION: spec_hash(pod_sets)}
-    return with_metadata(workload, annotations=annotations) | {
-        "spec": {key: value for key, value in spec.items() if value is not None}
-    }
+    return workload.with_annotations({names.SPEC_HASH_ANNOTATION: spec_hash(pod_sets)}).with_spec(
+        podSets=pod_sets,
+        queueName=job.queue_name or None,
+        maximumExecutionTimeSeconds=time_limit(job),
+    )
 
 
-def was_edited(job: Job, workload: Json) -> bool:
+def was_edited(job: Job, workload: Workload) -> bool:
     """Whether a job that has not started differs from what its Workload was made of."""
-    spec = workload["spec"]
-    recorded = annotations_of(workload).get(names.SPEC_HASH_ANNOTATION)
+    spec = workload.spec
+    recorded = workload.annotations.get(names.SPEC_HASH_ANNOTATION)
     return (
         spec.get("queueName", "") != job.queue_name
         or spec.get("maximumExecutionTimeSeconds") != time_limit(job)
@@ -127,49 +111,49 @@ def was_edited(job: Job, workload: Json) -> bool:
     )
 
 
-def reprioritised(workload: Json, job: Job, priorities: Priorities) -> Json | None:
+def with_priority_of(workload: Workload, job: Job, priorities: Priorities) -> Workload | None:
     """The Workload after its job's priority label or that class's value has changed, else None."""
     if _class_of(workload) != labels_of(job.obj).get(names.PRIORITY_CLASS_LABEL, ""):
-        spec = {key: value for key, value in workload["spec"].items() if key != "priorityClassRef"}
         try:
-            changed = workload | {"spec": spec | priorities.spec_for(job)}
+            changed = workload.with_spec(**{"priorityClassRef": None} | priorities.spec_for(job))
         except UnknownPriorityClass:
             return None  # the old priority holds until the class exists
         return _with_class_value(changed, priorities)
-    return revalued(workload, priorities)
+    return with_class_priority(workload, priorities)
 
 
-def awaited_class(workload: Json, job: Job, priorities: Priorities) -> str | None:
+def awaited_class(workload: Workload, job: Job, priorities: Priorities) -> str | None:
     """The class that the job's label has been changed to, if that does not exist."""
     name = labels_of(job.obj).get(names.PRIORITY_CLASS_LABEL)
     return None if name == _class_of(workload) or name in priorities.workload_classes else name
 
 
-def revalued(workload: Json, priorities: Priorities) -> Json | None:
+def with_class_priority(workload: Workload, priorities: Priorities) -> Workload | None:
     """The Workload after its class's value has changed, else None. A copy follows its manager."""
     value = priorities.workload_classes.get(_class_of(workload))
-    noted = annotations_of(workload).get(names.CLASS_VALUE_ANNOTATION)
-    if value is None or noted == str(value) or names.ORIGIN_LABEL in labels_of(workload):
+    noted = workload.annotations.get(names.CLASS_VALUE_ANNOTATION)
+    if value is None or noted == str(value) or workload.is_copy:
         return None  # so a priority that was edited by hand stays
-    spec = workload["spec"] | ({} if noted is None else {"priority": value})
-    return _with_class_value(workload | {"spec": spec}, priorities)
+    changed = workload if noted is None else workload.with_spec(priority=value)
+    return _with_class_value(changed, priorities)
 
 
-def _class_of(workload: Json) -> str:
-    reference = workload["spec"].get("priorityClassRef", {})
+def _class_of(workload: Workload) -> str:
+    reference = workload.spec.get("priorityClassRef", {})
     return reference["name"] if reference.get("kind") == WORKLOAD_PRIORITY_CLASS.kind else ""
 
 
-def _with_class_value(workload: Json, priorities: Priorities) -> Json:
+def _with_class_value(workload: Workload, priorities: Priorities) -> Workload:
     if (value := priorities.workload_classes.get(_class_of(workload))) is None:
         return workload
-    noted = annotations_of(workload) | {names.CLASS_VALUE_ANNOTATION: str(value)}
-    return with_metadata(workload, annotations=noted)
+    return workload.with_annotations({names.CLASS_VALUE_ANNOTATION: str(value)})
 
 
-def remarked(workload: Json, job: Job, queue_policy: str | None = None) -> Json | None:
+def with_annotations_of(
+    workload: Workload, job: Job, queue_policy: str | None = None
+) -> Workload | None:
     """The Workload after its job's labels or placement annotations have changed, else None."""
-    stored, marks = annotations_of(workload), _placement_marks(job)
+    stored, from_the_job = workload.annotations, _placement_annotations(job)
     ours: Collection[str] = _FROM_THE_JOB
     if job.prebuilt_workload:
         if not job.delegated:
@@ -178,19 +162,19 @@ def remarked(workload: Json, job: Job, queue_policy: str | None = None) -> Json 
         ours = [*stored.get(names.INHERITED_ANNOTATION, "").split(), names.INHERITED_ANNOTATION]
     kept = {key: value for key, value in stored.items() if key not in ours}
     inherited = {names.ON_WORKER_LOST_ANNOTATION: queue_policy} if queue_policy else {}
-    wanted = inherited | kept | marks
+    wanted = inherited | kept | from_the_job
     added = [key for key in _FROM_THE_JOB if key in wanted and key not in kept]
     if job.prebuilt_workload and added:
         wanted[names.INHERITED_ANNOTATION] = " ".join(added)
-    return None if wanted == stored else with_metadata(workload, annotations=wanted)
+    return None if wanted == stored else workload.with_metadata(annotations=wanted)
 
 
-def _placement_marks(job: Job) -> dict[str, str]:
+def _placement_annotations(job: Job) -> dict[str, str]:
     if not job.delegated:
         return {}
     labels = orjson.dumps(labels_of(job.obj), option=orjson.OPT_SORT_KEYS).decode()
-    wishes = {k: v for k, v in annotations_of(job.obj).items() if k in _FROM_THE_JOB}
-    return {names.DELEGATED_ANNOTATION: "true", names.JOB_LABELS_ANNOTATION: labels, **wishes}
+    asked = {k: v for k, v in annotations_of(job.obj).items() if k in _FROM_THE_JOB}
+    return {names.DELEGATED_ANNOTATION: "true", names.JOB_LABELS_ANNOTATION: labels, **asked}
 
 
 def time_limit(job: Job) -> int | None:

@@ -1,240 +1,339 @@
-"""Reading a Workload, and the small summary of it that stays in memory."""
+"""The Workload, as a typed view over its JSON. A copy on a worker is a type of its own."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from enum import StrEnum
+from typing import Any, Self
 
-from fleetqueue.api import conditions, names, quantity
-from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, State
-from fleetqueue.api.objects import (
-    Json,
-    annotations_of,
-    dig,
-    is_deleting,
-    join_key,
-    namespace_of,
-)
-
-FlavorResource = tuple[str, str]
-"""A flavor and a resource: the unit that quota is kept in."""
-Usage = dict[FlavorResource, int]
+from fleetqueue.api import conditions, names, objects
+from fleetqueue.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, State
+from fleetqueue.api.objects import Json, dig
+from fleetqueue.api.versions import spelling
 
 PODS_READY = "PodsReady"
 PODS_READY_TIMEOUT = "PodsReadyTimeout"
 WAITING_FOR_PODS = "WaitingForPods"
 WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
 PODS_STUCK = "PodsStuckTerminating"
+FENCED = "Fenced"
+"""On a copy, this says that its worker will fence it; on the manager, that the winner said so."""
 PODS_NOT_STARTED = State(False, "WaitForStart", "Not all pods are ready or succeeded")
 OUT_OF_TIME = "MaximumExecutionTimeExceeded", "exceeding the maximum execution time"
 
-_ELASTIC = f"{names.KUEUE_GROUP}/elastic-job"
-_POD_SET_MARK = f"{names.KUEUE_GROUP}/podset-"
-_TOPOLOGY_REQUESTS = {"required", "preferred", "unconstrained", "podSetSliceRequiredTopology"}
+REQUEUE, FENCE, WAIT = ON_WORKER_LOST = ("Requeue", "Fence", "Wait")
+
+GROUP_UID = "pod-group"
+"""A pod group outlives any of its Pods. Its Workload has its name, which tells it from others."""
 
 
-class Rank(NamedTuple):
-    """Sorts Workloads in the order that they are served."""
-
-    negated_priority: int
-    queued_at: float
-    sequence: int
-    key: str
-
-
-@dataclass(frozen=True, slots=True)
-class QuotaReservation:
-    """The quota that an unfinished Workload holds."""
-
-    cluster_queue: str
-    usage: Usage
-    admitted: bool
-    since: float = 0
-    stopping: bool = False
-    unready_checks: tuple[str, ...] = ()
-    ready: bool = False
-    """Its pods are. Known only where the configuration waits for that."""
-    stuck: bool = False
-    """It is stopping, but nobody can tell when its last pods will have gone."""
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RESERVED = "QuotaReserved"
+    """It has quota, and waits for an admission check, such as MultiKueue's."""
+    ADMITTED = "Admitted"
+    STOPPING = "Stopping"
+    """It has been evicted, and keeps its quota until its job has stopped."""
+    FINISHED = "Finished"
 
 
-@dataclass(frozen=True, slots=True)
-class WorkloadInfo:
-    uid: str
-    generation: int
-    local_queue: str
-    rank: Rank
-    equivalence_key: str
-    """All that admission looks at, as JSON. Equivalent Workloads share the string."""
-    waiting: bool
-    reservation: QuotaReservation | None
-    winner: str | None
-    nominees: tuple[str, ...]
-    kind: str = ""
-    """The kind of its job."""
-    job_labels: str = ""
-    """As JSON; only for a job that goes to a worker."""
-    avoid: str = ""
-    fenced: bool = False
-    """It is a copy that must stop if its manager falls silent."""
-    answer: State | None = field(default=None, compare=False)
-    """For a copy: why it has no quota. The worker's own scheduler wrote that, so it is no news."""
+class AnyWorkload:
+    """What can be read from either type. It is never changed in place, except by `StatusUpdate`."""
+
+    __slots__ = ("_obj",)
+
+    def __init__(self, obj: Json) -> None:
+        self._obj = obj
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self._obj == other._obj
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._obj})"
+
+    @property
+    def stored(self) -> Json:
+        """The JSON to write."""
+        return self._obj
+
+    # Metadata
+
+    @property
+    def metadata(self) -> Json:
+        metadata: Json = self._obj["metadata"]
+        return metadata
 
     @property
     def key(self) -> str:
-        return self.rank.key
+        return objects.key_of(self._obj)
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata["name"])
+
+    @property
+    def namespace(self) -> str:
+        return objects.namespace_of(self._obj)
+
+    @property
+    def uid(self) -> str:
+        return str(self.metadata["uid"])
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.get("labels") or {}
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.metadata.get("annotations") or {}
+
+    @property
+    def has_finalizer(self) -> bool:
+        return names.IN_USE_FINALIZER in objects.finalizers_of(self._obj)
+
+    @property
+    def is_deleting(self) -> bool:
+        return objects.is_deleting(self._obj)
+
+    @property
+    def is_copy(self) -> bool:
+        """True if a manager has sent it."""
+        return names.ORIGIN_LABEL in self.labels
+
+    @property
+    def owners(self) -> list[Json]:
+        return self.metadata.get("ownerReferences") or []
+
+    @property
+    def reference(self) -> Json:
+        """An owner reference to it."""
+        typed = {"apiVersion": self._obj["apiVersion"], "kind": self._obj["kind"]}
+        return typed | {"name": self.name, "uid": self.uid}
+
+    @property
+    def controller(self) -> Json | None:
+        """The owner reference to its job."""
+        return objects.controller_of(self._obj)
+
+    @property
+    def owner_uid(self) -> str | None:
+        """The job that it belongs to, or belonged to before it was orphaned."""
+        if self.owners and names.GROUP_WORKLOAD_ANNOTATION in self.annotations:
+            return GROUP_UID
+        return dig(self.controller, "uid") or self.labels.get(names.JOB_UID_LABEL)
+
+    @property
+    def on_worker_lost(self) -> str | None:
+        """A value that is not understood counts as Wait, which neither stops nor repeats a job."""
+        value = self.annotations.get(names.ON_WORKER_LOST_ANNOTATION)
+        return value if value is None or value in ON_WORKER_LOST else WAIT
+
+    @property
+    def fence_seconds(self) -> int | None:
+        """How long after the manager falls silent the worker is to stop the job."""
+        text = self.annotations.get(names.FENCE_ANNOTATION, "")
+        return int(text) if text.isdecimal() else None
+
+    # Spec
+
+    @property
+    def spec(self) -> Json:
+        spec: Json = self._obj["spec"]
+        return spec
+
+    @property
+    def pod_sets(self) -> list[Json]:
+        pod_sets: list[Json] = self.spec["podSets"]
+        return pod_sets
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """How many pods each pod set asks for."""
+        return {pod_set["name"]: pod_set["count"] for pod_set in self.pod_sets}
+
+    @property
+    def local_queue(self) -> str:
+        """The key of its LocalQueue."""
+        return objects.join_key(self.namespace, self.spec.get("queueName", ""))
 
     @property
     def priority(self) -> int:
-        return -self.rank.negated_priority
+        return int(self.spec.get("priority", 0))
 
     @property
-    def workers(self) -> tuple[str, ...]:
-        return (self.winner,) if self.winner else self.nominees
+    def is_active(self) -> bool:
+        return self.spec.get("active", True) is True
+
+    # Status
+
+    @property
+    def status(self) -> Json:
+        return self._obj.get("status") or {}
+
+    def is_true(self, condition: str) -> bool:
+        return conditions.is_true(self._obj, condition)
+
+    def state_of(self, condition: str) -> State | None:
+        return conditions.state_of(self._obj, condition)
+
+    def true_state(self, condition: str) -> State | None:
+        """What the condition says, if it is true."""
+        state = conditions.state_of(self._obj, condition)
+        return state if state and state.holds else None
+
+    def since(self, condition: str) -> float:
+        return conditions.since(self._obj, condition)
+
+    @property
+    def admission(self) -> Json | None:
+        return self.status.get("admission")
+
+    @property
+    def cluster_queue(self) -> str | None:
+        """The ClusterQueue in which it has reserved quota."""
+        name: str | None = dig(self._obj, "status", "admission", "clusterQueue")
+        return name
+
+    @property
+    def checks(self) -> list[Json]:
+        return self.status.get("admissionChecks") or []
+
+    @property
+    def winner(self) -> str | None:
+        """The worker that runs its job."""
+        return self.status.get("clusterName")
+
+    @property
+    def nominees(self) -> list[str]:
+        return self.status.get("nominatedClusterNames") or []
+
+    @property
+    def reclaimable_pods(self) -> dict[str, int]:
+        """How many pods of each pod set are done and need no replacement."""
+        listed = self.status.get("reclaimablePods") or ()
+        return {entry["name"]: max(entry["count"], 0) for entry in listed}
+
+    @property
+    def pods_left(self) -> dict[str, int]:
+        done = self.reclaimable_pods
+        return {name: max(size - done.get(name, 0), 0) for name, size in self.sizes.items()}
+
+    @property
+    def admitted_sizes(self) -> dict[str, int]:
+        """The sizes of the pod sets that were admitted in part."""
+        asked = {p["name"]: p["count"] for p in self.pod_sets if p.get("minCount")}
+        assignments = dig(self.admission, "podSetAssignments") if asked else None
+        return {
+            each["name"]: each["count"]
+            for each in assignments or ()
+            if 0 < each.get("count", 0) < asked.get(each["name"], 0)
+        }
+
+    # What these add up to
+
+    @property
+    def phase(self) -> Phase:
+        if self.is_finished:
+            return Phase.FINISHED
+        if not self.is_reserved:
+            return Phase.PENDING
+        if self.is_true(EVICTED):
+            return Phase.STOPPING
+        return Phase.ADMITTED if self.is_true(ADMITTED) else Phase.RESERVED
+
+    @property
+    def is_finished(self) -> bool:
+        return self.is_true(FINISHED)
+
+    @property
+    def is_reserved(self) -> bool:
+        """True if it has a quota reservation. A finished Workload keeps it, as a record."""
+        return self.cluster_queue is not None
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.is_reserved and self.is_true(EVICTED)
+
+    @property
+    def can_be_evicted(self) -> bool:
+        return self.phase in (Phase.RESERVED, Phase.ADMITTED)
+
+    @property
+    def is_stuck(self) -> bool:
+        """True if it waits for pods that are past their grace period."""
+        state = self.state_of(WAITING_FOR_PODS)
+        return state is not None and state.reason == PODS_STUCK
+
+    @property
+    def is_out_of_time(self) -> bool:
+        """True if it has been deactivated for its time limit, or is about to be."""
+        states = filter(None, map(self.true_state, (DEACTIVATION_TARGET, EVICTED)))
+        return any(s.reason.removeprefix("DeactivatedDueTo") == OUT_OF_TIME[0] for s in states)
+
+    @property
+    def is_wanted(self) -> bool:
+        """False once it is finished, deleted, deactivated or about to be deactivated."""
+        ended = self.is_deleting or self.is_finished or self.is_true(DEACTIVATION_TARGET)
+        return self.is_active and not ended
+
+    @property
+    def may_run(self) -> bool:
+        return self.phase is Phase.ADMITTED and self.is_wanted
+
+    @property
+    def is_waiting(self) -> bool:
+        """True if it is in its queue: pending, and neither in back-off nor without pods."""
+        if self.is_reserved or dig(self._obj, "status", "requeueState", "requeueAt"):
+            return False
+        return self.is_wanted and not self.is_true(WAITING_FOR_REPLACEMENTS)
+
+    # Changed versions
+
+    def with_metadata(self, **fields: Any) -> Self:
+        return type(self)(objects.with_metadata(self._obj, **fields))
+
+    def with_annotations(self, more: dict[str, str]) -> Self:
+        return self.with_metadata(annotations=self.annotations | more)
+
+    def without_finalizer(self) -> Self:
+        return type(self)(objects.without_finalizer(self._obj, names.IN_USE_FINALIZER))
+
+    def with_spec(self, **fields: Any) -> Self:
+        """A field that is None is removed."""
+        spec = {key: value for key, value in (self.spec | fields).items() if value is not None}
+        return type(self)(self._obj | {"spec": spec})
+
+    def with_status(self, status: Json) -> Self:
+        return type(self)(self._obj | {"status": status})
 
 
-def local_queue_of(workload: Json) -> str:
-    return join_key(namespace_of(workload), workload["spec"].get("queueName", ""))
+class Workload(AnyWorkload):
+    """A Workload of this cluster. It is read in either version's spelling, and stored in both."""
+
+    __slots__ = ()
+
+    def __init__(self, obj: Json) -> None:
+        self._obj = spelling.current(obj)
+
+    @property
+    def stored(self) -> Json:
+        return spelling.both(self._obj)
+
+    @property
+    def attempt(self) -> str:
+        """Names the present reservation, so that a copy for an earlier one can be told apart."""
+        evictions = dig(self._obj, "status", "schedulingStats", "evictions") or ()
+        return f"{self.uid}/{sum(entry['count'] for entry in evictions)}"
 
 
-def cluster_queue_of(workload: Json) -> str | None:
-    """The ClusterQueue in which it has reserved quota."""
-    name: str | None = dig(workload, "status", "admission", "clusterQueue")
-    return name
+class WorkloadCopy(AnyWorkload):
+    """A manager's copy on a worker, which may run Kueue. It is stored as it was read."""
 
+    __slots__ = ()
 
-def winner_of(workload: Json) -> str | None:
-    name: str | None = dig(workload, "status", "clusterName")
-    return name
+    @property
+    def attempt(self) -> str | None:
+        """The `attempt` of the Workload that it was made for. Kueue's copies name none."""
+        return self.annotations.get(names.ATTEMPT_ANNOTATION)
 
-
-def nominees_of(workload: Json) -> list[str]:
-    return dig(workload, "status", "nominatedClusterNames") or []
-
-
-def checks_of(workload: Json) -> list[Json]:
-    return dig(workload, "status", "admissionChecks") or []
-
-
-def is_active(workload: Json) -> bool:
-    return workload["spec"].get("active", True) is True
-
-
-def is_finished(workload: Json) -> bool:
-    return conditions.is_true(workload, FINISHED)
-
-
-def is_reserved(workload: Json) -> bool:
-    return cluster_queue_of(workload) is not None
-
-
-def is_stopping(workload: Json) -> bool:
-    """Evicted, and still holding its quota."""
-    return is_reserved(workload) and conditions.is_true(workload, EVICTED)
-
-
-def is_stuck(workload: Json) -> bool:
-    state = conditions.state_of(workload, WAITING_FOR_PODS)
-    return state is not None and state.reason == PODS_STUCK
-
-
-def is_out_of_time(workload: Json) -> bool:
-    """True if it has been deactivated for its time limit, or is about to be."""
-    marks = (conditions.DEACTIVATION_TARGET, conditions.EVICTED)
-    reasons = {dig(conditions.find_true(workload, mark), "reason") for mark in marks}
-    return not reasons.isdisjoint({OUT_OF_TIME[0], f"DeactivatedDueTo{OUT_OF_TIME[0]}"})
-
-
-def may_run(workload: Json) -> bool:
-    admitted = is_reserved(workload) and conditions.is_true(workload, ADMITTED)
-    return admitted and _is_wanted(workload) and not is_stopping(workload)
-
-
-def is_waiting(workload: Json) -> bool:
-    delayed = dig(workload, "status", "requeueState", "requeueAt")
-    podless = conditions.is_true(workload, WAITING_FOR_REPLACEMENTS)
-    return _is_wanted(workload) and not (is_reserved(workload) or delayed or podless)
-
-
-def unsupported_needs(workload: Json, job: Json | None = None) -> list[str]:
-    """What it asks for that this cluster's queueing does not act on."""
-    pod_sets = workload["spec"]["podSets"]
-    marks = [key for p in pod_sets for key in _keys(dig(p, "template", "metadata", "annotations"))]
-    requests = [key for p in pod_sets for key in _keys(p.get("topologyRequest"))]
-    needs = {
-        "topology-aware scheduling": not _TOPOLOGY_REQUESTS.isdisjoint(requests)
-        or any(key.startswith(_POD_SET_MARK) and "topology" in key for key in marks),
-        "quota for resourceClaims (DRA)": any(
-            dig(p, "template", "spec", "resourceClaims") for p in pod_sets
-        ),
-        "elastic jobs": "true" in (annotations_of(o).get(_ELASTIC) for o in (workload, job or {})),
-    }
-    return [name for name, needed in needs.items() if needed]
-
-
-def _keys(mapping: object) -> list[str]:
-    return list(mapping) if isinstance(mapping, dict) else []
-
-
-def attempt_of(workload: Json) -> str:
-    """Names the present reservation, so that copies made for an earlier one can be told apart."""
-    evictions = dig(workload, "status", "schedulingStats", "evictions") or ()
-    return f"{workload['metadata']['uid']}/{sum(entry['count'] for entry in evictions)}"
-
-
-def reclaimable_of(workload: Json) -> dict[str, int]:
-    """How many pods of each pod set are done and need no replacement."""
-    listed = dig(workload, "status", "reclaimablePods") or ()
-    return {entry["name"]: max(entry["count"], 0) for entry in listed}
-
-
-def pods_left(workload: Json) -> dict[str, int]:
-    done, pod_sets = reclaimable_of(workload), workload["spec"]["podSets"]
-    return {p["name"]: max(p["count"] - done.get(p["name"], 0), 0) for p in pod_sets}
-
-
-def _is_wanted(workload: Json) -> bool:
-    return (
-        is_active(workload)
-        and not is_finished(workload)
-        and not is_deleting(workload)
-        and not conditions.is_true(workload, conditions.DEACTIVATION_TARGET)
-    )
-
-
-def usage_of(admission: Json) -> Usage:
-    usage: Usage = {}
-    for assignment in admission["podSetAssignments"]:
-        flavors = assignment.get("flavors") or {}
-        for resource, amount in (assignment.get("resourceUsage") or {}).items():
-            if resource in flavors:
-                slot = flavors[resource], resource
-                usage[slot] = usage.get(slot, 0) + quantity.parse_units(resource, amount)
-    return usage
-
-
-def _usage_left(workload: Json, admission: Json) -> Usage:
-    sizes = {pod_set["name"]: pod_set["count"] for pod_set in workload["spec"]["podSets"]}
-    left = pods_left(workload)
-    usage: Usage = {}
-    for assignment in admission["podSetAssignments"]:
-        admitted = assignment.get("count") or sizes.get(assignment["name"]) or 1
-        pods = min(left.get(assignment["name"], admitted), admitted)
-        for slot, units in usage_of({"podSetAssignments": [assignment]}).items():
-            usage[slot] = usage.get(slot, 0) + units * pods // admitted
-    return usage
-
-
-def reservation_of(workload: Json) -> QuotaReservation | None:
-    admission = dig(workload, "status", "admission")
-    if not admission or is_finished(workload):
-        return None
-    stuck = is_stuck(workload)
-    return QuotaReservation(
-        admission["clusterQueue"],
-        _usage_left(workload, admission) if reclaimable_of(workload) else usage_of(admission),
-        admitted=conditions.is_true(workload, ADMITTED),
-        since=conditions.since(workload, conditions.QUOTA_RESERVED),
-        stopping=stuck or is_stopping(workload) or not _is_wanted(workload),
-        stuck=stuck,
-        unready_checks=tuple(c["name"] for c in checks_of(workload) if c["state"] != "Ready"),
-        ready=conditions.is_true(workload, PODS_READY),
-    )
+    def with_priority_of(self, workload: Workload) -> Self:
+        spec = workload.stored["spec"]
+        fields = "priority", "priorityClassRef", *spelling.OLD_PRIORITY_FIELDS
+        return self.with_spec(**{field: spec.get(field) for field in fields})

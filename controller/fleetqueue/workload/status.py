@@ -1,8 +1,8 @@
 """The transitions of a Workload's status.
 
-    waiting --reserve--> reserved --(all checks Ready)--> admitted
+    PENDING --reserve--> RESERVED --(all checks Ready)--> ADMITTED
        ^                     |                               |
-       +------release--- stopping <----------evict-----------+
+       +------release--- STOPPING <----------evict-----------+
 
 Eviction has two steps, so that quota is held until the job has stopped. Any state can finish.
 """
@@ -10,7 +10,7 @@ Eviction has two steps, so that quota is held until the job has stopped. Any sta
 from collections.abc import Mapping, Sequence
 
 from fleetqueue.api import conditions
-from fleetqueue.api.actions import Action, UpdateStatus
+from fleetqueue.api.actions import UpdateStatus, Write
 from fleetqueue.api.conditions import (
     ADMITTED,
     DEACTIVATION_TARGET,
@@ -23,7 +23,8 @@ from fleetqueue.api.conditions import (
 )
 from fleetqueue.api.objects import Json, clone, dig, put
 from fleetqueue.api.times import format_time, parse_time
-from fleetqueue.workload import fencing, model
+from fleetqueue.workload import model, unsupported
+from fleetqueue.workload.model import AnyWorkload, Workload
 
 NO_PODS_LEFT = "The pod group has no pod left to run; create the missing pods, or cancel it"
 _BACK_IN_QUEUE = {
@@ -34,17 +35,19 @@ _BACK_IN_QUEUE = {
 }
 
 
-class Record:
+class StatusUpdate:
     """A working copy of a Workload, so that several transitions cost one write."""
 
-    def __init__(self, workload: Json, now: float) -> None:
-        self._stored = workload.get("status") or {}
-        self._status = clone(self._stored)
-        self.workload = {**workload, "status": self._status}
+    def __init__(self, workload: Workload, now: float) -> None:
+        self._before = workload.status
+        self._status = clone(self._before)
+        self._obj = {"metadata": workload.metadata, "status": self._status}
+        self.workload = workload.with_status(self._status)
+        """It shows each transition at once."""
         self.now = now
 
-    def write(self) -> list[Action]:
-        return [] if self._status == self._stored else [UpdateStatus(self.workload)]
+    def write(self) -> list[Write]:
+        return [] if self._status == self._before else [UpdateStatus(self.workload.stored)]
 
     def wait(
         self,
@@ -61,22 +64,22 @@ class Record:
         self._status["admission"] = admission
         self._status.pop("resourceRequests", None)
         message = f"Quota reserved in ClusterQueue {admission['clusterQueue']}"
-        if ignored := model.unsupported_needs(self.workload, job):
+        if ignored := unsupported.features(self.workload, job):
             message += f". Not supported, and without effect here: {', '.join(ignored)}"
         self._set(QUOTA_RESERVED, True, "QuotaReserved", message)
         for kind in (EVICTED, PREEMPTED):
-            if earlier := conditions.find_true(self.workload, kind):
-                self._set(kind, False, "QuotaReserved", f"Previously: {earlier['message']}")
+            if earlier := self.workload.true_state(kind):
+                self._set(kind, False, "QuotaReserved", f"Previously: {earlier.message}")
         self.requeue()
 
     def require_checks(self, names: Sequence[str]) -> None:
-        known = {check["name"]: check for check in model.checks_of(self.workload)}
+        known = {check["name"]: check for check in self.workload.checks}
         if known.keys() != set(names):
             checks = [known.get(name) or self._new_check(name, "Pending", "") for name in names]
             put(self._status, "admissionChecks", checks)
 
     def check(self, name: str) -> Json | None:
-        return next((c for c in model.checks_of(self.workload) if c["name"] == name), None)
+        return next((c for c in self.workload.checks if c["name"] == name), None)
 
     def set_check(self, name: str, state: str, message: str) -> None:
         check = self.check(name)
@@ -93,10 +96,7 @@ class Record:
         put(self._status, "nominatedClusterNames", list(workers))
 
     def promise_fence(self, state: State | None) -> None:
-        if state:
-            conditions.set_state(self.workload, fencing.FENCED, state, self.now)
-        else:
-            conditions.remove(self.workload, fencing.FENCED)
+        self._put(model.FENCED, state)
 
     def assign(self, worker: str, check: str) -> None:
         self.nominate([])
@@ -104,21 +104,24 @@ class Record:
         self.set_check(check, "Ready", f'The workload was admitted on "{worker}"')
 
     def admit_if_ready(self) -> None:
-        ready = all(check["state"] == "Ready" for check in model.checks_of(self.workload))
-        if ready and not conditions.is_true(self.workload, ADMITTED):
+        ready = all(check["state"] == "Ready" for check in self.workload.checks)
+        if ready and not self.workload.is_true(ADMITTED):
             self._set(ADMITTED, True, "Admitted", "The workload is admitted")
 
     def report_pods(self, state: State) -> None:
-        conditions.set_state(self.workload, model.PODS_READY, state, self.now)
+        conditions.set_state(self._obj, model.PODS_READY, state, self.now)
 
     def await_pods(self, state: State) -> None:
-        conditions.set_state(self.workload, model.WAITING_FOR_PODS, state, self.now)
+        conditions.set_state(self._obj, model.WAITING_FOR_PODS, state, self.now)
+
+    def report_unreachable(self, state: State | None) -> None:
+        self._put(conditions.WORKER_UNREACHABLE, state)
 
     def await_replacements(self, waits: bool) -> None:
         kind = model.WAITING_FOR_REPLACEMENTS
         if waits:
             self._set(kind, True, "PodsFailed", NO_PODS_LEFT)
-        elif conditions.is_true(self.workload, kind):
+        elif self.workload.is_true(kind):
             self._set(kind, False, "PodsReplaced", "No pods need replacement")
 
     def reclaim(self, pods: Mapping[str, int]) -> None:
@@ -137,41 +140,41 @@ class Record:
 
     def deactivate(self) -> None:
         """Record that `spec.active` is false."""
-        target = conditions.find_true(self.workload, DEACTIVATION_TARGET)
-        cause = target["reason"] if target else ""
+        target = self.workload.true_state(DEACTIVATION_TARGET)
+        cause = target.reason if target else ""
         reason = f"DeactivatedDueTo{cause}" if cause else "Deactivated"
-        message = "The workload is deactivated" + (f" due to {target['message']}" if target else "")
-        eviction = conditions.find_true(self.workload, EVICTED)
-        if target or not (eviction and eviction["reason"].startswith("Deactivated")):
-            if target and not model.is_reserved(self.workload):
-                conditions.remove(self.workload, EVICTED)  # retention counts from its time
+        message = "The workload is deactivated" + (f" due to {target.message}" if target else "")
+        eviction = self.workload.true_state(EVICTED)
+        if target or not (eviction and eviction.reason.startswith("Deactivated")):
+            if target and not self.workload.is_reserved:
+                conditions.remove(self._obj, EVICTED)  # retention counts from its time
             self.evict(reason, message, cause)
-        conditions.remove(self.workload, DEACTIVATION_TARGET)
+        conditions.remove(self._obj, DEACTIVATION_TARGET)
         self._status.pop("requeueState", None)
 
     def reactivate(self) -> None:
         """Forget what deactivated it. Retention would delete the job if its user now stopped it."""
-        eviction = conditions.find_true(self.workload, EVICTED)
-        if eviction and eviction["reason"].startswith("DeactivatedDueTo"):
+        eviction = self.workload.true_state(EVICTED)
+        if eviction and eviction.reason.startswith("DeactivatedDueTo"):
             self._set(EVICTED, True, "Deactivated", "The workload is deactivated")
 
     def evict(self, reason: str, message: str, cause: str = "") -> None:
         """The first step. `clusterName` stays, so that a restart still knows whom to wait for."""
-        if model.is_reserved(self.workload) and not model.is_stopping(self.workload):
+        if self.workload.is_reserved and not self.workload.is_stopping:
             self._count_eviction(reason.partition("DueTo")[0], cause)
         self._set(EVICTED, True, reason, message)
         self.nominate([])
-        for check in model.checks_of(self.workload):
+        for check in self.workload.checks:
             self._reset(check)
 
     def preempt(self, reason: str, message: str) -> None:
-        if not conditions.is_true(self.workload, PREEMPTED):
+        if not self.workload.is_true(PREEMPTED):
             self._set(PREEMPTED, True, reason, message)
         self.evict("Preempted", message)
 
     def release(self) -> None:
         """The second step, once the job has stopped."""
-        eviction = conditions.state_of(self.workload, EVICTED)
+        eviction = self.workload.state_of(EVICTED)
         assert eviction is not None
         self._set(QUOTA_RESERVED, False, "Pending", eviction.message)
         self.nominate([])
@@ -181,37 +184,37 @@ class Record:
             self._status.pop("accumulatedPastExecutionTimeSeconds", None)
 
     def forget_reservation(self) -> None:
-        if conditions.is_true(self.workload, ADMITTED):
+        if self.workload.is_true(ADMITTED):
             self._status["accumulatedPastExecutionTimeSeconds"] = int(self.execution_time)
             self._set(ADMITTED, False, "NoReservation", "The workload has no reservation")
         if self._status.pop("clusterName", None):
-            if not conditions.is_true(self.workload, EVICTED):
+            if not self.workload.is_true(EVICTED):
                 self._count_eviction("ReservationRemoved", "")  # which outdates its copy
-            for check in model.checks_of(self.workload):
+            for check in self.workload.checks:
                 self._reset(check)
         self._status.pop("admission", None)
-        if conditions.find(self.workload, model.WAITING_FOR_PODS):
-            conditions.remove(self.workload, model.WAITING_FOR_PODS)
+        if conditions.find(self._obj, model.WAITING_FOR_PODS):
+            conditions.remove(self._obj, model.WAITING_FOR_PODS)
             self.reclaim({})  # the pods that stopped in time are needed again
-        if conditions.find(self.workload, model.PODS_READY):
+        if conditions.find(self._obj, model.PODS_READY):
             self.report_pods(model.PODS_NOT_STARTED)
         self.promise_fence(None)
-        conditions.remove(self.workload, conditions.WORKER_UNREACHABLE)
+        conditions.remove(self._obj, conditions.WORKER_UNREACHABLE)
 
     def requeue(self) -> None:
         """Note that what kept an evicted Workload out of its queue is over."""
         delay = {k: v for k, v in self._status.get("requeueState", {}).items() if k != "requeueAt"}
         put(self._status, "requeueState", delay)
-        state = conditions.state_of(self.workload, REQUEUED)
+        state = self.workload.state_of(REQUEUED)
         if state and not state.holds:
             other = "Reactivated" if state.reason.startswith("Deactivated") else state.reason
             reason = _BACK_IN_QUEUE.get(state.reason, other)
             self._set(REQUEUED, True, reason, "The workload is back in its queue")
 
     def finish(self, reason: str, message: str) -> None:
-        conditions.remove(self.workload, model.WAITING_FOR_PODS)
+        conditions.remove(self._obj, model.WAITING_FOR_PODS)
         self._set(FINISHED, True, reason, message)
-        conditions.remove(self.workload, conditions.WORKER_UNREACHABLE)
+        conditions.remove(self._obj, conditions.WORKER_UNREACHABLE)
 
     @property
     def requeue_at(self) -> float | None:
@@ -221,7 +224,7 @@ class Record:
     @property
     def execution_time(self) -> float:
         past: int = self._status.get("accumulatedPastExecutionTimeSeconds", 0)
-        return past + max(self.now - conditions.since(self.workload, ADMITTED), 0)
+        return past + max(self.now - self.workload.since(ADMITTED), 0)
 
     def _reset(self, check: Json) -> None:
         if check["state"] == "Pending":
@@ -251,4 +254,19 @@ class Record:
         }
 
     def _set(self, kind: str, holds: bool, reason: str, message: str) -> None:
-        conditions.set_state(self.workload, kind, State(holds, reason, message), self.now)
+        conditions.set_state(self._obj, kind, State(holds, reason, message), self.now)
+
+    def _put(self, kind: str, state: State | None) -> None:
+        if state:
+            conditions.set_state(self._obj, kind, state, self.now)
+        else:
+            conditions.remove(self._obj, kind)
+
+
+def target_deactivation(
+    workload: AnyWorkload, reason: str, message: str, now: float
+) -> list[Write]:
+    """The one transition that a manager also makes on a copy."""
+    obj = clone(workload.stored)
+    conditions.set_state(obj, DEACTIVATION_TARGET, State(True, reason, message), now)
+    return [] if obj == workload.stored else [UpdateStatus(obj)]

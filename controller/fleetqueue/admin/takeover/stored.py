@@ -17,7 +17,6 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.api.resources import CRD, WORKLOAD
 from fleetqueue.api.versions import conversion, spelling
-from fleetqueue.workload import model
 
 CATEGORY = "fleetqueue"
 KEEP = {"helm.sh/resource-policy": "keep"}
@@ -148,4 +147,6 @@ def order_annotations(waiting: Iterable[Json]) -> dict[str, str]:
 
 
 def is_pending(workload: Json) -> bool:
-    return not (model.is_finished(workload) or conditions.is_true(workload, conditions.ADMITTED))
+    return not any(
+        conditions.is_true(workload, c) for c in (conditions.FINISHED, conditions.ADMITTED)
+    )

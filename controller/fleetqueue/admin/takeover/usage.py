@@ -8,7 +8,8 @@ from fleetqueue.api import names
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import Json, clone, dig, key_of, labels_of
 from fleetqueue.integrations.job import Integration
-from fleetqueue.workload import model
+from fleetqueue.workload import unsupported
+from fleetqueue.workload.model import Workload
 
 MAX_NAMED = 3
 _SHORT_NAME = 63
@@ -41,7 +42,7 @@ class Findings:
     def _features(self, obj: Json) -> Iterable[str]:
         spec = obj.get("spec") or {}
         if obj["kind"] == "Workload":
-            return () if model.is_finished(obj) else self._needs(obj)
+            return () if Workload(obj).is_finished else self._needs(obj)
         used = {
             "topology-aware scheduling": spec.get("topologyName"),
             "provisioning requests": (
@@ -64,7 +65,7 @@ class Findings:
                 workload, names.workload_name(resource, owner["name"], owner["uid"])
             ):
                 yield "names cut by ShortWorkloadNames; let these jobs finish first"
-        yield from model.unsupported_needs(workload)
+        yield from unsupported.features(Workload(workload))
 
 
 def _is_shortened(workload: Json, expected: str) -> bool:

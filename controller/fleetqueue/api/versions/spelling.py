@@ -2,7 +2,7 @@
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, labels_of
-from fleetqueue.api.resources import PRIORITY_CLASS, WORKLOAD, WORKLOAD_PRIORITY_CLASS
+from fleetqueue.api.resources import PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS
 
 OLD_PRIORITY_FIELDS = ("priorityClassName", "priorityClassSource")
 _TIME = "accumulatedPastExecutionTimeSeconds"
@@ -26,9 +26,7 @@ def current(workload: Json) -> Json:
 
 
 def both(obj: Json) -> Json:
-    """Return a Workload with v1beta1's spelling added, and any other object as it is."""
-    if obj["kind"] != WORKLOAD.kind:
-        return obj
+    """Return a Workload with v1beta1's spelling added."""
     spec, status = obj["spec"], obj.get("status") or {}
     if reference := spec.get("priorityClassRef"):
         source = f"{reference['group']}/{reference['kind'].lower()}"

@@ -10,10 +10,10 @@ from fleetqueue.api.view import FINAL_STATES, RUN
 from fleetqueue.cli.fleet import printing
 from fleetqueue.cli.fleet.session import Failure, Session
 from fleetqueue.integrations import registry
-from fleetqueue.integrations.job import GROUP_UID
 from fleetqueue.kube.client import ApiError
 from fleetqueue.visibility import runs
 from fleetqueue.visibility.columns import printable
+from fleetqueue.workload.model import GROUP_UID
 
 
 async def set_active(

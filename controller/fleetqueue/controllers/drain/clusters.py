@@ -40,7 +40,7 @@ class Clusters:
         recorded = {
             key: workload
             for key, info in store.summaries.items()
-            if info.reservation and name in info.workers and (workload := store.get(key))
+            if info.reservation and name in info.workers and (workload := self._local.workload(key))
         }
         views = {key: worker.view(key) for key in sorted(worker.keys() - recorded.keys())}
         found = [key for key, view in views.items() if view.copy or view.job or not view.synced]

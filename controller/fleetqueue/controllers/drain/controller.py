@@ -10,7 +10,7 @@ from fleetqueue.api.objects import join_key
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import writer
 from fleetqueue.controllers.drain.ledger import Ledger
-from fleetqueue.drain import machine, occupants, pools
+from fleetqueue.drain import machine, pools
 from fleetqueue.drain.machine import Alert, Claim, RecordClaims, Step
 from fleetqueue.drain.members import Answer, Member
 from fleetqueue.drain.occupants import EvictPod, EvictWorkload, Occupant
@@ -18,7 +18,7 @@ from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.controller import Controller, Signal, Source, Watch
 from fleetqueue.kube.store import Store
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.workload.status import Record
+from fleetqueue.workload.status import StatusUpdate
 
 CONCURRENCY = 8
 # Pods and Workloads change in bursts; their changes are gathered for this long.
@@ -150,9 +150,9 @@ class DrainController(Controller):
         member, store = self._members.get(eviction.member), self._local.workloads
         if member is None or member.asks_for_idle:
             return  # withdrawn while the evictions before this one were being written
-        workload = store.get(eviction.key)
-        if workload and occupants.can_evict(workload):
-            record = Record(workload, self._local.clock.now())
-            record.evict(eviction.reason, eviction.message)
-            await writer.write(self._local.client, [store], UpdateStatus(record.workload))
+        workload = self._local.workload(eviction.key)
+        if workload and workload.can_be_evicted:
+            update = StatusUpdate(workload, self._local.clock.now())
+            update.evict(eviction.reason, eviction.message)
+            await writer.write(self._local.client, [store], UpdateStatus(update.workload.stored))
             self._target.workload_evicted(eviction.key)

@@ -78,7 +78,7 @@ class Nodes:
             occupants.on_node(
                 name,
                 pod,
-                self._local.workloads.get(pod.workload or ""),
+                self._local.workload(pod.workload or ""),
                 outlived=pod.uid in watch.outlived,
                 refusal=self._evictor.refusal(pod),
             )

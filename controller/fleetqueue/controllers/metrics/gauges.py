@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from fleetqueue.api import conditions, quantity
+from fleetqueue.api import quantity
 from fleetqueue.api.conditions import WORKER_UNREACHABLE
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.clusters import tokens
@@ -147,7 +147,7 @@ class Gauges(Collector):
             info.winner
             for info in self._local.holders()
             if info.winner and not (info.winner in workers and workers[info.winner].synced)
-            if conditions.is_true(self._local.workloads.get(info.key) or {}, WORKER_UNREACHABLE)
+            if (workload := self._local.workload(info.key)) and workload.is_true(WORKER_UNREACHABLE)
         )
         yield _gauge(
             "fleetqueue_worker_stranded_workloads",

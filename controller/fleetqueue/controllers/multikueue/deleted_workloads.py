@@ -6,7 +6,6 @@ removed at once are noted on the MultiKueueCluster, for the next leader.
 
 from typing import Any
 
-from fleetqueue.api.objects import Json
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
@@ -14,7 +13,8 @@ from fleetqueue.controllers import writer
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.multikueue import orphans
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
+from fleetqueue.workload.model import WorkloadCopy
 
 # A worker that answers has usually let go of the job by then, which saves two writes.
 NOTE_AFTER = 2.0
@@ -53,8 +53,8 @@ class DeletedWorkloadsController(Controller):
         self.uids[key] = uid
         self.queue.add_after(self._worker.name, NOTE_AFTER if self._worker.is_current(key) else 0)
 
-    def covers(self, key: str, copy: Json | None) -> bool:
-        uid = orphans.made_for(copy or {})
+    def covers(self, key: str, copy: WorkloadCopy | None) -> bool:
+        uid = orphans.made_for(copy)
         if orphans.short(uid) in self._inherited:
             return True
         return key in self.uids and uid in ("", self.uids[key])
@@ -67,7 +67,7 @@ class DeletedWorkloadsController(Controller):
     async def reconcile(self, name: str) -> None:
         worker, manager = self._worker, self._worker.identity.uid
         if self._inherited and worker.synced:
-            uids = (orphans.made_for(copy or {}) for copy in map(worker.copy, worker.keys()))
+            uids = (orphans.made_for(copy) for copy in map(worker.copy, worker.keys()))
             self._inherited.intersection_update(map(orphans.short, uids))
         waiting = {
             orphans.short(uid)

@@ -5,7 +5,7 @@ from typing import Any
 
 from fleetqueue.api import names
 from fleetqueue.api.actions import Update
-from fleetqueue.api.objects import Json, annotations_of, join_key, labels_of, with_metadata
+from fleetqueue.api.objects import Json, annotations_of, join_key, with_metadata
 from fleetqueue.api.resources import LEASE
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import writer
@@ -14,9 +14,9 @@ from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.lifecycle import eviction
-from fleetqueue.multikueue import shared_workers
-from fleetqueue.workload import fencing
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.multikueue import shared_workers, worker_lost
+from fleetqueue.workload.info import WorkloadInfo
+from fleetqueue.workload.model import Workload
 
 
 class FenceLeaseController(Controller):
@@ -45,11 +45,11 @@ class FenceLeaseController(Controller):
             answered = Update(with_metadata(lease, annotations=annotations))
             await writer.write(self._local.client, [self._leases], answered)
 
-    def last_renewal(self, copy: Json) -> float:
+    def last_renewal(self, copy: Workload) -> float:
         """When the manager of this copy was last heard, by the monotonic clock."""
-        lease = fencing.lease_name(labels_of(copy)[names.ORIGIN_LABEL])
+        lease = worker_lost.lease_name(copy.labels[names.ORIGIN_LABEL])
         key = join_key(self._local.namespace, lease)
-        return self._renewed_at.get((key, shared_workers.manager_of(copy)), 0)
+        return self._renewed_at.get((key, shared_workers.manager_of(copy.stored)), 0)
 
     def _lease_changed(self, key: str, old: Json | None, new: Json | None) -> list[str]:
         if new and new != old:
@@ -75,8 +75,8 @@ class FenceController(Controller):
                 self.queue.add(key)
 
     async def reconcile(self, key: str) -> None:
-        copy, clock = self._local.workloads.get(key), self._local.clock
-        if copy is None or (seconds := fencing.fence_of(copy)) is None:
+        copy, clock = self._local.workload(key), self._local.clock
+        if copy is None or (seconds := copy.fence_seconds) is None:
             return
         heard_at = max(self._seen_at[key], self._leases.last_renewal(copy))
         if (left := heard_at + seconds - clock.monotonic()) > 0:

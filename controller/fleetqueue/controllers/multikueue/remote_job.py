@@ -14,6 +14,7 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.paths import Path, pointer, spelled, value_at
 from fleetqueue.kube.client import FIELD_MANAGER, ApiError, Client
 from fleetqueue.multikueue import dropped_fields, late_writes
+from fleetqueue.workload.model import WorkloadCopy
 
 _GATED_GROUPS = ("", "batch")
 _REMEDY = "upgrade the worker's Kubernetes or CRD, or leave that out of the job"
@@ -28,7 +29,7 @@ class RemoteWriter:
     def __init__(self, local: LocalCluster, worker: Worker) -> None:
         self._local, self._worker = local, worker
 
-    async def create(self, key: str, action: Create, copy: Json | None) -> bool:
+    async def create(self, key: str, action: Create, copy: WorkloadCopy | None) -> bool:
         """False if the worker refused."""
         entry, obj = self._worker.jobs.entry_for(action.obj), action.obj
         self._worker.unsent.pop(key, None)  # before any wait, in which the worker may be lost

@@ -18,9 +18,8 @@ from fleetqueue.kube.client import KubeError
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.multikueue import orphans, provisions, sync
-from fleetqueue.workload import fencing, from_job
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.multikueue import namespace_sync, orphans, sync, worker_lost
+from fleetqueue.workload.info import WorkloadInfo
 
 CONCURRENCY = 8
 # New jobs make us look for their kind on a worker that lacks it, but no more often than this.
@@ -93,7 +92,7 @@ class SyncController(Controller):
         worker, info = self._worker, self._local.workloads.summaries.get(key)
         concerned = worker.synced and (
             (info and worker.name in info.workers)
-            or key in worker.refusals
+            or key in worker.backoffs
             or key in worker.in_doubt
             or key in worker.unsent
             or key in worker.former_names
@@ -136,10 +135,10 @@ class SyncController(Controller):
             self._workers.settled_creates.emit(key)
         info = self._local.workloads.summaries.get(key)
         if info is None or not (info.reservation or info.waiting):
-            self._worker.refusals.pop(key, None)
+            self._worker.backoffs.pop(key, None)
         now = self._local.clock.now()
-        situation = self._gather(key)
-        for action in self._decide(key, situation, now):
+        snapshot = self._gather(key)
+        for action in self._decide(key, snapshot, now):
             match action:
                 case WakeAt():
                     self.queue.add_after(key, action.time - now)
@@ -148,30 +147,30 @@ class SyncController(Controller):
                 case Warn():
                     await writer.warn(self._local, action)
                 case Create():
-                    taken = await self._writer.create(key, action, situation.view.copy)
+                    taken = await self._writer.create(key, action, snapshot.view.copy)
                     self.queue.add(key)  # a namespace or LocalQueue does not wake it by itself
                     if not taken:
                         break
                 case _:
                     await self._writer.write(action)
 
-    def _decide(self, key: str, situation: sync.Mirror, now: float) -> list[Action]:
-        sweep, view = self._sweep, situation.view
+    def _decide(self, key: str, snapshot: sync.Snapshot, now: float) -> list[Action]:
+        sweep, view = self._sweep, snapshot.view
         if view.copy is None or view.job:
             self._worker.unsent.pop(key, None)
         if view.copy is None and view.job is None:
             self._deleted.forget(key)
-        orphaned = orphans.is_orphan(situation, withdrawn=self._deleted.covers(key, view.copy))
+        orphaned = orphans.is_orphan(snapshot, withdrawn=self._deleted.covers(key, view.copy))
         sweep.note(key, orphaned=orphaned)
         if not orphaned:
-            return sync.decide(situation, now)
+            return sync.decide(snapshot, now)
         namesake = self._local.jobs.workload_of(view.job) if view.job else None
-        workload = self._local.workloads.get(namesake or "")
-        return orphans.decide(situation, workload, condemned=key in sweep.expired)
+        workload = self._local.workload(namesake or "")
+        return orphans.decide(snapshot, workload, expired=key in sweep.expired)
 
-    def _gather(self, key: str) -> sync.Mirror:
-        worker, workload = self._worker, self._local.workloads.get(key)
-        owner = from_job.owner_uid(workload) if workload else None
+    def _gather(self, key: str) -> sync.Snapshot:
+        worker, workload = self._worker, self._local.workload(key)
+        owner = workload.owner_uid if workload else None
         jobs = self._local.jobs.of(key, workload, self._local.queue_config.current)
         job = next((job for job in jobs if job.uid == owner), None)
         entry = worker.jobs.entry_for(job.obj) if job else None
@@ -189,8 +188,10 @@ class SyncController(Controller):
         ]
         prerequisites = []
         if workload and self._placement.create_namespaces:
-            prerequisites = provisions.prerequisites(workload, worker.queues, self._settings.origin)
-        return sync.Mirror(
+            prerequisites = namespace_sync.missing_objects(
+                workload, worker.queues, self._settings.origin
+            )
+        return sync.Snapshot(
             self._name_for(key),
             worker.identity,
             worker.view(key),
@@ -203,7 +204,7 @@ class SyncController(Controller):
             rival_job=any(rival.has_job(key) for rival in rivals),
             prerequisites=prerequisites,
             keep_finished_for=keep_for,
-            fence_seconds=fencing.lease_seconds(self._settings),
+            fence_seconds=worker_lost.lease_seconds(self._settings),
         )
 
     def _name_for(self, key: str) -> str:

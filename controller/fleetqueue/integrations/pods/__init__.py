@@ -21,7 +21,7 @@ from fleetqueue.integrations.interface import (
 )
 from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.pods import assembly, pod_info, statuses, upkeep, writes
-from fleetqueue.workload import from_job, model
+from fleetqueue.workload.model import Workload
 
 
 class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
@@ -42,17 +42,17 @@ class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
         job["spec"]["alone"] = True
         return job
 
-    def assemble(self, pods: list[Json], workload: Json | None, for_fleet: bool) -> list[Json]:
-        running = workload is not None and not model.is_finished(workload)
-        owners = workload["metadata"].get("ownerReferences", ()) if workload and running else ()
+    def assemble(self, pods: list[Json], workload: Workload | None, for_fleet: bool) -> list[Json]:
+        running = workload is not None and not workload.is_finished
+        owners = workload.owners if workload and running else ()
         known = {owner["uid"] for owner in owners}
 
         def matters(pod: Json) -> bool:
             owns = pod["metadata"]["uid"] in known and not is_deleting(pod)
             return owns or pod_info.has_finalizer(pod) or not pod_info.has_ended(pod)
 
-        def workload_of(pod: Json) -> Json | None:
-            ours = workload and from_job.owner_uid(workload) in (None, Job(self, pod).uid)
+        def workload_of(pod: Json) -> Workload | None:
+            ours = workload and workload.owner_uid in (None, Job(self, pod).uid)
             return workload if ours else None
 
         jobs = _by_job(list(filter(matters, pods)))
@@ -95,7 +95,7 @@ class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
         return list(writes.remote_writes(wanted, remote))
 
     def upkeep(
-        self, pods: list[Json], job: Json | None, workload: Json | None, now: float
+        self, pods: list[Json], job: Json | None, workload: Workload | None, now: float
     ) -> list[Action]:
         return upkeep.decide(pods, Job(self, job) if job else None, workload, now)
 

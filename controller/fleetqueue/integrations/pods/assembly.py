@@ -14,15 +14,16 @@ from fleetqueue.api.objects import Json, annotations_of, dig, is_deleting, label
 from fleetqueue.api.resources import POD
 from fleetqueue.integrations.pods import pod_info, statuses
 from fleetqueue.integrations.pods.pod_info import name_of, role_of
-from fleetqueue.workload import model, requests
+from fleetqueue.workload import requests
+from fleetqueue.workload.model import Workload
 
 
-def local_job(pods: list[Json], workload: Json | None, for_fleet: bool) -> Json:
+def local_job(pods: list[Json], workload: Workload | None, for_fleet: bool) -> Json:
     pods = sorted(pods, key=pod_info.age)
     started = not all(map(pod_info.is_gated, pods))
     candidates = sorted(filter(pod_info.counts_toward_group, pods), key=pod_info.is_gated)
     size, first = pod_info.group_size(pods[0]), pods[0]
-    settled = workload and (started or model.is_reserved(workload) or len(candidates) < size)
+    settled = workload and (started or workload.is_reserved or len(candidates) < size)
     if workload and (settled or _is_prebuilt(first)):
         pod_sets = _as_recorded(workload, candidates)
     else:
@@ -33,9 +34,9 @@ def local_job(pods: list[Json], workload: Json | None, for_fleet: bool) -> Json:
     job["status"] = statuses.of(
         [p for p in pods if pod_info.counts_toward_group(p) or not is_deleting(p)]
     )
-    spec, may_run = job["spec"], bool(workload and model.may_run(workload))
+    spec, may_run = job["spec"], bool(workload and workload.may_run)
     spec.update(excess=excess, mismatched=mismatched)
-    if not started and (for_fleet or (workload and model.winner_of(workload))):
+    if not started and (for_fleet or (workload and workload.winner)):
         spec.update(managedBy=names.MULTIKUEUE_CONTROLLER, suspend=not may_run)
     elif may_run:
         spec["suspend"] = bool(startable(job))
@@ -80,9 +81,9 @@ def _as_submitted(pods: list[Json], size: int) -> list[Json]:
     return [_pod_set(firsts[role], counts[role]) for role in sorted(counts)]
 
 
-def _as_recorded(workload: Json, pods: list[Json]) -> list[Json]:
+def _as_recorded(workload: Workload, pods: list[Json]) -> list[Json]:
     """Takes the pod sets from the Workload, because pods come and go, and starting changes them."""
-    pod_sets = {p["name"]: p for p in workload["spec"]["podSets"]}
+    pod_sets = {p["name"]: p for p in workload.pod_sets}
     sizes = _sizes(list(pod_sets.values()))
     for pod in pods:
         # These cannot be held back, so a difference must show as a job that is out of step.

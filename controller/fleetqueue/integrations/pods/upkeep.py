@@ -3,19 +3,22 @@
 from collections.abc import Iterator
 
 from fleetqueue.api.actions import Action, Delete, Update, WakeAt, Warn
-from fleetqueue.api.objects import Json, controller_of, finalizers_of, is_deleting
+from fleetqueue.api.objects import Json, is_deleting
 from fleetqueue.api.times import parse_time
 from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.pods import pod_info, writes
 from fleetqueue.integrations.pods.pod_info import name_of
-from fleetqueue.workload import from_job, model
+from fleetqueue.workload import from_job
+from fleetqueue.workload.model import Workload
 
 # The pods of a group are created one by one, and that is no cause for a warning.
 GATHERING_SECONDS = 10
 
 
-def decide(pods: list[Json], job: Job | None, workload: Json | None, now: float) -> list[Action]:
-    over = workload is None or model.is_finished(workload)
+def decide(
+    pods: list[Json], job: Job | None, workload: Workload | None, now: float
+) -> list[Action]:
+    over = workload is None or workload.is_finished
     leaving = all(map(is_deleting, pods))
     actions: list[Action] = [
         write
@@ -44,22 +47,22 @@ def _handle_surplus(pods: list[Json], job: Job) -> Iterator[Action]:
             )
 
 
-def _reconcile_workload(job: Job, workload: Json | None, now: float) -> Iterator[Action]:
+def _reconcile_workload(job: Job, workload: Workload | None, now: float) -> Iterator[Action]:
     if workload is None:
         due = parse_time(job.obj["metadata"]["creationTimestamp"]) + GATHERING_SECONDS
         cause = f'Pod group "{job.group}" waits for all of its {job.obj["spec"]["size"]} pods'
         if not job.is_whole:
             yield WakeAt(due) if now < due else Warn(job.obj, "ErrWorkloadCompose", cause)
         return
-    if is_deleting(workload) or from_job.owner_uid(workload) is None:
+    if workload.is_deleting or workload.owner_uid is None:
         return
     present = {pod["metadata"]["uid"] for pod in job.parts}
-    owners = {owner["uid"] for owner in workload["metadata"].get("ownerReferences") or ()}
-    if from_job.owner_uid(workload) != job.uid:
+    owners = {owner["uid"] for owner in workload.owners}
+    if workload.owner_uid != job.uid:
         cause = f'Workload "{job.group}" belongs to another job; give the pod group another name'
         yield Warn(job.obj, "WorkloadNameConflict", cause)
-    elif not model.is_finished(workload):
-        if present - owners or (controller_of(workload) or {}).get("uid") not in present:
-            yield Update(from_job.adopted(workload, job))
-    elif not (present & owners or job.prebuilt_workload or finalizers_of(workload)):
-        yield Delete(workload)  # the name is used again, by new pods
+    elif not workload.is_finished:
+        if present - owners or (workload.controller or {}).get("uid") not in present:
+            yield Update(from_job.owned_by(workload, job).stored)
+    elif not (present & owners or job.prebuilt_workload or workload.metadata.get("finalizers")):
+        yield Delete(workload.stored)  # the name is used again, by new pods

@@ -6,7 +6,7 @@ from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.framework import Handle, Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.status import Code, Event, Status
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 _MESSAGE = "waiting for all admitted workloads to be in PodsReady condition"
 

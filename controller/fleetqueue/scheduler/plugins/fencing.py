@@ -5,7 +5,9 @@ from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.requests import Constraints
 from fleetqueue.scheduler.status import Event, Status
 from fleetqueue.scheduler.workers import WorkerStatus
-from fleetqueue.workload.fencing import CANNOT_FENCE, FENCE
+from fleetqueue.workload.model import FENCE
+
+CANNOT_FENCE = "cannot fence (that needs fleetqueue there, and the right to a Lease)"
 
 
 class Fencing(Plugin):

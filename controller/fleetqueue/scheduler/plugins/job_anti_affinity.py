@@ -13,7 +13,7 @@ from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.preemption.candidates import OWN_QUEUE, Victim
 from fleetqueue.scheduler.status import Status
 from fleetqueue.scheduler.workers import Target, WorkerInfo
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 
 class JobAntiAffinity(Plugin):

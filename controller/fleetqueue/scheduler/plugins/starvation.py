@@ -12,7 +12,7 @@ from fleetqueue.scheduler.framework import Handle, Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.requests import Requests
 from fleetqueue.scheduler.status import Code, Status
-from fleetqueue.workload.model import Rank, WorkloadInfo
+from fleetqueue.workload.info import Rank, WorkloadInfo
 
 # Until then, later jobs may use capacity that the first cannot, which keeps the machines busy.
 MAX_OVERTAKES = 8

@@ -6,7 +6,7 @@ from fleetqueue.scheduler.framework import Handle, Plugin
 from fleetqueue.scheduler.requests import Constraints
 from fleetqueue.scheduler.status import Code, Event, Status
 from fleetqueue.scheduler.workers import WorkerStatus
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 # A victim that is already stopping is waited for this long, or a blip would cost a second one.
 STOPPING_GRACE = 10.0

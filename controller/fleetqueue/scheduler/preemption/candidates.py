@@ -9,7 +9,7 @@ from fleetqueue.api.models.queues import Preemption
 from fleetqueue.queues.quota_tree import QuotaNode
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.requests import QuotaRequest
-from fleetqueue.workload.model import Rank, Usage, WorkloadInfo
+from fleetqueue.workload.info import Rank, Usage, WorkloadInfo
 
 OWN_QUEUE = "InClusterQueue"
 RECLAIM = "InCohortReclamation"

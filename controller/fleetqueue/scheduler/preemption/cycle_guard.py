@@ -8,7 +8,7 @@ that was preempted in turn spares its earlier victims, until a job leaves its qu
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fleetqueue.workload.model import WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 
 class CycleGuard:

@@ -18,7 +18,7 @@ from fleetqueue.scheduler.preemption.candidates import (
     outranks,
 )
 from fleetqueue.scheduler.requests import QuotaRequest
-from fleetqueue.workload.model import QuotaReservation
+from fleetqueue.workload.info import QuotaReservation
 
 _TieBreak = Callable[[Victim], tuple[float, ...]]
 

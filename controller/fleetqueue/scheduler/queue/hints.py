@@ -10,7 +10,7 @@ from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import scarcest
 from fleetqueue.scheduler.preemption import candidates
 from fleetqueue.scheduler.requests import QuotaRequest
-from fleetqueue.workload.model import FlavorResource, Rank, Usage
+from fleetqueue.workload.info import FlavorResource, Rank, Usage
 
 _Missing = Collection[tuple[FlavorResource, int]]
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from fleetqueue.queues.quota_tree import QuotaNode
-from fleetqueue.workload.model import Rank, Usage
+from fleetqueue.workload.info import Rank, Usage
 
 
 class Head(NamedTuple):

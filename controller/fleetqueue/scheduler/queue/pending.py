@@ -16,7 +16,7 @@ from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.plan import Waiting
 from fleetqueue.scheduler.requests import Requests
 from fleetqueue.scheduler.status import Status, internal_error
-from fleetqueue.workload.model import Rank, WorkloadInfo
+from fleetqueue.workload.info import Rank, WorkloadInfo
 
 # A new reason must last this long to be written, so a busy queue's passing states cost nothing.
 SETTLE_SECONDS = 1.0

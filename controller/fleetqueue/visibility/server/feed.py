@@ -117,7 +117,7 @@ class Feed:
 
     def _describe(self, key: str, position: int | None) -> Json | None:
         local = self._local
-        if (workload := local.workloads.get(key)) is None:
+        if (workload := local.workload(key)) is None:
             return None
         info = local.workloads.summaries[key]
         lq = local.queue_config.local_queues.summaries.get(info.local_queue)

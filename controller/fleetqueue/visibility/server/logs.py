@@ -13,17 +13,17 @@ from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 from fleetqueue.visibility import pods, runs
 from fleetqueue.visibility.server import query
 from fleetqueue.visibility.server.replies import StatusError, not_found, pass_on
-from fleetqueue.workload import model
+from fleetqueue.workload.model import Workload
 
 MAX_NAMED = 10
 
 
 async def answer(request: web.Request, local: LocalCluster, fleet: Workers) -> web.StreamResponse:
     name = request.match_info["name"]
-    workload = local.workloads.get(join_key(request.match_info["namespace"], name))
+    workload = local.workload(join_key(request.match_info["namespace"], name))
     if workload is None:
         raise not_found(view.RUN, name)
-    cluster = model.winner_of(workload) or ""
+    cluster = workload.winner or ""
     try:
         client, job = _locate(workload, cluster, local, fleet)
         own = await _pods_of(client, job, local.jobs)
@@ -44,9 +44,9 @@ async def answer(request: web.Request, local: LocalCluster, fleet: Workers) -> w
 
 
 def _locate(
-    workload: Json, cluster: str, local: LocalCluster, fleet: Workers
+    workload: Workload, cluster: str, local: LocalCluster, fleet: Workers
 ) -> tuple[Client, Job]:
-    key = key_of(workload)
+    key = workload.key
     job = runs.job_of(workload, local.jobs.of(key, workload, local.queue_config.current))
     if job is None:
         raise StatusError(400, "The run has no job of a kind that is queued here; use kubectl logs")
@@ -112,8 +112,8 @@ def _options(request: web.Request, pod: Json) -> dict[str, str]:
     return options
 
 
-def _no_pods(workload: Json) -> StatusError:
-    if model.is_finished(workload):
+def _no_pods(workload: Workload) -> StatusError:
+    if workload.is_finished:
         return StatusError(
             410,
             "The job has finished and its pods are gone; follow the log while a job runs, "
@@ -122,8 +122,8 @@ def _no_pods(workload: Json) -> StatusError:
     return StatusError(400, "The job has no pod yet", view.NO_LOG_YET)
 
 
-def _explain(error: KubeError, workload: Json) -> StatusError:
-    cluster = model.winner_of(workload)
+def _explain(error: KubeError, workload: Workload) -> StatusError:
+    cluster = workload.winner
     where = f'Worker "{cluster}"' if cluster else "The cluster"
     match error:
         case ApiError(code=404):

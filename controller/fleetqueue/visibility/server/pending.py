@@ -36,9 +36,9 @@ def answer(request: web.Request, queues: Resource, local: LocalCluster) -> web.R
 
 
 def _entry(position: positions.Position, local: LocalCluster) -> Json:
-    workload = local.workloads.get(position.info.rank.key)
+    workload = local.workload(position.info.rank.key)
     assert workload is not None
-    stored = workload["metadata"]
+    stored = workload.metadata
     metadata = {field: stored[field] for field in ("name", "namespace", "creationTimestamp")}
     owners = [
         {field: owner[field] for field in ("apiVersion", "kind", "name", "uid")}
@@ -47,8 +47,8 @@ def _entry(position: positions.Position, local: LocalCluster) -> Json:
     put(metadata, "ownerReferences", owners)
     return {
         "metadata": metadata,
-        "priority": workload["spec"].get("priority", 0),
-        "localQueueName": workload["spec"]["queueName"],
+        "priority": workload.priority,
+        "localQueueName": workload.spec["queueName"],
         "positionInClusterQueue": position.in_cluster_queue,
         "positionInLocalQueue": position.in_local_queue,
     }

@@ -1,34 +1,15 @@
-"""What the manager keeps in step across the fleet, where an administrator has asked for it."""
+"""`quotaManagement: Automated`: a manager's quota follows the sum of its workers'."""
 
 from collections import Counter
 from collections.abc import Mapping
 
-from fleetqueue.api import names, quantity
+from fleetqueue.api import quantity
 from fleetqueue.api.conditions import State
-from fleetqueue.api.objects import Json, clone, key_of, namespace_of
-from fleetqueue.api.resources import LOCAL_QUEUE, NAMESPACE
+from fleetqueue.api.objects import Json, clone, key_of
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.workload import model
-from fleetqueue.workload.model import FlavorResource
+from fleetqueue.workload.info import FlavorResource
 
 QUOTA_AUTOMATION = "MultiKueueManagerQuotaAutomation"
-
-
-def prerequisites(workload: Json, worker: QueueConfig | None, origin: str) -> list[Json]:
-    """The namespace and LocalQueue that a worker lacks. Its ClusterQueue must share our name."""
-    queue = model.cluster_queue_of(workload)
-    if worker is None or queue not in worker.cluster_queues:
-        return []
-    namespace, local_queue = namespace_of(workload), model.local_queue_of(workload)
-    metadata = {"labels": {names.ORIGIN_LABEL: origin}}
-    missing = []
-    if namespace not in worker.namespaces and "namespaces" not in worker.unread:
-        missing.append(NAMESPACE.new(namespace, metadata=metadata))
-    if local_queue not in worker.local_queues:
-        missing.append(
-            LOCAL_QUEUE.new(local_queue, metadata=metadata, spec={"clusterQueue": queue})
-        )
-    return missing
 
 
 def quota_automation(

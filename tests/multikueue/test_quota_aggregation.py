@@ -1,10 +1,10 @@
 """The manager's quota under `quotaManagement: Automated`."""
 
 from fleetqueue.api.models.queues import LocalQueueSpec
-from fleetqueue.multikueue import provisions
+from fleetqueue.multikueue import quota_aggregation
 from tests.scheduler.world import World, queue, queue_config
 
-HOME = World({"speech": queue(2), "vision": queue(6)}, {"east": None, "west": None}).queue_config
+LOCAL = World({"speech": queue(2), "vision": queue(6)}, {"east": None, "west": None}).queue_config
 OWN_QUEUES = queue_config({"speech": queue(3), "vision": queue(5)})
 
 
@@ -17,7 +17,7 @@ def quotas(**workers):
     found = {}
     for team, gpus in (("speech", 2), ("vision", 6)):
         obj = {"metadata": {"name": team}, "spec": queue(gpus)}
-        [group] = provisions.with_fleet_quota(obj, HOME, workers)["spec"]["resourceGroups"]
+        [group] = quota_aggregation.with_fleet_quota(obj, LOCAL, workers)["spec"]["resourceGroups"]
         found[team] = int(group["flavors"][0]["resources"][0]["nominalQuota"])
     return found
 
@@ -29,7 +29,7 @@ def test_each_team_gets_the_sum_of_the_queues_that_are_its_own():
 def test_teams_that_share_a_workers_queue_keep_their_quotas_and_are_told_why():
     workers = {"east": OWN_QUEUES, "west": pooled("speech", "vision")}
     assert quotas(**workers) == {"speech": 2, "vision": 6}
-    state = provisions.quota_automation("speech", HOME, workers)
+    state = quota_aggregation.quota_automation("speech", LOCAL, workers)
     assert (state.holds, state.reason) == (False, "UnsupportedConfiguration")
     assert '"vision" also leads to ClusterQueue "all" on worker "west"' in state.message
 

@@ -1,0 +1,112 @@
+"""The small summary of a Workload that stays in memory. `scheduler.summary` makes it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fleetqueue.api import quantity
+from fleetqueue.api.conditions import ADMITTED, QUOTA_RESERVED, State
+from fleetqueue.api.objects import Json
+from fleetqueue.workload.model import PODS_READY, AnyWorkload
+
+FlavorResource = tuple[str, str]
+"""A flavor and a resource: the unit that quota is kept in."""
+Usage = dict[FlavorResource, int]
+
+
+class Rank(NamedTuple):
+    """Sorts Workloads in the order that they are served."""
+
+    negated_priority: int
+    queued_at: float
+    sequence: int
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class QuotaReservation:
+    """The quota that an unfinished Workload holds."""
+
+    cluster_queue: str
+    usage: Usage
+    admitted: bool
+    since: float = 0
+    stopping: bool = False
+    unready_checks: tuple[str, ...] = ()
+    ready: bool = False
+    """True once every pod is ready. Known only where the configuration waits for that."""
+    stuck: bool = False
+    """True if it is stopping, but nobody can tell when its last pods will have gone."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadInfo:
+    uid: str
+    generation: int
+    local_queue: str
+    rank: Rank
+    equivalence_key: str
+    """All that admission looks at, as JSON. Equivalent Workloads share the string."""
+    waiting: bool
+    reservation: QuotaReservation | None
+    winner: str | None
+    nominees: tuple[str, ...]
+    kind: str = ""
+    """The kind of its job."""
+    job_labels: str = ""
+    """As JSON; only for a job that goes to a worker."""
+    avoid: str = ""
+    fenced: bool = False
+    """True for a copy that must stop if its manager falls silent."""
+    answer: State | None = field(default=None, compare=False)
+    """For a copy: why it has no quota. The worker's own scheduler wrote that, so it is no news."""
+
+    @property
+    def key(self) -> str:
+        return self.rank.key
+
+    @property
+    def priority(self) -> int:
+        return -self.rank.negated_priority
+
+    @property
+    def workers(self) -> tuple[str, ...]:
+        return (self.winner,) if self.winner else self.nominees
+
+
+def usage_of(admission: Json) -> Usage:
+    usage: Usage = {}
+    for assignment in admission["podSetAssignments"]:
+        flavors = assignment.get("flavors") or {}
+        for resource, amount in (assignment.get("resourceUsage") or {}).items():
+            if resource in flavors:
+                fr = flavors[resource], resource
+                usage[fr] = usage.get(fr, 0) + quantity.parse_units(resource, amount)
+    return usage
+
+
+def reservation_of(workload: AnyWorkload) -> QuotaReservation | None:
+    admission = workload.admission
+    if not admission or workload.is_finished:
+        return None
+    stuck = workload.is_stuck
+    return QuotaReservation(
+        admission["clusterQueue"],
+        _usage_left(workload, admission) if workload.reclaimable_pods else usage_of(admission),
+        admitted=workload.is_true(ADMITTED),
+        since=workload.since(QUOTA_RESERVED),
+        stopping=stuck or workload.is_stopping or not workload.is_wanted,
+        stuck=stuck,
+        unready_checks=tuple(c["name"] for c in workload.checks if c["state"] != "Ready"),
+        ready=workload.is_true(PODS_READY),
+    )
+
+
+def _usage_left(workload: AnyWorkload, admission: Json) -> Usage:
+    sizes, left = workload.sizes, workload.pods_left
+    usage: Usage = {}
+    for assignment in admission["podSetAssignments"]:
+        admitted = assignment.get("count") or sizes.get(assignment["name"]) or 1
+        pods = min(left.get(assignment["name"], admitted), admitted)
+        for fr, units in usage_of({"podSetAssignments": [assignment]}).items():
+            usage[fr] = usage.get(fr, 0) + units * pods // admitted
+    return usage
