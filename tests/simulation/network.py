@@ -102,7 +102,7 @@ class Link:
     async def _next(self, stream, silence):
         async with asyncio.timeout(silence):
             event = await stream.watch.next()
-            await asyncio.sleep(self._latency())
+            await asyncio.sleep(self.latency())
             if (left := stream.stalled_until - self._time.now) > 0:
                 self._fleet.fired("a stalled watch", times=event is not None)
                 await asyncio.sleep(left)
@@ -174,7 +174,7 @@ class Link:
                 self.stall(stream)
 
     async def _travel(self):
-        await asyncio.sleep(self._latency())
+        await asyncio.sleep(self.latency())
         if self._is_silent:
             await asyncio.Event().wait()
         if self.is_cut:
@@ -187,7 +187,7 @@ class Link:
             await asyncio.Event().wait()
         raise failure("the connection failed")
 
-    def _latency(self):
+    def latency(self):
         """Mostly short, and now and then long enough for much to happen in between."""
         return min(0.002 * math.exp(self._random.expovariate(1)), 0.5)
 

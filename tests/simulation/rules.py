@@ -21,6 +21,7 @@ from tests.simulation.objects import (
     is_decided,
     is_ours,
     uid_of,
+    winner_of,
 )
 
 SUBMISSION = "example.com/submission"
@@ -59,7 +60,12 @@ class Rules:
 
     def _changed(self, cluster, change):
         checks = {
-            JOB: (self._note_run, self._only_ours_is_written, self._no_orphan_is_stopped_unasked),
+            JOB: (
+                self._note_run,
+                self._only_ours_is_written,
+                self._the_winner_is_recorded_first,
+                self._no_orphan_is_stopped_unasked,
+            ),
             POD: (self._a_job_runs_once,),
             WORKLOAD: (self._only_ours_is_written, self._no_quota_is_exceeded),
             MULTIKUEUE_CLUSTER: (self._note_decisions, self._drains_are_safe),
@@ -94,6 +100,16 @@ class Rules:
     def _may_repeat(self, run):
         """The manager may have moved it before its result could arrive."""
         return self._may_overlap(run) or (run.copy in self._timed_out and run.policy == "Fence")
+
+    def _the_winner_is_recorded_first(self, cluster, change):
+        """At some time, since a create may land late."""
+        if change.old or change.author != "hub":
+            return
+        name = annotations_of(change.new)[names.PREBUILT_WORKLOAD]
+        states = reversed(self._fleet.manager.history(WORKLOAD))
+        assert any(
+            w["metadata"]["name"] == name and winner_of(w) == cluster.name for w in states
+        ), f"{key_of(change.new)} was sent to {cluster.name} before its winner was recorded"
 
     def _only_ours_is_written(self, cluster, change):
         obj = change.old or change.new

@@ -14,7 +14,7 @@ from tests.simulation.layout import GC_INTERVAL, LOST_TIMEOUT, Layout
 from tests.simulation.rules import quota_of
 from tests.simulation.users import Users
 
-EVENTS = 40
+EVENTS = 45
 CRASH_AFTER_A_WRITE = 0.01
 
 
@@ -25,7 +25,7 @@ class Storm:
         self._random, self._users = fleet.random, Users(fleet, self.layout)
         self._links = [fleet.link(worker.name) for worker in fleet.workers]
         self._own_links = [cluster.link_to(name) for name, cluster in fleet.clusters.items()]
-        self._is_raging = False
+        self._loss, self._is_raging = 0, False
         fleet.history.note("-", str(self.layout))
         for cluster in fleet.clusters.values():
             cluster.server.storage.listeners.append(partial(self._written, cluster))
@@ -52,17 +52,20 @@ class Storm:
         return self
 
     def cut_or_mend_a_link(self):
-        link = self._random.choice(self._links)
+        link = self._random.choice(self._links + [link for link in self._links if link.is_cut])
         if link.is_cut:
             link.mend()
         else:
             link.cut(silently=self._random.random() < 0.5)
         return True
 
-    def outlast_the_timeout(self):
-        if is_lost := any(link.is_cut for link in self._links):
-            self.fleet.advance(LOST_TIMEOUT + 20)
-        return is_lost
+    def lose_a_busy_worker_for_long(self):
+        busy = [link for link in self._links if link.cluster.list(WORKLOAD)]
+        if busy:
+            self._random.choice(busy).cut(silently=self._random.random() < 0.5)
+            self._spread_loss()
+            self.fleet.advance(LOST_TIMEOUT + self._random.choice([-10, 20, 20]))
+        return busy
 
     def stall_a_watch(self):
         if found := self._a_busy_watch():
@@ -83,7 +86,7 @@ class Storm:
         fleet, users, random = self.fleet, self._users, self._random
         weights = {
             users.submit: 14,
-            users.finish_a_job: 2,
+            users.finish_a_job: 6,
             users.finish_a_pod: 1.5,
             users.fail_a_pod: 1.5,
             users.submit_on_a_worker: 2,
@@ -95,24 +98,25 @@ class Storm:
             users.drain_a_worker_or_stop: 0.7,
             users.drain_a_node_or_stop: 1,
             users.evacuate_a_lost_worker: 0.5,
-            users.restore_an_old_backup: 0.7,
-            users.submit_an_orphan_again: 2,
+            users.restore_an_old_backup: 1,
             self.stall_a_watch: 3,
             self.expire_a_watch: 1,
             self.cut_or_mend_a_link: 2.5,
-            self.outlast_the_timeout: 0.5,
-            self.stop_the_manager_for_long: 0.1,
+            self.lose_a_busy_worker_for_long: 0.6,
+            self.stop_the_manager_for_long: 0.2,
         }
-        loss, self._is_raging = random.choice([0, 0.03, 0.15]), True
+        self._loss, self._is_raging = random.choice([0, 0.03, 0.15]), True
         for event in random.choices(list(weights), list(weights.values()), k=EVENTS):
             if event():
                 fleet.fired(event.__name__.replace("_", " "))
-            for link in (*self._links, *self._own_links):
-                link.loss = 0 if self._is_fencing(fleet[link.sender]) else loss
+            self._spread_loss()
             fleet.advance(random.choice([0, 0.02, 0.1, 0.3, 1, 1, 10]))
-        self._is_raging = False
+        self._loss, self._is_raging = 0, False
+        self._spread_loss()
+
+    def _spread_loss(self):
         for link in (*self._links, *self._own_links):
-            link.loss = 0
+            link.loss = 0 if self._is_fencing(self.fleet[link.sender]) else self._loss
 
     def _written(self, cluster, change):
         """Counts what the product did, so that the test can tell what the storms have covered."""

@@ -1,9 +1,13 @@
 """Scripted situations. The rules of `rules.py` are checked throughout each."""
 
+from unittest.mock import AsyncMock
+
 import pytest
 
-from fleetqueue.api import conditions
+from fleetqueue.api import conditions, names
 from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD
+from fleetqueue.controllers.multikueue.fence import FenceController
+from fleetqueue.controllers.multikueue.sync import SyncController
 from tests.apiserver.kinds import JOB
 from tests.simulation import manifests
 from tests.simulation.fleet import Fleet
@@ -49,6 +53,33 @@ def test_a_result_reaches_the_manager_and_nothing_stays_on_the_worker(phase, res
         assert fleet["west"].metric("kueue_finished_workloads_total") == 0
 
 
+def test_a_job_that_is_created_before_its_winner_is_recorded_is_caught(monkeypatch):
+    def as_if_it_had_won(controller, key):
+        """Each worker's controller reads an admitted copy's Workload as placed on that worker."""
+        store, worker = controller._local.workloads, controller._worker
+        workload, copy = store.get(key), worker.workloads.get(key)
+        if not (workload and copy and conditions.is_true(copy, "Admitted")):
+            return gather(controller, key)
+        status = workload.get("status", {})
+        if worker.name in status.pop("nominatedClusterNames", ()):
+            status["clusterName"] = worker.name
+            status["admissionChecks"][0]["state"] = "Ready"
+            conditions.set_state(workload, "Admitted", conditions.State(True, "Admitted", ""), 0)
+        with monkeypatch.context() as patch:
+            patch.setattr(store, "get", lambda _: workload)
+            patch.setattr(controller._workers, "by_name", {})
+            return gather(controller, key)
+
+    gather = SyncController._gather
+    monkeypatch.setattr(SyncController, "_gather", as_if_it_had_won)
+    config = {"multiKueue": {"dispatcherName": names.ALL_AT_ONCE}}
+    with two_workers(config=config) as fleet:
+        fleet.manager.link_to("hub").latency = lambda: 1
+        fleet.submit("train")
+        with pytest.raises(AssertionError, match="before its winner was recorded"):
+            fleet.advance(30)
+
+
 def test_by_default_a_job_stays_on_a_lost_worker_and_its_result_arrives_later():
     with two_workers() as fleet:
         running(fleet).link("east").cut(silently=True)
@@ -80,6 +111,14 @@ def test_a_fenced_job_stops_before_it_moves_whatever_the_clocks_say(skew):
         fleet.link("east").cut(silently=True)
         fleet.wait_until(lambda: fleet["west"].pods(), within=TIMEOUT + 20)
         assert fleet.running_on("train") == ["west"]
+
+
+def test_a_worker_that_does_not_keep_its_fence_is_caught(monkeypatch):
+    monkeypatch.setattr(FenceController, "reconcile", AsyncMock())
+    with two_workers(config=MOVES) as fleet:
+        running(fleet, on_worker_lost("Fence")).link("east").cut()
+        with pytest.raises(AssertionError, match="runs in two places"):
+            fleet.advance(2 * TIMEOUT)
 
 
 def test_a_fenced_job_stops_while_its_manager_is_down_and_starts_again():

@@ -8,14 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from fleetqueue.controllers.multikueue.sync import SyncController
 from fleetqueue.scheduler.plugins import starvation
 from tests.simulation.storm import Storm
 
-DEFAULT_SEEDS = 32
-FAULTS = (
+DEFAULT_SEEDS = 30
+FAULTS = {
     *("a crash after a write", "a lost election", "stop the manager for long"),
     *("a lost request", "a lost reply", "a late write", "a busy server"),
-    *("a stalled watch", "an expired watch", "cut or mend a link", "outlast the timeout"),
+    *("a stalled watch", "an expired watch", "cut or mend a link", "lose a busy worker for long"),
     *("delete a job", "delete a remote job", "change a priority", "switch a workload off or on"),
     *("finish a pod", "fail a pod", "take a name on a worker", "submit on a worker"),
     *("evacuate a lost worker", "a job that waits for its worker"),
@@ -24,7 +25,7 @@ FAULTS = (
     *("a drained MultiKueueCluster", "an eviction for ClusterDrain"),
     *("an eviction for Preempted", "a preemption on a worker"),
     *("an eviction for DeactivatedDueToFenceExpired", "an eviction for PodsReadyTimeout"),
-)
+}
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +50,25 @@ def test_the_rules_hold_through_every_fault():
     if len(chosen) == 1:
         print(fleet.history)
     if len(chosen) >= DEFAULT_SEEDS:
-        assert [fault for fault in FAULTS if not fired[fault]] == []
+        # Any change to the product deals the faults anew, so a rare one may need further seeds.
+        for seed in range(chosen.stop, chosen.stop + 3 * DEFAULT_SEEDS):
+            if fired.keys() >= FAULTS:
+                break
+            fired += Storm(seed).run().fleet.faults
+        assert FAULTS - fired.keys() == set()
+
+
+def test_a_controller_that_misses_a_change_is_caught_and_the_seed_is_named(monkeypatch):
+    def without_remote_changes(controller):
+        missed = controller._workers.remote_changes
+        return [watch for watch in watches(controller) if watch.source is not missed]
+
+    watches = SyncController.watches
+    monkeypatch.setattr(SyncController, "watches", without_remote_changes)
+    with pytest.raises(AssertionError) as failure:
+        for seed in range(DEFAULT_SEEDS):
+            Storm(seed).run()
+    assert failure.value.__notes__ == [f"Replay it with SIMULATION_SEEDS={seed}"]
 
 
 def test_a_seed_replays_exactly_in_another_process():

@@ -9,7 +9,7 @@ from tests.apiserver.errors import Refused
 from tests.apiserver.kinds import JOB
 from tests.simulation import manifests, objects
 
-JOB_NAMES = [f"job-{number}" for number in range(12)]
+JOB_NAMES = [f"job-{number}" for number in range(14)]
 """Few, so that a deleted job is often followed by a namesake."""
 SIZES = [(1, 1), (1, 1), (2, 1), (1, 2), (1, 3), (2, 2), (4, 1), (1, 4), (5, 1)]
 """GPUs for each pod, and pods."""
@@ -20,7 +20,6 @@ class Users:
         self._fleet, self._layout, self._random = fleet, layout, fleet.random
         self._manager = fleet.manager
         self._count = itertools.count()
-        self._forgotten = []
 
     def submit(self):
         random, annotations = self._random, {}
@@ -30,9 +29,7 @@ class Users:
             annotations[names.AVOID_ANNOTATION] = f"{names.PRIORITY_CLASS_LABEL}=low"
         if policy := random.choice([None, "Requeue", "Fence", "Fence", "Wait"]):
             annotations |= manifests.on_worker_lost(policy)
-        return self._submit(
-            random.choice(JOB_NAMES), *random.choice(SIZES), annotations=annotations
-        )
+        return self._submit(self._free_name(), *random.choice(SIZES), annotations=annotations)
 
     def submit_on_a_worker(self):
         name = f"local-{next(self._count)}"
@@ -108,19 +105,18 @@ class Users:
         """It lacks a job that has been running undisturbed, which leaves an orphan."""
         if job := self._any(filter(self._is_undisturbed, self._manager.list(JOB))):
             self._fleet.restore_without(job["metadata"]["name"])
-            self._forgotten.append(job)
+            if self._random.random() < 0.5:
+                self._fleet.advance(self._random.choice([1, 20]))
+                self._submit_again(job)
         return job
-
-    def submit_an_orphan_again(self):
-        if not self._forgotten:
-            return False
-        job = self._forgotten.pop()
-        [container] = job["spec"]["template"]["spec"]["containers"]
-        size = int(container["resources"]["limits"][manifests.GPU]), job["spec"]["parallelism"]
-        return self._submit(job["metadata"]["name"], *size, annotations=annotations_of(job))
 
     def confirm_sweeps(self):
         return sum(self._fleet.confirm_sweep(worker.name) for worker in self._fleet.workers)
+
+    def _submit_again(self, job):
+        [container] = job["spec"]["template"]["spec"]["containers"]
+        size = int(container["resources"]["limits"][manifests.GPU]), job["spec"]["parallelism"]
+        self._submit(job["metadata"]["name"], *size, annotations=annotations_of(job))
 
     def _is_undisturbed(self, job):
         workload = self._manager.workload(job["metadata"]["name"])
@@ -164,6 +160,10 @@ class Users:
         asked = annotations_of(cluster.get(resource, name)).get(names.DRAIN_ANNOTATION, "Idle")
         self._fleet.drain(name, undo=asked != "Idle")
         return True
+
+    def _free_name(self):
+        free = [name for name in JOB_NAMES if self._manager.job(name) is None]
+        return self._random.choice(free or JOB_NAMES)
 
     def _priority(self):
         return self._random.choice(["low", "mid", "high"])
