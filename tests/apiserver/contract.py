@@ -56,10 +56,10 @@ class Api:
     async def delete(self, resource, obj, **options):
         return await self.client.request("DELETE", resource.path(key_of(obj)), body=options)
 
-    async def events(self, since, count=None, **params):
+    async def events(self, since, count=None, resource=CONFIG_MAP, **params):
         """The first `count`, or all until the server ends the watch."""
         params |= {"watch": "true", "resourceVersion": since, "labelSelector": "team=red"}
-        stream, found = self.client.stream(CONFIG_MAP.collection(self.namespace), params, 30), []
+        stream, found = self.client.stream(resource.collection(self.namespace), params, 30), []
         async with aclosing(stream):
             async for event in stream:
                 found.append((event["type"], event["object"]))
@@ -229,14 +229,16 @@ class Contract:
     async def test_a_watch_ends_with_a_bookmark_past_what_it_did_not_select(self, api):
         first, second = await api.config_map("a"), await api.config_map("b")
         since = first["metadata"]["resourceVersion"]
-        # A real server sends it 2 s before the end, from a timer that ticks every second or so.
-        events = await api.events(since, 1, allowWatchBookmarks="true", timeoutSeconds="5")
-        assert [(kind, version(obj) >= version(second)) for kind, obj in events] == [
-            ("BOOKMARK", True)
-        ]
+        # A real server tries to send it 2 s before the end, and does not promise to.
+        for _ in range(10):
+            if events := await api.events(since, 1, allowWatchBookmarks="true", timeoutSeconds="4"):
+                break
+        [(kind, bookmark)] = events
+        assert (kind, version(bookmark) >= version(second)) == ("BOOKMARK", True)
 
     async def test_a_watch_from_a_forgotten_version_is_told_so(self, api):
-        [(kind, status)] = await api.events("1")
+        # A real server remembers a kind from when it began to serve it, which for this is later.
+        [(kind, status)] = await api.events("1", resource=WORKLOAD)
         assert (kind, status["code"]) == ("ERROR", 410)
 
     async def test_the_status_is_written_apart_and_only_the_spec_makes_a_generation(
@@ -344,23 +346,24 @@ class Contract:
         assert version(await apply("first", "first")) == version(lease)
 
     async def test_an_applied_status_merges_conditions_by_type(self, api, client):
-        workload = await api.workload()
+        workload, fields = await api.workload(), {"clusterName", "requeueState"}
 
         async def apply(manager, metadata=None, **status):
             patch = api.new(WORKLOAD, "a", metadata, status=status)
             stored = (await client.apply(WORKLOAD, patch, "/status", manager))["status"]
             ours = (c for c in stored.pop("conditions", ()) if c["type"].startswith("Test"))
-            return {c["type"]: c["reason"] for c in ours}, stored
+            return {c["type"]: c["reason"] for c in ours}, stored.keys() & fields
 
+        await apply("third", conditions=[condition("Finished")])  # the operator then keeps off
         await apply("first", conditions=[condition("TestA"), condition("TestB")], clusterName="x")
         await apply("second", conditions=[condition("TestC")], requeueState={"count": 1})
         assert await apply("first", conditions=[condition("TestB", "Changed")]) == (
             {"TestB": "Changed", "TestC": "Because"},
-            {"requeueState": {"count": 1}},
+            {"requeueState"},
         )
         assert await apply("second", conditions=[condition("TestC")]) == (
             {"TestB": "Changed", "TestC": "Because"},
-            {},
+            set(),
         )
         with refused(409, "Conflict"):
             await apply("first", {"resourceVersion": str(version(workload))}, clusterName="y")
