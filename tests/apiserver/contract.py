@@ -227,14 +227,17 @@ class Contract:
         assert version(last) > versions[-1]
 
     async def test_a_watch_ends_with_a_bookmark_past_what_it_did_not_select(self, api):
-        first, second = await api.config_map("a"), await api.config_map("b")
-        since = first["metadata"]["resourceVersion"]
+        since = (await api.config_map())["metadata"]["resourceVersion"]
+        params = {"allowWatchBookmarks": "true", "timeoutSeconds": "4"}
         # A real server tries to send it 2 s before the end, and does not promise to.
-        for _ in range(10):
-            if events := await api.events(since, 1, allowWatchBookmarks="true", timeoutSeconds="4"):
+        for name in "bcdefgh":
+            watching = asyncio.create_task(api.events(since, 1, **params))
+            await asyncio.sleep(0.5)  # it sends none for what the watch has merely replayed
+            await api.config_map(name)
+            if events := await watching:
                 break
         [(kind, bookmark)] = events
-        assert (kind, version(bookmark) >= version(second)) == ("BOOKMARK", True)
+        assert (kind, version(bookmark) > int(since)) == ("BOOKMARK", True)
 
     async def test_a_watch_from_a_forgotten_version_is_told_so(self, api):
         # A real server remembers a kind from when it began to serve it, which for this is later.

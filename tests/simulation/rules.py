@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from fleetqueue.api import names
+from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import annotations_of, controller_of, is_deleting, key_of, labels_of
 from fleetqueue.api.resources import (
     CLUSTER_QUEUE,
@@ -19,6 +19,7 @@ from tests.simulation.objects import (
     gpus_of,
     holds_quota,
     is_decided,
+    is_finished,
     is_ours,
     uid_of,
     winner_of,
@@ -67,7 +68,11 @@ class Rules:
                 self._no_orphan_is_stopped_unasked,
             ),
             POD: (self._a_job_runs_once,),
-            WORKLOAD: (self._only_ours_is_written, self._no_quota_is_exceeded),
+            WORKLOAD: (
+                self._only_ours_is_written,
+                self._no_quota_is_exceeded,
+                self._the_record_stands,
+            ),
             MULTIKUEUE_CLUSTER: (self._note_decisions, self._drains_are_safe),
             NODE: (self._drains_are_safe,),
         }
@@ -119,6 +124,14 @@ class Rules:
     def _no_quota_is_exceeded(self, cluster, _):
         held = sum(gpus_of(each) for each in cluster.list(WORKLOAD) if holds_quota(each))
         assert held <= quota_of(cluster), f"{cluster.name} has handed out {held} GPUs"
+
+    def _the_record_stands(self, cluster, change):
+        """An end is never taken back, and a winner goes only by an eviction."""
+        old, new = change.old, change.new
+        if old and new:
+            assert is_finished(new) or not is_finished(old), f"{key_of(new)} is unfinished again"
+            stays = winner_of(old) in (None, winner_of(new))
+            assert stays or conditions.is_true(new, "Evicted"), f"{key_of(new)} loses its winner"
 
     def _no_orphan_is_stopped_unasked(self, cluster, change):
         old, new = change.old, change.new
