@@ -7,6 +7,9 @@ import pytest
 from fleetqueue.api import names
 from fleetqueue.multikueue import dispatch
 from fleetqueue.multikueue.worker_view import WorkerBackoff, next_backoff
+from fleetqueue.queues.config import MultiKueueCluster
+from fleetqueue.scheduler import eligibility
+from fleetqueue.scheduler.workers import WorkerStatus
 from fleetqueue.workload.status import StatusUpdate
 from tests.builders import (
     COMPLETE,
@@ -241,3 +244,28 @@ def test_a_job_whose_creation_is_unanswered_does_not_count_as_stopped():
     assert dispatch.await_stop(evicted, a_fleet(east=a_view()), NOW) is None
     in_doubt = replace(a_view(), job_in_doubt=True)
     assert dispatch.await_stop(evicted, a_fleet(east=in_doubt), NOW) == []
+
+
+@pytest.mark.parametrize("dispatcher", [names.ALL_AT_ONCE, names.INCREMENTAL, "example.com/mine"])
+@table(
+    "status, cause",
+    {
+        "draining": (WorkerStatus(MultiKueueCluster(draining=True)), "is draining"),
+        "without the kind": (
+            WorkerStatus(missing_kinds={"Job": "no CRD"}),
+            "cannot run it: no CRD",
+        ),
+        "unable to fence": (WorkerStatus(), "cannot fence"),
+    },
+)
+def test_every_dispatcher_skips_a_worker_that_a_plugin_filters_out(dispatcher, status, cause):
+    fenced = OFFERED.with_metadata(annotations={names.ON_WORKER_LOST_ANNOTATION: "Fence"})
+
+    def advanced(**statuses):
+        refusals = eligibility.refusals(fenced.build(), statuses)
+        return advance(fenced, replace(a_fleet(dispatcher), refusals=refusals))
+
+    assert advanced(east=status, west=WorkerStatus(can_fence=True))[0].nominees == ["west"]
+    workload, check, _ = advanced(east=status, west=status)
+    assert workload.nominees == []
+    assert check["message"].startswith(f"0/2 workers fit: east {cause}")

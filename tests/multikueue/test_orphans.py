@@ -87,6 +87,18 @@ def test_when_its_namesake_has_started_elsewhere(manager, want):
     )
 
 
+@table(
+    "copy, is_kept",
+    {
+        "one that runs is kept": (a_copy().admitted(), True),
+        "one that its worker has stopped is not": (a_copy().pending("evicted there"), False),
+    },
+)
+def test_while_its_adopter_waits_for_quota(copy, is_kept):
+    view = a_view(copy, a_job(suspend=not is_kept))
+    assert view.has_unrecorded_run(a_workload().build()) == is_kept
+
+
 def cluster(**annotations):
     return {"metadata": {"annotations": annotations}}
 

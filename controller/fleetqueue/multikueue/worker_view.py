@@ -105,4 +105,5 @@ class WorkerView:
             return False
         if workload.is_reserved:
             return not (workload.winner or workload.is_stopping)
-        return workload.is_waiting
+        # A job that its worker has stopped has no run to keep.
+        return workload.is_waiting and (copy.is_reserved or self.is_ending)
