@@ -21,6 +21,8 @@ class QueuedWorkload(NamedTuple):
     nominated: Collection[str] = ()
     backed_off: Mapping[str, int] = {}
     """The workers that seemed to have capacity and did not admit it, with their turnover then."""
+    in_flight: bool = False
+    """True if it already has a plan, which is being reviewed."""
 
     @property
     def request(self) -> QuotaRequest:

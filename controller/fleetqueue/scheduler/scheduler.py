@@ -340,6 +340,7 @@ class Scheduler:
             key in self._handle.may_hold,
             (attempt and attempt.workers) or info.nominees,
             backed_off[key] if attempt else backed_off.get(key, {}),  # a time-out adds to it
+            attempt is not None,
         )
 
     def _keeps_its_plan(self, old: WorkloadInfo, new: WorkloadInfo) -> bool:

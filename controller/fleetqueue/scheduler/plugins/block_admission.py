@@ -12,8 +12,6 @@ _MESSAGE = "waiting for all admitted workloads to be in PodsReady condition"
 
 
 class BlockAdmission(Plugin):
-    events = frozenset({Event.PODS_READY})
-
     def __init__(self, handle: Handle) -> None:
         super().__init__(handle)
         self._enabled = False

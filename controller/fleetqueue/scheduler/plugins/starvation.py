@@ -58,7 +58,7 @@ class Starvation(Plugin):
 
     def reserve(self, workload: QueuedWorkload) -> None:
         first = self._first.get(workload.queue)
-        if first is not None and first < workload.info.rank:
+        if first is not None and first < workload.info.rank and not workload.in_flight:
             self._overtakes[first.key] += 1
             if self._overtakes[first.key] == MAX_OVERTAKES:
                 self.handle.may_hold.add(first.key)
