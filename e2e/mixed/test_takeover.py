@@ -1,6 +1,7 @@
 """From the real Kueue to us and back, as docs/takeover.md says, with jobs in every state."""
 
 import itertools
+from pathlib import Path
 
 import pytest
 
@@ -99,7 +100,8 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(
     assert undisturbed() == before
 
     stored = specs(worker)
-    assert "Kueue is stopped" in takeover(worker)
+    values = Path(takeover(worker).split()[-1])  # of the command that it prints
+    assert "batch/job" in values.read_text()
     assert specs(worker) == stored
     fleet.install_ours(worker.name, values)
     for cluster in (manager, worker):

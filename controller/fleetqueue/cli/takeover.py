@@ -1,5 +1,7 @@
 """`fleetqueue takeover`, and what `fleetqueue doctor` says before it."""
 
+import shlex
+import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     "--values",
     metavar="FILE",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write Kueue's settings here, as values for our chart. Also in a dry run.",
+    help="Write Kueue's settings here, as values for our chart. Default: a temporary file.",
 )
 @on_cluster("The cluster", "Kueue", "Kueue's configuration. Default: its ConfigMap.")
 def takeover(**options: Any) -> None:
@@ -51,23 +53,24 @@ async def _take_over(options: dict[str, Any]) -> None:
     async with _connected(options) as client:
         kueue = await survey.survey(client, options["namespace"], _settings(options))
         plan = await steps.Takeover(client, kueue, force=options["force"]).plan()
-        if options["values"]:
-            _write_values(options["values"], kueue)
+        if values := options["values"]:
+            _write_values(values, kueue)
         if not plan:
             echo("Kueue has been replaced already; nothing is left to do.")
             return
         _report(kueue)
         if kueue.problems and not (options["force"] or options["dry_run"]):
             raise click.ClickException("nothing was changed; mend the above, or add --force")
+        if not (values or options["dry_run"]):
+            # Without them, the chart would queue kinds that Kueue left alone, and stop their jobs.
+            _write_values(values := Path(tempfile.mkdtemp()) / "values.yaml", kueue)
         await _follow(plan, dry_run=options["dry_run"])
     if options["dry_run"]:
         echo(f"Nothing was changed.{' It needs --force.' if kueue.problems else ''}")
         return
-    values = f" --values {options['values']}" if options["values"] else ""
     echo("Kueue is stopped, and its jobs go on. Now install fleetqueue, with your image:")
-    echo(
-        f"  helm install fleetqueue charts/fleetqueue -n {kueue.namespace} --take-ownership{values}"
-    )
+    flags = f"-n {kueue.namespace} --take-ownership --values {shlex.quote(str(values))}"
+    echo(f"  helm install fleetqueue charts/fleetqueue {flags}")
 
 
 async def _follow(plan: list["Step"], *, dry_run: bool) -> None:
