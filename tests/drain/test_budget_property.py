@@ -12,7 +12,7 @@ import pytest
 
 from fleetqueue.api.objects import clone
 from fleetqueue.drain import machine
-from fleetqueue.drain.machine import RecordClaims, Snapshot
+from fleetqueue.drain.machine import RecordSlots, Snapshot
 from fleetqueue.drain.members import Answer, Member
 from fleetqueue.drain.occupants import Occupant
 from tests.drain.builders import a_node, a_pool, pooled
@@ -62,18 +62,18 @@ class World:
 
     def decide(self, operator=None, busy=0.5, stale=0.3):
         operator = operator or self.random.choice(self.operators)
-        version, claims = operator["ledger"] = operator["ledger"] or self.ledger
+        version, slots = operator["ledger"] = operator["ledger"] or self.ledger
         view = {
             name: self.random.choice(versions) if self.random.random() < stale else versions[-1]
             for name, versions in self.history.items()
         }
-        for name, claim in claims.items():
-            if view[name].uid != claim.uid:
+        for name, slot in slots.items():
+            if view[name].uid != slot.uid:
                 view[name] = self.members[name]  # the loop's live read
         occupants = {name: [Occupant("a pod")] * (self.random.random() < busy) for name in view}
-        snapshot = Snapshot(pooled(view.values(), **self.specs), claims, occupants)
+        snapshot = Snapshot(pooled(view.values(), **self.specs), slots, occupants)
         steps = machine.decide(snapshot, self.now + self.random.uniform(-2, 2))
-        writes = [step for step in steps if isinstance(step, Answer | RecordClaims)]
+        writes = [step for step in steps if isinstance(step, Answer | RecordSlots)]
         self.in_flight += [(operator, version, write) for write in writes]
         return writes
 
@@ -85,10 +85,10 @@ class World:
         del self.in_flight[:1]
 
     def land(self, operator, version, write):
-        if isinstance(write, RecordClaims):
+        if isinstance(write, RecordSlots):
             operator["ledger"] = None
             if version == self.ledger[0] or not self.guarded:
-                operator["ledger"] = self.ledger = (self.ledger[0] + 1, write.claims)
+                operator["ledger"] = self.ledger = (self.ledger[0] + 1, write.slots)
             else:
                 self.refused["ledger"] += 1
         elif write.member.version == self.members[write.member.name].version:

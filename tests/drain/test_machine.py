@@ -4,7 +4,7 @@ import pytest
 
 from fleetqueue.api.actions import WakeAt
 from fleetqueue.drain import machine
-from fleetqueue.drain.machine import Alert, Claim, RecordClaims, Snapshot, decide
+from fleetqueue.drain.machine import Alert, RecordSlots, Slot, Snapshot, decide
 from fleetqueue.drain.members import Answer, Member
 from fleetqueue.drain.occupants import EvictPod, EvictWorkload, Occupant
 from tests.drain.builders import a_member, a_node, a_pool, pooled
@@ -32,30 +32,30 @@ BUDGETS = {
 def test_as_many_are_granted_as_the_budget_allows_oldest_first(limit, size, want):
     members = [a_member(f"n{i}", state="Idle", since=100 - i) for i in range(size)]
     steps = decide(Snapshot(pooled(members, p=a_pool(maxUnavailable=limit))), 200)
-    granted = [name for step in only(RecordClaims, steps) for name in step.claims]
+    granted = [name for step in only(RecordSlots, steps) for name in step.slots]
     assert granted == [member.name for member in reversed(members)][:want]
 
 
 def test_a_new_request_goes_behind_those_that_a_leader_with_a_faster_clock_recorded():
     members = [a_member("new"), a_member("old", state="Idle", since=500)]
     steps = decide(Snapshot(pooled(members)), 100)
-    assert only(RecordClaims, steps) == [RecordClaims({"old": Claim("old", 1)})]
+    assert only(RecordSlots, steps) == [RecordSlots({"old": Slot("old", 1)})]
     assert only(Answer, steps)[0].since > 500
 
 
-CLAIMS = {
-    "at the claimed version the member starts": (5, ["Draining"], True),
-    "a cache that is behind the claim leaves it be": (4, [], True),
-    "past the claimed version it is void": (6, [], False),
+SLOTS = {
+    "at the granted version the member starts": (5, ["Draining"], True),
+    "a cache that is behind the slot leaves it be": (4, [], True),
+    "past the granted version it is void": (6, [], False),
 }
 
 
-@pytest.mark.parametrize("version, answers, kept", CLAIMS.values(), ids=CLAIMS)
-def test_a_claim_is_good_for_one_version_of_its_member(version, answers, kept):
+@pytest.mark.parametrize("version, answers, kept", SLOTS.values(), ids=SLOTS)
+def test_a_slot_is_good_for_one_version_of_its_member(version, answers, kept):
     member = a_member("n", state="Idle", since=1, version=version)
-    steps = decide(Snapshot(pooled([member]), {"n": Claim("n", 5)}), 10)
+    steps = decide(Snapshot(pooled([member]), {"n": Slot("n", 5)}), 10)
     assert [answer.state for answer in only(Answer, steps)] == answers
-    assert only(RecordClaims, steps) == ([] if kept else [RecordClaims({"n": Claim("n", 6)})])
+    assert only(RecordSlots, steps) == ([] if kept else [RecordSlots({"n": Slot("n", 6)})])
 
 
 def test_a_members_turn_rewrites_only_the_front_of_a_long_line():
@@ -143,4 +143,4 @@ def test_a_request_keeps_its_turn_when_a_later_one_got_its_place_written_first()
 
     places = {answer.member.name: answer.since for answer in only(Answer, steps)}
     assert places["b"] < places["a"] == 100
-    assert only(RecordClaims, steps) == []
+    assert only(RecordSlots, steps) == []

@@ -70,13 +70,13 @@ def test_a_nominee(view, fields, want):
         "does not get it again after it was deleted": (WON, a_view(USED), {}, []),
         "needs its copy": (WON, a_view(), {}, []),
         "needs its copy admitted": (WON, a_view(TAKEN.evicted()), {}, []),
-        "waits while the job is elsewhere": (WON, a_view(TAKEN), {"rival_job": True}, []),
+        "waits while the job is elsewhere": (WON, a_view(TAKEN), {"job_elsewhere": True}, []),
         "waits for a namesake to go": (WON, a_view(TAKEN), {"name_taken": True}, ["WakeAt 9"]),
-        "waits for losing copies": (WON, a_view(TAKEN), {"rival_copy": True}, ["WakeAt 2"]),
+        "waits for losing copies": (WON, a_view(TAKEN), {"copy_elsewhere": True}, ["WakeAt 2"]),
         "but not for long": (
             LOCAL.admitted(on="east", ago=3),
             a_view(TAKEN),
-            {"rival_copy": True},
+            {"copy_elsewhere": True},
             ["Create Job"],
         ),
         "gets no job that is being deactivated": (

@@ -19,7 +19,7 @@ from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 
 log = logging.getLogger(__name__)
 
-DISCOVERY_PATIENCE = 10
+DISCOVERY_SECONDS = 10
 
 
 class Fatal(Exception):
@@ -104,7 +104,7 @@ async def warn_of_local_kinds(local: LocalCluster) -> None:
 async def _require_kinds(client: Client) -> None:
     wanted = [kind.resource for kind in (*crds.KINDS, *crds.OWN_KINDS)]
     # Discovery trails a new CRD, and Kopf reads it only once.
-    for _ in range(DISCOVERY_PATIENCE * 4):
+    for _ in range(DISCOVERY_SECONDS * 4):
         served = {root: await _served(client, root) for root in {kind.root for kind in wanted}}
         missing = [kind for kind in wanted if kind.plural not in served[kind.root]]
         if not missing:

@@ -1,12 +1,12 @@
 """The state machine, for all the members of one kind at once.
 
-    Idle --asks--> (waiting) --claims a slot--> Draining --is empty--> DrainComplete
+    Idle --asks--> (waiting) --takes a slot--> Draining --is empty--> DrainComplete
       ^                |                           |                         |
       +----------------+-------asks for Idle-------+-------------------------+
 
 The budget spans many objects, and Kubernetes guards a write to one only. So a slot is first
-claimed in a ledger, a single object, for one version of the member; the member starts by a write
-guarded by that version. A claim counts against the budget until its member is seen in service
+taken in a single ConfigMap, for one version of the member; the member starts by a write
+guarded by that version. A slot counts against the budget until its member is seen in service
 at a later version, when that write can no longer land. Whoever decides from a stale cache, or has
 lost the Lease without knowing, therefore finds the slot taken or has its write refused.
 """
@@ -31,7 +31,7 @@ MAX_NAMED = 3
 _TICK = 1e-5
 
 
-class Claim(NamedTuple):
+class Slot(NamedTuple):
     uid: str
     version: int
 
@@ -39,17 +39,17 @@ class Claim(NamedTuple):
 @dataclass(frozen=True)
 class Snapshot:
     pools: Sequence[Pool]
-    claims: Mapping[str, Claim] = field(default_factory=dict)
+    slots: Mapping[str, Slot] = field(default_factory=dict)
     """By member. One whose member is not in `pools` must be known to be for a deleted member."""
     occupants: Mapping[str, Sequence[Occupant]] = field(default_factory=dict)
     """Of every member that is Draining."""
 
 
 @dataclass(frozen=True)
-class RecordClaims:
-    """Replace the ledger, if it is still the one that was seen."""
+class RecordSlots:
+    """Replace the stored slots, if they are still those that were seen."""
 
-    claims: Mapping[str, Claim]
+    slots: Mapping[str, Slot]
 
 
 @dataclass(frozen=True)
@@ -61,43 +61,41 @@ class Alert:
     message: str
 
 
-Step = RecordClaims | Answer | Alert | EvictWorkload | EvictPod | WakeAt
+Step = RecordSlots | Answer | Alert | EvictWorkload | EvictPod | WakeAt
 
 
 def decide(snapshot: Snapshot, now: float) -> list[Step]:
     """The steps are independent: any may fail, or land late, without harm to the others."""
     members = {name: m for pool in snapshot.pools for name, m in pool.members.items()}
-    claims = {
-        name: claim for name, claim in snapshot.claims.items() if _holds(claim, members.get(name))
-    }
+    slots = {name: slot for name, slot in snapshot.slots.items() if _holds(slot, members.get(name))}
     steps: list[Step] = []
     waiting = []
     for member in members.values():
         if member.objection:
             steps.append(Alert(member.name, "UnknownDrainRequest", member.objection))
-        if member.stage == "Waiting" and member.name not in claims:
+        if member.stage == "Waiting" and member.name not in slots:
             waiting.append(member)
         else:
             steps += _advance(member, snapshot, now)
-    granted, queueing = _serve(waiting, snapshot.pools, claims, now)
+    granted, queueing = _serve(waiting, snapshot.pools, slots, now)
     steps += queueing
-    if claims | granted != snapshot.claims:
-        steps.append(RecordClaims(claims | granted))
+    if slots | granted != snapshot.slots:
+        steps.append(RecordSlots(slots | granted))
     return [step for step in steps if not isinstance(step, Answer) or step.is_news]
 
 
-def _holds(claim: Claim, member: Member | None) -> bool:
-    if member is None or member.uid != claim.uid:
+def _holds(slot: Slot, member: Member | None) -> bool:
+    if member is None or member.uid != slot.uid:
         return False
-    return member.unavailable or member.version <= claim.version
+    return member.unavailable or member.version <= slot.version
 
 
 def _advance(member: Member, snapshot: Snapshot, now: float) -> Iterable[Step]:
     if member.asks_for_idle:
         return [Answer(member, "Idle")] if member.request or member.state else []
     if not member.unavailable:
-        claimed = snapshot.claims.get(member.name) == (member.uid, member.version)
-        return [Answer(member, "Draining", now)] if claimed else []
+        has_slot = snapshot.slots.get(member.name) == (member.uid, member.version)
+        return [Answer(member, "Draining", now)] if has_slot else []
     if member.schedulable or member.since is None:
         return [Answer(member, "Draining", now)]  # someone lifted the cordon; pods may have come
     if member.state == "DrainComplete":
@@ -130,15 +128,15 @@ def _empty(
 
 
 def _serve(
-    waiting: Sequence[Member], pools: Sequence[Pool], claims: Mapping[str, Claim], now: float
-) -> tuple[dict[str, Claim], list[Step]]:
+    waiting: Sequence[Member], pools: Sequence[Pool], slots: Mapping[str, Slot], now: float
+) -> tuple[dict[str, Slot], list[Step]]:
     """Hand out the free slots, oldest request first, and tell the rest why they wait."""
     holders = {
-        pool.name: [name for name, m in pool.members.items() if m.unavailable or name in claims]
+        pool.name: [name for name, m in pool.members.items() if m.unavailable or name in slots]
         for pool in pools
     }
     passed_over = dict.fromkeys(holders, 0)
-    granted: dict[str, Claim] = {}
+    granted: dict[str, Slot] = {}
     steps: list[Step] = []
     for since, member in _in_order(waiting, now):
         pool, *others = (pool for pool in pools if member.name in pool.members)
@@ -155,7 +153,7 @@ def _serve(
             if member.since is None:
                 steps.append(Answer(member, "Idle", since))  # its place first, in case it loses
             else:
-                granted[member.name] = Claim(member.uid, member.version)
+                granted[member.name] = Slot(member.uid, member.version)
             continue
         steps += Answer(member, "Idle", since, message), Alert(member.name, reason, message)
     return granted, steps

@@ -46,8 +46,8 @@ class Snapshot:
     """Why the worker cannot take this kind of job, if so."""
     name_taken: bool = False
     """An earlier job of ours with the same name is still on the worker."""
-    rival_copy: bool = False
-    rival_job: bool = False
+    copy_elsewhere: bool = False
+    job_elsewhere: bool = False
     """Another reachable worker that is in service still has a copy, or the job."""
     prerequisites: Sequence[Json] = ()
     """The namespace and LocalQueue, where they are missing and we are to make them."""
@@ -134,10 +134,10 @@ def _run(snapshot: Snapshot, workload: Workload, job: Job, now: float) -> list[A
         return [BackOff(snapshot.worker, "an earlier job of the same name is still being deleted")]
     if snapshot.name_taken:
         return [WakeAt(admitted_at + worker_lost.STOP_TIMEOUT)]
-    if snapshot.rival_job:
+    if snapshot.job_elsewhere:
         return []
     deadline = admitted_at + LOSER_TIMEOUT
-    if snapshot.rival_copy and now < deadline:
+    if snapshot.copy_elsewhere and now < deadline:
         return [WakeAt(deadline)]
     return [Create(_remote_job(snapshot, workload, job))]
 

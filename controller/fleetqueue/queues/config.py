@@ -156,7 +156,7 @@ class QueueConfig:
 
     @cached_property
     def memo(self) -> dict[Any, Any]:
-        """For what others derive from this catalog."""
+        """For what others derive from these queues."""
         return {}
 
     @cached_property

@@ -9,9 +9,9 @@ from fleetqueue.api.models.drain import DrainPoolSpec, MemberKind
 from fleetqueue.api.objects import join_key
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import writer
-from fleetqueue.controllers.drain.ledger import Ledger
+from fleetqueue.controllers.drain.slots import SlotStore
 from fleetqueue.drain import machine, pools
-from fleetqueue.drain.machine import Alert, Claim, RecordClaims, Step
+from fleetqueue.drain.machine import Alert, RecordSlots, Slot, Step
 from fleetqueue.drain.members import Answer, Member
 from fleetqueue.drain.occupants import EvictPod, EvictWorkload, Occupant
 from fleetqueue.kube.client import ApiError
@@ -56,7 +56,7 @@ class DrainController(Controller):
         self.passes = Signal[[]]()
         self._local, self._target, self._specs = local, target, specs
         name = f"fleetqueue-drain-{target.kind.lower()}"
-        self._ledger = Ledger(local.client, join_key(local.namespace, name))
+        self._slot_store = SlotStore(local.client, join_key(local.namespace, name))
         self._slots = asyncio.Semaphore(CONCURRENCY)
         self._members: dict[str, Member] = {}
         self._draining: list[str] = []
@@ -93,9 +93,9 @@ class DrainController(Controller):
         return [self.kind] if self._draining else []
 
     async def reconcile(self, _: str) -> None:
-        claims = await self._claims()
+        slots = await self._taken_slots()
         self._draining = [name for name, m in self._members.items() if m.state == "Draining"]
-        snapshot = machine.Snapshot(self.pools(), claims, self._target.occupants(self._draining))
+        snapshot = machine.Snapshot(self.pools(), slots, self._target.occupants(self._draining))
         steps = machine.decide(snapshot, self._local.clock.now())
         self._target.evict_pods([step for step in steps if isinstance(step, EvictPod)])
         self._alerted.intersection_update(step for step in steps if isinstance(step, Alert))
@@ -105,24 +105,24 @@ class DrainController(Controller):
         for error in filter(None, outcomes):
             raise error
 
-    async def _claims(self) -> dict[str, Claim]:
-        if not self._ledger.is_read and not any(m.asks for m in self._members.values()):
+    async def _taken_slots(self) -> dict[str, Slot]:
+        if not self._slot_store.is_read and not any(m.asks for m in self._members.values()):
             return {}
-        claims, store = await self._ledger.read(), self._target.store
-        for name, claim in claims.items():
+        slots, store = await self._slot_store.read(), self._target.store
+        for name, slot in slots.items():
             # Only the API server can tell a deleted member from one that the cache has yet to see.
-            known = name in self._members and self._members[name].uid == claim.uid
+            known = name in self._members and self._members[name].uid == slot.uid
             if not known and (obj := await self._local.client.get(store.resource, name)):
                 store.remember_created(obj)
-        return claims
+        return slots
 
     async def _take(self, step: Step) -> None:
         async with self._slots:
             match step:
                 case WakeAt():
                     self.queue.add_after(self.kind, step.time - self._local.clock.now())
-                case RecordClaims():
-                    await self._ledger.write(step.claims)
+                case RecordSlots():
+                    await self._slot_store.write(step.slots)
                     self.queue.add(self.kind)
                 case Answer():
                     await self._answer(step)

@@ -79,20 +79,20 @@ class Gauges(Collector):
         for name, queue in queue_config.cluster_queues.items():
             totals = self._tally.of_cluster_queue(name, queue_config)
             for flavor, quota in ((f, q) for f in queue.spec.flavors for q in f.resources):
-                slot = flavor.name, quota.name
+                fr = flavor.name, quota.name
                 units = {
                     field: quantity.parse_units(quota.name, amount)
                     for field in ("nominal_quota", "borrowing_limit", "lending_limit")
                     if (amount := getattr(quota, field)) is not None
                 }
-                units["resource_reservation"] = totals.reserved[slot]
-                units["resource_usage"] = totals.used[slot]
+                units["resource_reservation"] = totals.reserved[fr]
+                units["resource_usage"] = totals.used[fr]
                 one = quantity.parse_units(quota.name, "1")
                 for gauge, value in units.items():
                     rows[gauge].append(
                         (
                             queue.spec.cohort_name or "",
-                            *slot,
+                            *fr,
                             name,
                             ROLE,
                             quantity.ratio(value, one),
@@ -105,16 +105,16 @@ class Gauges(Collector):
     def _shares(self) -> Iterator[GaugeMetricFamily]:
         queue_config = self._local.queue_config.current
         if queue_config.settings.fair_sharing:
-            ledger, text = (
+            quota, text = (
                 self._tally.quota(queue_config),
                 "What it borrows, per mille, over its weight",
             )
             queues = (
-                (queue.spec.cohort_name or "", name, ROLE, ledger[name].share)
+                (queue.spec.cohort_name or "", name, ROLE, quota[name].share)
                 for name, queue in queue_config.cluster_queues.items()
             )
             yield _gauge("kueue_cluster_queue_weighted_share", text, ("cohort", *_BY_QUEUE), queues)
-            cohorts = ((name, ROLE, node.share) for name, node in ledger.cohorts.items())
+            cohorts = ((name, ROLE, node.share) for name, node in quota.cohorts.items())
             yield _gauge("kueue_cohort_weighted_share", text, ("cohort", "replica_role"), cohorts)
 
     def _watches(self) -> Iterator[GaugeMetricFamily]:

@@ -180,7 +180,7 @@ class SyncController(Controller):
         clusters = self._local.clusters.summaries
         cluster = clusters.get(worker.name)
         keep_for = 0 if cluster and cluster.draining else self._placement.keep_finished_for
-        rivals = [
+        others = [
             other
             for name, other in self._workers.by_name.items()
             if other is not worker and other.synced
@@ -200,8 +200,8 @@ class SyncController(Controller):
             kind_missing=entry.informer.unavailable if entry else "",
             name_taken=namesake is not None,
             orphan_in_the_way=namesake in self._sweep.orphaned_at,
-            rival_copy=any(rival.has_copy(key) for rival in rivals),
-            rival_job=any(rival.has_job(key) for rival in rivals),
+            copy_elsewhere=any(other.has_copy(key) for other in others),
+            job_elsewhere=any(other.has_job(key) for other in others),
             prerequisites=prerequisites,
             keep_finished_for=keep_for,
             fence_seconds=worker_lost.lease_seconds(self._settings),

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 TIME_SLICE = 0.005
 SHORTEST_PAUSE = 0.1
-# Pausing for this many times as long as a pass took leaves most of the CPU to the control loops.
+# Pausing for this many times as long as a pass took leaves most of the CPU to the controllers.
 PAUSE_FACTOR = 4
 MOVE_UP_SECONDS = 1.0
 

@@ -1,7 +1,7 @@
 """The objects of one kind with their recent history, for any number of filtered watchers.
 
 It is fed from the listeners of Stores, so all watchers share the one upstream watch that the
-control loops use. It numbers changes itself: a Store shows our own writes ahead of the watch, and
+controllers use. It numbers changes itself: a Store shows our own writes ahead of the watch, and
 what is published may be made of several objects, so upstream versions would not be in order.
 """
 
