@@ -90,12 +90,12 @@ class Fleet:
                 return
             assert self.time.now < deadline, "the fleet never comes to rest"
 
-    def wait_until(self, holds, within):
-        """Returns how long that took, to a tenth of a second."""
+    def wait_until(self, holds, within, step=0.1):
+        """Returns how long that took. It looks once in each `step`."""
         start = self.time.now
         while not holds():
             assert self.time.now < start + within, f"it has not happened in {within} s"
-            self.advance(0.1)
+            self.advance(step)
         return self.time.now - start
 
     def submit(self, name, *, on="hub", queue=None, priority=None, labels=None, **job):

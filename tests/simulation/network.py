@@ -64,7 +64,7 @@ class Link:
         stream.watch.end()
 
     async def send(self, request, timeout):
-        exchange = self._exchange(request, self._fault(request))
+        exchange = self._exchange(request, self.fault(request))
         if request.method != "GET":
             # A write lands even if its sender has given up, or died.
             task = self._time.spawn(exchange)
@@ -115,7 +115,8 @@ class Link:
             return {"type": "ERROR", "object": Refused(410, "too old resource version").status}
         return event
 
-    def _fault(self, request):
+    def fault(self, request):
+        """Its name, or None. A scenario may replace this, to aim at one request."""
         if self.is_cut or not self.loss or self._random.random() >= self.loss:
             return None
         of_writes = (

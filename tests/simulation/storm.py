@@ -82,6 +82,13 @@ class Storm:
         self.fleet.advance(LOST_TIMEOUT * 0.6)
         return True
 
+    def stop_a_workers_operator_for_a_while(self):
+        """Its jobs can then be stopped only by deleting them."""
+        worker = self._random.choice(self.fleet.workers)
+        if stops := worker.operator and not self._has_fenced_jobs(worker):
+            self._crash(worker, 30)
+        return stops
+
     def _rage(self):
         fleet, users, random = self.fleet, self._users, self._random
         weights = {
@@ -104,6 +111,7 @@ class Storm:
             self.cut_or_mend_a_link: 2.5,
             self.lose_a_busy_worker_for_long: 0.6,
             self.stop_the_manager_for_long: 0.2,
+            self.stop_a_workers_operator_for_a_while: 1,
         }
         self._loss, self._is_raging = random.choice([0, 0.03, 0.15]), True
         for event in random.choices(list(weights), list(weights.values()), k=EVENTS):
@@ -139,11 +147,11 @@ class Storm:
 
     def _is_fencing(self, cluster):
         """A fence needs the worker's operator alive, so that is spared while a lease runs out."""
-        return (
-            cluster is not self.fleet.manager
-            and self.fleet.link(cluster.name).is_cut
-            and any(names.FENCE_ANNOTATION in annotations_of(w) for w in cluster.list(WORKLOAD))
-        )
+        return self._has_fenced_jobs(cluster) and self.fleet.link(cluster.name).is_cut
+
+    def _has_fenced_jobs(self, cluster):
+        copies = filter(objects.is_ours, cluster.list(WORKLOAD))
+        return any(names.FENCE_ANNOTATION in annotations_of(copy) for copy in copies)
 
     def _a_busy_watch(self):
         streams = [

@@ -146,6 +146,34 @@ def test_an_evacuated_worker_that_answers_stops_its_job_first():
         assert fleet.running_on("train") == ["west"]
 
 
+def test_without_its_workers_operator_a_job_is_deleted_and_moves_once_its_pods_are_gone():
+    with two_workers() as fleet:
+        fleet["east"].kubelets.seconds_to_stop = lambda pod: manifests.GRACE_PERIOD
+        running(fleet)["east"].kill_operator()
+        fleet.drain("east")
+        fleet.wait_until(lambda: fleet["west"].pods(), within=40)
+        assert fleet.running_on("train") == ["west"]
+
+
+def test_a_job_whose_creation_went_unanswered_and_unseen_is_stopped_before_it_moves():
+    def lose_the_reply_to_a_job(request):
+        is_job = request.path.endswith("/jobs") and "dryRun" not in request.params
+        return "a lost reply" if is_job and request.method == "POST" else None
+
+    with two_workers() as fleet:
+        link = fleet.link("east")
+        link.fault = lose_the_reply_to_a_job
+        fleet["east"].kubelets.seconds_to_stop = lambda pod: manifests.GRACE_PERIOD
+        fleet.submit("train", pods=2)
+        fleet.wait_until(lambda: fleet["east"].list(JOB), within=5, step=0.001)
+        for stream in link.streams:
+            link.stall(stream, 40)
+        fleet.drain("east")
+        fleet.wait_until(lambda: fleet["west"].pods(), within=100)
+        assert fleet.faults["a lost reply"]
+        assert fleet.running_on("train") == ["west"]
+
+
 def test_the_outage_clock_survives_a_restart_and_stands_while_the_manager_is_down():
     with two_workers(config=MOVES) as fleet:
         running(fleet).link("east").cut()

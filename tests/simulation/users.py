@@ -8,6 +8,7 @@ from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, WORKLOAD
 from tests.apiserver.errors import Refused
 from tests.apiserver.kinds import JOB
 from tests.simulation import manifests, objects
+from tests.simulation.layout import GC_INTERVAL
 
 JOB_NAMES = [f"job-{number}" for number in range(14)]
 """Few, so that a deleted job is often followed by a namesake."""
@@ -108,6 +109,8 @@ class Users:
             if self._random.random() < 0.5:
                 self._fleet.advance(self._random.choice([1, 20]))
                 self._submit_again(job)
+            else:
+                self._fleet.advance(self._random.choice([0, 2.5 * GC_INTERVAL]))
         return job
 
     def confirm_sweeps(self):
