@@ -29,7 +29,7 @@ class Operator:
         self.metrics = CollectorRegistry()
         self._cluster, self._identity = cluster, identity
         self._connections = []
-        self._is_ready = False
+        self.is_ready = False
         kinds = startup.enabled_kinds(cluster.configuration)
         client = self._client(cluster.name, "")
         self._local = LocalCluster(
@@ -48,7 +48,7 @@ class Operator:
                 for informer in local.fed_by_kopf:
                     group.create_task(informer.run(local.client))
                 await local.until_synced()
-                self._is_ready = True
+                self.is_ready = True
                 await leader.when_elected(local, self._identity, self._lead)
         except* LeadershipLost:
             pass
@@ -59,7 +59,7 @@ class Operator:
             connection.is_closed = True
 
     async def default_job(self, job):
-        if not self._is_ready:
+        if not self.is_ready:
             raise Refused(500, "failed calling the webhook: the operator is not ready")
         patch = kopf.Patch()
         try:

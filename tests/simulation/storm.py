@@ -166,7 +166,8 @@ class Storm:
         """Back-offs and time-outs may have to run out first, so the checks get several tries."""
         fleet = self.fleet
         deadline = fleet.time.now + PATIENCE
-        fleet.advance(1)
+        clusters = fleet.clusters.values()
+        fleet.wait_until(lambda: all(c.operator and c.operator.is_ready for c in clusters), 120, 1)
         while True:
             fleet.fired("a confirmed sweep", self._users.confirm_sweeps())
             fleet.settle()

@@ -249,6 +249,7 @@ def test_workers_drain_one_at_a_time_and_their_jobs_move():
 
 def test_draining_the_node_of_one_pod_restarts_the_whole_job_elsewhere():
     with two_workers() as fleet:
+        fleet["east"].kubelets.seconds_to_stop = lambda pod: manifests.GRACE_PERIOD
         before = pod_uids(running(fleet, pinned_to("east")))
         fleet.drain("east-1")
         fleet.settle()
