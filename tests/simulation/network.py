@@ -125,7 +125,7 @@ class Link:
         return self._random.choice(["a lost request", "a busy server", *of_writes])
 
     async def _land_late(self, request):
-        await asyncio.sleep(self._random.uniform(1, LONGEST_DELAY))
+        await asyncio.sleep(self.lateness())
         if not self.is_cut:
             self._fleet.fired("a late write")
             await self._serve(request)
@@ -187,6 +187,9 @@ class Link:
         if failure is None:
             await asyncio.Event().wait()
         raise failure("the connection failed")
+
+    def lateness(self):
+        return self._random.uniform(1, LONGEST_DELAY)
 
     def latency(self):
         """Mostly short, and now and then long enough for much to happen in between."""

@@ -174,6 +174,19 @@ def test_a_job_whose_creation_went_unanswered_and_unseen_is_stopped_before_it_mo
         assert fleet.running_on("train") == ["west"]
 
 
+def test_a_delete_that_lands_late_spares_a_newer_job_of_the_same_name():
+    with two_workers() as fleet:
+        link, faults = running(fleet).link("east"), iter(["a late write"])
+        link.fault = lambda request: next(faults, None) if request.method == "DELETE" else None
+        link.lateness = lambda: 100
+        fleet.manager.delete(JOB, "ml/train")
+        fleet.advance(40)
+        pods = pod_uids(running(fleet))
+        assert not fleet.faults["a late write"]
+        fleet.advance(100)
+        assert (fleet.faults["a late write"], pod_uids(fleet)) == (1, pods)
+
+
 def test_the_outage_clock_survives_a_restart_and_stands_while_the_manager_is_down():
     with two_workers(config=MOVES) as fleet:
         running(fleet).link("east").cut()

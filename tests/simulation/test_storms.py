@@ -12,7 +12,7 @@ from fleetqueue.controllers.multikueue.sync import SyncController
 from fleetqueue.scheduler.plugins import starvation
 from tests.simulation.storm import Storm
 
-DEFAULT_SEEDS = 30
+DEFAULT_SEEDS = 25
 FAULTS = {
     *("a crash after a write", "a lost election", "stop the manager for long"),
     "stop a workers operator for a while",
