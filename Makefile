@@ -4,10 +4,11 @@ BIN := .venv/bin
 IMAGE ?= fleetqueue:dev
 BUILD ?= docker build
 ROUNDS ?= 3
-FLEET_HALF := e2e/fleet e2e/test_sandbox.py e2e/chart/test_upgrade.py
 ONLY_E2E_REAL := e2e/real/test_disruptions.py e2e/real/test_rollout.py
+# Each has one sandbox at a time. The longest come first.
+E2E_SUITES := e2e-fleet e2e-image e2e-chart e2e-rest
 
-.PHONY: help demo test checks lint fmt unit browser e2e e2e-fleet e2e-rest e2e-real e2e-kind bench bench-scale soak image generate lock clean
+.PHONY: help demo test checks lint fmt unit browser e2e $(E2E_SUITES) e2e-real e2e-kind bench bench-scale soak image generate lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -16,7 +17,7 @@ demo: .venv/installed ## Run jobs on a local fleet, and cut a worker off
 	@$(BIN)/fleetqueue demo
 
 test: .venv/installed ## Run the checks and tests that CI runs
-	$(MAKE) --jobs=3 --no-print-directory e2e-fleet e2e-rest checks
+	$(MAKE) --jobs=2 --no-print-directory e2e checks
 
 # The tests on clusters often wait, so these run beside them, with the CPU that they leave.
 # A browser that got only that could time out.
@@ -38,14 +39,19 @@ browser: .venv/installed ## Run the dashboard's tests that need no cluster
 	$(BIN)/pytest e2e/test_dashboard.py
 
 e2e: .venv/installed ## Run the tests on real API servers
-	$(MAKE) --jobs=2 --no-print-directory e2e-fleet e2e-rest
+	$(MAKE) --jobs=2 --no-print-directory $(E2E_SUITES)
 
-# Two halves that take about as long, each with its own sandboxes.
 e2e-fleet:
-	$(BIN)/pytest $(FLEET_HALF)
+	$(BIN)/pytest --numprocesses=5 e2e/fleet
+
+e2e-image:
+	$(BIN)/pytest e2e/real $(addprefix --ignore=,$(ONLY_E2E_REAL))
+
+e2e-chart:
+	$(BIN)/pytest e2e/chart
 
 e2e-rest:
-	$(BIN)/pytest e2e $(addprefix --ignore=,$(FLEET_HALF) $(ONLY_E2E_REAL) e2e/test_dashboard.py)
+	$(BIN)/pytest e2e $(addprefix --ignore=e2e/,fleet real chart test_dashboard.py)
 
 e2e-real: .venv/installed ## Run the fleet's tests on the image and the chart, with real kubelets
 	E2E_REQUIRE_REAL_NODES=1 E2E_DEPLOYED=1 $(BIN)/pytest e2e/real e2e/fleet

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from e2e.placement.stories import run_on
 from e2e.providers import SandboxProvider
 from e2e.support import manifests
 from e2e.support.cluster import Cluster
+from e2e.support.placement import run_on
 from e2e.support.team import Team, state
 from e2e.support.waiting import eventually
 from fleetqueue.api.names import ON_WORKER_LOST_ANNOTATION

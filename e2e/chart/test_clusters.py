@@ -4,10 +4,10 @@ import json
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler
 
-from e2e.scenarios.rewriting import rewritten, serving
 from e2e.support import manifests
 from e2e.support.cluster import Refused
 from e2e.support.manifests import JOB, MULTIKUEUE, QUEUE_LABEL
+from e2e.support.rewriting import rewritten, serving
 from e2e.support.team import settled
 from e2e.support.waiting import eventually
 from fleetqueue.api.objects import dig

@@ -10,6 +10,7 @@ from e2e.providers import Capability, KindProvider, RealNodesProvider, SandboxPr
 from e2e.support import manifests
 from e2e.support.cluster import Cluster
 from e2e.support.settings import CONFIG
+from e2e.support.sharing import GPUS, common_directory, enlarge_nodes, shared
 from e2e.support.team import Team, settled
 from e2e.support.waiting import eventually
 from fleetqueue.api.config import LeaderElection
@@ -18,17 +19,21 @@ from tests.integrations.samples import OWN_KINDS
 
 
 @pytest.fixture(scope="package")
-def provider(tmp_path_factory):
+def provider(request):
     config = CONFIG | {"fleetqueue": OWN_KINDS}
-    fleet = tmp_path_factory.mktemp("fleet"), 2, config, [manifests.job_crd(manifests.JOBSET)]
+    (directory := common_directory(request, "fleet")).mkdir(exist_ok=True)
+    fleet = directory, 2, config, [manifests.job_crd(manifests.JOBSET)]
     if image := os.environ.get("E2E_KIND_IMAGE"):
-        chosen = KindProvider(*fleet, image=image)
+        with KindProvider(*fleet, image=image) as running:
+            yield running
     elif os.environ.get("E2E_DEPLOYED"):
-        chosen = RealNodesProvider(*fleet, gpus=128)
+        with RealNodesProvider(*fleet, gpus=GPUS) as running:
+            yield running
     else:
-        chosen = SandboxProvider(*fleet)
-    with chosen as running:
-        yield running
+        with shared(request, sandbox := SandboxProvider(*fleet)) as is_new:
+            if is_new:
+                enlarge_nodes(sandbox)
+            yield sandbox
 
 
 @pytest.fixture(scope="package")

@@ -21,6 +21,8 @@ from fleetqueue.api.resources import (
     SECRET,
 )
 
+pytestmark = pytest.mark.together
+
 CONNECTED = (True, "Active", "Connected")
 
 

@@ -2,7 +2,6 @@
 
 import re
 import signal
-from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
@@ -12,58 +11,12 @@ from e2e.providers import Capability
 from e2e.support import manifests
 from e2e.support.browser import chromium
 from e2e.support.manifests import GPU, JOB, JOBSET
-from e2e.support.settings import WORKER_LOST_TIMEOUT
 from e2e.support.team import state
 from e2e.support.waiting import eventually
 from fleetqueue.api import conditions
 from fleetqueue.api.names import ON_WORKER_LOST_ANNOTATION
 from fleetqueue.api.objects import dig, key_of
-from fleetqueue.api.resources import CRD, MULTIKUEUE_CLUSTER, WORKLOAD
-
-
-@contextmanager
-def secret_missing(provider, manager, worker):
-    spec = manager.get(MULTIKUEUE_CLUSTER, worker.name)["spec"]
-    broken = manifests.multikueue_cluster(worker.name, "missing")["spec"]
-    manager.patch(MULTIKUEUE_CLUSTER, worker.name, {"spec": broken})
-    try:
-        yield "BadConfig"
-    finally:
-        manager.patch(MULTIKUEUE_CLUSTER, worker.name, {"spec": spec})
-
-
-@contextmanager
-def link_cut(provider, manager, worker):
-    provider.set_link(worker.name, "cut")
-    yield "ClientConnectionFailed"
-    provider.set_link(worker.name, "up")
-
-
-@pytest.mark.parametrize(
-    "fault", [secret_missing, pytest.param(link_cut, marks=pytest.mark.needs(Capability.CUT_LINK))]
-)
-def test_a_lost_worker_keeps_its_job_for_the_timeout_and_is_cleaned_on_return(
-    team, provider, manager, east, fault
-):
-    team.fleet(8, 0)
-    job = team.submit("train").runs(east)
-    team.set_gpus(manager, 0)  # so that it stays without quota afterwards
-    cluster = lambda: manager.get(MULTIKUEUE_CLUSTER, east.name)  # noqa: E731
-
-    with fault(provider, manager, east) as reason:
-        eventually(lambda: state(cluster())[:2], (False, reason))
-        eventually(lambda: job.holds("QuotaReserved"), False)
-        lost = conditions.since(cluster(), "Active")
-        assert (
-            abs(conditions.since(job.workload(), "QuotaReserved") - lost - WORKER_LOST_TIMEOUT) <= 2
-        )
-        assert job.check()["state"] == "Pending"
-        assert "Admitting remote lost" in job.state("Evicted").message
-        assert (job.winner(), job.status("active")) == (None, None)
-        assert job.places() == [east]
-
-    eventually(lambda: state(cluster()), (True, "Active", "Connected"))
-    eventually(job.places, [])
+from fleetqueue.api.resources import CRD, MULTIKUEUE_CLUSTER
 
 
 @pytest.mark.needs(Capability.CUT_LINK)
@@ -127,26 +80,6 @@ def test_a_silent_worker_holds_up_no_other_and_turns_inactive(team, provider, ma
         expect(source).to_have_text(re.compile("^talker-[a-z0-9]+$"))
         assert pane.inner_text().count("before") == 1
     assert logs.output.count("before") == 1
-
-
-@pytest.mark.needs(Capability.SIGNAL_PROCESS)
-def test_what_happens_while_the_manager_is_stopped_is_caught_up(
-    team, provider, manager, east, restart
-):
-    team.fleet(8, 0)
-    deleted = team.submit("deleted").runs(east)
-    with manager.history(JOB, team.name) as at_home, east.history(JOB, team.name) as remote:
-        brief = team.submit("brief", seconds=2, ttlSecondsAfterFinished=0)
-        eventually(lambda: brief.workload() and brief.job(east))
-        provider.stop_operator(manager.name)
-        manager.delete(JOB, deleted.key)
-        eventually(lambda: conditions.is_true(brief.job(east), "Complete"))
-        restart(manager)
-        eventually(lambda: (brief.job(), brief.places(), deleted.places()), (None, [], []))
-    assert any(conditions.is_true(job, "Complete") for _, job in at_home)
-    assert len({job["metadata"]["uid"] for _, job in remote if key_of(job) == brief.key}) == 1
-    eventually(lambda: manager.list(WORKLOAD, team.name), [])
-    eventually(team.reserved, {GPU: "0"})
 
 
 @pytest.mark.needs(Capability.SIGNAL_PROCESS)

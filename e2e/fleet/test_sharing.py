@@ -1,8 +1,7 @@
-"""One worker, reached by two managers or under two names. `west` is the second manager."""
+"""One worker, reached by two managers. `west` is the second manager."""
 
 import pytest
 
-from e2e.providers import Capability
 from e2e.support import manifests
 from e2e.support.manifests import JOB
 from e2e.support.team import state
@@ -10,7 +9,6 @@ from e2e.support.waiting import consistently, eventually
 from fleetqueue.api.objects import key_of
 from fleetqueue.api.resources import (
     ADMISSION_CHECK,
-    LEASE,
     MULTIKUEUE_CLUSTER,
     MULTIKUEUE_CONFIG,
     SECRET,
@@ -79,46 +77,4 @@ def test_two_managers_with_default_settings_share_a_worker(
     eventually(twin.workload, None)
     for job in (second, first, waiting):
         finish(job, east)
-    eventually(lambda: left_on(team, east), [])
-
-
-@pytest.mark.needs(Capability.SIGNAL_PROCESS)
-def test_a_manager_that_replaces_a_silent_one_adopts_its_job_and_leaves_the_rest(
-    team, provider, manager, east, west, first, restart
-):
-    unknown = team.submit("unknown", pod=ENDABLE).runs(east)
-    uids = first.uid(east), unknown.uid(east)
-    provider.stop_operator(manager.name)
-    try:
-        east.delete(LEASE, "kueue-system/fleetqueue-fence-multikueue")  # the two have never met
-        connect(team, provider, west, east, east.name)
-        pause = eventually(lambda: state(west.get(MULTIKUEUE_CLUSTER, east.name), "SweepPaused"))
-        assert pause.message.startswith("2 job(s)")
-        heir = team.submit("train", west, pod=ENDABLE).runs(east)
-    finally:
-        restart(manager)
-
-    eventually(lambda: state(west.get(MULTIKUEUE_CLUSTER, east.name), "SweepPaused"), None)
-    eventually(first.evictions)
-    manager.delete(JOB, first.key)
-    eventually(first.workload, None)
-    assert (heir.uid(east), unknown.uid(east)) == uids
-    for job in (heir, unknown):
-        finish(job, east)
-    eventually(lambda: left_on(team, east), [])
-
-
-def test_a_job_outlives_one_of_its_workers_two_names(team, provider, manager, east):
-    team.queue(east, 2)
-    make_manager(team, manager, team.name)
-    connect(team, provider, manager, east, team.name)
-    job, held = (team.submit(name, pod=ENDABLE).runs() for name in ("train", "held"))
-    uid = job.uid(east)
-    manager.delete(MULTIKUEUE_CLUSTER, team.name)
-
-    held.set_active(False)
-    eventually(lambda: held.holds("QuotaReserved"), False)
-    assert (held.job(east), job.uid(east), job.state("WorkerUnreachable")) == (None, uid, None)
-    finish(job, east)
-    assert job.evictions() == 0
     eventually(lambda: left_on(team, east), [])

@@ -18,8 +18,6 @@ class Capability(Enum):
     """audit works."""
     SIMULATED_NODES = auto()
     """Nodes are the sandbox's: tests may add some, and pods run nothing."""
-    ROOMY_NODES = auto()
-    """Nodes claim more than the machine has, so several teams fit at once."""
     LOCAL_FILES = auto()
     """Operators see the files that tests write."""
 

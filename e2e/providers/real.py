@@ -32,7 +32,6 @@ class RealNodesProvider(SandboxClusters, DeployedProvider):
             Capability.SIGNAL_PROCESS,
             Capability.CUT_LINK,
             Capability.AUDIT_LOG,
-            Capability.ROOMY_NODES,
         }
     )
 

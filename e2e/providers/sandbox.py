@@ -2,13 +2,10 @@
 
 import json
 import signal
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from e2e.providers.base import Capability, Provider
-from e2e.support.metrics import metric
-from e2e.support.waiting import eventually
 from fleetqueue.sandbox.handle import Sandbox
 from fleetqueue.sandbox.layout import MANAGER, plain
 
@@ -41,10 +38,14 @@ class SandboxProvider(SandboxClusters, Provider):
 
     def __enter__(self):
         self.sandbox.up(**self._options, audit=True)
+        self.attach()
+        return self
+
+    def attach(self):
+        """Use a sandbox that is running, which another process may have started."""
         self._plan = self.sandbox.plan
         self.workers = self._plan.workers
         self.kubectl = self._plan.tools / "kubectl"
-        return self
 
     def __exit__(self, *exception):
         self.sandbox.down()
@@ -63,21 +64,6 @@ class SandboxProvider(SandboxClusters, Provider):
 
     def start_operator(self, cluster, config=None):
         self.sandbox.start(cluster, "operator", config or self._options["config"])
-
-    def configure(self, config, *clusters):
-        """Restart these operators with it. From now on it is the provider's own."""
-
-        def restart(cluster):
-            self.stop_operator(cluster)
-            self.start_operator(cluster)
-
-        self._options["config"] = config
-        with ThreadPoolExecutor() as threads:
-            list(threads.map(restart, clusters))
-        # The workers' stored conditions say Active before the new process has reached them.
-        eventually(
-            lambda: metric(self, self.manager, "fleetqueue_worker_active"), len(self.workers)
-        )
 
     def operator_log(self, cluster):
         return self.sandbox.files.log(f"{cluster}-operator").read_text(errors="replace")

@@ -9,12 +9,11 @@ import http.client
 import time
 from contextlib import suppress
 
-from e2e.placement.stories import pinned_to
-from e2e.scenarios.watching import preferring
 from e2e.soak.ledger import FINALIZER
 from e2e.support import manifests
 from e2e.support.cluster import Refused
 from e2e.support.manifests import JOB, QUEUE_LABEL
+from e2e.support.placement import pinned_to, preferring
 from fleetqueue.api.objects import is_deleting, key_of
 from fleetqueue.api.resources import POD
 from fleetqueue.api.times import format_time

@@ -53,7 +53,7 @@ class ReleasedFleet(InstalledFleet):
 def released(tmp_path):
     archive = tmp_path / "release.tar"
     command = "git", "archive", f"--output={archive}", RELEASE, "charts", "controller", "crds"
-    if subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True).returncode:
+    if subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True).returncode:
         pytest.skip(f"git has no commit {RELEASE} here")
     shutil.unpack_archive(archive, tmp_path / "release")
     with ReleasedFleet(tmp_path, tmp_path / "release") as fleet:

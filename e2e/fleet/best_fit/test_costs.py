@@ -2,14 +2,11 @@
 
 from collections import Counter
 
-import pytest
-
-from e2e.providers import Capability
 from e2e.support import costs
 from e2e.support.waiting import eventually
 
 JOBS = 6
-AT_HOME = {
+ON_THE_MANAGER = {
     "create workloads": 1,
     "patch workloads/status": 4,  # reserved, admitted, ready, finished
     "update workloads": 1,  # its finalizer
@@ -28,9 +25,8 @@ ON_ITS_WORKER = {
 STATUS_UPDATES = 5
 
 
-@pytest.mark.needs(Capability.AUDIT_LOG)
 def test_a_job_costs_a_fixed_number_of_writes_and_no_reads(team, provider, manager, workers):
-    team.fleet(8, 8, 8)
+    team.fleet(8, 8)
     eventually(lambda: all(map(team.is_active, (manager, *workers))))
     jobs = [team.submit(f"job-{number}", seconds=0) for number in range(JOBS)]
     for job in jobs:
@@ -50,12 +46,12 @@ def test_a_job_costs_a_fixed_number_of_writes_and_no_reads(team, provider, manag
     def budget(each):
         return Counter({request: count * JOBS for request, count in each.items()})
 
-    (home, _), (remote, _) = requests(manager, landed=True), requests(*workers, landed=True)
-    assert JOBS <= home["update jobs/status"] <= JOBS * STATUS_UPDATES
-    assert not home - budget(AT_HOME | {"update jobs/status": STATUS_UPDATES})
+    (local, _), (remote, _) = requests(manager, landed=True), requests(*workers, landed=True)
+    assert JOBS <= local["update jobs/status"] <= JOBS * STATUS_UPDATES
+    assert not local - budget(ON_THE_MANAGER | {"update jobs/status": STATUS_UPDATES})
     assert remote["create jobs"] == JOBS
     assert not remote - budget(ON_ITS_WORKER)
     writes, reads = requests(manager, *workers, landed=False)
     # Some lose a race with the garbage collector or the worker's operator.
-    assert writes.total() - home.total() - remote.total() <= 2 * JOBS
+    assert writes.total() - local.total() - remote.total() <= 2 * JOBS
     assert reads.total() < JOBS
