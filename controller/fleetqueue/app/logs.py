@@ -9,6 +9,7 @@ import orjson
 
 from fleetqueue.api.objects import put, split_key
 from fleetqueue.api.times import format_time
+from fleetqueue.kube import log_fields
 
 # Every message names its object in this way, so the text is the one source of the fields.
 _OBJECT = re.compile(r'\b(?P<kind>[A-Z][A-Za-z]+) "(?P<key>[^"\s]+)"')
@@ -30,6 +31,7 @@ class JsonFormatter(logging.Formatter):
             put(line, "namespace", namespace)
         if worker := _WORKER.search(message):
             line["worker"] = worker[1]
+        line |= log_fields.of(record)
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
         return orjson.dumps(line).decode()

@@ -21,6 +21,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.kube.informer import Informer
+from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.store import Store
 from fleetqueue.webhooks.certificates import AUTHORITY_SECRET, Authority
 
@@ -113,14 +114,15 @@ class Keeper:
         if (secret := store.get(key)) is None:
             secret = await self._client.create(SECRET, Authority.generate().as_secret(key))
             store.remember_created(secret)
-            log.info('Made a new authority in Secret "%s"', key)
+            log.info('Made a new authority in Secret "%s"', key, extra=about(SECRET.kind, key))
         return Authority.stored_in(secret)
 
     async def _publish(self, caller: _OneObject, authority: Authority, *, alone: bool) -> bool:
         store = caller.store
         stored = store.get(caller.key)
         if stored is None:
-            log.warning('%s "%s" is missing; install the chart', store.resource.kind, caller.key)
+            kind, key = store.resource.kind, caller.key
+            log.warning('%s "%s" is missing; install the chart', kind, key, extra=about(kind, key))
             return False
         if (wanted := trusting(stored, authority.pem, alone=alone)) != stored:
             store.remember_updated(await self._client.update(store.resource, wanted))

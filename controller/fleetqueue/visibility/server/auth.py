@@ -16,6 +16,7 @@ from cryptography.exceptions import InvalidSignature
 from fleetqueue.api.objects import Json, Resource, dig
 from fleetqueue.kube import backoff, transport
 from fleetqueue.kube.client import Client, KubeError
+from fleetqueue.kube.log_fields import about
 from fleetqueue.visibility.server.replies import StatusError
 
 log = logging.getLogger(__name__)
@@ -93,7 +94,12 @@ class Authorizer:
                             self._trust(event["object"].get("data", {}))
                             failures = 0
             except (KubeError, ValueError, ssl.SSLError) as error:
-                log.warning('The fleet view cannot read ConfigMap "%s": %s', SETTINGS, error)
+                log.warning(
+                    'The fleet view cannot read ConfigMap "%s": %s',
+                    SETTINGS,
+                    error,
+                    extra=about("ConfigMap", SETTINGS),
+                )
                 failures += 1
             await asyncio.sleep(backoff.delay(failures + 1, 0.25, 30))
 

@@ -17,6 +17,7 @@ from fleetqueue.api.objects import Json, put
 from fleetqueue.api.view import RUN, WORKER
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
+from fleetqueue.kube.log_fields import about
 from fleetqueue.visibility import positions, runs, workers
 from fleetqueue.visibility.watch_cache.cache import WatchCache
 
@@ -131,7 +132,12 @@ class Feed:
                 link=conditions.state_of(cluster, conditions.ACTIVE),
             )
         except (LookupError, TypeError, ValueError) as error:
-            log.error('Workload "%s" is malformed and is left out of the view: %s', key, error)
+            log.error(
+                'Workload "%s" is malformed and is left out of the view: %s',
+                key,
+                error,
+                extra=about("Workload", key),
+            )
             return None
 
     def _publish_workers(self) -> None:
