@@ -37,8 +37,8 @@ class Pod:
     def __init__(self, fleet, cluster):
         self._fleet, self._cluster = fleet, cluster
         self.webhook_port, self._http_port = next(_PORTS), next(_PORTS)
-        self._home = fleet.directory / f"{cluster}-{self._http_port}"
-        self._log = fleet.directory / "logs" / f"{self._home.name}.log"
+        self._directory = fleet.directory / f"{cluster}-{self._http_port}"
+        self._log = fleet.directory / "logs" / f"{self._directory.name}.log"
         template = self._get("deployment/fleetqueue")["spec"]["template"]
         self._spec, self.annotations = template["spec"], template["metadata"]["annotations"]
         [container] = self._spec["containers"]
@@ -108,7 +108,7 @@ class Pod:
         for mount in container["volumeMounts"]:
             source = volumes[mount["name"]]["configMap"]["name"]
             contents[mount["mountPath"]] = self._get(f"configmap/{source}")["data"]
-        mounts = {path: self._home / path.lstrip("/") for path in contents}
+        mounts = {path: self._directory / path.lstrip("/") for path in contents}
         for path, files in contents.items():
             mounts[path].mkdir(parents=True)
             for name, text in files.items():

@@ -39,7 +39,7 @@ def test_the_api_server_reads_quantities_as_we_do(try_pod):
 
 
 def test_a_resource_quota_charges_a_pod_what_we_do(team, manager, try_pod):
-    # With no room at all, the API server says in its refusal what each pod would have cost.
+    # With no quota at all, the API server says in its refusal what each pod would have cost.
     nothing = dict.fromkeys(["requests.cpu", "requests.memory", "requests.nvidia.com/gpu"], "0")
     quota = RESOURCE_QUOTA.new(team.key("none"), spec={"hard": nothing})
     team.make(manager, RESOURCE_QUOTA, quota)

@@ -1,4 +1,4 @@
-"""A job goes from the manager to one worker, and its status comes home."""
+"""A job goes from the manager to one worker, and its status comes back."""
 
 import pytest
 
@@ -60,7 +60,7 @@ def test_every_worker_gets_a_copy_and_only_the_first_to_admit_gets_the_job(team,
     assert job.pods() == []
 
 
-def test_a_jobset_has_a_pod_set_for_each_part_and_its_status_comes_home(team, west):
+def test_a_jobset_has_a_pod_set_for_each_part_and_its_status_reaches_the_manager(team, west):
     team.fleet(0, 8)
     job = team.submit("set", kind=JOBSET, spec=manifests.jobset_spec(leader=1, workers=3))
     eventually(job.winner, west.name)
@@ -75,7 +75,9 @@ def test_a_jobset_has_a_pod_set_for_each_part_and_its_status_comes_home(team, we
     eventually(lambda: job.status("restarts"), 10)
 
 
-def test_a_finished_job_has_its_final_status_at_home_and_leaves_nothing_behind(team, manager):
+def test_a_finished_job_has_its_final_status_on_the_manager_and_leaves_nothing_behind(
+    team, manager
+):
     team.fleet(8, 8)
     job = team.submit("train", pods=2, seconds=0)
     job.completes()
@@ -88,7 +90,7 @@ def test_a_finished_job_has_its_final_status_at_home_and_leaves_nothing_behind(t
     eventually(lambda: queue()["flavorsReservation"][0]["resources"][0]["total"], "0")
 
 
-def test_a_failed_job_fails_at_home_and_is_not_run_again(team):
+def test_a_failed_job_fails_on_the_manager_and_is_not_run_again(team):
     team.fleet(8, 8)
     failing = manifests.container() | {"command": ["sh", "-c", "sleep 0; exit 3"]}
     job = team.submit("train", pod={"containers": [failing]}, backoffLimit=0)
@@ -99,7 +101,9 @@ def test_a_failed_job_fails_at_home_and_is_not_run_again(team):
     consistently(job.places, [])
 
 
-def test_a_finished_jobset_has_its_final_status_at_home_and_leaves_nothing_behind(team, east):
+def test_a_finished_jobset_has_its_final_status_on_the_manager_and_leaves_nothing_behind(
+    team, east
+):
     team.fleet(8, 0)
     job = team.submit("set", kind=JOBSET, spec=manifests.jobset_spec(workers=2))
     eventually(lambda: job.job(east))
@@ -141,7 +145,7 @@ def test_a_job_deleted_on_its_worker_is_placed_again_and_not_finished(team, east
     assert not job.status("failed")
 
 
-def test_eviction_at_home_frees_quota_only_after_the_remote_pods_are_gone(team, east):
+def test_eviction_on_the_manager_frees_quota_only_after_the_remote_pods_are_gone(team, east):
     team.fleet(8, 0)
     job = team.submit("train", stops_in=3, backoffLimit=0).runs(east)
 

@@ -22,7 +22,7 @@ def test_jobs_flow_past_malformed_jobs_and_workloads(team, manager, east):
 
         # No webhook sees a job that names no queue, or a Workload from another manager.
         team.submit(f"unqueued-{number}", queue=None, kind=JOBSET, spec=spec)
-        stray = team.submit(f"stray-{number}", east, None, OURS, kind=JOBSET, spec=spec)
+        orphan = team.submit(f"orphan-{number}", east, None, OURS, kind=JOBSET, spec=spec)
         pod_sets = [{"template": {"spec": {"containers": nonsense}}}]
         spec = {"queueName": "q", "podSets": pod_sets}
         workload = WORKLOAD.new(team.key(f"w{number}"), metadata={"labels": THEIRS}, spec=spec)
@@ -31,7 +31,7 @@ def test_jobs_flow_past_malformed_jobs_and_workloads(team, manager, east):
 
     job = team.submit("ordinary", seconds=0)
     job.completes()
-    eventually(lambda: (job.places(), stray.job()), ([], None))
+    eventually(lambda: (job.places(), orphan.job()), ([], None))
 
 
 def test_a_final_message_that_yaml_would_refuse_still_frees_the_quota(team, manager):

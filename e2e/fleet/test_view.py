@@ -33,7 +33,7 @@ def _view(manager):
     await_view(manager)
 
 
-def a_line_of_three(team):
+def three_queued_jobs(team):
     """One job runs on the first worker, and two wait behind it."""
     team.fleet(2, 0, quota=2)
     jobs = [team.submit("first", gpus=2, labels={"stage": "train"}).runs()]
@@ -45,7 +45,7 @@ def a_line_of_three(team):
 
 
 def test_kubectl_lists_and_watches_runs(provider, team, manager, east):
-    first, second, third = a_line_of_three(team)
+    first, second, third = three_queued_jobs(team)
 
     def jobs(*options):
         listed = manager.kubectl("get", "runs", "-n", team.name, "--no-headers", *options)

@@ -47,13 +47,16 @@ class KueueFleet(InstalledFleet):
 
     def await_operator(self, name):
         """Runs the real controller for as long as its Deployment asks for a replica."""
-        cluster, home = Cluster(self, name), self.directory / f"kueue-{name}-{next(_PORTS)}"
-        home.mkdir()
+        cluster, directory = Cluster(self, name), self.directory / f"kueue-{name}-{next(_PORTS)}"
+        directory.mkdir()
         service = cluster.get(stock.SERVICE, f"{NAMESPACE}/{stock.WEBHOOK_SERVICE}")
-        settings = CONFIG | stock.settings(self._port, home, service["spec"]["clusterIP"])
-        (home / "config").write_text(json.dumps(settings))
-        (home / "kubeconfig").write_bytes(kubeconfig.render({name: self.endpoint(name)}))
-        kueue, ended = stock.Kueue(self._binary, home / "kubeconfig", home), threading.Event()
+        settings = CONFIG | stock.settings(self._port, directory, service["spec"]["clusterIP"])
+        (directory / "config").write_text(json.dumps(settings))
+        (directory / "kubeconfig").write_bytes(kubeconfig.render({name: self.endpoint(name)}))
+        kueue, ended = (
+            stock.Kueue(self._binary, directory / "kubeconfig", directory),
+            threading.Event(),
+        )
 
         def follow():
             key = f"{NAMESPACE}/kueue-controller-manager"

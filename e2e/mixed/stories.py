@@ -23,7 +23,7 @@ def a_job_completes(team):
     eventually(job.places, [])
 
 
-def an_eviction_at_home_stops_the_job(team):
+def an_eviction_on_the_manager_stops_the_job(team):
     worker = one_worker(team)
     job = team.submit("train").runs(on=worker)
     job.set_active(False)

@@ -15,8 +15,8 @@ def test_a_job_completes(team):
     stories.a_job_completes(team)
 
 
-def test_an_eviction_at_home_stops_the_job_on_the_worker(team):
-    stories.an_eviction_at_home_stops_the_job(team)
+def test_an_eviction_on_the_manager_stops_the_job_on_the_worker(team):
+    stories.an_eviction_on_the_manager_stops_the_job(team)
 
 
 def test_what_we_do_not_act_on_stays_as_the_manager_sent_it(team):

@@ -21,8 +21,8 @@ def test_a_job_completes(team):
     stories.a_job_completes(team)
 
 
-def test_an_eviction_at_home_stops_the_job_on_the_worker(team):
-    stories.an_eviction_at_home_stops_the_job(team)
+def test_an_eviction_on_the_manager_stops_the_job_on_the_worker(team):
+    stories.an_eviction_on_the_manager_stops_the_job(team)
 
 
 def test_a_job_that_asks_for_a_fence_is_not_sent_there_and_says_why(team):

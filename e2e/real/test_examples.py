@@ -15,7 +15,7 @@ def follow(fleet, team, job):
     return started(fleet, [sys.executable, "-m", "fleetqueue", "logs", "-f", "-n", team.name, job])
 
 
-def test_a_job_computes_on_a_worker_and_its_log_comes_home(fleet, team):
+def test_a_job_computes_on_a_worker_and_its_log_reaches_the_manager(fleet, team):
     team.fleet(8, 0, quota=0)
     job = team.submit("pi", spec=load("pi.yaml")[0]["spec"])
     eventually(lambda: run_of(job))

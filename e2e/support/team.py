@@ -207,7 +207,7 @@ class Submitted:
         return [w for w in self.team.workers if self.workload(w) or self.job(w)]
 
     def runs(self, on=None):
-        """Wait until a pod runs there, and the job at home shows it."""
+        """Wait until a pod runs there, and the submitted job shows it."""
         if on and on is not self.home:
             eventually(self.winner, on.name)
             eventually(lambda: self.status("ready", on))

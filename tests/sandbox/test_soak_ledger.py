@@ -12,7 +12,7 @@ DONE = Run("a", "west", 10, 20, True, "second")
     "complete, runs, broken",
     {
         "a job that moved": ({"a"}, [Run("a", "east", 0, 10, False, "first"), DONE], []),
-        "a result that never came home": (set(), [DONE], ["jobs lost"]),
+        "a result that never reached the manager": (set(), [DONE], ["jobs lost"]),
         "a result without a run": ({"a"}, [], ["jobs lost"]),
         "two results": (
             {"a"},

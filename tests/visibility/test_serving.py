@@ -156,7 +156,7 @@ async def test_the_pages_of_a_list_show_one_moment(cluster, leader, led):
     assert rest["metadata"] == {"resourceVersion": first["metadata"]["resourceVersion"]}
 
 
-async def test_only_the_front_of_a_line_has_positions(cluster, leader, led, monkeypatch):
+async def test_only_the_front_of_a_queue_has_positions(cluster, leader, led, monkeypatch):
     monkeypatch.setattr(positions, "MAX_POSITION", 2)
     assert places(await leader.get(RUNS)) == [("a", 1), ("b", 2), ("c", None)]
     cluster.workload("0")
