@@ -39,9 +39,10 @@ def decide(workload, view=None, **fields):
         "gets a copy": (a_view(), {}, ["Create Workload"]),
         "gets no job, even once it has admitted": (a_view(TAKEN), {}, []),
         "loses a copy from another reservation": (a_view(a_copy(1)), {}, ["Delete Workload"]),
-        "loses the job of another run": (
+        "keeps the job of a later run": (a_view(a_copy(1), RUNS.job), {}, ["Update Workload"]),
+        "loses that if the job is elsewhere too": (
             a_view(a_copy(1), RUNS.job),
-            {},
+            {"job_elsewhere": True},
             ["Delete Job Foreground"],
         ),
         "loses a copy that was deactivated there": (
@@ -60,6 +61,11 @@ def decide(workload, view=None, **fields):
 )
 def test_a_nominee(view, fields, want):
     assert steps(decide(OFFERED, view, **fields)) == want
+
+
+def test_a_nominee_loses_the_job_of_an_earlier_run():
+    offered_again = LOCAL.with_status(**EVICTED_ONCE).nominated("east")
+    assert steps(decide(offered_again, RUNS)) == ["Delete Job Foreground"]
 
 
 @table(

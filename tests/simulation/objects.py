@@ -38,6 +38,13 @@ def holds_quota(workload):
     return conditions.is_true(workload, "QuotaReserved") and not is_finished(workload)
 
 
+def reservation_of(workload):
+    """As a copy names it: by the UID, and the number of evictions before it."""
+    counted = dig(workload, "status", "schedulingStats", "evictions") or ()
+    evictions = sum(entry["count"] for entry in counted)
+    return f"{uid_of(workload)}/{evictions - conditions.is_true(workload, 'Evicted')}"
+
+
 def winner_of(workload):
     return dig(workload, "status", "clusterName")
 

@@ -112,18 +112,7 @@ def _check_leftovers(manager, worker):
         name = annotations_of(copy).get(names.STANDS_FOR_ANNOTATION, copy["metadata"]["name"])
         workload = manager.get(WORKLOAD, f"{NAMESPACE}/{name}")
         is_placed = workload and holds_quota(workload) and worker.name in workers_of(workload)
-        assert is_placed or _awaits_its_adopter(manager, copy), (
-            f"{key_of(copy)} is left over on {worker.name}"
-        )
-
-
-def _awaits_its_adopter(manager, copy):
-    """A run or a result that has been adopted is kept, though the adopter has no quota yet."""
-    name = annotations_of(copy).get(names.STANDS_FOR_ANNOTATION)
-    adopter = manager.get(WORKLOAD, f"{NAMESPACE}/{name}")
-    if not adopter or holds_quota(adopter) or objects.is_finished(adopter):
-        return False
-    return adopter["spec"]["active"] and (holds_quota(copy) or objects.is_finished(copy))
+        assert is_placed, f"{key_of(copy)} is left over on {worker.name}"
 
 
 def _check_drains(fleet, cluster, resource):

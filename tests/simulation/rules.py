@@ -21,6 +21,7 @@ from tests.simulation.objects import (
     is_decided,
     is_finished,
     is_ours,
+    reservation_of,
     uid_of,
     winner_of,
 )
@@ -48,6 +49,7 @@ class Rules:
         self._ended = {}  # by submission
         self._timed_out, self._evacuated = set(), set()  # the UIDs of copies
         self._declared_dead = set()
+        self._adopters = set()  # reservations
         self._orphans = {}  # by submission: the key of the job
         self.drainables = {w.name: (fleet.manager, MULTIKUEUE_CLUSTER) for w in fleet.workers}
         for cluster in fleet.clusters.values():
@@ -121,8 +123,15 @@ class Rules:
         if change.author not in ("", cluster.name):
             assert is_ours(obj), f"{key_of(obj)} on {cluster.name} is not ours"
 
-    def _no_quota_is_exceeded(self, cluster, _):
-        held = sum(gpus_of(each) for each in cluster.list(WORKLOAD) if holds_quota(each))
+    def _no_quota_is_exceeded(self, cluster, change):
+        """By what it hands out. A job that it adopts is charged even if nothing is free."""
+        new = change.new or {}
+        if cluster is not self._fleet.manager and names.STANDS_FOR_ANNOTATION in annotations_of(
+            new
+        ):
+            self._adopters.add(annotations_of(new)[names.ATTEMPT_ANNOTATION])
+        holders = (each for each in cluster.list(WORKLOAD) if holds_quota(each))
+        held = sum(gpus_of(each) for each in holders if reservation_of(each) not in self._adopters)
         assert held <= quota_of(cluster), f"{cluster.name} has handed out {held} GPUs"
 
     def _the_record_stands(self, cluster, change):

@@ -15,7 +15,7 @@ from fleetqueue.api.times import format_time
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.probe import PROBE_TIMEOUT, probe
 from fleetqueue.clusters.worker_cache import RemoteCache
-from fleetqueue.integrations.job import Job
+from fleetqueue.integrations.job import Job, Outcome
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import (
     FIELD_MANAGER,
@@ -26,9 +26,10 @@ from fleetqueue.kube.client import (
     KubeError,
     Unreachable,
 )
+from fleetqueue.kube.controller import Signal
 from fleetqueue.kube.informer import CONNECTION_GAP, RECHECK_MISSING_SECONDS
 from fleetqueue.kube.transport import unreachable
-from fleetqueue.multikueue import shared_workers
+from fleetqueue.multikueue import finished_record, shared_workers
 from fleetqueue.multikueue.worker_view import WorkerBackoff, WorkerView, next_backoff
 
 log = logging.getLogger(__name__)
@@ -69,8 +70,14 @@ class Worker(RemoteCache):
         """The kinds of job whose cache may be behind, or empty for want of rights."""
         self._longest_delay = longest_reconnect_delay(local.configuration.multi_kueue.lost_timeout)
         self.backoffs: dict[str, WorkerBackoff] = {}
+        self.refused_jobs: dict[str, str] = {}
+        """Why it would not create the job of each Workload, until a dry run has succeeded."""
+        self.refusals = Signal[[str]]()
         self.in_doubt: dict[str, Job] = {}
         """Jobs whose creation has not been answered, by the key of their Workload."""
+        self.lost_results: dict[str, tuple[str, Outcome]] = {}
+        """What its record had, on connecting, of Workloads that the manager took for unfinished."""
+        self._local_workloads = local.workloads
         self.listeners: list[Callable[[Worker], None]] = []
         self.backoff_listeners: list[Callable[[str], None]] = []
         for informer in self.informers:
@@ -123,6 +130,14 @@ class Worker(RemoteCache):
         if self.backoffs[key] is not earlier:
             for listener in self.backoff_listeners:
                 listener(key)
+
+    def note_refusal(self, key: str, cause: str | None) -> None:
+        earlier = self.refused_jobs.pop(key, None)
+        if cause:
+            self.refused_jobs[key] = cause
+            self.back_off(key, cause)
+        if cause != earlier:
+            self.refusals.emit(key)
 
     @property
     def must_introduce_itself(self) -> bool:
@@ -214,6 +229,9 @@ class Worker(RemoteCache):
         for informer in others:
             await informer.tried.wait()
         await self._meet_other_managers(client)
+        self.lost_results = finished_record.lost_results(
+            self.fence.get(self.fence_key) or {}, self._local_workloads.summaries.values()
+        )
         self._client = client
         self._note_unread_kinds()
         self._report_watches()

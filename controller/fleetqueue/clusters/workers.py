@@ -11,19 +11,24 @@ from fleetqueue.api.conditions import State
 from fleetqueue.api.documents import MAX_BYTES, BadDocument
 from fleetqueue.api.models.multikueue import KubeConfig
 from fleetqueue.api.objects import join_key
+from fleetqueue.api.times import parse_time
 from fleetqueue.clusters import kubeconfig
 from fleetqueue.clusters.connection import Access, Worker
 from fleetqueue.clusters.credential_plugins import Plugins
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.worker_cache import Remote
+from fleetqueue.integrations.job import Outcome
 from fleetqueue.kube.client import Client, Connector, Endpoint
 from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.multikueue import worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.scheduler.workers import WorkerStatus
+from fleetqueue.workload.model import Workload
 
 FILE_CHECK_SECONDS = 2.0
+# A dead worker fails sooner. This limits the wait for one that answers, but very slowly.
+FIRST_ANSWER_SECONDS = 30.0
 
 
 class Workers(Controller):
@@ -42,6 +47,7 @@ class Workers(Controller):
         """With the keys of the job's Workload there, before and after."""
         self.queue_configs = Signal[[Worker]]()
         self.backoffs = Signal[[Worker, str]]()
+        self.refusals = Signal[[Worker, str]]()
         self.remote_changes = Signal[[str]]()
         """The key of a local Workload whose copy, remote job or refusal has changed."""
         self.settled_creates = Signal[[str]]()
@@ -50,6 +56,7 @@ class Workers(Controller):
         self._plugins = Plugins(local.configuration.fleetqueue.credential_plugins, local.clock)
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
         self._turn = asyncio.Lock()
+        self._started_at = local.clock.now()
         self._absent_since: dict[str, float] = {}
         self._statuses: dict[str, WorkerStatus] = {}
         local.clusters.listeners.append(self._outdate)
@@ -79,6 +86,16 @@ class Workers(Controller):
             return view
         unsent = worker.unsent.get(key) if worker else None
         return replace(view, unsent=unsent, out_of_service=cluster.out_of_service)
+
+    def awaits_first_answers_for(self, workload: Workload) -> bool:
+        """Any start may follow a restore, after which an older Workload may be on any worker."""
+        is_early = self._local.clock.now() < self._started_at + FIRST_ANSWER_SECONDS
+        return is_early and parse_time(workload.metadata["creationTimestamp"]) < self._started_at
+
+    def lost_result(self, workload: Workload) -> Outcome | None:
+        key = workload.key
+        found = (w.lost_results[key] for w in self.by_name.values() if key in w.lost_results)
+        return next((outcome for uid, outcome in found if uid == workload.uid), None)
 
     def status(self, name: str) -> WorkerStatus:
         if name not in self._statuses:
@@ -129,6 +146,7 @@ class Workers(Controller):
         worker.workloads.listeners.append(partial(self._workload_changed, worker))
         worker.queue_config.listeners.append(partial(self.queue_configs.emit, worker))
         worker.backoff_listeners.append(partial(self._refused, worker))
+        worker.refusals.listeners.append(partial(self.refusals.emit, worker))
         for entry in worker.jobs.entries:
             entry.store.listeners.append(partial(self._job_changed, worker))
         tasks = [*(task(worker) for task in self.per_worker), worker.run()]
@@ -141,6 +159,8 @@ class Workers(Controller):
             for task in self._tasks.pop(name):
                 task.cancel()
             self._absent_since[name] = worker.lost_since or self._local.clock.now()
+            for key in list(worker.refused_jobs):
+                worker.note_refusal(key, None)
             for remote in worker.workloads.summaries.values():
                 self.workloads.emit(worker, remote, None)
             for listener in self.listeners:

@@ -24,6 +24,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
 from fleetqueue.controllers.metrics.counters import ROLE, Counters
+from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.workload.info import WorkloadInfo
@@ -40,9 +41,16 @@ BURST_PAUSE = 0.25
 
 
 class EventController(Controller):
-    def __init__(self, local: LocalCluster, workers: Workers, counters: Counters) -> None:
+    def __init__(
+        self,
+        local: LocalCluster,
+        workers: Workers,
+        scheduler: SchedulerController,
+        counters: Counters,
+    ) -> None:
         self.queue = WorkQueue("Event for Workload", self.reconcile)
         self._local, self._workers, self._counters = local, workers, counters
+        self._scheduler = scheduler
         self._reserved_at: dict[str, float] = {}
         self._admissions: asyncio.Queue[tuple[str, Warn]] = asyncio.Queue(MAX_UNSENT_EVENTS)
 
@@ -93,6 +101,9 @@ class EventController(Controller):
             self._counters.dispatched.labels(queue, worker, ROLE).inc()
         if new.winner and new.winner != (old and old.winner):
             self._counters.placed.labels(queue, new.winner, ROLE).inc()
+        if held and not held.stopping and (preemption := workload.true_state(PREEMPTED)):
+            by = self._scheduler.preempting_queue(key)
+            self._counters.preempted.labels(by, preemption.reason, ROLE).inc()
         if new.reservation.admitted and not (held and held.admitted):
             self._counters.admitted.labels(*labels).inc()
             self._counters.admission_wait.labels(*labels).observe(_waited(workload, now))
@@ -115,15 +126,6 @@ class EventController(Controller):
             reason, _, cause = eviction.reason.partition("DueTo")
             self._counters.evicted.labels(reason, cause, *labels).inc()
             log.info('Workload "%s" was evicted: %r', key, eviction.message)
-            if preemption := workload.true_state(PREEMPTED):
-                by = self._queue_of(preemption.message.rpartition(" ")[2])
-                self._counters.preempted.labels(by, preemption.reason, ROLE).inc()
-
-    def _queue_of(self, preemptor: str) -> str:
-        """Its key ends the victim's message. Empty if it has gone since."""
-        info = self._local.workloads.summaries.get(preemptor)
-        lq = self._local.queue_config.local_queues.summaries.get(info.local_queue) if info else None
-        return lq.cluster_queue if lq else ""
 
     def _time_dispatch(self, worker: Worker, old: str | None, new: str | None) -> list[str]:
         if new and not old and (since := self._reserved_at.pop(new, None)):

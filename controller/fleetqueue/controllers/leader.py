@@ -17,6 +17,7 @@ from fleetqueue.controllers.metrics.counters import Counters
 from fleetqueue.controllers.metrics.gauges import Gauges
 from fleetqueue.controllers.multikueue import outage_clock
 from fleetqueue.controllers.multikueue.fence import FenceController, FenceLeaseController
+from fleetqueue.controllers.multikueue.finished_record import FinishedRecordController
 from fleetqueue.controllers.multikueue.lease_renewal import LeaseRenewalController
 from fleetqueue.controllers.multikueue.sync import SyncController
 from fleetqueue.controllers.scheduler import SchedulerController
@@ -60,6 +61,7 @@ async def lead(
     workers.per_worker += [
         lambda worker: SyncController(local, workers, worker).run(),
         lambda worker: LeaseRenewalController(workers, worker).run(),
+        lambda worker: FinishedRecordController(local, worker).run(),
         partial(outage_clock.keep_count, local),
     ]
     scheduler = SchedulerController(local, workers, counters)
@@ -73,7 +75,7 @@ async def lead(
         WorkloadController(local, workers, scheduler),
         *(kind(local, workers, usage) for kind in queue_status.CONTROLLERS),
         drains,
-        EventController(local, workers, counters),
+        EventController(local, workers, scheduler, counters),
         leases,
         FenceController(local, leases),
     ]

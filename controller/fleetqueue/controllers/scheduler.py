@@ -67,6 +67,7 @@ class SchedulerController(Controller):
             yield Watch(self._workers.queue_configs, self._worker_changed)
             yield Watch(self._workers.workloads, self._remote_workload_changed)
             yield Watch(self._workers.backoffs, self._refused_by)
+            yield Watch(self._workers.refusals, self._refusal_changed)
 
     async def start(self, group: asyncio.TaskGroup) -> None:
         self._group = group
@@ -78,6 +79,9 @@ class SchedulerController(Controller):
 
     def refused(self) -> Counter[str]:
         return self._scheduler.refused()
+
+    def preempting_queue(self, victim: str) -> str:
+        return self._scheduler.preempting_queue(victim)
 
     def reservation_refused(self, key: str) -> None:
         self._scheduler.reservation_refused(key, self._local.clock.now())
@@ -155,6 +159,10 @@ class SchedulerController(Controller):
 
     def _refused_by(self, worker: Worker, key: str) -> Iterable[str]:
         self._scheduler.back_off(key, worker.name)
+        return _WAKE
+
+    def _refusal_changed(self, worker: Worker, key: str) -> Iterable[str]:
+        self._scheduler.observe_refusal(key, worker.name, worker.refused_jobs.get(key))
         return _WAKE
 
     def _worker_changed(self, worker: Worker) -> Iterable[str]:

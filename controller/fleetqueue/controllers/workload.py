@@ -184,6 +184,7 @@ class WorkloadController(Controller):
         settings = self._local.configuration.multi_kueue
         if workload is None:
             return dispatch.Fleet(settings, (), {})
+        workers = self._workers
         queue = workload.cluster_queue
         if isinstance(verdict, Grant):
             queue = verdict.assignment.queue
@@ -192,10 +193,19 @@ class WorkloadController(Controller):
         listed = (
             self._local.queue_config.current.workers_of(queue) if queue and not is_placed else []
         )
-        statuses = {name: self._workers.status(name) for name in listed}
-        views = {name: self._workers.view(name, key) for name in (*listed, winner) if name}
+        statuses = {name: workers.status(name) for name in listed}
+        others = [winner] if winner else [n for n, w in workers.by_name.items() if w.has_copy(key)]
+        views = {name: workers.view(name, key) for name in (*listed, *others)}
         refusals = eligibility.refusals(workload, statuses) if listed else {}
-        return dispatch.Fleet(settings, listed, views, refusals)
+        connecting = any(status.connected is None for status in statuses.values())
+        return dispatch.Fleet(
+            settings,
+            listed,
+            views,
+            refusals,
+            connecting and workers.awaits_first_answers_for(workload),
+            workers.lost_result(workload),
+        )
 
 
 def _workloads_of_job(_: str, old: str | None, new: str | None) -> Iterable[str]:

@@ -5,7 +5,7 @@ The rules are tried in order, and the first that has something to do decides.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fleetqueue.api import conditions
 from fleetqueue.api.actions import (
@@ -31,6 +31,8 @@ from fleetqueue.scheduler.plan import Grant, Nomination, Verdict, Waiting
 from fleetqueue.workload import from_job, info, model
 from fleetqueue.workload.model import Workload
 from fleetqueue.workload.status import NO_PODS_LEFT, StatusUpdate
+
+CONNECTING_POLL = 0.5
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
     if workload.is_finished:
         job = snapshot.job
         return [*retention.expire(workload, job, kept, now), *retention.expire_job(job, now)]
+    if restored := _take_lost_result(snapshot, now):
+        return restored
+    if running := dispatch.verdict_if_running(workload, snapshot.fleet, snapshot.queue_config):
+        snapshot = replace(snapshot, verdict=running)
     if edited := _follow_job(snapshot, workload) or _follow_deactivation(workload):
         return [Update(edited.stored)]
     update = StatusUpdate(workload, now)
@@ -126,6 +132,14 @@ def _let_go(workload: Workload, job: Job | None) -> list[Action]:
             Delete(workload.stored)
         ]  # the job is back in a queue, and needs this name for a new one
     return []
+
+
+def _take_lost_result(snapshot: Snapshot, now: float) -> list[Action]:
+    job, outcome = snapshot.job, snapshot.fleet.lost_result
+    if not (outcome and job and job.delegated):
+        return []
+    status = job.idle_status(outcome, now)
+    return [] if status == job.status else [UpdateStatus(job.with_status(status))]
 
 
 def _follow_job(snapshot: Snapshot, workload: Workload) -> Workload | None:
@@ -194,6 +208,8 @@ def _advance(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
     _reclaim(snapshot, update)
     if workload.is_stopping:
         return _release_when_stopped(snapshot, update) if was_stopping else []
+    if fleet.connecting and not fleet.unrecorded_winner(workload):
+        return [WakeAt(update.now + CONNECTING_POLL)]
     if not workload.is_reserved:
         return _wait_for_quota(snapshot, update)
     return [*_pass_checks(snapshot, update), *([] if due is None else [WakeAt(due)])]

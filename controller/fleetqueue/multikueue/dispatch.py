@@ -12,14 +12,16 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Action, BackOff, UpdateStatus, WakeAt
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from fleetqueue.api.config import MultiKueue
-from fleetqueue.integrations.job import Job
+from fleetqueue.integrations.job import Job, Outcome
 from fleetqueue.multikueue import worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.scheduler import assign_quota
 from fleetqueue.scheduler.diagnosis import diagnose
-from fleetqueue.scheduler.plan import Nomination
+from fleetqueue.scheduler.plan import Grant, Nomination
 from fleetqueue.scheduler.plugins.fencing import CANNOT_FENCE
 from fleetqueue.scheduler.status import Code, Status
-from fleetqueue.workload import model
+from fleetqueue.workload import info, model
 from fleetqueue.workload.model import Workload
 from fleetqueue.workload.status import StatusUpdate
 
@@ -36,9 +38,18 @@ class Fleet:
     listed: Sequence[str]
     """The clusters of its queue, in their order. Empty once it has a winner."""
     views: Mapping[str, WorkerView]
-    """Of those and the winner."""
+    """Of those, the winner, and any other that has a copy."""
     refusals: Mapping[str, Status] = field(default_factory=dict)
     """Why each of them that is not eligible is not."""
+    connecting: bool = False
+    """True while a listed worker that may have the job has yet to answer this leader."""
+    lost_result: Outcome | None = None
+    """From a worker's record, if the manager has been restored to a time before the job ended."""
+
+    def unrecorded_winner(self, workload: Workload) -> str | None:
+        return next(
+            (n for n, view in self.views.items() if view.has_unrecorded_run(workload)), None
+        )
 
     @cached_property
     def candidates(self) -> Mapping[str, WorkerView]:
@@ -64,8 +75,7 @@ def advance(
     if any(c["state"] != "Ready" for c in workload.checks if c["name"] != check):
         update.nominate([])
         return []
-    adopted = (name for name, view in fleet.views.items() if view.has_unrecorded_run(workload))
-    if winner := next(adopted, None) or _first_to_admit(workload, fleet):
+    if winner := fleet.unrecorded_winner(workload) or _first_to_admit(workload, fleet):
         copy = fleet.views[winner].copy
         if note := worker_lost.note_fence(workload, copy):
             return [*note]
@@ -79,6 +89,20 @@ def advance(
     message = (offer and offer.message) or _why_unplaced(workload, fleet, overdue=update.now >= due)
     update.set_check(check, "Pending", message or (current["message"] if current else ""))
     return wake if message or update.now >= due else [*wake, WakeAt(due)]
+
+
+def verdict_if_running(
+    workload: Workload, fleet: Fleet, config: QueueConfig
+) -> Grant | Nomination | None:
+    """A job that is on a worker already is not scheduled: it is charged, and that is recorded."""
+    if (worker := fleet.unrecorded_winner(workload)) is None:
+        return None
+    if workload.is_reserved:
+        return Nomination((worker,))
+    copy = fleet.views[worker].copy
+    used = info.usage_of(copy.admission) if copy and copy.admission else {}
+    assignment = assign_quota.for_running(workload, used, config)
+    return Grant(assignment, (worker,)) if assignment else None
 
 
 def reject_if_local_only(update: StatusUpdate, job: Job | None, check: str) -> bool:

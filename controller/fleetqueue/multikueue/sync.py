@@ -31,6 +31,7 @@ from fleetqueue.workload.model import Workload, WorkloadCopy
 # A losing copy runs nothing, so a worker that is slow to delete one delays the job only this long.
 LOSER_TIMEOUT = 3.0
 
+_NAME_TAKEN = "an earlier job of the same name is still being deleted"
 _FOR_THE_MANAGER = (names.DELEGATED_ANNOTATION, names.JOB_LABELS_ANNOTATION, names.FENCE_ANNOTATION)
 
 
@@ -67,6 +68,9 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
         return []
     if workload is None:
         return remove(snapshot.view)
+    runs_only_here = workload.winner != snapshot.worker and not snapshot.job_elsewhere
+    if runs_only_here and workload.is_wanted and snapshot.view.has_later_run(workload):
+        return _adopt_later_run(snapshot.view, workload)
     if not workload.is_reserved:
         return _withdraw(snapshot.view, workload)
     if workload.is_finished:
@@ -82,6 +86,13 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
     if snapshot.worker in workload.nominees:
         return _nominate(snapshot, workload, now)
     return _withdraw(snapshot.view, workload)
+
+
+def _adopt_later_run(view: WorkerView, workload: Workload) -> list[Action]:
+    assert view.copy
+    if workload.winner or workload.is_stopping or not (workload.is_reserved or workload.is_waiting):
+        return []  # it first finds that the run which it remembers is over
+    return [Update(view.copy.with_annotations({names.ATTEMPT_ANNOTATION: workload.attempt}).stored)]
 
 
 def _nominate(snapshot: Snapshot, workload: Workload, now: float) -> list[Action]:
@@ -112,6 +123,8 @@ def _obstacle(snapshot: Snapshot, workload: Workload) -> str:
         return CANNOT_FENCE
     if snapshot.orphan_in_the_way:
         return "a job of the same name, whose Workload is lost, is there until the next sweep"
+    if snapshot.name_taken and snapshot.view.backoff:
+        return _NAME_TAKEN
     return snapshot.kind_missing
 
 
@@ -131,7 +144,7 @@ def _run(snapshot: Snapshot, workload: Workload, job: Job, now: float) -> list[A
         return [WakeAt(backoff.until)]
     admitted_at = workload.since(ADMITTED)
     if snapshot.name_taken and now >= admitted_at + worker_lost.STOP_TIMEOUT:
-        return [BackOff(snapshot.worker, "an earlier job of the same name is still being deleted")]
+        return [BackOff(snapshot.worker, _NAME_TAKEN)]
     if snapshot.name_taken:
         return [WakeAt(admitted_at + worker_lost.STOP_TIMEOUT)]
     if snapshot.job_elsewhere:
@@ -209,6 +222,18 @@ def _copy_of(snapshot: Snapshot, workload: Workload) -> Json:
     if workload.on_worker_lost == model.FENCE:
         metadata["annotations"][names.FENCE_ANNOTATION] = str(snapshot.fence_seconds)
     return WORKLOAD.new(workload.key, metadata=metadata, spec=stored["spec"])
+
+
+def job_for_dry_run(snapshot: Snapshot) -> Json | None:
+    """None unless the job is to be placed, and the worker has nothing of it."""
+    workload, job = snapshot.workload, snapshot.job
+    if not (workload and job) or workload.winner or snapshot.view.copy or snapshot.view.job:
+        return None
+    obj = _remote_job(snapshot, workload, job)
+    # A worker refuses a job that names a copy which is not there.
+    for marks in (labels_of(obj), annotations_of(obj)):
+        marks.pop(names.PREBUILT_WORKLOAD, None)
+    return obj
 
 
 def _remote_job(snapshot: Snapshot, workload: Workload, job: Job) -> Json:

@@ -92,6 +92,16 @@ class WorkerView:
         unfenced = workload.on_worker_lost == model.FENCE and not self.copy.fence_seconds
         return None if unfenced and self.job is None else self.copy
 
+    def has_later_run(self, workload: Workload) -> bool:
+        """True if the job is here for a reservation that a restored Workload has yet to reach."""
+        job, copy = self.job, self.copy
+        if not (job and copy) or is_deleting(job.obj) or late_writes.is_for_another(copy, job):
+            return False
+        uid, _, evictions = (copy.attempt or "").partition("/")
+        # An eviction is counted when it begins, while the reservation before it still stands.
+        present = workload.evictions - workload.is_stopping
+        return uid == workload.uid and evictions.isdecimal() and int(evictions) > present
+
     def has_unrecorded_run(self, workload: Workload) -> bool:
         """True if the job is here for the present reservation of a Workload that names no winner.
 

@@ -3,15 +3,20 @@
 import bisect
 from functools import cache
 
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.quota_tree import QuotaTree
+from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.cache import ClusterState
-from fleetqueue.scheduler.flavor_assigner import Assignment, Choice
+from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, Choices
 from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
 from fleetqueue.scheduler.preemption import search
 from fleetqueue.scheduler.preemption.search import OnWorker, Preemption
 from fleetqueue.scheduler.queue import hints
-from fleetqueue.scheduler.requests import QuotaRequest
+from fleetqueue.scheduler.requests import QuotaRequest, requests_of
 from fleetqueue.scheduler.ruled_out import EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR
 from fleetqueue.scheduler.status import Code, Status
+from fleetqueue.workload.info import Usage
+from fleetqueue.workload.model import Workload
 
 
 def plan(workload: QueuedWorkload, local: ClusterState, now: float) -> Plan | Status:
@@ -31,6 +36,33 @@ def plan(workload: QueuedWorkload, local: ClusterState, now: float) -> Plan | St
     if workload.requests.copy:  # its manager may be unable to see that it can never fit
         reason = EXCEEDS_MAX_QUOTA if found.missing else NO_MATCHING_FLAVOR
     return Status(Code.UNSCHEDULABLE, found.plugin, found.message, reason=reason, missing=missing)
+
+
+def for_running(workload: Workload, used: Usage, config: QueueConfig) -> Assignment | None:
+    """The charge for a job that already runs on a worker, however little quota is free.
+
+    The flavors that it has `used` there are preferred. None if its queue cannot be charged at all.
+    """
+    local_queue = config.local_queues.get(workload.local_queue)
+    name = local_queue.cluster_queue if local_queue else ""
+    if not (config.multikueue_check(name) and config.admits_namespace(name, workload.namespace)):
+        return None
+    if any(f.name not in config.flavors for f in config.cluster_queues[name].spec.flavors):
+        return None
+    try:
+        requests = requests_of(summary.equivalence_key(workload), workload.namespace, config)
+    except ValueError:
+        return None
+    quota = QuotaTree()
+    quota.reshape(config)
+    choices = Choices(requests, quota[name], config)
+    if not all(part.options for part in choices.parts):
+        return None
+    best = (
+        min(part.options, key=lambda o: (used.keys().isdisjoint(o.usage), bool(o.mismatch)))
+        for part in choices.parts
+    )
+    return Assignment.of(choices.choice(tuple(option.flavor for option in best)), choices.queue)
 
 
 def find(

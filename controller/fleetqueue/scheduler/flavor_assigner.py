@@ -203,7 +203,7 @@ def _why_not(
     listed = ", ".join(causes) or f"resource {part.uncovered} unavailable in ClusterQueue"
     message = f"couldn't assign flavors to pod set {part.pod_set}: {listed}"
     if not missing:
-        return Status(Code.UNSCHEDULABLE, "quota", message)
+        return Status(Code.UNSCHEDULABLE, "quota", message, cause=listed)
     closest = max(missing, key=lambda each: ratio(available(each[0]), each[1]))
     return Status(Code.NO_CAPACITY, "quota", message, missing=(closest,))
 

@@ -95,6 +95,24 @@ class Scheduler:
                 attempt.deadline = math.inf
                 self._to_review.add(key)
 
+    def observe_refusal(self, key: str, worker: str, cause: str | None) -> None:
+        """The worker will not create the Workload's job or, without a `cause`, now would."""
+        if cause:
+            self.workers[worker].refused_jobs[key] = cause
+        else:
+            self.workers[worker].refused_jobs.pop(key, None)
+            self.workers.changed = True
+        self._to_review.add(key)
+
+    def preempting_queue(self, victim: str) -> str:
+        """The ClusterQueue of the Workload whose plan counts on this victim. Empty if none does."""
+        for key, attempt in self._in_flight.watched.items():
+            victims = attempt.plan.victims + attempt.plan.worker_victims
+            if any(each.info.key == victim for each in victims):
+                queue = self.local.queue_config.local_queues.get(self._workloads[key].local_queue)
+                return queue.cluster_queue if queue else ""
+        return ""
+
     def reservation_refused(self, key: str, now: float) -> None:
         """The API server has definitely not stored the Workload's Grant."""
         if (info := self._workloads.get(key)) and self._in_flight.reservation_refused(info, now):
@@ -176,9 +194,12 @@ class Scheduler:
             self._pending.remove(info)
             self._adopt(workload, outcome, now)
             return (info.key,)
-        if outcome.by_labels and info.job_labels != eq_class.labels:
+        distinction = info.job_labels if outcome.by_labels else eq_class.distinction
+        if any(info.key in worker.refused_jobs for worker in self.workers.values()):
+            distinction = info.key
+        if distinction != eq_class.distinction:
             self._pending.remove(info)
-            self._pending.add(info, by_labels=True)
+            self._pending.add(info, distinction)
             return ()
         for rejected in self._framework.rejected:
             rejected(queue, info.rank, workload.requests, outcome)

@@ -46,6 +46,8 @@ class Status(NamedTuple):
     """The message with current figures. Only the first Workload of the class is given that."""
     missing: Collection[tuple[FlavorResource, int]] | None = None
     """Amounts of quota that are not available. It cannot fit until one of them is."""
+    cause: str = ""
+    """If no flavor suits the Workload: the message without its introduction."""
     by_labels: bool = False
     """True if the job's labels are the cause, so that others of its class may still fit."""
 

@@ -57,6 +57,8 @@ class WorkerInfo:
         self.admissions = 0
         """How many of our copies it has admitted."""
         self.ruled_out = RuledOut()
+        self.refused_jobs: dict[str, str] = {}
+        """Why it will not create the job of each of these Workloads."""
         self.assigned: dict[str, dict[str, WorkloadInfo]] = defaultdict(dict)
         """The manager's Workloads that are here or on their way, by namespace and key."""
         self.with_anti_affinity: dict[str, WorkloadInfo] = {}
@@ -123,6 +125,8 @@ class WorkerInfo:
 
     def target(self, info: WorkloadInfo, local_cluster_queue: str) -> Target | Status | None:
         """Where the job could fit if nothing ran there. None if that cannot be told."""
+        if cause := self.refused_jobs.get(info.key):
+            return Status(Code.UNSCHEDULABLE, "", f"refused the job: {cause}")
         found = self._target(info.local_queue, info.equivalence_key, local_cluster_queue)
         return found or self.ruled_out.status(info)
 
@@ -169,7 +173,7 @@ class WorkerInfo:
                 needed, most = (format_units(fr[1], n) for n in (units, queue.capacity(fr)))
                 return _never_fits(f"needs {needed} {fr[1]}, has {most} in all")
         assert isinstance(found, Status)
-        return _never_fits(f"has no flavor for it: {found.message.partition(': ')[2]}")
+        return _never_fits(f"has no flavor for it: {found.cause}")
 
 
 class WorkerInfos(dict[str, WorkerInfo]):

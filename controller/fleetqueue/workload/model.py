@@ -319,8 +319,12 @@ class Workload(AnyWorkload):
     @property
     def attempt(self) -> str:
         """Names the present reservation, so that a copy for an earlier one can be told apart."""
-        evictions = dig(self._obj, "status", "schedulingStats", "evictions") or ()
-        return f"{self.uid}/{sum(entry['count'] for entry in evictions)}"
+        return f"{self.uid}/{self.evictions}"
+
+    @property
+    def evictions(self) -> int:
+        counted = dig(self._obj, "status", "schedulingStats", "evictions") or ()
+        return sum(entry["count"] for entry in counted)
 
 
 class WorkloadCopy(AnyWorkload):

@@ -51,10 +51,25 @@ class RemoteWriter:
             if cause is None:
                 raise
             self._worker.back_off(key, cause)
+            self._worker.note_refusal(key, cause if entry else None)
             return False
+        self._worker.note_refusal(key, None)
         if WORKLOAD.describes(obj):
             self._worker.unsent[key] = annotations_of(obj)[names.ATTEMPT_ANNOTATION]
         return True
+
+    async def dry_run(self, key: str, job: Json) -> None:
+        """Ask again about a job that was refused. Its copy would preempt others to find out."""
+        entry, clients = self._worker.jobs.entry_for(job), (self._local.client, self._worker.client)
+        assert entry
+        try:
+            for write in self._worker.jobs.writes(Create(job)):
+                await create_whole(*clients, entry.kind.resource, write.obj, dry_run=True)
+        except ApiError as error:
+            clash = await self._clash(write.obj) if error.code == 409 else None
+            self._worker.note_refusal(key, clash or str(error))
+        else:
+            self._worker.note_refusal(key, None)
 
     async def settle_doubt(self, key: str) -> None:
         """The reply may have been lost and the watch be late, while the job already runs."""
@@ -79,7 +94,9 @@ class RemoteWriter:
             await writer.write(self._worker.client, stores, write)
 
 
-async def create_whole(local: Client, worker: Client, resource: Resource, job: Json) -> Json:
+async def create_whole(
+    local: Client, worker: Client, resource: Resource, job: Json, *, dry_run: bool = False
+) -> Json:
     """Raises ApiError, with the field's name, if the worker cannot keep one.
 
     An API server refuses a field that it does not know, if asked to be strict. But it drops one
@@ -88,7 +105,7 @@ async def create_whole(local: Client, worker: Client, resource: Resource, job: J
     if resource.group in _GATED_GROUPS:
         await _check_gates(local, worker, resource, job)
     try:
-        return await worker.create(resource, job, strict=True)
+        return await worker.create(resource, job, dry_run=dry_run, strict=True)
     except ApiError as error:
         if error.code != 400:
             raise
@@ -96,7 +113,7 @@ async def create_whole(local: Client, worker: Client, resource: Resource, job: J
     lost = dropped_fields.dropped(job, await worker.create(resource, job, dry_run=True))
     job = dropped_fields.without(job, await _defaults(local, resource, job, lost))
     try:
-        return await worker.create(resource, job, strict=True)
+        return await worker.create(resource, job, dry_run=dry_run, strict=True)
     except ApiError as error:
         if error.code != 400:
             raise

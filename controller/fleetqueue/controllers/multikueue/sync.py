@@ -84,7 +84,7 @@ class SyncController(Controller):
         if worker is self._worker:
             keys = {info.key for info in self._local.holders() if worker.name in info.workers}
             keys.update(self._deleted.uids, self._sweep.orphaned_at, worker.keys(), worker.in_doubt)
-            for key in sorted(keys):
+            for key in sorted(keys.union(worker.lost_results)):
                 self._workers.remote_changes.emit(key)
         return []
 
@@ -136,8 +136,14 @@ class SyncController(Controller):
         info = self._local.workloads.summaries.get(key)
         if info is None or not (info.reservation or info.waiting):
             self._worker.backoffs.pop(key, None)
+            self._worker.note_refusal(key, None)
         now = self._local.clock.now()
         snapshot = self._gather(key)
+        if key in self._worker.refused_jobs and await self._ask_again(key, snapshot, now):
+            return
+        await self._act(key, snapshot, now)
+
+    async def _act(self, key: str, snapshot: sync.Snapshot, now: float) -> None:
         for action in self._decide(key, snapshot, now):
             match action:
                 case WakeAt():
@@ -153,6 +159,17 @@ class SyncController(Controller):
                         break
                 case _:
                     await self._writer.write(action)
+
+    async def _ask_again(self, key: str, snapshot: sync.Snapshot, now: float) -> bool:
+        """About a job that the worker has refused. True if it did, which outdates the snapshot."""
+        if (job := sync.job_for_dry_run(snapshot)) is None:
+            return False
+        if backoff := snapshot.view.backing_off(now):
+            self.queue.add_after(key, backoff.until - now)
+            return False
+        await self._writer.dry_run(key, job)
+        self.queue.add(key)
+        return True
 
     def _decide(self, key: str, snapshot: sync.Snapshot, now: float) -> list[Action]:
         sweep, view = self._sweep, snapshot.view

@@ -33,8 +33,8 @@ class _Verdicts(NamedTuple):
 class EquivalenceClass:
     local_queue: str
     equivalence_key: str
-    labels: str
-    """Set where jobs that are otherwise equivalent have turned out to differ by their labels."""
+    distinction: str
+    """The labels or the key of jobs that have turned out to differ from their equivalents."""
     requests: Requests | None = None
     """None until the class has passed `pre_enqueue`."""
     cluster_queue: str = ""
@@ -69,8 +69,8 @@ class PendingWorkloads:
         self.changed.clear()
         self._to_enqueue = set(self._classes.values())
 
-    def add(self, info: WorkloadInfo, *, by_labels: bool = False) -> None:
-        key = info.local_queue, info.equivalence_key, info.job_labels if by_labels else ""
+    def add(self, info: WorkloadInfo, distinction: str = "") -> None:
+        key = info.local_queue, info.equivalence_key, distinction
         eq_class = self._classes.get(key) or self._classes.setdefault(key, EquivalenceClass(*key))
         self._class_of[info.key] = eq_class
         bisect.insort(eq_class.ranks, info.rank)
@@ -89,7 +89,7 @@ class PendingWorkloads:
         eq_class.status = None
         self._unsettled.pop(eq_class, None)
         if not eq_class.ranks:
-            del self._classes[eq_class.local_queue, eq_class.equivalence_key, eq_class.labels]
+            del self._classes[eq_class.local_queue, eq_class.equivalence_key, eq_class.distinction]
             self._classes_in[eq_class.cluster_queue].discard(eq_class)
             self._to_enqueue.discard(eq_class)
         if eq_class.requests is not None and eq_class not in self._to_enqueue:
