@@ -1,12 +1,15 @@
 import json
 import logging
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from e2e.providers.chart import CHART
 from e2e.providers.programs import program, run
 from fleetqueue.app.logs import JsonFormatter
+from fleetqueue.kube.log_fields import about, for_worker
+from tests.simulation.fleet import Fleet
 
 
 def test_the_alerts_fire_when_they_should():
@@ -23,18 +26,45 @@ def test_the_dashboards_queries_parse(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "message, fields",
+    "extra, task_of, fields",
     [
-        ("Waiting for the API server", {}),
-        ('ClusterQueue "gpus" will be retried:\nno', {"kind": "ClusterQueue", "name": "gpus"}),
+        ({}, "", {}),
+        ({}, "east", {"worker": "east"}),
+        (about("ClusterQueue", "gpus"), "", {"kind": "ClusterQueue", "name": "gpus"}),
+        (about("", "a key of no object"), "", {}),
         (
-            'On worker "east", Workload "ml/train" failed',
+            about("Workload", "ml/train"),
+            "east",
             {"kind": "Workload", "namespace": "ml", "name": "train", "worker": "east"},
+        ),
+        (
+            about("MultiKueueCluster", "west"),
+            "",
+            {"kind": "MultiKueueCluster", "name": "west", "worker": "west"},
         ),
     ],
 )
-def test_a_log_line_has_fields_for_its_object(message, fields):
-    record = logging.LogRecord("loop", logging.WARNING, "", 0, message, None, None)
-    [line] = map(json.loads, JsonFormatter().format(record).splitlines())
+def test_a_log_line_has_fields_for_its_object_and_none_from_its_text(extra, task_of, fields):
+    message = 'a user wrote:\nPod "x/y" on worker "lab"'
+    record = logging.getLogger().makeRecord(
+        "loop", logging.WARNING, "", 0, message, (), None, extra=extra
+    )
+    text = for_worker(task_of).run(JsonFormatter().format, record)
+    [line] = map(json.loads, text.splitlines())
     del line["time"]
     assert line == {"level": "warning", "logger": "loop", "message": message, **fields}
+
+
+def test_an_operators_lines_name_their_workload_and_worker():
+    lines = []
+    handler = logging.Handler()
+    handler.emit = lambda record: lines.append(json.loads(JsonFormatter().format(record)))
+    with Fleet({"east": 1}) as fleet, mock.patch.object(fleet.history, "emit", handler.emit):
+        fleet.submit("train")
+        fleet.settle()
+        name = fleet.manager.workload("train")["metadata"]["name"]
+        fleet.link("east").cut()
+        fleet.advance(10)
+    fields = [[line.get(f) for f in ("kind", "namespace", "name", "worker")] for line in lines]
+    assert ["Workload", "ml", name, "east"] in fields
+    assert fields[-1] == ["MultiKueueCluster", None, "east", "east"]

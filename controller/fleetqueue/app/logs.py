@@ -2,18 +2,12 @@
 
 import asyncio
 import logging
-import re
 from typing import Any
 
 import orjson
 
-from fleetqueue.api.objects import put, split_key
 from fleetqueue.api.times import format_time
 from fleetqueue.kube import log_fields
-
-# Every message names its object in this way, so the text is the one source of the fields.
-_OBJECT = re.compile(r'\b(?P<kind>[A-Z][A-Za-z]+) "(?P<key>[^"\s]+)"')
-_WORKER = re.compile(r'\b(?:worker|MultiKueueCluster) "([^"\s]+)"')
 
 
 class JsonFormatter(logging.Formatter):
@@ -25,12 +19,6 @@ class JsonFormatter(logging.Formatter):
             "logger": record.name,
             "message": message,
         }
-        if named := _OBJECT.search(message):
-            namespace, name = split_key(named["key"])
-            line.update(kind=named["kind"], name=name)
-            put(line, "namespace", namespace)
-        if worker := _WORKER.search(message):
-            line["worker"] = worker[1]
         line |= log_fields.of(record)
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)

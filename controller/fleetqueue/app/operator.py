@@ -21,6 +21,7 @@ from fleetqueue.controllers.leader import lead, when_elected
 from fleetqueue.kube import transport
 from fleetqueue.kube.client import KubeError
 from fleetqueue.kube.lease import LeadershipLost
+from fleetqueue.kube.log_fields import about
 from fleetqueue.visibility.server import registration as view
 from fleetqueue.visibility.server.routes import FleetView
 from fleetqueue.webhooks import certificates, conversion, registration, takeover_hold, trust
@@ -157,6 +158,7 @@ class _Operator:
                     takeover_hold.POLICY.kind,
                     takeover_hold.NAME,
                     error,
+                    extra=about(takeover_hold.POLICY.kind, takeover_hold.NAME),
                 )
                 await asyncio.sleep(2)
 

@@ -28,6 +28,7 @@ from fleetqueue.kube.client import (
 )
 from fleetqueue.kube.controller import Signal
 from fleetqueue.kube.informer import CONNECTION_GAP, RECHECK_MISSING_SECONDS
+from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.transport import unreachable
 from fleetqueue.multikueue import finished_record, shared_workers
 from fleetqueue.multikueue.worker_view import WorkerBackoff, WorkerView, next_backoff
@@ -289,7 +290,13 @@ class Worker(RemoteCache):
             return
         if state != self.state:
             level = logging.INFO if state == CONNECTED else logging.WARNING
-            log.log(level, 'MultiKueueCluster "%s": %s', self.name, state.message)
+            log.log(
+                level,
+                'MultiKueueCluster "%s": %s',
+                self.name,
+                state.message,
+                extra=about("MultiKueueCluster", self.name),
+            )
         self.state, self.synced, self.lost_since = state, state.holds, lost_since
         self._announce()
 
@@ -299,7 +306,11 @@ class Worker(RemoteCache):
                 listener(self)
             except Exception:
                 # It would pass for a failure of the connection.
-                log.exception('A change of MultiKueueCluster "%s" could not be handled', self.name)
+                log.exception(
+                    'A change of MultiKueueCluster "%s" could not be handled',
+                    self.name,
+                    extra=about("MultiKueueCluster", self.name),
+                )
 
 
 def longest_reconnect_delay(lost_timeout: float) -> float:

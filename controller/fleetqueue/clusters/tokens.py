@@ -19,6 +19,7 @@ from fleetqueue.clusters.access import SERVICE_ACCOUNT
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.kube.client import Client, Connector, Endpoint
 from fleetqueue.kube.controller import Controller, Watch, its_key
+from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
@@ -83,7 +84,12 @@ class TokenRenewalController(Controller):
             if (claims := claims_of(endpoint.token)) is None:
                 raise BadDocument("it holds no ServiceAccount token that expires")
         except ValueError as error:
-            log.warning('Secret "%s" cannot be renewed: %s; run `fleetqueue join`', key, error)
+            log.warning(
+                'Secret "%s" cannot be renewed: %s; run `fleetqueue join`',
+                key,
+                error,
+                extra=about("Secret", key),
+            )
             return
         if wait > 0:
             self.queue.add_after(key, min(wait, LONGEST_WAIT))
@@ -96,4 +102,4 @@ class TokenRenewalController(Controller):
         stamps = renewed["metadata"]["annotations"]
         stamps[RENEW_ANNOTATION] = max(stamps.get(RENEW_ANNOTATION, ""), soonest)
         secrets.remember_updated(await self._local.client.update(SECRET, renewed))
-        log.info('Renewed the token in Secret "%s"', key)
+        log.info('Renewed the token in Secret "%s"', key, extra=about("Secret", key))

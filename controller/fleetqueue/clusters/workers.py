@@ -20,6 +20,7 @@ from fleetqueue.clusters.worker_cache import Remote
 from fleetqueue.integrations.job import Outcome
 from fleetqueue.kube.client import Client, Connector, Endpoint
 from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
+from fleetqueue.kube.log_fields import for_worker
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.multikueue import worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
@@ -150,7 +151,9 @@ class Workers(Controller):
         for entry in worker.jobs.entries:
             entry.store.listeners.append(partial(self._job_changed, worker))
         tasks = [*(task(worker) for task in self.per_worker), worker.run()]
-        self._tasks[name] = [self._group.create_task(task) for task in tasks]
+        self._tasks[name] = [
+            self._group.create_task(task, context=for_worker(name)) for task in tasks
+        ]
         return worker
 
     def _remove(self, name: str) -> None:

@@ -26,6 +26,7 @@ from fleetqueue.controllers import writer
 from fleetqueue.controllers.metrics.counters import ROLE, Counters
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.kube.controller import Controller, Watch
+from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import Workload
@@ -48,7 +49,7 @@ class EventController(Controller):
         scheduler: SchedulerController,
         counters: Counters,
     ) -> None:
-        self.queue = WorkQueue("Event for Workload", self.reconcile)
+        self.queue = WorkQueue("Event for Workload", self.reconcile, kind="Workload")
         self._local, self._workers, self._counters = local, workers, counters
         self._scheduler = scheduler
         self._reserved_at: dict[str, float] = {}
@@ -111,7 +112,13 @@ class EventController(Controller):
                 wait = now - workload.since(QUOTA_RESERVED)
                 self._counters.checks_wait.labels(*labels).observe(max(wait, 0))
             where = f', to run on worker "{new.winner}"' if new.winner else ""
-            log.info('Workload "%s" is admitted by ClusterQueue "%s"%s', key, queue, where)
+            log.info(
+                'Workload "%s" is admitted by ClusterQueue "%s"%s',
+                key,
+                queue,
+                where,
+                extra=about("Workload", key, new.winner),
+            )
             if job := _users_job(workload):
                 with suppress(asyncio.QueueFull):
                     message = f'Admitted by ClusterQueue "{queue}"{where}'
@@ -121,11 +128,15 @@ class EventController(Controller):
         key, labels = workload.key, _labels(workload, queue)
         if end := workload.true_state(FINISHED):
             self._counters.finished.labels(*labels).inc()
-            log.info('Workload "%s" has finished: %r', key, end.reason)
+            log.info(
+                'Workload "%s" has finished: %r', key, end.reason, extra=about("Workload", key)
+            )
         elif eviction := workload.true_state(EVICTED):
             reason, _, cause = eviction.reason.partition("DueTo")
             self._counters.evicted.labels(reason, cause, *labels).inc()
-            log.info('Workload "%s" was evicted: %r', key, eviction.message)
+            log.info(
+                'Workload "%s" was evicted: %r', key, eviction.message, extra=about("Workload", key)
+            )
 
     def _time_dispatch(self, worker: Worker, old: str | None, new: str | None) -> list[str]:
         if new and not old and (since := self._reserved_at.pop(new, None)):

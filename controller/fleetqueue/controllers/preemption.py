@@ -9,6 +9,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import writer
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, KubeError
+from fleetqueue.kube.log_fields import about
 from fleetqueue.lifecycle import eviction
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.workload.model import Workload
@@ -69,7 +70,11 @@ class Evictor:
             await self._evict(preemptor, victim)
         except KubeError as error:
             log.warning(
-                'Cannot evict Workload "%s" for "%s": %s', victim.info.key, preemptor, error
+                'Cannot evict Workload "%s" for "%s": %s',
+                victim.info.key,
+                preemptor,
+                error,
+                extra=about("Workload", victim.info.key),
             )
             return False
         return True

@@ -16,6 +16,7 @@ from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import preemption
 from fleetqueue.controllers.metrics.counters import Counters
 from fleetqueue.kube.controller import Controller, Signal, Watch
+from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.scheduler.plan import Grant, Verdict, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler
@@ -37,7 +38,7 @@ class SchedulerController(Controller):
     """It has one key. The scheduler keeps its own queue of Workloads, in the order of admission."""
 
     def __init__(self, local: LocalCluster, workers: Workers, counters: Counters) -> None:
-        self.queue = WorkQueue("Scheduler", self.reconcile)
+        self.queue = WorkQueue("Scheduler", self.reconcile, kind="")
         self.decisions = Signal[[str]]()
         """The key of a Workload that is granted quota, or no longer has a verdict."""
         self.reasons_to_wait = Signal[[str]]()
@@ -106,7 +107,12 @@ class SchedulerController(Controller):
             await asyncio.sleep(PAUSE_AFTER_FAULT)
         while self._scheduler.faults:
             key, error = self._scheduler.faults.popitem()
-            log.error('Workload "%s" cannot be scheduled', key, exc_info=error)
+            log.error(
+                'Workload "%s" cannot be scheduled',
+                key,
+                exc_info=error,
+                extra=about("Workload", key),
+            )
 
     def _steps(self) -> Iterator[None]:
         """All that there is to do, in pieces between which it may be broken off."""

@@ -11,6 +11,7 @@ from fleetqueue.api.resources import LEASE
 from fleetqueue.api.times import format_time
 from fleetqueue.kube.client import FENCE, ApiError, Client, KubeError
 from fleetqueue.kube.clock import SYSTEM_CLOCK, Clock
+from fleetqueue.kube.log_fields import about
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +41,10 @@ class Election:
             FENCE.set(lambda: self._writes_until - self.clock.monotonic())
             await work()
 
-        log.info('Waiting for Lease "%s"', self.key)
+        log.info('Waiting for Lease "%s"', self.key, extra=about("Lease", self.key))
         try:
             await self.acquire()
-            log.info('Leading, with Lease "%s"', self.key)
+            log.info('Leading, with Lease "%s"', self.key, extra=about("Lease", self.key))
             async with asyncio.TaskGroup() as group:
                 group.create_task(self.keep())
                 group.create_task(fenced())
@@ -64,7 +65,9 @@ class Election:
                     await self._claim()
                     return
             except KubeError as error:
-                log.warning('Cannot take Lease "%s": %s', self.key, error)
+                log.warning(
+                    'Cannot take Lease "%s": %s', self.key, error, extra=about("Lease", self.key)
+                )
             await asyncio.sleep(self.retry_period)
 
     async def keep(self) -> None:
@@ -86,7 +89,11 @@ class Election:
                     lease["spec"]["holderIdentity"] = ""
                     await self.client.update(LEASE, lease)
         except (KubeError, TimeoutError):
-            log.warning('Lease "%s" could not be released and will expire', self.key)
+            log.warning(
+                'Lease "%s" could not be released and will expire',
+                self.key,
+                extra=about("Lease", self.key),
+            )
 
     async def _renew(self) -> None:
         while True:
@@ -100,7 +107,12 @@ class Election:
             except KubeError as error:
                 self._lease = None
                 if not (isinstance(error, ApiError) and error.code == 409):
-                    log.warning('Cannot renew Lease "%s": %s', self.key, error)
+                    log.warning(
+                        'Cannot renew Lease "%s": %s',
+                        self.key,
+                        error,
+                        extra=about("Lease", self.key),
+                    )
                 await asyncio.sleep(self.retry_period)
 
     async def _claim(self) -> None:

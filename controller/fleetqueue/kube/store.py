@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 import orjson
 
 from fleetqueue.api.objects import Json, Resource, finalizers_of, is_deleting, key_of
+from fleetqueue.kube.log_fields import about
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +132,13 @@ class Store(Generic[T]):
         try:
             summary = self._summarize(obj)
         except Exception as error:
-            log.error('%s "%s" is malformed and is ignored: %s', self.resource.kind, key, error)
+            log.error(
+                '%s "%s" is malformed and is ignored: %s',
+                self.resource.kind,
+                key,
+                error,
+                extra=about(self.resource.kind, key),
+            )
             self._remove(key)
             return
         # orjson's buffer is larger than its content; the copy is not.
@@ -160,7 +167,12 @@ class Store(Generic[T]):
                 listener(key, old, new)
             except Exception:
                 # The other listeners, and the objects that follow, must still be served.
-                log.exception('%s "%s" could not be handled', self.resource.kind, key)
+                log.exception(
+                    '%s "%s" could not be handled',
+                    self.resource.kind,
+                    key,
+                    extra=about(self.resource.kind, key),
+                )
 
 
 def _identify(obj: Json) -> tuple[str, str, int]:

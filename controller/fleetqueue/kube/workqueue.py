@@ -8,6 +8,7 @@ from contextvars import ContextVar
 
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, KubeError
+from fleetqueue.kube.log_fields import about
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +27,11 @@ class WorkQueue:
         reconcile: Callable[[str], Awaitable[None]],
         *,
         concurrency: int = 1,
+        kind: str | None = None,
     ) -> None:
+        """`kind` is that of the keys' objects, if it is not `name`. "" means that there is none."""
         self.name = name
+        self._kind = name if kind is None else kind
         self._reconcile = reconcile
         self._concurrency = concurrency
         self._ready: asyncio.Queue[str] = asyncio.Queue()
@@ -111,8 +115,10 @@ class WorkQueue:
     def _back_off(self, key: str, error: Exception) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         if not isinstance(error, KubeError):
-            log.exception('%s "%s" failed', self.name, key)
+            log.exception('%s "%s" failed', self.name, key, extra=about(self._kind, key))
         elif not (isinstance(error, ApiError) and error.code in (404, 409)) or failures > 3:
             # A conflict or a vanished object normally means only that the cache is behind.
-            log.warning('%s "%s" will be retried: %s', self.name, key, error)
+            log.warning(
+                '%s "%s" will be retried: %s', self.name, key, error, extra=about(self._kind, key)
+            )
         self.add_after(key, backoff.delay(failures, 0.1, 30))

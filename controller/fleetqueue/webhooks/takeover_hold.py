@@ -11,6 +11,7 @@ from fleetqueue.api.objects import Json, Resource
 from fleetqueue.integrations.interface import Integration
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.kube.client import ApiError, Client
+from fleetqueue.kube.log_fields import about
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,12 @@ async def lift(client: Client) -> None:
     for resource in (BINDING, POLICY):
         try:
             await client.request("DELETE", resource.path(NAME))
-            log.info('Deleted %s "%s", so that jobs can be submitted', resource.kind, NAME)
+            log.info(
+                'Deleted %s "%s", so that jobs can be submitted',
+                resource.kind,
+                NAME,
+                extra=about(resource.kind, NAME),
+            )
         except ApiError as error:
             if error.code not in (403, 404):
                 raise

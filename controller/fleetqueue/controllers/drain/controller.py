@@ -51,7 +51,7 @@ class DrainController(Controller):
     """Its one key is the kind: members share budgets, so all of them are decided together."""
 
     def __init__(self, local: LocalCluster, target: Drainable, specs: Store[DrainPoolSpec]) -> None:
-        self.queue = WorkQueue("The drain of", self.reconcile)
+        self.queue = WorkQueue("The drain of", self.reconcile, kind="")
         self.kind = target.kind
         self.passes = Signal[[]]()
         self._local, self._target, self._specs = local, target, specs

@@ -26,7 +26,9 @@ class _Attempt:
 class PodEvictor:
     def __init__(self, client: Client, on_refusal: Callable[[], None]) -> None:
         self._client, self._on_refusal = client, on_refusal
-        self._queue = WorkQueue("The eviction of Pod", self._evict, concurrency=CONCURRENCY)
+        self._queue = WorkQueue(
+            "The eviction of Pod", self._evict, concurrency=CONCURRENCY, kind="Pod"
+        )
         self._attempts: dict[str, _Attempt] = {}
 
     async def run(self) -> None:

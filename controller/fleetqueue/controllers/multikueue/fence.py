@@ -62,7 +62,7 @@ class FenceController(Controller):
     """Deactivates a fenced copy when its manager has been silent for too long."""
 
     def __init__(self, local: LocalCluster, leases: FenceLeaseController) -> None:
-        self.queue = WorkQueue("Fenced Workload", self.reconcile, concurrency=8)
+        self.queue = WorkQueue("Fenced Workload", self.reconcile, concurrency=8, kind="Workload")
         self._local, self._leases = local, leases
         self._seen_at: dict[str, float] = {}  # a copy's arrival counts as a renewal
 

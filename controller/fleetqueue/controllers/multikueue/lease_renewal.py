@@ -21,7 +21,7 @@ class LeaseRenewalController(Controller):
     """The Lease is renewed only for fenced jobs, and to answer a manager that has come."""
 
     def __init__(self, workers: Workers, worker: Worker) -> None:
-        self.queue = WorkQueue("The Lease on worker", self.reconcile)
+        self.queue = WorkQueue("The Lease on worker", self.reconcile, kind="")
         self._workers, self._worker = workers, worker
 
     def watches(self) -> list[Watch[Any]]:

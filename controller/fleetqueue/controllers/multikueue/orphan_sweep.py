@@ -9,6 +9,7 @@ from fleetqueue.api.objects import clone
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import writer
+from fleetqueue.kube.log_fields import about
 from fleetqueue.multikueue import orphans
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,12 @@ class OrphanSweep:
             return
         wanted = clone(cluster)
         if pause:
-            log.warning('MultiKueueCluster "%s": %s', self._worker.name, pause.message)
+            log.warning(
+                'MultiKueueCluster "%s": %s',
+                self._worker.name,
+                pause.message,
+                extra=about("MultiKueueCluster", self._worker.name),
+            )
             conditions.set_state(wanted, orphans.SWEEP_PAUSED, pause, self._local.clock.now())
             await writer.warn(self._local, Warn(cluster, orphans.SWEEP_PAUSED, pause.message))
         else:

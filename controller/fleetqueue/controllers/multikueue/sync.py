@@ -31,7 +31,7 @@ class SyncController(Controller):
 
     def __init__(self, local: LocalCluster, workers: Workers, worker: Worker) -> None:
         name = f'On worker "{worker.name}", Workload'
-        self.queue = WorkQueue(name, self.reconcile, concurrency=CONCURRENCY)
+        self.queue = WorkQueue(name, self.reconcile, concurrency=CONCURRENCY, kind="Workload")
         self._local, self._workers, self._worker = local, workers, worker
         self._writer = RemoteWriter(local, worker)
         self._sweep = OrphanSweep(local, worker)
