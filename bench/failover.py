@@ -13,9 +13,9 @@ from e2e.support.cluster import Cluster
 from e2e.support.placement import run_on
 from e2e.support.team import Team, state
 from e2e.support.waiting import eventually
+from fleetqueue.admin.access import CLUSTER_ROLE_BINDING
 from fleetqueue.api.names import ON_WORKER_LOST_ANNOTATION
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, SECRET
-from fleetqueue.clusters.access import CLUSTER_ROLE_BINDING
 from fleetqueue.sandbox.plan import NAMESPACE
 
 CONFIG = {"multiKueue": {"workerLostTimeout": "20s"}}

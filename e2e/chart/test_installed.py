@@ -16,7 +16,7 @@ OPERATOR = "--as=system:serviceaccount:kueue-system:fleetqueue"
 
 
 def events_of(job):
-    found = job.home.list(EVENT, job.team.name, fieldSelector="source=fleetqueue")
+    found = job.submitted_to.list(EVENT, job.team.name, fieldSelector="source=fleetqueue")
     uid = job.created["metadata"]["uid"]
     return [
         (e["type"], e["reason"], e["message"]) for e in found if e["involvedObject"]["uid"] == uid

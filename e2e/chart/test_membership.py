@@ -11,6 +11,7 @@ from e2e.support import manifests
 from e2e.support.manifests import JOBSET
 from e2e.support.team import settled, state
 from e2e.support.waiting import eventually
+from fleetqueue.admin.access import CLUSTER_ROLE, SERVICE_ACCOUNT
 from fleetqueue.api.resources import (
     CRD,
     LOCAL_QUEUE,
@@ -19,7 +20,6 @@ from fleetqueue.api.resources import (
     NAMESPACE,
     SECRET,
 )
-from fleetqueue.clusters.access import CLUSTER_ROLE, SERVICE_ACCOUNT
 
 ACCOUNT = "fleetqueue-multikueue-worker-1"
 KUBECONFIG_SECRET = "kueue-system/worker-1-kubeconfig"

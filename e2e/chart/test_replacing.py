@@ -62,7 +62,7 @@ def outline_of_kueue():
 
 def install_outline(fleet, cluster, chart):
     unconverted = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}
-    for resource in conversion.SHAPES:
+    for resource in conversion.CONVERTED:
         cluster.patch(CRD, crds.name_of(resource), unconverted)
     (chart / "templates").mkdir()
     (chart / "Chart.yaml").write_text("{apiVersion: v2, name: kueue, version: 0.19.2}")

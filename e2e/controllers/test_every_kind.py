@@ -37,7 +37,7 @@ def test_the_example_succeeds_and_no_pod_outlives_its_quota(team, kind, across):
     job = Example(team, jobs.queues(team, across), obj)
     job.ends("Succeeded")
     eventually(lambda: job.pods(east), [])
-    eventually(lambda: set(team.reserved(job.home).values()), {"0"})
+    eventually(lambda: set(team.reserved(job.submitted_to).values()), {"0"})
     if across:
         eventually(lambda: leftovers(team, east), [])
         assert_nothing_runs_on_the_manager(team, kind)
@@ -49,12 +49,12 @@ def test_its_pods_are_those_that_were_charged_and_go_when_it_is_deleted(team, ki
     obj, east = jobs.endless(kind), team.workers[0]
     job = Example(team, jobs.queues(team, across), obj).runs(east)
     pods = job.pods(east)
-    assert jobs.requested(pods) == job.charged(east) == job.charged(job.home)
+    assert jobs.requested(pods) == job.charged(east) == job.charged(job.submitted_to)
     assert [pod["spec"].get("nodeSelector") for pod in pods] == [NODES] * len(pods)
     assert len(east.list(WORKLOAD, team.name)) == 1  # what it creates is not queued again
     assert_nothing_runs_on_the_manager(team, kind)
 
-    job.home.delete(job.kind, job.key)
+    job.submitted_to.delete(job.kind, job.key)
     eventually(lambda: leftovers(team, east) + leftovers(team, team.manager), [])
     eventually(lambda: job.job(east), None)
 
@@ -98,7 +98,9 @@ def test_a_failed_pod_fails_the_job_and_the_others_stop(team, kind, across):
 def test_it_is_preempted_and_runs_again(team, kind, across):
     obj, east = jobs.endless(kind), team.workers[0]
     job = Example(team, jobs.queues(team, across), obj).runs(east)
-    rival = team.submit("rival", job.home, labels=team.priority(job.home, 10), gpus=GPUS).runs(east)
+    rival = team.submit(
+        "rival", job.submitted_to, labels=team.priority(job.submitted_to, 10), gpus=GPUS
+    ).runs(east)
     eventually(lambda: job.pods(east), [])
     assert job.seen().suspended and not job.seen().has_pods and not job.holds("QuotaReserved")
     consistently(lambda: job.pods(east), [])

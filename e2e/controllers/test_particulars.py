@@ -6,9 +6,9 @@ from e2e.controllers import jobs
 from e2e.controllers.jobs import Example, everywhere
 from e2e.support.manifests import GPU
 from e2e.support.waiting import consistently, eventually
+from fleetqueue.admin import access
 from fleetqueue.api.objects import Resource, dig
 from fleetqueue.api.resources import WORKLOAD
-from fleetqueue.clusters import access
 from fleetqueue.sandbox.manifests import resource_of
 from fleetqueue.sandbox.programs import MANAGER_USER
 
@@ -32,7 +32,8 @@ def jobset_with_one_trainer_done(team, across, **spec):
 def test_a_jobset_gives_back_the_quota_of_a_job_that_has_succeeded(team, across):
     job = jobset_with_one_trainer_done(team, across)
     eventually(
-        lambda: (team.reserved(job.home)[GPU], team.reserved(team.workers[0])[GPU]), ("2", "2")
+        lambda: (team.reserved(job.submitted_to)[GPU], team.reserved(team.workers[0])[GPU]),
+        ("2", "2"),
     )
 
 
@@ -43,7 +44,9 @@ def test_a_jobset_that_restarts_has_quota_for_all_its_jobs(team, across):
     job.end_pod(east, "-trainers-1-", "Failed")
     eventually(lambda: job.status("restarts"), 1)
     job.runs(east)
-    consistently(lambda: (team.reserved(job.home)[GPU], team.reserved(east)[GPU]), ("4", "4"))
+    consistently(
+        lambda: (team.reserved(job.submitted_to)[GPU], team.reserved(east)[GPU]), ("4", "4")
+    )
 
 
 @everywhere
@@ -65,8 +68,8 @@ def test_pods_that_outlast_their_job_keep_its_quota_until_that_is_wanted(team, a
     job = Example(team, jobs.queues(team, across), obj)
     eventually(lambda: "while these run" in str(job.state("WaitingForPods")), patience=90)
     assert job.seen().outcome.succeeded and job.pods(east) and team.reserved(east)[GPU] != "0"
-    urgent = team.priority(job.home, 10)
-    team.submit("rival", job.home, labels=urgent, gpus=jobs.GPUS).runs(east)
+    urgent = team.priority(job.submitted_to, 10)
+    team.submit("rival", job.submitted_to, labels=urgent, gpus=jobs.GPUS).runs(east)
     assert job.pods(east) == []
     job.ends("Succeeded")
 
@@ -88,7 +91,7 @@ def test_a_rayjob_without_a_submitter_pod_is_charged_for_what_it_has(team, mode,
     obj, east = jobs.endless("rayjob"), team.workers[0]
     obj["spec"]["submissionMode"] = mode
     job = Example(team, jobs.queues(team, across), obj).runs(east, pods=3)
-    assert jobs.requested(job.pods(east)) == job.charged(east) == job.charged(job.home)
+    assert jobs.requested(job.pods(east)) == job.charged(east) == job.charged(job.submitted_to)
 
 
 @everywhere
@@ -104,7 +107,7 @@ def test_a_ray_worker_group_is_charged_for_the_pods_that_it_has(team, group, pod
     obj, east = jobs.example("raycluster"), team.workers[0]
     obj["spec"]["workerGroupSpecs"][0] |= group
     job = Example(team, jobs.queues(team, across), obj).runs(east, pods=1 + pods)
-    assert jobs.requested(job.pods(east)) == job.charged(east) == job.charged(job.home)
+    assert jobs.requested(job.pods(east)) == job.charged(east) == job.charged(job.submitted_to)
 
 
 @everywhere
@@ -121,10 +124,10 @@ def test_a_raycluster_that_is_scaled_up_is_queued_again_at_its_new_size(team, ac
     obj, east = jobs.example("raycluster"), team.workers[0]
     job = Example(team, jobs.queues(team, across), obj).runs(east)
     scale = [{"op": "replace", "path": "/spec/workerGroupSpecs/0/replicas", "value": 3}]
-    job.home.request("PATCH", job.kind.path(job.key), scale, "application/json-patch+json")
-    eventually(lambda: team.reserved(job.home)[GPU], "3")
+    job.submitted_to.request("PATCH", job.kind.path(job.key), scale, "application/json-patch+json")
+    eventually(lambda: team.reserved(job.submitted_to)[GPU], "3")
     job.runs(east, pods=4)
-    assert jobs.requested(job.pods(east)) == job.charged(east) == job.charged(job.home)
+    assert jobs.requested(job.pods(east)) == job.charged(east) == job.charged(job.submitted_to)
 
 
 @everywhere
@@ -133,7 +136,7 @@ def test_an_appwrapper_is_charged_for_the_job_that_it_wraps(team, kind, pods, ac
     obj, east = jobs.example("appwrapper"), team.workers[0]
     obj["spec"]["components"] = [{"template": jobs.endless(kind) | {"metadata": {"name": "inner"}}}]
     job = Example(team, jobs.queues(team, across), obj).runs(east, pods)
-    assert jobs.requested(job.pods(east)) == job.charged(east) == job.charged(job.home)
+    assert jobs.requested(job.pods(east)) == job.charged(east) == job.charged(job.submitted_to)
     assert {str(dig(pod, "spec", "nodeSelector")) for pod in job.pods(east)} == {str(jobs.NODES)}
     assert len(east.list(WORKLOAD, team.name)) == 1
 

@@ -24,7 +24,9 @@ def preempt_slow_pods(team, kind, across):
     obj, east = jobs.endless(kind, stops_in=SLOW), team.workers[0]
     with east.history(POD, team.name) as history:
         job = Example(team, jobs.queues(team, across), obj).runs(east)
-        rival = team.submit("rival", job.home, labels=team.priority(job.home, 10), gpus=GPUS)
+        rival = team.submit(
+            "rival", job.submitted_to, labels=team.priority(job.submitted_to, 10), gpus=GPUS
+        )
         eventually(lambda: rival.running_pods(east), patience=90)
         rival.runs(east)
     assert jobs.most_gpus_at_once(history) == GPUS
@@ -96,14 +98,14 @@ def test_pods_on_a_dead_node_keep_their_own_quota_and_the_preemptor_goes_on(team
     job = Example(team, jobs.queues(team, across), obj).runs(east)
     provider.sandbox.stop_node(key_of(dying))
     try:
-        urgent = team.priority(job.home, 10)
+        urgent = team.priority(job.submitted_to, 10)
         pod = {"nodeSelector": {HOSTNAME: team.name}}
-        rival = team.submit("rival", job.home, labels=urgent, gpus=2, pod=pod)
+        rival = team.submit("rival", job.submitted_to, labels=urgent, gpus=2, pod=pod)
         eventually(lambda: rival.running_pods(east), patience=120)
         waiting = job.state("WaitingForPods")
         assert waiting.reason == "PodsStuckTerminating"
         assert f"{job.pods(east)[0]['metadata']['name']} on node {key_of(dying)}" in waiting.message
-        eventually(lambda: team.reserved(job.home)[GPU], "4")
+        eventually(lambda: team.reserved(job.submitted_to)[GPU], "4")
     finally:
         provider.sandbox.start_node(key_of(dying))
     rival.succeed(east)

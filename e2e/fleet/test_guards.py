@@ -60,7 +60,7 @@ def test_applying_a_manifest_again_neither_starts_nor_stops_its_job(team, east):
 def test_one_edit_cannot_take_a_job_past_its_queue(team, manager, east):
     def edit(job, queue, **spec):
         change = {"metadata": {"labels": {QUEUE_LABEL: queue}}, "spec": spec}
-        return job.home.patch(JOB, job.key, change)["spec"]
+        return job.submitted_to.patch(JOB, job.key, change)["spec"]
 
     team.fleet(1, 0)
     running, waiting = team.submit("runs", east).runs(), team.submit("waits", east)

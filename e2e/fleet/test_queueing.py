@@ -164,7 +164,7 @@ def test_a_deleted_job_keeps_its_quota_until_its_pod_has_gone(team, east, across
     waiting = team.submit("next", east)
     eventually(waiting.why)
     assert old.holds("QuotaReserved")
-    old.home.delete(JOB, old.key, propagation)
+    old.submitted_to.delete(JOB, old.key, propagation)
     eventually(lambda: waiting.holds("QuotaReserved"))
     assert old.running_pods(east) == []
     eventually(lambda: (old.job(), old.workload(), old.places()), (None, None, []))

@@ -37,7 +37,7 @@ def await_view(cluster):
 
 
 def run_of(job):
-    return job.home.get(RUN, job.workload_key)
+    return job.submitted_to.get(RUN, job.workload_key)
 
 
 def printing(script, **options):

@@ -15,6 +15,7 @@ import yaml
 from e2e.support.cluster import Cluster, Refused
 from e2e.support.processes import spawn
 from e2e.support.waiting import eventually
+from fleetqueue.admin import access
 from fleetqueue.api import names
 from fleetqueue.api.objects import Resource, dig, key_of
 from fleetqueue.api.resources import (
@@ -26,7 +27,6 @@ from fleetqueue.api.resources import (
     VALIDATING_WEBHOOKS,
     WORKLOAD,
 )
-from fleetqueue.clusters import access
 from fleetqueue.sandbox.manifests import resource_of
 from fleetqueue.sandbox.plan import HOST, NAMESPACE
 from fleetqueue.sandbox.programs import OPERATOR_USER

@@ -3,8 +3,7 @@
 from e2e.support import manifests
 from e2e.support.waiting import eventually
 from fleetqueue.api.objects import dig
-from fleetqueue.api.resources import POD, SECRET, SERVICE
-from fleetqueue.clusters.access import SERVICE_ACCOUNT
+from fleetqueue.api.resources import POD, SECRET, SERVICE, SERVICE_ACCOUNT
 
 
 def a_pod(team, cluster, name, script, node, volumes=(), **container):

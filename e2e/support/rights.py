@@ -3,7 +3,7 @@
 import time
 from contextlib import contextmanager
 
-from fleetqueue.clusters.access import CLUSTER_ROLE
+from fleetqueue.admin.access import CLUSTER_ROLE
 
 ROLE = "fleetqueue-manager"
 

@@ -131,8 +131,8 @@ class Team:
 class Submitted:
     """A job, and ways to look at it on any cluster."""
 
-    def __init__(self, team, home, kind, created):
-        self.team, self.home, self.kind, self.created = team, home, kind, created
+    def __init__(self, team, submitted_to, kind, created):
+        self.team, self.submitted_to, self.kind, self.created = team, submitted_to, kind, created
         self.key = key_of(created)
         self._workload_key = None
 
@@ -141,19 +141,19 @@ class Submitted:
         if self._workload_key is None:
             selector = f"kueue.x-k8s.io/job-uid={self.created['metadata']['uid']}"
             [found] = eventually(
-                lambda: self.home.list(WORKLOAD, self.team.name, labelSelector=selector)
+                lambda: self.submitted_to.list(WORKLOAD, self.team.name, labelSelector=selector)
             )
             self._workload_key = key_of(found)
         return self._workload_key
 
     def job(self, on=None):
-        return (on or self.home).get(self.kind, self.key)
+        return (on or self.submitted_to).get(self.kind, self.key)
 
     def status(self, field, on=None):
         return dig(self.job(on), "status", field)
 
     def workload(self, on=None):
-        return (on or self.home).get(WORKLOAD, self.workload_key)
+        return (on or self.submitted_to).get(WORKLOAD, self.workload_key)
 
     def state(self, kind, on=None):
         return state(self.workload(on), kind)
@@ -178,14 +178,14 @@ class Submitted:
             next(c for c in status["admissionChecks"] if c["name"] == check).update(fields)
 
         eventually(lambda: self.check(check))
-        self.home.edit_status(WORKLOAD, self.workload_key, edit)
+        self.submitted_to.edit_status(WORKLOAD, self.workload_key, edit)
 
     def winner(self):
         return dig(self.workload(), "status", "clusterName")
 
     def pods(self, on=None):
         selector = f"batch.kubernetes.io/job-name={self.created['metadata']['name']}"
-        return (on or self.home).list(resources.POD, self.team.name, labelSelector=selector)
+        return (on or self.submitted_to).list(resources.POD, self.team.name, labelSelector=selector)
 
     def running_pods(self, on):
         return [pod for pod in self.pods(on) if pod["status"]["phase"] == "Running"]
@@ -208,7 +208,7 @@ class Submitted:
 
     def runs(self, on=None):
         """Wait until a pod runs there, and the submitted job shows it."""
-        if on and on is not self.home:
+        if on and on is not self.submitted_to:
             eventually(self.winner, on.name)
             eventually(lambda: self.status("ready", on))
         eventually(lambda: self.status("ready"))
@@ -219,4 +219,4 @@ class Submitted:
         eventually(lambda: self.holds("Finished"))
 
     def set_active(self, active):
-        self.home.patch(WORKLOAD, self.workload_key, {"spec": {"active": active}})
+        self.submitted_to.patch(WORKLOAD, self.workload_key, {"spec": {"active": active}})

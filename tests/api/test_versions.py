@@ -64,7 +64,7 @@ def test_an_object_fits_each_other_version_and_comes_back_the_same(kind, start, 
         assert conversion.convert(converted, start) == an_object(kind, start, seed), f"seed {seed}"
 
 
-@pytest.mark.parametrize("resource", conversion.SHAPES, ids=lambda resource: resource.kind)
+@pytest.mark.parametrize("resource", conversion.CONVERTED, ids=lambda resource: resource.kind)
 def test_upgrading_what_is_already_v1beta2_changes_nothing(resource):
     for seed in SEEDS:
         obj = conversion.convert(an_object(resource.kind, OLD, seed), NEWEST)

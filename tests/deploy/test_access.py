@@ -1,7 +1,7 @@
 import pytest
 
+from fleetqueue.admin import access
 from fleetqueue.api.config import Configuration
-from fleetqueue.clusters import access
 from fleetqueue.sandbox import manifests
 
 

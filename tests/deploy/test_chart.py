@@ -8,9 +8,10 @@ import yaml
 
 from e2e.providers.chart import CHART
 from e2e.providers.programs import program, run
+from fleetqueue.admin import access
 from fleetqueue.api import config, crds
 from fleetqueue.api.objects import dig
-from fleetqueue.clusters import access
+from fleetqueue.integrations import registry
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.webhooks import default_queue, registration
 from tests.integrations.samples import OWN_KINDS
@@ -105,13 +106,13 @@ def test_its_webhooks_are_those_that_the_operator_would_register(settings):
     configuration = configuration_in(objects)
     service = {"name": "fleetqueue", "namespace": "queues", "port": 443}
     for resource, wanted in registration.configurations(
-        access.job_kinds(configuration),
+        registry.enabled(configuration),
         Scope.of(configuration, "queues"),
         lambda path: {"service": service | {"path": path}},
     ):
         assert objects[resource.kind, "fleetqueue"]["webhooks"] == wanted["webhooks"]
     policies = default_queue.objects(
-        access.job_kinds(configuration), Scope.of(configuration, "queues")
+        registry.enabled(configuration), Scope.of(configuration, "queues")
     )
     rendered = [obj["spec"] for key, obj in objects.items() if key[1] == default_queue.NAME]
     assert rendered == [wanted["spec"] for _, wanted in policies]

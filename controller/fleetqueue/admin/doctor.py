@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 
+from fleetqueue.admin import access
 from fleetqueue.admin.manager import Manager, endpoint_in, fill, serves
 from fleetqueue.api import conditions, crds
 from fleetqueue.api.conditions import ACTIVE
@@ -21,8 +22,9 @@ from fleetqueue.api.resources import (
     WORKLOAD,
 )
 from fleetqueue.api.versions import conversion
-from fleetqueue.clusters import access, managed_by
+from fleetqueue.clusters import managed_by
 from fleetqueue.clusters.queue_cache import QueueConfigCache
+from fleetqueue.integrations import registry
 from fleetqueue.kube import transport
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 
@@ -53,7 +55,7 @@ async def examine(manager: Manager) -> AsyncIterator[Report]:
 
 async def kind_problems(manager: Manager) -> list[str]:
     """List the problems of job kinds that this manager could send to no worker."""
-    kinds = access.job_kinds(manager.configuration)
+    kinds = registry.enabled(manager.configuration)
     found = (managed_by.problem(manager.client, kind, manager.namespace) for kind in kinds)
     return list(filter(None, await asyncio.gather(*found)))
 
@@ -65,7 +67,7 @@ async def worker_problems(
     if not await serves(client, WORKLOAD):
         return [f"it does not serve {WORKLOAD.api_version}; install fleetqueue or Kueue there"]
     problems = [problem async for problem in _missing_rights(manager, client)]
-    for kind in access.job_kinds(manager.configuration):
+    for kind in registry.enabled(manager.configuration):
         resource = kind.resource
         if await serves(manager.client, resource) and not await serves(client, resource):
             problems.append(f"the {resource.kind} CRD is missing; install it to run that kind")
@@ -161,7 +163,7 @@ async def _operator_problems(manager: Manager) -> AsyncIterator[str]:
             yield f'{resource.kind} "fleetqueue" is missing; install the chart'
         elif not all(dig(hook, "clientConfig", "caBundle") for hook in found.get("webhooks", ())):
             yield f'{resource.kind} "fleetqueue" has no caBundle; see the operator\'s log'
-    for name in map(crds.name_of, conversion.SHAPES):
+    for name in map(crds.name_of, conversion.CONVERTED):
         target = dig(await manager.client.get(CRD, name), "spec", "conversion", "webhook")
         if not dig(target, "clientConfig", "caBundle"):
             yield f'CRD "{name}" has no caBundle, so v1beta1 fails; see the operator\'s log'

@@ -7,7 +7,7 @@ from contextlib import aclosing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fleetqueue.admin import AdminError, doctor
+from fleetqueue.admin import AdminError, access, doctor
 from fleetqueue.admin.changes import Changes, marked
 from fleetqueue.admin.manager import Manager, endpoint_in, errors_on, serves
 from fleetqueue.api import conditions
@@ -22,7 +22,7 @@ from fleetqueue.api.resources import (
     SECRET,
     WORKLOAD,
 )
-from fleetqueue.clusters import access, kubeconfig, tokens
+from fleetqueue.clusters import kubeconfig, tokens
 from fleetqueue.kube.client import Client, Endpoint, KubeError
 from fleetqueue.multikueue.shared_workers import manager_of
 
@@ -226,7 +226,9 @@ class Join:
             notes = {IDENTITY_ANNOTATION: identity, ACCOUNT_ANNOTATION: self._account}
             secret = with_metadata(secret, annotations=annotations_of(secret) | notes)
             return (
-                secret if endpoint_in(found) == endpoint else tokens.reservation(secret, endpoint)
+                secret
+                if endpoint_in(found) == endpoint
+                else tokens.with_kubeconfig(secret, endpoint)
             )
 
         await self._here.edit(SECRET, self._secret_key, with_access)

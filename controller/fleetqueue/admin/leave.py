@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-from fleetqueue.admin import AdminError, join
+from fleetqueue.admin import AdminError, access, join
 from fleetqueue.admin.changes import Changes, is_joined
 from fleetqueue.admin.manager import Manager, errors_on, fill
 from fleetqueue.api.objects import Json, annotations_of, dig, join_key, key_of, split_key
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, MULTIKUEUE_CONFIG, SECRET, WORKLOAD
-from fleetqueue.clusters import access
 from fleetqueue.kube.client import Client
 from fleetqueue.kube.store import Store
 from fleetqueue.multikueue.shared_workers import manager_of

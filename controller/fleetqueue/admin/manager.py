@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleetqueue.admin import AdminError
+from fleetqueue.admin.access import rules
 from fleetqueue.api import config
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.documents import BadDocument
 from fleetqueue.api.objects import Json, Resource, dig, join_key
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, NAMESPACE
 from fleetqueue.clusters import kubeconfig
-from fleetqueue.clusters.access import rules
 from fleetqueue.clusters.queue_cache import QueueConfigCache
 from fleetqueue.integrations.appwrapper import AppWrapper
 from fleetqueue.kube import login

@@ -203,8 +203,8 @@ def _older(resource: Resource, newest: Json, name: str) -> Json:
     # As in Kueue. The API server refuses equal ones in versions whose schemas differ.
     version.pop("selectableFields", None)
     schema = version["schema"]["openAPIV3Schema"]
-    if shape := conversion.SHAPES.get(resource):
-        shape.downgrade_schema(schema)
+    if converted := conversion.CONVERTED.get(resource):
+        converted.downgrade_schema(schema)
     if resource == resources.WORKLOAD:
         schema["properties"]["spec"]["x-kubernetes-validations"].append(dict(_SPELLINGS_AGREE))
     for column in version["additionalPrinterColumns"]:
@@ -213,7 +213,7 @@ def _older(resource: Resource, newest: Json, name: str) -> Json:
 
 
 def _conversion(resource: Resource, namespace: str) -> Json:
-    if resource not in conversion.SHAPES:
+    if resource not in conversion.CONVERTED:
         return {"strategy": "None"}
     # Until an operator answers, the older versions fail, where "None" would drop their fields.
     service = {"namespace": namespace, "name": SERVICE, "path": conversion.PATH}

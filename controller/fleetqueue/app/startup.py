@@ -11,8 +11,8 @@ from fleetqueue.api import crds
 from fleetqueue.api.config import Address, Configuration
 from fleetqueue.api.resources import NAMESPACE
 from fleetqueue.clusters import managed_by
-from fleetqueue.clusters.access import job_kinds
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.integrations import registry
 from fleetqueue.integrations.job import Integration
 from fleetqueue.kube import login
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
@@ -60,7 +60,7 @@ class Options:
 def enabled_kinds(configuration: Configuration) -> list[Integration]:
     """Also says what in the configuration has no effect."""
     wanted = configuration.integrations.frameworks
-    enabled = job_kinds(configuration)
+    enabled = registry.enabled(configuration)
     unknown = set(wanted or ()) - {kind.framework for kind in enabled}
     for key in (*configuration.unsupported(), *(f"integrations.frameworks: {f}" for f in unknown)):
         log.warning("Not supported, and without effect: %s", key)

@@ -12,10 +12,9 @@ import orjson
 
 from fleetqueue.api.documents import BadDocument
 from fleetqueue.api.objects import Json, annotations_of, join_key, with_metadata
-from fleetqueue.api.resources import SECRET
+from fleetqueue.api.resources import SECRET, SERVICE_ACCOUNT
 from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.clusters import kubeconfig
-from fleetqueue.clusters.access import SERVICE_ACCOUNT
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.kube.client import Client, Connector, Endpoint
 from fleetqueue.kube.controller import Controller, Watch, its_key
@@ -52,7 +51,7 @@ async def request(client: Client, account: str, lifetime: float) -> str:
     return str(reply["status"]["token"])
 
 
-def reservation(secret: Json, endpoint: Endpoint) -> Json:
+def with_kubeconfig(secret: Json, endpoint: Endpoint) -> Json:
     """The Secret with this kubeconfig, and the time to renew its token."""
     annotations = {k: v for k, v in annotations_of(secret).items() if k != RENEW_ANNOTATION}
     if claims := claims_of(endpoint.token):
@@ -96,7 +95,7 @@ class TokenRenewalController(Controller):
             return
         async with aclosing(self._connect(endpoint, key)) as client:
             token = await request(client, claims.account, claims.expires_at - claims.issued_at)
-        renewed = reservation(secret, replace(endpoint, token=token))
+        renewed = with_kubeconfig(secret, replace(endpoint, token=token))
         # If the worker's clock is far behind, the new token would seem to be due already.
         soonest = format_time(self._local.clock.now() + (claims.expires_at - claims.issued_at) / 10)
         stamps = renewed["metadata"]["annotations"]

@@ -14,9 +14,14 @@ import orjson
 from fleetqueue.admin.manager import CONFIG_MAP
 from fleetqueue.api import crds, resources
 from fleetqueue.api.objects import Json, dig
-from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, NODE
+from fleetqueue.api.resources import (
+    ADMISSION_CHECK,
+    CLUSTER_QUEUE,
+    MULTIKUEUE_CLUSTER,
+    NODE,
+    SERVICE_ACCOUNT,
+)
 from fleetqueue.api.view import RUN
-from fleetqueue.clusters.access import SERVICE_ACCOUNT
 from fleetqueue.kube.client import Client, KubeError
 from fleetqueue.sandbox import SandboxError, install, manifests, pki, programs, rights
 from fleetqueue.sandbox.children import Child, together

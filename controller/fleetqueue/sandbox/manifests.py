@@ -6,12 +6,11 @@ from pathlib import Path
 
 import yaml
 
-from fleetqueue.admin import join
+from fleetqueue.admin import access, join
 from fleetqueue.admin.changes import marked
 from fleetqueue.admin.manager import CONFIG_MAP
 from fleetqueue.api import quantity, resources
 from fleetqueue.api.objects import Json, Resource, clone, with_metadata
-from fleetqueue.clusters import access
 from fleetqueue.sandbox.nodes import GPU, Node
 from fleetqueue.sandbox.plan import NAMESPACE, Cluster
 

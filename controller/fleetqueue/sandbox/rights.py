@@ -6,9 +6,9 @@ from pathlib import Path
 import orjson
 import yaml
 
+from fleetqueue.admin import access
 from fleetqueue.api import config
 from fleetqueue.api.objects import Json, dig
-from fleetqueue.clusters import access
 from fleetqueue.sandbox import SandboxError, manifests
 from fleetqueue.sandbox.plan import NAMESPACE
 from fleetqueue.sandbox.programs import MANAGER_USER, OPERATOR_USER

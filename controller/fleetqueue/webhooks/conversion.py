@@ -10,7 +10,7 @@ from fleetqueue.api.resources import CRD, SERVICE
 from fleetqueue.api.versions import conversion
 from fleetqueue.kube.client import Client
 
-CALLERS = [(CRD, crds.name_of(resource)) for resource in conversion.SHAPES]
+CALLERS = [(CRD, crds.name_of(resource)) for resource in conversion.CONVERTED]
 # A whole list comes in one review, and the API server sets no limit to that.
 MAX_BODY = 64 * 1024 * 1024
 

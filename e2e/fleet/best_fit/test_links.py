@@ -13,10 +13,10 @@ from e2e.support.metrics import metric
 from e2e.support.placement import created_on_workers
 from e2e.support.team import state
 from e2e.support.waiting import eventually
+from fleetqueue.admin import access
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import dig, key_of
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, SECRET, WORKLOAD
-from fleetqueue.clusters import access
 
 
 def active(manager, worker):

@@ -19,7 +19,7 @@ from fleetqueue.api.resources import (
     VALIDATING_WEBHOOKS,
     WORKLOAD,
 )
-from fleetqueue.clusters import access
+from fleetqueue.integrations import registry
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.kube.client import Client
 from fleetqueue.webhooks import takeover_hold
@@ -94,7 +94,7 @@ class Takeover:
     async def _hold(self) -> None:
         configuration = self._kueue.configuration
         scope = Scope.of(configuration, self._kueue.namespace)
-        kinds = access.job_kinds(configuration)
+        kinds = registry.enabled(configuration)
         for resource, obj in takeover_hold.objects(kinds, scope, self._kueue.defaulting):
             await self._client.apply(resource, obj)
         await asyncio.sleep(SETTLE_SECONDS)

@@ -23,7 +23,7 @@ from fleetqueue.api.resources import (
     WORKLOAD,
 )
 from fleetqueue.api.times import parse_time
-from fleetqueue.clusters import access
+from fleetqueue.integrations import registry
 from fleetqueue.kube.client import ApiError, Client
 from fleetqueue.kube.informer import LIST_TIMEOUT, PAGE_SIZE
 from fleetqueue.webhooks import takeover_hold
@@ -63,7 +63,7 @@ class Kueue:
     @property
     def values(self) -> Json:
         """Kueue's settings, as values for our chart."""
-        kinds = access.job_kinds(self.configuration)
+        kinds = registry.enabled(self.configuration)
         return {"config": usage.carried(self.settings, self.configuration, kinds)}
 
 
@@ -133,7 +133,7 @@ def _read_settings(kueue: Kueue, data: bytes | None) -> None:
         kueue.settings, kueue.configuration = settings, config.parse(orjson.dumps(settings))
     except BadDocument as error:
         kueue.problems.append(f"its configuration: {error}. Give a mended copy with --config")
-    served = {kind.framework for kind in access.job_kinds(kueue.configuration)}
+    served = {kind.framework for kind in registry.enabled(kueue.configuration)}
     lacking = [f for f in kueue.configuration.integrations.frameworks or () if f not in served]
     ignored = usage.ignored(kueue.configuration)
     for what, which in (
@@ -183,7 +183,7 @@ async def _is_leading(client: Client, kueue: Kueue) -> bool:
 
 
 async def _look_at_objects(client: Client, kueue: Kueue) -> None:
-    findings = usage.Findings(access.job_kinds(kueue.configuration))
+    findings = usage.Findings(registry.enabled(kueue.configuration))
     ours = {key_of(crd): stored.schema_of(crd) for crd in crds.definitions()}
     for crd in kueue.foreign:
         resource = stored.resource_of(crd)

@@ -15,7 +15,7 @@ _STOP = "MayStopSearch"
 _OLD_WORDS_FOR_STOP = {"whenCanBorrow": "Borrow", "whenCanPreempt": "Preempt"}
 
 
-class Shape(NamedTuple):
+class Conversion(NamedTuple):
     """Each function edits its argument. `upgrade` leaves what is already v1beta2 as it is."""
 
     upgrade: Callable[[Json], None]
@@ -24,13 +24,13 @@ class Shape(NamedTuple):
 
 
 def convert(obj: Json, api_version: str) -> Json:
-    resource = next((resource for resource in SHAPES if resource.describes(obj)), None)
+    resource = next((resource for resource in CONVERTED if resource.describes(obj)), None)
     result = clone(obj) | {"apiVersion": api_version}
     if resource and obj["apiVersion"] != api_version:
         if api_version == resource.api_version:
-            SHAPES[resource].upgrade(result)
+            CONVERTED[resource].upgrade(result)
         elif obj["apiVersion"] == resource.api_version:
-            SHAPES[resource].downgrade(result)
+            CONVERTED[resource].downgrade(result)
     return result
 
 
@@ -97,16 +97,16 @@ def _downgrade_cluster_schema(schema: Json) -> None:
     schema["properties"]["spec"] = schema["properties"]["spec"]["properties"]["clusterSource"]
 
 
-SHAPES: dict[Resource, Shape] = {
-    CLUSTER_QUEUE: Shape(
+CONVERTED: dict[Resource, Conversion] = {
+    CLUSTER_QUEUE: Conversion(
         _upgrade_cluster_queue, _downgrade_cluster_queue, _downgrade_cluster_queue_schema
     ),
-    LOCAL_QUEUE: Shape(
+    LOCAL_QUEUE: Conversion(
         lambda obj: _rename(obj.get("status"), "flavorUsage", "flavorsUsage"),
         lambda obj: _rename(obj.get("status"), "flavorsUsage", "flavorUsage"),
         lambda schema: _rename(
             schema["properties"]["status"]["properties"], "flavorsUsage", "flavorUsage"
         ),
     ),
-    MULTIKUEUE_CLUSTER: Shape(_upgrade_cluster, _downgrade_cluster, _downgrade_cluster_schema),
+    MULTIKUEUE_CLUSTER: Conversion(_upgrade_cluster, _downgrade_cluster, _downgrade_cluster_schema),
 }

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from fleetqueue.api.config import Configuration, Placement
 from fleetqueue.api.names import KUEUE_GROUP
 from fleetqueue.api.objects import Json, Resource, split_key
+from fleetqueue.api.resources import SERVICE_ACCOUNT
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.appwrapper import AppWrapper
-from fleetqueue.integrations.job import Integration
 from fleetqueue.multikueue import worker_lost
 
 _RBAC_GROUP = "rbac.authorization.k8s.io"
@@ -19,7 +19,6 @@ CLUSTER_ROLE = Resource(RBAC, "ClusterRole", "clusterroles")
 CLUSTER_ROLE_BINDING = Resource(RBAC, "ClusterRoleBinding", "clusterrolebindings")
 ROLE = Resource(RBAC, "Role", "roles")
 ROLE_BINDING = Resource(RBAC, "RoleBinding", "rolebindings")
-SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
 RESOURCES = (SERVICE_ACCOUNT, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, ROLE, ROLE_BINDING)
 
 _READ = "get list watch"
@@ -43,16 +42,12 @@ _WRAPPED = (
 )
 
 
-def job_kinds(configuration: Configuration) -> list[Integration]:
-    return registry.enabled(configuration)
-
-
 def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]:
     """By default, those of examples/fleet/worker-access.yaml, which says what each is for.
 
     `wrappers` says that the worker has the AppWrapper CRD.
     """
-    jobs = [kind.resource for kind in job_kinds(configuration)]
+    jobs = [kind.resource for kind in registry.enabled(configuration)]
     return [
         rule(KUEUE_GROUP, "workloads", f"create delete {_READ} update patch"),
         rule(KUEUE_GROUP, "workloads/status", "get patch update"),
