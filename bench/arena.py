@@ -53,7 +53,7 @@ class Arena:
         """A new namespace whose queue is active everywhere."""
         team = Team(self.manager, self.workers)
         team.fleet(*[AMPLE_GPUS] * len(self.workers), quota=quota)
-        eventually(lambda: self.connected() == len(self.workers), patience=120)
+        eventually(lambda: self.connected() == len(self.workers), timeout=120)
         eventually(lambda: all(map(team.is_active, (self.manager, *self.workers))))
         return team
 

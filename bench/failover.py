@@ -56,7 +56,7 @@ def deleted_secret(provider: SandboxProvider, worker: Cluster) -> Iterator[None]
 
 def seconds_until(condition: Callable[[], object]) -> float:
     start = time.monotonic()
-    eventually(condition, patience=120)
+    eventually(condition, timeout=120)
     return time.monotonic() - start
 
 

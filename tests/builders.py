@@ -22,6 +22,7 @@ from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.queues.config import Check, Queue, QueueConfig
 from fleetqueue.scheduler import flavor_assigner
 from fleetqueue.scheduler.plan import Grant, Waiting
+from fleetqueue.scheduler.registry import ANNOTATIONS
 from fleetqueue.workload import from_job
 from fleetqueue.workload.model import Workload, WorkloadCopy
 
@@ -179,7 +180,7 @@ class WorkloadBuilder:
 def a_workload(job=None):
     """The Workload of a job, waiting for quota."""
     stored = {"uid": "workload-uid", "resourceVersion": "9", "creationTimestamp": format_time(NOW)}
-    made = from_job.new_workload(job or a_job(), from_job.Priorities(), ())
+    made = from_job.new_workload(job or a_job(), from_job.Priorities(), (), ANNOTATIONS)
     return WorkloadBuilder(made.stored).with_metadata(**stored)
 
 

@@ -2,12 +2,15 @@
 
 import grimp
 
+from fleetqueue.scheduler.registry import PLUGINS
+
 FOR_COMMANDS = {"__main__", "admin", "cli", "dashboard", "sandbox"}
 
 
 def test_a_module_that_only_commands_use_is_not_in_the_operators_packages():
     graph = grimp.build_graph("fleetqueue", cache_dir=None)
     used = graph.find_upstream_modules("fleetqueue.app", as_package=True)
+    used |= {plugin.__module__ for plugin in PLUGINS}
     unused = [
         module
         for module in graph.find_descendants("fleetqueue") - used

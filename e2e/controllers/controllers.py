@@ -202,7 +202,7 @@ def running(controller: Controller, cluster: Cluster, directory: Path):
             with suppress(Refused):
                 return all(_try_to_create(cluster, SAMPLES[kind]) for kind in controller.kinds)
 
-        yield lambda: eventually(answers, patience=120)
+        yield lambda: eventually(answers, timeout=120)
 
 
 def _try_to_create(cluster, sample):

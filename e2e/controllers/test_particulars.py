@@ -66,7 +66,7 @@ def test_pods_that_outlast_their_job_keep_its_quota_until_that_is_wanted(team, a
     kept = {"ttlSecondsAfterFinished": 3600}
     obj["spec"] |= kept if across else {"runPolicy": {"cleanPodPolicy": "None"}}
     job = Example(team, jobs.queues(team, across), obj)
-    eventually(lambda: "while these run" in str(job.state("WaitingForPods")), patience=90)
+    eventually(lambda: "while these run" in str(job.state("WaitingForPods")), timeout=90)
     assert job.seen().outcome.succeeded and job.pods(east) and team.reserved(east)[GPU] != "0"
     urgent = team.priority(job.submitted_to, 10)
     team.submit("rival", job.submitted_to, labels=urgent, gpus=jobs.GPUS).runs(east)
@@ -149,5 +149,5 @@ def test_a_worker_takes_an_appwrapper_once_the_manager_may_create_its_components
     rule = access.rule("", "serviceaccounts", "create")
     for grant in access.granted(team.key("wrapped"), [rule], access.user(MANAGER_USER)):
         team.make(east, resource_of(grant), grant)
-    eventually(lambda: job.pods(east), patience=150)  # it backs off from a worker that refused
+    eventually(lambda: job.pods(east), timeout=150)  # it backs off from a worker that refused
     assert east.get(SERVICE_ACCOUNT, team.key("runner"))

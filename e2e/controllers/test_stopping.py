@@ -27,7 +27,7 @@ def preempt_slow_pods(team, kind, across):
         rival = team.submit(
             "rival", job.submitted_to, labels=team.priority(job.submitted_to, 10), gpus=GPUS
         )
-        eventually(lambda: rival.running_pods(east), patience=90)
+        eventually(lambda: rival.running_pods(east), timeout=90)
         rival.runs(east)
     assert jobs.most_gpus_at_once(history) == GPUS
 
@@ -49,7 +49,7 @@ def test_it_starts_on_another_worker_only_when_its_pods_have_gone(team, kind):
     jobs.set_gpus(team, west, GPUS)
     jobs.set_gpus(team, east, 0)
     east.patch(WORKLOAD, job.workload_key, {"spec": {"active": False}})
-    eventually(lambda: job.pods(west), patience=90)
+    eventually(lambda: job.pods(west), timeout=90)
     assert job.pods(east) == []
     assert job.runs(west).winner() == west.name
 
@@ -101,7 +101,7 @@ def test_pods_on_a_dead_node_keep_their_own_quota_and_the_preemptor_goes_on(team
         urgent = team.priority(job.submitted_to, 10)
         pod = {"nodeSelector": {HOSTNAME: team.name}}
         rival = team.submit("rival", job.submitted_to, labels=urgent, gpus=2, pod=pod)
-        eventually(lambda: rival.running_pods(east), patience=120)
+        eventually(lambda: rival.running_pods(east), timeout=120)
         waiting = job.state("WaitingForPods")
         assert waiting.reason == "PodsStuckTerminating"
         assert f"{job.pods(east)[0]['metadata']['name']} on node {key_of(dying)}" in waiting.message

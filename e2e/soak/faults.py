@@ -100,7 +100,7 @@ class Faults:
         """Silent, and past the timeout."""
         self._sandbox.set_link(worker, "stall")
         time.sleep(WORKER_LOST_TIMEOUT)
-        eventually(self._has_moved, patience=150)  # they may have to wait behind the backlog
+        eventually(self._has_moved, timeout=150)  # they may have to wait behind the backlog
         self._sandbox.set_link(worker, "up")
 
     def compact_history(self, worker):

@@ -45,9 +45,9 @@ def _job(team, name, annotations, seconds):
     return JOB.new(team.key(name), metadata=metadata, spec=spec)
 
 
-def submit(manager, job, patience=90):
+def submit(manager, job, timeout=90):
     """Through outages of the API server and of the webhook."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         try:
             return manager.create(JOB, job)

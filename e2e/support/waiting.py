@@ -2,12 +2,12 @@
 
 import time
 
-PATIENCE = 45
+TIMEOUT = 45
 
 
-def eventually(probe, want=..., patience=PATIENCE):
+def eventually(probe, want=..., timeout=TIMEOUT):
     """Until `probe()` equals `want` or, without one, is true. Returns its value."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         got = probe()
         if bool(got) if want is ... else got == want:

@@ -24,15 +24,15 @@ REQUESTS = ["DrainRequired"] * 3 + ["RebootRequired", "Idle", "Idle", "nonsense"
 
 
 class World:
-    def __init__(self, seed, ledger_is_guarded=True):
+    def __init__(self, seed, slot_store_is_guarded=True):
         self.random = random.Random(seed)
-        self.guarded = ledger_is_guarded
+        self.guarded = slot_store_is_guarded
         limits = [0, 1, 1, 2, 3, "1%", "50%", None]
         self.specs = {p: a_pool(p, maxUnavailable=self.random.choice(limits)) for p in "ab"}
         self.version, self.objects, self.members = 0, {}, {}
         self.history = {name: [] for name in NAMES}
-        self.ledger = (0, {})
-        self.operators = [{"ledger": None} for _ in range(2)]
+        self.slot_store = (0, {})
+        self.operators = [{"slot_store": None} for _ in range(2)]
         self.in_flight, self.refused, self.now = [], Counter(), 1000.0
         for name in NAMES:
             labels = dict.fromkeys(self.random.choice(["", "a", "a", "a", "b", "b", "ab"]), "yes")
@@ -58,11 +58,11 @@ class World:
         self.store(obj)  # otherwise a heartbeat
 
     def restart(self):
-        self.random.choice(self.operators)["ledger"] = None
+        self.random.choice(self.operators)["slot_store"] = None
 
     def decide(self, operator=None, busy=0.5, stale=0.3):
         operator = operator or self.random.choice(self.operators)
-        version, slots = operator["ledger"] = operator["ledger"] or self.ledger
+        version, slots = operator["slot_store"] = operator["slot_store"] or self.slot_store
         view = {
             name: self.random.choice(versions) if self.random.random() < stale else versions[-1]
             for name, versions in self.history.items()
@@ -86,11 +86,11 @@ class World:
 
     def land(self, operator, version, write):
         if isinstance(write, RecordSlots):
-            operator["ledger"] = None
-            if version == self.ledger[0] or not self.guarded:
-                operator["ledger"] = self.ledger = (self.ledger[0] + 1, write.slots)
+            operator["slot_store"] = None
+            if version == self.slot_store[0] or not self.guarded:
+                operator["slot_store"] = self.slot_store = (self.slot_store[0] + 1, write.slots)
             else:
-                self.refused["ledger"] += 1
+                self.refused["slot_store"] += 1
         elif write.member.version == self.members[write.member.name].version:
             self.store(write.applied_to(self.objects[write.member.name]))
             self.check_budget()
@@ -109,7 +109,7 @@ class World:
             move()
 
     def settle(self):
-        """One operator is left, with whatever it last read of the ledger."""
+        """One operator is left, with whatever it last read of the slot_store."""
         operator = self.operators[0]
         for _ in range(20):
             while self.in_flight:
@@ -141,7 +141,7 @@ def test_no_pool_is_ever_over_its_budget_and_no_request_waits_while_there_is_roo
             assert sum(each.unavailable for each in pool.members.values()) == pool.budget
 
 
-def test_the_same_runs_do_break_the_budget_without_the_ledgers_guard():
+def test_the_same_runs_do_break_the_budget_without_the_slot_stores_guard():
     with pytest.raises(AssertionError, match="over its budget"):
         for seed in SEEDS:
-            World(seed, ledger_is_guarded=False).churn()
+            World(seed, slot_store_is_guarded=False).churn()

@@ -246,7 +246,7 @@ def test_a_job_whose_creation_is_unanswered_does_not_count_as_stopped():
     assert dispatch.await_stop(evicted, a_fleet(east=in_doubt), NOW) == []
 
 
-@pytest.mark.parametrize("dispatcher", [names.ALL_AT_ONCE, names.INCREMENTAL, "example.com/mine"])
+@pytest.mark.parametrize("dispatcher", [names.ALL_AT_ONCE, names.INCREMENTAL])
 @table(
     "status, cause",
     {
@@ -259,7 +259,7 @@ def test_a_job_whose_creation_is_unanswered_does_not_count_as_stopped():
     },
 )
 def test_every_dispatcher_skips_a_worker_that_a_plugin_filters_out(dispatcher, status, cause):
-    fenced = OFFERED.with_metadata(annotations={names.ON_WORKER_LOST_ANNOTATION: "Fence"})
+    fenced = LOCAL.nominated().with_metadata(annotations={names.ON_WORKER_LOST_ANNOTATION: "Fence"})
 
     def advanced(**statuses):
         refusals = eligibility.refusals(fenced.build(), statuses)

@@ -6,7 +6,7 @@ import pytest
 
 from fleetqueue.scheduler import registry
 from fleetqueue.scheduler.framework import Plugin
-from fleetqueue.scheduler.status import ANY_EVENT, Event
+from fleetqueue.scheduler.status import ANY_EVENT, ClusterEvent
 from tests.scheduler.world import GPU, PREEMPTS, World, queue
 
 
@@ -30,7 +30,9 @@ def test_a_score_plugin_decides_between_workers_that_fit(install):
     assert chosen() == ["west"]
 
 
-@pytest.mark.parametrize("undone_by, asked_again", [({Event.WORKER_STATUS}, 0), (ANY_EVENT, 1)])
+@pytest.mark.parametrize(
+    "undone_by, asked_again", [({ClusterEvent.WORKER_STATUS}, 0), (ANY_EVENT, 1)]
+)
 def test_a_refusal_is_reconsidered_only_after_its_own_events(install, undone_by, asked_again):
     asked = []
 

@@ -31,7 +31,7 @@ from tests.simulation.rules import SUBMISSION, Rules
 from tests.simulation.virtual_time import VirtualTime
 
 QUIET_SECONDS = 3
-PATIENCE = 900
+TIMEOUT = 900
 CONFIG = {"integrations": {"frameworks": ["batch/job"]}, "leaderElection": {"leaderElect": False}}
 
 
@@ -81,7 +81,7 @@ class Fleet:
 
     def settle(self):
         """Until only Leases have been written for a moment, and no pod is terminating."""
-        deadline = self.time.now + PATIENCE
+        deadline = self.time.now + TIMEOUT
         while True:
             self.advance(1)
             pods = (pod for cluster in self.clusters.values() for pod in cluster.pods())

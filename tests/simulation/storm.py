@@ -9,7 +9,7 @@ from fleetqueue.api.objects import annotations_of, is_deleting, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, LEASE, POD, WORKLOAD
 from tests.apiserver.kinds import JOB
 from tests.simulation import manifests, objects, rest
-from tests.simulation.fleet import PATIENCE
+from tests.simulation.fleet import TIMEOUT
 from tests.simulation.layout import GC_INTERVAL, LOST_TIMEOUT, Layout
 from tests.simulation.rules import quota_of
 from tests.simulation.users import Users
@@ -165,7 +165,7 @@ class Storm:
     def _come_to_rest(self, check=None):
         """Back-offs and time-outs may have to run out first, so the checks get several tries."""
         fleet = self.fleet
-        deadline = fleet.time.now + PATIENCE
+        deadline = fleet.time.now + TIMEOUT
         clusters = fleet.clusters.values()
         fleet.wait_until(lambda: all(c.operator and c.operator.is_ready for c in clusters), 120, 1)
         while True:

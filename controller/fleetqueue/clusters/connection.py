@@ -239,7 +239,7 @@ class Worker(RemoteCache):
         await self._ask_again_for_forbidden_kinds()
 
     async def _meet_other_managers(self, client: Client) -> None:
-        """Before any decision, or a live manager's job could be adopted."""
+        """This comes before any decision, or a live manager's job could be adopted."""
         if self.identity.uid in self.sightings or not self.must_introduce_itself:
             return
         with suppress(KubeError, TimeoutError):  # `LeaseRenewalController` tries again
@@ -255,7 +255,7 @@ class Worker(RemoteCache):
             self._announce()
 
     async def _ask_again_for_forbidden_kinds(self) -> NoReturn:
-        """That costs requests only while a job of ours is hidden by it."""
+        """A forbidden kind is asked for again only while it hides a job of ours."""
         while True:
             await asyncio.sleep(RECHECK_MISSING_SECONDS)
             if self.unread_kinds and not all(map(self.is_current, self.keys())):
@@ -314,7 +314,7 @@ class Worker(RemoteCache):
 
 
 def longest_reconnect_delay(lost_timeout: float) -> float:
-    """Far below the timeout, or a worker that is back in time could be given up untried."""
+    """The delay stays far below the timeout, or a worker could be given up untried."""
     return max(FIRST_RECONNECT_DELAY, min(lost_timeout / 10, LONGEST_RECONNECT_DELAY))
 
 

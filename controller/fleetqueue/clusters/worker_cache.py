@@ -82,13 +82,13 @@ class RemoteCache:
         self.former_names: dict[str, str] = {}
         """For Workloads whose winner is a deleted MultiKueueCluster that led here too."""
         self.deleted_namespaces: dict[str, float] = {}
-        """When each that is terminating was deleted."""
+        """When each terminating namespace was deleted."""
         self.queue_config.namespaces.listeners.append(self._namespace_changed)
         self._cluster_exists = cluster_exists
 
     @property
     def queues(self) -> QueueConfig | None:
-        """None if the credentials may not read them."""
+        """The worker's queues; None if the credentials may not read them."""
         unread = {name for name, each in self.optional.items() if each.forbidden or each.failing}
         if unread & {"cluster_queues", "local_queues", "flavors"}:
             return None
@@ -105,7 +105,7 @@ class RemoteCache:
         return shared_workers.merged(lease.sightings for lease in self.fence.summaries.values())
 
     def silent_managers(self) -> set[str]:
-        """Those that have copies here, and have not shown that they are alive."""
+        """The managers that have copies here, and have not shown that they are alive."""
         others = {remote.other_manager for remote in self.workloads.summaries.values()}
         return {other for other in others if other and not self._is_peer(other)}
 
@@ -153,7 +153,7 @@ class RemoteCache:
         return name in (sent_to, self.former_names.get(key))
 
     def keys(self) -> set[str]:
-        """Of the Workloads that we have something of here."""
+        """The keys of the Workloads that have a copy or a job here."""
         known = map(self.local_key, {*self.workloads.summaries, *self.jobs.workload_keys()})
         return {key for key in known if self.has_copy(key) or self.has_job(key)}
 

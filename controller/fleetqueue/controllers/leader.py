@@ -65,7 +65,7 @@ async def lead(
         partial(outage_clock.keep_count, local),
     ]
     scheduler = SchedulerController(local, workers, counters)
-    usage = queue_status.Usage(local)
+    usage = queue_status.UsageTracker(local)
     drains = DrainPoolController(local, workers)
     leases = FenceLeaseController(local)
     controllers: list[Controller] = [

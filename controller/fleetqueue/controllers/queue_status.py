@@ -30,7 +30,7 @@ QUEUE_STATUS_INTERVAL = 1.0
 COUNTED_AT_ONCE = 1000
 
 
-class Usage:
+class UsageTracker:
     """What each queue holds and has waiting, kept current from the Workloads."""
 
     def __init__(self, local: LocalCluster) -> None:
@@ -67,7 +67,7 @@ class StatusController(Controller):
     has_finalizer = False
     """For kinds that must outlive what refers to them."""
 
-    def __init__(self, local: LocalCluster, workers: Workers, usage: Usage) -> None:
+    def __init__(self, local: LocalCluster, workers: Workers, usage: UsageTracker) -> None:
         self.queue = WorkQueue(self.resource.kind, self.reconcile, concurrency=4)
         self._local, self._workers, self._usage = local, workers, usage
         self._config = local.queue_config

@@ -93,7 +93,7 @@ class WorkloadController(Controller):
             return
         snapshot = await self._gather(key, Workload(stored) if stored else None)
         now, job = self._local.clock.now(), snapshot.job
-        # A job that needs no Workload yet is not in the situation, but may need upkeep.
+        # A job that needs no Workload yet is not in the snapshot, but may need upkeep.
         jobs = (
             [job, *snapshot.other_jobs]
             if job
@@ -213,6 +213,6 @@ def _workloads_of_job(_: str, old: str | None, new: str | None) -> Iterable[str]
 
 
 def _workload_if_pod_leaves(_: str, old: PodInfo | None, new: PodInfo | None) -> Iterator[str]:
-    """So the start of a large job wakes nothing."""
+    """Only a pod that leaves wakes its Workload, so the start of a large job wakes nothing."""
     if old and old.workload and (new is None or new._replace(node=old.node) != old):
         yield old.workload

@@ -24,7 +24,7 @@ from fleetqueue.drain.pools import Pool
 # Time for a placement that was decided just before the cordon to show up.
 SETTLE = 1.0
 # This long after the grace period, whatever is left is reported as blocking.
-PATIENCE = 60.0
+OVERDUE_AFTER = 60.0
 # Only the front of a line is told who holds the slots, or each turn would rewrite every member.
 FRONT_OF_LINE = 10
 MAX_NAMED = 3
@@ -71,8 +71,8 @@ def decide(snapshot: Snapshot, now: float) -> list[Step]:
     steps: list[Step] = []
     waiting = []
     for member in members.values():
-        if member.objection:
-            steps.append(Alert(member.name, "UnknownDrainRequest", member.objection))
+        if member.fault:
+            steps.append(Alert(member.name, "UnknownDrainRequest", member.fault))
         if member.stage == "Waiting" and member.name not in slots:
             waiting.append(member)
         else:
@@ -120,11 +120,11 @@ def _empty(
         return
     yield from dict.fromkeys(o.eviction for o in occupants if o.eviction)
     yield Answer(member, "Draining", since, _describe(occupants))
-    overdue = now >= deadline + PATIENCE
+    overdue = now >= deadline + OVERDUE_AFTER
     if blocking := [o for o in occupants if o.stuck or overdue]:
         yield Alert(member.name, "DrainBlocked", _describe(blocking))
     if not overdue:
-        yield WakeAt(deadline + PATIENCE)
+        yield WakeAt(deadline + OVERDUE_AFTER)
 
 
 def _serve(

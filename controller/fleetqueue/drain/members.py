@@ -81,7 +81,7 @@ class Member:
         return "Waiting" if self.asks and not self.unavailable else self.state or "Idle"
 
     @property
-    def objection(self) -> str | None:
+    def fault(self) -> str | None:
         """What is wrong with its request."""
         if self.asks or self.asks_for_idle:
             return None

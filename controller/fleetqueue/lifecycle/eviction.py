@@ -38,7 +38,7 @@ def replacements_due(workload: Workload) -> float | None:
 
 
 def eviction_cause(workload: Workload, job: Job | None, queue_config: QueueConfig) -> Cause | None:
-    """For a Workload that holds quota."""
+    """Why a Workload that holds quota must give it back, if it must."""
     if workload.is_deleting:
         return "WorkloadDeleted", "The Workload is being deleted"
     if retrying := _checks_in(workload, "Retry"):

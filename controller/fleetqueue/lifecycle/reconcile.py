@@ -27,6 +27,7 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle import ending, eviction, pods_ready, remaining_pods, retention
 from fleetqueue.multikueue import dispatch, worker_lost
 from fleetqueue.queues.config import QueueConfig
+from fleetqueue.scheduler import registry
 from fleetqueue.scheduler.plan import Grant, Nomination, Verdict, Waiting
 from fleetqueue.workload import from_job, info, model
 from fleetqueue.workload.model import Workload
@@ -87,7 +88,13 @@ def _enqueue(snapshot: Snapshot, now: float) -> list[Action]:
         return []
     copied_labels = snapshot.configuration.integrations.label_keys_to_copy
     try:
-        return [Create(from_job.new_workload(job, snapshot.priorities, copied_labels).stored)]
+        return [
+            Create(
+                from_job.new_workload(
+                    job, snapshot.priorities, copied_labels, registry.ANNOTATIONS
+                ).stored
+            )
+        ]
     except from_job.UnknownPriorityClass as error:
         return [Warn(job.obj, "PriorityClassNotFound", str(error))]
 
@@ -154,14 +161,17 @@ def _follow_job(snapshot: Snapshot, workload: Workload) -> Workload | None:
     policy = snapshot.queue_config.on_worker_lost(workload.local_queue)
     if workload.owner_uid is None:
         owned = from_job.owned_by(workload, job)
-        return from_job.with_annotations_of(owned, job, policy) or owned
+        return from_job.with_annotations_of(owned, job, registry.ANNOTATIONS, policy) or owned
     if job.prebuilt_workload:
-        return from_job.with_annotations_of(workload, job, policy)
+        return from_job.with_annotations_of(workload, job, registry.ANNOTATIONS, policy)
     at_rest = job.suspended and not job.prepared and not workload.is_reserved
     if at_rest and from_job.was_edited(job, workload):
         return from_job.with_spec_of(workload, job)
     changed = from_job.with_priority_of(workload, job, priorities)
-    return from_job.with_annotations_of(changed or workload, job, policy) or changed
+    return (
+        from_job.with_annotations_of(changed or workload, job, registry.ANNOTATIONS, policy)
+        or changed
+    )
 
 
 def _warn_of_unknown_class(snapshot: Snapshot, workload: Workload) -> list[Action]:

@@ -38,7 +38,7 @@ class Fleet:
     listed: Sequence[str]
     """The clusters of its queue, in their order. Empty once it has a winner."""
     views: Mapping[str, WorkerView]
-    """Of those, the winner, and any other that has a copy."""
+    """A view of each of those, of the winner, and of any other that has a copy."""
     refusals: Mapping[str, Status] = field(default_factory=dict)
     """Why each of them that is not eligible is not."""
     connecting: bool = False
@@ -54,7 +54,7 @@ class Fleet:
     @cached_property
     def candidates(self) -> Mapping[str, WorkerView]:
         """The eligible workers, and those that may be when they can be reached again."""
-        ruled_out = {name for name, s in self.refusals.items() if s.code is not Code.UNKNOWN}
+        ruled_out = {name for name, s in self.refusals.items() if s.code is not Code.WAIT}
         return {name: self.views[name] for name in self.listed if name not in ruled_out}
 
     def deadline(self, worker: str, workload: Workload) -> float | None:
@@ -180,7 +180,8 @@ def _nominees(
 ) -> tuple[list[str], list[Action]]:
     named = update.workload.nominees
     # A nominee that loses contact stays named, which spares a write to every waiting Workload.
-    offered = [w for w in fleet.candidates if fleet.views[w].synced or w in set(named)]
+    ready = {w for w, view in fleet.views.items() if view.synced and w not in fleet.refusals}
+    offered = [w for w in fleet.candidates if w in ready or w in set(named)]
     match fleet.settings.dispatcher_name:
         case names.BEST_FIT if offer:
             named = list(offer.workers)
@@ -223,7 +224,7 @@ def _why_unplaced(workload: Workload, fleet: Fleet, *, overdue: bool) -> str | N
         refused = fleet.refusals.keys() >= set(fleet.listed)
         asked = all(v.synced or v.lost_since is not None for v in fleet.candidates.values())
         return diagnose(fleet.refusals).message if refused and asked else None
-    others = fleet.refusals.keys() - fleet.candidates.keys()
+    others = fleet.refusals.keys() - set(workload.nominees)
     answers += [f"{worker}: {fleet.refusals[worker].message}" for worker in sorted(others)]
     hidden = len(answers) - MAX_WORKERS_NAMED
     rest = f"; and {hidden} more" if hidden > 0 else ""

@@ -46,7 +46,7 @@ def lease_name(origin: str) -> str:
 
 
 def lease_seconds(settings: MultiKueue) -> int:
-    """Long, because a manager that is down for longer stops its fenced jobs."""
+    """The lease is long, because a manager that is down for longer stops its fenced jobs."""
     return max(int(settings.lost_timeout / 2), SHORTEST_LEASE)
 
 
@@ -107,7 +107,7 @@ def deadline(workload: Workload, view: WorkerView, settings: MultiKueue) -> floa
 
 
 def stop_deadline(workload: Workload, view: WorkerView) -> float:
-    """For an evicted job on a worker that answers. One that is out of service may have no nodes."""
+    """When an evicted job counts as stopped. A worker that is out of service may have no nodes."""
     if not view.out_of_service:
         return math.inf
     return workload.since(EVICTED) + STOP_TIMEOUT + _time_to_stop(workload)
@@ -133,7 +133,7 @@ def report(update: StatusUpdate, view: WorkerView | None, settings: MultiKueue) 
 
 
 def counted(cluster: Json) -> float | None:
-    """Seconds; None if the worker was not lost when last heard of."""
+    """The stored length of the worker's outage in seconds; None if it was not lost."""
     if (began := _began(cluster)) is None:
         return None
     # A note of an earlier outage names another beginning, so none ever has to be removed.

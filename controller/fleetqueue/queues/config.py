@@ -115,10 +115,6 @@ class MultiKueueCluster:
     weight: int = 0
     out_of_service: bool = False
 
-    @property
-    def takes_jobs(self) -> bool:
-        return not (self.draining or self.out_of_service)
-
     @classmethod
     def of(cls, obj: Json) -> "MultiKueueCluster":
         state = annotations_of(obj).get(names.DRAIN_STATE_ANNOTATION)
@@ -221,6 +217,10 @@ class QueueConfig:
             return State(False, fault[0], f"Its queues can't admit new workloads: {fault[1]}.")
         note = self._idle_weight(self.cohorts[name].spec)
         return State(True, "Ready", f"Its queues can share quota{note}")
+
+    def is_strict(self, cluster_queue: str) -> bool:
+        queue = self.cluster_queues.get(cluster_queue)
+        return queue is not None and queue.spec.queueing_strategy == "StrictFIFO"
 
     def uses_check(self, name: str) -> bool:
         return any(c.name == name for q in self.cluster_queues.values() for c in q.spec.checks)

@@ -17,7 +17,7 @@ from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.requests import Constraints, Requests
-from fleetqueue.scheduler.status import ANY_EVENT, Code, Event, Status
+from fleetqueue.scheduler.status import ANY_EVENT, ClusterEvent, Code, Status
 from fleetqueue.scheduler.workers import Target, WorkerInfo, WorkerStatus
 from fleetqueue.workload.info import Rank, WorkloadInfo
 from fleetqueue.workload.model import Workload
@@ -28,7 +28,7 @@ class Handle:
     """What a plugin may see of the scheduler, and ask of it."""
 
     local: ClusterState
-    notify: Callable[[Event, Iterable[str]], None]
+    notify: Callable[[ClusterEvent, Iterable[str]], None]
     """Retry those Workloads of these ClusterQueues that the event may help."""
     activate: Callable[[str], None]
     """Retry every Workload of this ClusterQueue."""
@@ -41,7 +41,7 @@ class Handle:
 
 
 class Plugin:
-    events: ClassVar[frozenset[Event]] = ANY_EVENT
+    events: ClassVar[frozenset[ClusterEvent]] = ANY_EVENT
     """The events that can undo its refusals."""
     annotations: ClassVar[tuple[str, ...]] = ()
     """The annotations that it reads. Workloads that differ in them are not equivalent."""
@@ -119,7 +119,7 @@ class Plugin:
 
 
 def implementing(plugins: Iterable[Any], point: str) -> list[Callable[..., Any]]:
-    """That method of each plugin, or class of plugin, that overrides it."""
+    """The methods for one extension point, of those plugins or classes that override it."""
     methods = (getattr(plugin, point) for plugin in plugins)
     return [method for method in methods if method.__qualname__ != f"Plugin.{point}"]
 

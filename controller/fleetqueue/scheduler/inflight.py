@@ -99,6 +99,7 @@ class Attempt:
     admissions: dict[str, int] = field(default_factory=dict)
     """How many copies each of its workers had admitted when the deadline was set."""
     contested: bool = False
+    has_preempted: bool = False
     review_due: bool = False
     """True if something has changed while it was PREEMPTING."""
     rule_out_at: dict[str, float] = field(default_factory=dict)
@@ -169,7 +170,7 @@ class InFlight:
         ]
         if running:
             attempt.transition(Trigger.PLANNED_PREEMPTION)
-            self.evictions[key] = running
+            self.evictions[key], attempt.has_preempted = running, True
             self._local.cycle_guard.note(key, workload.queue, (victim.info for victim in running))
         elif not plan.mode.reserves:
             attempt.transition(Trigger.PLANNED_WAIT)
@@ -188,10 +189,15 @@ class InFlight:
             self.evictions.pop(info.key, None)
 
     def reservation_refused(self, info: WorkloadInfo, now: float) -> bool:
-        """False if no reservation was being written."""
+        """True if its quota now goes to others."""
         attempt = self.all.get(info.key)
         if attempt is None or attempt.state is not State.ASSUMED:
             return False
+        if attempt.has_preempted:
+            return False  # its victims would start again, only to be evicted for the next try
+        queue = attempt.plan.assignment.queue if attempt.plan.assignment else ""
+        if self._local.queue_config.is_strict(queue):
+            return False  # nobody may pass it
         self.drop_plan(info)
         attempt.transition(Trigger.RESERVATION_REFUSED)
         attempt.verdict, attempt.deadline = None, now + WRITE_BACKOFF

@@ -21,7 +21,7 @@ from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.queue.active import BATCH, ActiveQueue
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.requests import Requests, requests_of
-from fleetqueue.scheduler.status import UNDECIDED, Code, Event, Status, internal_error
+from fleetqueue.scheduler.status import UNDECIDED, ClusterEvent, Code, Status, internal_error
 from fleetqueue.scheduler.workers import WorkerInfos, WorkerStatus
 from fleetqueue.workload.info import Rank, WorkloadInfo
 
@@ -187,7 +187,9 @@ class Scheduler:
         assert eq_class.requests is not None
         info, queue = self._workloads[eq_class.ranks[0].key], eq_class.cluster_queue
         workload = self._queued(info, eq_class.requests, queue)
-        if self._pending.is_strict(queue) and self.local.has_assumed_ahead_of(info.rank, queue):
+        if self.local.queue_config.is_strict(queue) and self.local.has_assumed_ahead_of(
+            info.rank, queue
+        ):
             return self._pending.reject(eq_class, UNDECIDED, now)
         outcome = self._plan(workload, now)
         if isinstance(outcome, Plan):
@@ -279,7 +281,7 @@ class Scheduler:
         elif info.reservation and info.winner and self._handle.strategy:
             self.workers.assign(info, (info.winner,))
 
-    def _notify(self, event: Event, queues: Iterable[str]) -> None:
+    def _notify(self, event: ClusterEvent, queues: Iterable[str]) -> None:
         self._active.wake(event, queues)
         self._to_review.update(k for k, a in self._in_flight.watched.items() if a.wants_capacity)
 
@@ -289,9 +291,11 @@ class Scheduler:
         if self.local.freed:
             roots = set(map(self.local.quota.root, self.local.freed))
             self.local.freed.clear()
-            self._notify(Event.QUOTA_FREED, (queue for root in roots for queue in root.queues))
+            self._notify(
+                ClusterEvent.QUOTA_FREED, (queue for root in roots for queue in root.queues)
+            )
         if self.workers.changed and self._handle.dispatched_queues:
-            self._notify(Event.WORKER_WORKLOADS, self._handle.dispatched_queues)
+            self._notify(ClusterEvent.WORKER_WORKLOADS, self._handle.dispatched_queues)
         self.workers.changed = False
 
     def _offer_as_victim(self, holder: WorkloadInfo, queue: str) -> None:
@@ -302,7 +306,7 @@ class Scheduler:
         if config.has_reclaimers and any(n.borrows(usage) for n in self.local.quota[queue].path):
             self.local.freed.add(queue)
         elif known and known.may_preempt:
-            self._active.wake(Event.QUOTA_FREED, (queue,))
+            self._active.wake(ClusterEvent.QUOTA_FREED, (queue,))
             self._to_review.update(self.local.waiting_for_capacity(queue))
         self.workers.changed |= queue in self._handle.dispatched_queues
 

@@ -12,15 +12,15 @@ class Code(StrEnum):
     """It would fit if other Workloads ended."""
     UNSCHEDULABLE = auto()
     """Something other than free capacity is missing."""
-    UNKNOWN = auto()
-    """A worker has not answered, or something else must happen first."""
+    WAIT = auto()
+    """The cause may pass by itself. A worker that is already nominated stays so meanwhile."""
 
 
-class Event(StrEnum):
-    """A change in the clusters. The first two can alter any answer, so they retry everything."""
+class ClusterEvent(StrEnum):
+    """A change that may help a refused Workload. A change to the queues always retries it."""
 
-    QUEUE_CONFIG = auto()
     WORKER_STATUS = auto()
+    """A worker or its queues have changed. That can alter any answer, so it too retries all."""
     QUOTA_FREED = auto()
     """Quota on this cluster has been freed, or could now be freed by preemption."""
     WORKER_WORKLOADS = auto()
@@ -28,7 +28,7 @@ class Event(StrEnum):
     PODS_READY = auto()
 
 
-ANY_EVENT = frozenset(Event)
+ANY_EVENT = frozenset(ClusterEvent)
 
 
 class Status(NamedTuple):
@@ -39,7 +39,7 @@ class Status(NamedTuple):
 
     It is stored on every Workload of an equivalence class, so it has no figure that often changes.
     """
-    events: frozenset[Event] = ANY_EVENT
+    events: frozenset[ClusterEvent] = ANY_EVENT
     reason: str = "Pending"
     """The reason of the QuotaReserved condition."""
     detailed: str = ""
@@ -52,7 +52,7 @@ class Status(NamedTuple):
     """True if the job's labels are the cause, so that others of its class may still fit."""
 
 
-UNDECIDED = Status(Code.UNKNOWN, "", "")
+UNDECIDED = Status(Code.WAIT, "", "")
 
 
 def internal_error(error: Exception) -> Status:

@@ -8,15 +8,14 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.objects import Json, dig
+from fleetqueue.scheduler import registry
 from fleetqueue.scheduler.framework import implementing
-from fleetqueue.scheduler.registry import PLUGINS
 from fleetqueue.scheduler.requests import Constraints
 from fleetqueue.workload import info
 from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import Workload
 
-[_sort_key] = implementing(PLUGINS, "sort_key")
-_ANNOTATIONS = {key for plugin in PLUGINS for key in plugin.annotations}
+[_sort_key] = implementing(registry.PLUGINS, "sort_key")
 _DEFAULTS = Queueing()
 _POD_FIELDS = ("nodeSelector", "tolerations", "overhead", "resources", "runtimeClassName")
 
@@ -42,7 +41,7 @@ def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
 
 
 def constraints_of(workload: Workload) -> Constraints:
-    annotations = {k: v for k, v in workload.annotations.items() if k in _ANNOTATIONS}
+    annotations = {k: v for k, v in workload.annotations.items() if k in registry.ANNOTATIONS}
     return Constraints(dig(workload.controller, "kind") or "", annotations)
 
 

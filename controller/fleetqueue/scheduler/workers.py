@@ -16,7 +16,7 @@ from fleetqueue.scheduler.cache import Assumed, ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choices
 from fleetqueue.scheduler.requests import MAX_REMEMBERED_CLASSES, Requests, requests_of
 from fleetqueue.scheduler.ruled_out import FINAL_REASONS, RuledOut
-from fleetqueue.scheduler.status import Code, Event, Status
+from fleetqueue.scheduler.status import ClusterEvent, Code, Status
 from fleetqueue.workload.info import WorkloadInfo
 
 REMEMBERED_ADMISSIONS = 32
@@ -217,7 +217,7 @@ class WorkerInfos(dict[str, WorkerInfo]):
 
 
 def _never_fits(message: str) -> Status:
-    return Status(Code.UNSCHEDULABLE, "quota", message, frozenset({Event.WORKER_STATUS}))
+    return Status(Code.UNSCHEDULABLE, "quota", message, frozenset({ClusterEvent.WORKER_STATUS}))
 
 
 def _ways_to_count(config: QueueConfig) -> list[QueueConfig]:

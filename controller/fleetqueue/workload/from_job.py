@@ -18,7 +18,6 @@ from fleetqueue.integrations.job import Job, spec_hash
 from fleetqueue.workload.model import Workload
 
 MAX_INT32 = 2**31 - 1
-_FROM_THE_JOB = (*names.SELECTOR_ANNOTATIONS, names.ON_WORKER_LOST_ANNOTATION)
 
 
 class PodPriorityClass(NamedTuple):
@@ -54,14 +53,21 @@ class Priorities:
         return {"priority": values[name], "priorityClassRef": reference}
 
 
-def new_workload(job: Job, priorities: Priorities, copied_labels: Collection[str]) -> Workload:
+def new_workload(
+    job: Job,
+    priorities: Priorities,
+    copied_labels: Collection[str] = (),
+    copied: Collection[str] = (),
+) -> Workload:
+    """`copied` are the annotations that the scheduler reads."""
     metadata = job.obj["metadata"]
     submitted = f"{metadata['creationTimestamp']}/{metadata['resourceVersion']}"
     obj = WORKLOAD.new(
         job.workload_key,
         metadata={
             "labels": {k: v for k, v in labels_of(job.obj).items() if k in copied_labels},
-            "annotations": {names.SUBMITTED_ANNOTATION: submitted} | _placement_annotations(job),
+            "annotations": {names.SUBMITTED_ANNOTATION: submitted}
+            | _placement_annotations(job, copied),
         },
         spec=priorities.spec_for(job),
     )
@@ -150,11 +156,11 @@ def _with_class_value(workload: Workload, priorities: Priorities) -> Workload:
 
 
 def with_annotations_of(
-    workload: Workload, job: Job, queue_policy: str | None = None
+    workload: Workload, job: Job, copied: Collection[str], queue_policy: str | None
 ) -> Workload | None:
     """The Workload after its job's labels or placement annotations have changed, else None."""
-    stored, from_the_job = workload.annotations, _placement_annotations(job)
-    ours: Collection[str] = _FROM_THE_JOB
+    stored, from_the_job = workload.annotations, _placement_annotations(job, copied)
+    ours = copied
     if job.prebuilt_workload:
         if not job.delegated:
             return None  # a copy has its annotations from the manager
@@ -163,17 +169,17 @@ def with_annotations_of(
     kept = {key: value for key, value in stored.items() if key not in ours}
     inherited = {names.ON_WORKER_LOST_ANNOTATION: queue_policy} if queue_policy else {}
     wanted = inherited | kept | from_the_job
-    added = [key for key in _FROM_THE_JOB if key in wanted and key not in kept]
+    added = [key for key in copied if key in wanted and key not in kept]
     if job.prebuilt_workload and added:
         wanted[names.INHERITED_ANNOTATION] = " ".join(added)
     return None if wanted == stored else workload.with_metadata(annotations=wanted)
 
 
-def _placement_annotations(job: Job) -> dict[str, str]:
+def _placement_annotations(job: Job, copied: Collection[str]) -> dict[str, str]:
     if not job.delegated:
         return {}
     labels = orjson.dumps(labels_of(job.obj), option=orjson.OPT_SORT_KEYS).decode()
-    asked = {k: v for k, v in annotations_of(job.obj).items() if k in _FROM_THE_JOB}
+    asked = {k: v for k, v in annotations_of(job.obj).items() if k in copied}
     return {names.DELEGATED_ANNOTATION: "true", names.JOB_LABELS_ANNOTATION: labels, **asked}
 
 

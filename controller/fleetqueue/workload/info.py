@@ -53,7 +53,7 @@ class WorkloadInfo:
     kind: str = ""
     """The kind of its job."""
     job_labels: str = ""
-    """As JSON; only for a job that goes to a worker."""
+    """The labels of its job as JSON, if that goes to a worker."""
     avoid: str = ""
     fenced: bool = False
     """True for a copy that must stop if its manager falls silent."""

@@ -43,7 +43,7 @@ class StatusUpdate:
         self._status = clone(self._before)
         self._obj = {"metadata": workload.metadata, "status": self._status}
         self.workload = workload.with_status(self._status)
-        """It shows each transition at once."""
+        """The Workload with the transitions so far."""
         self.now = now
 
     def write(self) -> list[Write]:

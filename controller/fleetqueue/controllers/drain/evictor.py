@@ -35,7 +35,7 @@ class PodEvictor:
         await self._queue.run()
 
     def want(self, evictions: Collection[EvictPod]) -> None:
-        """Replaces the earlier wishes, so that a withdrawn drain evicts nothing more."""
+        """Replaces the earlier requests, so that a withdrawn drain evicts nothing more."""
         wanted = {eviction.key: eviction.uid for eviction in evictions}
         self._attempts = {k: a for k, a in self._attempts.items() if wanted.get(k) == a.uid}
         for key in sorted(wanted.keys() - self._attempts.keys()):

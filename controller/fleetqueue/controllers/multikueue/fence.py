@@ -76,7 +76,7 @@ class FenceController(Controller):
 
     async def reconcile(self, key: str) -> None:
         copy, clock = self._local.workload(key), self._local.clock
-        if copy is None or (seconds := copy.fence_seconds) is None:
+        if copy is None or not copy.is_copy or (seconds := copy.fence_seconds) is None:
             return
         heard_at = max(self._seen_at[key], self._leases.last_renewal(copy))
         if (left := heard_at + seconds - clock.monotonic()) > 0:

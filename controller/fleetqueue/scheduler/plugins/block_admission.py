@@ -5,7 +5,7 @@ from collections.abc import Container
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.framework import Handle, Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
-from fleetqueue.scheduler.status import Code, Event, Status
+from fleetqueue.scheduler.status import ClusterEvent, Code, Status
 from fleetqueue.workload.info import WorkloadInfo
 
 _MESSAGE = "waiting for all admitted workloads to be in PodsReady condition"
@@ -20,7 +20,7 @@ class BlockAdmission(Plugin):
 
     def permit(self, workload: QueuedWorkload) -> Status | None:
         blocks = self._enabled and self._starting
-        return self.refuse(_MESSAGE, Code.UNKNOWN, reason="Waiting") if blocks else None
+        return self.refuse(_MESSAGE, Code.WAIT, reason="Waiting") if blocks else None
 
     def configure(self, config: QueueConfig, in_flight: Container[str]) -> None:
         rules = config.settings.pods_ready_rules
@@ -44,4 +44,6 @@ class BlockAdmission(Plugin):
             self._enabled and bool(self._starting),
         )
         if was_blocking and not self._was_blocking:
-            self.handle.notify(Event.PODS_READY, self.handle.local.queue_config.cluster_queues)
+            self.handle.notify(
+                ClusterEvent.PODS_READY, self.handle.local.queue_config.cluster_queues
+            )

@@ -9,12 +9,12 @@ from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.requests import Constraints, Requests
-from fleetqueue.scheduler.status import Event, Status
+from fleetqueue.scheduler.status import ClusterEvent, Status
 from fleetqueue.scheduler.workers import WorkerInfo, WorkerStatus
 
 
 class ClusterAffinity(Plugin):
-    events = frozenset({Event.WORKER_STATUS})
+    events = frozenset({ClusterEvent.WORKER_STATUS})
     annotations = names.SELECTOR_ANNOTATIONS
 
     @classmethod

@@ -2,12 +2,12 @@
 
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.requests import Constraints
-from fleetqueue.scheduler.status import Event, Status
+from fleetqueue.scheduler.status import ClusterEvent, Status
 from fleetqueue.scheduler.workers import WorkerStatus
 
 
 class Cordon(Plugin):
-    events = frozenset({Event.WORKER_STATUS})
+    events = frozenset({ClusterEvent.WORKER_STATUS})
 
     @classmethod
     def filter(cls, job: Constraints, worker: WorkerStatus) -> Status | None:

@@ -3,7 +3,7 @@
 from fleetqueue.api import names
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.requests import Constraints
-from fleetqueue.scheduler.status import Event, Status
+from fleetqueue.scheduler.status import ClusterEvent, Code, Status
 from fleetqueue.scheduler.workers import WorkerStatus
 from fleetqueue.workload.model import FENCE
 
@@ -11,10 +11,10 @@ CANNOT_FENCE = "cannot fence (that needs fleetqueue there, and the right to a Le
 
 
 class Fencing(Plugin):
-    events = frozenset({Event.WORKER_STATUS})
+    events = frozenset({ClusterEvent.WORKER_STATUS})
     annotations = (names.ON_WORKER_LOST_ANNOTATION,)
 
     @classmethod
     def filter(cls, job: Constraints, worker: WorkerStatus) -> Status | None:
         asks = job.annotations.get(names.ON_WORKER_LOST_ANNOTATION) == FENCE
-        return cls.refuse(CANNOT_FENCE) if asks and not worker.can_fence else None
+        return cls.refuse(CANNOT_FENCE, Code.WAIT) if asks and not worker.can_fence else None

@@ -4,12 +4,10 @@ from fleetqueue.api import names
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.requests import Requests
-from fleetqueue.scheduler.status import Event, Status
+from fleetqueue.scheduler.status import Status
 
 
 class ManagedBy(Plugin):
-    events = frozenset({Event.QUEUE_CONFIG})
-
     @classmethod
     def pre_enqueue(
         cls, local_queue: str, requests: Requests, config: QueueConfig

@@ -4,7 +4,7 @@ from math import inf
 
 from fleetqueue.scheduler.framework import Handle, Plugin
 from fleetqueue.scheduler.requests import Constraints
-from fleetqueue.scheduler.status import Code, Event, Status
+from fleetqueue.scheduler.status import ClusterEvent, Code, Status
 from fleetqueue.scheduler.workers import WorkerStatus
 from fleetqueue.workload.info import WorkloadInfo
 
@@ -14,7 +14,7 @@ _EVERY_KIND = "*"
 
 
 class Unreachable(Plugin):
-    events = frozenset({Event.WORKER_STATUS})
+    events = frozenset({ClusterEvent.WORKER_STATUS})
 
     def __init__(self, handle: Handle) -> None:
         super().__init__(handle)
@@ -23,7 +23,7 @@ class Unreachable(Plugin):
 
     @classmethod
     def filter(cls, job: Constraints, worker: WorkerStatus) -> Status | None:
-        return None if worker.connected else cls.refuse("is unreachable", Code.UNKNOWN)
+        return None if worker.connected else cls.refuse("is unreachable", Code.WAIT)
 
     def victim_filter(self, victim: WorkloadInfo) -> bool:
         if victim.winner not in self._lost:
@@ -48,4 +48,4 @@ class Unreachable(Plugin):
         ends = self._grace_ends.items()
         self._grace_ends = {name: min(end, now + STOPPING_GRACE) for name, end in ends if end > now}
         self.wake_at = min(self._grace_ends.values(), default=inf)
-        self.handle.notify(Event.QUOTA_FREED, self.handle.local.queue_config.cluster_queues)
+        self.handle.notify(ClusterEvent.QUOTA_FREED, self.handle.local.queue_config.cluster_queues)

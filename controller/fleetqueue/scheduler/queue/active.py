@@ -10,7 +10,7 @@ from fleetqueue.scheduler.queue import hints
 from fleetqueue.scheduler.queue.ordering import Head, QueueOrder
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.requests import QuotaRequest
-from fleetqueue.scheduler.status import Event
+from fleetqueue.scheduler.status import ClusterEvent
 
 # How many queues or classes one step looks over.
 BATCH = 32
@@ -24,7 +24,7 @@ class ActiveQueue:
         self._heads: dict[str, EquivalenceClass] = {}
         self._to_wake: set[str] = set()
         self._borrowers: set[str] = set()
-        self._events: dict[str, set[Event]] = defaultdict(set)
+        self._events: dict[str, set[ClusterEvent]] = defaultdict(set)
         """What has happened to each queue in those two."""
         self._pops_owed = 0
         self._is_borrowers_turn = False
@@ -39,7 +39,7 @@ class ActiveQueue:
             self._pops_owed = BATCH
         return not self._pops_owed
 
-    def wake(self, event: Event, queues: Iterable[str]) -> None:
+    def wake(self, event: ClusterEvent, queues: Iterable[str]) -> None:
         for queue in queues:
             self._to_wake.add(queue)
             self._events[queue].add(event)
@@ -69,11 +69,11 @@ class ActiveQueue:
         queue = first.queue.name
         self._pending.changed.add(queue)
         eq_class = self._heads.pop(queue)
-        eq_class.active = self._pending.is_strict(queue) or self._may_fit(eq_class)
+        eq_class.active = self._local.queue_config.is_strict(queue) or self._may_fit(eq_class)
         return True, eq_class if eq_class.active else None
 
     def _wake(self, name: str) -> None:
-        """Those who could only borrow wait until the owners are served: often nothing is left."""
+        """Queues that could only borrow wait until the owners are served: often nothing is left."""
         queue, classes = self._local.quota[name], self._pending.classes_in(name)
         at_once = self._is_borrowers_turn or queue.parent is None
         if classes and not (at_once or any(_may_own(queue, each) for each in classes)):
@@ -96,7 +96,7 @@ class ActiveQueue:
 
     def _next_in(self, queue: str) -> EquivalenceClass | None:
         while (eq_class := self._pending.peek(queue)) and not self._may_fit(eq_class):
-            if self._pending.is_strict(queue):
+            if self._local.queue_config.is_strict(queue):
                 break
             eq_class.active = False
         return eq_class
@@ -127,7 +127,9 @@ class ActiveQueue:
     ) -> tuple[EquivalenceClass, Head]:
         """Quota that a later class would reclaim at once is not lent, which spares an eviction."""
         name = first.cluster_queue
-        for later in () if self._pending.is_strict(name) else self._pending.peek_further(name)[1:]:
+        for later in (
+            () if self._local.queue_config.is_strict(name) else self._pending.peek_further(name)[1:]
+        ):
             owner = self._head_of(later)
             if owner.usage and owner.borrows < borrower.borrows and self._may_fit(later):
                 both = Counter(owner.usage) + Counter(borrower.usage)

@@ -139,7 +139,7 @@ class PendingWorkloads:
         self.changed.add(queue)
         waiting = Waiting(status.reason, status.message, totals) if status.message else None
         detailed = Waiting(status.reason, status.detailed, totals) if status.detailed else None
-        if not self.is_strict(queue):
+        if not self._config.is_strict(queue):
             return self._tell(eq_class, waiting, detailed, now) if waiting else set()
         del self._to_try[queue]
         behind = Waiting("Pending", f"Others are ahead of it in StrictFIFO ClusterQueue {queue}")
@@ -159,7 +159,7 @@ class PendingWorkloads:
     def wake(self, queue: str, may_fit: Callable[[EquivalenceClass], bool]) -> None:
         """Activate the classes that a change around them may have helped."""
         classes = self.classes_in(queue)
-        if classes and self.is_strict(queue):
+        if classes and self._config.is_strict(queue):
             classes = classes if may_fit(min(classes, key=lambda each: each.ranks[0])) else ()
         else:
             classes = list(filter(may_fit, classes))
@@ -171,10 +171,6 @@ class PendingWorkloads:
 
     def classes_in(self, queue: str) -> Collection[EquivalenceClass]:
         return self._classes_in.get(queue, ())
-
-    def is_strict(self, name: str) -> bool:
-        queue = self._config.cluster_queues.get(name)
-        return queue is not None and queue.spec.queueing_strategy == "StrictFIFO"
 
     def settle(self, now: float) -> set[str]:
         """Publish the verdicts that have lasted. Returns the Workloads to which that is news."""
@@ -213,7 +209,7 @@ class PendingWorkloads:
     def _retry(self, eq_class: EquivalenceClass) -> None:
         queue, eq_class.status, eq_class.active = eq_class.cluster_queue, None, True
         self.changed.add(queue)
-        if queue not in self._to_try and self.is_strict(queue):
+        if queue not in self._to_try and self._config.is_strict(queue):
             self.retry_all(queue)  # the queue was blocked, and any class may now be first
         elif eq_class.ranks:
             heapq.heappush(self._to_try.setdefault(queue, []), eq_class.ranks[0])
