@@ -6,6 +6,8 @@ The command is the real one. It talks to the view's own handlers, whose caches t
 import asyncio
 import http.client
 import json
+import os
+import socket
 import sys
 import threading
 import zlib
@@ -266,6 +268,18 @@ def test_a_foreign_host_or_origin_is_refused(command, headers, code):
     connection = http.client.HTTPConnection(urlsplit(command.url).netloc, timeout=30)
     connection.request("GET", "/updates", headers=headers)
     assert connection.getresponse().status == code
+    connection.close()
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can open a socket as another user")
+def test_another_user_of_the_machine_is_refused(command):
+    address = urlsplit(command.url)
+    connection = http.client.HTTPConnection(address.netloc, timeout=30)
+    connection.sock = socket.socket()
+    os.fchown(connection.sock.fileno(), 65534, -1)
+    connection.sock.connect((address.hostname, address.port))
+    connection.request("GET", "/updates")
+    assert connection.getresponse().status == 403
     connection.close()
 
 

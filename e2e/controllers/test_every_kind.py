@@ -53,6 +53,10 @@ def test_its_pods_are_those_that_were_charged_and_go_when_it_is_deleted(team, ki
     assert [pod["spec"].get("nodeSelector") for pod in pods] == [NODES] * len(pods)
     assert len(east.list(WORKLOAD, team.name)) == 1  # what it creates is not queued again
     assert_nothing_runs_on_the_manager(team, kind)
+    if across and kind == "jaxjob":
+        eventually(lambda: job.job(team.manager)["status"] == job.job(east)["status"])
+        stored = job.job(team.manager)
+        consistently(lambda: job.job(team.manager), stored, seconds=3)
 
     job.submitted_to.delete(job.kind, job.key)
     eventually(lambda: leftovers(team, east) + leftovers(team, team.manager), [])

@@ -56,7 +56,7 @@ def decide(workload, view=None, **fields):
             ["WakeAt 4"],
         ),
         "is then tried again": (a_view(backoff=WorkerBackoff("no", NOW)), {}, ["Create Workload"]),
-        "gets nothing if it lacks the kind": (a_view(), {"kind_missing": "no CRD"}, ["BackOff"]),
+        "gets nothing if it lacks the kind": (a_view(), {"ineligible": "no CRD"}, ["BackOff"]),
     },
 )
 def test_a_nominee(view, fields, want):

@@ -781,6 +781,28 @@ webhooks:
           in object.metadata.labels) : object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null)
           || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null) || object.?spec.maximumExecutionTimeSeconds.orValue(null)
           != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null)'
+    - name: validate-status-jaxjobs.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /validate-status
+      rules:
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - jaxjobs/status
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: object.?spec.?runPolicy.?managedBy.orValue('') == 'kueue.x-k8s.io/multikueue'
+          && !(request.?options.?fieldManager.orValue('') == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
+      namespaceSelector: {}
   allJobs:
   - apiVersion: admissionregistration.k8s.io/v1
     kind: MutatingWebhookConfiguration
@@ -1373,6 +1395,28 @@ webhooks:
           in object.metadata.labels) : object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null)
           || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null) || object.?spec.maximumExecutionTimeSeconds.orValue(null)
           != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null)'
+    - name: validate-status-jaxjobs.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /validate-status
+      rules:
+      - apiGroups:
+        - kubeflow.org
+        apiVersions:
+        - v1
+        resources:
+        - jaxjobs/status
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: object.?spec.?runPolicy.?managedBy.orValue('') == 'kueue.x-k8s.io/multikueue'
+          && !(request.?options.?fieldManager.orValue('') == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
+      namespaceSelector: {}
 defaultQueue:
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicy

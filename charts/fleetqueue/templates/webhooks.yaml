@@ -26,8 +26,18 @@
 {{- $_ := set $webhook "rules" $rules }}
 {{- end }}
 {{- end }}
+{{- /* A status is guarded only for a kind that is enabled. */}}
+{{- $guards := list }}
+{{- range $kinds }}
+{{- $guards = append $guards (printf "validate-status-%s.fleetqueue.io" .plural) }}
+{{- end }}
+{{- $webhooks := list }}
+{{- range .webhooks }}
+{{- if or (not (hasPrefix "validate-status-" .name)) (has .name $guards) }}
+{{- $webhooks = append $webhooks . }}
+{{- end }}
+{{- end }}
 {{- /* A webhook is called again only if it matched at first, before the label was there. */}}
-{{- $webhooks := .webhooks }}
 {{- range .webhooks }}
 {{- if and (eq (toString $.Values.reinvocationPolicy) "IfNeeded") (has .name (list "default-job.fleetqueue.io" "default-pod.fleetqueue.io")) }}
 {{- $again := dict "name" (printf "again-%s" .name) "reinvocationPolicy" "IfNeeded" "failurePolicy" "Ignore" "timeoutSeconds" 3 }}

@@ -109,7 +109,7 @@ class Request:
             if member.stage == ("DrainComplete" if self.drain else "Idle"):
                 del shown[name]
                 others = (store.summaries.get(other) for other in shown)
-                if self.drain and any(other and f'"{name}"' in other.message for other in others):
+                if self.drain and any(other and other.stage == "Waiting" for other in others):
                     self._say(name, f"keeps its slot until `fleetqueue undrain {self.kind} {name}`")
         return bool(shown)
 

@@ -95,6 +95,8 @@ FENCING_ANNOTATION = "fleetqueue.io/fencing"
 OUTAGE_ANNOTATION = "fleetqueue.io/outage"
 # On a MultiKueueCluster: the Workloads that were deleted or moved, and may still run there.
 WITHDRAWN_ANNOTATION = "fleetqueue.io/withdrawn"
+# On a manager's Lease: the results of the latest jobs that finished on that worker.
+FINISHED_ANNOTATION = "fleetqueue.io/finished"
 
 MAX_LABEL_VALUE = 63
 

@@ -120,7 +120,6 @@ class Worker(RemoteCache):
             copy=self.copy(key),
             job=self.job(key),
             backoff=self.backoffs.get(key),
-            can_fence=self.can_fence,
             job_in_doubt=key in self.in_doubt,
             namespace_deleted_at=self.deleted_namespaces.get(split_key(key)[0]),
         )

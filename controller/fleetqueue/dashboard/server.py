@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -22,6 +23,7 @@ STATIC = Path(__file__).parent / "static"
 UPDATE_SECONDS = 0.25
 HEARTBEAT_SECONDS = 2.0
 LOG_LINES = 1000
+_ESTABLISHED = "01"
 _TYPES = {
     ".html": "text/html",
     ".css": "text/css",
@@ -75,7 +77,26 @@ async def _own_pages_only(request: web.Request, handler: Handler) -> web.StreamR
     own_site = request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
     if not (own_host and own_origin and (own_site or request.path == "/")):
         raise web.HTTPForbidden(text="Open the dashboard at the address that the command printed\n")
+    if not _is_from_this_user(request):
+        raise web.HTTPForbidden(
+            text="This dashboard is another user's; run `fleetqueue dashboard`\n"
+        )
     return await handler(request)
+
+
+def _is_from_this_user(request: web.Request) -> bool:
+    """The page shows what this user's credentials may see. Only Linux names a socket's owner."""
+    if sys.platform != "linux" or request.transport is None:
+        return sys.platform != "linux"
+    ports = [request.transport.get_extra_info(end)[1] for end in ("peername", "sockname")]
+    tables = [*Path("/proc/net").glob("tcp*")]
+    sockets = (line.split() for table in tables for line in table.read_text().splitlines()[1:])
+    owners = {
+        int(uid)
+        for _, client, server, state, _, _, _, uid, *_ in sockets
+        if state == _ESTABLISHED and [int(end[-4:], 16) for end in (client, server)] == ports
+    }
+    return bool(owners) and owners <= {0, os.getuid()}
 
 
 async def _harden(_: web.Request, response: web.StreamResponse) -> None:

@@ -158,6 +158,8 @@ class MultiKueueAdapter(Integration):
     supports_multikueue = True
     own_controller: str | None = None
     """The `managedBy` that means the same as none."""
+    ignores_managed_by = False
+    """True if its controller acts on a job that is managed by MultiKueue."""
 
     @abstractmethod
     def idle_status(self, job: Json, outcome: Outcome | None, now: float) -> Json:

@@ -73,8 +73,9 @@ class Kubeflow(Described, WithPriorityClass, WithValidation):
 
 
 class JAXJob(Kubeflow):
+    ignores_managed_by = True  # the training operator 1.9 respects it on all its other kinds
+
     def delegate(self, job: Json) -> None:
-        # The training operator 1.9 respects managedBy on all its kinds but this one.
         for template in self.templates(job).values():
             template["spec"]["schedulingGates"] = [*_other_gates(template), {"name": GATE}]
 

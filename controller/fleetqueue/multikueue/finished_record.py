@@ -6,11 +6,11 @@ earlier time would run it again.
 
 from collections.abc import Iterable
 
+from fleetqueue.api import names
 from fleetqueue.api.objects import Json, annotations_of
 from fleetqueue.integrations.job import Outcome
 from fleetqueue.workload.info import WorkloadInfo
 
-ANNOTATION = "fleetqueue.io/finished"
 # 18 bytes each. An object's annotations may take 256 KiB in all.
 MAX_ENTRIES = 5000
 BATCH_SECONDS = 10.0
@@ -27,7 +27,11 @@ def entry(uid: str, *, succeeded: bool) -> str:
 
 def extended(lease: Json, entries: Iterable[str]) -> dict[str, str]:
     """The annotation with these entries last, and without the oldest if it is full."""
-    return {ANNOTATION: " ".join([*dict.fromkeys([*_entries(lease), *entries])][-MAX_ENTRIES:])}
+    return {
+        names.FINISHED_ANNOTATION: " ".join(
+            [*dict.fromkeys([*_entries(lease), *entries])][-MAX_ENTRIES:]
+        )
+    }
 
 
 def lost_results(lease: Json, workloads: Iterable[WorkloadInfo]) -> dict[str, tuple[str, Outcome]]:
@@ -41,7 +45,7 @@ def lost_results(lease: Json, workloads: Iterable[WorkloadInfo]) -> dict[str, tu
 
 
 def _entries(lease: Json) -> list[str]:
-    return annotations_of(lease).get(ANNOTATION, "").split()
+    return annotations_of(lease).get(names.FINISHED_ANNOTATION, "").split()
 
 
 def _short(uid: str) -> str:

@@ -24,7 +24,6 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.multikueue import worker_lost
 from fleetqueue.multikueue.shared_workers import Identity
 from fleetqueue.multikueue.worker_view import WorkerView
-from fleetqueue.scheduler.plugins.fencing import CANNOT_FENCE
 from fleetqueue.workload import model, status
 from fleetqueue.workload.model import Workload, WorkloadCopy
 
@@ -43,8 +42,8 @@ class Snapshot:
     workload: Workload | None
     job: Job | None
     """The manager's Workload and job."""
-    kind_missing: str = ""
-    """Why the worker cannot take this kind of job, if so."""
+    ineligible: str = ""
+    """Why a plugin filters this worker out, though it is nominated."""
     name_taken: bool = False
     """An earlier job of ours with the same name is still on the worker."""
     copy_elsewhere: bool = False
@@ -109,7 +108,7 @@ def _nominate(snapshot: Snapshot, workload: Workload, now: float) -> list[Action
         return _follow_priority(view, workload)
     if backoff := view.backing_off(now):
         return [WakeAt(backoff.until)]
-    if obstacle := _obstacle(snapshot, workload):
+    if obstacle := _obstacle(snapshot):
         return [BackOff(snapshot.worker, obstacle)]
     return [
         Create(
@@ -118,14 +117,12 @@ def _nominate(snapshot: Snapshot, workload: Workload, now: float) -> list[Action
     ]
 
 
-def _obstacle(snapshot: Snapshot, workload: Workload) -> str:
-    if workload.on_worker_lost == model.FENCE and not snapshot.view.can_fence:
-        return CANNOT_FENCE
+def _obstacle(snapshot: Snapshot) -> str:
     if snapshot.orphan_in_the_way:
         return "a job of the same name, whose Workload is lost, is there until the next sweep"
     if snapshot.name_taken and snapshot.view.backoff:
         return _NAME_TAKEN
-    return snapshot.kind_missing
+    return snapshot.ineligible
 
 
 def _run(snapshot: Snapshot, workload: Workload, job: Job, now: float) -> list[Action]:

@@ -40,7 +40,6 @@ class WorkerView:
     copy: WorkloadCopy | None = None
     job: Job | None = None
     backoff: WorkerBackoff | None = None
-    can_fence: bool = False
     job_in_doubt: bool = False
     """True if we have asked for the job to be created, and do not know yet whether it was."""
     unsent: str | None = None

@@ -49,6 +49,7 @@ class Admission:
         for name, handler in (
             (registration.VALIDATE_JOB, self._validate_job),
             (registration.VALIDATE_RESIZE, self._validate_resize),
+            (registration.VALIDATE_STATUS, self._validate_status),
             (registration.WARN_OF_KIND, self._warn_of_kind),
             (registration.VALIDATE_QUEUE, self._validate_queue),
             (registration.VALIDATE_WORKLOAD, self._validate_workload),
@@ -156,6 +157,10 @@ class Admission:
         except ValidationError as error:
             _refuse_if(first_fault(error, "spec"), obj)
         _refuse_if(worker_lost.policy_fault(obj), obj)
+
+    async def _validate_status(self, **review: Any) -> None:
+        cause = "status: is copied from the job's worker, because it is managed by MultiKueue"
+        _refuse_if(cause, dict(review["body"]), code=403)
 
     async def _validate_workload(self, **review: Any) -> None:
         old = Workload(dict(review["old"])) if review["old"] else None

@@ -1,6 +1,7 @@
 """The webhook configurations. Most fail closed, so each matches as little as it can."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, Resource
@@ -12,7 +13,7 @@ from fleetqueue.api.resources import (
     WORKLOAD,
 )
 from fleetqueue.integrations.child_jobs import APPLIED_ANNOTATION
-from fleetqueue.integrations.interface import Integration, PodGroups
+from fleetqueue.integrations.interface import Integration, MultiKueueAdapter, PodGroups
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.kube.client import FIELD_MANAGER, Client
 from fleetqueue.webhooks import default_queue
@@ -27,6 +28,7 @@ GUARD_JOB = "guard-job"
 PRUNE_TEMPLATE = "prune-template"
 VALIDATE_JOB = "validate-job"
 VALIDATE_RESIZE = "validate-resize"
+VALIDATE_STATUS = "validate-status"
 VALIDATE_QUEUE = "validate-clusterqueue"
 VALIDATE_WORKLOAD = "validate-workload"
 WARN_OF_KIND = "warn-of-kind"
@@ -36,6 +38,7 @@ WEBHOOKS = (
     PRUNE_TEMPLATE,
     VALIDATE_JOB,
     VALIDATE_RESIZE,
+    VALIDATE_STATUS,
     VALIDATE_QUEUE,
     VALIDATE_WORKLOAD,
     WARN_OF_KIND,
@@ -193,6 +196,15 @@ def configurations(
             f"oldObject == null ? {_HAND_WRITTEN} : {recounted}",
         ),
     ]
+    for kind in kinds:
+        if isinstance(kind, MultiKueueAdapter) and kind.ignores_managed_by:
+            status = replace(kind.resource, plural=f"{kind.resource.plural}/status")
+            managed_by = ".?".join(("object", *kind.run_policy, "managedBy"))
+            when = (
+                f"{managed_by}.orValue('') == '{names.MULTIKUEUE_CONTROLLER}' && !({_BY_OPERATOR})"
+            )
+            name = called(f"{VALIDATE_STATUS}-{kind.resource.plural}")
+            validating.append(webhook(VALIDATE_STATUS, [status], ["UPDATE"], when) | managed | name)
     return [
         (MUTATING_WEBHOOKS, MUTATING_WEBHOOKS.new(NAME, webhooks=mutating)),
         (VALIDATING_WEBHOOKS, VALIDATING_WEBHOOKS.new(NAME, webhooks=validating)),

@@ -38,7 +38,7 @@ class MultiKueue(Section):
     )
     """Marks this manager's objects on workers. A Kueue manager that shares one needs another."""
     gc_interval: Duration = 60
-    """How often workers are swept of copies whose Workload is gone. 0 turns it off."""
+    """How often the manager looks for orphans on its workers. 0 turns it off."""
     worker_lost_timeout: Duration | None = None
     """How long a worker may be unreachable before its jobs are placed again, so that they may run
     twice at once. Unset, they stay until it returns or is evacuated."""

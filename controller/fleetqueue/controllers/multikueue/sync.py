@@ -19,7 +19,9 @@ from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.multikueue import namespace_sync, orphans, sync, worker_lost
+from fleetqueue.scheduler import eligibility
 from fleetqueue.workload.info import WorkloadInfo
+from fleetqueue.workload.model import Workload
 
 CONCURRENCY = 8
 # New jobs make us look for their kind on a worker that lacks it, but no more often than this.
@@ -214,7 +216,7 @@ class SyncController(Controller):
             worker.view(key),
             workload,
             job,
-            kind_missing=entry.informer.unavailable if entry else "",
+            ineligible=self._why_ineligible(workload),
             name_taken=namesake is not None,
             orphan_in_the_way=namesake in self._sweep.orphaned_at,
             copy_elsewhere=any(other.has_copy(key) for other in others),
@@ -223,6 +225,13 @@ class SyncController(Controller):
             keep_finished_for=keep_for,
             fence_seconds=worker_lost.lease_seconds(self._settings),
         )
+
+    def _why_ineligible(self, workload: Workload | None) -> str:
+        name = self._worker.name
+        if workload is None or name not in workload.nominees:
+            return ""
+        refusal = eligibility.refusals(workload, {name: self._workers.status(name)}).get(name)
+        return refusal.message if refusal else ""
 
     def _name_for(self, key: str) -> str:
         """A job keeps its winner's name, if that has been deleted and led to this cluster too."""
