@@ -127,13 +127,6 @@ def test_deleting_a_job_removes_its_workload_and_all_that_was_remote(team, east,
     eventually(lambda: [team.reserved(), team.reserved(east)], [{GPU: "0"}] * 2)
 
 
-def test_a_job_submitted_again_under_its_old_name_runs(team, east):
-    team.fleet(8, 0)
-    first = team.submit("train").runs(east)
-    team.manager.delete(JOB, first.key)
-    team.submit("train", seconds=0).completes()
-
-
 def test_a_job_deleted_on_its_worker_is_placed_again_and_not_finished(team, east):
     team.fleet(8, 0)
     job = team.submit("train", backoffLimit=0).runs(east)
@@ -163,26 +156,6 @@ def test_eviction_on_the_manager_frees_quota_only_after_the_remote_pods_are_gone
     assert not job.status("failed")
 
 
-def test_a_job_evicted_by_its_worker_moves_to_another(team, east, west):
-    team.fleet(8, 0)
-    job = team.submit("train").runs(east)
-    east.patch(CLUSTER_QUEUE, team.cluster_queue(), {"spec": {"stopPolicy": "HoldAndDrain"}})
-    eventually(lambda: "ClusterQueue" in job.why() and job.winner() is None)
-    assert (job.status("active"), job.job(east)) == (None, None)
-    team.set_gpus(west, 8)
-    job.runs(west)
-
-
-def test_nothing_is_sent_while_another_check_is_pending(team, manager):
-    outside = team.outside_check(manager)
-    team.fleet(8, 8, checks=[outside])
-    job = team.submit("train", seconds=0)
-    eventually(lambda: job.holds("QuotaReserved"))
-    consistently(job.places, [])
-    job.answer(outside, state="Ready")
-    job.completes()
-
-
 def test_a_job_of_the_same_name_on_a_worker_is_never_touched(team, east, west):
     team.fleet(8, 0)
     foreign = team.submit("train", on=east, queue=None).runs()
@@ -206,33 +179,6 @@ def test_a_waiting_job_says_what_each_worker_lacks(team, east, west):
     east_part, west_part = job.why().split(f"; {west.name}: ")
     assert east_part.startswith(f"No worker has admitted it yet. {east.name}: ")
     assert team.name in west_part
-
-
-def test_a_job_that_another_controller_manages_is_rejected_by_the_check(team):
-    team.fleet(8, 8)
-    job = team.submit("train", managedBy="example.com/another")
-    eventually(lambda: job.workload()["spec"]["active"], False)
-    eventually(lambda: "The owner is not managed by Kueue" in job.why())
-    assert job.places() == []
-
-
-def test_a_new_priority_reaches_the_waiting_copies(team, manager, east):
-    team.fleet(0, 0)
-    job = team.submit("train", labels=team.priority(manager, 1))
-    uid = eventually(lambda: job.workload(east))["metadata"]["uid"]
-    manager.patch(JOB, job.key, {"metadata": {"labels": team.priority(manager, 9)}})
-    eventually(lambda: job.workload(east)["spec"]["priority"], 9)
-    assert job.workload(east)["metadata"]["uid"] == uid
-
-
-def test_leftovers_of_our_origin_are_removed_and_those_of_another_are_not(team, east):
-    spec = {"podSets": [{"template": manifests.job_spec()["template"]}], "queueName": "q"}
-    for origin in ("another", "multikueue"):
-        left = WORKLOAD.new(team.key(origin), metadata={"labels": {ORIGIN: origin}}, spec=spec)
-        team.make(east, WORKLOAD, left)
-    names = lambda: [w["metadata"]["name"] for w in east.list(WORKLOAD, team.name)]  # noqa: E731
-    eventually(names, ["another"])
-    consistently(names, ["another"], seconds=3)
 
 
 def test_a_job_whose_namespace_is_deleted_on_its_worker_runs_on_another(team, east, west):

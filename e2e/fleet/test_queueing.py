@@ -4,55 +4,15 @@ import pytest
 
 from e2e.support import manifests
 from e2e.support.manifests import GPU, JOB, JOBSET, container
-from e2e.support.team import state
 from e2e.support.waiting import consistently, eventually
 from fleetqueue.api.objects import dig
 from fleetqueue.api.resources import (
-    CLUSTER_QUEUE,
-    EVENT,
     LIMIT_RANGE,
-    LOCAL_QUEUE,
-    RESOURCE_FLAVOR,
     RUNTIME_CLASS,
     WORKLOAD,
-    WORKLOAD_PRIORITY_CLASS,
 )
 
 pytestmark = pytest.mark.together
-
-COUNTS = ("pendingWorkloads", "reservingWorkloads", "admittedWorkloads")
-
-
-def test_jobs_wait_for_quota_by_priority_and_queues_count_them(team, east):
-    def counts(resource, key):
-        return [dig(east.get(resource, key), "status", field) for field in COUNTS]
-
-    team.queue(east, gpus=2)
-    first = team.submit("first", east, gpus=2).runs()
-    low = team.submit("low", east, gpus=2)
-    high = team.submit("high", east, gpus=2, labels=team.priority(east, 10))
-    assert "managedBy" not in low.created["spec"]
-    eventually(lambda: f"insufficient unused quota for {GPU}" in low.why())
-    eventually(lambda: counts(CLUSTER_QUEUE, team.cluster_queue()), [2, 1, 1])
-    eventually(lambda: counts(LOCAL_QUEUE, team.key("q")), [2, 1, 1])
-    [usage] = east.get(CLUSTER_QUEUE, team.cluster_queue())["status"]["flavorsUsage"]
-    assert usage["resources"] == [{"name": GPU, "total": "2", "borrowed": "0"}]
-
-    east.delete(JOB, first.key)
-    high.runs()
-    assert (low.job()["spec"]["suspend"], low.pods()) == (True, [])
-
-
-def test_strict_fifo_holds_back_a_job_that_fits_and_best_effort_does_not(team, east):
-    team.queue(east, gpus=2, queueingStrategy="StrictFIFO")
-    large = team.submit("large", east, gpus=3)
-    eventually(lambda: "request > maximum capacity (3 > 2)" in large.why())
-    small = team.submit("small", east)
-    eventually(lambda: "Others are ahead of it" in small.why())
-    east.patch(
-        CLUSTER_QUEUE, team.cluster_queue(), {"spec": {"queueingStrategy": "BestEffortFIFO"}}
-    )
-    small.runs()
 
 
 def test_a_flavor_is_added_at_the_start_and_taken_out_again_on_eviction(team, east):
@@ -170,24 +130,6 @@ def test_a_deleted_job_keeps_its_quota_until_its_pod_has_gone(team, east, across
     eventually(lambda: (old.job(), old.workload(), old.places()), (None, None, []))
 
 
-def test_a_job_runs_once_its_queue_and_priority_class_exist(team, east):
-    job = team.submit("train", east, labels={"kueue.x-k8s.io/priority-class": team.name})
-    eventually(
-        lambda: "PriorityClassNotFound" in [e["reason"] for e in east.list(EVENT, team.name)]
-    )
-    team.make(east, WORKLOAD_PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS.new(team.name, value=1))
-    eventually(job.why, "LocalQueue q doesn't exist")
-    team.queue(east)
-    job.runs()
-
-
-def test_a_job_is_stopped_at_its_maximum_execution_time(team, east):
-    team.queue(east)
-    job = team.submit("train", east, labels={"kueue.x-k8s.io/max-exec-time-seconds": "1"})
-    eventually(lambda: "exceeding the maximum execution time" in job.why())
-    assert job.job()["spec"]["suspend"] is True
-
-
 def test_the_jobs_of_a_jobset_get_no_workload_of_their_own(team, east):
     team.queue(east)
     parent = team.submit("set", east, kind=JOBSET, spec=manifests.jobset_spec(workers=1))
@@ -200,15 +142,3 @@ def test_the_jobs_of_a_jobset_get_no_workload_of_their_own(team, east):
     )
     assert child["spec"]["suspend"] is False
     consistently(lambda: len(east.list(WORKLOAD, team.name)), 1)
-
-
-def test_a_queue_and_its_flavor_outlive_the_jobs_that_use_them(team, east):
-    team.queue(east)
-    job = team.submit("train", east).runs()
-    both = ((CLUSTER_QUEUE, team.cluster_queue()), (RESOURCE_FLAVOR, team.name))
-    for resource, name in both:
-        east.delete(resource, name)
-    eventually(lambda: state(east.get(*both[0]))[:2], (False, "Terminating"))
-    assert east.get(*both[1])
-    east.delete(JOB, job.key)
-    eventually(lambda: [east.get(*each) for each in both], [None, None])

@@ -14,40 +14,13 @@ from fleetqueue.api.resources import (
     WORKLOAD,
 )
 from tests.apiserver.kinds import JOB
-from tests.scenarios.lab import OUTSIDE, PREEMPTS, Lab, active, merge, template
+from tests.scenarios.lab import OUTSIDE, PREEMPTS, Lab, OneCluster, active, merge, template
 from tests.simulation import manifests
 from tests.simulation.manifests import GPU
 
 NOT_FREE = "insufficient unused quota"
 TOO_LARGE = "request > maximum capacity"
 RECLAIMS = {"reclaimWithinCohort": "Any"}
-
-
-class OneCluster(Lab):
-    """Jobs go straight to "east", and to the queue "q" unless they name another."""
-
-    def __init__(self, **options):
-        super().__init__({"east": 99}, **options)
-        self.east = self["east"]
-
-    def add(self, name, queue="q", **options):
-        return super().add(name, on="east", queue=queue, **options)
-
-    def queue(self, gpus=8, name="q", **spec):
-        queue = manifests.cluster_queue(name, gpus, **spec)
-        self.east.create(queue, manifests.local_queue(name, name))
-
-    def flavors(self, **flavors):
-        """Create flavors from (GPUs, spec), and return the part of a queue's spec that has them."""
-        listed = []
-        for name, (gpus, spec) in flavors.items():
-            self.east.create(RESOURCE_FLAVOR.new(name, spec=spec))
-            listed.append({"name": name, "resources": [{"name": GPU, "nominalQuota": gpus}]})
-        return {"resourceGroups": [{"coveredResources": [GPU], "flavors": listed}]}
-
-    def change(self, resource, key, **spec):
-        merge(self.east, resource, key, **spec)
-        self.settle()
 
 
 @pytest.fixture
