@@ -121,7 +121,7 @@ def test_its_webhooks_are_those_that_the_operator_would_register(settings):
 @pytest.mark.parametrize(
     "settings, resources",
     [
-        ({"drain": {"nodes": True}}, {"nodes", "pods/eviction"}),
+        ({"drain": {"nodes": True}}, {"pods/eviction"}),
         ({"placement": {"copyConfigMaps": True}}, {"configmaps"}),
         ({"placement": {"copySecrets": True}}, {"secrets"}),
     ],

@@ -7,8 +7,9 @@ import pytest
 from fleetqueue.api import conditions, names
 from fleetqueue.api.resources import POD
 from fleetqueue.api.times import format_time
-from fleetqueue.lifecycle import reconcile, remaining_pods
+from fleetqueue.lifecycle import reconcile
 from fleetqueue.multikueue import sync
+from fleetqueue.nodes.model import PodInfo
 from fleetqueue.scheduler import summary
 from fleetqueue.workload import model
 from tests.builders import (
@@ -49,7 +50,7 @@ def a_pod(name="train-0", killed_in=None, phase="Running"):
     if killed_in is not None:
         metadata["deletionTimestamp"] = format_time(NOW + killed_in)
     parts = {"metadata": metadata, "spec": {"nodeName": "gpu-7"}, "status": {"phase": phase}}
-    return remaining_pods.summarize(POD.new(f"ml/{name}", **parts))
+    return PodInfo.of(POD.new(f"ml/{name}", **parts))
 
 
 def decide(workload, job, *pods, **snapshot):

@@ -11,13 +11,14 @@ from fleetqueue.api.objects import (
     labels_of,
     with_metadata,
 )
-from fleetqueue.api.resources import EVENT, POD, WORKLOAD
+from fleetqueue.api.resources import EVENT, NODE, POD, WORKLOAD
 from tests.apiserver.errors import Refused
 from tests.apiserver.garbage_collector import GarbageCollector
 from tests.apiserver.kinds import JOB
 from tests.apiserver.routes import Routes
 from tests.apiserver.server import ApiServer
 from tests.simulation import manifests
+from tests.simulation.kube_scheduler import KubeScheduler
 from tests.simulation.kubernetes import JobController, Kubelets
 from tests.simulation.manifests import NAMESPACE
 from tests.simulation.network import Link
@@ -40,7 +41,8 @@ class Cluster:
         self.operator = self._process = None
         self._fleet, self._starts = fleet, itertools.count()
         self.kubelets = Kubelets(self.server, fleet.time, fleet.random)
-        JobController(self.server, self._soon)
+        self.scheduler = KubeScheduler(self.server, self._soon, fleet.random)
+        JobController(self.server, self._soon, self.scheduler)
         GarbageCollector(self.server, self._soon)
         self.create(*manifests.basics(nodes=[f"{name}-1", f"{name}-2"]))
 
@@ -72,6 +74,12 @@ class Cluster:
         for obj in objects:
             [resource] = (kind for kind in self.server.kinds if kind.describes(obj))
             self.server.create(resource, obj)
+
+    def add_nodes(self, *names, **options):
+        """With the options of `manifests.node`. The nodes without capacity take no more pods."""
+        for node in (manifests.node(name, **options) for name in names):
+            created = self.server.create(NODE, node)
+            self.server.update(NODE, created | {"status": node["status"]}, "/status")
 
     def edit(self, resource, key, change):
         """`change` alters the object in place."""

@@ -1,13 +1,13 @@
-"""What Kubernetes does by itself: the Job controller, and pods that are bound, start and stop.
+"""What Kubernetes does by itself: the Job controller, and pods that start and stop.
 
-Nodes have no capacity, and pods run nothing: one ends when it is told to.
+Pods run nothing: one ends when it is told to.
 """
 
 import itertools
 
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import controller_of, dig, is_deleting, join_key, key_of, namespace_of
-from fleetqueue.api.resources import NODE, POD
+from fleetqueue.api.resources import POD
 from fleetqueue.api.times import format_time
 from tests.apiserver.kinds import JOB
 from tests.simulation.objects import has_ended, is_decided, uid_of
@@ -27,7 +27,7 @@ class Kubelets:
 
     def _changed(self, change):
         old, new = change.old, change.new
-        if old is None:
+        if dig(new, "spec", "nodeName") and not dig(old, "spec", "nodeName"):
             self._time.later(self.seconds_to_start(new), self._start, new)
         elif new and is_deleting(new) and not is_deleting(old):
             self._time.later(min(self.seconds_to_stop(new), _grace_period(new)), self._stop, new)
@@ -45,8 +45,8 @@ class Kubelets:
 class JobController:
     """It changes pods and their job's status in one step, where a real one takes a moment."""
 
-    def __init__(self, server, later):
-        self._server, self._later = server, later
+    def __init__(self, server, later, scheduler):
+        self._server, self._later, self._scheduler = server, later, scheduler
         self._numbers = itertools.count()
         self._counted = set()
         for resource in (JOB, POD):
@@ -123,11 +123,10 @@ class JobController:
 
     def _create_pod(self, job):
         template, number = job["spec"]["template"], next(self._numbers)
-        nodes = [key_of(n) for n in self._server.list(NODE) if not dig(n, "spec", "unschedulable")]
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job["metadata"]["name"]}
         owner |= {"uid": uid_of(job), "controller": True, "blockOwnerDeletion": True}
         metadata = template["metadata"] | {"ownerReferences": [owner]}
-        spec = template["spec"] | {"nodeName": nodes[number % len(nodes)]}
+        spec = self._scheduler.bound_at_once(template["spec"], number)
         self._server.create(POD, POD.new(f"{key_of(job)}-{number}", metadata=metadata, spec=spec))
 
     def _pods_of(self, job):

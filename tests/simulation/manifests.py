@@ -25,6 +25,17 @@ def basics(nodes):
     yield resources.RESOURCE_FLAVOR.new(FLAVOR, spec={})
 
 
+def node(name, *, gpus=8, cpu=64, labels=None, taints=()):
+    capacity = {GPU: str(gpus), "cpu": str(cpu), "memory": "512Gi", "pods": "110"}
+    ready = {"type": "Ready", "status": "True"}
+    return resources.NODE.new(
+        name,
+        metadata={"labels": {"kubernetes.io/hostname": name, **(labels or {})}},
+        spec={"taints": list(taints)},
+        status={"capacity": capacity, "allocatable": capacity, "conditions": [ready]},
+    )
+
+
 def resource_groups(gpus):
     flavor = {"name": FLAVOR, "resources": [{"name": GPU, "nominalQuota": gpus}]}
     return [{"coveredResources": [GPU], "flavors": [flavor]}]

@@ -158,7 +158,7 @@ class Rules:
             return
         self._fleet.fired(f"a drained {change.resource.kind}")
         if change.resource == NODE:
-            left = [pod for pod in cluster.pods() if pod["spec"]["nodeName"] == name]
+            left = [pod for pod in cluster.pods() if pod["spec"].get("nodeName") == name]
         else:
             left = [pod for pod in self._fleet[name].pods() if self._run_of(pod).copy]
         assert not left, f"{name} counts as drained, and has {key_of(left[0])}"

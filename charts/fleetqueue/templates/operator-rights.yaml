@@ -48,6 +48,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
+  # A job is admitted when its pods fit.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
   # What decides a job's size and priority.
   - apiGroups: [""]
     resources: [namespaces, limitranges]
@@ -71,7 +75,7 @@ rules:
   {{- if $settings.drain.nodes }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, update]
+    verbs: [get, update]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

@@ -17,8 +17,8 @@ from fleetqueue.kube.client import Client
 from fleetqueue.kube.clock import SYSTEM_CLOCK, Clock
 from fleetqueue.kube.informer import CONNECTION_GAP, Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.lifecycle import remaining_pods
 from fleetqueue.multikueue.shared_workers import Identity
+from fleetqueue.nodes.model import LIVE_PODS, NodeInfo, PodInfo
 from fleetqueue.scheduler import summary
 from fleetqueue.workload import info
 from fleetqueue.workload.from_job import PodPriorityClass, Priorities
@@ -49,8 +49,9 @@ class LocalCluster:
             lambda i: _RESERVED if i.reservation else None,
         )
         self.jobs = JobCache.local(kinds, self.scope)
-        self.pods = Store(resources.POD, remaining_pods.summarize, lambda pod: pod.workload)
-        """Those that were started on a Workload's quota, indexed by that Workload."""
+        self.nodes = Store(resources.NODE, NodeInfo.of, keeps_objects=False)
+        self.pods = Store(resources.POD, PodInfo.of, lambda pod: pod.workload, keeps_objects=False)
+        """All that have not ended, indexed by the Workload on whose quota they were started."""
         self.clusters = self.queue_config.clusters
         self.secrets = Store(resources.SECRET, _kubeconfig_in)
         self.workload_classes = Store(resources.WORKLOAD_PRIORITY_CLASS, lambda obj: obj["value"])
@@ -68,9 +69,9 @@ class LocalCluster:
         self.fed_by_kopf = [*map(Informer, handled), Informer(self.secrets, namespace=namespace)]
         """The low-volume kinds, whose watches Kopf holds."""
         watched = [store for store in self.queue_config.stores.values() if store not in handled]
-        watched += [self.workloads, self.workload_classes, self.pod_classes]
+        watched += [self.workloads, self.workload_classes, self.pod_classes, self.nodes]
         self.informers = [*map(Informer, watched), *(entry.informer for entry in self.jobs.entries)]
-        self.informers.append(Informer(self.pods, selector=remaining_pods.SELECTOR))
+        self.informers.append(Informer(self.pods, fields=LIVE_PODS))
         self._unlisted: dict[Integration, str] = {}
         for entry in self.jobs.entries:
             entry.informer.on_availability = partial(self._availability_changed, entry)

@@ -18,8 +18,8 @@ from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.controller import Controller, Watch, its_key
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.lifecycle.reconcile import Snapshot, decide
-from fleetqueue.lifecycle.remaining_pods import PodInfo
 from fleetqueue.multikueue import dispatch
+from fleetqueue.nodes.model import PodInfo
 from fleetqueue.scheduler import eligibility
 from fleetqueue.scheduler.plan import Grant, Verdict
 from fleetqueue.workload.model import Workload

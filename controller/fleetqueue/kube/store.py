@@ -33,11 +33,14 @@ class Store(Generic[T]):
         resource: Resource,
         summarize: Callable[[Json], T],
         index: Callable[[T], str | None] = lambda _: None,
+        *,
+        keeps_objects: bool = True,
     ) -> None:
+        """Without `keeps_objects` it has only summaries, and `get` must not be called."""
         self.resource = resource
         self.summaries: dict[str, T] = {}
         self.listeners: list[Listener[T]] = []
-        self._summarize = summarize
+        self._summarize, self._keeps_objects = summarize, keeps_objects
         self._index_of = index
         self._index: dict[str, dict[str, None]] = {}
         self._entries: dict[str, _Entry] = {}
@@ -142,7 +145,8 @@ class Store(Generic[T]):
             self._remove(key)
             return
         # orjson's buffer is larger than its content; the copy is not.
-        self._entries[key] = uid, version, bytes(memoryview(orjson.dumps(obj)))
+        kept = bytes(memoryview(orjson.dumps(obj))) if self._keeps_objects else b""
+        self._entries[key] = uid, version, kept
         old = self.summaries.get(key)
         self.summaries[key] = summary
         self._announce(key, old, summary)

@@ -8,8 +8,9 @@ from fleetqueue.api.conditions import State
 from fleetqueue.api.times import parse_time
 from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle import eviction, remaining_pods
-from fleetqueue.lifecycle.remaining_pods import MARGIN, PodInfo
+from fleetqueue.lifecycle.remaining_pods import MARGIN
 from fleetqueue.multikueue.worker_view import WorkerView
+from fleetqueue.nodes.model import PodInfo
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.workload.model import WAITING_FOR_PODS
 from fleetqueue.workload.status import StatusUpdate

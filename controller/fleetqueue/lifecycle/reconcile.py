@@ -26,6 +26,7 @@ from fleetqueue.integrations import templates
 from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle import ending, eviction, pods_ready, remaining_pods, retention
 from fleetqueue.multikueue import dispatch, worker_lost
+from fleetqueue.nodes.model import PodInfo
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler import registry
 from fleetqueue.scheduler.plan import Grant, Nomination, Verdict, Waiting
@@ -49,7 +50,7 @@ class Snapshot:
     other_jobs: Sequence[Job] = ()
     """Jobs that name this Workload as prebuilt, though it belongs to another."""
     configuration: Configuration = field(default_factory=Configuration)
-    pods: Sequence[remaining_pods.PodInfo] = ()
+    pods: Sequence[PodInfo] = ()
     """Those on this cluster that were started on its quota, and have not ended."""
 
 

@@ -7,55 +7,18 @@ through the copy's status.
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from fleetqueue.api import names
 from fleetqueue.api.actions import Action, Delete, WakeAt
 from fleetqueue.api.conditions import State
-from fleetqueue.api.objects import (
-    Json,
-    annotations_of,
-    dig,
-    join_key,
-    key_of,
-    labels_of,
-    namespace_of,
-    split_key,
-)
+from fleetqueue.api.objects import split_key
 from fleetqueue.api.resources import POD
-from fleetqueue.api.times import parse_time
+from fleetqueue.nodes.model import PodInfo
 from fleetqueue.workload.model import PODS_STUCK, WAITING_FOR_PODS, WorkloadCopy
 from fleetqueue.workload.status import StatusUpdate
 
-SELECTOR = names.POD_SET_LABEL
 # A kubelet that is alive confirms the end of a pod within seconds of its grace period.
 MARGIN = 30.0
 MAX_PODS_NAMED = 3
-
-
-class PodInfo(NamedTuple):
-    key: str
-    uid: str
-    workload: str
-    """The key of the Workload whose quota it uses; empty once it has ended."""
-    pod_set: str
-    node: str
-    killed_at: float | None
-    """The end of its grace period, if it is terminating."""
-
-
-def summarize(pod: Json) -> PodInfo:
-    name = annotations_of(pod).get(names.WORKLOAD_ANNOTATION)
-    ended = dig(pod, "status", "phase") in ("Succeeded", "Failed")
-    deleted = pod["metadata"].get("deletionTimestamp")
-    return PodInfo(
-        key_of(pod),
-        pod["metadata"]["uid"],
-        join_key(namespace_of(pod), name) if name and not ended else "",
-        labels_of(pod).get(names.POD_SET_LABEL, ""),
-        pod["spec"].get("nodeName", ""),
-        parse_time(deleted) if deleted else None,
-    )
 
 
 def report(update: StatusUpdate, pods: Sequence[PodInfo], quiet_until: float = 0) -> list[Action]:

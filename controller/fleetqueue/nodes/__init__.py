@@ -1,0 +1,1 @@
+"""Nodes, the pods on them, and whether further pods fit."""
