@@ -26,9 +26,13 @@ rules:
   - apiGroups: [workload.codeflare.dev]
     resources: [appwrappers]
     verbs: [create, delete, get, list, watch]
+  # Send the headless Service through which a job's pods find each other.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, create, update]
   # Only for AppWrappers, which may hold only what their sender could create. Add other such kinds.
   - apiGroups: [""]
-    resources: [services, configmaps, secrets, persistentvolumeclaims]
+    resources: [configmaps, secrets, persistentvolumeclaims]
     verbs: [create]
   - apiGroups: [apps]
     resources: [deployments, statefulsets]

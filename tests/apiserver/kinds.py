@@ -41,7 +41,7 @@ ALL = (
     Kind(resources.PRIORITY_CLASS, namespaced=False),
     Kind(resources.RUNTIME_CLASS, namespaced=False),
     *map(Kind, (resources.CONFIG_MAP, resources.SECRET, resources.EVENT)),
-    *map(Kind, (resources.LEASE, resources.LIMIT_RANGE)),
+    *map(Kind, (resources.LEASE, resources.LIMIT_RANGE, resources.SERVICE)),
     *map(Kind.defined_by, crds.definitions()),
 )
 

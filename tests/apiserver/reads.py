@@ -58,7 +58,10 @@ class Watch:
         )
         self._is_open = True
         storage.watchers[resource].append(self._changed)
-        if (version := int(params["resourceVersion"])) < storage.compacted:
+        if "resourceVersion" not in params:
+            for obj in page(storage, resource, selects, {})["items"]:
+                self._events.put_nowait({"type": "ADDED", "object": obj})
+        elif (version := int(params["resourceVersion"])) < storage.compacted:
             self.expire()
         else:
             for change in _since(storage, resource, version):

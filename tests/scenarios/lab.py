@@ -1,5 +1,6 @@
 """The simulation's fleet, with handles on jobs for tests that follow a few of them closely."""
 
+import json
 from collections import defaultdict
 
 from fleetqueue.api import conditions, names
@@ -75,6 +76,13 @@ class Lab(Fleet):
         job = self.add(name, annotations=preferring(worker) | (annotations or {}), **options)
         assert job.runs_on == [worker]
         return job
+
+    def runs(self, on="hub"):
+        """What the fleet view shows, by the job's name."""
+        feed = self[on].operator.feed
+        self.time.run(feed.look())
+        shown = (json.loads(item.raw) for item in feed.runs.items.values())
+        return {run["spec"]["job"]["name"]: run for run in shown}
 
     def set_gpus(self, worker, gpus):
         merge(self[worker], CLUSTER_QUEUE, "gpus", resourceGroups=manifests.resource_groups(gpus))

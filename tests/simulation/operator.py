@@ -14,6 +14,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import leader
 from fleetqueue.kube.client import Client, KubeError, Settings
 from fleetqueue.kube.lease import LeadershipLost
+from fleetqueue.visibility.server.feed import Feed
 from fleetqueue.webhooks import registration
 from fleetqueue.webhooks.handlers import Admission
 from tests.apiserver.errors import Refused
@@ -29,7 +30,7 @@ class Operator:
         self.metrics = CollectorRegistry()
         self._cluster, self._identity = cluster, identity
         self._connections = []
-        self.is_ready = False
+        self.is_ready, self.feed = False, None
         kinds = startup.enabled_kinds(cluster.configuration)
         client = self._client(cluster.name, "")
         self._local = LocalCluster(
@@ -73,7 +74,10 @@ class Operator:
         return job
 
     async def _lead(self):
-        await leader.lead(self._local, connect=self._connect, registry=self.metrics)
+        await leader.lead(self._local, [self._view], connect=self._connect, registry=self.metrics)
+
+    async def _view(self, workers):
+        self.feed = Feed(self._local, workers)
 
     def _connect(self, endpoint, name):
         return self._client(endpoint.server.removeprefix("https://"), name)

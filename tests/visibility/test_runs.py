@@ -1,8 +1,12 @@
 from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER
-from fleetqueue.visibility import columns, pods, runs, workers
+from fleetqueue.integrations.pods import Pods
+from fleetqueue.visibility import columns, pods, runs, unqueued, workers
+from fleetqueue.workload.from_job import Priorities
 from tests.builders import FLEET_CHECK, GPU, RUNNING, a_job, a_workload
+from tests.integrations.stored import Stored
+from tests.integrations.test_pods import a_group_pod
 from tests.table import table
 
 WORKLOAD = a_workload()
@@ -139,3 +143,15 @@ def test_when_index_0_is_not_running(phase, can_wait, chosen):
 def test_a_run_has_an_owner_so_that_no_gitops_tool_takes_it_for_its_own(workload, kind):
     [owner] = runs.describe(workload.build(), None)["metadata"]["ownerReferences"]
     assert (owner["kind"], owner.keys()) == (kind, {"apiVersion", "kind", "name", "uid"})
+
+
+def test_an_incomplete_pod_group_has_a_pending_run_that_names_the_group():
+    job = Stored(Pods(), map(a_group_pod, "ab")).job()
+    run = unqueued.describe(job, Priorities(), "gpus")
+    assert (run["status"]["state"], runs.job_name(run)) == ("Pending", "gang")
+    assert "not complete" in run["status"]["reason"]
+
+
+def test_a_job_that_is_about_to_get_its_workload_has_no_run_yet():
+    job = Stored(Pods(), map(a_group_pod, "abc")).job()
+    assert unqueued.describe(job, Priorities(), "gpus") is None

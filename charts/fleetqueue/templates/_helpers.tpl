@@ -41,7 +41,7 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/fleetqueue
 {{- define "fleetqueue.config" -}}
 {{- $given := deepCopy (.Values.config | default dict) }}
 {{- include "fleetqueue.dropEmptyKeys" $given }}
-{{- $defaults := dict "logFormat" "JSON" "view" (dict "enabled" true) "drain" (dict "nodes" false) "placement" dict }}
+{{- $defaults := dict "logFormat" "JSON" "view" (dict "enabled" true) "drain" (dict "nodes" false) "placement" (dict "copyServices" true) }}
 {{- $config := mergeOverwrite (dict "fleetqueue" $defaults) $given }}
 {{- if ne (dig "namespace" .Release.Namespace $config) .Release.Namespace }}
 {{- fail "config.namespace differs from the release's namespace; remove it, and use --namespace" }}

@@ -85,6 +85,11 @@ rules:
     resources: [configmaps]
     verbs: [get]
   {{- end }}
+  {{- if $settings.placement.copyServices }}
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
+  {{- end }}
   {{- if $settings.placement.copySecrets }}
   - apiGroups: [""]
     resources: [secrets]

@@ -72,6 +72,7 @@ def placement_rules(placement: Placement) -> list[Json]:
         (placement.create_namespaces, rule(KUEUE_GROUP, "localqueues", "create")),
         (placement.copy_config_maps, rule("", "configmaps", copy)),
         (placement.copy_secrets, rule("", "secrets", copy)),
+        (placement.copy_services, rule("", "services", copy)),
     )
     return [wider for asked_for, wider in optional if asked_for]
 

@@ -31,6 +31,7 @@ from fleetqueue.kube.informer import CONNECTION_GAP, RECHECK_MISSING_SECONDS
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.transport import unreachable
 from fleetqueue.multikueue import finished_record, shared_workers
+from fleetqueue.multikueue.dependencies import Dependency
 from fleetqueue.multikueue.worker_view import WorkerBackoff, WorkerView, next_backoff
 
 log = logging.getLogger(__name__)
@@ -74,6 +75,8 @@ class Worker(RemoteCache):
         self.refused_jobs: dict[str, str] = {}
         """Why it would not create the job of each Workload, until a dry run has succeeded."""
         self.refusals = Signal[[str]]()
+        self.missing_dependencies: dict[str, dict[Dependency, str]] = {}
+        """What the starting job of each Workload lacks there, with the message for its user."""
         self.in_doubt: dict[str, Job] = {}
         """Jobs whose creation has not been answered, by the key of their Workload."""
         self.lost_results: dict[str, tuple[str, Outcome]] = {}

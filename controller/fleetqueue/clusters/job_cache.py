@@ -156,6 +156,9 @@ class JobCache:
         entry = self.entry_for(job.obj)
         return entry.store.summaries.get(key_of(job.obj)) if entry else None
 
+    def has(self, workload_key: str) -> bool:
+        return bool(self._entries_with(workload_key))
+
     def workload_keys(self) -> set[str]:
         return {key for entry in self.entries for key in entry.store.summaries.values() if key}
 

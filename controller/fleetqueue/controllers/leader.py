@@ -19,6 +19,7 @@ from fleetqueue.controllers.multikueue import outage_clock
 from fleetqueue.controllers.multikueue.fence import FenceController, FenceLeaseController
 from fleetqueue.controllers.multikueue.finished_record import FinishedRecordController
 from fleetqueue.controllers.multikueue.lease_renewal import LeaseRenewalController
+from fleetqueue.controllers.multikueue.remote_dependencies import DependencyController
 from fleetqueue.controllers.multikueue.sync import SyncController
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.controllers.workload import WorkloadController
@@ -60,6 +61,7 @@ async def lead(
     workers, counters = Workers(local, connect), Counters(registry)
     workers.per_worker += [
         lambda worker: SyncController(local, workers, worker).run(),
+        lambda worker: DependencyController(local, workers, worker).run(),
         lambda worker: LeaseRenewalController(workers, worker).run(),
         lambda worker: FinishedRecordController(local, worker).run(),
         partial(outage_clock.keep_count, local),

@@ -120,6 +120,8 @@ class Placement(Section):
     """Copy the ConfigMaps that a job names to its worker."""
     copy_secrets: bool = False
     """Copy the Secrets that a job names to its worker."""
+    copy_services: bool = True
+    """Copy the headless Service that a job's pods name as their `subdomain` to its worker."""
     keep_finished_for: Duration = 0
     """How long a finished job, with its pods and their logs, stays on its worker."""
 

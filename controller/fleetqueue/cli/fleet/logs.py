@@ -124,11 +124,15 @@ async def follow(session: Session, job: str, options: dict[str, str]) -> None:
 
 async def _when_placed(session: Session, known: Json) -> Json:
     said = ""
-    async for run in session.states(RUN, key_of(known)):
-        if run["status"]["state"] not in _WITHOUT_PODS:
-            return run
-        if said != why.progress(run):
-            printing.note(said := why.progress(run))
+    found: Json | None = known
+    while found and found["spec"].get("job") == known["spec"].get("job"):
+        async for run in session.states(RUN, key_of(known)):
+            if run["status"]["state"] not in _WITHOUT_PODS:
+                return run
+            if said != why.progress(run):
+                printing.note(said := why.progress(run))
+        await asyncio.sleep(RETRY_SECONDS)  # a job's Run is replaced when it gets its Workload
+        found = await session.client.get(RUN, key_of(known))
     raise Failure(f'"{runs.job_name(known)}" was deleted')
 
 

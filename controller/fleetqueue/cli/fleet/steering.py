@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import click
 
 from fleetqueue.api.objects import Json, dig, join_key, key_of, namespace_of
-from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.api.resources import POD, WORKLOAD
 from fleetqueue.api.view import FINAL_STATES, RUN
 from fleetqueue.cli.fleet import printing
 from fleetqueue.cli.fleet.session import Failure, Session
 from fleetqueue.integrations import registry
+from fleetqueue.integrations.interface import PodGroups
 from fleetqueue.kube.client import ApiError
 from fleetqueue.visibility import runs
 from fleetqueue.visibility.columns import printable
@@ -19,7 +20,12 @@ from fleetqueue.workload.model import GROUP_UID
 async def set_active(
     session: Session, names: Sequence[str], selector: str, *, active: bool
 ) -> None:
-    for run in await _chosen(session, names, selector):
+    chosen = await _chosen(session, names, selector)
+    for run in chosen:
+        if await session.client.get(WORKLOAD, key_of(run)) is None:
+            cause = run["status"].get("reason", "it has no Workload")
+            raise Failure(f'"{runs.job_name(run)}" is not in its queue yet: {cause}')
+    for run in chosen:
         # The UID cannot change, so naming it keeps the patch from a newer namesake.
         patch = {"metadata": {"uid": run["metadata"]["uid"]}, "spec": {"active": active}}
         await session.client.request(
@@ -51,7 +57,7 @@ async def _deletable(session: Session, run: Json) -> list[tuple[str, str]]:
     parts = [job]
     if job["uid"] == GROUP_UID:
         workload = await session.client.get(WORKLOAD, key_of(run))
-        parts = dig(workload, "metadata", "ownerReferences") or []
+        parts = dig(workload, "metadata", "ownerReferences") or await _pods_in_group(session, run)
     for resource in (kind.resource for kind in registry.ALL if kind.resource.describes(job)):
         return [
             (resource.path(join_key(namespace_of(run), part["name"])), part["uid"])
@@ -59,6 +65,14 @@ async def _deletable(session: Session, run: Json) -> list[tuple[str, str]]:
             if resource.describes(part)
         ]
     raise Failure(f'{job["kind"]} "{job["name"]}" is of an unknown kind; delete it with kubectl')
+
+
+async def _pods_in_group(session: Session, run: Json) -> list[Json]:
+    """For a group that has no Workload yet to name its pods."""
+    [kind] = (kind for kind in registry.ALL if isinstance(kind, PodGroups))
+    pods = await session.items(POD, namespace_of(run), labelSelector=kind.selector)
+    typed = {"apiVersion": POD.api_version, "kind": POD.kind}
+    return [typed | p["metadata"] for p in pods if kind.group_of(p) == run["metadata"]["name"]]
 
 
 async def _chosen(session: Session, names: Sequence[str], selector: str) -> list[Json]:

@@ -9,16 +9,18 @@ from dataclasses import dataclass
 import click
 
 from fleetqueue.api import names, quantity
+from fleetqueue.api.conditions import EVICTED
 from fleetqueue.api.documents import BadDocument, read_all
 from fleetqueue.api.objects import Json, dig, key_of, labels_of, namespace_of
-from fleetqueue.api.resources import LOCAL_QUEUE, WORKLOAD_PRIORITY_CLASS
+from fleetqueue.api.resources import LOCAL_QUEUE, WORKLOAD, WORKLOAD_PRIORITY_CLASS
 from fleetqueue.api.view import FINAL_STATES, RUN
 from fleetqueue.cli.fleet import printing, why
-from fleetqueue.cli.fleet.session import Failure, Session, checked_name
+from fleetqueue.cli.fleet.session import RETRY_SECONDS, Failure, Session, checked_name
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.batch import BatchJob
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError, KubeError
+from fleetqueue.workload.model import Workload
 
 GPU = "nvidia.com/gpu"
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -176,12 +178,33 @@ def report(jobs: Sequence[Job], output: str | None, *, dry_run: bool) -> None:
 async def wait(session: Session, jobs: Sequence[Job]) -> None:
     narrators = [asyncio.create_task(_narrate(session, job)) for job in jobs]
     try:
-        failures = await asyncio.gather(*(_failure_of(session, job) for job in jobs))
+        failures = await asyncio.gather(*(_end_of(session, job) for job in jobs))
     finally:
         for narrator in narrators:
             narrator.cancel()
     if any(failures):
         raise Failure("; ".join(filter(None, failures)))
+
+
+async def _end_of(session: Session, job: Job) -> str | None:
+    ends = [asyncio.create_task(end(session, job)) for end in (_failure_of, _deactivation_of)]
+    try:
+        return await next(asyncio.as_completed(ends))
+    finally:
+        for end in ends:
+            end.cancel()
+
+
+async def _deactivation_of(session: Session, job: Job) -> str:
+    """Wait for a limit or a check to stop the job for good. It then never has a result."""
+    while True:
+        with suppress(ApiError):  # not everyone may read Workloads
+            async for obj in session.states(WORKLOAD, job.workload_key):
+                workload = Workload(obj)
+                cause = workload.true_state(EVICTED)
+                if cause and cause.reason.startswith("DeactivatedDueTo") and not workload.is_active:
+                    return f"{_title(job)} was stopped: {cause.message}"
+        await asyncio.sleep(RETRY_SECONDS)
 
 
 async def _failure_of(session: Session, job: Job) -> str | None:

@@ -35,7 +35,7 @@ class RemoteWriter:
         self._worker.unsent.pop(key, None)  # before any wait, in which the worker may be lost
         try:
             if copy and entry:
-                await remote_dependencies.send(self._local, self._worker, copy)
+                await remote_dependencies.send(self._local, self._worker, key, copy)
             for write in self._worker.jobs.writes(action):
                 obj = late_writes.tied_to(copy, write.obj) if copy and entry else write.obj
                 if entry:

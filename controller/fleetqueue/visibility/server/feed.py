@@ -13,12 +13,12 @@ import orjson
 
 from fleetqueue.api import conditions
 from fleetqueue.api.models.queues import LocalQueueSpec
-from fleetqueue.api.objects import Json, put
+from fleetqueue.api.objects import Json, is_deleting, join_key, namespace_of, put
 from fleetqueue.api.view import RUN, WORKER
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.kube.log_fields import about
-from fleetqueue.visibility import positions, runs, workers
+from fleetqueue.visibility import positions, runs, unqueued, workers
 from fleetqueue.visibility.watch_cache.cache import WatchCache
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Feed:
         self.workers = WatchCache(WORKER, workers.FIELDS)
         self.fleet = fleet
         self._local = local
-        self._stale = set(local.workloads.summaries)
+        self._stale = {*local.workloads.summaries, *local.jobs.workload_keys()}
         self._positions: dict[str, int] = {}
         self._shown_positions: dict[str, int] = {}
         self._placed: Counter[str | None] = Counter()
@@ -47,6 +47,9 @@ class Feed:
         local.clusters.listeners.append(self._worker_changed)
         local.queue_config.local_queues.listeners.append(self._queue_changed)
         local.queue_config.listeners.append(lambda: self._touch([]))
+        fleet.remote_changes.listeners.append(lambda key: self._touch([key]))
+        for store in (local.workload_classes, local.pod_classes):
+            store.listeners.append(self._class_changed)
         for entry in local.jobs.entries:
             entry.store.listeners.append(lambda _, *keys: self._touch(filter(None, keys)))
 
@@ -107,7 +110,7 @@ class Feed:
             self._shown_positions[key] = position
         if key in self._stale or key not in self.runs.items:
             self._stale.discard(key)
-            run = self._describe(key, position)
+            run = self._describe(key, position) or self._describe_unqueued(key)
         else:
             run = orjson.loads(self.runs.items[key].raw)
             put(run["status"], "position", position)
@@ -124,7 +127,7 @@ class Feed:
         lq = local.queue_config.local_queues.summaries.get(info.local_queue)
         cluster = local.clusters.get(info.winner or "") or {}
         try:
-            return runs.describe(
+            run = runs.describe(
                 workload,
                 runs.job_of(workload, local.jobs.of(key, workload, local.queue_config.current)),
                 feeds=lq.cluster_queue if lq else None,
@@ -139,6 +142,25 @@ class Feed:
                 extra=about("Workload", key),
             )
             return None
+        worker = self.fleet.by_name.get(info.winner or "")
+        if worker and any((missing := worker.missing_dependencies.get(key, {})).values()):
+            causes = (*missing.values(), run["status"].get("reason"))
+            run["status"]["reason"] = ". ".join(filter(None, causes))
+        return run
+
+    def _describe_unqueued(self, key: str) -> Json | None:
+        local, config = self._local, self._local.queue_config.current
+        job = (
+            None
+            if key in local.workloads.summaries
+            else next(local.jobs.of(key, None, config), None)
+        )
+        if job is None or is_deleting(job.obj) or local.jobs.parent_of(job.obj):
+            return None
+        if not local.scope.includes(job, local.namespace_labels(job) or {}):
+            return None
+        queue = config.local_queues.get(join_key(namespace_of(job.obj), job.queue_name))
+        return unqueued.describe(job, local.priorities, queue.cluster_queue if queue else None)
 
     def _publish_workers(self) -> None:
         for name in self.workers.items.keys() | self._local.clusters.summaries.keys():
@@ -152,10 +174,14 @@ class Feed:
     def _touch(self, keys: Iterable[str]) -> None:
         self._recount = True
         for key in keys:
-            if key in self._local.workloads.summaries or key in self.runs.items:
+            known = key in self._local.workloads.summaries or key in self.runs.items
+            if known or self._local.jobs.has(key):
                 self._stale.add(key)
             else:
                 self._stale.discard(key)
+
+    def _class_changed(self, *_: object) -> None:
+        self._touch(self._local.jobs.workload_keys() - self._local.workloads.summaries.keys())
 
     def _worker_changed(self, name: str, *_: object) -> None:
         self._touch(k for k, info in self._local.workloads.summaries.items() if info.winner == name)

@@ -20,7 +20,9 @@ MAX_NAMED = 10
 
 async def answer(request: web.Request, local: LocalCluster, fleet: Workers) -> web.StreamResponse:
     name = request.match_info["name"]
-    workload = local.workload(join_key(request.match_info["namespace"], name))
+    workload = local.workload(key := join_key(request.match_info["namespace"], name))
+    if workload is None and local.jobs.has(key):
+        raise StatusError(400, "The job has no pod yet", view.NO_LOG_YET)
     if workload is None:
         raise not_found(view.RUN, name)
     cluster = workload.winner or ""
