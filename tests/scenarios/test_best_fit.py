@@ -35,8 +35,8 @@ def test_a_job_waits_without_quota_says_why_and_runs_when_the_fleet_changes():
         fleet.settle()
         job = fleet.add("train", gpus=8)
         assert job.why == (
-            f"0/3 workers fit: east needs 8 {GPU}, 2 free; "
-            f"west needs 8 {GPU}, has 4 in all; "
+            f"0/3 workers fit: east needs 8 {GPU} in flavor a100, 2 free; "
+            f"west needs 8 {GPU} in flavor a100, has 4 in all; "
             'lab cannot use LocalQueue "team": LocalQueue is stopped'
         )
         assert (job.holds("QuotaReserved"), job.places) == (False, [])
@@ -90,6 +90,7 @@ def test_a_job_with_a_flavors_selector_is_evicted_moves_and_completes():
         assert (job.holds("QuotaReserved"), job.places) == (False, [])
         fleet.set_gpus("east", 0)
         fleet.set_gpus("west", 8)
+        fleet.settle()
         job.set_active(True)
         assert job.job("west")["spec"]["template"]["spec"]["nodeSelector"] == selector
         job.complete("west")

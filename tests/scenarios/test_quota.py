@@ -50,6 +50,7 @@ def test_a_cohort_keeps_what_it_does_not_lend_until_it_is_edited(one):
 def test_a_cycle_of_cohorts_is_named_and_stops_their_queues_until_it_is_mended(one):
     one.east.create(*(COHORT.new(name, spec={"parentName": to}) for name, to in ("ab", "ba")))
     one.queue(cohortName="a")
+    one.settle()
     job = one.add("train")
     assert active(one.east, COHORT, "a").reason == "CohortCycle"
     assert "a -> b -> a form a cycle" in job.why

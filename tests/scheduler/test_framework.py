@@ -63,8 +63,8 @@ class Machines:
     def __init__(self, **gpus):
         self.free = Counter({(flavor, GPU): count for flavor, count in gpus.items()})
 
-    def fits(self, request, usage):
-        return all(units <= self.free[fr] for fr, units in usage.items())
+    def fits(self, request, choice):
+        return all(units <= self.free[fr] for fr, units in choice.usage.items())
 
     def assume(self, key, queue, usage):
         self.free.subtract(usage)

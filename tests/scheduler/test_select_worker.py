@@ -47,8 +47,9 @@ def test_the_reason_names_each_worker_and_its_cause():
     world.worker("west", queue_config=queue_config({"q": queue(8)}, namespaces={}))
     world.worker("lab", draining=True)
     assert world.submit("a", 8).why("a") == (
-        f"0/4 workers fit: east needs 8 {GPU}, 2 free; "
-        f'west has no namespace "ml"; lab is draining; old needs 8 {GPU}, has 4 in all'
+        f"0/4 workers fit: east needs 8 {GPU} in flavor a100, 2 free; "
+        f'west has no namespace "ml"; lab is draining; '
+        f"old needs 8 {GPU} in flavor a100, has 4 in all"
     )
 
 
@@ -83,8 +84,8 @@ def test_the_reason_for_a_large_fleet_is_summarised():
     world = fleet(**{f"w{n}": 4 for n in range(100)})
     world.worker("w7", draining=True)
     assert world.submit("a", 8).why("a") == (
-        f"0/100 workers fit: each of w0, w1, w2 and 96 more needs 8 {GPU}, has 4 in all; "
-        "w7 is draining"
+        f"0/100 workers fit: each of w0, w1, w2 and 96 more needs 8 {GPU} in flavor a100, "
+        "has 4 in all; w7 is draining"
     )
 
 
@@ -222,7 +223,7 @@ def test_no_worker_is_chosen_or_disturbed_until_the_other_checks_have_passed():
     )
     assert world.sent_to("a") == []
     assert world.checks_pass("a").verdict("a") == Nomination(
-        (), f"0/1 workers fit: east needs 8 {GPU}, 0 free"
+        (), f"0/1 workers fit: east needs 8 {GPU} in flavor a100, 0 free"
     )
     assert world.finish("x").sent_to("a") == ["east"]
 

@@ -191,7 +191,11 @@ class World:
         if isinstance(verdict, Grant):
             assignment = verdict.assignment
             reservation = QuotaReservation(
-                assignment.admission["clusterQueue"], assignment.usage, not self.remote, self.now
+                assignment.queue,
+                assignment.usage,
+                not self.remote,
+                self.now,
+                admission=assignment.admission,
             )
             info = replace(
                 info, waiting=False, reservation=replace(reservation, unready_checks=unready)

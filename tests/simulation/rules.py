@@ -4,16 +4,26 @@ from functools import partial
 from typing import NamedTuple
 
 from fleetqueue.api import conditions, names
-from fleetqueue.api.objects import annotations_of, controller_of, is_deleting, key_of, labels_of
+from fleetqueue.api.objects import (
+    annotations_of,
+    controller_of,
+    dig,
+    is_deleting,
+    key_of,
+    labels_of,
+    namespace_of,
+)
 from fleetqueue.api.resources import (
     CLUSTER_QUEUE,
     DRAIN_POOL,
     MULTIKUEUE_CLUSTER,
     NODE,
     POD,
+    RESOURCE_FLAVOR,
     WORKLOAD,
 )
 from tests.apiserver.kinds import JOB
+from tests.simulation.manifests import GPU
 from tests.simulation.objects import (
     drain_state,
     gpus_of,
@@ -69,7 +79,7 @@ class Rules:
                 self._the_winner_is_recorded_first,
                 self._no_orphan_is_stopped_unasked,
             ),
-            POD: (self._a_job_runs_once,),
+            POD: (self._a_job_runs_once, self._the_charged_flavor_runs),
             WORKLOAD: (
                 self._only_ours_is_written,
                 self._no_quota_is_exceeded,
@@ -86,7 +96,7 @@ class Rules:
 
     def _a_job_runs_once(self, cluster, change):
         """In one place and never after its end, but for what docs/guarantees.md allows."""
-        if change.old:
+        if change.old or not controller_of(change.new):
             return
         run, job = self._run_of(change.new), controller_of(change.new)["name"]
         for worker in self._fleet.workers:
@@ -99,6 +109,26 @@ class Rules:
         runs = {self._run_of(pod) for pod in pods}
         same = [r for r in runs if r.submission == run.submission and not self._may_overlap(r)]
         assert len(same) <= 1, f"{job} runs in two places: {sorted(r.cluster for r in same)}"
+
+    def _the_charged_flavor_runs(self, cluster, change):
+        """Checked as a pod is bound. A flavor that no worker has stands for all."""
+        pod, manager = change.new, self._fleet.manager
+        node = dig(pod, "spec", "nodeName")
+        if not (node and controller_of(pod)) or dig(change.old, "spec", "nodeName"):
+            return
+        name = annotations_of(pod).get(names.WORKLOAD_ANNOTATION)
+        copy = cluster.get(WORKLOAD, f"{namespace_of(pod)}/{name}")
+        if not (copy and is_ours(copy) and holds_quota(copy)):
+            return
+        attempt = annotations_of(copy).get(names.ATTEMPT_ANNOTATION)
+        there = _flavor_of(copy)
+        selector = dig(cluster.get(RESOURCE_FLAVOR, there), "spec", "nodeLabels") or {}
+        if dig(host := cluster.get(NODE, node), "status", "allocatable"):  # else it takes any pod
+            assert selector.items() <= labels_of(host).items(), f"{name} is on node {node}"
+        offered = {flavor for worker in self._fleet.workers for flavor in _flavors_in(worker)}
+        for workload in filter(holds_quota, manager.list(WORKLOAD)):
+            if reservation_of(workload) == attempt and _flavor_of(workload) in offered:
+                assert _flavor_of(workload) == there, f"{name} runs in flavor {there}"
 
     def _may_overlap(self, run):
         timed_out = run.copy in self._timed_out
@@ -204,6 +234,16 @@ class Rules:
 
     def _run_of(self, pod):
         return self._runs[controller_of(pod)["uid"]]
+
+
+def _flavor_of(workload):
+    [assignment] = workload["status"]["admission"]["podSetAssignments"]
+    return (assignment.get("flavors") or {}).get(GPU, "")
+
+
+def _flavors_in(cluster):
+    groups = (g for queue in cluster.list(CLUSTER_QUEUE) for g in queue["spec"]["resourceGroups"])
+    return {flavor["name"] for group in groups for flavor in group["flavors"]}
 
 
 def quota_of(cluster):

@@ -35,6 +35,14 @@ rules:
   - apiGroups: [fleetqueue.io]
     resources: [drainpools/status]
     verbs: [update, patch]
+  # What a worker tells its managers of its nodes. The webhook configuration is its owner.
+  - apiGroups: [fleetqueue.io]
+    resources: [nodesummaries]
+    verbs: [list, watch, create, update]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [fleetqueue]
+    verbs: [get]
   {{- range include "fleetqueue.jobKinds" . | fromYamlArray }}
   - apiGroups: [{{ .group | quote }}]
     resources: [{{ .plural }}]

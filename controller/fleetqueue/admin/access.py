@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fleetqueue.api.config import Configuration, Placement
 from fleetqueue.api.names import KUEUE_GROUP
 from fleetqueue.api.objects import Json, Resource, split_key
-from fleetqueue.api.resources import SERVICE_ACCOUNT
+from fleetqueue.api.resources import NODE_SUMMARY, SERVICE_ACCOUNT
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.appwrapper import AppWrapper
 from fleetqueue.multikueue import worker_lost
@@ -54,6 +54,7 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         *(rule(job.group, job.plural, f"create delete {_READ}") for job in jobs),
         rule(KUEUE_GROUP, "clusterqueues localqueues resourceflavors admissionchecks", _READ),
         rule(KUEUE_GROUP, "cohorts", _READ),
+        rule(NODE_SUMMARY.group, NODE_SUMMARY.plural, _READ),
         rule("", "namespaces limitranges", _READ),
         rule("", "pods", "get list"),
         rule("", "pods/log", "get"),

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from fleetqueue.api import resources, versions
-from fleetqueue.api.models import cohort, drain, flavors, multikueue, queues, workload
+from fleetqueue.api.models import cohort, drain, flavors, multikueue, nodes, queues, workload
 from fleetqueue.api.models.common import Model
 from fleetqueue.api.objects import Json, Resource, clone, put
 from fleetqueue.api.versions import conversion
@@ -141,6 +141,12 @@ OWN_KINDS = (
             _column("Grace", ".spec.gracePeriod", wide=True),
             *(_ACTIVE, _MESSAGE),
         ],
+    ),
+    Kind(
+        resources.NODE_SUMMARY,
+        nodes.NodeSummary,
+        ["nsum"],
+        [_column("Fixed Flavors", ".fixedFlavors")],
     ),
 )
 

@@ -52,6 +52,10 @@ SELECTOR_ANNOTATIONS = (CLUSTERS_ANNOTATION, PREFER_CLUSTERS_ANNOTATION, AVOID_A
 # On a MultiKueueCluster: a label that every one is taken to have, and points added to its score.
 NAME_LABEL = "fleetqueue.io/name"
 WEIGHT_ANNOTATION = "fleetqueue.io/weight"
+# The manager's record of a worker's flavors. On a copy: the flavors that it must get.
+FLAVORS_ANNOTATION = "fleetqueue.io/flavors"
+# On a ResourceFlavor: Fixed or Autoscaled.
+NODES_ANNOTATION = "fleetqueue.io/nodes"
 
 # On a job or a ClusterQueue, and from there on the Workload: Requeue, Fence or Wait.
 ON_WORKER_LOST_ANNOTATION = "fleetqueue.io/on-worker-lost"

@@ -16,6 +16,7 @@ MULTIKUEUE_CLUSTER = Resource(_KUEUE, "MultiKueueCluster", "multikueueclusters")
 MULTIKUEUE_CONFIG = Resource(_KUEUE, "MultiKueueConfig", "multikueueconfigs")
 
 DRAIN_POOL = Resource("fleetqueue.io/v1alpha1", "DrainPool", "drainpools")
+NODE_SUMMARY = Resource("fleetqueue.io/v1alpha1", "NodeSummary", "nodesummaries")
 
 CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
 EVENT = Resource("v1", "Event", "events")

@@ -1,18 +1,28 @@
 """The caches that managers and workers have in common."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from fleetqueue.api import resources
+from fleetqueue.api import names, resources
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import MultiKueueConfigSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
-from fleetqueue.api.objects import Json, dig, labels_of
+from fleetqueue.api.objects import Json, annotations_of, dig, labels_of
 from fleetqueue.kube.store import Store
 from fleetqueue.queues.config import Check, Cohort, MultiKueueCluster, Queue, QueueConfig
 from fleetqueue.workload import requests
 from fleetqueue.workload.limit_ranges import LimitRange
+
+
+class _Flavor(NamedTuple):
+    spec: ResourceFlavorSpec
+    nodes: str
+
+    @classmethod
+    def of(cls, obj: Json) -> "_Flavor":
+        spec = ResourceFlavorSpec.model_validate(obj.get("spec", {}))
+        return cls(spec, annotations_of(obj).get(names.NODES_ANNOTATION, ""))
 
 
 class QueueConfigCache:
@@ -25,10 +35,7 @@ class QueueConfigCache:
         self.local_queues = Store(
             resources.LOCAL_QUEUE, lambda obj: LocalQueueSpec.model_validate(obj["spec"])
         )
-        self.flavors = Store(
-            resources.RESOURCE_FLAVOR,
-            lambda obj: ResourceFlavorSpec.model_validate(obj.get("spec", {})),
-        )
+        self.flavors = Store(resources.RESOURCE_FLAVOR, _Flavor.of)
         self.checks = Store(resources.ADMISSION_CHECK, Check.of)
         self.multikueue_configs = Store(
             resources.MULTIKUEUE_CONFIG,
@@ -52,6 +59,9 @@ class QueueConfigCache:
     def current(self) -> QueueConfig:
         if self._queue_config is None:
             fields: Json = {name: dict(store.summaries) for name, store in self.stores.items()}
+            flavors = self.flavors.summaries.items()
+            fields["flavors"] = {name: flavor.spec for name, flavor in flavors}
+            fields["node_pools"] = {name: flavor.nodes for name, flavor in flavors if flavor.nodes}
             self._queue_config = QueueConfig(**fields, settings=self._settings)
         return self._queue_config
 

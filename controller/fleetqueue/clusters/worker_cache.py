@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fleetqueue.api import names
+from fleetqueue.api.models.nodes import NodeSummary
 from fleetqueue.api.objects import Json, annotations_of, dig, join_key, labels_of
-from fleetqueue.api.resources import LEASE, WORKLOAD
+from fleetqueue.api.resources import LEASE, NODE_SUMMARY, WORKLOAD
 from fleetqueue.api.times import parse_time
 from fleetqueue.clusters.job_cache import JobCache
 from fleetqueue.clusters.queue_cache import QueueConfigCache
@@ -19,6 +20,7 @@ from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.multikueue import shared_workers, worker_lost
 from fleetqueue.multikueue.shared_workers import Identity, Sightings
+from fleetqueue.nodes.summary import NAME as NODE_SUMMARY_NAME
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler import summary
 from fleetqueue.workload.info import FlavorResource, WorkloadInfo
@@ -64,13 +66,19 @@ class RemoteCache:
         self.queue_config = QueueConfigCache()
         self.fence_key = join_key(namespace, worker_lost.lease_name(origin))
         self.fence = Store(LEASE, _summarize_lease)
+        self.node_summaries = Store(NODE_SUMMARY, NodeSummary.model_validate, keeps_objects=False)
         named = f"metadata.name={worker_lost.lease_name(origin)}"
         self.optional = {
             # These only guide placement: the worker has the last word on what it admits.
             name: Informer(store, missing_on=_UNAVAILABLE, patient=True)
             for name, store in self.queue_config.stores.items()
             if name not in ("multikueue_configs", "clusters")
-        } | {"fence": Informer(self.fence, fields=named, missing_on=_UNAVAILABLE)}
+        } | {
+            "fence": Informer(self.fence, fields=named, missing_on=_UNAVAILABLE),
+            "nodes": Informer(
+                self.node_summaries, missing_on=_UNAVAILABLE, poll_missing=False, patient=True
+            ),
+        }
         self.informers = [
             Informer(self.workloads),
             *self.optional.values(),
@@ -93,6 +101,10 @@ class RemoteCache:
         if unread & {"cluster_queues", "local_queues", "flavors"}:
             return None
         return replace(self.queue_config.current, unread=frozenset(unread))
+
+    @property
+    def node_summary(self) -> NodeSummary | None:
+        return self.node_summaries.summaries.get(NODE_SUMMARY_NAME)
 
     @property
     def can_fence(self) -> bool:

@@ -47,6 +47,8 @@ class Workers(Controller):
         self.jobs = Signal[[Worker, str | None, str | None]]()
         """With the keys of the job's Workload there, before and after."""
         self.queue_configs = Signal[[Worker]]()
+        self.queue_configs.listeners.append(lambda worker: self._outdate(worker.name))
+        self.node_summaries = Signal[[Worker]]()
         self.backoffs = Signal[[Worker, str]]()
         self.refusals = Signal[[Worker, str]]()
         self.remote_changes = Signal[[str]]()
@@ -107,11 +109,14 @@ class Workers(Controller):
         spec, worker = self._local.clusters.summaries.get(name), self.by_name.get(name)
         if spec is None:
             return WorkerStatus(connected=False)
+        recorded = None if spec.flavors is None else dict.fromkeys(spec.flavors)
         if worker is None or worker.state is None:
-            return WorkerStatus(spec, connected=None)
+            return WorkerStatus(spec, connected=None, flavors=recorded)
+        queues = worker.queues if worker.synced else None
+        flavors = queues.flavor_resources if queues else recorded
         missing = {e.kind.resource.kind: e.informer.unavailable for e in worker.jobs.entries}
         return WorkerStatus(
-            spec, worker.state.holds, missing, worker.unread_kinds, worker.can_fence
+            spec, worker.state.holds, missing, worker.unread_kinds, worker.can_fence, flavors
         )
 
     def _outdate(self, name: str, *_: object) -> None:
@@ -146,6 +151,7 @@ class Workers(Controller):
         worker.listeners = self.listeners
         worker.workloads.listeners.append(partial(self._workload_changed, worker))
         worker.queue_config.listeners.append(partial(self.queue_configs.emit, worker))
+        worker.node_summaries.listeners.append(lambda *_: self.node_summaries.emit(worker))
         worker.backoff_listeners.append(partial(self._refused, worker))
         worker.refusals.listeners.append(partial(self.refusals.emit, worker))
         for entry in worker.jobs.entries:
@@ -166,6 +172,7 @@ class Workers(Controller):
                 worker.note_refusal(key, None)
             for remote in worker.workloads.summaries.values():
                 self.workloads.emit(worker, remote, None)
+            self.node_summaries.emit(worker)
             for listener in self.listeners:
                 listener(worker)
 

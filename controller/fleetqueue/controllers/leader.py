@@ -18,7 +18,9 @@ from fleetqueue.controllers.metrics.gauges import Gauges
 from fleetqueue.controllers.multikueue import outage_clock
 from fleetqueue.controllers.multikueue.fence import FenceController, FenceLeaseController
 from fleetqueue.controllers.multikueue.finished_record import FinishedRecordController
+from fleetqueue.controllers.multikueue.flavor_record import FlavorRecordController
 from fleetqueue.controllers.multikueue.lease_renewal import LeaseRenewalController
+from fleetqueue.controllers.multikueue.node_summary import NodeSummaryController
 from fleetqueue.controllers.multikueue.remote_dependencies import DependencyController
 from fleetqueue.controllers.multikueue.sync import SyncController
 from fleetqueue.controllers.scheduler import SchedulerController
@@ -80,6 +82,8 @@ async def lead(
         EventController(local, workers, scheduler, counters),
         leases,
         FenceController(local, leases),
+        NodeSummaryController(local, scheduler, leases),
+        FlavorRecordController(local, workers),
     ]
     registry.register(drains.gauges)
     registry.register(Gauges(local, workers, usage.tally, scheduler.refused))

@@ -18,6 +18,8 @@ from fleetqueue.controllers.metrics.counters import Counters
 from fleetqueue.kube.controller import Controller, Signal, Watch
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.nodes.model import NodeInfo, PodInfo
+from fleetqueue.scheduler.node_capacity import Nodes, WorkerNodes
 from fleetqueue.scheduler.plan import Grant, Verdict, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler
 from fleetqueue.workload.info import WorkloadInfo
@@ -43,6 +45,8 @@ class SchedulerController(Controller):
         """The key of a Workload that is granted quota, or no longer has a verdict."""
         self.reasons_to_wait = Signal[[str]]()
         """The key of a Workload that waits, and has a new reason."""
+        self.caught_up = asyncio.Event()
+        """Set once the scheduler has been told of all that the caches had at the start."""
         self._local, self._workers, self._counters = local, workers, counters
         placement = local.configuration.fleetqueue.placement
         self._selects_workers = local.configuration.multi_kueue.dispatcher_name == names.BEST_FIT
@@ -57,15 +61,20 @@ class SchedulerController(Controller):
         )
         self._config_outdated = True
         self._outdated_workers: set[str] = set()
+        self._outdated_summaries: set[str] = set()
         self._unseen: list[str] = []
+        self._unseen_pods: set[str] = set()
         self._news: deque[str] = deque()
 
     def watches(self) -> Iterator[Watch[Any]]:
         yield Watch(self._local.workloads, self._workload_changed)
         yield Watch(self._local.queue_config, self._config_changed)
+        yield Watch(self._local.nodes, self._node_changed)
+        yield Watch(self._local.pods, self._pod_changed)
         yield Watch(self._workers, self._worker_changed)
+        yield Watch(self._workers.queue_configs, self._worker_changed)
         if self._selects_workers:
-            yield Watch(self._workers.queue_configs, self._worker_changed)
+            yield Watch(self._workers.node_summaries, self._summary_changed)
             yield Watch(self._workers.workloads, self._remote_workload_changed)
             yield Watch(self._workers.backoffs, self._refused_by)
             yield Watch(self._workers.refusals, self._refusal_changed)
@@ -73,7 +82,21 @@ class SchedulerController(Controller):
     async def start(self, group: asyncio.TaskGroup) -> None:
         self._group = group
         self._unseen = list(self._local.workloads.summaries)
+        self._unseen_pods = set(self._local.pods.summaries)
+        for name, node in self._local.nodes.summaries.items():
+            self._scheduler.observe_node(name, node)
         self.queue.add(_KEY)
+
+    @property
+    def nodes(self) -> Nodes:
+        return self._scheduler.own_nodes()
+
+    def is_fixed(self, flavor: str, worker: str | None = None) -> bool | None:
+        """False if an autoscaler may add nodes for it. None for a worker that does not say."""
+        if worker is None:
+            return self.nodes.is_fixed(flavor)
+        known = self._workers.by_name.get(worker)
+        return flavor in known.node_summary.fixed_flavors if known and known.node_summary else None
 
     def verdict(self, key: str) -> Verdict | None:
         return self._scheduler.verdict(key)
@@ -120,6 +143,11 @@ class SchedulerController(Controller):
             key = self._unseen.pop()
             self._observe(key, self._local.workloads.summaries.get(key))
             yield
+        while self._unseen_pods:
+            self._scheduler.observe_pod(
+                None, self._local.pods.summaries.get(self._unseen_pods.pop())
+            )
+            yield
         if self._config_outdated:
             self._config_outdated = False
             queue_config = self._local.queue_config.current
@@ -134,6 +162,13 @@ class SchedulerController(Controller):
             config = queues and replace(queues, settings=self._local.configuration)
             self._scheduler.observe_status(name, self._workers.status(name), config)
             yield
+        while self._outdated_summaries:
+            worker = self._workers.by_name.get(name := self._outdated_summaries.pop())
+            published = worker.node_summary if worker else None
+            nodes = WorkerNodes(published, worker.local_key) if worker and published else None
+            self._scheduler.observe_summary(name, nodes)
+            yield
+        self.caught_up.set()
         began = self._local.clock.monotonic()
         for keys in self._scheduler.run(self._local.clock.now()):
             if keys:
@@ -159,6 +194,8 @@ class SchedulerController(Controller):
         workers = self._scheduler.workers
         if old and not (new and new.info.key == old.info.key):
             workers.observe(worker.name, old.info.key, None, ours=False)
+        if new and new.adopted_by and not (old and old.adopted_by):
+            self._outdated_summaries.add(worker.name)  # it has the copy under its former key
         if new:
             workers.observe(worker.name, new.info.key, new.info, ours=new.is_ours)
         return _WAKE
@@ -173,6 +210,22 @@ class SchedulerController(Controller):
 
     def _worker_changed(self, worker: Worker) -> Iterable[str]:
         self._outdated_workers.add(worker.name)
+        return _WAKE
+
+    def _summary_changed(self, worker: Worker) -> Iterable[str]:
+        self._outdated_summaries.add(worker.name)
+        return _WAKE
+
+    def _node_changed(self, name: str, old: NodeInfo | None, new: NodeInfo | None) -> Iterable[str]:
+        if old == new:
+            return ()
+        self._scheduler.observe_node(name, new)
+        return _WAKE
+
+    def _pod_changed(self, key: str, old: PodInfo | None, new: PodInfo | None) -> Iterable[str]:
+        if old == new or key in self._unseen_pods:
+            return ()
+        self._scheduler.observe_pod(old, new)
         return _WAKE
 
     def _config_changed(self) -> Iterable[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fleetqueue.api.actions import BackOff, Update, UpdateStatus, WakeAt, Warn, Write
-from fleetqueue.api.objects import join_key, key_of
+from fleetqueue.api.objects import dig, join_key, key_of
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.api.versions import spelling
 from fleetqueue.clusters.connection import Worker
@@ -185,9 +185,10 @@ class WorkloadController(Controller):
         if workload is None:
             return dispatch.Fleet(settings, (), {})
         workers = self._workers
-        queue = workload.cluster_queue
-        if isinstance(verdict, Grant):
-            queue = verdict.assignment.queue
+        admission = (
+            verdict.assignment.admission if isinstance(verdict, Grant) else workload.admission
+        )
+        queue = dig(admission, "clusterQueue")
         winner = workload.winner
         is_placed = winner and workload.is_reserved
         listed = (
@@ -196,7 +197,7 @@ class WorkloadController(Controller):
         statuses = {name: workers.status(name) for name in listed}
         others = [winner] if winner else [n for n, w in workers.by_name.items() if w.has_copy(key)]
         views = {name: workers.view(name, key) for name in (*listed, *others)}
-        refusals = eligibility.refusals(workload, statuses) if listed else {}
+        refusals = eligibility.refusals(workload, statuses, admission) if listed else {}
         connecting = any(status.connected is None for status in statuses.values())
         return dispatch.Fleet(
             settings,

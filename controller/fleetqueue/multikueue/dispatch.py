@@ -21,7 +21,7 @@ from fleetqueue.scheduler.diagnosis import diagnose
 from fleetqueue.scheduler.plan import Grant, Nomination
 from fleetqueue.scheduler.plugins.fencing import CANNOT_FENCE
 from fleetqueue.scheduler.status import Code, Status
-from fleetqueue.workload import info, model
+from fleetqueue.workload import binding, info, model
 from fleetqueue.workload.model import Workload
 from fleetqueue.workload.status import StatusUpdate
 
@@ -170,6 +170,7 @@ def _first_to_admit(workload: Workload, fleet: Fleet) -> str | None:
         if worker in fleet.candidates
         and (copy := fleet.views[worker].current_copy(workload))
         and copy.may_run
+        and not binding.violation(copy)
         and worker_lost.is_fence_promised(copy)
     ]
     return min(admitted)[-1] if admitted else None

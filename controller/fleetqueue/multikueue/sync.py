@@ -21,10 +21,11 @@ from fleetqueue.api.objects import (
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.integrations import templates
 from fleetqueue.integrations.job import Job
-from fleetqueue.multikueue import worker_lost
+from fleetqueue.multikueue import copy_flavors, worker_lost
 from fleetqueue.multikueue.shared_workers import Identity
 from fleetqueue.multikueue.worker_view import WorkerView
-from fleetqueue.workload import model, status
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.workload import binding, model, status
 from fleetqueue.workload.model import Workload, WorkloadCopy
 
 # A losing copy runs nothing, so a worker that is slow to delete one delays the job only this long.
@@ -55,6 +56,9 @@ class Snapshot:
     fence_seconds: int = worker_lost.SHORTEST_LEASE
     orphan_in_the_way: bool = False
     """The earlier job of the same name is an orphan, which may yet be adopted."""
+    flavors: binding.Binding = ()
+    queues: QueueConfig | None = None
+    """The flavors that a copy must get, and the worker's own."""
 
     @property
     def marks(self) -> dict[str, str]:
@@ -104,6 +108,8 @@ def _nominate(snapshot: Snapshot, workload: Workload, now: float) -> list[Action
     if copy and not copy.is_active:
         # Admitted while the manager was away, it has run into a limit there without its job.
         return [BackOff(snapshot.worker, "its copy was deactivated there"), *remove(view)]
+    if copy and (violation := binding.violation(copy)):
+        return [BackOff(snapshot.worker, violation), *remove(view)]
     if copy:
         return _follow_priority(view, workload)
     if backoff := view.backing_off(now):
@@ -218,7 +224,9 @@ def _copy_of(snapshot: Snapshot, workload: Workload) -> Json:
     metadata["annotations"][names.ATTEMPT_ANNOTATION] = workload.attempt
     if workload.on_worker_lost == model.FENCE:
         metadata["annotations"][names.FENCE_ANNOTATION] = str(snapshot.fence_seconds)
-    return WORKLOAD.new(workload.key, metadata=metadata, spec=stored["spec"])
+    metadata["annotations"] |= binding.annotation(snapshot.flavors)
+    spec = copy_flavors.steered(stored["spec"], snapshot.flavors, snapshot.queues)
+    return WORKLOAD.new(workload.key, metadata=metadata, spec=spec)
 
 
 def job_for_dry_run(snapshot: Snapshot) -> Json | None:

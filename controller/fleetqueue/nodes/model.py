@@ -89,6 +89,10 @@ class PodInfo(NamedTuple):
     requests: Resources
     """What it takes of its node; nothing once it has ended. Equal pods share the mapping."""
 
+    @property
+    def footprint(self) -> tuple[str, Resources] | None:
+        return (self.node, self.requests) if self.node and self.requests else None
+
     @classmethod
     def of(cls, pod: Json) -> "PodInfo":
         pod_set = labels_of(pod).get(names.POD_SET_LABEL, "")

@@ -114,6 +114,8 @@ class MultiKueueCluster:
     draining: bool = False
     weight: int = 0
     out_of_service: bool = False
+    flavors: frozenset[tuple[str, str]] | None = None
+    """The flavors and resources that the worker had quota for when it was last read."""
 
     @classmethod
     def of(cls, obj: Json) -> "MultiKueueCluster":
@@ -121,7 +123,13 @@ class MultiKueueCluster:
         source = ClusterSource.model_validate(obj["spec"]["clusterSource"])
         labels = labels_of(obj) | {names.NAME_LABEL: key_of(obj)}
         draining = state in ("Draining", "DrainComplete")
-        return cls(source, labels, draining, weight_of(obj) or 0, is_out_of_service(obj))
+        weight = weight_of(obj) or 0
+        return cls(source, labels, draining, weight, is_out_of_service(obj), _flavors_of(obj))
+
+
+def _flavors_of(cluster: Json) -> frozenset[tuple[str, str]] | None:
+    text = annotations_of(cluster).get(names.FLAVORS_ANNOTATION)
+    return None if text is None else frozenset(re.findall(r"([^\s=]+)=(\S+)", text))
 
 
 def is_out_of_service(cluster: Json) -> bool:
@@ -140,6 +148,8 @@ class QueueConfig:
     cohorts: Mapping[str, Cohort] = field(default_factory=dict)
     local_queues: Mapping[str, LocalQueueSpec] = field(default_factory=dict)
     flavors: Mapping[str, ResourceFlavorSpec] = field(default_factory=dict)
+    node_pools: Mapping[str, str] = field(default_factory=dict)
+    """Each flavor's annotation that says whether its nodes are fixed or autoscaled."""
     checks: Mapping[str, Check] = field(default_factory=dict)
     multikueue_configs: Mapping[str, MultiKueueConfigSpec] = field(default_factory=dict)
     clusters: Mapping[str, MultiKueueCluster] = field(default_factory=dict)
@@ -174,6 +184,12 @@ class QueueConfig:
         for key, queue in self.local_queues.items():
             feeders.setdefault(queue.cluster_queue, []).append(key)
         return feeders
+
+    @cached_property
+    def flavor_resources(self) -> Mapping[tuple[str, str], ResourceFlavorSpec | None]:
+        """What any ClusterQueue has a quota for, with the flavor."""
+        listed = (fr for queue in self.cluster_queues.values() for fr in queue.nominal)
+        return {fr: self.flavors.get(fr[0]) for fr in listed}
 
     @cached_property
     def has_reclaimers(self) -> bool:

@@ -5,7 +5,7 @@ from functools import cache
 
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaTree
-from fleetqueue.scheduler import summary
+from fleetqueue.scheduler import node_capacity, summary
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, Choices
 from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
@@ -13,8 +13,8 @@ from fleetqueue.scheduler.preemption import search
 from fleetqueue.scheduler.preemption.search import OnWorker, Preemption
 from fleetqueue.scheduler.queue import hints
 from fleetqueue.scheduler.requests import QuotaRequest, requests_of
-from fleetqueue.scheduler.ruled_out import EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR
-from fleetqueue.scheduler.status import Code, Status
+from fleetqueue.scheduler.ruled_out import EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR, NO_NODE_FITS
+from fleetqueue.scheduler.status import ANY_EVENT, Code, Status
 from fleetqueue.workload.info import Usage
 from fleetqueue.workload.model import Workload
 
@@ -26,16 +26,42 @@ def plan(workload: QueuedWorkload, local: ClusterState, now: float) -> Plan | St
         found = find(local, request, now)
         if isinstance(found, Preemption):
             mode = Mode.PREEMPT if found.victims else Mode.START
-            return Plan(mode, found.assignment, {}, found.victims)
+            chosen = Plan(mode, found.assignment, {}, found.victims)
+            until = _postponement(local, found, now) if local.nodes else None
+            return chosen if until is None else chosen.postponed(until)
         missing = hints.missing_quota(local, request)
-    if possible := local.choices(request.smallest).possible:
+    attainable, is_copy = local.attainable(request.smallest), workload.requests.copy
+    if isinstance(attainable, Status):
+        reason = NO_NODE_FITS if is_copy and attainable.never else "Pending"
+        return _about_this_cluster(attainable)._replace(reason=reason)
+    if attainable:
         if workload.may_hold:
-            return Plan(Mode.HOLD, Assignment.of(possible[0], local.quota[request.queue]))
-        return Status(Code.NO_CAPACITY, found.plugin, found.message, missing=missing)
+            return Plan(Mode.HOLD, Assignment.of(attainable[0], local.quota[request.queue]))
+        if found.plugin == node_capacity.NAME:
+            return _about_this_cluster(found)
+        status = Status(Code.NO_CAPACITY, found.plugin, found.message, missing=missing)
+        # A pod outside the queues may be all that keeps a preemption from freeing a node.
+        on_nodes = local.nodes and local.nodes.checked(attainable[0])
+        return status._replace(events=ANY_EVENT) if on_nodes else status
     reason = "Pending"
-    if workload.requests.copy:  # its manager may be unable to see that it can never fit
+    if is_copy:  # its manager may be unable to see that it can never fit
         reason = EXCEEDS_MAX_QUOTA if found.missing else NO_MATCHING_FLAVOR
-    return Status(Code.UNSCHEDULABLE, found.plugin, found.message, reason=reason, missing=missing)
+    code = Code.UNSCHEDULABLE
+    return Status(code, found.plugin, found.message, reason=reason, missing=missing, never=True)
+
+
+def _postponement(local: ClusterState, found: Preemption, now: float) -> float | None:
+    assert local.nodes
+    if not found.victims and local.nodes.is_kept_from(found.assignment):
+        return now + node_capacity.BINDING_SECONDS
+    if found.victims and all(victim.going for victim in found.victims):
+        return None
+    with local.without(victim.info.key for victim in found.victims):
+        return local.nodes.settles_at(found.assignment, now)
+
+
+def _about_this_cluster(status: Status) -> Status:
+    return status._replace(message=f"The cluster {status.message}", detailed="")
 
 
 def for_running(workload: Workload, used: Usage, config: QueueConfig) -> Assignment | None:
@@ -102,14 +128,16 @@ def _for_all_pods(
         and rules.preference == "PreemptionOverBorrowing"
     )
     if isinstance(free, Assignment) and not (
-        stops_at_preemption or (prefers_preemption and free.borrows)
+        on_worker or stops_at_preemption or (prefers_preemption and free.borrows)
     ):
         return unaided
 
     choices, found = cluster.choices(request), []
 
     def attempt(choice: Choice) -> Preemption | None:
-        if cluster.lacking(request, choice.usage):
+        if cluster.nodes and cluster.nodes.why_unattainable(choice):
+            return None
+        if cluster.lacking(request, choice) or (on_worker and not on_worker.fits):
             return search.search(cluster, request, choice, now, on_worker)
         return Preemption(Assignment.of(choice, choices.queue), ())
 

@@ -13,7 +13,9 @@ from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaNode, QuotaTree
 from fleetqueue.scheduler import flavor_assigner
 from fleetqueue.scheduler.capacity import Capacity, Quota
-from fleetqueue.scheduler.flavor_assigner import Assignment, Choices
+from fleetqueue.scheduler.diagnosis import of_flavors
+from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, Choices
+from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.preemption.cycle_guard import CycleGuard
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.scheduler.status import Code, Status
@@ -48,6 +50,8 @@ class ClusterState:
         self.queue_config = QueueConfig()
         self.quota = QuotaTree()
         self.capacities: list[Capacity] = [Quota(self.quota)]
+        self.nodes: Nodes | None = None
+        """One of the capacities, once anything is known of the cluster's nodes."""
         self.cycle_guard = CycleGuard()
         self.victim_filters: Sequence[Callable[[WorkloadInfo], bool]] = ()
         self.holders: dict[str, WorkloadInfo] = {}
@@ -64,12 +68,24 @@ class ClusterState:
 
     def configure(self, queue_config: QueueConfig) -> None:
         old, self.queue_config = self.queue_config, queue_config
+        if self.nodes:
+            self.nodes.configure(queue_config)
         if queue_config.has_the_quota_of(old):  # a new namespace, say
             queue_config.memo.update(old.memo)
             return
         self.quota.reshape(queue_config)
         self.cycle_guard = CycleGuard()
         self._last_yielding = None
+        self.use_nodes(self.nodes)
+
+    def use_nodes(self, nodes: Nodes | None) -> None:
+        self.capacities = [each for each in self.capacities if each is not self.nodes]
+        self.nodes = nodes
+        if nodes:
+            self.capacities.append(nodes)
+            nodes.configure(self.queue_config)
+            for key in self.holders.keys() | self._assumed.keys():
+                self._expect(nodes, key)
 
     def observe(self, key: str, info: WorkloadInfo | None) -> None:
         if key not in self.holders and not (info and info.reservation):
@@ -108,10 +124,10 @@ class ClusterState:
             choices = memo[request.queue] = Choices(request.requests, queue, self.queue_config)
         return choices
 
-    def lacking(self, request: QuotaRequest, usage: Usage) -> Capacity | None:
+    def lacking(self, request: QuotaRequest, choice: Choice) -> Capacity | None:
         """The first Capacity that this much does not fit in."""
         for capacity in self.capacities:
-            if not capacity.fits(request, usage):
+            if not capacity.fits(request, choice):
                 return capacity
         return None
 
@@ -121,12 +137,23 @@ class ClusterState:
         found = flavor_assigner.assign(choices)
         if isinstance(found, Status) or len(self.capacities) == 1:
             return found
-        if (lacking := self.lacking(request, found.usage)) is None:
+        if (lacking := self.lacking(request, found.choice)) is None:
             return found
         for choice in choices.possible:
-            if not self.lacking(request, choice.usage):
+            if not self.lacking(request, choice):
                 return Assignment.of(choice, choices.queue)
+        if self.nodes and lacking is self.nodes:
+            return self.nodes.why_full(found.choice)
         return Status(Code.NO_CAPACITY, lacking.name, f"insufficient {lacking.name}")
+
+    def attainable(self, request: QuotaRequest) -> list[Choice] | Status:
+        """The flavors in which it would fit if no queued job ran. A Status if nodes are the bar."""
+        possible = self.choices(request).possible
+        if not (self.nodes and possible):
+            return possible
+        refusals = [self.nodes.why_unattainable(choice) for choice in possible]
+        left = [choice for choice, refusal in zip(possible, refusals, strict=True) if not refusal]
+        return left or of_flavors([refusal for refusal in refusals if refusal])
 
     def lowest_first(self, queue: str) -> Iterator[WorkloadInfo]:
         """The queue's holders that could be preempted, from the lowest rank up."""
@@ -227,12 +254,18 @@ class ClusterState:
         return (assumed.queue, assumed.assignment.usage) if assumed else None
 
     def _recharge(self, key: str, before: tuple[str, Usage] | None) -> None:
-        if (after := self._charge_of(key)) == before:
-            return
-        for capacity in self.capacities:
+        if (after := self._charge_of(key)) != before:
+            for capacity in self.capacities:
+                if before:
+                    capacity.forget(key, *before)
+                if after:
+                    capacity.assume(key, *after)
             if before:
-                capacity.forget(key, *before)
-            if after:
-                capacity.assume(key, *after)
-        if before:
-            self.freed.add(before[0])
+                self.freed.add(before[0])
+        if self.nodes:
+            self._expect(self.nodes, key)
+
+    def _expect(self, nodes: Nodes, key: str) -> None:
+        assumed = self._assumed.get(key)
+        assignment, firm = (assumed.assignment, assumed.firm) if assumed else (None, False)
+        nodes.expect(key, self.holders.get(key), assignment, firm=firm)

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from fleetqueue.queues.quota_tree import QuotaTree
+from fleetqueue.scheduler.flavor_assigner import Choice
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.workload.info import Usage
 
@@ -12,8 +13,8 @@ class Capacity(Protocol):
 
     name: str
 
-    def fits(self, request: QuotaRequest, usage: Usage) -> bool:
-        """`usage` is the request in the flavors that it would get."""
+    def fits(self, request: QuotaRequest, choice: Choice) -> bool:
+        """`choice` has the flavors that the request would get."""
 
     def assume(self, key: str, queue: str, usage: Usage) -> None: ...
 
@@ -26,8 +27,8 @@ class Quota:
     def __init__(self, tree: QuotaTree) -> None:
         self._tree = tree
 
-    def fits(self, request: QuotaRequest, usage: Usage) -> bool:
-        return self._tree[request.queue].fits(usage)
+    def fits(self, request: QuotaRequest, choice: Choice) -> bool:
+        return self._tree[request.queue].fits(choice.usage)
 
     def assume(self, key: str, queue: str, usage: Usage) -> None:
         self._tree[queue].charge(usage)

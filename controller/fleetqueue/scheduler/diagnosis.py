@@ -19,6 +19,22 @@ def diagnose(refusals: Mapping[str, Status]) -> Status:
         frozenset().union(*(status.events for status in statuses)),
         detailed=_explain({name: s.detailed or s.message for name, s in refusals.items()}),
         by_labels=any(status.by_labels for status in statuses),
+        never=bool(statuses) and all(status.never for status in statuses),
+    )
+
+
+def of_flavors(refusals: Sequence[Status], joint: str = " and ") -> Status:
+    """One refusal for several choices of flavors. It names those that might yet work, if any."""
+    listed = [status for status in refusals if not status.never] or refusals
+    if len(listed) == 1 and len(refusals) == 1:
+        return listed[0]
+    missing = [status.missing for status in listed]
+    return min(listed, key=lambda status: status.code is not Code.NO_CAPACITY)._replace(
+        message=joint.join(dict.fromkeys(status.message for status in listed)),
+        detailed=joint.join(dict.fromkeys(s.detailed or s.message for s in listed)),
+        events=frozenset().union(*(status.events for status in refusals)),
+        missing=None if None in missing else [each for some in missing for each in some or ()],
+        by_labels=any(status.by_labels for status in refusals),
     )
 
 

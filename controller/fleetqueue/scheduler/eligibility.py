@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from fleetqueue.api.objects import Json
+from fleetqueue.scheduler import flavor_binding
 from fleetqueue.scheduler.framework import first_refusal, implementing
 from fleetqueue.scheduler.registry import PLUGINS
 from fleetqueue.scheduler.status import Status
@@ -12,7 +14,14 @@ from fleetqueue.workload.model import Workload
 _FILTERS = implementing(PLUGINS, "filter")
 
 
-def refusals(workload: Workload, workers: Mapping[str, WorkerStatus]) -> dict[str, Status]:
+def refusals(
+    workload: Workload, workers: Mapping[str, WorkerStatus], admission: Json | None = None
+) -> dict[str, Status]:
+    """With an `admission`, the workers must be all those of its queue."""
     job = constraints_of(workload)
-    found = {name: first_refusal(_FILTERS, job, status) for name, status in workers.items()}
+    binding = flavor_binding.binding_of(admission or {}, workers.values())
+    found = {
+        name: first_refusal(_FILTERS, job, status) or flavor_binding.refusal(binding, status)
+        for name, status in workers.items()
+    }
     return {name: status for name, status in found.items() if status}

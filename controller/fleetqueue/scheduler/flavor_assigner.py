@@ -6,12 +6,13 @@ at admission then only compares numbers.
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from fleetqueue.api.objects import Json, put
 from fleetqueue.api.quantity import format_amounts, format_units, ratio
+from fleetqueue.nodes.filters import mismatch
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaNode
 from fleetqueue.scheduler.requests import PodSetRequests, Requests
@@ -34,13 +35,14 @@ class Part(NamedTuple):
 
     pod_set: str
     options: list[Option]
-    uncovered: str = ""
-    """A resource that is in no group; there are no options then."""
+    if_none: str = ""
+    """Why there are no options, if so."""
 
 
 class Choice(NamedTuple):
     admission: Json
     usage: Usage
+    pod_sets: Sequence[PodSetRequests]
 
 
 class Choices:
@@ -90,16 +92,21 @@ class Choices:
         total = {**pod_set.total, **({"pods": pod_set.count} if "pods" in covered else {})}
         uncovered = [name for name, units in total.items() if units and name not in covered]
         if uncovered and queue_config.settings.resources.quota_check_strategy == "BlockUndeclared":
-            return [Part(pod_set.name, [], uncovered[0])]
+            return [Part(pod_set.name, [], f"resource {uncovered[0]} unavailable in ClusterQueue")]
 
         def option(flavor: str, resources: list[str]) -> Option:
             usage = {(flavor, resource): total[resource] for resource in resources}
             return Option(
-                flavor, usage, pod_set.mismatch_with(flavor, queue_config.flavors[flavor])
+                flavor, usage, mismatch(pod_set.pod, flavor, queue_config.flavors[flavor])
             )
 
+        def part(flavors: list[str], resources: list[str]) -> Part:
+            bound = {pod_set.flavors[name] for name in resources if name in pod_set.flavors}
+            options = [option(flavor, resources) for flavor in flavors if bound <= {flavor}]
+            return Part(pod_set.name, options, f"no quota in flavor {' and '.join(sorted(bound))}")
+
         return [
-            Part(pod_set.name, [option(flavor.name, wanted) for flavor in group.flavors])
+            part([flavor.name for flavor in group.flavors], wanted)
             for group in groups
             if (wanted := [name for name in group.covered_resources if name in total])
         ]
@@ -112,7 +119,8 @@ class Choices:
             taken[part.pod_set] |= option.usage
             usage |= {fr: usage.get(fr, 0) + units for fr, units in option.usage.items()}
         assignments = [_assignment(pod_set, taken[pod_set.name]) for pod_set in self._pod_sets]
-        return Choice({"clusterQueue": self.queue.name, "podSetAssignments": assignments}, usage)
+        admission = {"clusterQueue": self.queue.name, "podSetAssignments": assignments}
+        return Choice(admission, usage, self._pod_sets)
 
 
 def _assignment(pod_set: PodSetRequests, usage: Usage) -> Json:
@@ -128,10 +136,17 @@ class Assignment(NamedTuple):
     usage: Usage
     borrows: int
     """From how far up the tree of cohorts; 0 if it does not."""
+    pod_sets: Sequence[PodSetRequests] = ()
 
     @classmethod
     def of(cls, choice: Choice, queue: QuotaNode) -> "Assignment":
-        return cls(choice.admission, choice.usage, queue.borrowing_depth(choice.usage))
+        return cls(
+            choice.admission, choice.usage, queue.borrowing_depth(choice.usage), choice.pod_sets
+        )
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(self.admission, self.usage, self.pod_sets)
 
     @property
     def queue(self) -> str:
@@ -200,7 +215,7 @@ def _why_not(
         fr = scarcest([fr for fr in short if asked[fr] > queue.capacity(fr)] or short)
         causes.append(_insufficient(fr, asked[fr], queue.capacity(fr)))
         missing.append((fr, asked[fr]))
-    listed = ", ".join(causes) or f"resource {part.uncovered} unavailable in ClusterQueue"
+    listed = ", ".join(causes) or part.if_none
     message = f"couldn't assign flavors to pod set {part.pod_set}: {listed}"
     if not missing:
         return Status(Code.UNSCHEDULABLE, "quota", message, cause=listed)

@@ -126,7 +126,7 @@ class Attempt:
     def wake_at(self) -> float:
         if self.state in (State.PREEMPTING, State.WORKER_PREEMPTING):
             return math.inf
-        return min([self.deadline, *self.rule_out_at.values()])
+        return min([self.deadline, self.plan.postponed_until, *self.rule_out_at.values()])
 
 
 class InFlight:
@@ -252,11 +252,12 @@ class InFlight:
         return busy or (now < attempt.deadline < math.inf and not attempt.plan.fallbacks)
 
     def _rule_out_workers(self, workload: QueuedWorkload, attempt: Attempt, now: float) -> None:
-        """Rule out the workers of unknown quota that will evidently never admit it."""
+        """Rule out the workers of unknown quota or nodes that will evidently never admit it."""
         info, earlier, attempt.rule_out_at = workload.info, attempt.rule_out_at, {}
         for worker in (self._workers[name] for name in attempt.workers if info.reservation):
             answer = worker.final_answer(info.key)
-            if answer is None or select_worker.target_on(worker, workload, self._framework):
+            target = answer and select_worker.target_on(worker, workload, self._framework)
+            if answer is None or (target and not worker.has_no_node_for(info.key)):
                 continue
             due = earlier.get(worker.name, now + ruled_out.ANSWER_SECONDS)
             if now < due:
@@ -307,6 +308,8 @@ def _verdict_for(plan: Plan, workload: QueuedWorkload) -> Verdict:
     where = f" on {workers[0]}" if workers else ""
     if plan.mode is Mode.PREEMPT:
         message = f"Pending the preemption of {len(plan.victims)} workload(s){where}"
+    elif plan.postponed_until < math.inf:
+        message = f"It waits for the pods of earlier jobs to get their nodes{where}"
     else:
         message = f"Later jobs have passed it, so quota{where} is kept for it as it becomes free"
     if workload.info.reservation:

@@ -1,7 +1,8 @@
 """What one scheduling attempt is given, what it decides, and what the Workload is then told."""
 
+import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from fleetqueue.api.objects import Json
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.requests import QuotaRequest, Requests
+from fleetqueue.workload.binding import Binding
 from fleetqueue.workload.info import WorkloadInfo
 
 
@@ -23,6 +25,10 @@ class QueuedWorkload(NamedTuple):
     """The workers that seemed to have capacity and did not admit it, with their turnover then."""
     in_flight: bool = False
     """True if it already has a plan, which is being reviewed."""
+    binding: Binding = ()
+    """The flavors that it must get on a worker."""
+    preference: tuple[int, int] = (0, 0)
+    """How the queue ranks this choice of flavors: by borrowing, and then by its order."""
 
     @property
     def request(self) -> QuotaRequest:
@@ -60,6 +66,12 @@ class Plan:
     """The Workloads that the worker is expected to preempt."""
     fallbacks: tuple[str, ...] = ()
     """Workers in back-off that are to be tried in turn, because each might preempt for it."""
+    postponed_until: float = math.inf
+    """If finite, it depends on where other pods are bound, and is a HOLD until they are."""
+
+    def postponed(self, until: float) -> "Plan":
+        going = tuple(victim for victim in self.victims if victim.going)
+        return replace(self, mode=Mode.HOLD, victims=going, postponed_until=until)
 
 
 @dataclass(frozen=True)
@@ -86,6 +98,7 @@ class Waiting(NamedTuple):
     requests: list[Json] | None = None
     workers: tuple[str, ...] = ()
     """The workers on which capacity is being freed for it."""
+    never: bool = False
 
 
 Verdict = Grant | Nomination | Waiting

@@ -1,20 +1,24 @@
 """What an equivalence class of Workloads requests: resources, and nodes of some kind."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import orjson
 from pydantic import AfterValidator, Field, ValidationError
 
 from fleetqueue.api.documents import first_fault
 from fleetqueue.api.models.common import Model
-from fleetqueue.api.models.flavors import ResourceFlavorSpec, Taint
+from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.objects import Json
 from fleetqueue.api.quantity import format_amounts
+from fleetqueue.nodes.allocation import Shape
+from fleetqueue.nodes.filters import NodeFilter, PodConstraints
+from fleetqueue.nodes.model import Resources, on_node
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.workload import limit_ranges, requests
+from fleetqueue.workload.binding import Binding, Bound
 from fleetqueue.workload.info import Rank
 
 MAX_REMEMBERED_CLASSES = 4096
@@ -38,47 +42,12 @@ class _Container(Model):
     resources: _Resources | None = None
 
 
-class _Toleration(Model):
-    key: str = ""
-    operator: str = "Equal"
-    value: str = ""
-    effect: str = ""
-
-    def tolerates(self, taint: Taint) -> bool:
-        matches = self.key in ("", taint.key) and self.effect in ("", taint.effect)
-        return matches and (self.operator == "Exists" or self.value == (taint.value or ""))
-
-
-class _NodeTest(Model):
-    key: str
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
-    values: list[str] = Field(default_factory=list)
-
-    def allows(self, value: str) -> bool:
-        if self.operator in ("Gt", "Lt"):
-            try:
-                excess = int(value) - int(self.values[0])
-            except (ValueError, IndexError):
-                return False
-            return excess > 0 if self.operator == "Gt" else excess < 0
-        if self.operator in ("In", "NotIn"):
-            return (value in self.values) == (self.operator == "In")
-        return self.operator == "Exists"
-
-
-class _NodeTerm(Model):
-    match_expressions: list[_NodeTest] = Field(default_factory=list)
-
-
-class _Pod(Model):
+class _Pod(PodConstraints):
     containers: list[_Container]
     init_containers: list[_Container] = Field(default_factory=list)
     resources: _Resources | None = None
     overhead: _Quantities | None = None
     runtime_class_name: str = ""
-    node_selector: dict[str, str] = Field(default_factory=dict)
-    node_selector_terms: list[_NodeTerm] = Field(default_factory=list)
-    tolerations: list[_Toleration] = Field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -89,33 +58,22 @@ class PodSetRequests:
     each: Mapping[str, int]
     """For one pod, in quota units."""
     pod: _Pod
+    on_node: Resources
+    """What one pod takes of its node, which the configuration's exclusions do not change."""
+    flavors: Mapping[str, str]
+    """The flavor that each of these resources must get."""
+    _shapes: dict[frozenset[str], Shape] = field(default_factory=dict, compare=False)
 
     @cached_property
     def total(self) -> Mapping[str, int]:
         return {resource: units * self.count for resource, units in self.each.items()}
 
-    def mismatch_with(self, name: str, flavor: ResourceFlavorSpec) -> str | None:
-        """Why its pods could not run on the flavor's nodes, if so."""
-        added = (t.model_dump(exclude_none=True) for t in flavor.tolerations or ())
-        tolerations = [*self.pod.tolerations, *map(_Toleration.model_validate, added)]
-        for taint in flavor.node_taints or ():
-            if taint.effect != "PreferNoSchedule" and not any(
-                toleration.tolerates(taint) for toleration in tolerations
-            ):
-                return f"untolerated taint {taint.key} in flavor {name}"
-        if not self._accepts(flavor.node_labels or {}):
-            return f"flavor {name} doesn't match node affinity"
-        return None
-
-    def _accepts(self, labels: Mapping[str, str]) -> bool:
-        # Nodes have more labels than their flavor lists, so tests of other keys may yet pass.
-        selected = all(
-            labels.get(key, want) == want for key, want in self.pod.node_selector.items()
-        )
-        return selected and any(
-            all(t.allows(labels[t.key]) for t in term.match_expressions if t.key in labels)
-            for term in self.pod.node_selector_terms or [_NodeTerm()]
-        )
+    def shape_in(self, flavors: Iterable[str], specs: Mapping[str, ResourceFlavorSpec]) -> Shape:
+        if (key := frozenset(flavors)) not in self._shapes:
+            known = (specs[name] for name in sorted(key) if name in specs)
+            needs = tuple(sorted(self.on_node.items()))
+            self._shapes[key] = Shape(needs, NodeFilter.of(self.pod, self.on_node, known))
+        return self._shapes[key]
 
 
 class Constraints(NamedTuple):
@@ -167,6 +125,17 @@ class Requests:
         smaller: Requests = self.memo[pods] if pods else self
         return smaller
 
+    def bound_to(self, binding: Binding) -> "Requests":
+        """The same, but only in these flavors."""
+        if binding and binding not in self.memo:
+            pod_sets = [
+                replace(p, flavors={b.resource: b.flavor for b in binding if b.pod_set == p.name})
+                for p in self.pod_sets
+            ]
+            self.memo[binding] = replace(self, pod_sets=pod_sets, memo={})
+        bound: Requests = self.memo[binding] if binding else self
+        return bound
+
 
 class QuotaRequest(NamedTuple):
     """What one Workload asks of one ClusterQueue."""
@@ -209,18 +178,16 @@ def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> R
             pod = _Pod.model_validate(pod_set["pod"])
         except ValidationError as error:
             raise ValueError(first_fault(error, f"spec.podSets[{index}].template.spec")) from None
-        each = requests.pod_requests(
-            pod_set["pod"],
-            limit_ranges.container_defaults(ranges),
-            queue_config.overheads.get(pod.runtime_class_name, {}),
-            queue_config.settings.resources,
-        )
+        defaults = limit_ranges.container_defaults(ranges)
+        overhead = queue_config.overheads.get(pod.runtime_class_name, {})
+        rules = queue_config.settings.resources
+        each = requests.pod_requests(pod_set["pod"], defaults, overhead, rules)
         count = pod_set["count"]
         if count and not violation and (found := limit_ranges.violation(pod_set["pod"], ranges)):
             violation = f'Pod set "{pod_set["name"]}" could make no pod: {found}'
         least = min(pod_set.get("minCount", count), count)
-        pod_sets.append(
-            PodSetRequests(pod_set["name"], count, least, dict(sorted(each.items())), pod)
-        )
+        each, taken = dict(sorted(each.items())), on_node(pod_set["pod"], defaults, overhead)
+        pod_sets.append(PodSetRequests(pod_set["name"], count, least, each, pod, taken, {}))
     constraints = Constraints(*parsed["constraints"])
-    return Requests(pod_sets, parsed["delegated"], parsed["copy"], constraints, violation)
+    counted = Requests(pod_sets, parsed["delegated"], parsed["copy"], constraints, violation)
+    return counted.bound_to(tuple(Bound(*each) for each in parsed.get("flavors", ())))

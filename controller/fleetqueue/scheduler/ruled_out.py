@@ -1,4 +1,4 @@
-"""What a worker whose quota cannot be read has turned out not to admit.
+"""What a worker whose quota or nodes cannot be read has turned out not to admit.
 
 Such a job would hold the manager's quota for ever. The manager cannot see a change to that worker's
 queues either, so it asks again from time to time.
@@ -17,11 +17,12 @@ MAX_CLASSES = 4096
 
 EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
 NO_MATCHING_FLAVOR = "NoMatchingFlavor"
+NO_NODE_FITS = "NoNodeFits"
 FINAL_REASONS = (
-    *(EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR),
+    *(EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR, NO_NODE_FITS),
     *("Inadmissible", "Misconfigured", "Suspended"),
 )
-"""Kueue's reasons of QuotaReserved=False that the end of other jobs would not cure."""
+"""The reasons of QuotaReserved=False that the end of other jobs would not cure."""
 
 
 @dataclass

@@ -11,11 +11,19 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from fleetqueue.api.objects import split_key
+from fleetqueue.nodes.model import NodeInfo, PodInfo
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.scheduler import assign_quota, registry, select_worker
+from fleetqueue.scheduler import (
+    assign_quota,
+    flavor_binding,
+    registry,
+    select_flavors,
+    select_worker,
+)
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.framework import Framework, Handle, first_refusal
 from fleetqueue.scheduler.inflight import InFlight, State, Trigger
+from fleetqueue.scheduler.node_capacity import Nodes, WorkerNodes
 from fleetqueue.scheduler.plan import Nomination, Plan, QueuedWorkload, Verdict, Waiting
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.queue.active import BATCH, ActiveQueue
@@ -23,6 +31,7 @@ from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkload
 from fleetqueue.scheduler.requests import Requests, requests_of
 from fleetqueue.scheduler.status import UNDECIDED, ClusterEvent, Code, Status, internal_error
 from fleetqueue.scheduler.workers import WorkerInfos, WorkerStatus
+from fleetqueue.workload.binding import Binding
 from fleetqueue.workload.info import Rank, WorkloadInfo
 
 
@@ -43,7 +52,7 @@ class Scheduler:
         self._to_review: set[str] = set()
         self._reviews: list[Rank] = []  # a heap of those
         self._queued_for_review: set[str] = set()
-        self._has_new_status = False
+        self._has_new_status = self._nodes_changed = False
 
     def configure(self, config: QueueConfig) -> None:
         self.local.configure(config)
@@ -86,6 +95,26 @@ class Scheduler:
         if new.reservation and not (old and old.reservation and old.rank == new.rank):
             self._offer_as_victim(new, new.reservation.cluster_queue)
         self._enqueue(new)
+
+    def observe_node(self, name: str, node: NodeInfo | None) -> None:
+        self.own_nodes().observe_node(name, node)
+        self._nodes_changed = True
+
+    def observe_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        before, after = ((pod.footprint, pod.workload) if pod else None for pod in (old, new))
+        if before != after:
+            self.own_nodes().observe_pod(old, new)
+            self._nodes_changed |= any(pod and pod.footprint for pod in (old, new))
+
+    def observe_summary(self, name: str, nodes: WorkerNodes | None) -> None:
+        """Take a worker's nodes, or None if it publishes no summary of them."""
+        self.workers[name].cluster.use_nodes(nodes)
+        self.workers.changed = True
+
+    def own_nodes(self) -> Nodes:
+        if (nodes := self.local.nodes) is None:
+            self.local.use_nodes(nodes := Nodes())
+        return nodes
 
     def back_off(self, key: str, worker: str) -> None:
         """The worker has refused the Workload's copy or job."""
@@ -162,7 +191,8 @@ class Scheduler:
         if self._has_new_status:  # once, however many workers have changed
             self._has_new_status = False
             self._to_review.update(self._in_flight.all)
-            for queue in self._handle.dispatched_queues:
+            config = self.local.queue_config
+            for queue in filter(config.multikueue_check, config.cluster_queues):
                 self._pending.retry_all(queue)
         more = True
         while more:
@@ -233,10 +263,12 @@ class Scheduler:
 
     def _plan(self, workload: QueuedWorkload, now: float) -> Plan | Status:
         try:
+            names = self.local.queue_config.workers_of(workload.queue)
+            workers = [self.workers[name] for name in names]
             if workload.queue in self._handle.dispatched_queues:
-                names = self.local.queue_config.workers_of(workload.queue)
-                workers = [self.workers[name] for name in names]
                 outcome = select_worker.plan(workload, workers, self._framework, now)
+            elif workers:
+                outcome = select_flavors.plan(workload, workers, self._framework, now)
             else:
                 outcome = assign_quota.plan(workload, self.local, now)
             if isinstance(outcome, Plan) and outcome.assignment and outcome.mode.reserves:
@@ -286,8 +318,14 @@ class Scheduler:
         self._to_review.update(k for k, a in self._in_flight.watched.items() if a.wants_capacity)
 
     def _notify_of_freed_capacity(self) -> None:
-        if not ((self.local.freed or self.workers.changed) and self._active.takes_events()):
+        has_news = self.local.freed or self.workers.changed or self._nodes_changed
+        if not (has_news and self._active.takes_events()):
             return
+        if self._nodes_changed:
+            self._nodes_changed = False
+            config = self.local.queue_config
+            waiting = filter(self._pending.classes_in, config.cluster_queues)
+            self._notify(ClusterEvent.NODES, (q for q in waiting if not config.multikueue_check(q)))
         if self.local.freed:
             roots = set(map(self.local.quota.root, self.local.freed))
             self.local.freed.clear()
@@ -333,7 +371,7 @@ class Scheduler:
         # Giving the quota back would also throw away what its other checks have granted.
         if not message or (status.code is Code.NO_CAPACITY and other_checks):
             return Nomination((), message)
-        return Waiting(status.reason, message, workload.requests.totals)
+        return Waiting(status.reason, message, workload.requests.totals, never=status.never)
 
     def _requeued(self, info: WorkloadInfo) -> QueuedWorkload | None:
         """For a Workload in flight. None if the queues no longer allow an attempt."""
@@ -358,6 +396,12 @@ class Scheduler:
     def _queued(self, info: WorkloadInfo, requests: Requests, queue: str) -> QueuedWorkload:
         key, backed_off = info.key, self._in_flight.backed_off
         attempt = self._in_flight.all.get(key)
+        binding: Binding = ()
+        if info.reservation:
+            listed = [
+                self.workers[name].status for name in self.local.queue_config.workers_of(queue)
+            ]
+            binding = flavor_binding.binding_of(info.reservation.admission, listed)
         return QueuedWorkload(
             info,
             requests,
@@ -366,6 +410,7 @@ class Scheduler:
             (attempt and attempt.workers) or info.nominees,
             backed_off[key] if attempt else backed_off.get(key, {}),  # a time-out adds to it
             attempt is not None,
+            binding,
         )
 
     def _keeps_its_plan(self, old: WorkloadInfo, new: WorkloadInfo) -> bool:

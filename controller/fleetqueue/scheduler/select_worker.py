@@ -1,17 +1,17 @@
 """The best-fit dispatcher: filters the workers, tries each in a dry run, scores them and picks one.
 
-The manager's quota, the worker and the victims are one decision.
+The manager's quota, the flavors, the worker and the victims are one decision.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from fleetqueue.api.quantity import format_units, ratio
-from fleetqueue.scheduler import assign_quota
+from fleetqueue.scheduler import assign_quota, flavor_binding, node_capacity, select_flavors
 from fleetqueue.scheduler.cache import ClusterState
-from fleetqueue.scheduler.diagnosis import diagnose
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Framework, first_refusal
 from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
@@ -30,59 +30,108 @@ class _Option(NamedTuple):
     worker: WorkerInfo
     target: Target | None
     plan: Plan
+    workload: QueuedWorkload
+    """In the flavors of this option."""
+
+
+class _Trial(NamedTuple):
+    """What has come of one choice of flavors."""
+
+    workload: QueuedWorkload
+    eligible: _Targets
+    refusals: dict[str, Status]
+    quota: Plan | Status | None
+    """None if no worker is eligible."""
+    options: list[_Option]
 
 
 def plan(
     workload: QueuedWorkload, workers: Sequence[WorkerInfo], framework: Framework, now: float
 ) -> Plan | Status:
     local = framework.handle.local
-    targets = {worker: target_on(worker, workload, framework) for worker in workers}
-    refusals = {w.name: found for w, found in targets.items() if isinstance(found, Status)}
-    eligible = {w: found for w, found in targets.items() if not isinstance(found, Status)}
+    variants = flavor_binding.variants(workload, local, [worker.status for worker in workers])
+    trials = [_prepare(variant, workers, framework, now) for variant in variants]
     undecided = any(worker.status.connected is None for worker in workers)
-    if not eligible:
-        return UNDECIDED if undecided else diagnose(refusals)
+    funded = [(trial, trial.quota) for trial in trials if isinstance(trial.quota, Plan)]
+    if not funded:
+        is_open = undecided and not any(trial.eligible for trial in trials)
+        return UNDECIDED if is_open else _why_not(trials, workers)
+    spec = local.queue_config.cluster_queues[workload.queue].spec
+    if not workload.info.reservation and len(spec.checks) > 1:
+        # Nothing is assumed or preempted on a worker until the other checks pass.
+        return select_flavors.cheapest([quota for _, quota in funded], now)
 
-    reserved = workload.info.reservation is not None
-    quota = Plan(Mode.START, None) if reserved else assign_quota.plan(workload, local, now)
-    if isinstance(quota, Status):
-        return quota
-    if not reserved and len(local.queue_config.cluster_queues[workload.queue].spec.checks) > 1:
-        return quota  # nothing is assumed or preempted on a worker until the other checks pass
-    if quota.mode is Mode.HOLD:
-        return _hold(workload, quota.assignment, eligible) or quota
-
-    options = []
     with local.without(local.ignored_by(workload.request)):
-        for worker, target in eligible.items():
-            outcome = _dry_run(workload, worker, target, framework, now)
-            if isinstance(outcome, Plan):
-                options.append(_Option(worker, target, outcome))
-            else:
-                refusals[worker.name] = outcome
-    options.sort(key=partial(_score, workload, framework), reverse=True)
+        for trial in (trial for trial, quota in funded if quota.mode is not Mode.HOLD):
+            _try_workers(trial, framework, now)
+    found = [trial for trial in trials if trial.options]
+    contenders = select_flavors.contenders([trial.workload for trial in found], spec)
+    options = [option for trial in found[:contenders] for option in trial.options]
+    options.sort(key=partial(_score, framework), reverse=True)
     if undecided:  # a worker that has yet to answer may be free, so evict nobody and say nothing
-        free = [option for option in options if option.plan.mode is Mode.START]
-        return _choose(workload, free, now) or UNDECIDED
-    full = {
-        worker: target
-        for worker, target in eligible.items()
-        if worker.name in refusals and refusals[worker.name].code is Code.NO_CAPACITY
-    }
-    return (
-        _choose(workload, options, now)
-        or (quota.mode is Mode.START and _queue_on_worker(workload, quota.assignment, full))
-        or (workload.may_hold and _hold(workload, quota.assignment, full))
-        or diagnose({worker.name: refusals[worker.name] for worker in workers})
-    )
+        options = [option for option in options if option.plan.mode is Mode.START]
+    if chosen := _choose(workload, options, now):
+        until = chosen.postponed_until
+        return chosen.postponed(until) if until < math.inf else chosen
+    for trial, quota in funded:
+        if (quota.mode is Mode.HOLD or not undecided) and (waiting := _wait(trial, quota)):
+            return waiting
+    return UNDECIDED if undecided else _why_not(trials, workers)
 
 
 def target_on(
     worker: WorkerInfo, workload: QueuedWorkload, framework: Framework
 ) -> Target | Status | None:
     """A Status here is one that no eviction could cure. None if the worker's quota is unknown."""
-    refusal = first_refusal(framework.filter, workload.requests.constraints, worker.status)
-    return refusal or worker.target(workload.info, workload.queue)
+    return (
+        first_refusal(framework.filter, workload.requests.constraints, worker.status)
+        or flavor_binding.refusal(workload.binding, worker.status)
+        or worker.target(workload.info, workload.queue, workload.binding)
+    )
+
+
+def _prepare(
+    workload: QueuedWorkload, workers: Sequence[WorkerInfo], framework: Framework, now: float
+) -> _Trial:
+    targets = {worker: target_on(worker, workload, framework) for worker in workers}
+    refusals = {w.name: found for w, found in targets.items() if isinstance(found, Status)}
+    eligible = {w: found for w, found in targets.items() if not isinstance(found, Status)}
+    if not eligible:
+        return _Trial(workload, eligible, refusals, None, [])
+    local, reserved = framework.handle.local, workload.info.reservation is not None
+    quota = Plan(Mode.START, None) if reserved else assign_quota.plan(workload, local, now)
+    return _Trial(workload, eligible, refusals, quota, [])
+
+
+def _try_workers(trial: _Trial, framework: Framework, now: float) -> None:
+    for worker, target in trial.eligible.items():
+        outcome = _dry_run(trial.workload, worker, target, framework, now)
+        if isinstance(outcome, Plan):
+            trial.options.append(_Option(worker, target, outcome, trial.workload))
+        else:
+            trial.refusals[worker.name] = outcome
+
+
+def _wait(trial: _Trial, quota: Plan) -> Plan | None:
+    """A plan that keeps its place, for a Workload that cannot start anywhere."""
+    workload, refusals = trial.workload, trial.refusals
+    if quota.mode is Mode.HOLD:
+        return _hold(workload, quota.assignment, trial.eligible) or quota
+    full = {
+        worker: target
+        for worker, target in trial.eligible.items()
+        if worker.name in refusals and refusals[worker.name].code is Code.NO_CAPACITY
+    }
+    queued = (
+        _queue_on_worker(workload, quota.assignment, full) if quota.mode is Mode.START else None
+    )
+    return queued or (_hold(workload, quota.assignment, full) if workload.may_hold else None)
+
+
+def _why_not(trials: Sequence[_Trial], workers: Sequence[WorkerInfo]) -> Status:
+    here = [trial.quota for trial in trials if isinstance(trial.quota, Status)]
+    there = [trial.refusals for trial in trials if not isinstance(trial.quota, Status)]
+    return select_flavors.why_not(here, there, workers)
 
 
 def might_preempt(workload: QueuedWorkload, worker: WorkerInfo, target: Target | None) -> bool:
@@ -92,9 +141,9 @@ def might_preempt(workload: QueuedWorkload, worker: WorkerInfo, target: Target |
     return any(h.priority < workload.info.priority for h in worker.cluster.holders.values())
 
 
-def _score(workload: QueuedWorkload, framework: Framework, option: _Option) -> list[float]:
+def _score(framework: Framework, option: _Option) -> list[float]:
     assignment = option.plan.workers[option.worker.name]
-    return [score(workload, option.worker, assignment) for score in framework.score]
+    return [score(option.workload, option.worker, assignment) for score in framework.score]
 
 
 def _dry_run(
@@ -123,13 +172,20 @@ def _dry_run(
             if isinstance(there, Status):
                 assert request
                 return _no_capacity(there, remote, request.queue)
-    victims, worker_victims = required + for_quota, there.victims if there else ()
+            victims, worker_victims = required + for_quota, there.victims if there else ()
+            until = None
+            if there and remote.nodes:
+                if not (victims or worker_victims) and remote.nodes.is_kept_from(there.assignment):
+                    message = "keeps its nodes for an earlier job"
+                    return Status(Code.NO_CAPACITY, remote.nodes.name, message)
+                if not all(victim.going for victim in victims):
+                    until = remote.nodes.settles_at(there.assignment, now)
     if victims and target is None and worker.ruled_out.is_on_trial(workload.info):
         message = "has refused it before, so nobody is evicted for another try"
         return Status(Code.UNSCHEDULABLE, "quota", message)
     mode = Mode.PREEMPT if victims else Mode.PREEMPT_ON_WORKER if worker_victims else Mode.START
     workers = {worker.name: there.assignment if there else None}
-    return Plan(mode, assignment, workers, victims, worker_victims)
+    return Plan(mode, assignment, workers, victims, worker_victims, (), until or math.inf)
 
 
 def _local_quota(
@@ -143,7 +199,11 @@ def _local_quota(
         return None, ()
     # Best are victims that also free the worker. Failing that, the worker must preempt as well.
     found = assign_quota.find(local, workload.request, now)
-    if there and isinstance(found, Preemption) and found.victims:
+    if (
+        there
+        and isinstance(found, Preemption)
+        and (found.victims or _lacks_nodes(worker, there, now))
+    ):
         assigned = {key for keys in worker.assigned.values() for key in keys}
         on_worker = OnWorker(worker.cluster, there, assigned)
         both = assign_quota.find(local, workload.request, now, on_worker)
@@ -151,10 +211,18 @@ def _local_quota(
     return found if isinstance(found, Preemption) else None
 
 
+def _lacks_nodes(worker: WorkerInfo, request: QuotaRequest, now: float) -> bool:
+    """True if quota is free there, but the nodes are taken by jobs that it will not preempt."""
+    found = assign_quota.find(worker.cluster, request, now) if worker.cluster.nodes else None
+    return isinstance(found, Status) and found.plugin == node_capacity.NAME
+
+
 def _no_capacity(status: Status, remote: ClusterState, queue: str) -> Status:
+    if status.plugin == node_capacity.NAME:
+        return status
     for fr, units in status.missing or ():
         needed, free = (format_units(fr[1], n) for n in (units, remote.quota[queue].available(fr)))
-        message = f"needs {needed} {fr[1]}"
+        message = f"needs {needed} {fr[1]} in flavor {fr[0]}"
         return Status(Code.NO_CAPACITY, status.plugin, message, detailed=f"{message}, {free} free")
     return Status(Code.NO_CAPACITY, status.plugin, "is full")
 
@@ -179,10 +247,11 @@ def _choose(workload: QueuedWorkload, best_first: Sequence[_Option], now: float)
     # Where capacity is unknown, asking again is worth it only after jobs have come or gone.
     fallbacks = (
         worker.name
-        for worker, target, _ in best_first
+        for worker, target, *_ in best_first
         if target or worker.turnover != workload.backed_off[worker.name]
     )
-    return replace(chosen, fallbacks=tuple(n for n in fallbacks if n not in chosen.workers))
+    others = (name for name in dict.fromkeys(fallbacks) if name not in chosen.workers)
+    return replace(chosen, fallbacks=tuple(others))
 
 
 def _cost(option: _Option, now: float) -> tuple[bool, search.Cost]:
@@ -191,7 +260,8 @@ def _cost(option: _Option, now: float) -> tuple[bool, search.Cost]:
 
 def _nominate_several(workload: QueuedWorkload, best_first: Sequence[_Option]) -> Plan:
     """Copies that might preempt go out one at a time, or each worker would evict for the job."""
-    safe = [o for o in best_first if not might_preempt(workload, o.worker, o.target)]
+    alike = (option for option in best_first if option.workload is best_first[0].workload)
+    safe = [o for o in alike if not might_preempt(workload, o.worker, o.target)]
     workers = dict.fromkeys(option.worker.name for option in safe or best_first[:1])
     return replace(best_first[0].plan, workers=workers)
 

@@ -26,9 +26,12 @@ class ClusterEvent(StrEnum):
     WORKER_WORKLOADS = auto()
     """A Workload has taken or released quota on a worker."""
     PODS_READY = auto()
+    NODES = auto()
+    """A node of this cluster has changed, or a pod has come to one or left it."""
 
 
 ANY_EVENT = frozenset(ClusterEvent)
+_ANY_BUT_NODES = ANY_EVENT - {ClusterEvent.NODES}
 
 
 class Status(NamedTuple):
@@ -39,7 +42,7 @@ class Status(NamedTuple):
 
     It is stored on every Workload of an equivalence class, so it has no figure that often changes.
     """
-    events: frozenset[ClusterEvent] = ANY_EVENT
+    events: frozenset[ClusterEvent] = _ANY_BUT_NODES
     reason: str = "Pending"
     """The reason of the QuotaReserved condition."""
     detailed: str = ""
@@ -50,6 +53,8 @@ class Status(NamedTuple):
     """If no flavor suits the Workload: the message without its introduction."""
     by_labels: bool = False
     """True if the job's labels are the cause, so that others of its class may still fit."""
+    never: bool = False
+    """True if waiting cannot help: the job, the queues or the nodes must be changed."""
 
 
 UNDECIDED = Status(Code.WAIT, "", "")

@@ -8,16 +8,17 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.objects import Json, dig
+from fleetqueue.nodes.model import sizing_fields
 from fleetqueue.scheduler import registry
 from fleetqueue.scheduler.framework import implementing
 from fleetqueue.scheduler.requests import Constraints
-from fleetqueue.workload import info
+from fleetqueue.workload import binding, info
 from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import Workload
 
 [_sort_key] = implementing(registry.PLUGINS, "sort_key")
 _DEFAULTS = Queueing()
-_POD_FIELDS = ("nodeSelector", "tolerations", "overhead", "resources", "runtimeClassName")
+_POD_FIELDS = ("nodeName", "nodeSelector", "tolerations", "runtimeClassName")
 
 
 def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
@@ -56,16 +57,18 @@ def equivalence_key(workload: Workload) -> str:
             {
                 "name": pod_set["name"],
                 "count": counts[pod_set["name"]],
-                "pod": _scheduling_fields(pod_set),
+                "pod": _scheduling_fields(pod_set, workload.namespace),
             }
             | ({"minCount": pod_set["minCount"]} if pod_set.get("minCount") else {})
             for pod_set in workload.pod_sets
         ],
     }
+    if flavors := binding.of(workload):
+        parts["flavors"] = [tuple(bound) for bound in flavors]
     return orjson.dumps(parts, option=orjson.OPT_SORT_KEYS).decode()
 
 
-def _scheduling_fields(pod_set: Json) -> Json:
+def _scheduling_fields(pod_set: Json, namespace: str) -> Json:
     # The template is not validated by the API server, so nothing here may assume its form.
     pod = dig(pod_set, "template", "spec")
     fields = {key: dig(pod, key) for key in _POD_FIELDS}
@@ -74,13 +77,8 @@ def _scheduling_fields(pod_set: Json) -> Json:
         *("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"),
         "nodeSelectorTerms",
     )
-    for key in ("containers", "initContainers"):
-        if isinstance(containers := dig(pod, key), list):
-            fields[key] = [
-                {"resources": dig(c, "resources"), "restartPolicy": dig(c, "restartPolicy")}
-                for c in containers
-            ]
-    return {key: value for key, value in fields.items() if value}
+    stated = {key: value for key, value in fields.items() if value}
+    return stated | sizing_fields(dig(pod_set, "template"), namespace)
 
 
 def _answer(workload: Workload) -> State | None:

@@ -7,6 +7,7 @@ from itertools import islice
 
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config.queueing import Resources
+from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.api.objects import split_key
 from fleetqueue.api.quantity import format_units
@@ -14,10 +15,16 @@ from fleetqueue.queues.config import MultiKueueCluster, QueueConfig
 from fleetqueue.scheduler import flavor_assigner
 from fleetqueue.scheduler.cache import Assumed, ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choices
-from fleetqueue.scheduler.requests import MAX_REMEMBERED_CLASSES, Requests, requests_of
-from fleetqueue.scheduler.ruled_out import FINAL_REASONS, RuledOut
+from fleetqueue.scheduler.requests import (
+    MAX_REMEMBERED_CLASSES,
+    QuotaRequest,
+    Requests,
+    requests_of,
+)
+from fleetqueue.scheduler.ruled_out import FINAL_REASONS, NO_NODE_FITS, RuledOut
 from fleetqueue.scheduler.status import ClusterEvent, Code, Status
-from fleetqueue.workload.info import WorkloadInfo
+from fleetqueue.workload.binding import Binding
+from fleetqueue.workload.info import FlavorResource, WorkloadInfo
 
 REMEMBERED_ADMISSIONS = 32
 
@@ -34,6 +41,8 @@ class WorkerStatus:
     unread_kinds: frozenset[str] = frozenset()
     """The kinds of job whose watch fails there."""
     can_fence: bool = False
+    flavors: Mapping[FlavorResource, ResourceFlavorSpec | None] | None = None
+    """What it has quota for, if that is known. The flavor itself is known only while connected."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +78,7 @@ class WorkerInfo:
         self._latest_admitted: deque[tuple[float, int]] = deque(maxlen=REMEMBERED_ADMISSIONS)
         self._own_backlog: Counter[tuple[str, str]] = Counter()
         self._own_pending: dict[str, tuple[str, str]] = {}
-        self._targets: dict[tuple[str, str, str], Target | Status | None] = {}
+        self._targets: dict[tuple[str, str, str, Binding], Target | Status | None] = {}
 
     @property
     def hides_quota(self) -> bool:
@@ -106,6 +115,9 @@ class WorkerInfo:
         is_final = answer and (answer.reason in FINAL_REASONS or not self.cluster.holders)
         return answer.message if answer and is_final else None
 
+    def has_no_node_for(self, key: str) -> bool:
+        return key in self._answers and self._answers[key].reason == NO_NODE_FITS
+
     def is_working_towards(self, info: WorkloadInfo, admissions_then: int) -> bool:
         """True if it has since admitted this job's copy, or that of one submitted before it."""
         since = islice(self._latest_admitted, self.admissions - admissions_then)
@@ -123,21 +135,30 @@ class WorkerInfo:
             if info.avoid:
                 self.with_anti_affinity[key] = info
 
-    def target(self, info: WorkloadInfo, local_cluster_queue: str) -> Target | Status | None:
-        """Where the job could fit if nothing ran there. None if that cannot be told."""
+    def target(self, info: WorkloadInfo, ours: str, binding: Binding) -> Target | Status | None:
+        """Where a job of our ClusterQueue could fit if no other ran. None if that is unknown."""
         if cause := self.refused_jobs.get(info.key):
             return Status(Code.UNSCHEDULABLE, "", f"refused the job: {cause}")
-        found = self._target(info.local_queue, info.equivalence_key, local_cluster_queue)
-        return found or self.ruled_out.status(info)
+        found = self._target(info.local_queue, info.equivalence_key, ours, binding)
+        if isinstance(found, Target) and self.cluster.nodes:
+            least = QuotaRequest(found.requests, found.queue, info.rank).smallest
+            if isinstance(choices := self.cluster.attainable(least), Status):
+                return choices
+            if choices and found.when_empty.choice not in choices:
+                first = Assignment.of(choices[0], self.cluster.quota[found.queue])
+                found = replace(found, when_empty=first)
+        return found if isinstance(found, Status) else self.ruled_out.status(info) or found
 
     def has_own_backlog(self, queue: str) -> bool:
         """True if the worker's own jobs would take this queue's quota as soon as it is free."""
         relatives = self.cluster.quota.relatives(queue)
-        targets = (self._target(*eq_class, "") for eq_class in self._own_backlog)
+        targets = (self._target(*eq_class, "", ()) for eq_class in self._own_backlog)
         return any(isinstance(target, Target) and target.queue in relatives for target in targets)
 
-    def _target(self, local_queue: str, equivalence_key: str, ours: str) -> Target | Status | None:
-        key = local_queue, equivalence_key, ours
+    def _target(
+        self, local_queue: str, equivalence_key: str, ours: str, binding: Binding
+    ) -> Target | Status | None:
+        key = local_queue, equivalence_key, ours, binding
         if key not in self._targets:
             if len(self._targets) >= MAX_REMEMBERED_CLASSES:
                 self._targets.clear()
@@ -145,7 +166,7 @@ class WorkerInfo:
         return self._targets[key]
 
     def _find_target(
-        self, local_queue: str, equivalence_key: str, ours: str
+        self, local_queue: str, equivalence_key: str, ours: str, binding: Binding
     ) -> Target | Status | None:
         config = self._queue_config
         if config is None:
@@ -161,6 +182,7 @@ class WorkerInfo:
                 requests = requests_of(equivalence_key, split_key(local_queue)[0], counting)
             except ValueError as error:
                 return _never_fits(f"cannot count it: {error}")
+            requests = requests.bound_to(binding)
             if requests.violation:
                 return _never_fits(f"cannot run it: {requests.violation}")
             least = Choices(requests.without(requests.slack), queue, config)
@@ -171,7 +193,7 @@ class WorkerInfo:
                 if config.cluster_queues[name].spec.cohort_name and "cohorts" in config.unread:
                     return None  # a Cohort that we may not read may add quota
                 needed, most = (format_units(fr[1], n) for n in (units, queue.capacity(fr)))
-                return _never_fits(f"needs {needed} {fr[1]}, has {most} in all")
+                return _never_fits(f"needs {needed} {fr[1]} in flavor {fr[0]}, has {most} in all")
         assert isinstance(found, Status)
         return _never_fits(f"has no flavor for it: {found.cause}")
 
@@ -196,7 +218,9 @@ class WorkerInfos(dict[str, WorkerInfo]):
         self.changed |= not ours or worker.cluster.holders.get(key) != holder
         answer = worker.final_answer(key)
         worker.observe(key, info, ours)
-        self.changed |= worker.hides_quota and answer != worker.final_answer(key)
+        self.changed |= answer != worker.final_answer(key) and (
+            worker.hides_quota or worker.has_no_node_for(key)
+        )
 
     def assume(self, name: str, key: str, assumed: Assumed | None) -> None:
         cluster = self[name].cluster
@@ -217,7 +241,8 @@ class WorkerInfos(dict[str, WorkerInfo]):
 
 
 def _never_fits(message: str) -> Status:
-    return Status(Code.UNSCHEDULABLE, "quota", message, frozenset({ClusterEvent.WORKER_STATUS}))
+    events = frozenset({ClusterEvent.WORKER_STATUS})
+    return Status(Code.UNSCHEDULABLE, "quota", message, events, never=True)
 
 
 def _ways_to_count(config: QueueConfig) -> list[QueueConfig]:

@@ -36,6 +36,7 @@ class QuotaReservation:
     """True once every pod is ready. Known only where the configuration waits for that."""
     stuck: bool = False
     """True if it is stopping, but nobody can tell when its last pods will have gone."""
+    admission: Json = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +97,7 @@ def reservation_of(workload: AnyWorkload) -> QuotaReservation | None:
         since=workload.since(QUOTA_RESERVED),
         stopping=stuck or workload.is_stopping or not workload.is_wanted,
         stuck=stuck,
+        admission=admission,
         unready_checks=tuple(c["name"] for c in workload.checks if c["state"] != "Ready"),
         ready=workload.is_true(PODS_READY),
     )

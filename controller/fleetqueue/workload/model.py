@@ -8,6 +8,8 @@ from fleetqueue.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, FI
 from fleetqueue.api.objects import Json, dig
 from fleetqueue.api.versions import spelling
 
+UNSCHEDULABLE = "Unschedulable"
+"""The condition of a Workload that no wait will help."""
 PODS_READY = "PodsReady"
 PODS_READY_TIMEOUT = "PodsReadyTimeout"
 WAITING_FOR_PODS = "WaitingForPods"

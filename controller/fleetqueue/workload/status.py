@@ -55,14 +55,17 @@ class StatusUpdate:
         message: str,
         requests: list[Json] | None = None,
         workers: Sequence[str] = (),
+        never: bool = False,
     ) -> None:
         self._set(QUOTA_RESERVED, False, reason, message)
+        self._put(model.UNSCHEDULABLE, State(True, "NeverFits", message) if never else None)
         put(self._status, "resourceRequests", requests)
         self.nominate(workers)
 
     def reserve(self, admission: Json, job: Json | None = None) -> None:
         self._status["admission"] = admission
         self._status.pop("resourceRequests", None)
+        self._put(model.UNSCHEDULABLE, None)
         message = f"Quota reserved in ClusterQueue {admission['clusterQueue']}"
         if ignored := unsupported.features(self.workload, job):
             message += f". Not supported, and without effect here: {', '.join(ignored)}"

@@ -25,25 +25,25 @@ class FenceLeaseController(Controller):
     def __init__(self, local: LocalCluster) -> None:
         self.queue = WorkQueue("Lease", self.reconcile)
         self._local = local
-        self._leases: Store[Json] = Store(LEASE, lambda lease: lease.get("spec") or {})
+        self.store: Store[Json] = Store(LEASE, lambda lease: lease.get("spec") or {})
         # By the key of a Lease and the manager that renewed it, or None for any of them.
         self._renewed_at: dict[tuple[str, str | None], float] = {}
 
     def watches(self) -> list[Watch[Any]]:
-        return [Watch(self._leases, self._lease_changed)]
+        return [Watch(self.store, self._lease_changed)]
 
     async def start(self, group: asyncio.TaskGroup) -> None:
         informer = Informer(
-            self._leases, namespace=self._local.namespace, selector=names.ORIGIN_LABEL
+            self.store, namespace=self._local.namespace, selector=names.ORIGIN_LABEL
         )
         group.create_task(informer.run(self._local.client))
 
     async def reconcile(self, key: str) -> None:
-        lease = self._leases.get(key)
+        lease = self.store.get(key)
         if lease and names.FENCING_ANNOTATION not in annotations_of(lease):
             annotations = annotations_of(lease) | {names.FENCING_ANNOTATION: "true"}
             answered = Update(with_metadata(lease, annotations=annotations))
-            await writer.write(self._local.client, [self._leases], answered)
+            await writer.write(self._local.client, [self.store], answered)
 
     def last_renewal(self, copy: Workload) -> float:
         """When the manager of this copy was last heard, by the monotonic clock."""

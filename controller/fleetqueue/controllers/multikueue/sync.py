@@ -19,7 +19,8 @@ from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.multikueue import namespace_sync, orphans, sync, worker_lost
-from fleetqueue.scheduler import eligibility
+from fleetqueue.scheduler import eligibility, flavor_binding
+from fleetqueue.workload.binding import Binding
 from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import Workload
 
@@ -119,6 +120,8 @@ class SyncController(Controller):
         infos = self._local.workloads.summaries
         while True:
             await asyncio.sleep(RECHECK_MISSING_SECONDS)
+            if (nodes := self._worker.optional["nodes"]).missing and self._worker.keys():
+                nodes.recheck()  # the worker may have been upgraded, or have granted the right
             for here, there in zip(
                 self._local.jobs.entries, self._worker.jobs.entries, strict=True
             ):
@@ -224,6 +227,16 @@ class SyncController(Controller):
             prerequisites=prerequisites,
             keep_finished_for=keep_for,
             fence_seconds=worker_lost.lease_seconds(self._settings),
+            flavors=self._flavors_for(workload),
+            queues=worker.queue_config.current,
+        )
+
+    def _flavors_for(self, workload: Workload | None) -> Binding:
+        if not (workload and workload.admission and self._worker.name in workload.nominees):
+            return ()
+        listed = self._local.queue_config.current.workers_of(workload.cluster_queue or "")
+        return flavor_binding.binding_of(
+            workload.admission, list(map(self._workers.status, listed))
         )
 
     def _why_ineligible(self, workload: Workload | None) -> str:

@@ -28,7 +28,7 @@ class ClusterAffinity(Plugin):
     def filter(cls, job: Constraints, worker: WorkerStatus) -> Status | None:
         selector = job.annotations.get(names.CLUSTERS_ANNOTATION)
         if selector and not selects(selector, worker.spec.labels):
-            return cls.refuse("is not among the job's clusters")
+            return cls.refuse("is not among the job's clusters", never=True)
         return None
 
     def score(

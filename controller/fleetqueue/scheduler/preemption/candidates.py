@@ -8,6 +8,7 @@ from fleetqueue.api.config.queueing import Strategy
 from fleetqueue.api.models.queues import Preemption
 from fleetqueue.queues.quota_tree import QuotaNode
 from fleetqueue.scheduler.cache import ClusterState
+from fleetqueue.scheduler.flavor_assigner import scarcest
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.workload.info import Rank, Usage, WorkloadInfo
 
@@ -45,7 +46,9 @@ def outranked(
 class Candidates:
     """For one request in given flavors. The answers follow the cluster as victims are set aside."""
 
-    def __init__(self, cluster: ClusterState, request: QuotaRequest, usage: Usage) -> None:
+    def __init__(
+        self, cluster: ClusterState, request: QuotaRequest, usage: Usage, *, lacks_nodes: bool
+    ) -> None:
         self.cluster, self.queue = cluster, cluster.quota[request.queue]
         self.request, self._rank, self._usage = request, request.rank, usage
         self._policy: Preemption = cluster.queue_config.cluster_queues[
@@ -54,6 +57,9 @@ class Candidates:
         self._contested = {
             s: units for s, units in usage.items() if units > self.queue.available(s)
         }
+        if lacks_nodes and usage:  # quota is of no use while a borrower has the nodes
+            fr = scarcest(usage)
+            self._contested[fr] = usage[fr]
         self._spared = cluster.cycle_guard.spared_by(request.rank.key)
         fair = cluster.queue_config.settings.fair_sharing
         self._strategies: Sequence[Strategy] = fair.preemption_strategies if fair else ()

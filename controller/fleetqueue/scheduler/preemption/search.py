@@ -4,12 +4,17 @@ The same search serves a cluster's own queues and the manager's dry run of a wor
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
 
 from fleetqueue.api.quantity import ratio
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choice
+from fleetqueue.scheduler.node_capacity import Nodes
+from fleetqueue.scheduler.preemption import by_node
 from fleetqueue.scheduler.preemption.candidates import (
     OWN_QUEUE,
     RECLAIM,
@@ -20,7 +25,10 @@ from fleetqueue.scheduler.preemption.candidates import (
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.workload.info import QuotaReservation
 
-_TieBreak = Callable[[Victim], tuple[float, ...]]
+# Among more candidates, victims that were chosen node by node are not compared with others.
+MAX_FOR_EVERY_ORDER = 256
+
+_Order = Callable[[Victim], tuple[Any, ...]]
 
 
 class Cost(NamedTuple):
@@ -41,6 +49,10 @@ class OnWorker:
     cluster: ClusterState
     request: QuotaRequest
     assigned: Collection[str]
+
+    @property
+    def fits(self) -> bool:
+        return isinstance(self.cluster.assign(self.request.smallest), Assignment)
 
     def would_come_back(self, victim: Victim) -> bool:
         """Whether the worker would evict the preemptor for it in turn, and so on for ever."""
@@ -73,7 +85,9 @@ def search(
     on_worker: OnWorker | None = None,
 ) -> Preemption | None:
     """For flavors that lack capacity. None if no allowed set of victims would cure that."""
-    searcher = _Search(Candidates(cluster, request, choice.usage), choice, on_worker)
+    crowded = list(_lacking_nodes(cluster, request, choice, on_worker))
+    candidates = Candidates(cluster, request, choice.usage, lacks_nodes=bool(crowded))
+    searcher = _Search(candidates, choice, on_worker, crowded)
     found = list(
         searcher.fair_sharing()
         if cluster.queue_config.settings.fair_sharing
@@ -82,9 +96,27 @@ def search(
     return min(found, key=lambda preemption: cost(preemption.victims, now), default=None)
 
 
+def _lacking_nodes(
+    cluster: ClusterState, request: QuotaRequest, choice: Choice, on_worker: OnWorker | None
+) -> Iterator[tuple[Nodes, Choice]]:
+    if cluster.nodes and not cluster.nodes.fits(request, choice):
+        yield cluster.nodes, choice
+    if on_worker and (nodes := on_worker.cluster.nodes):
+        possible = on_worker.cluster.choices(there := on_worker.request.smallest).possible
+        if not any(nodes.fits(there, each) for each in possible):
+            yield from ((nodes, each) for each in possible)
+
+
 class _Search:
-    def __init__(self, candidates: Candidates, choice: Choice, on_worker: OnWorker | None) -> None:
+    def __init__(
+        self,
+        candidates: Candidates,
+        choice: Choice,
+        on_worker: OnWorker | None,
+        crowded: Sequence[tuple[Nodes, Choice]],
+    ) -> None:
         self._candidates, self._choice, self._on_worker = candidates, choice, on_worker
+        self._crowded = crowded
         self._clusters = (
             [candidates.cluster, on_worker.cluster] if on_worker else [candidates.cluster]
         )
@@ -111,8 +143,14 @@ class _Search:
 
     def fair_sharing(self) -> Iterator[Preemption]:
         candidates = self._candidates
-        offered = candidates.fair_sharing(lambda v: (*self._expendability(v), _newest_first(v)))
-        if preemption := self._fewest(offered, self._fits, candidates.is_fair):
+
+        def attempt(order: _Order) -> Preemption | None:
+            return self._fewest(candidates.fair_sharing(order), self._fits, candidates.is_fair)
+
+        if self._crowded:
+            borrowers = (v for q in candidates.borrowing_queues() for v in candidates.victims_in(q))
+            yield from self._by_node([*candidates.stopping, *candidates.own, *borrowers], attempt)
+        if preemption := attempt(partial(self._ranked, _newest_first)):
             yield preemption
 
     def _cheapest(self, pool: Sequence[Victim], level: int) -> Iterator[Preemption]:
@@ -123,17 +161,38 @@ class _Search:
                 self._fits() and self._candidates.queue.borrowing_depth(self._choice.usage) < level
             )
 
-        tie_breaks: tuple[_TieBreak, ...] = (_newest_first, _largest_first)
-        for tie_break in tie_breaks if pool else ():
-            ordered = sorted(pool, key=lambda v: (*self._expendability(v), tie_break(v)))
-            preemption = self._fewest(
-                filter(self._candidates.is_still_borrowing, ordered), is_enough
-            )
+        def attempt(order: _Order) -> Preemption | None:
+            ordered = sorted(pool, key=order)
+            return self._fewest(filter(self._candidates.is_still_borrowing, ordered), is_enough)
+
+        found = list(self._by_node(pool, attempt))
+        yield from found
+        if not pool or (found and len(pool) > MAX_FOR_EVERY_ORDER):
+            return
+        for tie_break in (_newest_first, _largest_first):
+            preemption = attempt(partial(self._ranked, tie_break))
             if preemption is None:
                 return  # no other order of the same candidates frees more
             yield preemption
             if sum(not victim.going for victim in preemption.victims) <= 1:
                 return
+
+    def _by_node(
+        self, pool: Sequence[Victim], attempt: Callable[[_Order], Preemption | None]
+    ) -> Iterator[Preemption]:
+        if not self._crowded:
+            return
+        with ExitStack() as dry_run:
+            for cluster in self._clusters:
+                dry_run.enter_context(cluster.without(victim.info.key for victim in pool))
+            if not self._fits():
+                return
+        for nodes, choice in self._crowded:
+            orders = by_node.orders(nodes, choice, pool, self._expendability, _newest_first)
+            yield from islice(filter(None, map(attempt, orders)), 1)
+
+    def _ranked(self, tie_break: _Order, victim: Victim) -> tuple[Any, ...]:
+        return *self._expendability(victim), tie_break(victim)
 
     def _fewest(
         self,
@@ -172,9 +231,7 @@ class _Search:
     def _fits(self) -> bool:
         there = self._on_worker
         cluster, request = self._candidates.cluster, self._candidates.request
-        return not cluster.lacking(request, self._choice.usage) and (
-            there is None or isinstance(there.cluster.assign(there.request.smallest), Assignment)
-        )
+        return not cluster.lacking(request, self._choice) and (there is None or there.fits)
 
     def _take(self, victim: Victim) -> None:
         key = victim.info.key

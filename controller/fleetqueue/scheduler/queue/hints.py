@@ -21,7 +21,7 @@ def missing_quota(cluster: ClusterState, request: QuotaRequest) -> _Missing | No
     if not choices.is_exhaustive:
         return None
     found = set()
-    for _, usage in choices.possible:
+    for usage in (choice.usage for choice in choices.possible):
         short = [fr for fr, units in usage.items() if units > choices.queue.available(fr)]
         if not short:
             return None  # another Capacity is the cause

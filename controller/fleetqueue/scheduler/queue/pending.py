@@ -137,8 +137,10 @@ class PendingWorkloads:
         queue, totals = eq_class.cluster_queue, eq_class.requests.totals
         eq_class.status, eq_class.active = status, False
         self.changed.add(queue)
-        waiting = Waiting(status.reason, status.message, totals) if status.message else None
-        detailed = Waiting(status.reason, status.detailed, totals) if status.detailed else None
+        waiting, detailed = (
+            Waiting(status.reason, text, totals, never=status.never) if text else None
+            for text in (status.message, status.detailed)
+        )
         if not self._config.is_strict(queue):
             return self._tell(eq_class, waiting, detailed, now) if waiting else set()
         del self._to_try[queue]

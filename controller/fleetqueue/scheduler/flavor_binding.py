@@ -1,0 +1,75 @@
+"""The flavor that a manager charges is the flavor of that name on the worker.
+
+A flavor that no worker of the queue has stands for all of theirs.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from fleetqueue.api.objects import Json
+from fleetqueue.nodes import filters
+from fleetqueue.scheduler.cache import ClusterState
+from fleetqueue.scheduler.flavor_assigner import scarcest
+from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.status import Code, Status
+from fleetqueue.scheduler.workers import WorkerStatus
+from fleetqueue.workload.binding import Binding, Bound
+
+PLUGIN = "flavor"
+
+
+def binding_of(admission: Json, workers: Collection[WorkerStatus]) -> Binding:
+    return tuple(
+        bound
+        for bound in _charged(admission)
+        if any(w.flavors and (bound.flavor, bound.resource) in w.flavors for w in workers)
+    )
+
+
+def refusal(binding: Binding, worker: WorkerStatus) -> Status | None:
+    for bound in binding if worker.flavors is not None else ():
+        if (bound.flavor, bound.resource) not in (worker.flavors or ()):
+            return Status(Code.UNSCHEDULABLE, PLUGIN, f"has no flavor {bound.flavor}", never=True)
+    return None
+
+
+def mismatch(workload: QueuedWorkload, worker: WorkerStatus) -> Status | None:
+    """As far as the worker's flavors tell, for a dispatcher that does not look at its queues."""
+    if lacking := refusal(workload.binding, worker):
+        return lacking
+    pods = {pod_set.name: pod_set.pod for pod_set in workload.requests.pod_sets}
+    for pod_set, resource, flavor in workload.binding:
+        spec = (worker.flavors or {}).get((flavor, resource))
+        if spec and (cause := filters.mismatch(pods[pod_set], flavor, spec)):
+            return Status(Code.UNSCHEDULABLE, "quota", f"has no flavor for it: {cause}", never=True)
+    return None
+
+
+def variants(
+    workload: QueuedWorkload, local: ClusterState, workers: Sequence[WorkerStatus]
+) -> list[QueuedWorkload]:
+    """The Workload in each choice of flavors that matters to the workers, the preferred first."""
+    if workload.info.reservation:
+        return [workload]
+    choices = local.choices(workload.request.smallest)
+    bindings = [binding_of(choice.admission, workers) for choice in choices.possible]
+    if len(set(bindings)) <= 1:
+        return [workload._replace(binding=bindings[0]) if bindings else workload]
+    avoids_borrowing = choices.spec.flavor_fungibility.when_can_borrow == "TryNextFlavor"
+    found = [
+        workload._replace(
+            requests=workload.requests.bound_to(tuple(_charged(choice.admission))),
+            binding=binding,
+            preference=(choices.queue.borrowing_depth(choice.usage) * avoids_borrowing, position),
+        )
+        for position, (choice, binding) in enumerate(zip(choices.possible, bindings, strict=True))
+    ]
+    return sorted(found, key=lambda variant: variant.preference)
+
+
+def _charged(admission: Json) -> Iterator[Bound]:
+    """One resource speaks for each flavor, since a worker may group its resources differently."""
+    for assignment in admission.get("podSetAssignments", ()):
+        flavors = sorted((assignment.get("flavors") or {}).items())
+        for flavor in sorted({name for _, name in flavors}):
+            _, resource = scarcest((name, each) for each, name in flavors if name == flavor)
+            yield Bound(assignment["name"], resource, flavor)

@@ -1,0 +1,14 @@
+"""Prefers a worker on whose nodes the job fits now to one that must first add nodes."""
+
+from fleetqueue.scheduler.flavor_assigner import Assignment
+from fleetqueue.scheduler.framework import Plugin
+from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.workers import WorkerInfo
+
+
+class NoScaleUp(Plugin):
+    def score(
+        self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
+    ) -> float:
+        nodes = worker.cluster.nodes
+        return not (nodes and assignment) or nodes.has_room_for(assignment)

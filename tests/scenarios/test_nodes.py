@@ -1,0 +1,176 @@
+"""A job is admitted when its pods fit on nodes. The nodes and kube-scheduler are simulated."""
+
+import pytest
+
+from fleetqueue.api import names
+from fleetqueue.api.resources import CLUSTER_QUEUE, NODE_SUMMARY, POD, RESOURCE_FLAVOR
+from tests.scenarios.gpu_lab import GpuLab, groups, pod
+from tests.scenarios.lab import PREEMPTS, OneCluster, merge, preferring
+from tests.scheduler.world import FAIR
+from tests.simulation.manifests import GPU, pinned_to
+
+
+def test_a_pod_that_is_larger_than_any_node_says_so_and_holds_nothing():
+    with GpuLab() as lab:
+        job = lab.train("huge", "vision", 16, "a100")
+        assert (
+            f"east has no node in flavor a100 with 16 {GPU} for one pod (the most is 8)" in job.why
+        )
+        assert (job.holds("Unschedulable"), job.holds("QuotaReserved")) == (True, False)
+        assert lab.created() == []
+        lab["east"].add_nodes("east-large", gpus=16, labels={"gpu": "a100"})
+        lab.settle()
+        assert (lab.nodes_of(job), job.state("Unschedulable")) == (["east-large"], None)
+
+
+@pytest.mark.parametrize("dispatcher", [names.BEST_FIT, names.ALL_AT_ONCE])
+def test_a_job_goes_to_the_worker_that_has_a_whole_node_free(dispatcher):
+    with GpuLab(config={"multiKueue": {"dispatcherName": dispatcher}}) as lab:
+        for name in ("half-1", "half-2"):
+            lab.train(name, "vision", 4, "a100", annotations=pinned_to("east"))
+        job = lab.train("whole", "nlp", 8, "a100", annotations=preferring("east"))
+        assert (lab.nodes_of(job), job.evictions) == (["west-a100-1"], 0)
+
+
+def test_a_gang_starts_whole_or_not_at_all():
+    with GpuLab() as lab:
+        lab.cordon("east-a100-2")
+        job = lab.train("gang", "vision", 8, "a100", pods=2)
+        assert f"for 2 pod(s) of 8 {GPU} (1 node(s) cordoned)" in job.why
+        assert (job.holds("Unschedulable"), job.holds("QuotaReserved")) == (False, False)
+        lab.cordon("east-a100-2", False)
+        assert lab.nodes_of(job) == ["east-a100-1", "east-a100-2"]
+
+
+@pytest.mark.parametrize("settings", [{}, FAIR], ids=["classical", "fair"])
+@pytest.mark.parametrize("seed", range(2))
+def test_an_owner_reclaims_the_jobs_of_one_node(seed, settings):
+    with GpuLab(seed=seed, config=settings) as lab:
+        sweep = [lab.send(f"sweep-{n}", queue="vision", gpus=4) for n in range(12)]
+        lab.settle()
+        before = {job.name: lab.nodes_of(job) for job in sweep}
+        assert sum(map(all, filter(None, before.values()))) == 10
+        job = lab.train("mine", "nlp", 8, "h100")
+        [node] = lab.nodes_of(job)
+        assert [before[victim.name] for victim in sweep if victim.evictions] == [[node], [node]]
+
+
+def test_an_owner_reclaims_a_node_though_quota_is_free():
+    teams = {"vision": {"h100": 0}, "nlp": {"h100": 16}}
+    with GpuLab({"west": {"h100": 2}}, teams) as lab:
+        borrowers = [lab.train(f"half-{n}", "vision", 4) for n in range(2)]
+        job = lab.train("mine", "nlp", 8)
+        lab.advance(30)
+        assert all(lab.nodes_of(job)) and lab.nodes_of(job)
+        assert sorted(borrower.evictions for borrower in borrowers) == [0, 1]
+
+
+def test_nobody_is_evicted_if_that_would_free_no_node():
+    with GpuLab({"west": {"h100": 2}}, {"nlp": {"h100": 16}}) as lab:
+        jobs = [
+            lab.train(f"{priority}-{n}", "nlp", 4, priority=priority)
+            for priority in ("top", "low")
+            for n in range(2)
+        ]
+        assert lab.nodes_of(jobs[0]) != lab.nodes_of(jobs[1])
+        job = lab.train("whole", "nlp", 8, priority="mid")
+        lab.advance(20)
+        assert (job.places, [each.evictions for each in jobs]) == ([], [0] * 4)
+
+
+def test_a_pool_that_scales_from_zero_is_used_when_no_worker_has_room():
+    with GpuLab({"cloud": {"a100": 0}, "west": {"a100": 1}}, {"nlp": {"a100": 99}}) as lab:
+        merge(lab["cloud"], CLUSTER_QUEUE, "gpus", resourceGroups=groups({"a100": 64}))
+        lab["cloud"].add_nodes("cloud-system", gpus=0)
+        lab.settle()
+        first, second = (lab.train(n, "nlp", 8, annotations=preferring("cloud")) for n in "ab")
+        assert (first.runs_on, second.runs_on, lab.nodes_of(second)) == (
+            ["west"],
+            ["cloud"],
+            [None],
+        )
+
+
+def test_a_job_that_fits_no_node_gives_its_quota_back_though_the_summary_is_hidden():
+    with GpuLab({"east": {"a100": 2}}, {"nlp": {"a100": 16}}) as lab:
+        lab.link("east").forbidden = {NODE_SUMMARY}
+        lab.manager.kill_operator()
+        lab.manager.start_operator()
+        lab.settle()
+        job = lab.train("huge", "nlp", 16)
+        lab.wait_until(lambda: not job.holds("QuotaReserved"), 30, step=1)
+        assert "(the most is 8)" in job.why
+
+
+def test_jobs_on_a_worker_with_room_cause_no_write_of_its_summary():
+    with GpuLab({"east": {"a100": 6}}, {"nlp": {"a100": 48}}) as lab:
+        before = len(lab["east"].history(NODE_SUMMARY))
+        jobs = [lab.train(f"job-{gpus}", "nlp", gpus) for gpus in (1, 4, 8)]
+        for job in jobs:
+            job.complete()
+        lab.advance(90)
+        assert len(lab["east"].history(NODE_SUMMARY)) == before > 0
+
+
+@pytest.fixture
+def one():
+    with OneCluster() as fleet:
+        fleet.east.delete(CLUSTER_QUEUE, "gpus")
+        fleet.east.add_nodes("node-1", "node-2")
+        fleet.queue(16, **PREEMPTS)
+        fleet.settle()
+        yield fleet
+
+
+def nodes_of(one, job):
+    return sorted((pod["spec"].get("nodeName") for pod in one.east.pods(job.name)), key=str)
+
+
+def test_a_job_waits_for_a_whole_node_though_quota_is_free(one):
+    half, _, whole = (one.add(name, gpus=int(name[1])) for name in ("a4", "b4", "c8"))
+    assert whole.why == f"The cluster has no nodes free in flavor a100 for 1 pod(s) of 8 {GPU}"
+    node = nodes_of(one, half)
+    half.complete()
+    assert nodes_of(one, whole) == node
+
+
+def test_jobs_that_arrive_together_leave_no_pod_without_a_node(one):
+    for round_, sizes in enumerate([(4, 4, 8), (8, 4, 4), (2, 2, 6, 6), (1, 1, 7, 7), (3, 3, 8)]):
+        jobs = [
+            one.send(f"j{round_}{n}", on="east", queue="q", gpus=g) for n, g in enumerate(sizes)
+        ]
+        one.settle()
+        started = [nodes_of(one, job) for job in jobs if job.holds("Admitted")]
+        assert len(started) >= 2 and [None] not in started
+        for job in jobs:
+            job.delete()
+        one.settle()
+
+
+def test_pods_outside_the_queues_are_counted(one):
+    for node in ("node-1", "node-2"):
+        one.east.create(POD.new(f"default/on-{node}", **pod(1, nodeName=node), metadata={}))
+    one.settle()
+    job = one.add("whole", gpus=8)
+    assert job.why.endswith("(pods outside the queues take it)")
+    one.east.server.delete(POD, "default/on-node-2", grace=0)
+    one.settle()
+    assert nodes_of(one, job) == ["node-2"]
+
+
+def test_a_flavor_can_be_declared_autoscaled(one):
+    job = one.add("huge", gpus=16)
+    assert job.holds("Unschedulable")
+    one.east.annotate(RESOURCE_FLAVOR, "a100", names.NODES_ANNOTATION, "Autoscaled")
+    one.settle()
+    assert job.holds("Admitted")
+
+
+def test_later_jobs_leave_alone_the_node_that_is_being_freed(one):
+    low = [one.add(f"low-{n}", gpus=6, priority="low", stops_in=8) for n in range(2)]
+    urgent = one.send("urgent", on="east", queue="q", gpus=8, priority="top")
+    one.advance(2)
+    small = one.send("small", on="east", queue="q", gpus=2, priority="low")
+    one.settle()
+    assert sorted(job.evictions for job in low) == [0, 1]
+    assert sorted(nodes_of(one, urgent) + nodes_of(one, small)) == ["node-1", "node-2"]
