@@ -253,4 +253,5 @@ def quota_of(cluster):
         for group in queue["spec"]["resourceGroups"]
         for flavor in group["flavors"]
         for resource in flavor["resources"]
+        if resource["name"] == GPU
     )

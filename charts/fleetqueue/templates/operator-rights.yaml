@@ -20,6 +20,10 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, cohorts, resourceflavors, admissionchecks, multikueueclusters]
     verbs: [get, list, watch, update, patch]
+  # For a new type of node, on a worker whose queue `fleetqueue join` derived.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [resourceflavors]
+    verbs: [create]
   - apiGroups: [kueue.x-k8s.io]
     resources:
       - workloads/status

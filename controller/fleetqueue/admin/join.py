@@ -7,7 +7,7 @@ from contextlib import aclosing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fleetqueue.admin import AdminError, access, doctor
+from fleetqueue.admin import AdminError, access, derive, doctor
 from fleetqueue.admin.changes import Changes, marked
 from fleetqueue.admin.manager import Manager, endpoint_in, errors_on, serves
 from fleetqueue.api import conditions
@@ -46,6 +46,9 @@ class Request:
     token_lifetime: float
     timeout: float
     dry_run: bool
+    queues: bool
+    nodes: str | None
+    """Fixed or Autoscaled, where the administrator says which."""
 
 
 def secret_name(worker: str) -> str:
@@ -84,7 +87,10 @@ class Join:
         secret = await self._here.ours(SECRET, self._secret_key)
         identity = await self._check_before_writing(secret)
         uid = await identity_of(self._manager.client)
+        flavors, problems = (await self._manager.queue_config()).current, []
         with errors_on("the worker"):
+            if request.queues:
+                problems = await derive.derive(self._there, flavors, request.nodes or "")
             self._account = await self._account_for(secret, uid)
             await self._grant(uid)
             token = await self._token([direct, from_manager], endpoint_in(secret))
@@ -103,7 +109,7 @@ class Join:
             if secret and endpoint_in(secret) != endpoint:
                 await asyncio.sleep(STATUS_LAG)
             await self._until_active()
-        problems = await doctor.kind_problems(self._manager)
+        problems += await doctor.kind_problems(self._manager)
         with errors_on("the worker"):
             real = token and not request.dry_run
             route = await _accepting([direct, from_manager], token) if real else None

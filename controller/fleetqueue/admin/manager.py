@@ -57,6 +57,8 @@ class Manager:
         wanted = (
             cache.cluster_queues,
             cache.local_queues,
+            cache.flavors,
+            cache.cohorts,
             cache.checks,
             cache.multikueue_configs,
             cache.clusters,

@@ -54,8 +54,6 @@ NAME_LABEL = "fleetqueue.io/name"
 WEIGHT_ANNOTATION = "fleetqueue.io/weight"
 # The manager's record of a worker's flavors. On a copy: the flavors that it must get.
 FLAVORS_ANNOTATION = "fleetqueue.io/flavors"
-# On a ResourceFlavor: Fixed or Autoscaled.
-NODES_ANNOTATION = "fleetqueue.io/nodes"
 
 # On a job or a ClusterQueue, and from there on the Workload: Requeue, Fence or Wait.
 ON_WORKER_LOST_ANNOTATION = "fleetqueue.io/on-worker-lost"
@@ -63,6 +61,12 @@ ON_WORKER_LOST_ANNOTATION = "fleetqueue.io/on-worker-lost"
 OUT_OF_SERVICE_ANNOTATION = "fleetqueue.io/out-of-service"
 # On a MultiKueueCluster: the answer to a paused sweep.
 CONFIRM_SWEEP_ANNOTATION = "fleetqueue.io/confirm-sweep"
+
+# On a ResourceFlavor: Fixed or Autoscaled. On the derived ClusterQueue: that of its new flavors.
+NODES_ANNOTATION = "fleetqueue.io/nodes"
+# On what is derived from a worker's nodes: a digest, by which an edit by hand is noticed.
+DERIVED_ANNOTATION = "fleetqueue.io/derived"
+DERIVED_QUEUE = "all-nodes"
 
 # On a Node or a MultiKueueCluster: what is asked for, and the answer.
 DRAIN_ANNOTATION = "fleetqueue.io/drain"

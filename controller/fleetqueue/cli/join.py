@@ -80,6 +80,16 @@ _on_worker = together(
     help="Where to make the ServiceAccount.",
 )
 @click.option(
+    "--queues/--no-queues",
+    default=True,
+    help="Derive flavors and a ClusterQueue from its nodes, if it has no queue. Default: yes.",
+)
+@click.option(
+    "--nodes",
+    type=click.Choice(["Fixed", "Autoscaled"], case_sensitive=False),
+    help="Whether that quota is capped at the present nodes. Default: unless it has an autoscaler.",
+)
+@click.option(
     "--plugin-user",
     metavar="USER",
     help="Grant the rights to this user, whose tokens a credential plugin supplies.",

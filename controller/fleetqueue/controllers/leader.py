@@ -11,6 +11,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.tokens import TokenRenewalController
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import queue_status
+from fleetqueue.controllers.derived_queue import DerivedQueueController
 from fleetqueue.controllers.drain.pools import DrainPoolController
 from fleetqueue.controllers.events import EventController
 from fleetqueue.controllers.metrics.counters import Counters
@@ -79,6 +80,7 @@ async def lead(
         WorkloadController(local, workers, scheduler),
         *(kind(local, workers, usage) for kind in queue_status.CONTROLLERS),
         drains,
+        DerivedQueueController(local),
         EventController(local, workers, scheduler, counters),
         leases,
         FenceController(local, leases),

@@ -8,9 +8,8 @@ from fleetqueue.workload.model import Workload
 
 
 def missing_objects(workload: Workload, worker: QueueConfig | None, origin: str) -> list[Json]:
-    """The namespace and LocalQueue that a worker lacks. Its ClusterQueue must share our name."""
-    queue = workload.cluster_queue
-    if worker is None or queue not in worker.cluster_queues:
+    """The namespace and LocalQueue that a worker lacks."""
+    if worker is None or not (queue := worker.counterpart(workload.cluster_queue or "")):
         return []
     namespace, local_queue = workload.namespace, workload.local_queue
     metadata = {"labels": {names.ORIGIN_LABEL: origin}}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from fleetqueue.api import quantity
 from fleetqueue.api.conditions import State
+from fleetqueue.api.names import DERIVED_QUEUE
 from fleetqueue.api.objects import Json, clone, key_of
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.workload.info import FlavorResource
@@ -34,13 +35,15 @@ def quota_automation(
 
 
 def _queues_on(worker: QueueConfig, name: str, local: QueueConfig) -> set[str]:
-    """The worker's ClusterQueues that this one's LocalQueues lead to, and its namesake."""
+    """The worker's ClusterQueues that this one's LocalQueues lead to, or would."""
     feeders = (worker.local_queues.get(key) for key in local.feeders.get(name, ()))
     found = {name, *(feeder.cluster_queue for feeder in feeders if feeder)}
-    return {queue for queue in found if queue in worker.cluster_queues}
+    return (found & worker.cluster_queues.keys()) or set(filter(None, [worker.counterpart(name)]))
 
 
 def _queues_leading_to(queue: str, worker: QueueConfig, local: QueueConfig) -> set[str]:
+    if queue == DERIVED_QUEUE:  # also before their LocalQueues have been made there
+        return {name for name in local.cluster_queues if queue in _queues_on(worker, name, local)}
     feeders = (local.local_queues.get(key) for key in worker.feeders.get(queue, ()))
     return {queue, *(feeder.cluster_queue for feeder in feeders if feeder)}
 

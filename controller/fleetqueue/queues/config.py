@@ -263,6 +263,12 @@ class QueueConfig:
         fleet = self.fleet_of(cluster_queue)
         return fleet.clusters if fleet else []
 
+    def counterpart(self, on_manager: str) -> str | None:
+        """Where a worker's new LocalQueue leads, for a job in this ClusterQueue of the manager."""
+        return next(
+            (n for n in (on_manager, names.DERIVED_QUEUE) if n in self.cluster_queues), None
+        )
+
     def on_worker_lost(self, local_queue: str) -> str | None:
         local = self.local_queues.get(local_queue)
         queue = self.cluster_queues.get(local.cluster_queue) if local else None

@@ -171,8 +171,8 @@ class WorkerInfo:
         config = self._queue_config
         if config is None:
             return None
-        if self._creates_queues and ours in config.cluster_queues:
-            config = _with_queue(config, local_queue, ours)
+        if self._creates_queues and (theirs := config.counterpart(ours)):
+            config = _with_queue(config, local_queue, theirs)
         if cause := _lacks_queue(config, local_queue):
             return _never_fits(cause)
         name = config.local_queues[local_queue].cluster_queue

@@ -1,0 +1,4 @@
+# The operators' configuration. With Helm, these are the values under `config`.
+fleetqueue:
+  placement:
+    createNamespaces: true
