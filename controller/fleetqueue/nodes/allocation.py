@@ -61,6 +61,7 @@ class Inventory:
     def __init__(self) -> None:
         self.nodes: dict[str, NodeInfo] = {}
         self.counts: dict[str, int] = {}
+        self.unavailable: dict[str, str] = {}
         self.unknown_labels: Collection[str] = ()
         self.version = 0
         self._eligible: dict[tuple[NodeFilter, bool], dict[str, int]] = {}
@@ -69,8 +70,10 @@ class Inventory:
     def set(self, name: str, node: NodeInfo | None, count: int = 1) -> None:
         self.nodes.pop(name, None)
         self.counts.pop(name, None)
+        self.unavailable.pop(name, None)
         if node:
             self.nodes[name], self.counts[name] = node, count
+            self.unavailable |= {name: node.unavailable} if node.unavailable else {}
         self.version += 1
         self._eligible.clear()
         self._resources = None

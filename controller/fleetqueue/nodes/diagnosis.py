@@ -43,13 +43,11 @@ def never(cache: NodeCache, groups: Sequence[PodGroup]) -> str:
 
 def blocked(cache: NodeCache, groups: Sequence[PodGroup]) -> str:
     """For pods that would not fit if every queued job ended."""
-    group, inventory = _short(cache.idle, groups), cache.inventory
-    in_service = cache.idle.fit(group.shape).nodes
-    states = Counter[str]()
+    group, states = _short(cache.idle, groups), Counter[str]()
     fit = cache.empty.fit(group.shape)
-    for name, count in fit.nodes.items():
-        if name not in in_service and cache.empty.free(name).slots(fit.needs):
-            states[inventory.nodes[name].unavailable] += count
+    for name, state in cache.inventory.unavailable.items():
+        if name in fit.nodes and cache.empty.free(name).slots(fit.needs):
+            states[state] += fit.nodes[name]
     causes = [f"{n} node(s) {state}" for state, n in sorted(states.items())]
     cause = ", ".join(causes) or "pods outside the queues take it"
     return f"has no room in flavor {group.flavor} for {_pods(group)} ({cause})"

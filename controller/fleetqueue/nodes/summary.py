@@ -6,7 +6,7 @@ emptier than it is, since the worker can still refuse a job but cannot ask for o
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fleetqueue.api.models.nodes import NodeSummary
 from fleetqueue.api.objects import Json, put
@@ -24,6 +24,8 @@ MAX_GROUPS_WITHOUT_WORKLOADS = 96
 MAX_LISTED = 2000
 """Each Workload counts once for each group that it is in."""
 
+_K = TypeVar("_K")
+
 
 class Classes(NamedTuple):
     listed: list[Json]
@@ -40,25 +42,25 @@ class _Use(NamedTuple):
 
 def classify(inventory: Inventory, wanted_labels: Collection[str]) -> Classes:
     """The labels with most values are left out first, and the `wanted_labels` last."""
-    values = defaultdict(set)
-    for node in inventory.nodes.values():
-        for key, value in node.labels.items():
-            values[key].add(value)
-    kept = sorted(values, key=lambda key: (key not in wanted_labels, len(values[key]), key))
     nodes = sorted(inventory.nodes.items())
-    index_of = _numbered({n: (i.taints, _needs(i.allocatable), i.unavailable) for n, i in nodes})
+    pairs = set[tuple[str, str]]().union(*(node.labels.items() for _, node in nodes))
+    values = Counter(key for key, _ in pairs)
+    keys = [key for key in values if values[key] <= MAX_CLASSES or key in wanted_labels]
+    keys.sort(key=lambda key: (key not in wanted_labels, values[key], key))
+    kind_of = _numbered({name: (_build(node), *map(node.labels.get, keys)) for name, node in nodes})
+    kinds = {kind_of[name]: node for name, node in nodes}
+    index_of = _numbered({kind: _build(node) for kind, node in kinds.items()})
     chosen: list[str] = []
-    for key in kept:
-        if len(values[key]) > MAX_CLASSES and key not in wanted_labels:
-            continue
-        split = _numbered({name: (index_of[name], node.labels.get(key)) for name, node in nodes})
+    for key in keys:
+        split = _numbered({kind: (index_of[kind], n.labels.get(key)) for kind, n in kinds.items()})
         count, before = len(set(split.values())), len(set(index_of.values()))
         is_small = count <= max(MAX_CLASSES, before) and count * (len(chosen) + 1) <= MAX_LABELS
         if is_small or (key in wanted_labels and count <= MAX_LABELS):
             index_of, chosen = split, [*chosen, key]
-    examples = {index_of[name]: node for name, node in nodes}
+    examples = {index_of[kind]: node for kind, node in kinds.items()}
     listed = [_class_of(examples[index], chosen) for index in range(len(examples))]
-    return Classes(listed, index_of, sorted(values.keys() - chosen))
+    by_name = {name: index_of[kind] for name, kind in kind_of.items()}
+    return Classes(listed, by_name, sorted(values.keys() - chosen))
 
 
 def summarize(
@@ -76,7 +78,9 @@ def summarize(
     uses = Counter[_Use]()
     for name, index in classes.index_of.items():
         queued = on_node.pop(name, {})
-        others = queued.pop("", Counter()) + Counter(cache.idle.used(name))
+        others = cache.idle.used(name)
+        if "" in queued:
+            others = queued.pop("") + Counter(others)
         uses[
             _Use(index, _needs(others), tuple(sorted((k, _needs(queued[k])) for k in queued)))
         ] += 1
@@ -124,6 +128,9 @@ def _not_to_list(uses: Iterable[_Use], placed: Mapping[str, WorkloadInfo]) -> se
 def _bounded(uses: Mapping[_Use, int], unlisted: Collection[str]) -> Counter[_Use]:
     result, plain = Counter[_Use](), Counter[_Use]()
     for use, count in uses.items():
+        if not use.workloads:
+            plain[use] += count
+            continue
         hidden = Counter[str]()
         for needs in (needs for key, needs in use.workloads if key in unlisted):
             hidden.update(dict(needs))
@@ -145,17 +152,20 @@ def _accelerators(needs: Needs) -> Needs:
 
 
 def _least(uses: Sequence[Needs]) -> Needs:
-    least = Counter(dict(uses[0]))
-    for use in uses:
-        least &= Counter(dict(use))
-    return _needs(least)
+    amounts = list(map(dict, uses))
+    least = {resource: min(each.get(resource, 0) for each in amounts) for resource in amounts[0]}
+    return _needs(+Counter(least))
 
 
 def _needs(amounts: Resources) -> Needs:
     return tuple(sorted(amounts.items()))
 
 
-def _numbered(keys: Mapping[str, object]) -> dict[str, int]:
+def _build(node: NodeInfo) -> object:
+    return node.taints, _needs(node.allocatable), node.unavailable
+
+
+def _numbered(keys: Mapping[_K, object]) -> dict[_K, int]:
     numbers: dict[object, int] = {}
     return {name: numbers.setdefault(key, len(numbers)) for name, key in keys.items()}
 

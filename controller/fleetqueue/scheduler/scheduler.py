@@ -34,6 +34,9 @@ from fleetqueue.scheduler.workers import WorkerInfos, WorkerStatus
 from fleetqueue.workload.binding import Binding
 from fleetqueue.workload.info import Rank, WorkloadInfo
 
+# A search for victims grows with the cluster, so a large one's pods are news less often.
+NODES_A_SECOND = 2000
+
 
 class Scheduler:
     def __init__(self, strategy: str | None = None, *, creates_queues: bool = False) -> None:
@@ -53,6 +56,7 @@ class Scheduler:
         self._reviews: list[Rank] = []  # a heap of those
         self._queued_for_review: set[str] = set()
         self._has_new_status = self._nodes_changed = False
+        self._nodes_due = 0.0
 
     def configure(self, config: QueueConfig) -> None:
         self.local.configure(config)
@@ -178,7 +182,8 @@ class Scheduler:
         deadlines = (attempt.wake_at for attempt in self._in_flight.watched.values())
         retries = (worker.ruled_out.next_retry for worker in self.workers.values())
         polls = (plugin.wake_at for plugin in self._framework.plugins)
-        return min([self._pending.next_settling(), *deadlines, *retries, *polls])
+        nodes = self._nodes_due if self._nodes_changed else math.inf
+        return min([self._pending.next_settling(), nodes, *deadlines, *retries, *polls])
 
     def run(self, now: float) -> Iterator[Collection[str]]:
         """Work until nothing more can be done, yielding the keys whose verdict has changed.
@@ -194,6 +199,7 @@ class Scheduler:
             config = self.local.queue_config
             for queue in filter(config.multikueue_check, config.cluster_queues):
                 self._pending.retry_all(queue)
+        self._notify_of_nodes(now)
         more = True
         while more:
             self._notify_of_freed_capacity()
@@ -317,15 +323,18 @@ class Scheduler:
         self._active.wake(event, queues)
         self._to_review.update(k for k, a in self._in_flight.watched.items() if a.wants_capacity)
 
-    def _notify_of_freed_capacity(self) -> None:
-        has_news = self.local.freed or self.workers.changed or self._nodes_changed
-        if not (has_news and self._active.takes_events()):
+    def _notify_of_nodes(self, now: float) -> None:
+        if not self._nodes_changed or now < self._nodes_due:
             return
-        if self._nodes_changed:
-            self._nodes_changed = False
-            config = self.local.queue_config
-            waiting = filter(self._pending.classes_in, config.cluster_queues)
-            self._notify(ClusterEvent.NODES, (q for q in waiting if not config.multikueue_check(q)))
+        self._nodes_changed = False
+        self._nodes_due = now + len(self.own_nodes().cache.inventory.nodes) / NODES_A_SECOND
+        config = self.local.queue_config
+        waiting = filter(self._pending.classes_in, config.cluster_queues)
+        self._notify(ClusterEvent.NODES, (q for q in waiting if not config.multikueue_check(q)))
+
+    def _notify_of_freed_capacity(self) -> None:
+        if not ((self.local.freed or self.workers.changed) and self._active.takes_events()):
+            return
         if self.local.freed:
             roots = set(map(self.local.quota.root, self.local.freed))
             self.local.freed.clear()
