@@ -35,7 +35,7 @@ def example(kind):
 def endless(kind, stops_in=0):
     """The example, with pods that run until they are told to stop, and then take this long."""
     obj = example(kind)
-    for pod in _pod_specs(obj):
+    for pod in pod_specs(obj):
         for container in pod["containers"]:
             if "command" in container:
                 container["command"] = ["sleep", "infinity"]
@@ -46,12 +46,12 @@ def endless(kind, stops_in=0):
     return obj
 
 
-def _pod_specs(node):
+def pod_specs(node):
     if isinstance(node, dict) and "containers" in node:
         yield node
     elif isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
-            yield from _pod_specs(child)
+            yield from pod_specs(child)
 
 
 def queues(team, across):

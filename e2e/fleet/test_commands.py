@@ -55,13 +55,16 @@ def test_logs_waits_for_the_start_streams_from_the_worker_and_follows_a_move(
     assert job.job() is None
 
 
-def test_why_and_logs_say_that_a_running_jobs_pod_has_no_node(command_of, team):
+def test_why_jobs_and_logs_say_that_a_jobs_pod_has_no_node(command_of, team):
     fleetqueue = command_of(team)
     team.fleet(8, 0)
-    job = team.submit("picky", pod={"nodeSelector": {"example.com/absent": "true"}})
-    eventually(lambda: job.status("active"))
+    term = {"labelSelector": {"matchLabels": {"app": "absent"}}, "topologyKey": "zone"}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    job = team.submit("picky", pod={"affinity": affinity})
+    assert eventually(lambda: job.state("PodsPending")).reason == "Unschedulable"
+    eventually(lambda: "didn't match pod affinity rules" in fleetqueue("why", "picky").stdout)
+    assert " Starting " in fleetqueue("jobs").stdout
     with fleetqueue.start("logs", "-f", "picky") as logs:
-        assert "is waiting for a node" in fleetqueue("why", "picky").stdout
         logs.prints("is waiting for a node; still trying")
 
 

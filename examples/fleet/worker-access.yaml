@@ -57,6 +57,13 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [get, list, watch]
+  # Find out why a job's pods do not start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
   # Renew the fence of jobs that ask for one. The name ends in the manager's origin.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -42,6 +42,7 @@ ALL = (
     Kind(resources.RUNTIME_CLASS, namespaced=False),
     *map(Kind, (resources.CONFIG_MAP, resources.SECRET, resources.EVENT)),
     *map(Kind, (resources.LEASE, resources.LIMIT_RANGE, resources.SERVICE)),
+    Kind(resources.PERSISTENT_VOLUME_CLAIM),
     *map(Kind.defined_by, crds.definitions()),
 )
 

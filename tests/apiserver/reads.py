@@ -8,7 +8,10 @@ from fleetqueue.api import selectors
 from fleetqueue.api.objects import dig, key_of, labels_of, namespace_of, with_metadata
 from tests.apiserver.errors import Refused
 
-_FIELDS = ("metadata.name", "metadata.namespace", "spec.nodeName", "status.phase")
+_FIELDS = (
+    *("metadata.name", "metadata.namespace", "spec.nodeName", "status.phase"),
+    *("type", "involvedObject.kind", "involvedObject.uid"),
+)
 
 
 @cache

@@ -181,3 +181,22 @@ def test_a_jaxjob_can_run_no_pod_on_the_manager_whose_controller_ignores_managed
     )
     assert gates(local) == [[{"name": "fleetqueue.io/runs-on-worker"}]]
     assert gates(here) == gates(local.portable()) == [None]
+
+
+def test_a_pytorchjob_is_ready_with_its_master_but_runs_only_with_all_its_pods():
+    def job(workers):
+        counts = {"Master": {"active": 1}, "Worker": {"active": workers}}
+        running = [{"type": "Running", "status": "True"}]
+        return a("pytorchjob", {"conditions": running, "replicaStatuses": counts})
+
+    assert (job(0).pods_ready, job(0).pods_running) == (True, False)
+    assert job(SAMPLES["pytorchjob"].sizes[1]).pods_running
+
+
+@pytest.mark.parametrize(
+    "status, runs",
+    [({"succeeded": 4}, False), ({"succeeded": 4, "ready": 1}, True), ({"succeeded": 9}, True)],
+)
+def test_a_job_that_is_half_done_runs_only_while_a_pod_does(status, runs):
+    job = a("job", status, parallelism=2, completions=9)
+    assert (job.pods_ready, job.pods_running) == (True, runs)

@@ -42,7 +42,7 @@ class Cluster:
         self._fleet, self._starts = fleet, itertools.count()
         self.kubelets = Kubelets(self.server, fleet.time, fleet.random)
         self.scheduler = KubeScheduler(self.server, self._soon, fleet.random)
-        JobController(self.server, self._soon, self.scheduler)
+        self.job_controller = JobController(self.server, self._soon, self.scheduler)
         GarbageCollector(self.server, self._soon)
         self.create(*manifests.basics(nodes=[f"{name}-1", f"{name}-2"]))
 

@@ -32,6 +32,9 @@ class KubeScheduler:
             self._pending.discard(key_of(change.old or change.new))
             if change.new and not (change.new["spec"].get("nodeName") or has_ended(change.new)):
                 self._pending.add(key_of(change.new))
+        self.retry()
+
+    def retry(self):
         if self._pending and not self._is_due:
             self._is_due = True
             self._later(self._schedule)

@@ -19,6 +19,8 @@ class Kubelets:
     def __init__(self, server, time, random):
         self.seconds_to_start = lambda pod: random.choice([0.05, 0.5])
         self.seconds_to_stop = lambda pod: random.choice([0.05, 1, _grace_period(pod)])
+        self.holds_back = lambda pod: False
+        """True for as long as a pod cannot start."""
         self._server, self._time = server, time
         server.storage.watchers[POD].append(self._changed)
 
@@ -35,7 +37,13 @@ class Kubelets:
     def _start(self, pod):
         pod = self._server.get(POD, key_of(pod))
         if pod and not is_deleting(pod) and not has_ended(pod):
-            self._server.update(POD, pod | {"status": {"phase": "Running"}}, "/status")
+            if self.holds_back(pod):
+                self._time.later(1, self._start, pod)
+                return
+            ready = {"type": "Ready", "status": "True"}
+            state = {"running": {"startedAt": format_time(self._server.now())}}
+            status = {"conditions": [ready], "containerStatuses": [{"state": state}]}
+            self._server.update(POD, pod | {"status": status | {"phase": "Running"}}, "/status")
 
     def _stop(self, pod):
         if self._server.get(POD, key_of(pod)):
@@ -47,6 +55,8 @@ class JobController:
 
     def __init__(self, server, later, scheduler):
         self._server, self._later, self._scheduler = server, later, scheduler
+        self.is_refused = lambda job: False
+        """True if the API server would not take the job's next pod."""
         self._numbers = itertools.count()
         self._counted = set()
         for resource in (JOB, POD):
@@ -57,6 +67,10 @@ class JobController:
         owner = obj["metadata"] if change.resource == JOB else controller_of(obj)
         if owner:
             self._later(self._sync, join_key(namespace_of(obj), owner["name"]))
+
+    def sync_all(self):
+        for job in self._server.list(JOB):
+            self._later(self._sync, key_of(job))
 
     def _sync(self, key):
         job = self._server.get(JOB, key)
@@ -119,7 +133,8 @@ class JobController:
         for pod in active[wanted:]:
             self._server.delete(POD, key_of(pod))
         for _ in range(wanted - len(active)):
-            self._create_pod(job)
+            if not self.is_refused(job):
+                self._create_pod(job)
 
     def _create_pod(self, job):
         template, number = job["spec"]["template"], next(self._numbers)

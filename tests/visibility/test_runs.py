@@ -10,6 +10,7 @@ from tests.integrations.test_pods import a_group_pod
 from tests.table import table
 
 WORKLOAD = a_workload()
+WAITS = "Waiting for its pods to start"
 STATES = {
     "no quota": (WORKLOAD.pending("no room"), {}, "Pending", "no room"),
     "a back-off": (
@@ -25,7 +26,20 @@ STATES = {
         "Placing",
         'east: full; Waiting for AdmissionCheck "budget"',
     ),
-    "admitted": (WORKLOAD.admitted("east"), {}, "Starting", None),
+    "admitted": (WORKLOAD.admitted("east"), {}, "Starting", WAITS),
+    "a pod that exists": (WORKLOAD.admitted("east"), {"active": 1}, "Starting", WAITS),
+    "a pod that cannot start": (
+        WORKLOAD.admitted("east").condition("PodsPending", True, "ErrImagePull", "no such image"),
+        {"active": 1},
+        "Starting",
+        "no such image",
+    ),
+    "a pod that has just ended": (
+        WORKLOAD.admitted("east").condition("PodsReady", False, "WaitForRecovery", ""),
+        {"active": 1},
+        "Running",
+        None,
+    ),
     "with pods": (WORKLOAD.admitted("east"), RUNNING, "Running", None),
     "evicted": (WORKLOAD.admitted("east").evicted(), RUNNING, "Stopping", "for a reason"),
     "done": (WORKLOAD.admitted("east").finished(), {}, "Succeeded", "the end"),

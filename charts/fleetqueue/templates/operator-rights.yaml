@@ -74,9 +74,13 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]
+  # Reading these tells why a job's pods do not start.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
   {{- if not .Values.certManager.enabled }}
   # To fill in caBundle.
   - apiGroups: [admissionregistration.k8s.io]

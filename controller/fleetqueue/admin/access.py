@@ -58,6 +58,8 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         rule("", "namespaces limitranges", _READ),
         rule("", "pods", "get list"),
         rule("", "pods/log", "get"),
+        rule("", "events", "list"),
+        rule("", "persistentvolumeclaims", "get"),
         rule("node.k8s.io", "runtimeclasses", _READ),
         rule("coordination.k8s.io", "leases", "list watch create patch")
         | {"resourceNames": [worker_lost.lease_name(configuration.multi_kueue.origin)]},

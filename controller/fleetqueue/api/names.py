@@ -82,6 +82,8 @@ CLASS_VALUE_ANNOTATION = "fleetqueue.io/priority-class-value"
 INHERITED_ANNOTATION = "fleetqueue.io/inherited"
 # On a Workload: its job's labels as JSON, for the `avoid` selectors of other jobs.
 JOB_LABELS_ANNOTATION = "fleetqueue.io/job-labels"
+# On a Workload: the workers on which its pods could not start, as "worker=Reason", with spaces.
+FAILED_ON_ANNOTATION = "fleetqueue.io/failed-on"
 # On a Workload, its copies and the remote job: a hash of the pod sets that they stand for.
 SPEC_HASH_ANNOTATION = "fleetqueue.io/spec-hash"
 # On remote objects: the MultiKueueCluster they were sent to, and for which reservation.

@@ -17,7 +17,7 @@ from fleetqueue.api.conditions import (
     REQUEUED,
     WORKER_UNREACHABLE,
 )
-from fleetqueue.api.objects import Json, dig
+from fleetqueue.api.objects import dig
 from fleetqueue.api.times import parse_time
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
@@ -119,7 +119,7 @@ class EventController(Controller):
                 where,
                 extra=about("Workload", key, new.winner),
             )
-            if job := _users_job(workload):
+            if job := workload.users_job:
                 with suppress(asyncio.QueueFull):
                     message = f'Admitted by ClusterQueue "{queue}"{where}'
                     self._admissions.put_nowait((key, Warn(job, "Admitted", message)))
@@ -153,7 +153,7 @@ class EventController(Controller):
     async def reconcile(self, key: str) -> None:
         """Warns of a trouble that has lasted."""
         workload = self._local.workload(key)
-        if workload is None or (job := _users_job(workload)) is None:
+        if workload is None or (job := workload.users_job) is None:
             return
         info = self._local.workloads.summaries[key]
         worker = self._workers.by_name.get(info.winner or "")
@@ -178,14 +178,3 @@ def _waited(workload: Workload, now: float) -> float:
 def _inadmissible(workload: Workload) -> str | None:
     state = workload.state_of(QUOTA_RESERVED)
     return state.message if state and state.reason == "Inadmissible" else None
-
-
-def _users_job(workload: Workload) -> Json | None:
-    """Enough of it to put an Event on. A manager's copy has none: its user looks at the manager."""
-    owner = workload.controller
-    if owner is None or workload.is_copy:
-        return None
-    metadata = {"name": owner["name"], "namespace": workload.namespace, "uid": owner["uid"]}
-    # An Event's name comes from its content and this, so each reservation gets its own.
-    metadata["generation"] = workload.attempt
-    return {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "metadata": metadata}

@@ -25,6 +25,7 @@ from fleetqueue.controllers.multikueue.node_summary import NodeSummaryController
 from fleetqueue.controllers.multikueue.remote_dependencies import DependencyController
 from fleetqueue.controllers.multikueue.sync import SyncController
 from fleetqueue.controllers.scheduler import SchedulerController
+from fleetqueue.controllers.start import StartController, Starts
 from fleetqueue.controllers.workload import WorkloadController
 from fleetqueue.kube import workqueue
 from fleetqueue.kube.client import Client, Connector
@@ -70,6 +71,8 @@ async def lead(
         partial(outage_clock.keep_count, local),
     ]
     scheduler = SchedulerController(local, workers, counters)
+    starts = Starts(local, workers, scheduler)
+    workers.per_worker.append(lambda worker: StartController(starts, worker).run())
     usage = queue_status.UsageTracker(local)
     drains = DrainPoolController(local, workers)
     leases = FenceLeaseController(local)
@@ -77,7 +80,8 @@ async def lead(
         workers,
         TokenRenewalController(local, connect),
         scheduler,
-        WorkloadController(local, workers, scheduler),
+        WorkloadController(local, workers, scheduler, starts),
+        StartController(starts),
         *(kind(local, workers, usage) for kind in queue_status.CONTROLLERS),
         drains,
         DerivedQueueController(local),

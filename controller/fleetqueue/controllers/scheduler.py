@@ -107,6 +107,9 @@ class SchedulerController(Controller):
     def preempting_queue(self, victim: str) -> str:
         return self._scheduler.preempting_queue(victim)
 
+    def could_ever_take(self, key: str, worker: str) -> bool:
+        return self._scheduler.could_ever_take(key, worker)
+
     def reservation_refused(self, key: str) -> None:
         self._scheduler.reservation_refused(key, self._local.clock.now())
         self.queue.add(_KEY)

@@ -13,6 +13,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
 from fleetqueue.controllers.scheduler import SchedulerController
+from fleetqueue.controllers.start import Starts
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.controller import Controller, Watch, its_key
@@ -31,10 +32,11 @@ KEYS_A_TURN = 5000  # webhooks and the Lease share the event loop
 
 class WorkloadController(Controller):
     def __init__(
-        self, local: LocalCluster, workers: Workers, scheduler: SchedulerController
+        self, local: LocalCluster, workers: Workers, scheduler: SchedulerController, starts: Starts
     ) -> None:
         self.queue = WorkQueue("Workload", self.reconcile, concurrency=CONCURRENCY)
         self._local, self._workers, self._scheduler = local, workers, scheduler
+        self._starts = starts
 
     def watches(self) -> list[Watch[Any]]:
         local, workers = self._local, self._workers
@@ -51,6 +53,7 @@ class WorkloadController(Controller):
             Watch(workers, self._placed_on_or_unplaced),
             Watch(workers.remote_changes, its_key),
             Watch(workers.settled_creates, its_key),
+            Watch(self._starts.observed, its_key),
         ]
 
     async def start(self, group: asyncio.TaskGroup) -> None:
@@ -151,6 +154,7 @@ class WorkloadController(Controller):
             other_jobs=[other for other in jobs if other is not job],
             configuration=local.configuration,
             pods=[local.pods.summaries[pod] for pod in local.pods.indexed(key)],
+            start=self._starts.of(workload),
         )
 
     async def _needs_workload(self, key: str, job: Job) -> bool:

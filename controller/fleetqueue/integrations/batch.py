@@ -107,6 +107,14 @@ class BatchJob(
         # An index that has failed for good gets no new pod, so there is none to wait for.
         return ready + _count(status.get("failedIndexes")) >= pods_at_once(job["spec"])
 
+    def pods_running(self, job: Json) -> bool:
+        spec, status = job["spec"], job.get("status") or {}
+        # Pods that have succeeded make it ready for good, even if no other can start.
+        done = status.get("succeeded", 0) + _count(status.get("failedIndexes"))
+        done += len(dig(status, "uncountedTerminatedPods", "succeeded") or ())
+        has_more = done < spec.get("completions", 1) and pods_at_once(spec) > 0
+        return self.pods_ready(job) and bool(status.get("ready") or not has_more)
+
     def reclaimable_pods(self, job: Json) -> dict[str, int]:
         spec, status = job["spec"], job.get("status") or {}
         if spec.get("suspend") and _ties_completions(job):

@@ -72,6 +72,14 @@ class Integration(ABC):
     def outcome(self, job: Json) -> Outcome | None:
         """Returns the result of a finished job."""
 
+    def pods_running(self, job: Json) -> bool:
+        """As `pods_ready`, for a kind whose readiness does not mean that its pods run."""
+        return self.pods_ready(job)
+
+    def pod_selectors(self, job: Json) -> list[Mapping[str, str]]:
+        """Returns more sets of labels, if `pod_labels` finds only some of the job's pods."""
+        return [self.pod_labels(job)]
+
     def is_decided(self, job: Json) -> bool:
         """True once the result can no longer change, though pods may still be stopping."""
         return self.outcome(job) is not None

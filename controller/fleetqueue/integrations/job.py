@@ -100,6 +100,10 @@ class Job:
         return self.kind.pods_ready(self.obj)
 
     @property
+    def pods_running(self) -> bool:
+        return self.kind.pods_running(self.obj)
+
+    @property
     def is_surely_idle(self) -> bool:
         at_rest = self.suspended and not self.has_pods and self.kind.shows_terminating_pods
         return at_rest or self.outcome is not None

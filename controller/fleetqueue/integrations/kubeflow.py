@@ -67,6 +67,14 @@ class Kubeflow(Described, WithPriorityClass, WithValidation):
     def expires_at(self, job: Json) -> float | None:
         return self._expiry(job, "Succeeded", "Failed")
 
+    def pods_running(self, job: Json) -> bool:
+        # `Running` needs only the first replica. `active` counts the pods in that phase.
+        counts = (dig(job, "status", "replicaStatuses") or {}).values()
+        begun = sum(each.get(n, 0) for each in counts for n in ("active", "succeeded", "failed"))
+        wanted = sum(pod_set.size for pod_set in self.pod_sets(job))
+        least = dig(job, "spec", "elasticPolicy", "minReplicas") or wanted
+        return self.pods_ready(job) and bool(begun >= min(least, wanted))
+
     def priority_class(self, job: Json) -> str | None:
         name: str | None = dig(job, *self.run_policy, "schedulingPolicy", "priorityClass")
         return name

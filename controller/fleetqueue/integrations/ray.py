@@ -151,6 +151,10 @@ class RayJob(_Ray, WithKeptPods, WithSkip):
             return {"batch.kubernetes.io/job-name": job["metadata"]["name"]}
         return {"ray.io/cluster": dig(job, "status", "rayClusterName") or ""}
 
+    def pod_selectors(self, job: Json) -> list[Mapping[str, str]]:
+        cluster = {"ray.io/cluster": dig(job, "status", "rayClusterName") or ""}
+        return [cluster, self.pod_labels(job)] if _has_submitter(job) else [cluster]
+
     def portable_spec(self, job: Json) -> Json:
         """Keeps the time to live, which applies to the Ray cluster and not to the RayJob."""
         spec: Json = job["spec"]

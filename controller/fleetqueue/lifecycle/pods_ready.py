@@ -9,7 +9,13 @@ from fleetqueue.api.config.queueing import Requeuing, WaitForPodsReady
 from fleetqueue.api.objects import dig
 from fleetqueue.integrations.job import Job
 from fleetqueue.workload import model
-from fleetqueue.workload.model import PODS_READY, PODS_READY_TIMEOUT, Workload, WorkloadCopy
+from fleetqueue.workload.model import (
+    PODS_READY,
+    PODS_READY_TIMEOUT,
+    AnyWorkload,
+    Workload,
+    WorkloadCopy,
+)
 from fleetqueue.workload.status import StatusUpdate
 
 _RECOVERING = State(False, "WaitForRecovery", "At least one pod has failed, waiting for recovery")
@@ -57,6 +63,12 @@ def follow_worker(
     message = f'On worker "{worker}": {eviction.message}'
     _give_up(update, cause, message, rules.requeuing_strategy)
     return message
+
+
+def has_lost_a_pod(workload: AnyWorkload) -> bool:
+    """True if it has been ready in this attempt, and then was not."""
+    state = workload.state_of(PODS_READY)
+    return state is not None and state.reason in (_RECOVERING.reason, "Recovered")
 
 
 def _state_of(workload: Workload, job: Job) -> State:

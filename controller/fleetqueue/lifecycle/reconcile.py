@@ -24,7 +24,8 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.integrations import templates
 from fleetqueue.integrations.job import Job
-from fleetqueue.lifecycle import ending, eviction, pods_ready, remaining_pods, retention
+from fleetqueue.lifecycle import ending, eviction, pods_ready, remaining_pods, retention, start
+from fleetqueue.lifecycle.start import Start
 from fleetqueue.multikueue import dispatch, worker_lost
 from fleetqueue.nodes.model import PodInfo
 from fleetqueue.queues.config import QueueConfig
@@ -52,6 +53,7 @@ class Snapshot:
     configuration: Configuration = field(default_factory=Configuration)
     pods: Sequence[PodInfo] = ()
     """Those on this cluster that were started on its quota, and have not ended."""
+    start: Start = field(default_factory=Start)
 
 
 def decide(snapshot: Snapshot, now: float) -> list[Action]:
@@ -73,8 +75,11 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
         snapshot = replace(snapshot, verdict=running)
     if edited := _follow_job(snapshot, workload) or _follow_deactivation(workload):
         return [Update(edited.stored)]
+    if edited := start.with_failed_workers(workload, snapshot.start, now):
+        return [Update(edited.stored)]
     update = StatusUpdate(workload, now)
     follow_ups = [*_advance(snapshot, update), *_warn_of_unknown_class(snapshot, workload)]
+    follow_ups += start.wake_to_return(workload)
     step = update.write() or _steer_job(snapshot, workload, now)
     return [*(step or retention.expire(workload, snapshot.job, kept, now)), *follow_ups]
 
@@ -336,6 +341,8 @@ def _pass_checks(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
         winner = snapshot.fleet.views.get(workload.winner or "")
         if winner is None or winner.synced:  # an outage has its own time-out
             follow_ups += pods_ready.supervise(update, job or snapshot.job, rules)
+    if workload.may_run and (job := _job_with_the_pods(snapshot, workload)):
+        follow_ups += start.supervise(update, job, snapshot.start)
     left = eviction.time_left(update)
     return follow_ups if left is None else [*follow_ups, WakeAt(update.now + left)]
 

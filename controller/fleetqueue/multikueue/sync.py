@@ -32,7 +32,12 @@ from fleetqueue.workload.model import Workload, WorkloadCopy
 LOSER_TIMEOUT = 3.0
 
 _NAME_TAKEN = "an earlier job of the same name is still being deleted"
-_FOR_THE_MANAGER = (names.DELEGATED_ANNOTATION, names.JOB_LABELS_ANNOTATION, names.FENCE_ANNOTATION)
+_FOR_THE_MANAGER = (
+    names.DELEGATED_ANNOTATION,
+    names.JOB_LABELS_ANNOTATION,
+    names.FENCE_ANNOTATION,
+    names.FAILED_ON_ANNOTATION,
+)
 
 
 @dataclass(frozen=True)

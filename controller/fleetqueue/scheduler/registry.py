@@ -20,6 +20,7 @@ _IN_ORDER = (
     "unreachable.Unreachable",
     "job_kind.JobKind",
     "fencing.Fencing",
+    "failed_start.FailedStart",
     "job_anti_affinity.JobAntiAffinity",
     "no_borrowing.NoBorrowing",
     "starvation.Starvation",

@@ -9,6 +9,7 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 from fleetqueue.api.objects import split_key
 from fleetqueue.nodes.model import NodeInfo, PodInfo
@@ -145,6 +146,23 @@ class Scheduler:
                 queue = self.local.queue_config.local_queues.get(self._workloads[key].local_queue)
                 return queue.cluster_queue if queue else ""
         return ""
+
+    def could_ever_take(self, key: str, name: str) -> bool:
+        """Whether this worker, if it were empty, might admit a Workload that is placed now."""
+        info, worker = self._workloads.get(key), self.workers[name]
+        if info is None or info.reservation is None:
+            return False
+        requests = self._pre_enqueue(info.local_queue, info.equivalence_key)
+        if isinstance(requests, Status):
+            return False
+        queue = self.local.queue_config.local_queues[info.local_queue].cluster_queue
+        again = QueuedWorkload(replace(info, reservation=None), requests, queue)
+        listed = [self.workers[each].status for each in self.local.queue_config.workers_of(queue)]
+        return any(
+            not flavor_binding.mismatch(variant, worker.status)
+            and not isinstance(worker.target(info, queue, variant.binding), Status)
+            for variant in flavor_binding.variants(again, self.local, listed)
+        )
 
     def reservation_refused(self, key: str, now: float) -> None:
         """The API server has definitely not stored the Workload's Grant."""

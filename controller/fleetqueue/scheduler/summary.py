@@ -42,7 +42,8 @@ def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
 
 
 def constraints_of(workload: Workload) -> Constraints:
-    annotations = {k: v for k, v in workload.annotations.items() if k in registry.ANNOTATIONS}
+    read = (*registry.ANNOTATIONS, names.FAILED_ON_ANNOTATION)  # which no job is asked for
+    annotations = {k: v for k, v in workload.annotations.items() if k in read}
     return Constraints(dig(workload.controller, "kind") or "", annotations)
 
 

@@ -9,6 +9,7 @@ from fleetqueue.api.objects import Json, dig, labels_of
 from fleetqueue.api.times import format_time
 from fleetqueue.api.view import RUN, RunState
 from fleetqueue.integrations.job import Job
+from fleetqueue.lifecycle import pods_ready
 from fleetqueue.workload import model
 from fleetqueue.workload.model import GROUP_UID, Workload
 
@@ -103,9 +104,15 @@ def _state(workload: Workload, job: Job | None) -> tuple[RunState, str]:
         unready = (c for c in workload.checks if c["state"] != "Ready")
         causes = (c.get("message") or f'Waiting for AdmissionCheck "{c["name"]}"' for c in unready)
         return RunState.PLACING, "; ".join(causes)
-    # Between its last pod and its result a job has no pods, and is not starting again.
-    started = job is None or job.has_pods or job.decided
-    return RunState.RUNNING if started else RunState.STARTING, ""
+    if job is None or job.decided:
+        return RunState.RUNNING, ""
+    if pending := workload.true_state(model.PODS_PENDING):
+        return RunState.STARTING, pending.message
+    # A pod that has just ended is not ready, and its job is not starting again.
+    was_ready = workload.is_true(model.PODS_READY) or pods_ready.has_lost_a_pod(workload)
+    if job.pods_running or (was_ready and not job.pods_ready):
+        return RunState.RUNNING, ""
+    return RunState.STARTING, "Waiting for its pods to start"
 
 
 def _message(workload: Workload, kind: str) -> str:

@@ -12,6 +12,9 @@ UNSCHEDULABLE = "Unschedulable"
 """The condition of a Workload that no wait will help."""
 PODS_READY = "PodsReady"
 PODS_READY_TIMEOUT = "PodsReadyTimeout"
+PODS_PENDING = "PodsPending"
+"""Present only while it has something to say about why a pod of an admitted job does not run."""
+START_FAILED = "StartFailed"
 WAITING_FOR_PODS = "WaitingForPods"
 WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
 PODS_STUCK = "PodsStuckTerminating"
@@ -327,6 +330,17 @@ class Workload(AnyWorkload):
     def evictions(self) -> int:
         counted = dig(self._obj, "status", "schedulingStats", "evictions") or ()
         return sum(entry["count"] for entry in counted)
+
+    @property
+    def users_job(self) -> Json | None:
+        """Enough of it to put an Event on. A copy has none: its user looks at the manager."""
+        owner = self.controller
+        if owner is None or self.is_copy:
+            return None
+        metadata = {"name": owner["name"], "namespace": self.namespace, "uid": owner["uid"]}
+        # An Event's name comes from its content and this, so each reservation gets its own.
+        metadata["generation"] = self.attempt
+        return {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "metadata": metadata}
 
 
 class WorkloadCopy(AnyWorkload):

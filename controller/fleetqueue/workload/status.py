@@ -30,6 +30,7 @@ NO_PODS_LEFT = "The pod group has no pod left to run; create the missing pods, o
 _BACK_IN_QUEUE = {
     "AdmissionCheck": "BackoffFinished",
     model.PODS_READY_TIMEOUT: "BackoffFinished",
+    model.START_FAILED: "BackoffFinished",
     "ClusterQueueStopped": "ClusterQueueRestarted",
     "LocalQueueStopped": "LocalQueueRestarted",
 }
@@ -114,6 +115,9 @@ class StatusUpdate:
     def report_pods(self, state: State) -> None:
         conditions.set_state(self._obj, model.PODS_READY, state, self.now)
 
+    def report_pending_pods(self, state: State | None) -> None:
+        self._put(model.PODS_PENDING, state)
+
     def await_pods(self, state: State) -> None:
         conditions.set_state(self._obj, model.WAITING_FOR_PODS, state, self.now)
 
@@ -132,11 +136,11 @@ class StatusUpdate:
         listed = [{"name": name, "count": count} for name, count in sorted(pods.items()) if count]
         put(self._status, "reclaimablePods", listed)
 
-    def delay(self, due: float) -> None:
-        """Keep it out of its queue until then."""
+    def delay(self, due: float, *, counted: bool = True) -> None:
+        """Keep it out of its queue until then. `backoffLimitCount` limits those that count."""
         state = self._status.setdefault("requeueState", {})
         due = max(due, self.requeue_at or 0)
-        state.update(requeueAt=format_time(due), count=state.get("count", 0) + 1)
+        state.update(requeueAt=format_time(due), count=state.get("count", 0) + counted)
 
     def target_deactivation(self, reason: str, message: str) -> None:
         self._set(DEACTIVATION_TARGET, True, reason, message)
@@ -202,6 +206,7 @@ class StatusUpdate:
         if conditions.find(self._obj, model.PODS_READY):
             self.report_pods(model.PODS_NOT_STARTED)
         self.promise_fence(None)
+        self.report_pending_pods(None)
         conditions.remove(self._obj, conditions.WORKER_UNREACHABLE)
 
     def requeue(self) -> None:
@@ -216,6 +221,7 @@ class StatusUpdate:
 
     def finish(self, reason: str, message: str) -> None:
         conditions.remove(self._obj, model.WAITING_FOR_PODS)
+        self.report_pending_pods(None)
         self._set(FINISHED, True, reason, message)
         conditions.remove(self._obj, conditions.WORKER_UNREACHABLE)
 

@@ -9,12 +9,12 @@ import click
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
 from fleetqueue.api.resources import EVENT, WORKLOAD
-from fleetqueue.api.view import RUN, RunState
+from fleetqueue.api.view import RunState
 from fleetqueue.cli.fleet import printing
-from fleetqueue.cli.fleet.session import Failure, Session, is_early, split_job
+from fleetqueue.cli.fleet.session import Failure, Session, split_job
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.job import Job
-from fleetqueue.kube.client import ApiError, KubeError
+from fleetqueue.kube.client import ApiError
 from fleetqueue.visibility import columns, runs
 from fleetqueue.visibility.columns import printable
 
@@ -29,7 +29,6 @@ async def why(session: Session, job: str, output: str | None) -> None:
     queue = spec.get("queue", "")
     facts = {
         "Reason": status.get("reason"),
-        "Pods": await _pod_trouble(session, run),
         "Queue": f"{queue} (ClusterQueue {spec['clusterQueue']})"
         if "clusterQueue" in spec
         else queue,
@@ -60,17 +59,6 @@ def headline(run: Json) -> str:
 def progress(run: Json) -> str:
     reason = run["status"].get("reason")
     return f"{headline(run)} ({reason})" if reason else headline(run)
-
-
-async def _pod_trouble(session: Session, run: Json) -> str | None:
-    """Say why a running job's pod has not started. Only a request for its log shows that."""
-    if run["status"]["state"] != RunState.RUNNING:
-        return None
-    try:
-        async with session.client.open(f"{RUN.path(key_of(run))}/log", {"tailLines": "0"}):
-            return None
-    except KubeError as error:
-        return str(error) if is_early(error) else None
 
 
 async def _was_rejected(session: Session, run: Json) -> bool:

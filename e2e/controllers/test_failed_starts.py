@@ -1,0 +1,26 @@
+"""Each controller shows in its own way that its pods do not start."""
+
+import pytest
+
+from e2e.controllers import controllers, jobs
+from e2e.controllers.jobs import Example, everywhere
+from e2e.support.waiting import eventually
+
+pytestmark = pytest.mark.together
+
+FAULTS = {
+    "FailedCreate": lambda pod: pod.update(serviceAccountName="absent"),
+    "ErrImagePull": lambda pod: pod["containers"][0].update(image="registry.invalid/absent:1"),
+}
+
+
+@everywhere
+@pytest.mark.parametrize("reason", FAULTS)
+@pytest.mark.parametrize("kind", controllers.OF_KIND)
+def test_the_workload_says_why_its_last_pod_does_not_start(team, kind, reason, across):
+    obj = jobs.endless(kind)
+    FAULTS[reason]([*jobs.pod_specs(obj)][-1])
+    job = Example(team, jobs.queues(team, across), obj)
+    state = eventually(lambda: job.state("PodsPending"))
+    assert state.reason == reason
+    assert "absent" in state.message
