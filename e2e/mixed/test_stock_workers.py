@@ -3,7 +3,7 @@
 import pytest
 
 from e2e.mixed import stories
-from e2e.support.manifests import job_spec
+from e2e.support.manifests import GPU, job_spec
 from e2e.support.waiting import eventually
 from fleetqueue.api.objects import Resource, key_of
 from fleetqueue.api.resources import NODE, WORKLOAD
@@ -30,6 +30,27 @@ def test_a_job_that_asks_for_a_fence_is_not_sent_there_and_says_why(team):
     job = team.submit("train", annotations={"fleetqueue.io/on-worker-lost": "Fence"})
     eventually(lambda: f"{team.workers[0].name} cannot fence" in job.why())
     assert job.places() == []
+
+
+@pytest.mark.parametrize("other", [{"type": "old"}, {"pool": "old"}, {}], ids=str)
+def test_the_job_runs_in_the_flavor_that_is_charged_or_not_at_all(team, other):
+    [worker] = team.workers
+    for node in worker.list(NODE):
+        worker.patch(NODE, key_of(node), {"metadata": {"labels": {"type": "new"}}})
+    first = team.flavor(worker, "-old", nodeLabels=other)
+    charged = team.flavor(worker, nodeLabels={"type": "new"})
+    team.fleet(8, on_workers={"quotas": {first: {GPU: 8}, charged: {GPU: 8}}})
+
+    job = team.submit("train")
+
+    if other:
+        [assignment] = job.runs(on=worker).workload(worker)["status"]["admission"][
+            "podSetAssignments"
+        ]
+        assert assignment["flavors"] == {GPU: charged}
+    else:
+        eventually(lambda: f"flavor {first} in place of {charged}" in job.why())
+        assert job.job(worker) is None
 
 
 def test_the_worker_places_a_job_by_its_topology_request(team):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from e2e.providers.base import Capability, Provider
 from fleetqueue.sandbox.handle import Sandbox
-from fleetqueue.sandbox.layout import MANAGER, plain
+from fleetqueue.sandbox.layout import MANAGER, Layout, plain
 
 
 class SandboxClusters:
@@ -31,9 +31,12 @@ class SandboxProvider(SandboxClusters, Provider):
     capabilities = frozenset(Capability)
     manager = MANAGER
 
-    def __init__(self, directory: Path, workers: int, config: dict, extra_crds: list[dict]):
+    def __init__(
+        self, directory: Path, workers: int | Layout, config: dict, extra_crds: list[dict]
+    ):
         self.sandbox = Sandbox(directory)
-        self._options = {"layout": plain(workers), "config": config, "extra_crds": extra_crds}
+        layout = plain(workers) if isinstance(workers, int) else workers
+        self._options = {"layout": layout, "config": config, "extra_crds": extra_crds}
         self.kubeconfig = self.sandbox.files.kubeconfig
 
     def __enter__(self):
