@@ -39,7 +39,9 @@ class Soak:
         self.team = Team(self.manager, self.workers)
         self.ledger = Ledger(self.team.name)
         self.jobs = load.jobs(self.team, count, random.Random(seed))
-        self.faults = Faults(provider, self.clusters, random.Random(seed), self._long_jobs_moved)
+        self.faults = Faults(
+            provider, self.clusters, random.Random(seed), self._long_jobs_moved, self._done
+        )
         self._over = threading.Event()
 
     def run(self):
@@ -158,9 +160,11 @@ class Soak:
                 f"{time.time() - value('process_start_time_seconds'):.0f} s old"
             )
 
+    def _done(self):
+        return len({run.job for run in self.ledger.runs if run.succeeded})
+
     def _say(self, text):
-        done = sum(run.succeeded for run in self.ledger.runs)
-        click.echo(f"{time.monotonic() - self.began:4.0f} s {done:5} done  {text}")
+        click.echo(f"{time.monotonic() - self.began:4.0f} s {self._done():5} done  {text}")
 
 
 @click.command(help=__doc__)

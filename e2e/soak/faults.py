@@ -19,12 +19,15 @@ IDLE_CUTS = 20  # more than would end by their own time-out meanwhile
 
 
 class Faults:
-    def __init__(self, provider, clusters, random, has_moved):
-        """`has_moved` says whether the fenced jobs have left the first worker."""
+    def __init__(self, provider, clusters, random, has_moved, progress):
+        """`has_moved` says whether the fenced jobs have left the first worker.
+
+        `progress` counts the jobs that have succeeded, so it cannot grow for ever.
+        """
         self.dealt = Counter()
         self._provider, self._sandbox, self._clusters = provider, provider.sandbox, clusters
         self._manager, self._workers = provider.manager, provider.workers
-        self._random, self._has_moved = random, has_moved
+        self._random, self._has_moved, self._progress = random, has_moved, progress
 
     def deck(self):
         """Every kind of fault, shuffled. Kills come first, so that the processes then age."""
@@ -100,7 +103,9 @@ class Faults:
         """Silent, and past the timeout."""
         self._sandbox.set_link(worker, "stall")
         time.sleep(WORKER_LOST_TIMEOUT)
-        eventually(self._has_moved, timeout=150)  # they may have to wait behind the backlog
+        while not self._has_moved():  # they may have to wait behind the backlog
+            before = self._progress()
+            eventually(lambda before=before: self._has_moved() or self._progress() != before)
         self._sandbox.set_link(worker, "up")
 
     def compact_history(self, worker):
