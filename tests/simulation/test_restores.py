@@ -3,13 +3,17 @@
 import pytest
 
 from fleetqueue.api import conditions, names
-from fleetqueue.api.objects import key_of
+from fleetqueue.api.objects import annotations_of, clone, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, LEASE, MULTIKUEUE_CLUSTER, WORKLOAD
+from fleetqueue.multikueue import finished_record
 from tests.apiserver.kinds import JOB
 from tests.simulation import manifests
 from tests.simulation.fleet import Fleet
-from tests.simulation.manifests import pinned_to
-from tests.simulation.objects import drain_state, holds_quota, uid_of, winner_of
+from tests.simulation.manifests import on_worker_lost, pinned_to
+from tests.simulation.objects import drain_state, holds_quota, reason_to_wait, uid_of, winner_of
+from tests.simulation.rules import SUBMISSION
+
+ELECTED = {"leaderElection": {"leaderElect": True}}
 
 every_dispatcher = pytest.mark.parametrize(
     "config",
@@ -45,7 +49,7 @@ def orphan(fleet):
 
 
 def snapshot(fleet):
-    return {kind: fleet.manager.list(kind) for kind in (JOB, WORKLOAD)}
+    return {kind: fleet.manager.list(kind) for kind in (JOB, WORKLOAD, LEASE, MULTIKUEUE_CLUSTER)}
 
 
 def restore(fleet, saved):
@@ -53,8 +57,8 @@ def restore(fleet, saved):
     manager, storage = fleet.manager, fleet.manager.server.storage
     manager.kill_operator()
     for kind, objects in saved.items():
+        storage.objects[kind].clear()  # no rule is to take this for a write
         for obj in objects:
-            storage.objects[kind].pop(key_of(obj))  # no rule is to take this for a write
             storage.put(kind, obj)
     manager.start_operator()
 
@@ -116,9 +120,11 @@ def test_a_job_that_has_moved_since_the_snapshot_keeps_running():
         assert (winner_of(fleet.manager.workload("train")), pod_uids(fleet)) == ("west", pods)
 
 
-def waiting_in_a_snapshot(fleet, **job):
-    """The job then starts on east."""
+def waiting_in_a_snapshot(fleet, others=(), **job):
+    """The job then starts on east, and the others on west."""
     set_quota(fleet, 0)
+    for name in others:
+        fleet.submit(name, annotations=pinned_to("west"))
     fleet.submit("train", pods=2, **job)
     fleet.settle()
     saved = snapshot(fleet)
@@ -187,3 +193,271 @@ def test_results_are_recorded_on_the_worker_in_batches():
             fleet.advance(0.2)
         fleet.advance(300)
         assert len(fleet["east"].history(LEASE)) == before + 1
+
+
+def restart(fleet, down_for=0):
+    fleet.manager.kill_operator()
+    fleet.advance(down_for)
+    fleet.manager.start_operator()
+
+
+def why(fleet, job="train"):
+    return reason_to_wait(fleet.manager.workload(job))
+
+
+def is_marked(fleet, worker):
+    cluster = fleet.manager.get(MULTIKUEUE_CLUSTER, worker)
+    return names.RESTORED_ANNOTATION in annotations_of(cluster)
+
+
+def restore_while_east_is_away(fleet, saved):
+    fleet.link("east").cut()
+    fleet.manager.kill_operator()
+    fleet.advance(150)
+    restore(fleet, saved)
+    fleet.advance(60)
+
+
+@pytest.mark.parametrize("dispatcher", [names.BEST_FIT, names.ALL_AT_ONCE, names.INCREMENTAL])
+def test_a_job_that_may_be_on_an_unreachable_worker_waits_for_it_through_restarts(dispatcher):
+    config = ELECTED | {"multiKueue": {"dispatcherName": dispatcher}}
+    with Fleet({"east": 2, "west": 1}, config=config) as fleet:
+        saved = waiting_in_a_snapshot(fleet)
+        pods = pod_uids(fleet)
+        groups = manifests.resource_groups(4)
+        fleet["west"].edit(CLUSTER_QUEUE, "gpus", lambda q: q["spec"].update(resourceGroups=groups))
+        restore_while_east_is_away(fleet, saved)
+        restart(fleet)
+        fleet.advance(60)
+        assert "`fleetqueue evacuate east`" in why(fleet)
+        assert "Inadmissible" in fleet.manager.events("train")
+        assert [is_marked(fleet, name) for name in ("east", "west")] == [True, False]
+        fleet.link("east").mend()
+        fleet.advance(30)
+        assert (winner_of(fleet.manager.workload("train")), pod_uids(fleet)) == ("east", pods)
+        assert not is_marked(fleet, "east")
+
+
+def test_a_job_that_had_only_quota_in_the_snapshot_keeps_it_and_waits():
+    with Fleet({"east": 2, "west": 4}, config=ELECTED) as fleet:
+        fleet["east"].kill_operator()
+        fleet.submit("train", pods=2)
+        fleet.wait_until(lambda: fleet["east"].list(WORKLOAD), within=5)
+        saved = snapshot(fleet)
+        fleet["east"].start_operator()
+        fleet.manager.kill_operator()
+        fleet.advance(30)
+        fleet.manager.start_operator()
+        fleet.wait_until(lambda: fleet.running_on("train") == ["east"], within=60)
+        fleet.settle()
+        pods = pod_uids(fleet)
+        restore_while_east_is_away(fleet, saved)
+        assert "`fleetqueue evacuate east`" in why(fleet)
+        assert gpus_in_use(fleet) == 2
+        fleet.link("east").mend()
+        fleet.advance(30)
+        assert (winner_of(fleet.manager.workload("train")), pod_uids(fleet)) == ("east", pods)
+
+
+def test_a_recent_snapshot_is_noticed_by_what_another_worker_has():
+    with Fleet({"east": 2, "west": 4}) as fleet:
+        saved = waiting_in_a_snapshot(fleet, others=["other"])
+        fleet.link("east").cut()
+        restore(fleet, saved)
+        fleet.advance(60)
+        restart(fleet)
+        fleet.advance(60)
+        assert (fleet.running_on("train"), fleet.running_on("other")) == (["east"], ["west"])
+        assert "`fleetqueue evacuate east`" in why(fleet)
+
+
+def test_a_job_that_waits_for_a_worker_holds_up_none_that_cannot_be_there():
+    with Fleet({"east": 2, "west": 4}, config=ELECTED) as fleet:
+        set_quota(fleet, 0)
+        fleet.submit("train", gpus=2, priority="top")
+        fleet.submit("pinned", annotations=pinned_to("west"))
+        fleet.settle()
+        restore_while_east_is_away(fleet, snapshot(fleet))
+        fleet.submit("new")
+        set_quota(fleet, 2)
+        assert [fleet.running_on(job) for job in ("train", "pinned", "new")] == [
+            [],
+            ["west"],
+            ["west"],
+        ]
+
+
+ENDS_OF_THE_WAIT = {
+    "evacuated": (None, {}, lambda fleet: fleet.evacuate("east"), ["west"]),
+    "deleted": (None, {}, lambda fleet: fleet.manager.delete(MULTIKUEUE_CLUSTER, "east"), ["west"]),
+    "timed out": ("2m", {}, lambda fleet: fleet.advance(70), ["west"]),
+    "timed out, under Wait": ("2m", on_worker_lost("Wait"), lambda f: f.advance(150), []),
+}
+
+
+@pytest.mark.parametrize(
+    "timeout, annotations, then, want", ENDS_OF_THE_WAIT.values(), ids=ENDS_OF_THE_WAIT
+)
+def test_the_wait_ends_when_the_worker_is_given_up(timeout, annotations, then, want):
+    config = ELECTED | ({"multiKueue": {"workerLostTimeout": timeout}} if timeout else {})
+    with Fleet({"east": 2, "west": 4}, config=config) as fleet:
+        set_quota(fleet, 0)
+        fleet.submit("train", annotations=annotations)
+        fleet.settle()
+        restore_while_east_is_away(fleet, snapshot(fleet))
+        set_quota(fleet, 6)
+        assert fleet.running_on("train") == []
+        then(fleet)
+        fleet.advance(10)
+        assert fleet.running_on("train") == want
+
+
+def test_an_ordinary_restart_with_a_dead_worker_holds_nothing_back():
+    with Fleet({"east": 2, "west": 4}, config=ELECTED) as fleet:
+        fleet.submit("done", annotations=pinned_to("west"))
+        fleet.submit("runs", annotations=pinned_to("west"))
+        fleet.settle()
+        fleet.end_pods("done")
+        set_quota(fleet, 1)
+        fleet.submit("train")
+        fleet.advance(150)
+        fleet.link("east").cut(silently=True)
+        restart(fleet, down_for=60)
+        set_quota(fleet, 6)
+        fleet.wait_until(lambda: fleet.running_on("train") == ["west"], within=35)
+        assert not is_marked(fleet, "east")
+
+
+@pytest.mark.parametrize("is_deleted_at_once", [False, True])
+def test_a_result_is_recorded_before_its_job_is_deleted(is_deleted_at_once):
+    with Fleet({"east": 2, "west": 4}) as fleet:
+        saved = waiting_in_a_snapshot(fleet)
+        fleet.end_pods("train")
+        if is_deleted_at_once:  # as under ttlSecondsAfterFinished: 0
+            fleet.wait_until(lambda: not holds_quota(fleet.manager.workload("train")), within=5)
+            fleet.manager.delete(JOB, "ml/train")
+        fleet.wait_until(lambda: not fleet["east"].list(JOB), within=5, step=0.01)
+        restore(fleet, saved)
+        fleet.settle()
+        assert conditions.is_true(fleet.manager.job("train"), "Complete")
+
+
+def test_quota_is_free_while_a_result_waits_for_the_record():
+    with Fleet({"east": 2}) as fleet:
+        fleet.submit("train", gpus=2)
+        fleet.submit("next", gpus=2)
+        fleet.settle()
+        fleet.end_pods("train")
+        fleet.wait_until(lambda: fleet.running_on("next"), within=5, step=0.01)
+        assert fleet["east"].job("train")
+
+
+def test_finished_jobs_are_deleted_from_a_worker_that_forbids_the_record():
+    with Fleet({"east": 2}) as fleet:
+        fleet.submit("train")
+        fleet.settle()
+        fleet.link("east").forbidden.add(LEASE)
+        fleet.end_pods("train")
+        fleet.wait_until(lambda: not fleet["east"].list(WORKLOAD), within=5)
+
+
+def run_to_the_end(fleet, job):
+    fleet.submit(job, annotations=pinned_to("east"))
+    fleet.settle()
+    fleet.end_pods(job)
+    fleet.advance(90)
+
+
+@pytest.mark.parametrize("was", ["waiting", "running"])
+def test_a_job_that_the_record_may_have_dropped_runs_again_only_if_asked(was, monkeypatch):
+    monkeypatch.setattr(finished_record, "MAX_ENTRIES", 2)
+    with Fleet({"east": 2, "west": 4}, config=ELECTED) as fleet:
+        fleet.submit("later", annotations=pinned_to("north"))
+        saved = waiting_in_a_snapshot(fleet)
+        saved = saved if was == "waiting" else snapshot(fleet)
+        fleet.end_pods("train")
+        for job in ("second", "third"):
+            run_to_the_end(fleet, job)
+        restore(fleet, saved)
+        fleet.advance(60)
+        restart(fleet)
+        fleet.advance(60)
+        command = f"kubectl annotate multikueuecluster east {names.RESTORED_ANNOTATION}-"
+        fleet.manager.annotate(JOB, "ml/later", *pinned_to("east").popitem())
+        fleet.settle()
+        for job in ("train", "later"):
+            assert (fleet.running_on(job), why(fleet, job).endswith(command)) == ([], True)
+        fleet.manager.delete(JOB, "ml/train")
+        fleet.manager.edit(MULTIKUEUE_CLUSTER, "east", lambda c: annotations_of(c).clear())
+        fleet.settle()
+        assert fleet.running_on("later") == ["east"]
+
+
+def test_a_full_record_holds_nothing_back_after_a_long_downtime(monkeypatch):
+    monkeypatch.setattr(finished_record, "MAX_ENTRIES", 2)
+    with Fleet({"east": 2}, config=ELECTED) as fleet:
+        fleet.submit("train", gpus=2, annotations=pinned_to("west"))
+        for job in ("first", "second", "third"):
+            run_to_the_end(fleet, job)
+        restart(fleet, down_for=200)
+        fleet.advance(30)
+        fleet.manager.annotate(JOB, "ml/train", *pinned_to("east").popitem())
+        fleet.settle()
+        assert fleet.running_on("train") == ["east"]
+
+
+def create_again(fleet, job, restore_name=None):
+    """From an exported manifest or, with a name, as Velero does. Returns the stored job."""
+    labels, spec = dict(job["metadata"]["labels"]), clone(job["spec"])
+    del spec["selector"], spec["template"]["metadata"]  # these name the old UID
+    if restore_name:
+        labels[names.VELERO_RESTORE_LABEL] = restore_name
+    else:
+        labels[SUBMISSION] += "-again"
+    metadata = {"labels": labels, "annotations": dict(annotations_of(job))}
+    manager, obj = fleet.manager, JOB.new(key_of(job), metadata=metadata, spec=spec)
+    stored = manager.server.create(JOB, fleet.time.run(manager.routes.admit(JOB, obj)))
+    fleet.advance(30)
+    return stored
+
+
+def lose(fleet, job="train"):
+    fleet.restore_without(job)
+    fleet.advance(30)
+
+
+def test_a_job_that_velero_restores_keeps_its_result_and_one_submitted_again_runs():
+    with Fleet({"east": 2, "west": 4}) as fleet:
+        [job] = waiting_in_a_snapshot(fleet)[JOB]
+        fleet.end_pods("train")
+        fleet.settle()
+        for restore_name in ("monday", "tuesday"):
+            lose(fleet)
+            job = create_again(fleet, job, restore_name)
+            assert conditions.is_true(fleet.manager.job("train"), "Complete")
+        lose(fleet)
+        create_again(fleet, job)
+        assert fleet.running_on("train") == ["east"]
+
+
+@pytest.mark.parametrize("has_finished", [False, True])
+def test_a_job_that_velero_restores_waits_for_an_unreachable_worker(has_finished):
+    with Fleet({"east": 2, "west": 4}) as fleet:
+        saved = waiting_in_a_snapshot(fleet)
+        if has_finished:
+            fleet.end_pods("train")
+            fleet.settle()
+        pods = pod_uids(fleet)
+        fleet.link("east").cut()
+        lose(fleet)
+        create_again(fleet, saved[JOB][0], "monday")
+        [old] = saved[WORKLOAD]  # it comes back too, without its owner and status
+        metadata = {field: old["metadata"][field] for field in ("labels", "annotations")}
+        fleet.manager.create(WORKLOAD.new(key_of(old), metadata=metadata, spec=old["spec"]))
+        fleet.advance(60)
+        assert "`fleetqueue evacuate east`" in why(fleet)
+        fleet.link("east").mend()
+        fleet.advance(60)
+        assert pod_uids(fleet) == pods
+        assert conditions.is_true(fleet.manager.job("train"), "Complete") == has_finished
+        assert has_finished or winner_of(fleet.manager.workload("train")) == "east"

@@ -107,6 +107,14 @@ OUTAGE_ANNOTATION = "fleetqueue.io/outage"
 WITHDRAWN_ANNOTATION = "fleetqueue.io/withdrawn"
 # On a manager's Lease: the results of the latest jobs that finished on that worker.
 FINISHED_ANNOTATION = "fleetqueue.io/finished"
+# On a manager's Lease, before its UID: the time up to which it has dropped results from that.
+FORGOTTEN_PREFIX = "forgotten-until.fleetqueue.io/"
+# On a MultiKueueCluster: a time that a restore may have undone, until the worker has told of it.
+RESTORED_ANNOTATION = "fleetqueue.io/possibly-restored"
+# On a job for a worker, and on its Workload: an identity that outlasts a restore with new UIDs.
+SUBMISSION_ANNOTATION = "fleetqueue.io/submission"
+RESTORED = "restored"
+VELERO_RESTORE_LABEL = "velero.io/restore-name"
 
 MAX_LABEL_VALUE = 63
 

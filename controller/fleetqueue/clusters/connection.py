@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -30,7 +30,7 @@ from fleetqueue.kube.controller import Signal
 from fleetqueue.kube.informer import CONNECTION_GAP, RECHECK_MISSING_SECONDS
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.transport import unreachable
-from fleetqueue.multikueue import finished_record, shared_workers
+from fleetqueue.multikueue import shared_workers
 from fleetqueue.multikueue.dependencies import Dependency
 from fleetqueue.multikueue.worker_view import WorkerBackoff, WorkerView, next_backoff
 
@@ -81,7 +81,8 @@ class Worker(RemoteCache):
         """Jobs whose creation has not been answered, by the key of their Workload."""
         self.lost_results: dict[str, tuple[str, Outcome]] = {}
         """What its record had, on connecting, of Workloads that the manager took for unfinished."""
-        self._local_workloads = local.workloads
+        self.on_answer: list[Callable[[Worker], Awaitable[None]]] = []
+        """Awaited on connecting, when the caches are full and nothing has acted on them yet."""
         self.listeners: list[Callable[[Worker], None]] = []
         self.backoff_listeners: list[Callable[[str], None]] = []
         for informer in self.informers:
@@ -232,9 +233,8 @@ class Worker(RemoteCache):
         for informer in others:
             await informer.tried.wait()
         await self._meet_other_managers(client)
-        self.lost_results = finished_record.lost_results(
-            self.fence.get(self.fence_key) or {}, self._local_workloads.summaries.values()
-        )
+        for hook in self.on_answer:
+            await hook(self)
         self._client = client
         self._note_unread_kinds()
         self._report_watches()

@@ -1,7 +1,7 @@
 """The set of workers, as the MultiKueueClusters and their kubeconfigs describe it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,6 @@ from fleetqueue.api.conditions import State
 from fleetqueue.api.documents import MAX_BYTES, BadDocument
 from fleetqueue.api.models.multikueue import KubeConfig
 from fleetqueue.api.objects import join_key
-from fleetqueue.api.times import parse_time
 from fleetqueue.clusters import kubeconfig
 from fleetqueue.clusters.connection import Access, Worker
 from fleetqueue.clusters.credential_plugins import Plugins
@@ -43,6 +42,7 @@ class Workers(Controller):
         """Tasks to run for each worker, for as long as its MultiKueueCluster exists."""
         self.listeners: list[Callable[[Worker], None]] = [lambda w: self._outdate(w.name)]
         """Called when a worker comes, goes, or changes its state."""
+        self.on_answer: list[Callable[[Worker], Awaitable[None]]] = []
         self.workloads = Signal[[Worker, Remote | None, Remote | None]]()
         self.jobs = Signal[[Worker, str | None, str | None]]()
         """With the keys of the job's Workload there, before and after."""
@@ -93,7 +93,7 @@ class Workers(Controller):
     def awaits_first_answers_for(self, workload: Workload) -> bool:
         """Any start may follow a restore, after which an older Workload may be on any worker."""
         is_early = self._local.clock.now() < self._started_at + FIRST_ANSWER_SECONDS
-        return is_early and parse_time(workload.metadata["creationTimestamp"]) < self._started_at
+        return is_early and workload.submitted_at < self._started_at
 
     def lost_result(self, workload: Workload) -> Outcome | None:
         key = workload.key
@@ -148,7 +148,7 @@ class Workers(Controller):
         worker.lost_since = self._absent_since.pop(name, None)
         if (counted := worker_lost.counted(local.clusters.get(name) or {})) is not None:
             worker.lost_since = local.clock.now() - counted
-        worker.listeners = self.listeners
+        worker.listeners, worker.on_answer = self.listeners, self.on_answer
         worker.workloads.listeners.append(partial(self._workload_changed, worker))
         worker.queue_config.listeners.append(partial(self.queue_configs.emit, worker))
         worker.node_summaries.listeners.append(lambda *_: self.node_summaries.emit(worker))

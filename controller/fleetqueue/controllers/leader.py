@@ -18,11 +18,11 @@ from fleetqueue.controllers.metrics.counters import Counters
 from fleetqueue.controllers.metrics.gauges import Gauges
 from fleetqueue.controllers.multikueue import outage_clock
 from fleetqueue.controllers.multikueue.fence import FenceController, FenceLeaseController
-from fleetqueue.controllers.multikueue.finished_record import FinishedRecordController
 from fleetqueue.controllers.multikueue.flavor_record import FlavorRecordController
 from fleetqueue.controllers.multikueue.lease_renewal import LeaseRenewalController
 from fleetqueue.controllers.multikueue.node_summary import NodeSummaryController
 from fleetqueue.controllers.multikueue.remote_dependencies import DependencyController
+from fleetqueue.controllers.multikueue.restore import RestoreController, mark_if_stale
 from fleetqueue.controllers.multikueue.sync import SyncController
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.controllers.start import StartController, Starts
@@ -50,6 +50,7 @@ async def when_elected(
         settings.retry_period,
         local.clock,
     )
+    await mark_if_stale(local, election.key)
     return await election.lead(work)
 
 
@@ -67,20 +68,21 @@ async def lead(
         lambda worker: SyncController(local, workers, worker).run(),
         lambda worker: DependencyController(local, workers, worker).run(),
         lambda worker: LeaseRenewalController(workers, worker).run(),
-        lambda worker: FinishedRecordController(local, worker).run(),
         partial(outage_clock.keep_count, local),
     ]
-    scheduler = SchedulerController(local, workers, counters)
+    restores = RestoreController(local, workers)
+    scheduler = SchedulerController(local, workers, counters, restores)
     starts = Starts(local, workers, scheduler)
     workers.per_worker.append(lambda worker: StartController(starts, worker).run())
     usage = queue_status.UsageTracker(local)
     drains = DrainPoolController(local, workers)
     leases = FenceLeaseController(local)
     controllers: list[Controller] = [
+        restores,
         workers,
         TokenRenewalController(local, connect),
         scheduler,
-        WorkloadController(local, workers, scheduler, starts),
+        WorkloadController(local, workers, scheduler, starts, restores),
         StartController(starts),
         *(kind(local, workers, usage) for kind in queue_status.CONTROLLERS),
         drains,

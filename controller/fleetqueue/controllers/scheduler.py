@@ -15,6 +15,7 @@ from fleetqueue.clusters.worker_cache import Remote
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import preemption
 from fleetqueue.controllers.metrics.counters import Counters
+from fleetqueue.controllers.multikueue.restore import RestoreController
 from fleetqueue.kube.controller import Controller, Signal, Watch
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
@@ -39,7 +40,9 @@ _WAKE = (_KEY,)
 class SchedulerController(Controller):
     """It has one key. The scheduler keeps its own queue of Workloads, in the order of admission."""
 
-    def __init__(self, local: LocalCluster, workers: Workers, counters: Counters) -> None:
+    def __init__(
+        self, local: LocalCluster, workers: Workers, counters: Counters, restores: RestoreController
+    ) -> None:
         self.queue = WorkQueue("Scheduler", self.reconcile, kind="")
         self.decisions = Signal[[str]]()
         """The key of a Workload that is granted quota, or no longer has a verdict."""
@@ -48,6 +51,7 @@ class SchedulerController(Controller):
         self.caught_up = asyncio.Event()
         """Set once the scheduler has been told of all that the caches had at the start."""
         self._local, self._workers, self._counters = local, workers, counters
+        self._restores = restores
         placement = local.configuration.fleetqueue.placement
         self._selects_workers = local.configuration.multi_kueue.dispatcher_name == names.BEST_FIT
         self._scheduler = Scheduler(
@@ -73,6 +77,7 @@ class SchedulerController(Controller):
         yield Watch(self._local.pods, self._pod_changed)
         yield Watch(self._workers, self._worker_changed)
         yield Watch(self._workers.queue_configs, self._worker_changed)
+        yield Watch(self._restores.changes, self._holds_changed)
         if self._selects_workers:
             yield Watch(self._workers.node_summaries, self._summary_changed)
             yield Watch(self._workers.workloads, self._remote_workload_changed)
@@ -231,6 +236,10 @@ class SchedulerController(Controller):
         self._scheduler.observe_pod(old, new)
         return _WAKE
 
+    def _holds_changed(self, keys: Iterable[str]) -> Iterable[str]:
+        self._unseen = list(dict.fromkeys([*self._unseen, *keys]))
+        return _WAKE
+
     def _config_changed(self) -> Iterable[str]:
         self._config_outdated = True
         return _WAKE
@@ -245,7 +254,9 @@ class SchedulerController(Controller):
     def _observe(self, key: str, info: WorkloadInfo | None) -> None:
         # Its grant could not be written, and would keep the quota from others meanwhile.
         hidden = info and info.waiting and self._local.hides_job_of(key)
-        self._scheduler.observe(key, None if hidden else info)
+        self._scheduler.observe(
+            key, self._restores.for_scheduler(info) if info and not hidden else None
+        )
         if info and info.winner and info.winner not in self._local.clusters.summaries:
             self._outdated_workers.add(info.winner)  # no MultiKueueConfig may name it any more
 

@@ -12,6 +12,7 @@ from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
+from fleetqueue.controllers.multikueue.restore import RestoreController
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.controllers.start import Starts
 from fleetqueue.integrations.job import Job
@@ -32,11 +33,16 @@ KEYS_A_TURN = 5000  # webhooks and the Lease share the event loop
 
 class WorkloadController(Controller):
     def __init__(
-        self, local: LocalCluster, workers: Workers, scheduler: SchedulerController, starts: Starts
+        self,
+        local: LocalCluster,
+        workers: Workers,
+        scheduler: SchedulerController,
+        starts: Starts,
+        restores: RestoreController,
     ) -> None:
         self.queue = WorkQueue("Workload", self.reconcile, concurrency=CONCURRENCY)
         self._local, self._workers, self._scheduler = local, workers, scheduler
-        self._starts = starts
+        self._starts, self._restores = starts, restores
 
     def watches(self) -> list[Watch[Any]]:
         local, workers = self._local, self._workers
@@ -54,6 +60,7 @@ class WorkloadController(Controller):
             Watch(workers.remote_changes, its_key),
             Watch(workers.settled_creates, its_key),
             Watch(self._starts.observed, its_key),
+            Watch(self._restores.changes, list, lazily=True),
         ]
 
     async def start(self, group: asyncio.TaskGroup) -> None:
@@ -203,6 +210,8 @@ class WorkloadController(Controller):
         views = {name: workers.view(name, key) for name in (*listed, *others)}
         refusals = eligibility.refusals(workload, statuses, admission) if listed else {}
         connecting = any(status.connected is None for status in statuses.values())
+        if hold := self._restores.hold(workload):
+            connecting |= workers.status(hold.worker).connected is None
         return dispatch.Fleet(
             settings,
             listed,
@@ -210,6 +219,7 @@ class WorkloadController(Controller):
             refusals,
             connecting and workers.awaits_first_answers_for(workload),
             workers.lost_result(workload),
+            hold.message if hold else "",
         )
 
 

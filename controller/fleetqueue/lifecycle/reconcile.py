@@ -73,6 +73,10 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
         return restored
     if running := dispatch.verdict_if_running(workload, snapshot.fleet, snapshot.queue_config):
         snapshot = replace(snapshot, verdict=running)
+    elif held := snapshot.fleet.held:
+        # Quota that it has is kept, since the job may be running.
+        verdict = None if workload.is_reserved else Waiting("Inadmissible", held)
+        snapshot = replace(snapshot, verdict=verdict)
     if edited := _follow_job(snapshot, workload) or _follow_deactivation(workload):
         return [Update(edited.stored)]
     if edited := start.with_failed_workers(workload, snapshot.start, now):

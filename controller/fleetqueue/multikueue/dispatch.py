@@ -45,6 +45,8 @@ class Fleet:
     """True while a listed worker that may have the job has yet to answer this leader."""
     lost_result: Outcome | None = None
     """From a worker's record, if the manager has been restored to a time before the job ended."""
+    held: str = ""
+    """Why the job must not be placed yet, after a restore."""
 
     def unrecorded_winner(self, workload: Workload) -> str | None:
         return next(
@@ -74,6 +76,10 @@ def advance(
         return []
     if any(c["state"] != "Ready" for c in workload.checks if c["name"] != check):
         update.nominate([])
+        return []
+    if fleet.held and not fleet.unrecorded_winner(workload):
+        update.nominate([])
+        update.set_check(check, "Pending", fleet.held)
         return []
     if winner := fleet.unrecorded_winner(workload) or _first_to_admit(workload, fleet):
         copy = fleet.views[winner].copy

@@ -37,6 +37,8 @@ def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
         job_labels=sys.intern(workload.annotations.get(names.JOB_LABELS_ANNOTATION, "")),
         fenced=workload.is_copy and workload.fence_seconds is not None,
         avoid=workload.annotations.get(names.AVOID_ANNOTATION, ""),
+        submission=workload.submission,
+        restored=workload.is_restored,
         answer=_answer(workload),
     )
 

@@ -1,5 +1,6 @@
 """Kopf's admission handlers. They answer from the caches, and confirm a miss with a live read."""
 
+import secrets
 from typing import Any
 
 import kopf
@@ -88,6 +89,8 @@ class Admission:
         _refuse_if(submission.fleet_fault(job) if for_fleet else None, obj)
         warnings += submission.job_warnings(job, for_fleet)
         wanted = submission.defaulted(job, for_fleet, prebuilt, local.queue_config.current)
+        if wanted.delegated:
+            wanted = submission.stamped(wanted, secrets.token_hex(8))
         dispatcher = local.configuration.multi_kueue.dispatcher_name
         warnings += submission.cluster_affinity_warnings(wanted, dispatcher)
         stored = submission.stored_object(obj, wanted)

@@ -9,6 +9,7 @@ from fleetqueue.api.objects import (
     annotations_of,
     dig,
     labels_of,
+    namespace_of,
     with_metadata,
 )
 from fleetqueue.integrations import templates
@@ -52,6 +53,24 @@ def defaulted(
     # A manifest exported from a started job must not pass for one that we have prepared.
     job = templates.restored(job, None) if job.prepared else job
     return job.with_run_policy(suspend=True)
+
+
+def stamped(job: Job, new_id: str) -> Job:
+    """Returns the job with its identity: an ID, its namespace, and the restore that created it.
+
+    Velero keeps annotations, but so does a user who submits an exported manifest again. Only
+    Velero also gives the job the label of a restore that the annotation does not name yet.
+    """
+    annotations, namespace = annotations_of(job.obj), namespace_of(job.obj)
+    restore = labels_of(job.obj).get(names.VELERO_RESTORE_LABEL, "")
+    parts = [new_id, namespace, restore]
+    match annotations.get(names.SUBMISSION_ANNOTATION, "").split("/"):
+        case [old_id, place, earlier, *_] if place == namespace and restore not in ("", earlier):
+            parts = [old_id, namespace, restore, names.RESTORED]
+        case [""] if restore:  # backed up before jobs had an identity
+            parts.append(names.RESTORED)
+    annotations = annotations | {names.SUBMISSION_ANNOTATION: "/".join(parts)}
+    return Job(job.kind, with_metadata(job.obj, annotations=annotations))
 
 
 def stored_object(submitted: Json, wanted: Job) -> Json:

@@ -62,11 +62,14 @@ def new_workload(
     """`copied` are the annotations that the scheduler reads."""
     metadata = job.obj["metadata"]
     submitted = f"{metadata['creationTimestamp']}/{metadata['resourceVersion']}"
+    stamp = annotations_of(job.obj).get(names.SUBMISSION_ANNOTATION)
+    stamped = stamp and job.delegated and not job.is_plain_pods
     obj = WORKLOAD.new(
         job.workload_key,
         metadata={
             "labels": {k: v for k, v in labels_of(job.obj).items() if k in copied_labels},
             "annotations": {names.SUBMITTED_ANNOTATION: submitted}
+            | ({names.SUBMISSION_ANNOTATION: stamp} if stamped else {})
             | _placement_annotations(job, copied),
         },
         spec=priorities.spec_for(job),

@@ -6,6 +6,7 @@ from typing import Any, Self
 from fleetqueue.api import conditions, names, objects
 from fleetqueue.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, State
 from fleetqueue.api.objects import Json, dig
+from fleetqueue.api.times import parse_time
 from fleetqueue.api.versions import spelling
 
 UNSCHEDULABLE = "Unschedulable"
@@ -327,6 +328,25 @@ class Workload(AnyWorkload):
         return f"{self.uid}/{self.evictions}"
 
     @property
+    def submission(self) -> str:
+        """Names its job in the workers' records."""
+        return self.annotations.get(names.SUBMISSION_ANNOTATION, self.uid).partition("/")[0]
+
+    @property
+    def is_restored(self) -> bool:
+        """True if a backup tool has created its job, under a new UID."""
+        stamp = self.annotations.get(names.SUBMISSION_ANNOTATION, "")
+        return stamp.split("/")[3:] == [names.RESTORED]
+
+    @property
+    def submitted_at(self) -> float:
+        """When its job was created."""
+        try:
+            return parse_time(self.annotations[names.SUBMITTED_ANNOTATION].partition("/")[0])
+        except (KeyError, ValueError):
+            return parse_time(self.metadata["creationTimestamp"])
+
+    @property
     def evictions(self) -> int:
         counted = dig(self._obj, "status", "schedulingStats", "evictions") or ()
         return sum(entry["count"] for entry in counted)
@@ -352,6 +372,12 @@ class WorkloadCopy(AnyWorkload):
     def attempt(self) -> str | None:
         """The `attempt` of the Workload that it was made for. Kueue's copies name none."""
         return self.annotations.get(names.ATTEMPT_ANNOTATION)
+
+    @property
+    def submission(self) -> str:
+        """That of the Workload that it was made for. Empty for Kueue's copies."""
+        stamp = self.annotations.get(names.SUBMISSION_ANNOTATION, self.attempt or "")
+        return stamp.partition("/")[0]
 
     def with_priority_of(self, workload: Workload) -> Self:
         spec = workload.stored["spec"]

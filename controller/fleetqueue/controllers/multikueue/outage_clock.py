@@ -10,7 +10,7 @@ from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import writer
 from fleetqueue.kube.client import KubeError
-from fleetqueue.multikueue import worker_lost
+from fleetqueue.multikueue import restore, worker_lost
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ async def keep_count(local: LocalCluster, worker: Worker) -> None:
         cluster = local.clusters.get(worker.name)
         if cluster is None or worker.state is None or worker.lost_since is None:
             continue
-        if not any(info.winner == worker.name for info in local.holders()):
+        if not (restore.mark_of(cluster) or any(i.winner == worker.name for i in local.holders())):
             continue
         if note := worker_lost.noted(cluster, min(local.clock.now() - worker.lost_since, timeout)):
             try:

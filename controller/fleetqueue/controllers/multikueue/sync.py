@@ -5,20 +5,21 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from fleetqueue.api.actions import Action, BackOff, Create, WakeAt, Warn
+from fleetqueue.api.actions import Action, BackOff, Create, Delete, WakeAt, Warn
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
 from fleetqueue.controllers.multikueue.deleted_workloads import DeletedWorkloadsController
+from fleetqueue.controllers.multikueue.finished_record import FinishedRecordController
 from fleetqueue.controllers.multikueue.orphan_sweep import OrphanSweep
 from fleetqueue.controllers.multikueue.remote_job import RemoteWriter
 from fleetqueue.integrations.job import Integration
 from fleetqueue.kube.client import KubeError
-from fleetqueue.kube.controller import Controller, Watch
+from fleetqueue.kube.controller import Controller, Watch, its_key
 from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.multikueue import namespace_sync, orphans, sync, worker_lost
+from fleetqueue.multikueue import finished_record, namespace_sync, orphans, sync, worker_lost
 from fleetqueue.scheduler import eligibility, flavor_binding
 from fleetqueue.workload.binding import Binding
 from fleetqueue.workload.info import WorkloadInfo
@@ -39,6 +40,7 @@ class SyncController(Controller):
         self._writer = RemoteWriter(local, worker)
         self._sweep = OrphanSweep(local, worker)
         self._deleted = DeletedWorkloadsController(local, workers, worker)
+        self._record = FinishedRecordController(local, worker)
         self._settings = local.configuration.multi_kueue
         self._placement = local.configuration.fleetqueue.placement
         self._next_look: dict[Integration, float] = {}
@@ -51,10 +53,12 @@ class SyncController(Controller):
             Watch(local.clusters, self._cluster_changed),
             Watch(self._workers, self._worker_changed),
             Watch(self._workers.remote_changes, self._if_concerned),
+            Watch(self._record.written, its_key),
         ]
 
     async def start(self, group: asyncio.TaskGroup) -> None:
         group.create_task(self._deleted.run())
+        group.create_task(self._record.run())
         group.create_task(self._look_for_awaited_kinds())
         group.create_task(self._sweep_at_intervals())
 
@@ -162,8 +166,20 @@ class SyncController(Controller):
                     self.queue.add(key)  # a namespace or LocalQueue does not wake it by itself
                     if not taken:
                         break
+                case Delete() if not self._is_recorded(key, snapshot):
+                    break
                 case _:
                     await self._writer.write(action)
+
+    def _is_recorded(self, key: str, snapshot: sync.Snapshot) -> bool:
+        """A result goes into the worker's record before its job is deleted."""
+        view, workload = snapshot.view, snapshot.workload
+        if workload is None and view.job and view.copy:
+            successor = self._local.workload(self._local.jobs.workload_of(view.job) or "")
+            if successor and successor.submission == view.copy.submission:
+                return True  # the job has a new Workload, and this result does not count
+        entry = finished_record.entry(snapshot.worker, view, workload)
+        return entry is None or self._record.ensure(key, entry)
 
     async def _ask_again(self, key: str, snapshot: sync.Snapshot, now: float) -> bool:
         """About a job that the worker has refused. True if it did, which outdates the snapshot."""
@@ -199,6 +215,8 @@ class SyncController(Controller):
         if entry and entry.informer.missing:
             entry.informer.recheck()
         namesake = worker.jobs.workload_of(job) if job else None
+        if namesake and namesake != key:
+            self._record.hurry(namesake)
         clusters = self._local.clusters.summaries
         cluster = clusters.get(worker.name)
         keep_for = 0 if cluster and cluster.draining else self._placement.keep_finished_for
