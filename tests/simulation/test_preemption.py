@@ -33,9 +33,7 @@ def starts(cluster, job):
     "preempts, quota, dispatcher",
     [("east", 4, names.BEST_FIT), ("hub", 2, names.BEST_FIT), ("east", 4, names.ALL_AT_ONCE)],
 )
-def test_nothing_is_preempted_again_until_the_worker_would_take_the_job(
-    preempts, quota, dispatcher
-):
+def test_nothing_is_preempted_until_the_worker_would_take_the_job(preempts, quota, dispatcher):
     config = {"multiKueue": {"dispatcherName": dispatcher}}
     specs = {preempts: {"preemption": PREEMPTS}}
     with Fleet({"east": 2}, {"team": quota}, config=config, queue_specs=specs) as fleet:
@@ -43,8 +41,11 @@ def test_nothing_is_preempted_again_until_the_worker_would_take_the_job(
         fleet.submit("train", gpus=2, priority="low")
         fleet.settle()
         fleet.submit("urgent", gpus=2, priority="high")
-        fleet.advance(600)
-        assert (fleet.running_on("train"), starts(fleet["east"], "train")) == (["east"], 2)
+        fleet.advance(300)
+        fleet.manager.kill_operator()
+        fleet.manager.start_operator()
+        fleet.advance(300)
+        assert (fleet.running_on("train"), starts(fleet["east"], "train")) == (["east"], 1)
         assert "the image is not allowed" in reason_to_wait(fleet.manager.workload("urgent"))
         allow()
         fleet.wait_until(lambda: fleet.running_on("urgent"), within=150)

@@ -4,7 +4,14 @@ import pytest
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import annotations_of, clone, key_of
-from fleetqueue.api.resources import CLUSTER_QUEUE, LEASE, MULTIKUEUE_CLUSTER, WORKLOAD
+from fleetqueue.api.resources import (
+    CLUSTER_QUEUE,
+    LEASE,
+    LOCAL_QUEUE,
+    MULTIKUEUE_CLUSTER,
+    RESOURCE_FLAVOR,
+    WORKLOAD,
+)
 from fleetqueue.multikueue import finished_record
 from tests.apiserver.kinds import JOB
 from tests.simulation import manifests
@@ -93,6 +100,73 @@ def test_an_adopter_that_no_longer_fits_its_queue_is_charged_too():
         fleet.settle()
         assert (pod_uids(fleet), fleet.running_on("next")) == (pods, [])
         assert holds_quota(fleet.manager.workload("train"))
+
+
+def adopt(fleet):
+    fleet.submit("train", pods=2, annotations=pinned_to("east"))
+    fleet.settle()
+
+
+def uncharged(fleet):
+    return (conditions.find_true(fleet.manager.workload("train"), "Uncharged") or {}).get("message")
+
+
+def edit_queue(fleet, **spec):
+    fleet.manager.edit(CLUSTER_QUEUE, "team", lambda queue: queue["spec"].update(spec))
+    fleet.settle()
+
+
+OBSTACLES = {
+    "another namespace": lambda f: edit_queue(f, namespaceSelector={"matchLabels": {"a": "b"}}),
+    "a missing flavor": lambda f: f.manager.server.storage.remove(RESOURCE_FLAVOR, "a100"),
+    "a stopped queue": lambda f: edit_queue(f, stopPolicy="Hold"),
+}
+
+
+@pytest.mark.parametrize("obstruct", OBSTACLES.values(), ids=OBSTACLES)
+def test_an_adopter_is_charged_by_a_queue_that_would_not_admit_it(obstruct):
+    with Fleet({"east": 2}) as fleet:
+        pods = orphan(fleet)
+        obstruct(fleet)
+        adopt(fleet)
+        assert (pod_uids(fleet), gpus_in_use(fleet), uncharged(fleet)) == (pods, 2, None)
+
+
+def test_an_adopter_says_what_its_queue_does_not_cover_until_it_does():
+    with Fleet({"east": 2}) as fleet:
+        pods = orphan(fleet)
+        flavor = {"name": "a100", "resources": [{"name": "pods", "nominalQuota": 9}]}
+        edit_queue(fleet, resourceGroups=[{"coveredResources": ["pods"], "flavors": [flavor]}])
+        adopt(fleet)
+        [assignment] = fleet.manager.workload("train")["status"]["admission"]["podSetAssignments"]
+        assert assignment["resourceUsage"] == {"pods": "2"}
+        assert 'not charged for nvidia.com/gpu until ClusterQueue "team"' in uncharged(fleet)
+        assert "Uncharged" in fleet.manager.events("train")
+        set_quota(fleet, 2)
+        assert (pod_uids(fleet), gpus_in_use(fleet), uncharged(fleet)) == (pods, 2, None)
+
+
+@pytest.mark.parametrize("is_lost_meanwhile", [False, True])
+def test_an_adopter_without_a_local_queue_says_so_and_is_charged_when_that_comes(is_lost_meanwhile):
+    with Fleet({"east": 2, "west": 4}) as fleet:
+        fleet.submit("train", pods=2)
+        fleet.settle()
+        pods = pod_uids(fleet)
+        lose(fleet)
+        fleet.manager.delete(LOCAL_QUEUE, "ml/team")
+        fleet.submit("train", pods=2)
+        fleet.advance(10)
+        assert 'no quota until LocalQueue "ml/team" exists' in uncharged(fleet)
+        assert "Uncharged" in fleet.manager.events("train")
+        if is_lost_meanwhile:
+            fleet.link("east").cut()
+            restart(fleet)
+            fleet.advance(40)
+        fleet.manager.create(manifests.local_queue("team", "team"))
+        fleet.advance(10)
+        fleet.link("east").mend()
+        fleet.advance(10)
+        assert (pod_uids(fleet), gpus_in_use(fleet), uncharged(fleet)) == (pods, 2, None)
 
 
 def test_an_adopted_job_does_not_hold_up_a_drain():

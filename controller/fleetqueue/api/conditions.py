@@ -15,6 +15,8 @@ DEACTIVATION_TARGET = "DeactivationTarget"
 FINISHED = "Finished"
 # The Workload stays on a lost worker, with no deadline.
 WORKER_UNREACHABLE = "WorkerUnreachable"
+# The job was adopted on a worker, and its queue cannot be charged for all that it uses.
+UNCHARGED = "Uncharged"
 
 # Reasons of a MultiKueueCluster's Active condition, where it can be reached.
 WATCH_FAILED = "WatchFailed"

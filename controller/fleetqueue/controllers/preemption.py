@@ -32,11 +32,16 @@ class Evictor:
         evict: Callable[[str, Victim], Awaitable[None]],
         is_going: Callable[[Victim], bool],
         ended: Callable[[str, bool], None],
+        can_start: Callable[[str], Awaitable[bool]] | None = None,
     ) -> None:
-        """`ended` is called once for each `start`, with the preemptor and whether a call failed."""
+        """`ended` is called once for each `start`, with the preemptor and whether a call failed.
+
+        Nobody is evicted for a preemptor unless `can_start` agrees.
+        """
         self.preempting: dict[str, object] = {}
         self.last_victims: dict[str, Victim] = {}
         self._evict, self._is_going, self._ended = evict, is_going, ended
+        self._can_start = can_start
         self._failures: dict[str, int] = {}
 
     def start(self, group: asyncio.TaskGroup, preemptor: str, victims: Sequence[Victim]) -> None:
@@ -57,7 +62,9 @@ class Evictor:
         if (failures := self._failures.pop(preemptor, 0)) > 1:
             await asyncio.sleep(backoff.delay(failures - 1, 0.25, 10))
         *others, last = victims
-        succeeded = all(await asyncio.gather(*(self._try(preemptor, victim) for victim in others)))
+        succeeded = (self._can_start is None or await self._can_start(preemptor)) and all(
+            await asyncio.gather(*(self._try(preemptor, victim) for victim in others))
+        )
         if succeeded and self.preempting.get(preemptor) is round_:
             self.last_victims[preemptor] = last
             succeeded = await self._try(preemptor, last)

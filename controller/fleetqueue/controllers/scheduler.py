@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +16,9 @@ from fleetqueue.clusters.worker_cache import Remote
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import preemption
 from fleetqueue.controllers.metrics.counters import Counters
+from fleetqueue.controllers.multikueue import dry_run
 from fleetqueue.controllers.multikueue.restore import RestoreController
+from fleetqueue.kube.client import KubeError
 from fleetqueue.kube.controller import Controller, Signal, Watch
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
@@ -62,6 +65,7 @@ class SchedulerController(Controller):
             partial(preemption.evict, local),
             partial(preemption.is_going, local),
             self._evictions_ended,
+            self._can_start,
         )
         self._config_outdated = True
         self._outdated_workers: set[str] = set()
@@ -259,6 +263,16 @@ class SchedulerController(Controller):
         )
         if info and info.winner and info.winner not in self._local.clusters.summaries:
             self._outdated_workers.add(info.winner)  # no MultiKueueConfig may name it any more
+
+    async def _can_start(self, preemptor: str) -> bool:
+        """False if the worker that its plan is for would not create its job."""
+        verdict = self.verdict(preemptor)
+        for name in verdict.workers if isinstance(verdict, Waiting) else ():
+            worker = self._workers.by_name.get(name)
+            with suppress(KubeError):  # no answer is no refusal
+                if worker and not await dry_run.passes(self._local, worker, preemptor):
+                    return False
+        return True
 
     def _evictions_ended(self, preemptor: str, failed: bool) -> None:
         self._scheduler.evictions_ended(preemptor, failed=failed)

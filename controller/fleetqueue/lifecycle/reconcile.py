@@ -26,7 +26,7 @@ from fleetqueue.integrations import templates
 from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle import ending, eviction, pods_ready, remaining_pods, retention, start
 from fleetqueue.lifecycle.start import Start
-from fleetqueue.multikueue import dispatch, worker_lost
+from fleetqueue.multikueue import adoption, dispatch, worker_lost
 from fleetqueue.nodes.model import PodInfo
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler import registry
@@ -71,7 +71,7 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
         return [*retention.expire(workload, job, kept, now), *retention.expire_job(job, now)]
     if restored := _take_lost_result(snapshot, now):
         return restored
-    if running := dispatch.verdict_if_running(workload, snapshot.fleet, snapshot.queue_config):
+    if running := adoption.verdict(workload, snapshot.fleet, snapshot.queue_config):
         snapshot = replace(snapshot, verdict=running)
     elif held := snapshot.fleet.held:
         # Quota that it has is kept, since the job may be running.
@@ -84,6 +84,9 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
     update = StatusUpdate(workload, now)
     follow_ups = [*_advance(snapshot, update), *_warn_of_unknown_class(snapshot, workload)]
     follow_ups += start.wake_to_return(workload)
+    follow_ups += adoption.report(
+        update, workload, snapshot.job, snapshot.fleet, snapshot.queue_config
+    )
     step = update.write() or _steer_job(snapshot, workload, now)
     return [*(step or retention.expire(workload, snapshot.job, kept, now)), *follow_ups]
 

@@ -15,13 +15,11 @@ from fleetqueue.api.config import MultiKueue
 from fleetqueue.integrations.job import Job, Outcome
 from fleetqueue.multikueue import worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
-from fleetqueue.queues.config import QueueConfig
-from fleetqueue.scheduler import assign_quota
 from fleetqueue.scheduler.diagnosis import diagnose
-from fleetqueue.scheduler.plan import Grant, Nomination
+from fleetqueue.scheduler.plan import Nomination
 from fleetqueue.scheduler.plugins.fencing import CANNOT_FENCE
 from fleetqueue.scheduler.status import Code, Status
-from fleetqueue.workload import binding, info, model
+from fleetqueue.workload import binding, model
 from fleetqueue.workload.model import Workload
 from fleetqueue.workload.status import StatusUpdate
 
@@ -95,20 +93,6 @@ def advance(
     message = (offer and offer.message) or _why_unplaced(workload, fleet, overdue=update.now >= due)
     update.set_check(check, "Pending", message or (current["message"] if current else ""))
     return wake if message or update.now >= due else [*wake, WakeAt(due)]
-
-
-def verdict_if_running(
-    workload: Workload, fleet: Fleet, config: QueueConfig
-) -> Grant | Nomination | None:
-    """A job that is on a worker already is not scheduled: it is charged, and that is recorded."""
-    if (worker := fleet.unrecorded_winner(workload)) is None:
-        return None
-    if workload.is_reserved:
-        return Nomination((worker,))
-    copy = fleet.views[worker].copy
-    used = info.usage_of(copy.admission) if copy and copy.admission else {}
-    assignment = assign_quota.for_running(workload, used, config)
-    return Grant(assignment, (worker,)) if assignment else None
 
 
 def reject_if_local_only(update: StatusUpdate, job: Job | None, check: str) -> bool:

@@ -82,6 +82,15 @@ def for_silence(
     )
 
 
+def for_adopted(worker: str) -> Hold:
+    """A job that could not be charged has no winner to keep it on its worker."""
+    return Hold(
+        worker,
+        f'The job was adopted on worker "{worker}", which cannot be reached. If that worker is '
+        f"dead, run `fleetqueue evacuate {worker}`",
+    )
+
+
 def for_forgotten_results(worker: str) -> Hold:
     return Hold(
         worker,

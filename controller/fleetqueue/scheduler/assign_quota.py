@@ -69,12 +69,7 @@ def for_running(workload: Workload, used: Usage, config: QueueConfig) -> Assignm
 
     The flavors that it has `used` there are preferred. None if its queue cannot be charged at all.
     """
-    local_queue = config.local_queues.get(workload.local_queue)
-    name = local_queue.cluster_queue if local_queue else ""
-    if not (config.multikueue_check(name) and config.admits_namespace(name, workload.namespace)):
-        return None
-    if any(f.name not in config.flavors for f in config.cluster_queues[name].spec.flavors):
-        return None
+    name = config.local_queues[workload.local_queue].cluster_queue
     try:
         requests = requests_of(summary.equivalence_key(workload), workload.namespace, config)
     except ValueError:

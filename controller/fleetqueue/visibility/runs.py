@@ -39,6 +39,8 @@ def describe(
     cluster = workload.winner
     if stranded := workload.true_state(conditions.WORKER_UNREACHABLE):
         reason = stranded.message
+    elif gap := workload.true_state(conditions.UNCHARGED):
+        reason = ". ".join(filter(None, (gap.message, reason)))
     elif link and not workload.is_finished and (trouble := _trouble(link)):
         reason = f'Worker "{cluster}" {trouble}, so this may be out of date: {link.message}'
     return RUN.new(

@@ -124,6 +124,12 @@ class StatusUpdate:
     def report_unreachable(self, state: State | None) -> None:
         self._put(conditions.WORKER_UNREACHABLE, state)
 
+    def report_uncharged(self, state: State | None) -> None:
+        self._put(conditions.UNCHARGED, state)
+
+    def recharge(self, admission: Json) -> None:
+        self._status["admission"] = admission
+
     def await_replacements(self, waits: bool) -> None:
         kind = model.WAITING_FOR_REPLACEMENTS
         if waits:
@@ -223,6 +229,7 @@ class StatusUpdate:
         conditions.remove(self._obj, model.WAITING_FOR_PODS)
         self.report_pending_pods(None)
         self._set(FINISHED, True, reason, message)
+        self.report_uncharged(None)
         conditions.remove(self._obj, conditions.WORKER_UNREACHABLE)
 
     @property

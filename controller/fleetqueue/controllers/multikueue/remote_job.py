@@ -60,16 +60,25 @@ class RemoteWriter:
 
     async def dry_run(self, key: str, job: Json) -> None:
         """Ask again about a job that was refused. Its copy would preempt others to find out."""
+        error, clash = await self._try(job)
+        self._worker.note_refusal(key, clash or (str(error) if error else None))
+
+    async def would_create(self, key: str, job: Json) -> bool:
+        """False only for a definite refusal. Its namespace, for one, may be made with its copy."""
+        error, clash = await self._try(job)
+        if cause := clash or (error and error.code in (400, 403, 422) and str(error)):
+            self._worker.note_refusal(key, cause)
+        return not cause
+
+    async def _try(self, job: Json) -> tuple[ApiError | None, str | None]:
         entry, clients = self._worker.jobs.entry_for(job), (self._local.client, self._worker.client)
         assert entry
         try:
             for write in self._worker.jobs.writes(Create(job)):
                 await create_whole(*clients, entry.kind.resource, write.obj, dry_run=True)
         except ApiError as error:
-            clash = await self._clash(write.obj) if error.code == 409 else None
-            self._worker.note_refusal(key, clash or str(error))
-        else:
-            self._worker.note_refusal(key, None)
+            return error, await self._clash(write.obj) if error.code == 409 else None
+        return None, None
 
     async def settle_doubt(self, key: str) -> None:
         """The reply may have been lost and the watch be late, while the job already runs."""

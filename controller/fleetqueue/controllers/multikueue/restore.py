@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from fleetqueue.api.conditions import UNCHARGED
 from fleetqueue.api.resources import LEASE, MULTIKUEUE_CLUSTER
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
@@ -81,7 +82,13 @@ class RestoreController(Controller):
 
     def hold(self, workload: Workload) -> Hold | None:
         """Why the Workload must not be placed yet."""
-        if workload.winner or not (self._marks or workload.is_restored):
+        if workload.winner:
+            return None
+        for name in workload.nominees if workload.is_true(UNCHARGED) else ():
+            view = self._workers.view(name, workload.key)
+            if not (view.synced or view.out_of_service) and view.has_multikueue_cluster:
+                return restore.for_adopted(name)
+        if not (self._marks or workload.is_restored):
             return None
         config, now = self._local.queue_config.current, self._local.clock.now()
         local_queue = config.local_queues.get(workload.local_queue)

@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any
 
 from fleetqueue.api.actions import Action, BackOff, Create, Delete, WakeAt, Warn
+from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
+from fleetqueue.controllers.multikueue import dry_run
 from fleetqueue.controllers.multikueue.deleted_workloads import DeletedWorkloadsController
 from fleetqueue.controllers.multikueue.finished_record import FinishedRecordController
 from fleetqueue.controllers.multikueue.orphan_sweep import OrphanSweep
@@ -161,6 +163,8 @@ class SyncController(Controller):
                     self._worker.back_off(key, action.message)
                 case Warn():
                     await writer.warn(self._local, action)
+                case Create() if not await self._may_send(key, action, snapshot):
+                    break
                 case Create():
                     taken = await self._writer.create(key, action, snapshot.view.copy)
                     self.queue.add(key)  # a namespace or LocalQueue does not wake it by itself
@@ -170,6 +174,13 @@ class SyncController(Controller):
                     break
                 case _:
                     await self._writer.write(action)
+
+    async def _may_send(self, key: str, action: Create, snapshot: sync.Snapshot) -> bool:
+        """A copy preempts before its job is created, so the job is tried first."""
+        worker, workload = self._worker, snapshot.workload
+        if workload and WORKLOAD.describes(action.obj) and dry_run.might_preempt(worker, workload):
+            return await dry_run.passes(self._local, worker, key)
+        return True
 
     def _is_recorded(self, key: str, snapshot: sync.Snapshot) -> bool:
         """A result goes into the worker's record before its job is deleted."""
