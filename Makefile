@@ -8,7 +8,7 @@ ONLY_E2E_REAL := e2e/real/test_disruptions.py e2e/real/test_rollout.py
 # Each has one sandbox at a time. The longest come first.
 E2E_SUITES := e2e-fleet e2e-image e2e-chart e2e-sandbox e2e-rest
 
-.PHONY: help demo test checks lint fmt unit browser e2e $(E2E_SUITES) e2e-real e2e-kind bench bench-scale soak soak-nodes image generate lock clean
+.PHONY: help demo test checks lint fmt unit browser e2e $(E2E_SUITES) e2e-real e2e-kind bench bench-scale soak soak-nodes restore image generate lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -77,6 +77,9 @@ soak: .venv/installed ## Run JOBS jobs through faults drawn from SEED, and audit
 
 soak-nodes: .venv/installed ## Run JOBS mixed jobs on full nodes, and time each pod's wait
 	$(BIN)/python -m e2e.soak.crowd $(if $(JOBS),--jobs $(JOBS)) $(if $(SEED),--seed $(SEED))
+
+restore: .venv/installed ## Restore a manager from an etcd snapshot, and audit its jobs
+	$(BIN)/python -m e2e.soak.restore
 
 image: ## Build the image IMAGE, with BUILD (default: docker build)
 	$(BUILD) --tag $(IMAGE) .

@@ -110,7 +110,7 @@ class Faults:
 
     def compact_history(self, worker):
         """While its operator is frozen, so that no watch of it can resume."""
-        cluster, state = self._clusters[worker], self._sandbox.files.state
+        cluster = self._clusters[worker]
 
         def version():
             return cluster.request("GET", NAMESPACE.collection())["metadata"]["resourceVersion"]
@@ -118,14 +118,7 @@ class Faults:
         old = version()
         self._sandbox.send_signal(worker, "operator", signal.SIGSTOP)
         self.kill(worker, "apiserver")  # for the history in its memory
-        plan = self._sandbox.plan
-        access = (
-            f"--cacert={state}/etcd-ca.crt",
-            f"--cert={state}/etcd.crt",
-            f"--key={state}/etcd.key",
-        )
-        etcdctl = plan.tools / "etcdctl", f"--endpoints={url(plan.etcd_port)}", *access
-        subprocess.run([*etcdctl, "compact", version()], check=True, capture_output=True)
+        etcdctl(self._sandbox, "compact", version())
         self._sandbox.send_signal(worker, "operator", signal.SIGCONT)
         try:
             cluster.list(NAMESPACE, resourceVersion=old, resourceVersionMatch="Exact")
@@ -133,3 +126,10 @@ class Faults:
             if refusal.code == 410:
                 return
         raise SandboxError(f"{worker} still has the history from version {old}")
+
+
+def etcdctl(sandbox, *arguments):
+    plan, state = sandbox.plan, sandbox.files.state
+    access = f"--cacert={state}/etcd-ca.crt", f"--cert={state}/etcd.crt", f"--key={state}/etcd.key"
+    command = plan.tools / "etcdctl", f"--endpoints={url(plan.etcd_port)}", *access, *arguments
+    subprocess.run(command, check=True, capture_output=True)
