@@ -9,6 +9,7 @@ from fleetqueue.api.resources import (
     LEASE,
     LOCAL_QUEUE,
     MULTIKUEUE_CLUSTER,
+    MULTIKUEUE_CONFIG,
     RESOURCE_FLAVOR,
     WORKLOAD,
 )
@@ -535,3 +536,27 @@ def test_a_job_that_velero_restores_waits_for_an_unreachable_worker(has_finished
         assert pod_uids(fleet) == pods
         assert conditions.is_true(fleet.manager.job("train"), "Complete") == has_finished
         assert has_finished or winner_of(fleet.manager.workload("train")) == "east"
+
+
+def test_a_job_that_velero_restores_is_not_placed_while_its_adoption_is_slow():
+    with Fleet({"east": 2, "west": 4}) as fleet:
+        [job] = waiting_in_a_snapshot(fleet)[JOB]
+        pods = pod_uids(fleet)
+        lose(fleet)
+        fleet.link("east").latency = lambda: 2
+        create_again(fleet, job, "monday")
+        assert (winner_of(fleet.manager.workload("train")), pod_uids(fleet)) == ("east", pods)
+
+
+def test_a_job_waits_for_no_worker_that_its_queue_has_dropped():
+    with Fleet({"east": 2, "west": 4}, config=ELECTED) as fleet:
+        set_quota(fleet, 0)
+        fleet.submit("train")
+        fleet.settle()
+        restore_while_east_is_away(fleet, snapshot(fleet))
+        set_quota(fleet, 6)
+        fleet.manager.edit(
+            MULTIKUEUE_CONFIG, "fleet", lambda c: c["spec"].update(clusters=["west"])
+        )
+        fleet.settle()
+        assert fleet.running_on("train") == ["west"]

@@ -70,8 +70,8 @@ class SchedulerController(Controller):
         self._config_outdated = True
         self._outdated_workers: set[str] = set()
         self._outdated_summaries: set[str] = set()
-        self._unseen: list[str] = []
         self._unseen_pods: set[str] = set()
+        self._unseen: dict[str, None] = {}
         self._news: deque[str] = deque()
 
     def watches(self) -> Iterator[Watch[Any]]:
@@ -90,10 +90,10 @@ class SchedulerController(Controller):
 
     async def start(self, group: asyncio.TaskGroup) -> None:
         self._group = group
-        self._unseen = list(self._local.workloads.summaries)
         self._unseen_pods = set(self._local.pods.summaries)
         for name, node in self._local.nodes.summaries.items():
             self._scheduler.observe_node(name, node)
+        self._unseen = dict.fromkeys(self._local.workloads.summaries)
         self.queue.add(_KEY)
 
     @property
@@ -152,7 +152,7 @@ class SchedulerController(Controller):
     def _steps(self) -> Iterator[None]:
         """All that there is to do, in pieces between which it may be broken off."""
         while self._unseen:
-            key = self._unseen.pop()
+            key, _ = self._unseen.popitem()
             self._observe(key, self._local.workloads.summaries.get(key))
             yield
         while self._unseen_pods:
@@ -241,7 +241,7 @@ class SchedulerController(Controller):
         return _WAKE
 
     def _holds_changed(self, keys: Iterable[str]) -> Iterable[str]:
-        self._unseen = list(dict.fromkeys([*self._unseen, *keys]))
+        self._unseen |= dict.fromkeys(keys)
         return _WAKE
 
     def _config_changed(self) -> Iterable[str]:

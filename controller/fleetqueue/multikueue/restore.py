@@ -91,6 +91,15 @@ def for_adopted(worker: str) -> Hold:
     )
 
 
+def for_orphan(worker: str) -> Hold:
+    return Hold(
+        worker,
+        f'The job comes from a backup, and waits to adopt its run on worker "{worker}". '
+        "If its pod sets have changed since, it waits until you let the sweep remove that run; "
+        "see the MultiKueueCluster's SweepPaused condition",
+    )
+
+
 def for_forgotten_results(worker: str) -> Hold:
     return Hold(
         worker,

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from fleetqueue.api.conditions import UNCHARGED
+from fleetqueue.api.objects import join_key
 from fleetqueue.api.resources import LEASE, MULTIKUEUE_CLUSTER
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
@@ -78,6 +79,8 @@ class RestoreController(Controller):
             Watch(self._local.clusters, self._note),
             Watch(self._workers, lambda worker: self._note(worker.name)),
             Watch(self._local.workloads, self._workload_changed),
+            Watch(self._local.queue_config, self._queues_changed),
+            Watch(self._workers.remote_changes, self._copy_changed),
         ]
 
     def hold(self, workload: Workload) -> Hold | None:
@@ -88,12 +91,17 @@ class RestoreController(Controller):
             view = self._workers.view(name, workload.key)
             if not (view.synced or view.out_of_service) and view.has_multikueue_cluster:
                 return restore.for_adopted(name)
-        if not (self._marks or workload.is_restored):
-            return None
+        return self._after_restore(workload) if self._marks or workload.is_restored else None
+
+    def _after_restore(self, workload: Workload) -> Hold | None:
         config, now = self._local.queue_config.current, self._local.clock.now()
         local_queue = config.local_queues.get(workload.local_queue)
         queue = workload.cluster_queue or (local_queue.cluster_queue if local_queue else "")
-        for name in filter(lambda n: self._may_have_had(n, workload), config.workers_of(queue)):
+        for name in config.workers_of(queue):
+            if workload.is_restored and self._has_its_orphan(name, workload):
+                return restore.for_orphan(name)
+            if not self._may_have_had(name, workload):
+                continue
             if not (view := self._workers.view(name, workload.key)).synced:
                 if hold := restore.for_silence(name, workload, view, self._settings, now):
                     return hold
@@ -108,6 +116,17 @@ class RestoreController(Controller):
         if not (hold := (workload := self._local.workload(info.key)) and self.hold(workload)):
             return info
         return replace(info, waiting=False, winner=hold.worker if info.reservation else None)
+
+    def _has_its_orphan(self, name: str, workload: Workload) -> bool:
+        """Among many, an adoption can take longer than a placement on another worker."""
+        worker, owner = self._workers.by_name.get(name), workload.controller
+        if not (worker and owner and (entry := worker.jobs.entry_for(owner))):
+            return False
+        there = entry.store.summaries.get(join_key(workload.namespace, owner["name"]))
+        key = worker.local_key(there) if there else workload.key
+        copy = worker.copy(key) if key != workload.key else None
+        is_its = copy is not None and copy.submission == workload.submission
+        return is_its and not self._workers.view(name, key).out_of_service
 
     def _may_have_had(self, name: str, workload: Workload) -> bool:
         mark, submitted = self._marks.get(name), workload.submitted_at
@@ -153,6 +172,15 @@ class RestoreController(Controller):
                     lease = worker.fence.get(worker.fence_key) or {}
                     if finished_record.mentions(lease, new.submission):
                         worker.lost_results |= finished_record.lost_results(lease, [new])
+        return []
+
+    def _queues_changed(self) -> list[str]:
+        self.changes.emit(self._local.workloads.summaries if self._marks else self._restored)
+        return []
+
+    def _copy_changed(self, key: str) -> list[str]:
+        if key in self._restored:
+            self.changes.emit([key])
         return []
 
     def _note(self, name: str, *_: object) -> list[str]:
