@@ -71,12 +71,7 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
         return [*retention.expire(workload, job, kept, now), *retention.expire_job(job, now)]
     if restored := _take_lost_result(snapshot, now):
         return restored
-    if running := adoption.verdict(workload, snapshot.fleet, snapshot.queue_config):
-        snapshot = replace(snapshot, verdict=running)
-    elif held := snapshot.fleet.held:
-        # Quota that it has is kept, since the job may be running.
-        verdict = None if workload.is_reserved else Waiting("Inadmissible", held)
-        snapshot = replace(snapshot, verdict=verdict)
+    snapshot = _after_restore(snapshot, workload)
     if edited := _follow_job(snapshot, workload) or _follow_deactivation(workload):
         return [Update(edited.stored)]
     if edited := start.with_failed_workers(workload, snapshot.start, now):
@@ -160,6 +155,16 @@ def _take_lost_result(snapshot: Snapshot, now: float) -> list[Action]:
         return []
     status = job.idle_status(outcome, now)
     return [] if status == job.status else [UpdateStatus(job.with_status(status))]
+
+
+def _after_restore(snapshot: Snapshot, workload: Workload) -> Snapshot:
+    """A job that runs already, or may, does not get the scheduler's verdict."""
+    if running := adoption.verdict(workload, snapshot.fleet, snapshot.queue_config):
+        return replace(snapshot, verdict=running)
+    if held := snapshot.fleet.held:  # it keeps any quota that it has
+        verdict = None if workload.is_reserved else Waiting("Inadmissible", held)
+        return replace(snapshot, verdict=verdict)
+    return snapshot
 
 
 def _follow_job(snapshot: Snapshot, workload: Workload) -> Workload | None:
