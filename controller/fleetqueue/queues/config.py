@@ -192,6 +192,15 @@ class QueueConfig:
         return {fr: self.flavors.get(fr[0]) for fr in listed}
 
     @cached_property
+    def _multikueue_checks(self) -> Mapping[str, str]:
+        return {
+            name: rule.name
+            for name, queue in self.cluster_queues.items()
+            for rule in reversed(queue.spec.checks)
+            if self.is_multikueue(rule.name)
+        }
+
+    @cached_property
     def has_reclaimers(self) -> bool:
         queues = self.cluster_queues.values()
         return any(queue.spec.preemption.reclaim_within_cohort != "Never" for queue in queues)
@@ -245,9 +254,7 @@ class QueueConfig:
         return check in self.checks and self.checks[check].is_multikueue
 
     def multikueue_check(self, cluster_queue: str) -> str | None:
-        queue = self.cluster_queues.get(cluster_queue)
-        rules = queue.spec.checks if queue else []
-        return next((rule.name for rule in rules if self.is_multikueue(rule.name)), None)
+        return self._multikueue_checks.get(cluster_queue)
 
     def fleet_of(self, cluster_queue: str) -> MultiKueueConfigSpec | None:
         check = self.multikueue_check(cluster_queue)

@@ -33,6 +33,7 @@ class QuotaNode:
         self._lendable: Counter[str] | None = None
         self._share: float | None = None
         self._top_share: float | None = None
+        self._last_asked: tuple[QuotaNode, Usage, int, float] | None = None
 
     def settle(self) -> None:
         """Lend to the parent. Its children have done so."""
@@ -70,7 +71,10 @@ class QuotaNode:
         return min(capacity, self._ceiling.get(fr, capacity))
 
     def fits(self, usage: Usage) -> bool:
-        return all(units <= self.available(fr) for fr, units in usage.items())
+        for fr, units in usage.items():  # noqa: SIM110 - a generator would double the cost
+            if units > self.available(fr):
+                return False
+        return True
 
     def charge(self, usage: Usage, sign: int = 1) -> None:
         for fr, units in usage.items():
@@ -78,12 +82,15 @@ class QuotaNode:
             for node in self.path:
                 before = node.used.get(fr, 0)
                 node.used[fr] = after = before + change
-                node._share = node._top_share = None
+                node._share = node._top_share = node._last_asked = None
                 if kept := node._kept.get(fr):
                     change = max(after, kept) - max(before, kept)
 
     def borrows(self, frs: Iterable[FlavorResource]) -> bool:
-        return any(self.used.get(fr, 0) > self.quota.get(fr, 0) for fr in frs)
+        for fr in frs:  # noqa: SIM110
+            if self.used.get(fr, 0) > self.quota.get(fr, 0):
+                return True
+        return False
 
     def borrowing_depth(self, usage: Usage) -> int:
         """How far up the tree this much more would have to be borrowed: 0 if not at all."""
@@ -117,6 +124,9 @@ class QuotaNode:
 
     def share_with(self, leaf: "QuotaNode", usage: Usage, sign: int = 1) -> float:
         """Its share if a queue at or below it used this much more, or less."""
+        last = self._last_asked
+        if last and last[0] is leaf and last[1] is usage and last[2] == sign:
+            return last[3]
         used = dict(self.used)
         below = leaf.path[: len(leaf.path) - len(self.path)]
         for fr, units in usage.items():
@@ -126,7 +136,8 @@ class QuotaNode:
                     before = node.used.get(fr, 0)
                     change = max(before + change, kept) - max(before, kept)
             used[fr] = used.get(fr, 0) + change
-        return self._share_of(used)
+        self._last_asked = leaf, usage, sign, (share := self._share_of(used))
+        return share
 
     def _share_of(self, used: Usage) -> float:
         if self.parent is None:

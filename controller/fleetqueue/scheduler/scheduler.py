@@ -251,7 +251,7 @@ class Scheduler:
             self._adopt(workload, outcome, now)
             return (info.key,)
         distinction = info.job_labels if outcome.by_labels else eq_class.distinction
-        if any(info.key in worker.refused_jobs for worker in self.workers.values()):
+        if self.workers and any(info.key in w.refused_jobs for w in self.workers.values()):
             distinction = info.key
         if distinction != eq_class.distinction:
             self._pending.remove(info)
