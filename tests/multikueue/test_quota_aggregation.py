@@ -36,3 +36,8 @@ def test_teams_that_share_a_workers_queue_keep_their_quotas_and_are_told_why():
 
 def test_a_worker_whose_queues_may_not_be_read_changes_nothing():
     assert quotas(east=OWN_QUEUES, west=None) == {"speech": 2, "vision": 6}
+
+
+def test_an_only_flavor_gets_every_workers_quota_unless_it_is_bound_by_name():
+    assert quotas(east=queue_config({"speech": queue({"h100": 3, "v100": 4})}))["speech"] == 7
+    assert quotas(east=queue_config({"speech": queue({"h100": 3, "a100": 4})}))["speech"] == 4

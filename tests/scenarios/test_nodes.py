@@ -3,9 +3,15 @@
 import pytest
 
 from fleetqueue.api import names
-from fleetqueue.api.resources import CLUSTER_QUEUE, NODE_SUMMARY, POD, RESOURCE_FLAVOR
+from fleetqueue.api.resources import (
+    CLUSTER_QUEUE,
+    NODE_SUMMARY,
+    POD,
+    RESOURCE_FLAVOR,
+    RUNTIME_CLASS,
+)
 from tests.scenarios.gpu_lab import GpuLab, groups, pod
-from tests.scenarios.lab import PREEMPTS, OneCluster, merge, preferring
+from tests.scenarios.lab import PREEMPTS, OneCluster, active, merge, preferring
 from tests.scheduler.world import FAIR
 from tests.simulation.manifests import GPU, pinned_to
 
@@ -174,3 +180,26 @@ def test_later_jobs_leave_alone_the_node_that_is_being_freed(one):
     one.settle()
     assert sorted(job.evictions for job in low) == [0, 1]
     assert sorted(nodes_of(one, urgent) + nodes_of(one, small)) == ["node-1", "node-2"]
+
+
+def test_a_placeholder_of_negative_priority_keeps_no_job_waiting(one):
+    for node in ("node-1", "node-2"):
+        one.east.create(POD.new(f"default/on-{node}", **pod(8, nodeName=node, priority=-1)))
+    one.settle()
+    assert one.add("whole", gpus=8).holds("Admitted")
+
+
+def test_a_runtime_class_brings_its_selector_and_tolerations(one):
+    taint = {"key": "kata", "effect": "NoSchedule"}
+    one.east.add_nodes("sandboxed", gpus=16, labels={"kata": "yes"}, taints=[taint])
+    scheduling = {"nodeSelector": {"kata": "yes"}, "tolerations": [taint]}
+    one.east.create(RUNTIME_CLASS.new("kata", handler="kata", scheduling=scheduling))
+    one.settle()
+    assert one.add("plain", gpus=16).holds("Unschedulable")
+    assert one.add("kata", template=pod(16, runtimeClassName="kata")).holds("Admitted")
+
+
+def test_a_mistyped_kind_of_pool_is_named(one):
+    one.east.annotate(RESOURCE_FLAVOR, "a100", names.NODES_ANNOTATION, "fixed")
+    one.settle()
+    assert "other than Fixed or Autoscaled" in active(one.east, CLUSTER_QUEUE, "q").message

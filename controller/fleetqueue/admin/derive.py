@@ -12,8 +12,7 @@ from fleetqueue.clusters.queue_cache import QueueConfigCache
 from fleetqueue.kube.store import Store
 from fleetqueue.nodes import derived_flavors, derived_queue, gpus
 from fleetqueue.nodes.model import NodeInfo
-from fleetqueue.nodes.pools import AUTOSCALED
-from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.config import AUTOSCALED, QueueConfig
 
 # The cluster autoscaler keeps this, also where a cloud runs it out of sight.
 AUTOSCALER_STATUS = "kube-system/cluster-autoscaler-status"

@@ -8,10 +8,16 @@ from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import MultiKueueConfigSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
-from fleetqueue.api.objects import Json, annotations_of, dig, labels_of
+from fleetqueue.api.objects import Json, annotations_of, labels_of
 from fleetqueue.kube.store import Store
-from fleetqueue.queues.config import Check, Cohort, MultiKueueCluster, Queue, QueueConfig
-from fleetqueue.workload import requests
+from fleetqueue.queues.config import (
+    Check,
+    Cohort,
+    MultiKueueCluster,
+    Queue,
+    QueueConfig,
+    RuntimeClass,
+)
 from fleetqueue.workload.limit_ranges import LimitRange
 
 
@@ -44,9 +50,7 @@ class QueueConfigCache:
         self.clusters = Store(resources.MULTIKUEUE_CLUSTER, MultiKueueCluster.of)
         self.namespaces = Store(resources.NAMESPACE, labels_of)
         self.limit_ranges = Store(resources.LIMIT_RANGE, LimitRange.of)
-        self.overheads = Store(
-            resources.RUNTIME_CLASS, lambda obj: requests.amounts(dig(obj, "overhead", "podFixed"))
-        )
+        self.runtime_classes = Store(resources.RUNTIME_CLASS, RuntimeClass.of)
         self.stores: dict[str, Store[Any]] = {
             name: store for name, store in vars(self).items() if isinstance(store, Store)
         }

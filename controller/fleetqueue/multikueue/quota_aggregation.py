@@ -61,8 +61,9 @@ def with_fleet_quota(
             totals.update(worker.cluster_queues[queue].nominal)
     result = clone(obj)
     for group in result["spec"].get("resourceGroups") or ():
-        # A group's only flavor stands for all of the workers'.
-        any_flavor = len(group["flavors"]) == 1
+        # A group's only flavor stands for all of the workers', unless one of them has it.
+        [first, *others] = (flavor["name"] for flavor in group["flavors"])
+        any_flavor = not others and all(theirs != first for theirs, _ in totals)
         for flavor in group["flavors"]:
             for quota in flavor["resources"]:
                 _set_nominal(

@@ -11,7 +11,7 @@ from fleetqueue.api.objects import Json, annotations_of, dig, is_deleting, put, 
 from fleetqueue.api.resources import RESOURCE_FLAVOR
 from fleetqueue.nodes import gpus
 from fleetqueue.nodes.model import NodeInfo
-from fleetqueue.nodes.pools import AUTOSCALED, FIXED
+from fleetqueue.queues.config import AUTOSCALED, FIXED
 
 UNTYPED, CPU = "gpu", "cpu"
 MAX_TAINTS = 8

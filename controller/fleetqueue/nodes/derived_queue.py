@@ -15,8 +15,7 @@ from fleetqueue.api.resources import CLUSTER_QUEUE
 from fleetqueue.nodes import derived_flavors, gpus
 from fleetqueue.nodes.derived_flavors import Labels, Pool
 from fleetqueue.nodes.model import NodeInfo, Resources
-from fleetqueue.nodes.pools import AUTOSCALED
-from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.config import AUTOSCALED, QueueConfig
 
 # An autoscaler's limit cannot be read, so the manager's quota is the limit.
 AUTOSCALED_NODES = 1000

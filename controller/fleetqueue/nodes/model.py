@@ -88,10 +88,14 @@ class PodInfo(NamedTuple):
     """The end of its grace period, if it is terminating."""
     requests: Resources
     """What it takes of its node; nothing once it has ended. Equal pods share the mapping."""
+    yields: bool = False
+    """True outside the queues with a negative priority. kube-scheduler preempts it for a job."""
 
     @property
     def footprint(self) -> tuple[str, Resources] | None:
-        return (self.node, self.requests) if self.node and self.requests else None
+        return (
+            (self.node, self.requests) if self.node and self.requests and not self.yields else None
+        )
 
     @classmethod
     def of(cls, pod: Json) -> "PodInfo":
@@ -107,6 +111,7 @@ class PodInfo(NamedTuple):
             sys.intern(pod["spec"].get("nodeName", "")),
             parse_time(deleted) if deleted else None,
             {} if ended else _requests(orjson.dumps(sizing_fields(pod, namespace_of(pod)))),
+            not name and pod["spec"].get("priority", 0) < 0,
         )
 
 

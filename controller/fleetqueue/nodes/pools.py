@@ -6,9 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from fleetqueue.nodes.allocation import Inventory
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.model import is_accelerator
-from fleetqueue.queues.config import QueueConfig
-
-FIXED, AUTOSCALED = "Fixed", "Autoscaled"
+from fleetqueue.queues.config import AUTOSCALED, FIXED, QueueConfig
 
 
 def members(flavor: str, config: QueueConfig, inventory: Inventory) -> Iterator[str]:

@@ -13,11 +13,20 @@ from fleetqueue.api.models.cohort import CohortSpec
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, ClusterSource, MultiKueueConfigSpec
 from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec, QuotaSpec
-from fleetqueue.api.objects import Json, annotations_of, is_deleting, key_of, labels_of, split_key
+from fleetqueue.api.objects import (
+    Json,
+    annotations_of,
+    dig,
+    is_deleting,
+    key_of,
+    labels_of,
+    split_key,
+)
 from fleetqueue.workload.limit_ranges import LimitRange
-from fleetqueue.workload.requests import Amounts
+from fleetqueue.workload.requests import Amounts, amounts
 
 MAX_COHORT_DEPTH = 32
+FIXED, AUTOSCALED = "Fixed", "Autoscaled"
 _MAX_WEIGHT = quantity.parse("1E")
 _PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 
@@ -106,6 +115,18 @@ class Check:
 
 
 @dataclass(frozen=True)
+class RuntimeClass:
+    """What the API server adds to each pod of the class."""
+
+    overhead: Amounts = field(default_factory=dict)
+    scheduling: Json = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, obj: Json) -> "RuntimeClass":
+        return cls(amounts(dig(obj, "overhead", "podFixed")), obj.get("scheduling") or {})
+
+
+@dataclass(frozen=True)
 class MultiKueueCluster:
     """A MultiKueueCluster, without its status."""
 
@@ -155,7 +176,7 @@ class QueueConfig:
     clusters: Mapping[str, MultiKueueCluster] = field(default_factory=dict)
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     limit_ranges: Mapping[str, LimitRange] = field(default_factory=dict)
-    overheads: Mapping[str, Amounts] = field(default_factory=dict)
+    runtime_classes: Mapping[str, RuntimeClass] = field(default_factory=dict)
     unread: frozenset[str] = frozenset()
     """The fields above that a worker's credentials may not read."""
     settings: Queueing = field(default_factory=Queueing)
@@ -207,8 +228,8 @@ class QueueConfig:
 
     def has_the_quota_of(self, other: "QueueConfig") -> bool:
         """Whether every Workload is counted, and fits, as it does there."""
-        parts = "cluster_queues", "cohorts", "flavors", "limit_ranges", "overheads", "settings"
-        return all(getattr(self, part) == getattr(other, part) for part in parts)
+        parts = "cluster_queues", "cohorts", "flavors", "limit_ranges", "runtime_classes"
+        return all(getattr(self, part) == getattr(other, part) for part in (*parts, "settings"))
 
     def uses_flavor(self, name: str) -> bool:
         owners: list[Queue | Cohort] = [*self.cluster_queues.values(), *self.cohorts.values()]
@@ -363,6 +384,9 @@ class QueueConfig:
             "flavorFungibility.preference without TryNextFlavor for both": rules.preference
             and not looks_on,
             "admissionScope (admission fair sharing)": mode and mode != "NoAdmissionFairSharing",
+            f"a flavor's {names.NODES_ANNOTATION} other than Fixed or Autoscaled": any(
+                self.node_pools.get(f.name) not in (None, FIXED, AUTOSCALED) for f in spec.flavors
+            ),
             "concurrentAdmissionPolicy": spec.concurrent_admission_policy,
             "topologyName of a flavor (topology-aware scheduling)": any(
                 self.flavors[flavor.name].topology_name for flavor in spec.flavors

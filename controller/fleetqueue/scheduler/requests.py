@@ -16,7 +16,7 @@ from fleetqueue.api.quantity import format_amounts
 from fleetqueue.nodes.allocation import Shape
 from fleetqueue.nodes.filters import NodeFilter, PodConstraints
 from fleetqueue.nodes.model import Resources, on_node
-from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.config import QueueConfig, RuntimeClass
 from fleetqueue.workload import limit_ranges, requests
 from fleetqueue.workload.binding import Binding, Bound
 from fleetqueue.workload.info import Rank
@@ -179,7 +179,8 @@ def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> R
         except ValidationError as error:
             raise ValueError(first_fault(error, f"spec.podSets[{index}].template.spec")) from None
         defaults = limit_ranges.container_defaults(ranges)
-        overhead = queue_config.overheads.get(pod.runtime_class_name, {})
+        runtime = queue_config.runtime_classes.get(pod.runtime_class_name) or RuntimeClass()
+        overhead, pod = runtime.overhead, _with_scheduling(pod, runtime.scheduling)
         rules = queue_config.settings.resources
         each = requests.pod_requests(pod_set["pod"], defaults, overhead, rules)
         count = pod_set["count"]
@@ -191,3 +192,14 @@ def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> R
     constraints = Constraints(*parsed["constraints"])
     counted = Requests(pod_sets, parsed["delegated"], parsed["copy"], constraints, violation)
     return counted.bound_to(tuple(Bound(*each) for each in parsed.get("flavors", ())))
+
+
+def _with_scheduling(pod: _Pod, scheduling: Json) -> _Pod:
+    if not scheduling:
+        return pod
+    added = PodConstraints.model_validate(scheduling)
+    selector, tolerations = (
+        added.node_selector | pod.node_selector,
+        added.tolerations + pod.tolerations,
+    )
+    return pod.model_copy(update={"node_selector": selector, "tolerations": tolerations})

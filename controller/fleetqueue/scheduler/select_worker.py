@@ -104,8 +104,10 @@ def _prepare(
 
 
 def _try_workers(trial: _Trial, framework: Framework, now: float) -> None:
+    workload, local = trial.workload, framework.handle.local
+    quota = None if workload.info.reservation else assign_quota.find(local, workload.request, now)
     for worker, target in trial.eligible.items():
-        outcome = _dry_run(trial.workload, worker, target, framework, now)
+        outcome = _dry_run(workload, quota, worker, target, framework, now)
         if isinstance(outcome, Plan):
             trial.options.append(_Option(worker, target, outcome, trial.workload))
         else:
@@ -148,12 +150,16 @@ def _score(framework: Framework, option: _Option) -> list[float]:
 
 def _dry_run(
     workload: QueuedWorkload,
+    unaided: Preemption | Status | None,
     worker: WorkerInfo,
     target: Target | None,
     framework: Framework,
     now: float,
 ) -> Plan | Status:
-    """What would have to happen for the job to run on this worker."""
+    """What would have to happen for the job to run on this worker.
+
+    `unaided` is the manager's quota without regard to any worker; None if that is reserved.
+    """
     local, remote = framework.handle.local, worker.cluster
     required: tuple[Victim, ...] = ()
     for required_victims in framework.required_victims:
@@ -163,7 +169,11 @@ def _dry_run(
     request = QuotaRequest(target.requests, target.queue, workload.info.rank) if target else None
     ignored = [*_keys(required), *(remote.ignored_by(request) if request else ())]
     with local.without(_keys(required)), remote.without(ignored):
-        quota = _local_quota(workload, local, worker, request, now)
+        if required and unaided:
+            unaided = assign_quota.find(local, workload.request, now)
+        quota = (
+            _local_quota(workload, unaided, local, worker, request, now) if unaided else (None, ())
+        )
         if quota is None:
             return Status(Code.UNSCHEDULABLE, "quota", "cannot be cleared within the queue's quota")
         assignment, for_quota = quota
@@ -190,18 +200,17 @@ def _dry_run(
 
 def _local_quota(
     workload: QueuedWorkload,
+    found: Preemption | Status,
     local: ClusterState,
     worker: WorkerInfo,
     there: QuotaRequest | None,
     now: float,
 ) -> tuple[Assignment | None, tuple[Victim, ...]] | None:
-    if workload.info.reservation:
-        return None, ()
     # Best are victims that also free the worker. Failing that, the worker must preempt as well.
-    found = assign_quota.find(local, workload.request, now)
     if (
         there
         and isinstance(found, Preemption)
+        and local.queue_config.cluster_queues[workload.queue].may_preempt
         and (found.victims or _lacks_nodes(worker, there, now))
     ):
         assigned = {key for keys in worker.assigned.values() for key in keys}
