@@ -71,6 +71,18 @@ def test_an_owner_reclaims_a_node_though_quota_is_free():
         assert sorted(borrower.evictions for borrower in borrowers) == [0, 1]
 
 
+def test_a_preemptor_that_waits_for_another_keeps_what_it_has_freed():
+    with GpuLab({"west": {"h100": 2}}, {"vision": {"h100": 0}, "nlp": {"h100": 16}}) as lab:
+        slow = lab.train("slow", "vision", 8, stops_in=10)
+        halves = [lab.train(f"half-{n}", "vision", 4) for n in range(2)]
+        whole = lab.send("whole", queue="nlp", gpus=8)
+        lab.advance(1)
+        half = lab.send("half", queue="nlp", gpus=4)
+        lab.advance(30)
+        assert [len(list(filter(None, lab.nodes_of(job)))) for job in (whole, half)] == [1, 1]
+        assert (slow.evictions, sum(job.evictions for job in halves)) == (1, 1)
+
+
 def test_nobody_is_evicted_if_that_would_free_no_node():
     with GpuLab({"west": {"h100": 2}}, {"nlp": {"h100": 16}}) as lab:
         jobs = [

@@ -27,7 +27,7 @@ def plan(workload: QueuedWorkload, local: ClusterState, now: float) -> Plan | St
         if isinstance(found, Preemption):
             mode = Mode.PREEMPT if found.victims else Mode.START
             chosen = Plan(mode, found.assignment, {}, found.victims)
-            until = _postponement(local, found, now) if local.nodes else None
+            until = _postponement(workload, local, found, now) if local.nodes else None
             return chosen if until is None else chosen.postponed(until)
         missing = hints.missing_quota(local, request)
     attainable, is_copy = local.attainable(request.smallest), workload.requests.copy
@@ -50,9 +50,13 @@ def plan(workload: QueuedWorkload, local: ClusterState, now: float) -> Plan | St
     return Status(code, found.plugin, found.message, reason=reason, missing=missing, never=True)
 
 
-def _postponement(local: ClusterState, found: Preemption, now: float) -> float | None:
+def _postponement(
+    workload: QueuedWorkload, local: ClusterState, found: Preemption, now: float
+) -> float | None:
     assert local.nodes
-    if not found.victims and local.nodes.is_kept_from(found.assignment):
+    if not found.victims and local.nodes.is_kept_from(
+        found.assignment, has_preempted=workload.has_preempted
+    ):
         return now + node_capacity.BINDING_SECONDS
     if found.victims and all(victim.going for victim in found.victims):
         return None

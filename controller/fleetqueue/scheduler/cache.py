@@ -7,11 +7,11 @@ import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaNode, QuotaTree
 from fleetqueue.scheduler import flavor_assigner
+from fleetqueue.scheduler.assumed import Assumed
 from fleetqueue.scheduler.capacity import Capacity, Quota
 from fleetqueue.scheduler.diagnosis import of_flavors
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, Choices
@@ -20,29 +20,6 @@ from fleetqueue.scheduler.preemption.cycle_guard import CycleGuard
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.scheduler.status import Code, Status
 from fleetqueue.workload.info import Rank, Usage, WorkloadInfo
-
-
-class Assumed(NamedTuple):
-    """Capacity that is set aside for a Workload whose reservation is not stored yet."""
-
-    assignment: Assignment
-    rank: Rank
-    firm: bool
-    """False while the capacity has yet to be freed. A Workload that ranks higher may take it."""
-    victims: frozenset[str] = frozenset()
-    contested: bool = False
-    """True if it is taken from other queues, whose Workloads would take it back if rank decided."""
-
-    @property
-    def queue(self) -> str:
-        return self.assignment.queue
-
-    @property
-    def yields_to_all(self) -> bool:
-        """True if it yields to higher ranks of other queues too, and not only of its own."""
-        # Priority means nothing across queues where a queue takes its own quota or its share.
-        # A mere hold always yields, or two could each keep the other from ever having enough.
-        return not self.victims or (self.assignment.borrows > 0 and not self.contested)
 
 
 class ClusterState:
@@ -267,5 +244,4 @@ class ClusterState:
 
     def _expect(self, nodes: Nodes, key: str) -> None:
         assumed = self._assumed.get(key)
-        assignment, firm = (assumed.assignment, assumed.firm) if assumed else (None, False)
-        nodes.expect(key, self.holders.get(key), assignment, firm=firm)
+        nodes.expect(key, self.holders.get(key), assumed)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 
 from fleetqueue.scheduler import ruled_out, select_worker
-from fleetqueue.scheduler.cache import Assumed
+from fleetqueue.scheduler.assumed import Assumed
 from fleetqueue.scheduler.framework import Framework
 from fleetqueue.scheduler.plan import (
     Grant,
@@ -280,17 +280,22 @@ class InFlight:
     def _assume(self, info: WorkloadInfo, attempt: Attempt, plan: Plan) -> None:
         left, attempt.plan = attempt.workers, plan
         here, firm = plan.assignment, plan.mode.reserves
-        if not (left or plan.workers or plan.victims):  # by far the commonest
+        cleared = attempt.has_preempted and plan.postponed_until < math.inf
+        if not (left or plan.workers or plan.victims or cleared):  # by far the commonest
             attempt.contested = False
             self._local.assume(info.key, here and Assumed(here, info.rank, firm))
             return
         victims = frozenset(victim.info.key for victim in plan.victims + plan.worker_victims)
-        attempt.contested = bool(victims) and (attempt.contested or _takes_from_others(plan))
-        assumed = here and Assumed(here, info.rank, firm, victims, attempt.contested)
+        attempt.contested = bool(victims or cleared) and (
+            attempt.contested or _takes_from_others(plan)
+        )
+        assumed = here and Assumed(here, info.rank, firm, victims, attempt.contested, cleared)
         self._local.assume(info.key, assumed)
         for name in {*left, *plan.workers}:
             there = plan.workers.get(name)
-            assumed = there and Assumed(there, info.rank, plan.mode is Mode.START, victims)
+            assumed = there and Assumed(
+                there, info.rank, plan.mode is Mode.START, victims, cleared=cleared
+            )
             self._workers.assume(name, info.key, assumed)
         self._workers.assign(info, attempt.workers)
 

@@ -18,6 +18,7 @@ from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.model import NodeInfo, PodInfo, is_accelerator
 from fleetqueue.queues.config import QueueConfig
+from fleetqueue.scheduler.assumed import Assumed
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, scarcest
 from fleetqueue.scheduler.requests import MAX_REMEMBERED_CLASSES, QuotaRequest, requests_of
 from fleetqueue.scheduler.status import ANY_EVENT, Code, Status
@@ -32,7 +33,8 @@ class _Expected(NamedTuple):
     groups: Sequence[PodGroup]
     since: float
     """When it reserved its quota; infinity if it has yet to."""
-    firm: bool
+    firm: bool = True
+    preempting: bool = False
 
 
 class Nodes:
@@ -62,17 +64,17 @@ class Nodes:
         for key in {pod.workload for pod in (old, new) if pod and pod.workload}:
             self._recount(key)
 
-    def expect(
-        self, key: str, holder: WorkloadInfo | None, assumed: Assignment | None, *, firm: bool
-    ) -> None:
+    def expect(self, key: str, holder: WorkloadInfo | None, assumed: Assumed | None) -> None:
         """Take a change to the quota that a Workload holds, or that is assumed for it."""
         self._set_aside.discard(key)
         self._expected.pop(key, None)
         if holder and holder.reservation:
             if self._awaits_pods(holder):
-                self._expected[key] = _Expected(self._held(holder), holder.reservation.since, True)
+                self._expected[key] = _Expected(self._held(holder), holder.reservation.since)
         elif assumed:
-            self._expected[key] = _Expected(self.groups(assumed), math.inf, firm)
+            self._expected[key] = _Expected(
+                self.groups(assumed.assignment), math.inf, assumed.firm, bool(assumed.victims)
+            )
         self._recount(key)
 
     def fits(self, request: QuotaRequest, choice: Choice) -> bool:
@@ -134,11 +136,18 @@ class Nodes:
         message = diagnosis.full(self.cache, self.checked(choice))
         return Status(Code.NO_CAPACITY, NAME, message, ANY_EVENT)
 
-    def is_kept_from(self, assignment: Assignment) -> bool:
-        """True if its pods could take the nodes that are being freed for an earlier Workload."""
+    def is_kept_from(self, assignment: Assignment, *, has_preempted: bool) -> bool:
+        """True if its pods could take the nodes that are being freed for another Workload.
+
+        One that has preempted waits only for preemptors. A mere hold might need its quota.
+        """
         pods = _pods(self.checked(assignment))
         wanted = {resource for shape in pods for resource, _ in shape.requests}
-        held = (self._unbound_of[key] for key, expected in self._near(pods) if not expected.firm)
+        held = (
+            self._unbound_of[key]
+            for key, other in self._near(pods)
+            if not other.firm and (other.preempting or not has_preempted)
+        )
         contested = any(_accelerators(shape) <= wanted for shapes in held for shape in shapes)
         return contested and packing.may_collide(self.cache.now, pods, self._unbound)
 
@@ -212,11 +221,9 @@ class WorkerNodes(Nodes):
         for key in list(self.cache.workloads):
             self._recount(key)
 
-    def expect(
-        self, key: str, holder: WorkloadInfo | None, assumed: Assignment | None, *, firm: bool
-    ) -> None:
+    def expect(self, key: str, holder: WorkloadInfo | None, assumed: Assumed | None) -> None:
         (self._holders.add if holder else self._holders.discard)(key)
-        super().expect(key, holder, assumed, firm=firm)
+        super().expect(key, holder, assumed)
 
     def is_fixed(self, flavor: str) -> bool:
         return flavor in self._fixed_flavors

@@ -25,6 +25,7 @@ class QueuedWorkload(NamedTuple):
     """The workers that seemed to have capacity and did not admit it, with their turnover then."""
     in_flight: bool = False
     """True if it already has a plan, which is being reviewed."""
+    has_preempted: bool = False
     binding: Binding = ()
     """The flavors that it must get on a worker."""
     preference: tuple[int, int] = (0, 0)

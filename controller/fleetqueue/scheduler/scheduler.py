@@ -437,6 +437,7 @@ class Scheduler:
             (attempt and attempt.workers) or info.nominees,
             backed_off[key] if attempt else backed_off.get(key, {}),  # a time-out adds to it
             attempt is not None,
+            attempt is not None and attempt.has_preempted,
             binding,
         )
 

@@ -183,19 +183,39 @@ def _dry_run(
                 assert request
                 return _no_capacity(there, remote, request.queue)
             victims, worker_victims = required + for_quota, there.victims if there else ()
-            until = None
-            if there and remote.nodes:
-                if not (victims or worker_victims) and remote.nodes.is_kept_from(there.assignment):
-                    message = "keeps its nodes for an earlier job"
-                    return Status(Code.NO_CAPACITY, remote.nodes.name, message)
-                if not all(victim.going for victim in victims):
-                    until = remote.nodes.settles_at(there.assignment, now)
+            until = _wait_for_nodes(workload, remote, there, victims, now) if there else math.inf
+    if isinstance(until, Status):
+        return until
     if victims and target is None and worker.ruled_out.is_on_trial(workload.info):
         message = "has refused it before, so nobody is evicted for another try"
         return Status(Code.UNSCHEDULABLE, "quota", message)
     mode = Mode.PREEMPT if victims else Mode.PREEMPT_ON_WORKER if worker_victims else Mode.START
+    mode = Mode.HOLD if mode is Mode.START and until < math.inf else mode
     workers = {worker.name: there.assignment if there else None}
-    return Plan(mode, assignment, workers, victims, worker_victims, (), until or math.inf)
+    return Plan(mode, assignment, workers, victims, worker_victims, (), until)
+
+
+def _wait_for_nodes(
+    workload: QueuedWorkload,
+    remote: ClusterState,
+    there: Preemption,
+    victims: Sequence[Victim],
+    now: float,
+) -> float | Status:
+    """Until when the plan is postponed; infinity if it is not."""
+    if (nodes := remote.nodes) is None:
+        return math.inf
+    if not all(victim.going for victim in victims):
+        return nodes.settles_at(there.assignment, now) or math.inf
+    if (
+        victims
+        or there.victims
+        or not nodes.is_kept_from(there.assignment, has_preempted=workload.has_preempted)
+    ):
+        return math.inf
+    if workload.has_preempted:  # back in the queue, it would lose its place to its own victims
+        return now + node_capacity.BINDING_SECONDS
+    return Status(Code.NO_CAPACITY, nodes.name, "keeps its nodes for an earlier job")
 
 
 def _local_quota(

@@ -13,7 +13,8 @@ from fleetqueue.api.objects import split_key
 from fleetqueue.api.quantity import format_units
 from fleetqueue.queues.config import MultiKueueCluster, QueueConfig
 from fleetqueue.scheduler import flavor_assigner
-from fleetqueue.scheduler.cache import Assumed, ClusterState
+from fleetqueue.scheduler.assumed import Assumed
+from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choices
 from fleetqueue.scheduler.requests import (
     MAX_REMEMBERED_CLASSES,
