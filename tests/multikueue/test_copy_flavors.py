@@ -26,7 +26,7 @@ def spec(**pod):
 @pytest.mark.parametrize("a100, h100", LABELS.values(), ids=LABELS)
 def test_a_worker_that_goes_by_labels_alone_chooses_the_charged_flavor(a100, h100):
     flavors = {"a100": {"nodeLabels": a100}, "h100": {"nodeLabels": h100}}
-    steered = copy_flavors.steered(spec(), H100, queue_config({"q": QUEUE}, flavors))
+    steered = copy_flavors.steered(spec(), "ml/q", H100, queue_config({"q": QUEUE}, flavors))
     worker = World(QUEUE, flavors=flavors)
     metadata = {
         "namespace": "ml",
@@ -40,10 +40,16 @@ def test_a_worker_that_goes_by_labels_alone_chooses_the_charged_flavor(a100, h10
     assert verdict.assignment.usage == {("h100", GPU): 1}
 
 
+def test_a_copy_is_not_kept_off_the_nodes_of_another_queues_flavor():
+    queues = {"q": queue({"h100": 8}), "other": queue({"gpu": 8})}
+    config = queue_config(queues, {"gpu": {"nodeLabels": {"pool": "gpu"}}})
+    assert copy_flavors.steered(spec(), "ml/q", H100, config) == spec()
+
+
 def test_the_jobs_own_selector_stays_and_the_managers_workload_is_untouched():
     flavors = {name: {"nodeLabels": {"gpu": name}} for name in ("a100", "h100")}
     original = spec(nodeSelector={"gpu": "a100"})
-    steered = copy_flavors.steered(original, H100, queue_config({"q": QUEUE}, flavors))
+    steered = copy_flavors.steered(original, "ml/q", H100, queue_config({"q": QUEUE}, flavors))
     assert steered == original == spec(nodeSelector={"gpu": "a100"})
 
 

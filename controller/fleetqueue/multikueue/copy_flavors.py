@@ -9,12 +9,13 @@ from fleetqueue.workload.binding import Binding
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-def steered(spec: Json, binding: Binding, queues: QueueConfig | None) -> Json:
-    """A Workload's spec whose pod sets match no other flavor of the worker, as far as labels tell.
+def steered(spec: Json, local_queue: str, binding: Binding, queues: QueueConfig | None) -> Json:
+    """A Workload's spec whose pod sets match no other flavor of its queue, as far as labels tell.
 
     Kueue does not compare selectors or affinity between a Workload and its job.
     """
-    if not (binding and queues):
+    local = queues.local_queues.get(local_queue) if binding and queues else None
+    if not (queues and local and (queue := queues.cluster_queues.get(local.cluster_queue))):
         return spec
     result: Json = clone(spec)
     pods = {pod_set["name"]: pod_set["template"]["spec"] for pod_set in result["podSets"]}
@@ -24,8 +25,8 @@ def steered(spec: Json, binding: Binding, queues: QueueConfig | None) -> Json:
         pod, labels = pods[pod_set], queues.flavors[flavor].node_labels or {}
         rivals = [
             other.node_labels or {}
-            for (name, each), other in queues.flavor_resources.items()
-            if other and each == resource and name != flavor
+            for name, each in queue.nominal  # another queue's flavor may have the same nodes
+            if each == resource and name != flavor and (other := queues.flavors.get(name))
         ]
         if rivals:
             put(pod, "nodeSelector", labels | (pod.get("nodeSelector") or {}))

@@ -230,7 +230,9 @@ def _copy_of(snapshot: Snapshot, workload: Workload) -> Json:
     if workload.on_worker_lost == model.FENCE:
         metadata["annotations"][names.FENCE_ANNOTATION] = str(snapshot.fence_seconds)
     metadata["annotations"] |= binding.annotation(snapshot.flavors)
-    spec = copy_flavors.steered(stored["spec"], snapshot.flavors, snapshot.queues)
+    spec = copy_flavors.steered(
+        stored["spec"], workload.local_queue, snapshot.flavors, snapshot.queues
+    )
     return WORKLOAD.new(workload.key, metadata=metadata, spec=spec)
 
 
