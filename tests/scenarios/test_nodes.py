@@ -71,16 +71,30 @@ def test_an_owner_reclaims_a_node_though_quota_is_free():
         assert sorted(borrower.evictions for borrower in borrowers) == [0, 1]
 
 
+def test_an_owner_reclaims_a_node_when_the_free_gpus_are_split_between_workers():
+    nodes = {"west": {"h100": 1}, "east": {"h100": 1}}
+    with GpuLab(nodes, {"vision": {"h100": 0}, "nlp": {"h100": 16}}) as lab:
+        borrowers = [lab.train(name, "vision", 4, annotations=preferring(name)) for name in nodes]
+        job = lab.train("mine", "nlp", 8)
+        assert len(job.runs_on) == 1
+        assert sorted(borrower.evictions for borrower in borrowers) == [0, 1]
+
+
 def test_a_preemptor_that_waits_for_another_keeps_what_it_has_freed():
-    with GpuLab({"west": {"h100": 2}}, {"vision": {"h100": 0}, "nlp": {"h100": 16}}) as lab:
-        slow = lab.train("slow", "vision", 8, stops_in=10)
-        halves = [lab.train(f"half-{n}", "vision", 4) for n in range(2)]
-        whole = lab.send("whole", queue="nlp", gpus=8)
+    nodes = {"west": {"h100": 2}, "east": {"h100": 1}}
+    with GpuLab(nodes, {"vision": {"h100": 0}, "nlp": {"h100": 18}}) as lab:
+        lab.cordon("west-h100-1")
+        halves = [
+            lab.train(f"half-{n}", "vision", 4, annotations=preferring("west")) for n in (1, 2)
+        ]
+        lab.cordon("west-h100-1", False)
+        slow = lab.train("slow", "vision", 1, stops_in=10, annotations=pinned_to("west"))
+        whole = lab.send("whole", queue="nlp", gpus=8, annotations=pinned_to("west"))
         lab.advance(1)
-        half = lab.send("half", queue="nlp", gpus=4)
+        second = lab.send("second", queue="nlp", gpus=8, annotations=pinned_to("west"))
         lab.advance(30)
-        assert [len(list(filter(None, lab.nodes_of(job)))) for job in (whole, half)] == [1, 1]
-        assert (slow.evictions, sum(job.evictions for job in halves)) == (1, 1)
+        assert [len(list(filter(None, lab.nodes_of(job)))) for job in (whole, second)] == [1, 1]
+        assert [job.evictions for job in (slow, *halves)] == [1, 1, 1]
 
 
 def test_nobody_is_evicted_if_that_would_free_no_node():

@@ -241,9 +241,14 @@ def _local_quota(
 
 
 def _lacks_nodes(worker: WorkerInfo, request: QuotaRequest, now: float) -> bool:
-    """True if quota is free there, but the nodes are taken by jobs that it will not preempt."""
-    found = assign_quota.find(worker.cluster, request, now) if worker.cluster.nodes else None
-    return isinstance(found, Status) and found.plugin == node_capacity.NAME
+    """True if its nodes are taken by jobs that it will not preempt itself."""
+    remote = worker.cluster
+    if not remote.nodes:
+        return False
+    possible = remote.choices(request.smallest).possible
+    if any(remote.nodes.fits(request, choice) for choice in possible):
+        return False
+    return isinstance(assign_quota.find(remote, request, now), Status)
 
 
 def _no_capacity(status: Status, remote: ClusterState, queue: str) -> Status:
