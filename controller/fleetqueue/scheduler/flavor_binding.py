@@ -55,11 +55,14 @@ def variants(
     if len(set(bindings)) <= 1:
         return [workload._replace(binding=bindings[0]) if bindings else workload]
     avoids_borrowing = choices.spec.flavor_fungibility.when_can_borrow == "TryNextFlavor"
+    # Counted with its own assumed quota, a plan would rank lower for being chosen, and flip.
+    with local.without(local.ignored_by(workload.request)):
+        depths = [choices.queue.borrowing_depth(choice.usage) for choice in choices.possible]
     found = [
         workload._replace(
             requests=workload.requests.bound_to(tuple(_charged(choice.admission))),
             binding=binding,
-            preference=(choices.queue.borrowing_depth(choice.usage) * avoids_borrowing, position),
+            preference=(depths[position] * avoids_borrowing, position),
         )
         for position, (choice, binding) in enumerate(zip(choices.possible, bindings, strict=True))
     ]

@@ -11,4 +11,7 @@ class NoScaleUp(Plugin):
         self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
     ) -> float:
         nodes = worker.cluster.nodes
-        return not (nodes and assignment) or nodes.has_room_for(assignment)
+        if not (nodes and assignment) or nodes.checked(assignment) == nodes.groups(assignment):
+            return True
+        with worker.cluster.without([workload.info.key]):
+            return nodes.has_room_for(assignment)
