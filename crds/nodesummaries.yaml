@@ -90,6 +90,11 @@ spec:
                     type: integer
                   description: Of each node. CPU is in thousandths, and all else in whole units.
                   type: object
+                capacity:
+                  additionalProperties:
+                    type: integer
+                  description: Of the devices that are not all healthy.
+                  type: object
                 unavailable:
                   default: ''
                   description: Why they take no new pods for now.

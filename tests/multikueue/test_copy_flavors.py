@@ -56,6 +56,5 @@ def test_the_jobs_own_selector_stays_and_the_managers_workload_is_untouched():
 @pytest.mark.parametrize("given, is_wrong", [("h100", False), ("a100", True)])
 def test_a_copy_in_another_flavor_is_noticed(given, is_wrong):
     admission = {"podSetAssignments": [{"name": "main", "flavors": {GPU: given}}]}
-    metadata = {"annotations": binding.annotation(H100)}
-    copy = Workload({"metadata": metadata, "spec": spec(), "status": {"admission": admission}})
-    assert bool(binding.violation(copy)) == is_wrong
+    copy = Workload({"metadata": {}, "spec": spec(), "status": {"admission": admission}})
+    assert bool(binding.violation(copy, H100)) == is_wrong

@@ -60,6 +60,7 @@ class Workers(Controller):
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
         self._turn = asyncio.Lock()
         self._started_at = local.clock.now()
+        self._is_starting = True
         self._absent_since: dict[str, float] = {}
         self._statuses: dict[str, WorkerStatus] = {}
         local.clusters.listeners.append(self._outdate)
@@ -72,6 +73,7 @@ class Workers(Controller):
 
     async def start(self, group: asyncio.TaskGroup) -> None:
         self._group = group
+        group.create_task(self._stop_awaiting())
         for name in self._local.clusters.summaries:
             self.queue.add(name)
 
@@ -110,14 +112,29 @@ class Workers(Controller):
         if spec is None:
             return WorkerStatus(connected=False)
         recorded = None if spec.flavors is None else dict.fromkeys(spec.flavors)
+        awaited = recorded is None and self._is_starting
         if worker is None or worker.state is None:
-            return WorkerStatus(spec, connected=None, flavors=recorded)
+            return WorkerStatus(spec, connected=None, flavors=recorded, awaited=awaited)
         queues = worker.queues if worker.synced else None
         flavors = queues.flavor_resources if queues else recorded
         missing = {e.kind.resource.kind: e.informer.unavailable for e in worker.jobs.entries}
         return WorkerStatus(
-            spec, worker.state.holds, missing, worker.unread_kinds, worker.can_fence, flavors
+            spec,
+            worker.state.holds,
+            missing,
+            worker.unread_kinds,
+            worker.can_fence,
+            flavors,
+            awaited and not worker.synced,
         )
+
+    async def _stop_awaiting(self) -> None:
+        await asyncio.sleep(FIRST_ANSWER_SECONDS)
+        self._is_starting = False
+        for name in [name for name, status in self._statuses.items() if status.awaited]:
+            self._outdate(name)
+            for listener in self.listeners if name in self.by_name else ():
+                listener(self.by_name[name])
 
     def _outdate(self, name: str, *_: object) -> None:
         self._statuses.pop(name, None)

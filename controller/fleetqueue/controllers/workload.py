@@ -22,7 +22,7 @@ from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.lifecycle.reconcile import Snapshot, decide
 from fleetqueue.multikueue import dispatch
 from fleetqueue.nodes.model import PodInfo
-from fleetqueue.scheduler import eligibility
+from fleetqueue.scheduler import eligibility, flavor_binding
 from fleetqueue.scheduler.plan import Grant, Verdict
 from fleetqueue.workload.model import Workload
 
@@ -208,7 +208,8 @@ class WorkloadController(Controller):
         statuses = {name: workers.status(name) for name in listed}
         others = [winner] if winner else [n for n, w in workers.by_name.items() if w.has_copy(key)]
         views = {name: workers.view(name, key) for name in (*listed, *others)}
-        refusals = eligibility.refusals(workload, statuses, admission) if listed else {}
+        flavors = flavor_binding.binding_of(admission or {}, statuses.values()) if listed else ()
+        refusals = eligibility.refusals(workload, statuses, flavors) if listed else {}
         connecting = any(status.connected is None for status in statuses.values())
         if hold := self._restores.hold(workload):
             connecting |= workers.status(hold.worker).connected is None
@@ -220,6 +221,7 @@ class WorkloadController(Controller):
             connecting and workers.awaits_first_answers_for(workload),
             workers.lost_result(workload),
             hold.message if hold else "",
+            flavors,
         )
 
 

@@ -45,6 +45,8 @@ class Fleet:
     """From a worker's record, if the manager has been restored to a time before the job ended."""
     held: str = ""
     """Why the job must not be placed yet, after a restore."""
+    flavors: binding.Binding = ()
+    """Those that a copy must get."""
 
     def unrecorded_winner(self, workload: Workload) -> str | None:
         return next(
@@ -160,7 +162,7 @@ def _first_to_admit(workload: Workload, fleet: Fleet) -> str | None:
         if worker in fleet.candidates
         and (copy := fleet.views[worker].current_copy(workload))
         and copy.may_run
-        and not binding.violation(copy)
+        and not binding.violation(copy, fleet.flavors)
         and worker_lost.is_fence_promised(copy)
     ]
     return min(admitted)[-1] if admitted else None

@@ -62,8 +62,9 @@ class Snapshot:
     orphan_in_the_way: bool = False
     """The earlier job of the same name is an orphan, which may yet be adopted."""
     flavors: binding.Binding = ()
+    """The flavors that a copy must get."""
     queues: QueueConfig | None = None
-    """The flavors that a copy must get, and the worker's own."""
+    """The worker's, if it may not read which flavors those are, and has to be steered."""
 
     @property
     def marks(self) -> dict[str, str]:
@@ -113,8 +114,10 @@ def _nominate(snapshot: Snapshot, workload: Workload, now: float) -> list[Action
     if copy and not copy.is_active:
         # Admitted while the manager was away, it has run into a limit there without its job.
         return [BackOff(snapshot.worker, "its copy was deactivated there"), *remove(view)]
-    if copy and (violation := binding.violation(copy)):
+    if copy and (violation := binding.violation(copy, snapshot.flavors)):
         return [BackOff(snapshot.worker, violation), *remove(view)]
+    if copy and not copy.is_reserved and set(snapshot.flavors) != set(binding.of(copy)):
+        return _withdraw(view, workload)  # a worker has gained or lost that flavor since
     if copy:
         return _follow_priority(view, workload)
     if backoff := view.backing_off(now):

@@ -61,7 +61,8 @@ class Inventory:
     def __init__(self) -> None:
         self.nodes: dict[str, NodeInfo] = {}
         self.counts: dict[str, int] = {}
-        self.unavailable: dict[str, str] = {}
+        self.impaired: dict[str, str] = {}
+        """What is wrong with each node that cannot be used in full."""
         self.unknown_labels: Collection[str] = ()
         self.version = 0
         self._eligible: dict[tuple[NodeFilter, bool], dict[str, int]] = {}
@@ -70,10 +71,11 @@ class Inventory:
     def set(self, name: str, node: NodeInfo | None, count: int = 1) -> None:
         self.nodes.pop(name, None)
         self.counts.pop(name, None)
-        self.unavailable.pop(name, None)
+        self.impaired.pop(name, None)
         if node:
             self.nodes[name], self.counts[name] = node, count
-            self.unavailable |= {name: node.unavailable} if node.unavailable else {}
+            if node.unavailable or node.when_healthy != node.allocatable:
+                self.impaired[name] = node.unavailable or "with unhealthy devices"
         self.version += 1
         self._eligible.clear()
         self._resources = None
@@ -113,7 +115,8 @@ class Allocation:
     def free(self, name: str) -> Free:
         self._follow_inventory()
         if (free := self._free.get(name)) is None:
-            whole = Free(self.inventory.nodes[name].allocatable)
+            node = self.inventory.nodes[name]
+            whole = Free(node.allocatable if self._available_only else node.when_healthy)
             free = self._free[name] = whole.less(self.used(name).items())
         return free
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fleetqueue.api.quantity import format_units
-from fleetqueue.nodes.allocation import Allocation, Free, Shape
+from fleetqueue.nodes.allocation import Allocation, Shape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.model import EXCLUSIVE, is_accelerator
 
@@ -31,7 +31,7 @@ def never(cache: NodeCache, groups: Sequence[PodGroup]) -> str:
             if taint and wanted.selects(name, node, inventory.unknown_labels):
                 return f"has no node {where} without the untolerated taint {taint.key}"
         return f"has no node {where} that matches the pods' node selector and affinity"
-    sizes = [Free(inventory.nodes[name].allocatable) for name in fit.nodes]
+    sizes = [cache.empty.free(name) for name in fit.nodes]
     for resource, units in sorted(fit.needs, key=lambda need: not is_accelerator(need[0])):
         if (largest := max(size[resource] for size in sizes)) < units:
             needed, most = (format_units(resource, amount) for amount in (units, largest))
@@ -45,7 +45,7 @@ def blocked(cache: NodeCache, groups: Sequence[PodGroup]) -> str:
     """For pods that would not fit if every queued job ended."""
     group, states = _short(cache.idle, groups), Counter[str]()
     fit = cache.empty.fit(group.shape)
-    for name, state in cache.inventory.unavailable.items():
+    for name, state in cache.inventory.impaired.items():
         if name in fit.nodes and cache.empty.free(name).slots(fit.needs):
             states[state] += fit.nodes[name]
     causes = [f"{n} node(s) {state}" for state, n in sorted(states.items())]

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -32,6 +32,10 @@ LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 # Kubernetes and the cluster autoscaler add and remove these as the node's state changes.
 _STATE_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "ToBeDeletedBy")
+_JOB_NAME_LABELS = (
+    *("job-name", "batch.kubernetes.io/job-name"),
+    *("jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name"),
+)
 
 Resources = Mapping[str, int]
 """In the units of quota."""
@@ -39,6 +43,12 @@ Resources = Mapping[str, int]
 
 def is_accelerator(resource: str) -> bool:
     return "/" in resource
+
+
+def accelerators(resources: Iterable[str]) -> list[str]:
+    """Its GPUs if there are any, since a network card is an extended resource too."""
+    extended = list(filter(is_accelerator, resources))
+    return [name for name in extended if "gpu" in name] or extended
 
 
 class Taint(NamedTuple):
@@ -56,6 +66,11 @@ class NodeInfo(NamedTuple):
     """It includes unhealthy devices, and what the system keeps for itself."""
     unavailable: str = ""
     """Why it takes no new pods for now, to follow "is"."""
+
+    @property
+    def when_healthy(self) -> Resources:
+        devices = {name: units for name, units in self.capacity.items() if is_accelerator(name)}
+        return {**self.allocatable, **devices}
 
     @classmethod
     def of(cls, node: Json) -> "NodeInfo":
@@ -115,8 +130,11 @@ class PodInfo(NamedTuple):
         )
 
 
-def sizing_fields(pod: Json, namespace: str) -> Json:
-    """The parts of a pod or a template that say how much it takes of a node."""
+def sizing_fields(pod: Json, namespace: str, job: str | None = None) -> Json:
+    """The parts of a pod or a template that say how much it takes of a node.
+
+    For a template, `job` is the name that its controller will label the pods with.
+    """
     # The API server does not validate a Workload's template, so nothing here may assume its form.
     spec = dig(pod, "spec")
     fields = {key: dig(spec, key) for key in ("overhead", "resources")}
@@ -126,7 +144,7 @@ def sizing_fields(pod: Json, namespace: str) -> Json:
                 {"resources": dig(c, "resources"), "restartPolicy": dig(c, "restartPolicy")}
                 for c in containers
             ]
-    fields["exclusive"] = sorted({*_host_ports(spec), *_anti_affinities(pod, namespace)})
+    fields["exclusive"] = sorted({*_host_ports(spec), *_anti_affinities(pod, namespace, job)})
     return {key: value for key, value in fields.items() if value}
 
 
@@ -149,7 +167,7 @@ def _host_ports(spec: Json) -> Iterator[str]:
                 yield f"{port.get('protocol', 'TCP')}-{port[field]}"
 
 
-def _anti_affinities(pod: Json, namespace: str) -> Iterator[str]:
+def _anti_affinities(pod: Json, namespace: str, job: str | None) -> Iterator[str]:
     """The rules by which it shares no node with its like. Other pod affinity is not counted."""
     rules = dig(pod, "spec", "affinity", "podAntiAffinity")
     for term in _items(dig(rules, "requiredDuringSchedulingIgnoredDuringExecution")):
@@ -158,7 +176,7 @@ def _anti_affinities(pod: Json, namespace: str) -> Iterator[str]:
                 selector = LabelSelector.model_validate(term["labelSelector"])
             except ValueError:
                 continue  # the API server will refuse the pod, and say why
-            if selector.matches(labels_of(pod)):
+            if selector.matches(dict.fromkeys(_JOB_NAME_LABELS, job or "") | labels_of(pod)):
                 yield hashlib.sha256(f"{namespace} {selector}".encode()).hexdigest()[:12]
 
 

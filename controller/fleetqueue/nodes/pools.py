@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterable, Iterator
 
 from fleetqueue.nodes.allocation import Inventory
 from fleetqueue.nodes.cache import NodeCache
-from fleetqueue.nodes.model import is_accelerator
+from fleetqueue.nodes.model import accelerators
 from fleetqueue.queues.config import AUTOSCALED, FIXED, QueueConfig
+
+KARPENTER_LABEL = "karpenter.sh/nodepool"
 
 
 def members(flavor: str, config: QueueConfig, inventory: Inventory) -> Iterator[str]:
@@ -22,10 +24,12 @@ def is_fixed(flavor: str, config: QueueConfig, inventory: Inventory) -> bool:
         return stated == FIXED
     capacity = Counter[str]()
     for name in members(flavor, config, inventory):
+        if KARPENTER_LABEL in inventory.nodes[name].labels:
+            return False
         capacity.update(inventory.nodes[name].capacity)
     quota = _quota_of(flavor, config)
     # Quotas of CPU and memory are often set loosely, and some resources are on no node.
-    judged = [name for name in quota if is_accelerator(name)] or list(quota)
+    judged = accelerators(quota) or list(quota)
     judged = [name for name in judged if name in capacity]
     return bool(judged) and all(quota[name] <= capacity[name] for name in judged)
 

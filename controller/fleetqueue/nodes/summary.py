@@ -102,7 +102,7 @@ def load(summary: NodeSummary, key_here: Callable[[str], str]) -> NodeCache:
             each.labels,
             tuple(Taint(taint.key, taint.value or "", taint.effect) for taint in each.taints),
             each.allocatable,
-            each.allocatable,
+            each.allocatable | each.capacity,
             each.unavailable,
         )
         for each in summary.classes
@@ -162,7 +162,7 @@ def _needs(amounts: Resources) -> Needs:
 
 
 def _build(node: NodeInfo) -> object:
-    return node.taints, _needs(node.allocatable), node.unavailable
+    return node.taints, _needs(node.allocatable), _needs(node.when_healthy), node.unavailable
 
 
 def _numbered(keys: Mapping[_K, object]) -> dict[_K, int]:
@@ -174,6 +174,7 @@ def _class_of(node: NodeInfo, labels: Iterable[str]) -> Json:
     listed: Json = {"allocatable": dict(node.allocatable)}
     put(listed, "labels", {key: node.labels[key] for key in labels if key in node.labels})
     put(listed, "taints", [taint._asdict() for taint in node.taints])
+    put(listed, "capacity", dict(sorted(node.when_healthy.items() - node.allocatable.items())))
     put(listed, "unavailable", node.unavailable)
     return listed
 

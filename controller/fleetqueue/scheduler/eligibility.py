@@ -2,24 +2,22 @@
 
 from collections.abc import Mapping
 
-from fleetqueue.api.objects import Json
 from fleetqueue.scheduler import flavor_binding
 from fleetqueue.scheduler.framework import first_refusal, implementing
 from fleetqueue.scheduler.registry import PLUGINS
 from fleetqueue.scheduler.status import Status
 from fleetqueue.scheduler.summary import constraints_of
 from fleetqueue.scheduler.workers import WorkerStatus
+from fleetqueue.workload.binding import Binding
 from fleetqueue.workload.model import Workload
 
 _FILTERS = implementing(PLUGINS, "filter")
 
 
 def refusals(
-    workload: Workload, workers: Mapping[str, WorkerStatus], admission: Json | None = None
+    workload: Workload, workers: Mapping[str, WorkerStatus], binding: Binding = ()
 ) -> dict[str, Status]:
-    """With an `admission`, the workers must be all those of its queue."""
     job = constraints_of(workload)
-    binding = flavor_binding.binding_of(admission or {}, workers.values())
     found = {
         name: first_refusal(_FILTERS, job, status) or flavor_binding.refusal(binding, status)
         for name, status in workers.items()

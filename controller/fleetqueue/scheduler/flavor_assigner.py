@@ -184,7 +184,7 @@ def assign(choices: Choices, *, when_empty: bool = False) -> Assignment | Status
 
 def scarcest(frs: Iterable[FlavorResource]) -> FlavorResource:
     """An accelerator is what users think of as short, even if CPU or memory is short as well."""
-    return max(frs, key=lambda fr: "/" in fr[1])
+    return max(frs, key=lambda fr: ("/" in fr[1], "gpu" in fr[1]))
 
 
 def _on_top_of(taken: Usage, option: Option) -> Usage:

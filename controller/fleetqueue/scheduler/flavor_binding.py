@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 from fleetqueue.api.objects import Json
 from fleetqueue.nodes import filters
+from fleetqueue.nodes.model import accelerators
 from fleetqueue.scheduler.cache import ClusterState
-from fleetqueue.scheduler.flavor_assigner import scarcest
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.status import Code, Status
 from fleetqueue.scheduler.workers import WorkerStatus
@@ -21,7 +21,7 @@ def binding_of(admission: Json, workers: Collection[WorkerStatus]) -> Binding:
     return tuple(
         bound
         for bound in _charged(admission)
-        if any(w.flavors and (bound.flavor, bound.resource) in w.flavors for w in workers)
+        if any(w.awaited or (bound.flavor, bound.resource) in (w.flavors or ()) for w in workers)
     )
 
 
@@ -70,9 +70,10 @@ def variants(
 
 
 def _charged(admission: Json) -> Iterator[Bound]:
-    """One resource speaks for each flavor, since a worker may group its resources differently."""
+    """A flavor's accelerators speak for it, since a worker may group its resources differently."""
     for assignment in admission.get("podSetAssignments", ()):
         flavors = sorted((assignment.get("flavors") or {}).items())
         for flavor in sorted({name for _, name in flavors}):
-            _, resource = scarcest((name, each) for each, name in flavors if name == flavor)
-            yield Bound(assignment["name"], resource, flavor)
+            resources = [each for each, name in flavors if name == flavor]
+            for resource in accelerators(resources) or resources[:1]:
+                yield Bound(assignment["name"], resource, flavor)

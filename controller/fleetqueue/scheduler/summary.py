@@ -60,7 +60,7 @@ def equivalence_key(workload: Workload) -> str:
             {
                 "name": pod_set["name"],
                 "count": counts[pod_set["name"]],
-                "pod": _scheduling_fields(pod_set, workload.namespace),
+                "pod": _scheduling_fields(pod_set, workload),
             }
             | ({"minCount": pod_set["minCount"]} if pod_set.get("minCount") else {})
             for pod_set in workload.pod_sets
@@ -71,7 +71,7 @@ def equivalence_key(workload: Workload) -> str:
     return orjson.dumps(parts, option=orjson.OPT_SORT_KEYS).decode()
 
 
-def _scheduling_fields(pod_set: Json, namespace: str) -> Json:
+def _scheduling_fields(pod_set: Json, workload: Workload) -> Json:
     # The template is not validated by the API server, so nothing here may assume its form.
     pod = dig(pod_set, "template", "spec")
     fields = {key: dig(pod, key) for key in _POD_FIELDS}
@@ -81,7 +81,8 @@ def _scheduling_fields(pod_set: Json, namespace: str) -> Json:
         "nodeSelectorTerms",
     )
     stated = {key: value for key, value in fields.items() if value}
-    return stated | sizing_fields(dig(pod_set, "template"), namespace)
+    job = dig(workload.controller, "name") if dig(pod, "affinity") else None
+    return stated | sizing_fields(dig(pod_set, "template"), workload.namespace, job)
 
 
 def _answer(workload: Workload) -> State | None:

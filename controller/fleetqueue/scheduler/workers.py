@@ -44,6 +44,8 @@ class WorkerStatus:
     can_fence: bool = False
     flavors: Mapping[FlavorResource, ResourceFlavorSpec | None] | None = None
     """What it has quota for, if that is known. The flavor itself is known only while connected."""
+    awaited: bool = False
+    """True just after a start, if it has never been read. It may have any flavor."""
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,10 @@ def of(workload: AnyWorkload) -> Binding:
     return tuple(Bound(name, *each) for name, flavors in stored.items() for each in flavors.items())
 
 
-def violation(copy: AnyWorkload) -> str | None:
+def violation(copy: AnyWorkload, binding: Binding) -> str | None:
     """A worker that runs Kueue does not read the annotation, so its choice is checked."""
     given = {each["name"]: each for each in dig(copy.admission, "podSetAssignments") or ()}
-    for pod_set, resource, flavor in of(copy):
+    for pod_set, resource, flavor in binding:
         if (other := dig(given, pod_set, "flavors", resource)) not in (None, flavor):
             return (
                 f"it gave the job flavor {other} in place of {flavor}; "

@@ -19,6 +19,8 @@ class NodeClass(Model):
     """The taints that keep pods away."""
     allocatable: Amounts = Field(default_factory=dict)
     """Of each node. CPU is in thousandths, and all else in whole units."""
+    capacity: Amounts = Field(default_factory=dict)
+    """Of the devices that are not all healthy."""
     unavailable: str = ""
     """Why they take no new pods for now."""
 

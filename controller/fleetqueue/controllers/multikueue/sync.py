@@ -257,7 +257,7 @@ class SyncController(Controller):
             keep_finished_for=keep_for,
             fence_seconds=worker_lost.lease_seconds(self._settings),
             flavors=self._flavors_for(workload),
-            queues=worker.queue_config.current,
+            queues=None if worker.node_summary else worker.queue_config.current,
         )
 
     def _flavors_for(self, workload: Workload | None) -> Binding:
