@@ -20,8 +20,8 @@ from fleetqueue.api.resources import NODE, POD
 from fleetqueue.kube.store import Store
 from fleetqueue.nodes import summary
 from fleetqueue.nodes.model import NodeInfo, PodInfo
-from fleetqueue.scheduler.node_capacity import WorkerNodes
 from fleetqueue.scheduler.plan import Grant
+from fleetqueue.scheduler.worker_nodes import WorkerNodes
 from tests.scheduler.world import GPU, PREEMPTS, World, queue
 
 SIZES = (500, 5000)

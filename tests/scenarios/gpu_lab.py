@@ -55,3 +55,8 @@ class GpuLab(Lab):
     def cordon(self, node, cordoned=True):
         merge(self[node.partition("-")[0]], NODE, node, unschedulable=cordoned)
         self.settle()
+
+
+def group(flavor, quotas):
+    resources = [{"name": name, "nominalQuota": amount} for name, amount in quotas.items()]
+    return {"coveredResources": list(quotas), "flavors": [{"name": flavor, "resources": resources}]}

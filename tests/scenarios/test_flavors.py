@@ -3,8 +3,9 @@
 import pytest
 
 from fleetqueue.api import names
-from fleetqueue.api.resources import CLUSTER_QUEUE, RESOURCE_FLAVOR
-from tests.scenarios.gpu_lab import GpuLab
+from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, RESOURCE_FLAVOR
+from tests.scenarios.gpu_lab import GpuLab, group, groups
+from tests.scenarios.lab import merge, template
 from tests.simulation.manifests import GPU
 
 DISPATCHERS = [names.BEST_FIT, names.ALL_AT_ONCE, names.INCREMENTAL]
@@ -76,3 +77,45 @@ def test_a_worker_whose_queues_are_hidden_is_held_to_the_flavor_too():
         lab.manager.start_operator()
         lab.settle()
         assert lab.types_of(lab.train("train", "nlp", 8)) == {"h100"}
+
+
+def test_a_network_card_does_not_speak_for_the_gpus():
+    card = "mellanox.com/roce"
+    with GpuLab({"west": {"a100": 1, "h100": 1}}, {"nlp": {"h100": 8}}) as lab:
+        merge(lab.manager, CLUSTER_QUEUE, "nlp", resourceGroups=[group("h100", {GPU: 8, card: 8})])
+        lab["west"].create(RESOURCE_FLAVOR.new("net", spec={}))
+        both = [*groups({"a100": 8, "h100": 8}), group("net", {card: 8})]
+        merge(lab["west"], CLUSTER_QUEUE, "gpus", resourceGroups=both)
+        lab.settle()
+        job = lab.add("train", queue="nlp", template=template({GPU: "8", card: "1"}))
+        [there] = job.workload("west")["status"]["admission"]["podSetAssignments"]
+        assert there["flavors"] == {GPU: "h100", card: "net"}
+
+
+@pytest.mark.parametrize("dispatcher", DISPATCHERS[:2])
+def test_the_first_start_without_a_record_waits_for_a_slow_worker(dispatcher):
+    nodes = {"east": {"a100": 1}, "west": {"h100": 1}}
+    with lab_with(dispatcher, nodes=nodes, teams={"nlp": {"h100": 8}}) as lab:
+        lab.manager.kill_operator()
+        for name in nodes:
+            lab.manager.edit(MULTIKUEUE_CLUSTER, name, lambda c: c["metadata"].pop("annotations"))
+        lab.link("west").cut()
+        lab.manager.start_operator()
+        lab.advance(1)
+        job = lab.send("train", queue="nlp", gpus=8)
+        lab.advance(2)
+        lab.link("west").mend()
+        lab.advance(15)
+        assert job.runs_on == ["west"]
+
+
+def test_a_copy_that_waits_when_its_flavor_comes_to_bind_is_bound_too():
+    nodes, teams = {"west": {"a100": 1, "h100": 1}}, {"nlp": {"h100": 8}}
+    with lab_with(names.ALL_AT_ONCE, nodes=nodes, teams=teams) as lab:
+        merge(lab["west"], CLUSTER_QUEUE, "gpus", resourceGroups=groups({"a100": 8}))
+        lab.settle()
+        own, job = lab.add("own", on="west", queue="nlp", gpus=8), lab.train("train", "nlp", 8)
+        merge(lab["west"], CLUSTER_QUEUE, "gpus", resourceGroups=groups({"a100": 8, "h100": 0}))
+        lab.settle()
+        own.complete()
+        assert job.runs_on == []

@@ -1,4 +1,4 @@
-"""A job is admitted when its pods fit on nodes. The nodes and kube-scheduler are simulated."""
+"""In a fleet, a job is admitted when its pods fit on nodes. All of Kubernetes is simulated."""
 
 import pytest
 
@@ -6,12 +6,11 @@ from fleetqueue.api import names
 from fleetqueue.api.resources import (
     CLUSTER_QUEUE,
     NODE_SUMMARY,
-    POD,
     RESOURCE_FLAVOR,
-    RUNTIME_CLASS,
 )
-from tests.scenarios.gpu_lab import GpuLab, groups, pod
-from tests.scenarios.lab import PREEMPTS, OneCluster, active, merge, preferring
+from fleetqueue.scheduler.plugins.starvation import MAX_OVERTAKES
+from tests.scenarios.gpu_lab import GpuLab, group, groups
+from tests.scenarios.lab import merge, preferring, template
 from tests.scheduler.world import FAIR
 from tests.simulation.manifests import GPU, pinned_to
 
@@ -110,6 +109,41 @@ def test_nobody_is_evicted_if_that_would_free_no_node():
         assert (job.places, [each.evictions for each in jobs]) == ([], [0] * 4)
 
 
+def test_a_job_does_not_wait_on_a_guess_of_where_other_pods_are():
+    with GpuLab({"west": {"h100": 1}}, {"nlp": {"h100": 8}}) as lab:
+        lab["west"].add_nodes("west-cpu-1", "west-cpu-2", "west-cpu-3", gpus=0, cpu=96)
+        for cluster, queue in ((lab["west"], "gpus"), (lab.manager, "nlp")):
+            cluster.create(RESOURCE_FLAVOR.new("cpus", spec={}))
+            both = [*groups({"h100": 8}), group("cpus", {"cpu": 300})]
+            merge(cluster, CLUSTER_QUEUE, queue, resourceGroups=both)
+        lab.settle()
+        etl = lab.add("etl", queue="nlp", template=template({"cpu": "32"}))
+        assert lab.nodes_of(etl) != ["west-h100-1"]  # where it would fit most tightly
+        job = lab.add("train", queue="nlp", template=template({GPU: "8", "cpu": "48"}))
+        assert lab.nodes_of(job) == ["west-h100-1"]
+
+
+def test_nobody_is_evicted_on_such_a_guess():
+    with GpuLab({"west": {"h100": 6}}, {"nlp": {"h100": 48}}) as lab:
+        for number in range(2):
+            lab.train(f"top-{number}", "nlp", 4, priority="top")
+        low = lab.train("low", "nlp", 8, priority="low")
+        gang = lab.train("gang", "nlp", 8, pods=5, priority="mid")
+        lab.advance(20)
+        assert (gang.places, low.evictions) == ([], 0)
+
+
+def test_nodes_that_are_kept_for_a_starving_job_stay_open_to_other_teams():
+    with GpuLab({"west": {"h100": 2}}, {"vision": {"h100": 6}, "nlp": {"h100": 10}}) as lab:
+        for number in range(2):
+            lab.train(f"long-{number}", "vision", 2)
+        lab.train("whole", "nlp", 8)
+        for number in range(MAX_OVERTAKES):
+            lab.train(f"short-{number}", "nlp", 1).complete()
+        ours, theirs = lab.train("ours", "nlp", 1), lab.train("theirs", "vision", 1)
+        assert (ours.runs_on, theirs.runs_on) == ([], ["west"])
+
+
 def test_a_pool_that_scales_from_zero_is_used_when_no_worker_has_room():
     with GpuLab({"cloud": {"a100": 0}, "west": {"a100": 1}}, {"nlp": {"a100": 99}}) as lab:
         merge(lab["cloud"], CLUSTER_QUEUE, "gpus", resourceGroups=groups({"a100": 64}))
@@ -142,90 +176,3 @@ def test_jobs_on_a_worker_with_room_cause_no_write_of_its_summary():
             job.complete()
         lab.advance(90)
         assert len(lab["east"].history(NODE_SUMMARY)) == before > 0
-
-
-@pytest.fixture
-def one():
-    with OneCluster() as fleet:
-        fleet.east.delete(CLUSTER_QUEUE, "gpus")
-        fleet.east.add_nodes("node-1", "node-2")
-        fleet.queue(16, **PREEMPTS)
-        fleet.settle()
-        yield fleet
-
-
-def nodes_of(one, job):
-    return sorted((pod["spec"].get("nodeName") for pod in one.east.pods(job.name)), key=str)
-
-
-def test_a_job_waits_for_a_whole_node_though_quota_is_free(one):
-    half, _, whole = (one.add(name, gpus=int(name[1])) for name in ("a4", "b4", "c8"))
-    assert whole.why == f"The cluster has no nodes free in flavor a100 for 1 pod(s) of 8 {GPU}"
-    node = nodes_of(one, half)
-    half.complete()
-    assert nodes_of(one, whole) == node
-
-
-def test_jobs_that_arrive_together_leave_no_pod_without_a_node(one):
-    for round_, sizes in enumerate([(4, 4, 8), (8, 4, 4), (2, 2, 6, 6), (1, 1, 7, 7), (3, 3, 8)]):
-        jobs = [
-            one.send(f"j{round_}{n}", on="east", queue="q", gpus=g) for n, g in enumerate(sizes)
-        ]
-        one.settle()
-        started = [nodes_of(one, job) for job in jobs if job.holds("Admitted")]
-        assert len(started) >= 2 and [None] not in started
-        for job in jobs:
-            job.delete()
-        one.settle()
-
-
-def test_pods_outside_the_queues_are_counted(one):
-    for node in ("node-1", "node-2"):
-        one.east.create(POD.new(f"default/on-{node}", **pod(1, nodeName=node), metadata={}))
-    one.settle()
-    job = one.add("whole", gpus=8)
-    assert job.why.endswith("(pods outside the queues take it)")
-    one.east.server.delete(POD, "default/on-node-2", grace=0)
-    one.settle()
-    assert nodes_of(one, job) == ["node-2"]
-
-
-def test_a_flavor_can_be_declared_autoscaled(one):
-    job = one.add("huge", gpus=16)
-    assert job.holds("Unschedulable")
-    one.east.annotate(RESOURCE_FLAVOR, "a100", names.NODES_ANNOTATION, "Autoscaled")
-    one.settle()
-    assert job.holds("Admitted")
-
-
-def test_later_jobs_leave_alone_the_node_that_is_being_freed(one):
-    low = [one.add(f"low-{n}", gpus=6, priority="low", stops_in=8) for n in range(2)]
-    urgent = one.send("urgent", on="east", queue="q", gpus=8, priority="top")
-    one.advance(2)
-    small = one.send("small", on="east", queue="q", gpus=2, priority="low")
-    one.settle()
-    assert sorted(job.evictions for job in low) == [0, 1]
-    assert sorted(nodes_of(one, urgent) + nodes_of(one, small)) == ["node-1", "node-2"]
-
-
-def test_a_placeholder_of_negative_priority_keeps_no_job_waiting(one):
-    for node in ("node-1", "node-2"):
-        one.east.create(POD.new(f"default/on-{node}", **pod(8, nodeName=node, priority=-1)))
-    one.settle()
-    assert one.add("whole", gpus=8).holds("Admitted")
-
-
-def test_a_runtime_class_brings_its_selector_and_tolerations(one):
-    taint = {"key": "kata", "effect": "NoSchedule"}
-    one.east.add_nodes("sandboxed", gpus=16, labels={"kata": "yes"}, taints=[taint])
-    scheduling = {"nodeSelector": {"kata": "yes"}, "tolerations": [taint]}
-    one.east.create(RUNTIME_CLASS.new("kata", handler="kata", scheduling=scheduling))
-    one.settle()
-    assert one.add("plain", gpus=16).holds("Unschedulable")
-    assert one.add("kata", template=pod(16, runtimeClassName="kata")).holds("Admitted")
-
-
-def test_a_mistyped_kind_of_pool_is_named(one):
-    one.east.annotate(RESOURCE_FLAVOR, "a100", names.NODES_ANNOTATION, "fixed")
-    one.settle()
-    assert "other than Fixed or Autoscaled" in active(one.east, CLUSTER_QUEUE, "q").message

@@ -12,8 +12,8 @@ import pytest
 from fleetqueue.api.models.nodes import NodeSummary
 from fleetqueue.nodes import summary
 from fleetqueue.nodes.model import NodeInfo, PodInfo, Taint
-from fleetqueue.scheduler.node_capacity import WorkerNodes
 from fleetqueue.scheduler.plan import Grant
+from fleetqueue.scheduler.worker_nodes import WorkerNodes
 from tests.scheduler.world import GPU, PREEMPTS, World, queue
 
 PRIORITY, QUOTA = 3, 999

@@ -77,6 +77,7 @@ class Worker(RemoteCache):
         self.refusals = Signal[[str]]()
         self.missing_dependencies: dict[str, dict[Dependency, str]] = {}
         """What the starting job of each Workload lacks there, with the message for its user."""
+        self.summary_wanted = Signal[[]]()
         self.in_doubt: dict[str, Job] = {}
         """Jobs whose creation has not been answered, by the key of their Workload."""
         self.lost_results: dict[str, tuple[str, Outcome]] = {}

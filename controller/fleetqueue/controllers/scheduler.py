@@ -23,9 +23,10 @@ from fleetqueue.kube.controller import Controller, Signal, Watch
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.nodes.model import NodeInfo, PodInfo
-from fleetqueue.scheduler.node_capacity import Nodes, WorkerNodes
+from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.plan import Grant, Verdict, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler
+from fleetqueue.scheduler.worker_nodes import WorkerNodes
 from fleetqueue.workload.info import WorkloadInfo
 
 log = logging.getLogger(__name__)
@@ -127,6 +128,9 @@ class SchedulerController(Controller):
         await self._work_a_slice()
         for preemptor, victims in self._scheduler.take_evictions().items():
             self._evictor.start(self._group, preemptor, victims)
+        while self._scheduler.summaries_wanted:
+            if worker := self._workers.by_name.get(self._scheduler.summaries_wanted.pop()):
+                worker.summary_wanted.emit()
         pause = min(self._scheduler.next_wake() - self._local.clock.now(), LONGEST_SLEEP)
         self.queue.add_after(key, max(pause, TIME_SLICE))
 

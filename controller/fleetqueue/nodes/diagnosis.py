@@ -4,10 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fleetqueue.api import names
 from fleetqueue.api.quantity import format_units
 from fleetqueue.nodes.allocation import Allocation, Shape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.model import EXCLUSIVE, is_accelerator
+from fleetqueue.queues.config import AUTOSCALED
+
+_OTHERS = (
+    "pods outside the queues take it; "
+    f"if nodes are added on demand, annotate the flavor {names.NODES_ANNOTATION}={AUTOSCALED}"
+)
 
 
 class PodGroup(NamedTuple):
@@ -49,7 +56,7 @@ def blocked(cache: NodeCache, groups: Sequence[PodGroup]) -> str:
         if name in fit.nodes and cache.empty.free(name).slots(fit.needs):
             states[state] += fit.nodes[name]
     causes = [f"{n} node(s) {state}" for state, n in sorted(states.items())]
-    cause = ", ".join(causes) or "pods outside the queues take it"
+    cause = ", ".join(causes) or _OTHERS
     return f"has no room in flavor {group.flavor} for {_pods(group)} ({cause})"
 
 

@@ -47,11 +47,18 @@ def may_collide(allocation: Allocation, pods: Pods, unbound: Pods) -> bool:
         return False
     everyone = [*earlier, *wanted]
     if all(sum(fit.nodes.values()) == 1 for fit, _ in everyone):
-        return not fits(allocation, unbound, {})
+        draft = _Draft(allocation)
+        return not all(draft.place(fit, count, tightly=True) for fit, count in everyone)
     return not all(
         _has_slots_to_spare(lot, everyone) or _survives(allocation, lot, everyone)
         for lot in everyone
     )
+
+
+def takes_room_of(allocation: Allocation, pods: Pods, shape: Shape) -> bool:
+    """True if they could leave some node with room for fewer pods of this shape."""
+    fit, others = allocation.fit(shape), _counted(allocation, pods)
+    return not _survives(allocation, (fit, fit.slots), others)
 
 
 def competes(one: Fit, other: Fit) -> bool:

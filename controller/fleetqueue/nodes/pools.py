@@ -16,7 +16,9 @@ def members(flavor: str, config: QueueConfig, inventory: Inventory) -> Iterator[
     return (name for name, node in inventory.nodes.items() if labels <= node.labels.items())
 
 
-def is_fixed(flavor: str, config: QueueConfig, inventory: Inventory) -> bool:
+def is_fixed(
+    flavor: str, config: QueueConfig, inventory: Inventory, *, for_cpu: bool = False
+) -> bool:
     """True if its nodes, cordoned ones included, can hold all the quota that it is given."""
     if flavor not in config.flavors:
         return False
@@ -30,6 +32,8 @@ def is_fixed(flavor: str, config: QueueConfig, inventory: Inventory) -> bool:
     quota = _quota_of(flavor, config)
     # Quotas of CPU and memory are often set loosely, and some resources are on no node.
     judged = accelerators(quota) or list(quota)
+    if for_cpu and not config.flavors[flavor].node_labels and "cpu" in quota:
+        judged = ["cpu"]  # the flavor is the whole cluster, whose other nodes may scale
     judged = [name for name in judged if name in capacity]
     return bool(judged) and all(quota[name] <= capacity[name] for name in judged)
 

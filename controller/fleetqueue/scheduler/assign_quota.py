@@ -8,6 +8,7 @@ from fleetqueue.queues.quota_tree import QuotaTree
 from fleetqueue.scheduler import node_capacity, summary
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, Choices
+from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
 from fleetqueue.scheduler.preemption import search
 from fleetqueue.scheduler.preemption.search import OnWorker, Preemption
@@ -27,8 +28,7 @@ def plan(workload: QueuedWorkload, local: ClusterState, now: float) -> Plan | St
         if isinstance(found, Preemption):
             mode = Mode.PREEMPT if found.victims else Mode.START
             chosen = Plan(mode, found.assignment, {}, found.victims)
-            until = _postponement(workload, local, found, now) if local.nodes else None
-            return chosen if until is None else chosen.postponed(until)
+            return _when_nodes_allow(workload, local, chosen, now) if local.nodes else chosen
         missing = hints.missing_quota(local, request)
     attainable, is_copy = local.attainable(request.smallest), workload.requests.copy
     if isinstance(attainable, Status):
@@ -50,18 +50,29 @@ def plan(workload: QueuedWorkload, local: ClusterState, now: float) -> Plan | St
     return Status(code, found.plugin, found.message, reason=reason, missing=missing, never=True)
 
 
-def _postponement(
-    workload: QueuedWorkload, local: ClusterState, found: Preemption, now: float
-) -> float | None:
-    assert local.nodes
-    if not found.victims and local.nodes.is_kept_from(
-        found.assignment, has_preempted=workload.has_preempted
-    ):
-        return now + node_capacity.BINDING_SECONDS
-    if found.victims and all(victim.going for victim in found.victims):
+def _when_nodes_allow(
+    workload: QueuedWorkload, local: ClusterState, chosen: Plan, now: float
+) -> Plan | Status:
+    nodes, assignment, victims = local.nodes, chosen.assignment, chosen.victims
+    assert nodes and assignment
+    if not victims and (kept := wait_if_kept(workload, nodes, assignment, now)):
+        return _about_this_cluster(kept) if isinstance(kept, Status) else chosen.postponed(kept)
+    if victims and all(victim.going for victim in victims):
+        return chosen
+    with local.without(victim.info.key for victim in victims):
+        until = nodes.settles_at(assignment, now)
+    return chosen if until is None else chosen.postponed(until)
+
+
+def wait_if_kept(
+    workload: QueuedWorkload, nodes: Nodes, assignment: Assignment, now: float
+) -> Status | float | None:
+    """A refusal, or when to look again, if its nodes are being freed for another Workload."""
+    if not nodes.is_kept_from(assignment, workload.queue, has_preempted=workload.has_preempted):
         return None
-    with local.without(victim.info.key for victim in found.victims):
-        return local.nodes.settles_at(found.assignment, now)
+    if workload.has_preempted:  # back in the queue, it would lose its place to its own victims
+        return now + node_capacity.BINDING_SECONDS
+    return Status(Code.NO_CAPACITY, nodes.name, "keeps its nodes for an earlier job", ANY_EVENT)
 
 
 def _about_this_cluster(status: Status) -> Status:

@@ -16,6 +16,8 @@ class Assumed(NamedTuple):
     """True if it is taken from other queues, whose Workloads would take it back if rank decided."""
     cleared: bool = False
     """True if its victims have gone, and it waits only for other pods to be bound."""
+    starving_in: str = ""
+    """For a hold against starvation: the ClusterQueue whose later jobs have passed it."""
 
     @property
     def queue(self) -> str:
@@ -28,3 +30,10 @@ class Assumed(NamedTuple):
         # A mere hold always yields, or two could each keep the other from ever having enough.
         has_preempted = self.victims or self.cleared
         return not has_preempted or (self.assignment.borrows > 0 and not self.contested)
+
+    def keeps_nodes_from(self, queue: str, *, has_preempted: bool) -> bool:
+        """Whether a Workload of this ClusterQueue must leave alone the nodes that it waits for."""
+        if self.firm or self.starving_in not in ("", queue):
+            return False
+        # One that has preempted does not give way to a mere hold, which might need its quota.
+        return bool(self.victims) or not has_preempted

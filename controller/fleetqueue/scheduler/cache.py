@@ -181,7 +181,10 @@ class ClusterState:
 
     def ignored_by(self, request: QuotaRequest) -> list[str]:
         """What a Workload need not count: itself, and the assumed Workloads that yield to it."""
-        if not self.has_assumed_yielding_to(self.quota[request.queue], request.rank):
+        shares_nodes = self.nodes and self._yielding
+        if not (
+            shares_nodes or self.has_assumed_yielding_to(self.quota[request.queue], request.rank)
+        ):
             return [request.rank.key]
         return [
             request.rank.key,

@@ -281,7 +281,7 @@ class InFlight:
         left, attempt.plan = attempt.workers, plan
         here, firm = plan.assignment, plan.mode.reserves
         cleared = attempt.has_preempted and plan.postponed_until < math.inf
-        if not (left or plan.workers or plan.victims or cleared):  # by far the commonest
+        if firm and not (left or plan.workers):  # by far the commonest
             attempt.contested = False
             self._local.assume(info.key, here and Assumed(here, info.rank, firm))
             return
@@ -289,15 +289,26 @@ class InFlight:
         attempt.contested = bool(victims or cleared) and (
             attempt.contested or _takes_from_others(plan)
         )
-        assumed = here and Assumed(here, info.rank, firm, victims, attempt.contested, cleared)
+        starving_in = _starving_in(info, plan)
+        assumed = here and Assumed(
+            here, info.rank, firm, victims, attempt.contested, cleared, starving_in
+        )
         self._local.assume(info.key, assumed)
         for name in {*left, *plan.workers}:
             there = plan.workers.get(name)
             assumed = there and Assumed(
-                there, info.rank, plan.mode is Mode.START, victims, cleared=cleared
+                there, info.rank, plan.mode is Mode.START, victims, False, cleared, starving_in
             )
             self._workers.assume(name, info.key, assumed)
         self._workers.assign(info, attempt.workers)
+
+
+def _starving_in(info: WorkloadInfo, plan: Plan) -> str:
+    if plan.mode not in (Mode.HOLD, Mode.QUEUE_ON_WORKER) or plan.postponed_until < math.inf:
+        return ""
+    if plan.assignment:
+        return plan.assignment.queue
+    return info.reservation.cluster_queue if info.reservation else ""
 
 
 def _takes_from_others(plan: Plan) -> bool:

@@ -6,13 +6,11 @@ fit best, and a decision that would be wrong if it went elsewhere waits until it
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from fleetqueue.api.models.nodes import NodeSummary
 from fleetqueue.api.objects import split_key
-from fleetqueue.api.times import parse_time
-from fleetqueue.nodes import diagnosis, packing, pools, summary
+from fleetqueue.nodes import diagnosis, packing, pools
 from fleetqueue.nodes.allocation import Shape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.diagnosis import PodGroup
@@ -33,8 +31,11 @@ class _Expected(NamedTuple):
     groups: Sequence[PodGroup]
     since: float
     """When it reserved its quota; infinity if it has yet to."""
-    firm: bool = True
-    preempting: bool = False
+    assumed: Assumed | None = None
+
+    @property
+    def firm(self) -> bool:
+        return self.assumed is None or self.assumed.firm
 
 
 class Nodes:
@@ -42,12 +43,15 @@ class Nodes:
 
     def __init__(self, cache: NodeCache | None = None) -> None:
         self.cache = cache or NodeCache()
+        self.changed = False
+        """True if a job that was refused for nodes may now fit. The scheduler clears it."""
         self._config = QueueConfig()
         self._expected: dict[str, _Expected] = {}
         self._unbound_of: dict[str, Counter[Shape]] = {}
         self._unbound = Counter[Shape]()
         self._set_aside: set[str] = set()
-        self._fixed: dict[str, bool] = {}
+        self._started: set[str] = set()
+        self._fixed: dict[tuple[str, bool], bool] = {}
         self._never: dict[tuple[PodGroup, ...], str] = {}
 
     def configure(self, config: QueueConfig) -> None:
@@ -58,23 +62,30 @@ class Nodes:
         self.cache.inventory.set(name, node)
         self._fixed.clear()
         self._never.clear()
+        self.changed = True
 
     def observe_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
         self.cache.observe(old, new)
+        self.changed |= any(pod and pod.footprint for pod in (old, new))
         for key in {pod.workload for pod in (old, new) if pod and pod.workload}:
             self._recount(key)
 
     def expect(self, key: str, holder: WorkloadInfo | None, assumed: Assumed | None) -> None:
         """Take a change to the quota that a Workload holds, or that is assumed for it."""
         self._set_aside.discard(key)
-        self._expected.pop(key, None)
+        before = self._expected.pop(key, None)
+        has_started = key in self._started or key in self.cache.workloads
+        self._started.discard(key)
         if holder and holder.reservation:
+            if holder.reservation.ready and has_started:
+                self._started.add(key)
             if self._awaits_pods(holder):
                 self._expected[key] = _Expected(self._held(holder), holder.reservation.since)
         elif assumed:
-            self._expected[key] = _Expected(
-                self.groups(assumed.assignment), math.inf, assumed.firm, bool(assumed.victims)
-            )
+            self._expected[key] = _Expected(self.groups(assumed.assignment), math.inf, assumed)
+        after = self._expected.get(key)
+        if before and key in self._unbound_of:
+            self.changed |= not after or (before.groups, before.firm) != (after.groups, after.firm)
         self._recount(key)
 
     def fits(self, request: QuotaRequest, choice: Choice) -> bool:
@@ -89,13 +100,15 @@ class Nodes:
         self._set_aside.add(key)
         self._recount(key)
 
-    def is_fixed(self, flavor: str) -> bool:
-        if flavor not in self._fixed:
-            self._fixed[flavor] = pools.is_fixed(flavor, self._config, self.cache.inventory)
-        return self._fixed[flavor]
+    def is_fixed(self, flavor: str, *, for_cpu: bool = False) -> bool:
+        """`for_cpu` asks about pods that request no accelerator."""
+        if (key := (flavor, for_cpu)) not in self._fixed:
+            inventory = self.cache.inventory
+            self._fixed[key] = pools.is_fixed(flavor, self._config, inventory, for_cpu=for_cpu)
+        return self._fixed[key]
 
     def is_placed(self, key: str) -> bool:
-        return key not in self._unbound_of
+        return key not in self._unbound_of or key in self._started
 
     def groups(self, choice: Choice | Assignment) -> list[PodGroup]:
         """The pods that it would run on this cluster."""
@@ -113,7 +126,7 @@ class Nodes:
 
     def checked(self, choice: Choice | Assignment) -> list[PodGroup]:
         """Those of its pods that must fit, because no autoscaler would add a node for them."""
-        return [group for group in self.groups(choice) if self.is_fixed(group.flavor)]
+        return list(filter(self._must_fit, self.groups(choice)))
 
     def has_room_for(self, assignment: Assignment) -> bool:
         """True if all its pods fit now, on whatever kind of pool."""
@@ -132,35 +145,37 @@ class Nodes:
         message = self._never[groups] or diagnosis.blocked(self.cache, groups)
         return Status(Code.UNSCHEDULABLE, NAME, message, ANY_EVENT, never=bool(self._never[groups]))
 
+    def short_of(self, choice: Choice) -> Iterator[str]:
+        """For pods that do not fit: their main resource, and any other that costs them a place."""
+        fit = self.cache.now.fit
+        for shape in _pods(self.checked(choice)):
+            yield from _accelerators(shape) or ("cpu",)
+            for need in shape.requests:
+                rest = shape._replace(requests=tuple(n for n in shape.requests if n != need))
+                if need[0] != "pods" and fit(rest).slots > fit(shape).slots:
+                    yield need[0]
+
     def why_full(self, choice: Choice) -> Status:
         message = diagnosis.full(self.cache, self.checked(choice))
         return Status(Code.NO_CAPACITY, NAME, message, ANY_EVENT)
 
-    def is_kept_from(self, assignment: Assignment, *, has_preempted: bool) -> bool:
-        """True if its pods could take the nodes that are being freed for another Workload.
-
-        One that has preempted waits only for preemptors. A mere hold might need its quota.
-        """
-        pods = _pods(self.checked(assignment))
-        wanted = {resource for shape in pods for resource, _ in shape.requests}
-        held = (
-            self._unbound_of[key]
-            for key, other in self._near(pods)
-            if not other.firm and (other.preempting or not has_preempted)
+    def is_kept_from(self, assignment: Assignment, queue: str, *, has_preempted: bool) -> bool:
+        """True if its pods could take the nodes that are being freed for another Workload."""
+        pods = _pods(self.groups(assignment))
+        held = _pods(
+            group
+            for _, other in self._near(pods)
+            if other.assumed and other.assumed.keeps_nodes_from(queue, has_preempted=has_preempted)
+            for group in filter(self._must_fit, other.groups)
         )
-        contested = any(_accelerators(shape) <= wanted for shapes in held for shape in shapes)
+        contested = any(packing.takes_room_of(self.cache.idle, pods, shape) for shape in held)
         return contested and packing.may_collide(self.cache.now, pods, self._unbound)
 
     def settles_at(self, assignment: Assignment, now: float) -> float | None:
         """Until when to wait for pods on whose nodes it depends whether these fit, if for any."""
         pods = _pods(self.checked(assignment))
-        starts = [
-            now if expected.since == math.inf else expected.since
-            for _, expected in self._near(pods)
-            # A worker's clock may be ahead, and the wait must end all the same.
-            if expected.firm
-            and (expected.since == math.inf or abs(now - expected.since) < BINDING_SECONDS)
-        ]
+        starts = [self._awaited_since(key, now) for key, other in self._near(pods) if other.firm]
+        starts = [start for start in starts if now < start + BINDING_SECONDS]
         if starts and packing.may_collide(self.cache.now, pods, self._firmly_unbound()):
             return min(starts) + BINDING_SECONDS
         return None
@@ -186,8 +201,16 @@ class Nodes:
         return self.groups(Choice(holder.reservation.admission, {}, requests.pod_sets))
 
     def _awaits_pods(self, holder: WorkloadInfo) -> bool:
+        """A running Job needs its place for its next pod. Unmarked pods count as others'."""
         assert holder.reservation
-        return not (holder.reservation.ready or holder.reservation.stopping)
+        is_unmarked = holder.reservation.ready and holder.key not in self._started
+        return not (is_unmarked or holder.reservation.stopping)
+
+    def _must_fit(self, group: PodGroup) -> bool:
+        return self.is_fixed(group.flavor, for_cpu=not _accelerators(group.shape))
+
+    def _awaited_since(self, key: str, now: float) -> float:
+        return min(self._expected[key].since, now)
 
     def _counts_pods_of(self, key: str) -> bool:
         return True
@@ -207,37 +230,6 @@ class Nodes:
             if unbound := _pods(g._replace(size=g.size - bound[g.pod_set]) for g in groups):
                 self._unbound_of[key] = unbound
                 self._unbound.update(unbound)
-
-
-class WorkerNodes(Nodes):
-    """A worker's nodes, from its summary. The Workloads that have come or gone since are known."""
-
-    def __init__(self, published: NodeSummary, key_here: Callable[[str], str]) -> None:
-        super().__init__(summary.load(published, key_here))
-        self._fixed_flavors = frozenset(published.fixed_flavors)
-        before = published.unlisted_before
-        self._unlisted_before = parse_time(before) if before else -math.inf
-        self._holders: set[str] = set()
-        for key in list(self.cache.workloads):
-            self._recount(key)
-
-    def expect(self, key: str, holder: WorkloadInfo | None, assumed: Assumed | None) -> None:
-        (self._holders.add if holder else self._holders.discard)(key)
-        super().expect(key, holder, assumed)
-
-    def is_fixed(self, flavor: str) -> bool:
-        return flavor in self._fixed_flavors
-
-    def _awaits_pods(self, holder: WorkloadInfo) -> bool:
-        assert holder.reservation
-        is_listed = holder.key in self.cache.workloads
-        return not is_listed and holder.reservation.since >= self._unlisted_before
-
-    def _counts_pods_of(self, key: str) -> bool:
-        return key in self._holders
-
-    def _bound(self, key: str) -> Counter[str]:
-        return Counter()
 
 
 def _pods(groups: Iterable[PodGroup]) -> Counter[Shape]:

@@ -24,14 +24,15 @@ from fleetqueue.scheduler import (
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.framework import Framework, Handle, first_refusal
 from fleetqueue.scheduler.inflight import InFlight, State, Trigger
-from fleetqueue.scheduler.node_capacity import Nodes, WorkerNodes
-from fleetqueue.scheduler.plan import Nomination, Plan, QueuedWorkload, Verdict, Waiting
+from fleetqueue.scheduler.node_capacity import Nodes
+from fleetqueue.scheduler.plan import Mode, Nomination, Plan, QueuedWorkload, Verdict, Waiting
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.queue.active import BATCH, ActiveQueue
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.requests import Requests, requests_of
 from fleetqueue.scheduler.status import UNDECIDED, ClusterEvent, Code, Status, internal_error
-from fleetqueue.scheduler.workers import WorkerInfos, WorkerStatus
+from fleetqueue.scheduler.worker_nodes import WorkerNodes
+from fleetqueue.scheduler.workers import WorkerInfo, WorkerInfos, WorkerStatus
 from fleetqueue.workload.binding import Binding
 from fleetqueue.workload.info import Rank, WorkloadInfo
 
@@ -46,6 +47,8 @@ class Scheduler:
         self.workers = WorkerInfos(creates_queues=creates_queues)
         self.faults: dict[str, Exception] = {}
         """What planning for each Workload has raised. The controller takes it for the log."""
+        self.summaries_wanted: set[str] = set()
+        """The workers to ask where their newest pods are. The controller takes it."""
         self._workloads: dict[str, WorkloadInfo] = {}
         self._pending = PendingWorkloads(self._pre_enqueue, self.faults)
         self._handle = Handle(self.local, self._notify, self._pending.retry_all, strategy)
@@ -56,7 +59,7 @@ class Scheduler:
         self._to_review: set[str] = set()
         self._reviews: list[Rank] = []  # a heap of those
         self._queued_for_review: set[str] = set()
-        self._has_new_status = self._nodes_changed = False
+        self._has_new_status = False
         self._nodes_due = 0.0
 
     def configure(self, config: QueueConfig) -> None:
@@ -103,17 +106,18 @@ class Scheduler:
 
     def observe_node(self, name: str, node: NodeInfo | None) -> None:
         self.own_nodes().observe_node(name, node)
-        self._nodes_changed = True
 
     def observe_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
         before, after = ((pod.footprint, pod.workload) if pod else None for pod in (old, new))
         if before != after:
             self.own_nodes().observe_pod(old, new)
-            self._nodes_changed |= any(pod and pod.footprint for pod in (old, new))
 
     def observe_summary(self, name: str, nodes: WorkerNodes | None) -> None:
         """Take a worker's nodes, or None if it publishes no summary of them."""
-        self.workers[name].cluster.use_nodes(nodes)
+        cluster = self.workers[name].cluster
+        if nodes and isinstance(cluster.nodes, WorkerNodes):
+            nodes.succeed(cluster.nodes)
+        cluster.use_nodes(nodes)
         self.workers.changed = True
 
     def own_nodes(self) -> Nodes:
@@ -291,6 +295,7 @@ class Scheduler:
             workers = [self.workers[name] for name in names]
             if workload.queue in self._handle.dispatched_queues:
                 outcome = select_worker.plan(workload, workers, self._framework, now)
+                self._check_guesses(outcome, workers, now)
             elif workers:
                 outcome = select_flavors.plan(workload, workers, self._framework, now)
             else:
@@ -302,6 +307,16 @@ class Scheduler:
             self.faults[workload.info.key] = error
             return internal_error(error)
         return outcome
+
+    def _check_guesses(self, outcome: Plan | Status, workers: list[WorkerInfo], now: float) -> None:
+        if isinstance(outcome, Status):
+            may_rest_on_one = outcome.code is Code.NO_CAPACITY and outcome.missing is None
+        else:
+            may_rest_on_one = outcome.mode is not Mode.START
+        for worker in workers if may_rest_on_one else ():
+            nodes = worker.cluster.nodes
+            if isinstance(nodes, WorkerNodes) and nodes.ask_about_guesses(now):
+                self.summaries_wanted.add(worker.name)
 
     def _adopt(self, workload: QueuedWorkload, plan: Plan, now: float) -> None:
         self._in_flight.adopt(workload, plan, now)
@@ -341,10 +356,14 @@ class Scheduler:
         self._active.wake(event, queues)
         self._to_review.update(k for k, a in self._in_flight.watched.items() if a.wants_capacity)
 
+    @property
+    def _nodes_changed(self) -> bool:
+        return self.local.nodes is not None and self.local.nodes.changed
+
     def _notify_of_nodes(self, now: float) -> None:
         if not self._nodes_changed or now < self._nodes_due:
             return
-        self._nodes_changed = False
+        self.own_nodes().changed = False
         self._nodes_due = now + len(self.own_nodes().cache.inventory.nodes) / NODES_A_SECOND
         config = self.local.queue_config
         waiting = filter(self._pending.classes_in, config.cluster_queues)

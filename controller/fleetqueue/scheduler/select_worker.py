@@ -207,15 +207,9 @@ def _wait_for_nodes(
         return math.inf
     if not all(victim.going for victim in victims):
         return nodes.settles_at(there.assignment, now) or math.inf
-    if (
-        victims
-        or there.victims
-        or not nodes.is_kept_from(there.assignment, has_preempted=workload.has_preempted)
-    ):
+    if victims or there.victims:
         return math.inf
-    if workload.has_preempted:  # back in the queue, it would lose its place to its own victims
-        return now + node_capacity.BINDING_SECONDS
-    return Status(Code.NO_CAPACITY, nodes.name, "keeps its nodes for an earlier job")
+    return assign_quota.wait_if_kept(workload, nodes, there.assignment, now) or math.inf
 
 
 def _local_quota(

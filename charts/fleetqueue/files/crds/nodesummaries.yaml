@@ -43,6 +43,11 @@ spec:
             items:
               type: string
             type: array
+          fixedForCpu:
+            description: The same, for pods that request no accelerator.
+            items:
+              type: string
+            type: array
           omittedLabels:
             description: The label keys that are left out because they have too many values.
             items:

@@ -45,6 +45,8 @@ class NodeSummary(Model):
 
     fixed_flavors: list[str] = Field(default_factory=list)
     """The flavors whose jobs are admitted only if their pods fit on nodes."""
+    fixed_for_cpu: list[str] = Field(default_factory=list)
+    """The same, for pods that request no accelerator."""
     omitted_labels: list[str] = Field(default_factory=list)
     """The label keys that are left out because they have too many values."""
     classes: list[NodeClass] = Field(default_factory=list)

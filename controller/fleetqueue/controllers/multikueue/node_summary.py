@@ -1,7 +1,7 @@
 """On a worker: publishes the summary of its nodes, when its managers could not work it out.
 
-A manager sees every Workload come and go, and guesses where the pods of new ones are. While most
-nodes are free a wrong guess does no harm, so jobs then cause no write.
+A manager sees every Workload come and go, and guesses where the pods of new ones are. So while
+most nodes are free, jobs cause no write. A manager asks for the truth by renewing its Lease.
 """
 
 import asyncio
@@ -52,6 +52,7 @@ class NodeSummaryController(Controller):
         self._moved: set[str] = set()
         """The Workloads whose pods are not where the summary has them."""
         self._listed: set[str] = set()
+        """Those that the summary has, or that a manager has asked about."""
         self._not_before = -math.inf
 
     def watches(self) -> list[Watch[Any]]:
@@ -62,7 +63,7 @@ class NodeSummaryController(Controller):
             Watch(local.pods, self._queued_pod_changed, after=GATHER_SECONDS),
             Watch(local.pods, self._other_pod_changed, after=OTHER_PODS_SECONDS),
             Watch(local.workloads, self._workload_changed, after=GATHER_SECONDS),
-            Watch(self._leases.store, lambda _, old, new: () if old else _WAKE),
+            Watch(self._leases.store, self._lease_changed),
             Watch(self._store, self._summary_changed),
         ]
 
@@ -105,7 +106,10 @@ class NodeSummaryController(Controller):
         placed = {key: info for key, info in holders.items() if nodes.is_placed(key)}
         content = summary.summarize(cache, self._classes, placed, holders, self._local.clock.now())
         put(content, "fixedFlavors", sorted(filter(nodes.is_fixed, config.flavors)))
-        self._listed = {key for group in content["groups"] for key in group.get("workloads", ())}
+        for_cpu = (name for name in config.flavors if nodes.is_fixed(name, for_cpu=True))
+        put(content, "fixedForCpu", sorted(for_cpu))
+        listed = {key for group in content["groups"] for key in group.get("workloads", ())}
+        self._listed = listed | (self._listed & holders.keys())
         work = len(cache.inventory.nodes) / NODES_A_SECOND
         pause = max(work, len(orjson.dumps(content)) / BYTES_A_SECOND)
         self._not_before = self._local.clock.monotonic() + pause
@@ -135,6 +139,11 @@ class NodeSummaryController(Controller):
     def _node_changed(self, _: str, old: NodeInfo | None, new: NodeInfo | None) -> Iterator[str]:
         if old != new:
             yield from self._config_changed()
+
+    def _lease_changed(self, _: str, old: object, new: object) -> Iterator[str]:
+        if old != new:
+            self._listed.update(info.key for info in self._local.holders())
+            yield summary.NAME
 
     def _summary_changed(self, _: str, old: Json | None, new: Json | None) -> Iterator[str]:
         if new is None:

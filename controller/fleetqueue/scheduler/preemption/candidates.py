@@ -1,6 +1,6 @@
 """The preemption candidates: whom a Workload may preempt, and with which reason."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,7 +8,6 @@ from fleetqueue.api.config.queueing import Strategy
 from fleetqueue.api.models.queues import Preemption
 from fleetqueue.queues.quota_tree import QuotaNode
 from fleetqueue.scheduler.cache import ClusterState
-from fleetqueue.scheduler.flavor_assigner import scarcest
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.workload.info import Rank, Usage, WorkloadInfo
 
@@ -47,7 +46,11 @@ class Candidates:
     """For one request in given flavors. The answers follow the cluster as victims are set aside."""
 
     def __init__(
-        self, cluster: ClusterState, request: QuotaRequest, usage: Usage, *, lacks_nodes: bool
+        self,
+        cluster: ClusterState,
+        request: QuotaRequest,
+        usage: Usage,
+        short_on_nodes: Collection[str],
     ) -> None:
         self.cluster, self.queue = cluster, cluster.quota[request.queue]
         self.request, self._rank, self._usage = request, request.rank, usage
@@ -57,9 +60,8 @@ class Candidates:
         self._contested = {
             s: units for s, units in usage.items() if units > self.queue.available(s)
         }
-        if lacks_nodes and usage:  # quota is of no use while a borrower has the nodes
-            fr = scarcest(usage)
-            self._contested[fr] = usage[fr]
+        # Quota is of no use while a borrower has the nodes.
+        self._contested |= {fr: units for fr, units in usage.items() if fr[1] in short_on_nodes}
         self._spared = cluster.cycle_guard.spared_by(request.rank.key)
         fair = cluster.queue_config.settings.fair_sharing
         self._strategies: Sequence[Strategy] = fair.preemption_strategies if fair else ()

@@ -86,7 +86,8 @@ def search(
 ) -> Preemption | None:
     """For flavors that lack capacity. None if no allowed set of victims would cure that."""
     crowded = list(_lacking_nodes(cluster, request, choice, on_worker))
-    candidates = Candidates(cluster, request, choice.usage, lacks_nodes=bool(crowded))
+    short = {resource for nodes, each in crowded for resource in nodes.short_of(each)}
+    candidates = Candidates(cluster, request, choice.usage, short)
     searcher = _Search(candidates, choice, on_worker, crowded)
     found = list(
         searcher.fair_sharing()
