@@ -348,6 +348,26 @@ class Contract:
         assert lease["metadata"]["annotations"] == left
         assert version(await apply("first", "first")) == version(lease)
 
+    async def test_a_lease_shows_when_each_manager_last_changed_it(self, api, client):
+        async def renew(manager, at):
+            own = {"annotations": {manager: "here"}}
+            lease = api.new(LEASE, "a", own, spec={"renewTime": at.replace("Z", ".000000Z")})
+            return await client.apply(LEASE, lease, "", manager)
+
+        def stamps(lease):
+            entries = lease["metadata"]["managedFields"]
+            return {e["manager"]: e["time"] for e in entries if e["operation"] == "Apply"}
+
+        await renew("first", T0)
+        before = stamps(await renew("second", T1))
+        await asyncio.sleep(1)
+        lease = await renew("second", T2)
+        del lease["metadata"]["managedFields"]
+        lease["metadata"]["annotations"]["added"] = "1"
+        after = stamps(await client.update(LEASE, lease))
+        assert after.keys() == {"first", "second"}
+        assert after["first"] == before["first"] <= before["second"] < after["second"]
+
     async def test_an_applied_status_merges_conditions_by_type(self, api, client):
         workload, fields = await api.workload(), {"clusterName", "requeueState"}
 

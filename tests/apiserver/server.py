@@ -1,7 +1,8 @@
 """A Kubernetes API server in memory. `contract.py` holds it to the behaviour of a real one.
 
 It serves one version of each kind. It has no authentication and no RBAC, checks no schema's types
-or CEL rules, calls webhooks only for a create, and knows no PodDisruptionBudget.
+or CEL rules, calls webhooks only for a create, and knows no PodDisruptionBudget. Of managedFields,
+it shows only when each manager last applied a change to a Lease.
 """
 
 import hashlib
@@ -17,7 +18,7 @@ from fleetqueue.api.objects import (
     put,
     with_metadata,
 )
-from fleetqueue.api.resources import NAMESPACE, POD
+from fleetqueue.api.resources import LEASE, NAMESPACE, POD
 from fleetqueue.api.times import format_time
 from tests.apiserver import apply, jobs, kinds, reads
 from tests.apiserver.errors import Refused
@@ -28,7 +29,7 @@ FOREGROUND, ORPHAN = "foregroundDeletion", "orphan"
 _FINALIZERS = {"Foreground": [FOREGROUND], "Orphan": [ORPHAN], "Background": []}
 _SET_BY_SERVER = (
     *("uid", "resourceVersion", "generation", "creationTimestamp"),
-    *("deletionTimestamp", "deletionGracePeriodSeconds"),
+    *("deletionTimestamp", "deletionGracePeriodSeconds", "managedFields"),
 )
 
 
@@ -87,7 +88,7 @@ class ApiServer:
 
     def apply(self, resource, patch, manager, subresource=""):
         kind, key = self.kinds[resource], key_of(patch)
-        if not (subresource or self.get(resource, key)):
+        if is_new := not (subresource or self.get(resource, key)):
             old = self.create(resource, patch)
             self._owners[old["metadata"]["uid"], ""] = {}
         old = self.stored(resource, key)
@@ -100,6 +101,8 @@ class ApiServer:
         merged = with_metadata({"metadata": {}} | (merged or {}), **_identity(old))
         new = self._prepared(kind, old, self.decoded(resource, merged), subresource)
         self._owners[entry] = owners
+        if resource == LEASE and (is_new or new != old):
+            new = _stamped(new, manager, self._timestamp())
         return self._store(resource, old, new)
 
     def delete(self, resource, key, propagation="Background", preconditions=None, grace=None):
@@ -159,6 +162,12 @@ class ApiServer:
 
     def _timestamp(self, later=0):
         return format_time(self.now() + later)
+
+
+def _stamped(obj, manager, time):
+    others = [e for e in obj["metadata"].get("managedFields", ()) if e["manager"] != manager]
+    entry = {"manager": manager, "operation": "Apply", "time": time}
+    return with_metadata(obj, managedFields=[*others, entry])
 
 
 def _identity(obj):

@@ -41,8 +41,9 @@ class TestInMemory(Contract):
 
     @pytest.fixture
     async def client(self, namespace):
-        server = ApiServer("east", lambda: 1_800_000_000)
-        GarbageCollector(server, asyncio.get_running_loop().call_soon)
+        loop = asyncio.get_running_loop()
+        server = ApiServer("east", lambda: 1_800_000_000 + loop.time())
+        GarbageCollector(server, loop.call_soon)
         server.create(NAMESPACE, NAMESPACE.new(namespace))
         server.storage.compact()
         return Client(Settings(), transport=Direct(server))

@@ -16,6 +16,7 @@ from tests.simulation.users import Users
 
 EVENTS = 45
 CRASH_AFTER_A_WRITE = 0.01
+LONGEST_STOP = 30
 
 
 class Storm:
@@ -62,9 +63,11 @@ class Storm:
     def lose_a_busy_worker_for_long(self):
         busy = [link for link in self._links if link.cluster.list(WORKLOAD)]
         if busy:
-            self._random.choice(busy).cut(silently=self._random.random() < 0.5)
-            self._spread_loss()
-            self.fleet.advance(LOST_TIMEOUT + self._random.choice([-10, 20, 20]))
+            link = self._random.choice(busy)
+            link.cut(silently=self._random.random() < 0.5)
+            self.fleet.advance(sooner := self._random.uniform(0, LOST_TIMEOUT * 0.6))
+            self._stop_for_a_while(link.cluster)
+            self.fleet.advance(LOST_TIMEOUT - sooner + self._random.choice([-10, 20, 20]))
         return busy
 
     def stall_a_watch(self):
@@ -82,11 +85,27 @@ class Storm:
         self.fleet.advance(LOST_TIMEOUT * 0.6)
         return True
 
+    def cut_the_manager_off_from_its_api_server(self):
+        """For long enough to lose an election."""
+        link = self.fleet.link(self.fleet.manager.name)
+        link.cut(silently=self._random.random() < 0.5)
+        self.fleet.advance(15)
+        link.mend()
+        return True
+
+    def restore_a_backup_and_confirm_the_sweep(self):
+        if is_restored := self._users.restore_an_old_backup():
+            self.fleet.advance(2.5 * GC_INTERVAL)
+            self.fleet.fired("a confirmed sweep", self._users.confirm_sweeps())
+        return is_restored
+
     def stop_a_workers_operator_for_a_while(self):
         """Its jobs can then be stopped only by deleting them."""
-        worker = self._random.choice(self.fleet.workers)
-        if stops := worker.operator and not self._has_fenced_jobs(worker):
-            self._crash(worker, 30)
+        return self._stop_for_a_while(self._random.choice(self.fleet.workers))
+
+    def _stop_for_a_while(self, worker):
+        if stops := worker.operator:
+            self._crash(worker, LONGEST_STOP)
         return stops
 
     def _rage(self):
@@ -106,6 +125,8 @@ class Storm:
             users.drain_a_node_or_stop: 1,
             users.evacuate_a_lost_worker: 0.5,
             users.restore_an_old_backup: 1,
+            self.restore_a_backup_and_confirm_the_sweep: 1,
+            self.cut_the_manager_off_from_its_api_server: 3 if self.layout.elects else 0,
             self.stall_a_watch: 3,
             self.expire_a_watch: 1,
             self.cut_or_mend_a_link: 2.5,
@@ -114,17 +135,17 @@ class Storm:
             self.stop_a_workers_operator_for_a_while: 1,
         }
         self._loss, self._is_raging = random.choice([0, 0.03, 0.15]), True
+        self._spread_loss()
         for event in random.choices(list(weights), list(weights.values()), k=EVENTS):
             if event():
                 fleet.fired(event.__name__.replace("_", " "))
-            self._spread_loss()
             fleet.advance(random.choice([0, 0.02, 0.1, 0.3, 1, 1, 10]))
         self._loss, self._is_raging = 0, False
         self._spread_loss()
 
     def _spread_loss(self):
         for link in (*self._links, *self._own_links):
-            link.loss = 0 if self._is_fencing(self.fleet[link.sender]) else self._loss
+            link.loss = self._loss
 
     def _written(self, cluster, change):
         """Counts what the product did, so that the test can tell what the storms have covered."""
@@ -137,21 +158,19 @@ class Storm:
             fleet.fired("an adoption", adopter in annotations_of(new).keys() - annotations_of(old))
         if self._is_raging and change.author and change.resource != LEASE:
             writer = fleet[change.author]
-            if self._random.random() < CRASH_AFTER_A_WRITE and not self._is_fencing(writer):
+            if self._random.random() < CRASH_AFTER_A_WRITE:
                 fleet.fired("a crash after a write", times=writer.operator is not None)
                 self._crash(writer, self._random.choice([0, 1, 5]))
 
     def _crash(self, cluster, seconds):
+        self.fleet.fired("a restart during a fence", self._is_fencing(cluster))
         cluster.kill_operator()
         self.fleet.time.later(seconds, cluster.start_operator)
 
     def _is_fencing(self, cluster):
-        """A fence needs the worker's operator alive, so that is spared while a lease runs out."""
-        return self._has_fenced_jobs(cluster) and self.fleet.link(cluster.name).is_cut
-
-    def _has_fenced_jobs(self, cluster):
         copies = filter(objects.is_ours, cluster.list(WORKLOAD))
-        return any(names.FENCE_ANNOTATION in annotations_of(copy) for copy in copies)
+        is_fenced = any(names.FENCE_ANNOTATION in annotations_of(copy) for copy in copies)
+        return is_fenced and self.fleet.link(cluster.name).is_cut
 
     def _a_busy_watch(self):
         streams = [

@@ -113,6 +113,36 @@ def test_a_fenced_job_stops_before_it_moves_whatever_the_clocks_say(skew):
         assert fleet.running_on("train") == ["west"]
 
 
+@pytest.mark.parametrize("skew", [0, -300, 300])
+def test_restarts_of_the_workers_operator_neither_extend_a_fence_nor_end_it(skew):
+    def restart_often(seconds):
+        for _ in range(seconds // 10):
+            fleet["east"].kill_operator()
+            fleet["east"].start_operator()
+            fleet.advance(10)
+
+    with two_workers(config=MOVES, skews={"east": skew}) as fleet:
+        pods = pod_uids(running(fleet, on_worker_lost("Fence")))
+        restart_often(2 * LEASE)
+        fleet["east"].kill_operator()
+        fleet.advance(2 * LEASE)
+        restart_often(LEASE)
+        assert pod_uids(fleet) == pods
+        fleet.link("east").cut()
+        restart_often(TIMEOUT + 20)
+        assert fleet.running_on("train") == ["west"]
+
+
+def test_an_operator_that_was_down_when_the_lease_expired_stops_the_job_as_it_starts():
+    with two_workers(config=MOVES) as fleet:
+        running(fleet, on_worker_lost("Fence"))["east"].kill_operator()
+        fleet.advance(LEASE)  # the last renewals go unseen
+        fleet.link("east").cut()
+        fleet.advance(LEASE)
+        fleet["east"].start_operator()
+        fleet.wait_until(lambda: not fleet["east"].pods(), within=manifests.GRACE_PERIOD + 2)
+
+
 def test_a_worker_that_does_not_keep_its_fence_is_caught(monkeypatch):
     monkeypatch.setattr(FenceController, "reconcile", AsyncMock())
     with two_workers(config=MOVES) as fleet:

@@ -15,7 +15,7 @@ from tests.simulation.storm import Storm
 DEFAULT_SEEDS = 25
 FAULTS = {
     *("a crash after a write", "a lost election", "stop the manager for long"),
-    "stop a workers operator for a while",
+    *("stop a workers operator for a while", "a restart during a fence"),
     *("a lost request", "a lost reply", "a late write", "a busy server"),
     *("a stalled watch", "an expired watch", "cut or mend a link", "lose a busy worker for long"),
     *("delete a job", "delete a remote job", "change a priority", "switch a workload off or on"),

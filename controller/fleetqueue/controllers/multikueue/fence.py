@@ -1,14 +1,22 @@
-"""The worker's end of the fence: it stops the fenced jobs of a manager that has fallen silent."""
+"""The worker's end of the fence: it stops the fenced jobs of a manager that has fallen silent.
+
+It times the renewals that it sees by its monotonic clock. For those from before it started, it
+reads the times that its own API server has stamped, so a restart does not extend a lease.
+"""
 
 import asyncio
+import math
 from typing import Any
 
 from fleetqueue.api import names
 from fleetqueue.api.actions import Update
-from fleetqueue.api.objects import Json, annotations_of, join_key, with_metadata
+from fleetqueue.api.objects import Json, annotations_of, dig, join_key, with_metadata
 from fleetqueue.api.resources import LEASE
+from fleetqueue.api.times import parse_time
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import writer
+from fleetqueue.kube.client import FIELD_MANAGER
+from fleetqueue.kube.clock import Clock
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
@@ -45,14 +53,28 @@ class FenceLeaseController(Controller):
             answered = Update(with_metadata(lease, annotations=annotations))
             await writer.write(self._local.client, [self.store], answered)
 
-    def last_renewal(self, copy: Workload) -> float:
+    async def last_renewal(self, copy: Workload) -> float:
         """When the manager of this copy was last heard, by the monotonic clock."""
         lease = worker_lost.lease_name(copy.labels[names.ORIGIN_LABEL])
         key = join_key(self._local.namespace, lease)
-        return self._renewed_at.get((key, shared_workers.manager_of(copy.stored)), 0)
+        manager = shared_workers.manager_of(copy.stored)
+        if (key, manager) in self._renewed_at:
+            return self._renewed_at[key, manager]
+        stored = await self._local.client.get(LEASE, key)  # a Store drops the managedFields
+        stamps = [
+            _as_monotonic(entry["time"], self._local.clock)
+            for entry in dig(stored, "metadata", "managedFields") or ()
+            if entry["operation"] == "Apply"  # managers apply, and this operator updates
+            and "time" in entry
+            and (manager is None or entry["manager"] == f"{FIELD_MANAGER}-{manager}")
+        ]
+        return self._renewed_at.setdefault((key, manager), max(stamps, default=-math.inf))
 
     def _lease_changed(self, key: str, old: Json | None, new: Json | None) -> list[str]:
-        if new and new != old:
+        if old is None:
+            # The first sight of a Lease does not say when it was renewed, so that is read again.
+            self._renewed_at = {of: at for of, at in self._renewed_at.items() if of[0] != key}
+        elif new and new != old:
             for manager in (new.get("holderIdentity"), None):
                 self._renewed_at[key, manager] = self._local.clock.monotonic()
         return [key]
@@ -71,14 +93,16 @@ class FenceController(Controller):
 
     async def start(self, group: asyncio.TaskGroup) -> None:
         for key, info in self._local.workloads.summaries.items():
-            if self._if_fenced(key, None, info):
+            if info.fenced and (copy := self._local.workload(key)):
+                created = copy.stored["metadata"]["creationTimestamp"]
+                self._seen_at[key] = _as_monotonic(created, self._local.clock)
                 self.queue.add(key)
 
     async def reconcile(self, key: str) -> None:
         copy, clock = self._local.workload(key), self._local.clock
         if copy is None or not copy.is_copy or (seconds := copy.fence_seconds) is None:
             return
-        heard_at = max(self._seen_at[key], self._leases.last_renewal(copy))
+        heard_at = max(self._seen_at[key], await self._leases.last_renewal(copy))
         if (left := heard_at + seconds - clock.monotonic()) > 0:
             self.queue.add_after(key, left)
             return
@@ -91,3 +115,7 @@ class FenceController(Controller):
             return []
         self._seen_at.setdefault(key, self._local.clock.monotonic())
         return [key]
+
+
+def _as_monotonic(stamp: str, clock: Clock) -> float:
+    return clock.monotonic() - max(clock.now() - parse_time(stamp), 0)
