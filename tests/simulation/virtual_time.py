@@ -2,10 +2,9 @@
 
 import asyncio
 import contextvars
+import selectors
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
-
-import looptime
 
 EPOCH = 1_800_000_000.0
 MAX_READS_AT_ONE_INSTANT = 20_000
@@ -23,9 +22,29 @@ class _Inline(ThreadPoolExecutor):
         return future
 
 
+class _Skipping(selectors.SelectSelector):
+    """There is no I/O to wait for. looptime looks for some, which costs a seventh of a run."""
+
+    now = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None, "everything waits, and no timer is set"
+        self.now += timeout
+        return []
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self._skipping = _Skipping()
+        super().__init__(self._skipping)
+
+    def time(self):
+        return self._skipping.now
+
+
 class VirtualTime:
     def __init__(self):
-        self.loop = looptime.new_event_loop(noop_cycles=0)
+        self.loop = _Loop()
         self.loop.set_default_executor(_Inline())
         self.loop.set_exception_handler(self._unhandled)
         self._failure = None
