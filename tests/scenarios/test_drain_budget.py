@@ -92,7 +92,7 @@ def test_a_pool_lets_only_as_many_drain_as_its_budget_allows(members, budget):
     assert members.cluster.metric("fleetqueue_drain_members", **labels) == 2
     members.ask("Idle", "a")
     assert members.drained == "bc"
-    assert "annotations" not in members.get("d")["metadata"]
+    assert annotations_of(members.get("d")).keys() <= {"fleetqueue.io/flavors"}
 
 
 def test_pools_do_not_wait_for_each_other_and_one_without_a_budget_drains_all_at_once(members):

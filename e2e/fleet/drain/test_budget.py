@@ -6,6 +6,7 @@ import pytest
 
 from e2e.support.cluster import Refused
 from e2e.support.waiting import eventually
+from fleetqueue.api.objects import annotations_of
 from fleetqueue.api.resources import CONFIG_MAP, DRAIN_POOL
 
 DONE = "DrainComplete"
@@ -27,7 +28,7 @@ def test_a_pool_lets_only_as_many_drain_as_its_budget_allows(members):
     members.ask("Idle", a)
 
     eventually(lambda: [members.cordoned(name) for name in (a, b, c)], [False, True, True])
-    assert "annotations" not in members.get(bystander)["metadata"]
+    assert annotations_of(members.get(bystander)).keys() <= {"fleetqueue.io/flavors"}
 
 
 def test_a_slot_that_another_leader_claimed_is_taken_until_its_member_is_gone(node_members, east):
