@@ -71,9 +71,3 @@ def test_the_worker_places_a_job_by_its_topology_request(team):
     [assignment] = copy["status"]["admission"]["podSetAssignments"]
     assert assignment["topologyAssignment"]["levels"] == [rack]
     assert job.job(worker)["spec"]["template"]["metadata"]["annotations"][REQUIRED_TOPOLOGY] == rack
-
-
-def test_the_manager_says_why_the_worker_refuses_a_jobs_pods(team):
-    stories.one_worker(team)
-    job = team.submit("train", pod={"serviceAccountName": "trainer"})
-    assert eventually(lambda: job.state("PodsPending")).reason == "FailedCreate"

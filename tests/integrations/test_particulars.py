@@ -200,3 +200,10 @@ def test_a_pytorchjob_is_ready_with_its_master_but_runs_only_with_all_its_pods()
 def test_a_job_that_is_half_done_runs_only_while_a_pod_does(status, runs):
     job = a("job", status, parallelism=2, completions=9)
     assert (job.pods_ready, job.pods_running) == (True, runs)
+
+
+def test_a_rayjob_runs_only_once_its_submitter_has():
+    ready = {"rayClusterStatus": {"state": "ready"}}
+    assert not a("rayjob", ready).pods_running
+    assert a("rayjob", ready | {"jobStatus": "RUNNING"}).pods_running
+    assert a("rayjob", ready, submissionMode="HTTPMode").pods_running

@@ -124,6 +124,21 @@ def test_a_job_that_fails_everywhere_starts_wherever_it_is_mended(mended):
         lab.wait_until(lambda: is_ready_on(job, mended), within=150, step=1)
 
 
+def test_a_worker_that_comes_back_is_tried_before_one_that_has_failed():
+    with Lab(TWO | {"north": 4}) as lab:
+        for name in TWO:
+            obstacles.refuse_pods(lab[name])
+        lab.link("north").cut()
+        job = lab.send("train", annotations=preferring("east"))
+        lab.wait_until(lambda: tried(lab) == ["east", "west"], within=60)
+        lab.link("east").cut()
+        lab.advance(400)
+        for name in ("east", "north"):
+            lab.link(name).mend()
+        lab.wait_until(lambda: is_ready_on(job, "north"), within=35)
+        assert tried(lab) == ["east", "west", "north"]
+
+
 def test_a_job_that_never_starts_is_moved_ever_less_often_until_its_pods_time_out():
     with Lab(TWO) as lab:
         for worker in lab.workers:

@@ -151,6 +151,11 @@ class RayJob(_Ray, WithKeptPods, WithSkip):
             return {"batch.kubernetes.io/job-name": job["metadata"]["name"]}
         return {"ray.io/cluster": dig(job, "status", "rayClusterName") or ""}
 
+    def pods_running(self, job: Json) -> bool:
+        # It is ready before its submitter exists. Ray's own status shows that that has run.
+        submitted = not _has_submitter(job) or bool(dig(job, "status", "jobStatus"))
+        return submitted and self.pods_ready(job)
+
     def pod_selectors(self, job: Json) -> list[Mapping[str, str]]:
         cluster = {"ray.io/cluster": dig(job, "status", "rayClusterName") or ""}
         return [cluster, self.pod_labels(job)] if _has_submitter(job) else [cluster]

@@ -25,7 +25,8 @@ FAILURE_SECONDS = 30.0
 NORMAL_SECONDS = 60.0
 FRESH_SECONDS = 3.0
 WORK_SECONDS = 120.0
-FIRST_BACKOFF, LONGEST_BACKOFF = 15.0, 600.0
+# Each try may preempt other jobs, so they must become rare.
+FIRST_BACKOFF, LONGEST_BACKOFF = 15.0, 3600.0
 FIRST_RETURN, LONGEST_RETURN = 300.0, 900.0
 
 
@@ -112,7 +113,7 @@ def supervise(update: StatusUpdate, job: Job, start: Start) -> list[Action]:
     if _has_failed(seen, update.now):
         # A Pod that is evicted from the cluster where it was submitted is lost.
         can_requeue = workload.winner or not job.is_plain_pods
-        if set(start.other_workers).difference(_failed_on(workload)):
+        if _has_untried_workers(workload, start):
             update.evict(START_FAILED, f"It is moved. {message}", cause.reason)
         elif cause.severity is Severity.NO_NODE and can_requeue:
             delay = min(FIRST_BACKOFF * _growth(workload), LONGEST_BACKOFF)
@@ -158,7 +159,12 @@ def _has_stayed_enough(workload: Workload, start: Start, now: float) -> bool:
     seen = start.observation
     if not (seen and start.other_workers and _has_failed(seen, now)):
         return False
-    return seen.failed_for >= FIRST_RETURN * _growth(workload) / 2
+    is_due = seen.failed_for >= FIRST_RETURN * _growth(workload) / 2
+    return is_due and not _has_untried_workers(workload, start)
+
+
+def _has_untried_workers(workload: Workload, start: Start) -> bool:
+    return not _failed_on(workload).keys() >= set(start.other_workers)
 
 
 def _has_failed(seen: Observation, now: float) -> bool:
