@@ -58,6 +58,7 @@ def test_logs_waits_for_the_start_streams_from_the_worker_and_follows_a_move(
 def test_why_jobs_and_logs_say_that_a_jobs_pod_has_no_node(command_of, team):
     fleetqueue = command_of(team)
     team.fleet(8, 0)
+    team.autoscale(team.workers[0])
     term = {"labelSelector": {"matchLabels": {"app": "absent"}}, "topologyKey": "zone"}
     affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     job = team.submit("picky", pod={"affinity": affinity})

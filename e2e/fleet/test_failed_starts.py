@@ -25,6 +25,7 @@ LACKING = {
 
 def test_what_a_worker_lacks_is_named_on_the_manager(team, manager, east):
     team.fleet(8, 0)
+    team.autoscale(east)
     jobs = {reason: team.submit(reason.lower(), pod=pod) for reason, (pod, _) in LACKING.items()}
     for reason, job in jobs.items():
         eventually(lambda r=reason: manager.list(EVENT, team.name, fieldSelector=f"reason={r}"))

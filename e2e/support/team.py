@@ -98,6 +98,11 @@ class Team:
         groups = [manifests.resource_group({self.name: {GPU: gpus}})]
         cluster.patch(CLUSTER_QUEUE, self.cluster_queue(), {"spec": {"resourceGroups": groups}})
 
+    def autoscale(self, cluster):
+        """A job with an unschedulable pod then stays, however long the test takes."""
+        metadata = {"annotations": {"fleetqueue.io/nodes": "Autoscaled"}}
+        cluster.patch(resources.RESOURCE_FLAVOR, self.name, {"metadata": metadata})
+
     def use_workers(self, *workers):
         spec = {"clusters": [worker.name for worker in workers]}
         self.manager.patch(resources.MULTIKUEUE_CONFIG, self.name, {"spec": spec})
