@@ -106,7 +106,9 @@ def restore(provider, manager, snapshot, cleanup):
         [*programs.etcd(sandbox.files, plan), f"--data-dir={data}"],
         programs.command(sandbox.files, plan, plan.clusters[manager.name], "apiserver"),
     ):
-        process = cleanup.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
+        process = cleanup.enter_context(
+            subprocess.Popen(command, cwd=sandbox.files.root, stdout=log, stderr=log)
+        )
         cleanup.callback(process.kill)
 
     def answers():

@@ -62,6 +62,11 @@ class Plan(BaseModel, frozen=True):
     """Control planes and nodes alone: no CRDs, queues or operators."""
 
     @property
+    def etcd_socket(self) -> str:
+        """Cheaper than TLS, and as private as the working directory. etcd takes no path here."""
+        return f"unix://etcd.sock:{self.etcd_port}"
+
+    @property
     def workers(self) -> list[str]:
         return [name for name in self.clusters if name != MANAGER]
 
@@ -164,3 +169,5 @@ class Files:
     def remove_state(self) -> None:
         shutil.rmtree(self.state, ignore_errors=True)
         self.kubeconfig.unlink(missing_ok=True)
+        for path in self.root.glob("etcd.sock:*"):
+            path.unlink(missing_ok=True)

@@ -101,7 +101,7 @@ def etcd(files: Files, plan: Plan) -> list[str]:
     }
     flags: Json = {
         "data-dir": files.state / "etcd-data",
-        "listen-client-urls": clients,
+        "listen-client-urls": f"{clients},{plan.etcd_socket}",
         "advertise-client-urls": clients,
         "listen-peer-urls": peers,
         "initial-advertise-peer-urls": peers,
@@ -162,11 +162,8 @@ def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
         "client-ca-file": directory / "ca.crt",
         "anonymous-auth": "false",
         "authorization-mode": "RBAC",
-        "etcd-servers": url(plan.etcd_port),
+        "etcd-servers": plan.etcd_socket,
         "etcd-prefix": f"/{cluster.name}",
-        "etcd-cafile": files.state / "etcd-ca.crt",
-        "etcd-certfile": files.state / "etcd.crt",
-        "etcd-keyfile": files.state / "etcd.key",
         "service-account-issuer": "https://kubernetes.default.svc",
         "service-account-key-file": directory / "service-accounts.key",
         "service-account-signing-key-file": directory / "service-accounts.key",
@@ -180,8 +177,8 @@ def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
         "proxy-client-key-file": files.state / "front-proxy.key",
         # Endpoints may not hold a loopback address.
         "endpoint-reconciler-type": "none",
-        # Streamed lists need progress notifications that etcd 3.4.16 does not send reliably.
-        "feature-gates": "WatchList=false",
+        # These need progress notifications that etcd 3.4.16 does not send reliably.
+        "feature-gates": "WatchList=false,SizeBasedListCostEstimate=false",
         # No node controller runs to lift the taint that this plugin puts on a new node.
         "disable-admission-plugins": "TaintNodesByCondition",
         # Otherwise open watches hold a stopping server for a minute.

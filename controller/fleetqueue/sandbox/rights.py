@@ -40,7 +40,8 @@ async def of_operator(tools: Path, configuration: Json) -> list[Json]:
     rendered, fault = await helm.communicate(orjson.dumps({"config": configuration}))
     if helm.returncode:
         raise SandboxError(f"helm cannot render the chart: {' '.join(fault.decode().split())}")
-    objects = [o for o in yaml.safe_load_all(rendered) if o and o["apiVersion"] == access.RBAC]
+    documents = yaml.load_all(rendered, yaml.CSafeLoader)
+    objects = [obj for obj in documents if obj and obj["apiVersion"] == access.RBAC]
     subject = access.user(OPERATOR_USER)
     return objects + access.granted("fleetqueue-sandbox", _SELF_REGISTRATION, subject)
 
