@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Or every process of the tests compiles the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 IMAGE ?= fleetqueue:dev
 BUILD ?= docker build
 ROUNDS ?= 3
 ONLY_E2E_REAL := e2e/real/test_disruptions.py e2e/real/test_rollout.py
 # Each has one sandbox at a time. The longest come first.
-E2E_SUITES := e2e-fleet e2e-image e2e-chart e2e-sandbox e2e-rest
+E2E_SUITES := e2e-fleet e2e-image e2e-rest e2e-chart
 
 .PHONY: help demo test checks lint fmt unit browser e2e $(E2E_SUITES) e2e-real e2e-kind bench bench-scale soak soak-nodes restore image generate lock clean
 
@@ -50,11 +52,8 @@ e2e-image:
 e2e-chart:
 	$(BIN)/pytest e2e/chart
 
-e2e-sandbox:
-	$(BIN)/pytest e2e/test_sandbox.py
-
 e2e-rest:
-	$(BIN)/pytest e2e $(addprefix --ignore=e2e/,fleet real chart test_sandbox.py test_dashboard.py)
+	$(BIN)/pytest e2e $(addprefix --ignore=e2e/,fleet real chart test_dashboard.py)
 
 e2e-real: .venv/installed ## Run the fleet's tests on the image and the chart, with real kubelets
 	E2E_REQUIRE_REAL_NODES=1 E2E_DEPLOYED=1 $(BIN)/pytest e2e/real e2e/fleet
@@ -105,5 +104,4 @@ clean: ## Remove the environment and the caches
 	@echo "Installing into .venv"
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	@$(BIN)/python -m compileall -q controller  # or each start pays, under PYTHONDONTWRITEBYTECODE
 	@touch $@

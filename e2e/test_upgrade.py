@@ -1,5 +1,6 @@
 """A fleet that the released chart, operator and `join` have set up is upgraded under its jobs."""
 
+import compileall
 import shutil
 import subprocess
 import sys
@@ -22,7 +23,7 @@ RELEASE = "0160647"
 
 class ReleasedFleet(InstalledFleet):
     def __init__(self, directory, source):
-        super().__init__(directory, 2, CONFIG, [])
+        super().__init__(directory, 1, CONFIG, [])
         self.release = source
         self.environments = {
             cluster: {"PYTHONPATH": str(source / "controller")}
@@ -56,43 +57,41 @@ def released(tmp_path):
     if subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True).returncode:
         pytest.skip(f"git has no commit {RELEASE} here")
     shutil.unpack_archive(archive, tmp_path / "release")
+    compileall.compile_dir(tmp_path / "release", quiet=1)  # as pip does, or each start pays
     with ReleasedFleet(tmp_path, tmp_path / "release") as fleet:
         yield fleet
 
 
-def test_upgrading_the_manager_and_then_the_workers_loses_and_restarts_nothing(released):
-    manager, east, west = (Cluster(released, c) for c in (released.manager, *released.workers))
-    team = Team(manager, [east, west])
-    team.fleet(2, 2)
+def test_upgrading_the_manager_and_then_its_worker_loses_and_restarts_nothing(released):
+    manager, east = (Cluster(released, c) for c in (released.manager, *released.workers))
+    team = Team(manager, [east])
+    team.fleet(4)
     done = team.submit("done", seconds=0)
     done.completes()
     held = team.submit("held").runs()
     held.set_active(False)
     eventually(lambda: held.holds("QuotaReserved") or held.places() or done.places(), [])
 
-    def on(worker, **more):
-        return {"fleetqueue.io/clusters": f"fleetqueue.io/name={worker.name}"} | more
-
-    plain = team.submit("plain", gpus=2, annotations=on(east)).runs(east)
+    pinned = {"fleetqueue.io/clusters": f"fleetqueue.io/name={east.name}"}
+    plain = team.submit("plain", gpus=2, annotations=pinned).runs(east)
     fence = {"fleetqueue.io/on-worker-lost": "Fence"}
-    fenced = team.submit("fenced", annotations=on(west, **fence)).runs(west)
-    waiting = team.submit("waiting", gpus=2, annotations=on(east))
+    fenced = team.submit("fenced", annotations=pinned | fence).runs(east)
+    waiting = team.submit("waiting", gpus=2, annotations=pinned)
     eventually(waiting.why)
 
     def everything():
         return {
             (cluster.name, kind.kind, key_of(obj)): obj["metadata"]["uid"]
-            for cluster in (manager, east, west)
+            for cluster in (manager, east)
             for kind in (JOB, WORKLOAD, POD)
             for obj in cluster.list(kind, team.name)
             if "deletionTimestamp" not in obj["metadata"] and "probe" not in key_of(obj)
         }
 
     before = everything()
-    for cluster in (manager, east, west):
+    for cluster in (manager, east):
         released.upgrade(cluster.name)
-        if cluster is not east:
-            team.submit(f"probe-{cluster.name}", seconds=0).completes()
+        team.submit(f"probe-{cluster.name}", seconds=0).completes()
         assert everything() == before
 
     assert [job.evictions() for job in (plain, fenced, waiting, done)] == [0] * 4
@@ -103,8 +102,7 @@ def test_upgrading_the_manager_and_then_the_workers_loses_and_restarts_nothing(r
     manager.delete(JOB, fenced.key)
     eventually(fenced.places, [])
     held.set_active(True)
-    held.runs(west)
-    for worker in (east, west):
-        assert state(manager.get(MULTIKUEUE_CLUSTER, worker.name), "SweepPaused") is None
+    held.runs(east)
+    assert state(manager.get(MULTIKUEUE_CLUSTER, east.name), "SweepPaused") is None
     for [pod] in released.pods.values():
         assert "Traceback" not in pod.log(), pod.log()

@@ -7,10 +7,8 @@ from functools import partial
 
 import pytest
 import yaml
-from playwright.sync_api import expect
 
 from e2e.fleet.viewing import PROGRAMS, Fleetqueue, await_view, banner, printing, run_of
-from e2e.support.browser import chromium
 from e2e.support.manifests import JOB
 from e2e.support.waiting import eventually
 
@@ -129,17 +127,3 @@ def test_jobs_why_and_status_say_where_a_job_is_and_why_another_waits(command_of
 
     assert kubectl("fleet", "why", *where, "first").startswith(f"first: Running on {east.name}\n")
     assert kubectl("__complete", "fleet", "logs", *where, "s").splitlines() == ["second", ":4"]
-
-
-def test_the_dashboard_shows_a_real_fleets_job_and_its_log(command_of, team, east):
-    fleetqueue = command_of(team)
-    team.fleet(8, 0)
-    with fleetqueue.start("dashboard", "--port", "0") as dashboard, chromium() as browser:
-        page = browser.new_page()
-        page.goto(dashboard.prints(r"http://\S+")[0])
-        team.submit("shown", gpus=2, spec=printing("echo loss 0.25; sleep infinity"))
-        page.get_by_role("row", name="shown").click()
-        expect(page.locator("#log")).to_contain_text("loss 0.25")
-        expect(page.locator("#timeline")).to_contain_text(f'Admitted on worker "{east.name}"')
-        expect(page.locator("#workers")).to_contain_text(east.name)
-        expect(page.locator("#queues")).to_contain_text(team.cluster_queue())

@@ -6,15 +6,13 @@ kinds' real CRDs to use those.
 """
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
 from e2e.fleet.viewing import await_view
-from e2e.support import manifests
+from e2e.support import commands, manifests
 from e2e.support.cluster import Refused
 from e2e.support.manifests import GPU, JOB, QUEUE_LABEL
 from e2e.support.team import Submitted
@@ -135,8 +133,7 @@ def runs_on_a_worker(team, manager, east, sample):
 
 def fleetqueue(team, *arguments):
     where = *team.manager._kubectl[1:], "-n", team.name
-    command = sys.executable, "-m", "fleetqueue", *arguments, *where
-    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+    return commands.fleetqueue(*arguments, *where)
 
 
 def pods(team, cluster, name="kinds/pod-group", command=manifests.UNTIL_ENDED, retriable=False):

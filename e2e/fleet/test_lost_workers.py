@@ -3,13 +3,12 @@
 `tests/scenarios/test_outages.py` has the time-outs, the partitions and a restored manager.
 """
 
-import sys
-
 import pytest
 
 from e2e.fleet.viewing import await_view, run_of
 from e2e.providers import Capability
-from e2e.providers.programs import run
+from e2e.providers.programs import output_of
+from e2e.support import commands
 from e2e.support.cluster import Refused
 from e2e.support.metrics import metric
 from e2e.support.settings import WORKER_LOST_TIMEOUT
@@ -26,8 +25,8 @@ def running_on(job, worker):
 @pytest.mark.needs(Capability.CUT_LINK)
 def test_the_command_moves_a_job_that_waits_on_a_lost_worker(team, provider, manager, east, west):
     def evacuate(*words):
-        command = sys.executable, "-m", "fleetqueue", "evacuate", east.name, *words
-        return run(*command, f"--kubeconfig={provider.kubeconfig}", f"--context={manager.name}")
+        where = f"--kubeconfig={provider.kubeconfig}", f"--context={manager.name}"
+        return output_of(commands.fleetqueue("evacuate", east.name, *words, *where))
 
     team.fleet(8, 0)
     job = team.submit("train", annotations={POLICY: "Wait"}).runs(east)

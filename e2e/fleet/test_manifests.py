@@ -119,6 +119,21 @@ def test_kubectl_lists_and_explains_the_kinds(team, manager, east):
     assert "blocks those behind it" in " ".join(explained.split())
 
 
+def test_the_example_job_runs_in_the_queue_that_a_new_fleet_has(manager, workers):
+    job = manager.kubectl("create", "-f", ROOT / "examples/job.yaml", "-o", "name").stdout.strip()
+    done = manager.kubectl("wait", "--for=condition=Complete", "--timeout=60s", job)
+    assert done.returncode == 0, done.stderr
+    reports = [
+        (event["reportingComponent"], event["reason"])
+        for worker in workers
+        for event in worker.list(resources.EVENT, "default")
+        if event["involvedObject"]["name"].startswith(job.partition("/")[2])
+    ]
+    manager.kubectl("delete", job)
+    assert reports.count(("job-controller", "SuccessfulCreate")) == 2
+    assert reports.count(("default-scheduler", "Scheduled")) == 2
+
+
 def test_the_committed_crds_are_accepted(manager):
     flags = "--server-side", "--force-conflicts", "--dry-run=server"
     result = manager.kubectl("apply", *flags, "-f", ROOT / "crds")

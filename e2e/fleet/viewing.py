@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from e2e.providers import Capability
-from e2e.support import manifests
+from e2e.support import commands, manifests
 from e2e.support.cluster import Refused
 from e2e.support.waiting import eventually
 from fleetqueue.api.objects import Resource
@@ -133,14 +133,12 @@ def started(provider, command, **options):
 class Fleetqueue:
     def __init__(self, provider, team):
         self.provider = provider
-        self._command = [PROGRAMS / "fleetqueue", "--context", provider.manager, "-n", team.name]
+        self._where = "--context", provider.manager, "-n", team.name
 
     def __call__(self, *arguments, stdin=None):
-        environment = os.environ | {"KUBECONFIG": str(self.provider.kubeconfig)}
-        command = [*self._command, *arguments]
-        return subprocess.run(
-            command, input=stdin, capture_output=True, text=True, env=environment, timeout=90
-        )
+        kubeconfig = f"--kubeconfig={self.provider.kubeconfig}"
+        return commands.fleetqueue(kubeconfig, *self._where, *arguments, stdin=stdin)
 
     def start(self, *arguments):
-        return started(self.provider, [*self._command, *arguments], stderr=subprocess.STDOUT)
+        command = [PROGRAMS / "fleetqueue", *self._where, *arguments]
+        return started(self.provider, command, stderr=subprocess.STDOUT)

@@ -2,13 +2,13 @@
 
 import base64
 import json
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 from e2e.providers.base import Provider
-from e2e.providers.programs import program, run
+from e2e.providers.programs import output_of, program, run
+from e2e.support import commands
 from fleetqueue.clusters import kubeconfig
 from fleetqueue.sandbox import manifests
 from fleetqueue.sandbox.layout import MANAGER, Nodes
@@ -92,9 +92,8 @@ class ChartProvider(Provider):
         cache = f"--cache-dir={self.directory / 'kubectl'}"
         return self.kubectl, f"--kubeconfig={self.kubeconfig}", f"--context={cluster}", cache
 
-    def fleetqueue(self, *words, **options):
-        manager = f"--kubeconfig={self.kubeconfig}"
-        return run(sys.executable, "-m", "fleetqueue", *words, manager, **options)
+    def fleetqueue(self, *words, code=0):
+        return output_of(commands.fleetqueue(*words, f"--kubeconfig={self.kubeconfig}"), code)
 
     def _deploy(self, cluster):
         self._apply(cluster, self._extra_crds)

@@ -40,7 +40,11 @@ def _debians_promtool(path):
 
 
 def run(*command, stdin=None, code=0, timeout=600):
-    """The standard output. On failure, or when `code` asks for one, the standard error too."""
     result = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=timeout)
-    assert result.returncode == code, f"{command}\n{result.stdout}{result.stderr}"
+    return output_of(result, code)
+
+
+def output_of(result, code=0):
+    """The standard output. On failure, or when `code` asks for one, the standard error too."""
+    assert result.returncode == code, f"{result.args}\n{result.stdout}{result.stderr}"
     return result.stdout + (result.stderr if code else "")

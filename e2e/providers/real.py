@@ -25,7 +25,7 @@ def require_real_nodes():
 
 
 class RealNodesProvider(SandboxClusters, DeployedProvider):
-    """Each worker has two nodes, with a type of GPU each."""
+    """The first worker has two nodes, with a type of GPU each. The others have one."""
 
     capabilities = frozenset(
         {
@@ -42,7 +42,11 @@ class RealNodesProvider(SandboxClusters, DeployedProvider):
         self._config = self.values["config"]
         alike = {"gpus": gpus, "labels": {"example.com/accelerator": "gpu"}}
         nodes = [{"gpuType": name, **alike} for name in ("a100", "h100")]
-        workers = [{"name": name, "nodes": nodes} for name in self.workers]
+        first, *others = self.workers
+        workers = [
+            {"name": first, "nodes": nodes},
+            *({"name": n, "nodes": nodes[:1]} for n in others),
+        ]
         self._layout = Layout.model_validate(
             {"manager": {"nodes": [{"gpus": 0}]}, "workers": workers}
         )

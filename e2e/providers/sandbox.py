@@ -1,5 +1,6 @@
 """Clusters from the sandbox."""
 
+import functools
 import json
 import signal
 from dataclasses import replace
@@ -8,6 +9,8 @@ from pathlib import Path
 from e2e.providers.base import Capability, Provider
 from fleetqueue.sandbox.handle import Sandbox
 from fleetqueue.sandbox.layout import MANAGER, Layout, plain
+
+_parsed = functools.cache(json.loads)  # tests poll the audit log, which grows to megabytes
 
 
 class SandboxClusters:
@@ -24,7 +27,7 @@ class SandboxClusters:
 
     def audit(self, cluster):
         *lines, _unfinished = self.sandbox.files.audit(cluster).read_bytes().split(b"\n")
-        return [event for event in map(json.loads, lines) if event["stage"] == "ResponseComplete"]
+        return [event for event in map(_parsed, lines) if event["stage"] == "ResponseComplete"]
 
 
 class SandboxProvider(SandboxClusters, Provider):

@@ -7,13 +7,14 @@ TIMEOUT = 45
 
 def eventually(probe, want=..., timeout=TIMEOUT):
     """Until `probe()` equals `want` or, without one, is true. Returns its value."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.1
     while True:
         got = probe()
         if bool(got) if want is ... else got == want:
             return got
         assert time.monotonic() < deadline, f"still {got!r}" + f", not {want!r}" * (want is not ...)
-        time.sleep(0.1)
+        time.sleep(pause)
+        pause = min(pause * 1.25, 0.4)  # each look takes CPU from what is being waited for
 
 
 def consistently(probe, want, seconds=1.5):

@@ -1,9 +1,5 @@
 """Real connections drop requests and lose replies, and credentials change."""
 
-import itertools
-import time
-from concurrent.futures import ThreadPoolExecutor
-
 import psutil
 import pytest
 import yaml
@@ -78,21 +74,19 @@ def test_credentials_alternate_under_load_and_the_unused_one_is_revoked(
     revoked, kept = kubeconfig_of("revoked"), kubeconfig_of("kept")
     team.fleet(100, 0, quota=100)
     try:
-        with created_on_workers(team) as created, ThreadPoolExecutor(1) as thread:
-            jobs = [thread.submit(team.submit, f"train-{n}", seconds=0) for n in range(50)]
-            for turns, text in enumerate(itertools.cycle((revoked, kept)), 1):
+        with created_on_workers(team) as created:
+            jobs = []
+            for turn, text in enumerate([revoked, kept] * 3):
+                # Each change meets jobs that are on their way to the worker, or back.
+                jobs += [team.submit(f"train-{turn}-{n}", seconds=n % 2) for n in range(4)]
                 use(text)
-                time.sleep(1)
-                # On a busy machine, connecting anew may take longer than that.
-                left = unfinished(team)
-                eventually(lambda left=left: not left or unfinished(team) != left)
-                if text is kept and turns >= 6 and jobs[-1].done() and not unfinished(team):
-                    break
+                eventually(lambda: unfinished(team) < 4)
+            eventually(lambda: unfinished(team), 0)
             east.delete(access.CLUSTER_ROLE_BINDING, f"{team.name}-revoked")
             east.delete(access.SERVICE_ACCOUNT, team.key("revoked"))
             last = team.submit("last", seconds=0)
             last.completes()
-            assert created() == sorted([last.key, *(job.result().key for job in jobs)])
+            assert created() == sorted([last.key, *(job.key for job in jobs)])
         workloads = manager.list(WORKLOAD, team.name)
         assert [key_of(w) for w in workloads if dig(w, "status", "schedulingStats")] == []
         assert active(manager, east).holds

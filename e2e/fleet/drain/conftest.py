@@ -1,13 +1,11 @@
 """Members to drain. They are made for each test, so the fleet's own stay in service."""
 
-import subprocess
-import sys
 import urllib.request
 
 import pytest
 
 from e2e.providers import Capability
-from e2e.support import manifests
+from e2e.support import commands, manifests
 from e2e.support.waiting import eventually
 from fleetqueue.api import resources
 from fleetqueue.api.objects import Resource, annotations_of, dig
@@ -95,8 +93,7 @@ class Members:
         self._asked.update(a for a in arguments if a.startswith(self.team.name))
         kind = "node" if self.resource == NODE else "cluster"
         target = [f"--kubeconfig={self.provider.kubeconfig}", f"--context={self.cluster.name}"]
-        command = [sys.executable, "-m", "fleetqueue", verb, kind, *arguments, *target]
-        return subprocess.run(command, capture_output=True, text=True, timeout=90)
+        return commands.fleetqueue(verb, kind, *arguments, *target)
 
     def pod(self, name, node, metadata=None, **spec):
         spec = {"nodeName": node, "containers": [manifests.container()], **spec}
