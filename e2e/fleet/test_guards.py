@@ -142,7 +142,7 @@ def test_a_queued_pod_that_has_quota_cannot_be_resized(team, east):
     team.queue(east, quotas={team.flavor(east): {"cpu": 1}})
     obj = a_pod(team, east, "p")
     # The API server itself refuses to resize a pod that runs on a simulated node.
-    obj["spec"]["nodeSelector"] = {"example.com/no-such": "node"}
+    obj["spec"]["schedulerName"] = "nobody"
     pod = Submitted(team, east, POD, team.make(east, POD, obj))
     eventually(lambda: pod.job()["spec"].get("schedulingGates"), None)
     more = [{"op": "replace", "path": "/spec/containers/0/resources/requests/cpu", "value": "2"}]

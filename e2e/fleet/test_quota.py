@@ -100,7 +100,7 @@ def test_a_job_whose_pod_is_never_ready_is_retried_deactivated_and_deleted(team,
     )
     team.queue(west)
     with west.history(WORKLOAD, team.name) as events:
-        job = team.submit("stuck", west, pod={"nodeSelector": {"no": "node"}})
+        job = team.submit("stuck", west, pod={"schedulerName": "nobody"})
         eventually(job.job, None)
     states = [each.get("status", {}) for _, each in events]
     reasons = {condition["reason"] for each in states for condition in each.get("conditions", ())}
