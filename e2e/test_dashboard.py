@@ -21,7 +21,7 @@ from playwright.sync_api import expect
 from e2e.fleet.viewing import started
 from e2e.support.browser import chromium
 from fleetqueue.api.resources import CLUSTER_QUEUE
-from fleetqueue.api.view import POD_HEADER, RUN, WORKER
+from fleetqueue.api.view import GPU_USAGE, POD_HEADER, RUN, WORKER
 from fleetqueue.visibility.server import reads
 from fleetqueue.visibility.server.replies import StatusError, hang_up
 from fleetqueue.visibility.watch_cache.cache import WatchCache
@@ -60,7 +60,7 @@ def a_borrowing_queue():
 class Manager:
     def __init__(self):
         self.caches = {r.plural: WatchCache(r) for r in (RUN, WORKER, CLUSTER_QUEUE)}
-        self.down = False
+        self.down, self.gpu_usages = False, []
         self.lines = ["epoch 1"]
         """The log of each run that `cut_off` names."""
         self.cut_off = {}
@@ -94,6 +94,8 @@ class Manager:
         try:
             if self.down:
                 raise StatusError(503, "the operator is restarting")
+            if request.match_info["plural"] == GPU_USAGE.plural:
+                return web.json_response({"items": self.gpu_usages})
             return await reads.answer(request, self.caches[request.match_info["plural"]], ())
         except StatusError as refusal:
             return refusal.response()
@@ -170,6 +172,25 @@ def test_workers_and_queues_show_their_health_use_and_borrowing(page):
     expect(east).to_contain_text("1 job left")
     expect(west).to_contain_text("Unreachable")
     expect(page.locator("#queues")).to_contain_text("12 / 8" + "4 borrowed")
+
+
+def test_gpus_are_shown_by_flavor_and_node_and_a_job_that_never_fits_stands_out(page, manager):
+    idle = [{"reason": "Cordoned", "message": "cordoned", "gpus": 2}]
+    row = {"flavor": "a100", "resource": "nvidia.com/gpu", "total": 8, "idle": idle}
+    row |= {"reserved": 6, "running": 4, "other": 0, "free": 2}
+    status = {"flavors": [row], "nodes": [row | {"name": "rack-7"}]}
+    manager.gpu_usages = [GPU_USAGE.new("east", status=status)]
+    manager.put(huge := a_run("huge", position=0, unschedulable=True))
+    east = page.locator("#workers article").first
+    expect(east).to_contain_text("2 of 8 free" + "6 reserved · 4 running" + "2 idle: cordoned")
+    east.get_by_role("button", name="1 node").click()
+    expect(east.get_by_role("meter", name="GPUs of rack-7")).to_have_attribute(
+        "aria-valuenow", "75"
+    )
+    expect(rows(page).filter(has_text="huge")).to_contain_text("Never fits")
+    manager.gpu_usages = []
+    manager.remove(huge)
+    expect(east).not_to_contain_text("rack-7")
 
 
 def test_ten_thousand_jobs_are_searched_and_scrolled_with_a_screenful_of_rows(page):

@@ -107,14 +107,14 @@ def test_jobs_why_and_status_say_where_a_job_is_and_why_another_waits(command_of
     team.submit("first", gpus=2).runs(east)
     team.submit("unqueued", queue=None, suspend=True)
     with fleetqueue.start("jobs", "-w") as watch:
-        watch.prints(rf"JOB +QUEUE +STATE .*\nfirst +q +Running +{east.name} +- ")
+        watch.prints(rf"JOB +QUEUE +STATE .*\nfirst +q +Running +{east.name} +\S+ +- ")
         team.submit("second", gpus=2)
-        watch.prints(r"second +q +Pending +- +1 .*quota")
+        watch.prints(r"second +q +Pending +- +- +1 .*quota")
     why = fleetqueue("why", "second").stdout
     assert why.startswith(f"second: Pending, number 1 in ClusterQueue {team.cluster_queue()}\n")
     assert "is in no queue; submit it with the label" in error_of(fleetqueue("why", "unqueued"))
     status = fleetqueue("status").stdout
-    assert f"{team.name}: nvidia.com/gpu 2/2" in status
+    assert f"{team.name} nvidia.com/gpu 2/2" in " ".join(status.split())
     assert status.endswith(f'Jobs in namespace "{team.name}": 1 Pending, 1 Running\n')
 
     provider = fleetqueue.provider

@@ -61,7 +61,7 @@ def test_kubectl_lists_and_watches_runs(provider, team, manager, east):
 
     command = [provider.kubectl, "--context", manager.name, "get", "runs", "-A", "-w"]
     with started(provider, command) as watch:
-        watch.prints(r"NAMESPACE +NAME +JOB +QUEUE +STATE +CLUSTER +POSITION +AGE +REASON")
+        watch.prints(r"NAMESPACE +NAME +JOB +QUEUE +STATE +CLUSTER +FLAVOR +POSITION +AGE +REASON")
         watch.prints(rf"{team.name} .* first +q +Running +{east.name}")
         watch.prints(rf"{team.name} .* third +q +Pending +2 .*quota")
         manager.delete(first.kind, first.key)
@@ -136,6 +136,7 @@ def test_a_user_with_rights_in_one_namespace_sees_nothing_of_another(team, manag
         ("runs", "-n", team.name, name),
         ("--raw", f"{RUN.path(job.workload_key)}/log"),
         ("workers",),
+        ("gpuusages",),
     ):
         assert "Forbidden" in get(*arguments).stderr
 
@@ -191,7 +192,7 @@ def test_kubectl_shows_each_workers_health_and_use(provider, team, manager, east
     eventually(lambda: table()[1][3], "0")  # an earlier test's jobs count until their pods end
     job = team.submit("train", gpus=3).runs(east)
     rows = table()
-    assert rows[0] == ["NAME", "HEALTH", "DRAIN", "RUNS", "USE", "REASON"]
+    assert rows[0] == ["NAME", "HEALTH", "DRAIN", "RUNS", "RESERVED", "REASON"]
     assert rows[1][:4] == [east.name, "Ready", "Idle", "1"]
     used = {"flavor": team.name, "resource": manifests.GPU, "nominal": "8", "reserved": "3"}
     assert used in manager.get(WORKER, east.name)["status"]["capacity"]

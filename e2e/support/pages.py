@@ -12,7 +12,7 @@ from e2e.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 # A reader would repeat these until the fleet has caught up. Any other command gets one try.
-READ_ONLY = re.compile(r"fleetqueue (status|jobs|why|logs|doctor)\b|kubectl (get|auth) ")
+READ_ONLY = re.compile(r"fleetqueue (status|nodes|jobs|why|logs|doctor)\b|kubectl (get|auth) ")
 AGE = re.compile(r"(?<!\S)(\d+[ms])+(?!\S)")
 
 

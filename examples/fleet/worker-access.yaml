@@ -64,6 +64,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
+  # Show the GPUs of each node when someone asks.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
   # Renew the fence of jobs that ask for one. The name ends in the manager's origin.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -22,7 +22,7 @@ def test_the_dashboards_queries_parse(tmp_path):
     queries = [target["expr"] for p in json.loads(text)["panels"] for target in p["targets"]]
     rules = [{"record": f"panel:{n}", "expr": query} for n, query in enumerate(queries)]
     (tmp_path / "rules").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))
-    assert "12 rules found" in run(program("promtool"), "check", "rules", tmp_path / "rules")
+    assert "15 rules found" in run(program("promtool"), "check", "rules", tmp_path / "rules")
 
 
 @pytest.mark.parametrize(

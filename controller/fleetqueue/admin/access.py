@@ -56,6 +56,7 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         rule(KUEUE_GROUP, "cohorts", _READ),
         rule(NODE_SUMMARY.group, NODE_SUMMARY.plural, _READ),
         rule("", "namespaces limitranges", _READ),
+        rule("", "nodes", "list"),
         rule("", "pods", "get list"),
         rule("", "pods/log", "get"),
         rule("", "events", "list"),

@@ -17,6 +17,7 @@ from fleetqueue.api.resources import (
     EVENT,
     LEASE,
     MUTATING_WEBHOOKS,
+    NODE,
     SECRET,
     VALIDATING_WEBHOOKS,
     WORKLOAD,
@@ -27,6 +28,10 @@ from fleetqueue.clusters.queue_cache import QueueConfigCache
 from fleetqueue.integrations import registry
 from fleetqueue.kube import transport
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
+from fleetqueue.kube.informer import Informer
+from fleetqueue.kube.store import Store
+from fleetqueue.nodes import mismatches
+from fleetqueue.nodes.model import NodeInfo
 
 LEASE_POLL_SECONDS = 0.25
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -38,6 +43,8 @@ class Report:
         self.problems: list[str] = []
         self.unchecked = ""
         """Why some checks could not be made from here, if so."""
+        self.queues = QueueConfigCache()
+        """A worker's, if they could be read."""
 
 
 async def examine(manager: Manager) -> AsyncIterator[Report]:
@@ -46,11 +53,23 @@ async def examine(manager: Manager) -> AsyncIterator[Report]:
     report.problems = [*[p async for p in _operator_problems(manager)], *_fleet_problems(local)]
     if local.clusters.summaries or any(c.is_multikueue for c in local.checks.summaries.values()):
         report.problems += await kind_problems(manager)
-    yield report
+    if (nodes := await _nodes_of(manager.client)) is not None:
+        report.problems += mismatches.queues_without_check(local.current, nodes).values()
+        report.problems += mismatches.flavors_without_nodes(local.current, nodes)
     names = sorted(local.clusters.summaries)
     transport.allow_more_open_files()
-    for worker in await asyncio.gather(*(_examine(manager, local, name) for name in names)):
-        yield worker
+    workers = await asyncio.gather(*(_examine(manager, local, name) for name in names))
+    queues = {name: worker.queues.current for name, worker in zip(names, workers, strict=True)}
+    readable = {name: config for name, config in queues.items() if config.cluster_queues}
+    report.problems += mismatches.flavors_without_workers(local.current, readable)
+    for each in (report, *workers):
+        yield each
+
+
+async def _nodes_of(client: Client) -> list[NodeInfo] | None:
+    nodes = Store(NODE, NodeInfo.of, keeps_objects=False)
+    await (informer := Informer(nodes, missing_on=[403])).sync(client)
+    return None if informer.missing else list(nodes.summaries.values())
 
 
 async def kind_problems(manager: Manager) -> list[str]:
@@ -61,9 +80,9 @@ async def kind_problems(manager: Manager) -> list[str]:
 
 
 async def worker_problems(
-    manager: Manager, local: QueueConfigCache, name: str, client: Client
+    manager: Manager, local: QueueConfigCache, name: str, client: Client, there: QueueConfigCache
 ) -> list[str]:
-    """List a worker's problems. `client` has the manager's credentials for that worker."""
+    """List a worker's problems. `client` has the manager's credentials, and fills `there`."""
     if not await serves(client, WORKLOAD):
         return [f"it does not serve {WORKLOAD.api_version}; install fleetqueue or Kueue there"]
     problems = [problem async for problem in _missing_rights(manager, client)]
@@ -71,13 +90,15 @@ async def worker_problems(
         resource = kind.resource
         if await serves(manager.client, resource) and not await serves(client, resource):
             problems.append(f"the {resource.kind} CRD is missing; install it to run that kind")
-    there = QueueConfigCache()
     try:
-        await fill(client, there.namespaces, there.local_queues)
+        await fill(client, there.namespaces, there.local_queues, there.flavors, there.checks)
+        await fill(client, there.cluster_queues)
     except ApiError as error:
         if error.code != 403:
             raise
         return problems  # which name the missing right
+    if (nodes := await _nodes_of(client)) is not None:
+        problems += mismatches.flavors_without_nodes(there.current, nodes)
     creates = manager.configuration.fleetqueue.placement.create_namespaces
     return [*problems, *queue_problems(local, there, name, creates=creates)]
 
@@ -94,6 +115,9 @@ def queue_problems(
             "no ClusterQueue sends jobs to it; give one an AdmissionCheck whose MultiKueueConfig "
             "lists it, as in examples/fleet/manager.yaml"
         )
+    if queues and not there.cluster_queues.summaries:
+        yield "it has no ClusterQueue; `fleetqueue join` derives one from its nodes"
+        return
     for key in sorted(key for queue in queues for key in queue_config.feeders.get(queue, ())):
         namespace, _ = split_key(key)
         if local_queue := there.local_queues.get(key):
@@ -102,7 +126,7 @@ def queue_problems(
                 yield f'LocalQueue "{key}" has no status; is fleetqueue or Kueue running there?'
             elif not state.holds:
                 yield f'LocalQueue "{key}" is inactive: {state.message}'
-        elif creates:
+        elif creates and there.current.counterpart(queue_config.local_queues[key].cluster_queue):
             continue
         elif namespace in there.namespaces.summaries:
             yield f'LocalQueue "{key}" is missing; create it there'
@@ -129,7 +153,7 @@ async def _examine(manager: Manager, local: QueueConfigCache, name: str) -> Repo
         return report
     try:
         async with aclosing(Client.connect(endpoint)) as client:
-            report.problems += await worker_problems(manager, local, name, client)
+            report.problems += await worker_problems(manager, local, name, client, report.queues)
     except (Unreachable, OSError) as error:
         report.unchecked = f"from this machine, {error}"
     except KubeError as error:

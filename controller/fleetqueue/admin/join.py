@@ -23,6 +23,7 @@ from fleetqueue.api.resources import (
     WORKLOAD,
 )
 from fleetqueue.clusters import kubeconfig, tokens
+from fleetqueue.clusters.queue_cache import QueueConfigCache
 from fleetqueue.kube.client import Client, Endpoint, KubeError
 from fleetqueue.multikueue.shared_workers import manager_of
 
@@ -116,7 +117,7 @@ class Join:
             async with aclosing(Client.connect(route)) if route else nullcontext() as client:
                 there = client or self._worker
                 return problems + await doctor.worker_problems(
-                    self._manager, local, request.name, there
+                    self._manager, local, request.name, there, QueueConfigCache()
                 )
 
     def _say_if_short(self, claims: tokens.Claims) -> None:

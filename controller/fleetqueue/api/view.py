@@ -6,6 +6,9 @@ from fleetqueue.api.objects import Resource
 
 RUN = Resource("view.fleetqueue.io/v1alpha1", "Run", "runs")
 WORKER = Resource(RUN.api_version, "Worker", "workers")
+GPU_USAGE = Resource(RUN.api_version, "GPUUsage", "gpuusages")
+THIS_CLUSTER = "this-cluster"
+"""The name of the GPUUsage of the cluster that serves the view."""
 
 # On a log: whose it is, and how many pods there were to choose from.
 POD_HEADER = "X-Fleetqueue-Pod"

@@ -231,5 +231,9 @@ def _workloads_of_job(_: str, old: str | None, new: str | None) -> Iterable[str]
 
 def _workload_if_pod_leaves(_: str, old: PodInfo | None, new: PodInfo | None) -> Iterator[str]:
     """Only a pod that leaves wakes its Workload, so the start of a large job wakes nothing."""
-    if old and old.workload and (new is None or new._replace(node=old.node) != old):
+    if (
+        old
+        and old.workload
+        and (new is None or new._replace(node=old.node, running=old.running) != old)
+    ):
         yield old.workload

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from fleetqueue.api import quantity
 from fleetqueue.api.objects import Json, dig, join_key, key_of, labels_of
 from fleetqueue.api.resources import CLUSTER_QUEUE
-from fleetqueue.api.view import RUN, WORKER
+from fleetqueue.api.view import GPU_USAGE, RUN, WORKER
 from fleetqueue.dashboard import queues
+from fleetqueue.kube import backoff
 from fleetqueue.kube.client import Client, KubeError
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
@@ -17,6 +18,7 @@ from fleetqueue.visibility import runs
 
 RETRY_SECONDS = 1.0
 PROBE_SECONDS = 5.0
+GPU_SECONDS = 3.0
 
 Changed = dict[str, set[str]]
 """Keys by section. A slow tab gets each object's latest state, so its backlog is bounded."""
@@ -33,7 +35,11 @@ class FleetCache:
             "workers": Informer(Store(WORKER, _worker), missing_on=[403]),
             "queues": Informer(Store(CLUSTER_QUEUE, _queue), missing_on=[403]),
         }
+        self._gpus: dict[str, Json] = {}
+        self._sections = {name: each.store.summaries for name, each in self._informers.items()}
+        self._sections["gpus"] = self._gpus
         self._tabs: list[Changed] = []
+        self._opened = asyncio.Event()
         for section, informer in self._informers.items():
             informer.store.listeners.append(partial(self._changed, section))
 
@@ -47,8 +53,9 @@ class FleetCache:
 
     @contextmanager
     def tab(self) -> Iterator[Changed]:
-        changed = {section: set(i.store.summaries) for section, i in self._informers.items()}
+        changed = {section: set(objects) for section, objects in self._sections.items()}
         self._tabs.append(changed)
+        self._opened.set()
         try:
             yield changed
         finally:
@@ -63,7 +70,7 @@ class FleetCache:
         }
         update["hidden"] = [section for section, i in self._informers.items() if i.missing]
         for section, keys in changed.items():
-            summaries = self._informers[section].store.summaries
+            summaries = self._sections[section]
             update[section] = {key: summaries.get(key) for key in keys}
             keys.clear()
         return update
@@ -73,11 +80,26 @@ class FleetCache:
             for informer in self._informers.values():
                 await informer.sync(self.client)
                 group.create_task(informer.follow(self.client))
+            group.create_task(self._poll_gpus())
             self._trouble = None
             while True:
                 # A watch of an idle fleet is as silent as a dead one.
                 await asyncio.sleep(PROBE_SECONDS)
                 await self.client.get(RUN, join_key(self.namespace or "default", "probe"))
+
+    async def _poll_gpus(self) -> None:
+        """Only while a tab is open, because the manager lists its workers' pods to answer."""
+        while True:
+            listed = []
+            # Without the right to these, or their answer, the cards still show quota.
+            with suppress(KubeError):
+                if self._tabs:
+                    listed = (await self.client.request("GET", GPU_USAGE.collection()))["items"]
+            found = {key_of(usage): usage["status"] for usage in listed}
+            for name in self._gpus.keys() | found.keys():
+                self._changed("gpus", name, self._gpus.pop(name, None), found.get(name))
+            self._gpus.update(found)
+            await backoff.sleep_unless(self._opened, GPU_SECONDS)
 
     def _changed(self, section: str, key: str, old: Json | None, new: Json | None) -> None:
         if old != new:

@@ -105,6 +105,7 @@ class PodInfo(NamedTuple):
     """What it takes of its node; nothing once it has ended. Equal pods share the mapping."""
     yields: bool = False
     """True outside the queues with a negative priority. kube-scheduler preempts it for a job."""
+    running: bool = False
 
     @property
     def footprint(self) -> tuple[str, Resources] | None:
@@ -127,6 +128,7 @@ class PodInfo(NamedTuple):
             parse_time(deleted) if deleted else None,
             {} if ended else _requests(orjson.dumps(sizing_fields(pod, namespace_of(pod)))),
             not name and pod["spec"].get("priority", 0) < 0,
+            dig(pod, "status", "phase") == "Running",
         )
 
 

@@ -43,12 +43,22 @@ def amounts(requests: Json | None) -> str:
     return ",".join(f"{name}={amount}" for name, amount in (requests or {}).items())
 
 
-def use(quotas: Iterable[Json]) -> str:
-    """Format a worker's quota use, such as `a100: cpu 2/64, nvidia.com/gpu 4/8`."""
-    return "; ".join(
-        f"{flavor}: " + ", ".join(map(_fraction, group))
-        for flavor, group in groupby(quotas, lambda quota: quota["flavor"])
-    )
+def reserved(quotas: Iterable[Json]) -> str:
+    """Format reserved and nominal quota, such as `a100: cpu 2/64, nvidia.com/gpu 4/8`."""
+    return "; ".join(map(": ".join, by_flavor(quotas)))
+
+
+def by_flavor(quotas: Iterable[Json]) -> list[tuple[str, str]]:
+    groups = groupby(quotas, lambda quota: quota["flavor"])
+    return [(flavor, ", ".join(map(_fraction, group))) for flavor, group in groups]
+
+
+def flavors(run: Json) -> str:
+    return ",".join(run["status"].get("workerFlavors") or run["status"].get("flavors", ()))
+
+
+def _position(run: Json, _: float) -> object:
+    return "never" if run["status"].get("unschedulable") else run["status"].get("position")
 
 
 def _fraction(quota: Json) -> str:
@@ -75,7 +85,8 @@ RUNS = (
     Column("Requests", "Of all pods", lambda r, _: amounts(r["spec"].get("requests")), wide=True),
     Column("State", "How far it has come", _at("status", "state")),
     Column("Cluster", "The worker that runs it", _at("status", "cluster")),
-    Column("Position", "Its place in the ClusterQueue; 1 is next", _at("status", "position")),
+    Column("Flavor", "The flavors that it runs in", lambda run, _: flavors(run)),
+    Column("Position", "Its place in the ClusterQueue; 1 is next", _position),
     _AGE,
     Column("Reason", "Why it is in this state", _at("status", "reason")),
 )
@@ -84,7 +95,11 @@ WORKERS = (
     Column("Health", "Whether the manager reaches it", _at("status", "health")),
     Column("Drain", "Its drain state", _at("status", "drainState")),
     Column("Runs", "Unfinished runs that were placed on it", _at("status", "runs")),
-    Column("Use", "Reserved and nominal quota", lambda w, _: use(w["status"].get("capacity", ()))),
+    Column(
+        "Reserved",
+        "Reserved and nominal quota",
+        lambda w, _: reserved(w["status"].get("capacity", ())),
+    ),
     _AGE._replace(wide=True),
     Column(
         "Reason",

@@ -11,7 +11,7 @@ from fleetqueue.api.view import RUN, RunState
 from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle import pods_ready
 from fleetqueue.workload import model
-from fleetqueue.workload.model import GROUP_UID, Workload
+from fleetqueue.workload.model import GROUP_UID, AnyWorkload, Workload, WorkloadCopy
 
 FIELDS = ("spec.job.name", "spec.queue", "spec.clusterQueue", "status.state", "status.cluster")
 
@@ -30,13 +30,16 @@ def describe(
     feeds: str | None = None,
     position: int | None = None,
     link: State | None = None,
+    copy: WorkloadCopy | None = None,
 ) -> Json:
     """Build a Run. `feeds` names its ClusterQueue; `link` is its worker's Active condition."""
     metadata, owner = workload.metadata, workload.controller
     if owner and workload.owner_uid == GROUP_UID:
         owner = owner | {"name": metadata["name"], "uid": GROUP_UID}
     state, reason = _state(workload, job)
-    cluster = workload.winner
+    cluster, flavors = workload.winner, _flavors(workload)
+    if never := state is RunState.PENDING and workload.is_true(model.UNSCHEDULABLE):
+        reason = f"It can never fit: {reason}"
     if stranded := workload.true_state(conditions.WORKER_UNREACHABLE):
         reason = stranded.message
     elif gap := workload.true_state(conditions.UNCHARGED):
@@ -63,11 +66,19 @@ def describe(
         status=_present(
             state=state.value,
             cluster=cluster,
+            flavors=flavors,
+            workerFlavors=_flavors(copy) if copy and _flavors(copy) != flavors else None,
+            unschedulable=never or None,
             reason=reason,
             timeline=_timeline(workload),
             position=position,
         ),
     )
+
+
+def _flavors(workload: AnyWorkload) -> list[str]:
+    assignments = dig(workload.admission, "podSetAssignments") or ()
+    return sorted({name for each in assignments for name in (each.get("flavors") or {}).values()})
 
 
 def _reference(to: Json) -> Json:

@@ -16,10 +16,21 @@ if TYPE_CHECKING:
 @options.all_namespaces
 @options.output("wide")
 async def status(session: "Session", output: str | None) -> None:
-    """Show the workers, the queues and a count of the jobs."""
-    from fleetqueue.cli.fleet import listing
+    """Show the workers, their GPUs, the queues and a count of the jobs."""
+    from fleetqueue.cli.fleet.status import status
 
-    await listing.status(session, output)
+    await status(session, output)
+
+
+@click.command()
+@options.connected
+@click.argument("worker", required=False)
+@options.output()
+async def nodes(session: "Session", worker: str | None, output: str | None) -> None:
+    """Show the GPUs of each node, and why the free ones are idle."""
+    from fleetqueue.cli.fleet import gpus
+
+    await gpus.nodes(session, worker, output)
 
 
 @click.command()
@@ -200,4 +211,4 @@ def completion(ctx: click.Context, shell: str) -> None:
     )
 
 
-COMMANDS = (status, jobs, why, logs, submit, hold, release, cancel, dashboard, completion)
+COMMANDS = (status, nodes, jobs, why, logs, submit, hold, release, cancel, dashboard, completion)

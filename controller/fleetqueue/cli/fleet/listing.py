@@ -1,17 +1,14 @@
-"""`jobs` and `status`."""
+"""`jobs`."""
 
 import time
-from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 
 import click
 
 from fleetqueue.api.objects import Json, key_of, namespace_of
-from fleetqueue.api.resources import CLUSTER_QUEUE
-from fleetqueue.api.view import RUN, WORKER, RunState
+from fleetqueue.api.view import RUN
 from fleetqueue.cli.fleet import printing
 from fleetqueue.cli.fleet.session import Session
-from fleetqueue.dashboard import queues
 from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
@@ -73,47 +70,3 @@ def _printer(session: Session, output: str | None, *, watch: bool) -> Callable[[
     shown = [_NAMESPACE] * (not session.scope) + [c for c in shown if output or not c.wide]
     table = printing.Table((column.name for column in shown), shorten=not output)
     return lambda runs: table.print(columns.cells(shown, run, time.time()) for run in runs)
-
-
-async def status(session: Session, output: str | None) -> None:
-    states = Counter(run["status"]["state"] for run in await session.items(RUN, session.scope))
-    counts = {state.value: states[state] for state in RunState if states[state]}
-    workers = await _if_allowed("workers", session.items(WORKER))
-    cluster_queues = await _if_allowed("ClusterQueues", session.items(CLUSTER_QUEUE))
-    summaries = [queues.describe(queue) for queue in cluster_queues]
-    if output in ("json", "yaml"):
-        printing.document({"workers": workers, "queues": summaries, "jobs": counts}, output)
-        return
-    name, *rest = (column for column in columns.WORKERS if output or not column.wide)
-    _section([name._replace(name="Worker"), *rest], workers)
-    _section(_QUEUES, summaries)
-    where = f'namespace "{session.scope}"' if session.scope else "all namespaces"
-    totals = ", ".join(f"{count} {printing.coloured(state)}" for state, count in counts.items())
-    click.echo(f"Jobs in {where}: {totals or 'none'}")
-
-
-async def _if_allowed(what: str, listing: Awaitable[list[Json]]) -> list[Json]:
-    try:
-        return await listing
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        printing.note(f"You may not list {what}; ask for the ClusterRole fleetqueue-fleet-viewer")
-        return []
-
-
-def _section(shown: Sequence[Column], objects: list[Json]) -> None:
-    if objects:
-        table = printing.Table((column.name for column in shown), shorten=False)
-        table.print(columns.cells(shown, obj, time.time()) for obj in objects)
-        click.echo()
-
-
-_QUEUES = (
-    Column("ClusterQueue", "", lambda queue, _: queue["name"]),
-    Column("State", "", lambda queue, _: queue["state"]),
-    Column("Pending", "", lambda queue, _: queue["pending"]),
-    Column("Admitted", "", lambda queue, _: queue["admitted"]),
-    Column("Use", "", lambda queue, _: columns.use(queue["quotas"])),
-    Column("Reason", "", lambda queue, _: queue["reason"]),
-)

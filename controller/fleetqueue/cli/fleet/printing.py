@@ -18,7 +18,7 @@ _COLOURS = {
     **dict.fromkeys(("Running", "Ready"), "green"),
     **dict.fromkeys(("Pending", "Held", "Draining", "DrainComplete", "Waiting"), "yellow"),
     **dict.fromkeys(("Placing", "Starting", "Stopping"), "cyan"),
-    **dict.fromkeys(("Failed", "Unreachable", "Inactive"), "red"),
+    **dict.fromkeys(("Failed", "Unreachable", "Inactive", "never"), "red"),
 }
 
 

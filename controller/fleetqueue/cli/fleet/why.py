@@ -32,6 +32,7 @@ async def why(session: Session, job: str, output: str | None) -> None:
         "Queue": f"{queue} (ClusterQueue {spec['clusterQueue']})"
         if "clusterQueue" in spec
         else queue,
+        "Flavor": _flavor(run),
         "Priority": str(spec["priority"]),
         "Requests": columns.amounts(spec.get("requests")),
         "Next": None if await _was_rejected(session, run) else _advice(run),
@@ -51,9 +52,17 @@ def headline(run: Json) -> str:
     text = f"{runs.job_name(run)}: {status['state']}"
     if "cluster" in status:
         return f"{text} on {status['cluster']}"
+    if status.get("unschedulable"):
+        return f"{text}, and waiting will not help"
     if "position" in status:
         return f"{text}, number {status['position']} in ClusterQueue {run['spec']['clusterQueue']}"
     return text
+
+
+def _flavor(run: Json) -> str:
+    charged = ",".join(run["status"].get("flavors", ()))
+    used = columns.flavors(run)
+    return used if used == charged else f"{used}, charged as {charged}"
 
 
 def progress(run: Json) -> str:
@@ -73,6 +82,8 @@ async def _was_rejected(session: Session, run: Json) -> bool:
 
 def _advice(run: Json) -> str | None:
     which = f"-n {namespace_of(run)} {runs.job_name(run)}"
+    if run["status"].get("unschedulable"):
+        return f"`fleetqueue cancel {which}` and ask for less, or have the quota or nodes changed"
     return {
         RunState.HELD: f"`fleetqueue release {which}` queues it again",
         RunState.RUNNING: f"`fleetqueue logs -f {which}` shows what it prints",

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -13,6 +14,7 @@ from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.clusters import tokens
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
+from fleetqueue.controllers.metrics import gpus
 from fleetqueue.controllers.metrics.counters import ROLE
 from fleetqueue.kube import workqueue
 from fleetqueue.queues.status import Tally
@@ -41,7 +43,9 @@ class Gauges(Collector):
         self._work_queues = workqueue.RUNNING.get(set())
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        for family in (self._queues, self._resources, self._shares, self._fleet, self._watches):
+        of_gpus = partial(gpus.collect, self._local, self._workers)
+        quota = self._queues, self._resources, self._shares
+        for family in (*quota, self._fleet, self._watches, of_gpus):
             try:
                 yield from family()
             except Exception:

@@ -1,6 +1,7 @@
-// Workers and queues, each with a bar for every quota.
+// Workers with their GPUs, and queues with a bar for every quota.
 
 import { age, badge, byId, byScarcity, count, element, fill, shortName } from "./dom.js";
+import { gpus } from "./gpus.js";
 
 const DRAIN = { Waiting: "Drain asked", Draining: "Draining", DrainComplete: "Drained" };
 
@@ -39,7 +40,7 @@ function bars(quotas) {
   return rows.length > 0 && element("div", { class: "bars" }, ...rows);
 }
 
-function card(name, badges, facts, quotas, notes) {
+function card(name, badges, facts, quotas, notes, body = bars(quotas)) {
   const flavors = new Set(quotas.map((quota) => quota.flavor));
   const summary = [...facts, flavors.size === 1 && `flavor ${[...flavors][0]}`].filter(Boolean);
   return element(
@@ -47,18 +48,21 @@ function card(name, badges, facts, quotas, notes) {
     { class: "panel card" },
     element("header", {}, element("h3", { title: name }, name), ...badges),
     element("p", { class: "dim" }, summary.join(" · ")),
-    bars(quotas),
+    body,
     ...notes.filter(Boolean).map((note) => element("p", { class: "note" }, note)),
   );
 }
 
-function worker({ name, health, drainState, drainMessage, runs, since, reason, quotas }) {
+function worker({ name, health, drainState, drainMessage, runs, since, reason, quotas }, usage) {
   const draining = DRAIN[drainState];
   const badges = [draining && badge(drainState, draining), (!draining || health !== "Ready") && badge(health)];
   const lost = health === "Unreachable" && since && `lost for ${age(since)}`;
   const facts = [`${count(runs)} ${runs === 1 ? "job" : "jobs"}`, lost];
   const unknown = !quotas.length && !reason && "The manager cannot read its queues.";
-  return card(name, badges, facts, quotas, [reason, draining && drainMessage, unknown]);
+  const notes = [reason, draining && drainMessage, unknown];
+  if (usage?.nodes.length) return card(name, badges, facts, [], notes, gpus(name, usage));
+  const unread = usage?.reason && quotas.length > 0 && `This is its quota. Its GPUs are unknown: ${usage.reason}.`;
+  return card(name, badges, facts, quotas, [...notes, unread]);
 }
 
 function queue({ name, state, reason, cohort, pending, admitted, quotas }) {
@@ -67,9 +71,11 @@ function queue({ name, state, reason, cohort, pending, admitted, quotas }) {
   return card(name, [shares, state !== "Ready" && badge(state)], facts, quotas, [reason]);
 }
 
-export function showCards(section, objects, hidden) {
+export function showCards(section, objects, hidden, usages) {
   const sorted = [...objects.values()].sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
-  const cards = sorted.map(section === "workers" ? worker : queue);
+  const cards = sorted.map(section === "workers" ? (each) => worker(each, usages.get(each.name)) : queue);
+  const own = section === "workers" && usages.get("this-cluster");
+  if (own?.nodes?.length) cards.unshift(card("This cluster", [], [], [], [], gpus("this-cluster", own)));
   const absent = hidden
     ? "You may not list these. Ask for the ClusterRole fleetqueue-fleet-viewer."
     : `This cluster has no ${section}.`;

@@ -1,6 +1,6 @@
 // One job's reason, timeline and log.
 
-import { badge, byId, element, fill, requests } from "./dom.js";
+import { byId, element, fill, flavorsOf, requests, stateOf } from "./dom.js";
 
 const KEPT_CHARACTERS = 500_000;
 const RETRY_MS = 2000;
@@ -15,13 +15,14 @@ export function showDetail(run) {
   follow(run);
   if (!run) return;
   fill(byId("detail-name"), run.job);
-  fill(byId("detail-state"), badge(run.state));
+  fill(byId("detail-state"), stateOf(run));
   fill(byId("detail-reason"), run.reason ?? "");
   const facts = {
     [run.kind]: `${run.namespace} / ${run.job}`,
     Worker: run.cluster,
     Queue: [run.queue, run.clusterQueue].filter(Boolean).join(" → "),
-    Position: run.position,
+    Flavor: run.workerFlavors ? `${flavorsOf(run)}, charged as ${run.flavors}` : flavorsOf(run),
+    Position: !run.unschedulable && run.position,
     Requests: [`${run.pods} ${run.pods === 1 ? "pod" : "pods"}`, requests(run)].filter(Boolean).join(" · "),
     Priority: run.priority,
   };

@@ -27,6 +27,10 @@ export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].inc
 
 export const badge = (state, text = state) => element("span", { class: `badge ${tone(state)}` }, text);
 
+export const stateOf = (run) => (run.unschedulable ? badge("Failed", "Never fits") : badge(run.state));
+
+export const flavorsOf = (run) => (run.workerFlavors ?? run.flavors ?? []).join(", ");
+
 export const count = (number) => number.toLocaleString("en");
 
 export function age(timestamp) {

@@ -7,7 +7,7 @@ import { Table, indexed } from "./table.js";
 
 const SILENCE_MS = 7000;
 
-const fleet = { runs: new Map(), workers: new Map(), queues: new Map() };
+const fleet = { runs: new Map(), workers: new Map(), queues: new Map(), gpus: new Map() };
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 let source = null;
 let heardAt = 0;
@@ -46,7 +46,7 @@ function take(update, whole) {
   }
   fill(byId("scope"), `${update.context} · ${update.namespace ? `namespace ${update.namespace}` : "all namespaces"}`);
   document.title = `${update.context} · fleetqueue`;
-  for (const section of ["workers", "queues"]) showCards(section, fleet[section], update.hidden.includes(section));
+  for (const section of ["workers", "queues"]) showCards(section, fleet[section], update.hidden.includes(section), fleet.gpus);
   if (whole || Object.keys(update.runs).length) table.show(fleet.runs);
   else table.draw();
   showDetail(fleet.runs.get(opened));

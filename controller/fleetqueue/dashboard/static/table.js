@@ -1,6 +1,6 @@
 // The job table. Only the rows in sight exist, so its cost does not grow with the fleet.
 
-import { age, badge, byId, count, element, fill, requests } from "./dom.js";
+import { age, byId, count, element, fill, flavorsOf, requests, stateOf } from "./dom.js";
 
 const ROW_HEIGHT = 34;
 const SPARE_ROWS = 6;
@@ -18,7 +18,7 @@ const ORDER = Object.values(GROUPS).flat();
 // Worked out once for each change, not for each comparison or keystroke.
 export function indexed(run) {
   const labels = Object.entries(run.labels).map(([name, value]) => `${name}=${value}`);
-  const words = [`${run.namespace}/${run.job}`, run.name, run.state, run.cluster, run.queue, run.clusterQueue, run.reason];
+  const words = [`${run.namespace}/${run.job}`, run.name, run.state, run.cluster, run.queue, run.clusterQueue, flavorsOf(run), run.reason];
   const created = Date.parse(run.created);
   return {
     ...run,
@@ -31,13 +31,13 @@ export function indexed(run) {
 const byUrgency = (a, b) => a.stage - b.stage || a.turn - b.turn || (a.key < b.key ? -1 : 1);
 
 function cells(run) {
-  const place = run.cluster ?? (run.position && element("span", { class: "dim" }, `#${run.position} in queue`));
+  const place = run.cluster ?? (run.position && !run.unschedulable && element("span", { class: "dim" }, `#${run.position} in queue`));
   const contents = [
     [element("span", { class: "dim" }, `${run.namespace} / `), element("b", {}, run.job)],
-    [badge(run.state)],
+    [stateOf(run)],
     [place],
     [run.queue],
-    [requests(run)],
+    [flavorsOf(run) && element("span", { class: "dim" }, `${flavorsOf(run)} · `), requests(run)],
     [age(run.created)],
     [run.reason?.replace(PREAMBLE, "")],
   ];

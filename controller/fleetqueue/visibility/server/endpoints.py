@@ -5,7 +5,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from fleetqueue.api.objects import Json, Resource
-from fleetqueue.api.view import RUN, WORKER
+from fleetqueue.api.view import GPU_USAGE, RUN, WORKER
 from fleetqueue.visibility.server import pending, query
 
 
@@ -43,6 +43,7 @@ ENDPOINTS = (
     Endpoint(RUN, True),
     Endpoint(RUN, True, "log", RUN.kind),
     Endpoint(WORKER, False),
+    Endpoint(GPU_USAGE, False),
     *(
         Endpoint(
             Resource(f"{pending.GROUP}/{version}", kind, f"{kind.lower()}s"),
@@ -111,4 +112,6 @@ def _by_resource(api_version: str) -> dict[Resource, list[Endpoint]]:
 
 
 def _verbs(own: list[Endpoint]) -> list[str]:
+    if own[0].resource == GPU_USAGE:
+        return ["get", "list"]
     return [] if all(endpoint.subresource for endpoint in own) else ["get", "list", "watch"]

@@ -18,8 +18,11 @@ from fleetqueue.api.view import RUN, WORKER
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.kube.log_fields import about
+from fleetqueue.nodes import mismatches
 from fleetqueue.visibility import positions, runs, unqueued, workers
+from fleetqueue.visibility.server.gpu_usages import GpuUsages
 from fleetqueue.visibility.watch_cache.cache import WatchCache
+from fleetqueue.workload.model import PODS_READY
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +37,14 @@ class Feed:
     def __init__(self, local: LocalCluster, fleet: Workers) -> None:
         self.runs = WatchCache(RUN, runs.FIELDS)
         self.workers = WatchCache(WORKER, workers.FIELDS)
+        self.gpu_usages = GpuUsages(local, fleet)
         self.fleet = fleet
         self._local = local
         self._stale = {*local.workloads.summaries, *local.jobs.workload_keys()}
         self._positions: dict[str, int] = {}
         self._shown_positions: dict[str, int] = {}
         self._placed: Counter[str | None] = Counter()
+        self._without_check: dict[str, str] = {}
         self._recount = True
         self._looked_at = asyncio.Event()
         self._turn = asyncio.Lock()
@@ -47,6 +52,7 @@ class Feed:
         local.clusters.listeners.append(self._worker_changed)
         local.queue_config.local_queues.listeners.append(self._queue_changed)
         local.queue_config.listeners.append(lambda: self._touch([]))
+        local.nodes.listeners.append(lambda _, old, new: self._touch([]) if old != new else None)
         fleet.remote_changes.listeners.append(lambda key: self._touch([key]))
         for store in (local.workload_classes, local.pod_classes):
             store.listeners.append(self._class_changed)
@@ -101,6 +107,11 @@ class Feed:
         infos = self._local.workloads.summaries.values()
         self._positions = positions.positions(infos, self._local.queue_config.current)
         self._placed = Counter(info.winner for info in infos if info.reservation)
+        config = self._local.queue_config.current
+        found = mismatches.queues_without_check(config, self._local.nodes.summaries.values())
+        if found != self._without_check:
+            self._without_check = found
+            self._stale.update(self._local.workloads.summaries)
 
     def _publish_run(self, key: str) -> None:
         info = self._local.workloads.summaries.get(key)
@@ -126,6 +137,7 @@ class Feed:
         info = local.workloads.summaries[key]
         lq = local.queue_config.local_queues.summaries.get(info.local_queue)
         cluster = local.clusters.get(info.winner or "") or {}
+        worker = self.fleet.by_name.get(info.winner or "")
         try:
             run = runs.describe(
                 workload,
@@ -133,6 +145,7 @@ class Feed:
                 feeds=lq.cluster_queue if lq else None,
                 position=position,
                 link=conditions.state_of(cluster, conditions.ACTIVE),
+                copy=worker.copy(key) if worker else None,
             )
         except (LookupError, TypeError, ValueError) as error:
             log.error(
@@ -142,10 +155,12 @@ class Feed:
                 extra=about("Workload", key),
             )
             return None
-        worker = self.fleet.by_name.get(info.winner or "")
-        if worker and any((missing := worker.missing_dependencies.get(key, {})).values()):
-            causes = (*missing.values(), run["status"].get("reason"))
-            run["status"]["reason"] = ". ".join(filter(None, causes))
+        causes = [*worker.missing_dependencies.get(key, {}).values()] if worker else []
+        if not workload.is_finished and not workload.is_true(PODS_READY):
+            causes.append(self._without_check.get(run["spec"].get("clusterQueue"), ""))
+        put(
+            run["status"], "reason", ". ".join(filter(None, (*causes, run["status"].get("reason"))))
+        )
         return run
 
     def _describe_unqueued(self, key: str) -> Json | None:

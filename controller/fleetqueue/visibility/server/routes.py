@@ -8,7 +8,7 @@ from aiohttp import web
 
 from fleetqueue.api.config import Address
 from fleetqueue.api.objects import Json
-from fleetqueue.api.view import RUN, WORKER
+from fleetqueue.api.view import GPU_USAGE, RUN, WORKER
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.kube.client import KubeError
@@ -79,6 +79,8 @@ class FleetView:
     async def _answer(
         self, endpoint: Endpoint, request: web.Request, feed: Feed
     ) -> web.StreamResponse:
+        if endpoint.resource == GPU_USAGE:
+            return await feed.gpu_usages.answer(request)
         if endpoint.resource not in (RUN, WORKER):
             return pending.answer(request, endpoint.resource, self._local)
         if endpoint.subresource:

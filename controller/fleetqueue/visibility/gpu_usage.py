@@ -1,0 +1,45 @@
+"""Gathers what `gpus/` needs from the operator's caches, for the fleet view and the metrics."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+from fleetqueue.api.objects import Json
+from fleetqueue.clusters.connection import Worker
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.workers import Workers
+from fleetqueue.scheduler.workers import WorkerStatus
+from fleetqueue.visibility.gpus import demand, node_use, report
+from fleetqueue.visibility.gpus.node_use import NodeUse
+
+
+class Reporter:
+    """Make a new one for each moment. The workers share its pass over the manager's Workloads."""
+
+    def __init__(self, local: LocalCluster, workers: Workers) -> None:
+        self._local, self._workers = local, workers
+        self._queues = demand.Queues(local.queue_config.current, local.workloads.summaries.values())
+
+    def of_this_cluster(self) -> Json:
+        nodes = node_use.of_pods(self._local.nodes.summaries, self._local.pods.summaries.values())
+        waiting = demand.on_cluster(self._queues) if nodes else ()
+        return report.status(report.Snapshot(self._queues, nodes, waiting))
+
+    def of_worker(
+        self, worker: Worker, nodes: Sequence[NodeUse] | None, unknown_labels: Collection[str] = ()
+    ) -> Json | None:
+        """None if its queues cannot be read."""
+        cluster = self._local.clusters.summaries.get(worker.name)
+        if not (worker.synced and cluster and (config := worker.queues)):
+            return None
+        there = demand.Queues(config, (each.info for each in worker.workloads.summaries.values()))
+        creates = self._local.configuration.fleetqueue.placement.create_namespaces
+        sendable = demand.on_manager(
+            self._queues, worker.name, there, self._statuses, creates_queues=creates
+        )
+        waiting = [*demand.on_cluster(there), *sendable] if nodes else []
+        draining = cluster.draining or cluster.out_of_service
+        return report.status(report.Snapshot(there, nodes, waiting, draining, unknown_labels))
+
+    @cached_property
+    def _statuses(self) -> dict[str, WorkerStatus]:
+        return {name: self._workers.status(name) for name in self._local.clusters.summaries}

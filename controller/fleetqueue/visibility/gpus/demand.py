@@ -1,0 +1,118 @@
+"""The pods that wait for GPUs, and the flavors in which they could have quota now."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from fleetqueue.api.objects import split_key
+from fleetqueue.nodes import gpus
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.quota_tree import QuotaTree
+from fleetqueue.scheduler import eligibility
+from fleetqueue.scheduler.requests import PodSetRequests, Requests, requests_of
+from fleetqueue.scheduler.workers import WorkerStatus
+from fleetqueue.workload.info import WorkloadInfo
+
+MAX_CLASSES = 64
+
+
+class Waiting(NamedTuple):
+    pods: PodSetRequests
+    flavors: Mapping[str, bool]
+    """Those that they may have where they would run, and whether each has enough quota left."""
+
+
+class _Class(NamedTuple):
+    local_queue: str
+    cluster_queue: str
+    requests: Requests
+
+
+class Queues:
+    """One cluster's queues and Workloads at one moment."""
+
+    def __init__(self, config: QueueConfig, workloads: Iterable[WorkloadInfo]) -> None:
+        self.config, self.workloads = config, list(workloads)
+
+    @cached_property
+    def classes(self) -> list[_Class]:
+        """The equivalence classes that wait for GPUs. Of very many, the first in line."""
+        first: dict[tuple[str, str], WorkloadInfo] = {}
+        for info in self.workloads:
+            if info.waiting and info.local_queue in self.config.local_queues:
+                key = info.local_queue, info.equivalence_key
+                if key not in first or info.rank < first[key].rank:
+                    first[key] = info
+        found: list[_Class] = []
+        for local_queue, equivalence_key in sorted(first, key=lambda key: first[key].rank):
+            with suppress(ValueError):  # it cannot be counted, which its Workload says
+                requests = requests_of(equivalence_key, split_key(local_queue)[0], self.config)
+                if any(gpus.among(pod_set.on_node) for pod_set in requests.pod_sets):
+                    queue = self.config.local_queues[local_queue].cluster_queue
+                    found.append(_Class(local_queue, queue, requests))
+            if len(found) == MAX_CLASSES:
+                break
+        return found
+
+    def flavors_for(self, pods: PodSetRequests, queue: str) -> dict[str, bool]:
+        """The queue's flavors of the pods' GPUs, and whether each has enough quota left."""
+        known = self.config.cluster_queues.get(queue)
+        listed, wanted = known.nominal if known else {}, gpus.among(pods.on_node)
+        return {
+            flavor: all(
+                units * pods.min_count <= self._quota[queue].available((flavor, resource))
+                for resource, units in pods.each.items()
+                if (flavor, resource) in listed
+            )
+            for flavor, resource in listed
+            if resource in wanted and pods.flavors.get(resource, flavor) == flavor
+        }
+
+    @cached_property
+    def _quota(self) -> QuotaTree:
+        (tree := QuotaTree()).reshape(self.config)
+        for info in self.workloads:
+            if info.reservation:
+                tree[info.reservation.cluster_queue].charge(info.reservation.usage)
+        return tree
+
+
+def on_cluster(cluster: Queues) -> Iterator[Waiting]:
+    """Those in the cluster's own queues, which include a manager's copies."""
+    for _, queue, requests in cluster.classes:
+        for pods in () if requests.delegated else requests.pod_sets:
+            yield Waiting(pods, cluster.flavors_for(pods, queue))
+
+
+def on_manager(
+    manager: Queues,
+    name: str,
+    worker: Queues,
+    statuses: Mapping[str, WorkerStatus],
+    *,
+    creates_queues: bool,
+) -> Iterator[Waiting]:
+    """Those that the manager could send to this worker. They need quota on both."""
+    for local_queue, queue, requests in manager.classes:
+        fleet = manager.config.workers_of(queue)
+        there = worker.config.counterpart(queue) if creates_queues else None
+        if local_queue in worker.config.local_queues:
+            there = worker.config.local_queues[local_queue].cluster_queue
+        if (
+            name not in fleet
+            or not there
+            or eligibility.refusal(requests.constraints, statuses[name])
+        ):
+            continue
+        for pods in requests.pod_sets:
+            ours, flavors = manager.flavors_for(pods, queue), {}
+            for_all = [f for f in ours if not any(_names(statuses.get(w), f) for w in fleet)]
+            for flavor, left in worker.flavors_for(pods, there).items():
+                if charged := [ours[f] for f in (flavor, *for_all) if f in ours]:
+                    flavors[flavor] = left and any(charged)
+            yield Waiting(pods, flavors)
+
+
+def _names(worker: WorkerStatus | None, flavor: str) -> bool:
+    return worker is not None and any(name == flavor for name, _ in worker.flavors or ())
