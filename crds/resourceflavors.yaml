@@ -121,9 +121,21 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
-                description: For topology-aware scheduling, which is not supported. Queues that use
-                  the flavor say so.
+                description: The Topology of its nodes. A job that is given this flavor is pinned
+                  to domains of it.
             type: object
+            x-kubernetes-validations:
+            - message: a flavor with a topologyName needs at least one of nodeLabels
+              rule: '!has(self.topologyName) || has(self.nodeLabels) && size(self.nodeLabels) > 0'
+            - message: topologyName is immutable with a topologyName
+              rule: '!has(oldSelf.topologyName) || (has(self.topologyName) ? has(oldSelf.topologyName)
+                && self.topologyName == oldSelf.topologyName : !has(oldSelf.topologyName))'
+            - message: nodeLabels is immutable with a topologyName
+              rule: '!has(oldSelf.topologyName) || (has(self.nodeLabels) ? has(oldSelf.nodeLabels)
+                && self.nodeLabels == oldSelf.nodeLabels : !has(oldSelf.nodeLabels))'
+            - message: tolerations is immutable with a topologyName
+              rule: '!has(oldSelf.topologyName) || (has(self.tolerations) ? has(oldSelf.tolerations)
+                && self.tolerations == oldSelf.tolerations : !has(oldSelf.tolerations))'
         type: object
   - name: v1beta1
     served: true
@@ -226,8 +238,20 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
-                description: For topology-aware scheduling, which is not supported. Queues that use
-                  the flavor say so.
+                description: The Topology of its nodes. A job that is given this flavor is pinned
+                  to domains of it.
             type: object
+            x-kubernetes-validations:
+            - message: a flavor with a topologyName needs at least one of nodeLabels
+              rule: '!has(self.topologyName) || has(self.nodeLabels) && size(self.nodeLabels) > 0'
+            - message: topologyName is immutable with a topologyName
+              rule: '!has(oldSelf.topologyName) || (has(self.topologyName) ? has(oldSelf.topologyName)
+                && self.topologyName == oldSelf.topologyName : !has(oldSelf.topologyName))'
+            - message: nodeLabels is immutable with a topologyName
+              rule: '!has(oldSelf.topologyName) || (has(self.nodeLabels) ? has(oldSelf.nodeLabels)
+                && self.nodeLabels == oldSelf.nodeLabels : !has(oldSelf.nodeLabels))'
+            - message: tolerations is immutable with a topologyName
+              rule: '!has(oldSelf.topologyName) || (has(self.tolerations) ? has(oldSelf.tolerations)
+                && self.tolerations == oldSelf.tolerations : !has(oldSelf.tolerations))'
         type: object
     deprecated: true

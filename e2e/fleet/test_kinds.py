@@ -163,7 +163,10 @@ def test_a_pod_waits_for_quota_runs_and_lets_go(team, east):
     queue_on(team, east, 0)
     [pod] = pods(team, east, "kinds/pod", ["sleep", "0"])
     eventually(lambda: "insufficient" in pod.why())
-    assert pod.job()["spec"]["schedulingGates"] == [{"name": names.POD_GATE}]
+    assert pod.job()["spec"]["schedulingGates"] == [
+        {"name": names.POD_GATE},
+        {"name": names.TOPOLOGY_GATE},
+    ]
     set_gpus(team, east, 1)
     eventually(lambda: pod.holds("Finished"))
     assert (pod.status("phase"), pod.job()["spec"]["nodeSelector"]) == ("Succeeded", NODES)
@@ -278,15 +281,9 @@ def test_children_that_inherit_its_marks_are_left_alone(team, manager, east):
 
 def test_a_job_is_admitted_in_part_by_its_worker(team, east):
     fleet_of_one(team, 2)
-    asked = {"kueue.x-k8s.io/podset-required-topology": "rack"}
-    spec = manifests.job_spec(pods=4)
-    spec["template"]["metadata"] = {"annotations": asked}
-    job = team.submit("train", spec=spec, annotations={names.MIN_PARALLELISM_ANNOTATION: "1"})
+    job = team.submit("train", pods=4, annotations={names.MIN_PARALLELISM_ANNOTATION: "1"})
     eventually(lambda: job.status("ready"), 2)
-    there = job.job(east)["spec"]
-    assert there["parallelism"] == 2
-    assert asked.items() <= there["template"]["metadata"]["annotations"].items()
-    assert job.workload(east)["spec"]["podSets"][0]["topologyRequest"]["required"] == "rack"
+    assert job.job(east)["spec"]["parallelism"] == 2
 
 
 def test_what_is_not_supported_says_so(team, east):

@@ -13,7 +13,7 @@ from fleetqueue.api.objects import labels_of
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.integrations import registry
 
-NOT_SERVED = ("Topology", "ProvisioningRequestConfig")
+NOT_SERVED = ("ProvisioningRequestConfig",)
 JOB_KINDS = [kind.resource for kind in registry.ALL]
 
 

@@ -3,6 +3,9 @@
 import pytest
 
 from e2e.mixed import stories
+from e2e.support.manifests import job_spec
+from fleetqueue.api import names
+from fleetqueue.api.resources import TOPOLOGY
 from fleetqueue.api.versions import spelling
 
 
@@ -26,3 +29,20 @@ def test_what_we_do_not_act_on_stays_as_the_manager_sent_it(team):
     copy = job.workload(worker)
     assert copy["spec"]["podSets"][0]["topologyRequest"]
     assert spelling.current(copy)["spec"] == job.workload()["spec"]
+
+
+def test_the_manager_admits_a_job_once_our_worker_has_placed_it(team):
+    for cluster in (team.manager, *team.workers):
+        levels = [{"nodeLabel": names.HOSTNAME_LABEL}]
+        team.make(cluster, TOPOLOGY, TOPOLOGY.new(team.name, spec={"levels": levels}))
+        team.flavor(cluster, nodeLabels={"kubernetes.io/os": "linux"}, topologyName=team.name)
+    worker, spec = stories.one_worker(team), job_spec(pods=2)
+    asked = {f"{names.TOPOLOGY_PREFIX}required-topology": names.HOSTNAME_LABEL}
+    spec["template"]["metadata"] = {"annotations": asked}
+
+    job = team.submit("train", spec=spec).runs(on=worker)
+
+    [charged] = job.workload()["status"]["admission"]["podSetAssignments"]
+    assert charged["delayedTopologyRequest"] == "Ready"
+    for pod in job.running_pods(worker):
+        assert pod["spec"]["nodeSelector"][names.HOSTNAME_LABEL] == pod["spec"]["nodeName"]

@@ -5,10 +5,9 @@ import pytest
 from e2e.mixed import stories
 from e2e.support.manifests import GPU, job_spec
 from e2e.support.waiting import eventually
-from fleetqueue.api.objects import Resource, key_of
-from fleetqueue.api.resources import NODE, WORKLOAD
+from fleetqueue.api.objects import key_of
+from fleetqueue.api.resources import NODE, TOPOLOGY
 
-TOPOLOGY = Resource(WORKLOAD.api_version, "Topology", "topologies")
 REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 
 
@@ -71,3 +70,5 @@ def test_the_worker_places_a_job_by_its_topology_request(team):
     [assignment] = copy["status"]["admission"]["podSetAssignments"]
     assert assignment["topologyAssignment"]["levels"] == [rack]
     assert job.job(worker)["spec"]["template"]["metadata"]["annotations"][REQUIRED_TOPOLOGY] == rack
+    [charged] = job.workload()["status"]["admission"]["podSetAssignments"]
+    assert charged["delayedTopologyRequest"] == "Ready"

@@ -43,7 +43,7 @@ rules:
     verbs: [create, delete, get, list, watch]
   # Read what decides whether a job fits on this worker.
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, localqueues, resourceflavors, admissionchecks, cohorts]
+    resources: [clusterqueues, localqueues, resourceflavors, admissionchecks, cohorts, topologies]
     verbs: [get, list, watch]
   - apiGroups: [fleetqueue.io]
     resources: [nodesummaries]

@@ -43,9 +43,9 @@ FINISHED = {"conditions": [{"type": "Finished", "status": "True"}]}
         "a shortened name": (a_workload(job="x" * 60, name=f"job-{'x' * 53}-abcde"), "names cut"),
         "a long name in full": (a_workload(job="x" * 60, name=f"job-{'x' * 60}-abcde"), None),
         "resource claims": (a_workload(pod={"resourceClaims": [{"name": "gpu"}]}), "(DRA)"),
-        "a topology": (
-            resources.RESOURCE_FLAVOR.new("a", spec={"topologyName": "racks"}),
-            "topology-aware scheduling",
+        "a topology is fine": (
+            resources.RESOURCE_FLAVOR.new("a", spec={"topologyName": "t"}),
+            None,
         ),
         "a provisioning check": (
             resources.ADMISSION_CHECK.new(
@@ -64,9 +64,10 @@ def test_what_would_stop_working_is_named(obj, want):
 
 
 def test_many_objects_with_one_cause_take_one_line():
-    flavors = (resources.RESOURCE_FLAVOR.new(n, spec={"topologyName": "t"}) for n in "abcde")
-    assert findings_in(*flavors) == [
-        'ResourceFlavor "a", "b", "c" and 2 more: no support for topology-aware scheduling'
+    spec = {"controllerName": "kueue.x-k8s.io/provisioning-request"}
+    checks = (resources.ADMISSION_CHECK.new(n, spec=spec) for n in "abcde")
+    assert findings_in(*checks) == [
+        'AdmissionCheck "a", "b", "c" and 2 more: no support for provisioning requests'
     ]
 
 
@@ -116,9 +117,10 @@ def test_a_topology_assignment_of_v1beta1_becomes_one_slice():
     given = {"topologyAssignment": {"levels": ["block", "rack"], "domains": domains}}
     workload = stored.upgraded(a_workload(status={"admission": {"podSetAssignments": [given]}}))
     [assignment] = workload["status"]["admission"]["podSetAssignments"]
-    roots = [{"individual": {"roots": values}} for values in (["b1", "b1"], ["r1", "r2"])]
+    roots = [{"universal": "b1"}, {"individual": {"prefix": "r", "roots": ["1", "2"]}}]
     assert assignment["topologyAssignment"] == {
         "levels": ["block", "rack"],
+        "domains": domains,
         "slices": [
             {"domainCount": 2, "valuesPerLevel": roots, "podCounts": {"individual": [2, 1]}}
         ],

@@ -3,7 +3,7 @@
 import orjson
 import pytest
 
-from fleetqueue.api import config, names
+from fleetqueue.api import config
 from fleetqueue.api.config.jobs import KindDescription
 from fleetqueue.api.documents import BadDocument
 from fleetqueue.integrations import registry
@@ -133,15 +133,6 @@ def test_a_kind_without_managed_by_cannot_go_to_a_worker():
     kind = Described(KindDescription.model_validate(SIMULATION | {"ownController": None}))
     assert "configure its ownController" in submission.fleet_fault(Job(kind, a("own").obj))
     assert submission.fleet_fault(a("own")) is None
-
-
-def test_topology_has_no_effect_here_but_may_on_a_worker():
-    template = a_template() | {
-        "metadata": {"annotations": {f"{names.TOPOLOGY_PREFIX}slice-size": "2"}}
-    }
-    job = a("own", solver={"template": template})
-    assert "has no effect" in submission.job_warnings(job)[0]
-    assert "is passed on" in submission.job_warnings(job, for_fleet=True)[0]
 
 
 def configured(*described, **settings):

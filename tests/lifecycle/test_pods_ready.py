@@ -22,7 +22,6 @@ from tests.builders import (
     a_job,
     a_queue_config,
     a_snapshot,
-    a_template,
     a_view,
     a_workload,
     states,
@@ -209,9 +208,7 @@ def test_a_job_that_a_user_resumes_and_then_stops_is_kept():
     assert decide(WorkloadBuilder(stored), a_job(), **config) == []
 
 
-TOPOLOGY = {"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}}
 UNSUPPORTED = {
-    "topology-aware scheduling": {"template": a_template() | {"metadata": TOPOLOGY}},
     "quota for resourceClaims (DRA)": {"pod": {"resourceClaims": [{"name": "gpu"}]}},
     "elastic jobs": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}},
 }

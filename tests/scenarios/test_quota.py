@@ -135,13 +135,13 @@ def test_a_check_applies_only_to_its_flavors(one):
 
 def test_what_is_not_supported_is_said_by_the_queue_and_the_workload(one):
     scope = {"admissionMode": "UsageBasedAdmissionFairSharing"}
-    one.queue(**one.flavors(racked=(8, {"topologyName": "racks"})), admissionScope=scope)
+    one.queue(admissionScope=scope)
     claims = [{"name": "gpu", "resourceClaimName": "mine"}]
     job = one.add("train", template=template(resourceClaims=claims))
     assert job.holds("Admitted")
     assert "without effect here: quota for resourceClaims" in job.state("QuotaReserved").message
     said = active(one.east, CLUSTER_QUEUE, "q").message
-    assert "admission fair sharing" in said and "topology-aware scheduling" in said
+    assert "admission fair sharing" in said
 
 
 def test_resources_are_excluded_and_transformed():

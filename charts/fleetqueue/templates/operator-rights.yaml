@@ -18,7 +18,8 @@ rules:
     verbs: [get, list, watch]
   # Written for their finalizers and annotations.
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, cohorts, resourceflavors, admissionchecks, multikueueclusters]
+    resources:
+      [clusterqueues, cohorts, resourceflavors, topologies, admissionchecks, multikueueclusters]
     verbs: [get, list, watch, update, patch]
   # For a new type of node, on a worker whose queue `fleetqueue join` derived.
   - apiGroups: [kueue.x-k8s.io]
@@ -60,6 +61,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
+  # Topology-aware scheduling ungates pods, and fails those that wait for a lost node.
+  - apiGroups: [""]
+    resources: [pods, pods/status]
+    verbs: [patch]
   # A job is admitted when its pods fit.
   - apiGroups: [""]
     resources: [nodes]

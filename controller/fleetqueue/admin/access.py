@@ -53,7 +53,7 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         rule(KUEUE_GROUP, "workloads/status", "get patch update"),
         *(rule(job.group, job.plural, f"create delete {_READ}") for job in jobs),
         rule(KUEUE_GROUP, "clusterqueues localqueues resourceflavors admissionchecks", _READ),
-        rule(KUEUE_GROUP, "cohorts", _READ),
+        rule(KUEUE_GROUP, "cohorts topologies", _READ),
         rule(NODE_SUMMARY.group, NODE_SUMMARY.plural, _READ),
         rule("", "namespaces limitranges", _READ),
         rule("", "nodes", "list"),

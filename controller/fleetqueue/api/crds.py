@@ -6,7 +6,16 @@ from typing import Any
 import yaml
 
 from fleetqueue.api import resources, versions
-from fleetqueue.api.models import cohort, drain, flavors, multikueue, nodes, queues, workload
+from fleetqueue.api.models import (
+    cohort,
+    drain,
+    flavors,
+    multikueue,
+    nodes,
+    queues,
+    topology,
+    workload,
+)
 from fleetqueue.api.models.common import Model
 from fleetqueue.api.objects import Json, Resource, clone, put
 from fleetqueue.api.versions import conversion
@@ -94,6 +103,7 @@ KINDS = (
         ["rf", "flavor", "flavors"],
         [_column("Node Labels", ".spec.nodeLabels")],
     ),
+    Kind(resources.TOPOLOGY, topology.Topology, ["topo"], []),
     Kind(
         resources.WORKLOAD_PRIORITY_CLASS,
         flavors.WorkloadPriorityClass,

@@ -20,7 +20,15 @@ POD_SET_LABEL = "kueue.x-k8s.io/podset"
 LOCAL_QUEUE_LABEL = "kueue.x-k8s.io/local-queue-name"
 CLUSTER_QUEUE_LABEL = "kueue.x-k8s.io/cluster-queue-name"
 WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
+
+# Topology-aware scheduling: on pod templates, and from there on pods.
 TOPOLOGY_PREFIX = "kueue.x-k8s.io/podset-"
+UNCONSTRAINED_ANNOTATION = "kueue.x-k8s.io/podset-unconstrained-topology"
+TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
+POD_INDEX_OFFSET_ANNOTATION = "kueue.x-k8s.io/pod-index-offset"
+POD_INDEX_LABEL = "kueue.x-k8s.io/pod-group-pod-index"
+POD_INDEX_LABEL_ANNOTATION = "kueue.x-k8s.io/pod-group-pod-index-label"
+HOSTNAME_LABEL = "kubernetes.io/hostname"
 
 # On plain Pods. The group's name is a label or an annotation.
 MANAGED_LABEL = POD_FINALIZER = "kueue.x-k8s.io/managed"

@@ -42,6 +42,9 @@ class QueueConfigCache:
             resources.LOCAL_QUEUE, lambda obj: LocalQueueSpec.model_validate(obj["spec"])
         )
         self.flavors = Store(resources.RESOURCE_FLAVOR, _Flavor.of)
+        self.topologies = Store(
+            resources.TOPOLOGY, lambda obj: tuple(x["nodeLabel"] for x in obj["spec"]["levels"])
+        )
         self.checks = Store(resources.ADMISSION_CHECK, Check.of)
         self.multikueue_configs = Store(
             resources.MULTIKUEUE_CONFIG,

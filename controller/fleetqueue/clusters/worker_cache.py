@@ -98,6 +98,7 @@ class RemoteCache:
     def queues(self) -> QueueConfig | None:
         """The worker's queues; None if the credentials may not read them."""
         unread = {name for name, each in self.optional.items() if each.forbidden or each.failing}
+        unread |= {"topologies"} if self.optional["topologies"].missing else set()
         if unread & {"cluster_queues", "local_queues", "flavors"}:
             return None
         return replace(self.queue_config.current, unread=frozenset(unread))

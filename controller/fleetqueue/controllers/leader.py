@@ -26,6 +26,7 @@ from fleetqueue.controllers.multikueue.restore import RestoreController, mark_if
 from fleetqueue.controllers.multikueue.sync import SyncController
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.controllers.start import StartController, Starts
+from fleetqueue.controllers.topology import TopologyAssignmentController
 from fleetqueue.controllers.workload import WorkloadController
 from fleetqueue.kube import workqueue
 from fleetqueue.kube.client import Client, Connector
@@ -84,6 +85,7 @@ async def lead(
         scheduler,
         WorkloadController(local, workers, scheduler, starts, restores),
         StartController(starts),
+        TopologyAssignmentController(local, scheduler),
         *(kind(local, workers, usage) for kind in queue_status.CONTROLLERS),
         drains,
         DerivedQueueController(local),

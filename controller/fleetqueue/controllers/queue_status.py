@@ -202,6 +202,13 @@ class ResourceFlavorController(StatusController):
         return self._config.current.uses_flavor(name)
 
 
+class TopologyController(StatusController):
+    resource, has_finalizer = resources.TOPOLOGY, True
+
+    def _is_in_use(self, name: str) -> bool:
+        return any(flavor.topology_name == name for flavor in self._config.current.flavors.values())
+
+
 class AdmissionCheckController(StatusController):
     resource, has_finalizer = resources.ADMISSION_CHECK, True
 
@@ -245,6 +252,7 @@ CONTROLLERS = (
     LocalQueueController,
     CohortController,
     ResourceFlavorController,
+    TopologyController,
     AdmissionCheckController,
     MultiKueueClusterController,
 )

@@ -108,6 +108,10 @@ class SchedulerController(Controller):
         known = self._workers.by_name.get(worker)
         return flavor in known.node_summary.fixed_flavors if known and known.node_summary else None
 
+    def places_freed(self) -> None:
+        self.nodes.changed = True
+        self.queue.add(_KEY)
+
     def verdict(self, key: str) -> Verdict | None:
         return self._scheduler.verdict(key)
 

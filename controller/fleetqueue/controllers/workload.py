@@ -234,6 +234,10 @@ def _workload_if_pod_leaves(_: str, old: PodInfo | None, new: PodInfo | None) ->
     if (
         old
         and old.workload
-        and (new is None or new._replace(node=old.node, running=old.running) != old)
+        and (new is None or _apart_from_its_start(new) != _apart_from_its_start(old))
     ):
         yield old.workload
+
+
+def _apart_from_its_start(pod: PodInfo) -> PodInfo:
+    return pod._replace(node="", running=False, pinning=None)

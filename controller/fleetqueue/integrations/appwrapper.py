@@ -35,6 +35,7 @@ _INFERRED: dict[str, Callable[[Json], list[PodSet]]] = {
     "RayCluster": RayCluster().groups,
     "RayJob": RayJob().groups,
 }
+_INDEXED = {"Job": BatchJob(), "JobSet": JobSet(), "PyTorchJob": _PYTORCH_JOB}
 # What would give a component more pods than it is charged for.
 _UNCOUNTED: dict[str, Callable[[Json], str | None]] = {
     "HorizontalPodAutoscaler": lambda _: "kind: pods that it adds would take no quota; remove it",
@@ -66,6 +67,14 @@ class AppWrapper(Described, WithValidation):
             for _, pod_sets in _components(job)
             for pod_set in pod_sets
         ]
+
+    def pod_indexing(self, job: Json, pod_set: str) -> Mapping[str, str | int]:
+        for component, pod_sets in _components(job):
+            wrapped, called = component["template"], [each.name for each in pod_sets]
+            kind = _INDEXED.get(wrapped.get("kind"))
+            if kind and pod_set in called and len(own := kind.pod_sets(wrapped)) == len(called):
+                return kind.pod_indexing(wrapped, own[called.index(pod_set)].name)
+        return {}
 
     def templates(self, job: Json) -> dict[str, Json]:
         return {}

@@ -1,6 +1,6 @@
 """batch/v1 Job."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, Resource, annotations_of, clone, dig, put
@@ -35,7 +35,7 @@ class BatchJob(
     framework = "batch/job"
     own_controller = "kubernetes.io/job-controller"
     shows_terminating_pods = True
-    pod_indexing: Mapping[str, str] = {"podIndexLabel": "batch.kubernetes.io/job-completion-index"}
+    pod_index_label = "batch.kubernetes.io/job-completion-index"
 
     def pod_sets(self, job: Json) -> list[PodSet]:
         size, least = pods_at_once(job["spec"]), _min_parallelism(job)

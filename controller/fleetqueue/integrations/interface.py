@@ -41,8 +41,8 @@ class Integration(ABC):
     shows_terminating_pods = False
     """True if `has_pods` counts terminating pods too."""
     supports_multikueue = False
-    pod_indexing: Mapping[str, str] = {}
-    """The labels that number the job's pods, for a worker that schedules by topology."""
+    pod_index_label = ""
+    """The label that numbers the pods of a pod set."""
 
     @abstractmethod
     def pod_sets(self, job: Json) -> list[PodSet]:
@@ -83,6 +83,10 @@ class Integration(ABC):
     def is_decided(self, job: Json) -> bool:
         """True once the result can no longer change, though pods may still be stopping."""
         return self.outcome(job) is not None
+
+    def pod_indexing(self, job: Json, pod_set: str) -> Mapping[str, str | int]:
+        """Returns the fields of a `topologyRequest` that tell each pod's rank."""
+        return {"podIndexLabel": self.pod_index_label} if self.pod_index_label else {}
 
 
 class Suspendable(Integration):

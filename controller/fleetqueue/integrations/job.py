@@ -255,7 +255,7 @@ class Job:
         return [
             {"name": name, "count": size, "template": template}
             | ({"minCount": least} if least else {})
-            | topology.request_of(template, **self.kind.pod_indexing)
+            | topology.request_of(template, self.kind.pod_indexing(self.obj, name))
             for name, size, template, least in self.portable().pod_sets
         ]
 
@@ -271,7 +271,12 @@ class Job:
 
 
 def spec_hash(pod_sets: list[Json]) -> str:
-    return hashlib.sha256(orjson.dumps(pod_sets, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+    # Stored hashes must stay valid, and how a kind numbers its pods is not the user's spec.
+    asked = [
+        {k: v for k, v in each.items() if k != "topologyRequest" or v.keys() - topology.INDEXING}
+        for each in pod_sets
+    ]
+    return hashlib.sha256(orjson.dumps(asked, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
 
 
 def _size(count: int, template: Json) -> tuple[int, Mapping[str, int]]:

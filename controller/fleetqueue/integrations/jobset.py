@@ -18,10 +18,17 @@ class JobSet(EditsPodTemplates, WithReclaimablePods, MultiKueueAdapter):
     framework = "jobset.x-k8s.io/jobset"
     own_controller = "jobset.sigs.k8s.io/jobset-controller"
     keeps_child_jobs = True
-    pod_indexing = BatchJob.pod_indexing
 
     def pod_sets(self, job: Json) -> list[PodSet]:
         return [_pod_set(replicated) for replicated in job["spec"].get("replicatedJobs") or ()]
+
+    def pod_indexing(self, job: Json, pod_set: str) -> dict[str, str | int]:
+        parts = {part.get("name", ""): part for part in job["spec"]["replicatedJobs"]}
+        return {
+            "podIndexLabel": BatchJob.pod_index_label,
+            "subGroupIndexLabel": "jobset.sigs.k8s.io/job-index",
+            "subGroupCount": parts[pod_set].get("replicas", 1),
+        }
 
     def creates(self, kind: str) -> bool:
         return kind == "Job"

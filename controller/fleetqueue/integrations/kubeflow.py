@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 
+from fleetqueue.api import names
 from fleetqueue.api.config.jobs import KindDescription
-from fleetqueue.api.objects import Json, dig, put
+from fleetqueue.api.objects import Json, annotations_of, dig, put
 from fleetqueue.integrations.described import Described
 from fleetqueue.integrations.interface import WithPriorityClass, WithValidation
+from fleetqueue.integrations.templates import TOPOLOGY_GATE
 
 GATE = "fleetqueue.io/runs-on-worker"
 
 
 class Kubeflow(Described, WithPriorityClass, WithValidation):
-    pod_indexing: Mapping[str, str] = {"podIndexLabel": "training.kubeflow.org/replica-index"}
+    pod_index_label = "training.kubeflow.org/replica-index"
 
     def __init__(
         self, kind: str, field: str, roles: str, version: str = "v1", controller: str = "training"
@@ -90,6 +92,15 @@ class JAXJob(Kubeflow):
 
 class MPIJob(Kubeflow):
     keeps_child_jobs = True  # its launcher
+
+    def prepare(self, job: Json, added: Mapping[str, Sequence[Json]]) -> None:
+        super().prepare(job, added)
+        worker = self.templates(job).get("worker", {})
+        pinned = TOPOLOGY_GATE in (dig(worker, "spec", "schedulingGates") or ())
+        grouped = f"{names.TOPOLOGY_PREFIX}group-name" in annotations_of(worker)
+        if pinned and job["spec"].get("runLauncherAsWorker") and not grouped:
+            # The launcher has index 0 then. In a group, ranks allow for the leader anyway.
+            worker["metadata"]["annotations"][names.POD_INDEX_OFFSET_ANNOTATION] = "1"
 
     def expires_at(self, job: Json) -> float | None:
         return None  # its time to live applies only to its launcher

@@ -10,6 +10,8 @@ from fleetqueue.integrations.interface import Resizable, Suspendable
 from fleetqueue.integrations.job import Job
 from fleetqueue.workload.model import Workload
 
+TOPOLOGY_GATE = {"name": names.TOPOLOGY_GATE}
+
 _ADDED_LABELS = (names.POD_SET_LABEL, names.LOCAL_QUEUE_LABEL, names.CLUSTER_QUEUE_LABEL)
 _ADDED_ANNOTATIONS = (names.WORKLOAD_ANNOTATION, child_jobs.APPLIED_ANNOTATION)
 
@@ -77,6 +79,7 @@ class EditsPodTemplates(Suspendable):
             put(metadata, "annotations", _without(annotations_of(original), _ADDED_ANNOTATIONS))
             for field in ("nodeSelector", "tolerations"):
                 put(template["spec"], field, dig(original, "spec", field))
+            remove_topology_gate(template["spec"])
 
     def normalize(self, job: Json) -> None:
         generated = self.generated_labels(job)
@@ -91,9 +94,15 @@ def add(metadata: Json, pod_spec: Json, additions: Iterable[Json]) -> None:
     for addition in additions:
         for parent, field in maps:
             put(parent, field, (parent.get(field) or {}) | (addition.get(field) or {}))
-        present = pod_spec.get("tolerations") or []
-        added = [t for t in addition.get("tolerations") or () if t not in present]
-        put(pod_spec, "tolerations", present + added)
+        for field in ("tolerations", "schedulingGates"):
+            present = pod_spec.get(field) or []
+            added = [item for item in addition.get(field) or () if item not in present]
+            put(pod_spec, field, present + added)
+
+
+def remove_topology_gate(pod_spec: Json) -> None:
+    gates = pod_spec.get("schedulingGates") or ()
+    put(pod_spec, "schedulingGates", [gate for gate in gates if gate != TOPOLOGY_GATE])
 
 
 def is_marked(metadata: Json) -> bool:
@@ -131,7 +140,18 @@ def _additions(
         for update in check.get("podSetUpdates") or ()
         if update["name"] == name
     ]
-    return [*nodes, *from_checks, marks]
+    return [*nodes, *from_checks, marks, *_pinning(assignment, workload)]
+
+
+def _pinning(assignment: Json, workload: Workload) -> list[Json]:
+    """The gate holds each pod until it is given its domain."""
+    if assignment["name"] not in workload.topology_assignments:
+        return []
+    asked = next(p for p in workload.pod_sets if p["name"] == assignment["name"])
+    stated = {"required", "preferred", "unconstrained"} & set(asked.get("topologyRequest") or ())
+    # Kueue tells the pods that it has placed by these annotations.
+    implied = {} if stated else {names.UNCONSTRAINED_ANNOTATION: "true"}
+    return [{"schedulingGates": [TOPOLOGY_GATE], "annotations": implied}]
 
 
 def _nodes_of(flavor: ResourceFlavorSpec) -> Json:

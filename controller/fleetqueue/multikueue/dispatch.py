@@ -86,6 +86,7 @@ def advance(
         if note := worker_lost.note_fence(workload, copy):
             return [*note]
         update.assign(winner, check)
+        update.settle_topology(copy.topology_assignments if copy else ())
         update.promise_fence(copy.state_of(model.FENCED) if copy else None)
         return []
     nominees, wake = _nominees(update, fleet, offer)

@@ -155,6 +155,16 @@ class Allocation:
         fit.version = self._version
         return fit
 
+    @property
+    def version(self) -> int:
+        return self._version
+
+    def changed_since(self, version: int) -> set[str] | None:
+        """The nodes whose use has changed. None if that is too long ago to say."""
+        if (count := self._version - version) > len(self._changes):
+            return None
+        return {name for name, _, _ in islice(reversed(self._changes), count)}
+
     def _follow_inventory(self) -> None:
         if self._inventory_version != self.inventory.version:
             self._inventory_version = self.inventory.version

@@ -36,6 +36,18 @@ class NodeCache:
             elif self._bound[pod.workload].pop(pod.key) and not self._bound[pod.workload]:
                 del self._bound[pod.workload]
 
+    def split(self, name: str) -> str:
+        """Gives one of the alike nodes behind a name of a worker's summary a name of its own."""
+        node, count = self.inventory.nodes[name], self.inventory.counts[name]
+        self.inventory.set(name, node, count - 1)
+        self.inventory.set(alone := f"{name}.{count}", node)
+        for allocation in (self.now, self.idle):
+            allocation.charge(alone, allocation.used(name))
+        for pods in self._bound.values():
+            if name in pods:
+                pods[alone] = pods[name]._replace(key=alone, node=alone)
+        return alone
+
     def hide(self, workload: str, hidden: bool) -> None:
         """While it is hidden, the Workload's pods take up nothing."""
         if hidden != (workload in self._hidden):

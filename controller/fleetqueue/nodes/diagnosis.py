@@ -9,6 +9,7 @@ from fleetqueue.api.quantity import format_units
 from fleetqueue.nodes.allocation import Allocation, Shape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.model import EXCLUSIVE, is_accelerator
+from fleetqueue.nodes.pinning import PodTopology
 from fleetqueue.queues.config import AUTOSCALED
 
 _OTHERS = (
@@ -25,6 +26,7 @@ class PodGroup(NamedTuple):
     size: int
     flavor: str
     """That of its scarcest resource."""
+    topology: PodTopology | None = None
 
 
 def never(cache: NodeCache, groups: Sequence[PodGroup]) -> str:
@@ -44,7 +46,7 @@ def never(cache: NodeCache, groups: Sequence[PodGroup]) -> str:
             needed, most = (format_units(resource, amount) for amount in (units, largest))
             return f"has no node {where} with {needed} {resource} for one pod (the most is {most})"
     if fit.slots < group.size:
-        return f"has nodes {where} for only {fit.slots} of {_pods(group)}"
+        return f"has nodes {where} for only {fit.slots} of {pods_of(group)}"
     return f"has too few nodes {where} for all its pod sets together"
 
 
@@ -57,19 +59,19 @@ def blocked(cache: NodeCache, groups: Sequence[PodGroup]) -> str:
             states[state] += fit.nodes[name]
     causes = [f"{n} node(s) {state}" for state, n in sorted(states.items())]
     cause = ", ".join(causes) or _OTHERS
-    return f"has no room in flavor {group.flavor} for {_pods(group)} ({cause})"
+    return f"has no room in flavor {group.flavor} for {pods_of(group)} ({cause})"
 
 
 def full(cache: NodeCache, groups: Sequence[PodGroup]) -> str:
     group = _short(cache.now, groups)
-    return f"has no nodes free in flavor {group.flavor} for {_pods(group)}"
+    return f"has no nodes free in flavor {group.flavor} for {pods_of(group)}"
 
 
 def _short(allocation: Allocation, groups: Sequence[PodGroup]) -> PodGroup:
     return min(groups, key=lambda group: allocation.fit(group.shape).slots / group.size)
 
 
-def _pods(group: PodGroup) -> str:
+def pods_of(group: PodGroup) -> str:
     needs = [need for need in group.shape.requests if is_accelerator(need[0])]
     needs = needs or [need for need in group.shape.requests if need[0] in ("cpu", "memory")]
     size = " and ".join(f"{format_units(*need)} {need[0]}" for need in needs)

@@ -21,9 +21,10 @@ from fleetqueue.api.objects import (
     namespace_of,
 )
 from fleetqueue.api.times import parse_time
+from fleetqueue.nodes.pinning import Pinning
 from fleetqueue.workload import requests
 
-HOSTNAME = "kubernetes.io/hostname"
+HOSTNAME = names.HOSTNAME_LABEL
 EXCLUSIVE = "exclusive:"
 """The prefix of what each node has one of, such as a host port. It is counted as a resource."""
 CORDONED, NOT_READY = "cordoned", "not ready"
@@ -106,6 +107,7 @@ class PodInfo(NamedTuple):
     yields: bool = False
     """True outside the queues with a negative priority. kube-scheduler preempts it for a job."""
     running: bool = False
+    pinning: Pinning | None = None
 
     @property
     def footprint(self) -> tuple[str, Resources] | None:
@@ -129,6 +131,7 @@ class PodInfo(NamedTuple):
             {} if ended else _requests(orjson.dumps(sizing_fields(pod, namespace_of(pod)))),
             not name and pod["spec"].get("priority", 0) < 0,
             dig(pod, "status", "phase") == "Running",
+            Pinning.of(pod) if name else None,
         )
 
 

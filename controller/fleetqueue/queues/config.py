@@ -171,6 +171,8 @@ class QueueConfig:
     flavors: Mapping[str, ResourceFlavorSpec] = field(default_factory=dict)
     node_pools: Mapping[str, str] = field(default_factory=dict)
     """Each flavor's annotation that says whether its nodes are fixed or autoscaled."""
+    topologies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The levels of each, from the widest."""
     checks: Mapping[str, Check] = field(default_factory=dict)
     multikueue_configs: Mapping[str, MultiKueueConfigSpec] = field(default_factory=dict)
     clusters: Mapping[str, MultiKueueCluster] = field(default_factory=dict)
@@ -229,7 +231,13 @@ class QueueConfig:
     def has_the_quota_of(self, other: "QueueConfig") -> bool:
         """Whether every Workload is counted, and fits, as it does there."""
         parts = "cluster_queues", "cohorts", "flavors", "limit_ranges", "runtime_classes"
-        return all(getattr(self, part) == getattr(other, part) for part in (*parts, "settings"))
+        every = (*parts, "topologies", "settings")
+        return all(getattr(self, part) == getattr(other, part) for part in every)
+
+    def levels_of(self, flavor: str) -> tuple[str, ...]:
+        """The levels of a flavor's Topology; none if it has none, or that cannot be read."""
+        spec = self.flavors.get(flavor)
+        return self.topologies.get(spec.topology_name or "", ()) if spec else ()
 
     def uses_flavor(self, name: str) -> bool:
         owners: list[Queue | Cohort] = [*self.cluster_queues.values(), *self.cohorts.values()]
@@ -363,6 +371,7 @@ class QueueConfig:
             (reason, f"{text}: {', '.join(culprits)}")
             for reason, text, culprits in (
                 ("FlavorNotFound", "references missing ResourceFlavor(s)", flavors),
+                ("TopologyNotFound", "references missing Topology(s)", self._no_topology(spec)),
                 ("AdmissionCheckNotFound", "references missing AdmissionCheck(s)", missing),
                 ("AdmissionCheckInactive", "references inactive AdmissionCheck(s)", inactive),
                 ("MultipleMultiKueueAdmissionChecks", "has several MultiKueue checks", several),
@@ -373,6 +382,17 @@ class QueueConfig:
                 ),
             )
             if culprits
+        ]
+
+    def _no_topology(self, spec: ClusterQueueSpec) -> list[str]:
+        # A manager's workers place the pods, each by its own Topology.
+        if "topologies" in self.unread or any(self.is_multikueue(r.name) for r in spec.checks):
+            return []
+        flavors = ((f.name, self.flavors[f.name]) for f in spec.flavors if f.name in self.flavors)
+        return [
+            f"{flavor.topology_name} (of flavor {name})"
+            for name, flavor in flavors
+            if flavor.topology_name and flavor.topology_name not in self.topologies
         ]
 
     def _unsupported(self, spec: ClusterQueueSpec) -> list[str]:
@@ -388,9 +408,6 @@ class QueueConfig:
                 self.node_pools.get(f.name) not in (None, FIXED, AUTOSCALED) for f in spec.flavors
             ),
             "concurrentAdmissionPolicy": spec.concurrent_admission_policy,
-            "topologyName of a flavor (topology-aware scheduling)": any(
-                self.flavors[flavor.name].topology_name for flavor in spec.flavors
-            ),
             "provisioning requests (jobs wait for that check)": any(
                 check.is_provisioning for check in checks
             ),

@@ -27,7 +27,7 @@ def plan(workload: QueuedWorkload, local: ClusterState, now: float) -> Plan | St
         found = find(local, request, now)
         if isinstance(found, Preemption):
             mode = Mode.PREEMPT if found.victims else Mode.START
-            chosen = Plan(mode, found.assignment, {}, found.victims)
+            chosen = Plan(mode, pinned(local, found), {}, found.victims)
             return _when_nodes_allow(workload, local, chosen, now) if local.nodes else chosen
         missing = hints.missing_quota(local, request)
     attainable, is_copy = local.attainable(request.smallest), workload.requests.copy
@@ -48,6 +48,14 @@ def plan(workload: QueuedWorkload, local: ClusterState, now: float) -> Plan | St
         reason = EXCEEDS_MAX_QUOTA if found.missing else NO_MATCHING_FLAVOR
     code = Code.UNSCHEDULABLE
     return Status(code, found.plugin, found.message, reason=reason, missing=missing, never=True)
+
+
+def pinned(cluster: ClusterState, found: Preemption) -> Assignment:
+    """With the topology domains that it gets once its victims are gone."""
+    if not (cluster.nodes and cluster.queue_config.topologies):
+        return found.assignment
+    with cluster.without(victim.info.key for victim in found.victims):
+        return cluster.nodes.pin(found.assignment)
 
 
 def _when_nodes_allow(

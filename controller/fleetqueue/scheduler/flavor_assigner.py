@@ -6,17 +6,19 @@ at admission then only compares numbers.
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from fleetqueue.api.objects import Json, put
 from fleetqueue.api.quantity import format_amounts, format_units, ratio
+from fleetqueue.api.topology_assignment import TopologyAssignment
 from fleetqueue.nodes.filters import mismatch
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaNode
 from fleetqueue.scheduler.requests import PodSetRequests, Requests
 from fleetqueue.scheduler.status import Code, Status
+from fleetqueue.scheduler.topology import flavors as topology
 from fleetqueue.workload.info import FlavorResource, Usage
 
 # Pod sets and resource groups multiply. Past this, preemption tries the likeliest combinations.
@@ -50,6 +52,8 @@ class Choices:
         self.queue = queue
         self.spec = queue_config.cluster_queues[queue.name].spec
         self._pod_sets = requests.pod_sets
+        self._has_workers = queue_config.multikueue_check(queue.name) is not None
+        self._with_topology = {n for n, f in queue_config.flavors.items() if f.topology_name}
         self.parts = [
             part for pod_set in requests.pod_sets for part in self._parts_of(pod_set, queue_config)
         ]
@@ -96,20 +100,29 @@ class Choices:
 
         def option(flavor: str, resources: list[str]) -> Option:
             usage = {(flavor, resource): total[resource] for resource in resources}
-            return Option(
-                flavor, usage, mismatch(pod_set.pod, flavor, queue_config.flavors[flavor])
-            )
+            cause = mismatch(pod_set.pod, flavor, queue_config.flavors[flavor])
+            # A flavor that only meters something, such as credits, need have no Topology.
+            has_nodes = queue_config.levels_of(flavor) or pod_set.on_node.keys() & {*resources} - {
+                "pods"
+            }
+            if has_nodes and not cause:
+                cause = topology.mismatch(pod_set.topology, flavor, self.queue.name, queue_config)
+            return Option(flavor, usage, cause or None)
 
         def part(flavors: list[str], resources: list[str]) -> Part:
             bound = {pod_set.flavors[name] for name in resources if name in pod_set.flavors}
             options = [option(flavor, resources) for flavor in flavors if bound <= {flavor}]
             return Part(pod_set.name, options, f"no quota in flavor {' and '.join(sorted(bound))}")
 
-        return [
+        parts = [
             part([flavor.name for flavor in group.flavors], wanted)
             for group in groups
             if (wanted := [name for name in group.covered_resources if name in total])
         ]
+        asked = pod_set.topology
+        if asked and pod_set.count and not (parts or asked.pod_set_group_name):
+            return [Part(pod_set.name, [], "it requests a topology, but no resource with a flavor")]
+        return parts
 
     def _make(self, flavors: tuple[str, ...]) -> Choice:
         taken: dict[str, Usage] = {pod_set.name: {} for pod_set in self._pod_sets}
@@ -119,6 +132,10 @@ class Choices:
             taken[part.pod_set] |= option.usage
             usage |= {fr: usage.get(fr, 0) + units for fr, units in option.usage.items()}
         assignments = [_assignment(pod_set, taken[pod_set.name]) for pod_set in self._pod_sets]
+        for pod_set, assignment in zip(self._pod_sets, assignments, strict=True):
+            in_topology = self._with_topology & {flavor for flavor, _ in taken[pod_set.name]}
+            if self._has_workers and (pod_set.topology or in_topology):
+                assignment["delayedTopologyRequest"] = "Pending"
         admission = {"clusterQueue": self.queue.name, "podSetAssignments": assignments}
         return Choice(admission, usage, self._pod_sets)
 
@@ -137,6 +154,10 @@ class Assignment(NamedTuple):
     borrows: int
     """From how far up the tree of cohorts; 0 if it does not."""
     pod_sets: Sequence[PodSetRequests] = ()
+    domains: Mapping[str, TopologyAssignment] = {}
+    """Where the pods of each pinned pod set would go."""
+    spread: tuple[int, int, int] | None = None
+    """How far apart they would be, if that is known. Less is tighter."""
 
     @classmethod
     def of(cls, choice: Choice, queue: QuotaNode) -> "Assignment":

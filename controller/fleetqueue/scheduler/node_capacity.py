@@ -1,7 +1,8 @@
 """Nodes as a Capacity: on a fixed pool, a Workload is admitted only if all its pods fit.
 
 kube-scheduler chooses the nodes. So a pod that has quota and no node yet is counted where it would
-fit best, and a decision that would be wrong if it went elsewhere waits until it is bound.
+fit best, and a decision that would be wrong if it went elsewhere waits until it is bound. Only in a
+flavor with a Topology are the nodes chosen here, by `topology`.
 """
 
 import math
@@ -10,8 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fleetqueue.api.objects import split_key
+from fleetqueue.api.topology_assignment import with_assignments
 from fleetqueue.nodes import diagnosis, packing, pools
-from fleetqueue.nodes.allocation import Shape
+from fleetqueue.nodes.allocation import Allocation, Shape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.model import NodeInfo, PodInfo, is_accelerator
@@ -20,6 +22,10 @@ from fleetqueue.scheduler.assumed import Assumed
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, scarcest
 from fleetqueue.scheduler.requests import MAX_REMEMBERED_CLASSES, QuotaRequest, requests_of
 from fleetqueue.scheduler.status import ANY_EVENT, Code, Status
+from fleetqueue.scheduler.topology import diagnosis as topology_diagnosis
+from fleetqueue.scheduler.topology import flavors as topology_flavors
+from fleetqueue.scheduler.topology.placer import Placer
+from fleetqueue.scheduler.topology.reservations import Reservations
 from fleetqueue.workload.info import Usage, WorkloadInfo
 
 NAME = "nodes"
@@ -43,6 +49,8 @@ class Nodes:
 
     def __init__(self, cache: NodeCache | None = None) -> None:
         self.cache = cache or NodeCache()
+        self.placer = Placer(self.cache)
+        self.reservations = Reservations(self.placer)
         self.changed = False
         """True if a job that was refused for nodes may now fit. The scheduler clears it."""
         self._config = QueueConfig()
@@ -63,6 +71,8 @@ class Nodes:
         self._fixed.clear()
         self._never.clear()
         self.changed = True
+        for key in self.reservations.take_without_nodes():
+            self._recount(key)
 
     def observe_pod(self, old: PodInfo | None, new: PodInfo | None) -> None:
         self.cache.observe(old, new)
@@ -86,11 +96,30 @@ class Nodes:
         after = self._expected.get(key)
         if before and key in self._unbound_of:
             self.changed |= not after or (before.groups, before.firm) != (after.groups, after.firm)
+        if after and after.assumed:
+            self.reservations.pin_assumed(key, after.groups, after.assumed.assignment.domains)
+        else:
+            admission = holder.reservation.admission if holder and holder.reservation else {}
+            self.changed |= self.reservations.pin_held(
+                key, after.groups if after else (), admission
+            )
         self._recount(key)
 
     def fits(self, request: QuotaRequest, choice: Choice) -> bool:
-        pods = _pods(self.checked(choice))
-        return not pods or packing.fits(self.cache.now, pods, self._unbound)
+        groups = self.checked(choice)
+        return not groups or self._fit(self.cache.now, groups, self._unbound)
+
+    def pin(self, assignment: Assignment) -> Assignment:
+        """Chooses the domains of the pod sets whose flavors have a Topology. They must fit now."""
+        groups = [group for group in self.groups(assignment) if group.topology]
+        if not (groups and (spots := self.placer.place(self.cache.now, groups))):
+            return assignment
+        domains = self.placer.assignments(groups, spots)
+        return assignment._replace(
+            admission=with_assignments(assignment.admission, domains),
+            domains=domains,
+            spread=self.placer.spread(groups, spots),
+        )
 
     def assume(self, key: str, queue: str, usage: Usage) -> None:
         self._set_aside.discard(key)
@@ -108,7 +137,8 @@ class Nodes:
         return self._fixed[key]
 
     def is_placed(self, key: str) -> bool:
-        return key not in self._unbound_of or key in self._started
+        is_awaited = key in self._unbound_of or self.reservations.awaits_pods(key)
+        return not is_awaited or key in self._started
 
     def groups(self, choice: Choice | Assignment) -> list[PodGroup]:
         """The pods that it would run on this cluster."""
@@ -117,11 +147,13 @@ class Nodes:
         pod_sets, found = {each.name: each for each in choice.pod_sets}, []
         for assignment in choice.admission.get("podSetAssignments", ()):
             pod_set, flavors = pod_sets.get(assignment["name"]), assignment.get("flavors")
+            flavors = flavors or topology_flavors.of_group(pod_set, pod_sets, choice.admission)
             if pod_set and flavors and pod_set.count:
                 shape = pod_set.shape_in(flavors.values(), self._config.flavors)
                 count = min(assignment.get("count") or pod_set.count, pod_set.count)
                 flavor, _ = scarcest((name, resource) for resource, name in sorted(flavors.items()))
-                found.append(PodGroup(pod_set.name, shape, count, flavor))
+                pinned = topology_flavors.pinning(pod_set.topology, flavors, self._config)
+                found.append(PodGroup(pod_set.name, shape, count, *(pinned or (flavor,))))
         return found
 
     def checked(self, choice: Choice | Assignment) -> list[PodGroup]:
@@ -135,14 +167,20 @@ class Nodes:
     def why_unattainable(self, choice: Choice) -> Status | None:
         """Why its pods would not fit even if every queued job ended."""
         groups = tuple(self.checked(choice))
-        if not groups or packing.fits(self.cache.idle, _pods(groups), {}):
+        if not groups or self._fit(self.cache.idle, groups, {}):
             return None
         if groups not in self._never:
             if len(self._never) >= MAX_REMEMBERED_CLASSES:
                 self._never.clear()
             could_fit = packing.fits(self.cache.empty, _pods(groups), {})
             self._never[groups] = "" if could_fit else diagnosis.never(self.cache, groups)
-        message = self._never[groups] or diagnosis.blocked(self.cache, groups)
+            if could_fit and not self.placer.fits(self.cache.empty, groups):
+                self._never[groups] = topology_diagnosis.never(self.placer, groups)
+        message = self._never[groups] or (
+            topology_diagnosis.blocked(self.placer, groups)
+            if packing.fits(self.cache.idle, _pods(groups), {})
+            else diagnosis.blocked(self.cache, groups)
+        )
         return Status(Code.UNSCHEDULABLE, NAME, message, ANY_EVENT, never=bool(self._never[groups]))
 
     def short_of(self, choice: Choice) -> Iterator[str]:
@@ -156,7 +194,11 @@ class Nodes:
                     yield need[0]
 
     def why_full(self, choice: Choice) -> Status:
-        message = diagnosis.full(self.cache, self.checked(choice))
+        groups = self.checked(choice)
+        if any(group.topology for group in groups):
+            message = topology_diagnosis.full(self.placer, groups)
+        else:
+            message = diagnosis.full(self.cache, groups)
         return Status(Code.NO_CAPACITY, NAME, message, ANY_EVENT)
 
     def is_kept_from(self, assignment: Assignment, queue: str, *, has_preempted: bool) -> bool:
@@ -179,6 +221,13 @@ class Nodes:
         if starts and packing.may_collide(self.cache.now, pods, self._firmly_unbound()):
             return min(starts) + BINDING_SECONDS
         return None
+
+    def _fit(
+        self, allocation: Allocation, groups: Sequence[PodGroup], unbound: packing.Pods
+    ) -> bool:
+        all_pinned = not unbound and all(group.topology for group in groups)
+        has_room = all_pinned or packing.fits(allocation, _pods(groups), unbound)
+        return has_room and self.placer.fits(allocation, groups)
 
     def _near(self, pods: packing.Pods) -> Iterator[tuple[str, _Expected]]:
         """The Workloads with unbound pods that could go to the same nodes as these."""
@@ -204,6 +253,7 @@ class Nodes:
         """A running Job needs its place for its next pod. Unmarked pods count as others'."""
         assert holder.reservation
         is_unmarked = holder.reservation.ready and holder.key not in self._started
+        is_unmarked = is_unmarked and not holder.reservation.is_pinned
         return not (is_unmarked or holder.reservation.stopping)
 
     def _must_fit(self, group: PodGroup) -> bool:
@@ -220,13 +270,15 @@ class Nodes:
 
     def _recount(self, key: str) -> None:
         self.cache.hide(key, key in self._set_aside or not self._counts_pods_of(key))
+        self.reservations.count(key, hidden=key in self._set_aside)
         for shape, count in self._unbound_of.pop(key, {}).items():
             self._unbound[shape] -= count
             if not self._unbound[shape]:
                 del self._unbound[shape]
         if key in self._expected and key not in self._set_aside:
             bound = self._bound(key)
-            groups = self._expected[key].groups
+            pinned = self.reservations.assignments(key)
+            groups = [group for group in self._expected[key].groups if group.pod_set not in pinned]
             if unbound := _pods(g._replace(size=g.size - bound[g.pod_set]) for g in groups):
                 self._unbound_of[key] = unbound
                 self._unbound.update(unbound)

@@ -22,6 +22,7 @@ _IN_ORDER = (
     "fencing.Fencing",
     "failed_start.FailedStart",
     "job_anti_affinity.JobAntiAffinity",
+    "tight_topology.TightTopology",
     "no_borrowing.NoBorrowing",
     "starvation.Starvation",
     "block_admission.BlockAdmission",

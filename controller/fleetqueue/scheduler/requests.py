@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from fleetqueue.api.documents import first_fault
 from fleetqueue.api.models.common import Model
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
+from fleetqueue.api.models.topology import TopologyRequest
 from fleetqueue.api.objects import Json
 from fleetqueue.api.quantity import format_amounts
 from fleetqueue.nodes.allocation import Shape
@@ -62,6 +63,7 @@ class PodSetRequests:
     """What one pod takes of its node, which the configuration's exclusions do not change."""
     flavors: Mapping[str, str]
     """The flavor that each of these resources must get."""
+    topology: TopologyRequest | None = None
     _shapes: dict[frozenset[str], Shape] = field(default_factory=dict, compare=False)
 
     @cached_property
@@ -169,6 +171,15 @@ def requests_of(equivalence_key: str, namespace: str, queue_config: QueueConfig)
     return requests
 
 
+def _topology_request(pod_set: Json, index: int) -> TopologyRequest | None:
+    try:
+        return (
+            TopologyRequest.model_validate(pod_set["topology"]) if "topology" in pod_set else None
+        )
+    except ValidationError as error:
+        raise ValueError(first_fault(error, f"spec.podSets[{index}].topologyRequest")) from None
+
+
 def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> Requests:
     parsed = orjson.loads(equivalence_key)
     pod_sets, violation = [], None
@@ -178,6 +189,7 @@ def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> R
             pod = _Pod.model_validate(pod_set["pod"])
         except ValidationError as error:
             raise ValueError(first_fault(error, f"spec.podSets[{index}].template.spec")) from None
+        asked = _topology_request(pod_set, index)
         defaults = limit_ranges.container_defaults(ranges)
         runtime = queue_config.runtime_classes.get(pod.runtime_class_name) or RuntimeClass()
         overhead, pod = runtime.overhead, _with_scheduling(pod, runtime.scheduling)
@@ -188,7 +200,7 @@ def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> R
             violation = f'Pod set "{pod_set["name"]}" could make no pod: {found}'
         least = min(pod_set.get("minCount", count), count)
         each, taken = dict(sorted(each.items())), on_node(pod_set["pod"], defaults, overhead)
-        pod_sets.append(PodSetRequests(pod_set["name"], count, least, each, pod, taken, {}))
+        pod_sets.append(PodSetRequests(pod_set["name"], count, least, each, pod, taken, {}, asked))
     constraints = Constraints(*parsed["constraints"])
     counted = Requests(pod_sets, parsed["delegated"], parsed["copy"], constraints, violation)
     return counted.bound_to(tuple(Bound(*each) for each in parsed.get("flavors", ())))

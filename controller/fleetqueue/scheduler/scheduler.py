@@ -63,6 +63,8 @@ class Scheduler:
         self._nodes_due = 0.0
 
     def configure(self, config: QueueConfig) -> None:
+        if config.topologies:
+            self.own_nodes()  # with no node, no pod can be pinned
         self.local.configure(config)
         self._pending.configure(config)
         self._active.reset()

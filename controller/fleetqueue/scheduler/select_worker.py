@@ -183,6 +183,7 @@ def _dry_run(
                 assert request
                 return _no_capacity(there, remote, request.queue)
             victims, worker_victims = required + for_quota, there.victims if there else ()
+            placed = assign_quota.pinned(remote, there) if there else None
             until = _wait_for_nodes(workload, remote, there, victims, now) if there else math.inf
     if isinstance(until, Status):
         return until
@@ -191,7 +192,7 @@ def _dry_run(
         return Status(Code.UNSCHEDULABLE, "quota", message)
     mode = Mode.PREEMPT if victims else Mode.PREEMPT_ON_WORKER if worker_victims else Mode.START
     mode = Mode.HOLD if mode is Mode.START and until < math.inf else mode
-    workers = {worker.name: there.assignment if there else None}
+    workers = {worker.name: placed}
     return Plan(mode, assignment, workers, victims, worker_victims, (), until)
 
 

@@ -8,6 +8,7 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.objects import Json, dig
+from fleetqueue.integrations.topology import INDEXING
 from fleetqueue.nodes.model import sizing_fields
 from fleetqueue.scheduler import registry
 from fleetqueue.scheduler.framework import implementing
@@ -63,12 +64,19 @@ def equivalence_key(workload: Workload) -> str:
                 "pod": _scheduling_fields(pod_set, workload),
             }
             | ({"minCount": pod_set["minCount"]} if pod_set.get("minCount") else {})
+            | _topology_request(pod_set)
             for pod_set in workload.pod_sets
         ],
     }
     if flavors := binding.of(workload):
         parts["flavors"] = [tuple(bound) for bound in flavors]
     return orjson.dumps(parts, option=orjson.OPT_SORT_KEYS).decode()
+
+
+def _topology_request(pod_set: Json) -> Json:
+    stated = pod_set.get("topologyRequest") or {}
+    asked = {key: value for key, value in stated.items() if key not in INDEXING}
+    return {"topology": asked} if asked else {}
 
 
 def _scheduling_fields(pod_set: Json, workload: Workload) -> Json:

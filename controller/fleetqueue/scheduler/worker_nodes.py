@@ -41,7 +41,9 @@ class WorkerNodes(Nodes):
 
     def ask_about_guesses(self, now: float) -> bool:
         """True if it has guessed the nodes of further Workloads, which the worker could tell."""
-        guessed = list(filter(self._is_a_new_guess, self._unbound_of))
+        guessed = list(
+            filter(self._is_a_new_guess, {*self._unbound_of, *self.reservations.guessed()})
+        )
         self._asked_at.update(dict.fromkeys(guessed, now))
         return bool(guessed)
 
@@ -52,7 +54,8 @@ class WorkerNodes(Nodes):
     def _is_a_new_guess(self, key: str) -> bool:
         if key not in self._holders or key in self._asked_at:
             return False
-        return any(sum(self.cache.now.fit(s).nodes.values()) > 1 for s in self._unbound_of[key])
+        fits = map(self.cache.now.fit, self._unbound_of.get(key, ()))
+        return self.reservations.awaits_pods(key) or any(sum(f.nodes.values()) > 1 for f in fits)
 
     def _awaits_pods(self, holder: WorkloadInfo) -> bool:
         assert holder.reservation

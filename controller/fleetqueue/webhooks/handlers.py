@@ -87,7 +87,7 @@ class Admission:
             )
             warnings += [] if for_fleet or job.delegated or job.is_plain_pods else [_IF_FOR_FLEET]
         _refuse_if(submission.fleet_fault(job) if for_fleet else None, obj)
-        warnings += submission.job_warnings(job, for_fleet)
+        warnings += submission.job_warnings(job)
         wanted = submission.defaulted(job, for_fleet, prebuilt, local.queue_config.current)
         if wanted.delegated:
             wanted = submission.stamped(wanted, secrets.token_hex(8))

@@ -12,7 +12,7 @@ from fleetqueue.api.objects import (
     namespace_of,
     with_metadata,
 )
-from fleetqueue.integrations import templates
+from fleetqueue.integrations import templates, topology
 from fleetqueue.integrations.interface import PodGroups
 from fleetqueue.integrations.job import Job
 from fleetqueue.multikueue import worker_lost
@@ -93,7 +93,8 @@ def job_fault(job: Job) -> str | None:
         # A mutating webhook sees a custom resource before its schema has been checked.
         kind = job.kind.resource.kind
         return f"spec: a field is missing or of the wrong type; see `kubectl explain {kind}.spec`"
-    return _metadata_fault(job) or _naming_fault([each["name"] for each in pod_sets])
+    fault = _metadata_fault(job) or _naming_fault([each["name"] for each in pod_sets])
+    return fault or topology.fault(job.pod_sets, whole=not job.group)
 
 
 def _metadata_fault(job: Job) -> str | None:
@@ -157,14 +158,17 @@ def unknown_queue_leads_to_fleet(queue_config: QueueConfig) -> bool:
     return is_manager and all(map(queue_config.multikueue_check, queue_config.cluster_queues))
 
 
-def job_warnings(job: Job, for_fleet: bool = False) -> list[str]:
+def job_warnings(job: Job) -> list[str]:
     pods = [pod_set.template for pod_set in job.pod_sets]
     used = {key for part in (job.obj, *pods) for key in annotations_of(part)}
     unsupported = [key for key in _UNSUPPORTED_ANNOTATIONS if key in used]
     warnings = [f"{key} is not supported here and has no effect" for key in unsupported]
-    if topology := sorted(key for key in used if key.startswith(names.TOPOLOGY_PREFIX)):
-        effect = "is passed on, but only a Kueue worker heeds it" if for_fleet else "has no effect"
-        warnings.append(f"topology-aware scheduling is not supported: {topology[0]} {effect}")
+    on_job = () if job.is_plain_pods else annotations_of(job.obj)
+    warnings += [
+        f"{key} has no effect on the job itself; put it on the pod template"
+        for key in on_job
+        if key.startswith(names.TOPOLOGY_PREFIX)
+    ]
     if any(dig(pod, "spec", "resourceClaims") for pod in pods):
         warnings.append("DRA is not supported: the devices of resourceClaims take no quota")
     return warnings + job.warnings()

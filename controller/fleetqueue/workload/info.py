@@ -38,6 +38,12 @@ class QuotaReservation:
     """True if it is stopping, but nobody can tell when its last pods will have gone."""
     admission: Json = field(default_factory=dict)
 
+    @property
+    def is_pinned(self) -> bool:
+        """True if it has been given topology domains."""
+        listed = self.admission.get("podSetAssignments", ())
+        return any("topologyAssignment" in each for each in listed)
+
 
 @dataclass(frozen=True, slots=True)
 class WorkloadInfo:

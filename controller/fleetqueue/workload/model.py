@@ -7,6 +7,7 @@ from fleetqueue.api import conditions, names, objects
 from fleetqueue.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, State
 from fleetqueue.api.objects import Json, dig
 from fleetqueue.api.times import parse_time
+from fleetqueue.api.topology_assignment import TopologyAssignment, assignments_in
 from fleetqueue.api.versions import spelling
 
 UNSCHEDULABLE = "Unschedulable"
@@ -231,6 +232,10 @@ class AnyWorkload:
             for each in assignments or ()
             if 0 < each.get("count", 0) < asked.get(each["name"], 0)
         }
+
+    @property
+    def topology_assignments(self) -> dict[str, TopologyAssignment]:
+        return assignments_in(self.admission or {})
 
     # What these add up to
 

@@ -7,7 +7,7 @@
 Eviction has two steps, so that quota is held until the job has stopped. Any state can finish.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from fleetqueue.api import conditions
 from fleetqueue.api.actions import UpdateStatus, Write
@@ -23,10 +23,12 @@ from fleetqueue.api.conditions import (
 )
 from fleetqueue.api.objects import Json, clone, dig, put
 from fleetqueue.api.times import format_time, parse_time
+from fleetqueue.api.topology_assignment import TopologyAssignment, with_assignments
 from fleetqueue.workload import model, unsupported
 from fleetqueue.workload.model import AnyWorkload, Workload
 
 NO_PODS_LEFT = "The pod group has no pod left to run; create the missing pods, or cancel it"
+_DELAYED = "delayedTopologyRequest"
 _BACK_IN_QUEUE = {
     "AdmissionCheck": "BackoffFinished",
     model.PODS_READY_TIMEOUT: "BackoffFinished",
@@ -106,6 +108,21 @@ class StatusUpdate:
         self.nominate([])
         self._status["clusterName"] = worker
         self.set_check(check, "Ready", f'The workload was admitted on "{worker}"')
+
+    def settle_topology(self, placed: Collection[str]) -> None:
+        """A worker has admitted it, and has given domains to the `placed` pod sets."""
+        listed = [
+            {key: value for key, value in each.items() if key != _DELAYED}
+            | ({_DELAYED: "Ready"} if _DELAYED in each and each["name"] in placed else {})
+            for each in self._status["admission"]["podSetAssignments"]
+        ]
+        self._status["admission"] = self._status["admission"] | {"podSetAssignments": listed}
+
+    def reassign(self, assignments: Mapping[str, TopologyAssignment]) -> None:
+        self._status["admission"] = with_assignments(self._status["admission"], assignments)
+
+    def report_unhealthy_nodes(self, hosts: Sequence[str]) -> None:
+        put(self._status, "unhealthyNodes", [{"name": host} for host in hosts])
 
     def admit_if_ready(self) -> None:
         ready = all(check["state"] == "Ready" for check in self.workload.checks)
@@ -206,6 +223,7 @@ class StatusUpdate:
             for check in self.workload.checks:
                 self._reset(check)
         self._status.pop("admission", None)
+        self.report_unhealthy_nodes([])
         if conditions.find(self._obj, model.WAITING_FOR_PODS):
             conditions.remove(self._obj, model.WAITING_FOR_PODS)
             self.reclaim({})  # the pods that stopped in time are needed again

@@ -104,8 +104,8 @@ spec:
                     topologyRequest:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For topology-aware scheduling. It is passed on to workers and not
-                        acted on here.
+                      description: How close together the pods must be, from the template's topology
+                        annotations.
                   required:
                   - template
                   type: object
@@ -277,10 +277,12 @@ spec:
                         topologyAssignment:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
-                          description: Written by stock Kueue's topology-aware scheduling.
+                          description: How many pods go to each topology domain, in the order of their
+                            ranks.
                         delayedTopologyRequest:
                           type: string
-                          description: Written by stock Kueue's topology-aware scheduling.
+                          description: Pending while the domains are yet to be chosen by a worker,
+                            and then Ready.
                       type: object
                     maxItems: 18
                     type: array
@@ -534,7 +536,7 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
-                description: Written by stock Kueue's topology-aware scheduling.
+                description: Failed nodes of its topology assignment that are yet to be replaced.
             type: object
             x-kubernetes-validations:
             - message: clusterName is immutable once set
@@ -632,8 +634,8 @@ spec:
                     topologyRequest:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: For topology-aware scheduling. It is passed on to workers and not
-                        acted on here.
+                      description: How close together the pods must be, from the template's topology
+                        annotations.
                   required:
                   - template
                   type: object
@@ -808,10 +810,12 @@ spec:
                         topologyAssignment:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
-                          description: Written by stock Kueue's topology-aware scheduling.
+                          description: How many pods go to each topology domain, in the order of their
+                            ranks.
                         delayedTopologyRequest:
                           type: string
-                          description: Written by stock Kueue's topology-aware scheduling.
+                          description: Pending while the domains are yet to be chosen by a worker,
+                            and then Ready.
                       type: object
                     maxItems: 18
                     type: array
@@ -1065,7 +1069,7 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
-                description: Written by stock Kueue's topology-aware scheduling.
+                description: Failed nodes of its topology assignment that are yet to be replaced.
             type: object
             x-kubernetes-validations:
             - message: clusterName is immutable once set

@@ -104,19 +104,7 @@ def upgraded(obj: Json) -> Json:
         (result.get("status") or {}).pop(field, None)
     if not WORKLOAD.describes(result):
         return result
-    for assignment in dig(result, "status", "admission", "podSetAssignments") or ():
-        if domains := assignment.get("topologyAssignment", {}).pop("domains", None):
-            assignment["topologyAssignment"]["slices"] = [_slice_of(domains)]
     return clone(spelling.both(spelling.current(result)))
-
-
-def _slice_of(domains: list[Json]) -> Json:
-    levels = zip(*(domain["values"] for domain in domains), strict=True)
-    return {
-        "domainCount": len(domains),
-        "valuesPerLevel": [{"individual": {"roots": list(values)}} for values in levels],
-        "podCounts": {"individual": [domain["count"] for domain in domains]},
-    }
 
 
 def pruned(node: Any, schema: Json, path: str = "") -> Iterator[str]:

@@ -44,7 +44,6 @@ class Findings:
         if obj["kind"] == "Workload":
             return () if Workload(obj).is_finished else self._needs(obj)
         used = {
-            "topology-aware scheduling": spec.get("topologyName"),
             "provisioning requests": (
                 spec.get("controllerName") == "kueue.x-k8s.io/provisioning-request"
             ),

@@ -4,7 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fleetqueue.api.models.common import Int32, Model, Name, TaintEffect, Time, Tolerations
+from fleetqueue.api.models.common import (
+    Int32,
+    Model,
+    Name,
+    TaintEffect,
+    Time,
+    Tolerations,
+    checked_by,
+)
 
 
 class Taint(Model):
@@ -20,8 +28,23 @@ class Taint(Model):
     """When a NoExecute taint was added."""
 
 
+def _fixed_by_topology(field: str) -> tuple[str, str]:
+    """Jobs are pinned to the flavor's nodes, so these must stay the same nodes."""
+    old, new = f"oldSelf.{field}", f"self.{field}"
+    same = f"has({new}) ? has({old}) && {new} == {old} : !has({old})"
+    return f"!has(oldSelf.topologyName) || ({same})", f"{field} is immutable with a topologyName"
+
+
 class ResourceFlavorSpec(Model):
     """Which nodes the flavor stands for."""
+
+    model_config = checked_by(
+        (
+            "!has(self.topologyName) || has(self.nodeLabels) && size(self.nodeLabels) > 0",
+            "a flavor with a topologyName needs at least one of nodeLabels",
+        ),
+        *map(_fixed_by_topology, ("topologyName", "nodeLabels", "tolerations")),
+    )
 
     node_labels: Annotated[dict[str, str], Field(max_length=8)] | None = None
     """Labels of its nodes. They become the node selector of a job that is given this flavor."""
@@ -30,7 +53,7 @@ class ResourceFlavorSpec(Model):
     tolerations: Tolerations | None = None
     """Tolerations added to a job that is given this flavor."""
     topology_name: Name | None = None
-    """For topology-aware scheduling, which is not supported. Queues that use the flavor say so."""
+    """The Topology of its nodes. A job that is given this flavor is pinned to domains of it."""
 
 
 class ResourceFlavor(Model):

@@ -40,7 +40,7 @@ class PodSet(Model):
     template: Annotated[Opaque, Field(json_schema_extra={"x-kubernetes-map-type": "atomic"})]
     """The pod template, as in a Job."""
     topology_request: Opaque | None = None
-    """For topology-aware scheduling. It is passed on to workers and not acted on here."""
+    """How close together the pods must be, from the template's topology annotations."""
 
 
 class PriorityClassRef(Model):
@@ -102,9 +102,9 @@ class PodSetAssignment(Model):
     count: Count | None = None
     """The number of pods admitted."""
     topology_assignment: Opaque | None = None
-    """Written by stock Kueue's topology-aware scheduling."""
+    """How many pods go to each topology domain, in the order of their ranks."""
     delayed_topology_request: str | None = None
-    """Written by stock Kueue's topology-aware scheduling."""
+    """Pending while the domains are yet to be chosen by a worker, and then Ready."""
 
 
 class Admission(Model):
@@ -242,7 +242,7 @@ class WorkloadStatus(Model):
     preemption_gates: list[Opaque] | None = None
     """Written by stock Kueue."""
     unhealthy_nodes: list[Opaque] | None = None
-    """Written by stock Kueue's topology-aware scheduling."""
+    """Failed nodes of its topology assignment that are yet to be replaced."""
 
 
 class Workload(Model):

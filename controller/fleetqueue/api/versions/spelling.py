@@ -1,12 +1,15 @@
 """A Workload's fields as v1beta1 spells them. We read either spelling, and write both."""
 
-from fleetqueue.api import names
+from collections.abc import Callable
+
+from fleetqueue.api import names, topology_assignment
 from fleetqueue.api.objects import Json, labels_of
 from fleetqueue.api.resources import PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS
 
 OLD_PRIORITY_FIELDS = ("priorityClassName", "priorityClassSource")
 _TIME = "accumulatedPastExecutionTimeSeconds"
 _OLD_TIME = "accumulatedPastExexcutionTimeSeconds"  # sic
+_PLACED = topology_assignment.FIELD
 _CLASSES = {f"{r.group}/{r.kind.lower()}": r for r in (PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS)}
 
 
@@ -22,7 +25,7 @@ def current(workload: Json) -> Json:
     if _OLD_TIME in status:
         kept = {key: value for key, value in status.items() if key != _OLD_TIME}
         workload = workload | {"status": {_TIME: status[_OLD_TIME]} | kept}
-    return workload
+    return _with_topology(workload, topology_assignment.current)
 
 
 def both(obj: Json) -> Json:
@@ -34,7 +37,19 @@ def both(obj: Json) -> Json:
         obj = obj | {"spec": spec | old}
     if _TIME in status:
         obj = obj | {"status": status | {_OLD_TIME: status[_TIME]}}
-    return obj
+    return _with_topology(obj, topology_assignment.both)
+
+
+def _with_topology(workload: Json, respell: Callable[[Json], Json]) -> Json:
+    admission = (workload.get("status") or {}).get("admission")
+    listed = admission.get("podSetAssignments", ()) if admission else ()
+    if not (admission and any(_PLACED in each for each in listed)):
+        return workload
+    wanted = [a | {_PLACED: respell(a[_PLACED])} if _PLACED in a else a for a in listed]
+    if wanted == listed:
+        return workload  # a StatusUpdate relies on its status staying the same object
+    status = workload["status"] | {"admission": admission | {"podSetAssignments": wanted}}
+    return workload | {"status": status}
 
 
 def completed(workload: Json) -> Json | None:

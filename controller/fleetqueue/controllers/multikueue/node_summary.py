@@ -24,7 +24,7 @@ from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.nodes import pools, summary
-from fleetqueue.nodes.model import NodeInfo, PodInfo
+from fleetqueue.nodes.model import HOSTNAME, NodeInfo, PodInfo
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.webhooks import registration
 from fleetqueue.workload.info import WorkloadInfo
@@ -101,6 +101,7 @@ class NodeSummaryController(Controller):
     def _summarize(self, nodes: Nodes) -> Json:
         config, cache = self._local.queue_config.current, nodes.cache
         wanted = {key for flavor in config.flavors.values() for key in flavor.node_labels or ()}
+        wanted |= {key for name in config.flavors for key in config.levels_of(name)} - {HOSTNAME}
         self._classes = self._classes or summary.classify(cache.inventory, wanted)
         holders = {info.key: info for info in self._local.holders()}
         placed = {key: info for key, info in holders.items() if nodes.is_placed(key)}

@@ -11,6 +11,7 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Action, Write
 from fleetqueue.api.objects import Json, annotations_of, clone, is_deleting, labels_of
 from fleetqueue.api.resources import POD
+from fleetqueue.integrations import templates
 from fleetqueue.integrations.interface import (
     MultiKueueAdapter,
     Outcome,
@@ -28,7 +29,7 @@ class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
     resource = POD
     framework = "pod"
     shows_terminating_pods = True
-    pod_indexing: Mapping[str, str] = {"podIndexLabel": "kueue.x-k8s.io/pod-group-pod-index"}
+    pod_index_label = names.POD_INDEX_LABEL
     selector = f"{names.MANAGED_LABEL}=true"
 
     def group_of(self, obj: Json) -> str | None:
@@ -84,8 +85,14 @@ class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
             metadata.setdefault("annotations", {})[names.ROLE_ANNOTATION] = pod_info.role_of(pod)
         if not pod_info.has_finalizer(pod):
             metadata.setdefault("finalizers", []).append(names.POD_FINALIZER)
-        if not pod_info.is_gated(pod):
-            pod["spec"].setdefault("schedulingGates", []).append(pod_info.GATE)
+        if index := labels_of(pod).get(
+            annotations_of(pod).get(names.POD_INDEX_LABEL_ANNOTATION, "")
+        ):
+            metadata["labels"][names.POD_INDEX_LABEL] = index
+        # Its flavor may turn out to have a Topology, and no gate can be added to a stored Pod.
+        templates.add(
+            metadata, pod["spec"], [{"schedulingGates": [pod_info.GATE, templates.TOPOLOGY_GATE]}]
+        )
         return pod
 
     def writes(self, action: Write) -> list[Write]:

@@ -81,10 +81,11 @@ def _to_run(job: Json) -> list[Json]:
 
 
 def _ungated(pod: Json, added: list[Json]) -> Json:
-    pod = clone(pod)
+    pod, gates = clone(pod), pod["spec"]["schedulingGates"]
     templates.add(pod["metadata"], pod["spec"], added)
-    gates = [gate for gate in pod["spec"]["schedulingGates"] if gate != pod_info.GATE]
-    put(pod["spec"], "schedulingGates", gates)
+    pinned = any(templates.TOPOLOGY_GATE in each.get("schedulingGates", ()) for each in added)
+    lifted = [pod_info.GATE] if pinned else [pod_info.GATE, templates.TOPOLOGY_GATE]
+    put(pod["spec"], "schedulingGates", [gate for gate in gates if gate not in lifted])
     return pod
 
 
@@ -96,6 +97,7 @@ def _for_worker(pod: Json, job: Json) -> Json:
     annotations |= {k: v for k, v in annotations_of(job).items() if k in _MARKS}
     annotations[names.STANDS_FOR_ANNOTATION] = pod["metadata"]["uid"]
     spec = clone({field: value for field, value in pod["spec"].items() if field not in _FILLED_IN})
+    templates.remove_topology_gate(spec)  # a worker that would lift it adds it again
     _unmerge_label_keys([spec.get("affinity"), spec.get("topologySpreadConstraints")])
     return POD.new(key_of(pod), metadata={"labels": labels, "annotations": annotations}, spec=spec)
 

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fleetqueue.nodes.allocation import Fit, Free
+from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.model import Resources
 from fleetqueue.scheduler.flavor_assigner import Choice
 from fleetqueue.scheduler.node_capacity import Nodes
+from fleetqueue.scheduler.preemption import by_domain
 from fleetqueue.scheduler.preemption.candidates import Victim
 
 # A queue may give up only what it borrows, so the cheapest node is not always one that can be had.
@@ -24,18 +26,30 @@ def orders(
     if not (groups := nodes.checked(choice)):
         return
     now = nodes.cache.now
-    fit = now.fit(min(groups, key=lambda g: now.fit(g.shape).slots / g.size).shape)
+
+    def ease(group: PodGroup) -> float:
+        slots = nodes.placer.most(now, group) if group.topology else now.fit(group.shape).slots
+        return slots / group.size
+
+    fit = now.fit((hardest := min(groups, key=ease)).shape)
     on_node: dict[str, _Step] = defaultdict(list)
     for victim in sorted(pool, key=lambda v: (*expendability(v), tie_break(v))):
         for pod in nodes.cache.workloads.get(victim.info.key, {}).values():
             if pod.node in fit.nodes:
                 on_node[pod.node].append((victim, pod.requests))
-    steps = [
-        list({victim.info.key: victim for victim, _ in step}.values())
+    openings = [
+        by_domain.Opening(
+            list({victim.info.key: victim for victim, _ in step}.values()), name, gain
+        )
         for name, pods in on_node.items()
-        for step in _steps(now.free(name), fit, pods)
+        for step, gain in _steps(now.free(name), fit, pods)
     ]
-    steps.sort(key=lambda s: (expendability(s[-1]), sum(not v.going for v in s), tie_break(s[-1])))
+
+    def cost(step: Sequence[Victim]) -> tuple[Any, ...]:
+        return expendability(step[-1]), sum(not v.going for v in step), tie_break(step[-1])
+
+    openings.sort(key=lambda opening: cost(opening.victims))
+    steps = by_domain.joined(nodes.placer, hardest, openings, cost)
     for skipped in range(min(len(steps), MAX_ORDERS)):
         place: dict[str, tuple[Any, ...]] = {}
         for number, step in enumerate(steps[skipped:]):
@@ -47,8 +61,8 @@ def orders(
         )
 
 
-def _steps(free: Free, fit: Fit, pods: _Step) -> Iterator[_Step]:
-    """For each further pod that the node could take, the fewest of these that must leave it."""
+def _steps(free: Free, fit: Fit, pods: _Step) -> Iterator[tuple[_Step, int]]:
+    """For each further pod that the node could take, the fewest that must leave, and the gain."""
     left = list(pods)
     while True:
         step, after, slots = [], free, free.slots(fit.needs)
@@ -64,4 +78,4 @@ def _steps(free: Free, fit: Fit, pods: _Step) -> Iterator[_Step]:
                 after = spared
                 left.insert(0, step.pop(index))
         free = after
-        yield step
+        yield step, free.slots(fit.needs) - slots

@@ -1,0 +1,147 @@
+"""Gives the pods of pinned Workloads their domains, and replaces the nodes that fail under them."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from fleetqueue.api.actions import Warn, Write
+from fleetqueue.api.resources import POD
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.controllers import writer
+from fleetqueue.controllers.scheduler import SchedulerController
+from fleetqueue.kube.client import ApiError
+from fleetqueue.kube.controller import Controller, Watch
+from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.lifecycle import failed_nodes, ungating
+from fleetqueue.nodes.model import NodeInfo, PodInfo
+from fleetqueue.scheduler.topology import replacement
+from fleetqueue.workload.info import WorkloadInfo
+from fleetqueue.workload.model import Workload
+
+CONCURRENCY = 4
+PATCHES_AT_ONCE = 8
+# A job's pods come in a burst, and are better ranked together.
+GATHER_SECONDS = 0.05
+# Nodes fail together, as when a rack loses power.
+NODE_SECONDS = 1.0
+
+
+class TopologyAssignmentController(Controller):
+    def __init__(self, local: LocalCluster, scheduler: SchedulerController) -> None:
+        self.queue = WorkQueue("Topology", self.reconcile, concurrency=CONCURRENCY, kind="Workload")
+        self._local, self._scheduler = local, scheduler
+
+    def watches(self) -> list[Watch[Any]]:
+        return [
+            Watch(self._local.workloads, _workload_if_pinned),
+            Watch(self._local.pods, _workload_if_pod_needs_place, after=GATHER_SECONDS),
+            Watch(self._local.nodes, self._pinned_if_node_changed, after=NODE_SECONDS),
+        ]
+
+    async def start(self, group: asyncio.TaskGroup) -> None:
+        for key in self._pinned():
+            self.queue.add(key)
+
+    async def reconcile(self, key: str) -> None:
+        await self._scheduler.caught_up.wait()
+        if (workload := self._local.workload(key)) and workload.may_run:
+            await self._replace_nodes(workload)
+        if (workload := self._local.workload(key)) and workload.may_run:
+            pods = self._pods_of(key)
+            failed = {host for damage in self._survey(workload, pods) for host in damage.failed}
+            patches = ungating.fail_stranded(workload, pods, failed, self._local.clock.now())
+            await self._patch_all(patches + ungating.decide(workload, pods, failed))
+
+    async def _replace_nodes(self, workload: Workload) -> None:
+        local, nodes, pods = self._local, self._scheduler.nodes, self._pods_of(workload.key)
+        damages = self._survey(workload, pods)
+        found = replacement.find(nodes.placer, damages)
+        moved, added = found or (None, {})
+        groups = [damage.group for damage in damages]
+        try:
+            with nodes.reservations.holding(workload.key, groups, added):
+                for action in failed_nodes.decide(
+                    workload, damages, moved, pods, local.clock.now()
+                ):
+                    if isinstance(action, Warn):
+                        await writer.warn(local, action)
+                    elif isinstance(action, Write):
+                        await writer.write(local.client, [local.workloads], action)
+        finally:
+            if added:
+                self._scheduler.places_freed()
+
+    def _survey(self, workload: Workload, pods: Sequence[PodInfo]) -> list[replacement.Damage]:
+        nodes, assignments = self._scheduler.nodes, workload.topology_assignments
+        found = (
+            replacement.survey(nodes.placer, group, assignments[group.pod_set], pods)
+            for group in nodes.reservations.groups(workload.key)
+            if group.pod_set in assignments
+        )
+        return [damage for damage in found if damage]
+
+    async def _patch_all(self, patches: Sequence[ungating.PodPatch]) -> None:
+        left, errors = iter(patches), list[Exception]()
+
+        async def work() -> None:
+            for patch in left:
+                try:
+                    await self._patch(patch)
+                except ApiError as error:  # one pod that is refused must not hold up the rest
+                    errors.append(error)
+
+        ended = await asyncio.gather(
+            *(work() for _ in range(PATCHES_AT_ONCE)), return_exceptions=True
+        )
+        for error in filter(None, (*ended, *errors)):
+            raise error
+
+    async def _patch(self, patch: ungating.PodPatch) -> None:
+        fields = {"/metadata/resourceVersion": patch.version, **patch.fields}
+        pod = await self._local.client.request(
+            "PATCH",
+            POD.path(patch.key) + patch.subresource,
+            body=[{"op": "add", "path": path, "value": value} for path, value in fields.items()],
+            content_type="application/json-patch+json",
+        )
+        self._local.pods.remember_updated(pod)
+
+    def _pods_of(self, key: str) -> list[PodInfo]:
+        return [self._local.pods.summaries[pod] for pod in self._local.pods.indexed(key)]
+
+    def _pinned(self) -> list[str]:
+        return [info.key for info in self._local.holders() if _is_pinned(info)]
+
+    def _pinned_if_node_changed(
+        self, name: str, old: NodeInfo | None, new: NodeInfo | None
+    ) -> Iterable[str]:
+        if old == new:
+            return ()
+        # One that waits for a replacement may find it on any node.
+        reservations = self._scheduler.nodes.reservations
+        bound = self._scheduler.nodes.cache.workloads
+        return [
+            key
+            for key in self._pinned()
+            if reservations.awaits_pods(key)
+            or any(pod.node == name for pod in bound.get(key, {}).values())
+        ]
+
+
+def _is_pinned(info: WorkloadInfo | None) -> bool:
+    reservation = info.reservation if info else None
+    return reservation is not None and reservation.admitted and reservation.is_pinned
+
+
+def _workload_if_pinned(key: str, _: object, new: WorkloadInfo | None) -> Iterator[str]:
+    if _is_pinned(new):
+        yield key
+
+
+def _workload_if_pod_needs_place(_: str, old: PodInfo | None, new: PodInfo | None) -> Iterator[str]:
+    """A pod that is gated, or leaves its place. Being bound or starting wakes nothing."""
+    before, after = ((pod.workload, pod.killed_at) if pod else None for pod in (old, new))
+    if new and new.workload and new.pinning and new.pinning.is_gated:
+        yield new.workload
+    elif old and old.workload and old.pinning and before != after:
+        yield old.workload

@@ -1,0 +1,119 @@
+"""Gives each gated pod of an admitted Workload its topology domain.
+
+A pod of rank r goes to the r-th place of its pod set's assignment, so that neighbours in a ring
+are neighbours in the data centre. A pod without a rank, or whose place is taken, gets any free one.
+"""
+
+import bisect
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from fleetqueue.api.objects import Json
+from fleetqueue.api.times import format_time
+from fleetqueue.api.topology_assignment import TopologyAssignment
+from fleetqueue.nodes.model import PodInfo
+from fleetqueue.nodes.pinning import Pinning
+from fleetqueue.workload.model import Workload
+
+Values = tuple[str, ...]
+
+
+class PodPatch(NamedTuple):
+    """Sets these fields, by their JSON pointers, if the pod still has this resource version."""
+
+    key: str
+    version: str
+    fields: Json
+    subresource: str = ""
+
+
+def decide(workload: Workload, pods: Sequence[PodInfo], failed: Collection[str]) -> list[PodPatch]:
+    """No pod goes to the `failed` hosts."""
+    if not workload.may_run:
+        return []
+    actions = []
+    for name, assignment in workload.topology_assignments.items():
+        members = [(pod, pod.pinning) for pod in pods if pod.pod_set == name and pod.pinning]
+        free = _places(assignment, failed)
+        free.subtract(p.domain(assignment.levels) for _, p in members if not p.is_gated)
+        gated = sorted((pod, p) for pod, p in members if p.is_gated and pod.killed_at is None)
+        wishes = _wishes(workload, name, assignment, [pinning for _, pinning in gated])
+        for (pod, pinning), values in zip(gated, _grant(wishes, free), strict=True):
+            if values:
+                labels = dict(zip(assignment.levels, values, strict=True))
+                fields = {
+                    "/spec/nodeSelector": {**pinning.selector, **labels},
+                    "/spec/schedulingGates": [{"name": gate} for gate in pinning.other_gates],
+                }
+                actions.append(PodPatch(pod.key, pinning.version, fields))
+    return actions
+
+
+def fail_stranded(
+    workload: Workload, pods: Sequence[PodInfo], failed: Collection[str], now: float
+) -> list[PodPatch]:
+    """Fails the pods that wait for a place that is gone, so that their job replaces them."""
+    message = "The node that it was assigned to has failed, or takes no new pods"
+    condition = {"type": "TerminatedByKueue", "status": "True", "message": message}
+    condition |= {"reason": "UnschedulableOnAssignedNode", "lastTransitionTime": format_time(now)}
+    fields = {"/status/phase": "Failed", "/status/conditions": [condition]}
+    actions = []
+    for name, assignment in workload.topology_assignments.items() if workload.may_run else ():
+        places = _places(assignment, failed)
+        members = (pod for pod in pods if pod.pod_set == name and pod.killed_at is None)
+        for pod in sorted(members, key=lambda pod: (not pod.node, pod.key)):
+            if pod.pinning and all(values := pod.pinning.domain(assignment.levels)):
+                places[values] -= not pod.pinning.is_gated
+                if places[values] < 0 and not (pod.node or pod.pinning.is_gated):
+                    actions.append(PodPatch(pod.key, pod.pinning.version, fields, "/status"))
+    return actions
+
+
+def _places(assignment: TopologyAssignment, failed: Collection[str]) -> Counter[Values]:
+    places = Counter[Values]()
+    for values, pods in assignment.domains:
+        places[values] += 0 if values[-1] in failed else pods
+    return places
+
+
+def _grant(wishes: Sequence[Values], free: Counter[Values]) -> list[Values]:
+    """The domain for each pod; empty if it must wait."""
+    granted: list[Values] = []
+    for wish in wishes:
+        granted.append(wish if free[wish] > 0 else ())
+        free[granted[-1]] -= 1
+    others = free.elements()
+    return [values or next(others, ()) for values in granted]
+
+
+def _wishes(
+    workload: Workload, name: str, assignment: TopologyAssignment, pods: Sequence[Pinning]
+) -> list[Values]:
+    ends = list(itertools.accumulate(domain.pods for domain in assignment.domains))
+    return [
+        assignment.domains[bisect.bisect_right(ends, rank)].values
+        if ends and rank is not None and 0 <= rank < ends[-1]
+        else ()
+        for rank in _ranks(workload, name, pods)
+    ]
+
+
+def _ranks(workload: Workload, name: str, pods: Sequence[Pinning]) -> Iterator[int | None]:
+    requests = {each["name"]: each.get("topologyRequest") or {} for each in workload.pod_sets}
+    request, sizes = requests.get(name, {}), workload.sizes
+    group = request.get("podSetGroupName")
+    members = [
+        n for n, other in requests.items() if group and other.get("podSetGroupName") == group
+    ]
+    leaders = int(bool(members) and name != min(members, key=sizes.__getitem__))
+    jobs, job_label = request.get("subGroupCount"), request.get("subGroupIndexLabel")
+    job_size = sizes.get(name, 0) // jobs if isinstance(jobs, int) and jobs > 0 else 0
+    for pod in pods:
+        index = pod.indexes.get(str(request.get("podIndexLabel")))
+        job = pod.indexes.get(str(job_label)) if job_label else 0
+        if index is None or job is None or (job_label and index >= job_size):
+            yield None
+        else:
+            yield index + job * job_size - pod.index_offset - leaders
