@@ -22,11 +22,13 @@ from fleetqueue.api.resources import (
     CRD,
     LEASE,
     MUTATING_WEBHOOKS,
+    NODE_SUMMARY,
     RESOURCE_FLAVOR,
     SECRET,
     VALIDATING_WEBHOOKS,
     WORKLOAD,
 )
+from fleetqueue.nodes import summary
 from fleetqueue.sandbox.manifests import resource_of
 from fleetqueue.sandbox.plan import HOST, NAMESPACE
 from fleetqueue.sandbox.programs import OPERATOR_USER
@@ -77,6 +79,8 @@ def running(provider, name, binary: Path, manifests: Path, directory: Path, conf
     provider.stop_operator(name)
     for lease in cluster.list(LEASE, NAMESPACE, labelSelector=names.ORIGIN_LABEL):
         cluster.delete(LEASE, key_of(lease))  # on it, our operator has said that it fences
+    # The garbage collector would, but takes a while to learn of a new kind.
+    cluster.delete(NODE_SUMMARY, summary.NAME)
     _install_kinds(cluster, manifests / "components/crd", port)
     _install_webhooks(cluster, manifests / "components/webhook/manifests.yaml", port, config)
     # It logs in as our operator does, so that the audit log shows its requests too.
