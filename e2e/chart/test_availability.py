@@ -6,12 +6,14 @@ import re
 import signal
 import ssl
 from collections import Counter
+from contextlib import suppress
 from urllib.request import urlopen
 
 import pytest
 from cryptography import x509
 
 from e2e.support import manifests
+from e2e.support.cluster import Refused
 from e2e.support.manifests import JOB, QUEUE_LABEL
 from e2e.support.waiting import eventually
 from fleetqueue.api import conditions
@@ -102,4 +104,9 @@ def test_the_authority_is_replaced_without_a_refused_request(team, manager, repl
         del hook["clientConfig"]["caBundle"]
     manager.patch(MUTATING_WEBHOOKS, "fleetqueue", {"webhooks": hooks})
     eventually(bundle, manager.get(SECRET, "kueue-system/fleetqueue-webhook-ca")["data"]["tls.crt"])
-    assert passes_the_webhook(team)
+
+    def is_trusted_again():
+        with suppress(Refused):  # the API server reads its webhooks from a cache
+            return passes_the_webhook(team)
+
+    eventually(is_trusted_again)

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from e2e.providers.chart import CHART
 from e2e.providers.programs import program, run
 from e2e.support.waiting import eventually
-from fleetqueue.api.resources import EVENT, NAMESPACE, POD
+from fleetqueue.api.resources import EVENT, NAMESPACE, NODE, POD
 
 OPERATOR = "--as=system:serviceaccount:kueue-system:fleetqueue"
 
@@ -72,7 +72,12 @@ def test_the_metrics_tell_what_happened_and_the_alerts_and_dashboard_use_only_th
     warning = "Warning", "Inadmissible", "LocalQueue absent doesn't exist"
     eventually(lambda: events_of(lost), [warning])
 
+    # An operator reports its own cluster's nodes, and this manager has none with a GPU.
+    status = {"allocatable": {"nvidia.com/gpu": "8"}, "capacity": {"nvidia.com/gpu": "8"}}
+    team.manager.create(NODE, NODE.new("gpus", status=status))
+    eventually(lambda: 'node="gpus"' in leader.answer("/metrics"))
     page = leader.answer("/metrics")
+    team.manager.delete(NODE, "gpus")
     run(program("promtool"), "check", "metrics", stdin=page)
     served = set(re.findall(r"^\w+", page, re.MULTILINE))
     for file in ("alerts.yaml", "dashboard.json"):

@@ -155,6 +155,7 @@ def test_an_adopter_without_a_local_queue_says_so_and_is_charged_when_that_comes
         pods = pod_uids(fleet)
         lose(fleet)
         fleet.manager.delete(LOCAL_QUEUE, "ml/team")
+        fleet.settle()
         fleet.submit("train", pods=2)
         fleet.advance(10)
         assert 'no quota until LocalQueue "ml/team" exists' in uncharged(fleet)
