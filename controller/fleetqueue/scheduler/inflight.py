@@ -294,10 +294,12 @@ class InFlight:
             here, info.rank, firm, victims, attempt.contested, cleared, starving_in
         )
         self._local.assume(info.key, assumed)
+        # A worker may have one queue for all teams, where an older victim would pass it again.
+        rank = info.rank._replace(queued_at=-math.inf) if attempt.contested else info.rank
         for name in {*left, *plan.workers}:
             there = plan.workers.get(name)
             assumed = there and Assumed(
-                there, info.rank, plan.mode is Mode.START, victims, False, cleared, starving_in
+                there, rank, plan.mode is Mode.START, victims, False, cleared, starving_in
             )
             self._workers.assume(name, info.key, assumed)
         self._workers.assign(info, attempt.workers)
