@@ -5,6 +5,7 @@ import pytest
 from fleetqueue.api import names
 from fleetqueue.api.resources import (
     CLUSTER_QUEUE,
+    NODE,
     NODE_SUMMARY,
     RESOURCE_FLAVOR,
 )
@@ -15,8 +16,9 @@ from tests.scheduler.world import FAIR
 from tests.simulation.manifests import GPU, pinned_to
 
 
-def test_a_pod_that_is_larger_than_any_node_says_so_and_holds_nothing():
-    with GpuLab() as lab:
+@pytest.mark.parametrize("dispatcher", [names.BEST_FIT, names.ALL_AT_ONCE, names.INCREMENTAL])
+def test_a_pod_that_is_larger_than_any_node_says_so_and_holds_nothing(dispatcher):
+    with GpuLab(config={"multiKueue": {"dispatcherName": dispatcher}}) as lab:
         job = lab.train("huge", "vision", 16, "a100")
         assert (
             f"east has no node in flavor a100 with 16 {GPU} for one pod (the most is 8)" in job.why
@@ -26,6 +28,19 @@ def test_a_pod_that_is_larger_than_any_node_says_so_and_holds_nothing():
         lab["east"].add_nodes("east-large", gpus=16, labels={"gpu": "a100"})
         lab.settle()
         assert (lab.nodes_of(job), job.state("Unschedulable")) == (["east-large"], None)
+
+
+@pytest.mark.parametrize("dispatcher", [names.BEST_FIT, names.ALL_AT_ONCE])
+def test_a_waiting_job_gives_its_quota_back_when_its_only_large_node_is_replaced(dispatcher):
+    config = {"multiKueue": {"dispatcherName": dispatcher}}
+    with GpuLab({"east": {"a100": 1}}, {"nlp": {"a100": 16}}, config=config) as lab:
+        lab.cordon("east-a100-1")
+        job = lab.train("whole", "nlp", 8)
+        lab["east"].add_nodes("east-small-1", "east-small-2", gpus=4, labels={"gpu": "a100"})
+        lab["east"].delete(NODE, "east-a100-1")
+        lab.advance(10)
+        assert (job.holds("Unschedulable"), job.holds("QuotaReserved")) == (True, False)
+        assert "(the most is 4)" in job.why
 
 
 @pytest.mark.parametrize("dispatcher", [names.BEST_FIT, names.ALL_AT_ONCE])
@@ -79,9 +94,10 @@ def test_an_owner_reclaims_a_node_when_the_free_gpus_are_split_between_workers()
         assert sorted(borrower.evictions for borrower in borrowers) == [0, 1]
 
 
-def test_a_preemptor_that_waits_for_another_keeps_what_it_has_freed():
+@pytest.mark.parametrize("seed", range(3))
+def test_a_preemptor_that_waits_for_another_keeps_what_it_has_freed(seed):
     nodes = {"west": {"h100": 2}, "east": {"h100": 1}}
-    with GpuLab(nodes, {"vision": {"h100": 0}, "nlp": {"h100": 18}}) as lab:
+    with GpuLab(nodes, {"vision": {"h100": 0}, "nlp": {"h100": 18}}, seed=seed) as lab:
         lab.cordon("west-h100-1")
         halves = [
             lab.train(f"half-{n}", "vision", 4, annotations=preferring("west")) for n in (1, 2)
@@ -117,8 +133,10 @@ def test_a_job_does_not_wait_on_a_guess_of_where_other_pods_are():
             both = [*groups({"h100": 8}), group("cpus", {"cpu": 300})]
             merge(cluster, CLUSTER_QUEUE, queue, resourceGroups=both)
         lab.settle()
+        # The manager guesses the GPU node, where it would fit most tightly.
+        lab["west"].scheduler.avoided = {"west-h100-1"}
         etl = lab.add("etl", queue="nlp", template=template({"cpu": "32"}))
-        assert lab.nodes_of(etl) != ["west-h100-1"]  # where it would fit most tightly
+        assert lab.nodes_of(etl) != ["west-h100-1"]
         job = lab.add("train", queue="nlp", template=template({GPU: "8", "cpu": "48"}))
         assert lab.nodes_of(job) == ["west-h100-1"]
 

@@ -15,6 +15,8 @@ class KubeScheduler:
     def __init__(self, server, later, random):
         self.objects_to = lambda pod: None
         """A test's own reason why a pod fits nowhere."""
+        self.avoided = set()
+        """Nodes that score lowest."""
         self._server, self._later, self._random = server, later, random
         self._pending, self._is_due = set(), False
         for resource in (NODE, POD):
@@ -60,7 +62,7 @@ class KubeScheduler:
                 self._server.update(POD, pod | {"status": status}, "/status")
             return
         self._random.shuffle(nodes)
-        name = min(map(key_of, nodes), key=lambda each: used[each]["pods"])
+        name = min(map(key_of, nodes), key=lambda n: (n in self.avoided, used[n]["pods"]))
         used[name].update(requests_of(pod))
         pod = self._server.update(POD, pod | {"spec": pod["spec"] | {"nodeName": name}})
         if conditions.find(pod, "PodScheduled"):

@@ -83,8 +83,8 @@ class SchedulerController(Controller):
         yield Watch(self._workers, self._worker_changed)
         yield Watch(self._workers.queue_configs, self._worker_changed)
         yield Watch(self._restores.changes, self._holds_changed)
+        yield Watch(self._workers.node_summaries, self._summary_changed)
         if self._selects_workers:
-            yield Watch(self._workers.node_summaries, self._summary_changed)
             yield Watch(self._workers.workloads, self._remote_workload_changed)
             yield Watch(self._workers.backoffs, self._refused_by)
             yield Watch(self._workers.refusals, self._refusal_changed)
@@ -178,7 +178,7 @@ class SchedulerController(Controller):
         while self._outdated_workers:
             self._outdated_workers.remove(name := min(self._outdated_workers))
             worker = self._workers.by_name.get(name)
-            queues = worker.queues if worker and worker.state and self._selects_workers else None
+            queues = worker.queues if worker and worker.state else None
             config = queues and replace(queues, settings=self._local.configuration)
             self._scheduler.observe_status(name, self._workers.status(name), config)
             yield

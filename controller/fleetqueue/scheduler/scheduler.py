@@ -22,6 +22,7 @@ from fleetqueue.scheduler import (
     select_worker,
 )
 from fleetqueue.scheduler.cache import ClusterState
+from fleetqueue.scheduler.diagnosis import diagnose
 from fleetqueue.scheduler.framework import Framework, Handle, first_refusal
 from fleetqueue.scheduler.inflight import InFlight, State, Trigger
 from fleetqueue.scheduler.node_capacity import Nodes
@@ -119,6 +120,9 @@ class Scheduler:
         cluster = self.workers[name].cluster
         if nodes and isinstance(cluster.nodes, WorkerNodes):
             nodes.succeed(cluster.nodes)
+        if not self._handle.strategy:  # other dispatchers ask only what could ever fit
+            before = cluster.nodes.when_empty if isinstance(cluster.nodes, WorkerNodes) else None
+            self._has_new_status |= before != (nodes and nodes.when_empty)
         cluster.use_nodes(nodes)
         self.workers.changed = True
 
@@ -185,8 +189,9 @@ class Scheduler:
 
     def verdict(self, key: str) -> Verdict | None:
         """None if there is nothing to say yet."""
-        attempt = self._in_flight.all.get(key)
-        return attempt.verdict if attempt else self._pending.verdict(key)
+        if attempt := self._in_flight.all.get(key):
+            return attempt.verdict
+        return self._pending.verdict(key) or self._if_no_worker_could_take(key)
 
     def refused(self) -> Counter[str]:
         """How many Workloads of each LocalQueue have been told why they wait."""
@@ -218,11 +223,7 @@ class Scheduler:
         for worker in self.workers.values():
             self._has_new_status |= worker.ruled_out.allow_retries(now)
         if self._has_new_status:  # once, however many workers have changed
-            self._has_new_status = False
-            self._to_review.update(self._in_flight.all)
-            config = self.local.queue_config
-            for queue in filter(config.multikueue_check, config.cluster_queues):
-                self._pending.retry_all(queue)
+            yield self._take_new_status()
         self._notify_of_nodes(now)
         more = True
         while more:
@@ -241,6 +242,15 @@ class Scheduler:
                     yield self._schedule_one(eq_class, now)
                 else:
                     yield () if more else self._pending.settle(now)
+
+    def _take_new_status(self) -> Collection[str]:
+        self._has_new_status = False
+        self._to_review.update(self._in_flight.all)
+        config = self.local.queue_config
+        for queue in filter(config.multikueue_check, config.cluster_queues):
+            self._pending.retry_all(queue)
+        holders = () if self._handle.strategy else self.local.holders
+        return list(filter(self._if_no_worker_could_take, holders))
 
     def _schedule_one(self, eq_class: EquivalenceClass, now: float) -> Collection[str]:
         """Try the first Workload of an equivalence class."""
@@ -412,6 +422,22 @@ class Scheduler:
                     return key
                 attempt.review_due = True
         return None
+
+    def _if_no_worker_could_take(self, key: str) -> Waiting | None:
+        """Under other dispatchers, quota may have been reserved on news that has since changed."""
+        info, config = self.local.holders.get(key), self.local.queue_config
+        if self._handle.strategy or not (info and info.reservation) or info.winner:
+            return None
+        queue = info.reservation.cluster_queue
+        if not (workers := [self.workers[name] for name in config.workers_of(queue)]):
+            return None
+        requests = self._pre_enqueue(info.local_queue, info.equivalence_key)
+        if isinstance(requests, Status) or info.reservation.admitted or info.reservation.stopping:
+            return None
+        refusals = select_flavors.never_fits(self._queued(info, requests, queue), workers)
+        if len(refusals) < len(workers):
+            return None
+        return Waiting("Pending", diagnose(refusals).message, requests.totals)
 
     def _without_a_worker(self, workload: QueuedWorkload, status: Status) -> Verdict:
         message = status.detailed or status.message

@@ -20,6 +20,11 @@ class WorkerNodes(Nodes):
     def __init__(self, published: NodeSummary, key_here: Callable[[str], str]) -> None:
         super().__init__(summary.load(published, key_here))
         self._fixed_flavors = published.fixed_flavors, published.fixed_for_cpu
+        counts = Counter[int]()
+        for group in published.groups:
+            counts[group.node_class] += group.count
+        self.when_empty = published.classes, counts, self._fixed_flavors
+        """All that decides whether a job could ever fit."""
         self._asked_at: dict[str, float] = {}
         before = published.unlisted_before
         self._unlisted_before = parse_time(before) if before else -math.inf
