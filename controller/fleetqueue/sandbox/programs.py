@@ -191,7 +191,8 @@ def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
             "authorization-mode": "Node,RBAC",
             "allow-privileged": "true",
             # Straight to pods. Through a node's kube-proxy, webhooks would fail with that node.
-            "enable-aggregator-routing": "true",
+            # Local operators have ExternalName Services, which this routing refuses.
+            "enable-aggregator-routing": str(plan.bare).lower(),
             "kubelet-preferred-address-types": "InternalIP",
             "kubelet-client-certificate": files.state / "kubelet-client.crt",
             "kubelet-client-key": files.state / "kubelet-client.key",
