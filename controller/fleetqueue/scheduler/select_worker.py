@@ -15,7 +15,7 @@ from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Framework, first_refusal
 from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
-from fleetqueue.scheduler.plugins import cluster_affinity
+from fleetqueue.scheduler.plugins import cluster_affinity, failed_start
 from fleetqueue.scheduler.preemption import search
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.preemption.search import OnWorker, Preemption
@@ -189,6 +189,9 @@ def _dry_run(
         return until
     if victims and target is None and worker.ruled_out.is_on_trial(workload.info):
         message = "has refused it before, so nobody is evicted for another try"
+        return Status(Code.UNSCHEDULABLE, "quota", message)
+    if (victims or worker_victims) and not failed_start.may_preempt(workload.requests.constraints):
+        message = "is full, and nobody is evicted for a job that two workers could not start"
         return Status(Code.UNSCHEDULABLE, "quota", message)
     mode = Mode.PREEMPT if victims else Mode.PREEMPT_ON_WORKER if worker_victims else Mode.START
     mode = Mode.HOLD if mode is Mode.START and until < math.inf else mode

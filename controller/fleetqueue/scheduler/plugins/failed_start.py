@@ -23,6 +23,11 @@ class FailedStart(Plugin):
         return cls.refuse(f"could not start it ({reason})") if reason else None
 
 
+def may_preempt(job: Constraints) -> bool:
+    """Or a mistyped image would evict a running job on each worker in turn."""
+    return len(workers_in(job.annotations)) < 2
+
+
 def workers_in(annotations: Mapping[str, str]) -> dict[str, str]:
     """The reason of the failure on each worker."""
     pairs = (
