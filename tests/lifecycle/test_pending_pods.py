@@ -22,8 +22,8 @@ def without_node(reason="Unschedulable", name="a", **status):
     return pod(name, "", conditions=[condition], **status)
 
 
-def events(*reasons):
-    return {"a": [Event(NOW + n, reason, "") for n, reason in enumerate(reasons)]}
+def events(*reasons, of="a"):
+    return {of: [Event(NOW + n, reason, "") for n, reason in enumerate(reasons)]}
 
 
 def refused(ago):
@@ -31,6 +31,12 @@ def refused(ago):
 
 
 READY = pod("ready", phase="Running", conditions=[{"type": "Ready", "status": "True"}])
+INITIALIZING = pod(
+    initContainerStatuses=[{"state": {"running": {}}}],
+    containerStatuses=[{"state": {"waiting": {"reason": "PodInitializing"}}}],
+)
+CRASHING = waiting("CrashLoopBackOff")._replace(phase="Running")
+PROVISIONED = {"metadata": {"annotations": {"volume.kubernetes.io/storage-provisioner": "csi"}}}
 CREATING, FIXED = waiting("ContainerCreating"), {"fixed_pool": True}
 CASES = {
     "no pod yet": ([], {"lacks_pods": True}, NORMAL, "NoPods"),
@@ -52,6 +58,45 @@ CASES = {
     "one that then cannot be mounted": (
         [CREATING], {"events": events("SuccessfulAttachVolume", "FailedMount")},
         FAILED, "FailedMount",
+    ),
+    "a mount that fails to refresh under an init container": (
+        [INITIALIZING], {"events": events("Pulled", "FailedMount")}, NORMAL, "PodInitializing",
+    ),
+    "a failed mount behind a pod that waits for its peer": (
+        [INITIALIZING, waiting("PodInitializing", "z")], {"events": events("FailedMount", of="z")},
+        FAILED, "FailedMount",
+    ),
+    "or behind one that crashes for lack of it": (
+        [CRASHING, waiting("ContainerCreating", "z")], {"events": events("FailedMount", of="z")},
+        FAILED, "FailedMount",
+    ),
+    "a crash beside a slow pod": (
+        [CRASHING, waiting("ContainerCreating", "z")], {}, NOTABLE, "CrashLoopBackOff",
+    ),
+    "a volume that is being provisioned": (
+        [without_node()], FIXED | {"claims": {"data": PROVISIONED | {"spec": {}}}},
+        NOTABLE, "WaitingForVolume",
+    ),
+    "one that has been": (
+        [without_node()], FIXED | {"claims": {"data": PROVISIONED | {"spec": {"volumeName": "v"}}}},
+        NO_NODE, "Unschedulable",
+    ),
+    "one that waits for the pod to get a node": (
+        [without_node()], FIXED | {"claims": {"data": {"metadata": {}, "spec": {}}}},
+        NO_NODE, "Unschedulable",
+    ),
+    "an autoscaler that has given up": (
+        [without_node()],
+        {"fixed_pool": False, "events": events("TriggeredScaleUp", "NotTriggerScaleUp")},
+        FAILED, "NotTriggerScaleUp",
+    ),
+    "one that has found room after all": (
+        [without_node()], {"events": events("NotTriggerScaleUp", "TriggeredScaleUp")},
+        NOTABLE, "WaitingForScaleUp",
+    ),
+    "one that leaves the pod to Karpenter": (
+        [without_node()], {"events": events("Nominated", "NotTriggerScaleUp")},
+        NOTABLE, "WaitingForScaleUp",
     ),
     "a probe that fails": ([pod(phase="Running")], {}, NORMAL, "ContainersNotReady"),
     "no node in a fixed pool": ([READY, without_node()], FIXED, NO_NODE, "Unschedulable"),
@@ -88,6 +133,13 @@ def test_a_pull_that_is_being_tried_again_may_yet_succeed():
 
     assert retrying("Pulling", "Failed", "BackOff", "Pulling")
     assert not retrying("Pulling", "Failed")
+
+
+def test_a_pod_that_has_failed_is_named_while_its_replacement_is_delayed():
+    state = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
+    failed = pod(phase="Failed", containerStatuses=[{"name": "main", "state": state}])
+    cause = pending_pods.diagnose(Evidence([failed], lacks_pods=True))
+    assert cause.message == "Pod a has failed and is not replaced yet: OOMKilled, exit code 137"
 
 
 def ran(started, finished=None, **status):

@@ -6,7 +6,7 @@ from fleetqueue.api import names
 from fleetqueue.api.objects import annotations_of, key_of
 from fleetqueue.api.resources import EVENT, NODE_SUMMARY, PERSISTENT_VOLUME_CLAIM, POD, WORKLOAD
 from tests.scenarios.gpu_lab import GpuLab
-from tests.scenarios.lab import Lab, preferring, template
+from tests.scenarios.lab import PREEMPTS, Lab, preferring, template
 from tests.simulation import manifests, obstacles
 from tests.table import table
 
@@ -200,6 +200,44 @@ def test_a_job_is_not_moved_once_one_of_its_pods_has_succeeded():
         assert (job.state("PodsPending").reason, job.evictions) == ("FailedCreate", 0)
 
 
+def test_a_job_whose_only_pod_is_slow_to_be_replaced_is_not_called_running():
+    with Lab({"east": 4}) as lab:
+        job = lab.add("train")
+        obstacles.pull_slowly(lab["east"])
+        lab["east"].delete(POD, key_of(lab["east"].pods()[0]))
+        lab.advance(100)
+        status = lab.runs()["train"]["status"]
+        assert (status["state"], job.evictions) == ("Starting", 0)
+        assert status["reason"].endswith("Pulling image")
+
+
+def test_a_sweep_whose_later_pods_cannot_start_does_not_keep_its_quota_for_ever():
+    with Lab({"east": 4}) as lab:
+        job = lab.add("sweep", completions=3)
+        obstacles.pull_slowly(lab["east"])
+        lab.end_pods("sweep")
+        lab.advance(1900)  # which does not count
+        obstacles.lack_image(lab["east"])
+        lab.advance(1750)
+        assert (job.state("PodsPending").reason, job.evictions) == ("ErrImagePull", 0)
+        lab.wait_until(lambda: "PodsReady timeout" in job.why, within=120, step=1)
+
+
+def test_a_job_that_fails_on_two_workers_preempts_on_no_third():
+    workers = dict.fromkeys(("east", "west", "north", "south"), 4)
+    with Lab(workers, on_manager=PREEMPTS, on_workers=PREEMPTS) as lab:
+        others = [lab.add(n, gpus=4, annotations=manifests.pinned_to(n)) for n in workers]
+        for worker in lab.workers:
+            obstacles.lack_image(worker, of="typo")
+        job = lab.send("typo", gpus=4, priority="high")
+        lab.advance(240)
+        spared = [other for other in others if not other.evictions]
+        assert len(spared) == 2
+        assert "nobody is evicted" in job.why
+        lab.end_pods(spared[0].name)
+        lab.wait_until(lambda: job.runs_on == [spared[0].name], within=5)
+
+
 def test_a_job_is_not_moved_on_what_was_read_before_an_outage():
     with Lab(TWO) as lab:
         obstacles.lack_image(lab["east"])
@@ -257,6 +295,21 @@ def test_a_missing_claim_is_told_apart_from_a_lack_of_nodes():
         lab.wait_until(lambda: is_ready_on(job, "west"), within=45)
 
 
+def test_a_pod_keeps_its_own_volume_while_that_is_being_provisioned():
+    with Lab(TWO) as lab:
+        east = lab["east"]
+        east.add_nodes("big", gpus=4)
+        obstacles.leave_unschedulable(east)
+        volumes = [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}}]
+        job = lab.send("train", annotations=preferring("east"), template=template(volumes=volumes))
+        lab.wait_until(east.pods, within=5)
+        metadata = {"annotations": {"volume.kubernetes.io/storage-provisioner": "csi"}}
+        key = f"{key_of(east.pods()[0])}-scratch"
+        east.create(PERSISTENT_VOLUME_CLAIM.new(key, metadata=metadata, spec={}))
+        lab.advance(200)
+        assert (job.state("PodsPending").reason, job.evictions) == ("WaitingForVolume", 0)
+
+
 def leave_half_unschedulable(cluster):
     def objects_to(pod):
         is_second = any(other["spec"].get("nodeName") for other in cluster.pods())
@@ -307,6 +360,17 @@ def test_pods_that_wait_for_an_autoscaler_stay():
         assert (job.state("PodsPending").reason, job.evictions) == ("Unschedulable", 0)
         lab["east"].add_nodes("new", gpus=2)
         lab.wait_until(lambda: is_ready_on(job, "east"), within=3)
+
+
+def test_a_job_moves_once_the_autoscaler_says_that_it_will_add_no_node():
+    with Lab(TWO) as lab:
+        lab["east"].add_nodes("small", gpus=1)
+        job = lab.send("train", gpus=2, annotations=preferring("east"))
+        lab.advance(10)
+        [pod] = lab["east"].pods()
+        obstacles.record(lab["east"], pod, "NotTriggerScaleUp", "max size reached", "Normal")
+        lab.wait_until(lambda: "max size reached" in job.state("PodsPending").message, within=10)
+        lab.wait_until(lambda: is_ready_on(job, "west"), within=45)
 
 
 @pytest.mark.parametrize("scales_up, ends_on", [(True, "east"), (False, "west")])

@@ -20,9 +20,12 @@ def refuse_pods(cluster, beyond=0):
     cluster.job_controller.is_refused = is_refused
 
 
-def lack_image(cluster):
+def lack_image(cluster, of=""):
     reasons = itertools.cycle(["ErrImagePull", "ImagePullBackOff", "ImagePullBackOff"])
-    cluster.kubelets.holds_back = lambda pod: _wait(cluster, pod, next(reasons), "no such image")
+    cluster.kubelets.holds_back = lambda pod: (
+        pod["metadata"]["name"].startswith(of)
+        and _wait(cluster, pod, next(reasons), "no such image")
+    )
 
 
 def lack_secret(cluster):

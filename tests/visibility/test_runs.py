@@ -53,6 +53,11 @@ def test_a_run_says_how_far_its_job_has_come_and_why(workload, job_status, state
     assert (status["state"], status.get("reason")) == (state, reason)
 
 
+def test_a_job_that_could_not_start_is_not_running_once_it_is_deleted():
+    workload = WORKLOAD.admitted("east").condition("PodsPending", True, "ErrImagePull", "")
+    assert runs.describe(workload.build(), None)["status"]["state"] == "Starting"
+
+
 def test_a_run_has_its_workloads_name_and_its_jobs_labels():
     workload, job = WORKLOAD.admitted("east", gpus=4).build(), a_job(labels={"team": "vision"})
     run = runs.describe(workload, job)

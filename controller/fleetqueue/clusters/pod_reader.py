@@ -46,18 +46,18 @@ class PodReader:
         self, pods: list[PodState], is_fixed: Callable[[str], bool | None]
     ) -> Evidence:
         """`is_fixed` answers for the pool of a pod set."""
-        job, events, claim, fixed = self.job, {}, "", None
+        job, events, claims, fixed = self.job, {}, {}, None
         for pod in pending_pods.suspects(pods):
             if pod.reason == pending_pods.UNSCHEDULABLE:
-                claim, fixed = await self._missing_claim(pod), is_fixed(pod.pod_set)
-            if pod.phase == "Pending":
+                claims, fixed = await self._claims(pod), is_fixed(pod.pod_set)
+            if pod.needs_events:
                 found = await self._events(f"involvedObject.uid={pod.uid}")
                 events[pod.name] = None if found is None else [*map(pending_pods.event_of, found)]
         wanted = sum(pod_set.size for pod_set in job.pod_sets) - sum(job.reclaimable_pods.values())
         live = sum(pod.phase not in ("Succeeded", "Failed") for pod in pods)
         lacks_pods = live < wanted and not job.is_plain_pods
         refusals = await self._refusals() if lacks_pods else ()
-        return Evidence(pods, lacks_pods, refusals, events, claim, fixed)
+        return Evidence(pods, lacks_pods, refusals, events, claims, fixed)
 
     async def _refusals(self) -> list[Event] | None:
         job = self.job
@@ -91,17 +91,15 @@ class PodReader:
         ancestors = await self.jobs.queued_ancestor(obj, self.client)
         return any(ancestor and ancestor.uid == self.job.uid for ancestor in ancestors)
 
-    async def _missing_claim(self, pod: PodState) -> str:
-        """kube-scheduler gives the same reason for this as for a lack of nodes."""
+    async def _claims(self, pod: PodState) -> dict[str, Json | None]:
+        """kube-scheduler gives the same reason for a lack of volumes as for a lack of nodes."""
+        keys = {name: join_key(self.workload.namespace, name) for name in pod.claims[:MAX_CLAIMS]}
         try:
-            for name in pod.claims[:MAX_CLAIMS]:
-                key = join_key(self.workload.namespace, name)
-                if await self.client.get(PERSISTENT_VOLUME_CLAIM, key) is None:
-                    return name
+            return {n: await self.client.get(PERSISTENT_VOLUME_CLAIM, k) for n, k in keys.items()}
         except ApiError as error:
             if error.code != 403:
                 raise
-        return ""
+            return {}
 
     async def _events(self, fields: str) -> list[Json] | None:
         """None without the right to them."""

@@ -152,9 +152,11 @@ class StartController(Controller):
             if error.code != 403:
                 raise
             message = f"Its pods are not all ready, and cannot be examined: {error}"
-            return seen.after_reading(Cause(Severity.NORMAL, "Forbidden", message), clock.now())
+            cause = Cause(Severity.NORMAL, "Forbidden", message)
+            return replace(seen, is_idle=False).after_reading(cause, clock.now())
         if start.shows_work(pods, there.since(ADMITTED)):
             seen = replace(seen, has_worked=True)
+        seen = replace(seen, is_idle=all(pod.phase != "Running" for pod in pods))
         return seen.after_reading(pending_pods.diagnose(evidence), clock.now())
 
     def _is_fixed(self, there: AnyWorkload, pod_set: str) -> bool | None:

@@ -6,10 +6,11 @@ Only reasons and fields decide. Messages are passed on to the user.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
+from functools import partial
 from typing import NamedTuple
 
 from fleetqueue.api import conditions, names
-from fleetqueue.api.objects import Json, dig, labels_of
+from fleetqueue.api.objects import Json, annotations_of, dig, labels_of
 from fleetqueue.api.times import parse_time
 
 UNSCHEDULABLE = "Unschedulable"
@@ -32,7 +33,10 @@ _SET_UP_FAILURES = (
     *("FailedCreatePodSandBox", "FailedPrepareDynamicResources"),
 )
 _PROGRESS = ("SuccessfulAttachVolume", "Pulling", "Pulled")
-_SCALE_UPS = ("TriggeredScaleUp", "Nominated")  # Cluster Autoscaler's and Karpenter's
+_SCALE_UP, _NO_SCALE_UP = "TriggeredScaleUp", "NotTriggerScaleUp"  # Cluster Autoscaler's
+_KARPENTER_SCALE_UP = "Nominated"
+# Kubernetes sets this on a claim when it asks for the volume.
+_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 
 
 class Severity(IntEnum):
@@ -64,8 +68,15 @@ class PodState(NamedTuple):
     reason: str
     """What it waits for. Empty if it is ready or has ended."""
     message: str
+    """More about that, or how it has failed."""
     claims: tuple[str, ...]
     ran_for: float
+    is_set_up: bool
+    """True once it has its volumes and its network."""
+
+    @property
+    def needs_events(self) -> bool:
+        return self.phase == "Pending" and self.reason not in _SAME_EVERYWHERE
 
 
 class Event(NamedTuple):
@@ -82,15 +93,21 @@ class Evidence:
     """Of the job and its children. None if Events may not be read."""
     events: Mapping[str, Sequence[Event] | None] = field(default_factory=dict)
     """Those of the `suspects`, by their names."""
-    missing_claim: str = ""
-    """A PersistentVolumeClaim that the suspect without a node names."""
+    claims: Mapping[str, Json | None] = field(default_factory=dict)
+    """The PersistentVolumeClaims of the suspect without a node. None for one that is missing."""
     fixed_pool: bool | None = None
     """Whether the nodes that it may use are all that there will be, if that is known."""
 
 
 def state_of(pod: Json, now: float) -> PodState:
     metadata, spec = pod["metadata"], pod["spec"]
-    volumes = (dig(v, "persistentVolumeClaim", "claimName") for v in spec.get("volumes") or ())
+    claims = (
+        f"{metadata['name']}-{volume['name']}"
+        if "ephemeral" in volume
+        else dig(volume, "persistentVolumeClaim", "claimName")
+        for volume in spec.get("volumes") or ()
+    )
+    has_begun = any(not dig(each, "state", "waiting") for each in _containers(pod))
     return PodState(
         metadata["name"],
         metadata["uid"],
@@ -99,8 +116,9 @@ def state_of(pod: Json, now: float) -> PodState:
         dig(pod, "status", "phase") or "Pending",
         bool(spec.get("nodeName")),
         *_wait_of(pod),
-        tuple(filter(None, volumes)),
+        tuple(filter(None, claims)),
         _longest_run(pod, now),
+        has_begun or conditions.is_true(pod, "PodReadyToStartContainers"),
     )
 
 
@@ -111,14 +129,17 @@ def event_of(obj: Json) -> Event:
 
 
 def suspects(pods: Sequence[PodState]) -> list[PodState]:
-    """The pods to look into: one that has a node and one that has none, for a job of any size."""
+    """The pods to look into: at most three, for a job of any size.
 
-    def rank(pod: PodState) -> tuple[bool, bool, str]:
-        known = pod.reason in (*_CONTAINER_FAILURES, *_SAME_EVERYWHERE, UNSCHEDULABLE)
-        return not known, pod.phase != "Pending", pod.name
+    A pod may crash, or wait in an init container, only because a peer is missing.
+    """
+
+    def rank(pod: PodState) -> tuple[bool, bool, bool, str]:
+        known = pod.reason in (*_CONTAINER_FAILURES, UNSCHEDULABLE)
+        return not known, pod.phase != "Pending", pod.is_set_up, pod.name
 
     waiting = sorted((pod for pod in pods if pod.reason), key=rank, reverse=True)
-    return list({pod.scheduled: pod for pod in waiting}.values())
+    return list({(pod.scheduled, pod.reason in _SAME_EVERYWHERE): pod for pod in waiting}.values())
 
 
 def diagnose(evidence: Evidence) -> Cause | None:
@@ -141,6 +162,10 @@ def _of_missing_pods(evidence: Evidence) -> Cause:
     # An Event outlasts its cause. A newer pod shows that this one is over.
     if refusal and all(pod.created <= refusal.time for pod in evidence.pods):
         return Cause(Severity.FAILED, "FailedCreate", f"Its pods are refused: {refusal.message}")
+    if failed := [pod for pod in evidence.pods if pod.phase == "Failed"]:
+        last = max(failed, key=lambda pod: pod.created)
+        message = _about(last, "has failed and is not replaced yet", last.message)
+        return Cause(Severity.NORMAL, "PodFailed", message)
     return Cause(Severity.NORMAL, "NoPods", missing)
 
 
@@ -148,14 +173,21 @@ def _of_scheduling(pod: PodState, evidence: Evidence) -> Cause:
     message = _about(pod, "has no node", pod.message)
     if pod.reason != UNSCHEDULABLE:
         return Cause(Severity.NORMAL, pod.reason, message)
-    if claim := evidence.missing_claim:
-        severity = Severity.NO_NODE if evidence.fixed_pool else Severity.FAILED
-        message = f'Pod {pod.name} needs PersistentVolumeClaim "{claim}", which does not exist'
-        return Cause(severity, "VolumeClaimNotFound", message)
+    failed = Severity.NO_NODE if evidence.fixed_pool else Severity.FAILED
+    for name, claim in sorted(evidence.claims.items(), key=lambda pair: pair[1] is not None):
+        if claim is None:
+            message = f'Pod {pod.name} needs PersistentVolumeClaim "{name}", which does not exist'
+            return Cause(failed, "VolumeClaimNotFound", message)
+        if _PROVISIONER in annotations_of(claim) and not claim["spec"].get("volumeName"):
+            message = f'Pod {pod.name} waits for PersistentVolumeClaim "{name}" to be provisioned'
+            return Cause(Severity.NOTABLE, "WaitingForVolume", message)
     events = evidence.events.get(pod.name)
-    if any(event.reason in _SCALE_UPS for event in events or ()):
+    answer = _latest(events, _KARPENTER_SCALE_UP) or _latest(events, _SCALE_UP, _NO_SCALE_UP)
+    if answer and answer.reason != _NO_SCALE_UP:
         message = _about(pod, "waits for a node that an autoscaler is adding", pod.message)
         return Cause(Severity.NOTABLE, "WaitingForScaleUp", message)
+    if answer and not evidence.fixed_pool:
+        return Cause(failed, _NO_SCALE_UP, f"{message} Cluster Autoscaler says: {answer.message}")
     if evidence.fixed_pool:
         return Cause(Severity.NO_NODE, UNSCHEDULABLE, message)
     # Of an unknown pool, only the silence of its autoscaler says that it has none.
@@ -164,11 +196,7 @@ def _of_scheduling(pod: PodState, evidence: Evidence) -> Cause:
 
 
 def _of_containers(pod: PodState, evidence: Evidence) -> Cause:
-    events = evidence.events.get(pod.name) or ()
-
-    def latest(*reasons: str) -> Event | None:
-        return max((event for event in events if event.reason in reasons), default=None)
-
+    latest = partial(_latest, evidence.events.get(pod.name))
     message, pull = _about(pod, "cannot start", pod.message or pod.reason), latest("Pulling")
     if pod.reason in _CONTAINER_FAILURES:
         # A pod shows its last error for as long as the next pull takes.
@@ -180,10 +208,15 @@ def _of_containers(pod: PodState, evidence: Evidence) -> Cause:
     if pod.phase != "Pending":
         return Cause(Severity.NORMAL, pod.reason, _about(pod, "is not ready", pod.message))
     failure, progress = latest(*_SET_UP_FAILURES), latest(*_PROGRESS)
-    if failure and not (progress and progress.time >= failure.time):
+    # A kubelet also reports a failure to refresh a volume, which stops nothing.
+    if failure and not (pod.is_set_up or (progress and progress.time >= failure.time)):
         return Cause(Severity.FAILED, failure.reason, _about(pod, "cannot start", failure.message))
     step = pull.message if pull and pull == progress else pod.reason
     return Cause(Severity.NORMAL, pod.reason, _about(pod, "is starting", step))
+
+
+def _latest(events: Sequence[Event] | None, *reasons: str) -> Event | None:
+    return max((event for event in events or () if event.reason in reasons), default=None)
 
 
 def _about(pod: PodState, what: str, detail: str) -> str:
@@ -192,15 +225,18 @@ def _about(pod: PodState, what: str, detail: str) -> str:
 
 def _wait_of(pod: Json) -> tuple[str, str]:
     status = pod.get("status") or {}
-    if status.get("phase") in ("Succeeded", "Failed") or conditions.is_true(pod, "Ready"):
+    if status.get("phase") == "Failed":
+        ends = (dig(each, "state", "terminated") or {} for each in _containers(pod))
+        exits = (f"{e.get('reason')}, exit code {e['exitCode']}" for e in ends if e.get("exitCode"))
+        return "", status.get("message") or next(exits, "")
+    if status.get("phase") == "Succeeded" or conditions.is_true(pod, "Ready"):
         return "", ""
     if not pod["spec"].get("nodeName"):
         if node := status.get("nominatedNodeName"):
             return "Nominated", f"kube-scheduler is making room on {node}"
         state = conditions.state_of(pod, "PodScheduled")
         return (state.reason, state.message) if state and state.reason else ("NotScheduled", "")
-    containers = *status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())
-    waits = [wait for each in containers if (wait := dig(each, "state", "waiting"))]
+    waits = [wait for each in _containers(pod) if (wait := dig(each, "state", "waiting"))]
     for wait in waits:
         # The two alternate for as long as the image is missing.
         reason = IMAGE_PULL if wait.get("reason") == "ImagePullBackOff" else wait.get("reason")
@@ -209,6 +245,11 @@ def _wait_of(pod: Json) -> tuple[str, str]:
     if status.get("phase") == "Running":
         return "ContainersNotReady", dig(conditions.find(pod, "Ready"), "message") or ""
     return (waits and waits[0].get("reason")) or "ContainerCreating", ""
+
+
+def _containers(pod: Json) -> list[Json]:
+    status = pod.get("status") or {}
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
 
 def _longest_run(pod: Json, now: float) -> float:

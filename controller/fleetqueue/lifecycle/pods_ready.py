@@ -35,7 +35,7 @@ def supervise(update: StatusUpdate, job: Job | None, rules: WaitForPodsReady) ->
         return []
     if state and state.reason == _RECOVERING.reason:
         cause, since = state.reason, update.workload.since(PODS_READY)
-        timeout = rules.timeout if rules.recovery_timeout is None else rules.recovery_timeout
+        timeout = _recovery_timeout(rules)
     else:
         # One that was admitted before anybody watched its pods gets the full time too.
         since = max(update.workload.since(c) for c in (conditions.ADMITTED, PODS_READY))
@@ -45,10 +45,15 @@ def supervise(update: StatusUpdate, job: Job | None, rules: WaitForPodsReady) ->
         return []
     if update.now < since + timeout:
         return [WakeAt(since + timeout)]
-    key = update.workload.key
-    message = f"Exceeded the PodsReady timeout {key}: not all pods were ready after {timeout:g}s"
-    _give_up(update, cause, message, rules.requeuing_strategy)
+    _time_out(update, cause, timeout, rules)
     return []
+
+
+def supervise_stalled(update: StatusUpdate, since: float, rules: WaitForPodsReady) -> None:
+    """For a job of which no pod can run. Those that have succeeded may keep it ready for good."""
+    timeout = _recovery_timeout(rules)
+    if timeout and update.now >= since + timeout and update.workload.is_true(PODS_READY):
+        _time_out(update, _RECOVERING.reason, timeout, rules)
 
 
 def follow_worker(
@@ -78,6 +83,16 @@ def _state_of(workload: Workload, job: Job) -> State:
         return _RECOVERING if has_run else model.PODS_NOT_STARTED
     reason = "Recovered" if earlier.reason in (_RECOVERING.reason, "Recovered") else "Started"
     return State(True, reason, "All pods reached readiness and the workload is running")
+
+
+def _recovery_timeout(rules: WaitForPodsReady) -> float:
+    return rules.timeout if rules.recovery_timeout is None else rules.recovery_timeout
+
+
+def _time_out(update: StatusUpdate, cause: str, timeout: float, rules: WaitForPodsReady) -> None:
+    key = update.workload.key
+    message = f"Exceeded the PodsReady timeout {key}: not all pods were ready after {timeout:g}s"
+    _give_up(update, cause, message, rules.requeuing_strategy)
 
 
 def _give_up(update: StatusUpdate, cause: str, message: str, rules: Requeuing) -> None:

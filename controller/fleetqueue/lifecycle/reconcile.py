@@ -354,7 +354,7 @@ def _pass_checks(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
         if winner is None or winner.synced:  # an outage has its own time-out
             follow_ups += pods_ready.supervise(update, job or snapshot.job, rules)
     if workload.may_run and (job := _job_with_the_pods(snapshot, workload)):
-        follow_ups += start.supervise(update, job, snapshot.start)
+        follow_ups += start.supervise(update, job, snapshot.start, rules)
     left = eviction.time_left(update)
     return follow_ups if left is None else [*follow_ups, WakeAt(update.now + left)]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from fleetqueue.api import names
 from fleetqueue.api.actions import Action, WakeAt, Warn
 from fleetqueue.api.conditions import ADMITTED, EVICTED, State
+from fleetqueue.api.config.queueing import WaitForPodsReady
 from fleetqueue.api.objects import dig
 from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle import pods_ready
@@ -38,9 +39,13 @@ class Observation:
     since: float
     has_worked: bool = False
     """True if an eviction would destroy work."""
+    is_idle: bool = False
+    """True if none of its pods was running."""
     read_at: float | None = None
     cause: Cause | None = None
     failing_since: float | None = None
+    stalled_since: float | None = None
+    """Since when it has been idle, for a cause that is not normal."""
     worded_at: float = 0
     """When the message of the cause was taken."""
 
@@ -59,9 +64,14 @@ class Observation:
             return 0
         return self.read_at - self.failing_since
 
+    def is_fresh(self, now: float) -> bool:
+        return self.read_at is not None and now - self.read_at <= FRESH_SECONDS
+
     def after_reading(self, cause: Cause | None, now: float) -> "Observation":
         fails = cause is not None and cause.severity >= Severity.FAILED
         failing_since = (self.failing_since or now) if fails else None
+        is_stalled = self.is_idle and cause is not None and cause.severity > Severity.NORMAL
+        stalled_since = (self.stalled_since or now) if is_stalled else None
         worded_at, earlier = now, self.cause
         if cause and earlier and cause.reason == earlier.reason:
             # Messages have counts and generated names, so a new one is taken ever less often.
@@ -69,7 +79,12 @@ class Observation:
             if now < keep_until or cause.message == earlier.message:
                 cause, worded_at = cause._replace(message=earlier.message), self.worded_at
         return replace(
-            self, read_at=now, cause=cause, failing_since=failing_since, worded_at=worded_at
+            self,
+            read_at=now,
+            cause=cause,
+            failing_since=failing_since,
+            stalled_since=stalled_since,
+            worded_at=worded_at,
         )
 
 
@@ -95,7 +110,9 @@ def shows_work(pods: Sequence[PodState], admitted_at: float) -> bool:
     return any(pod.phase == "Succeeded" or pod.ran_for > WORK_SECONDS for pod in own)
 
 
-def supervise(update: StatusUpdate, job: Job, start: Start) -> list[Action]:
+def supervise(
+    update: StatusUpdate, job: Job, start: Start, rules: WaitForPodsReady | None
+) -> list[Action]:
     """For an admitted Workload. `job` is the one that has the pods, which may be on a worker."""
     workload, seen = update.workload, start.observation
     if job.decided or job.pods_running:
@@ -119,6 +136,8 @@ def supervise(update: StatusUpdate, job: Job, start: Start) -> list[Action]:
             delay = min(FIRST_BACKOFF * _growth(workload), LONGEST_BACKOFF)
             update.evict(START_FAILED, f"It is tried again later. {message}", cause.reason)
             update.delay(update.now + delay, counted=False)
+    elif rules and seen.stalled_since and seen.is_fresh(update.now):
+        pods_ready.supervise_stalled(update, seen.stalled_since, rules)
     is_news = stored is None or stored.reason != cause.reason
     if is_news and cause.severity > Severity.NORMAL and (subject := workload.users_job):
         return [Warn(subject, cause.reason, message)]
@@ -168,16 +187,16 @@ def _has_untried_workers(workload: Workload, start: Start) -> bool:
 
 
 def _has_failed(seen: Observation, now: float) -> bool:
-    if seen.has_worked or seen.cause is None or seen.cause.retrying or seen.read_at is None:
+    if seen.has_worked or seen.cause is None or seen.cause.retrying:
         return False
-    return seen.failed_for >= FAILURE_SECONDS and now - seen.read_at <= FRESH_SECONDS
+    return seen.failed_for >= FAILURE_SECONDS and seen.is_fresh(now)
 
 
 def _is_not_worth_a_write(workload: Workload, seen: Observation) -> bool:
     assert seen.cause and seen.read_at
     if seen.cause.severity > Severity.NORMAL:
         return False
-    if seen.has_worked:
+    if seen.has_worked and not seen.is_idle:
         return True  # a job with many pods may always have one that is starting
     return seen.read_at - seen.since < NORMAL_SECONDS and not workload.is_true(PODS_PENDING)
 

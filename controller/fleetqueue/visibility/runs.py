@@ -117,10 +117,10 @@ def _state(workload: Workload, job: Job | None) -> tuple[RunState, str]:
         unready = (c for c in workload.checks if c["state"] != "Ready")
         causes = (c.get("message") or f'Waiting for AdmissionCheck "{c["name"]}"' for c in unready)
         return RunState.PLACING, "; ".join(causes)
-    if job is None or job.decided:
-        return RunState.RUNNING, ""
     if pending := workload.true_state(model.PODS_PENDING):
         return RunState.STARTING, pending.message
+    if job is None or job.decided:
+        return RunState.RUNNING, ""
     # A pod that has just ended is not ready, and its job is not starting again.
     was_ready = workload.is_true(model.PODS_READY) or pods_ready.has_lost_a_pod(workload)
     if job.pods_running or (was_ready and not job.pods_ready):
