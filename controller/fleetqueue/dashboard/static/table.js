@@ -6,8 +6,8 @@ const ROW_HEIGHT = 34;
 const SPARE_ROWS = 6;
 const GROUPS = {
   All: null,
-  Running: ["Running", "Starting", "Stopping"],
-  Waiting: ["Placing", "Pending", "Held"],
+  Running: ["Running", "Stopping"],
+  Waiting: ["Starting", "Placing", "Pending", "Held"],
   Failed: ["Failed"],
   Succeeded: ["Succeeded"],
 };
