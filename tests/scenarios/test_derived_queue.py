@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleetqueue.admin import derive
+from fleetqueue.admin import derive, doctor
 from fleetqueue.admin.changes import Changes
 from fleetqueue.api import names
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
@@ -108,6 +108,18 @@ def test_join_says_what_it_made_and_a_team_on_the_manager_alone_runs_there(fleet
     assert fleet.history.last_write(but=LEASE) == last
 
 
+def test_a_dry_run_does_not_miss_the_queue_that_it_would_derive(fleet):
+    fleet.settle()
+    hub, east = (each.operator._local.queue_config for each in (fleet.manager, fleet.east))
+
+    def problems(**how):
+        return " ".join(doctor.queue_problems(hub, east, "east", **how))
+
+    assert problems(creates=True, derives=True) == ""
+    assert problems(creates=False, derives=True).startswith('namespace "ml" is missing')
+    assert problems(creates=True, derives=False).startswith("it has no ClusterQueue")
+
+
 def test_the_managers_name_is_taken_where_its_labels_fit(fleet):
     fleet.east.add_nodes("h", labels=H100)
     fleet.join(hopper=H100, elsewhere={"gpu": "l4"})
@@ -115,10 +127,32 @@ def test_the_managers_name_is_taken_where_its_labels_fit(fleet):
     assert fleet.gpus() == {"a100": 16, "hopper": 16}
 
 
+def test_a_flavor_may_have_the_managers_name_and_another_clouds_label(fleet):
+    said = fleet.join(a100={"cloud.google.com/gke-accelerator": "nvidia-tesla-a100"})
+    assert said[-1] == "  a100: 2 nodes with gpu=a100: 16 nvidia.com/gpu, 128 cpu, 1Ti memory"
+
+
 def test_a_node_of_unknown_type_gets_no_flavor_that_would_select_the_others(fleet):
     fleet.east.add_nodes("odd")
     assert 'node "odd" has no quota: its GPU type is unknown; label it gpu=TYPE' in fleet.join()
     assert fleet.gpus() == {"a100": 16}
+
+
+def test_a_pool_that_returns_from_zero_before_its_labels_gets_no_such_flavor_either(fleet):
+    fleet.join("Autoscaled")
+    for node in "ab":
+        fleet.east.delete(NODE, node)
+    fleet.east.add_nodes("new")
+    assert fleet.gpus() == {"a100": 8000}
+
+
+def test_gpus_are_not_shown_in_the_flavor_of_the_nodes_without_any(fleet):
+    fleet.east.add_nodes("odd")
+    fleet.east.add_nodes("small", gpus=0)
+    fleet.join()
+    [usage] = fleet.time.run(fleet.manager.operator.feed.gpu_usages.items("east"))
+    shown = {n["name"]: (n["flavor"], n["idle"][0]["reason"]) for n in usage["status"]["nodes"]}
+    assert shown["odd"] == ("", "NoFlavor")
 
 
 def test_a_flavor_tolerates_the_gpu_taint_and_follows_the_others(fleet):

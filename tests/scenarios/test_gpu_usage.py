@@ -211,3 +211,23 @@ def test_flavors_that_match_no_node_or_no_worker_are_named():
         assert found() == [
             'ResourceFlavor "h100" is on no worker, so it stands for any of their flavors'
         ]
+
+
+@table("flavors, named", {"by name": (("a100",), ["west"]), "any": (("a100", "any"), [])})
+def test_a_worker_that_has_none_of_the_managers_flavors_is_named(flavors, named):
+    teams = {"vision": dict.fromkeys(flavors, 8)}
+    with GpuLab({"east": {"a100": 1}, "west": {"h100": 1}}, teams) as fleet:
+        fleet.settle()
+        configs = {n: c.operator._local.queue_config.current for n, c in fleet.clusters.items()}
+        hub = configs.pop("hub")
+        found = [n for n in configs if list(mismatches.worker_without_flavors(hub, configs, n))]
+        assert found == named
+
+
+def test_kubectl_shows_each_workers_gpus_by_flavor():
+    with GpuLab() as fleet:
+        fleet.train("train", "vision", 4, "h100")
+        shown = {"metadata": {"name": "west"}, "status": usage(fleet, "west")}
+        assert columns.cells(columns.GPU_USAGES, shown, 0) == [
+            *("west", "a100=8,h100=16", "a100=0,h100=4", "a100=0,h100=4", "a100=8,h100=12", "")
+        ]

@@ -62,6 +62,8 @@ async def examine(manager: Manager) -> AsyncIterator[Report]:
     queues = {name: worker.queues.current for name, worker in zip(names, workers, strict=True)}
     readable = {name: config for name, config in queues.items() if config.cluster_queues}
     report.problems += mismatches.flavors_without_workers(local.current, readable)
+    for name, worker in zip(names, workers, strict=True):
+        worker.problems += mismatches.worker_without_flavors(local.current, readable, name)
     for each in (report, *workers):
         yield each
 
@@ -80,7 +82,13 @@ async def kind_problems(manager: Manager) -> list[str]:
 
 
 async def worker_problems(
-    manager: Manager, local: QueueConfigCache, name: str, client: Client, there: QueueConfigCache
+    manager: Manager,
+    local: QueueConfigCache,
+    name: str,
+    client: Client,
+    there: QueueConfigCache,
+    *,
+    derives: bool = False,
 ) -> list[str]:
     """List a worker's problems. `client` has the manager's credentials, and fills `there`."""
     if not await serves(client, WORKLOAD):
@@ -100,13 +108,14 @@ async def worker_problems(
     if (nodes := await _nodes_of(client)) is not None:
         problems += mismatches.flavors_without_nodes(there.current, nodes)
     creates = manager.configuration.fleetqueue.placement.create_namespaces
-    return [*problems, *queue_problems(local, there, name, creates=creates)]
+    return [*problems, *queue_problems(local, there, name, creates=creates, derives=derives)]
 
 
 def queue_problems(
-    local: QueueConfigCache, there: QueueConfigCache, name: str, *, creates: bool
+    local: QueueConfigCache, there: QueueConfigCache, name: str, *, creates: bool, derives: bool
 ) -> Iterator[str]:
-    queue_config = local.current
+    """`derives` says that `join` would give it a ClusterQueue if it has none."""
+    queue_config, has_none = local.current, not there.cluster_queues.summaries
     queues = [
         queue for queue in queue_config.cluster_queues if name in queue_config.workers_of(queue)
     ]
@@ -115,7 +124,7 @@ def queue_problems(
             "no ClusterQueue sends jobs to it; give one an AdmissionCheck whose MultiKueueConfig "
             "lists it, as in examples/fleet/manager.yaml"
         )
-    if queues and not there.cluster_queues.summaries:
+    if queues and has_none and not derives:
         yield "it has no ClusterQueue; `fleetqueue join` derives one from its nodes"
         return
     for key in sorted(key for queue in queues for key in queue_config.feeders.get(queue, ())):
@@ -126,7 +135,9 @@ def queue_problems(
                 yield f'LocalQueue "{key}" has no status; is fleetqueue or Kueue running there?'
             elif not state.holds:
                 yield f'LocalQueue "{key}" is inactive: {state.message}'
-        elif creates and there.current.counterpart(queue_config.local_queues[key].cluster_queue):
+        elif creates and (
+            has_none or there.current.counterpart(queue_config.local_queues[key].cluster_queue)
+        ):
             continue
         elif namespace in there.namespaces.summaries:
             yield f'LocalQueue "{key}" is missing; create it there'

@@ -117,7 +117,12 @@ class Join:
             async with aclosing(Client.connect(route)) if route else nullcontext() as client:
                 there = client or self._worker
                 return problems + await doctor.worker_problems(
-                    self._manager, local, request.name, there, QueueConfigCache()
+                    self._manager,
+                    local,
+                    request.name,
+                    there,
+                    QueueConfigCache(),
+                    derives=request.queues,
                 )
 
     def _say_if_short(self, claims: tokens.Claims) -> None:

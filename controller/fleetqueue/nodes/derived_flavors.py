@@ -45,20 +45,21 @@ def pools(
         key=lambda name: (name not in existing, -len(known[name]), name),
     )
     found: dict[str, Pool] = {}
-    left_out = {}
+    left_out, taken = {}, dict(existing)
     for node_name, node in sorted(nodes.items()):
         selecting = (n for n in selective if known[n].items() <= node.labels.items())
         name, labels = next(((n, known[n]) for n in selecting), None) or _new_flavor(node)
         if not name:
             continue
-        if known.setdefault(name, labels) != labels or name in leaving:
+        if taken.setdefault(name, labels) != labels or name in leaving:
             left_out[node_name] = (
                 f'ResourceFlavor "{name}" has other nodeLabels, or is being deleted'
             )
         else:
             found.setdefault(name, Pool(labels)).nodes.append(node)
     # A flavor without labels would put its jobs on the GPUs of the others.
-    if UNTYPED in found and not found[UNTYPED].labels and _has_typed_gpus(found):
+    has_types = _has_typed_gpus(found) or any(gpus.type_of(each) for each in existing.values())
+    if UNTYPED in found and not found[UNTYPED].labels and has_types:
         untyped = set(map(id, found.pop(UNTYPED).nodes))
         cause = "its GPU type is unknown; label it gpu=TYPE"
         left_out |= {name: cause for name, node in nodes.items() if id(node) in untyped}

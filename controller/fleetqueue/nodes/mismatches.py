@@ -59,6 +59,26 @@ def flavors_without_workers(
         )
 
 
+def worker_without_flavors(
+    config: QueueConfig, workers: Mapping[str, QueueConfig], worker: str
+) -> Iterator[str]:
+    """It gets no job if every flavor of the manager is another worker's, and none is its own."""
+    named = {name: {f for f, _ in each.flavor_resources} for name, each in workers.items()}
+    charged = set()
+    for name, queue in config.cluster_queues.items():
+        if worker in (fleet := config.workers_of(name)) and worker in named:
+            others = {flavor for other in fleet for flavor in named.get(other, ())} - named[worker]
+            if not others.issuperset(flavors := {flavor for flavor, _ in queue.nominal}):
+                return
+            charged.update(flavors)
+    if charged:
+        yield (
+            f"it gets no jobs, because it has none of the manager's flavors "
+            f"({', '.join(sorted(charged))}); add one of its own "
+            f"({', '.join(sorted(named[worker])) or 'none'}) to a ClusterQueue of the manager"
+        )
+
+
 def _with_quota(queue: Queue) -> dict[str, list[str]]:
     """Its flavors, each with the GPUs that it has quota for."""
     listed = [fr for fr, units in queue.nominal.items() if units]

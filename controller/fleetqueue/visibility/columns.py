@@ -1,4 +1,4 @@
-"""The columns of runs and workers, for kubectl and for our own commands alike."""
+"""The columns of the fleet view, for kubectl and for our own commands alike."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -70,6 +70,14 @@ def _at(*path: str) -> Callable[[Json, float], object]:
     return lambda obj, _: dig(obj, *path)
 
 
+def _gpus(field: str) -> Callable[[Json, float], object]:
+    def value(usage: Json, _: float) -> str:
+        rows = (row for row in usage["status"]["flavors"] if field in row)
+        return ",".join(f"{row['flavor'] or row['resource']}={row[field]}" for row in rows)
+
+    return value
+
+
 _NAME = Column("Name", "The name", _at("metadata", "name"))
 _AGE = Column(
     "Age", "The time since creation", lambda o, now: age(o["metadata"]["creationTimestamp"], now)
@@ -106,4 +114,12 @@ WORKERS = (
         "Why it is unreachable, or what its drain waits for",
         lambda worker, _: worker["status"].get("reason") or worker["status"].get("drainMessage"),
     ),
+)
+GPU_USAGES = (
+    _NAME,
+    Column("GPUs", "All that its nodes have", _gpus("total")),
+    Column("Reserved", "The quota that jobs hold", _gpus("reserved")),
+    Column("Running", "Those whose pods have started", _gpus("running")),
+    Column("Free", "Those that no pod holds", _gpus("free")),
+    Column("Reason", "Why its nodes are unknown", _at("status", "reason")),
 )

@@ -84,6 +84,8 @@ def _node_rows(
     nodes = [node for node in snapshot.nodes or () if resource in node.info.capacity]
     listed = [f for f, r in quota if r == resource and f in config.flavors]
     labels = {name: (config.flavors[name].node_labels or {}).items() for name in listed}
+    # A flavor for CPU nodes may select every node, and must list its group's GPUs with no quota.
+    listed = [name for name in listed if labels[name] or quota[name, resource]]
     listed.sort(key=lambda name: (-len(labels[name]), name))
     flavors = {n.name: [f for f in listed if labels[f] <= n.info.labels.items()] for n in nodes}
     open_nodes = [node for node in nodes if node.free(resource) and not node.info.unavailable]

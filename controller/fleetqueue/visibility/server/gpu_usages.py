@@ -15,10 +15,11 @@ from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.nodes import gpus
 from fleetqueue.nodes.model import LIVE_PODS, NodeInfo, PodInfo
+from fleetqueue.visibility import columns
 from fleetqueue.visibility.gpu_usage import Reporter
 from fleetqueue.visibility.gpus import node_use
 from fleetqueue.visibility.gpus.node_use import NodeUse
-from fleetqueue.visibility.server import query
+from fleetqueue.visibility.server import query, tables
 from fleetqueue.visibility.server.replies import StatusError, not_found, reply
 
 ANSWER_SECONDS = 8.0
@@ -43,12 +44,14 @@ class GpuUsages:
         items = await self.items(name)
         for item in items if query.flag(request, "omitNodes") else ():
             del item["status"]["nodes"]
-        if "name" not in request.match_info:
-            typed = {"apiVersion": GPU_USAGE.api_version, "kind": f"{GPU_USAGE.kind}List"}
-            return reply({**typed, "metadata": {}, "items": items})
-        if not items:
+        if "name" in request.match_info and not items:
             raise not_found(GPU_USAGE, name)
-        return reply(items[0])
+        if table := tables.asked_for(request, columns.GPU_USAGES):
+            return reply(table.of(items, {}))
+        if "name" in request.match_info:
+            return reply(items[0])
+        typed = {"apiVersion": GPU_USAGE.api_version, "kind": f"{GPU_USAGE.kind}List"}
+        return reply({**typed, "metadata": {}, "items": items})
 
     async def items(self, only: str = "") -> list[Json]:
         names = [name for name in sorted(self._fleet.by_name) if only in ("", name)]
