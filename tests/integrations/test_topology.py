@@ -169,3 +169,11 @@ def test_a_pod_may_name_the_label_that_has_its_index():
     labels = pod["metadata"]["labels"] | {"rank": "3"}
     pod = with_metadata(pod, labels=labels, annotations={names.POD_INDEX_LABEL_ANNOTATION: "rank"})
     assert labels_of(SAMPLES["pod"].kind.gated(pod))[names.POD_INDEX_LABEL] == "3"
+
+
+def test_a_pod_that_names_its_node_gets_no_gate():
+    stored = Stored.of("job")
+    [job] = stored.objects.values()
+    job["spec"]["template"]["spec"]["nodeName"] = "a1"
+    [pod_set] = templates.started(stored.job(), pinned(stored.job()), {}).pod_sets
+    assert "schedulingGates" not in pod_set.template["spec"]

@@ -151,7 +151,9 @@ def _pinning(assignment: Json, workload: Workload) -> list[Json]:
     stated = {"required", "preferred", "unconstrained"} & set(asked.get("topologyRequest") or ())
     # Kueue tells the pods that it has placed by these annotations.
     implied = {} if stated else {names.UNCONSTRAINED_ANNOTATION: "true"}
-    return [{"schedulingGates": [TOPOLOGY_GATE], "annotations": implied}]
+    # The API server refuses a gated pod that names its node, and that node is its domain anyway.
+    gates = [] if dig(asked, "template", "spec", "nodeName") else [TOPOLOGY_GATE]
+    return [{"schedulingGates": gates, "annotations": implied}]
 
 
 def _nodes_of(flavor: ResourceFlavorSpec) -> Json:
