@@ -8,6 +8,7 @@ kind: ClusterQueue
 metadata: {name: research}
 spec:
   namespaceSelector: {}
+  preemption: {withinClusterQueue: LowerPriority}
   admissionChecksStrategy:
     admissionChecks: [{name: fleet}]
   resourceGroups:
