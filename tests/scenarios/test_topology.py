@@ -6,65 +6,16 @@ from collections import Counter
 import pytest
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import key_of
 from fleetqueue.api.resources import (
     CLUSTER_QUEUE,
-    NODE,
     NODE_SUMMARY,
-    POD,
     RESOURCE_FLAVOR,
     TOPOLOGY,
     WORKLOAD,
 )
-from tests.scenarios.lab import PREEMPTS, Lab, active, merge, preferring, template
+from tests.scenarios.lab import PREEMPTS, active, merge, preferring, template
+from tests.scenarios.racks import HOST, IN_A_RACK, Racks, domains, east
 from tests.simulation.manifests import FLAVOR, GPU, resource_groups
-
-HOST = names.HOSTNAME_LABEL
-IN_A_RACK = {"required_topology": "rack"}
-
-
-class Racks(Lab):
-    """Each worker has racks of so many nodes of 8 GPUs. The nodes of rack "a" are "a1", "a2"…"""
-
-    def __init__(self, workers, levels=("rack", HOST), **options):
-        gpus = {name: 8 * sum(racks.values()) for name, racks in workers.items()}
-        super().__init__(gpus, 9999, on_workers=PREEMPTS, **options)
-        for name, racks in workers.items():
-            spec = {"levels": [{"nodeLabel": level} for level in levels]}
-            self[name].create(TOPOLOGY.new("dc", spec=spec))
-            merge(self[name], RESOURCE_FLAVOR, FLAVOR, nodeLabels={"gpu": "a"}, topologyName="dc")
-            for rack, count in racks.items():
-                nodes = (f"{rack}{number + 1}" for number in range(count))
-                self[name].add_nodes(*nodes, labels={"gpu": "a", "rack": rack})
-
-    def train(self, name, pods, gpus=8, *, asks=IN_A_RACK, on="east", node=None, **options):
-        asked = {names.TOPOLOGY_PREFIX + k.replace("_", "-"): v for k, v in asks.items()}
-        made = template({GPU: str(gpus)}, **({"nodeSelector": {HOST: node}} if node else {}))
-        made["metadata"] = {"annotations": asked}
-        return self.add(name, on=on, pods=pods, template=made, **options)
-
-    def nodes_of(self, job):
-        """An empty name stands for a pod that has no node."""
-        pods = (pod for worker in self.workers for pod in worker.pods(job.name))
-        return sorted(pod["spec"].get("nodeName", "") for pod in pods)
-
-    def lose(self, node, worker="east"):
-        """The node is deleted, and its pods are collected."""
-        cluster = self[worker]
-        cluster.delete(NODE, node)
-        for pod in cluster.pods():
-            if pod["spec"].get("nodeName") == node:
-                cluster.server.delete(POD, key_of(pod), grace=0)
-        self.settle()
-
-
-def east(**racks):
-    return {"east": racks}
-
-
-def domains(job, on=None):
-    [assignment] = job.workload(on)["status"]["admission"]["podSetAssignments"]
-    return [(*d["values"], d["count"]) for d in assignment["topologyAssignment"]["domains"]]
 
 
 def test_a_job_gets_the_tightest_rack_and_the_next_waits_for_one():
@@ -160,57 +111,6 @@ def test_nobody_is_evicted_if_that_would_free_no_rack():
             lab.train(f"top-{node}", 1, node=node, priority="top")
         job = lab.train("urgent", 2, priority="high")
         assert ([victim.evictions for victim in low], job.holds("QuotaReserved")) == ([0, 0], False)
-
-
-def test_a_lost_node_is_replaced_within_the_rack_and_the_other_pods_run_on():
-    with Racks(east(a=3, b=4)) as lab:
-        job = lab.train("job", 2)
-        [survivor] = (p for p in lab["east"].pods("job") if p["spec"]["nodeName"] == "a2")
-        lab.lose("a1")
-        assert (domains(job), lab.nodes_of(job)) == ([("a3", 1), ("a2", 1)], ["a2", "a3"])
-        assert (lab["east"].get(POD, key_of(survivor)), job.evictions) == (survivor, 0)
-
-
-def test_without_a_spare_node_in_the_rack_the_job_starts_again_in_another():
-    with Racks(east(a=2, b=3)) as lab:
-        job = lab.train("job", 2)
-        lab.lose("a1")
-        [eviction] = job.workload()["status"]["schedulingStats"]["evictions"]
-        assert (eviction["reason"], lab.nodes_of(job)) == ("NodeFailures", ["b1", "b2"])
-        assert "unhealthyNodes" not in job.workload()["status"]
-
-
-def test_a_cordon_moves_nothing_until_a_pod_has_left_the_node():
-    with Racks(east(a=3)) as lab:
-        job = lab.train("job", 2)
-        merge(lab["east"], NODE, "a1", unschedulable=True)
-        lab.settle()
-        assert domains(job) == [("a1", 1), ("a2", 1)]
-        [pod] = (p for p in lab["east"].pods("job") if p["spec"]["nodeName"] == "a1")
-        lab["east"].delete(POD, key_of(pod))
-        lab.settle()
-        assert (lab.nodes_of(job), job.evictions) == (["a2", "a3"], 0)
-
-
-def test_a_pod_that_waits_for_a_lost_node_is_failed_and_its_successor_goes_elsewhere():
-    with Racks(east(a=2)) as lab:
-        lab["east"].scheduler.objects_to = lambda pod: "it is slow today"
-        job = lab.train("job", 1)
-        [pod] = lab["east"].pods("job")
-        lab["east"].scheduler.objects_to = lambda pod: None
-        lab.lose("a1")
-        [condition] = lab["east"].get(POD, key_of(pod))["status"]["conditions"]
-        assert (condition["type"], lab.nodes_of(job)) == ("TerminatedByKueue", ["a2"])
-
-
-def test_a_node_whose_pod_has_succeeded_may_go():
-    with Racks(east(a=2)) as lab:
-        job = lab.train("job", 2)
-        lab.end_pods("job", count=1)
-        lab.settle()
-        [left] = lab.nodes_of(job)
-        lab.lose({"a1": "a2", "a2": "a1"}[left])
-        assert (lab.nodes_of(job), job.evictions) == ([left], 0)
 
 
 def test_a_queue_needs_its_topology_which_outlasts_a_deletion_while_a_flavor_names_it():

@@ -9,9 +9,9 @@ from fleetqueue.nodes.allocation import Free, Shape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.filters import NodeFilter
-from fleetqueue.nodes.model import NodeInfo
+from fleetqueue.nodes.model import NodeInfo, PodInfo
 from fleetqueue.nodes.pinning import PodTopology
-from fleetqueue.scheduler.topology import replacement
+from fleetqueue.scheduler.topology import damage, replacement
 from fleetqueue.scheduler.topology.placer import Draft, Placer, Unit
 from tests.builders import GPU
 from tests.table import table
@@ -138,7 +138,17 @@ def test_the_places_on_a_lost_node_move_and_keep_their_ranks(free, before, asked
     for node, count in before.items():
         placer.cache.now.charge(node, {GPU: count})
     assignment = TopologyAssignment((HOST,), tuple(Domain((n,), c) for n, c in before.items()))
-    damage = replacement.survey(placer, pods, assignment, [])
-    found = replacement.find(placer, [damage])
-    assert damage.failed == {"A1a"}
+    surveyed = damage.survey(placer, pods, assignment, [], 0)
+    found = replacement.find(placer, [surveyed])
+    assert surveyed.lost == {"A1a": before["A1a"]}
     assert (found and [(*d.values, d.pods) for d in found.assignments["main"].domains]) == want
+
+
+def test_a_broken_slice_is_mended_though_one_that_has_finished_has_left_its_places():
+    placer, pods = cluster(A1a=2, A2a=1, A2c=1), group(2, slices=[("rack", 2)])
+    before = Domain(("A1a",), 2), Domain(("A2a",), 1), Domain(("A2b",), 1)
+    survivor = PodInfo("ml/p", "p", "ml/w", "main", "A2a", None, {GPU: 1})
+    placer.cache.observe(None, survivor)
+    surveyed = damage.survey(placer, pods, TopologyAssignment((HOST,), before), [survivor], 0)
+    found = replacement.find(placer, [surveyed])
+    assert found.assignments["main"].domains == (*before[:2], Domain(("A2c",), 1))

@@ -88,18 +88,36 @@ def hosts(patches):
     },
 )
 def test_gated_pods_are_given_domains(request_, pods, want):
-    assert hosts(ungating.decide(admitted(request_), pods, ())) == want
+    assert hosts(ungating.decide(admitted(request_), pods, {}, NOW)) == want
 
 
-def test_a_leader_has_the_first_rank_of_its_group():
-    workload = admitted(INDEXED | {"podSetGroupName": "g"}, leader=True)
-    pods = [pod("p", index=2), pod("q", index=3)]
-    assert hosts(ungating.decide(workload, pods, ())) == {"p": "b", "q": "a"}
+@table(
+    "label, first",
+    {
+        "in a group of Pods, the leader has index 0": (names.POD_INDEX_LABEL, 1),
+        "a job numbers each pod set from 0": ("index", 0),
+    },
+)
+def test_the_workers_of_a_group_take_their_places_in_order(label, first):
+    workload = admitted({"podIndexLabel": label, "podSetGroupName": "g"}, leader=True)
+    pods = [pod(name, **{label: first + rank}) for rank, name in enumerate("pqrs")]
+    assert hosts(ungating.decide(workload, pods, {}, NOW)) == {
+        "p": "b",
+        "q": "b",
+        "r": "a",
+        "s": "a",
+    }
+
+
+def test_a_pod_waits_for_its_predecessor_and_leaves_the_place_of_another_rank_free():
+    old = [pod(name, on="b")._replace(killed_at=NOW) for name in ("old-0", "old-1")]
+    pods = [*old, pod("p", index=0), pod("q", index=2)]
+    assert hosts(ungating.decide(admitted(INDEXED), pods, {}, NOW)) == {"q": "a"}
 
 
 def test_other_gates_and_selectors_stay():
     gated = pod("p", gates=("example.com/mine", names.TOPOLOGY_GATE))
-    [patch] = ungating.decide(admitted({}), [gated], ())
+    [patch] = ungating.decide(admitted({}), [gated], {}, NOW)
     assert patch.version == "7"
     assert patch.fields == {
         "/spec/nodeSelector": {"gpu": "h100", HOST: "b"},
@@ -109,14 +127,17 @@ def test_other_gates_and_selectors_stay():
 
 def test_no_pod_goes_to_a_node_that_has_failed():
     pods = [pod("p", index=0), pod("q", index=2), pod("r")]
-    assert hosts(ungating.decide(admitted(INDEXED), pods, {"b"})) == {"p": "a", "q": "a"}
+    assert hosts(ungating.decide(admitted(INDEXED), pods, {"main": {"b": 2}}, NOW)) == {
+        "p": "a",
+        "q": "a",
+    }
 
 
 def test_no_pod_is_ungated_once_the_workload_is_deactivated():
-    assert ungating.decide(admitted({}).with_spec(active=False), [pod("p")], ()) == []
+    assert ungating.decide(admitted({}).with_spec(active=False), [pod("p")], {}, NOW) == []
 
 
 def test_only_a_pod_that_waits_for_a_place_that_has_moved_is_failed():
     pods = [pod("waits", on="c", bound=False), pod("runs", on="c"), pod("new", on="a", bound=False)]
-    [patch] = ungating.fail_stranded(admitted({}), [*pods, pod("gated")], (), NOW)
+    [patch] = ungating.fail_stranded(admitted({}), [*pods, pod("gated")], {}, NOW)
     assert (patch.key, patch.fields["/status/phase"]) == ("ml/waits", "Failed")

@@ -14,7 +14,7 @@ from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.lifecycle import failed_nodes, ungating
 from fleetqueue.nodes.model import NodeInfo, PodInfo
-from fleetqueue.scheduler.topology import replacement
+from fleetqueue.scheduler.topology import damage, replacement
 from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import Workload
 
@@ -24,6 +24,8 @@ PATCHES_AT_ONCE = 8
 GATHER_SECONDS = 0.05
 # Nodes fail together, as when a rack loses power.
 NODE_SECONDS = 1.0
+# While a pod has no node, any other pod may take or free its room. That is not worth a watch.
+UNBOUND_SECONDS = 10.0
 
 
 class TopologyAssignmentController(Controller):
@@ -48,16 +50,19 @@ class TopologyAssignmentController(Controller):
             await self._replace_nodes(workload)
         if (workload := self._local.workload(key)) and workload.may_run:
             pods = self._pods_of(key)
-            failed = {host for damage in self._survey(workload, pods) for host in damage.failed}
-            patches = ungating.fail_stranded(workload, pods, failed, self._local.clock.now())
-            await self._patch_all(patches + ungating.decide(workload, pods, failed))
+            if any(pod.pinning and not pod.node for pod in pods):
+                self.queue.add_after(key, UNBOUND_SECONDS)
+                lost = {each.group.pod_set: each.lost for each in self._survey(workload, pods)}
+                now = self._local.clock.now()
+                patches = ungating.fail_stranded(workload, pods, lost, now)
+                await self._patch_all(patches + ungating.decide(workload, pods, lost, now))
 
     async def _replace_nodes(self, workload: Workload) -> None:
         local, nodes, pods = self._local, self._scheduler.nodes, self._pods_of(workload.key)
-        damages = self._survey(workload, pods)
+        damages = self._survey(workload, pods) if failed_nodes.can_move(workload, pods) else []
         found = replacement.find(nodes.placer, damages)
         moved, added = found or (None, {})
-        groups = [damage.group for damage in damages]
+        groups = [each.group for each in damages]
         try:
             with nodes.reservations.holding(workload.key, groups, added):
                 for action in failed_nodes.decide(
@@ -71,14 +76,15 @@ class TopologyAssignmentController(Controller):
             if added:
                 self._scheduler.places_freed()
 
-    def _survey(self, workload: Workload, pods: Sequence[PodInfo]) -> list[replacement.Damage]:
+    def _survey(self, workload: Workload, pods: Sequence[PodInfo]) -> list[damage.Damage]:
+        overdue = failed_nodes.overdue_before(workload, self._local.clock.now())
         nodes, assignments = self._scheduler.nodes, workload.topology_assignments
         found = (
-            replacement.survey(nodes.placer, group, assignments[group.pod_set], pods)
+            damage.survey(nodes.placer, group, assignments[group.pod_set], pods, overdue)
             for group in nodes.reservations.groups(workload.key)
             if group.pod_set in assignments
         )
-        return [damage for damage in found if damage]
+        return [each for each in found if each]
 
     async def _patch_all(self, patches: Sequence[ungating.PodPatch]) -> None:
         left, errors = iter(patches), list[Exception]()

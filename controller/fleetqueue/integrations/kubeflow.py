@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fleetqueue.api import names
 from fleetqueue.api.config.jobs import KindDescription
-from fleetqueue.api.objects import Json, annotations_of, dig, put
+from fleetqueue.api.objects import Json, dig, put
 from fleetqueue.integrations.described import Described
 from fleetqueue.integrations.interface import WithPriorityClass, WithValidation
 from fleetqueue.integrations.templates import TOPOLOGY_GATE
@@ -97,9 +97,7 @@ class MPIJob(Kubeflow):
         super().prepare(job, added)
         worker = self.templates(job).get("worker", {})
         pinned = TOPOLOGY_GATE in (dig(worker, "spec", "schedulingGates") or ())
-        grouped = f"{names.TOPOLOGY_PREFIX}group-name" in annotations_of(worker)
-        if pinned and job["spec"].get("runLauncherAsWorker") and not grouped:
-            # The launcher has index 0 then. In a group, ranks allow for the leader anyway.
+        if pinned and job["spec"].get("runLauncherAsWorker"):  # the launcher has index 0 then
             worker["metadata"]["annotations"][names.POD_INDEX_OFFSET_ANNOTATION] = "1"
 
     def expires_at(self, job: Json) -> float | None:

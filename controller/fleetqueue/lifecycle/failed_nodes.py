@@ -1,15 +1,31 @@
 """What becomes of a pinned Workload when nodes of its assignment fail."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from fleetqueue.api.actions import Action, Warn
+from fleetqueue.api.resources import POD
 from fleetqueue.api.topology_assignment import TopologyAssignment
 from fleetqueue.nodes.model import PodInfo
-from fleetqueue.scheduler.topology.replacement import Damage
-from fleetqueue.workload.model import Workload
+from fleetqueue.scheduler.topology.damage import Damage
+from fleetqueue.workload.model import GROUP_UID, Workload
 from fleetqueue.workload.status import StatusUpdate
 
 MAX_NODES_NAMED = 8  # as many as Kueue's `unhealthyNodes` holds
+# Room often comes back, as when a device plugin restarts. A job that has yet to do any work is
+# queued again sooner, as a failed start, which costs it none of its `backoffLimit`.
+ROOM_SECONDS = 60.0
+
+
+def overdue_before(workload: Workload, now: float) -> float:
+    """A pod that was created before this time has waited long enough for room on its node."""
+    return -math.inf if _is_of_plain_pods(workload) else now - ROOM_SECONDS  # none would follow it
+
+
+def can_move(workload: Workload, pods: Sequence[PodInfo]) -> bool:
+    """False for a single Pod that has been given its node."""
+    is_single = _is_of_plain_pods(workload) and workload.owner_uid != GROUP_UID
+    return not is_single or any(pod.pinning and pod.pinning.is_gated for pod in pods)
 
 
 def decide(
@@ -20,8 +36,8 @@ def decide(
     now: float,
 ) -> list[Action]:
     """`replacement` has the new assignments, or is None if the lost places fit nowhere."""
-    update, lacking = StatusUpdate(workload, now), [d for d in damages if d.lacks_places]
-    failed = sorted({host for damage in lacking for host in damage.failed})[:MAX_NODES_NAMED]
+    update = StatusUpdate(workload, now)
+    failed = sorted({d.hosts[rank] for d in damages for rank in d.needed})[:MAX_NODES_NAMED]
     if replacement is not None:
         update.reassign(replacement)
         update.report_unhealthy_nodes([])
@@ -30,12 +46,18 @@ def decide(
         return [*update.write(), *told]
     update.report_unhealthy_nodes(failed)
     # A job whose pods have ended there may need none again, and is left to finish.
-    if any(_waiting(damage, pods) > damage.spare for damage in lacking):
+    if any(_cannot_wait(d, pods, overdue_before(workload, now)) for d in damages if d.needed):
         cause = "and no other node that its topology request allows has room"
-        update.evict("NodeFailures", f"Node(s) {', '.join(failed)} failed, {cause}")
+        update.evict("NodeFailures", f"Node(s) {', '.join(failed)} failed or lack room, {cause}")
     return [*update.write()]
 
 
-def _waiting(damage: Damage, pods: Sequence[PodInfo]) -> int:
+def _cannot_wait(damage: Damage, pods: Sequence[PodInfo], overdue_before: float) -> bool:
     own = (pod for pod in pods if pod.pod_set == damage.group.pod_set)
-    return sum(not pod.node and pod.killed_at is None for pod in own)
+    waiting = [pod.pinning for pod in own if pod.pinning and not pod.node and pod.killed_at is None]
+    overdue = sum(pinning.created <= overdue_before for pinning in waiting)
+    return len(waiting) > damage.spare + damage.crowded or overdue > damage.spare
+
+
+def _is_of_plain_pods(workload: Workload) -> bool:
+    return any(map(POD.describes, workload.owners))

@@ -1,23 +1,28 @@
 """Gives each gated pod of an admitted Workload its topology domain.
 
 A pod of rank r goes to the r-th place of its pod set's assignment, so that neighbours in a ring
-are neighbours in the data centre. A pod without a rank, or whose place is taken, gets any free one.
+are neighbours in the data centre. It waits for a terminating pod to leave that place. A pod
+without a rank, or whose place is taken otherwise, gets any free one.
 """
 
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from fleetqueue.api import names
 from fleetqueue.api.objects import Json
 from fleetqueue.api.times import format_time
 from fleetqueue.api.topology_assignment import TopologyAssignment
+from fleetqueue.lifecycle.remaining_pods import MARGIN
 from fleetqueue.nodes.model import PodInfo
 from fleetqueue.nodes.pinning import Pinning
 from fleetqueue.workload.model import Workload
 
 Values = tuple[str, ...]
+Lost = Mapping[str, Mapping[str, int]]
+"""How many places each pod set has lost on each hostname."""
 
 
 class PodPatch(NamedTuple):
@@ -29,18 +34,21 @@ class PodPatch(NamedTuple):
     subresource: str = ""
 
 
-def decide(workload: Workload, pods: Sequence[PodInfo], failed: Collection[str]) -> list[PodPatch]:
-    """No pod goes to the `failed` hosts."""
+def decide(workload: Workload, pods: Sequence[PodInfo], lost: Lost, now: float) -> list[PodPatch]:
     if not workload.may_run:
         return []
     actions = []
     for name, assignment in workload.topology_assignments.items():
         members = [(pod, pod.pinning) for pod in pods if pod.pod_set == name and pod.pinning]
-        free = _places(assignment, failed)
-        free.subtract(p.domain(assignment.levels) for _, p in members if not p.is_gated)
+        free, leaving = _places(assignment, lost.get(name, {})), Counter[Values]()
+        for pod, pinning in members:
+            # One that is stuck on a dead node would keep its place in a rack for ever.
+            if not pinning.is_gated and now < (pod.killed_at or now) + MARGIN:
+                free[values := pinning.domain(assignment.levels)] -= 1
+                leaving[values] += pod.killed_at is not None
         gated = sorted((pod, p) for pod, p in members if p.is_gated and pod.killed_at is None)
         wishes = _wishes(workload, name, assignment, [pinning for _, pinning in gated])
-        for (pod, pinning), values in zip(gated, _grant(wishes, free), strict=True):
+        for (pod, pinning), values in zip(gated, _grant(wishes, free, leaving), strict=True):
             if values:
                 labels = dict(zip(assignment.levels, values, strict=True))
                 fields = {
@@ -52,16 +60,16 @@ def decide(workload: Workload, pods: Sequence[PodInfo], failed: Collection[str])
 
 
 def fail_stranded(
-    workload: Workload, pods: Sequence[PodInfo], failed: Collection[str], now: float
+    workload: Workload, pods: Sequence[PodInfo], lost: Lost, now: float
 ) -> list[PodPatch]:
     """Fails the pods that wait for a place that is gone, so that their job replaces them."""
-    message = "The node that it was assigned to has failed, or takes no new pods"
+    message = "The node that it was assigned to has failed, takes no new pods or has no room"
     condition = {"type": "TerminatedByKueue", "status": "True", "message": message}
     condition |= {"reason": "UnschedulableOnAssignedNode", "lastTransitionTime": format_time(now)}
     fields = {"/status/phase": "Failed", "/status/conditions": [condition]}
     actions = []
     for name, assignment in workload.topology_assignments.items() if workload.may_run else ():
-        places = _places(assignment, failed)
+        places = _places(assignment, lost.get(name, {}))
         members = (pod for pod in pods if pod.pod_set == name and pod.killed_at is None)
         for pod in sorted(members, key=lambda pod: (not pod.node, pod.key)):
             if pod.pinning and all(values := pod.pinning.domain(assignment.levels)):
@@ -71,21 +79,25 @@ def fail_stranded(
     return actions
 
 
-def _places(assignment: TopologyAssignment, failed: Collection[str]) -> Counter[Values]:
+def _places(assignment: TopologyAssignment, lost: Mapping[str, int]) -> Counter[Values]:
     places = Counter[Values]()
     for values, pods in assignment.domains:
-        places[values] += 0 if values[-1] in failed else pods
+        places[values] += pods
+    places.subtract({(host,): pods for host, pods in lost.items()})
     return places
 
 
-def _grant(wishes: Sequence[Values], free: Counter[Values]) -> list[Values]:
+def _grant(
+    wishes: Sequence[Values], free: Counter[Values], leaving: Counter[Values]
+) -> list[Values]:
     """The domain for each pod; empty if it must wait."""
-    granted: list[Values] = []
-    for wish in wishes:
-        granted.append(wish if free[wish] > 0 else ())
-        free[granted[-1]] -= 1
+    granted: dict[int, Values] = {}
+    for number, wish in enumerate(wishes):
+        if free[wish] + leaving[wish] > 0:
+            granted[number] = wish if free[wish] > 0 else ()
+            free[wish] -= 1
     others = free.elements()
-    return [values or next(others, ()) for values in granted]
+    return [granted[n] if n in granted else next(others, ()) for n in range(len(wishes))]
 
 
 def _wishes(
@@ -107,7 +119,9 @@ def _ranks(workload: Workload, name: str, pods: Sequence[Pinning]) -> Iterator[i
     members = [
         n for n, other in requests.items() if group and other.get("podSetGroupName") == group
     ]
-    leaders = int(bool(members) and name != min(members, key=sizes.__getitem__))
+    # Only a group of Pods numbers its leader and its workers together.
+    shares_indexes = bool(members) and request.get("podIndexLabel") == names.POD_INDEX_LABEL
+    leaders = int(shares_indexes and name != min(members, key=sizes.__getitem__))
     jobs, job_label = request.get("subGroupCount"), request.get("subGroupIndexLabel")
     job_size = sizes.get(name, 0) // jobs if isinstance(jobs, int) and jobs > 0 else 0
     for pod in pods:

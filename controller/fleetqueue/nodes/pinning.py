@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fleetqueue.api import names
 from fleetqueue.api.models.topology import TopologyRequest
 from fleetqueue.api.objects import Json, annotations_of, labels_of
+from fleetqueue.api.times import parse_time
 
 
 class PodTopology(NamedTuple):
@@ -19,6 +20,8 @@ class PodTopology(NamedTuple):
 class Pinning(NamedTuple):
     version: str
     """Until it is bound: its resource version, which guards a patch."""
+    created: float
+    """Until it is bound."""
     is_gated: bool
     other_gates: tuple[str, ...]
     selector: Mapping[str, str]
@@ -35,8 +38,10 @@ class Pinning(NamedTuple):
             return None
         selector = (pod["spec"].get("nodeSelector") or {}).items()
         offset = annotations.get(names.POD_INDEX_OFFSET_ANNOTATION, "")
+        unbound = {} if pod["spec"].get("nodeName") else pod["metadata"]
         return cls(
-            "" if pod["spec"].get("nodeName") else pod["metadata"].get("resourceVersion", ""),
+            unbound.get("resourceVersion", ""),
+            parse_time(created) if (created := unbound.get("creationTimestamp")) else 0,
             is_gated,
             tuple(gate for gate in gates if gate != names.TOPOLOGY_GATE),
             {sys.intern(key): sys.intern(value) for key, value in selector},

@@ -111,9 +111,8 @@ class Reservations:
         for pinned in () if hidden else self._pinned.get(key, {}).values():
             own = self._cache.workloads.get(key, {}).values()
             bound = Counter(pod.node for pod in own if pod.pod_set == pinned.group.pod_set)
-            if bound.total() < pinned.group.size:  # else the pods that it lacks have succeeded
-                for node, pods in self._unfilled(key, pinned, bound, charges):
-                    charges[node, pinned.group.shape.requests] += pods
+            for node, pods in self._unfilled(key, pinned, bound, charges):
+                charges[node, pinned.group.shape.requests] += pods
         self._charge(key, charges)
 
     @contextmanager
@@ -137,6 +136,14 @@ class Reservations:
         for node, pods in bound.items():
             if path := layout.paths.get(node):
                 filled.setdefault(layout.values(path), Counter())[node] = pods
+        # A pod that lingers on a node that has been replaced fills no place.
+        in_place = (
+            min(there.total(), places.pods)
+            for values, there in filled.items()
+            if (places := pinned.domains.get(values))
+        )
+        if sum(in_place) >= pinned.group.size:
+            return []  # any pods that it lacks have succeeded
         found = []
         for values, places in pinned.domains.items():
             there = filled.get(values) or Counter()
