@@ -25,7 +25,7 @@ from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import names
 from fleetqueue.api.objects import annotations_of, labels_of
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, NAMESPACE
-from fleetqueue.multikueue.restore import LONGEST_RESTART
+from fleetqueue.multikueue.restore import LONGEST_RESTART, mark_of
 from fleetqueue.sandbox import programs
 from fleetqueue.sandbox.plan import free_ports, url
 
@@ -58,6 +58,9 @@ def check(provider, cleanup):
     restore(provider, manager, snapshot, cleanup)
     assert not (ran.holds("Finished") or runs.winner()), "the manager has not been rewound"
     team.set_gpus(manager, 4)
+    # Creation times are whole seconds, so a job from the mark's own second waits too.
+    until = eventually(lambda: mark_of(manager.get(MULTIKUEUE_CLUSTER, east.name))).until
+    eventually(lambda: time.time() > until + 1)
     team.submit("new").runs(west)
     for job in (ends, runs):
         eventually(lambda job=job: f"`fleetqueue evacuate {east}`" in job.why())
@@ -72,12 +75,7 @@ def check(provider, cleanup):
     ran.completes()
     ends.completes()
     assert [p["metadata"]["uid"] for p in runs.runs(east).pods(east)] == [pod["metadata"]["uid"]]
-    eventually(
-        lambda: (
-            names.RESTORED_ANNOTATION in annotations_of(manager.get(MULTIKUEUE_CLUSTER, east.name))
-        ),
-        False,
-    )
+    eventually(lambda: mark_of(manager.get(MULTIKUEUE_CLUSTER, east.name)), None)
 
     click.echo("A finished job is created again as by Velero, and then as by a user")
     create_again(team, backed_up, {names.VELERO_RESTORE_LABEL: "monday"}).completes()
