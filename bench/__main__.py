@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench import chart, compare, scale
+from bench import chart, compare, large_worker, nodes, scale
 from bench.arena import arena
 from bench.chart import figure
 from bench.compare import FLOOR, OURS, RIVAL
@@ -21,7 +21,7 @@ Samples = dict[str, dict[str, list[float]]]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("suite", choices=("compare", "backlog", "workers"))
+    parser.add_argument("suite", choices=("compare", "backlog", "workers", "nodes"))
     parser.add_argument("--rounds", type=int, default=3, help="figures are medians of this many")
     parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="for compare")
     options = parser.parse_args()
@@ -62,6 +62,7 @@ def _scale(suite: str, rounds: int) -> None:
     measure, sizes, unit = {
         "backlog": (scale.waiting_jobs, [5000, 50_000], "waiting"),
         "workers": (scale.workers, [10, 100], "workers"),
+        "nodes": (large_worker.measure, list(nodes.SIZES), "nodes"),
     }[suite]
 
     def play_round() -> Iterable[tuple[str, str, float]]:

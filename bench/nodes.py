@@ -9,7 +9,7 @@ import random
 import resource
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import orjson
@@ -51,6 +51,14 @@ def pod(name: str, number: int, requests: Json, workload: str = "") -> Json:
     return _stored(POD.new(f"ml/{name}", metadata=marks if workload else {}, spec=spec))
 
 
+def services(number: int) -> Iterator[Json]:
+    """The pods outside the queues on one node. Some hold a few GPUs."""
+    for n in range(PODS_A_NODE):
+        requests = {"cpu": f"{random.randint(1, 40) * 50}m", "memory": f"{random.randint(1, 16)}Gi"}
+        requests |= {GPU: random.choice([0, 0, 0, 1, 3])} if n == 0 else {}
+        yield pod(f"service-{number}-{n}", number, requests)
+
+
 def _stored(obj: Json) -> Json:
     obj["metadata"] |= {"uid": f"{random.getrandbits(144):x}", "resourceVersion": "1"}
     return orjson.loads(orjson.dumps(obj))
@@ -75,13 +83,8 @@ def measure(size: int) -> dict[str, str]:
     pods.listeners.append(lambda _, old, new: scheduler.observe_pod(old, new))
     for number in range(size):
         nodes.observe("ADDED", node(number))
-        for n in range(PODS_A_NODE):
-            requests = {
-                "cpu": f"{random.randint(1, 40) * 50}m",
-                "memory": f"{random.randint(1, 16)}Gi",
-            }
-            requests |= {GPU: random.choice([0, 0, 0, 1, 3])} if n == 0 else {}
-            pods.observe("ADDED", pod(f"service-{number}-{n}", number, requests))
+        for service in services(number):
+            pods.observe("ADDED", service)
     world.run()
     gc.collect()
 

@@ -1,10 +1,11 @@
-"""Multiplies a waiting job by writing straight to etcd. Submitting 50,000 takes half an hour."""
+"""Makes many objects by writing straight to etcd. Submitting 50,000 jobs takes half an hour."""
 
 import json
 import os
 import subprocess
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from bench.arena import Arena
 from e2e.support.manifests import JOB
@@ -15,16 +16,21 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.sandbox.plan import url
 from fleetqueue.workload import from_job
 
-JOBS_A_TRANSACTION = 60  # etcd takes 128 operations
+OBJECTS_A_TRANSACTION = 120  # etcd takes 128 operations
+FOLDERS = {"Job": "jobs", "Workload": "kueue.x-k8s.io/workloads", "Node": "minions", "Pod": "pods"}
 
 
 def multiply(arena: Arena, key: str, numbers: range) -> None:
     """The job's name must occur in nothing else of it. The manager's operator must be down."""
     job = arena.manager.get(JOB, key)
     workload = arena.manager.get(WORKLOAD, Job(BatchJob(), job).workload_key)
-    for start in range(0, len(numbers), JOBS_A_TRANSACTION):
-        batch = numbers[start : start + JOBS_A_TRANSACTION]
-        _put(arena, [obj for number in batch for obj in _twins(job, workload, number)])
+    store(arena, arena.manager.name, (o for n in numbers for o in _twins(job, workload, n)))
+
+
+def store(arena: Arena, cluster: str, objects: Iterable[Json]) -> None:
+    remaining = iter(objects)
+    while batch := list(islice(remaining, OBJECTS_A_TRANSACTION)):
+        _put(arena, cluster, batch)
 
 
 def _twins(job: Json, workload: Json, number: int) -> Iterator[Json]:
@@ -33,18 +39,15 @@ def _twins(job: Json, workload: Json, number: int) -> Iterator[Json]:
     job, workload = json.loads(text.replace(name, f"job-{number}"))
     own = from_job.new_workload(Job(BatchJob(), job), from_job.Priorities(), ()).stored
     workload["metadata"] |= own["metadata"] | {"uid": str(uuid.uuid4())}
-    for obj in (job, workload):
+    yield from (job, workload)
+
+
+def _put(arena: Arena, cluster: str, objects: list[Json]) -> None:
+    sandbox = arena.provider.sandbox
+    for obj in objects:
         del obj["metadata"]["resourceVersion"]
-        yield obj
-
-
-def _put(arena: Arena, objects: list[Json]) -> None:
-    sandbox, folders = (
-        arena.provider.sandbox,
-        {"Job": "jobs", "Workload": "kueue.x-k8s.io/workloads"},
-    )
     puts = (
-        f"put /{arena.manager.name}/{folders[o['kind']]}/{key_of(o)} {json.dumps(json.dumps(o))}\n"
+        f"put /{cluster}/{FOLDERS[o['kind']]}/{key_of(o)} {json.dumps(json.dumps(o))}\n"
         for o in objects
     )
     plan, state = sandbox.plan, sandbox.files.state
