@@ -25,7 +25,7 @@ from fleetqueue.api.times import format_time
 from fleetqueue.nodes import summary
 from fleetqueue.sandbox import programs
 
-IDLE_SECONDS = 30
+IDLE_SECONDS = 60
 # As often as a kubelet reports a status that has not changed.
 HEARTBEAT_SECONDS = 300
 

@@ -65,10 +65,12 @@ class QuotaNode:
 
     def capacity(self, fr: FlavorResource) -> int:
         """What it could use if nothing ran."""
-        if self.parent is None:
-            return self.quota.get(fr, 0)
-        capacity = self._kept.get(fr, 0) + self.parent.capacity(fr)
-        return min(capacity, self._ceiling.get(fr, capacity))
+        root, *limited = self._bounds
+        capacity = root.quota.get(fr, 0)
+        for node in limited:
+            capacity += node._kept.get(fr, 0)
+            capacity = min(capacity, node._ceiling.get(fr, capacity))
+        return capacity
 
     def fits(self, usage: Usage) -> bool:
         for fr, units in usage.items():  # noqa: SIM110 - a generator would double the cost

@@ -6,7 +6,7 @@ The same class serves this cluster and each worker.
 import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaNode, QuotaTree
@@ -20,6 +20,8 @@ from fleetqueue.scheduler.preemption.cycle_guard import CycleGuard
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.scheduler.status import Code, Status
 from fleetqueue.workload.info import Rank, Usage, WorkloadInfo
+
+_NOTHING_TO_RESTORE = nullcontext()
 
 
 class ClusterState:
@@ -197,10 +199,13 @@ class ClusterState:
             ),
         ]
 
+    def without(self, keys: Iterable[str]) -> AbstractContextManager[None]:
+        """A dry run in which these Workloads take up nothing. It begins with the call."""
+        taken = list(filter(self.set_aside, keys))
+        return self._restoring(taken) if taken else _NOTHING_TO_RESTORE
+
     @contextmanager
-    def without(self, keys: Iterable[str]) -> Iterator[None]:
-        """A dry run in which these Workloads take up nothing."""
-        taken = [key for key in keys if self.set_aside(key)]
+    def _restoring(self, taken: list[str]) -> Iterator[None]:
         try:
             yield
         finally:

@@ -280,11 +280,11 @@ class InFlight:
     def _assume(self, info: WorkloadInfo, attempt: Attempt, plan: Plan) -> None:
         left, attempt.plan = attempt.workers, plan
         here, firm = plan.assignment, plan.mode.reserves
-        cleared = attempt.has_preempted and plan.postponed_until < math.inf
-        if firm and not (left or plan.workers):  # by far the commonest
+        if (firm or plan is _NO_PLAN) and not (left or plan.workers):  # by far the commonest
             attempt.contested = False
             self._local.assume(info.key, here and Assumed(here, info.rank, firm))
             return
+        cleared = attempt.has_preempted and plan.postponed_until < math.inf
         victims = frozenset(victim.info.key for victim in plan.victims + plan.worker_victims)
         attempt.contested = bool(victims or cleared) and (
             attempt.contested or _takes_from_others(plan)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from fleetqueue.api.objects import Json
@@ -49,7 +50,7 @@ class Mode(Enum):
     HOLD = auto()
     """Keep later jobs from taking capacity until enough of it is free."""
 
-    @property
+    @cached_property
     def reserves(self) -> bool:
         """True if quota is reserved now, with no wait for capacity."""
         return self not in (Mode.PREEMPT, Mode.HOLD)
