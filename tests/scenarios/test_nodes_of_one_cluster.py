@@ -99,12 +99,13 @@ def test_a_mistyped_kind_of_pool_is_named(one):
 
 
 @pytest.fixture
-def bare():
-    with OneCluster() as fleet:
+def bare(request):
+    with OneCluster(seed=getattr(request, "param", 0)) as fleet:
         fleet.east.delete(CLUSTER_QUEUE, "gpus")
         yield fleet
 
 
+@pytest.mark.parametrize("bare", range(4), indirect=True)
 def test_a_job_without_gpus_leaves_alone_the_cores_that_are_being_freed(bare):
     bare.east.add_nodes("node-1")
     bare.queue(resourceGroups=[group("a100", {GPU: 8, "cpu": 1000})], **PREEMPTS)

@@ -216,7 +216,11 @@ class Nodes:
     def settles_at(self, assignment: Assignment, now: float) -> float | None:
         """Until when to wait for pods on whose nodes it depends whether these fit, if for any."""
         pods = _pods(self.checked(assignment))
-        starts = [self._awaited_since(key, now) for key, other in self._near(pods) if other.firm]
+        near = self._near(pods)
+        if not pods:  # they need not fit, but must not take the place of pods that have to
+            pods = _pods(self.groups(assignment))
+            near = (each for each in self._near(pods) if any(map(self._must_fit, each[1].groups)))
+        starts = [self._awaited_since(key, now) for key, other in near if other.firm]
         starts = [start for start in starts if now < start + BINDING_SECONDS]
         if starts and packing.may_collide(self.cache.now, pods, self._firmly_unbound()):
             return min(starts) + BINDING_SECONDS
