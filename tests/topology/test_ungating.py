@@ -1,6 +1,6 @@
 from fleetqueue.api import names
 from fleetqueue.api.resources import POD
-from fleetqueue.lifecycle import ungating
+from fleetqueue.lifecycle import failed_nodes, ungating
 from fleetqueue.nodes.model import PodInfo
 from fleetqueue.workload.model import Workload
 from tests.builders import NOW, a_workload
@@ -141,3 +141,11 @@ def test_only_a_pod_that_waits_for_a_place_that_has_moved_is_failed():
     pods = [pod("waits", on="c", bound=False), pod("runs", on="c"), pod("new", on="a", bound=False)]
     [patch] = ungating.fail_stranded(admitted({}), [*pods, pod("gated")], {}, NOW)
     assert (patch.key, patch.fields["/status/phase"]) == ("ml/waits", "Failed")
+
+
+def test_a_single_pod_keeps_its_node_once_it_has_one():
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "p", "controller": True}
+    single = admitted({}).with_metadata(ownerReferences=[owner])
+    assert failed_nodes.can_move(single, [pod("p")])
+    assert not failed_nodes.can_move(single, [pod("p", on="a")])
+    assert failed_nodes.can_move(admitted({}), [pod("p", on="a")])
