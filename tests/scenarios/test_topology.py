@@ -13,9 +13,17 @@ from fleetqueue.api.resources import (
     TOPOLOGY,
     WORKLOAD,
 )
-from tests.scenarios.lab import PREEMPTS, active, merge, preferring, template
+from fleetqueue.scheduler.plugins.starvation import MAX_OVERTAKES
+from tests.scenarios.lab import PREEMPTS, active, checks, merge, preferring, template
 from tests.scenarios.racks import HOST, IN_A_RACK, Racks, domains, east
-from tests.simulation.manifests import FLAVOR, GPU, resource_groups
+from tests.simulation.manifests import (
+    CHECK,
+    FLAVOR,
+    GPU,
+    cluster_queue,
+    local_queue,
+    resource_groups,
+)
 
 
 def test_a_job_gets_the_tightest_rack_and_the_next_waits_for_one():
@@ -216,3 +224,45 @@ def test_through_random_events_running_jobs_have_their_topology_and_no_place_lea
             job.delete()
         lab.settle()
         assert len(set(lab.nodes_of(lab.train("all", 7, asks={})))) == 7
+
+
+def starve(lab, *gpus_in_use):
+    """The job "large" waits for a rack of two nodes, and has been passed too often."""
+    merge(lab["east"], CLUSTER_QUEUE, "gpus", resourceGroups=resource_groups(999))
+    running = [
+        lab.train(f"on-{node}", 1, gpus, node=node)
+        for node, gpus in zip(("a1", "a2", "b1", "b2"), gpus_in_use, strict=True)
+    ]
+    large = lab.train("large", 2, on="hub")
+    for number in range(MAX_OVERTAKES):
+        lab.train(f"short-{number}", 1, 1, on="hub").complete()
+    return large, running
+
+
+def test_a_starving_job_gets_whichever_rack_comes_free_first():
+    with Racks(east(a=2, b=2)) as lab:
+        large, running = starve(lab, 8, 8, 2, 2)
+        later = lab.train("later", 1, 1, on="hub")
+        assert later.runs_on == []
+        for job in running[2:]:
+            job.complete()
+        assert lab.nodes_of(large) == ["b1", "b2"]
+
+
+def test_nodes_that_are_kept_for_a_starving_job_stay_open_to_other_teams():
+    with Racks(east(a=2, b=2)) as lab:
+        lab.manager.create(
+            cluster_queue("other", 8, **checks(CHECK)), local_queue("other", "other")
+        )
+        lab["east"].create(local_queue("other", "gpus"))
+        starve(lab, 2, 2, 8, 8)
+        assert lab.train("theirs", 1, 1, on="hub", queue="other").runs_on == ["east"]
+
+
+def test_free_nodes_in_different_racks_are_kept_for_a_starving_job():
+    with Racks(east(a=2, b=2, c=2, d=2)) as lab:
+        for node in ("c1", "d1"):
+            lab.train(f"on-{node}", 1, node=node)
+        starve(lab, 8, 2, 8, 2)
+        lab.end_pods("on-a2")
+        assert lab.train("later", 1, 1, on="hub").runs_on == []

@@ -97,7 +97,9 @@ class Nodes:
         if before and key in self._unbound_of:
             self.changed |= not after or (before.groups, before.firm) != (after.groups, after.firm)
         if after and after.assumed:
-            self.reservations.pin_assumed(key, after.groups, after.assumed.assignment.domains)
+            # A starving job takes whichever domain comes free, so none is chosen for it yet.
+            groups = () if after.assumed.starving_in else after.groups
+            self.reservations.pin_assumed(key, groups, after.assumed.assignment.domains)
         else:
             admission = holder.reservation.admission if holder and holder.reservation else {}
             self.changed |= self.reservations.pin_held(
@@ -204,14 +206,17 @@ class Nodes:
     def is_kept_from(self, assignment: Assignment, queue: str, *, has_preempted: bool) -> bool:
         """True if its pods could take the nodes that are being freed for another Workload."""
         pods = _pods(self.groups(assignment))
-        held = _pods(
+        held = [
             group
             for _, other in self._near(pods)
             if other.assumed and other.assumed.keeps_nodes_from(queue, has_preempted=has_preempted)
             for group in filter(self._must_fit, other.groups)
+        ]
+        contested = any(packing.takes_room_of(self.cache.idle, pods, s) for s in _pods(held))
+        return contested and (
+            packing.may_collide(self.cache.now, pods, self._unbound)
+            or not all(self.placer.fits(self.cache.now, [group]) for group in held)
         )
-        contested = any(packing.takes_room_of(self.cache.idle, pods, shape) for shape in held)
-        return contested and packing.may_collide(self.cache.now, pods, self._unbound)
 
     def settles_at(self, assignment: Assignment, now: float) -> float | None:
         """Until when to wait for pods on whose nodes it depends whether these fit, if for any."""
