@@ -135,6 +135,12 @@ def test_a_pull_that_is_being_tried_again_may_yet_succeed():
     assert not retrying("Pulling", "Failed")
 
 
+def test_a_pull_that_ended_in_the_same_second_is_over():
+    pulls = [Event(NOW, "Pulling", "Pulling image"), Event(NOW, "Pulled", "")]
+    cause = pending_pods.diagnose(Evidence([INITIALIZING], events={"a": pulls}))
+    assert cause.message == "Pod a is starting: PodInitializing"
+
+
 def test_a_pod_that_has_failed_is_named_while_its_replacement_is_delayed():
     state = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
     failed = pod(phase="Failed", containerStatuses=[{"name": "main", "state": state}])

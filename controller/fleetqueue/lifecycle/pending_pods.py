@@ -211,7 +211,8 @@ def _of_containers(pod: PodState, evidence: Evidence) -> Cause:
     # A kubelet also reports a failure to refresh a volume, which stops nothing.
     if failure and not (pod.is_set_up or (progress and progress.time >= failure.time)):
         return Cause(Severity.FAILED, failure.reason, _about(pod, "cannot start", failure.message))
-    step = pull.message if pull and pull == progress else pod.reason
+    pulled = latest("Pulled")  # times are in whole seconds
+    step = pull.message if pull and not (pulled and pulled.time >= pull.time) else pod.reason
     return Cause(Severity.NORMAL, pod.reason, _about(pod, "is starting", step))
 
 
