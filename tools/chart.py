@@ -8,7 +8,7 @@ import yaml
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.models.common import LabelSelector
 from fleetqueue.api.objects import Json
-from fleetqueue.integrations import registry
+from fleetqueue.integrations import registry, serving
 from fleetqueue.integrations.scope import SYSTEM_NAMESPACES, Scope
 from fleetqueue.webhooks import default_queue, registration
 
@@ -16,7 +16,9 @@ from fleetqueue.webhooks import default_queue, registration
 def facts() -> str:
     def webhooks(unlabelled_jobs: bool) -> list[Json]:
         scope = Scope(LabelSelector(), unlabelled_jobs)
-        made = registration.configurations(registry.ALL, scope, lambda p: {"service": {"path": p}})
+        made = registration.configurations(
+            registry.ALL, serving.ALL, scope, lambda p: {"service": {"path": p}}
+        )
         return [obj for _, obj in made]
 
     content = {
@@ -24,6 +26,11 @@ def facts() -> str:
             {"framework": k.framework, "group": k.resource.group, "plural": k.resource.plural}
             | {"version": k.resource.version, "kind": k.resource.kind, "labelled": bool(k.selector)}
             for k in registry.ALL
+        ],
+        "servingKinds": [
+            {"framework": k.framework, "group": k.resource.group, "plural": k.resource.plural}
+            | {"cached": isinstance(k, serving.WithGroups)}
+            for k in serving.ALL
         ],
         "systemNamespaces": SYSTEM_NAMESPACES,
         "webhooks": {"labelledJobs": webhooks(False), "allJobs": webhooks(True)},

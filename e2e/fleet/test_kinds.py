@@ -18,8 +18,9 @@ from e2e.support.manifests import GPU, JOB, QUEUE_LABEL
 from e2e.support.team import Submitted
 from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import conditions, names, resources
-from fleetqueue.api.objects import Resource, dig, key_of
+from fleetqueue.api.objects import dig, key_of
 from fleetqueue.api.resources import CRD, LIMIT_RANGE, LOCAL_QUEUE, POD, WORKLOAD
+from fleetqueue.integrations import serving
 from fleetqueue.integrations.job import Job
 from tests.integrations.samples import SAMPLES, example
 
@@ -286,6 +287,18 @@ def test_a_job_is_admitted_in_part_by_its_worker(team, east):
     assert job.job(east)["spec"]["parallelism"] == 2
 
 
+def test_the_pods_of_a_deployment_and_a_statefulset_run_on_a_worker(team, manager, east):
+    fleet_of_one(team, 4)
+    served = [
+        submit(team, manager, example(f"kinds/{kind.framework}")[0], kind.resource)
+        for kind in (serving.Deployment(), serving.StatefulSet())
+    ]
+    eventually(lambda: [each.status("readyReplicas") for each in served], [2, 2])
+    assert (len(manager.list(WORKLOAD, team.name)), len(east.list(POD, team.name))) == (3, 4)
+    scaled = manager.kubectl("scale", "-n", team.name, "statefulset/shards", "--replicas=3")
+    assert "it has quota for 2 pods" in scaled.stderr
+
+
 def test_what_is_not_supported_says_so(team, east):
     queue_on(team, east, 1)
 
@@ -295,10 +308,6 @@ def test_what_is_not_supported_says_so(team, east):
         assert done.returncode == 0, done.stderr
         return done.stderr
 
-    template = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [manifests.container()]}}
-    spec = {"selector": {"matchLabels": {"a": "b"}}, "template": template}
-    deployment = Resource("apps/v1", "Deployment", "deployments").new("serve", spec=spec)
-    assert "Deployment is not supported: it is NOT queued" in warnings(deployment)
     claims = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
     assert "DRA is not supported" in warnings(JOB.new("dra", spec=manifests.job_spec(pod=claims)))
     [elastic] = example("kinds/raycluster")

@@ -80,10 +80,10 @@ def test_the_settings_that_have_an_effect_are_carried_over():
         "multiKueue": {"origin": "hq", "clusterProfile": {}},
         "integrations": {"frameworks": ["batch/job", "statefulset"]},
     }
-    assert usage.carried(settings, config.parse(json.dumps(settings).encode()), registry.ALL) == {
+    assert usage.carried(settings, config.parse(json.dumps(settings).encode())) == {
         "leaderElection": {"resourceName": "lease"},
         "multiKueue": {"origin": "hq"},
-        "integrations": {"frameworks": ["batch/job"]},
+        "integrations": {"frameworks": ["batch/job", "statefulset"]},
     }
 
 

@@ -6,6 +6,7 @@ from fleetqueue.api import crds, resources
 from fleetqueue.api.objects import Json, Resource
 
 JOB = Resource("batch/v1", "Job", "jobs")
+STATEFUL_SET = Resource("apps/v1", "StatefulSet", "statefulsets")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Kind:
 
 ALL = (
     Kind(JOB, has_status=True, has_generation=True),
+    Kind(STATEFUL_SET, has_status=True, has_generation=True),
     Kind(resources.POD, has_status=True),
     Kind(resources.NODE, namespaced=False, has_status=True),
     Kind(resources.NAMESPACE, namespaced=False, has_status=True),

@@ -90,6 +90,7 @@ def test_it_has_every_crd_and_keeps_them():
         {"manageJobsWithoutQueueName": True},
         {"integrations": {"frameworks": ["batch/job", "ray.io/rayjob"]}},
         {"integrations": {"frameworks": []}},
+        {"integrations": {"frameworks": ["statefulset"]}},
         {"integrations": {"frameworks": ["pod"]}, "fleetqueue": OWN_KINDS},
         {"fleetqueue": {"jobKinds": [OWN_KINDS["jobKinds"][0] | ANOTHER_VERSION]}},
         {
@@ -107,6 +108,7 @@ def test_its_webhooks_are_those_that_the_operator_would_register(settings):
     service = {"name": "fleetqueue", "namespace": "queues", "port": 443}
     for resource, wanted in registration.configurations(
         registry.enabled(configuration),
+        registry.enabled_serving(configuration),
         Scope.of(configuration, "queues"),
         lambda path: {"service": service | {"path": path}},
     ):
@@ -149,9 +151,12 @@ def test_pods_are_checked_only_with_a_queue_label_and_outside_system_namespaces(
         for webhook in objects[kind, "fleetqueue"]["webhooks"]
         if any("pods" in rule["resources"] for rule in webhook["rules"])
     ]
-    assert len(for_pods) == 2
+    assert len(for_pods) == 4
     for webhook in for_pods:
-        assert webhook["objectSelector"]["matchExpressions"][0]["key"].endswith("/queue-name")
+        if webhook["name"].startswith("join-group"):  # only a queued parent gives its pods this
+            assert "pod-suspending-parent" in webhook["matchConditions"][0]["expression"]
+        else:
+            assert webhook["objectSelector"]["matchExpressions"][0]["key"].endswith("/queue-name")
         assert "kube-system" in webhook["namespaceSelector"]["matchExpressions"][0]["values"]
 
 

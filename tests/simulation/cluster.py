@@ -12,9 +12,10 @@ from fleetqueue.api.objects import (
     with_metadata,
 )
 from fleetqueue.api.resources import EVENT, NODE, POD, WORKLOAD
+from fleetqueue.webhooks import registration
 from tests.apiserver.errors import Refused
 from tests.apiserver.garbage_collector import GarbageCollector
-from tests.apiserver.kinds import JOB
+from tests.apiserver.kinds import JOB, STATEFUL_SET
 from tests.apiserver.routes import Routes
 from tests.apiserver.server import ApiServer
 from tests.simulation import manifests
@@ -24,6 +25,7 @@ from tests.simulation.manifests import NAMESPACE
 from tests.simulation.network import Link
 from tests.simulation.objects import has_ended
 from tests.simulation.operator import Operator
+from tests.simulation.stateful_sets import StatefulSetController
 from tests.simulation.virtual_time import Clock
 
 
@@ -43,6 +45,7 @@ class Cluster:
         self.kubelets = Kubelets(self.server, fleet.time, fleet.random)
         self.scheduler = KubeScheduler(self.server, self._soon, fleet.random)
         self.job_controller = JobController(self.server, self._soon, self.scheduler)
+        StatefulSetController(self.server, fleet.time, self._admit)
         GarbageCollector(self.server, self._soon)
         self.create(*manifests.basics(nodes=[f"{name}-1", f"{name}-2"]))
 
@@ -124,12 +127,17 @@ class Cluster:
             s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
         )
 
-    async def _admit(self, resource, obj):
-        if resource != JOB or names.QUEUE_LABEL not in labels_of(obj):
-            return obj
+    async def review(self, path, obj, old=None):
         if self.operator is None:
             raise Refused(500, "failed calling the webhook: connection refused")
-        return await self.operator.default_job(obj)
+        return await self.operator.review(path, obj, old)
+
+    async def _admit(self, resource, obj):
+        if resource == POD and names.PARENT_ANNOTATION in annotations_of(obj):
+            obj = await self.review(registration.JOIN_GROUP, obj)
+        paths = dict.fromkeys((JOB, POD), registration.DEFAULT_JOB)
+        path = (paths | {STATEFUL_SET: registration.MARK_TEMPLATES}).get(resource)
+        return await self.review(path, obj) if path and names.QUEUE_LABEL in labels_of(obj) else obj
 
     def _exited(self, process):
         if not process.cancelled() and process.exception():

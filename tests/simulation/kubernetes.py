@@ -46,7 +46,7 @@ class Kubelets:
             self._server.update(POD, pod | {"status": status | {"phase": "Running"}}, "/status")
 
     def _stop(self, pod):
-        if self._server.get(POD, key_of(pod)):
+        if dig(self._server.get(POD, key_of(pod)), "metadata", "uid") == uid_of(pod):
             self._server.delete(POD, key_of(pod), grace=0)
 
 

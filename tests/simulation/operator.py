@@ -15,7 +15,6 @@ from fleetqueue.controllers import leader
 from fleetqueue.kube.client import Client, KubeError, Settings
 from fleetqueue.kube.lease import LeadershipLost
 from fleetqueue.visibility.server.feed import Feed
-from fleetqueue.webhooks import registration
 from fleetqueue.webhooks.handlers import Admission
 from tests.apiserver.errors import Refused
 from tests.simulation.manifests import OWN_NAMESPACE
@@ -59,19 +58,20 @@ class Operator:
         for connection in self._connections:
             connection.is_closed = True
 
-    async def default_job(self, job):
+    async def review(self, path, obj, old=None):
+        """Returns the object as that webhook would have it stored."""
         if not self.is_ready:
             raise Refused(500, "failed calling the webhook: the operator is not ready")
         patch = kopf.Patch()
         try:
-            await self._webhooks[registration.DEFAULT_JOB](body=job, patch=patch, warnings=[])
+            await self._webhooks[path](body=obj, old=old, patch=patch, warnings=[])
         except kopf.AdmissionError as error:
             raise Refused(error.code, str(error)) from None
         except KubeError as error:
             raise Refused(500, f"the webhook failed: {error}") from None
         for change in patch.fns:
-            change(job)
-        return job
+            change(obj)
+        return obj
 
     async def _lead(self):
         await leader.lead(self._local, [self._view], connect=self._connect, registry=self.metrics)

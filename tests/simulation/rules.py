@@ -96,7 +96,7 @@ class Rules:
 
     def _a_job_runs_once(self, cluster, change):
         """In one place and never after its end, but for what docs/guarantees.md allows."""
-        if change.old or not controller_of(change.new):
+        if change.old or not JOB.describes(controller_of(change.new) or {}):
             return
         run, job = self._run_of(change.new), controller_of(change.new)["name"]
         for worker in self._fleet.workers:

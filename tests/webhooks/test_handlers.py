@@ -52,7 +52,7 @@ async def test_a_managers_job(monkeypatch, cached, silence, stored, want):
 
 async def test_an_mpijob_of_a_version_that_is_not_queued_is_refused():
     local = LocalCluster(SimpleNamespace(), Configuration(), "kueue-system", registry.ALL)
-    _, (_, validating) = registration.configurations(registry.ALL, local.scope, lambda path: {})
+    _, (_, validating) = registration.configurations(registry.ALL, (), local.scope, lambda path: {})
     [hook] = (
         hook
         for hook in validating["webhooks"]

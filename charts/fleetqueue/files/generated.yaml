@@ -72,6 +72,19 @@ jobKinds:
   version: v1
   kind: Pod
   labelled: true
+servingKinds:
+- framework: deployment
+  group: apps
+  plural: deployments
+  cached: false
+- framework: statefulset
+  group: apps
+  plural: statefulsets
+  cached: true
+- framework: leaderworkerset.x-k8s.io/leaderworkerset
+  group: leaderworkerset.x-k8s.io
+  plural: leaderworkersets
+  cached: true
 systemNamespaces:
 - kube-system
 - kube-node-lease
@@ -83,6 +96,50 @@ webhooks:
     metadata:
       name: fleetqueue
     webhooks:
+    - name: join-group-leaderworkersets.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /join-group
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods
+        operations:
+        - CREATE
+      matchConditions:
+      - name: needed
+        expression: object.metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].orValue('')
+          == 'leaderworkerset.x-k8s.io/leaderworkerset'
+      namespaceSelector: {}
+    - name: join-group-statefulsets.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /join-group
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods
+        operations:
+        - CREATE
+      matchConditions:
+      - name: needed
+        expression: object.metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].orValue('')
+          == 'statefulset'
+      namespaceSelector: {}
     - name: default-job.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -443,6 +500,105 @@ webhooks:
           || has(object.metadata.annotations) && ''kueue.x-k8s.io/prebuilt-workload-name'' in object.metadata.annotations)'
       namespaceSelector: {}
       timeoutSeconds: 3
+    - name: mark-templates-deployments.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /mark-templates
+      rules:
+      - apiGroups:
+        - apps
+        apiVersions:
+        - v1
+        resources:
+        - deployments
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+          || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
+          || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
+          || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
+    - name: mark-templates-statefulsets.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /mark-templates
+      rules:
+      - apiGroups:
+        - apps
+        apiVersions:
+        - v1
+        resources:
+        - statefulsets
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+          || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
+          || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
+          || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
+    - name: mark-templates-leaderworkersets.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /mark-templates
+      rules:
+      - apiGroups:
+        - leaderworkerset.x-k8s.io
+        apiVersions:
+        - v1
+        resources:
+        - leaderworkersets
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+          || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
+          || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
+          || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
     metadata:
@@ -633,33 +789,6 @@ webhooks:
           path: /warn-of-kind
       rules:
       - apiGroups:
-        - apps
-        apiVersions:
-        - v1
-        resources:
-        - deployments
-        operations:
-        - CREATE
-        - UPDATE
-      - apiGroups:
-        - apps
-        apiVersions:
-        - v1
-        resources:
-        - statefulsets
-        operations:
-        - CREATE
-        - UPDATE
-      - apiGroups:
-        - leaderworkerset.x-k8s.io
-        apiVersions:
-        - v1
-        resources:
-        - leaderworkersets
-        operations:
-        - CREATE
-        - UPDATE
-      - apiGroups:
         - ray.io
         apiVersions:
         - v1
@@ -803,12 +932,78 @@ webhooks:
         expression: object.?spec.?runPolicy.?managedBy.orValue('') == 'kueue.x-k8s.io/multikueue'
           && !(request.?options.?fieldManager.orValue('') == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
+    - name: validate-scale-statefulsets.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /validate-scale
+      rules:
+      - apiGroups:
+        - apps
+        apiVersions:
+        - v1
+        resources:
+        - statefulsets/scale
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: has(object.spec.replicas)
+      namespaceSelector: {}
+      timeoutSeconds: 3
   allJobs:
   - apiVersion: admissionregistration.k8s.io/v1
     kind: MutatingWebhookConfiguration
     metadata:
       name: fleetqueue
     webhooks:
+    - name: join-group-leaderworkersets.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /join-group
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods
+        operations:
+        - CREATE
+      matchConditions:
+      - name: needed
+        expression: object.metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].orValue('')
+          == 'leaderworkerset.x-k8s.io/leaderworkerset'
+      namespaceSelector: {}
+    - name: join-group-statefulsets.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /join-group
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods
+        operations:
+        - CREATE
+      matchConditions:
+      - name: needed
+        expression: object.metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].orValue('')
+          == 'statefulset'
+      namespaceSelector: {}
     - name: default-job.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -1060,6 +1255,105 @@ webhooks:
           && oldObject.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template'] !=
           object.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template']
       namespaceSelector: {}
+    - name: mark-templates-deployments.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /mark-templates
+      rules:
+      - apiGroups:
+        - apps
+        apiVersions:
+        - v1
+        resources:
+        - deployments
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+          || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
+          || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
+          || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
+    - name: mark-templates-statefulsets.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /mark-templates
+      rules:
+      - apiGroups:
+        - apps
+        apiVersions:
+        - v1
+        resources:
+        - statefulsets
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+          || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
+          || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
+          || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
+    - name: mark-templates-leaderworkersets.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /mark-templates
+      rules:
+      - apiGroups:
+        - leaderworkerset.x-k8s.io
+        apiVersions:
+        - v1
+        resources:
+        - leaderworkersets
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+          || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
+          || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
+          || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
+          || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
     metadata:
@@ -1247,33 +1541,6 @@ webhooks:
           path: /warn-of-kind
       rules:
       - apiGroups:
-        - apps
-        apiVersions:
-        - v1
-        resources:
-        - deployments
-        operations:
-        - CREATE
-        - UPDATE
-      - apiGroups:
-        - apps
-        apiVersions:
-        - v1
-        resources:
-        - statefulsets
-        operations:
-        - CREATE
-        - UPDATE
-      - apiGroups:
-        - leaderworkerset.x-k8s.io
-        apiVersions:
-        - v1
-        resources:
-        - leaderworkersets
-        operations:
-        - CREATE
-        - UPDATE
-      - apiGroups:
         - ray.io
         apiVersions:
         - v1
@@ -1417,6 +1684,28 @@ webhooks:
         expression: object.?spec.?runPolicy.?managedBy.orValue('') == 'kueue.x-k8s.io/multikueue'
           && !(request.?options.?fieldManager.orValue('') == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
+    - name: validate-scale-statefulsets.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /validate-scale
+      rules:
+      - apiGroups:
+        - apps
+        apiVersions:
+        - v1
+        resources:
+        - statefulsets/scale
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: has(object.spec.replicas)
+      namespaceSelector: {}
+      timeoutSeconds: 3
 defaultQueue:
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicy

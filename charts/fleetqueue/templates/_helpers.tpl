@@ -56,10 +56,25 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/fleetqueue
 {{- toYaml (merge $config (dict "apiVersion" "config.kueue.x-k8s.io/v1beta2" "kind" "Configuration")) }}
 {{- end }}
 
+{{/* The enabled kinds that are queued through their pods, as a list of {group, plural, cached}. */}}
+{{- define "fleetqueue.servingKinds" -}}
+{{- $wanted := dig "integrations" "frameworks" nil (include "fleetqueue.config" . | fromYaml) }}
+{{- $enabled := list }}
+{{- range (.Files.Get "files/generated.yaml" | fromYaml).servingKinds }}
+{{- if or (kindIs "invalid" $wanted) (has .framework ($wanted | default list)) }}
+{{- $enabled = append $enabled . }}
+{{- end }}
+{{- end }}
+{{- toYaml $enabled }}
+{{- end }}
+
 {{/* The enabled job kinds, as a list of {group, version, plural, labelled}. */}}
 {{- define "fleetqueue.jobKinds" -}}
 {{- $config := include "fleetqueue.config" . | fromYaml }}
 {{- $wanted := dig "integrations" "frameworks" nil $config }}
+{{- if and $wanted (include "fleetqueue.servingKinds" . | fromYamlArray) }}
+{{- $wanted = append $wanted "pod" }}
+{{- end }}
 {{- $described := list }}
 {{- $replaced := list }}
 {{- range dig "fleetqueue" "jobKinds" nil $config }}

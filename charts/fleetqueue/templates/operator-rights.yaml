@@ -57,6 +57,21 @@ rules:
     resources: [{{ .plural }}/status, {{ .plural }}/finalizers]
     verbs: [update]
   {{- end }}
+  # These are queued through their pods, and are never written.
+  {{- range include "fleetqueue.servingKinds" . | fromYamlArray }}
+  {{- if .cached }}
+  - apiGroups: [{{ .group }}]
+    resources: [{{ .plural }}]
+    verbs: [get, list, watch]
+  - apiGroups: [{{ .group }}]
+    resources: [{{ .plural }}/finalizers]
+    verbs: [update]
+  {{- else }}
+  - apiGroups: [{{ .group }}]
+    resources: [{{ .plural }}, replicasets]
+    verbs: [get]
+  {{- end }}
+  {{- end }}
   # A job keeps its quota until its pods have gone.
   - apiGroups: [""]
     resources: [pods]

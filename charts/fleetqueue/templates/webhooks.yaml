@@ -26,14 +26,17 @@
 {{- $_ := set $webhook "rules" $rules }}
 {{- end }}
 {{- end }}
-{{- /* A status is guarded only for a kind that is enabled. */}}
-{{- $guards := list }}
-{{- range $kinds }}
-{{- $guards = append $guards (printf "validate-status-%s.fleetqueue.io" .plural) }}
+{{- /* A webhook whose name ends in the plural of a kind is needed only if that is enabled. */}}
+{{- $disabled := dict }}
+{{- range concat $generated.jobKinds $generated.servingKinds }}
+{{- $_ := set $disabled .plural true }}
+{{- end }}
+{{- range concat $kinds (include "fleetqueue.servingKinds" $ | fromYamlArray) }}
+{{- $_ := unset $disabled .plural }}
 {{- end }}
 {{- $webhooks := list }}
 {{- range .webhooks }}
-{{- if or (not (hasPrefix "validate-status-" .name)) (has .name $guards) }}
+{{- if not (hasKey $disabled (.name | trimSuffix ".fleetqueue.io" | splitList "-" | last)) }}
 {{- $webhooks = append $webhooks . }}
 {{- end }}
 {{- end }}

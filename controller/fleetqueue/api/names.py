@@ -40,6 +40,10 @@ SERVING_GROUP_ANNOTATION = "kueue.x-k8s.io/pod-group-serving"
 RETRIABLE_ANNOTATION = "kueue.x-k8s.io/retriable-in-group"
 ROLE_ANNOTATION = "kueue.x-k8s.io/role-hash"
 GROUP_WORKLOAD_ANNOTATION = "kueue.x-k8s.io/is-group-workload"
+# On the pod templates of a Deployment, StatefulSet or LeaderWorkerSet: that kind's framework.
+PARENT_ANNOTATION = "kueue.x-k8s.io/pod-suspending-parent"
+# On a StatefulSet or LeaderWorkerSet that a Kueue manager has sent: its UID there.
+ORIGIN_UID_ANNOTATION = "kueue.x-k8s.io/multikueue-origin-uid"
 
 DEFAULT_QUEUE = "default"
 LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"

@@ -191,7 +191,7 @@ class _Operator:
                     await view.register(local.client, local.namespace, address)
                 else:
                     await view.withdraw(local.client)
-                return await registration.register(local.client, local.kinds, local.scope, url)
+                return await registration.register(local, url)
             except KubeError as error:
                 log.warning("Cannot register the webhooks: %s", error)
                 await asyncio.sleep(2)

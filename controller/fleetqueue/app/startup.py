@@ -61,7 +61,7 @@ def enabled_kinds(configuration: Configuration) -> list[Integration]:
     """Also says what in the configuration has no effect."""
     wanted = configuration.integrations.frameworks
     enabled = registry.enabled(configuration)
-    unknown = set(wanted or ()) - {kind.framework for kind in enabled}
+    unknown = set(wanted or ()) - registry.frameworks(configuration)
     for key in (*configuration.unsupported(), *(f"integrations.frameworks: {f}" for f in unknown)):
         log.warning("Not supported, and without effect: %s", key)
     return enabled

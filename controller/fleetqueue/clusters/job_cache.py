@@ -14,8 +14,13 @@ from fleetqueue.api.objects import (
     labels_of,
     namespace_of,
 )
+from fleetqueue.api.resources import POD
+from fleetqueue.clusters.serving_cache import ServingCache
+from fleetqueue.integrations import serving, templates
 from fleetqueue.integrations.interface import Integration, PodGroups
 from fleetqueue.integrations.job import Job
+from fleetqueue.integrations.pods import pod_info
+from fleetqueue.integrations.pods import serving as groups
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.kube.client import Client
 from fleetqueue.kube.informer import Informer
@@ -43,6 +48,7 @@ class JobCache:
         kinds: Iterable[Integration],
         is_queued: Callable[[Job], bool],
         informer: Callable[[Integration, Store[str]], Informer],
+        serving_kinds: Iterable[serving.ServingKind] = (),
     ) -> None:
         def entry(kind: Integration) -> JobCache.Entry:
             def workload_key(obj: Json) -> str:
@@ -53,16 +59,26 @@ class JobCache:
             return JobCache.Entry(kind, informer(kind, store), store)
 
         self.entries = [entry(kind) for kind in kinds]
+        self.serving = ServingCache(serving_kinds)
+        self.informers = [e.informer for e in self.entries] + [
+            e.informer for e in self.serving.entries
+        ]
         self._is_queued = is_queued
         self._by_kind = {(e.kind.resource.group, e.kind.resource.kind): e for e in self.entries}
 
     @classmethod
-    def local(cls, kinds: Iterable[Integration], scope: Scope) -> Self:
+    def local(
+        cls,
+        kinds: Iterable[Integration],
+        scope: Scope,
+        serving_kinds: Iterable[serving.ServingKind] = (),
+    ) -> Self:
         return cls(
             kinds,
             # A cached Pod has our finalizer, even if it has lost its queue label.
             lambda job: job.is_plain_pods or scope.asks_for_queue(job),
             lambda kind, store: Informer(store, selector=kind.selector, missing_on=(404,)),
+            serving_kinds,
         )
 
     @classmethod
@@ -100,16 +116,29 @@ class JobCache:
         self, workload_key: str, workload: Workload | None, queue_config: QueueConfig
     ) -> Iterator[Job]:
         """Yields the jobs on this cluster that name a Workload."""
+        group = self.serving.group_named_like(workload_key)
+        if group and group.workload_key == workload_key:
+            for_fleet = _is_for_fleet(group.parent, workload, queue_config)
+            if job := groups.job_of(*group, self._pods(workload_key), workload, for_fleet):
+                yield job
+            return
         for entry in self._entries_with(workload_key):
             kind, found = entry.kind, entry.objects(workload_key)
             if isinstance(kind, PodGroups):
                 for_fleet = _is_for_fleet(found[0], workload, queue_config)
+                # Pods whose parent has gone are no job. They keep their quota until they end.
+                found = [pod for pod in found if not pod_info.is_in_parents_group(pod)]
                 found = kind.assemble(found, workload, for_fleet)
             yield from (Job(kind, obj) for obj in found)
 
     def upkeep(
         self, workload_key: str, jobs: Iterable[Job], workload: Workload | None, now: float
     ) -> Iterator[Action]:
+        jobs, group = list(jobs), self.serving.group_named_like(workload_key)
+        if group and group.workload_key != workload_key:
+            yield from groups.replace_outdated(self._pods(workload_key))
+        elif group:
+            yield from groups.upkeep(self._pods(workload_key), next(iter(jobs), None), workload)
         for entry in self._entries_with(workload_key):
             if isinstance(entry.kind, PodGroups):
                 job = next((job.obj for job in jobs if job.kind is entry.kind), None)
@@ -117,6 +146,8 @@ class JobCache:
 
     def writes(self, action: Write) -> Sequence[Write]:
         """Translates a write to a job into writes to the stored objects that it consists of."""
+        if parent_kind := self.serving.kind_of(action.obj):
+            return groups.ServingPods(parent_kind).writes(action)
         entry = self.entry_for(action.obj)
         return (
             entry.kind.writes(action) if entry and isinstance(entry.kind, PodGroups) else (action,)
@@ -137,6 +168,9 @@ class JobCache:
     ) -> list[Job | None]:
         """Returns the nearest queued ancestor, `[]` if none is, or `[None]` if an owner is gone."""
         for _ in range(MAX_ANCESTORS):
+            if between := await self._serving_owner(obj, client):
+                obj = between
+                continue
             if (parent := self.parent_of(obj)) is None:
                 break
             entry, owner = parent
@@ -151,16 +185,36 @@ class JobCache:
             obj = found
         return []
 
+    async def _serving_owner(self, obj: Json, client: Client) -> Json | None:
+        """Follows a pod up through a Deployment or the like, which an AppWrapper may hold."""
+        owner = controller_of(obj)
+        if owner is None or (POD.describes(obj) and not _has_inherited_quota(obj)):
+            return None
+        between = [kind.resource for kind in self.serving.kinds]
+        between += [serving.REPLICA_SET] * (serving.Deployment.resource in between)
+        between += [POD] * serving.StatefulSet.resource.describes(obj)  # a group's leader
+        for resource in (each for each in between if each.describes(owner)):
+            found = await client.get(resource, join_key(namespace_of(obj), owner["name"]))
+            return found if dig(found, "metadata", "uid") == owner["uid"] else None
+        return None
+
     def workload_of(self, job: Job) -> str | None:
         """Returns the Workload key of the cached job with the same kind, namespace and name."""
         entry = self.entry_for(job.obj)
         return entry.store.summaries.get(key_of(job.obj)) if entry else None
 
     def has(self, workload_key: str) -> bool:
-        return bool(self._entries_with(workload_key))
+        group = self.serving.group_named_like(workload_key)
+        return bool(
+            self._entries_with(workload_key) or (group and group.workload_key == workload_key)
+        )
 
     def workload_keys(self) -> set[str]:
-        return {key for entry in self.entries for key in entry.store.summaries.values() if key}
+        named = {key for entry in self.entries for key in entry.store.summaries.values() if key}
+        return named | self.serving.workload_keys()
+
+    def _pods(self, workload_key: str) -> list[Json]:
+        return self._by_kind[POD.group, POD.kind].objects(workload_key)
 
     def _entries_with(self, workload_key: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.store.indexed(workload_key)]
@@ -172,3 +226,8 @@ def _is_for_fleet(obj: Json, workload: Workload | None, queue_config: QueueConfi
     reserved_in = workload.cluster_queue if workload else None
     queue = reserved_in or (local.cluster_queue if local else "")
     return queue_config.multikueue_check(queue) is not None
+
+
+def _has_inherited_quota(pod: Json) -> bool:
+    """True if its template was started by an admission. Others are not worth the requests."""
+    return templates.is_marked(pod["metadata"]) and not serving.parent_framework(pod)

@@ -8,9 +8,10 @@ from typing import Any
 
 from fleetqueue.api import resources
 from fleetqueue.api.config import Configuration
-from fleetqueue.api.objects import Json, dig, namespace_of
+from fleetqueue.api.objects import Json, Resource, dig, namespace_of
 from fleetqueue.clusters.job_cache import JobCache
 from fleetqueue.clusters.queue_cache import QueueConfigCache
+from fleetqueue.integrations import registry
 from fleetqueue.integrations.job import Integration, Job
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.kube.client import Client
@@ -48,7 +49,7 @@ class LocalCluster:
             partial(summary.summarize, settings=configuration),
             lambda i: _RESERVED if i.reservation else None,
         )
-        self.jobs = JobCache.local(kinds, self.scope)
+        self.jobs = JobCache.local(kinds, self.scope, registry.enabled_serving(configuration))
         self.nodes = Store(resources.NODE, NodeInfo.of, keeps_objects=False)
         self.pods = Store(resources.POD, PodInfo.of, lambda pod: pod.workload, keeps_objects=False)
         """All that have not ended, indexed by the Workload on whose quota they were started."""
@@ -70,11 +71,11 @@ class LocalCluster:
         """The low-volume kinds, whose watches Kopf holds."""
         watched = [store for store in self.queue_config.stores.values() if store not in handled]
         watched += [self.workloads, self.workload_classes, self.pod_classes, self.nodes]
-        self.informers = [*map(Informer, watched), *(entry.informer for entry in self.jobs.entries)]
+        self.informers = [*map(Informer, watched), *self.jobs.informers]
         self.informers.append(Informer(self.pods, fields=LIVE_PODS))
-        self._unlisted: dict[Integration, str] = {}
-        for entry in self.jobs.entries:
-            entry.informer.on_availability = partial(self._availability_changed, entry)
+        self._unlisted: dict[Resource, str] = {}
+        for informer in self.jobs.informers:
+            informer.on_availability = partial(self._availability_changed, informer)
 
     @property
     def stores(self) -> list[Store[Any]]:
@@ -100,7 +101,7 @@ class LocalCluster:
 
     async def until_synced(self) -> None:
         """A kind of job that cannot be listed holds up its own jobs only."""
-        jobs = [entry.informer for entry in self.jobs.entries]
+        jobs = self.jobs.informers
         for informer in (*self.informers, *self.fed_by_kopf):
             await (informer.tried if informer in jobs else informer.synced).wait()
 
@@ -109,14 +110,16 @@ class LocalCluster:
         if not self._unlisted:
             return ""
         owners = dig(self.workloads.get(key), "metadata", "ownerReferences") or ()
-        entries = filter(None, map(self.jobs.entry_for, owners))
-        return next((self._unlisted[e.kind] for e in entries if e.kind in self._unlisted), "")
+        if any(map(self.jobs.serving.entry_for, owners)) and resources.POD in self._unlisted:
+            return self._unlisted[resources.POD]
+        unlisted = self._unlisted.items()
+        return next((why for kind, why in unlisted if any(map(kind.describes, owners))), "")
 
-    def _availability_changed(self, entry: JobCache.Entry) -> None:
-        if not entry.informer.synced.is_set():
-            self._unlisted[entry.kind] = entry.informer.failing
-        elif self._unlisted.pop(entry.kind, None) is not None:
-            entry.store.announce_all()
+    def _availability_changed(self, informer: Informer) -> None:
+        if not informer.synced.is_set():
+            self._unlisted[informer.store.resource] = informer.failing
+        elif self._unlisted.pop(informer.store.resource, None) is not None:
+            informer.store.announce_all()
             self.workloads.announce_all()
 
     def namespace_labels(self, job: Job) -> Mapping[str, str] | None:

@@ -118,6 +118,8 @@ class Workers(Controller):
         queues = worker.queues if worker.synced else None
         flavors = queues.flavor_resources if queues else recorded
         missing = {e.kind.resource.kind: e.informer.unavailable for e in worker.jobs.entries}
+        # Of these, only the pods go to a worker.
+        missing |= {e.kind.resource.kind: missing["Pod"] for e in self._local.jobs.serving.entries}
         return WorkerStatus(
             spec,
             worker.state.holds,

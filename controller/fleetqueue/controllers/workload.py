@@ -49,6 +49,7 @@ class WorkloadController(Controller):
         return [
             Watch(local.workloads, its_key),
             *(Watch(entry.store, _workloads_of_job) for entry in local.jobs.entries),
+            *(Watch(entry.store, _workloads_of_groups) for entry in local.jobs.serving.entries),
             Watch(local.pods, _workload_if_pod_leaves),
             Watch(local.queue_config, self._reserved),
             Watch(local.queue_config.namespaces, self._jobs_if_scope_changed, lazily=True),
@@ -178,6 +179,8 @@ class WorkloadController(Controller):
         reference = workload.controller
         if reference is None or workload.is_finished:
             return True
+        if (serving := self._local.jobs.serving).entry_for(reference):
+            return not await serving.asks_for(workload.key, reference, self._local.client)
         entry = self._local.jobs.entry_for(reference)
         if entry is None:
             return False  # a kind that another controller looks after
@@ -227,6 +230,12 @@ class WorkloadController(Controller):
 
 def _workloads_of_job(_: str, old: str | None, new: str | None) -> Iterable[str]:
     return filter(None, (old, new))
+
+
+def _workloads_of_groups(
+    _: str, old: tuple[str, ...] | None, new: tuple[str, ...] | None
+) -> Iterable[str]:
+    return dict.fromkeys((*(old or ()), *(new or ())))
 
 
 def _workload_if_pod_leaves(_: str, old: PodInfo | None, new: PodInfo | None) -> Iterator[str]:

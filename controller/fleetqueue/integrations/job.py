@@ -163,6 +163,11 @@ class Job:
         return isinstance(self.kind, PodGroups)
 
     @property
+    def is_serving(self) -> bool:
+        """True for the pods of a StatefulSet or LeaderWorkerSet. The job has that parent's kind."""
+        return self.is_plain_pods and not self.kind.resource.describes(self.obj)
+
+    @property
     def group(self) -> str | None:
         return self.kind.group_of(self.obj) if isinstance(self.kind, PodGroups) else None
 

@@ -1,7 +1,7 @@
 """The built-in integrations, and those that a configuration enables."""
 
 from fleetqueue.api.config import Configuration
-from fleetqueue.integrations import kubeflow
+from fleetqueue.integrations import kubeflow, serving
 from fleetqueue.integrations.appwrapper import AppWrapper
 from fleetqueue.integrations.batch import BatchJob
 from fleetqueue.integrations.described import Described
@@ -24,7 +24,20 @@ ALL: tuple[Integration, ...] = (
 def enabled(configuration: Configuration) -> list[Integration]:
     """A kind that the configuration describes is always on, and replaces a built-in one."""
     wanted = configuration.integrations.frameworks
+    if wanted and enabled_serving(configuration):
+        wanted = [*wanted, "pod"]
     described = [Described(each) for each in configuration.fleetqueue.job_kinds]
     replaced = {kind.framework for kind in described}
     built_in = [kind for kind in ALL if wanted is None or kind.framework in wanted]
     return [*(kind for kind in built_in if kind.framework not in replaced), *described]
+
+
+def enabled_serving(configuration: Configuration) -> list[serving.ServingKind]:
+    """Returns the kinds that are queued through their pods."""
+    wanted = configuration.integrations.frameworks
+    return [kind for kind in serving.ALL if wanted is None or kind.framework in wanted]
+
+
+def frameworks(configuration: Configuration) -> set[str]:
+    kinds = (kind.framework for kind in enabled(configuration))
+    return {*kinds, *(kind.framework for kind in enabled_serving(configuration))}

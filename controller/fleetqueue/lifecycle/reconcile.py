@@ -33,7 +33,7 @@ from fleetqueue.scheduler import registry
 from fleetqueue.scheduler.plan import Grant, Nomination, Verdict, Waiting
 from fleetqueue.workload import from_job, info, model
 from fleetqueue.workload.model import Workload
-from fleetqueue.workload.status import NO_PODS_LEFT, StatusUpdate
+from fleetqueue.workload.status import StatusUpdate
 
 CONNECTING_POLL = 0.5
 
@@ -227,7 +227,7 @@ def _advance(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
     ):
         update.evict(*cause)
     elif workload.is_reserved and due is not None and update.now >= due:
-        update.evict("PodsNotReplaced", NO_PODS_LEFT)
+        update.evict("PodsNotReplaced", update.why_no_pods)
     elif workload.is_reserved and isinstance(snapshot.verdict, Waiting):
         update.evict("NoWorkerFits", snapshot.verdict.message)
         update.release()  # it has not started anywhere, so there is nothing to wait for
@@ -294,7 +294,7 @@ def _wait_for_quota(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
         return []
     update.reactivate()
     if update.workload.is_true(model.WAITING_FOR_REPLACEMENTS):
-        update.wait("Inadmissible", NO_PODS_LEFT)
+        update.wait("Inadmissible", update.why_no_pods)
         return []
     if (due := update.requeue_at) is not None:
         if update.now < due:

@@ -129,7 +129,7 @@ def supervise(
     update.report_pending_pods(State(True, cause.reason, message))
     if _has_failed(seen, update.now):
         # A Pod that is evicted from the cluster where it was submitted is lost.
-        can_requeue = workload.winner or not job.is_plain_pods
+        can_requeue = workload.winner or job.is_serving or not job.is_plain_pods
         if _has_untried_workers(workload, start):
             update.evict(START_FAILED, f"It is moved. {message}", cause.reason)
         elif cause.severity is Severity.NO_NODE and can_requeue:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from fleetqueue.api import conditions, quantity
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED, REQUEUED, State
 from fleetqueue.api.objects import Json, dig, labels_of
+from fleetqueue.api.resources import POD
 from fleetqueue.api.times import format_time
 from fleetqueue.api.view import RUN, RunState
 from fleetqueue.integrations.job import Job
@@ -34,7 +35,7 @@ def describe(
 ) -> Json:
     """Build a Run. `feeds` names its ClusterQueue; `link` is its worker's Active condition."""
     metadata, owner = workload.metadata, workload.controller
-    if owner and workload.owner_uid == GROUP_UID:
+    if owner and workload.owner_uid == GROUP_UID and POD.describes(owner):
         owner = owner | {"name": metadata["name"], "uid": GROUP_UID}
     state, reason = _state(workload, job)
     cluster, flavors = workload.winner, _flavors(workload)

@@ -12,7 +12,7 @@ def describe(job: Job, priorities: from_job.Priorities, feeds: str | None) -> Js
     """None if nothing is in the way, so that the Workload is about to exist."""
     if job.outcome or not (reason := _obstacle(job, priorities)):
         return None
-    first = job.parts[0]["metadata"]
+    first = job.obj["metadata"]
     metadata = {field: first[field] for field in ("uid", "creationTimestamp")}
     spec = {"queueName": job.queue_name, "podSets": job.workload_pod_sets() if job.is_whole else []}
     stand_in = Workload(WORKLOAD.new(job.workload_key, metadata=metadata, spec=spec))

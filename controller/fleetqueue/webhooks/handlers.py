@@ -10,7 +10,7 @@ from fleetqueue.api import names
 from fleetqueue.api.documents import first_fault
 from fleetqueue.api.models.cohort import CohortSpec
 from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
-from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
+from fleetqueue.api.objects import Json, join_key, namespace_of
 from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations import child_jobs
@@ -18,6 +18,8 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.multikueue import late_writes, worker_lost
 from fleetqueue.queues.config import Check, Queue
 from fleetqueue.webhooks import registration, submission, updates
+from fleetqueue.webhooks.refusal import refuse_if
+from fleetqueue.webhooks.serving_handlers import ServingAdmission
 from fleetqueue.workload import from_job
 from fleetqueue.workload.model import Workload
 
@@ -41,7 +43,10 @@ class Admission:
 
     def register(self, registry: kopf.OperatorRegistry) -> None:
         kind = ROUTING_RESOURCE.group, ROUTING_RESOURCE.version, ROUTING_RESOURCE.plural
+        serving = ServingAdmission(self._local, self._goes_to_fleet)
         for name, handler in (
+            (registration.MARK_TEMPLATES, serving.mark_templates),
+            (registration.JOIN_GROUP, serving.join_group),
             (registration.DEFAULT_JOB, self._default_job),
             (registration.GUARD_JOB, self._guard_job),
             (registration.PRUNE_TEMPLATE, self._prune_template),
@@ -50,6 +55,7 @@ class Admission:
         for name, handler in (
             (registration.VALIDATE_JOB, self._validate_job),
             (registration.VALIDATE_RESIZE, self._validate_resize),
+            (registration.VALIDATE_SCALE, serving.validate_scale),
             (registration.VALIDATE_STATUS, self._validate_status),
             (registration.WARN_OF_KIND, self._warn_of_kind),
             (registration.VALIDATE_QUEUE, self._validate_queue),
@@ -69,7 +75,7 @@ class Admission:
             review["patch"].metadata.labels[names.QUEUE_LABEL] = job.queue_name
         if not local.scope.asks_for_queue(job):
             return
-        _refuse_if(submission.job_fault(job), obj)
+        refuse_if(submission.job_fault(job), obj)
         prebuilt = await self._prebuilt_for(job)
         warnings: list[str] = review["warnings"]
         try:
@@ -86,7 +92,7 @@ class Admission:
                 queue_config
             )
             warnings += [] if for_fleet or job.delegated or job.is_plain_pods else [_IF_FOR_FLEET]
-        _refuse_if(submission.fleet_fault(job) if for_fleet else None, obj)
+        refuse_if(submission.fleet_fault(job) if for_fleet else None, obj)
         warnings += submission.job_warnings(job)
         wanted = submission.defaulted(job, for_fleet, prebuilt, local.queue_config.current)
         if wanted.delegated:
@@ -126,29 +132,29 @@ class Admission:
             return
         workload = local.workload(old.workload_key)
         leaves = bool(old.queue_name and not new.queue_name) and await self._has_default_queue(new)
-        _refuse_if(updates.fault(old, new, workload, has_default_queue=leaves), new.obj)
+        refuse_if(updates.fault(old, new, workload, has_default_queue=leaves), new.obj)
         if not local.scope.asks_for_queue(new):
             return
         # What an earlier release let in can still be edited.
         known = submission.job_fault(old) if local.scope.asks_for_queue(old) else None
         if (fault := submission.job_fault(new)) != known:
-            _refuse_if(fault, new.obj)
+            refuse_if(fault, new.obj)
         if new.queue_name not in ("", old.queue_name) and not new.outcome:
             for_fleet = await self._goes_to_fleet(new, new.queue_name, review["warnings"])
-            _refuse_if(None if for_fleet is None else updates.move_fault(new, for_fleet), new.obj)
+            refuse_if(None if for_fleet is None else updates.move_fault(new, for_fleet), new.obj)
 
     async def _validate_resize(self, **review: Any) -> None:
         old, new = self._edit(review)
         if old and new:
             workload = self._local.workload(old.workload_key)
-            _refuse_if(updates.resize_fault(old, new, workload), new.obj)
+            refuse_if(updates.resize_fault(old, new, workload), new.obj)
 
     async def _warn_of_kind(self, **review: Any) -> None:
         obj, jobs = dict(review["body"]), self._local.jobs
         if await jobs.is_child(obj, self._local.client):
             return
         if job := self._job(obj):
-            _refuse_if(submission.other_version_fault(job), obj)
+            refuse_if(submission.other_version_fault(job), obj)
         else:
             review["warnings"].append(submission.unsupported_kind_warning(obj["kind"]))
 
@@ -158,17 +164,17 @@ class Admission:
         try:
             model.model_validate(obj.get("spec", {}))
         except ValidationError as error:
-            _refuse_if(first_fault(error, "spec"), obj)
-        _refuse_if(worker_lost.policy_fault(obj), obj)
+            refuse_if(first_fault(error, "spec"), obj)
+        refuse_if(worker_lost.policy_fault(obj), obj)
 
     async def _validate_status(self, **review: Any) -> None:
         cause = "status: is copied from the job's worker, because it is managed by MultiKueue"
-        _refuse_if(cause, dict(review["body"]), code=403)
+        refuse_if(cause, dict(review["body"]), code=403)
 
     async def _validate_workload(self, **review: Any) -> None:
         old = Workload(dict(review["old"])) if review["old"] else None
         obj = dict(review["body"])
-        _refuse_if(submission.workload_fault(Workload(obj), old), obj)
+        refuse_if(submission.workload_fault(Workload(obj), old), obj)
 
     def _job(self, obj: Json) -> Job | None:
         entry = self._local.jobs.entry_for(obj)
@@ -190,7 +196,7 @@ class Admission:
             found = Workload(obj) if obj else None
             # It may be the repeat of a create that has landed. After a 409 a manager looks
             # again, where any other refusal would make it move a job that runs.
-            _refuse_if(late_writes.late_fault(job, found), job.obj, code=409)
+            refuse_if(late_writes.late_fault(job, found), job.obj, code=409)
         return found
 
     def _edit(self, review: Json) -> tuple[Job | None, Job | None]:
@@ -202,7 +208,7 @@ class Admission:
         found = await jobs.queued_ancestor(job.obj, client)
         if found and submission.child_fault(job, found[0]):
             found = await jobs.queued_ancestor(job.obj, client, live=True)
-            _refuse_if(submission.child_fault(job, found[0]) if found else None, job.obj)
+            refuse_if(submission.child_fault(job, found[0]) if found else None, job.obj)
         return bool(found)
 
     async def _has_default_queue(self, job: Job) -> bool:
@@ -234,8 +240,3 @@ class Admission:
             if check and check.is_multikueue:
                 return True
         return False
-
-
-def _refuse_if(fault: str | None, obj: Json, code: int = 400) -> None:
-    if fault:
-        raise kopf.AdmissionError(f'{obj["kind"]} "{key_of(obj)}": {fault}', code=code)

@@ -9,14 +9,18 @@ from fleetqueue.api.resources import (
     CLUSTER_QUEUE,
     COHORT,
     MUTATING_WEBHOOKS,
+    POD,
     VALIDATING_WEBHOOKS,
     WORKLOAD,
 )
+from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations.child_jobs import APPLIED_ANNOTATION
 from fleetqueue.integrations.interface import Integration, MultiKueueAdapter, PodGroups
 from fleetqueue.integrations.scope import Scope
-from fleetqueue.kube.client import FIELD_MANAGER, Client
+from fleetqueue.integrations.serving import ServingKind, StatefulSet, WithGroups
+from fleetqueue.kube.client import FIELD_MANAGER
 from fleetqueue.webhooks import default_queue
+from fleetqueue.webhooks.serving import INHERITED
 from fleetqueue.webhooks.submission import FIXED_WHILE_RESERVED
 
 NAME = "fleetqueue"
@@ -25,9 +29,12 @@ CALLERS = ((MUTATING_WEBHOOKS, NAME), (VALIDATING_WEBHOOKS, NAME))
 
 DEFAULT_JOB = "default-job"
 GUARD_JOB = "guard-job"
+JOIN_GROUP = "join-group"
+MARK_TEMPLATES = "mark-templates"
 PRUNE_TEMPLATE = "prune-template"
 VALIDATE_JOB = "validate-job"
 VALIDATE_RESIZE = "validate-resize"
+VALIDATE_SCALE = "validate-scale"
 VALIDATE_STATUS = "validate-status"
 VALIDATE_QUEUE = "validate-clusterqueue"
 VALIDATE_WORKLOAD = "validate-workload"
@@ -35,9 +42,12 @@ WARN_OF_KIND = "warn-of-kind"
 WEBHOOKS = (
     DEFAULT_JOB,
     GUARD_JOB,
+    JOIN_GROUP,
+    MARK_TEMPLATES,
     PRUNE_TEMPLATE,
     VALIDATE_JOB,
     VALIDATE_RESIZE,
+    VALIDATE_SCALE,
     VALIDATE_STATUS,
     VALIDATE_QUEUE,
     VALIDATE_WORKLOAD,
@@ -46,9 +56,6 @@ WEBHOOKS = (
 
 # Kueue queues these kinds, so users are warned that fleetqueue does not.
 _UNSUPPORTED_KINDS = (
-    Resource("apps/v1", "Deployment", "deployments"),
-    Resource("apps/v1", "StatefulSet", "statefulsets"),
-    Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"),
     Resource("ray.io/v1", "RayService", "rayservices"),
     Resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"),
     Resource("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs"),
@@ -93,9 +100,15 @@ _HAND_WRITTEN = (
 
 
 def configurations(
-    kinds: Sequence[Integration], scope: Scope, client_config: Callable[[str], Json]
+    kinds: Sequence[Integration],
+    serving: Sequence[ServingKind],
+    scope: Scope,
+    client_config: Callable[[str], Json],
 ) -> list[tuple[Resource, Json]]:
-    """Returns both configurations. `client_config` says where the API server finds a path."""
+    """Returns both configurations. `client_config` says where the API server finds a path.
+
+    The chart leaves out a webhook whose name ends in the plural of a kind that is not enabled.
+    """
 
     def webhook(name: str, resources: Sequence[Resource], operations: list[str], when: str) -> Json:
         return {
@@ -205,14 +218,31 @@ def configurations(
             )
             name = called(f"{VALIDATE_STATUS}-{kind.resource.plural}")
             validating.append(webhook(VALIDATE_STATUS, [status], ["UPDATE"], when) | managed | name)
+    inherited = (_remarked(field, key) for field, keys in INHERITED.items() for key in keys)
+    templated = " || ".join(["oldObject == null", _changed("spec"), *inherited])
+    for parent in serving:
+        plural = parent.resource.plural
+        mark = webhook(MARK_TEMPLATES, [parent.resource], both, templated)
+        mutating.append(mark | managed | labelled | called(f"{MARK_TEMPLATES}-{plural}"))
+        if isinstance(parent, WithGroups):
+            mark_of_pod = f"object.metadata.?annotations[?'{names.PARENT_ANNOTATION}'].orValue('')"
+            join = webhook(JOIN_GROUP, [POD], ["CREATE"], f"{mark_of_pod} == '{parent.framework}'")
+            # First, so that the webhook for all queued pods sees this one in its group.
+            mutating.insert(0, join | managed | called(f"{JOIN_GROUP}-{plural}"))
+        if isinstance(parent, StatefulSet):
+            # A Scale has no labels to select by. If this is missed, added pods stay gated.
+            scale = replace(parent.resource, plural=f"{plural}/scale")
+            check = webhook(VALIDATE_SCALE, [scale], ["UPDATE"], "has(object.spec.replicas)")
+            validating.append(check | managed | _BEST_EFFORT | called(f"{VALIDATE_SCALE}-{plural}"))
     return [
         (MUTATING_WEBHOOKS, MUTATING_WEBHOOKS.new(NAME, webhooks=mutating)),
         (VALIDATING_WEBHOOKS, VALIDATING_WEBHOOKS.new(NAME, webhooks=validating)),
     ]
 
 
-async def register(client: Client, kinds: Sequence[Integration], scope: Scope, url: str) -> None:
+async def register(local: LocalCluster, url: str) -> None:
     """Registers an operator that runs outside the cluster. `caBundle` is left to trust.py."""
-    webhooks = configurations(kinds, scope, lambda path: {"url": url + path})
+    kinds, serving, scope = local.kinds, local.jobs.serving.kinds, local.scope
+    webhooks = configurations(kinds, serving, scope, lambda path: {"url": url + path})
     for resource, obj in (*webhooks, *default_queue.objects(kinds, scope)):
-        await client.apply(resource, obj)
+        await local.client.apply(resource, obj)

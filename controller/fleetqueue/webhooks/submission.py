@@ -26,8 +26,7 @@ from fleetqueue.workload.model import Workload
 FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
 
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_BY_POD = f"put {names.QUEUE_LABEL} on its pod template, and each pod is queued"
-_INSTEAD = {"Deployment": _BY_POD, "StatefulSet": _BY_POD, "TrainJob": "submit a JobSet instead"}
+_INSTEAD = {"TrainJob": "submit a JobSet instead"}
 _POD_SET_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _UNSUPPORTED_ANNOTATIONS = ("kueue.x-k8s.io/admission-gated-by", "kueue.x-k8s.io/elastic-job")
 
@@ -91,10 +90,13 @@ def job_fault(job: Job) -> str | None:
         well_typed = False
     if not well_typed:
         # A mutating webhook sees a custom resource before its schema has been checked.
-        kind = job.kind.resource.kind
-        return f"spec: a field is missing or of the wrong type; see `kubectl explain {kind}.spec`"
+        return malformed(job.obj["kind"])
     fault = _metadata_fault(job) or _naming_fault([each["name"] for each in pod_sets])
     return fault or topology.fault(job.pod_sets, whole=not job.group)
+
+
+def malformed(kind: str) -> str:
+    return f"spec: a field is missing or of the wrong type; see `kubectl explain {kind}.spec`"
 
 
 def _metadata_fault(job: Job) -> str | None:
@@ -163,7 +165,7 @@ def job_warnings(job: Job) -> list[str]:
     used = {key for part in (job.obj, *pods) for key in annotations_of(part)}
     unsupported = [key for key in _UNSUPPORTED_ANNOTATIONS if key in used]
     warnings = [f"{key} is not supported here and has no effect" for key in unsupported]
-    on_job = () if job.is_plain_pods else annotations_of(job.obj)
+    on_job = () if job.is_plain_pods and not job.is_serving else annotations_of(job.obj)
     warnings += [
         f"{key} has no effect on the job itself; put it on the pod template"
         for key in on_job

@@ -10,6 +10,7 @@ from fleetqueue.api import names
 from fleetqueue.api.objects import Json, Resource
 from fleetqueue.integrations.interface import Integration
 from fleetqueue.integrations.scope import Scope
+from fleetqueue.integrations.serving import ServingKind
 from fleetqueue.kube.client import ApiError, Client
 from fleetqueue.kube.log_fields import about
 
@@ -23,24 +24,32 @@ MESSAGE = "fleetqueue is replacing Kueue on this cluster; submit the job again i
 
 
 def objects(
-    kinds: Sequence[Integration], scope: Scope, defaulting: Collection[str]
+    kinds: Sequence[Integration],
+    serving: Sequence[ServingKind],
+    scope: Scope,
+    defaulting: Collection[str],
 ) -> list[tuple[Resource, Json]]:
     """Returns the policy and its binding. In the `defaulting` namespaces, jobs need no label."""
+    by_label = [kind.resource for kind in serving]
     rules = [
         {
-            "apiGroups": [kind.resource.group],
+            "apiGroups": [resource.group],
             "apiVersions": ["*"],
-            "resources": [kind.resource.plural],
+            "resources": [resource.plural],
             "operations": ["CREATE"],
         }
-        for kind in kinds
+        for resource in (*(kind.resource for kind in kinds), *by_label)
     ]
-    labelled = f"object.metadata.?labels[?'{names.QUEUE_LABEL}'].hasValue()"
+    labelled = (
+        f"object.metadata.?labels[?'{names.QUEUE_LABEL}'].hasValue() || "
+        f"object.metadata.?annotations[?'{names.PARENT_ANNOTATION}'].hasValue()"
+    )
+    need_label = ["Pod", *(resource.kind for resource in by_label)]
     implied = "true" if scope.unlabelled_jobs else f"request.namespace in {sorted(defaulting)}"
     # What a running job makes for itself already has its quota. A CronJob's Job has not.
     parents = sorted({"Job", *(kind.resource.kind for kind in kinds)})
     child = f"object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in {parents})"
-    allowed = f"{child} || !({labelled} || object.kind != 'Pod' && {implied})"
+    allowed = f"{child} || !({labelled} || !(object.kind in {need_label}) && {implied})"
     selector = scope.namespaces.model_dump(by_alias=True, exclude_none=True)
     policy = {
         "matchConstraints": {"resourceRules": rules, "namespaceSelector": selector},

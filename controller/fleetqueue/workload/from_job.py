@@ -79,17 +79,22 @@ def new_workload(
 
 def owned_by(workload: Workload, job: Job) -> Workload:
     resource, parts = job.kind.resource, [part["metadata"] for part in job.parts]
-    typed = {"apiVersion": resource.api_version, "kind": resource.kind}
+    typed, uid = {"apiVersion": resource.api_version, "kind": resource.kind}, job.uid
+    if job.is_serving:
+        typed, parts = {field: job.obj[field] for field in typed}, [job.obj["metadata"]]
+        uid = parts[0]["uid"]
     owners = [typed | {"name": part["name"], "uid": part["uid"]} for part in parts]
     owners[0] |= {"controller": True, "blockOwnerDeletion": True}
     others = workload.owners
     if job.group:
-        others = [owner for owner in others if not resource.describes(owner)]
+        others = [
+            owner for owner in others if not (resource.describes(owner) or owner["uid"] == uid)
+        ]
         workload = workload.with_annotations({names.GROUP_WORKLOAD_ANNOTATION: "true"})
     # A manager holds the quota for its copy. A finalizer there would only cost a write to remove.
     held = () if workload.is_copy else (names.IN_USE_FINALIZER,)
     return workload.with_metadata(
-        labels=workload.labels | {names.JOB_UID_LABEL: job.uid},
+        labels=workload.labels | {names.JOB_UID_LABEL: uid},
         ownerReferences=[*others, *owners],
         finalizers=sorted({*workload.metadata.get("finalizers", ()), *held}),
     )

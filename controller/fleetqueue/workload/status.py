@@ -22,6 +22,7 @@ from fleetqueue.api.conditions import (
     State,
 )
 from fleetqueue.api.objects import Json, clone, dig, put
+from fleetqueue.api.resources import POD
 from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.api.topology_assignment import TopologyAssignment, with_assignments
 from fleetqueue.workload import model, unsupported
@@ -147,10 +148,20 @@ class StatusUpdate:
     def recharge(self, admission: Json) -> None:
         self._status["admission"] = admission
 
+    @property
+    def why_no_pods(self) -> str:
+        owner = self.workload.controller
+        if owner is None or POD.describes(owner):
+            return NO_PODS_LEFT
+        return (
+            f"Its {owner['kind']} has no pod to run; see its Events, and that its controller "
+            "runs on this cluster"
+        )
+
     def await_replacements(self, waits: bool) -> None:
         kind = model.WAITING_FOR_REPLACEMENTS
         if waits:
-            self._set(kind, True, "PodsFailed", NO_PODS_LEFT)
+            self._set(kind, True, "PodsFailed", self.why_no_pods)
         elif self.workload.is_true(kind):
             self._set(kind, False, "PodsReplaced", "No pods need replacement")
 

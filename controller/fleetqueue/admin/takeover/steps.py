@@ -94,8 +94,8 @@ class Takeover:
     async def _hold(self) -> None:
         configuration = self._kueue.configuration
         scope = Scope.of(configuration, self._kueue.namespace)
-        kinds = registry.enabled(configuration)
-        for resource, obj in takeover_hold.objects(kinds, scope, self._kueue.defaulting):
+        kinds, serving = registry.enabled(configuration), registry.enabled_serving(configuration)
+        for resource, obj in takeover_hold.objects(kinds, serving, scope, self._kueue.defaulting):
             await self._client.apply(resource, obj)
         await asyncio.sleep(SETTLE_SECONDS)
 

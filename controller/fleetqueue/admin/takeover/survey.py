@@ -30,7 +30,6 @@ from fleetqueue.webhooks import takeover_hold
 
 API_SERVICE = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices")
 DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
-_SERVING_KINDS = (DEPLOYMENT, Resource("apps/v1", "StatefulSet", "statefulsets"))
 _CONFIG_GROUP = "config.kueue.x-k8s.io"
 _CONFIG_KEY = "controller_manager_config.yaml"
 
@@ -63,8 +62,7 @@ class Kueue:
     @property
     def values(self) -> Json:
         """Kueue's settings, as values for our chart."""
-        kinds = registry.enabled(self.configuration)
-        return {"config": usage.carried(self.settings, self.configuration, kinds)}
+        return {"config": usage.carried(self.settings, self.configuration)}
 
 
 async def pages(
@@ -133,7 +131,7 @@ def _read_settings(kueue: Kueue, data: bytes | None) -> None:
         kueue.settings, kueue.configuration = settings, config.parse(orjson.dumps(settings))
     except BadDocument as error:
         kueue.problems.append(f"its configuration: {error}. Give a mended copy with --config")
-    served = {kind.framework for kind in registry.enabled(kueue.configuration)}
+    served = registry.frameworks(kueue.configuration)
     lacking = [f for f in kueue.configuration.integrations.frameworks or () if f not in served]
     ignored = usage.ignored(kueue.configuration)
     for what, which in (
@@ -198,7 +196,4 @@ async def _look_at_objects(client: Client, kueue: Kueue) -> None:
             if error.code not in (429, 500):
                 raise
             kueue.notes.append(f"{resource.plural} were not checked: only Kueue can convert them")
-    for resource in _SERVING_KINDS:
-        for obj in await listed(client, resource, labelSelector=names.QUEUE_LABEL):
-            findings.add(obj, "no support for queueing this kind")
     kueue.problems += findings.lines()

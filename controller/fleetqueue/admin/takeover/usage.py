@@ -7,6 +7,7 @@ from fleetqueue.admin.takeover import stored
 from fleetqueue.api import names
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import Json, clone, dig, key_of, labels_of
+from fleetqueue.integrations import registry, serving
 from fleetqueue.integrations.job import Integration
 from fleetqueue.workload import unsupported
 from fleetqueue.workload.model import Workload
@@ -58,7 +59,10 @@ class Findings:
     def _needs(self, workload: Json) -> Iterator[str]:
         for owner in (workload["metadata"].get("ownerReferences") or ())[:1]:
             resource = next((k.resource for k in self._kinds if k.resource.describes(owner)), None)
-            if resource is None:
+            if any(kind.resource.describes(owner) for kind in serving.ALL):
+                if Workload(workload).winner:
+                    yield f"a {owner['kind']} that Kueue has sent to a worker; delete it first"
+            elif resource is None:
                 yield f"the job kind {owner['kind']}"
             elif _is_shortened(
                 workload, names.workload_name(resource, owner["name"], owner["uid"])
@@ -102,7 +106,7 @@ def lost_worker_note(parsed: Configuration) -> str:
     )
 
 
-def carried(document: Json, parsed: Configuration, kinds: Sequence[Integration]) -> Json:
+def carried(document: Json, parsed: Configuration) -> Json:
     """Kueue's configuration as the chart's `config`, less what would have no effect."""
     config = clone(document)
     for path in (*parsed.unsupported(), *_NOT_CARRIED, "apiVersion", "kind"):
@@ -111,7 +115,7 @@ def carried(document: Json, parsed: Configuration, kinds: Sequence[Integration])
     if lease := dig(document, "leaderElection", "resourceName"):
         config["leaderElection"] = {"resourceName": lease}
     if parsed.integrations.frameworks is not None:
-        served = {kind.framework for kind in kinds}
+        served = registry.frameworks(parsed)
         frameworks = [name for name in parsed.integrations.frameworks if name in served]
         config["integrations"]["frameworks"] = frameworks
     return config

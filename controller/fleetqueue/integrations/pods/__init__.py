@@ -83,7 +83,8 @@ class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
         metadata.setdefault("labels", {})[names.MANAGED_LABEL] = "true"
         if pod_info.group_of(pod):
             metadata.setdefault("annotations", {})[names.ROLE_ANNOTATION] = pod_info.role_of(pod)
-        if not pod_info.has_finalizer(pod):
+        # A parent needs no result, and cannot replace a pod whose name is still taken.
+        if not (pod_info.has_finalizer(pod) or pod_info.is_in_parents_group(pod)):
             metadata.setdefault("finalizers", []).append(names.POD_FINALIZER)
         if index := labels_of(pod).get(
             annotations_of(pod).get(names.POD_INDEX_LABEL_ANNOTATION, "")
@@ -144,7 +145,7 @@ class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
         succeeded, size = sum(each["phase"] == "Succeeded" for each in ended), job["spec"]["size"]
         if not pod_info.group_of(job) or "alone" in job["spec"]:
             return Outcome(bool(succeeded), ended[0].get("message", "")) if ended else None
-        if annotations_of(job).get(names.SERVING_GROUP_ANNOTATION) == "true":
+        if pod_info.is_serving(job):
             return None
         pods = self.parts(job)
         # A manager sends pods one by one, so a missing one may be yet to come.

@@ -34,13 +34,17 @@ def local_job(pods: list[Json], workload: Workload | None, for_fleet: bool) -> J
     job["status"] = statuses.of(
         [p for p in pods if pod_info.counts_toward_group(p) or not is_deleting(p)]
     )
-    spec, may_run = job["spec"], bool(workload and workload.may_run)
-    spec.update(excess=excess, mismatched=mismatched)
-    if not started and (for_fleet or (workload and workload.winner)):
-        spec.update(managedBy=names.MULTIKUEUE_CONTROLLER, suspend=not may_run)
-    elif may_run:
-        spec["suspend"] = bool(startable(job))
+    job["spec"].update(excess=excess, mismatched=mismatched)
+    set_run_policy(job, workload, for_fleet)
     return job
+
+
+def set_run_policy(job: Json, workload: Workload | None, for_fleet: bool) -> None:
+    spec, may_run = job["spec"], bool(workload and workload.may_run)
+    if all(map(pod_info.is_gated, spec["pods"])) and (for_fleet or (workload and workload.winner)):
+        spec.update(managedBy=names.MULTIKUEUE_CONTROLLER, suspend=not may_run)
+    else:
+        spec["suspend"] = bool(startable(job)) if may_run else not stoppable(spec["pods"])
 
 
 def job_without_workload(pods: list[Json], size: int) -> Json:

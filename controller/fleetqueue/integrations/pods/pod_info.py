@@ -78,8 +78,17 @@ def may_be_running(pod: Json) -> bool:
     return not is_gated(pod) and not has_ended(pod)
 
 
+def is_serving(pod: Json) -> bool:
+    return annotations_of(pod).get(names.SERVING_GROUP_ANNOTATION) == "true"
+
+
+def is_in_parents_group(pod: Json) -> bool:
+    """True for a pod of a StatefulSet or LeaderWorkerSet, on the cluster that has that parent."""
+    return is_serving(pod) and names.PARENT_ANNOTATION in annotations_of(pod)
+
+
 def counts_toward_group(pod: Json) -> bool:
     """True if the pod needs no replacement. A pod that we stopped does, even if it exits with 0."""
     if is_deleting(pod):
-        return phase_of(pod) == "Succeeded" and has_finalizer(pod)
+        return phase_of(pod) == "Succeeded" and has_finalizer(pod) and not is_serving(pod)
     return phase_of(pod) != "Failed"

@@ -21,7 +21,8 @@ from fleetqueue.integrations.pods import assembly, pod_info, statuses
 from fleetqueue.integrations.pods.pod_info import name_of
 
 _MARKS = (names.PREBUILT_WORKLOAD, names.WORKER_ANNOTATION, names.SPEC_HASH_ANNOTATION)
-_NOT_SENT = (names.LAST_APPLIED_ANNOTATION, names.PREBUILT_WORKLOAD)
+# Kueue would ungate a pod whose parent it cannot find.
+_NOT_SENT = (names.LAST_APPLIED_ANNOTATION, names.PREBUILT_WORKLOAD, names.PARENT_ANNOTATION)
 # The worker's API server fills these in from its own classes, and refuses any others.
 _FILLED_IN = ("priority", "preemptionPolicy", "overhead")
 
@@ -59,10 +60,15 @@ def remote_writes(wanted: Json, remote: Json) -> Iterator[Write]:
 
 
 def is_predecessor(remote: Json, local: Json | None) -> bool:
-    """True if the remote pod failed, and was created for an earlier local pod of the same name."""
+    """True if the remote pod is to go, because a local one has replaced that of the same name."""
     made_for = annotations_of(remote).get(names.STANDS_FOR_ANNOTATION)
-    other = local is not None and made_for not in (None, local["metadata"]["uid"])
-    return other and pod_info.phase_of(remote) == "Failed"
+    if local is None or made_for in (None, local["metadata"]["uid"]):
+        return False
+    # A rollout replaces pods that run. A restore only gives them new UIDs.
+    rolled = pod_info.is_in_parents_group(local) and names.VELERO_RESTORE_LABEL not in labels_of(
+        local
+    )
+    return rolled or pod_info.phase_of(remote) == "Failed"
 
 
 def remove_finalizer(pod: Json) -> list[Write]:
@@ -96,6 +102,11 @@ def _for_worker(pod: Json, job: Json) -> Json:
     annotations = {k: v for k, v in annotations_of(pod).items() if k not in _NOT_SENT}
     annotations |= {k: v for k, v in annotations_of(job).items() if k in _MARKS}
     annotations[names.STANDS_FOR_ANNOTATION] = pod["metadata"]["uid"]
+    if pod_info.is_in_parents_group(pod):
+        # Its parent may have been edited while it waited.
+        size = sum(pod_set["count"] for pod_set in job["spec"]["podSets"])
+        annotations[names.POD_GROUP_SIZE_ANNOTATION] = str(size)
+        labels[names.QUEUE_LABEL] = labels_of(job)[names.QUEUE_LABEL]
     spec = clone({field: value for field, value in pod["spec"].items() if field not in _FILLED_IN})
     templates.remove_topology_gate(spec)  # a worker that would lift it adds it again
     _unmerge_label_keys([spec.get("affinity"), spec.get("topologySpreadConstraints")])

@@ -58,6 +58,8 @@ class Feed:
             store.listeners.append(self._class_changed)
         for entry in local.jobs.entries:
             entry.store.listeners.append(lambda _, *keys: self._touch(filter(None, keys)))
+        for parents in local.jobs.serving.entries:
+            parents.store.listeners.append(lambda _, old, new: self._touch(new or old or ()))
 
     async def look(self) -> None:
         """Bring both caches up to date, and keep them so for any watch that starts now."""

@@ -59,7 +59,7 @@ def _locate(
         client, remote = worker.client, worker.job(key)
         if (
             remote
-            and remote.kind == job.kind
+            and remote.kind.resource == job.kind.resource
             and (job.group or key_of(remote.obj) == key_of(job.obj))
         ):
             return client, remote
