@@ -9,6 +9,7 @@ from fleetqueue.api.config import Configuration
 from fleetqueue.api.models.common import LabelSelector
 from fleetqueue.api.objects import Json
 from fleetqueue.integrations import registry, serving
+from fleetqueue.integrations.interface import WithRuntime
 from fleetqueue.integrations.scope import SYSTEM_NAMESPACES, Scope
 from fleetqueue.webhooks import default_queue, registration
 
@@ -25,6 +26,7 @@ def facts() -> str:
         "jobKinds": [
             {"framework": k.framework, "group": k.resource.group, "plural": k.resource.plural}
             | {"version": k.resource.version, "kind": k.resource.kind, "labelled": bool(k.selector)}
+            | ({"reads": [r.plural for r in k.runtimes]} if isinstance(k, WithRuntime) else {})
             for k in registry.ALL
         ],
         "servingKinds": [

@@ -27,6 +27,7 @@ from tests.integrations.samples import SAMPLES, example
 CUSTOM = {name: s for name, s in SAMPLES.items() if "." in s.kind.resource.group}
 pytestmark = pytest.mark.together
 
+RUNTIME = SAMPLES["trainjob"].kind.runtimes[0]
 NODES = {"example.com/accelerator": "gpu"}
 AMPLE = {"cpu": 100, "memory": "200Gi"}
 
@@ -39,7 +40,7 @@ def real_crds(directory):
 def _installed(manager, workers):
     """After the operators have started. The second worker gets none of them."""
     crds = [manifests.job_crd(s.kind.resource) for name, s in CUSTOM.items() if name != "own"]
-    crds += example("kinds/own/crd")
+    crds += [manifests.job_crd(RUNTIME, "Cluster"), *example("kinds/own/crd")]
     crds += real_crds(Path(os.environ["E2E_JOB_CRDS"])) if os.environ.get("E2E_JOB_CRDS") else []
     for cluster in (manager, workers[0]):
         for key, crd in {key_of(crd): crd for crd in crds}.items():
@@ -50,6 +51,8 @@ def _installed(manager, workers):
     for cluster in (manager, workers[0]):
         for key in map(key_of, crds):
             eventually(lambda c=cluster, k=key: conditions.is_true(c.get(CRD, k), "Established"))
+        if not cluster.get(RUNTIME, "example"):
+            cluster.create(RUNTIME, *example("kinds/training-runtime"))
 
 
 def queue_on(team, cluster, gpus):

@@ -22,6 +22,8 @@ def provider(mixed_fleet):
 
 @pytest.mark.parametrize("sample", BUILT_IN.values(), ids=BUILT_IN)
 def test_it_runs_on_a_stock_worker(team, sample):
+    for cluster in (team.manager, *team.workers) if sample.runtime else ():
+        cluster.create(stories.RUNTIME, *stories.example(sample.runtime))
     stories.fleet_of_one(team, 4)
     stories.runs_on_a_worker(team, team.manager, *team.workers, sample)
 

@@ -12,7 +12,7 @@ UNTIL_ENDED = ["sh", "-c", "sleep infinity; [ ! -e /tmp/Failed ]"]
 """The command of a container that `Cluster.end_pod` can end on a real node."""
 
 
-def job_crd(resource):
+def job_crd(resource, scope="Namespaced"):
     """A job kind with no controller: tests write the status that its controller would."""
     schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {"name": resource.version, "served": True, "storage": True}
@@ -21,7 +21,7 @@ def job_crd(resource):
         f"{resource.plural}.{resource.group}",
         spec={
             "group": resource.group,
-            "scope": "Namespaced",
+            "scope": scope,
             "names": {"kind": resource.kind, "plural": resource.plural},
             "versions": [version],
         },

@@ -30,7 +30,7 @@ def findings_in(*objects):
     return list(findings.lines())
 
 
-TRAIN_JOB = "trainer.kubeflow.org/v1alpha1 TrainJob"
+FLOW = "example.com/v1 Flow"
 FINISHED = {"conditions": [{"type": "Finished", "status": "True"}]}
 
 
@@ -38,8 +38,13 @@ FINISHED = {"conditions": [{"type": "Finished", "status": "True"}]}
     "obj, want",
     {
         "a Job is fine": (a_workload(), None),
-        "a TrainJob is not": (a_workload(TRAIN_JOB), "no support for the job kind TrainJob"),
-        "unless it has finished": (a_workload(TRAIN_JOB, status=FINISHED), None),
+        "so is a StatefulSet": (a_workload("apps/v1 StatefulSet"), None),
+        "unless Kueue has sent it to a worker": (
+            a_workload("apps/v1 StatefulSet", status={"clusterName": "east"}),
+            "delete it first",
+        ),
+        "an unknown kind is not": (a_workload(FLOW), "no support for the job kind Flow"),
+        "unless it has finished": (a_workload(FLOW, status=FINISHED), None),
         "a shortened name": (a_workload(job="x" * 60, name=f"job-{'x' * 53}-abcde"), "names cut"),
         "a long name in full": (a_workload(job="x" * 60, name=f"job-{'x' * 60}-abcde"), None),
         "resource claims": (a_workload(pod={"resourceClaims": [{"name": "gpu"}]}), "(DRA)"),

@@ -38,14 +38,20 @@ class Sample(NamedTuple):
     running: dict
     succeeded: dict | None
     failed: dict | None
+    runtime: str | None = None
+    """The example that has its pod templates."""
 
     @property
     def objects(self):
-        return example(self.example)
+        """With the runtime that the webhook would record."""
+        objects = example(self.example)
+        return (
+            [self.kind.with_runtime(*objects, *example(self.runtime))] if self.runtime else objects
+        )
 
     @property
     def kind(self):
-        return next(kind for kind in KINDS if kind.resource.describes(self.objects[0]))
+        return next(kind for kind in KINDS if kind.resource.describes(_load(self.example)[0]))
 
 
 def _kubeflow(name, sizes):
@@ -78,6 +84,14 @@ SAMPLES = {
         name: _kubeflow(name, [1, 2])
         for name in ("mpijob", "paddlejob", "pytorchjob", "tfjob", "xgboostjob")
     },
+    "trainjob": Sample(
+        "kinds/trainjob",
+        [2],
+        {"jobsStatus": [_replicated("node", 1)]},
+        having("Complete"),
+        having("Failed"),
+        runtime="kinds/training-runtime",
+    ),
     "raycluster": Sample("kinds/raycluster", [1, 2], {"state": "ready"}, None, None),
     "rayjob": Sample(
         "kinds/rayjob",

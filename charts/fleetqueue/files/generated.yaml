@@ -48,6 +48,15 @@ jobKinds:
   version: v1
   kind: XGBoostJob
   labelled: false
+- framework: trainer.kubeflow.org/trainjob
+  group: trainer.kubeflow.org
+  plural: trainjobs
+  version: v1alpha1
+  kind: TrainJob
+  labelled: false
+  reads:
+  - clustertrainingruntimes
+  - trainingruntimes
 - framework: ray.io/raycluster
   group: ray.io
   plural: rayclusters
@@ -214,6 +223,14 @@ webhooks:
         operations:
         - CREATE
       - apiGroups:
+        - trainer.kubeflow.org
+        apiVersions:
+        - v1alpha1
+        resources:
+        - trainjobs
+        operations:
+        - CREATE
+      - apiGroups:
         - ray.io
         apiVersions:
         - v1
@@ -342,6 +359,14 @@ webhooks:
         operations:
         - UPDATE
       - apiGroups:
+        - trainer.kubeflow.org
+        apiVersions:
+        - v1alpha1
+        resources:
+        - trainjobs
+        operations:
+        - UPDATE
+      - apiGroups:
         - ray.io
         apiVersions:
         - v1
@@ -467,6 +492,14 @@ webhooks:
         - v1
         resources:
         - xgboostjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - trainer.kubeflow.org
+        apiVersions:
+        - v1alpha1
+        resources:
+        - trainjobs
         operations:
         - CREATE
       - apiGroups:
@@ -678,6 +711,14 @@ webhooks:
         operations:
         - UPDATE
       - apiGroups:
+        - trainer.kubeflow.org
+        apiVersions:
+        - v1alpha1
+        resources:
+        - trainjobs
+        operations:
+        - UPDATE
+      - apiGroups:
         - ray.io
         apiVersions:
         - v1
@@ -716,6 +757,8 @@ webhooks:
           || has(object.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.annotations)
           && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
           == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
+          || object.metadata.?annotations[?'fleetqueue.io/runtime'] != oldObject.metadata.?annotations[?'fleetqueue.io/runtime']
+          && !(request.?options.?fieldManager.orValue('') == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
     - name: validate-resize.fleetqueue.io
       admissionReviewVersions:
@@ -803,15 +846,6 @@ webhooks:
         - v1beta2
         resources:
         - sparkapplications
-        operations:
-        - CREATE
-        - UPDATE
-      - apiGroups:
-        - trainer.kubeflow.org
-        apiVersions:
-        - v1alpha1
-        resources:
-        - trainjobs
         operations:
         - CREATE
         - UPDATE
@@ -1078,6 +1112,14 @@ webhooks:
         operations:
         - CREATE
       - apiGroups:
+        - trainer.kubeflow.org
+        apiVersions:
+        - v1alpha1
+        resources:
+        - trainjobs
+        operations:
+        - CREATE
+      - apiGroups:
         - ray.io
         apiVersions:
         - v1
@@ -1201,6 +1243,14 @@ webhooks:
         - v1
         resources:
         - xgboostjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - trainer.kubeflow.org
+        apiVersions:
+        - v1alpha1
+        resources:
+        - trainjobs
         operations:
         - UPDATE
       - apiGroups:
@@ -1433,6 +1483,14 @@ webhooks:
         operations:
         - UPDATE
       - apiGroups:
+        - trainer.kubeflow.org
+        apiVersions:
+        - v1alpha1
+        resources:
+        - trainjobs
+        operations:
+        - UPDATE
+      - apiGroups:
         - ray.io
         apiVersions:
         - v1
@@ -1468,6 +1526,8 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
           == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
+          || object.metadata.?annotations[?'fleetqueue.io/runtime'] != oldObject.metadata.?annotations[?'fleetqueue.io/runtime']
+          && !(request.?options.?fieldManager.orValue('') == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
     - name: validate-resize.fleetqueue.io
       admissionReviewVersions:
@@ -1555,15 +1615,6 @@ webhooks:
         - v1beta2
         resources:
         - sparkapplications
-        operations:
-        - CREATE
-        - UPDATE
-      - apiGroups:
-        - trainer.kubeflow.org
-        apiVersions:
-        - v1alpha1
-        resources:
-        - trainjobs
         operations:
         - CREATE
         - UPDATE

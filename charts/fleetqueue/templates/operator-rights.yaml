@@ -56,6 +56,12 @@ rules:
   - apiGroups: [{{ .group | quote }}]
     resources: [{{ .plural }}/status, {{ .plural }}/finalizers]
     verbs: [update]
+  {{- if .reads }}
+  # Its pod templates are in these.
+  - apiGroups: [{{ .group | quote }}]
+    resources: {{ toJson .reads }}
+    verbs: [get]
+  {{- end }}
   {{- end }}
   # These are queued through their pods, and are never written.
   {{- range include "fleetqueue.servingKinds" . | fromYamlArray }}

@@ -84,6 +84,9 @@ DERIVED_QUEUE = "all-nodes"
 DRAIN_ANNOTATION = "fleetqueue.io/drain"
 DRAIN_STATE_ANNOTATION = "fleetqueue.io/drain-state"
 
+# On a TrainJob: the spec of its runtime as JSON, as it was when the job was queued.
+RUNTIME_ANNOTATION = "fleetqueue.io/runtime"
+
 # On a Workload: its job is managed by MultiKueue, and so cannot run on this cluster.
 DELEGATED_ANNOTATION = "fleetqueue.io/delegated"
 # On a Workload: its job's creation time and resource version, which order jobs within a second.

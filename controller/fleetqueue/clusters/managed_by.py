@@ -20,14 +20,19 @@ async def problem(client: Client, kind: Integration, namespace: str | None = Non
         return None if await kept else _NO_FIELD_IN_JOBS
     if not (kind.resource.group and kind.supports_multikueue):
         return None
-    schema, path = await _schema(client, kind), (*kind.run_policy, "managedBy")
-    if schema is None or _keeps(schema, path):
+    if await keeps(client, kind, path := (*kind.run_policy, "managedBy")):
         return None
     name = kind.resource.kind
     return (
         f"the {name} CRD has no {'.'.join(path)}, so no {name} can go to a worker; "
         "upgrade it and its controller"
     )
+
+
+async def keeps(client: Client, kind: Integration, path: tuple[str, ...]) -> bool:
+    """False only if the kind's CRD is installed, and would drop that field."""
+    schema = await _schema(client, kind)
+    return schema is None or _keeps(schema, path)
 
 
 async def _is_kept_in_jobs(client: Client, kind: Integration, namespace: str) -> bool:

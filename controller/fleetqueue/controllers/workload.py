@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fleetqueue.api.actions import BackOff, Update, UpdateStatus, WakeAt, Warn, Write
-from fleetqueue.api.objects import dig, join_key, key_of
+from fleetqueue.api.objects import dig, is_deleting, join_key, key_of
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.api.versions import spelling
+from fleetqueue.clusters import runtimes
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
@@ -18,6 +19,7 @@ from fleetqueue.controllers.start import Starts
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.controller import Controller, Watch, its_key
+from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.lifecycle.reconcile import Snapshot, decide
 from fleetqueue.multikueue import dispatch
@@ -104,6 +106,8 @@ class WorkloadController(Controller):
             return
         snapshot = await self._gather(key, Workload(stored) if stored else None)
         now, job = self._local.clock.now(), snapshot.job
+        if job and not await self._has_runtime(key, job, snapshot.workload):
+            return
         # A job that needs no Workload yet is not in the snapshot, but may need upkeep.
         jobs = (
             [job, *snapshot.other_jobs]
@@ -124,6 +128,21 @@ class WorkloadController(Controller):
                         worker.back_off(key, message)
                 case _:
                     await self._write(action, job)
+
+    async def _has_runtime(self, key: str, job: Job, workload: Workload | None) -> bool:
+        """Records it just before the Workload is made, so that no user's own record counts."""
+        is_settled = (workload or job.prebuilt_workload) and not job.lacks_runtime
+        if is_settled or job.outcome or is_deleting(job.obj):
+            return True
+        try:
+            wanted = await runtimes.recorded(self._local.client, job)
+        except runtimes.RuntimeNotFound as error:
+            await writer.warn(self._local, Warn(job.obj, "RuntimeNotFound", str(error)))
+            self.queue.add_after(key, RECHECK_MISSING_SECONDS)
+            return False
+        if wanted != job:
+            await self._write(Update(wanted.obj), job)
+        return wanted == job
 
     async def _write(self, action: Write, job: Job | None) -> None:
         try:

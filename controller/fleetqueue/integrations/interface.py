@@ -43,6 +43,13 @@ class Integration(ABC):
     supports_multikueue = False
     pod_index_label = ""
     """The label that numbers the pods of a pod set."""
+    spares_running_jobs = False
+    """True if a job that was started without a queue's doing is left alone until it is suspended.
+    Such jobs of a kind that an upgrade enables must not be stopped."""
+    is_prepared_first = False
+    """True if its controller needs `prepare` in a write before the one that unsuspends."""
+    required_field: tuple[str, ...] = ()
+    """A field that `prepare` needs, and that older versions of the CRD lack."""
 
     @abstractmethod
     def pod_sets(self, job: Json) -> list[PodSet]:
@@ -121,6 +128,21 @@ class Resizable(Integration):
 
     @abstractmethod
     def resize(self, job: Json, pod_set: str, size: int) -> None: ...
+
+
+class WithRuntime(Integration):
+    """A job whose pod templates are in another object. It has none until that is recorded."""
+
+    runtimes: tuple[Resource, ...]
+    """The kinds that such an object can have."""
+
+    @abstractmethod
+    def runtime_of(self, job: Json) -> tuple[Resource, str]:
+        """Returns that object's kind and key."""
+
+    @abstractmethod
+    def with_runtime(self, job: Json, runtime: Json) -> Json:
+        """Returns the job with that object recorded in `names.RUNTIME_ANNOTATION`."""
 
 
 class WithReclaimablePods(Integration):

@@ -28,6 +28,7 @@ from fleetqueue.integrations.interface import (
     WithKeptPods,
     WithPriorityClass,
     WithReclaimablePods,
+    WithRuntime,
     WithSkip,
     WithValidation,
 )
@@ -240,7 +241,15 @@ class Job:
 
     @property
     def needs_quota(self) -> bool:
+        spared = self.kind.spares_running_jobs and dig(self.obj, "metadata", "creationTimestamp")
+        if spared and not (self.suspended or self.delegated or self.prepared):
+            return False
         return not isinstance(self.kind, WithSkip) or self.kind.needs_quota(self.obj)
+
+    @property
+    def lacks_runtime(self) -> bool:
+        recorded = names.RUNTIME_ANNOTATION in annotations_of(self.obj)
+        return isinstance(self.kind, WithRuntime) and not recorded
 
     @property
     def priority_class(self) -> str | None:

@@ -9,11 +9,13 @@ from fleetqueue.integrations.interface import Integration
 from fleetqueue.integrations.jobset import JobSet
 from fleetqueue.integrations.pods import Pods
 from fleetqueue.integrations.ray import RayCluster, RayJob
+from fleetqueue.integrations.trainjob import TrainJob
 
 ALL: tuple[Integration, ...] = (
     BatchJob(),
     JobSet(),
     *kubeflow.ALL,
+    TrainJob(),
     RayCluster(),
     RayJob(),
     AppWrapper(),

@@ -424,4 +424,6 @@ def _edit(job: Job, wanted: Job) -> list[Action]:
     editable = job.editable_status()
     if wanted.pod_sets != job.pod_sets and editable != job.status:
         return [UpdateStatus(job.with_status(editable))]
+    if job.kind.is_prepared_first and wanted.prepared and not job.prepared:
+        return _suspend(wanted)
     return [Update(wanted.obj)]

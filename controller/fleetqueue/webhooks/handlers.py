@@ -10,11 +10,12 @@ from fleetqueue.api import names
 from fleetqueue.api.documents import first_fault
 from fleetqueue.api.models.cohort import CohortSpec
 from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
-from fleetqueue.api.objects import Json, join_key, namespace_of
+from fleetqueue.api.objects import Json, join_key, namespace_of, with_metadata
 from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD
+from fleetqueue.clusters import managed_by, runtimes
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations import child_jobs
-from fleetqueue.integrations.job import Job
+from fleetqueue.integrations.job import Integration, Job
 from fleetqueue.multikueue import late_writes, worker_lost
 from fleetqueue.queues.config import Check, Queue
 from fleetqueue.webhooks import registration, submission, updates
@@ -39,6 +40,7 @@ class Admission:
     def __init__(self, local: LocalCluster) -> None:
         self._local = local
         self._fresh_until = 0.0
+        self._up_to_date: set[Integration] = set()
         local.workloads.listeners.append(self._workload_changed)
 
     def register(self, registry: kopf.OperatorRegistry) -> None:
@@ -65,6 +67,8 @@ class Admission:
 
     async def _default_job(self, **review: Any) -> None:
         local, obj = self._local, dict(review["body"])
+        if obj["metadata"].get("creationTimestamp"):  # as in a manifest that has been exported
+            obj = with_metadata(obj, creationTimestamp=None)
         if (job := self._job(obj)) is None:
             return
         unnamed = submission.may_get_default_queue(job) and await self._has_default_queue(job)
@@ -75,7 +79,7 @@ class Admission:
             review["patch"].metadata.labels[names.QUEUE_LABEL] = job.queue_name
         if not local.scope.asks_for_queue(job):
             return
-        refuse_if(submission.job_fault(job), obj)
+        job = await self._checked(job)
         prebuilt = await self._prebuilt_for(job)
         warnings: list[str] = review["warnings"]
         try:
@@ -137,7 +141,7 @@ class Admission:
             return
         # What an earlier release let in can still be edited.
         known = submission.job_fault(old) if local.scope.asks_for_queue(old) else None
-        if (fault := submission.job_fault(new)) != known:
+        if not new.lacks_runtime and (fault := submission.job_fault(new)) != known:
             refuse_if(fault, new.obj)
         if new.queue_name not in ("", old.queue_name) and not new.outcome:
             for_fleet = await self._goes_to_fleet(new, new.queue_name, review["warnings"])
@@ -181,6 +185,26 @@ class Admission:
         if entry and entry.informer.missing:
             entry.informer.recheck()  # its CRD has evidently been installed
         return Job.of(entry.kind, obj) if entry else None
+
+    async def _checked(self, job: Job) -> Job:
+        """Returns a new job with its runtime, if its kind has one. Refuses a faulty job."""
+        try:
+            job = await runtimes.recorded(self._local.client, job)
+        except runtimes.RuntimeNotFound as error:
+            refuse_if(str(error), job.obj)
+        refuse_if(submission.job_fault(job) or await self._outdated_crd(job.kind), job.obj)
+        return job
+
+    async def _outdated_crd(self, kind: Integration) -> str | None:
+        if not kind.required_field or kind in self._up_to_date:
+            return None
+        if await managed_by.keeps(self._local.client, kind, kind.required_field):
+            self._up_to_date.add(kind)
+            return None
+        return (
+            f"its CRD has no {'.'.join(kind.required_field)}, through which a queued job gets its "
+            "flavor; upgrade the CRD and its controller"
+        )
 
     def _workload_changed(self, *_: object) -> None:
         self._fresh_until = self._local.clock.monotonic() + FRESH_SECONDS

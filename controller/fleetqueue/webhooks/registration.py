@@ -58,7 +58,6 @@ WEBHOOKS = (
 _UNSUPPORTED_KINDS = (
     Resource("ray.io/v1", "RayService", "rayservices"),
     Resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"),
-    Resource("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs"),
 )
 # The API server cannot convert these to the version that is queued: their CRD is another one.
 _OTHER_VERSIONS = (Resource("kubeflow.org/v1", "MPIJob", "mpijobs"),)
@@ -159,6 +158,7 @@ def configurations(
     )
     by_others = f"({_changed('spec')}) && !({_BY_OPERATOR})"
     edited = f"({'true' if scope.unlabelled_jobs else queued}) && {by_others}"
+    rerecorded = f"{_remarked('annotations', names.RUNTIME_ANNOTATION)} && !({_BY_OPERATOR})"
     # A Pod on a manager keeps its gate while it runs on a worker.
     gated = f"has(oldObject.spec.schedulingGates) && {by_others}"
     recounted = _changed(*(f"spec.{field}" for field in FIXED_WHILE_RESERVED))
@@ -180,7 +180,8 @@ def configurations(
         unlabelled = webhook(DEFAULT_JOB, jobs, ["CREATE"], f"!({queued})")
         mutating.append(unlabelled | managed | _BEST_EFFORT | called("default-queue"))
     validating = [
-        webhook(VALIDATE_JOB, jobs, ["UPDATE"], f"{relabelled} || {edited}") | managed,
+        webhook(VALIDATE_JOB, jobs, ["UPDATE"], f"{relabelled} || {edited} || {rerecorded}")
+        | managed,
         webhook(VALIDATE_RESIZE, [_RESIZE], ["UPDATE"], "true") | managed | labelled,
         webhook(VALIDATE_JOB, pods, ["UPDATE"], f"{relabelled} || {regrouped} || {gated}")
         | managed

@@ -26,7 +26,6 @@ from fleetqueue.workload.model import Workload
 FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
 
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_INSTEAD = {"TrainJob": "submit a JobSet instead"}
 _POD_SET_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _UNSUPPORTED_ANNOTATIONS = ("kueue.x-k8s.io/admission-gated-by", "kueue.x-k8s.io/elastic-job")
 
@@ -177,7 +176,7 @@ def job_warnings(job: Job) -> list[str]:
 
 
 def unsupported_kind_warning(kind: str) -> str:
-    remedy = _INSTEAD.get(kind, "describe it under fleetqueue.jobKinds, or use an AppWrapper")
+    remedy = "describe it under fleetqueue.jobKinds, or use an AppWrapper"
     return f"{kind} is not supported: it is NOT queued, and runs outside any quota; {remedy}"
 
 

@@ -35,6 +35,8 @@ def guarded(old: Job, new: Job, workload: Workload | None) -> tuple[Job, str | N
 
 
 def _is_resized(old: Job, new: Job) -> bool:
+    if old.lacks_runtime or new.lacks_runtime:
+        return False  # it is recorded again, and the sizes are compared then
     try:
         return old.sizes != new.sizes
     except (TypeError, AttributeError, LookupError, ValueError):
