@@ -100,6 +100,9 @@ SAMPLES = {
         {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED", "message": "why"},
         {"jobDeploymentStatus": "Failed", "jobStatus": "FAILED", "message": "why"},
     ),
+    "rayservice": Sample(
+        "kinds/rayservice", [1, 2], having("Ready", numServeEndpoints=3), None, None
+    ),
     "appwrapper": Sample(
         "kinds/appwrapper",
         [2],

@@ -69,6 +69,12 @@ jobKinds:
   version: v1
   kind: RayJob
   labelled: false
+- framework: ray.io/rayservice
+  group: ray.io
+  plural: rayservices
+  version: v1
+  kind: RayService
+  labelled: false
 - framework: workload.codeflare.dev/appwrapper
   group: workload.codeflare.dev
   plural: appwrappers
@@ -247,6 +253,14 @@ webhooks:
         operations:
         - CREATE
       - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayservices
+        operations:
+        - CREATE
+      - apiGroups:
         - workload.codeflare.dev
         apiVersions:
         - v1beta2
@@ -383,6 +397,14 @@ webhooks:
         operations:
         - UPDATE
       - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayservices
+        operations:
+        - UPDATE
+      - apiGroups:
         - workload.codeflare.dev
         apiVersions:
         - v1beta2
@@ -516,6 +538,14 @@ webhooks:
         - v1
         resources:
         - rayjobs
+        operations:
+        - CREATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayservices
         operations:
         - CREATE
       - apiGroups:
@@ -735,6 +765,14 @@ webhooks:
         operations:
         - UPDATE
       - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayservices
+        operations:
+        - UPDATE
+      - apiGroups:
         - workload.codeflare.dev
         apiVersions:
         - v1beta2
@@ -831,15 +869,6 @@ webhooks:
         service:
           path: /warn-of-kind
       rules:
-      - apiGroups:
-        - ray.io
-        apiVersions:
-        - v1
-        resources:
-        - rayservices
-        operations:
-        - CREATE
-        - UPDATE
       - apiGroups:
         - sparkoperator.k8s.io
         apiVersions:
@@ -1136,6 +1165,14 @@ webhooks:
         operations:
         - CREATE
       - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayservices
+        operations:
+        - CREATE
+      - apiGroups:
         - workload.codeflare.dev
         apiVersions:
         - v1beta2
@@ -1267,6 +1304,14 @@ webhooks:
         - v1
         resources:
         - rayjobs
+        operations:
+        - UPDATE
+      - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayservices
         operations:
         - UPDATE
       - apiGroups:
@@ -1507,6 +1552,14 @@ webhooks:
         operations:
         - UPDATE
       - apiGroups:
+        - ray.io
+        apiVersions:
+        - v1
+        resources:
+        - rayservices
+        operations:
+        - UPDATE
+      - apiGroups:
         - workload.codeflare.dev
         apiVersions:
         - v1beta2
@@ -1600,15 +1653,6 @@ webhooks:
         service:
           path: /warn-of-kind
       rules:
-      - apiGroups:
-        - ray.io
-        apiVersions:
-        - v1
-        resources:
-        - rayservices
-        operations:
-        - CREATE
-        - UPDATE
       - apiGroups:
         - sparkoperator.k8s.io
         apiVersions:

@@ -11,6 +11,7 @@ from fleetqueue.api.objects import Json, Resource, split_key
 from fleetqueue.api.resources import NODE_SUMMARY, SERVICE_ACCOUNT
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.appwrapper import AppWrapper
+from fleetqueue.integrations.interface import MultiKueueAdapter
 from fleetqueue.multikueue import worker_lost
 
 _RBAC_GROUP = "rbac.authorization.k8s.io"
@@ -47,11 +48,14 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
 
     `wrappers` says that the worker has the AppWrapper CRD.
     """
-    jobs = [kind.resource for kind in registry.enabled(configuration)]
+    kinds = registry.enabled(configuration)
+    jobs = [kind.resource for kind in kinds]
+    edited = [k.resource for k in kinds if isinstance(k, MultiKueueAdapter) and k.synced_fields]
     return [
         rule(KUEUE_GROUP, "workloads", f"create delete {_READ} update patch"),
         rule(KUEUE_GROUP, "workloads/status", "get patch update"),
         *(rule(job.group, job.plural, f"create delete {_READ}") for job in jobs),
+        *(rule(job.group, job.plural, "update") for job in edited),
         rule(KUEUE_GROUP, "clusterqueues localqueues resourceflavors admissionchecks", _READ),
         rule(KUEUE_GROUP, "cohorts topologies", _READ),
         rule(NODE_SUMMARY.group, NODE_SUMMARY.plural, _READ),

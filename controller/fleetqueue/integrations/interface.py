@@ -38,6 +38,8 @@ class Integration(ABC):
     """If set, only objects that match this label selector are cached."""
     run_policy: tuple[str, ...] = ("spec",)
     """The path to the part of the job that holds `suspend` and `managedBy`."""
+    suspend_in: tuple[str, ...] | None = None
+    """The path to the part that holds `suspend`, if that is another."""
     shows_terminating_pods = False
     """True if `has_pods` counts terminating pods too."""
     supports_multikueue = False
@@ -114,8 +116,12 @@ class Suspendable(Integration):
     def normalize(self, job: Json) -> None:
         """Removes from the job's pod templates what this cluster's API server generated."""
 
-    def stopping_status(self, job: Json) -> Json | None:
-        """Returns a status to write, if the job's controller ignores `suspend` without it."""
+    def reapplied(self, old: Json, new: Json, originals: Mapping[str, Json]) -> Json:
+        """Returns an edit of a running job with what `prepare` added, if it would drop that."""
+        return new
+
+    def stopping_status(self, job: Json, now: float) -> Json | None:
+        """Returns a status to write, if the job's controller would not stop it, or not say so."""
         return None
 
     def editable_status(self, job: Json) -> Json:
@@ -194,6 +200,8 @@ class MultiKueueAdapter(Integration):
     """The `managedBy` that means the same as none."""
     ignores_managed_by = False
     """True if its controller acts on a job that is managed by MultiKueue."""
+    synced_fields: tuple[str, ...] = ()
+    """The fields of `spec` whose edits are sent to the job while it runs on a worker."""
 
     @abstractmethod
     def idle_status(self, job: Json, outcome: Outcome | None, now: float) -> Json:

@@ -16,6 +16,7 @@ from fleetqueue.api.objects import (
     join_key,
     labels_of,
     namespace_of,
+    put,
 )
 from fleetqueue.integrations import topology
 from fleetqueue.integrations.interface import (
@@ -135,23 +136,35 @@ class Job:
 
     @property
     def suspended(self) -> bool:
-        return bool(dig(self.obj, *self.kind.run_policy, "suspend"))
+        return bool(dig(self.obj, *self.suspend_path))
+
+    @property
+    def suspend_path(self) -> tuple[str, ...]:
+        return (*(self.kind.suspend_in or self.kind.run_policy), "suspend")
 
     def with_run_policy(self, **fields: object) -> "Job":
         job = self.copy()
-        part = job.obj
-        for step in job.kind.run_policy:
-            part[step] = part = part.get(step) or {}
-        part.update(fields)
+        for field, value in fields.items():
+            part = job.obj
+            for step in self.suspend_path[:-1] if field == "suspend" else job.kind.run_policy:
+                part[step] = part = part.get(step) or {}
+            part[field] = value
         return job
+
+    def reapplied(self, old: "Job", workload: Workload) -> "Job":
+        if not (isinstance(self.kind, Suspendable) and old.prepared and not old.suspended):
+            return self
+        originals = {each["name"]: each["template"] for each in workload.pod_sets}
+        return Job(self.kind, self.kind.reapplied(old.obj, self.obj, originals))
 
     @property
     def prepared(self) -> bool:
         """True if the job's templates hold what admission adds."""
         return isinstance(self.kind, Suspendable) and self.kind.is_prepared(self.obj)
 
-    def stopping_status(self) -> Json | None:
-        return self.kind.stopping_status(self.obj) if isinstance(self.kind, Suspendable) else None
+    def stopping_status(self, now: float) -> Json | None:
+        kind = self.kind
+        return kind.stopping_status(self.obj, now) if isinstance(kind, Suspendable) else None
 
     def editable_status(self) -> Json:
         kind = self.kind
@@ -211,6 +224,15 @@ class Job:
         job = self.with_run_policy(managedBy=names.MULTIKUEUE_CONTROLLER)
         if isinstance(self.kind, MultiKueueAdapter):
             self.kind.delegate(job.obj)
+        return job
+
+    def with_synced_fields_of(self, other: "Job") -> "Job":
+        fields = self.kind.synced_fields if isinstance(self.kind, MultiKueueAdapter) else ()
+        if all(self.obj["spec"].get(f) == other.obj["spec"].get(f) for f in fields):
+            return self
+        job = self.copy()
+        for field in fields:
+            put(job.obj["spec"], field, other.obj["spec"].get(field))
         return job
 
     def portable(self) -> "Job":

@@ -1,10 +1,12 @@
-"""KubeRay's RayCluster and RayJob, with the containers and pods that KubeRay adds to them."""
+"""KubeRay's RayCluster, RayJob and RayService, with the containers and pods that KubeRay adds."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from fleetqueue.api import quantity
+from fleetqueue.api import conditions, quantity
+from fleetqueue.api.conditions import State
 from fleetqueue.api.config.jobs import KindDescription
-from fleetqueue.api.objects import Json, annotations_of, clone, dig
+from fleetqueue.api.objects import Json, annotations_of, clone, dig, put
 from fleetqueue.integrations import paths
 from fleetqueue.integrations.described import Described
 from fleetqueue.integrations.interface import (
@@ -23,6 +25,10 @@ _SUBMITTER_CONTAINER = {
         "requests": {"cpu": "500m", "memory": "200Mi"},
     },
 }
+_PREPARED_FIELDS = (
+    *(("metadata", field) for field in ("labels", "annotations")),
+    *(("spec", field) for field in ("nodeSelector", "tolerations", "schedulingGates")),
+)
 _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
 
 
@@ -171,7 +177,7 @@ class RayJob(_Ray, WithKeptPods, WithSkip):
         unsuccessful = dig(job, "status", "jobStatus") in ("FAILED", "STOPPED")
         return outcome._replace(succeeded=False) if outcome and unsuccessful else outcome
 
-    def stopping_status(self, job: Json) -> Json | None:
+    def stopping_status(self, job: Json, now: float) -> Json | None:
         # While an interactive job waits for its ID, KubeRay does not look at `suspend`.
         waits = dig(job, "status", "jobDeploymentStatus") == "Waiting"
         return job["status"] | {"jobDeploymentStatus": "Suspending"} if waits else None
@@ -201,6 +207,71 @@ class RayJob(_Ray, WithKeptPods, WithSkip):
         head = dig(self._spec(job), "headGroupSpec", "template", "spec", "containers") or [{}]
         container = clone(_SUBMITTER_CONTAINER) | {"image": head[0].get("image", "")}
         return {"metadata": {}, "spec": {"containers": [container], "restartPolicy": "Never"}}
+
+
+class RayService(_Ray):
+    """It never finishes. KubeRay suspends and resumes its cluster in place."""
+
+    suspend_in = ("spec", "rayClusterConfig")
+    synced_fields = ("serveConfigV2",)
+    spares_running_jobs = True
+
+    def __init__(self) -> None:
+        ready = {"condition": "Ready"}
+        active = [ready, {"field": "status.numServeEndpoints"}]
+        super().__init__("RayService", "spec.rayClusterConfig", active=active, ready=ready)
+
+    def pod_labels(self, job: Json) -> Mapping[str, str]:
+        return self.pod_selectors(job)[0]
+
+    def pod_selectors(self, job: Json) -> list[Mapping[str, str]]:
+        parts = (dig(job, "status", f"{age}ServiceStatus") for age in ("active", "pending"))
+        clusters = [name for part in parts if (name := dig(part, "rayClusterName"))]
+        return [{"ray.io/cluster": name} for name in clusters or [""]]
+
+    def reapplied(self, old: Json, new: Json, originals: Mapping[str, Json]) -> Json:
+        # A new serveConfigV2 usually comes with the whole manifest, whose lists replace ours.
+        result, before = clone(new), clone(old)
+        self.restore(before, originals)
+        started, submitted = self.templates(old), self.templates(before)
+        for name, template in self.templates(result).items():
+            for part, field in _PREPARED_FIELDS if name in started else ():
+                if (dig(template, part, field) or None) == dig(submitted[name], part, field):
+                    put(template.setdefault(part, {}), field, dig(started[name], part, field))
+        return result
+
+    def update_fault(self, old: Json, new: Json) -> str | None:
+        before, after = _as_kuberay_reads(self._spec(old)), _as_kuberay_reads(self._spec(new))
+        runs_here = self.is_prepared(old) and not (before.get("suspend") or after.get("suspend"))
+        if not runs_here or before == after:
+            return None
+        field = paths.spelled(paths.first_difference(before, after))
+        return (
+            f"{self._cluster}.{field}: cannot change while it runs, because KubeRay would start a "
+            "second cluster on the same quota; `fleetqueue hold` stops it, and after the edit "
+            "`fleetqueue release` starts it again"
+        )
+
+    def stopping_status(self, job: Json, now: float) -> Json | None:
+        # KubeRay stops writing the status once the head is gone, and so leaves it Ready.
+        if not self.has_pods(job):
+            return None
+        result = {"metadata": {}, "status": clone(job["status"]) | {"numServeEndpoints": 0}}
+        stopped = State(False, "Suspended", "Its queue has stopped the Ray cluster")
+        conditions.set_state(result, "Ready", stopped, now)
+        return result["status"]
+
+
+def _as_kuberay_reads(node: Any, field: str = "") -> Any:
+    """KubeRay's own writes add and drop empty fields, and spell quantities its way."""
+    if field in ("requests", "limits") and isinstance(node, dict):
+        return {name: quantity.parse(amount) for name, amount in node.items()}
+    if field == "sizeLimit":
+        return quantity.parse(node)
+    if isinstance(node, dict):
+        fields = ((key, _as_kuberay_reads(value, key)) for key, value in node.items())
+        return {key: value for key, value in fields if value}
+    return [_as_kuberay_reads(item) for item in node] if isinstance(node, list) else node
 
 
 def _pods(replicas: int, group: Json) -> int:

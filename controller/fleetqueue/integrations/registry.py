@@ -8,7 +8,7 @@ from fleetqueue.integrations.described import Described
 from fleetqueue.integrations.interface import Integration
 from fleetqueue.integrations.jobset import JobSet
 from fleetqueue.integrations.pods import Pods
-from fleetqueue.integrations.ray import RayCluster, RayJob
+from fleetqueue.integrations.ray import RayCluster, RayJob, RayService
 from fleetqueue.integrations.trainjob import TrainJob
 
 ALL: tuple[Integration, ...] = (
@@ -18,6 +18,7 @@ ALL: tuple[Integration, ...] = (
     TrainJob(),
     RayCluster(),
     RayJob(),
+    RayService(),
     AppWrapper(),
     Pods(),
 )

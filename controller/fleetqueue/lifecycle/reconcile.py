@@ -409,7 +409,7 @@ def _bring_to_rest(job: Job, workload: Workload | None, now: float) -> list[Acti
     if job.delegated and (job.has_pods or job.decided):
         # No worker will report on this job again.
         return [UpdateStatus(job.with_status(job.idle_status(None, now)))]
-    if stopping := job.stopping_status():
+    if stopping := job.stopping_status(now):
         return [UpdateStatus(job.with_status(stopping))]
     if job.prepared and not job.has_pods and not job.decided:
         return _edit(job, templates.restored(job, workload))

@@ -144,10 +144,8 @@ def _run(snapshot: Snapshot, workload: Workload, job: Job, now: float) -> list[A
     if view.copy is None or not view.copy.may_run:
         return []
     if view.job:
-        # The pods of a group are sent one by one, and may be replaced while it runs.
-        if not job.group or view.is_ending or is_deleting(view.job.obj) or view.backing_off(now):
-            return []
-        return [*view.job.remote_writes(_remote_job(snapshot, workload, job))]
+        stays = not (view.is_ending or is_deleting(view.job.obj) or view.backing_off(now))
+        return _follow_edits(snapshot, workload, job, view.job) if stays else []
     # A copy with an owner has had its job. Creating it again could repeat finished work.
     if view.copy.owner_uid or job.decided or not workload.may_run:
         return []
@@ -164,6 +162,13 @@ def _run(snapshot: Snapshot, workload: Workload, job: Job, now: float) -> list[A
     if snapshot.copy_elsewhere and now < deadline:
         return [WakeAt(deadline)]
     return [Create(_remote_job(snapshot, workload, job))]
+
+
+def _follow_edits(snapshot: Snapshot, workload: Workload, job: Job, remote: Job) -> list[Action]:
+    if job.group:  # its pods are sent one by one, and may be replaced while it runs
+        return [*remote.remote_writes(_remote_job(snapshot, workload, job))]
+    edited = remote.with_synced_fields_of(job)
+    return [] if edited is remote else [Update(edited.obj)]
 
 
 def _stop(view: WorkerView, workload: Workload, now: float) -> list[Action]:

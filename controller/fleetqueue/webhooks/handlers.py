@@ -117,8 +117,8 @@ class Admission:
         if await local.jobs.is_child(new.obj, local.client):
             return
         stored, warning = updates.guarded(old, new, local.workload(old.workload_key))
-        if warning:
-            review["warnings"].append(warning)
+        review["warnings"] += [warning] if warning else []
+        if stored != new:
             review["patch"].fns.append(lambda body: body.update(spec=stored.obj["spec"]))
 
     async def _prune_template(self, **review: Any) -> None:

@@ -56,7 +56,6 @@ WEBHOOKS = (
 
 # Kueue queues these kinds, so users are warned that fleetqueue does not.
 _UNSUPPORTED_KINDS = (
-    Resource("ray.io/v1", "RayService", "rayservices"),
     Resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"),
 )
 # The API server cannot convert these to the version that is queued: their CRD is another one.

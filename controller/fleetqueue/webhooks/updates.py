@@ -21,6 +21,7 @@ def guarded(old: Job, new: Job, workload: Workload | None) -> tuple[Job, str | N
     if workload and not old.suspended and _is_resized(old, new) and not new.delegated:
         # In the same write, or its controller would add pods before it is evicted.
         return new.with_run_policy(suspend=True), "its size has changed, so it is queued again"
+    new = new.reapplied(old, workload) if workload else new
     if old.suspended == new.suspended:
         return new, None
     if new.suspended:
@@ -29,7 +30,7 @@ def guarded(old: Job, new: Job, workload: Workload | None) -> tuple[Job, str | N
         allowed, remedy = may_run and (new.prepared or new.delegated), "it starts when admitted"
     if allowed:
         return new, None
-    field = paths.spelled((*new.kind.run_policy, "suspend"))
+    field = paths.spelled(new.suspend_path)
     warning = f"{field} is set by the job's queue, and stays {str(old.suspended).lower()}; {remedy}"
     return new.with_run_policy(suspend=old.suspended), warning
 
@@ -77,6 +78,7 @@ def _remote_spec_fault(old: Job, new: Job, workload: Workload | None) -> str | N
     worker = workload.winner if workload and workload.may_run else None
     if worker is None or is_deleting(new.obj) or _is_resized(old, new):
         return None
+    old = old.with_synced_fields_of(new)
     before, after = (j.with_run_policy(suspend=True).portable().parts[0] for j in (old, new))
     if before["spec"] == after["spec"]:
         return None
