@@ -7,6 +7,8 @@ from fleetqueue.api.objects import Json, Resource
 
 JOB = Resource("batch/v1", "Job", "jobs")
 STATEFUL_SET = Resource("apps/v1", "StatefulSet", "statefulsets")
+FLOW = Resource("example.com/v1", "Flow", "flows")
+"""A kind whose controller is the test."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Kind:
 ALL = (
     Kind(JOB, has_status=True, has_generation=True),
     Kind(STATEFUL_SET, has_status=True, has_generation=True),
+    Kind(FLOW, has_status=True, has_generation=True, is_custom=True),
     Kind(resources.POD, has_status=True),
     Kind(resources.NODE, namespaced=False, has_status=True),
     Kind(resources.NAMESPACE, namespaced=False, has_status=True),

@@ -68,6 +68,22 @@ def test_an_empty_key_of_the_configuration_means_the_default(text):
     assert what_it_grants_and_configures(emptied) == what_it_grants_and_configures(render())
 
 
+EXTERNAL = {
+    "integrations": {"externalFrameworks": ["Study.v1.a.io", "Batch.v1.a.io", "RayJob.v1.ray.io"]},
+    "multiKueue": {"externalFrameworks": [{"name": "Relay.v1beta1.b.io"}]},
+}
+
+
+def test_it_may_read_the_external_kinds_under_the_names_that_the_operator_uses():
+    objects = render(config=EXTERNAL)
+    granted = set(access.rights(objects["ClusterRole", "fleetqueue"]["rules"]))
+    kinds = [k.resource for k in registry.enabled(configuration_in(objects)) if k.is_external]
+    assert [kind.plural for kind in kinds] == ["relays", "studies", "batches"]
+    assert {access.Right(kind.group, kind.plural, "watch") for kind in kinds} <= granted
+    written = {r.resource for r in granted if r.group in ("a.io", "b.io") and r.verb == "update"}
+    assert written == {"relays/status"}
+
+
 def test_it_has_the_version_of_the_package():
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == version("fleetqueue")
@@ -90,6 +106,7 @@ def test_it_has_every_crd_and_keeps_them():
         {"manageJobsWithoutQueueName": True},
         {"integrations": {"frameworks": ["batch/job", "ray.io/rayjob"]}},
         {"integrations": {"frameworks": []}},
+        EXTERNAL,
         {"integrations": {"frameworks": ["statefulset"]}},
         {"integrations": {"frameworks": ["pod"]}, "fleetqueue": OWN_KINDS},
         {"fleetqueue": {"jobKinds": [OWN_KINDS["jobKinds"][0] | ANOTHER_VERSION]}},

@@ -591,6 +591,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -624,6 +625,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -657,6 +659,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -790,6 +793,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
           || (has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
           || has(object.metadata.labels) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.labels
           || has(object.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.annotations)
@@ -850,6 +854,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
           || object.metadata.?labels[?'kueue.x-k8s.io/managed'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/managed']
           || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
           || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']
@@ -1378,6 +1383,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1411,6 +1417,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1444,6 +1451,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1577,6 +1585,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
           || (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
           == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
           || object.metadata.?annotations[?'fleetqueue.io/runtime'] != oldObject.metadata.?annotations[?'fleetqueue.io/runtime']
@@ -1634,6 +1643,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/clusters']
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
           || object.metadata.?labels[?'kueue.x-k8s.io/managed'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/managed']
           || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
           || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']

@@ -68,6 +68,30 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/fleetqueue
 {{- toYaml $enabled }}
 {{- end }}
 
+{{/* The kinds in either externalFrameworks that are not job kinds too, as {group, kind, plural, sent}. */}}
+{{- define "fleetqueue.externalKinds" -}}
+{{- $config := include "fleetqueue.config" . | fromYaml }}
+{{- $sent := list }}
+{{- range dig "multiKueue" "externalFrameworks" list $config }}
+{{- $sent = append $sent .name }}
+{{- end }}
+{{- $seen := list }}
+{{- range include "fleetqueue.jobKinds" . | fromYamlArray }}
+{{- $seen = append $seen (printf "%s.%s" .kind .group) }}
+{{- end }}
+{{- $external := list }}
+{{- range $name := concat $sent (dig "integrations" "externalFrameworks" list $config) }}
+{{- $parts := splitn "." 3 $name }}
+{{- $key := printf "%s.%s" $parts._0 $parts._2 }}
+{{- if not (has $key $seen) }}
+{{- $seen = append $seen $key }}
+{{- $stem := regexReplaceAll "([^aeiou])y$" (regexReplaceAll "(s|x|ch|sh)$" (lower $parts._0) "${1}e") "${1}ie" }}
+{{- $external = append $external (dict "group" $parts._2 "kind" $parts._0 "plural" (printf "%ss" $stem) "sent" (has $name $sent)) }}
+{{- end }}
+{{- end }}
+{{- toYaml $external }}
+{{- end }}
+
 {{/* The enabled job kinds, as a list of {group, version, plural, labelled}. */}}
 {{- define "fleetqueue.jobKinds" -}}
 {{- $config := include "fleetqueue.config" . | fromYaml }}

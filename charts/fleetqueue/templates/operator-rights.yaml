@@ -63,6 +63,16 @@ rules:
     verbs: [get]
   {{- end }}
   {{- end }}
+  {{- range include "fleetqueue.externalKinds" . | fromYamlArray }}
+  - apiGroups: [{{ .group }}]
+    resources: [{{ .plural }}]
+    verbs: [get, list, watch{{ if .sent }}, delete{{ end }}]
+  {{- if .sent }}
+  - apiGroups: [{{ .group }}]
+    resources: [{{ .plural }}/status]
+    verbs: [update]
+  {{- end }}
+  {{- end }}
   # These are queued through their pods, and are never written.
   {{- range include "fleetqueue.servingKinds" . | fromYamlArray }}
   {{- if .cached }}

@@ -67,6 +67,9 @@ webhooks: {{- toYaml $webhooks | nindent 2 }}
 {{- end }}
 {{- end }}
 {{- end }}
+{{- range include "fleetqueue.externalKinds" . | fromYamlArray }}
+{{- $owners = append $owners (squote .kind) }}
+{{- end }}
 {{- if $rules }}
 {{- range $generated.defaultQueue }}
 {{- if .spec.matchConstraints }}

@@ -48,7 +48,9 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
 
     `wrappers` says that the worker has the AppWrapper CRD.
     """
-    kinds = registry.enabled(configuration)
+    kinds = [
+        k for k in registry.enabled(configuration) if k.supports_multikueue or not k.is_external
+    ]
     jobs = [kind.resource for kind in kinds]
     edited = [k.resource for k in kinds if isinstance(k, MultiKueueAdapter) and k.synced_fields]
     return [

@@ -13,6 +13,7 @@ PREBUILT_WORKLOAD = "kueue.x-k8s.io/prebuilt-workload-name"
 JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
 ORIGIN_LABEL = "kueue.x-k8s.io/multikueue-origin"
 
+GATED_BY_ANNOTATION = "kueue.x-k8s.io/admission-gated-by"
 MIN_PARALLELISM_ANNOTATION = "kueue.x-k8s.io/job-min-parallelism"
 EQUAL_COMPLETIONS_ANNOTATION = "kueue.x-k8s.io/job-completions-equal-parallelism"
 

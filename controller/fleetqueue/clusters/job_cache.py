@@ -1,6 +1,7 @@
 """The jobs of one cluster, of every kind."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 from fleetqueue.api import names
@@ -17,6 +18,7 @@ from fleetqueue.api.objects import (
 from fleetqueue.api.resources import POD
 from fleetqueue.clusters.serving_cache import ServingCache
 from fleetqueue.integrations import serving, templates
+from fleetqueue.integrations.external import External
 from fleetqueue.integrations.interface import Integration, PodGroups
 from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.pods import pod_info
@@ -110,12 +112,16 @@ class JobCache:
             kind, found = entry.kind, entry.objects(workload_key)
             if isinstance(kind, PodGroups):
                 found = kind.assemble_remote(found)
+            elif isinstance(kind, External):
+                found = list(map(kind.on_worker, found))
             yield from (Job(kind, obj) for obj in found)
 
     def of(
         self, workload_key: str, workload: Workload | None, queue_config: QueueConfig
     ) -> Iterator[Job]:
         """Yields the jobs on this cluster that name a Workload."""
+        if workload and (job := self._external_job_of(workload)):
+            yield job
         group = self.serving.group_named_like(workload_key)
         if group and group.workload_key == workload_key:
             for_fleet = _is_for_fleet(group.parent, workload, queue_config)
@@ -124,6 +130,8 @@ class JobCache:
             return
         for entry in self._entries_with(workload_key):
             kind, found = entry.kind, entry.objects(workload_key)
+            if kind.is_external:
+                continue  # its Workload's name is its controller's choice
             if isinstance(kind, PodGroups):
                 for_fleet = _is_for_fleet(found[0], workload, queue_config)
                 # Pods whose parent has gone are no job. They keep their quota until they end.
@@ -149,6 +157,8 @@ class JobCache:
         if parent_kind := self.serving.kind_of(action.obj):
             return groups.ServingPods(parent_kind).writes(action)
         entry = self.entry_for(action.obj)
+        if entry and isinstance(entry.kind, External):
+            return (replace(action, obj=entry.kind.stored(action.obj)),)
         return (
             entry.kind.writes(action) if entry and isinstance(entry.kind, PodGroups) else (action,)
         )
@@ -212,6 +222,18 @@ class JobCache:
     def workload_keys(self) -> set[str]:
         named = {key for entry in self.entries for key in entry.store.summaries.values() if key}
         return named | self.serving.workload_keys()
+
+    def _external_job_of(self, workload: Workload) -> Job | None:
+        """Only one that is to go to a worker is any of our business."""
+        owner = workload.controller
+        entry = self.entry_for(owner) if owner else None
+        if not (owner and entry and isinstance(kind := entry.kind, External)):
+            return None
+        obj = entry.store.get(join_key(workload.namespace, owner["name"]))
+        if not (obj and kind.supports_multikueue and obj["metadata"]["uid"] == owner["uid"]):
+            return None
+        job = Job(kind, kind.on_manager(obj, workload))
+        return job if job.delegated else None
 
     def _pods(self, workload_key: str) -> list[Json]:
         return self._by_kind[POD.group, POD.kind].objects(workload_key)

@@ -203,10 +203,18 @@ class WorkloadController(Controller):
         entry = self._local.jobs.entry_for(reference)
         if entry is None:
             return False  # a kind that another controller looks after
+        if entry.kind.is_external and (
+            entry.informer.missing or not entry.kind.supports_multikueue
+        ):
+            return False  # likewise, and its plural is only a guess
         key = join_key(workload.namespace, reference["name"])
         obj = await self._local.client.get(entry.kind.resource, key)
         if obj is None or obj["metadata"]["uid"] != reference["uid"]:
             return True
+        if entry.kind.is_external:
+            if key not in entry.store.summaries:
+                self.queue.add_after(workload.key, CACHE_LAG_RETRY)  # its arrival wakes nothing
+            return False
         job = Job(entry.kind, obj)
         # Under another name it gets a second Workload, and this one would keep its quota for ever.
         return not self._local.scope.asks_for_queue(job) or job.workload_key != workload.key

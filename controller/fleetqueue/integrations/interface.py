@@ -45,6 +45,8 @@ class Integration(ABC):
     supports_multikueue = False
     pod_index_label = ""
     """The label that numbers the pods of a pod set."""
+    is_external = False
+    """True if another controller makes its Workloads, and starts and stops it: see `external`."""
     spares_running_jobs = False
     """True if a job that was started without a queue's doing is left alone until it is suspended.
     Such jobs of a kind that an upgrade enables must not be stopped."""

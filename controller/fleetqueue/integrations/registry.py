@@ -5,6 +5,7 @@ from fleetqueue.integrations import kubeflow, serving
 from fleetqueue.integrations.appwrapper import AppWrapper
 from fleetqueue.integrations.batch import BatchJob
 from fleetqueue.integrations.described import Described
+from fleetqueue.integrations.external import External
 from fleetqueue.integrations.interface import Integration
 from fleetqueue.integrations.jobset import JobSet
 from fleetqueue.integrations.pods import Pods
@@ -32,7 +33,13 @@ def enabled(configuration: Configuration) -> list[Integration]:
     described = [Described(each) for each in configuration.fleetqueue.job_kinds]
     replaced = {kind.framework for kind in described}
     built_in = [kind for kind in ALL if wanted is None or kind.framework in wanted]
-    return [*(kind for kind in built_in if kind.framework not in replaced), *described]
+    own = [*(kind for kind in built_in if kind.framework not in replaced), *described]
+    sent = [each.name for each in configuration.multi_kueue.external_frameworks]
+    by_kind = {(kind.resource.group, kind.resource.kind): kind for kind in own}
+    for name in (*sent, *configuration.integrations.external_frameworks):
+        external = External(name, is_sent=name in sent)
+        by_kind.setdefault((external.resource.group, external.resource.kind), external)
+    return list(by_kind.values())
 
 
 def enabled_serving(configuration: Configuration) -> list[serving.ServingKind]:

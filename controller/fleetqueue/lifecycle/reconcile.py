@@ -122,7 +122,7 @@ def _when_over(snapshot: Snapshot, workload: Workload, now: float) -> list[Actio
     if finished or (workload.is_deleting and (gone or not reserved)):
         return _let_go(workload, None if gone else job) or None
     if job and (outcome := job.outcome):
-        update.finish("Succeeded" if outcome.succeeded else "Failed", outcome.message)
+        dispatch.finish(update, outcome)
     elif gone:
         update.finish("OwnerNotFound", "The job was deleted or taken out of its queue")
     elif job and job.prebuilt_workload and not job.is_as_large_as(workload):
@@ -153,6 +153,9 @@ def _take_lost_result(snapshot: Snapshot, now: float) -> list[Action]:
     job, outcome = snapshot.job, snapshot.fleet.lost_result
     if not (outcome and job and job.delegated):
         return []
+    if job.kind.is_external and snapshot.workload:
+        dispatch.finish(update := StatusUpdate(snapshot.workload, now), outcome)
+        return [*update.write()]
     status = job.idle_status(outcome, now)
     return [] if status == job.status else [UpdateStatus(job.with_status(status))]
 
@@ -245,8 +248,9 @@ def _advance(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
 
 def _job_with_the_pods(snapshot: Snapshot, workload: Workload) -> Job | None:
     """A remote job may be smaller than the local one, and starts from nothing on each worker."""
-    if not (snapshot.job and snapshot.job.delegated) or snapshot.job.group:
-        return snapshot.job  # of a group, only the pods that have yet to run are sent
+    job = snapshot.job
+    if not (job and job.delegated) or job.group or job.kind.is_external:
+        return job  # of a group, only the pods that have yet to run are sent
     view = snapshot.fleet.views.get(workload.winner or "")
     return view.job if view and view.job_is_credible else None
 

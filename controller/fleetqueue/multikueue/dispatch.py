@@ -25,6 +25,8 @@ from fleetqueue.workload.status import StatusUpdate
 
 INCREMENTAL_ROUND = 300.0
 ANSWER_TIMEOUT = 6.0
+# A job's last status comes by another watch than its copy's end, and goes with the job.
+LAST_STATUS_SECONDS = 5.0
 MAX_WORKERS_NAMED = 5
 
 
@@ -70,6 +72,8 @@ def advance(
     """One step for a Workload that holds quota and is not being evicted."""
     workload = update.workload
     if winner := workload.winner:
+        if job and job.kind.is_external and fleet.views[winner].outcome:
+            return _finish_like_copy(update, fleet.views[winner])
         note = worker_lost.note_fence(workload, fleet.views[winner].copy)
         return [*note] or _supervise(update, check, winner, fleet)
     if reject_if_local_only(update, job, check):
@@ -96,6 +100,19 @@ def advance(
     message = (offer and offer.message) or _why_unplaced(workload, fleet, overdue=update.now >= due)
     update.set_check(check, "Pending", message or (current["message"] if current else ""))
     return wake if message or update.now >= due else [*wake, WakeAt(due)]
+
+
+def finish(update: StatusUpdate, outcome: Outcome) -> None:
+    update.finish("Succeeded" if outcome.succeeded else "Failed", outcome.message)
+
+
+def _finish_like_copy(update: StatusUpdate, view: WorkerView) -> list[Action]:
+    """For a job whose status we copy, and cannot read."""
+    assert view.copy and view.outcome
+    if update.now < (due := view.copy.since(FINISHED) + LAST_STATUS_SECONDS):
+        return [WakeAt(due)]
+    finish(update, view.outcome)
+    return []
 
 
 def reject_if_local_only(update: StatusUpdate, job: Job | None, check: str) -> bool:

@@ -8,6 +8,7 @@ from fleetqueue.scheduler.framework import Plugin
 _IN_ORDER = (
     "priority_sort.PrioritySort",
     "local_queue.LocalQueue",
+    "admission_gate.AdmissionGate",
     "limit_range.LimitRange",
     "managed_by.ManagedBy",
     "nominated_worker.NominatedWorker",

@@ -29,6 +29,7 @@ def objects(kinds: Sequence[Integration], scope: Scope) -> list[tuple[Resource, 
             "operations": ["CREATE"],
         }
         for kind in jobs
+        if not kind.is_external
     ]
     parents = ", ".join(f"'{kind.resource.kind}'" for kind in jobs if kind.creates("Job"))
     marks = [("labels", names.QUEUE_LABEL)]

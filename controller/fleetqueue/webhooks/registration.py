@@ -130,7 +130,9 @@ def configurations(
     def called(name: str) -> Json:
         return {"name": f"{name}.fleetqueue.io"}
 
-    jobs = [kind.resource for kind in kinds if not isinstance(kind, PodGroups)]
+    jobs = [
+        kind.resource for kind in kinds if not (isinstance(kind, PodGroups) or kind.is_external)
+    ]
     pods = [kind.resource for kind in kinds if isinstance(kind, PodGroups)]
     labelled = {
         "objectSelector": {"matchExpressions": [{"key": names.QUEUE_LABEL, "operator": "Exists"}]}
@@ -147,6 +149,7 @@ def configurations(
                 ("annotations", key)
                 for key in (names.PREBUILT_WORKLOAD, policy, *names.SELECTOR_ANNOTATIONS)
             ),
+            ("annotations", names.GATED_BY_ANNOTATION),
         )
     )
     regrouped = " || ".join(

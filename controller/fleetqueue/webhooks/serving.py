@@ -12,12 +12,16 @@ from fleetqueue.integrations import serving
 from fleetqueue.integrations.pods import pod_info
 from fleetqueue.integrations.pods import serving as groups
 from fleetqueue.integrations.serving import ServingKind, WithGroups
-from fleetqueue.webhooks import submission
+from fleetqueue.webhooks import admission_gates, submission
 from fleetqueue.workload.model import Workload
 
 INHERITED = {
     "labels": (names.QUEUE_LABEL, names.PRIORITY_CLASS_LABEL, names.MAX_EXECUTION_LABEL),
-    "annotations": (*names.SELECTOR_ANNOTATIONS, names.ON_WORKER_LOST_ANNOTATION),
+    "annotations": (
+        *names.SELECTOR_ANNOTATIONS,
+        names.ON_WORKER_LOST_ANNOTATION,
+        names.GATED_BY_ANNOTATION,
+    ),
 }
 """What the pods of a Deployment get from it, since each of them is a job."""
 
@@ -86,8 +90,18 @@ def update_fault(
     runs = dig(old, "status", "readyReplicas") or any(each.is_reserved for each in workloads)
     if runs and queue_of(old) != queue_of(new):
         return f"{_QUEUE}: cannot change while it runs; {_AT_ZERO}"
-    if _is_per_pod(kind) or not _has_pods(old):
-        return None
+    if fault := admission_gates.update_fault(old, new):
+        return fault
+    return (
+        None
+        if _is_per_pod(kind) or not _has_pods(old)
+        else _resize_fault(kind, old, new, workloads)
+    )
+
+
+def _resize_fault(
+    kind: ServingKind, old: Json, new: Json, workloads: Sequence[Workload]
+) -> str | None:
     before, after = (_shapes(kind, each) for each in (old, new))
     for path in before | after:
         if before.get(path) != after.get(path):

@@ -20,6 +20,7 @@ from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.plugins import cluster_affinity
 from fleetqueue.scheduler.requests import requests_of
+from fleetqueue.webhooks import admission_gates
 from fleetqueue.workload import from_job
 from fleetqueue.workload.model import Workload
 
@@ -27,7 +28,7 @@ FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
 
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _POD_SET_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-_UNSUPPORTED_ANNOTATIONS = ("kueue.x-k8s.io/admission-gated-by", "kueue.x-k8s.io/elastic-job")
+_UNSUPPORTED_ANNOTATIONS = ("kueue.x-k8s.io/elastic-job",)
 
 
 def may_get_default_queue(job: Job) -> bool:
@@ -114,7 +115,8 @@ def _metadata_fault(job: Job) -> str | None:
             f"metadata.labels[{names.MAX_EXECUTION_LABEL}]: "
             f"must be a number of seconds from 1 to {from_job.MAX_INT32}"
         )
-    return cluster_affinity.fault(annotations_of(job.obj)) or worker_lost.policy_fault(job.obj)
+    fault = cluster_affinity.fault(annotations_of(job.obj)) or worker_lost.policy_fault(job.obj)
+    return fault or admission_gates.fault(job.obj)
 
 
 def _naming_fault(called: list[str]) -> str | None:
@@ -170,6 +172,8 @@ def job_warnings(job: Job) -> list[str]:
         for key in on_job
         if key.startswith(names.TOPOLOGY_PREFIX)
     ]
+    if job.prebuilt_workload and annotations_of(job.obj).get(names.GATED_BY_ANNOTATION):
+        warnings.append(f"{names.GATED_BY_ANNOTATION} comes too late; put it on the Workload")
     if any(dig(pod, "spec", "resourceClaims") for pod in pods):
         warnings.append("DRA is not supported: the devices of resourceClaims take no quota")
     return warnings + job.warnings()
@@ -214,4 +218,4 @@ def workload_fault(workload: Workload, old: Workload | None) -> str | None:
         requests_of(summary.equivalence_key(workload), "", QueueConfig())
     except ValueError as error:
         return str(error)
-    return cluster_affinity.fault(workload.annotations)
+    return cluster_affinity.fault(workload.annotations) or admission_gates.fault(workload.stored)

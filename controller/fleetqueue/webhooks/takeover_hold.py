@@ -38,7 +38,7 @@ def objects(
             "resources": [resource.plural],
             "operations": ["CREATE"],
         }
-        for resource in (*(kind.resource for kind in kinds), *by_label)
+        for resource in (*(kind.resource for kind in kinds if not kind.is_external), *by_label)
     ]
     labelled = (
         f"object.metadata.?labels[?'{names.QUEUE_LABEL}'].hasValue() || "

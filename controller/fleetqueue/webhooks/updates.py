@@ -4,6 +4,7 @@ from fleetqueue.api import names
 from fleetqueue.api.objects import is_deleting, labels_of
 from fleetqueue.integrations import paths
 from fleetqueue.integrations.job import Job
+from fleetqueue.webhooks import admission_gates
 from fleetqueue.workload import requests
 from fleetqueue.workload.model import Workload
 
@@ -70,7 +71,8 @@ def fault(old: Job, new: Job, workload: Workload | None, *, has_default_queue: b
         return f"metadata.labels[{limit}]: cannot change while the job runs; {_HOLD}"
     if not new.suspended and old.needs_quota and not new.needs_quota:
         return "spec: this edit would take a running job out of its queue; submit a new job"
-    return new.update_fault(old) or _remote_spec_fault(old, new, workload)
+    gate_fault = admission_gates.update_fault(old.obj, new.obj) if old.queue_name else None
+    return gate_fault or new.update_fault(old) or _remote_spec_fault(old, new, workload)
 
 
 def _remote_spec_fault(old: Job, new: Job, workload: Workload | None) -> str | None:

@@ -185,7 +185,8 @@ def with_annotations_of(
 
 def _placement_annotations(job: Job, copied: Collection[str]) -> dict[str, str]:
     if not job.delegated:
-        return {}
+        gates = annotations_of(job.obj).get(names.GATED_BY_ANNOTATION)
+        return {names.GATED_BY_ANNOTATION: gates} if gates else {}
     labels = orjson.dumps(labels_of(job.obj), option=orjson.OPT_SORT_KEYS).decode()
     asked = {k: v for k, v in annotations_of(job.obj).items() if k in copied}
     return {names.DELEGATED_ANNOTATION: "true", names.JOB_LABELS_ANNOTATION: labels, **asked}

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from fleetqueue.api import names
-from fleetqueue.api.config.jobs import Integrations, JobKinds
+from fleetqueue.api.config.jobs import ExternalFramework, Integrations, JobKinds
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.config.section import Duration, Section, Unsupported
 from fleetqueue.api.documents import BadDocument, read_mapping, validate
@@ -45,7 +45,9 @@ class MultiKueue(Section):
     dispatcher_name: Annotated[str, Field(pattern=r"^[a-z0-9.-]+/\S+$")] = names.BEST_FIT
     """What chooses the workers to which a job is offered."""
     incremental_dispatcher_config: Incremental = Incremental()
-    external_frameworks: Unsupported = None
+    external_frameworks: list[ExternalFramework] = Field(default_factory=list)
+    """Kinds with a `spec.managedBy` that are sent to workers, though another controller makes
+    their Workloads."""
     cluster_profile: Unsupported = None
 
     @property

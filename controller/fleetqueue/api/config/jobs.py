@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fleetqueue.api.config.section import Section, Unsupported
+from fleetqueue.api.config.section import Section
 from fleetqueue.api.models.common import ShortName
 
 Framework = Literal[
@@ -29,12 +29,24 @@ Framework = Literal[
 ]
 
 
+ExternalKind = Annotated[
+    str, Field(pattern=r"^[A-Za-z][A-Za-z0-9]*\.[a-z0-9]+\.[a-z0-9][-a-z0-9.]*$")
+]
+
+
 class Integrations(Section):
     frameworks: list[Framework] | None = None
     """The job kinds to queue. Unset, every kind that fleetqueue supports."""
     label_keys_to_copy: list[str] = Field(default_factory=list)
     """Labels that a Workload inherits from its job."""
-    external_frameworks: Unsupported = None
+    external_frameworks: list[ExternalKind] = Field(default_factory=list)
+    """Kinds, as `Kind.version.group`, for which another controller makes the Workloads. What
+    they create is not queued again."""
+
+
+class ExternalFramework(Section):
+    name: ExternalKind
+    """The kind, as `Kind.version.group`."""
 
 
 Path = Annotated[str, Field(pattern=r"^[A-Za-z][-\w]*(\.[A-Za-z][-\w]*)*$")]
