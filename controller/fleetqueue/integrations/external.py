@@ -19,11 +19,15 @@ class External(MultiKueueAdapter):
     is_external = True
     suspend_in = (_DERIVED,)
 
-    def __init__(self, name: str, *, is_sent: bool) -> None:
-        kind, version, group = name.split(".", 2)
-        self.resource = Resource(f"{group}/{version}", kind, _plural(kind.lower()))
-        self.framework = name
+    def __init__(self, resource: Resource, *, is_sent: bool = False) -> None:
+        self.resource = resource
+        self.framework = f"{resource.kind}.{resource.version}.{resource.group}"
         self.supports_multikueue = is_sent
+
+    @classmethod
+    def named(cls, name: str, *, is_sent: bool) -> "External":
+        kind, version, group = name.split(".", 2)
+        return cls(Resource(f"{group}/{version}", kind, _plural(kind.lower())), is_sent=is_sent)
 
     def on_manager(self, obj: Json, workload: Workload) -> Json:
         derived = {"suspend": not workload.may_run, "podSets": workload.pod_sets}

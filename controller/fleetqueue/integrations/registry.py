@@ -37,7 +37,7 @@ def enabled(configuration: Configuration) -> list[Integration]:
     sent = [each.name for each in configuration.multi_kueue.external_frameworks]
     by_kind = {(kind.resource.group, kind.resource.kind): kind for kind in own}
     for name in (*sent, *configuration.integrations.external_frameworks):
-        external = External(name, is_sent=name in sent)
+        external = External.named(name, is_sent=name in sent)
         by_kind.setdefault((external.resource.group, external.resource.kind), external)
     return list(by_kind.values())
 

@@ -16,6 +16,7 @@ from fleetqueue.clusters import managed_by, runtimes
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations import child_jobs
 from fleetqueue.integrations.job import Integration, Job
+from fleetqueue.integrations.registry import ALL as BUILT_IN
 from fleetqueue.multikueue import late_writes, worker_lost
 from fleetqueue.queues.config import Check, Queue
 from fleetqueue.webhooks import registration, submission, updates
@@ -99,7 +100,8 @@ class Admission:
         refuse_if(submission.fleet_fault(job) if for_fleet else None, obj)
         warnings += submission.job_warnings(job)
         wanted = submission.defaulted(job, for_fleet, prebuilt, local.queue_config.current)
-        if wanted.delegated:
+        # By this stamp, `fleetqueue submit` tells that a kind which it does not know is queued.
+        if wanted.delegated or wanted.kind not in BUILT_IN:
             wanted = submission.stamped(wanted, secrets.token_hex(8))
         dispatcher = local.configuration.multi_kueue.dispatcher_name
         warnings += submission.cluster_affinity_warnings(wanted, dispatcher)

@@ -86,7 +86,7 @@ async def logs(
     "words", metavar="[FILE | -- COMMAND...]", nargs=-1, type=click.Path(readable=False)
 )
 @click.option(
-    "-f", "--filename", type=click.Path(), help="Jobs of any built-in kind; - is standard input."
+    "-f", "--filename", type=click.Path(), help="Jobs of any queued kind; - is standard input."
 )
 @click.option("--image", metavar="IMAGE", help="Run COMMAND in this image.")
 @click.option("--pods", type=click.IntRange(1), metavar="N", help="With --image. Default: 1.")
@@ -114,6 +114,8 @@ async def submit(session: "Session", words: Sequence[str], **flags: Any) -> None
         raise click.ClickException(
             f"--name fits one job, and the file has {len(given)}; leave it out"
         )
+    if flags["wait"]:
+        submission.check_can_wait(given)
     labels = await submission.priority_labels(session, flags["priority"])
     ready = [
         await submission.prepare(session, j, flags["name"], flags["queue"], labels) for j in given

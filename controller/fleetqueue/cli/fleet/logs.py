@@ -86,7 +86,7 @@ def for_terminal(line: bytes) -> str:
 
 
 async def show(session: Session, job: str, options: dict[str, str]) -> None:
-    run = await session.require(job)
+    run = await session.require(job, options.get("pod"))
     try:
         await Reader(session, run, options).read()
     except ApiError as error:
@@ -96,7 +96,7 @@ async def show(session: Session, job: str, options: dict[str, str]) -> None:
 
 
 async def follow(session: Session, job: str, options: dict[str, str]) -> None:
-    run = await session.require(job)
+    run = await session.require(job, options.get("pod"))
     reader, said, failures = Reader(session, run, options | {"follow": "true"}), "", 0
     while True:
         run = await _when_placed(session, run)

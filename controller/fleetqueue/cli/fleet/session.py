@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import click
 
 from fleetqueue.api.objects import Json, Resource, dig, join_key, split_key
-from fleetqueue.api.view import NO_LOG_YET, RUN
+from fleetqueue.api.view import FINAL_STATES, NO_LOG_YET, RUN, RunState
 from fleetqueue.cli.fleet import user
+from fleetqueue.integrations.serving import Deployment
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 from fleetqueue.kube.login import CannotLogIn
 from fleetqueue.visibility.columns import printable
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 PAGE_SIZE = 2000
 WATCH_SECONDS = 30
+_LONGEST_STEM = 58  # of a generated name
 RETRY_SECONDS = 1
 INTERRUPTED = 130
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
@@ -76,8 +78,11 @@ class Session:
             f"choose the manager with --context, or {remedy}"
         )
 
-    async def find(self, job: str) -> Json | None:
-        """Find the run of `NAME`, `job/NAME` or `jobset/NAME`, or else the run called NAME."""
+    async def find_all(self, job: str) -> list[Json]:
+        """Find the runs of `NAME`, `job/NAME` or `jobset/NAME`, or else the run called NAME.
+
+        A LeaderWorkerSet has one for each group, and a Deployment one for each pod.
+        """
         kind, name = split_job(job)
         listed = await self.items(RUN, self.namespace, fieldSelector=f"spec.job.name={name}")
         runs = [run for run in listed if kind in ("", run["spec"]["job"]["kind"].lower())]
@@ -85,13 +90,51 @@ class Session:
             choices = " or ".join(f"{kind}/{name}" for kind in kinds)
             raise Failure(f'Several jobs are named "{name}"; say {choices}')
         if runs:  # the run of a deleted namesake may not have gone yet
-            return max(runs, key=lambda run: run["metadata"]["creationTimestamp"])
-        if kind not in ("", "run"):
-            return None
-        return await self.client.get(RUN, join_key(self.namespace, name))
+            newest = max(runs, key=lambda run: run["metadata"]["creationTimestamp"])
+            return [run for run in runs if run["spec"]["job"] == newest["spec"]["job"]]
+        if kind in ("", "run") and (
+            run := await self.client.get(RUN, join_key(self.namespace, name))
+        ):
+            return [run]
+        return await self._runs_of_pods(found) if (found := await self.deployment(job)) else []
 
-    async def require(self, job: str) -> Json:
-        if run := await self.find(job):
+    async def deployment(self, job: str) -> Json | None:
+        """Find the queued Deployment that `job` may name."""
+        kind, name = split_job(job)
+        if kind not in ("", Deployment.framework):
+            return None
+        try:
+            found = await self.client.get(Deployment.resource, join_key(self.namespace, name))
+        except ApiError as error:
+            if kind or error.code != 403:  # few may read every kind
+                raise
+            return None
+        return found if found and Deployment().is_marked(found) else None
+
+    async def _runs_of_pods(self, deployment: Json) -> list[Json]:
+        labels = deployment["spec"]["selector"].get("matchLabels") or {}
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        stem = f"{deployment['metadata']['name']}-"[:_LONGEST_STEM]
+        return [
+            run
+            for run in await self.items(RUN, self.namespace, labelSelector=selector)
+            if dig(run, "spec", "job", "kind") == "Pod"
+            and run["spec"]["job"]["name"].startswith(stem)
+            if run["status"]["state"] not in FINAL_STATES
+        ]
+
+    async def find(self, job: str, pod: str | None = None) -> Json | None:
+        """Of several runs, take the one that has the `pod`, or else the first that is running."""
+
+        def order(run: Json) -> tuple[bool, bool, str]:
+            stem = run["metadata"]["name"].partition("-")[2].rpartition("-")[0]
+            has_pod = f"{pod}-".startswith(f"{stem}-")
+            return not has_pod, run["status"]["state"] != RunState.RUNNING, stem
+
+        return min(await self.find_all(job), key=order, default=None)
+
+    async def require(self, job: str, pod: str | None = None) -> Json:
+        if run := await self.find(job, pod):
             return run
         raise self.no_such(job)
 

@@ -1,6 +1,7 @@
 """`submit`: jobs from a file, or one from an image and a command."""
 
 import asyncio
+import re
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,20 +10,30 @@ from dataclasses import dataclass
 import click
 
 from fleetqueue.api import names, quantity
-from fleetqueue.api.conditions import EVICTED
+from fleetqueue.api.conditions import EVICTED, FINISHED
 from fleetqueue.api.documents import BadDocument, read_all
-from fleetqueue.api.objects import Json, dig, key_of, labels_of, namespace_of
+from fleetqueue.api.objects import (
+    Json,
+    Resource,
+    annotations_of,
+    dig,
+    key_of,
+    labels_of,
+    namespace_of,
+)
 from fleetqueue.api.resources import LOCAL_QUEUE, WORKLOAD, WORKLOAD_PRIORITY_CLASS
 from fleetqueue.api.view import FINAL_STATES, RUN
-from fleetqueue.cli.fleet import printing, why
+from fleetqueue.cli.fleet import kinds, printing, why
 from fleetqueue.cli.fleet.session import RETRY_SECONDS, Failure, Session, checked_name
-from fleetqueue.integrations import registry
+from fleetqueue.integrations import registry, serving
 from fleetqueue.integrations.batch import BatchJob
-from fleetqueue.integrations.job import Job
+from fleetqueue.integrations.external import External
+from fleetqueue.integrations.job import Job, Outcome
 from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.workload.model import Workload
 
 GPU = "nvidia.com/gpu"
+_GROUP_VERSION = re.compile(r"[a-z0-9][-a-z0-9.]*/[a-z0-9]+")
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 
@@ -82,14 +93,18 @@ def _read(path: str) -> list[Job]:
 
 
 def _as_job(document: object, place: str) -> Job:
-    for kind in registry.ALL:
-        resource = kind.resource
-        if isinstance(document, dict) and document.get("kind") == resource.kind:
-            metadata = document.get("metadata")
-            if not (isinstance(metadata, dict) and isinstance(metadata.get("labels") or {}, dict)):
-                raise Failure(f"{place}: metadata and its labels must be mappings")
-            return Job(kind, document)
-    raise Failure(f"{place} is not a Job or another built-in kind of job; create it with kubectl")
+    if not isinstance(document, dict):
+        raise Failure(f"{place} is not a Job or another kind of job; create it with kubectl")
+    name, version = str(document.get("kind")), document.get("apiVersion")
+    known = (k for k in registry.ALL if k.resource.kind == name)
+    kind = next((k for k in known if version in (None, k.resource.api_version)), None)
+    if kind is None and not _GROUP_VERSION.fullmatch(str(version)):
+        raise Failure(f"{place} is not a Job or another kind of job; create it with kubectl")
+    metadata = document.get("metadata")
+    if not (isinstance(metadata, dict) and isinstance(metadata.get("labels") or {}, dict)):
+        raise Failure(f"{place}: metadata and its labels must be mappings")
+    # Nothing is known here of the fields of any other kind. `prepare` asks for its plural.
+    return Job(kind or External(Resource(str(version), name, "")), document)
 
 
 async def priority_labels(session: Session, name: str | None) -> dict[str, str]:
@@ -125,7 +140,8 @@ async def prepare(
         "namespace": namespace,
         "labels": labels,
     }
-    return Job(job.kind, job.obj | {"metadata": metadata | own})
+    kind = External(await kinds.resource_of(session, job.obj)) if job.kind.is_external else job.kind
+    return Job(kind, job.obj | {"metadata": metadata | own})
 
 
 async def _queue(session: Session, namespace: str, wanted: str | None) -> str:
@@ -158,11 +174,32 @@ async def create(session: Session, jobs: Sequence[Job], *, dry_run: bool) -> lis
                 ) from None
             raise session.absence(job.kind.resource, error) or error from None
 
-    if dry_run or len(jobs) > 1:  # a fault in a later job must not leave earlier ones submitted
+    # A fault in a later job must not leave earlier ones submitted.
+    if dry_run or len(jobs) > 1 or jobs[0].kind.is_external:
         tried = [await post(job, dryRun="All") for job in jobs]
+        for given, stored in zip(jobs, tried, strict=True):
+            if given.kind.is_external and not _would_be_queued(given.obj, stored.obj):
+                raise Failure(
+                    f"{_title(given)} would not be queued: its kind is not enabled here, or its "
+                    "namespace is not managed; ask an administrator, or create it with kubectl"
+                )
         if dry_run:
             return tried
     return [await post(job) for job in jobs]
+
+
+def _would_be_queued(given: Json, stored: Json) -> bool:
+    """True if the webhook has left its mark."""
+    for kind in serving.ALL:
+        if kind.resource.describes(stored):
+            return kind.is_marked(stored)
+    before, after = (annotations_of(o).get(names.SUBMISSION_ANNOTATION) for o in (given, stored))
+    return before != after
+
+
+def check_can_wait(jobs: Sequence[Job]) -> None:
+    for job in (job for job in jobs if kinds.is_serving(job.obj)):
+        raise Failure(f"--wait: a {job.obj['kind']} never finishes; use `kubectl rollout status`")
 
 
 def report(jobs: Sequence[Job], output: str | None, *, dry_run: bool) -> None:
@@ -187,7 +224,7 @@ async def wait(session: Session, jobs: Sequence[Job]) -> None:
 
 
 async def _end_of(session: Session, job: Job) -> str | None:
-    ends = [asyncio.create_task(end(session, job)) for end in (_failure_of, _deactivation_of)]
+    ends = [asyncio.create_task(end(session, job)) for end in (_failure_of, _end_of_workload)]
     try:
         return await next(asyncio.as_completed(ends))
     finally:
@@ -195,12 +232,15 @@ async def _end_of(session: Session, job: Job) -> str | None:
             end.cancel()
 
 
-async def _deactivation_of(session: Session, job: Job) -> str:
-    """Wait for a limit or a check to stop the job for good. It then never has a result."""
+async def _end_of_workload(session: Session, job: Job) -> str | None:
+    """Wait for a limit or a check to stop the job for good, or for a result that it cannot show."""
     while True:
         with suppress(ApiError):  # not everyone may read Workloads
             async for obj in session.states(WORKLOAD, job.workload_key):
                 workload = Workload(obj)
+                end = workload.true_state(FINISHED)
+                if end and job.kind.is_external and end.reason in ("Succeeded", "Failed"):
+                    return _failure(job, Outcome(end.reason == "Succeeded", end.message))
                 cause = workload.true_state(EVICTED)
                 if cause and cause.reason.startswith("DeactivatedDueTo") and not workload.is_active:
                     return f"{_title(job)} was stopped: {cause.message}"
@@ -213,11 +253,15 @@ async def _failure_of(session: Session, job: Job) -> str | None:
         if dig(obj, "metadata", "uid") != job.obj["metadata"]["uid"]:
             break
         if outcome := Job.of(job.kind, obj).outcome:
-            if not outcome.succeeded:
-                return f"{_title(job)} failed: {outcome.message}"
-            printing.note(f"{obj['metadata']['name']}: Succeeded")
-            return None
+            return _failure(job, outcome)
     return f"{_title(job)} was deleted before it finished"
+
+
+def _failure(job: Job, outcome: Outcome) -> str | None:
+    if not outcome.succeeded:
+        return f"{_title(job)} failed: {outcome.message}"
+    printing.note(f"{job.obj['metadata']['name']}: Succeeded")
+    return None
 
 
 async def _narrate(session: Session, job: Job) -> None:

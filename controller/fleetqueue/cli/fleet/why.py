@@ -7,12 +7,12 @@ from typing import NoReturn
 import click
 
 from fleetqueue.api import conditions, names
-from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
+from fleetqueue.api.objects import Json, join_key, key_of, labels_of, namespace_of
 from fleetqueue.api.resources import EVENT, WORKLOAD
 from fleetqueue.api.view import RunState
-from fleetqueue.cli.fleet import printing
+from fleetqueue.cli.fleet import kinds, printing
 from fleetqueue.cli.fleet.session import Failure, Session, split_job
-from fleetqueue.integrations import registry
+from fleetqueue.integrations import registry, serving
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError
 from fleetqueue.visibility import columns, runs
@@ -93,23 +93,30 @@ def _advice(run: Json) -> str | None:
 async def _explain_absence(session: Session, job: str) -> NoReturn:
     """A job has no run if it is in no queue, or if its Workload could not be made."""
     wanted, name = split_job(job)
-    for kind in registry.ALL:
-        if wanted not in ("", kind.resource.kind.lower()):
+    for resource in kinds.BUILT_IN:
+        if wanted not in ("", resource.kind.lower()):
             continue
         try:
-            obj = await session.client.get(kind.resource, join_key(session.namespace, name))
+            obj = await session.client.get(resource, join_key(session.namespace, name))
         except ApiError as error:
             if wanted or error.code != 403:  # few may read every kind
                 raise
             continue
         if obj:
-            found, subject = Job(kind, obj), f'{kind.resource.kind} "{name}"'
-            if not found.queue_name:
-                raise Failure(
-                    f"{subject} is in no queue; submit it with the label {names.QUEUE_LABEL}"
-                )
-            about = f"involvedObject.uid={obj['metadata']['uid']},type=Warning"
-            events = await session.items(EVENT, session.namespace, fieldSelector=about)
-            cause = events[-1]["message"] if events else "check that the operator is running"
-            raise Failure(f"{subject} has no Workload yet: {cause}")
+            raise Failure(f'{resource.kind} "{name}" {await _why_no_run(session, obj)}')
     raise session.no_such(job)
+
+
+async def _why_no_run(session: Session, obj: Json) -> str:
+    if not labels_of(obj).get(names.QUEUE_LABEL):
+        return f"is in no queue; submit it with the label {names.QUEUE_LABEL}"
+    unmarked = (not kind.is_marked(obj) for kind in serving.ALL if kind.resource.describes(obj))
+    jobs = (Job(kind, obj) for kind in registry.ALL if kind.resource.describes(obj))
+    if any(unmarked) or any(job.kind.spares_running_jobs and not job.needs_quota for job in jobs):
+        return "was started before its kind was queued, and takes no quota; create it again"
+    if kinds.is_serving(obj) and not serving.replicas(obj):
+        return "is scaled to zero"
+    about = f"involvedObject.uid={obj['metadata']['uid']},type=Warning"
+    events = await session.items(EVENT, session.namespace, fieldSelector=about)
+    cause = events[-1]["message"] if events else "check that the operator is running"
+    return f"has no Workload yet: {cause}"
