@@ -26,6 +26,7 @@ def facts() -> str:
         "jobKinds": [
             {"framework": k.framework, "group": k.resource.group, "plural": k.resource.plural}
             | {"version": k.resource.version, "kind": k.resource.kind, "labelled": bool(k.selector)}
+            | ({"optional": True} if k.is_optional else {})
             | ({"reads": [r.plural for r in k.runtimes]} if isinstance(k, WithRuntime) else {})
             for k in registry.ALL
         ],

@@ -24,7 +24,11 @@ from fleetqueue.integrations import serving
 from fleetqueue.integrations.job import Job
 from tests.integrations.samples import SAMPLES, example
 
-CUSTOM = {name: s for name, s in SAMPLES.items() if "." in s.kind.resource.group}
+CUSTOM = {
+    name: s
+    for name, s in SAMPLES.items()
+    if "." in s.kind.resource.group and not s.kind.is_optional
+}
 pytestmark = pytest.mark.together
 
 RUNTIME = SAMPLES["trainjob"].kind.runtimes[0]

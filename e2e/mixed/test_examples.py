@@ -14,7 +14,7 @@ from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.integrations import registry
 
 NOT_SERVED = ("ProvisioningRequestConfig",)
-JOB_KINDS = [kind.resource for kind in registry.ALL]
+JOB_KINDS = [kind.resource for kind in registry.ALL if not kind.is_optional]
 
 
 @pytest.fixture(scope="module")

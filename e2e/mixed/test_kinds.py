@@ -15,7 +15,11 @@ del BUILT_IN["jaxjob"]  # Kueue 0.19 refuses one that names a prebuilt Workload,
 
 @pytest.fixture(scope="module")
 def provider(mixed_fleet):
-    everything = {"integrations": {"frameworks": [kind.framework for kind in registry.ALL]}}
+    everything = {
+        "integrations": {
+            "frameworks": [kind.framework for kind in registry.ALL if not kind.is_optional]
+        }
+    }
     crds = stories.real_crds(path_in("E2E_JOB_CRDS"))
     return mixed_fleet(1, "workers", stock_config=everything, extra_crds=crds)
 

@@ -107,6 +107,7 @@ def test_it_has_every_crd_and_keeps_them():
         {"integrations": {"frameworks": ["batch/job", "ray.io/rayjob"]}},
         {"integrations": {"frameworks": []}},
         EXTERNAL,
+        {"integrations": {"frameworks": ["sparkoperator.k8s.io/sparkapplication"]}},
         {"integrations": {"frameworks": ["statefulset"]}},
         {"integrations": {"frameworks": ["pod"]}, "fleetqueue": OWN_KINDS},
         {"fleetqueue": {"jobKinds": [OWN_KINDS["jobKinds"][0] | ANOTHER_VERSION]}},

@@ -110,6 +110,15 @@ SAMPLES = {
         {"phase": "Succeeded"},
         {"phase": "Failed"},
     ),
+    "sparkapplication": Sample(
+        "kinds/sparkapplication",
+        [1, 2],
+        {"applicationState": {"state": "RUNNING"}, "executorState": dict.fromkeys("ab", "RUNNING")},
+        *(
+            {"applicationState": {"state": s, "errorMessage": "why"}}
+            for s in ("COMPLETED", "FAILED")
+        ),
+    ),
     "pod": _pods("pod", [1]),
     "pod-group": _pods("pod-group", [1, 2]),
     "own": Sample(

@@ -18,6 +18,9 @@ from tests.integrations.samples import KINDS, SAMPLES
 from tests.integrations.stored import Stored
 
 every_kind = pytest.mark.parametrize("name", SAMPLES)
+fleet_kinds = pytest.mark.parametrize(
+    "name", [n for n, s in SAMPLES.items() if s.kind.supports_multikueue]
+)
 finishing_kinds = pytest.mark.parametrize("name", [n for n, s in SAMPLES.items() if s.succeeded])
 
 
@@ -40,7 +43,7 @@ def test_every_kind_has_a_sample():
     assert {sample.kind for sample in SAMPLES.values()} == set(KINDS)
 
 
-@every_kind
+@fleet_kinds
 def test_its_image_cannot_change_while_it_runs_on_a_worker(name):
     kind, text = SAMPLES[name].kind, json.dumps(SAMPLES[name].objects[0])
     old, new = (
@@ -105,7 +108,7 @@ def test_stopping_undoes_starting_or_deletes_what_cannot_be_undone(name):
     assert all(is_deleting(obj) or "a100" not in json.dumps(obj) for obj in job.parts)
 
 
-@every_kind
+@fleet_kinds
 def test_a_worker_gets_the_users_original_and_can_start_it(name):
     local = Stored.of(name, for_fleet=True)
     workload, there = sent_to_worker(local)
@@ -141,7 +144,7 @@ def test_its_result_is_understood(name):
         assert job.outcome.message == "why" or job.group or "why" not in json.dumps(status)
 
 
-@every_kind
+@fleet_kinds
 def test_a_remote_status_is_copied_and_then_stays_as_it_is(name):
     local = Stored.of(name, for_fleet=True)
     _, there = sent_to_worker(local)
@@ -159,7 +162,7 @@ def test_a_remote_job_without_a_status_erases_nothing(name):
     assert job.merged_status(Stored.of(name).as_remote()) == job.status
 
 
-@every_kind
+@fleet_kinds
 @pytest.mark.parametrize("outcome", [None, Outcome(True, "done"), Outcome(False, "broke")])
 def test_an_idle_status_has_no_pods_and_the_given_outcome(name, outcome):
     local = Stored.of(name, for_fleet=True).show(SAMPLES[name].running)

@@ -1,5 +1,7 @@
 """What is particular to a RayService: it is edited while it runs, and its status goes stale."""
 
+from types import SimpleNamespace
+
 from fleetqueue.api import conditions
 from fleetqueue.api.actions import Update
 from fleetqueue.api.objects import clone
@@ -79,9 +81,19 @@ def test_a_new_serve_configuration_reaches_its_worker():
     assert there.job().obj["spec"]["serveConfigV2"] == "other" and decide() == []
 
 
-def test_once_suspended_it_no_longer_shows_as_ready():
-    stored, workload = running()
+def test_once_its_pods_are_gone_it_is_no_longer_ready_and_only_then_restored():
+    stored, _ = running()
     stored.apply(Update(stored.job().with_run_policy(suspend=True).obj))
-    stored.apply(*reconcile._bring_to_rest(stored.job(), workload, NOW))
-    assert not stored.job().has_pods
+    workload = a_workload(Stored.of("rayservice").job()).admitted().evicted().build()
+
+    def steer(pods):
+        snapshot = SimpleNamespace(job=stored.job(), fleet=None, pods=pods)
+        stored.apply(*reconcile._steer_job(snapshot, workload, NOW))
+        return stored.job().has_pods, stored.job().prepared
+
+    assert [steer(pods) for pods in (["head"], [], [])] == [
+        (True, True),
+        (False, True),
+        (False, False),
+    ]
     assert conditions.state_of(stored.job().obj, "Ready").reason == "Suspended"

@@ -81,6 +81,13 @@ jobKinds:
   version: v1beta2
   kind: AppWrapper
   labelled: false
+- framework: sparkoperator.k8s.io/sparkapplication
+  group: sparkoperator.k8s.io
+  plural: sparkapplications
+  version: v1beta2
+  kind: SparkApplication
+  labelled: false
+  optional: true
 - framework: pod
   group: ''
   plural: pods
@@ -268,6 +275,14 @@ webhooks:
         - appwrappers
         operations:
         - CREATE
+      - apiGroups:
+        - sparkoperator.k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - sparkapplications
+        operations:
+        - CREATE
       matchConditions:
       - name: needed
         expression: has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
@@ -412,6 +427,14 @@ webhooks:
         - appwrappers
         operations:
         - UPDATE
+      - apiGroups:
+        - sparkoperator.k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - sparkapplications
+        operations:
+        - UPDATE
       matchConditions:
       - name: needed
         expression: (has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
@@ -554,6 +577,14 @@ webhooks:
         - v1beta2
         resources:
         - appwrappers
+        operations:
+        - CREATE
+      - apiGroups:
+        - sparkoperator.k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - sparkapplications
         operations:
         - CREATE
       matchConditions:
@@ -781,6 +812,14 @@ webhooks:
         - v1beta2
         resources:
         - appwrappers
+        operations:
+        - UPDATE
+      - apiGroups:
+        - sparkoperator.k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - sparkapplications
         operations:
         - UPDATE
       matchConditions:
@@ -1185,6 +1224,14 @@ webhooks:
         - appwrappers
         operations:
         - CREATE
+      - apiGroups:
+        - sparkoperator.k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - sparkapplications
+        operations:
+        - CREATE
       matchConditions:
       - name: needed
         expression: 'true'
@@ -1325,6 +1372,14 @@ webhooks:
         - v1beta2
         resources:
         - appwrappers
+        operations:
+        - UPDATE
+      - apiGroups:
+        - sparkoperator.k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - sparkapplications
         operations:
         - UPDATE
       matchConditions:
@@ -1573,6 +1628,14 @@ webhooks:
         - v1beta2
         resources:
         - appwrappers
+        operations:
+        - UPDATE
+      - apiGroups:
+        - sparkoperator.k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - sparkapplications
         operations:
         - UPDATE
       matchConditions:

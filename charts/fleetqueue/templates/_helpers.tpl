@@ -107,7 +107,7 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/fleetqueue
 {{- end }}
 {{- $enabled := list }}
 {{- range (.Files.Get "files/generated.yaml" | fromYaml).jobKinds }}
-{{- if and (or (kindIs "invalid" $wanted) (has .framework ($wanted | default list))) (not (has .framework $replaced)) }}
+{{- if and (or (and (kindIs "invalid" $wanted) (not .optional)) (has .framework ($wanted | default list))) (not (has .framework $replaced)) }}
 {{- $enabled = append $enabled . }}
 {{- end }}
 {{- end }}

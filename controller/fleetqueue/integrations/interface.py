@@ -45,6 +45,8 @@ class Integration(ABC):
     supports_multikueue = False
     pod_index_label = ""
     """The label that numbers the pods of a pod set."""
+    is_optional = False
+    """True if it is enabled only where `integrations.frameworks` lists it."""
     is_external = False
     """True if another controller makes its Workloads, and starts and stops it: see `external`."""
     spares_running_jobs = False
@@ -52,6 +54,8 @@ class Integration(ABC):
     Such jobs of a kind that an upgrade enables must not be stopped."""
     is_prepared_first = False
     """True if its controller needs `prepare` in a write before the one that unsuspends."""
+    is_restored_last = False
+    """True if its templates must not change until its pods are gone."""
     required_field: tuple[str, ...] = ()
     """A field that `prepare` needs, and that older versions of the CRD lack."""
 

@@ -215,6 +215,9 @@ class RayService(_Ray):
     suspend_in = ("spec", "rayClusterConfig")
     synced_fields = ("serveConfigV2",)
     spares_running_jobs = True
+    # While the head exists, KubeRay takes a changed template for an upgrade. It would never end
+    # that one, because it waits for the head of the suspended cluster.
+    is_restored_last = True
 
     def __init__(self) -> None:
         ready = {"condition": "Ready"}
@@ -242,14 +245,14 @@ class RayService(_Ray):
 
     def update_fault(self, old: Json, new: Json) -> str | None:
         before, after = _as_kuberay_reads(self._spec(old)), _as_kuberay_reads(self._spec(new))
-        runs_here = self.is_prepared(old) and not (before.get("suspend") or after.get("suspend"))
-        if not runs_here or before == after:
+        in_place = before.get("suspend") != after.get("suspend")
+        if in_place or before == after or not self.is_prepared(old):
             return None
         field = paths.spelled(paths.first_difference(before, after))
         return (
-            f"{self._cluster}.{field}: cannot change while it runs, because KubeRay would start a "
-            "second cluster on the same quota; `fleetqueue hold` stops it, and after the edit "
-            "`fleetqueue release` starts it again"
+            f"{self._cluster}.{field}: cannot change while it has pods, because KubeRay would "
+            "start a second cluster on the same quota; `fleetqueue hold` stops it, and after the "
+            "edit `fleetqueue release` starts it again"
         )
 
     def stopping_status(self, job: Json, now: float) -> Json | None:

@@ -10,6 +10,7 @@ from fleetqueue.integrations.interface import Integration
 from fleetqueue.integrations.jobset import JobSet
 from fleetqueue.integrations.pods import Pods
 from fleetqueue.integrations.ray import RayCluster, RayJob, RayService
+from fleetqueue.integrations.spark import SparkApplication
 from fleetqueue.integrations.trainjob import TrainJob
 
 ALL: tuple[Integration, ...] = (
@@ -21,6 +22,7 @@ ALL: tuple[Integration, ...] = (
     RayJob(),
     RayService(),
     AppWrapper(),
+    SparkApplication(),
     Pods(),
 )
 
@@ -32,7 +34,11 @@ def enabled(configuration: Configuration) -> list[Integration]:
         wanted = [*wanted, "pod"]
     described = [Described(each) for each in configuration.fleetqueue.job_kinds]
     replaced = {kind.framework for kind in described}
-    built_in = [kind for kind in ALL if wanted is None or kind.framework in wanted]
+    built_in = [
+        kind
+        for kind in ALL
+        if (not kind.is_optional if wanted is None else kind.framework in wanted)
+    ]
     own = [*(kind for kind in built_in if kind.framework not in replaced), *described]
     sent = [each.name for each in configuration.multi_kueue.external_frameworks]
     by_kind = {(kind.resource.group, kind.resource.kind): kind for kind in own}

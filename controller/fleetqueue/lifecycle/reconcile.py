@@ -400,6 +400,8 @@ def _steer_job(snapshot: Snapshot, workload: Workload, now: float) -> list[Actio
         return dispatch.copy_remote_status(workload, job, fleet, now)
     if job.suspended and dispatch.await_stop(workload, fleet, now) is not None:
         return dispatch.copy_remote_status(workload, job, fleet, now)
+    if job.kind.is_restored_last and job.suspended and snapshot.pods:
+        return []
     return _bring_to_rest(job, workload, now)
 
 

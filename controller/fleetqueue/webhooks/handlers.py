@@ -162,7 +162,7 @@ class Admission:
         if job := self._job(obj):
             refuse_if(submission.other_version_fault(job), obj)
         else:
-            review["warnings"].append(submission.unsupported_kind_warning(obj["kind"]))
+            review["warnings"].append(submission.disabled_kind_warning(obj["kind"]))
 
     async def _validate_queue(self, **review: Any) -> None:
         obj = dict(review["body"])

@@ -14,6 +14,7 @@ from fleetqueue.api.resources import (
     WORKLOAD,
 )
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.integrations import registry
 from fleetqueue.integrations.child_jobs import APPLIED_ANNOTATION
 from fleetqueue.integrations.interface import Integration, MultiKueueAdapter, PodGroups
 from fleetqueue.integrations.scope import Scope
@@ -54,10 +55,8 @@ WEBHOOKS = (
     WARN_OF_KIND,
 )
 
-# Kueue queues these kinds, so users are warned that fleetqueue does not.
-_UNSUPPORTED_KINDS = (
-    Resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"),
-)
+# They are off by default, so users are warned that the queue label is not enough.
+_OPTIONAL_KINDS = [kind.resource for kind in registry.ALL if kind.is_optional]
 # The API server cannot convert these to the version that is queued: their CRD is another one.
 _OTHER_VERSIONS = (Resource("kubeflow.org/v1", "MPIJob", "mpijobs"),)
 _JOB = Resource("batch/v1", "Job", "jobs")
@@ -189,7 +188,7 @@ def configurations(
         | managed
         | labelled
         | called("validate-pod"),
-        webhook(WARN_OF_KIND, _UNSUPPORTED_KINDS, both, given_a_queue)
+        webhook(WARN_OF_KIND, _OPTIONAL_KINDS, both, given_a_queue)
         | managed
         | labelled
         | exact

@@ -179,9 +179,11 @@ def job_warnings(job: Job) -> list[str]:
     return warnings + job.warnings()
 
 
-def unsupported_kind_warning(kind: str) -> str:
-    remedy = "describe it under fleetqueue.jobKinds, or use an AppWrapper"
-    return f"{kind} is not supported: it is NOT queued, and runs outside any quota; {remedy}"
+def disabled_kind_warning(kind: str) -> str:
+    return (
+        f"{kind} is not enabled: it is NOT queued, and runs outside any quota; "
+        "have it added to integrations.frameworks"
+    )
 
 
 def other_version_fault(job: Job) -> str | None:

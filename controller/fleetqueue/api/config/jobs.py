@@ -36,7 +36,7 @@ ExternalKind = Annotated[
 
 class Integrations(Section):
     frameworks: list[Framework] | None = None
-    """The job kinds to queue. Unset, every kind that fleetqueue supports."""
+    """The job kinds to queue. Unset, all but SparkApplication."""
     label_keys_to_copy: list[str] = Field(default_factory=list)
     """Labels that a Workload inherits from its job."""
     external_frameworks: list[ExternalKind] = Field(default_factory=list)
