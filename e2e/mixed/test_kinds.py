@@ -41,3 +41,9 @@ def test_evicted_pods_run_again(team, name):
     stories.test_pods_that_are_evicted_on_a_manager_wait_and_run_again(
         team, team.manager, *team.workers, name
     )
+
+
+def test_the_pods_of_a_deployment_and_a_statefulset_run(team):
+    stories.test_the_pods_of_a_deployment_and_a_statefulset_run_on_a_worker(
+        team, team.manager, *team.workers
+    )

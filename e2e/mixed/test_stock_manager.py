@@ -2,16 +2,22 @@
 
 import pytest
 
+from e2e.fleet.test_kinds import submit
 from e2e.mixed import stories
 from e2e.support.manifests import job_spec
+from e2e.support.waiting import eventually
 from fleetqueue.api import names
-from fleetqueue.api.resources import TOPOLOGY
+from fleetqueue.api.objects import dig
+from fleetqueue.api.resources import TOPOLOGY, WORKLOAD
 from fleetqueue.api.versions import spelling
+from fleetqueue.integrations.serving import StatefulSet
+from tests.integrations.samples import example
 
 
 @pytest.fixture(scope="module")
 def provider(mixed_fleet):
-    return mixed_fleet(workers=1, stock_on="manager")
+    kinds = {"integrations": {"frameworks": ["batch/job", "statefulset"]}}
+    return mixed_fleet(workers=1, stock_on="manager", stock_config=kinds)
 
 
 def test_a_job_completes(team):
@@ -20,6 +26,14 @@ def test_a_job_completes(team):
 
 def test_an_eviction_on_the_manager_stops_the_job_on_the_worker(team):
     stories.an_eviction_on_the_manager_stops_the_job(team)
+
+
+def test_a_statefulset_runs_on_the_quota_of_its_copy(team):
+    worker, [obj] = stories.one_worker(team), example("kinds/statefulset")
+    del obj["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]
+    served = submit(team, team.manager, obj, StatefulSet.resource)
+    eventually(lambda: dig(served.job(worker), "status", "readyReplicas"), 2)
+    assert len(worker.list(WORKLOAD, team.name)) == 1
 
 
 def test_what_we_do_not_act_on_stays_as_the_manager_sent_it(team):
