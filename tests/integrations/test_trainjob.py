@@ -93,7 +93,10 @@ def test_starting_keeps_the_runtimes_tolerations_and_the_users_patch():
     assert started["spec"]["nodeSelector"] == {"zone": "a", "accelerator": "a100"}
     assert own in started["spec"]["tolerations"]
     assert "accelerator" in dig(started, "metadata", "annotations", child_jobs.APPLIED_ANNOTATION)
-    assert templates.restored(stored.job(), workload).obj["spec"]["runtimePatches"] == [patch]
+    stopped = templates.restored(stored.job(), workload)
+    theirs, ours = stopped.obj["spec"]["runtimePatches"]
+    assert theirs == patch and stopped.workload_pod_sets() == workload.pod_sets
+    assert "annotations" in str(ours), "Trainer fails on pods that lose all their metadata"
 
 
 def test_it_is_patched_in_a_write_before_the_one_that_starts_it():

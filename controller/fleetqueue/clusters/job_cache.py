@@ -17,7 +17,7 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.api.resources import POD
 from fleetqueue.clusters.serving_cache import ServingCache
-from fleetqueue.integrations import serving, templates
+from fleetqueue.integrations import serving
 from fleetqueue.integrations.external import External
 from fleetqueue.integrations.interface import Integration, PodGroups
 from fleetqueue.integrations.job import Job
@@ -62,9 +62,8 @@ class JobCache:
 
         self.entries = [entry(kind) for kind in kinds]
         self.serving = ServingCache(serving_kinds)
-        self.informers = [e.informer for e in self.entries] + [
-            e.informer for e in self.serving.entries
-        ]
+        self.informers = [entry.informer for entry in self.entries]
+        self.informers += [entry.informer for entry in self.serving.entries]
         self._is_queued = is_queued
         self._by_kind = {(e.kind.resource.group, e.kind.resource.kind): e for e in self.entries}
 
@@ -178,7 +177,7 @@ class JobCache:
     ) -> list[Job | None]:
         """Returns the nearest queued ancestor, `[]` if none is, or `[None]` if an owner is gone."""
         for _ in range(MAX_ANCESTORS):
-            if between := await self._serving_owner(obj, client):
+            if between := await self.serving.owner_of(obj, client):
                 obj = between
                 continue
             if (parent := self.parent_of(obj)) is None:
@@ -194,19 +193,6 @@ class JobCache:
                 return [job]
             obj = found
         return []
-
-    async def _serving_owner(self, obj: Json, client: Client) -> Json | None:
-        """Follows a pod up through a Deployment or the like, which an AppWrapper may hold."""
-        owner = controller_of(obj)
-        if owner is None or (POD.describes(obj) and not _has_inherited_quota(obj)):
-            return None
-        between = [kind.resource for kind in self.serving.kinds]
-        between += [serving.REPLICA_SET] * (serving.Deployment.resource in between)
-        between += [POD] * serving.StatefulSet.resource.describes(obj)  # a group's leader
-        for resource in (each for each in between if each.describes(owner)):
-            found = await client.get(resource, join_key(namespace_of(obj), owner["name"]))
-            return found if dig(found, "metadata", "uid") == owner["uid"] else None
-        return None
 
     def workload_of(self, job: Job) -> str | None:
         """Returns the Workload key of the cached job with the same kind, namespace and name."""
@@ -248,8 +234,3 @@ def _is_for_fleet(obj: Json, workload: Workload | None, queue_config: QueueConfi
     reserved_in = workload.cluster_queue if workload else None
     queue = reserved_in or (local.cluster_queue if local else "")
     return queue_config.multikueue_check(queue) is not None
-
-
-def _has_inherited_quota(pod: Json) -> bool:
-    """True if its template was started by an admission. Others are not worth the requests."""
-    return templates.is_marked(pod["metadata"]) and not serving.parent_framework(pod)

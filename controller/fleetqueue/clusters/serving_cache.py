@@ -4,7 +4,17 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, join_key, labels_of, split_key
+from fleetqueue.api.objects import (
+    Json,
+    controller_of,
+    dig,
+    join_key,
+    labels_of,
+    namespace_of,
+    split_key,
+)
+from fleetqueue.api.resources import POD
+from fleetqueue.integrations import serving, templates
 from fleetqueue.integrations.serving import ServingKind, WithGroups
 from fleetqueue.kube.client import Client
 from fleetqueue.kube.informer import Informer
@@ -64,3 +74,21 @@ class ServingCache:
         if parent is None or names.QUEUE_LABEL not in labels_of(parent):
             return False
         return workload_key in entry.kind.workload_keys(parent)
+
+    async def owner_of(self, obj: Json, client: Client) -> Json | None:
+        """Follows a pod up through a Deployment or the like, which an AppWrapper may hold."""
+        owner = controller_of(obj)
+        if owner is None or (POD.describes(obj) and not _has_inherited_quota(obj)):
+            return None
+        between = [kind.resource for kind in self.kinds]
+        between += [serving.REPLICA_SET] if serving.Deployment.resource in between else []
+        between += [POD] if serving.StatefulSet.resource.describes(obj) else []  # a group's leader
+        for resource in (each for each in between if each.describes(owner)):
+            found = await client.get(resource, join_key(namespace_of(obj), owner["name"]))
+            return found if dig(found, "metadata", "uid") == owner["uid"] else None
+        return None
+
+
+def _has_inherited_quota(pod: Json) -> bool:
+    """True if its template was started by an admission. Others are not worth the requests."""
+    return templates.is_marked(pod["metadata"]) and not serving.parent_framework(pod)

@@ -34,6 +34,7 @@ from fleetqueue.integrations.trainjob import rendering
 
 _API_VERSION = "trainer.kubeflow.org/v1alpha1"
 _MANAGER = "kueue.x-k8s.io/manager"
+_STOPPED_ANNOTATION = "fleetqueue.io/stopped"
 _JOB_SET = JobSet()
 _CLUSTER_RUNTIME = Resource(_API_VERSION, "ClusterTrainingRuntime", "clustertrainingruntimes")
 _RUNTIME = Resource(_API_VERSION, "TrainingRuntime", "trainingruntimes")
@@ -101,33 +102,28 @@ class TrainJob(Described, WithRuntime, WithReclaimablePods, WithValidation):
         return {}
 
     def is_prepared(self, job: Json) -> bool:
-        own = (patch for patch in _patches(job) if patch["manager"] == _MANAGER)
-        return any(map(rendering.patched_jobs, own))
+        return _is_started(job)
 
     def prepare(self, job: Json, added: Mapping[str, Sequence[Json]]) -> None:
-        patched = []
+        pods = {}
         for name, _, template, _ in self.pod_sets(job):
             templates.add(template.setdefault("metadata", {}), template["spec"], added[name])
             child_jobs.record_applied(template)
             # In full, because the patch's tolerations replace those of the runtime.
             fields = template["spec"].keys() & {"nodeSelector", "tolerations", "schedulingGates"}
-            pod = {
+            pods[name] = {
                 "metadata": {f: template["metadata"][f] for f in ("labels", "annotations")},
                 "spec": {field: template["spec"][field] for field in sorted(fields)},
             }
-            patched.append({"name": name, "template": {"spec": {"template": pod}}})
-        self.restore(job, {})
-        own = {"template": {"spec": {"replicatedJobs": patched}}}
-        job["spec"]["runtimePatches"] = [
-            *_patches(job),
-            {"manager": _MANAGER, "trainingRuntimeSpec": own},
-        ]
+        _set_own_patch(job, pods)
 
     def restore(self, job: Json, originals: Mapping[str, Json]) -> None:
-        put(job["spec"], "runtimePatches", [p for p in _patches(job) if p["manager"] != _MANAGER])
+        # Trainer cannot apply a JobSet whose pods lose all their metadata, not even to suspend it.
+        stopped = {"metadata": {"annotations": {_STOPPED_ANNOTATION: "true"}}}
+        _set_own_patch(job, {each["name"]: stopped for each in _own_patched_jobs(job)})
 
     def portable_spec(self, job: Json) -> Json:
-        self.restore(job, {})  # Kueue leaves an empty patch, and adds it again on a worker
+        _set_own_patch(job, {})  # a Kueue worker adds its own
         return super().portable_spec(job)
 
 
@@ -135,9 +131,34 @@ def _patches(job: Json) -> list[Json]:
     return job["spec"].get("runtimePatches") or []
 
 
+def _own_patched_jobs(job: Json) -> list[Json]:
+    own = (patch for patch in _patches(job) if patch["manager"] == _MANAGER)
+    return [each for patch in own for each in rendering.patched_jobs(patch)]
+
+
+def _is_started(job: Json) -> bool:
+    pods = (
+        dig(each, "template", "spec", "template", "metadata") for each in _own_patched_jobs(job)
+    )
+    return any(templates.is_marked(metadata or {}) for metadata in pods)
+
+
+def _set_own_patch(job: Json, pods: Mapping[str, Json]) -> None:
+    patched = [{"name": name, "template": {"spec": {"template": p}}} for name, p in pods.items()]
+    own = {
+        "manager": _MANAGER,
+        "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": patched}}},
+    }
+    others = [patch for patch in _patches(job) if patch["manager"] != _MANAGER]
+    put(job["spec"], "runtimePatches", [*others, own] if pods else others)
+
+
 def _as_job_set(job: Json) -> Json:
     runtime = orjson.loads(annotations_of(job).get(names.RUNTIME_ANNOTATION, "{}"))
+    train_job = {"spec": clone(job["spec"])}
+    if not _is_started(job):
+        _set_own_patch(train_job, {})
     return {
-        "spec": rendering.job_set_spec(clone(job["spec"]), runtime),
+        "spec": rendering.job_set_spec(train_job["spec"], runtime),
         "status": {"replicatedJobsStatus": dig(job, "status", "jobsStatus")},
     }
