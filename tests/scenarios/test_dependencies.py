@@ -111,7 +111,7 @@ def test_a_job_without_a_workload_can_be_cancelled_but_not_held():
     with Lab({"east": 8}) as fleet:
         job, session = fleet.add("train", priority="urgnet"), a_session(fleet)
         run = fleet.runs()["train"]
-        session.find = lambda name: asyncio.sleep(0, run)
+        session.find_all = lambda name: asyncio.sleep(0, [run])
         with pytest.raises(Failure, match=r"not in its queue yet.*urgnet"):
             fleet.time.run(steering.set_active(session, ["train"], "", active=False))
         fleet.time.run(steering.cancel(session, ["train"], ""))
