@@ -316,7 +316,9 @@ def test_what_is_not_supported_says_so(team, east):
         return done.stderr
 
     claims = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
-    assert "DRA is not supported" in warnings(JOB.new("dra", spec=manifests.job_spec(pod=claims)))
+    assert "resourceClaimName cannot be charged" in warnings(
+        JOB.new("dra", spec=manifests.job_spec(pod=claims))
+    )
     [elastic] = example("kinds/raycluster")
     elastic["spec"]["enableInTreeAutoscaling"] = True
     with pytest.raises(Refused, match="elastic jobs are not supported"):

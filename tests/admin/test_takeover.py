@@ -47,7 +47,7 @@ FINISHED = {"conditions": [{"type": "Finished", "status": "True"}]}
         "unless it has finished": (a_workload(FLOW, status=FINISHED), None),
         "a shortened name": (a_workload(job="x" * 60, name=f"job-{'x' * 53}-abcde"), "names cut"),
         "a long name in full": (a_workload(job="x" * 60, name=f"job-{'x' * 60}-abcde"), None),
-        "resource claims": (a_workload(pod={"resourceClaims": [{"name": "gpu"}]}), "(DRA)"),
+        "resource claims are fine": (a_workload(pod={"resourceClaims": [{"name": "gpu"}]}), None),
         "a topology is fine": (
             resources.RESOURCE_FLAVOR.new("a", spec={"topologyName": "t"}),
             None,

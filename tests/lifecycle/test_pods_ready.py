@@ -209,7 +209,6 @@ def test_a_job_that_a_user_resumes_and_then_stops_is_kept():
 
 
 UNSUPPORTED = {
-    "quota for resourceClaims (DRA)": {"pod": {"resourceClaims": [{"name": "gpu"}]}},
     "elastic jobs": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}},
 }
 

@@ -133,13 +133,10 @@ def test_a_check_applies_only_to_its_flavors(one):
     assert second.holds("Admitted")
 
 
-def test_what_is_not_supported_is_said_by_the_queue_and_the_workload(one):
+def test_what_is_not_supported_is_said_by_the_queue(one):
     scope = {"admissionMode": "UsageBasedAdmissionFairSharing"}
     one.queue(admissionScope=scope)
-    claims = [{"name": "gpu", "resourceClaimName": "mine"}]
-    job = one.add("train", template=template(resourceClaims=claims))
-    assert job.holds("Admitted")
-    assert "without effect here: quota for resourceClaims" in job.state("QuotaReserved").message
+    assert one.add("train").holds("Admitted")
     said = active(one.east, CLUSTER_QUEUE, "q").message
     assert "admission fair sharing" in said
 

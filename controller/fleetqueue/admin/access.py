@@ -67,6 +67,7 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         rule("", "pods/log", "get"),
         rule("", "events", "list"),
         rule("", "persistentvolumeclaims", "get"),
+        rule("resource.k8s.io", "resourceclaimtemplates", "get create update"),
         rule("node.k8s.io", "runtimeclasses", _READ),
         rule("coordination.k8s.io", "leases", "list watch create patch")
         | {"resourceNames": [worker_lost.lease_name(configuration.multi_kueue.origin)]},

@@ -6,6 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
+from dataclasses import replace
 
 from fleetqueue.admin import access
 from fleetqueue.admin.manager import Manager, endpoint_in, fill, serves
@@ -54,8 +55,9 @@ async def examine(manager: Manager) -> AsyncIterator[Report]:
     if local.clusters.summaries or any(c.is_multikueue for c in local.checks.summaries.values()):
         report.problems += await kind_problems(manager)
     if (nodes := await _nodes_of(manager.client)) is not None:
-        report.problems += mismatches.queues_without_check(local.current, nodes).values()
-        report.problems += mismatches.flavors_without_nodes(local.current, nodes)
+        config = replace(local.current, settings=manager.configuration)
+        report.problems += mismatches.queues_without_check(config, nodes).values()
+        report.problems += mismatches.flavors_without_nodes(config, nodes)
     names = sorted(local.clusters.summaries)
     transport.allow_more_open_files()
     workers = await asyncio.gather(*(_examine(manager, local, name) for name in names))
@@ -106,7 +108,8 @@ async def worker_problems(
             raise
         return problems  # which name the missing right
     if (nodes := await _nodes_of(client)) is not None:
-        problems += mismatches.flavors_without_nodes(there.current, nodes)
+        config = replace(there.current, settings=manager.configuration)
+        problems += mismatches.flavors_without_nodes(config, nodes)
     creates = manager.configuration.fleetqueue.placement.create_namespaces
     return [*problems, *queue_problems(local, there, name, creates=creates, derives=derives)]
 

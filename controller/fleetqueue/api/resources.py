@@ -33,6 +33,10 @@ CRD = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customres
 LEASE = Resource("coordination.k8s.io/v1", "Lease", "leases")
 PRIORITY_CLASS = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 RUNTIME_CLASS = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
+DEVICE_CLASS = Resource("resource.k8s.io/v1", "DeviceClass", "deviceclasses")
+RESOURCE_CLAIM_TEMPLATE = Resource(
+    "resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates"
+)
 MUTATING_WEBHOOKS = Resource(
     _ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
 )

@@ -71,7 +71,7 @@ class LocalCluster:
         """The low-volume kinds, whose watches Kopf holds."""
         watched = [store for store in self.queue_config.stores.values() if store not in handled]
         watched += [self.workloads, self.workload_classes, self.pod_classes, self.nodes]
-        self.informers = [*map(Informer, watched), *self.jobs.informers]
+        self.informers = [*map(_informer, watched), *self.jobs.informers]
         self.informers.append(Informer(self.pods, fields=LIVE_PODS))
         self._unlisted: dict[Resource, str] = {}
         for informer in self.jobs.informers:
@@ -124,6 +124,12 @@ class LocalCluster:
 
     def namespace_labels(self, job: Job) -> Mapping[str, str] | None:
         return self.queue_config.namespaces.summaries.get(namespace_of(job.obj))
+
+
+def _informer(store: Store[Any]) -> Informer:
+    # Kubernetes has DRA's kinds from 1.34, and one configuration may serve a whole fleet.
+    is_dra = store.resource.group == resources.DEVICE_CLASS.group
+    return Informer(store, missing_on=(404,) if is_dra else ())
 
 
 def _kubeconfig_in(secret: Json) -> bytes:

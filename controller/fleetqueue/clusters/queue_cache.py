@@ -18,6 +18,7 @@ from fleetqueue.queues.config import (
     QueueConfig,
     RuntimeClass,
 )
+from fleetqueue.workload.claims import ClaimTemplate, DeviceClass
 from fleetqueue.workload.limit_ranges import LimitRange
 
 
@@ -54,6 +55,9 @@ class QueueConfigCache:
         self.namespaces = Store(resources.NAMESPACE, labels_of)
         self.limit_ranges = Store(resources.LIMIT_RANGE, LimitRange.of)
         self.runtime_classes = Store(resources.RUNTIME_CLASS, RuntimeClass.of)
+        if self._settings.resources.device_class_mappings:
+            self.claim_templates = Store(resources.RESOURCE_CLAIM_TEMPLATE, ClaimTemplate.of)
+            self.device_classes = Store(resources.DEVICE_CLASS, DeviceClass.of)
         self.stores: dict[str, Store[Any]] = {
             name: store for name, store in vars(self).items() if isinstance(store, Store)
         }

@@ -17,6 +17,7 @@ from fleetqueue.controllers.events import EventController
 from fleetqueue.controllers.metrics.counters import Counters
 from fleetqueue.controllers.metrics.gauges import Gauges
 from fleetqueue.controllers.multikueue import outage_clock
+from fleetqueue.controllers.multikueue.claim_templates import ClaimTemplateController
 from fleetqueue.controllers.multikueue.fence import FenceController, FenceLeaseController
 from fleetqueue.controllers.multikueue.flavor_record import FlavorRecordController
 from fleetqueue.controllers.multikueue.lease_renewal import LeaseRenewalController
@@ -71,6 +72,8 @@ async def lead(
         lambda worker: LeaseRenewalController(workers, worker).run(),
         partial(outage_clock.keep_count, local),
     ]
+    if local.configuration.resources.device_class_mappings:
+        workers.per_worker.append(lambda w: ClaimTemplateController(local, workers, w).run())
     restores = RestoreController(local, workers)
     scheduler = SchedulerController(local, workers, counters, restores)
     starts = Starts(local, workers, scheduler)

@@ -5,7 +5,6 @@ import logging
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -179,7 +178,7 @@ class SchedulerController(Controller):
             self._outdated_workers.remove(name := min(self._outdated_workers))
             worker = self._workers.by_name.get(name)
             queues = worker.queues if worker and worker.state else None
-            config = queues and replace(queues, settings=self._local.configuration)
+            config = queues and queues.counting_like(self._local.queue_config.current)
             self._scheduler.observe_status(name, self._workers.status(name), config)
             yield
         while self._outdated_summaries:

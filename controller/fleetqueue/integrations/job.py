@@ -33,7 +33,7 @@ from fleetqueue.integrations.interface import (
     WithSkip,
     WithValidation,
 )
-from fleetqueue.workload import requests
+from fleetqueue.workload import claims, requests
 from fleetqueue.workload.model import GROUP_UID, Workload
 
 __all__ = ["Integration", "Job", "Outcome", "PodSet", "spec_hash"]
@@ -296,14 +296,20 @@ class Job:
         ]
 
     def is_as_large_as(self, workload: Workload) -> bool:
-        """True if the Workload has the job's pod counts and requests. Nothing else is compared."""
+        """True if the Workload has the job's pod counts, requests and claims, whatever else."""
         shrunk = workload.admitted_sizes
         sizes = workload.sizes | (shrunk if shrunk and self.prepared else {})
         try:
             theirs = {p["name"]: _size(sizes[p["name"]], p["template"]) for p in workload.pod_sets}
         except (ValueError, TypeError, AttributeError):
             return False  # a hand-written Workload can hold anything as a template
-        return theirs == self.sizes
+        return theirs == self.sizes and self._has_the_claims_of(workload)
+
+    def _has_the_claims_of(self, workload: Workload) -> bool:
+        if self.prebuilt_workload and self.prepared:
+            return True  # it may have started under a release that did not charge claims
+        theirs = {p["name"]: claims.of_pod(dig(p, "template", "spec")) for p in workload.pod_sets}
+        return all(claims.of_pod(dig(p.template, "spec")) == theirs[p.name] for p in self.pod_sets)
 
 
 def spec_hash(pod_sets: list[Json]) -> str:

@@ -97,21 +97,29 @@ def delivery(original: Json, remote: Json | None, copy: WorkloadCopy) -> Create 
     origin, manager = copy.labels[names.ORIGIN_LABEL], manager_of(copy.stored)
     if (content := _content(original, remote)) is None:
         return None
-    owner = copy.reference
     if remote is None:
-        namespace, _, name = key_of(original).partition("/")
-        metadata: Json = {"namespace": namespace, "name": name, "ownerReferences": [owner]}
-        metadata["labels"] = {names.ORIGIN_LABEL: origin}
-        metadata["annotations"] = {names.MANAGER_ANNOTATION: manager} if manager else {}
-        typed = {field: original[field] for field in ("apiVersion", "kind")}
-        return Create(typed | {"metadata": metadata} | content)
+        return Create(new_for(copy, original) | content)
     ours = labels_of(remote).get(names.ORIGIN_LABEL) == origin
     if not ours or manager_of(remote) not in (None, manager) or is_deleting(remote):
         return None
-    owners = remote["metadata"].get("ownerReferences", [])
     rest = {field: value for field, value in remote.items() if field not in _CONTENT}
-    wanted = with_metadata(rest, ownerReferences=owners + [owner] * (owner not in owners)) | content
+    wanted = also_owned_by(copy, rest) | content
     return None if wanted == remote else Update(wanted)
+
+
+def new_for(copy: WorkloadCopy, original: Json) -> Json:
+    """An object of the original's kind and name, with no content."""
+    manager = manager_of(copy.stored)
+    namespace, _, name = key_of(original).partition("/")
+    metadata: Json = {"namespace": namespace, "name": name, "ownerReferences": [copy.reference]}
+    metadata["labels"] = {names.ORIGIN_LABEL: copy.labels[names.ORIGIN_LABEL]}
+    metadata["annotations"] = {names.MANAGER_ANNOTATION: manager} if manager else {}
+    return {field: original[field] for field in ("apiVersion", "kind")} | {"metadata": metadata}
+
+
+def also_owned_by(copy: WorkloadCopy, remote: Json) -> Json:
+    owners, owner = remote["metadata"].get("ownerReferences", []), copy.reference
+    return with_metadata(remote, ownerReferences=owners + [owner] * (owner not in owners))
 
 
 def _content(original: Json, remote: Json | None) -> Json | None:

@@ -90,6 +90,9 @@ def _lacks_nodes(
 ) -> bool:
     if flavor not in config.flavors or config.node_pools.get(flavor) == AUTOSCALED:
         return False
+    # No node reports the devices of DRA.
+    if any(mapping.name in needed for mapping in config.settings.resources.device_class_mappings):
+        needed = ()
     labels = (config.flavors[flavor].node_labels or {}).items()
     members = (node for node in nodes if labels <= node.labels.items())
     return not any(not needed or node.capacity.keys() & needed for node in members)

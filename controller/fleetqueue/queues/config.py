@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,7 @@ from fleetqueue.api.objects import (
     labels_of,
     split_key,
 )
+from fleetqueue.workload.claims import ClaimTemplate, DeviceClass
 from fleetqueue.workload.limit_ranges import LimitRange
 from fleetqueue.workload.requests import Amounts, amounts
 
@@ -179,6 +180,8 @@ class QueueConfig:
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     limit_ranges: Mapping[str, LimitRange] = field(default_factory=dict)
     runtime_classes: Mapping[str, RuntimeClass] = field(default_factory=dict)
+    claim_templates: Mapping[str, ClaimTemplate] = field(default_factory=dict)
+    device_classes: Mapping[str, DeviceClass] = field(default_factory=dict)
     unread: frozenset[str] = frozenset()
     """The fields above that a worker's credentials may not read."""
     settings: Queueing = field(default_factory=Queueing)
@@ -199,6 +202,15 @@ class QueueConfig:
         for key in sorted(self.limit_ranges):
             ranges.setdefault(split_key(key)[0], []).append(self.limit_ranges[key])
         return ranges
+
+    @cached_property
+    def particular_namespaces(self) -> Collection[str]:
+        """Those in which a pod may be counted differently than elsewhere."""
+        return {split_key(key)[0] for key in (*self.limit_ranges, *self.claim_templates)}
+
+    def counting_like(self, manager: "QueueConfig") -> "QueueConfig":
+        """For a worker, whose configuration cannot be read, and which is sent the templates."""
+        return replace(self, settings=manager.settings, claim_templates=manager.claim_templates)
 
     @cached_property
     def feeders(self) -> Mapping[str, list[str]]:
@@ -231,7 +243,7 @@ class QueueConfig:
     def has_the_quota_of(self, other: "QueueConfig") -> bool:
         """Whether every Workload is counted, and fits, as it does there."""
         parts = "cluster_queues", "cohorts", "flavors", "limit_ranges", "runtime_classes"
-        every = (*parts, "topologies", "settings")
+        every = (*parts, "topologies", "claim_templates", "device_classes", "settings")
         return all(getattr(self, part) == getattr(other, part) for part in every)
 
     def levels_of(self, flavor: str) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ OPERATOR_USER = f"system:serviceaccount:{NAMESPACE}:fleetqueue"
 MANAGER_USER = "fleetqueue-manager"
 CONTROLLERS = (
     "job-controller",
+    "resourceclaim-controller",
     "garbage-collector-controller",
     "namespace-controller",
     "ttl-after-finished-controller",

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import starmap
 from typing import Annotated, Any, NamedTuple
 
 import orjson
@@ -18,7 +19,7 @@ from fleetqueue.nodes.allocation import Shape
 from fleetqueue.nodes.filters import NodeFilter, PodConstraints
 from fleetqueue.nodes.model import Resources, on_node
 from fleetqueue.queues.config import QueueConfig, RuntimeClass
-from fleetqueue.workload import limit_ranges, requests
+from fleetqueue.workload import claims, limit_ranges, requests
 from fleetqueue.workload.binding import Binding, Bound
 from fleetqueue.workload.info import Rank
 
@@ -95,7 +96,7 @@ class Requests:
     """True if a manager has sent it here."""
     constraints: Constraints
     violation: str | None = None
-    """Why the API server would refuse its pods."""
+    """Why the API server would refuse its pods, or their devices cannot be charged."""
     memo: dict[Any, Any] = field(default_factory=dict)
     """For what is derived from these requests under the queues that counted them."""
 
@@ -162,7 +163,7 @@ class QuotaRequest(NamedTuple):
 
 def requests_of(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> Requests:
     """Raises ValueError, with the field's path, for a template that cannot be counted."""
-    key = equivalence_key, namespace if namespace in queue_config.limit_ranges_in else ""
+    key = equivalence_key, namespace if namespace in queue_config.particular_namespaces else ""
     if key not in queue_config.memo:
         if len(queue_config.memo) >= MAX_REMEMBERED_CLASSES:
             queue_config.memo.clear()
@@ -198,12 +199,24 @@ def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> R
         count = pod_set["count"]
         if count and not violation and (found := limit_ranges.violation(pod_set["pod"], ranges)):
             violation = f'Pod set "{pod_set["name"]}" could make no pod: {found}'
+        try:
+            each = _with_devices(each, pod_set["pod"], namespace, queue_config)
+        except claims.Uncountable as cause:
+            violation = violation or (f'Pod set "{pod_set["name"]}" {cause}' if count else None)
         least = min(pod_set.get("minCount", count), count)
         each, taken = dict(sorted(each.items())), on_node(pod_set["pod"], defaults, overhead)
         pod_sets.append(PodSetRequests(pod_set["name"], count, least, each, pod, taken, {}, asked))
     constraints = Constraints(*parsed["constraints"])
     counted = Requests(pod_sets, parsed["delegated"], parsed["copy"], constraints, violation)
     return counted.bound_to(tuple(Bound(*each) for each in parsed.get("flavors", ())))
+
+
+def _with_devices(
+    each: dict[str, int], pod: Json, namespace: str, config: QueueConfig
+) -> dict[str, int]:
+    rules, claimed = config.settings.resources, starmap(claims.Claim, pod.get("claims", ()))
+    devices = claims.charge(claimed, namespace, config.claim_templates, rules)
+    return claims.renamed(each, config.device_classes.values(), rules) + devices
 
 
 def _with_scheduling(pod: _Pod, scheduling: Json) -> _Pod:

@@ -13,7 +13,7 @@ from fleetqueue.nodes.model import sizing_fields
 from fleetqueue.scheduler import registry
 from fleetqueue.scheduler.framework import implementing
 from fleetqueue.scheduler.requests import Constraints
-from fleetqueue.workload import binding, info
+from fleetqueue.workload import binding, claims, info
 from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import Workload
 
@@ -88,6 +88,8 @@ def _scheduling_fields(pod_set: Json, workload: Workload) -> Json:
         *("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"),
         "nodeSelectorTerms",
     )
+    if dig(pod, "resourceClaims"):
+        fields["claims"] = list(map(tuple, claims.of_pod(pod)))
     stated = {key: value for key, value in fields.items() if value}
     job = dig(workload.controller, "name") if dig(pod, "affinity") else None
     return stated | sizing_fields(dig(pod_set, "template"), workload.namespace, job)

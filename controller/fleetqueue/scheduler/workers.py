@@ -252,7 +252,8 @@ def _ways_to_count(config: QueueConfig) -> list[QueueConfig]:
     """A worker's configuration cannot be read. It is taken to be the manager's, or else plain."""
     if not config.settings.resources.transformations:
         return [config]
-    plain = config.settings.model_copy(update={"resources": Resources()})
+    rules = {"deviceClassMappings": config.settings.resources.device_class_mappings}
+    plain = config.settings.model_copy(update={"resources": Resources.model_validate(rules)})
     return [config, replace(config, settings=plain)]
 
 

@@ -21,7 +21,7 @@ from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.plugins import cluster_affinity
 from fleetqueue.scheduler.requests import requests_of
 from fleetqueue.webhooks import admission_gates
-from fleetqueue.workload import from_job
+from fleetqueue.workload import claims, from_job
 from fleetqueue.workload.model import Workload
 
 FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
@@ -174,8 +174,8 @@ def job_warnings(job: Job) -> list[str]:
     ]
     if job.prebuilt_workload and annotations_of(job.obj).get(names.GATED_BY_ANNOTATION):
         warnings.append(f"{names.GATED_BY_ANNOTATION} comes too late; put it on the Workload")
-    if any(dig(pod, "spec", "resourceClaims") for pod in pods):
-        warnings.append("DRA is not supported: the devices of resourceClaims take no quota")
+    if any(claim.existing for pod in pods for claim in claims.of_pod(dig(pod, "spec"))):
+        warnings.append("resourceClaimName cannot be charged, so the job waits; use a template")
     return warnings + job.warnings()
 
 

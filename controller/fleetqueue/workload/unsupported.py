@@ -1,7 +1,7 @@
 """What a Workload can ask for that this cluster's queueing does not act on."""
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, annotations_of, dig
+from fleetqueue.api.objects import Json, annotations_of
 from fleetqueue.workload.model import Workload
 
 _ELASTIC = f"{names.KUEUE_GROUP}/elastic-job"
@@ -9,9 +9,6 @@ _ELASTIC = f"{names.KUEUE_GROUP}/elastic-job"
 
 def features(workload: Workload, job: Json | None = None) -> list[str]:
     needs = {
-        "quota for resourceClaims (DRA)": any(
-            dig(p, "template", "spec", "resourceClaims") for p in workload.pod_sets
-        ),
         "elastic jobs": "true"
         in (workload.annotations.get(_ELASTIC), annotations_of(job or {}).get(_ELASTIC)),
     }

@@ -73,6 +73,20 @@ class Transformation(Section):
     """What is charged for each unit of the input."""
 
 
+class DeviceClassMapping(Section):
+    name: Annotated[str, Field(min_length=1, max_length=253)]
+    """The resource that ClusterQueues give quota for, such as `nvidia.com/gpu`."""
+    device_class_names: Annotated[list[str], Field(min_length=1)]
+    """Each claimed device of these DeviceClasses costs one of it."""
+    sources: Unsupported = None
+
+    @model_validator(mode="after")
+    def _counts_only_devices(self) -> Self:
+        if self.name in ("cpu", "pods"):
+            raise ValueError(f'.name: "{self.name}" does not count devices; choose another')
+        return self
+
+
 class Resources(Section):
     exclude_resource_prefixes: list[str] = Field(default_factory=list)
     """Resources whose names start with one of these need no quota."""
@@ -80,7 +94,22 @@ class Resources(Section):
     """Charge a resource as others, such as GPU slices as GPU memory."""
     quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
     """Whether a job waits if it requests a resource that its ClusterQueue does not cover."""
-    device_class_mappings: Unsupported = None
+    device_class_mappings: list[DeviceClassMapping] = Field(default_factory=list)
+    """The quota that [DRA devices](dra.md) take. A job that claims any other class waits."""
+
+    def unsupported(self) -> Iterator[str]:
+        for index, mapping in enumerate(self.device_class_mappings):
+            yield from (f"deviceClassMappings[{index}].{key}" for key in mapping.unsupported())
+
+    @model_validator(mode="after")
+    def _a_class_is_mapped_once(self) -> Self:
+        seen: set[str] = set()
+        for index, mapping in enumerate(self.device_class_mappings):
+            if twice := min(seen.intersection(mapping.device_class_names), default=None):
+                field = f".deviceClassMappings[{index}].deviceClassNames"
+                raise ValueError(f'{field}: "{twice}" is in an earlier mapping; list it once')
+            seen.update(mapping.device_class_names)
+        return self
 
     @model_validator(mode="after")
     def _inputs_are_distinct(self) -> Self:

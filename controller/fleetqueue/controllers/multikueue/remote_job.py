@@ -1,5 +1,6 @@
 """Creates a job on a worker, with every field that its user wrote, or not at all."""
 
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from fleetqueue.api import names
@@ -9,7 +10,7 @@ from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import writer
-from fleetqueue.controllers.multikueue import remote_dependencies
+from fleetqueue.controllers.multikueue import claim_templates, remote_dependencies
 from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.paths import Path, pointer, spelled, value_at
 from fleetqueue.kube.client import FIELD_MANAGER, ApiError, Client
@@ -33,6 +34,9 @@ class RemoteWriter:
         """False if the worker refused."""
         entry, obj = self._worker.jobs.entry_for(action.obj), action.obj
         self._worker.unsent.pop(key, None)  # before any wait, in which the worker may be lost
+        if cause := await self._provide_templates(obj, copy if entry else None):
+            self._worker.note_refusal(key, cause)
+            return False
         try:
             if copy and entry:
                 await remote_dependencies.send(self._local, self._worker, key, copy)
@@ -58,6 +62,17 @@ class RemoteWriter:
             self._worker.unsent[key] = annotations_of(obj)[names.ATTEMPT_ANNOTATION]
         return True
 
+    async def _provide_templates(self, obj: Json, copy: WorkloadCopy | None) -> str | None:
+        """They are checked before a copy, which may preempt, and must be there before its job."""
+        if copy:
+            return await claim_templates.send(self._local, self._worker, copy)
+        pod_sets = obj["spec"]["podSets"] if WORKLOAD.describes(obj) else ()
+        return await self._conflict(obj, (pod_set["template"] for pod_set in pod_sets))
+
+    async def _conflict(self, obj: Json, templates: Iterable[Json]) -> str | None:
+        namespace = obj["metadata"].get("namespace", "")
+        return await claim_templates.conflict(self._local, self._worker, namespace, templates)
+
     async def dry_run(self, key: str, job: Json) -> None:
         """Ask again about a job that was refused. Its copy would preempt others to find out."""
         error, clash = await self._try(job)
@@ -73,6 +88,9 @@ class RemoteWriter:
     async def _try(self, job: Json) -> tuple[ApiError | None, str | None]:
         entry, clients = self._worker.jobs.entry_for(job), (self._local.client, self._worker.client)
         assert entry
+        pods = (pod_set.template for pod_set in Job(entry.kind, job).pod_sets)
+        if cause := await self._conflict(job, pods):
+            return None, cause
         try:
             for write in self._worker.jobs.writes(Create(job)):
                 await create_whole(*clients, entry.kind.resource, write.obj, dry_run=True)

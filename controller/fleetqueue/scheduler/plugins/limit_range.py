@@ -1,4 +1,4 @@
-"""A Workload whose pods the API server would refuse gets no quota, and preempts nobody."""
+"""A Workload gets no quota, and preempts nobody, if its pods would be refused or undercharged."""
 
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.framework import Plugin

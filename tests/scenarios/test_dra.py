@@ -1,0 +1,230 @@
+"""Quota for the devices that pods claim. No device is allocated here; only the books are kept."""
+
+import pytest
+
+from fleetqueue.api import names
+from fleetqueue.api.config import Configuration
+from fleetqueue.api.objects import dig
+from fleetqueue.api.resources import (
+    DEVICE_CLASS,
+    RESOURCE_CLAIM_TEMPLATE,
+    RESOURCE_FLAVOR,
+    WORKLOAD,
+)
+from tests.scenarios.lab import PREEMPTS, Lab, OneCluster, preferring, template
+from tests.simulation import manifests
+from tests.simulation.fleet import CONFIG
+from tests.simulation.manifests import GPU
+from tests.table import table
+
+CLASS, KEY = "gpu.nvidia.com", "ml/gpus"
+MAPPED = {"resources": {"deviceClassMappings": [{"name": GPU, "deviceClassNames": [CLASS]}]}}
+
+
+def claim_template(count=2, key=KEY, request=None, **exactly):
+    request = request or {"exactly": {"deviceClassName": CLASS, "count": count} | exactly}
+    spec = {"spec": {"devices": {"requests": [{"name": "gpu", **request}]}}}
+    return RESOURCE_CLAIM_TEMPLATE.new(key, spec=spec)
+
+
+def claiming(*templates, limits=None):
+    claims = [
+        {"name": f"c{number}", "resourceClaimTemplateName": name}
+        for number, name in enumerate(templates or ["gpus"])
+    ]
+    return template(limits or {}, resourceClaims=claims)
+
+
+def restart(fleet, cluster, config):
+    fleet[cluster].kill_operator()
+    fleet[cluster].configuration = Configuration.model_validate(CONFIG | config)
+    fleet[cluster].start_operator()
+    fleet.settle()
+
+
+def devices_on(worker):
+    found = worker.get(RESOURCE_CLAIM_TEMPLATE, KEY)
+    return found and dig(found, "spec", "spec", "devices", "requests")[0]["exactly"]["count"]
+
+
+@pytest.fixture
+def one():
+    with OneCluster(config=MAPPED) as fleet:
+        fleet.queue(8, **PREEMPTS)
+        yield fleet
+
+
+@pytest.fixture
+def fleet():
+    with Lab({"east": 8, "west": 8}, 12, config=MAPPED, on_workers=PREEMPTS) as lab:
+        lab.manager.create(claim_template())
+        yield lab
+
+
+def test_each_pod_is_charged_for_each_claim_beside_its_requests(one):
+    one.east.create(claim_template(), claim_template(1, "ml/single"))
+    first = one.add("first", pods=2, template=claiming("gpus", "single", limits={GPU: "1"}))
+    assert first.assignment["resourceUsage"] == {GPU: "8"}
+    second = one.add("second", template=claiming())
+    assert "insufficient unused quota" in second.why
+    first.complete()
+    assert second.runs_on == ["east"]
+
+
+def test_a_job_preempts_for_its_devices(one):
+    one.east.create(claim_template(8))
+    low = one.add("low", template=claiming())
+    high = one.add("high", priority="high", template=claiming())
+    assert (low.runs_on, high.runs_on) == ([], ["east"])
+
+
+@table(
+    "made, want",
+    {
+        "a missing template": (claim_template(key="default/gpus"), "which does not exist"),
+        "an unmapped class": (claim_template(deviceClassName="nic"), '"nic" has no quota'),
+        "all devices": (claim_template(allocationMode="All"), "has allocationMode All"),
+        "admin access": (claim_template(adminAccess=True), "has adminAccess"),
+        "alternatives": (claim_template(request={"firstAvailable": [{}]}), "has firstAvailable"),
+    },
+)
+def test_a_job_waits_says_why_and_runs_once_its_template_is_mended(one, made, want):
+    one.east.create(made)
+    job = one.add("train", template=claiming())
+    assert job.state("QuotaReserved").reason == "Inadmissible"
+    assert job.why.startswith('Pod set "main" uses ResourceClaimTemplate "gpus"')
+    assert want in job.why
+    if one.east.get(RESOURCE_CLAIM_TEMPLATE, KEY):
+        one.east.delete(RESOURCE_CLAIM_TEMPLATE, KEY)
+    one.east.create(claim_template())
+    one.settle()
+    assert job.assignment["resourceUsage"] == {GPU: "2"}
+
+
+def test_a_job_that_names_a_resource_claim_waits(one):
+    claims = [{"name": "gpu", "resourceClaimName": "mine"}]
+    job = one.add("train", template=template(resourceClaims=claims))
+    assert 'names ResourceClaim "mine"' in job.why and not job.runs_on
+
+
+def test_a_class_with_quota_in_other_units_is_not_charged_by_count():
+    mapping = {"name": GPU, "deviceClassNames": [CLASS], "sources": [{"counter": {}}]}
+    with OneCluster(config={"resources": {"deviceClassMappings": [mapping]}}) as one:
+        one.queue()
+        one.east.create(claim_template())
+        assert "whose mapping has sources" in one.add("train", template=claiming()).why
+        ignored = one.east.configuration.unsupported()
+        assert list(ignored) == ["resources.deviceClassMappings[0].sources"]
+
+
+def test_an_extended_resource_shares_the_quota_of_the_newest_class_that_serves_it(one):
+    for name in ("a-older", CLASS):
+        one.east.create(DEVICE_CLASS.new(name, spec={"extendedResourceName": "example.com/gpu"}))
+        one.advance(2)
+    job = one.add("train", template=template({"example.com/gpu": "3"}))
+    assert job.assignment["resourceUsage"] == {GPU: "3"}
+
+
+def test_a_prebuilt_workload_without_the_claims_does_not_start_the_job(one):
+    one.east.create(claim_template())
+    spec = {"queueName": "q", "podSets": [{"name": "main", "template": template({})}]}
+    one.east.create(WORKLOAD.new("ml/cheap", spec=spec))
+    one.settle()
+    job = one.add("train", labels={names.PREBUILT_WORKLOAD: "cheap"}, template=claiming())
+    assert not job.runs_on
+    [*_, last] = one.east.get(WORKLOAD, "ml/cheap")["status"]["conditions"]
+    assert (last["type"], last["reason"]) == ("Finished", "OutOfSync")
+
+
+def test_running_jobs_outlast_their_template_and_the_mapping(fleet):
+    running = fleet.run("running", "east", template=claiming())
+    [pod] = fleet["east"].pods()
+    fleet.manager.delete(RESOURCE_CLAIM_TEMPLATE, KEY)
+    for cluster in fleet.clusters:
+        restart(fleet, cluster, {})
+    later = fleet.add("later", template=claiming())
+    fleet.advance(600)
+    assert "no DeviceClass has quota; set resources.deviceClassMappings" in later.why
+    assert fleet["east"].pods() == [pod] and fleet.reserved() == 2
+    running.complete()
+
+
+def test_a_template_follows_its_jobs_and_goes_with_the_last(fleet):
+    first, second = (fleet.run(name, "west", pods=2, template=claiming()) for name in "ab")
+    assert (fleet.reserved(), fleet.reserved("west")) == (8, 8)
+    assert (devices_on(fleet["east"]), devices_on(fleet["west"])) == (None, 2)
+    assert fleet.add("c", template=claiming(), annotations=preferring("west")).runs_on == ["east"]
+    first.complete()
+    assert devices_on(fleet["west"]) == 2
+    second.complete()
+    assert devices_on(fleet["west"]) is None
+
+
+def test_all_at_once_leaves_a_template_only_on_the_winner():
+    config = MAPPED | {"multiKueue": {"dispatcherName": names.ALL_AT_ONCE}}
+    with Lab({"east": 8, "west": 8}, config=config) as fleet:
+        fleet.manager.create(claim_template())
+        job = fleet.add("train", template=claiming())
+        assert len(job.runs_on) == 1
+        assert [worker.name for worker in fleet.workers if devices_on(worker)] == job.runs_on
+
+
+def test_a_workers_own_template_of_the_same_size_is_used_and_kept(fleet):
+    fleet["east"].create(claim_template(selectors=[{"cel": {"expression": "true"}}]))
+    before = fleet["east"].get(RESOURCE_CLAIM_TEMPLATE, KEY)
+    fleet.run("train", "east", template=claiming()).complete()
+    assert fleet["east"].get(RESOURCE_CLAIM_TEMPLATE, KEY) == before
+
+
+def test_a_larger_template_keeps_the_job_off_that_worker_and_costs_nobody_there(fleet):
+    fleet["east"].create(claim_template(8))
+    low = fleet.run("low", "east", gpus=8)
+    pinned = manifests.pinned_to("east")
+    job = fleet.add("train", priority="high", annotations=pinned, template=claiming())
+    fleet.advance(120)
+    assert "has 8 device(s), and the manager's 2" in job.why
+    assert (job.places, low.evictions, fleet.reserved()) == ([], 0, 8)
+    fleet["east"].delete(RESOURCE_CLAIM_TEMPLATE, KEY)
+    fleet.wait_until(lambda: job.runs_on, within=600, step=5)
+
+
+def test_a_new_version_of_a_template_waits_for_the_jobs_that_use_the_old(fleet):
+    old = fleet.run("old", "east", template=claiming())
+    fleet.manager.delete(RESOURCE_CLAIM_TEMPLATE, KEY)
+    fleet.manager.create(claim_template(4))
+    new = fleet.add("new", annotations=manifests.pinned_to("east"), template=claiming())
+    assert "is another version" in new.why
+    old.complete()
+    fleet.wait_until(lambda: new.runs_on, within=600, step=5)
+    assert devices_on(fleet["east"]) == 4
+
+
+def test_a_worker_that_forbids_templates_runs_the_job_with_its_own(fleet):
+    fleet.link("east").forbidden.add(RESOURCE_CLAIM_TEMPLATE)
+    job = fleet.add("train", annotations=manifests.pinned_to("east"), template=claiming())
+    fleet.advance(60)
+    assert '"gpus", which does not exist' in job.why
+    fleet["east"].create(claim_template())
+    fleet.wait_until(lambda: job.runs_on, within=700, step=5)
+
+
+def test_a_job_leaves_a_worker_that_has_no_mapping(fleet):
+    restart(fleet, "east", {})
+    job = fleet.add("train", annotations=preferring("east"), template=claiming())
+    fleet.wait_until(lambda: job.runs_on == ["west"], within=60, step=1)
+    fleet.settle()
+    assert devices_on(fleet["east"]) is None
+
+
+def test_on_a_pool_declared_fixed_a_job_whose_devices_are_not_found_is_moved(fleet):
+    fleet["east"].add_nodes("gpu-1", gpus=0)
+    fleet["east"].annotate(RESOURCE_FLAVOR, "a100", names.NODES_ANNOTATION, "Fixed")
+    fleet["east"].scheduler.objects_to = lambda pod: "cannot allocate all claims"
+    job = fleet.run("train", "east", template=claiming())
+    fleet.wait_until(lambda: job.runs_on == ["west"], within=90, step=2)
+
+
+def test_a_class_cannot_be_mapped_twice():
+    mappings = [{"name": name, "deviceClassNames": [CLASS]} for name in ("a", "b")]
+    with pytest.raises(ValueError, match=r"deviceClassMappings\[1\].deviceClassNames"):
+        Configuration.model_validate({"resources": {"deviceClassMappings": mappings}})
