@@ -3,11 +3,14 @@
 import pytest
 
 from e2e.support import manifests
+from e2e.support.cluster import Refused
 from e2e.support.manifests import GPU, JOB, JOBSET, container
 from e2e.support.waiting import consistently, eventually
+from fleetqueue.api import names
 from fleetqueue.api.objects import dig
 from fleetqueue.api.resources import (
     LIMIT_RANGE,
+    RESOURCE_FLAVOR,
     RUNTIME_CLASS,
     WORKLOAD,
 )
@@ -142,3 +145,18 @@ def test_the_jobs_of_a_jobset_get_no_workload_of_their_own(team, east):
     )
     assert child["spec"]["suspend"] is False
     consistently(lambda: len(east.list(WORKLOAD, team.name)), 1)
+
+
+def test_the_api_server_asks_the_webhooks_about_flavors_and_a_workloads_status(team, east):
+    made = team.make(east, RESOURCE_FLAVOR, RESOURCE_FLAVOR.new(team.name))
+    assert made["metadata"]["finalizers"] == [names.IN_USE_FINALIZER]
+    with pytest.raises(Refused, match=r"spec\.nodeLabels\[gpu\]"):
+        east.patch(RESOURCE_FLAVOR, team.name, {"spec": {"nodeLabels": {"gpu": "A 100"}}})
+    team.queue(east)
+    job = team.submit("train", east)
+    eventually(lambda: job.holds("Admitted"))
+    with pytest.raises(Refused, match=r"status\.admission: is needed"):
+        east.patch(WORKLOAD, job.workload_key, {"status": {"admission": None}}, "/status")
+    reference = {"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": "other"}
+    with pytest.raises(Refused, match=r"spec\.priorityClassRef: while"):
+        east.patch(WORKLOAD, job.workload_key, {"spec": {"priorityClassRef": reference}})

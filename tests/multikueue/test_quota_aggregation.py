@@ -13,11 +13,12 @@ def pooled(*teams):
     return queue_config({"all": queue(8)}, local_queues=local)
 
 
-def quotas(**workers):
+def quotas(creates=False, **workers):
     found = {}
     for team, gpus in (("speech", 2), ("vision", 6)):
         obj = {"metadata": {"name": team}, "spec": queue(gpus)}
-        [group] = quota_aggregation.with_fleet_quota(obj, LOCAL, workers)["spec"]["resourceGroups"]
+        obj = quota_aggregation.with_fleet_quota(obj, LOCAL, workers, creates=creates)
+        [group] = obj["spec"]["resourceGroups"]
         found[team] = int(group["flavors"][0]["resources"][0]["nominalQuota"])
     return found
 
@@ -29,7 +30,7 @@ def test_each_team_gets_the_sum_of_the_queues_that_are_its_own():
 def test_teams_that_share_a_workers_queue_keep_their_quotas_and_are_told_why():
     workers = {"east": OWN_QUEUES, "west": pooled("speech", "vision")}
     assert quotas(**workers) == {"speech": 2, "vision": 6}
-    state = quota_aggregation.quota_automation("speech", LOCAL, workers)
+    state = quota_aggregation.quota_automation("speech", LOCAL, workers, creates=False)
     assert (state.holds, state.reason) == (False, "UnsupportedConfiguration")
     assert '"vision" also leads to ClusterQueue "all" on worker "west"' in state.message
 
@@ -41,3 +42,10 @@ def test_a_worker_whose_queues_may_not_be_read_changes_nothing():
 def test_an_only_flavor_gets_every_workers_quota_unless_it_is_bound_by_name():
     assert quotas(east=queue_config({"speech": queue({"h100": 3, "v100": 4})}))["speech"] == 7
     assert quotas(east=queue_config({"speech": queue({"h100": 3, "a100": 4})}))["speech"] == 4
+
+
+def test_a_queue_that_no_local_queue_leads_to_counts_only_if_one_would_be_made():
+    left = {"ml/vision": LocalQueueSpec(clusterQueue="vision")}
+    east = queue_config({"speech": queue(3), "vision": queue(5)}, local_queues=left)
+    assert quotas(east=east) == {"speech": 0, "vision": 5}
+    assert quotas(creates=True, east=east) == {"speech": 3, "vision": 5}

@@ -29,6 +29,7 @@ from tests.simulation.objects import (
 from tests.simulation.rules import quota_of
 
 _KEPT = "is kept for it"
+_KEPT_BY_OWNER = "is kept for the first job"
 
 
 def check(fleet, layout):
@@ -149,6 +150,10 @@ def _check_waiting(fleet, layout, waiting, reachable):
             assert workers_of(workload) or kept, f"{key} holds quota for nothing"
         is_behind = not reserved and first.setdefault(workload["spec"]["queueName"], key) != key
         if kept or (layout.strict and is_behind):
+            continue
+        if _KEPT_BY_OWNER in reason_to_wait(workload):
+            others = {other["spec"]["queueName"] for other in waiting if not holds_quota(other)}
+            assert layout.strict and len(others) > 1, f"{key} leaves quota to nobody"
             continue
         if reserved or _fits(fleet, layout, fleet.manager, workload):
             for worker in reachable:

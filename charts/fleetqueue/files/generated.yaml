@@ -466,6 +466,35 @@ webhooks:
           && oldObject.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template'] !=
           object.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template']
       namespaceSelector: {}
+    - name: add-finalizer.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /add-finalizer
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - clusterqueues
+        operations:
+        - CREATE
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - resourceflavors
+        operations:
+        - CREATE
+      matchConditions:
+      - name: needed
+        expression: 'true'
+      timeoutSeconds: 3
     - name: default-queue.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -1016,7 +1045,53 @@ webhooks:
           in object.metadata.labels) && !(has(object.metadata.labels) && ''kueue.x-k8s.io/multikueue-origin''
           in object.metadata.labels) : object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null)
           || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null) || object.?spec.maximumExecutionTimeSeconds.orValue(null)
-          != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null)'
+          != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null) || ((object.?spec.priorityClassRef.orValue(null)
+          != oldObject.?spec.priorityClassRef.orValue(null) || object.?spec.priorityClassName.orValue(null)
+          != oldObject.?spec.priorityClassName.orValue(null)) && !(request.?options.?fieldManager.orValue('''')
+          == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()))'
+    - name: validate-flavor.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /validate-clusterqueue
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - resourceflavors
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+      timeoutSeconds: 3
+    - name: validate-workload-status.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /validate-workload
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - workloads/status
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: '!(request.?options.?fieldManager.orValue('''') in [''fleetqueue'', ''kueue-admission''])'
+      timeoutSeconds: 3
     - name: validate-status-jaxjobs.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -1410,6 +1485,35 @@ webhooks:
           && oldObject.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template'] !=
           object.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template']
       namespaceSelector: {}
+    - name: add-finalizer.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /add-finalizer
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - clusterqueues
+        operations:
+        - CREATE
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - resourceflavors
+        operations:
+        - CREATE
+      matchConditions:
+      - name: needed
+        expression: 'true'
+      timeoutSeconds: 3
     - name: mark-templates-deployments.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -1829,7 +1933,53 @@ webhooks:
           in object.metadata.labels) && !(has(object.metadata.labels) && ''kueue.x-k8s.io/multikueue-origin''
           in object.metadata.labels) : object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null)
           || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null) || object.?spec.maximumExecutionTimeSeconds.orValue(null)
-          != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null)'
+          != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null) || ((object.?spec.priorityClassRef.orValue(null)
+          != oldObject.?spec.priorityClassRef.orValue(null) || object.?spec.priorityClassName.orValue(null)
+          != oldObject.?spec.priorityClassName.orValue(null)) && !(request.?options.?fieldManager.orValue('''')
+          == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()))'
+    - name: validate-flavor.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /validate-clusterqueue
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - resourceflavors
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+      timeoutSeconds: 3
+    - name: validate-workload-status.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /validate-workload
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - workloads/status
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: '!(request.?options.?fieldManager.orValue('''') in [''fleetqueue'', ''kueue-admission''])'
+      timeoutSeconds: 3
     - name: validate-status-jaxjobs.fleetqueue.io
       admissionReviewVersions:
       - v1

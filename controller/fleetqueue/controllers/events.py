@@ -70,7 +70,7 @@ class EventController(Controller):
             key, event = await self._admissions.get()
             info = self._local.workloads.summaries.get(key)
             in_burst = self._admissions.qsize() > BURST_EVENTS
-            if not in_burst or (info and info.reservation):
+            if not in_burst or (info and (info.reservation or info.waiting)):
                 await writer.warn(self._local, event, "Normal")
                 await asyncio.sleep(BURST_PAUSE if in_burst else 0)
 
@@ -103,8 +103,11 @@ class EventController(Controller):
         if new.winner and new.winner != (old and old.winner):
             self._counters.placed.labels(queue, new.winner, ROLE).inc()
         if held and not held.stopping and (preemption := workload.true_state(PREEMPTED)):
-            by = self._scheduler.preempting_queue(key)
+            preemptor, by = self._scheduler.preemptor_of(key)
             self._counters.preempted.labels(by, preemption.reason, ROLE).inc()
+            if obj := self._local.workloads.get(preemptor):
+                message = f"Preempted workload {key} (UID: {new.uid}) in ClusterQueue {queue}"
+                self._tell(preemptor, Warn(obj, "PreemptedWorkload", message))
         if new.reservation.admitted and not (held and held.admitted):
             self._counters.admitted.labels(*labels).inc()
             self._counters.admission_wait.labels(*labels).observe(_waited(workload, now))
@@ -120,9 +123,11 @@ class EventController(Controller):
                 extra=about("Workload", key, new.winner),
             )
             if job := workload.users_job:
-                with suppress(asyncio.QueueFull):
-                    message = f'Admitted by ClusterQueue "{queue}"{where}'
-                    self._admissions.put_nowait((key, Warn(job, "Admitted", message)))
+                self._tell(key, Warn(job, "Admitted", f'Admitted by ClusterQueue "{queue}"{where}'))
+
+    def _tell(self, key: str, event: Warn) -> None:
+        with suppress(asyncio.QueueFull):
+            self._admissions.put_nowait((key, event))
 
     def _count_release(self, workload: Workload, queue: str) -> None:
         key, labels = workload.key, _labels(workload, queue)

@@ -145,7 +145,9 @@ class ClusterQueueController(StatusController):
         name, queue_config = key_of(obj), self._config.current
         result = queue_status.cluster_queue(obj, queue_config, self._usage.tally, now)
         if (workers := self._quota_sources(name)) is not None:
-            state = quota_aggregation.quota_automation(name, queue_config, workers)
+            state = quota_aggregation.quota_automation(
+                name, queue_config, workers, creates=self._creates
+            )
             conditions.set_state(result, quota_aggregation.QUOTA_AUTOMATION, state, now)
         elif not queue_config.automates_quota(name):
             conditions.remove(result, quota_aggregation.QUOTA_AUTOMATION)
@@ -154,7 +156,13 @@ class ClusterQueueController(StatusController):
     def _with_spec(self, obj: Json) -> Json:
         if (workers := self._quota_sources(key_of(obj))) is None:
             return obj
-        return quota_aggregation.with_fleet_quota(obj, self._config.current, workers)
+        return quota_aggregation.with_fleet_quota(
+            obj, self._config.current, workers, creates=self._creates
+        )
+
+    @property
+    def _creates(self) -> bool:
+        return self._local.configuration.fleetqueue.placement.create_namespaces
 
     def _quota_sources(self, queue: str) -> dict[str, QueueConfig | None] | None:
         """The queues of its active workers, if its quota is to follow theirs now."""

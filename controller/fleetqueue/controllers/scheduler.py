@@ -117,8 +117,8 @@ class SchedulerController(Controller):
     def refused(self) -> Counter[str]:
         return self._scheduler.refused()
 
-    def preempting_queue(self, victim: str) -> str:
-        return self._scheduler.preempting_queue(victim)
+    def preemptor_of(self, victim: str) -> tuple[str, str]:
+        return self._scheduler.preemptor_of(victim)
 
     def could_ever_take(self, key: str, worker: str) -> bool:
         return self._scheduler.could_ever_take(key, worker)

@@ -30,6 +30,28 @@ def started(job: Job, workload: Workload, flavors: Mapping[str, ResourceFlavorSp
     return result
 
 
+def conflict(job: Job, workload: Workload, flavors: Mapping[str, ResourceFlavorSpec]) -> str | None:
+    """Why it cannot be started: a check would replace a value of the user's, or of an admission."""
+    updates = [(c["name"], u) for c in workload.checks for u in c.get("podSetUpdates") or ()]
+    if not updates or job.delegated or job.prepared:
+        return None
+    assigned = {a["name"]: a for a in workload.status["admission"]["podSetAssignments"]}
+    for name, _, template, _ in job.pod_sets:
+        for field in ("labels", "annotations", "nodeSelector"):
+            parent = "spec" if field == "nodeSelector" else "metadata"
+            values = dict(dig(template, parent, field) or {})
+            for nodes in _flavors_of(assigned.get(name, {}), flavors):
+                values |= nodes.get(field) or {}
+            for check, update in (each for each in updates if each[1]["name"] == name):
+                for key, value in (update.get(field) or {}).items():
+                    if values.setdefault(key, value) != value:
+                        return (
+                            f'Admission check "{check}" sets {field} {key}={value} on pod set '
+                            f'"{name}", which has {values[key]}; change one, and submit it again'
+                        )
+    return None
+
+
 def restored(job: Job, workload: Workload | None) -> Job:
     """Returns the job with the templates and the size that its Workload recorded."""
     result = job.copy()
@@ -129,18 +151,13 @@ def _additions(
         },
         "annotations": {names.WORKLOAD_ANNOTATION: workload.name},
     }
-    nodes = [
-        _nodes_of(flavors[flavor])
-        for flavor in sorted(set((assignment.get("flavors") or {}).values()))
-        if flavor in flavors
-    ]
     from_checks = [
         update
         for check in workload.checks
         for update in check.get("podSetUpdates") or ()
         if update["name"] == name
     ]
-    return [*nodes, *from_checks, marks, *_pinning(assignment, workload)]
+    return [*_flavors_of(assignment, flavors), *from_checks, marks, *_pinning(assignment, workload)]
 
 
 def _pinning(assignment: Json, workload: Workload) -> list[Json]:
@@ -154,6 +171,11 @@ def _pinning(assignment: Json, workload: Workload) -> list[Json]:
     # The API server refuses a gated pod that names its node, and that node is its domain anyway.
     gates = [] if dig(asked, "template", "spec", "nodeName") else [TOPOLOGY_GATE]
     return [{"schedulingGates": gates, "annotations": implied}]
+
+
+def _flavors_of(assignment: Json, flavors: Mapping[str, ResourceFlavorSpec]) -> list[Json]:
+    used = sorted(set((assignment.get("flavors") or {}).values()))
+    return [_nodes_of(flavors[flavor]) for flavor in used if flavor in flavors]
 
 
 def _nodes_of(flavor: ResourceFlavorSpec) -> Json:

@@ -61,6 +61,8 @@ def eviction_cause(workload: Workload, job: Job | None, queue_config: QueueConfi
     cluster_queue = queue_config.cluster_queues.get(workload.cluster_queue or "")
     if cluster_queue and cluster_queue.spec.stop_policy in evicting:
         return "ClusterQueueStopped", "The ClusterQueue is stopped"
+    if cluster_queue and cluster_queue.terminating and not admitted:
+        return "ClusterQueueStopped", "The ClusterQueue is being deleted"
     return None
 
 

@@ -222,7 +222,8 @@ def _advance(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
         update.deactivate()
     elif cause := eviction.deactivation_cause(update):
         update.target_deactivation(*cause)
-        return []
+        warning = Warn(workload.stored, "AdmissionCheckRejected", f"Deactivated due to {cause[1]}")
+        return [warning] if cause[0] == "AdmissionCheck" else []
     elif (
         workload.is_reserved
         and not was_stopping
@@ -396,13 +397,21 @@ def _steer_job(snapshot: Snapshot, workload: Workload, now: float) -> list[Actio
         return [*_suspend(job), Warn(job.obj, "Stopped", cause.message)]
     if workload.may_run:
         if job.suspended:
-            return _edit(job, templates.started(job, workload, snapshot.queue_config.flavors))
+            return _start(job, workload, snapshot.queue_config, now)
         return dispatch.copy_remote_status(workload, job, fleet, now)
     if job.suspended and dispatch.await_stop(workload, fleet, now) is not None:
         return dispatch.copy_remote_status(workload, job, fleet, now)
     if job.kind.is_restored_last and job.suspended and snapshot.pods:
         return []
     return _bring_to_rest(job, workload, now)
+
+
+def _start(job: Job, workload: Workload, queue_config: QueueConfig, now: float) -> list[Action]:
+    if conflict := templates.conflict(job, workload, queue_config.flavors):
+        update = StatusUpdate(workload, now)
+        update.finish("FailedToStart", conflict)
+        return [*update.write()]
+    return _edit(job, templates.started(job, workload, queue_config.flavors))
 
 
 def _is_at_rest(job: Job) -> bool:

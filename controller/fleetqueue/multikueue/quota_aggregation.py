@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from fleetqueue.api import quantity
 from fleetqueue.api.conditions import State
-from fleetqueue.api.names import DERIVED_QUEUE
 from fleetqueue.api.objects import Json, clone, key_of
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.workload.info import FlavorResource
@@ -14,16 +13,23 @@ QUOTA_AUTOMATION = "MultiKueueManagerQuotaAutomation"
 
 
 def quota_automation(
-    name: str, local: QueueConfig, workers: Mapping[str, QueueConfig | None]
+    name: str, local: QueueConfig, workers: Mapping[str, QueueConfig | None], *, creates: bool
 ) -> State:
-    """Whether a ClusterQueue's quota can follow that of these workers."""
+    """Whether a ClusterQueue's quota can follow that of these workers.
+
+    `creates` if the manager makes the LocalQueues that a worker lacks.
+    """
     for cluster, worker in workers.items():
         if worker is None:  # a sum that left this one out would be too low
             message = f'The queues of worker "{cluster}" may not be read, so the quota stays as is'
             return State(False, "UnsupportedConfiguration", message)
-        for queue in sorted(_queues_on(worker, name, local)):
-            others = _queues_leading_to(queue, worker, local) - {name}
-            if sharers := [other for other in others if cluster in local.workers_of(other)]:
+        for queue in sorted(_queues_on(worker, name, local, creates)):
+            if sharers := [
+                other
+                for other in local.cluster_queues.keys() - {name}
+                if cluster in local.workers_of(other)
+                and queue in _queues_on(worker, other, local, creates)
+            ]:
                 # Each would be given all of it, and nothing says how the teams are to split it.
                 message = (
                     f'ClusterQueue "{min(sharers)}" also leads to ClusterQueue "{queue}" on worker '
@@ -34,30 +40,23 @@ def quota_automation(
     return State(True, "QuotaAutomated", "The quota follows that of the active workers")
 
 
-def _queues_on(worker: QueueConfig, name: str, local: QueueConfig) -> set[str]:
-    """The worker's ClusterQueues that this one's LocalQueues lead to, or would."""
+def _queues_on(worker: QueueConfig, name: str, local: QueueConfig, creates: bool) -> set[str]:
+    """The worker's ClusterQueues that this one's LocalQueues lead to, or will once made."""
+    made = worker.counterpart(name) if creates else None
     feeders = (worker.local_queues.get(key) for key in local.feeders.get(name, ()))
-    found = {name, *(feeder.cluster_queue for feeder in feeders if feeder)}
-    return (found & worker.cluster_queues.keys()) or set(filter(None, [worker.counterpart(name)]))
-
-
-def _queues_leading_to(queue: str, worker: QueueConfig, local: QueueConfig) -> set[str]:
-    if queue == DERIVED_QUEUE:  # also before their LocalQueues have been made there
-        return {name for name in local.cluster_queues if queue in _queues_on(worker, name, local)}
-    feeders = (local.local_queues.get(key) for key in worker.feeders.get(queue, ()))
-    return {queue, *(feeder.cluster_queue for feeder in feeders if feeder)}
+    return worker.cluster_queues.keys() & {f.cluster_queue if f else made for f in feeders}
 
 
 def with_fleet_quota(
-    obj: Json, local: QueueConfig, workers: Mapping[str, QueueConfig | None]
+    obj: Json, local: QueueConfig, workers: Mapping[str, QueueConfig | None], *, creates: bool
 ) -> Json:
     """A ClusterQueue with the sum of the quotas that it alone leads to on these workers."""
     name = key_of(obj)
-    if not quota_automation(name, local, workers).holds:
+    if not quota_automation(name, local, workers, creates=creates).holds:
         return obj
     totals: Counter[FlavorResource] = Counter()
     for worker in filter(None, workers.values()):
-        for queue in _queues_on(worker, name, local):
+        for queue in _queues_on(worker, name, local, creates):
             totals.update(worker.cluster_queues[queue].nominal)
     result = clone(obj)
     for group in result["spec"].get("resourceGroups") or ():

@@ -252,8 +252,8 @@ class QueueConfig:
         return self.topologies.get(spec.topology_name or "", ()) if spec else ()
 
     def uses_flavor(self, name: str) -> bool:
-        owners: list[Queue | Cohort] = [*self.cluster_queues.values(), *self.cohorts.values()]
-        return any(flavor == name for owner in owners for flavor, _ in owner.quotas.nominal)
+        """A Cohort's quota is of use only to a ClusterQueue that lists the flavor too."""
+        return any(flavor == name for flavor, _ in self.flavor_resources)
 
     def lineage(self, cohort: str) -> list[str]:
         """The cohort and those above it. In a cycle, the last is a repetition."""

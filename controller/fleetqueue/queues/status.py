@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fleetqueue.api import conditions, quantity
 from fleetqueue.api.models.queues import ClusterQueueSpec
@@ -49,13 +49,16 @@ class Tally:
                     totals.admitted += sign
                     totals.used.update(usage)
 
-    def of_local_queue(self, key: str) -> Totals:
-        return self._local.get(key) or Totals()
+    def of_local_queue(self, key: str, queue_config: QueueConfig) -> Totals:
+        totals = self._local.get(key) or Totals()
+        is_stopped = queue_config.local_queues[key].stop_policy != "None"
+        return replace(totals, pending=0) if is_stopped else totals
 
     def of_cluster_queue(self, name: str, queue_config: QueueConfig) -> Totals:
         totals = self._cluster.get(name) or Totals()
         pending = sum(
-            self.of_local_queue(key).pending for key in queue_config.feeders.get(name, ())
+            self.of_local_queue(key, queue_config).pending
+            for key in queue_config.feeders.get(name, ())
         )
         return Totals(pending, totals.reserving, totals.admitted, totals.reserved, totals.used)
 
@@ -86,7 +89,7 @@ def local_queue(obj: Json, queue_config: QueueConfig, tally: Tally, now: float) 
     key = key_of(obj)
     queue = queue_config.cluster_queues.get(queue_config.local_queues[key].cluster_queue)
     spec = queue.spec if queue else ClusterQueueSpec()
-    result = _with_totals(obj, tally.of_local_queue(key), spec, borrowing=False)
+    result = _with_totals(obj, tally.of_local_queue(key, queue_config), spec, borrowing=False)
     conditions.set_state(result, conditions.ACTIVE, queue_config.local_queue_state(key), now)
     return result
 

@@ -4,7 +4,7 @@ The same class serves this cluster and each worker.
 """
 
 import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -15,6 +15,7 @@ from fleetqueue.scheduler.assumed import Assumed
 from fleetqueue.scheduler.capacity import Capacity, Quota
 from fleetqueue.scheduler.diagnosis import of_flavors
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, Choices
+from fleetqueue.scheduler.kept_quota import KeptQuota
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.preemption.cycle_guard import CycleGuard
 from fleetqueue.scheduler.requests import QuotaRequest
@@ -44,6 +45,7 @@ class ClusterState:
         self._assumed: dict[str, Assumed] = {}
         self._yielding: dict[str, Assumed] = {}
         self._set_aside: set[str] = set()
+        self.kept = KeptQuota(self.quota, self._assumed)
 
     def configure(self, queue_config: QueueConfig) -> None:
         old, self.queue_config = self.queue_config, queue_config
@@ -56,6 +58,13 @@ class ClusterState:
         self.cycle_guard = CycleGuard()
         self._last_yielding = None
         self.use_nodes(self.nodes)
+
+    def keep_quota(self) -> None:
+        """Starts afresh. Only a cluster whose pending Workloads are known can keep any."""
+        self.kept.configure(self.queue_config)
+        self.capacities = [each for each in self.capacities if each is not self.kept]
+        if self.kept.owners:
+            self.capacities.insert(1, self.kept)
 
     def use_nodes(self, nodes: Nodes | None) -> None:
         self.capacities = [each for each in self.capacities if each is not self.nodes]
@@ -123,6 +132,8 @@ class ClusterState:
                 return Assignment.of(choice, choices.queue)
         if self.nodes and lacking is self.nodes:
             return self.nodes.why_full(found.choice)
+        if lacking is self.kept:
+            return self.kept.refusal
         return Status(Code.NO_CAPACITY, lacking.name, f"insufficient {lacking.name}")
 
     def attainable(self, request: QuotaRequest) -> list[Choice] | Status:
@@ -183,13 +194,15 @@ class ClusterState:
 
     def ignored_by(self, request: QuotaRequest) -> list[str]:
         """What a Workload need not count: itself, and the assumed Workloads that yield to it."""
-        shares_nodes = self.nodes and self._yielding
-        if not (
-            shares_nodes or self.has_assumed_yielding_to(self.quota[request.queue], request.rank)
-        ):
+        if not self._yielding:
             return [request.rank.key]
+        own = [request.rank.key, *self._provided_for(request.rank.key)]
+        if not (
+            self.nodes or self.has_assumed_yielding_to(self.quota[request.queue], request.rank)
+        ):
+            return own
         return [
-            request.rank.key,
+            *own,
             *(
                 key
                 for key, assumed in self._yielding.items()
@@ -225,6 +238,26 @@ class ClusterState:
             self._set_aside.remove(key)
             for capacity in self.capacities:
                 capacity.assume(key, *charge)
+
+    def _provided_for(self, key: str) -> list[str]:
+        """Once a victim of this preemptor has gone: the others whose own victims will suffice.
+
+        They would be counted twice, as their plans and as those victims, until the last has gone.
+        """
+        own = self._yielding.get(key)
+        if own is None or own.victims <= self.holders.keys():
+            return []
+        found, unspent = [], set(self._stopping)
+        for other, assumed in self._yielding.items():
+            lacking, spent = Counter(assumed.assignment.usage), set()
+            for victim in sorted(assumed.victims & unspent):
+                if lacking and (charge := self._charge_of(victim)):
+                    lacking -= Counter(charge[1])
+                    spent.add(victim)
+            if other != key and spent and not lacking:
+                found.append(other)
+                unspent -= spent
+        return [] if own.victims & unspent else found
 
     def _can_make_way(self, holder: WorkloadInfo) -> bool:
         for allows in self.victim_filters:

@@ -148,14 +148,14 @@ class Scheduler:
             self.workers.changed = True
         self._to_review.add(key)
 
-    def preempting_queue(self, victim: str) -> str:
-        """The ClusterQueue of the Workload whose plan counts on this victim. Empty if none does."""
+    def preemptor_of(self, victim: str) -> tuple[str, str]:
+        """The Workload whose plan counts on this victim, and its ClusterQueue. Empty if none."""
         for key, attempt in self._in_flight.watched.items():
             victims = attempt.plan.victims + attempt.plan.worker_victims
             if any(each.info.key == victim for each in victims):
                 queue = self.local.queue_config.local_queues.get(self._workloads[key].local_queue)
-                return queue.cluster_queue if queue else ""
-        return ""
+                return key, queue.cluster_queue if queue else ""
+        return "", ""
 
     def could_ever_take(self, key: str, name: str) -> bool:
         """Whether this worker, if it were empty, might admit a Workload that is placed now."""

@@ -1,6 +1,7 @@
 """Kopf's admission handlers. They answer from the caches, and confirm a miss with a live read."""
 
 import secrets
+from collections.abc import Iterable
 from typing import Any
 
 import kopf
@@ -10,8 +11,15 @@ from fleetqueue.api import names
 from fleetqueue.api.documents import first_fault
 from fleetqueue.api.models.cohort import CohortSpec
 from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
-from fleetqueue.api.objects import Json, join_key, namespace_of, with_metadata
-from fleetqueue.api.resources import ADMISSION_CHECK, CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, WORKLOAD
+from fleetqueue.api.objects import Json, finalizers_of, join_key, namespace_of, with_metadata
+from fleetqueue.api.resources import (
+    ADMISSION_CHECK,
+    CLUSTER_QUEUE,
+    COHORT,
+    LOCAL_QUEUE,
+    RESOURCE_FLAVOR,
+    WORKLOAD,
+)
 from fleetqueue.clusters import managed_by, runtimes
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations import child_jobs
@@ -19,7 +27,7 @@ from fleetqueue.integrations.job import Integration, Job
 from fleetqueue.integrations.registry import ALL as BUILT_IN
 from fleetqueue.multikueue import late_writes, worker_lost
 from fleetqueue.queues.config import Check, Queue
-from fleetqueue.webhooks import registration, submission, updates
+from fleetqueue.webhooks import queue_faults, registration, submission, updates, workload_faults
 from fleetqueue.webhooks.refusal import refuse_if
 from fleetqueue.webhooks.serving_handlers import ServingAdmission
 from fleetqueue.workload import from_job
@@ -50,6 +58,7 @@ class Admission:
         for name, handler in (
             (registration.MARK_TEMPLATES, serving.mark_templates),
             (registration.JOIN_GROUP, serving.join_group),
+            (registration.ADD_FINALIZER, self._add_finalizer),
             (registration.DEFAULT_JOB, self._default_job),
             (registration.GUARD_JOB, self._guard_job),
             (registration.PRUNE_TEMPLATE, self._prune_template),
@@ -65,6 +74,11 @@ class Admission:
             (registration.VALIDATE_WORKLOAD, self._validate_workload),
         ):
             kopf.on.validate(*kind, id=name, subresource="*", registry=registry)(handler)
+
+    async def _add_finalizer(self, **review: Any) -> None:
+        held = finalizers_of(dict(review["body"]))
+        if names.IN_USE_FINALIZER not in held:
+            review["patch"].metadata["finalizers"] = [*held, names.IN_USE_FINALIZER]
 
     async def _default_job(self, **review: Any) -> None:
         local, obj = self._local, dict(review["body"])
@@ -166,6 +180,9 @@ class Admission:
 
     async def _validate_queue(self, **review: Any) -> None:
         obj = dict(review["body"])
+        refuse_if(_first_new(queue_faults.of(obj), queue_faults.of(review["old"] or {})), obj)
+        if RESOURCE_FLAVOR.describes(obj):
+            return
         model = CohortSpec if COHORT.describes(obj) else ClusterQueueSpec
         try:
             model.model_validate(obj.get("spec", {}))
@@ -180,7 +197,11 @@ class Admission:
     async def _validate_workload(self, **review: Any) -> None:
         old = Workload(dict(review["old"])) if review["old"] else None
         obj = dict(review["body"])
-        refuse_if(submission.workload_fault(Workload(obj), old), obj)
+        new = Workload(obj)
+        if not review["subresource"]:
+            refuse_if(submission.workload_fault(new, old), obj)
+        refuse_if(_first_new(workload_faults.of(new), workload_faults.of(old) if old else ()), obj)
+        refuse_if(next(workload_faults.of_edit(old, new), None) if old else None, obj)
 
     def _job(self, obj: Json) -> Job | None:
         entry = self._local.jobs.entry_for(obj)
@@ -266,3 +287,9 @@ class Admission:
             if check and check.is_multikueue:
                 return True
         return False
+
+
+def _first_new(faults: Iterable[str], earlier: Iterable[str]) -> str | None:
+    """What an earlier release let in can still be edited."""
+    known = set(earlier)
+    return next((fault for fault in faults if fault not in known), None)

@@ -10,6 +10,7 @@ from fleetqueue.api.resources import (
     COHORT,
     MUTATING_WEBHOOKS,
     POD,
+    RESOURCE_FLAVOR,
     VALIDATING_WEBHOOKS,
     WORKLOAD,
 )
@@ -28,6 +29,7 @@ NAME = "fleetqueue"
 CALLERS = ((MUTATING_WEBHOOKS, NAME), (VALIDATING_WEBHOOKS, NAME))
 """The objects that make the API server call the operator, and so need its authority."""
 
+ADD_FINALIZER = "add-finalizer"
 DEFAULT_JOB = "default-job"
 GUARD_JOB = "guard-job"
 JOIN_GROUP = "join-group"
@@ -41,6 +43,7 @@ VALIDATE_QUEUE = "validate-clusterqueue"
 VALIDATE_WORKLOAD = "validate-workload"
 WARN_OF_KIND = "warn-of-kind"
 WEBHOOKS = (
+    ADD_FINALIZER,
     DEFAULT_JOB,
     GUARD_JOB,
     JOIN_GROUP,
@@ -61,6 +64,7 @@ _OPTIONAL_KINDS = [kind.resource for kind in registry.ALL if kind.is_optional]
 _OTHER_VERSIONS = (Resource("kubeflow.org/v1", "MPIJob", "mpijobs"),)
 _JOB = Resource("batch/v1", "Job", "jobs")
 _RESIZE = Resource("v1", "Pod", "pods/resize")
+_WORKLOAD_STATUS = replace(WORKLOAD, plural=f"{WORKLOAD.plural}/status")
 # For webhooks that must not block requests while no operator answers.
 _BEST_EFFORT = {"failurePolicy": "Ignore", "timeoutSeconds": 3}
 
@@ -82,6 +86,11 @@ _BY_OPERATOR = (
     f"request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}' && "
     f"authorizer.group('{WORKLOAD.group}').resource('{WORKLOAD.plural}').subresource('status')"
     ".namespace(request.namespace).check('patch').allowed()"
+)
+# This guards against mistakes, not against someone who may write a status and gives our name.
+_BY_ANOTHER_CONTROLLER = (
+    "!(request.?options.?fieldManager.orValue('') in "
+    f"['{FIELD_MANAGER}', '{names.ADMISSION_FIELD_MANAGER}'])"
 )
 # A parent's controller is resuming a Job that has run before, from a template that has changed.
 _RESUMED_DIFFERENTLY = (
@@ -163,6 +172,7 @@ def configurations(
     # A Pod on a manager keeps its gate while it runs on a worker.
     gated = f"has(oldObject.spec.schedulingGates) && {by_others}"
     recounted = _changed(*(f"spec.{field}" for field in FIXED_WHILE_RESERVED))
+    reclassed = _changed("spec.priorityClassRef", "spec.priorityClassName")
     given_a_queue = (
         f"{_has('labels', marks[0])} && (oldObject == null || {_remarked('labels', marks[0])})"
     )
@@ -174,6 +184,8 @@ def configurations(
         webhook(DEFAULT_JOB, pods, ["CREATE"], "true") | managed | labelled | called("default-pod"),
         webhook(GUARD_JOB, jobs, ["UPDATE"], edited) | managed,
         webhook(PRUNE_TEMPLATE, [_JOB], ["UPDATE"], _RESUMED_DIFFERENTLY) | managed,
+        # Added later, it would make an update from the creation's reply a conflict.
+        webhook(ADD_FINALIZER, [CLUSTER_QUEUE, RESOURCE_FLAVOR], ["CREATE"], "true") | _BEST_EFFORT,
     ]
     if not scope.unlabelled_jobs:
         # Any namespace may come to have a default queue, but most jobs here are none of ours.
@@ -208,8 +220,15 @@ def configurations(
             VALIDATE_WORKLOAD,
             [WORKLOAD],
             both,
-            f"oldObject == null ? {_HAND_WRITTEN} : {recounted}",
+            f"oldObject == null ? {_HAND_WRITTEN} : "
+            f"{recounted} || (({reclassed}) && !({_BY_OPERATOR}))",
         ),
+        webhook(VALIDATE_QUEUE, [RESOURCE_FLAVOR], both, f"oldObject == null || {_changed('spec')}")
+        | _BEST_EFFORT
+        | called("validate-flavor"),
+        webhook(VALIDATE_WORKLOAD, [_WORKLOAD_STATUS], ["UPDATE"], _BY_ANOTHER_CONTROLLER)
+        | _BEST_EFFORT
+        | called("validate-workload-status"),
     ]
     for kind in kinds:
         if isinstance(kind, MultiKueueAdapter) and kind.ignores_managed_by:

@@ -47,7 +47,8 @@ def defaulted(
     if job.delegated or (for_fleet and job.has_default_controller):
         job = job.as_delegated()
     unclaimed = prebuilt and prebuilt.may_run and not prebuilt.owner_uid
-    if prebuilt and unclaimed and not job.prepared and job.is_as_large_as(prebuilt):
+    matches = prebuilt and unclaimed and not job.prepared and job.is_as_large_as(prebuilt)
+    if prebuilt and matches and not templates.conflict(job, prebuilt, queue_config.flavors):
         return templates.started(job, prebuilt, queue_config.flavors)
     # A manifest exported from a started job must not pass for one that we have prepared.
     job = templates.restored(job, None) if job.prepared else job

@@ -63,7 +63,10 @@ class Gauges(Collector):
         pending, reserving, admitted, status = [], [], [], []
         for name, queue in queue_config.cluster_queues.items():
             totals = self._tally.of_cluster_queue(name, queue_config)
-            tried = sum(refused[key] for key in queue_config.feeders.get(name, ()))
+            tried = sum(
+                min(refused[key], self._tally.of_local_queue(key, queue_config).pending)
+                for key in queue_config.feeders.get(name, ())
+            )
             pending.append(("inadmissible", name, ROLE, tried))
             pending.append(("active", name, ROLE, totals.pending - tried))
             reserving.append((name, ROLE, totals.reserving))

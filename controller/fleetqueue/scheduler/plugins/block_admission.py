@@ -27,7 +27,7 @@ class BlockAdmission(Plugin):
         self._enabled = rules is not None and rules.block_admission
 
     def observe(self, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
-        if new and new.reservation and not (new.reservation.ready or new.reservation.stopping):
+        if new and new.reservation and not (new.reservation.ready or new.reservation.stuck):
             self._starting.add(new.key)
         elif old and old.reservation:
             self._starting.discard(old.key)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from fleetqueue.api.config.queueing import Strategy
@@ -82,7 +83,8 @@ class Candidates:
         if self._policy.reclaim_within_cohort == "Never":
             return []
         path, found = self.queue.path, []
-        with self.cluster.without(victim.info.key for victim in self.stopping + self.own):
+        leaving = [victim.info.key for victim in self.stopping + self.own]
+        with self.cluster.without([*leaving, *(self._targeted if self._strategies else ())]):
             depth = self.queue.borrowing_depth(self._contested if self._strategies else self._usage)
             shares = [n.share_with(self.queue, self._usage) for n in path if self._strategies]
         for level, cohort in enumerate(path[1:], 1):
@@ -126,9 +128,16 @@ class Candidates:
                 stacks[queue] = sorted(listed, key=order)
             return stacks[queue]
 
+        # Shares are compared as they will be once the victims of other preemptors have gone.
+        holders = filter(None, map(self.cluster.holders.get, self._targeted))
+        losing = {holder.reservation.cluster_queue for holder in holders if holder.reservation}
+        for queue in (queue for queue in queues if queue.name in losing):
+            listed = stack(queue)
+            stacks[queue] = [each for each in listed if not each.going]
+            yield from (each for each in listed if each.going)
         for strategy in self._strategies:
             untried = list(queues)
-            while victim := self._next_by_share(untried, stack, strategy):
+            while victim := self._next_by_share(untried, stack, order, strategy):
                 yield victim
 
     def is_fair(self, taken: Sequence[Victim]) -> bool:
@@ -149,14 +158,21 @@ class Candidates:
         self,
         untried: list[QuotaNode],
         stack: Callable[[QuotaNode], list[Victim]],
+        order: Callable[[Victim], Any],
         strategy: Strategy,
     ) -> Victim | None:
         """Queues that have nobody to give are taken off the list."""
         ours = {node: node.share_with(self.queue, self._usage) for node in self.queue.path}
-        untried.sort(key=lambda queue: [ours.get(node, node.share) for node in queue.path[::-1]])
         entitled = self._is_within_quota()
-        while untried:
-            queue = untried[-1]
+
+        def shares(queue: QuotaNode) -> list[float]:
+            return [ours.get(node, node.share) for node in queue.path[::-1]]
+
+        def in_turn() -> Iterator[QuotaNode]:
+            for _, tied in groupby(sorted(untried, key=shares, reverse=True), shares):
+                yield from sorted(tied, key=lambda queue: list(map(order, stack(queue)[:1])))
+
+        for queue in in_turn():
             branch = [node for node in queue.path if node not in ours]
             share = -1.0
             if branch and not entitled:
@@ -167,7 +183,7 @@ class Candidates:
                     if not final or share <= branch[-1].share_with(queue, _usage_of(victim), -1):
                         stack(queue).remove(victim)
                         return victim
-            untried.pop()
+            untried.remove(queue)
         return None
 
     def _is_within_quota(self) -> bool:

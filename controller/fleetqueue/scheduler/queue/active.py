@@ -10,7 +10,7 @@ from fleetqueue.scheduler.queue import hints
 from fleetqueue.scheduler.queue.ordering import Head, QueueOrder
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.requests import QuotaRequest
-from fleetqueue.scheduler.status import ClusterEvent
+from fleetqueue.scheduler.status import ClusterEvent, Code
 
 # How many queues or classes one step looks over.
 BATCH = 32
@@ -32,6 +32,7 @@ class ActiveQueue:
     def reset(self) -> None:
         """Call it after a change of the queues, which activates every class."""
         self._order = QueueOrder(fair=self._local.queue_config.settings.fair_sharing is not None)
+        self._local.keep_quota()
 
     def takes_events(self) -> bool:
         """False while jobs end faster than queues are looked over; else none would be admitted."""
@@ -112,6 +113,8 @@ class ActiveQueue:
 
     def _update_head(self, name: str) -> None:
         queue, eq_class = self._local.quota[name], self._next_in(name)
+        if name in self._local.kept.owners:
+            self._keep_quota(name)
         if eq_class is None:
             self._heads.pop(name, None)
             return self._order.enter(queue, None)
@@ -121,6 +124,16 @@ class ActiveQueue:
             eq_class, head = self._before_lending(eq_class, head)
         self._heads[name] = eq_class
         return self._order.enter(queue, head)
+
+    def _keep_quota(self, name: str) -> None:
+        local, choices = self._local, []
+        first = min(self._pending.classes_in(name), key=lambda each: each.ranks[0], default=None)
+        if first and first.requests and (not first.status or first.status.code is Code.NO_CAPACITY):
+            request = QuotaRequest(first.requests, name, first.ranks[0])
+            choices = local.choices(request.smallest).possible
+        if local.kept.keep(name, choices):
+            others = (other for other in local.quota.relatives(name) if other != name)
+            self.wake(ClusterEvent.QUOTA_FREED, others)
 
     def _before_lending(
         self, first: EquivalenceClass, borrower: Head

@@ -1,0 +1,80 @@
+"""Quota that a StrictFIFO queue's first job waits for is not lent, unless it could be reclaimed.
+
+Otherwise borrowers would take each part as it is freed, and the whole queue would wait for ever.
+"""
+
+from collections.abc import Container, Iterable
+
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.quota_tree import QuotaTree
+from fleetqueue.scheduler.flavor_assigner import Choice
+from fleetqueue.scheduler.requests import QuotaRequest
+from fleetqueue.scheduler.status import Code, Status
+from fleetqueue.workload.info import Usage
+
+
+class KeptQuota:
+    """A Capacity that only borrowers can lack."""
+
+    name = "kept quota"
+    refusal = Status(
+        Code.NO_CAPACITY,
+        name,
+        "the quota that it would borrow is kept for the first job of a StrictFIFO queue",
+    )
+
+    def __init__(self, tree: QuotaTree, planned: Container[str]) -> None:
+        """The `planned` Workloads already hold quota, and would deadlock with the owner."""
+        self.owners: set[str] = set()
+        """The ClusterQueues that may keep quota."""
+        self._tree, self._planned = tree, planned
+        self._wanted: dict[str, Usage] = {}
+
+    def configure(self, config: QueueConfig) -> None:
+        self._wanted.clear()
+        self.owners = {
+            name
+            for name, queue in config.cluster_queues.items()
+            if config.is_strict(name) and queue.spec.cohort_name
+            if queue.spec.preemption.reclaim_within_cohort != "Any"
+        }
+
+    def keep(self, owner: str, choices: Iterable[Choice]) -> bool:
+        """Takes the choices of the queue's first job. True if borrowers may have gained."""
+        quota, before = self._tree[owner].quota, self._wanted.pop(owner, None)
+        for choice in choices:
+            if all(units <= quota.get(fr, 0) for fr, units in choice.usage.items()):
+                self._wanted[owner] = choice.usage
+                break
+        return before not in (None, self._wanted.get(owner))
+
+    def fits(self, request: QuotaRequest, choice: Choice) -> bool:
+        queue = self._tree[request.queue]
+        borrowed = {fr: n for fr, n in choice.usage.items() if queue.borrowing_depth({fr: n})}
+        if not borrowed or request.rank.key in self._planned:
+            return True
+        kept = [
+            (
+                owner,
+                {
+                    fr: min(n, owner.quota.get(fr, 0) - owner.used.get(fr, 0))
+                    for fr, n in want.items()
+                },
+            )
+            for name, want in self._wanted.items()
+            if (owner := self._tree[name]) is not queue and owner.path[-1] is queue.path[-1]
+        ]
+        kept = [(owner, {fr: n for fr, n in usage.items() if n > 0}) for owner, usage in kept]
+        for owner, usage in kept:
+            owner.charge(usage)
+        try:
+            return queue.fits(borrowed)
+        finally:
+            for owner, usage in kept:
+                owner.charge(usage, -1)
+
+    def assume(self, key: str, queue: str, usage: Usage) -> None:
+        """The tree has that."""
+
+    def forget(self, key: str, queue: str, usage: Usage) -> None:
+        """The tree has that."""

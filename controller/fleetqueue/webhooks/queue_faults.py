@@ -1,0 +1,39 @@
+"""Names in a queue, cohort or flavor that no pod or node could have.
+
+The models do not check these, because they must read what earlier releases have stored.
+"""
+
+from collections.abc import Iterator
+
+from fleetqueue.api import labels
+from fleetqueue.api.objects import Json
+
+
+def of(obj: Json) -> Iterator[str]:
+    spec = obj.get("spec") or {}
+    for g, group in enumerate(spec.get("resourceGroups") or ()):
+        for r, name in enumerate(group["coveredResources"]):
+            yield from labels.key_faults(f"spec.resourceGroups[{g}].coveredResources[{r}]", name)
+    selector = spec.get("namespaceSelector") or {}
+    yield from labels.faults("spec.namespaceSelector.matchLabels", selector.get("matchLabels"))
+    for index, test in enumerate(selector.get("matchExpressions") or ()):
+        path = f"spec.namespaceSelector.matchExpressions[{index}]"
+        yield from labels.key_faults(f"{path}.key", test["key"])
+        for value in test.get("values") or ():
+            yield from labels.value_faults(f"{path}.values", value)
+    yield from labels.faults("spec.nodeLabels", spec.get("nodeLabels"))
+    seen = set()
+    for index, taint in enumerate(spec.get("nodeTaints") or ()):
+        path = f"spec.nodeTaints[{index}]"
+        yield from labels.key_faults(f"{path}.key", taint["key"])
+        yield from labels.value_faults(f"{path}.value", taint.get("value", ""))
+        if (taint["key"], taint["effect"]) in seen:
+            yield f"{path}: an earlier taint has this key and effect; keep one"
+        seen.add((taint["key"], taint["effect"]))
+    yield from of_tolerations("spec", spec)
+
+
+def of_tolerations(path: str, parent: Json) -> Iterator[str]:
+    for index, toleration in enumerate(parent.get("tolerations") or ()):
+        if key := toleration.get("key"):
+            yield from labels.key_faults(f"{path}.tolerations[{index}].key", key)
