@@ -261,7 +261,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: 'With fair sharing on, a ClusterQueue''s weightedShare: the lowest is
-                  served first.'
+                  served first. With admission fair sharing, what a LocalQueue has used lately.'
             type: object
         required:
         - spec
@@ -456,7 +456,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: 'With fair sharing on, a ClusterQueue''s weightedShare: the lowest is
-                  served first.'
+                  served first. With admission fair sharing, what a LocalQueue has used lately.'
               flavorUsage:
                 items:
                   description: The use of one flavor.

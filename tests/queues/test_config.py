@@ -53,7 +53,7 @@ def test_a_field_without_effect_is_named_by_an_active_queue():
         "gpus"
     )
     assert state[:2] == (True, "Ready")
-    assert state.message.endswith("without effect: admissionScope (admission fair sharing)")
+    assert state.message.endswith("an admissionMode other than UsageBasedAdmissionFairSharing")
 
 
 def test_a_check_applies_only_to_its_flavors():

@@ -138,7 +138,7 @@ def test_what_is_not_supported_is_said_by_the_queue(one):
     one.queue(admissionScope=scope)
     assert one.add("train").holds("Admitted")
     said = active(one.east, CLUSTER_QUEUE, "q").message
-    assert "admission fair sharing" in said
+    assert "until the configuration sets admissionFairSharing" in said
 
 
 def test_resources_are_excluded_and_transformed():

@@ -20,6 +20,7 @@ from fleetqueue.kube.informer import CONNECTION_GAP, Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.multikueue.shared_workers import Identity
 from fleetqueue.nodes.model import LIVE_PODS, NodeInfo, PodInfo
+from fleetqueue.queues.usage_history import UsageHistory
 from fleetqueue.scheduler import summary
 from fleetqueue.workload import info
 from fleetqueue.workload.from_job import PodPriorityClass, Priorities
@@ -89,6 +90,12 @@ class LocalCluster:
     def workload(self, key: str) -> Workload | None:
         obj = self.workloads.get(key)
         return Workload(obj) if obj else None
+
+    def stored_usage(self) -> UsageHistory | None:
+        """What the LocalQueues' status says that they have used, under admission fair sharing."""
+        rules, store = self.configuration.admission_fair_sharing, self.queue_config.local_queues
+        stored = filter(None, map(store.get, store.summaries))
+        return UsageHistory(rules, stored, self.clock.now()) if rules else None
 
     def holders(self) -> list[info.WorkloadInfo]:
         """The Workloads that hold quota, found without a pass over those that wait."""

@@ -78,7 +78,7 @@ async def lead(
     scheduler = SchedulerController(local, workers, counters, restores)
     starts = Starts(local, workers, scheduler)
     workers.per_worker.append(lambda worker: StartController(starts, worker).run())
-    usage = queue_status.UsageTracker(local)
+    usage = queue_status.UsageTracker(local, scheduler.usage_history)
     drains = DrainPoolController(local, workers)
     leases = FenceLeaseController(local)
     controllers: list[Controller] = [

@@ -13,6 +13,7 @@ from fleetqueue.api.objects import (
     finalizers_of,
     is_deleting,
     key_of,
+    put,
     with_metadata,
     without_finalizer,
 )
@@ -24,6 +25,7 @@ from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.multikueue import admission_check, quota_aggregation
 from fleetqueue.queues import status as queue_status
 from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.usage_history import UsageHistory
 from fleetqueue.workload.info import WorkloadInfo
 
 QUEUE_STATUS_INTERVAL = 1.0
@@ -33,8 +35,10 @@ COUNTED_AT_ONCE = 1000
 class UsageTracker:
     """What each queue holds and has waiting, kept current from the Workloads."""
 
-    def __init__(self, local: LocalCluster) -> None:
+    def __init__(self, local: LocalCluster, history: UsageHistory | None) -> None:
         self.tally = queue_status.Tally()
+        self.history = history
+        """The scheduler keeps it current."""
         self.counted = asyncio.Event()
         self.changes = Signal[[WorkloadInfo]]()
         """Each Workload that has been added to the tally, or taken from it."""
@@ -184,7 +188,11 @@ class LocalQueueController(StatusController):
         return [*super().watches(), Watch(self._usage.changes, lambda info: [info.local_queue])]
 
     def _with_status(self, obj: Json, now: float) -> Json:
-        return queue_status.local_queue(obj, self._config.current, self._usage.tally, now)
+        result = queue_status.local_queue(obj, self._config.current, self._usage.tally, now)
+        if history := self._usage.history:
+            put(result["status"], "fairSharing", history.status(key_of(obj)))
+            self.queue.add_after(key_of(obj), max(history.next_sample - now, 0) + self.interval)
+        return result
 
 
 class CohortController(StatusController):

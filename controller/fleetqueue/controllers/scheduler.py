@@ -57,9 +57,11 @@ class SchedulerController(Controller):
         self._restores = restores
         placement = local.configuration.fleetqueue.placement
         self._selects_workers = local.configuration.multi_kueue.dispatcher_name == names.BEST_FIT
+        self.usage_history = local.stored_usage()
         self._scheduler = Scheduler(
             placement.strategy if self._selects_workers else None,
             creates_queues=placement.create_namespaces,
+            usage_history=self.usage_history,
         )
         self._evictor = preemption.Evictor(
             partial(preemption.evict, local),

@@ -29,6 +29,7 @@ from fleetqueue.workload.requests import Amounts, amounts
 MAX_COHORT_DEPTH = 32
 FIXED, AUTOSCALED = "Fixed", "Autoscaled"
 _MAX_WEIGHT = quantity.parse("1E")
+_BY_USAGE, _BY_RANK = "UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"
 _PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 
 
@@ -149,6 +150,10 @@ class MultiKueueCluster:
         return cls(source, labels, draining, weight, is_out_of_service(obj), _flavors_of(obj))
 
 
+def _admission_mode(spec: ClusterQueueSpec) -> object:
+    return dig(spec.admission_scope, "admissionMode")
+
+
 def _flavors_of(cluster: Json) -> frozenset[tuple[str, str]] | None:
     text = annotations_of(cluster).get(names.FLAVORS_ANNOTATION)
     return None if text is None else frozenset(re.findall(r"([^\s=]+)=(\S+)", text))
@@ -234,6 +239,12 @@ class QueueConfig:
             for rule in reversed(queue.spec.checks)
             if self.is_multikueue(rule.name)
         }
+
+    @cached_property
+    def ordered_by_usage(self) -> Collection[str]:
+        """The ClusterQueues under admission fair sharing."""
+        queues = self.cluster_queues.items() if self.settings.admission_fair_sharing else ()
+        return {name for name, queue in queues if _admission_mode(queue.spec) == _BY_USAGE}
 
     @cached_property
     def has_reclaimers(self) -> bool:
@@ -357,8 +368,8 @@ class QueueConfig:
         if not (state := self.cluster_queue_state(name)).holds:
             message = f"ClusterQueue {name} is inactive. {state.message}"
             return State(False, "ClusterQueueIsInactive", message)
-        note = ". Not supported, and without effect: fairSharing (admission fair sharing)"
-        note = note if queue.fair_sharing else ""
+        note = f". Its weight has no effect until its ClusterQueue has {_BY_USAGE}"
+        note = note if queue.fair_sharing and name not in self.ordered_by_usage else ""
         return State(True, "Ready", f"Can submit new workloads to localQueue{note}")
 
     def _faults(self, queue: Queue) -> list[tuple[str, str]]:
@@ -409,13 +420,15 @@ class QueueConfig:
 
     def _unsupported(self, spec: ClusterQueueSpec) -> list[str]:
         checks = [self.checks[rule.name] for rule in spec.checks if rule.name in self.checks]
-        mode = (spec.admission_scope or {}).get("admissionMode")
+        mode = _admission_mode(spec)
         rules = spec.flavor_fungibility
         looks_on = rules.when_can_borrow == rules.when_can_preempt == "TryNextFlavor"
         used = {
             "flavorFungibility.preference without TryNextFlavor for both": rules.preference
             and not looks_on,
-            "admissionScope (admission fair sharing)": mode and mode != "NoAdmissionFairSharing",
+            f"an admissionMode other than {_BY_USAGE}": mode not in (None, _BY_USAGE, _BY_RANK),
+            "admissionScope, until the configuration sets admissionFairSharing": mode == _BY_USAGE
+            and not self.settings.admission_fair_sharing,
             f"a flavor's {names.NODES_ANNOTATION} other than Fixed or Autoscaled": any(
                 self.node_pools.get(f.name) not in (None, FIXED, AUTOSCALED) for f in spec.flavors
             ),

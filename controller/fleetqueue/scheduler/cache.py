@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaNode, QuotaTree
+from fleetqueue.queues.usage_history import UsageHistory
 from fleetqueue.scheduler import flavor_assigner
 from fleetqueue.scheduler.assumed import Assumed
 from fleetqueue.scheduler.capacity import Capacity, Quota
@@ -26,8 +27,9 @@ _NOTHING_TO_RESTORE = nullcontext()
 
 
 class ClusterState:
-    def __init__(self) -> None:
+    def __init__(self, usage_history: UsageHistory | None = None) -> None:
         self.queue_config = QueueConfig()
+        self.usage_history = usage_history
         self.quota = QuotaTree()
         self.capacities: list[Capacity] = [Quota(self.quota)]
         self.nodes: Nodes | None = None
@@ -105,6 +107,13 @@ class ClusterState:
                 self._yielding[key], self._last_yielding = assumed, None
         self._recharge(key, before)
 
+    def recent_use(self, local_queue: str) -> float:
+        """What comes before rank in its ClusterQueue. 0 without admission fair sharing."""
+        spec = self.queue_config.local_queues.get(local_queue)
+        if self.usage_history and spec and spec.cluster_queue in self.queue_config.ordered_by_usage:
+            return self.usage_history.score(local_queue, spec)
+        return 0
+
     def choices(self, request: QuotaRequest) -> Choices:
         memo, queue = request.requests.memo, self.quota[request.queue]
         choices: Choices | None = memo.get(request.queue)
@@ -149,6 +158,10 @@ class ClusterState:
         """The queue's holders that could be preempted, from the lowest rank up."""
         holders = (self.holders[rank.key] for rank in reversed(self._ranks_in.get(queue, ())))
         return filter(self._can_make_way, holders)
+
+    def lowest_priority(self, queue: str) -> int:
+        """Of its holders. It must have one."""
+        return -self._ranks_in[queue][-1].negated_priority
 
     def last_rank(self) -> Rank | None:
         return self._ranks[-1] if self._ranks else None

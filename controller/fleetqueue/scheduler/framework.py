@@ -5,7 +5,7 @@
 Quota is no plugin: it is a `Capacity`, which admission and preemption ask directly.
 """
 
-from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any, ClassVar
@@ -34,6 +34,7 @@ class Handle:
     """Retry every Workload of this ClusterQueue."""
     strategy: str | None
     """Pack or Spread. None if a dispatcher other than best-fit chooses the workers."""
+    workloads: Mapping[str, WorkloadInfo] = field(default_factory=dict)
     dispatched_queues: Collection[str] = ()
     """The ClusterQueues for which this scheduler chooses workers."""
     may_hold: set[str] = field(default_factory=set)

@@ -14,6 +14,7 @@ from dataclasses import replace
 from fleetqueue.api.objects import split_key
 from fleetqueue.nodes.model import NodeInfo, PodInfo
 from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.usage_history import UsageHistory
 from fleetqueue.scheduler import (
     assign_quota,
     flavor_binding,
@@ -27,6 +28,7 @@ from fleetqueue.scheduler.framework import Framework, Handle, first_refusal
 from fleetqueue.scheduler.inflight import InFlight, State, Trigger
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.plan import Mode, Nomination, Plan, QueuedWorkload, Verdict, Waiting
+from fleetqueue.scheduler.plugins.admission_fair_sharing import AdmissionFairSharing
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.queue.active import BATCH, ActiveQueue
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
@@ -42,18 +44,27 @@ NODES_A_SECOND = 2000
 
 
 class Scheduler:
-    def __init__(self, strategy: str | None = None, *, creates_queues: bool = False) -> None:
+    def __init__(
+        self,
+        strategy: str | None = None,
+        *,
+        creates_queues: bool = False,
+        usage_history: UsageHistory | None = None,
+    ) -> None:
         """Without a strategy it hands out quota only, and leaves workers to another dispatcher."""
-        self.local = ClusterState()
+        self.local = ClusterState(usage_history)
         self.workers = WorkerInfos(creates_queues=creates_queues)
         self.faults: dict[str, Exception] = {}
         """What planning for each Workload has raised. The controller takes it for the log."""
         self.summaries_wanted: set[str] = set()
         """The workers to ask where their newest pods are. The controller takes it."""
         self._workloads: dict[str, WorkloadInfo] = {}
-        self._pending = PendingWorkloads(self._pre_enqueue, self.faults)
-        self._handle = Handle(self.local, self._notify, self._pending.retry_all, strategy)
-        self._framework = Framework(self._handle, registry.PLUGINS)
+        self._pending = PendingWorkloads(self._pre_enqueue, self.local.recent_use, self.faults)
+        self._handle = Handle(
+            self.local, self._notify, self._pending.retry_all, strategy, self._workloads
+        )
+        optional = (AdmissionFairSharing,) if usage_history else ()
+        self._framework = Framework(self._handle, (*registry.PLUGINS, *optional))
         self.local.victim_filters = self._framework.victim_filter
         self._active = ActiveQueue(self._pending, self._framework)
         self._in_flight = InFlight(self.workers, self._framework)

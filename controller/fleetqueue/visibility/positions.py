@@ -2,11 +2,13 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.workload.info import Rank, WorkloadInfo
+from fleetqueue.queues.usage_history import UsageHistory
+from fleetqueue.workload.info import WorkloadInfo
 
 # One admission moves everyone behind it. Without a limit that would be an event for each.
 MAX_POSITION = 1000
@@ -20,26 +22,45 @@ class Position(NamedTuple):
     in_local_queue: int
 
 
-def positions(infos: Iterable[WorkloadInfo], queue_config: QueueConfig) -> dict[str, int]:
+def positions(
+    infos: Iterable[WorkloadInfo], queue_config: QueueConfig, usage: UsageHistory | None = None
+) -> dict[str, int]:
     """Number the first MAX_POSITION pending Workloads of each ClusterQueue, from 1."""
-    pending: dict[str, list[Rank]] = defaultdict(list)
+    pending: dict[str, list[WorkloadInfo]] = defaultdict(list)
     for info in infos:
         if info.waiting and (local := queue_config.local_queues.get(info.local_queue)):
-            pending[local.cluster_queue].append(info.rank)
+            pending[local.cluster_queue].append(info)
     return {
-        rank.key: position
-        for queue, ranks in pending.items()
+        info.key: position
+        for queue, waiting in pending.items()
         if queue in queue_config.cluster_queues
-        for position, rank in enumerate(heapq.nsmallest(MAX_POSITION, ranks), 1)
+        for position, info in enumerate(
+            heapq.nsmallest(MAX_POSITION, waiting, key=_order(queue, queue_config, usage)), 1
+        )
     }
 
 
 def in_order(
-    infos: Iterable[WorkloadInfo], queue_config: QueueConfig, cluster_queue: str
+    infos: Iterable[WorkloadInfo],
+    queue_config: QueueConfig,
+    cluster_queue: str,
+    usage: UsageHistory | None = None,
 ) -> Iterator[Position]:
     feeders = set(queue_config.feeders.get(cluster_queue, ()))
     waiting = [info for info in infos if info.waiting and info.local_queue in feeders]
     ahead: Counter[str] = Counter()
-    for index, info in enumerate(sorted(waiting, key=lambda info: info.rank)):
+    for index, info in enumerate(sorted(waiting, key=_order(cluster_queue, queue_config, usage))):
         yield Position(info, index, ahead[info.local_queue])
         ahead[info.local_queue] += 1
+
+
+def _order(
+    queue: str, config: QueueConfig, usage: UsageHistory | None
+) -> Callable[[WorkloadInfo], Any]:
+    """By usage, it is the order as it stands. Each admission can change it."""
+    if not (usage and queue in config.ordered_by_usage):
+        return attrgetter("rank")
+    used = {
+        key: usage.score(key, config.local_queues[key]) for key in config.feeders.get(queue, ())
+    }
+    return lambda info: (used[info.local_queue], info.rank)

@@ -337,8 +337,8 @@ spec:
               admissionScope:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: For admission fair sharing, which is not supported. The Active condition
-                  says so.
+                description: With admissionMode UsageBasedAdmissionFairSharing, LocalQueues that used
+                  less go first.
               concurrentAdmissionPolicy:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -505,7 +505,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: 'With fair sharing on, a ClusterQueue''s weightedShare: the lowest is
-                  served first.'
+                  served first. With admission fair sharing, what a LocalQueue has used lately.'
             type: object
         required:
         - spec
@@ -818,8 +818,8 @@ spec:
               admissionScope:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: For admission fair sharing, which is not supported. The Active condition
-                  says so.
+                description: With admissionMode UsageBasedAdmissionFairSharing, LocalQueues that used
+                  less go first.
               concurrentAdmissionPolicy:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -1009,7 +1009,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: 'With fair sharing on, a ClusterQueue''s weightedShare: the lowest is
-                  served first.'
+                  served first. With admission fair sharing, what a LocalQueue has used lately.'
             type: object
         required:
         - spec

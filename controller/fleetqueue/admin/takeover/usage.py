@@ -48,9 +48,6 @@ class Findings:
             "provisioning requests": (
                 spec.get("controllerName") == "kueue.x-k8s.io/provisioning-request"
             ),
-            "admission fair sharing": (
-                dig(spec, "admissionScope", "admissionMode") == "UsageBasedAdmissionFairSharing"
-            ),
             "concurrent admission": spec.get("concurrentAdmissionPolicy"),
             "ClusterProfiles": dig(spec, "clusterSource", "clusterProfileRef"),
         }

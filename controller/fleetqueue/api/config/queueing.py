@@ -31,6 +31,17 @@ class FairSharing(Section):
         return self
 
 
+class AdmissionFairSharing(Section):
+    usage_half_life_time: Duration = 0
+    """After this long, past use counts half. With 0, none is counted."""
+    usage_sampling_interval: Annotated[Duration, Field(gt=0)] = 300
+    """How often each LocalQueue's use is measured, and written to its status."""
+    resource_weights: dict[str, Annotated[float, Field(ge=0, le=1e18)]] = Field(
+        default_factory=dict
+    )
+    """What a core, a byte or a device of each resource counts. The default is 1."""
+
+
 class Requeuing(Section):
     timestamp: Literal["Eviction", "Creation"] = "Eviction"
     """The time from which a job that timed out counts in its queue."""
@@ -138,7 +149,9 @@ class Queueing(Section):
     feature_gates: FeatureGates = FeatureGates()
     resources: Resources = Resources()
     object_retention_policies: Retention = Retention()
-    admission_fair_sharing: Unsupported = None
+    admission_fair_sharing: AdmissionFairSharing | None = None
+    """If set, a ClusterQueue can serve first the [LocalQueue that has used
+    least](quota.md#sharing-a-clusterqueue-by-usage)."""
 
     @property
     def pods_ready_rules(self) -> WaitForPodsReady | None:

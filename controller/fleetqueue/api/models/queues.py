@@ -183,7 +183,7 @@ class ClusterQueueSpec(QuotaSpec):
     flavor_fungibility: FlavorFungibility = FlavorFungibility()
     preemption: Preemption = Preemption()
     admission_scope: Opaque | None = None
-    """For admission fair sharing, which is not supported. The Active condition says so."""
+    """With admissionMode UsageBasedAdmissionFairSharing, LocalQueues that used less go first."""
     concurrent_admission_policy: Opaque | None = None
     """For concurrent admission, which is not supported. The Active condition says so."""
 
@@ -238,7 +238,8 @@ class QueueStatus(Model):
     flavors_usage: Annotated[list[FlavorUsage], keyed_by("name")] | None = None
     """The quota that admitted Workloads hold."""
     fair_sharing: Opaque | None = None
-    """With fair sharing on, a ClusterQueue's weightedShare: the lowest is served first."""
+    """With fair sharing on, a ClusterQueue's weightedShare: the lowest is served first. With
+    admission fair sharing, what a LocalQueue has used lately."""
 
 
 class ClusterQueue(Model):

@@ -50,7 +50,7 @@ class Starvation(Plugin):
         in_fleet = requests.copy or queue in self.handle.dispatched_queues
         if not (in_fleet and status.code is Code.NO_CAPACITY):
             self._step_aside(rank.key)
-        elif queue not in self._first or rank < self._first[queue]:
+        elif queue not in self._first or self._is_ahead(rank, self._first[queue]):
             self._first[queue], self._queue_of[rank.key] = rank, queue
             # The count is lost in a restart. Starting it again each time could starve the job.
             if any(_has_overtaken(holder, rank) for holder in self._uncounted[queue].values()):
@@ -58,7 +58,7 @@ class Starvation(Plugin):
 
     def reserve(self, workload: QueuedWorkload) -> None:
         first = self._first.get(workload.queue)
-        if first is not None and first < workload.info.rank and not workload.in_flight:
+        if first and self._is_ahead(first, workload.info.rank) and not workload.in_flight:
             self._overtakes[first.key] += 1
             if self._overtakes[first.key] == MAX_OVERTAKES:
                 self.handle.may_hold.add(first.key)
@@ -66,6 +66,15 @@ class Starvation(Plugin):
 
     def unreserve(self, info: WorkloadInfo) -> None:
         self._step_aside(info.key)
+
+    def _is_ahead(self, one: Rank, other: Rank) -> bool:
+        """A job that goes first because its LocalQueue has used less overtakes nobody."""
+        local = self.handle.local
+        if not local.usage_history:
+            return one < other
+        infos = (self.handle.workloads[rank.key] for rank in (one, other))
+        first, second = ((local.recent_use(info.local_queue), info.rank) for info in infos)
+        return first < second
 
     def _step_aside(self, key: str) -> None:
         """Capacity is no longer all that it lacks, so the next job that lacks it is counted."""

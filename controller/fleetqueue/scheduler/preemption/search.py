@@ -23,7 +23,7 @@ from fleetqueue.scheduler.preemption.candidates import (
     outranks,
 )
 from fleetqueue.scheduler.requests import QuotaRequest
-from fleetqueue.workload.info import QuotaReservation
+from fleetqueue.workload.info import QuotaReservation, WorkloadInfo
 
 # Among more candidates, victims that were chosen node by node are not compared with others.
 MAX_FOR_EVERY_ORDER = 256
@@ -242,9 +242,24 @@ class _Search:
         for cluster in self._taken.pop(key):
             cluster.restore(key)
 
-    def _expendability(self, victim: Victim) -> tuple[bool, bool, bool, int]:
+    def _expendability(self, victim: Victim) -> tuple[bool, bool, bool, Any]:
         absent = self._on_worker is not None and victim.info.key not in self._on_worker.assigned
-        return not victim.going, absent, victim.reason == OWN_QUEUE, victim.info.priority
+        cluster, info = self._candidates.cluster, victim.info
+        importance = _by_usage(cluster, info) if cluster.usage_history else info.priority
+        return not victim.going, absent, victim.reason == OWN_QUEUE, importance
+
+
+def _by_usage(cluster: ClusterState, holder: WorkloadInfo) -> tuple[int, float, int]:
+    """Within one ClusterQueue, the LocalQueue that has used most gives way first.
+
+    Where it could then preempt a lower priority in turn, that would stop two jobs instead of one.
+    """
+    config, level = cluster.queue_config, holder.priority
+    name = holder.reservation.cluster_queue if holder.reservation else ""
+    if name in config.ordered_by_usage:
+        comes_back = config.cluster_queues[name].spec.preemption.within_cluster_queue != "Never"
+        level = level if comes_back else cluster.lowest_priority(name)
+    return level, -cluster.recent_use(holder.local_queue), holder.priority
 
 
 def _newest_first(victim: Victim) -> tuple[float, ...]:

@@ -127,7 +127,7 @@ class ActiveQueue:
 
     def _keep_quota(self, name: str) -> None:
         local, choices = self._local, []
-        first = min(self._pending.classes_in(name), key=lambda each: each.ranks[0], default=None)
+        first = self._pending.first_in(name)
         if first and first.requests and (not first.status or first.status.code is Code.NO_CAPACITY):
             request = QuotaRequest(first.requests, name, first.ranks[0])
             choices = local.choices(request.smallest).possible

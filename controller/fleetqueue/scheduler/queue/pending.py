@@ -49,9 +49,12 @@ class EquivalenceClass:
 
 class PendingWorkloads:
     def __init__(
-        self, pre_enqueue: Callable[[str, str], Requests | Status], faults: dict[str, Exception]
+        self,
+        pre_enqueue: Callable[[str, str], Requests | Status],
+        recent_use: Callable[[str], float],
+        faults: dict[str, Exception],
     ) -> None:
-        self._pre_enqueue, self._faults = pre_enqueue, faults
+        self._pre_enqueue, self._recent_use, self._faults = pre_enqueue, recent_use, faults
         self.changed: set[str] = set()
         """The ClusterQueues whose head may have changed. The active queue clears it."""
         self._config = QueueConfig()
@@ -121,15 +124,23 @@ class PendingWorkloads:
         heap = self._to_try.get(queue, [])
         while heap:
             if eq_class := self._led_by(heap[0], queue):
-                return eq_class
+                by_usage = queue in self._config.ordered_by_usage
+                return self._by_usage(queue, 1)[0] if by_usage else eq_class
             heapq.heappop(heap)
         self._to_try.pop(queue, None)
         return None
 
     def peek_further(self, queue: str) -> list[EquivalenceClass]:
         """A few of the classes that come next, in order."""
+        if queue in self._config.ordered_by_usage:
+            return self._by_usage(queue, LOOKAHEAD)
         ranks = sorted(set(self._to_try.get(queue, [])[:LOOKAHEAD]))
         return [eq_class for rank in ranks if (eq_class := self._led_by(rank, queue))]
+
+    def first_in(self, queue: str) -> EquivalenceClass | None:
+        """Whether or not it is to be tried."""
+        key = self._place if queue in self._config.ordered_by_usage else lambda each: each.ranks[0]
+        return min(self.classes_in(queue), key=key, default=None)
 
     def reject(self, eq_class: EquivalenceClass, status: Status, now: float) -> set[str]:
         """The first of a class does not fit. Under StrictFIFO that stops its whole queue."""
@@ -161,8 +172,8 @@ class PendingWorkloads:
     def wake(self, queue: str, may_fit: Callable[[EquivalenceClass], bool]) -> None:
         """Activate the classes that a change around them may have helped."""
         classes = self.classes_in(queue)
-        if classes and self._config.is_strict(queue):
-            classes = classes if may_fit(min(classes, key=lambda each: each.ranks[0])) else ()
+        if self._config.is_strict(queue) and (first := self.first_in(queue)):
+            classes = classes if may_fit(first) else ()
         else:
             classes = list(filter(may_fit, classes))
         for eq_class in classes:
@@ -215,6 +226,14 @@ class PendingWorkloads:
             self.retry_all(queue)  # the queue was blocked, and any class may now be first
         elif eq_class.ranks:
             heapq.heappush(self._to_try.setdefault(queue, []), eq_class.ranks[0])
+
+    def _by_usage(self, queue: str, most: int) -> list[EquivalenceClass]:
+        """No heap can hold this order, which each admission changes."""
+        active = (eq_class for eq_class in self._classes_in[queue] if eq_class.active)
+        return heapq.nsmallest(most, active, key=self._place)
+
+    def _place(self, eq_class: EquivalenceClass) -> tuple[float, Rank]:
+        return self._recent_use(eq_class.local_queue), eq_class.ranks[0]
 
     def _led_by(self, first: Rank, queue: str) -> EquivalenceClass | None:
         eq_class = self._class_of.get(first.key)

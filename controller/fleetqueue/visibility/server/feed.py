@@ -107,7 +107,9 @@ class Feed:
     def _count(self) -> None:
         self._recount = False
         infos = self._local.workloads.summaries.values()
-        self._positions = positions.positions(infos, self._local.queue_config.current)
+        self._positions = positions.positions(
+            infos, self._local.queue_config.current, self._local.stored_usage()
+        )
         self._placed = Counter(info.winner for info in infos if info.reservation)
         config = self._local.queue_config.current
         found = mismatches.queues_without_check(config, self._local.nodes.summaries.values())
@@ -209,3 +211,5 @@ class Feed:
         if old != new:
             infos = self._local.workloads.summaries.items()
             self._touch(key for key, info in infos if info.local_queue == queue)
+        elif self._local.configuration.admission_fair_sharing:
+            self._touch([])  # its status may have changed the order

@@ -25,7 +25,9 @@ def answer(request: web.Request, queues: Resource, local: LocalCluster) -> web.R
         cluster_queue = lq.cluster_queue if lq else ""
     if cluster_queue not in queue_config.cluster_queues:
         raise not_found(queues, name)
-    pending = positions.in_order(local.workloads.summaries.values(), queue_config, cluster_queue)
+    pending = positions.in_order(
+        local.workloads.summaries.values(), queue_config, cluster_queue, local.stored_usage()
+    )
     wanted = (each for each in pending if local_queue in ("", each.info.local_queue))
     offset = query.number(request, "offset") or 0
     limit = min(query.number(request, "limit") or DEFAULT_LIMIT, MAX_LIMIT)
