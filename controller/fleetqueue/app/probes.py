@@ -5,10 +5,28 @@ import socket
 from collections.abc import Callable
 
 from aiohttp import web
-from prometheus_client import Gauge
-from prometheus_client.aiohttp import make_aiohttp_handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, Gauge, Metric, generate_latest
+from prometheus_client.registry import Collector
 
 TASKS = Gauge("fleetqueue_tasks", "Concurrent tasks in this process")
+
+
+class _Collected(list[Metric], Collector):
+    def collect(self) -> list[Metric]:
+        return self
+
+
+async def _metrics(_: web.Request) -> web.Response:
+    """A thousand queues take seconds, and webhooks and the Lease share the event loop."""
+    families = _Collected()
+    for family in REGISTRY.collect():
+        families.append(family)
+        await asyncio.sleep(0)
+    # Not OpenMetrics, in which Kueue's gauge and counter of finished Workloads have one name.
+    body = await asyncio.to_thread(generate_latest, families)
+    response = web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+    response.enable_compression()
+    return response
 
 
 async def serve(listener: socket.socket, not_ready: Callable[[], str | None]) -> None:
@@ -26,7 +44,7 @@ async def serve(listener: socket.socket, not_ready: Callable[[], str | None]) ->
     app = web.Application()
     app.router.add_get("/healthz", healthy)
     app.router.add_get("/readyz", ready)
-    app.router.add_get("/metrics", make_aiohttp_handler())
+    app.router.add_get("/metrics", _metrics)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

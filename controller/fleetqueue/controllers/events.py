@@ -14,22 +14,19 @@ from fleetqueue.api.conditions import (
     FINISHED,
     PREEMPTED,
     QUOTA_RESERVED,
-    REQUEUED,
     WORKER_UNREACHABLE,
 )
-from fleetqueue.api.objects import dig
-from fleetqueue.api.times import parse_time
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
-from fleetqueue.controllers.metrics.counters import ROLE, Counters
+from fleetqueue.controllers.metrics.counters import ROLE, Counters, is_reported
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.workload.info import WorkloadInfo
-from fleetqueue.workload.model import Workload
+from fleetqueue.workload.model import PODS_READY, Workload
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +50,7 @@ class EventController(Controller):
         self._local, self._workers, self._counters = local, workers, counters
         self._scheduler = scheduler
         self._reserved_at: dict[str, float] = {}
+        self._evicted: set[str] = set()
         self._admissions: asyncio.Queue[tuple[str, Warn]] = asyncio.Queue(MAX_UNSENT_EVENTS)
 
     def watches(self) -> list[Watch[Any]]:
@@ -60,6 +58,7 @@ class EventController(Controller):
             Watch(self._local.workloads, self._workload_changed, after=WARN_AFTER),
             Watch(self._workers, self._placed_on_if_lost, after=WARN_AFTER),
             Watch(self._workers.jobs, self._time_dispatch),
+            Watch(self._local.queue_config.local_queues, self._local_queue_changed),
         ]
 
     async def start(self, group: asyncio.TaskGroup) -> None:
@@ -79,6 +78,7 @@ class EventController(Controller):
     ) -> list[str]:
         if not (new and new.reservation):
             self._reserved_at.pop(key, None)
+            self._evicted.discard(key)
         if new is None or (workload := self._local.workload(key)) is None:
             return []
         old = old if old and old.uid == new.uid else None
@@ -93,27 +93,22 @@ class EventController(Controller):
     ) -> None:
         assert new.reservation
         key, queue, held = workload.key, new.reservation.cluster_queue, old and old.reservation
-        labels, now = _labels(workload, queue), self._local.clock.now()
         if not held:
             self._reserved_at[key] = self._local.clock.monotonic()
-            self._counters.reserved.labels(*labels).inc()
-            self._counters.reservation_wait.labels(*labels).observe(_waited(workload, now))
+            self._counters.count_reservation(workload, queue)
         for worker in set(new.workers) - set(old.workers if old else ()):
             self._counters.dispatched.labels(queue, worker, ROLE).inc()
         if new.winner and new.winner != (old and old.winner):
             self._counters.placed.labels(queue, new.winner, ROLE).inc()
         if held and not held.stopping and (preemption := workload.true_state(PREEMPTED)):
-            preemptor, by = self._scheduler.preemptor_of(key)
-            self._counters.preempted.labels(by, preemption.reason, ROLE).inc()
-            if obj := self._local.workloads.get(preemptor):
-                message = f"Preempted workload {key} (UID: {new.uid}) in ClusterQueue {queue}"
-                self._tell(preemptor, Warn(obj, "PreemptedWorkload", message))
+            self._count_preemption(workload, queue, preemption.reason)
+        if new.reservation.stopping and key not in self._evicted and workload.is_true(EVICTED):
+            self._evicted.add(key)
+            self._counters.count_eviction(workload, queue)
+        if new.reservation.ready and not (held and held.ready) and _has_just_started(workload):
+            self._counters.count_start(workload, queue)
         if new.reservation.admitted and not (held and held.admitted):
-            self._counters.admitted.labels(*labels).inc()
-            self._counters.admission_wait.labels(*labels).observe(_waited(workload, now))
-            if workload.checks:
-                wait = now - workload.since(QUOTA_RESERVED)
-                self._counters.checks_wait.labels(*labels).observe(max(wait, 0))
+            self._counters.count_admission(workload, queue)
             where = f', to run on worker "{new.winner}"' if new.winner else ""
             log.info(
                 'Workload "%s" is admitted by ClusterQueue "%s"%s',
@@ -125,20 +120,32 @@ class EventController(Controller):
             if job := workload.users_job:
                 self._tell(key, Warn(job, "Admitted", f'Admitted by ClusterQueue "{queue}"{where}'))
 
+    def _count_preemption(self, workload: Workload, queue: str, reason: str) -> None:
+        key = workload.key
+        preemptor, by = self._scheduler.preemptor_of(key)
+        self._counters.preempted.labels(by, reason, ROLE).inc()
+        if obj := self._local.workloads.get(preemptor):
+            message = f"Preempted workload {key} (UID: {workload.uid}) in ClusterQueue {queue}"
+            self._tell(preemptor, Warn(obj, "PreemptedWorkload", message))
+
+    def _local_queue_changed(self, key: str, *_: object) -> list[str]:
+        if not is_reported(self._local, key):
+            self._counters.forget(key)
+        return []
+
     def _tell(self, key: str, event: Warn) -> None:
         with suppress(asyncio.QueueFull):
             self._admissions.put_nowait((key, event))
 
     def _count_release(self, workload: Workload, queue: str) -> None:
-        key, labels = workload.key, _labels(workload, queue)
+        key = workload.key
         if end := workload.true_state(FINISHED):
-            self._counters.finished.labels(*labels).inc()
+            self._counters.count_finish(workload, queue)
             log.info(
                 'Workload "%s" has finished: %r', key, end.reason, extra=about("Workload", key)
             )
         elif eviction := workload.true_state(EVICTED):
-            reason, _, cause = eviction.reason.partition("DueTo")
-            self._counters.evicted.labels(reason, cause, *labels).inc()
+            self._counters.count_release(workload, queue)
             log.info(
                 'Workload "%s" was evicted: %r', key, eviction.message, extra=about("Workload", key)
             )
@@ -171,13 +178,9 @@ class EventController(Controller):
             await writer.warn(self._local, Warn(job, WORKER_UNREACHABLE, cause))
 
 
-def _labels(workload: Workload, queue: str) -> tuple[str, str, str]:
-    return queue, dig(workload.spec, "priorityClassRef", "name") or "", ROLE
-
-
-def _waited(workload: Workload, now: float) -> float:
-    created = parse_time(workload.metadata["creationTimestamp"])
-    return max(now - max(created, workload.since(REQUEUED)), 0)
+def _has_just_started(workload: Workload) -> bool:
+    state = workload.state_of(PODS_READY)
+    return state is not None and state.reason != "Recovered"
 
 
 def _inadmissible(workload: Workload) -> str | None:

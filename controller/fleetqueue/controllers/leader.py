@@ -65,7 +65,7 @@ async def lead(
 ) -> None:
     """Call it once, when the caches are synced. `other_tasks` share the connections to workers."""
     workqueue.RUNNING.set(set())
-    workers, counters = Workers(local, connect), Counters(registry)
+    workers, counters = Workers(local, connect), Counters(local, registry)
     workers.per_worker += [
         lambda worker: SyncController(local, workers, worker).run(),
         lambda worker: DependencyController(local, workers, worker).run(),
@@ -99,7 +99,7 @@ async def lead(
         FlavorRecordController(local, workers),
     ]
     registry.register(drains.gauges)
-    registry.register(Gauges(local, workers, usage.tally, scheduler.refused))
+    registry.register(Gauges(local, workers, usage.tally, scheduler.refused, usage.history))
     async with asyncio.TaskGroup() as group:
         group.create_task(usage.count())
         for controller in controllers:

@@ -19,6 +19,9 @@ class Totals:
     admitted: int = 0
     reserved: Counter[FlavorResource] = field(default_factory=Counter)
     used: Counter[FlavorResource] = field(default_factory=Counter)
+    finished: int = 0
+    classes: Counter[str] = field(default_factory=Counter)
+    """A LocalQueue's pending Workloads, by equivalence key."""
 
 
 class Tally:
@@ -38,11 +41,17 @@ class Tally:
         return self._quota
 
     def count(self, info: WorkloadInfo, sign: int) -> None:
-        self._local[info.local_queue].pending += sign * info.waiting
+        local = self._local[info.local_queue]
+        local.finished += sign * info.finished
+        if info.waiting:
+            local.pending += sign
+            local.classes[info.equivalence_key] += sign
+            if not local.classes[info.equivalence_key]:
+                del local.classes[info.equivalence_key]
         if reservation := info.reservation:
             self._quota[reservation.cluster_queue].charge(reservation.usage, sign)
             usage = {fr: sign * amount for fr, amount in reservation.usage.items()}
-            for totals in (self._local[info.local_queue], self._cluster[reservation.cluster_queue]):
+            for totals in (local, self._cluster[reservation.cluster_queue]):
                 totals.reserving += sign
                 totals.reserved.update(usage)
                 if reservation.admitted:
@@ -52,15 +61,13 @@ class Tally:
     def of_local_queue(self, key: str, queue_config: QueueConfig) -> Totals:
         totals = self._local.get(key) or Totals()
         is_stopped = queue_config.local_queues[key].stop_policy != "None"
-        return replace(totals, pending=0) if is_stopped else totals
+        return replace(totals, pending=0, classes=Counter()) if is_stopped else totals
 
     def of_cluster_queue(self, name: str, queue_config: QueueConfig) -> Totals:
         totals = self._cluster.get(name) or Totals()
-        pending = sum(
-            self.of_local_queue(key, queue_config).pending
-            for key in queue_config.feeders.get(name, ())
-        )
-        return Totals(pending, totals.reserving, totals.admitted, totals.reserved, totals.used)
+        feeders = [self.of_local_queue(k, queue_config) for k in queue_config.feeders.get(name, ())]
+        pending, finished = sum(f.pending for f in feeders), sum(f.finished for f in feeders)
+        return replace(totals, pending=pending, finished=finished)
 
 
 def cluster_queue(obj: Json, queue_config: QueueConfig, tally: Tally, now: float) -> Json:

@@ -40,6 +40,7 @@ def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
         avoid=workload.annotations.get(names.AVOID_ANNOTATION, ""),
         submission=workload.submission,
         restored=workload.is_restored,
+        finished=workload.is_finished,
         answer=_answer(workload),
     )
 

@@ -66,6 +66,7 @@ class WorkloadInfo:
     """True for a copy that must stop if its manager falls silent."""
     submission: str = ""
     restored: bool = False
+    finished: bool = False
     answer: State | None = field(default=None, compare=False)
     """For a copy: why it has no quota. The worker's own scheduler wrote that, so it is no news."""
 

@@ -1,8 +1,9 @@
 """The operator's configuration file: Kueue's Configuration kind."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from fleetqueue.api import names
 from fleetqueue.api.config.jobs import ExternalFramework, Integrations, JobKinds
@@ -103,6 +104,25 @@ class Health(Section):
     liveness_endpoint_name: Unsupported = None
 
 
+class LocalQueueMetrics(Section):
+    enable: bool = True
+    """Serve [metrics](metrics.md) for each LocalQueue."""
+    local_queue_selector: LabelSelector | None = None
+    """Only for the LocalQueues with these labels."""
+
+
+class Metrics(Section):
+    model_config = ConfigDict(extra="allow")  # any key was accepted here, so stored files have them
+
+    local_queue_metrics: LocalQueueMetrics = LocalQueueMetrics()
+    bind_address: Unsupported = None
+    custom_labels: Unsupported = None
+    enable_cluster_queue_resources: Unsupported = None
+
+    def unsupported(self) -> Iterator[str]:
+        yield from (*super().unsupported(), *(self.model_extra or ()))
+
+
 class View(Section):
     enabled: bool = True
     """Serve the fleet view, an aggregated API that shows every run and worker."""
@@ -164,10 +184,10 @@ class Configuration(Queueing):
     webhook: Webhook = Webhook()
     internal_cert_management: CertManagement = CertManagement()
     health: Health = Health()
+    metrics: Metrics = Metrics()
     fleetqueue: Fleetqueue = Fleetqueue()
     client_connection: Unsupported = None
     controller: Unsupported = None
-    metrics: Unsupported = None
     pprof_bind_address: Unsupported = None
     tls: Unsupported = None
     visibility_server: Unsupported = None

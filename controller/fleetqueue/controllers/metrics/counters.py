@@ -1,37 +1,101 @@
 """Counters and histograms. Those that Kueue has keep its names, labels and buckets."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+
+from fleetqueue.api.conditions import ADMITTED, EVICTED, QUOTA_RESERVED, REQUEUED
+from fleetqueue.api.objects import dig, labels_of, split_key
+from fleetqueue.api.times import parse_time
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.workload.model import PODS_READY, Workload
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 ROLE = "leader"
 """Kueue's label `replica_role`. Our followers report nothing about queues."""
 
-_WAIT_BUCKETS = (1, *(2.5 * 2**step for step in range(13)))
-_BY_QUEUE = ("cluster_queue", "priority_class", "replica_role")
+_BY_CLASS = ("priority_class", "replica_role")
+_BY_CAUSE = ("reason", "underlying_cause")
 _BY_WORKER = ("cluster_queue", "cluster", "replica_role")
 _BY_RESULT = ("result", "replica_role")
 
 
+def is_reported(local: LocalCluster, local_queue: str) -> bool:
+    """Whether a LocalQueue has metrics of its own."""
+    rules, store = local.configuration.metrics.local_queue_metrics, local.queue_config.local_queues
+    if not (rules.enable and local_queue in store.summaries):
+        return False
+    selector = rules.local_queue_selector
+    return selector is None or selector.matches(labels_of(store.get(local_queue) or {}))
+
+
+def _wait_buckets(count: int = 14) -> Sequence[float]:
+    return (1, *(2.5 * 2**step for step in range(count - 1)))
+
+
+class _ByQueue(NamedTuple):
+    """One metric, as it is kept for ClusterQueues and for LocalQueues."""
+
+    cluster: Any
+    local: Any
+
+
 class Counters:
-    def __init__(self, registry: CollectorRegistry) -> None:
+    def __init__(self, local: LocalCluster, registry: CollectorRegistry) -> None:
+        self._local = local
+        self._of_local_queue: dict[str, set[tuple[Any, tuple[str, ...]]]] = defaultdict(set)
         counter = partial(Counter, registry=registry)
         histogram = partial(Histogram, registry=registry)
-        self.reserved = counter("kueue_quota_reserved_workloads", "Quota reservations", _BY_QUEUE)
-        self.admitted = counter("kueue_admitted_workloads", "Admissions", _BY_QUEUE)
-        self.finished = counter(
-            "kueue_finished_workloads", "Workloads that have finished", _BY_QUEUE
+        timer = partial(histogram, buckets=_wait_buckets())
+
+        def by_queue(make: Any, name: str, text: str, *labels: str, **more: Any) -> _ByQueue:
+            return _ByQueue(
+                make(f"kueue_{name}", text, ("cluster_queue", *labels, *_BY_CLASS), **more),
+                make(f"kueue_local_queue_{name}", text, ("namespace", "name", *labels, *_BY_CLASS)),
+            )
+
+        def wait(name: str, text: str, **more: Any) -> _ByQueue:
+            return by_queue(timer, f"{name}_wait_time_seconds", text, **more)
+
+        self._reserved = by_queue(counter, "quota_reserved_workloads", "Quota reservations")
+        self._admitted = by_queue(counter, "admitted_workloads", "Admissions")
+        self._finished = by_queue(counter, "finished_workloads", "Workloads that have finished")
+        self._evicted = by_queue(
+            counter, "evicted_workloads", "Evictions, when the quota is released", *_BY_CAUSE
         )
-        self.evicted = counter(
-            "kueue_evicted_workloads",
-            "Evictions, counted when the quota is released",
-            ("reason", "underlying_cause", *_BY_QUEUE),
+        since = "From submission or requeueing to"
+        self._reservation_wait = wait("quota_reserved", f"{since} the reservation")
+        self._admission_wait = wait("admission", f"{since} admission", buckets=_wait_buckets(16))
+        self._checks_wait = wait("admission_checks", "From the reservation to admission")
+        self._ready_wait = wait("ready", f"{since} all pods being ready")
+        self._start_wait = wait("admitted_until_ready", "From admission to all pods being ready")
+        self._admitted_below = counter(
+            "kueue_cohort_subtree_admitted_workloads",
+            "Admissions in the queues below a cohort",
+            ("cohort", *_BY_CLASS),
+        )
+        self._evicted_once = counter(
+            "kueue_evicted_workloads_once",
+            "Workloads that were evicted for a reason, however often",
+            ("cluster_queue", *_BY_CAUSE, *_BY_CLASS),
+        )
+        self._ready_for = timer(
+            "kueue_pods_ready_to_evicted_time_seconds",
+            "How long an evicted Workload's pods had been ready",
+            ("cluster_queue", *_BY_CAUSE, "replica_role"),
+        )
+        self._stop_time = timer(
+            "kueue_workload_eviction_latency_seconds",
+            "From an eviction to the release of the quota",
+            ("cluster_queue", "reason", "replica_role"),
         )
         self.preempted = counter(
             "kueue_preempted_workloads",
-            "Preemptions, counted when the quota is released",
+            "Preemptions",
             ("preempting_cluster_queue", "reason", "replica_role"),
         )
         self.dispatched = counter(
@@ -39,14 +103,6 @@ class Counters:
         )
         self.placed = counter(
             "multikueue_workloads_admitted", "Offers that a worker won", _BY_WORKER
-        )
-        self.reservation_wait, self.admission_wait, self.checks_wait = (
-            histogram(f"kueue_{name}_wait_time_seconds", text, _BY_QUEUE, buckets=_WAIT_BUCKETS)
-            for name, text in (
-                ("quota_reserved", "From submission or requeueing to the reservation"),
-                ("admission", "From submission or requeueing to admission"),
-                ("admission_checks", "From the reservation to admission"),
-            )
         )
         self.dispatch_time = histogram(
             "fleetqueue_dispatch_duration_seconds",
@@ -63,3 +119,80 @@ class Counters:
         result = "success" if granted else "inadmissible"
         self._attempts.labels(result, ROLE).inc()
         self._attempt_time.labels(result, ROLE).observe(seconds)
+
+    def count_reservation(self, workload: Workload, queue: str) -> None:
+        self._count(self._reserved, workload, queue)
+        self._time(self._reservation_wait, workload, queue, _queued_at(workload))
+
+    def count_admission(self, workload: Workload, queue: str) -> None:
+        self._count(self._admitted, workload, queue)
+        self._time(self._admission_wait, workload, queue, _queued_at(workload))
+        if workload.checks:
+            self._time(self._checks_wait, workload, queue, workload.since(QUOTA_RESERVED))
+        config = self._local.queue_config.current
+        if (known := config.cluster_queues.get(queue)) and known.spec.cohort_name:
+            for cohort in set(config.lineage(known.spec.cohort_name)):
+                self._admitted_below.labels(cohort, _class_of(workload), ROLE).inc()
+
+    def count_start(self, workload: Workload, queue: str) -> None:
+        self._time(self._ready_wait, workload, queue, _queued_at(workload))
+        self._time(self._start_wait, workload, queue, workload.since(ADMITTED))
+
+    def count_finish(self, workload: Workload, queue: str) -> None:
+        self._count(self._finished, workload, queue)
+
+    def count_eviction(self, workload: Workload, queue: str) -> None:
+        """When it begins."""
+        if workload.is_true(PODS_READY):
+            seconds = max(workload.since(EVICTED) - workload.since(PODS_READY), 0)
+            self._ready_for.labels(queue, *_cause_of(workload), ROLE).observe(seconds)
+
+    def count_release(self, workload: Workload, queue: str) -> None:
+        """Of an evicted Workload's quota."""
+        reason, cause = _cause_of(workload)
+        self._count(self._evicted, workload, queue, reason, cause)
+        self._stop_time.labels(queue, reason, ROLE).observe(self._since(workload.since(EVICTED)))
+        counted = dig(workload.status, "schedulingStats", "evictions") or ()
+        alike = (
+            e for e in counted if e["reason"] == reason and cause in ("", e["underlyingCause"])
+        )
+        if sum(each["count"] for each in alike) == 1:
+            self._evicted_once.labels(queue, reason, cause, _class_of(workload), ROLE).inc()
+
+    def forget(self, local_queue: str) -> None:
+        """LocalQueues come and go with their namespaces, and each has many series."""
+        for metric, labels in self._of_local_queue.pop(local_queue, ()):
+            metric.remove(*labels)
+
+    def _count(self, metric: _ByQueue, workload: Workload, queue: str, *labels: str) -> None:
+        for series in self._series(metric, workload, queue, *labels):
+            series.inc()
+
+    def _time(self, metric: _ByQueue, workload: Workload, queue: str, began: float) -> None:
+        for series in self._series(metric, workload, queue):
+            series.observe(self._since(began))
+
+    def _since(self, time: float) -> float:
+        return max(self._local.clock.now() - time, 0)
+
+    def _series(self, metric: _ByQueue, workload: Workload, queue: str, *more: str) -> list[Any]:
+        rest, key = (*more, _class_of(workload), ROLE), workload.local_queue
+        found = [metric.cluster.labels(queue, *rest)]
+        if is_reported(self._local, key):
+            self._of_local_queue[key].add((metric.local, labels := (*split_key(key), *rest)))
+            found.append(metric.local.labels(*labels))
+        return found
+
+
+def _class_of(workload: Workload) -> str:
+    return dig(workload.spec, "priorityClassRef", "name") or ""
+
+
+def _cause_of(workload: Workload) -> tuple[str, str]:
+    eviction = workload.state_of(EVICTED)
+    reason, _, cause = (eviction.reason if eviction else "").partition("DueTo")
+    return reason, cause
+
+
+def _queued_at(workload: Workload) -> float:
+    return max(parse_time(workload.metadata["creationTimestamp"]), workload.since(REQUEUED))

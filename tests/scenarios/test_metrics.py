@@ -1,0 +1,107 @@
+"""Kueue's metrics, by its names and labels."""
+
+import math
+
+import pytest
+
+from fleetqueue.api.resources import COHORT, LOCAL_QUEUE
+from tests.scenarios.lab import PREEMPTS, OneCluster
+from tests.simulation import manifests
+from tests.simulation.manifests import GPU
+from tests.table import table
+
+CLUSTER = {"cluster_queue": "q"}
+LOCAL = {"namespace": "ml", "name": "q"}
+SLOT = {"flavor": "a100", "resource": GPU}
+EVICTION = {"reason": "Preempted", "underlying_cause": ""}
+LOW, HIGH = {"priority_class": "low"}, {"priority_class": "high"}
+
+
+def samples(cluster):
+    return [s for family in cluster.operator.metrics.collect() for s in family.samples]
+
+
+@pytest.fixture(scope="module")
+def shown():
+    """Of 4 GPUs: a job has finished, one was preempted twice and waits, and one runs."""
+    config = {"admissionFairSharing": {"usageHalfLifeTime": "0s"}}
+    with OneCluster(config=config) as one:
+        one.east.create(COHORT.new("team", spec={"parentName": "company"}))
+        one.queue(4, cohortName="team", **PREEMPTS)
+        one.add("low", pods=2, gpus=2, priority="low", stops_in=8)
+        one.advance(50)
+        one.add("done", gpus=3, priority="high").complete()
+        one.add("high", gpus=3, priority="high")
+        return samples(one.east)
+
+
+WANTED = [
+    ("cluster_queue_resource_pending", CLUSTER | {"resource": GPU}, 4),
+    ("cluster_queue_borrowing_limit", CLUSTER | SLOT | {"cohort": "team"}, math.inf),
+    ("cluster_queue_info", CLUSTER | {"parent_cohort": "team", "root_cohort": "company"}, 1),
+    ("cluster_queue_info", {"cluster_queue": "gpus", "parent_cohort": "", "root_cohort": ""}, 1),
+    ("finished_workloads", CLUSTER, 1),
+    ("evicted_workloads_total", CLUSTER | EVICTION | LOW, 2),
+    ("evicted_workloads_once_total", CLUSTER | EVICTION | LOW, 1),
+    ("pods_ready_to_evicted_time_seconds_bucket", CLUSTER | EVICTION | {"le": "40.0"}, 1),
+    ("pods_ready_to_evicted_time_seconds_count", CLUSTER | EVICTION, 2),
+    ("workload_eviction_latency_seconds_bucket", CLUSTER | {"reason": "Preempted", "le": "5.0"}, 0),
+    ("workload_eviction_latency_seconds_count", CLUSTER | {"reason": "Preempted"}, 2),
+    ("ready_wait_time_seconds_bucket", CLUSTER | HIGH | {"le": "5.0"}, 0),
+    ("ready_wait_time_seconds_count", CLUSTER | HIGH, 2),
+    ("admitted_until_ready_wait_time_seconds_bucket", CLUSTER | HIGH | {"le": "5.0"}, 2),
+    ("local_queue_pending_workloads", LOCAL | {"status": "inadmissible"}, 1),
+    ("local_queue_reserving_active_workloads", LOCAL, 1),
+    ("local_queue_admitted_active_workloads", LOCAL, 1),
+    ("local_queue_finished_workloads", LOCAL, 1),
+    ("local_queue_status", LOCAL | {"active": "True"}, 1),
+    ("local_queue_resource_reservation", LOCAL | SLOT, 3),
+    ("local_queue_resource_usage", LOCAL | SLOT, 3),
+    ("local_queue_admission_fair_sharing_usage", LOCAL | CLUSTER, 0),
+    ("local_queue_quota_reserved_workloads_total", LOCAL | LOW, 2),
+    ("local_queue_admitted_workloads_total", LOCAL | HIGH, 2),
+    ("local_queue_finished_workloads_total", LOCAL | HIGH, 1),
+    ("local_queue_evicted_workloads_total", LOCAL | EVICTION | LOW, 2),
+    ("local_queue_quota_reserved_wait_time_seconds_count", LOCAL | HIGH, 2),
+    ("local_queue_admission_wait_time_seconds_count", LOCAL | HIGH, 2),
+    ("local_queue_ready_wait_time_seconds_count", LOCAL | HIGH, 2),
+    ("local_queue_admitted_until_ready_wait_time_seconds_count", LOCAL | HIGH, 2),
+    ("cohort_info", {"cohort": "team", "parent_cohort": "company", "root_cohort": "company"}, 1),
+    ("cohort_info", {"cohort": "company", "parent_cohort": "", "root_cohort": "company"}, 1),
+    ("cohort_subtree_quota", {"cohort": "company"} | SLOT, 4),
+    ("cohort_subtree_resource_reservations", {"cohort": "company"} | SLOT, 3),
+    ("cohort_subtree_admitted_active_workloads", {"cohort": "company"}, 1),
+    ("cohort_subtree_admitted_workloads_total", {"cohort": "company"} | HIGH, 2),
+]
+
+
+@pytest.mark.parametrize(("name", "labels", "want"), WANTED, ids=[row[0] for row in WANTED])
+def test_a_series_has_kueues_labels_and_the_right_value(shown, name, labels, want):
+    series = f"kueue_{name}", labels | {"replica_role": "leader"}
+    assert [s.value for s in shown if (s.name, s.labels) == series] == [want]
+
+
+@table(
+    "rules, want",
+    {
+        "all by default": ({}, {"q", "watched"}),
+        "none": ({"enable": False}, set()),
+        "those selected": ({"localQueueSelector": {"matchLabels": {"a": "b"}}}, {"watched"}),
+    },
+)
+def test_local_queues_have_series_until_they_are_deleted(rules, want):
+    def named():
+        found = (s for s in samples(one.east) if s.name.startswith("kueue_local_queue_"))
+        return {s.labels["name"] for s in found} - {"team"}
+
+    with OneCluster(config={"metrics": {"localQueueMetrics": rules}}) as one:
+        one.queue()
+        watched = manifests.local_queue("watched", "q")
+        watched["metadata"]["labels"] = {"a": "b"}
+        one.east.create(watched)
+        for name in ("q", "watched"):
+            one.add(name, queue=name).complete()
+        assert named() == want
+        one.east.delete(LOCAL_QUEUE, "ml/watched")
+        one.settle()
+        assert named() == want - {"watched"}
