@@ -1,5 +1,7 @@
 """Quota for the devices that pods claim. No device is allocated here; only the books are kept."""
 
+from collections import Counter
+
 import pytest
 
 from fleetqueue.api import names
@@ -11,6 +13,7 @@ from fleetqueue.api.resources import (
     RESOURCE_FLAVOR,
     WORKLOAD,
 )
+from fleetqueue.workload import claims
 from tests.scenarios.lab import PREEMPTS, Lab, OneCluster, preferring, template
 from tests.simulation import manifests
 from tests.simulation.fleet import CONFIG
@@ -28,11 +31,11 @@ def claim_template(count=2, key=KEY, request=None, **exactly):
 
 
 def claiming(*templates, limits=None):
-    claims = [
+    listed = [
         {"name": f"c{number}", "resourceClaimTemplateName": name}
         for number, name in enumerate(templates or ["gpus"])
     ]
-    return template(limits or {}, resourceClaims=claims)
+    return template(limits or {}, resourceClaims=listed)
 
 
 def restart(fleet, cluster, config):
@@ -102,8 +105,8 @@ def test_a_job_waits_says_why_and_runs_once_its_template_is_mended(one, made, wa
 
 
 def test_a_job_that_names_a_resource_claim_waits(one):
-    claims = [{"name": "gpu", "resourceClaimName": "mine"}]
-    job = one.add("train", template=template(resourceClaims=claims))
+    listed = [{"name": "gpu", "resourceClaimName": "mine"}]
+    job = one.add("train", template=template(resourceClaims=listed))
     assert 'names ResourceClaim "mine"' in job.why and not job.runs_on
 
 
@@ -228,3 +231,18 @@ def test_a_class_cannot_be_mapped_twice():
     mappings = [{"name": name, "deviceClassNames": [CLASS]} for name in ("a", "b")]
     with pytest.raises(ValueError, match=r"deviceClassMappings\[1\].deviceClassNames"):
         Configuration.model_validate({"resources": {"deviceClassMappings": mappings}})
+
+
+def test_a_job_that_was_admitted_without_a_charge_for_its_claims_runs_on(one, monkeypatch):
+    one.east.create(claim_template())
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(claims, "charge", lambda *_: Counter())
+        job = one.add("train", template=claiming(limits={GPU: "1"}))
+    [pod] = one.east.pods()
+    for config in ({}, MAPPED):
+        restart(one, "east", config)
+        one.advance(60)
+        assert one.east.pods() == [pod] and job.assignment["resourceUsage"] == {GPU: "1"}
+    job.set_active(False)
+    job.set_active(True)
+    assert job.assignment["resourceUsage"] == {GPU: "3"}

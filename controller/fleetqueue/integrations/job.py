@@ -306,8 +306,9 @@ class Job:
         return theirs == self.sizes and self._has_the_claims_of(workload)
 
     def _has_the_claims_of(self, workload: Workload) -> bool:
-        if self.prebuilt_workload and self.prepared:
-            return True  # it may have started under a release that did not charge claims
+        is_ours = names.SPEC_HASH_ANNOTATION in workload.annotations and not self.prebuilt_workload
+        if self.prepared and not is_ours:
+            return True  # it may have started under Kueue, or a release that did not compare claims
         theirs = {p["name"]: claims.of_pod(dig(p, "template", "spec")) for p in workload.pod_sets}
         return all(claims.of_pod(dig(p.template, "spec")) == theirs[p.name] for p in self.pod_sets)
 
