@@ -43,6 +43,12 @@ def test_the_preemptor_says_so_and_starts_only_when_its_victim_has_stopped():
     assert world.stopped("low").granted() == ["urgent"]
 
 
+def test_a_job_that_only_waits_for_another_to_stop_claims_no_preemption():
+    world = cluster(4).running("low", 4)
+    world.evict("low")
+    assert world.submit("urgent", 4, 1).why("urgent") == "It waits for 1 workload(s) to stop"
+
+
 WORKERS = {
     "the lowest top priority": ([(8, 2, 0)], [(4, 1, 0), (4, 1, 0)]),
     "then the fewest": ([(4, 1, 0), (4, 1, 0)], [(8, 1, 900)]),

@@ -325,7 +325,11 @@ def _verdict_for(plan: Plan, workload: QueuedWorkload) -> Verdict:
         return Grant(plan.assignment, workers) if plan.assignment else Nomination(workers)
     where = f" on {workers[0]}" if workers else ""
     if plan.mode is Mode.PREEMPT:
-        message = f"Pending the preemption of {len(plan.victims)} workload(s){where}"
+        count = f"{len(plan.victims)} workload(s){where}"
+        preempts = workload.has_preempted or not all(victim.going for victim in plan.victims)
+        message = (
+            f"Pending the preemption of {count}" if preempts else f"It waits for {count} to stop"
+        )
     elif plan.postponed_until < math.inf:
         message = f"It waits for the pods of earlier jobs to get their nodes{where}"
     else:
