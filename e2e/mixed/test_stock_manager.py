@@ -4,20 +4,30 @@ import pytest
 
 from e2e.fleet.test_kinds import submit
 from e2e.mixed import stories
+from e2e.support.cluster import Cluster
 from e2e.support.manifests import job_spec
 from e2e.support.waiting import eventually
+from fleetqueue.admin import access
 from fleetqueue.api import names
 from fleetqueue.api.objects import dig
 from fleetqueue.api.resources import TOPOLOGY, WORKLOAD
 from fleetqueue.api.versions import spelling
 from fleetqueue.integrations.serving import StatefulSet
+from fleetqueue.sandbox.programs import MANAGER_USER
 from tests.integrations.samples import example
 
 
 @pytest.fixture(scope="module")
 def provider(mixed_fleet):
     kinds = {"integrations": {"frameworks": ["batch/job", "statefulset"]}}
-    return mixed_fleet(workers=1, stock_on="manager", stock_config=kinds)
+    fleet = mixed_fleet(workers=1, stock_on="manager", stock_config=kinds)
+    # Kueue sends the StatefulSet itself, and must be able to watch that kind.
+    rules = [access.rule("apps", "statefulsets", "create delete get list watch")]
+    role, binding = access.granted("stock-manager", rules, access.user(MANAGER_USER))
+    worker = Cluster(fleet, fleet.workers[0])
+    worker.create(access.CLUSTER_ROLE, role)
+    worker.create(access.CLUSTER_ROLE_BINDING, binding)
+    return fleet
 
 
 def test_a_job_completes(team):
