@@ -258,3 +258,20 @@ def test_a_workload_that_kueue_made_is_taken_over_with_its_running_pods():
         lab.settle()
         assert lab.running == before and conditions.is_true(lab.own_workload, "Admitted")
         assert lab.own_workload["metadata"]["ownerReferences"] == [controller_of(stored)]
+
+
+def test_pods_that_start_one_by_one_each_have_the_whole_time_out(lab):
+    lab["east"].kubelets.seconds_to_start = lambda pod: READY_TIMEOUT * 0.6
+    lab.serve(4)
+    lab.advance(3 * READY_TIMEOUT)
+    assert lab.state == (4, 4, 4) and not dig(lab.own_workload, "status", "schedulingStats")
+    lab.apply(lambda obj: obj["spec"]["template"]["spec"]["containers"][0].update(image="v2"))
+    lab.advance(4 * READY_TIMEOUT)
+    assert lab.state == (4, 4, 4) and not dig(lab.own_workload, "status", "schedulingStats")
+
+
+def test_one_pod_that_never_starts_gives_the_quota_back(lab):
+    lab["east"].kubelets.seconds_to_start = lambda pod: 10**6 if key_of(pod) == f"{KEY}-1" else 1
+    lab.serve(2)
+    lab.advance(READY_TIMEOUT + 15)
+    assert lab.state == (0, 0, 0)

@@ -40,8 +40,9 @@ class Kubelets:
             if self.holds_back(pod):
                 self._time.later(1, self._start, pod)
                 return
-            ready = {"type": "Ready", "status": "True"}
-            state = {"running": {"startedAt": format_time(self._server.now())}}
+            now = format_time(self._server.now())
+            ready = {"type": "Ready", "status": "True", "lastTransitionTime": now}
+            state = {"running": {"startedAt": now}}
             status = {"conditions": [ready], "containerStatuses": [{"state": state}]}
             self._server.update(POD, pod | {"status": status | {"phase": "Running"}}, "/status")
 

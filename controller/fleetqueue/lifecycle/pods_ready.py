@@ -1,13 +1,16 @@
 """All pods or none: a job whose pods do not all become ready gives its quota back."""
 
 import zlib
+from collections.abc import Iterator
 
 from fleetqueue.api import conditions
 from fleetqueue.api.actions import Action, WakeAt
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config.queueing import Requeuing, WaitForPodsReady
 from fleetqueue.api.objects import dig
+from fleetqueue.api.times import parse_time
 from fleetqueue.integrations.job import Job
+from fleetqueue.integrations.serving import StatefulSet
 from fleetqueue.workload import model
 from fleetqueue.workload.model import (
     PODS_READY,
@@ -43,6 +46,7 @@ def supervise(update: StatusUpdate, job: Job | None, rules: WaitForPodsReady) ->
         timeout = rules.timeout
     if not timeout:
         return []
+    since = max([since, *_turns_ended(job, since, timeout)]) if job else since
     if update.now < since + timeout:
         return [WakeAt(since + timeout)]
     _time_out(update, cause, timeout, rules)
@@ -83,6 +87,16 @@ def _state_of(workload: Workload, job: Job) -> State:
         return _RECOVERING if has_run else model.PODS_NOT_STARTED
     reason = "Recovered" if earlier.reason in (_RECOVERING.reason, "Recovered") else "Started"
     return State(True, reason, "All pods reached readiness and the workload is running")
+
+
+def _turns_ended(job: Job, since: float, timeout: float) -> Iterator[float]:
+    """A StatefulSet starts and replaces its pods in turn, so each has the whole time-out."""
+    is_stateful_set = job.group and StatefulSet().named_by(job.group)  # also on a worker
+    for pod in job.parts if is_stateful_set else ():
+        if ready := dig(conditions.find_true(pod, "Ready"), "lastTransitionTime"):
+            # One that is ready only now and then must not put the time-out off for ever.
+            began = max(since, parse_time(pod["metadata"]["creationTimestamp"]))
+            yield min(parse_time(ready), began + timeout)
 
 
 def _recovery_timeout(rules: WaitForPodsReady) -> float:
