@@ -11,7 +11,7 @@ from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import annotations_of, clone, dig, key_of, labels_of
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations import paths, registry, serving
-from fleetqueue.integrations.pods import pod_info
+from fleetqueue.integrations.pods import Pods, pod_info
 from fleetqueue.integrations.pods import serving as groups
 from fleetqueue.webhooks.serving_handlers import ServingAdmission
 from tests.integrations.samples import example
@@ -209,3 +209,55 @@ async def test_a_waiting_pod_of_an_earlier_namesake_is_replaced():
     assert not list(jobs.upkeep(key, [], None, 0))  # the cache may only be behind
     jobs.serving.entry_for(earlier).store.observe("ADDED", edited(earlier, version))
     assert [action.obj for action in jobs.upkeep(key, [], None, 0)] == [pod]
+
+
+async def test_a_leaderworkersets_manifest_is_applied_again_after_its_own_webhook_respelt_it():
+    def asking(obj, gpus, cpu):
+        at = paths.parse("spec.leaderWorkerTemplate.workerTemplate.spec.containers[0].resources")
+        return edited(obj, {at: {"limits": {"nvidia.com/gpu": gpus}, "requests": {"cpu": cpu}}})
+
+    old = asking(await created(LWS), "8", "500m")
+    for template in LWS.templates(old).values():  # as Kueue leaves it
+        template["metadata"]["labels"] = {names.MANAGED_LABEL: "true"}
+    new = edited(asking(manifest(LWS), 8, "0.5"), {REPLICAS: 3})
+    stored, _ = await review("mark_templates", new, old)
+    assert stored == edited(asking(old, 8, "0.5"), {REPLICAS: 3})
+    for gpus in (4, "many"):
+        refusal, _ = await review("mark_templates", asking(old, gpus, "0.5"), old)
+        assert "cannot change in a rollout" in refusal
+
+
+@pytest.mark.parametrize("parent", ["leaderworkerset.x-k8s.io/leaderworkerset", None])
+@pytest.mark.parametrize("kind", [STATEFUL_SET, DEPLOYMENT])
+async def test_what_a_leaderworkerset_makes_is_not_queued_beside_it(kind, parent):
+    inherited = {("metadata", "labels", f"{LWS_KEY}/name"): "llm"}
+    if parent:
+        inherited["spec", "template", "metadata", "annotations", names.PARENT_ANNOTATION] = parent
+    part = owned_by(manifest(LWS), edited(manifest(kind), inherited))
+    assert await review("mark_templates", part) == (part, [])
+
+
+async def test_a_leaderworkerset_can_have_a_generated_name():
+    unnamed = {("metadata", "name"): None, ("metadata", "generateName"): "llm-"}
+    obj, _ = await review("mark_templates", edited(manifest(LWS), unnamed))
+    assert isinstance(obj, dict) and LWS.is_marked(obj)
+
+
+@pytest.mark.parametrize("key, value", [(names.GATED_BY_ANNOTATION, "a.io/review"), ("a.io/b", "")])
+async def test_what_its_user_takes_off_a_deployments_template_stays_off(key, value):
+    at = ("spec", "template", "metadata", "annotations", key)
+    old = edited(await created(DEPLOYMENT), {at: value})
+    new = edited(old, {at: None})
+    assert (await review("mark_templates", new, old))[0] == new
+
+
+async def test_pods_that_have_the_queue_label_themselves_are_not_said_to_take_no_quota():
+    old = edited(manifest(DEPLOYMENT), {("spec", "template", *QUEUE): "training"})
+    new = edited(old, {REPLICAS: 5})
+    assert await review("mark_templates", new, old) == (new, [])
+
+
+async def test_a_deployments_pod_can_go_without_the_operator():
+    pod = {"apiVersion": "v1", "kind": "Pod"} | (await created(DEPLOYMENT))["spec"]["template"]
+    gated = Pods().gated(pod)
+    assert pod_info.is_gated(gated) and not pod_info.has_finalizer(gated)

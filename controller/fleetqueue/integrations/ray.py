@@ -1,7 +1,6 @@
 """KubeRay's RayCluster, RayJob and RayService, with the containers and pods that KubeRay adds."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from fleetqueue.api import conditions, quantity
 from fleetqueue.api.conditions import State
@@ -16,6 +15,7 @@ from fleetqueue.integrations.interface import (
     WithSkip,
     WithValidation,
 )
+from fleetqueue.integrations.templates import canonical
 
 _HEAD, _SUBMITTER = "head", "submitter"
 _SUBMITTER_CONTAINER = {
@@ -244,7 +244,7 @@ class RayService(_Ray):
         return result
 
     def update_fault(self, old: Json, new: Json) -> str | None:
-        before, after = _as_kuberay_reads(self._spec(old)), _as_kuberay_reads(self._spec(new))
+        before, after = (canonical(self._spec(each)) for each in (old, new))
         in_place = before.get("suspend") != after.get("suspend")
         if in_place or before == after or not self.is_prepared(old):
             return None
@@ -263,18 +263,6 @@ class RayService(_Ray):
         stopped = State(False, "Suspended", "Its queue has stopped the Ray cluster")
         conditions.set_state(result, "Ready", stopped, now)
         return result["status"]
-
-
-def _as_kuberay_reads(node: Any, field: str = "") -> Any:
-    """KubeRay's own writes add and drop empty fields, and spell quantities its way."""
-    if field in ("requests", "limits") and isinstance(node, dict):
-        return {name: quantity.parse(amount) for name, amount in node.items()}
-    if field == "sizeLimit":
-        return quantity.parse(node)
-    if isinstance(node, dict):
-        fields = ((key, _as_kuberay_reads(value, key)) for key, value in node.items())
-        return {key: value for key, value in fields if value}
-    return [_as_kuberay_reads(item) for item in node] if isinstance(node, list) else node
 
 
 def _pods(replicas: int, group: Json) -> int:

@@ -45,6 +45,10 @@ class ServingKind(ABC):
         """Says why its pods could not run on a worker."""
         return None
 
+    def has_made(self, obj: Json) -> bool:
+        """True if an object of another such kind is only this kind's way of making its pods."""
+        return False
+
     def is_marked(self, obj: Json) -> bool:
         """True if its new pods wait for quota."""
         return all(parent_framework(t) == self.framework for t in self.templates(obj).values())
@@ -157,7 +161,8 @@ class LeaderWorkerSet(WithGroups):
         return (name, int(group)) if group.isdecimal() else None
 
     def pod_sets(self, obj: Json, group: int) -> list[PodSet]:
-        size, service = obj["spec"]["leaderWorkerTemplate"].get("size", 1), obj["metadata"]["name"]
+        size = obj["spec"]["leaderWorkerTemplate"].get("size", 1)
+        service = obj["metadata"].get("name", "")  # a webhook sees no generated name
         if dig(obj, "spec", "networkConfig", "subdomainPolicy") == "UniquePerReplica":
             service = self.stem(service, group)
         *leader, worker = (_within(each, service) for each in self.templates(obj).values())
@@ -167,6 +172,10 @@ class LeaderWorkerSet(WithGroups):
 
     def pod_indexing(self, pod_set: str) -> Mapping[str, str]:
         return {} if pod_set == "leader" else {"podIndexLabel": f"{_LWS}/worker-index"}
+
+    def has_made(self, obj: Json) -> bool:
+        # After 0.9, its controller gives these the labels of the set, with the queue's.
+        return not self.resource.describes(obj) and self.parent_name(obj) is not None
 
     def parent_name(self, pod: Json) -> str | None:
         return labels_of(pod).get(f"{_LWS}/name") if controller_of(pod) else None

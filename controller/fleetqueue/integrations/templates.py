@@ -1,8 +1,9 @@
 """Adds an admission's node selectors, tolerations and labels to a job, and removes them again."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-from fleetqueue.api import names
+from fleetqueue.api import names, quantity
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.objects import Json, annotations_of, dig, labels_of, put
 from fleetqueue.integrations import child_jobs
@@ -132,6 +133,27 @@ def is_marked(metadata: Json) -> bool:
     # Kueue adds the annotation only where topology-aware scheduling is on.
     labelled = dig(metadata, "labels", names.POD_SET_LABEL)
     return bool(labelled or dig(metadata, "annotations", names.WORKLOAD_ANNOTATION))
+
+
+def canonical(node: Any, field: str = "") -> Any:
+    """For comparing. A controller's writes and webhooks respell quantities and empty fields."""
+    if field in ("requests", "limits") and isinstance(node, dict):
+        return {name: _amount(amount) for name, amount in node.items()}
+    if field in ("labels", "annotations", "nodeSelector"):
+        return node  # an empty value counts here
+    if field == "sizeLimit":
+        return _amount(node)
+    if isinstance(node, dict):
+        fields = ((key, canonical(value, key)) for key, value in node.items())
+        return {key: value for key, value in fields if value}
+    return [canonical(item) for item in node] if isinstance(node, list) else node
+
+
+def _amount(stated: object) -> str:
+    try:
+        return str(quantity.parse(stated))
+    except ValueError:
+        return str(stated)  # its schema will refuse it
 
 
 def _without(entries: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from fleetqueue.integrations import serving
 from fleetqueue.integrations.pods import pod_info
 from fleetqueue.integrations.pods import serving as groups
 from fleetqueue.integrations.serving import ServingKind, WithGroups
+from fleetqueue.integrations.templates import canonical
 from fleetqueue.webhooks import admission_gates, submission
 from fleetqueue.workload.model import Workload
 
@@ -55,8 +56,10 @@ def marked(kind: ServingKind, old: Json | None, new: Json) -> tuple[Json, str | 
     """Returns the object as it should be stored, and a warning."""
     result, was_marked = clone(new), old is not None and kind.is_marked(old)
     if not queue_of(new):
-        return _without_marks(kind, new) if was_marked else new, None
+        return _without_marks(kind, new, old) if old and was_marked else new, None
     if old and not was_marked and _has_pods(old) and not _may_join(kind, old, new):
+        if all(map(queue_of, _templates(kind, old))):
+            return new, None  # they are queued as plain Pods
         remedy = "restart it" if _is_per_pod(kind) else "scale it to zero and apply it again"
         return new, f"its pods started outside the queue, and take NO quota; to queue it, {remedy}"
     same_pods = old and _templates_match(kind, old, new)
@@ -157,7 +160,9 @@ def _templates(kind: ServingKind, obj: Json) -> list[Json]:
 
 def _templates_match(kind: ServingKind, old: Json, new: Json) -> bool:
     """True if they differ at most in marks that the edit leaves out, as `kubectl replace` does."""
-    before, after = (_templates(kind, _without_marks(kind, each)) for each in (old, new))
+    before, after = (
+        canonical(_templates(kind, _without_marks(kind, each, old))) for each in (old, new)
+    )
     return before == after and all(
         (dig(now, "metadata", field) or {}).items() <= (dig(was, "metadata", field) or {}).items()
         for was, now in zip(_templates(kind, old), _templates(kind, new), strict=True)
@@ -165,11 +170,13 @@ def _templates_match(kind: ServingKind, old: Json, new: Json) -> bool:
     )
 
 
-def _without_marks(kind: ServingKind, obj: Json) -> Json:
+def _without_marks(kind: ServingKind, obj: Json, old: Json) -> Json:
     result = clone(obj)
+    # What a Deployment has only on its template is its user's, and has an effect there.
+    inherited = _marks(kind, old) if _is_per_pod(kind) else INHERITED
     for template in _templates(kind, result):
         metadata = template["metadata"] = template.get("metadata") or {}
-        for field, keys in INHERITED.items():
+        for field, keys in inherited.items():
             marks = {*keys, *_OF_KUEUE[field], names.PARENT_ANNOTATION}
             put(
                 metadata,
@@ -182,7 +189,7 @@ def _without_marks(kind: ServingKind, obj: Json) -> Json:
 def _shapes(kind: ServingKind, obj: Json) -> dict[str, object]:
     return {
         path: (
-            pod_info.role_hash(template),
+            pod_info.role_hash(canonical(template)),
             {
                 k: v
                 for k, v in annotations_of(template).items()

@@ -24,7 +24,9 @@ class ServingAdmission:
     async def mark_templates(self, **review: Any) -> None:
         obj, old = dict(review["body"]), dict(review["old"]) if review["old"] else None
         kind = self._cache.kind_of(obj)
-        if kind is None or await self._local.jobs.is_child(obj, self._local.client):
+        if kind is None or any(each.has_made(obj) for each in self._cache.kinds):
+            return
+        if await self._local.jobs.is_child(obj, self._local.client):
             return
         if (entry := self._cache.entry_for(obj)) and entry.informer.missing:
             entry.informer.recheck()  # its CRD has evidently been installed

@@ -84,7 +84,7 @@ class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
         if pod_info.group_of(pod):
             metadata.setdefault("annotations", {})[names.ROLE_ANNOTATION] = pod_info.role_of(pod)
         # A parent needs no result, and cannot replace a pod whose name is still taken.
-        if not (pod_info.has_finalizer(pod) or pod_info.is_in_parents_group(pod)):
+        if not (pod_info.has_finalizer(pod) or names.PARENT_ANNOTATION in annotations_of(pod)):
             metadata.setdefault("finalizers", []).append(names.POD_FINALIZER)
         if index := labels_of(pod).get(
             annotations_of(pod).get(names.POD_INDEX_LABEL_ANNOTATION, "")
