@@ -10,11 +10,13 @@ from fleetqueue.api import names
 from fleetqueue.api.config import Configuration
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations import registry
+from fleetqueue.integrations.job import Job
 from fleetqueue.multikueue import late_writes
 from fleetqueue.webhooks import handlers, registration
 from fleetqueue.workload.model import WorkloadCopy
-from tests.builders import a_copy, a_job
+from tests.builders import a_copy, a_job, a_workload
 from tests.integrations.samples import SAMPLES
+from tests.integrations.stored import Stored
 from tests.table import table
 
 COPY = a_copy().admitted().with_metadata(name="w").json()
@@ -62,3 +64,27 @@ async def test_an_mpijob_of_a_version_that_is_not_queued_is_refused():
     older = SAMPLES["mpijob"].objects[0] | {"apiVersion": "kubeflow.org/v1"}
     with pytest.raises(kopf.AdmissionError, match="v2beta1 is queued"):
         await handlers.Admission(local)._warn_of_kind(body=older, warnings=[])
+
+
+async def guarded(old, new, workload):
+    local = LocalCluster(SimpleNamespace(), Configuration(), "kueue-system", registry.ALL)
+    local.workloads.observe("ADDED", workload.stored)
+    webhook, patch = handlers.Admission(local), kopf.Patch()
+    await webhook._guard_job(body=new, old=old, warnings=[], patch=patch)
+    for change in patch.fns:
+        change(new)
+    await webhook._validate_job(body=new, old=old, warnings=[])
+    return new
+
+
+@pytest.mark.parametrize("name", ["trainjob", "rayservice"])
+@pytest.mark.parametrize("runs", [False, True])
+async def test_a_kind_that_spares_running_jobs_can_be_replaced_with_its_manifest(name, runs):
+    stored = Stored.of(name)
+    workload = stored.admitted() if runs else a_workload(stored.job()).build()
+    if runs:
+        stored.start(workload)
+    old = stored.job()
+    new = old.obj | {"spec": SAMPLES[name].objects[0]["spec"]}
+    result = Job(old.kind, await guarded(old.obj, new, workload))
+    assert (result.suspended, result.pod_sets) == (not runs, old.pod_sets)

@@ -52,6 +52,8 @@ class Integration(ABC):
     spares_running_jobs = False
     """True if a job that was started without a queue's doing is left alone until it is suspended.
     Such jobs of a kind that an upgrade enables must not be stopped."""
+    is_charged_unlike_kueue = False
+    """True if Kueue may work out other requests for the same pods."""
     is_prepared_first = False
     """True if its controller needs `prepare` in a write before the one that unsuspends."""
     is_restored_last = False

@@ -126,9 +126,10 @@ class Admission:
 
     async def _guard_job(self, **review: Any) -> None:
         local, (old, new) = self._local, self._edit(review)
-        if not (
-            old and new and local.scope.asks_for_queue(old) and local.scope.asks_for_queue(new)
-        ):
+        if not (old and new and local.scope.asks_for_queue(old)):
+            return
+        # Without `suspend` and what admission added, it may look like a job that is spared.
+        if not local.scope.asks_for_queue(new.with_run_policy(suspend=True)):
             return
         if await local.jobs.is_child(new.obj, local.client):
             return

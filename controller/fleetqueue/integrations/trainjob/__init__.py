@@ -44,6 +44,7 @@ class TrainJob(Described, WithRuntime, WithReclaimablePods, WithValidation):
     runtimes = (_CLUSTER_RUNTIME, _RUNTIME)
     required_field = ("spec", "runtimePatches")
     spares_running_jobs = True
+    is_charged_unlike_kueue = True
     is_prepared_first = True  # Trainer 2.2.0 refuses both in one write
 
     def __init__(self) -> None:
@@ -121,6 +122,13 @@ class TrainJob(Described, WithRuntime, WithReclaimablePods, WithValidation):
         # Trainer cannot apply a JobSet whose pods lose all their metadata, not even to suspend it.
         stopped = {"metadata": {"annotations": {_STOPPED_ANNOTATION: "true"}}}
         _set_own_patch(job, {each["name"]: stopped for each in _own_patched_jobs(job)})
+
+    def reapplied(self, old: Json, new: Json, originals: Mapping[str, Json]) -> Json:
+        if _is_started(new):
+            return new
+        patches = [p for p in _patches(new) if p["manager"] != _MANAGER]
+        patches += [p for p in _patches(old) if p["manager"] == _MANAGER]
+        return new | {"spec": new["spec"] | {"runtimePatches": patches}}
 
     def portable_spec(self, job: Json) -> Json:
         _set_own_patch(job, {})  # a Kueue worker adds its own
