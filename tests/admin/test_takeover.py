@@ -7,7 +7,7 @@ import yaml
 from fleetqueue.admin.takeover import release, stored, usage
 from fleetqueue.api import config, crds, names, resources
 from fleetqueue.api.objects import annotations_of, key_of
-from fleetqueue.integrations import registry
+from fleetqueue.integrations import registry, serving
 from fleetqueue.scheduler import summary
 from tests.table import table
 
@@ -21,6 +21,10 @@ def a_workload(owner="batch/v1 Job", pod=None, job="train", name="train", **fiel
     }
     spec = {"podSets": [{"name": "main", "template": {"spec": pod or {}}}]}
     return resources.WORKLOAD.new(f"ml/{name}", metadata=metadata, spec=spec, **fields)
+
+
+def served(uid):
+    return names.workload_name(serving.StatefulSet.resource, "train", uid)
 
 
 def findings_in(*objects):
@@ -38,7 +42,11 @@ FINISHED = {"conditions": [{"type": "Finished", "status": "True"}]}
     "obj, want",
     {
         "a Job is fine": (a_workload(), None),
-        "so is a StatefulSet": (a_workload("apps/v1 StatefulSet"), None),
+        "so is a StatefulSet": (a_workload("apps/v1 StatefulSet", name=served("1")), None),
+        "unless an older Kueue has named its Workload": (
+            a_workload("apps/v1 StatefulSet", name=served("")),
+            "a name that its StatefulSet would not find",
+        ),
         "unless Kueue has sent it to a worker": (
             a_workload("apps/v1 StatefulSet", status={"clusterName": "east"}),
             "delete it first",

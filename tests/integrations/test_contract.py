@@ -6,7 +6,7 @@ import pytest
 
 from fleetqueue.api import names
 from fleetqueue.api.actions import Update, UpdateStatus
-from fleetqueue.api.objects import is_deleting
+from fleetqueue.api.objects import clone, is_deleting
 from fleetqueue.integrations import templates
 from fleetqueue.integrations.job import Job, Outcome
 from fleetqueue.multikueue import sync
@@ -184,3 +184,18 @@ def test_a_malformed_spec_is_refused_or_harmless(name, wrong):
         job = Job(kind, obj | {"spec": obj["spec"] | {field: wrong}})
         if submission.job_fault(job) is None:
             assert submission.defaulted(job, False, None, None).suspended
+
+
+@pytest.mark.parametrize(
+    "name, for_fleet", [("sparkapplication", False), ("trainjob", False), ("trainjob", True)]
+)
+def test_a_job_that_kueue_started_with_other_requests_runs_on_until_it_is_stopped(name, for_fleet):
+    stored = Stored.of(name, for_fleet=for_fleet)
+    stored.start(workload := stored.admitted())
+    smaller = clone(workload.pod_sets)
+    smaller[-1]["template"]["spec"]["containers"][0]["resources"] = {"requests": {"memory": "1Mi"}}
+    ours, job = workload.with_spec(podSets=smaller), stored.job()
+    kueues = ours.with_metadata(annotations={})
+    assert job.is_as_large_as(kueues) and not job.is_as_large_as(ours)
+    assert not job.with_run_policy(suspend=True).is_as_large_as(kueues)
+    assert not job.is_as_large_as(kueues.with_spec(podSets=[p | {"count": 99} for p in smaller]))

@@ -299,11 +299,19 @@ class Job:
         """True if the Workload has the job's pod counts, requests and claims, whatever else."""
         shrunk = workload.admitted_sizes
         sizes = workload.sizes | (shrunk if shrunk and self.prepared else {})
+        if self.kind.is_charged_unlike_kueue and self._was_started_by_kueue(workload):
+            # An edit of its requests suspends it, and they are compared then.
+            return sizes == {p.name: p.size for p in self.pod_sets}
         try:
             theirs = {p["name"]: _size(sizes[p["name"]], p["template"]) for p in workload.pod_sets}
         except (ValueError, TypeError, AttributeError):
             return False  # a hand-written Workload can hold anything as a template
         return theirs == self.sizes and self._has_the_claims_of(workload)
+
+    def _was_started_by_kueue(self, workload: Workload) -> bool:
+        runs = not self.suspended and (self.prepared or self.delegated)
+        is_ours = names.SPEC_HASH_ANNOTATION in workload.annotations
+        return runs and workload.owner_uid == self.uid and not is_ours
 
     def _has_the_claims_of(self, workload: Workload) -> bool:
         is_ours = names.SPEC_HASH_ANNOTATION in workload.annotations and not self.prebuilt_workload

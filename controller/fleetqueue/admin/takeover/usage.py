@@ -56,9 +56,12 @@ class Findings:
     def _needs(self, workload: Json) -> Iterator[str]:
         for owner in (workload["metadata"].get("ownerReferences") or ())[:1]:
             resource = next((k.resource for k in self._kinds if k.resource.describes(owner)), None)
-            if any(kind.resource.describes(owner) for kind in serving.ALL):
+            parent = next((k for k in serving.ALL if k.resource.describes(owner)), None)
+            if isinstance(parent, serving.WithGroups):
                 if Workload(workload).winner:
                     yield f"a {owner['kind']} that Kueue has sent to a worker; delete it first"
+                elif not _is_named_for(workload, parent, owner):
+                    yield f"a name that its {owner['kind']} would not find; create that again"
             elif resource is None:
                 yield f"the job kind {owner['kind']}"
             elif _is_shortened(
@@ -66,6 +69,14 @@ class Findings:
             ):
                 yield "names cut by ShortWorkloadNames; let these jobs finish first"
         yield from unsupported.features(Workload(workload))
+
+
+def _is_named_for(workload: Json, kind: serving.WithGroups, owner: Json) -> bool:
+    """Kueue keeps the names that its earlier releases gave, and may cut long ones."""
+    name = workload["metadata"]["name"]
+    _, group = kind.named_by(name) or ("", 0)
+    expected = names.workload_name(kind.resource, kind.stem(owner["name"], group), owner["uid"])
+    return name == expected or names.ORIGIN_LABEL in labels_of(workload)
 
 
 def _is_shortened(workload: Json, expected: str) -> bool:

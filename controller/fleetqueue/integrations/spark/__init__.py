@@ -19,6 +19,7 @@ class SparkApplication(EditsPodTemplates, WithValidation):
     framework = "sparkoperator.k8s.io/sparkapplication"
     is_optional = True
     spares_running_jobs = True
+    is_charged_unlike_kueue = True
 
     def pod_sets(self, job: Json) -> list[PodSet]:
         sizes = zip(_ROLES, (1, pods.executors(job["spec"])), strict=True)
