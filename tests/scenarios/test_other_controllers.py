@@ -4,8 +4,16 @@ import pytest
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.conditions import State
-from fleetqueue.api.objects import annotations_of, clone, dig, labels_of, with_metadata
+from fleetqueue.api.objects import (
+    annotations_of,
+    clone,
+    controller_of,
+    dig,
+    labels_of,
+    with_metadata,
+)
 from fleetqueue.api.resources import LOCAL_QUEUE, WORKLOAD
+from fleetqueue.integrations.described import Described
 from tests.apiserver.kinds import FLOW, JOB
 from tests.scenarios.lab import Lab, merge
 from tests.simulation import manifests
@@ -128,3 +136,30 @@ def test_one_that_its_own_controller_would_run_is_not_sent(lab):
     workload = lab.manager.get(WORKLOAD, WORKLOAD_KEY)
     assert "managedBy" in conditions.state_of(workload, "QuotaReserved").message
     assert not lab["east"].list(FLOW) and not dig(workload, "status", "admission")
+
+
+def test_a_child_that_was_queued_by_itself_leaves_that_to_a_parent_that_joins(monkeypatch):
+    """As a TrainJob's JobSet does, if the TrainJob is from before its kind was enabled."""
+    monkeypatch.setattr(Described, "spares_running_jobs", True)
+    flow = {"apiVersion": FLOW.api_version, "kind": FLOW.kind, "plural": FLOW.plural}
+    flow |= {"podSets": [{"at": "spec", "name": "main"}], "active": [{"field": "status.active"}]}
+    config = {"integrations": {"frameworks": ["batch/job"]}, "fleetqueue": {"jobKinds": [flow]}}
+    with Lab({"east": 4}, config=config) as lab:
+        east, labels = lab["east"], {names.QUEUE_LABEL: "team"}
+        child = manifests.job("child", gpus=8, labels=labels | {SUBMISSION: "child"})
+        spec = {"template": child["spec"]["template"]}
+        east.create(FLOW.new(KEY, metadata={"labels": labels}, spec=spec))
+        child = east.server.decoded(JOB, owned_by(east.get(FLOW, KEY), child))
+        east.create(lab.time.run(east.review("default-job", child)))
+
+        def queued():
+            lab.settle()
+            waiting = (w for w in east.list(WORKLOAD) if not conditions.is_true(w, "Finished"))
+            return [controller_of(workload)["kind"] for workload in waiting]
+
+        assert queued() == ["Job"]
+        east.kill_operator()
+        merge(east, FLOW, KEY, suspend=True)
+        east.start_operator()
+        lab.advance(30)
+        assert queued() == ["Flow"]

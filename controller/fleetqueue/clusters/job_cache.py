@@ -172,6 +172,11 @@ class JobCache:
         """True if a queued job is among the object's ancestors, and so accounts for its pods."""
         return bool(await self.queued_ancestor(obj, client))
 
+    async def is_superseded(self, job: Job, client: Client) -> bool:
+        """True if its parent was spared when it got a Workload, and has been queued since."""
+        found = [] if job.is_plain_pods else await self.queued_ancestor(job.obj, client)
+        return any(parent and parent.kind.spares_running_jobs for parent in found)
+
     async def queued_ancestor(
         self, obj: Json, client: Client, *, live: bool = False
     ) -> list[Job | None]:

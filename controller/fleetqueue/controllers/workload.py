@@ -163,6 +163,7 @@ class WorkloadController(Controller):
             for job in local.jobs.of(key, workload, local.queue_config.current)
             # A child may inherit the name of its parent's Workload.
             if not (job.prebuilt_workload and await local.jobs.is_child(job.obj, local.client))
+            if not (workload and await local.jobs.is_superseded(job, local.client))
         ]
         owner = workload.owner_uid if workload else None
         job = next((job for job in jobs if owner in (None, job.uid)), None)
@@ -216,6 +217,8 @@ class WorkloadController(Controller):
                 self.queue.add_after(workload.key, CACHE_LAG_RETRY)  # its arrival wakes nothing
             return False
         job = Job(entry.kind, obj)
+        if await self._local.jobs.is_superseded(job, self._local.client):
+            return True
         # Under another name it gets a second Workload, and this one would keep its quota for ever.
         return not self._local.scope.asks_for_queue(job) or job.workload_key != workload.key
 
