@@ -221,4 +221,5 @@ def workload_fault(workload: Workload, old: Workload | None) -> str | None:
         requests_of(summary.equivalence_key(workload), "", QueueConfig())
     except ValueError as error:
         return str(error)
-    return cluster_affinity.fault(workload.annotations) or admission_gates.fault(workload.stored)
+    gate_fault = admission_gates.fault({"metadata": workload.metadata})
+    return cluster_affinity.fault(workload.annotations) or gate_fault
