@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from fleetqueue.api.config.queueing import Strategy
@@ -129,9 +128,7 @@ class Candidates:
             return stacks[queue]
 
         # Shares are compared as they will be once the victims of other preemptors have gone.
-        holders = filter(None, map(self.cluster.holders.get, self._targeted))
-        losing = {holder.reservation.cluster_queue for holder in holders if holder.reservation}
-        for queue in (queue for queue in queues if queue.name in losing):
+        for queue in self._losing(queues) if self._targeted else ():
             listed = stack(queue)
             stacks[queue] = [each for each in listed if not each.going]
             yield from (each for each in listed if each.going)
@@ -154,6 +151,11 @@ class Candidates:
                 return False
         return True
 
+    def _losing(self, queues: list[QuotaNode]) -> list[QuotaNode]:
+        holders = filter(None, map(self.cluster.holders.get, self._targeted))
+        names = {holder.reservation.cluster_queue for holder in holders if holder.reservation}
+        return [queue for queue in queues if queue.name in names]
+
     def _next_by_share(
         self,
         untried: list[QuotaNode],
@@ -163,16 +165,14 @@ class Candidates:
     ) -> Victim | None:
         """Queues that have nobody to give are taken off the list."""
         ours = {node: node.share_with(self.queue, self._usage) for node in self.queue.path}
+        shares = {q: [ours.get(node, node.share) for node in q.path[::-1]] for q in untried}
+        untried.sort(key=shares.__getitem__)
         entitled = self._is_within_quota()
-
-        def shares(queue: QuotaNode) -> list[float]:
-            return [ours.get(node, node.share) for node in queue.path[::-1]]
-
-        def in_turn() -> Iterator[QuotaNode]:
-            for _, tied in groupby(sorted(untried, key=shares, reverse=True), shares):
-                yield from sorted(tied, key=lambda queue: list(map(order, stack(queue)[:1])))
-
-        for queue in in_turn():
+        while untried:
+            queue, tied = untried[-1], untried[-2:-1]
+            if tied and shares[tied[0]] == shares[queue]:
+                tied = [each for each in untried if shares[each] == shares[queue]]
+                queue = min(tied, key=lambda each: list(map(order, stack(each)[:1])))
             branch = [node for node in queue.path if node not in ours]
             share = -1.0
             if branch and not entitled:
