@@ -49,3 +49,12 @@ def test_a_queue_that_no_local_queue_leads_to_counts_only_if_one_would_be_made()
     east = queue_config({"speech": queue(3), "vision": queue(5)}, local_queues=left)
     assert quotas(east=east) == {"speech": 0, "vision": 5}
     assert quotas(creates=True, east=east) == {"speech": 3, "vision": 5}
+
+
+def test_a_queues_quota_is_found_without_a_look_at_every_other_queue(monkeypatch):
+    teams = {f"team-{n}": queue(1) for n in range(50)}
+    local, asked = World(teams, {"east": None}).queue_config, set()
+    monkeypatch.setattr(type(local), "workers_of", lambda _, name: asked.add(name) or ["east"])
+    workers = {"east": queue_config(teams)}
+    assert quota_aggregation.quota_automation("team-0", local, workers, creates=True).holds
+    assert asked <= {"team-0"}

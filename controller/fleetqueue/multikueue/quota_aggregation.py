@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from fleetqueue.api import quantity
 from fleetqueue.api.conditions import State
+from fleetqueue.api.names import DERIVED_QUEUE
 from fleetqueue.api.objects import Json, clone, key_of
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.workload.info import FlavorResource
@@ -26,7 +27,7 @@ def quota_automation(
         for queue in sorted(_queues_on(worker, name, local, creates)):
             if sharers := [
                 other
-                for other in local.cluster_queues.keys() - {name}
+                for other in _may_lead_to(queue, worker, local) - {name}
                 if cluster in local.workers_of(other)
                 and queue in _queues_on(worker, other, local, creates)
             ]:
@@ -45,6 +46,14 @@ def _queues_on(worker: QueueConfig, name: str, local: QueueConfig, creates: bool
     made = worker.counterpart(name) if creates else None
     feeders = (worker.local_queues.get(key) for key in local.feeders.get(name, ()))
     return worker.cluster_queues.keys() & {f.cluster_queue if f else made for f in feeders}
+
+
+def _may_lead_to(queue: str, worker: QueueConfig, local: QueueConfig) -> set[str]:
+    """The manager's ClusterQueues that need a look. Each status write asks, so not all do."""
+    if queue == DERIVED_QUEUE:
+        return set(local.cluster_queues)
+    feeders = (local.local_queues.get(key) for key in worker.feeders.get(queue, ()))
+    return {queue, *(feeder.cluster_queue for feeder in feeders if feeder)}
 
 
 def with_fleet_quota(
