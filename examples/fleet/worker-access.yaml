@@ -36,10 +36,6 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, create, update]
-  # Send the templates from which a job's pods claim devices.
-  - apiGroups: [resource.k8s.io]
-    resources: [resourceclaimtemplates]
-    verbs: [get, create, update]
   # Only for AppWrappers, which may hold only what their sender could create. Add other such kinds.
   - apiGroups: [""]
     resources: [configmaps, secrets, persistentvolumeclaims]

@@ -40,3 +40,9 @@ def test_what_an_appwrapper_holds_may_be_created_only_where_that_kind_is_in_use(
     assert {right.verb for right in wider} == {"create"}
     jobs_only = {"integrations": {"frameworks": ["batch/job"]}}
     assert rights(wrappers=True, **jobs_only) == rights(**jobs_only)
+
+
+def test_claim_templates_may_be_sent_only_where_devices_have_quota():
+    mappings = [{"name": "nvidia.com/gpu", "deviceClassNames": ["gpu.nvidia.com"]}]
+    wider = rights(resources={"deviceClassMappings": mappings}) - rights()
+    assert {right.resource for right in wider} == {"resourceclaimtemplates"}

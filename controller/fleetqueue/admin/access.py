@@ -41,6 +41,7 @@ _WRAPPED = (
     rule("", "services configmaps secrets persistentvolumeclaims", "create"),
     rule("apps", "deployments statefulsets", "create"),
 )
+_CLAIM_TEMPLATES = rule("resource.k8s.io", "resourceclaimtemplates", "get create update")
 
 
 def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]:
@@ -67,11 +68,11 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         rule("", "pods/log", "get"),
         rule("", "events", "list"),
         rule("", "persistentvolumeclaims", "get"),
-        rule("resource.k8s.io", "resourceclaimtemplates", "get create update"),
         rule("node.k8s.io", "runtimeclasses", _READ),
         rule("coordination.k8s.io", "leases", "list watch create patch")
         | {"resourceNames": [worker_lost.lease_name(configuration.multi_kueue.origin)]},
         *(_WRAPPED if wrappers and AppWrapper().resource in jobs else ()),
+        *([_CLAIM_TEMPLATES] if configuration.resources.device_class_mappings else ()),
         *placement_rules(configuration.fleetqueue.placement),
     ]
 
