@@ -5,6 +5,7 @@ import math
 import pytest
 
 from fleetqueue.api.resources import COHORT, LOCAL_QUEUE
+from fleetqueue.scheduler import requests
 from tests.scenarios.lab import PREEMPTS, OneCluster
 from tests.simulation import manifests
 from tests.simulation.manifests import GPU
@@ -105,3 +106,14 @@ def test_local_queues_have_series_until_they_are_deleted(rules, want):
         one.east.delete(LOCAL_QUEUE, "ml/watched")
         one.settle()
         assert named() == want - {"watched"}
+
+
+def test_a_scrape_counts_no_workload_again_and_includes_those_of_a_held_queue(monkeypatch):
+    monkeypatch.setattr(requests, "MAX_REMEMBERED_CLASSES", 2)
+    with OneCluster() as one:
+        one.queue(stopPolicy="Hold")
+        for gpus in (1, 2, 3, 4):
+            one.add(f"job-{gpus}", gpus=gpus)
+        monkeypatch.setattr(requests, "_count", lambda *_: pytest.fail("it was counted again"))
+        pending = (s for s in samples(one.east) if s.name.endswith("_resource_pending"))
+        assert [s.value for s in pending if s.labels["cluster_queue"] == "q"] == [10]

@@ -99,7 +99,9 @@ async def lead(
         FlavorRecordController(local, workers),
     ]
     registry.register(drains.gauges)
-    registry.register(Gauges(local, workers, usage.tally, scheduler.refused, usage.history))
+    registry.register(
+        Gauges(local, workers, usage.tally, scheduler.refused, scheduler.requested, usage.history)
+    )
     async with asyncio.TaskGroup() as group:
         group.create_task(usage.count())
         for controller in controllers:

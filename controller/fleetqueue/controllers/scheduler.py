@@ -119,6 +119,9 @@ class SchedulerController(Controller):
     def refused(self) -> Counter[str]:
         return self._scheduler.refused()
 
+    def requested(self) -> dict[str, Counter[str]]:
+        return self._scheduler.requested()
+
     def preemptor_of(self, victim: str) -> tuple[str, str]:
         return self._scheduler.preemptor_of(victim)
 

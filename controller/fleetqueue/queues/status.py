@@ -20,8 +20,6 @@ class Totals:
     reserved: Counter[FlavorResource] = field(default_factory=Counter)
     used: Counter[FlavorResource] = field(default_factory=Counter)
     finished: int = 0
-    classes: Counter[str] = field(default_factory=Counter)
-    """A LocalQueue's pending Workloads, by equivalence key."""
 
 
 class Tally:
@@ -43,11 +41,7 @@ class Tally:
     def count(self, info: WorkloadInfo, sign: int) -> None:
         local = self._local[info.local_queue]
         local.finished += sign * info.finished
-        if info.waiting:
-            local.pending += sign
-            local.classes[info.equivalence_key] += sign
-            if not local.classes[info.equivalence_key]:
-                del local.classes[info.equivalence_key]
+        local.pending += sign * info.waiting
         if reservation := info.reservation:
             self._quota[reservation.cluster_queue].charge(reservation.usage, sign)
             usage = {fr: sign * amount for fr, amount in reservation.usage.items()}
@@ -61,7 +55,7 @@ class Tally:
     def of_local_queue(self, key: str, queue_config: QueueConfig) -> Totals:
         totals = self._local.get(key) or Totals()
         is_stopped = queue_config.local_queues[key].stop_policy != "None"
-        return replace(totals, pending=0, classes=Counter()) if is_stopped else totals
+        return replace(totals, pending=0) if is_stopped else totals
 
     def of_cluster_queue(self, name: str, queue_config: QueueConfig) -> Totals:
         totals = self._cluster.get(name) or Totals()

@@ -7,7 +7,7 @@ not stored. Victims that are already stopping cost nothing, so a restart makes t
 
 import heapq
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
@@ -59,7 +59,7 @@ class Scheduler:
         self.summaries_wanted: set[str] = set()
         """The workers to ask where their newest pods are. The controller takes it."""
         self._workloads: dict[str, WorkloadInfo] = {}
-        self._pending = PendingWorkloads(self._pre_enqueue, self.local.recent_use, self.faults)
+        self._pending = PendingWorkloads(self._examine, self.local.recent_use, self.faults)
         self._handle = Handle(
             self.local, self._notify, self._pending.retry_all, strategy, self._workloads
         )
@@ -212,6 +212,21 @@ class Scheduler:
                 counts[info.local_queue] += 1
         return counts
 
+    def requested(self) -> dict[str, Counter[str]]:
+        """What the waiting Workloads of each LocalQueue ask for. It uses what was counted."""
+        classes = list(self._pending.requested())
+        for info in map(self._workloads.__getitem__, self._in_flight.watched):
+            if info.waiting and (
+                counted := self._examine(info.local_queue, info.equivalence_key)[0]
+            ):
+                classes.append((info.local_queue, counted, 1))
+        totals: dict[str, Counter[str]] = defaultdict(Counter)
+        for local_queue, requests, count in classes:
+            for pod_set in requests.pod_sets:
+                for resource, units in pod_set.total.items():
+                    totals[local_queue][resource] += units * count
+        return totals
+
     def take_evictions(self) -> dict[str, list[Victim]]:
         """Victims by preemptor. Each preemptor stays PREEMPTING until `evictions_ended`."""
         evictions, self._in_flight.evictions = self._in_flight.evictions, {}
@@ -355,13 +370,19 @@ class Scheduler:
                 unreserve(info)
 
     def _pre_enqueue(self, local_queue: str, equivalence_key: str) -> Requests | Status:
+        requests, refusal = self._examine(local_queue, equivalence_key)
+        return refusal or requests or UNDECIDED
+
+    def _examine(
+        self, local_queue: str, equivalence_key: str
+    ) -> tuple[Requests | None, Status | None]:
         """What does not depend on other Workloads. The answer holds until the queues change."""
         config = self.local.queue_config
         try:
             requests = requests_of(equivalence_key, split_key(local_queue)[0], config)
         except ValueError as error:
-            return Status(Code.UNSCHEDULABLE, "", str(error), reason="Inadmissible")
-        return first_refusal(self._framework.pre_enqueue, local_queue, requests, config) or requests
+            return None, Status(Code.UNSCHEDULABLE, "", str(error), reason="Inadmissible")
+        return requests, first_refusal(self._framework.pre_enqueue, local_queue, requests, config)
 
     def _enqueue(self, info: WorkloadInfo) -> None:
         if info.key in self._in_flight.all or self._needs_worker(info):

@@ -29,9 +29,10 @@ class Gauges(Collector):
         workers: Workers,
         tally: Tally,
         refused: Callable[[], Counter[str]],
+        requested: Callable[[], dict[str, Counter[str]]] = dict,
         usage: UsageHistory | None = None,
     ) -> None:
-        self._usage = usage
+        self._requested, self._usage = requested, usage
         self._local, self._workers, self._tally, self._refused = local, workers, tally, refused
         self._work_queues = workqueue.RUNNING.get(set())
 
@@ -54,7 +55,8 @@ class Gauges(Collector):
         )
 
     def _queues(self) -> Iterator[GaugeMetricFamily]:
-        return QueueGauges(self._local, self._tally, self._refused(), self._usage).collect()
+        waiting = self._refused(), self._requested()
+        return QueueGauges(self._local, self._tally, *waiting, self._usage).collect()
 
     def _watches(self) -> Iterator[GaugeMetricFamily]:
         informers = {

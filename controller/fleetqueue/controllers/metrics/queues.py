@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 
 from prometheus_client.core import GaugeMetricFamily
 
@@ -14,7 +13,6 @@ from fleetqueue.controllers.metrics.counters import ROLE, is_reported
 from fleetqueue.queues.quota_tree import QuotaNode
 from fleetqueue.queues.status import Tally, Totals
 from fleetqueue.queues.usage_history import UsageHistory
-from fleetqueue.scheduler.requests import requests_of
 from fleetqueue.workload.info import FlavorResource
 
 _HELP = {
@@ -43,10 +41,15 @@ class QueueGauges:
     """Of one moment. `refused` is how many Workloads of each LocalQueue have been tried."""
 
     def __init__(
-        self, local: LocalCluster, tally: Tally, refused: Counter[str], usage: UsageHistory | None
+        self,
+        local: LocalCluster,
+        tally: Tally,
+        refused: Counter[str],
+        requested: dict[str, Counter[str]],
+        usage: UsageHistory | None,
     ) -> None:
         self._local, self._tally, self._refused, self._usage = local, tally, refused, usage
-        self._config = local.queue_config.current
+        self._config, self._requested = local.queue_config.current, requested
         self._quota = tally.quota(self._config)
         self._families: dict[str, GaugeMetricFamily] = {}
 
@@ -72,7 +75,8 @@ class QueueGauges:
         self._add(of, "info", 1, labels | _place_of(self._quota[name]))
         waiting = Counter(dict.fromkeys((resource for _, resource in queue.nominal), 0))
         for key in feeders:
-            waiting.update(self._requested(key))
+            if config.local_queues[key].stop_policy == "None":
+                waiting.update(self._requested.get(key))
         for resource, units in waiting.items():
             self._add(
                 of, "resource_pending", _whole(resource, units), labels | {"resource": resource}
@@ -126,15 +130,6 @@ class QueueGauges:
 
     def _tried(self, key: str) -> int:
         return min(self._refused[key], self._tally.of_local_queue(key, self._config).pending)
-
-    def _requested(self, key: str) -> Counter[str]:
-        total = Counter[str]()
-        for equivalence_key, count in self._tally.of_local_queue(key, self._config).classes.items():
-            with suppress(ValueError):  # its Workloads say why they cannot be counted
-                requests = requests_of(equivalence_key, split_key(key)[0], self._config)
-                for pod_set in requests.pod_sets:
-                    total.update({name: units * count for name, units in pod_set.total.items()})
-        return total
 
     def _amount(
         self, of: str, gauge: str, fr: FlavorResource, units: int | None, labels: _Labels

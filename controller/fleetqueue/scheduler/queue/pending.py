@@ -8,7 +8,7 @@ import bisect
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -37,6 +37,8 @@ class EquivalenceClass:
     """The labels or the key of jobs that have turned out to differ from their equivalents."""
     requests: Requests | None = None
     """None until the class has passed `pre_enqueue`."""
+    counted: Requests | None = None
+    """Its requests, whether or not it has passed."""
     cluster_queue: str = ""
     ranks: list[Rank] = field(default_factory=list)
     untold: set[str] = field(default_factory=set)
@@ -50,7 +52,7 @@ class EquivalenceClass:
 class PendingWorkloads:
     def __init__(
         self,
-        pre_enqueue: Callable[[str, str], Requests | Status],
+        pre_enqueue: Callable[[str, str], tuple[Requests | None, Status | None]],
         recent_use: Callable[[str], float],
         faults: dict[str, Exception],
     ) -> None:
@@ -111,6 +113,11 @@ class PendingWorkloads:
         for eq_class in self._classes.values():
             counts[eq_class.local_queue] += len(eq_class.ranks) - len(eq_class.untold)
         return counts
+
+    def requested(self) -> Iterator[tuple[str, Requests, int]]:
+        """The LocalQueue of each class, what one of its Workloads requests, and their number."""
+        classes = self._classes.values()
+        return ((c.local_queue, c.counted, len(c.ranks)) for c in classes if c.counted)
 
     def enqueue_some(self, most: int, now: float) -> Collection[str] | None:
         """Run `pre_enqueue` for some classes. None if none is left."""
@@ -202,13 +209,14 @@ class PendingWorkloads:
 
     def _enqueue(self, eq_class: EquivalenceClass, now: float) -> Collection[str]:
         try:
-            requests = self._pre_enqueue(eq_class.local_queue, eq_class.equivalence_key)
+            requests, refusal = self._pre_enqueue(eq_class.local_queue, eq_class.equivalence_key)
         except Exception as error:
             self._faults[eq_class.ranks[0].key] = error
-            requests = internal_error(error)
-        if isinstance(requests, Status):
+            requests, refusal = None, internal_error(error)
+        eq_class.counted = requests
+        if refusal:
             eq_class.requests = None
-            return self._tell(eq_class, Waiting(requests.reason, requests.message), None, now)
+            return self._tell(eq_class, Waiting(refusal.reason, refusal.message), None, now)
         queue = self._config.local_queues[eq_class.local_queue].cluster_queue
         # The very same Requests mean that the quota is as it was, and so is what the class lacks.
         unchanged = (eq_class.requests, eq_class.cluster_queue) == (requests, queue)
