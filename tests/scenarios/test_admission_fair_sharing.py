@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from fleetqueue.api import quantity
+from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import dig
 from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE
 from tests.scenarios.lab import OUTSIDE, PREEMPTS, Lab, OneCluster, checks, merge
@@ -142,3 +143,8 @@ def test_a_manager_shares_the_whole_fleet(weight, share):
             for job in running:
                 fleet.end_pods(job.name)
         assert share[0] <= started["a"] <= share[1]
+
+
+def test_a_sampling_interval_of_zero_means_the_default():
+    parsed = Configuration.model_validate({"admissionFairSharing": {"usageSamplingInterval": "0s"}})
+    assert parsed.admission_fair_sharing.usage_sampling_interval == 300

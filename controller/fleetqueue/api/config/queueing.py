@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
 
 from fleetqueue.api import quantity
 from fleetqueue.api.config.section import Duration, Section, Unsupported
@@ -34,7 +41,7 @@ class FairSharing(Section):
 class AdmissionFairSharing(Section):
     usage_half_life_time: Duration = 0
     """After this long, past use counts half. With 0, none is counted."""
-    usage_sampling_interval: Annotated[Duration, Field(gt=0)] = 300
+    usage_sampling_interval: Annotated[Duration, AfterValidator(lambda given: given or 300)] = 300
     """How often each LocalQueue's use is measured, and written to its status."""
     resource_weights: dict[str, Annotated[float, Field(ge=0, le=1e18)]] = Field(
         default_factory=dict
@@ -93,7 +100,7 @@ class DeviceClassMapping(Section):
 
     @model_validator(mode="after")
     def _counts_only_devices(self) -> Self:
-        if self.name in ("cpu", "pods"):
+        if self.name == "pods":
             raise ValueError(f'.name: "{self.name}" does not count devices; choose another')
         return self
 
@@ -115,11 +122,14 @@ class Resources(Section):
     @model_validator(mode="after")
     def _a_class_is_mapped_once(self) -> Self:
         seen: set[str] = set()
+        by_counter: set[str] = set()  # Kueue takes one mapping for each counter of a class
         for index, mapping in enumerate(self.device_class_mappings):
-            if twice := min(seen.intersection(mapping.device_class_names), default=None):
+            taken = seen - by_counter if mapping.sources else seen
+            if twice := min(taken.intersection(mapping.device_class_names), default=None):
                 field = f".deviceClassMappings[{index}].deviceClassNames"
                 raise ValueError(f'{field}: "{twice}" is in an earlier mapping; list it once')
             seen.update(mapping.device_class_names)
+            by_counter.update(mapping.device_class_names if mapping.sources else ())
         return self
 
     @model_validator(mode="after")
