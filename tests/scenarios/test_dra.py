@@ -13,15 +13,22 @@ from fleetqueue.api.resources import (
     RESOURCE_FLAVOR,
     WORKLOAD,
 )
+from fleetqueue.multikueue import claim_templates
 from fleetqueue.workload import claims
-from tests.scenarios.lab import PREEMPTS, Lab, OneCluster, preferring, template
+from fleetqueue.workload.model import WorkloadCopy
+from tests.scenarios.lab import OUTSIDE, PREEMPTS, Lab, OneCluster, checks, preferring, template
 from tests.simulation import manifests
 from tests.simulation.fleet import CONFIG
 from tests.simulation.manifests import GPU
 from tests.table import table
 
 CLASS, KEY = "gpu.nvidia.com", "ml/gpus"
+ORIGIN = {names.ORIGIN_LABEL: "hub"}
 MAPPED = {"resources": {"deviceClassMappings": [{"name": GPU, "deviceClassNames": [CLASS]}]}}
+WITH_NICS = [
+    *MAPPED["resources"]["deviceClassMappings"],
+    {"name": "example.com/nic", "deviceClassNames": ["nic"]},
+]
 
 
 def claim_template(count=2, key=KEY, request=None, **exactly):
@@ -43,6 +50,11 @@ def restart(fleet, cluster, config):
     fleet[cluster].configuration = Configuration.model_validate(CONFIG | config)
     fleet[cluster].start_operator()
     fleet.settle()
+
+
+def replace_template(cluster, made):
+    cluster.delete(RESOURCE_CLAIM_TEMPLATE, KEY)
+    cluster.create(made)
 
 
 def devices_on(worker):
@@ -88,6 +100,7 @@ def test_a_job_preempts_for_its_devices(one):
         "an unmapped class": (claim_template(deviceClassName="nic"), '"nic" has no quota'),
         "all devices": (claim_template(allocationMode="All"), "has allocationMode All"),
         "admin access": (claim_template(adminAccess=True), "has adminAccess"),
+        "no device": (RESOURCE_CLAIM_TEMPLATE.new(KEY, spec={"spec": {}}), "but claims no device"),
         "alternatives": (claim_template(request={"firstAvailable": [{}]}), "has firstAvailable"),
     },
 )
@@ -227,6 +240,120 @@ def test_on_a_pool_declared_fixed_a_job_whose_devices_are_not_found_is_moved(fle
     fleet.wait_until(lambda: job.runs_on == ["west"], within=90, step=2)
 
 
+@table(
+    "made, want",
+    {
+        "more devices": (claim_template(8), {GPU: "8"}),
+        "an unmapped class": (claim_template(deviceClassName="nic"), None),
+        "all devices": (claim_template(allocationMode="All"), None),
+    },
+)
+def test_a_job_whose_template_comes_to_cost_more_is_queued_again(one, made, want):
+    one.east.create(claim_template())
+    job = one.add("train", template=claiming())
+    one.advance(5)
+    replace_template(one.east, made)
+    one.advance(60)
+    assert job.evictions == 1
+    assert (job.assignment["resourceUsage"] if job.runs_on else None) == want
+
+
+def test_a_template_that_grows_in_the_second_of_the_admission_is_noticed(one):
+    one.east.create(claim_template())
+    job = one.send("train", on="east", queue="q", template=claiming())
+    one.wait_until(lambda: job.runs_on, within=1, step=0.01)
+    replace_template(one.east, claim_template(9))
+    one.advance(60)
+    assert not job.runs_on
+
+
+@table("count", {"the same": 2, "a smaller one": 1})
+def test_a_job_runs_on_if_its_new_template_costs_no_more(one, count):
+    one.east.create(claim_template())
+    job = one.add("train", pods=2, template=claiming(limits={GPU: "1"}))
+    one.advance(5)
+    replace_template(one.east, claim_template(count))
+    one.advance(60)
+    assert (job.runs_on, job.evictions) == (["east"], 0)
+
+
+@table(
+    "mappings",
+    {
+        "its class gets a resource of its own": {GPU: ["other"], "example.com/h100": [CLASS]},
+        "its class is no longer mapped": {GPU: ["other"]},
+    },
+)
+def test_a_job_runs_on_when_the_mappings_change(one, mappings):
+    one.east.create(claim_template())
+    job = one.add("train", template=claiming())
+    listed = [{"name": name, "deviceClassNames": classes} for name, classes in mappings.items()]
+    restart(one, "east", {"resources": {"deviceClassMappings": listed}})
+    one.advance(60)
+    assert (job.runs_on, job.evictions) == (["east"], 0)
+
+
+def test_a_job_is_stopped_if_its_template_comes_to_name_another_resource():
+    with OneCluster(config={"resources": {"deviceClassMappings": WITH_NICS}}) as one:
+        one.queue()
+        one.east.create(claim_template())
+        job = one.add("train", template=claiming())
+        replace_template(one.east, claim_template(deviceClassName="nic"))
+        one.advance(10)
+        assert "example.com/nic unavailable" in job.why and not job.runs_on
+
+
+def test_devices_that_its_queue_ignores_do_not_stop_a_job():
+    rules = {"deviceClassMappings": WITH_NICS, "quotaCheckStrategy": "IgnoreUndeclared"}
+    with OneCluster(config={"resources": rules}) as one:
+        one.queue()
+        one.east.create(claim_template(), claim_template(key="ml/nic", deviceClassName="nic"))
+        job = one.add("train", template=claiming("gpus", "nic"))
+        assert (job.runs_on, job.evictions) == (["east"], 0)
+
+
+def test_a_job_is_stopped_if_the_workers_own_template_grows(fleet):
+    fleet["east"].create(claim_template())
+    job = fleet.run("train", "east", template=claiming())
+    replace_template(fleet["east"], claim_template(8))
+    fleet.wait_until(lambda: job.runs_on == ["west"], within=60, step=1)
+
+
+@table("deleted", {"is replaced": False, "is deleted, and the worker has a larger one": True})
+def test_a_job_is_charged_again_if_its_template_changes_before_it_is_sent(deleted):
+    with Lab({"east": 8}, config=MAPPED, on_manager=checks(manifests.CHECK, OUTSIDE)) as fleet:
+        fleet.manager.create(claim_template())
+        job = fleet.add("train", template=claiming())
+        assert fleet.reserved() == 2
+        fleet.manager.delete(RESOURCE_CLAIM_TEMPLATE, KEY)
+        fleet["east" if deleted else "hub"].create(claim_template(8))
+        fleet.advance(10)
+        assert fleet.reserved() == (0 if deleted else 8) and job.evictions
+
+
+def test_a_template_that_was_sent_for_a_job_stays_good_for_it():
+    copy = WorkloadCopy(WORKLOAD.new("ml/train", metadata={"uid": "1", "labels": ORIGIN}))
+    sent = claim_templates.delivery(claim_template(), None, copy).obj
+    assert claim_templates.conflict(claim_template(4), sent, copy) is None
+    assert "another version" in claim_templates.conflict(claim_template(4), sent)
+
+
+def test_cores_that_are_claimed_cost_whole_cores():
+    config = {"resources": {"deviceClassMappings": [{"name": "cpu", "deviceClassNames": [CLASS]}]}}
+    with OneCluster(config=config) as one:
+        flavor = {"name": "a100", "resources": [{"name": "cpu", "nominalQuota": 8}]}
+        one.queue(resourceGroups=[{"coveredResources": ["cpu"], "flavors": [flavor]}])
+        one.east.create(claim_template())
+        assert one.add("train", template=claiming()).assignment["resourceUsage"] == {"cpu": "2"}
+
+
+def test_a_class_can_have_a_mapping_for_each_of_its_counters():
+    each = {"deviceClassNames": [CLASS], "sources": [{"counter": {}}]}
+    mappings = [each | {"name": name} for name in ("gpu.memory", "gpu.compute")]
+    parsed = Configuration.model_validate({"resources": {"deviceClassMappings": mappings}})
+    assert len(list(parsed.unsupported())) == 2
+
+
 def test_a_class_cannot_be_mapped_twice():
     mappings = [{"name": name, "deviceClassNames": [CLASS]} for name in ("a", "b")]
     with pytest.raises(ValueError, match=r"deviceClassMappings\[1\].deviceClassNames"):
@@ -243,6 +370,9 @@ def test_a_job_that_was_admitted_without_a_charge_for_its_claims_runs_on(one, mo
         restart(one, "east", config)
         one.advance(60)
         assert one.east.pods() == [pod] and job.assignment["resourceUsage"] == {GPU: "1"}
+    replace_template(one.east, claim_template())
+    one.advance(60)
+    assert one.east.pods() == [pod]
     job.set_active(False)
     job.set_active(True)
     assert job.assignment["resourceUsage"] == {GPU: "3"}

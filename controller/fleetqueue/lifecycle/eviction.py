@@ -3,6 +3,7 @@
 from fleetqueue.api import conditions
 from fleetqueue.api.actions import Write
 from fleetqueue.integrations.job import Job
+from fleetqueue.lifecycle import claim_growth
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.workload import from_job, model, status
@@ -53,6 +54,9 @@ def eviction_cause(workload: Workload, job: Job | None, queue_config: QueueConfi
         started = admitted or job.prepared
         if not job.is_as_large_as(workload) if started else from_job.was_edited(job, workload):
             return "OutOfSync", "The job was changed, and is queued again"
+    if grown := claim_growth.undercharged_pod_set(workload, queue_config):
+        cause = f'A ResourceClaimTemplate of pod set "{grown}" was changed; it is queued again'
+        return "OutOfSync", cause
     # Hold lets running jobs finish, but takes back quota from those that have not started.
     evicting = ("HoldAndDrain",) if admitted else ("HoldAndDrain", "Hold")
     local_queue = queue_config.local_queues.get(workload.local_queue)

@@ -16,10 +16,10 @@ from fleetqueue.workload.claims import ClaimTemplate
 from fleetqueue.workload.model import WorkloadCopy
 
 
-def conflict(original: Json, remote: Json | None) -> str | None:
+def conflict(original: Json, remote: Json | None, copy: WorkloadCopy | None = None) -> str | None:
     """Why the job would not get what the manager has charged it for."""
-    if remote is None:
-        return None
+    if remote is None or (copy and copy.reference in remote["metadata"].get("ownerReferences", ())):
+        return None  # one that was sent for this copy is the version that was charged
     its = f'its ResourceClaimTemplate "{original["metadata"]["name"]}"'
     if names.ORIGIN_LABEL in labels_of(remote):
         if annotations_of(remote).get(names.SPEC_HASH_ANNOTATION) == _hash(original):

@@ -1,5 +1,6 @@
 """What an equivalence class of Workloads requests: resources, and nodes of some kind."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -65,6 +66,8 @@ class PodSetRequests:
     flavors: Mapping[str, str]
     """The flavor that each of these resources must get."""
     topology: TopologyRequest | None = None
+    claimed: Counter[str] = field(default_factory=Counter)
+    """The part of `each` that is for its `resourceClaims`."""
     _shapes: dict[frozenset[str], Shape] = field(default_factory=dict, compare=False)
 
     @cached_property
@@ -199,24 +202,22 @@ def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> R
         count = pod_set["count"]
         if count and not violation and (found := limit_ranges.violation(pod_set["pod"], ranges)):
             violation = f'Pod set "{pod_set["name"]}" could make no pod: {found}'
+        claimed = Counter[str]()
         try:
-            each = _with_devices(each, pod_set["pod"], namespace, queue_config)
+            each = claims.renamed(each, queue_config.device_classes.values(), rules)
+            listed = starmap(claims.Claim, pod_set["pod"].get("claims", ()))
+            claimed = claims.charge(listed, namespace, queue_config.claim_templates, rules)
+            each += claimed
         except claims.Uncountable as cause:
             violation = violation or (f'Pod set "{pod_set["name"]}" {cause}' if count else None)
         least = min(pod_set.get("minCount", count), count)
         each, taken = dict(sorted(each.items())), on_node(pod_set["pod"], defaults, overhead)
-        pod_sets.append(PodSetRequests(pod_set["name"], count, least, each, pod, taken, {}, asked))
+        pod_sets.append(
+            PodSetRequests(pod_set["name"], count, least, each, pod, taken, {}, asked, claimed)
+        )
     constraints = Constraints(*parsed["constraints"])
     counted = Requests(pod_sets, parsed["delegated"], parsed["copy"], constraints, violation)
     return counted.bound_to(tuple(Bound(*each) for each in parsed.get("flavors", ())))
-
-
-def _with_devices(
-    each: dict[str, int], pod: Json, namespace: str, config: QueueConfig
-) -> dict[str, int]:
-    rules, claimed = config.settings.resources, starmap(claims.Claim, pod.get("claims", ()))
-    devices = claims.charge(claimed, namespace, config.claim_templates, rules)
-    return claims.renamed(each, config.device_classes.values(), rules) + devices
 
 
 def _with_scheduling(pod: _Pod, scheduling: Json) -> _Pod:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from fleetqueue.api import quantity
 from fleetqueue.api.config.queueing import Resources
 from fleetqueue.api.objects import Json, dig, join_key, key_of
 from fleetqueue.api.times import parse_time
@@ -18,6 +19,7 @@ class Uncountable(Exception):
 class ClaimTemplate(NamedTuple):
     devices: tuple[tuple[str, int], ...]
     """The DeviceClass and count of each request."""
+    created: float
     fault: str = ""
     """Why it cannot be known beforehand what it takes."""
 
@@ -27,7 +29,8 @@ class ClaimTemplate(NamedTuple):
 
     @classmethod
     def of(cls, obj: Json) -> "ClaimTemplate":
-        devices = []
+        devices, stamp = [], dig(obj, "metadata", "creationTimestamp")
+        created = parse_time(stamp) if stamp else 0
         for request in dig(obj, "spec", "spec", "devices", "requests") or ():
             exactly = request.get("exactly")
             if exactly is None:
@@ -39,8 +42,8 @@ class ClaimTemplate(NamedTuple):
             else:
                 devices.append((exactly["deviceClassName"], exactly.get("count", 1)))
                 continue
-            return cls((), f'its request "{request["name"]}" has {cause}')
-        return cls(tuple(devices))
+            return cls((), created, f'its request "{request["name"]}" has {cause}')
+        return cls(tuple(devices), created)
 
 
 class DeviceClass(NamedTuple):
@@ -79,8 +82,8 @@ def charge(
     templates: Mapping[str, ClaimTemplate],
     rules: Resources,
 ) -> Counter[str]:
-    """For one pod, in whole devices. Raises Uncountable."""
-    total = Counter[str]()
+    """For one pod, in quota units. Raises Uncountable."""
+    total, uses = Counter[str](), ""
     for name, existing in claims:
         if existing or not name:
             raise Uncountable(
@@ -100,7 +103,9 @@ def charge(
                     f'{uses}, whose DeviceClass "{device_class}" has no quota; '
                     f"add it to {_MAPPINGS}"
                 )
-            total[resource] += count
+            total[resource] += quantity.parse_units(resource, count)
+    if uses and not total:  # it would pass for a job from before its devices had quota
+        raise Uncountable(f"{uses}, but claims no device; remove its resourceClaims")
     return total
 
 
@@ -113,7 +118,8 @@ def renamed(
     serving = {each.extended_resource: each.name for each in ordered}
     total = Counter[str]()
     for resource, units in requests.items():
-        total[_resource_of(serving.get(resource, ""), rules) or resource] += units
+        mapped = _resource_of(serving.get(resource, ""), rules)
+        total[mapped or resource] += quantity.parse_units(mapped, units) if mapped else units
     return total
 
 

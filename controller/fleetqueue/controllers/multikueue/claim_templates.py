@@ -31,7 +31,7 @@ async def send(local: LocalCluster, worker: Worker, copy: WorkloadCopy) -> str |
     """Returns why the worker cannot have them, if so."""
     templates = (pod_set["template"] for pod_set in copy.pod_sets)
     for original, remote in await _read(local, worker, copy.namespace, templates):
-        if cause := claim_templates.conflict(original, remote):
+        if cause := claim_templates.conflict(original, remote, copy):
             return cause
         if action := claim_templates.delivery(original, remote, copy):
             write = worker.client.create if isinstance(action, Create) else worker.client.update
