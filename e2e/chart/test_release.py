@@ -18,11 +18,13 @@ def test_an_upgrade_changes_the_crds_and_an_uninstall_keeps_them_and_blocks_noth
     crd = newer / "files" / "crds" / "localqueues.yaml"
     crd.write_text(crd.read_text().replace("- lq\n", "- lq\n    - newer\n"))
 
+    def matched():
+        [hook] = [h for h in history[-1][1]["webhooks"] if h["name"].startswith("default-job.")]
+        return hook["matchConditions"][0]["expression"]
+
     with manager.history(MUTATING_WEBHOOKS, "") as history:
         fleet.install(manager.name, "--set=config.manageJobsWithoutQueueName=true", chart=newer)
-        eventually(
-            lambda: history[-1][1]["webhooks"][0]["matchConditions"][0]["expression"], "true"
-        )
+        eventually(matched, "true")
     assert all(hook["clientConfig"]["caBundle"] for _, obj in history for hook in obj["webhooks"])
     assert "newer" in manager.get(CRD, "localqueues.kueue.x-k8s.io")["spec"]["names"]["shortNames"]
     team.submit("during", seconds=0).completes()

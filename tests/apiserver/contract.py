@@ -369,7 +369,7 @@ class Contract:
         assert after["first"] == before["first"] <= before["second"] < after["second"]
 
     async def test_an_applied_status_merges_conditions_by_type(self, api, client):
-        workload, fields = await api.workload(), {"clusterName", "requeueState"}
+        workload, fields = await api.workload(), {"nominatedClusterNames", "requeueState"}
 
         async def apply(manager, metadata=None, **status):
             patch = api.new(WORKLOAD, "a", metadata, status=status)
@@ -378,7 +378,8 @@ class Contract:
             return {c["type"]: c["reason"] for c in ours}, stored.keys() & fields
 
         await apply("third", conditions=[condition("Finished")])  # the operator then keeps off
-        await apply("first", conditions=[condition("TestA"), condition("TestB")], clusterName="x")
+        both = [condition("TestA"), condition("TestB")]
+        await apply("first", conditions=both, nominatedClusterNames=["x"])
         await apply("second", conditions=[condition("TestC")], requeueState={"count": 1})
         assert await apply("first", conditions=[condition("TestB", "Changed")]) == (
             {"TestB": "Changed", "TestC": "Because"},
@@ -389,7 +390,9 @@ class Contract:
             set(),
         )
         with refused(409, "Conflict"):
-            await apply("first", {"resourceVersion": str(version(workload))}, clusterName="y")
+            await apply(
+                "first", {"resourceVersion": str(version(workload))}, requeueState={"count": 2}
+            )
         with refused(404, "NotFound"):
             await client.apply(WORKLOAD, api.new(WORKLOAD, "b", status={}), "/status")
 

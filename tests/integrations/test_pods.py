@@ -275,3 +275,9 @@ def test_a_group_with_nothing_to_run_gives_its_quota_back_until_a_pod_is_replace
     assert "create the missing pods" in workload.state_of("QuotaReserved").message
     group.submit(a_group_pod("d"))
     assert settle(NOW + 3600) == (False, True)
+
+
+def test_a_pod_that_claims_more_devices_than_its_role_stays_gated():
+    pods = [a_group_pod(name, **{names.ROLE_ANNOTATION: "worker"}) for name in "abc"]
+    pods[2]["spec"]["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": "eight"}]
+    assert Stored(Pods(), pods).job(None).obj["spec"]["mismatched"] == ["c"]

@@ -14,7 +14,7 @@ from fleetqueue.api.objects import Json, annotations_of, dig, is_deleting, label
 from fleetqueue.api.resources import POD
 from fleetqueue.integrations.pods import pod_info, statuses
 from fleetqueue.integrations.pods.pod_info import name_of, role_of
-from fleetqueue.workload import requests
+from fleetqueue.workload import claims, requests
 from fleetqueue.workload.model import Workload
 
 
@@ -100,10 +100,12 @@ def _as_recorded(workload: Workload, pods: list[Json]) -> list[Json]:
 
 def _surplus(pods: list[Json], pod_sets: list[Json], first: Json) -> tuple[list[str], list[str]]:
     places, sizes = {p["name"]: p["count"] for p in pod_sets}, _sizes(pod_sets)
+    claimed = {p["name"]: claims.of_pod(dig(p, "template", "spec")) for p in pod_sets}
     excess, mismatched = [], []
     for pod in pods:
         role, waits = role_of(pod), pod_info.is_gated(pod) and not pod_info.has_ended(pod)
-        if waits and not (_fits(pod, sizes) and _agree(pod, first)):
+        is_charged = _fits(pod, sizes) and claims.of_pod(pod["spec"]) == claimed[role]
+        if waits and not (is_charged and _agree(pod, first)):
             mismatched.append(name_of(pod))
         elif waits and places[role] <= 0:
             excess.append(name_of(pod))
