@@ -35,7 +35,7 @@ lint: .venv/installed ## Check style, types, imports and generated files
 	$(BIN)/python tools/generate.py --check
 
 unit: .venv/installed ## Run the tests that need no cluster
-	$(BIN)/pytest tests
+	$(BIN)/pytest --numprocesses=2 tests
 
 browser: .venv/installed ## Run the dashboard's tests that need no cluster
 	$(BIN)/pytest e2e/test_dashboard.py
