@@ -1,7 +1,11 @@
+import pytest
+
+from fleetqueue.api.config.queueing import WaitForPodsReady
 from fleetqueue.api.times import format_time
 from fleetqueue.lifecycle import pending_pods, start
 from fleetqueue.lifecycle.pending_pods import Cause, Event, Evidence, Severity
-from tests.builders import NOW
+from fleetqueue.workload.status import StatusUpdate
+from tests.builders import NOW, a_job, a_workload
 from tests.table import table
 
 NORMAL, NOTABLE, FAILED, NO_NODE = Severity
@@ -175,3 +179,17 @@ def test_a_message_that_keeps_changing_is_taken_ever_less_often():
         seen = seen.after_reading(Cause(FAILED, "FailedCreate", str(second)), NOW + second)
         messages.add(int(seen.cause.message))
     assert sorted(messages) == [0, 60, 120, 240, 480, 960]
+
+
+@pytest.mark.parametrize(
+    ("severity", "seconds", "is_evicted"),
+    [(FAILED, 1790, False), (FAILED, 1810, True), (NORMAL, 1810, False)],
+)
+def test_a_job_that_is_ready_with_one_pod_of_many_times_out(severity, seconds, is_evicted):
+    workload = a_workload().admitted(ago=0).condition("PodsReady", True, "Started").build()
+    seen = start.Observation(workload.attempt, NOW, has_worked=True, is_idle=False)
+    for now in (NOW, NOW + seconds):
+        seen = seen.after_reading(Cause(severity, "Any", "Pod worker-1 has not started"), now)
+    update = StatusUpdate(workload, NOW + seconds)
+    start.supervise(update, a_job(), start.Start(seen), WaitForPodsReady())
+    assert update.workload.is_true("Evicted") == is_evicted

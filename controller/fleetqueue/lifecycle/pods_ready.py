@@ -54,7 +54,7 @@ def supervise(update: StatusUpdate, job: Job | None, rules: WaitForPodsReady) ->
 
 
 def supervise_stalled(update: StatusUpdate, since: float, rules: WaitForPodsReady) -> None:
-    """For a job of which no pod can run. Those that have succeeded may keep it ready for good."""
+    """For a job that lacks pods, though its first or its succeeded ones keep it ready for good."""
     timeout = _recovery_timeout(rules)
     if timeout and update.now >= since + timeout and update.workload.is_true(PODS_READY):
         _time_out(update, _RECOVERING.reason, timeout, rules)

@@ -45,7 +45,7 @@ class Observation:
     cause: Cause | None = None
     failing_since: float | None = None
     stalled_since: float | None = None
-    """Since when it has been idle, for a cause that is not normal."""
+    """Since when it has lacked a pod, for a cause that is not normal."""
     worded_at: float = 0
     """When the message of the cause was taken."""
 
@@ -70,7 +70,7 @@ class Observation:
     def after_reading(self, cause: Cause | None, now: float) -> "Observation":
         fails = cause is not None and cause.severity >= Severity.FAILED
         failing_since = (self.failing_since or now) if fails else None
-        is_stalled = self.is_idle and cause is not None and cause.severity > Severity.NORMAL
+        is_stalled = cause is not None and cause.severity > Severity.NORMAL
         stalled_since = (self.stalled_since or now) if is_stalled else None
         worded_at, earlier = now, self.cause
         if cause and earlier and cause.reason == earlier.reason:
