@@ -22,6 +22,7 @@ from fleetqueue.api.objects import dig, key_of
 from fleetqueue.api.resources import CRD, LIMIT_RANGE, LOCAL_QUEUE, POD, WORKLOAD
 from fleetqueue.integrations import serving
 from fleetqueue.integrations.job import Job
+from fleetqueue.integrations.ray import RayService
 from tests.integrations.samples import SAMPLES, example
 
 CUSTOM = {
@@ -115,7 +116,11 @@ def is_started_and_stopped(team, east, sample):
 
     job.set_active(False)
     eventually(lambda: seen().suspended)
-    assert job.holds("QuotaReserved")  # until its pods are gone
+    if isinstance(sample.kind, RayService):
+        # KubeRay would leave it Ready, so the operator ends that and goes by the pods themselves.
+        eventually(lambda: seen().has_pods, False)
+    else:
+        assert job.holds("QuotaReserved")  # until its pods are gone
     show({})
     eventually(lambda: not job.holds("QuotaReserved"))
     assert str(NODES) not in str(job.job()["spec"])
@@ -134,7 +139,8 @@ def runs_on_a_worker(team, manager, east, sample):
     else:
         job.set_active(False)
         eventually(lambda: seen(east) is None or seen(east).suspended)
-        show({}, east)
+        if not isinstance(sample.kind, RayService):  # it stops unaided, and may be gone by now
+            show({}, east)
         eventually(lambda: not job.holds("QuotaReserved") and not seen().has_pods)
     eventually(lambda: (job.job(east), job.workload(east)), (None, None))
 
