@@ -11,7 +11,7 @@ from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers.metrics.gauges import Gauges
 from fleetqueue.integrations import registry
 from fleetqueue.queues.status import Tally
-from fleetqueue.scheduler import assign_quota, scheduler
+from fleetqueue.scheduler import assign_quota, framework
 from fleetqueue.scheduler.inflight import WRITE_BACKOFF
 from fleetqueue.scheduler.plugins.starvation import MAX_OVERTAKES
 from fleetqueue.scheduler.plugins.unreachable import STOPPING_GRACE
@@ -99,7 +99,7 @@ def test_gauges_that_raise_leave_the_others():
     assert "fleetqueue_worker_active" in names
 
 
-@pytest.mark.parametrize("module, step", [(scheduler, "requests_of"), (assign_quota, "plan")])
+@pytest.mark.parametrize("module, step", [(framework, "requests_of"), (assign_quota, "plan")])
 def test_a_workload_that_makes_the_scheduler_raise_waits_alone_and_says_so(
     monkeypatch, module, step
 ):

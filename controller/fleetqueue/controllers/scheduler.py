@@ -117,10 +117,10 @@ class SchedulerController(Controller):
         return self._scheduler.verdict(key)
 
     def refused(self) -> Counter[str]:
-        return self._scheduler.refused()
+        return self._scheduler.backlog.refused()
 
     def requested(self) -> dict[str, Counter[str]]:
-        return self._scheduler.requested()
+        return self._scheduler.backlog.requested()
 
     def preemptor_of(self, victim: str) -> tuple[str, str]:
         return self._scheduler.preemptor_of(victim)

@@ -11,13 +11,14 @@ from math import inf
 from typing import Any, ClassVar
 
 from fleetqueue.api.config.queueing import Queueing
+from fleetqueue.api.objects import split_key
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.preemption.candidates import Victim
-from fleetqueue.scheduler.requests import Constraints, Requests
-from fleetqueue.scheduler.status import ANY_EVENT, ClusterEvent, Code, Status
+from fleetqueue.scheduler.requests import Constraints, Requests, requests_of
+from fleetqueue.scheduler.status import ANY_EVENT, UNDECIDED, ClusterEvent, Code, Status
 from fleetqueue.scheduler.workers import Target, WorkerInfo, WorkerStatus
 from fleetqueue.workload.info import Rank, WorkloadInfo
 from fleetqueue.workload.model import Workload
@@ -51,6 +52,10 @@ class Plugin:
         self.handle = handle
         self.wake_at = inf
         """When `poll` is due even if nothing changes."""
+
+    @classmethod
+    def is_enabled(cls, handle: Handle) -> bool:
+        return True
 
     @classmethod
     def refuse(cls, message: str, code: Code = Code.UNSCHEDULABLE, **more: Any) -> Status:
@@ -137,7 +142,7 @@ class Framework:
 
     def __init__(self, handle: Handle, plugins: Iterable[type[Plugin]]) -> None:
         self.handle = handle
-        self.plugins = made = [plugin(handle) for plugin in plugins]
+        self.plugins = made = [plugin(handle) for plugin in plugins if plugin.is_enabled(handle)]
         self.pre_enqueue = implementing(made, "pre_enqueue")
         self.filter = implementing(made, "filter")
         self.required_victims = implementing(made, "required_victims")
@@ -149,3 +154,19 @@ class Framework:
         self.reserve = implementing(made, "reserve")
         self.unreserve = implementing(made, "unreserve")
         self.poll = implementing(made, "poll")
+
+    def examine(
+        self, local_queue: str, equivalence_key: str
+    ) -> tuple[Requests | None, Status | None]:
+        """What does not depend on other Workloads. The answer holds until the queues change."""
+        config = self.handle.local.queue_config
+        try:
+            requests = requests_of(equivalence_key, split_key(local_queue)[0], config)
+        except ValueError as error:
+            return None, Status(Code.UNSCHEDULABLE, "", str(error), reason="Inadmissible")
+        return requests, first_refusal(self.pre_enqueue, local_queue, requests, config)
+
+    def requests(self, local_queue: str, equivalence_key: str) -> Requests | Status:
+        """A Workload's requests, or why it cannot be queued."""
+        requests, refusal = self.examine(local_queue, equivalence_key)
+        return refusal or requests or UNDECIDED

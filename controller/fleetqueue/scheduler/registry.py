@@ -27,6 +27,7 @@ _IN_ORDER = (
     "no_borrowing.NoBorrowing",
     "starvation.Starvation",
     "block_admission.BlockAdmission",
+    "admission_fair_sharing.AdmissionFairSharing",
 )
 # It leaves hardly a tie, so no score after it would have any effect.
 _LAST = "bin_packing.BinPacking"

@@ -5,11 +5,8 @@ assumed at once, here and on the worker, so the next decision need not wait for 
 not stored. Victims that are already stopping cost nothing, so a restart makes the same plan again.
 """
 
-import heapq
 import math
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 
 from fleetqueue.api.objects import split_key
 from fleetqueue.nodes.model import NodeInfo, PodInfo
@@ -17,27 +14,28 @@ from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.usage_history import UsageHistory
 from fleetqueue.scheduler import (
     assign_quota,
+    feasibility,
     flavor_binding,
     registry,
     select_flavors,
     select_worker,
 )
+from fleetqueue.scheduler.backlog import Backlog
 from fleetqueue.scheduler.cache import ClusterState
-from fleetqueue.scheduler.diagnosis import diagnose
 from fleetqueue.scheduler.framework import Framework, Handle, first_refusal
-from fleetqueue.scheduler.inflight import InFlight, State, Trigger
+from fleetqueue.scheduler.inflight import InFlight, Trigger
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.plan import Mode, Nomination, Plan, QueuedWorkload, Verdict, Waiting
-from fleetqueue.scheduler.plugins.admission_fair_sharing import AdmissionFairSharing
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.queue.active import BATCH, ActiveQueue
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
+from fleetqueue.scheduler.queue.reviews import Reviews
 from fleetqueue.scheduler.requests import Requests, requests_of
 from fleetqueue.scheduler.status import UNDECIDED, ClusterEvent, Code, Status, internal_error
 from fleetqueue.scheduler.worker_nodes import WorkerNodes
 from fleetqueue.scheduler.workers import WorkerInfo, WorkerInfos, WorkerStatus
 from fleetqueue.workload.binding import Binding
-from fleetqueue.workload.info import Rank, WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 # A search for victims grows with the cluster, so a large one's pods are news less often.
 NODES_A_SECOND = 2000
@@ -59,18 +57,16 @@ class Scheduler:
         self.summaries_wanted: set[str] = set()
         """The workers to ask where their newest pods are. The controller takes it."""
         self._workloads: dict[str, WorkloadInfo] = {}
-        self._pending = PendingWorkloads(self._examine, self.local.recent_use, self.faults)
-        self._handle = Handle(
-            self.local, self._notify, self._pending.retry_all, strategy, self._workloads
+        self._handle = Handle(self.local, self._notify, self._activate, strategy, self._workloads)
+        self._framework = Framework(self._handle, registry.PLUGINS)
+        self._pending = PendingWorkloads(
+            self._framework.examine, self.local.recent_use, self.faults
         )
-        optional = (AdmissionFairSharing,) if usage_history else ()
-        self._framework = Framework(self._handle, (*registry.PLUGINS, *optional))
         self.local.victim_filters = self._framework.victim_filter
         self._active = ActiveQueue(self._pending, self._framework)
         self._in_flight = InFlight(self.workers, self._framework)
-        self._to_review: set[str] = set()
-        self._reviews: list[Rank] = []  # a heap of those
-        self._queued_for_review: set[str] = set()
+        self._reviews = Reviews(self._in_flight, self._workloads)
+        self.backlog = Backlog(self._pending, self._in_flight, self._framework)
         self._has_new_status = False
         self._nodes_due = 0.0
 
@@ -86,7 +82,7 @@ class Scheduler:
         self._handle.dispatched_queues = {name for name in queues if config.multikueue_check(name)}
         for info in filter(self._needs_worker, self.local.holders.values() if queues else ()):
             self._in_flight.open(info.key)
-        self._to_review.update(self._in_flight.all)
+        self._reviews.due.update(self._in_flight.all)
 
     def observe_status(self, name: str, status: WorkerStatus, config: QueueConfig | None) -> None:
         """Take a change to a worker or its queues. `config` is None if those may not be read."""
@@ -148,7 +144,7 @@ class Scheduler:
             self._in_flight.back_off(key, worker)
             if (attempt := self._in_flight.all.get(key)) and attempt.workers == (worker,):
                 attempt.deadline = math.inf
-                self._to_review.add(key)
+                self._reviews.due.add(key)
 
     def observe_refusal(self, key: str, worker: str, cause: str | None) -> None:
         """The worker will not create the Workload's job or, without a `cause`, now would."""
@@ -157,7 +153,7 @@ class Scheduler:
         else:
             self.workers[worker].refused_jobs.pop(key, None)
             self.workers.changed = True
-        self._to_review.add(key)
+        self._reviews.due.add(key)
 
     def preemptor_of(self, victim: str) -> tuple[str, str]:
         """The Workload whose plan counts on this victim, and its ClusterQueue. Empty if none."""
@@ -170,19 +166,9 @@ class Scheduler:
 
     def could_ever_take(self, key: str, name: str) -> bool:
         """Whether this worker, if it were empty, might admit a Workload that is placed now."""
-        info, worker = self._workloads.get(key), self.workers[name]
-        if info is None or info.reservation is None:
-            return False
-        requests = self._pre_enqueue(info.local_queue, info.equivalence_key)
-        if isinstance(requests, Status):
-            return False
-        queue = self.local.queue_config.local_queues[info.local_queue].cluster_queue
-        again = QueuedWorkload(replace(info, reservation=None), requests, queue)
-        listed = [self.workers[each].status for each in self.local.queue_config.workers_of(queue)]
-        return any(
-            not flavor_binding.mismatch(variant, worker.status)
-            and not isinstance(worker.target(info, queue, variant.binding), Status)
-            for variant in flavor_binding.variants(again, self.local, listed)
+        info, workers = self._workloads.get(key), self.workers
+        return bool(
+            info and feasibility.could_move_to(info, workers[name], workers, self._framework)
         )
 
     def reservation_refused(self, key: str, now: float) -> None:
@@ -196,36 +182,13 @@ class Scheduler:
             attempt.transition(Trigger.EVICTIONS_ENDED)
             if failed or attempt.review_due:
                 attempt.review_due = False
-                self._to_review.add(key)
+                self._reviews.due.add(key)
 
     def verdict(self, key: str) -> Verdict | None:
         """None if there is nothing to say yet."""
         if attempt := self._in_flight.all.get(key):
             return attempt.verdict
         return self._pending.verdict(key) or self._if_no_worker_could_take(key)
-
-    def refused(self) -> Counter[str]:
-        """How many Workloads of each LocalQueue have been told why they wait."""
-        counts = self._pending.told()
-        for key, attempt in self._in_flight.watched.items():
-            if isinstance(attempt.verdict, Waiting) and (info := self._workloads[key]).waiting:
-                counts[info.local_queue] += 1
-        return counts
-
-    def requested(self) -> dict[str, Counter[str]]:
-        """What the waiting Workloads of each LocalQueue ask for. It uses what was counted."""
-        classes = list(self._pending.requested())
-        for info in map(self._workloads.__getitem__, self._in_flight.watched):
-            if info.waiting and (
-                counted := self._examine(info.local_queue, info.equivalence_key)[0]
-            ):
-                classes.append((info.local_queue, counted, 1))
-        totals: dict[str, Counter[str]] = defaultdict(Counter)
-        for local_queue, requests, count in classes:
-            for pod_set in requests.pod_sets:
-                for resource, units in pod_set.total.items():
-                    totals[local_queue][resource] += units * count
-        return totals
 
     def take_evictions(self) -> dict[str, list[Victim]]:
         """Victims by preemptor. Each preemptor stays PREEMPTING until `evictions_ended`."""
@@ -245,7 +208,7 @@ class Scheduler:
 
         The caller may drop the iterator between steps, to report changes, and then run again.
         """
-        self._to_review.update(k for k, a in self._in_flight.watched.items() if a.wake_at <= now)
+        self._reviews.due.update(k for k, a in self._in_flight.watched.items() if a.wake_at <= now)
         for worker in self.workers.values():
             self._has_new_status |= worker.ruled_out.allow_retries(now)
         if self._has_new_status:  # once, however many workers have changed
@@ -258,7 +221,7 @@ class Scheduler:
                 poll(now)
             if (keys := self._pending.enqueue_some(BATCH, now)) is not None:
                 yield keys
-            elif key := self._next_review():
+            elif key := self._reviews.pop():
                 yield self._review(key, now)
             elif self._active.prepare():
                 yield ()
@@ -271,7 +234,7 @@ class Scheduler:
 
     def _take_new_status(self) -> Collection[str]:
         self._has_new_status = False
-        self._to_review.update(self._in_flight.all)
+        self._reviews.due.update(self._in_flight.all)
         config = self.local.queue_config
         for queue in filter(config.multikueue_check, config.cluster_queues):
             self._pending.retry_all(queue)
@@ -369,36 +332,24 @@ class Scheduler:
             for unreserve in self._framework.unreserve:
                 unreserve(info)
 
-    def _pre_enqueue(self, local_queue: str, equivalence_key: str) -> Requests | Status:
-        requests, refusal = self._examine(local_queue, equivalence_key)
-        return refusal or requests or UNDECIDED
-
-    def _examine(
-        self, local_queue: str, equivalence_key: str
-    ) -> tuple[Requests | None, Status | None]:
-        """What does not depend on other Workloads. The answer holds until the queues change."""
-        config = self.local.queue_config
-        try:
-            requests = requests_of(equivalence_key, split_key(local_queue)[0], config)
-        except ValueError as error:
-            return None, Status(Code.UNSCHEDULABLE, "", str(error), reason="Inadmissible")
-        return requests, first_refusal(self._framework.pre_enqueue, local_queue, requests, config)
-
     def _enqueue(self, info: WorkloadInfo) -> None:
         if info.key in self._in_flight.all or self._needs_worker(info):
             attempt = self._in_flight.open(info.key)
             if info.reservation:
                 attempt.transition(Trigger.RESERVATION_STORED)
             self.workers.assign(info, attempt.workers)
-            self._to_review.add(info.key)
+            self._reviews.due.add(info.key)
         elif info.waiting:
             self._pending.add(info)
         elif info.reservation and info.winner and self._handle.strategy:
             self.workers.assign(info, (info.winner,))
 
+    def _activate(self, queue: str) -> None:
+        self._pending.retry_all(queue)
+
     def _notify(self, event: ClusterEvent, queues: Iterable[str]) -> None:
         self._active.wake(event, queues)
-        self._to_review.update(k for k, a in self._in_flight.watched.items() if a.wants_capacity)
+        self._reviews.due.update(k for k, a in self._in_flight.watched.items() if a.wants_capacity)
 
     @property
     def _nodes_changed(self) -> bool:
@@ -435,41 +386,13 @@ class Scheduler:
             self.local.freed.add(queue)
         elif known and known.may_preempt:
             self._active.wake(ClusterEvent.QUOTA_FREED, (queue,))
-            self._to_review.update(self.local.waiting_for_capacity(queue))
+            self._reviews.due.update(self.local.waiting_for_capacity(queue))
         self.workers.changed |= queue in self._handle.dispatched_queues
 
-    def _next_review(self) -> str | None:
-        """The first by rank. One that is PREEMPTING stays due until its evictions have ended."""
-        attempts = self._in_flight.all
-        if self._to_review:
-            due, self._to_review = self._to_review - self._queued_for_review, set()
-            for key in due & attempts.keys():
-                self._queued_for_review.add(key)
-                heapq.heappush(self._reviews, self._workloads[key].rank)
-        while self._reviews:
-            key = heapq.heappop(self._reviews).key
-            self._queued_for_review.discard(key)
-            if attempt := attempts.get(key):
-                if attempt.state is not State.PREEMPTING:
-                    return key
-                attempt.review_due = True
-        return None
-
     def _if_no_worker_could_take(self, key: str) -> Waiting | None:
-        """Under other dispatchers, quota may have been reserved on news that has since changed."""
-        info, config = self.local.holders.get(key), self.local.queue_config
-        if self._handle.strategy or not (info and info.reservation) or info.winner:
+        if self._handle.strategy or (info := self.local.holders.get(key)) is None:
             return None
-        queue = info.reservation.cluster_queue
-        if not (workers := [self.workers[name] for name in config.workers_of(queue)]):
-            return None
-        requests = self._pre_enqueue(info.local_queue, info.equivalence_key)
-        if isinstance(requests, Status) or info.reservation.admitted or info.reservation.stopping:
-            return None
-        refusals = select_flavors.never_fits(self._queued(info, requests, queue), workers)
-        if len(refusals) < len(workers):
-            return None
-        return Waiting("Pending", diagnose(refusals).message, requests.totals)
+        return feasibility.why_no_worker_could_take(info, self.workers, self._framework)
 
     def _without_a_worker(self, workload: QueuedWorkload, status: Status) -> Verdict:
         message = status.detailed or status.message
@@ -490,7 +413,7 @@ class Scheduler:
             except ValueError:
                 return None
             return self._queued(info, counted, info.reservation.cluster_queue)
-        requests = self._pre_enqueue(info.local_queue, info.equivalence_key)
+        requests = self._framework.requests(info.local_queue, info.equivalence_key)
         if isinstance(requests, Status):
             return None
         plan = self._in_flight.all[info.key].plan

@@ -6,7 +6,7 @@
 from collections.abc import Mapping, Sequence
 
 from fleetqueue.api.models.queues import ClusterQueueSpec
-from fleetqueue.scheduler import assign_quota, flavor_binding, node_capacity
+from fleetqueue.scheduler import assign_quota, feasibility, flavor_binding
 from fleetqueue.scheduler.diagnosis import diagnose, of_flavors
 from fleetqueue.scheduler.framework import Framework, first_refusal
 from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
@@ -24,7 +24,7 @@ def plan(
     eligible = {w for w in workers if not first_refusal(framework.filter, job, w.status)}
     usable, at_once, refusals = [], [], []
     for variant in variants:
-        found = never_fits(variant, workers)
+        found = feasibility.never_fits(variant, workers)
         if suitable := {worker for worker in workers if worker.name not in found}:
             usable.append(variant)
             at_once += [variant] if suitable & eligible else []
@@ -40,21 +40,6 @@ def plan(
     return why_not(
         [status for _, status in outcomes if isinstance(status, Status)], refusals, workers
     )
-
-
-def never_fits(workload: QueuedWorkload, workers: Sequence[WorkerInfo]) -> dict[str, Status]:
-    """The workers that would not take it in these flavors even if they were empty, and why.
-
-    If their queues alone are the cause, none is named: the copies wait there, as in Kueue.
-    """
-    refusals, by_queues_alone = {}, True
-    for worker in workers:
-        mismatch = flavor_binding.mismatch(workload, worker.status)
-        found = mismatch or worker.target(workload.info, workload.queue, workload.binding)
-        if isinstance(found, Status) and found.never:
-            refusals[worker.name] = found
-            by_queues_alone &= not mismatch and found.plugin != node_capacity.NAME
-    return {} if by_queues_alone else refusals
 
 
 def contenders(variants: Sequence[QueuedWorkload], spec: ClusterQueueSpec) -> int:

@@ -1,7 +1,4 @@
-"""Keeps each LocalQueue's recent use, by which a ClusterQueue may order its Workloads.
-
-The scheduler has this plugin only if the configuration has `admissionFairSharing`.
-"""
+"""Keeps each LocalQueue's recent use, by which a ClusterQueue may order its Workloads."""
 
 from collections import defaultdict
 from collections.abc import Container
@@ -20,6 +17,10 @@ class AdmissionFairSharing(Plugin):
         self._history = handle.local.usage_history
         self.wake_at = self._history.next_sample
         self._strict: set[str] = set()
+
+    @classmethod
+    def is_enabled(cls, handle: Handle) -> bool:
+        return handle.local.usage_history is not None
 
     def configure(self, config: QueueConfig, in_flight: Container[str]) -> None:
         self._strict = set(filter(config.is_strict, config.ordered_by_usage))
