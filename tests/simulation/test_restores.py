@@ -3,13 +3,14 @@
 import pytest
 
 from fleetqueue.api import conditions, names
-from fleetqueue.api.objects import annotations_of, clone, key_of
+from fleetqueue.api.objects import annotations_of, clone, key_of, labels_of, with_metadata
 from fleetqueue.api.resources import (
     CLUSTER_QUEUE,
     LEASE,
     LOCAL_QUEUE,
     MULTIKUEUE_CLUSTER,
     MULTIKUEUE_CONFIG,
+    POD,
     RESOURCE_FLAVOR,
     WORKLOAD,
 )
@@ -515,6 +516,59 @@ def test_a_job_that_velero_restores_keeps_its_result_and_one_submitted_again_run
         lose(fleet)
         create_again(fleet, job)
         assert fleet.running_on("train") == ["east"]
+
+
+def a_pod(name, **metadata):
+    spec = manifests.job(name)["spec"]["template"]["spec"]
+    return POD.new(f"{manifests.NAMESPACE}/{name}", metadata=metadata, spec=spec)
+
+
+def a_group():
+    labels, annotations = {names.POD_GROUP: "train"}, {names.POD_GROUP_SIZE_ANNOTATION: "2"}
+    return [(POD, a_pod(name, labels=labels, annotations=annotations)) for name in ("a", "b")]
+
+
+def prebuilt():
+    job = manifests.job("train", labels={names.PREBUILT_WORKLOAD: "made"})
+    pod_sets = [{"name": "main", "count": 1, "template": job["spec"]["template"]}]
+    spec = {"queueName": "team", "podSets": pod_sets}
+    return [(WORKLOAD, WORKLOAD.new(f"{manifests.NAMESPACE}/made", spec=spec)), (JOB, job)]
+
+
+@pytest.mark.parametrize(
+    "parts", [[(POD, a_pod("train"))], a_group(), prebuilt()], ids=["Pod", "pod group", "prebuilt"]
+)
+@pytest.mark.parametrize("by_velero", [True, False])
+def test_velero_repeats_no_pod_and_no_prebuilt_job(parts, by_velero):
+    def create(parts, labels, saved):
+        for resource, obj in parts:
+            annotations = annotations_of(obj) | annotations_of(saved.get(key_of(obj), {}))
+            wanted = labels_of(obj) | labels | {names.QUEUE_LABEL: "team"}
+            obj = with_metadata(obj, labels=wanted, annotations=annotations)
+            if resource != WORKLOAD:
+                obj = fleet.time.run(manager.routes.admit(resource, obj))
+            yield key_of(obj), manager.server.create(resource, obj)
+            fleet.advance(5)
+        fleet.advance(30)
+
+    with Fleet({"east": 2}, config={"integrations": {"frameworks": ["batch/job", "pod"]}}) as fleet:
+        manager, east = fleet.manager, fleet["east"]
+        saved = dict(create(parts, {SUBMISSION: "first"}, {}))
+        assert len(east.pods()) == sum(resource != WORKLOAD for resource, _ in parts)
+        for pod in east.pods():
+            east.kubelets.end(pod, "Succeeded")
+        fleet.advance(30)
+        for resource in (WORKLOAD, JOB, POD):
+            for obj in manager.list(resource):
+                manager.server.storage.remove(resource, key_of(obj))
+        fleet.advance(30)
+        restore = {names.VELERO_RESTORE_LABEL: "monday"} if by_velero else {}
+        dict(
+            create(parts[::-1] if parts[0][0] == POD else parts, restore | {SUBMISSION: "2"}, saved)
+        )
+        [workload] = manager.list(WORKLOAD)
+        assert conditions.is_true(workload, "Finished") == by_velero
+        assert bool(east.pods()) != by_velero
 
 
 @pytest.mark.parametrize("has_finished", [False, True])

@@ -75,7 +75,12 @@ def stamped(job: Job, new_id: str) -> Job:
 
 def stored_object(submitted: Json, wanted: Job) -> Json:
     """Returns what to store for a `defaulted` job. A Pod has no `suspend`, and is gated."""
-    return wanted.kind.gated(submitted) if isinstance(wanted.kind, PodGroups) else wanted.obj
+    if not isinstance(wanted.kind, PodGroups):
+        return wanted.obj
+    if stamp := annotations_of(wanted.obj).get(names.SUBMISSION_ANNOTATION):
+        annotations = annotations_of(submitted) | {names.SUBMISSION_ANNOTATION: stamp}
+        submitted = with_metadata(submitted, annotations=annotations)
+    return wanted.kind.gated(submitted)
 
 
 def job_fault(job: Job) -> str | None:

@@ -1,5 +1,6 @@
 """The Workload that a job should have."""
 
+import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -62,14 +63,12 @@ def new_workload(
     """`copied` are the annotations that the scheduler reads."""
     metadata = job.obj["metadata"]
     submitted = f"{metadata['creationTimestamp']}/{metadata['resourceVersion']}"
-    stamp = annotations_of(job.obj).get(names.SUBMISSION_ANNOTATION)
-    stamped = stamp and job.delegated and not job.is_plain_pods
     obj = WORKLOAD.new(
         job.workload_key,
         metadata={
             "labels": {k: v for k, v in labels_of(job.obj).items() if k in copied_labels},
             "annotations": {names.SUBMITTED_ANNOTATION: submitted}
-            | ({names.SUBMISSION_ANNOTATION: stamp} if stamped else {})
+            | _submission(job)
             | _placement_annotations(job, copied),
         },
         spec=priorities.spec_for(job),
@@ -176,11 +175,21 @@ def with_annotations_of(
         ours = [*stored.get(names.INHERITED_ANNOTATION, "").split(), names.INHERITED_ANNOTATION]
     kept = {key: value for key, value in stored.items() if key not in ours}
     inherited = {names.ON_WORKER_LOST_ANNOTATION: queue_policy} if queue_policy else {}
-    wanted = inherited | kept | from_the_job
+    wanted = inherited | kept | from_the_job | (_submission(job) if job.prebuilt_workload else {})
     added = [key for key in copied if key in wanted and key not in kept]
     if job.prebuilt_workload and added:
         wanted[names.INHERITED_ANNOTATION] = " ".join(added)
     return None if wanted == stored else workload.with_metadata(annotations=wanted)
+
+
+def _submission(job: Job) -> dict[str, str]:
+    """The job's identity across restores. That of a group changes with any of its pods."""
+    stamps = [annotations_of(part).get(names.SUBMISSION_ANNOTATION, "") for part in job.parts]
+    if not (job.delegated and all(stamps)) or job.is_serving:
+        return {}
+    ids, _, rests = zip(*sorted(stamp.partition("/") for stamp in stamps), strict=True)
+    joint = hashlib.sha256(" ".join(ids).encode()).hexdigest()[:16] if job.group else ids[0]
+    return {names.SUBMISSION_ANNOTATION: f"{joint}/{rests[0]}"}
 
 
 def _placement_annotations(job: Job, copied: Collection[str]) -> dict[str, str]:

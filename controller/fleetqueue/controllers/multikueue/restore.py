@@ -163,7 +163,7 @@ class RestoreController(Controller):
     ) -> list[str]:
         if not (new and new.restored):
             self._restored.discard(key)
-        if new and not (old and old.uid == new.uid):
+        if new and not (old and _identity(old) == _identity(new)):
             if new.restored:
                 self._restored.add(key)
             # A backup may have a job without its Workload, which then comes after the answers.
@@ -221,3 +221,8 @@ class RestoreController(Controller):
                 self.queue.add_after(name, POLL_SECONDS)
             else:
                 await writer.write(self._local.client, [self._local.clusters], update)
+
+
+def _identity(info: WorkloadInfo) -> tuple[str, str, bool]:
+    """A prebuilt Workload learns the last two from its job, which comes later."""
+    return info.uid, info.submission, info.restored
