@@ -17,7 +17,7 @@ PAGE = """\
 Put these settings in the chart's value `config`, or in the file for `fleetqueue run --config FILE`.
 The format is Kueue's `config.kueue.x-k8s.io/v1beta2` Configuration, with fleetqueue's own settings
 under `fleetqueue`. The operator reads it at start-up, and an unknown key is an error. Durations
-look like `30s`, `15m` or `1h30m`.
+look like `30s`, `15m`, `1h30m` or `7d`.
 
 ```yaml
 multiKueue:

@@ -17,7 +17,7 @@ from e2e.fleet.viewing import (
     started,
 )
 from e2e.providers import Capability
-from e2e.support import manifests
+from e2e.support import commands, manifests
 from e2e.support.cluster import Refused
 from e2e.support.waiting import eventually
 from fleetqueue.api.objects import dig
@@ -200,3 +200,36 @@ def test_kubectl_shows_each_workers_health_and_use(provider, team, manager, east
     eventually(lambda: manager.get(WORKER, east.name)["status"]["health"], "Unreachable")
     assert f'Worker "{east.name}" is unreachable' in run_of(job)["status"]["reason"]
     assert manager.get(WORKER, west.name)["status"]["health"] == "Ready"
+
+
+def test_kubectl_explains_every_kind_of_the_view(manager):
+    def explain(what):
+        return manager.kubectl("explain", what).stdout
+
+    eventually(lambda: "1 is next" in explain("runs.status.position"))
+    assert "What it exited with" in explain("runs.status.attempts.failure.exitCode")
+    for resource in manager.request("GET", RUN.root)["resources"]:
+        if "/" not in resource["name"]:
+            assert re.search(rf"KIND: +{resource['kind']}\n", explain(resource["name"]))
+
+
+def test_a_user_of_one_namespace_is_told_the_teams_quota(provider, team, manager, tmp_path):
+    three_queued_jobs(team)
+    user = grant(team, team.name, ["runs", "runs/quota", "queueusages"])
+    kubeconfig = json.loads(
+        manager.kubectl("config", "view", "--minify", "--flatten", "-o", "json").stdout
+    )
+    kubeconfig["users"][0]["user"]["as"] = user
+    (tmp_path / "config").write_text(json.dumps(kubeconfig))
+
+    def words(*command):
+        done = commands.fleetqueue(f"--kubeconfig={tmp_path / 'config'}", "-n", team.name, *command)
+        assert done.returncode == 0, done.stderr
+        return " ".join(done.stdout.split())
+
+    why = words("why", "third")
+    assert f"{team.name} nvidia.com/gpu 2 2 0 2 2 What is missing is held by 1 job:" in why
+    assert re.search(rf"{team.name}/first .* It is behind 1 job\. .* {team.name}/second ", why)
+    assert f"{team.cluster_queue()} Ready 2 1 {team.name} nvidia.com/gpu 2/2" in words("status")
+    refused = manager.kubectl("--as", user, "get", "queueusages", "-A")
+    assert "Forbidden" in refused.stderr

@@ -11,6 +11,8 @@ SECONDS = {
     "15m": 900,
     "1h30m5s": 5405,
     "1.5h": 5400,
+    "7d": 604800,
+    "1d12h": 129600,
     ".5s": 0.5,
     "250ms": 0.25,
     "1m1ms": 60.001,
@@ -25,7 +27,7 @@ def test_a_go_duration_is_read(text, want):
     assert times.parse_duration(text) == pytest.approx(want)
 
 
-@pytest.mark.parametrize("text", ["", "30", 30, False, None, "1d", "5M", "1h 30m", "-1s", "s", [1]])
+@pytest.mark.parametrize("text", ["", "30", 30, False, None, "1w", "5M", "1h 30m", "-1s", "s", [1]])
 def test_anything_else_is_refused_with_an_example(text):
     with pytest.raises(ValueError, match="is not a duration; write it like"):
         times.parse_duration(text)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import subprocess
@@ -93,7 +94,7 @@ async def test_a_context_that_impersonates_a_user_acts_as_that_user(tmp_path):
 
 FAULTS = {
     "no cluster": (["status"], "check that the cluster is up"),
-    "a flag before the command": (["--context=typo", "jobs"], 'with the context "typo"'),
+    "a flag before the command": (["--context=typo", "jobs"], '"typo"; its contexts are test'),
     "a bad namespace": (["jobs", "-n", "../x"], "is not a name"),
     "a name that would alter a selector": (["why", "a,b=c"], "is not a name"),
     "an empty selector": (["cancel", "-l", " "], "Name the jobs"),
@@ -112,6 +113,21 @@ def test_a_fault_is_one_line_with_a_remedy(tmp_path, unused_tcp_port, arguments,
     [line] = result.stderr.splitlines()
     assert result.exit_code == 1
     assert remedy in line
+
+
+@pytest.mark.parametrize("command", [["jobs"], ["status"], ["why", "train"], ["logs", "train"]])
+async def test_a_mistyped_namespace_is_not_taken_for_an_empty_one(tmp_path, command):
+    async def answer(request):
+        if request.path.count("/namespaces/") and not request.query:
+            return web.json_response({}, status=404)
+        items = [{"metadata": {"name": "vision"}}] * request.path.endswith("/namespaces")
+        return web.json_response({"items": items, "metadata": {"resourceVersion": "1"}})
+
+    async with RawTestServer(answer) as server:
+        environment = {"KUBECONFIG": a_kubeconfig(tmp_path, "test", server.port)}
+        arguments = [*command, "-n", "visoin"]
+        result = await asyncio.to_thread(CliRunner().invoke, main, arguments, env=environment)
+    assert '"visoin" does not exist in context "test"; did you mean "vision"?' in result.stderr
 
 
 @pytest.mark.parametrize("text", ["", "a: [", "- a", "kind: Pod", "kind: Job", "\x00"])

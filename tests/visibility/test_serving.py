@@ -37,13 +37,14 @@ class Cluster:
     """What replicas share: objects, the front proxy's settings, and access reviews."""
 
     def __init__(self):
-        self.reviews, self.replicas = [], []
+        self.reviews, self.replicas, self.shut = [], [], set()
         self._versions = itertools.count(1)
         self.proxy, self.client_authority = pki.Authority("front-proxy"), b""
 
     async def request(self, _method, _path, body):
         self.reviews.append(body["spec"])
-        return {"status": {"allowed": body["spec"]["user"] == "ada"}}
+        namespace = body["spec"].get("resourceAttributes", {}).get("namespace", "")
+        return {"status": {"allowed": body["spec"]["user"] == "ada" and namespace not in self.shut}}
 
     async def create(self, _, secret):
         data = {
@@ -194,6 +195,25 @@ async def test_the_review_names_the_user_and_the_request(cluster, leader, led):
     assert wanted.items() <= review["resourceAttributes"].items()
 
 
+@pytest.mark.parametrize("replica", [0, 1], ids=["leader", "standby"])
+async def test_jobs_ahead_are_named_only_where_the_asker_may_list_runs(cluster, led, replica):
+    queue = CLUSTER_QUEUE.new("gpus", spec={"namespaceSelector": {}})
+    cluster.store(lambda local: local.queue_config.cluster_queues, queue)
+    for name in ("art", "hr"):
+        local_queue = LOCAL_QUEUE.new(f"{name}/training", spec={"clusterQueue": "gpus"})
+        cluster.store(lambda local: local.queue_config.local_queues, local_queue)
+        workload = a_workload().with_metadata(name=f"of-{name}", namespace=name).json()
+        workload["spec"]["priority"] = 9
+        cluster.store(lambda local: local.workloads, workload)
+    cluster.shut = {"", "hr"}
+    answer = await cluster.replicas[replica].get(f"{RUNS}/b/quota")
+    ahead = answer["status"]["ahead"]
+    assert [each["name"] for each in ahead["items"]] == ["of-art", "a"]
+    assert (ahead["total"], ahead["hidden"]) == (3, 1)
+    assert "hr" not in str(answer)
+    assert all(review["groups"] == ["ml"] and review["extra"] for review in cluster.reviews)
+
+
 async def test_only_the_present_front_proxy_is_believed(cluster, leader, led):
     assert (await leader.get(RUNS, cluster.proxy.issue("someone-else")))["code"] == 401
     cluster.proxy = pki.Authority("its successor")
@@ -221,6 +241,21 @@ async def test_the_front_proxys_certificate_may_come_from_an_intermediate(
             await asyncio.sleep(0.05)
     assert (await leader.get(RUNS, identity(intermediate)))["kind"] == "RunList"
     assert (await leader.get(RUNS, identity(clients)))["code"] == 401
+
+
+async def test_any_replica_describes_every_kind_and_field_without_a_review(cluster, leader):
+    def undescribed(schema, path):
+        for name, field in schema.get("items", schema).get("properties", {}).items():
+            yield from () if field.get("description") else [f"{path}.{name}"]
+            yield from undescribed(field, f"{path}.{name}")
+
+    [entry] = (await leader.get("/openapi/v3"))["paths"].values()
+    schemas = (await leader.get(entry["serverRelativeURL"]))["components"]["schemas"]
+    assert cluster.reviews == []
+    assert [path for name, each in schemas.items() for path in undescribed(each, name)] == []
+    served = {r["kind"] for r in (await leader.get(RUN.root))["resources"] if "/" not in r["name"]}
+    assert served <= {name.rpartition(".")[2] for name in schemas}
+    assert (await leader.get("/openapi/v3", cluster.proxy.issue("someone-else")))["code"] == 401
 
 
 async def test_without_a_leader_only_discovery_is_answered(leader):

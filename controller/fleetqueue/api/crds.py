@@ -179,10 +179,14 @@ def files() -> dict[str, str]:
     }
 
 
+def schema_of(model: type[Model]) -> Json:
+    generated = model.model_json_schema()
+    return _structural(generated, generated.get("$defs", {}))
+
+
 def _definition(kind: Kind, namespace: str) -> Json:
     resource = kind.resource
-    generated = kind.model.model_json_schema()
-    schema = _structural(generated, generated.get("$defs", {}))
+    schema = schema_of(kind.model)
     envelope = {"apiVersion": "string", "kind": "string", "metadata": "object"}
     schema["properties"] = {k: {"type": v} for k, v in envelope.items()} | schema["properties"]
     version = {

@@ -1,10 +1,10 @@
-"""Timestamps and Go durations, as seconds."""
+"""Timestamps and durations, as seconds. A duration is as in Go, and may also have days."""
 
 import re
 from datetime import UTC, datetime
 
 _MICRO = dict.fromkeys(("us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), 1e-6)
-_UNITS = {"ns": 1e-9, **_MICRO, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_UNITS = {"ns": 1e-9, **_MICRO, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
 # More digits than Go allows could add up to infinity.
 _TERM = re.compile(rf"([0-9]{{1,19}}(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})")
 
@@ -13,7 +13,7 @@ def parse_duration(text: object) -> float:
     if text in ("0", 0) and text is not False:
         return 0.0
     if not isinstance(text, str) or not text or _TERM.sub("", text):
-        raise ValueError(f"{text!r} is not a duration; write it like 30s, 15m or 1h30m")
+        raise ValueError(f"{text!r} is not a duration; write it like 30s, 15m, 1h30m or 7d")
     return sum(float(number) * _UNITS[unit] for number, unit in _TERM.findall(text))
 
 

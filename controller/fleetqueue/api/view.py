@@ -7,6 +7,9 @@ from fleetqueue.api.objects import Resource
 RUN = Resource("view.fleetqueue.io/v1alpha1", "Run", "runs")
 WORKER = Resource(RUN.api_version, "Worker", "workers")
 GPU_USAGE = Resource(RUN.api_version, "GPUUsage", "gpuusages")
+QUEUE_USAGE = Resource(RUN.api_version, "QueueUsage", "queueusages")
+RUN_QUOTA = "RunQuota"
+"""The kind of `runs/NAME/quota`."""
 THIS_CLUSTER = "this-cluster"
 """The name of the GPUUsage of the cluster that serves the view."""
 
@@ -30,3 +33,11 @@ class RunState(StrEnum):
 
 
 FINAL_STATES = (RunState.SUCCEEDED, RunState.FAILED)
+
+
+class Fit(StrEnum):
+    """When a queue's quota could hold a request."""
+
+    NOW = "Now"
+    LATER = "Later"
+    NEVER = "Never"

@@ -1,5 +1,7 @@
 """A ClusterQueue's use against its quota."""
 
+from collections.abc import Iterable
+
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import Json, dig, key_of
 
@@ -15,6 +17,24 @@ def describe(queue: Json) -> Json:
         "admitted": dig(queue, "status", "admittedWorkloads") or 0,
         "quotas": _quotas(queue),
     }
+
+
+def of_usages(usages: Iterable[Json]) -> list[Json]:
+    """Describe the ClusterQueues behind these QueueUsages. One open LocalQueue makes it ready."""
+    statuses = sorted((usage["status"] for usage in usages), key=lambda status: status["active"])
+    by_name = {status["clusterQueue"]: status for status in statuses}
+    return [
+        {
+            "name": name,
+            "cohort": status.get("cohort", ""),
+            "state": "Ready" if status["active"] else "Inactive",
+            "reason": status.get("reason", ""),
+            "pending": status.get("pending", 0),
+            "admitted": status.get("admitted", 0),
+            "quotas": status["quotas"],
+        }
+        for name, status in sorted(by_name.items())
+    ]
 
 
 def _quotas(queue: Json) -> list[Json]:

@@ -65,6 +65,11 @@ class Kubeconfig:
 
     async def settings(self) -> Settings:
         """Load the context's credentials, which may run a plugin. Raises CannotLogIn."""
+        known = self._entries["context"]
+        if known and self.context not in known:
+            lack = f'no context "{self.context}"' if self.context else "no current context"
+            names = ", ".join(sorted(map(str, known)))
+            raise CannotLogIn(f"{self._flag}: {self.paths} has {lack}; its contexts are {names}")
         configuration = Settings()
         merged = {f"{kind}s": list(named.values()) for kind, named in self._entries.items()}
         try:

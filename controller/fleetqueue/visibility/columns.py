@@ -100,7 +100,7 @@ RUNS = (
 )
 WORKERS = (
     _NAME,
-    Column("Health", "Whether the manager reaches it", _at("status", "health")),
+    Column("Health", "Whether it can be reached, and can admit jobs", _at("status", "health")),
     Column("Drain", "Its drain state", _at("status", "drainState")),
     Column("Runs", "Unfinished runs that were placed on it", _at("status", "runs")),
     Column(
@@ -111,7 +111,7 @@ WORKERS = (
     _AGE._replace(wide=True),
     Column(
         "Reason",
-        "Why it is unreachable, or what its drain waits for",
+        "Why it is not ready, or what its drain waits for",
         lambda worker, _: worker["status"].get("reason") or worker["status"].get("drainMessage"),
     ),
 )
@@ -122,4 +122,12 @@ GPU_USAGES = (
     Column("Running", "Those whose pods have started", _gpus("running")),
     Column("Free", "Those that no pod holds", _gpus("free")),
     Column("Reason", "Why its nodes are unknown", _at("status", "reason")),
+)
+QUEUE_USAGES = (
+    _NAME,
+    Column("ClusterQueue", "The ClusterQueue that it feeds", _at("status", "clusterQueue")),
+    Column("Pending", "Jobs that wait in the ClusterQueue", _at("status", "pending")),
+    Column("Admitted", "Jobs that it has admitted", _at("status", "admitted")),
+    Column("Reserved", "Reserved and nominal quota", lambda q, _: reserved(q["status"]["quotas"])),
+    Column("Reason", "Why it admits nothing", _at("status", "reason")),
 )

@@ -54,6 +54,19 @@ def in_order(
         ahead[info.local_queue] += 1
 
 
+def ahead_of(
+    own: WorkloadInfo,
+    infos: Iterable[WorkloadInfo],
+    config: QueueConfig,
+    usage: UsageHistory | None,
+) -> tuple[list[WorkloadInfo], Callable[[WorkloadInfo], Any]]:
+    """Those that are served before it, unsorted, and the key that sorts them."""
+    queue = config.local_queues[own.local_queue].cluster_queue
+    feeders, order = set(config.feeders[queue]), _order(queue, config, usage)
+    turn, waiting = order(own), (i for i in infos if i.waiting and i.local_queue in feeders)
+    return [info for info in waiting if order(info) < turn], order
+
+
 def _order(
     queue: str, config: QueueConfig, usage: UsageHistory | None
 ) -> Callable[[WorkloadInfo], Any]:

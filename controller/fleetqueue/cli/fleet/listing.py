@@ -27,9 +27,12 @@ async def jobs(session: Session, selector: str, output: str | None, *, watch: bo
         raise session.absence(RUN, error) or error from None
     runs = sorted(store.summaries.values(), key=_by_age)
     show = _printer(session, output, watch=watch)
+    missing = await session.missing_namespace() if session.scope and not runs else ""
+    if missing:
+        printing.note(missing)
     if runs or output in ("json", "yaml"):
         show(runs)
-    else:
+    elif not missing:
         printing.note(f'No jobs in namespace "{session.scope}"' if session.scope else "No jobs")
     if not watch:
         return

@@ -1,16 +1,18 @@
 """One command's connection to the manager."""
 
 import asyncio
+import difflib
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import click
 
-from fleetqueue.api.objects import Json, Resource, dig, join_key, split_key
+from fleetqueue.api.objects import Json, Resource, dig, join_key, key_of, split_key
+from fleetqueue.api.resources import NAMESPACE
 from fleetqueue.api.view import FINAL_STATES, NO_LOG_YET, RUN, RunState
 from fleetqueue.cli.fleet import user
 from fleetqueue.integrations.serving import Deployment
@@ -136,7 +138,21 @@ class Session:
     async def require(self, job: str, pod: str | None = None) -> Json:
         if run := await self.find(job, pod):
             return run
-        raise self.no_such(job)
+        raise Failure(cause) if (cause := await self.missing_namespace()) else self.no_such(job)
+
+    async def missing_namespace(self) -> str:
+        """Say so if the namespace does not exist, which a list answers as if it were empty."""
+        known: list[str] = []
+        try:
+            if await self.client.get(NAMESPACE, self.namespace):
+                return ""
+        except ApiError:
+            return ""  # few may read every namespace
+        with suppress(ApiError):
+            known = [key_of(each) for each in await self.items(NAMESPACE)]
+        similar = difflib.get_close_matches(self.namespace, known, 1)
+        remedy = f'did you mean "{similar[0]}"?' if similar else "choose one with -n"
+        return f'Namespace "{self.namespace}" does not exist in context "{self.context}"; {remedy}'
 
     def no_such(self, job: str) -> Failure:
         return Failure(

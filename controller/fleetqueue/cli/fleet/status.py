@@ -8,7 +8,7 @@ import click
 
 from fleetqueue.api.objects import Json, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE
-from fleetqueue.api.view import GPU_USAGE, RUN, WORKER, RunState
+from fleetqueue.api.view import GPU_USAGE, QUEUE_USAGE, RUN, WORKER, RunState
 from fleetqueue.cli.fleet import gpus, printing
 from fleetqueue.cli.fleet.session import Session
 from fleetqueue.dashboard import queues
@@ -24,8 +24,9 @@ async def status(session: Session, output: str | None) -> None:
     counts = {state.value: states[state] for state in RunState if states[state]}
     workers = await _if_allowed("workers", session.items(WORKER))
     usages = await _if_allowed("GPUs", session.items(GPU_USAGE, omitNodes="true"))
-    cluster_queues = await _if_allowed("ClusterQueues", session.items(CLUSTER_QUEUE))
-    summaries = [queues.describe(queue) for queue in cluster_queues]
+    summaries = await _if_allowed("queues", _queues(session))
+    if session.scope and not runs and (missing := await session.missing_namespace()):
+        printing.note(missing)
     if output in ("json", "yaml"):
         parts = {"workers": workers, "gpus": usages, "queues": summaries, "jobs": counts}
         printing.document(parts, output)
@@ -45,6 +46,16 @@ async def status(session: Session, output: str | None) -> None:
     if never := sum(run.get("unschedulable", False) for run in runs):
         totals[RunState.PENDING] += f" ({never} can {printing.coloured('never')} fit)"
     click.echo(f"Jobs in {where}: {', '.join(totals.values()) or 'none'}")
+
+
+async def _queues(session: Session) -> list[Json]:
+    """All ClusterQueues, or else those that the namespace submits to."""
+    try:
+        return [queues.describe(queue) for queue in await session.items(CLUSTER_QUEUE)]
+    except ApiError as error:
+        if error.code != 403:
+            raise
+    return queues.of_usages(await session.items(QUEUE_USAGE, session.scope))
 
 
 def _rows_of(queue: Json) -> list[Sequence[str]]:

@@ -10,7 +10,7 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, join_key, key_of, labels_of, namespace_of
 from fleetqueue.api.resources import EVENT, WORKLOAD
 from fleetqueue.api.view import RunState
-from fleetqueue.cli.fleet import kinds, printing
+from fleetqueue.cli.fleet import kinds, printing, quota
 from fleetqueue.cli.fleet.session import Failure, Session, split_job
 from fleetqueue.integrations import registry, serving
 from fleetqueue.integrations.job import Job
@@ -21,8 +21,9 @@ from fleetqueue.visibility.columns import printable
 
 async def why(session: Session, job: str, output: str | None) -> None:
     run = await session.find(job) or await _explain_absence(session, job)
+    figures = await quota.read(session, run)
     if output:
-        printing.document(run, output)
+        printing.document(run | ({"quota": figures} if figures else {}), output)
         return
     spec, status, now = run["spec"], run["status"], time.time()
     click.echo(printable(headline(run)))
@@ -41,6 +42,8 @@ async def why(session: Session, job: str, output: str | None) -> None:
         if text:
             click.echo(f"  {name + ':':<10}{printable(text)}")
     click.echo()
+    if figures:
+        quota.show(figures, now)
     printing.Table(("Age", "Event", "Message"), shorten=False).print(
         (columns.age(step["time"], now), step["event"], step.get("message", ""))
         for step in status["timeline"]
@@ -104,7 +107,7 @@ async def _explain_absence(session: Session, job: str) -> NoReturn:
             continue
         if obj:
             raise Failure(f'{resource.kind} "{name}" {await _why_no_run(session, obj)}')
-    raise session.no_such(job)
+    raise Failure(cause) if (cause := await session.missing_namespace()) else session.no_such(job)
 
 
 async def _why_no_run(session: Session, obj: Json) -> str:

@@ -12,6 +12,7 @@ from fleetqueue.queues.quota_tree import QuotaTree
 from fleetqueue.scheduler import eligibility
 from fleetqueue.scheduler.requests import PodSetRequests, Requests, requests_of
 from fleetqueue.scheduler.workers import WorkerStatus
+from fleetqueue.visibility import quota
 from fleetqueue.workload.info import WorkloadInfo
 
 MAX_CLASSES = 64
@@ -71,11 +72,7 @@ class Queues:
 
     @cached_property
     def _quota(self) -> QuotaTree:
-        (tree := QuotaTree()).reshape(self.config)
-        for info in self.workloads:
-            if info.reservation:
-                tree[info.reservation.cluster_queue].charge(info.reservation.usage)
-        return tree
+        return quota.tree_of(self.config, self.workloads)
 
 
 def on_cluster(cluster: Queues) -> Iterator[Waiting]:

@@ -105,9 +105,7 @@ class Authorizer:
 
     async def authorize(self, request: web.Request, attributes: Json | None) -> None:
         """Raise StatusError unless the user may do this. `attributes` is None for discovery."""
-        chain, user = _verified_chain(request), self._proxy.user(request)
-        if not (chain and self._proxy.holds(chain) and user["user"]):
-            raise StatusError(401, "Only the API server may call this; send the request to it")
+        user = self.authenticate(request)
         if attributes is None:
             # The API server's own checks. A review would allow them, and an idle fleet is quiet.
             if "system:masters" in user["groups"]:
@@ -115,13 +113,34 @@ class Authorizer:
             question = {"nonResourceAttributes": {"verb": "get", "path": request.path}}
         else:
             question = {"resourceAttributes": attributes}
-        review = {"apiVersion": REVIEW.api_version, "kind": REVIEW.kind, "spec": user | question}
-        answer = await self._client.request("POST", REVIEW.collection(), body=review)
-        if dig(answer, "status", "allowed") is not True:
+        if not await self._review(user | question):
             verb = attributes["verb"] if attributes else "get"
             raise StatusError(
                 403, f'User "{user["user"]}" cannot {verb} {request.path}; ask for a role'
             )
+
+    def authenticate(self, request: web.Request) -> Json:
+        chain, user = _verified_chain(request), self._proxy.user(request)
+        if not (chain and self._proxy.holds(chain) and user["user"]):
+            raise StatusError(401, "Only the API server may call this; send the request to it")
+        return user
+
+    async def allows(self, request: web.Request, attributes: Json) -> bool:
+        """Whether the user of a request that was authorised, here or by a standby, may do more."""
+        user = self._proxy.user(request)
+        return bool(user["user"]) and await self._review(user | {"resourceAttributes": attributes})
+
+    def identity(self, request: web.Request) -> list[tuple[str, str]]:
+        """The headers that name the user."""
+        proxy = self._proxy
+        names = *proxy.user_headers, *proxy.uid_headers, *proxy.group_headers, *proxy.extra_prefixes
+        stems = tuple(name.lower() for name in names)
+        return [each for each in request.headers.items() if each[0].lower().startswith(stems)]
+
+    async def _review(self, spec: Json) -> bool:
+        review = {"apiVersion": REVIEW.api_version, "kind": REVIEW.kind, "spec": spec}
+        answer = await self._client.request("POST", REVIEW.collection(), body=review)
+        return dig(answer, "status", "allowed") is True
 
     def _trust(self, data: Json) -> None:
         self._proxy = FrontProxy.of(data)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from fleetqueue.api.objects import Json, Resource
-from fleetqueue.api.view import GPU_USAGE, RUN, WORKER
+from fleetqueue.api.view import GPU_USAGE, QUEUE_USAGE, RUN, RUN_QUOTA, WORKER
 from fleetqueue.visibility.server import pending, query
 
 
@@ -42,6 +42,8 @@ AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryLi
 ENDPOINTS = (
     Endpoint(RUN, True),
     Endpoint(RUN, True, "log", RUN.kind),
+    Endpoint(RUN, True, "quota", RUN_QUOTA),
+    Endpoint(QUEUE_USAGE, True),
     Endpoint(WORKER, False),
     Endpoint(GPU_USAGE, False),
     *(
@@ -112,6 +114,6 @@ def _by_resource(api_version: str) -> dict[Resource, list[Endpoint]]:
 
 
 def _verbs(own: list[Endpoint]) -> list[str]:
-    if own[0].resource == GPU_USAGE:
+    if own[0].resource in (GPU_USAGE, QUEUE_USAGE):
         return ["get", "list"]
     return [] if all(endpoint.subresource for endpoint in own) else ["get", "list", "watch"]

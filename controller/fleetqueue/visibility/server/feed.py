@@ -186,7 +186,8 @@ class Feed:
             if cluster := self._local.clusters.get(name):
                 worker = self.fleet.by_name.get(name)
                 capacity = worker.capacity() if worker and worker.synced else None
-                self.workers.put(workers.describe(cluster, capacity, self._placed[name]))
+                queues = worker.queues if worker and worker.synced else None
+                self.workers.put(workers.describe(cluster, capacity, self._placed[name], queues))
             else:
                 self.workers.remove(name)
 

@@ -104,7 +104,9 @@ class Standby:
         self._relaying: set[aiohttp.ClientResponse] = set()
         local.secrets.listeners.append(self._secret_changed)
 
-    async def forward(self, request: web.Request) -> web.StreamResponse:
+    async def forward(
+        self, request: web.Request, identity: list[tuple[str, str]]
+    ) -> web.StreamResponse:
         leader = LeaderAddress.in_secret(self._secrets.get(self._key))
         if not all(leader):
             raise no_leader()
@@ -119,10 +121,11 @@ class Standby:
                 aiohttp.ClientSession(timeout=limit) as session,
                 session.get(
                     f"https://{leader.address}{request.raw_path}",
-                    headers={
-                        TOKEN_HEADER: leader.token,
-                        "Accept": request.headers.get("Accept", ""),
-                    },
+                    headers=[
+                        (TOKEN_HEADER, leader.token),
+                        ("Accept", request.headers.get("Accept", "")),
+                        *identity,
+                    ],
                     ssl=tls,
                     server_hostname=SERVER_NAME,
                     allow_redirects=False,

@@ -2,18 +2,28 @@
 
 import asyncio
 import ssl
+from collections.abc import Callable
 from functools import partial
 
 from aiohttp import web
 
 from fleetqueue.api.config import Address
 from fleetqueue.api.objects import Json
-from fleetqueue.api.view import GPU_USAGE, RUN, WORKER
+from fleetqueue.api.view import GPU_USAGE, QUEUE_USAGE, RUN, WORKER
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.kube.client import KubeError
 from fleetqueue.visibility import columns
-from fleetqueue.visibility.server import endpoints, logs, pending, reads, registration, relay
+from fleetqueue.visibility.server import (
+    endpoints,
+    logs,
+    openapi,
+    pending,
+    quotas,
+    reads,
+    registration,
+    relay,
+)
 from fleetqueue.visibility.server.auth import Authorizer
 from fleetqueue.visibility.server.endpoints import Endpoint
 from fleetqueue.visibility.server.feed import Feed
@@ -38,6 +48,8 @@ class FleetView:
         documents = {f"/apis/{v}": (endpoints.discovery(v), JSON) for v in endpoints.API_VERSIONS}
         documents["/apis"] = endpoints.aggregated_discovery(), endpoints.AGGREGATED
         served = [web.get(path, partial(self._discover, *each)) for path, each in documents.items()]
+        served.append(web.get(openapi.INDEX, partial(self._describe, openapi.index)))
+        served.append(web.get(openapi.DOCUMENT, partial(self._describe, openapi.document)))
         for endpoint in endpoints.ENDPOINTS:
             served += [web.get(path, partial(self._handle, endpoint)) for path in endpoint.paths]
         return served
@@ -63,6 +75,14 @@ class FleetView:
             return _failure(error)
         return reply(document, media=media)
 
+    async def _describe(self, document: Callable[[], Json], request: web.Request) -> web.Response:
+        """The API server polls this, and has authorised any user itself. So there is no review."""
+        try:
+            self._authorizer.authenticate(request)
+        except StatusError as error:
+            return error.response()
+        return reply(document())
+
     async def _handle(self, endpoint: Endpoint, request: web.Request) -> web.StreamResponse:
         try:
             relayed = self._as_leader.knows(request)
@@ -72,7 +92,7 @@ class FleetView:
                 return await self._answer(endpoint, request, self._feed)
             if relayed:
                 raise relay.no_leader()
-            return await self._as_standby.forward(request)
+            return await self._as_standby.forward(request, self._authorizer.identity(request))
         except (StatusError, KubeError) as error:
             return _failure(error)
 
@@ -81,6 +101,11 @@ class FleetView:
     ) -> web.StreamResponse:
         if endpoint.resource == GPU_USAGE:
             return await feed.gpu_usages.answer(request)
+        if endpoint.resource == QUEUE_USAGE:
+            return quotas.answer_queues(request, self._local)
+        if endpoint.subresource == "quota":
+            allows = partial(self._authorizer.allows, request)
+            return await quotas.answer_run(request, self._local, feed.fleet, allows)
         if endpoint.resource not in (RUN, WORKER):
             return pending.answer(request, endpoint.resource, self._local)
         if endpoint.subresource:
