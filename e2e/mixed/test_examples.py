@@ -13,7 +13,6 @@ from fleetqueue.api.objects import labels_of
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.integrations import registry
 
-NOT_SERVED = ("ProvisioningRequestConfig",)
 JOB_KINDS = [kind.resource for kind in registry.ALL if not kind.is_optional]
 
 
@@ -39,7 +38,7 @@ def test_every_object_of_kueues_kinds_is_accepted_with_no_field_unknown(provider
     queues = [
         (path, obj)
         for path, obj in examples
-        if obj["apiVersion"].startswith(f"{names.KUEUE_GROUP}/") and obj["kind"] not in NOT_SERVED
+        if obj["apiVersion"].startswith(f"{names.KUEUE_GROUP}/")
     ]
     assert len(queues) > 50
     refusals = {}

@@ -14,7 +14,7 @@ from fleetqueue.admin.takeover import steps
 from fleetqueue.admin.takeover.survey import API_SERVICE
 from fleetqueue.api import crds
 from fleetqueue.api.objects import key_of
-from fleetqueue.api.resources import ADMISSION_CHECK, CRD, LOCAL_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD
+from fleetqueue.api.resources import CRD, LOCAL_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD
 
 
 @pytest.fixture(scope="module")
@@ -75,13 +75,13 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(
         return fleet.fleetqueue("takeover", *where, *flags, **options)
 
     # What is unsupported is named, and stops it.
-    spec = {"controllerName": "kueue.x-k8s.io/provisioning-request"}
-    manager.create(ADMISSION_CHECK, ADMISSION_CHECK.new("scale", spec=spec))
-    fault = 'AdmissionCheck "scale": no support for provisioning requests'
+    spec = {"clusterSource": {"clusterProfileRef": {"name": "far"}}}
+    manager.create(MULTIKUEUE_CLUSTER, MULTIKUEUE_CLUSTER.new("far", spec=spec))
+    fault = 'MultiKueueCluster "far": no support for ClusterProfiles'
     assert fault in fleet.fleetqueue("doctor", f"--context={manager.name}", code=1)
     assert "nothing was changed" in takeover(manager, code=1)
-    manager.delete(ADMISSION_CHECK, "scale")
-    eventually(lambda: manager.get(ADMISSION_CHECK, "scale"), None)
+    manager.delete(MULTIKUEUE_CLUSTER, "far")
+    eventually(lambda: manager.get(MULTIKUEUE_CLUSTER, "far"), None)
     assert "can be taken over" in fleet.fleetqueue("doctor", f"--context={manager.name}")
     assert "Store in v1beta2: workloads, clusterqueues" in takeover(manager, "--dry-run")
     assert ORIGIN in values.read_text()

@@ -64,7 +64,7 @@ FINISHED = {"conditions": [{"type": "Finished", "status": "True"}]}
             resources.ADMISSION_CHECK.new(
                 "a", spec={"controllerName": "kueue.x-k8s.io/provisioning-request"}
             ),
-            "provisioning requests",
+            None,
         ),
         "a field of a later Kueue": (
             resources.CLUSTER_QUEUE.new("a", spec={"resourceGroups": [{"novelty": 1}]}),
@@ -77,10 +77,10 @@ def test_what_would_stop_working_is_named(obj, want):
 
 
 def test_many_objects_with_one_cause_take_one_line():
-    spec = {"controllerName": "kueue.x-k8s.io/provisioning-request"}
-    checks = (resources.ADMISSION_CHECK.new(n, spec=spec) for n in "abcde")
-    assert findings_in(*checks) == [
-        'AdmissionCheck "a", "b", "c" and 2 more: no support for provisioning requests'
+    spec = {"concurrentAdmissionPolicy": {"migration": {"mode": "TryPreferredFlavors"}}}
+    queues = (resources.CLUSTER_QUEUE.new(n, spec=spec) for n in "abcde")
+    assert findings_in(*queues) == [
+        'ClusterQueue "a", "b", "c" and 2 more: no support for concurrent admission'
     ]
 
 

@@ -48,6 +48,7 @@ ALL = (
     *map(Kind, (resources.CONFIG_MAP, resources.SECRET, resources.EVENT)),
     *map(Kind, (resources.LEASE, resources.LIMIT_RANGE, resources.SERVICE)),
     Kind(resources.PERSISTENT_VOLUME_CLAIM),
+    Kind(resources.POD_TEMPLATE),
     Kind(resources.DEVICE_CLASS, namespaced=False),
     Kind(resources.RESOURCE_CLAIM_TEMPLATE),
     *map(Kind.defined_by, crds.definitions()),

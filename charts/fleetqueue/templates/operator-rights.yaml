@@ -14,7 +14,7 @@ rules:
     resources: [workloads]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [localqueues, multikueueconfigs, workloadpriorityclasses]
+    resources: [localqueues, multikueueconfigs, provisioningrequestconfigs, workloadpriorityclasses]
     verbs: [get, list, watch]
   # Written for their finalizers and annotations.
   - apiGroups: [kueue.x-k8s.io]
@@ -100,6 +100,13 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  # A provisioning check asks the autoscaler for a job's nodes.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [get, create, update, delete]
   # What decides a job's size and priority.
   - apiGroups: [""]
     resources: [namespaces, limitranges]

@@ -36,11 +36,12 @@ class Delete:
 
 @dataclass(frozen=True)
 class Warn:
-    """Put a warning Event on an object."""
+    """Put an Event on an object: a warning, unless `normal`."""
 
     obj: Json
     reason: str
     message: str
+    normal: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from fleetqueue.api.models import (
     flavors,
     multikueue,
     nodes,
+    provisioning,
     queues,
     topology,
     workload,
@@ -132,6 +133,12 @@ KINDS = (
         multikueue.MultiKueueConfig,
         ["mkconf"],
         [_column("Clusters", ".spec.clusters")],
+    ),
+    Kind(
+        resources.PROVISIONING_REQUEST_CONFIG,
+        provisioning.ProvisioningRequestConfig,
+        ["prc"],
+        [_column("Class", ".spec.provisioningClassName")],
     ),
 )
 """Kueue's kinds."""

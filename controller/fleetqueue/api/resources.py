@@ -15,6 +15,12 @@ WORKLOAD_PRIORITY_CLASS = Resource(_KUEUE, "WorkloadPriorityClass", "workloadpri
 ADMISSION_CHECK = Resource(_KUEUE, "AdmissionCheck", "admissionchecks")
 MULTIKUEUE_CLUSTER = Resource(_KUEUE, "MultiKueueCluster", "multikueueclusters")
 MULTIKUEUE_CONFIG = Resource(_KUEUE, "MultiKueueConfig", "multikueueconfigs")
+PROVISIONING_REQUEST_CONFIG = Resource(
+    _KUEUE, "ProvisioningRequestConfig", "provisioningrequestconfigs"
+)
+PROVISIONING_REQUEST = Resource(
+    "autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests"
+)
 
 DRAIN_POOL = Resource("fleetqueue.io/v1alpha1", "DrainPool", "drainpools")
 NODE_SUMMARY = Resource("fleetqueue.io/v1alpha1", "NodeSummary", "nodesummaries")
@@ -26,6 +32,7 @@ NAMESPACE = Resource("v1", "Namespace", "namespaces")
 NODE = Resource("v1", "Node", "nodes")
 PERSISTENT_VOLUME_CLAIM = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 POD = Resource("v1", "Pod", "pods")
+POD_TEMPLATE = Resource("v1", "PodTemplate", "podtemplates")
 SERVICE = Resource("v1", "Service", "services")
 SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
 SECRET = Resource("v1", "Secret", "secrets")

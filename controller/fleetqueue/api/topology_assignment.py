@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fleetqueue.api.objects import Json, put
 
 FIELD = "topologyAssignment"
+DELAYED = "delayedTopologyRequest"
 MAX_DOMAINS_IN_SLICE = 100_000
 # etcd takes 1.5 MiB for an object, and a domain takes up to 90 bytes in v1beta1's form.
 MAX_DOMAINS_LISTED = 5_000
@@ -60,6 +61,11 @@ def with_assignments(admission: Json, assignments: Mapping[str, TopologyAssignme
         for each in admission["podSetAssignments"]
     ]
     return admission | {"podSetAssignments": listed}
+
+
+def is_delayed(admission: Json) -> bool:
+    """True if some pod set's domains have yet to be chosen."""
+    return any(each.get(DELAYED) == "Pending" for each in admission.get("podSetAssignments", ()))
 
 
 def current(stored: Json) -> Json:

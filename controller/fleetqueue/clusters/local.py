@@ -10,6 +10,7 @@ from fleetqueue.api import resources
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import Json, Resource, dig, namespace_of
 from fleetqueue.clusters.job_cache import JobCache
+from fleetqueue.clusters.provisioning_cache import ProvisioningCache
 from fleetqueue.clusters.queue_cache import QueueConfigCache
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.job import Integration, Job
@@ -54,6 +55,7 @@ class LocalCluster:
         self.nodes = Store(resources.NODE, NodeInfo.of, keeps_objects=False)
         self.pods = Store(resources.POD, PodInfo.of, lambda pod: pod.workload, keeps_objects=False)
         """All that have not ended, indexed by the Workload on whose quota they were started."""
+        self.provisioning = ProvisioningCache()
         self.clusters = self.queue_config.clusters
         self.secrets = Store(resources.SECRET, _kubeconfig_in)
         self.workload_classes = Store(resources.WORKLOAD_PRIORITY_CLASS, lambda obj: obj["value"])

@@ -7,6 +7,7 @@ from fleetqueue.api import names, resources
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import MultiKueueConfigSpec
+from fleetqueue.api.models.provisioning import ProvisioningRequestConfig
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.api.objects import Json, annotations_of, labels_of
 from fleetqueue.kube.store import Store
@@ -50,6 +51,10 @@ class QueueConfigCache:
         self.multikueue_configs = Store(
             resources.MULTIKUEUE_CONFIG,
             lambda obj: MultiKueueConfigSpec.model_validate(obj["spec"]),
+        )
+        self.provisioning_configs = Store(
+            resources.PROVISIONING_REQUEST_CONFIG,
+            lambda obj: ProvisioningRequestConfig.model_validate(obj).spec,
         )
         self.clusters = Store(resources.MULTIKUEUE_CLUSTER, MultiKueueCluster.of)
         self.namespaces = Store(resources.NAMESPACE, labels_of)

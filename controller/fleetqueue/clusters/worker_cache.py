@@ -72,7 +72,7 @@ class RemoteCache:
             # These only guide placement: the worker has the last word on what it admits.
             name: Informer(store, missing_on=_UNAVAILABLE, patient=True)
             for name, store in self.queue_config.stores.items()
-            if name not in ("multikueue_configs", "clusters")
+            if name not in ("multikueue_configs", "clusters", "provisioning_configs")
         } | {
             "fence": Informer(self.fence, fields=named, missing_on=_UNAVAILABLE),
             "nodes": Informer(

@@ -11,6 +11,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.tokens import TokenRenewalController
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import queue_status
+from fleetqueue.controllers.delayed_topology import DelayedTopologyController
 from fleetqueue.controllers.derived_queue import DerivedQueueController
 from fleetqueue.controllers.drain.pools import DrainPoolController
 from fleetqueue.controllers.events import EventController
@@ -25,6 +26,7 @@ from fleetqueue.controllers.multikueue.node_summary import NodeSummaryController
 from fleetqueue.controllers.multikueue.remote_dependencies import DependencyController
 from fleetqueue.controllers.multikueue.restore import RestoreController, mark_if_stale
 from fleetqueue.controllers.multikueue.sync import SyncController
+from fleetqueue.controllers.provisioning import ProvisioningController
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.controllers.start import StartController, Starts
 from fleetqueue.controllers.topology import TopologyAssignmentController
@@ -89,6 +91,8 @@ async def lead(
         WorkloadController(local, workers, scheduler, starts, restores),
         StartController(starts),
         TopologyAssignmentController(local, scheduler),
+        ProvisioningController(local),
+        DelayedTopologyController(local, scheduler),
         *(kind(local, workers, usage) for kind in queue_status.CONTROLLERS),
         drains,
         DerivedQueueController(local),

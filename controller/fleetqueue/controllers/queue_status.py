@@ -22,6 +22,7 @@ from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
 from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
 from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.lifecycle import admission_checks
 from fleetqueue.multikueue import admission_check, quota_aggregation
 from fleetqueue.queues import status as queue_status
 from fleetqueue.queues.config import QueueConfig
@@ -229,16 +230,17 @@ class AdmissionCheckController(StatusController):
     resource, has_finalizer = resources.ADMISSION_CHECK, True
 
     def watches(self) -> list[Watch[Any]]:
-        return [*super().watches(), Watch(self._workers, self._all)]
+        requests = self._local.provisioning.availability
+        return [*super().watches(), Watch(self._workers, self._all), Watch(requests, self._all)]
 
     def _is_in_use(self, name: str) -> bool:
         return self._config.current.uses_check(name)
 
     def _with_status(self, obj: Json, now: float) -> Json:
-        if not self._config.current.is_multikueue(key_of(obj)):
-            return obj
         active = {name: self._is_active(name) for name in self._local.clusters.summaries}
-        return admission_check.admission_check(obj, self._config.current, active, now)
+        no_requests = self._local.provisioning.unavailable
+        cluster = admission_checks.Cluster(self._config.current, active, no_requests)
+        return admission_checks.with_status(obj, cluster, now)
 
     def _is_active(self, name: str) -> bool:
         worker = self._workers.by_name.get(name)

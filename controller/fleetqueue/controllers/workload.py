@@ -63,6 +63,7 @@ class WorkloadController(Controller):
             Watch(workers.remote_changes, its_key),
             Watch(workers.settled_creates, its_key),
             Watch(self._starts.observed, its_key),
+            Watch(local.provisioning.changes, its_key),
             Watch(self._restores.changes, list, lazily=True),
         ]
 
@@ -183,6 +184,7 @@ class WorkloadController(Controller):
             configuration=local.configuration,
             pods=[local.pods.summaries[pod] for pod in local.pods.indexed(key)],
             start=self._starts.of(workload),
+            requests=local.provisioning.of(key),
         )
 
     async def _needs_workload(self, key: str, job: Job) -> bool:

@@ -43,7 +43,7 @@ async def warn(local: LocalCluster, action: Warn, event_type: str = "Warning") -
     event = EVENT.new(
         join_key(namespace_of(obj) or "default", name),
         involvedObject=_reference_to(obj),
-        type=event_type,
+        type="Normal" if action.normal else event_type,
         reason=action.reason,
         message=action.message[:MAX_EVENT_MESSAGE],
         source={"component": FIELD_MANAGER},

@@ -41,7 +41,7 @@ def conflict(job: Job, workload: Workload, flavors: Mapping[str, ResourceFlavorS
         for field in ("labels", "annotations", "nodeSelector"):
             parent = "spec" if field == "nodeSelector" else "metadata"
             values = dict(dig(template, parent, field) or {})
-            for nodes in _flavors_of(assigned.get(name, {}), flavors):
+            for nodes in flavors_of(assigned.get(name, {}), flavors):
                 values |= nodes.get(field) or {}
             for check, update in (each for each in updates if each[1]["name"] == name):
                 for key, value in (update.get(field) or {}).items():
@@ -179,7 +179,7 @@ def _additions(
         for update in check.get("podSetUpdates") or ()
         if update["name"] == name
     ]
-    return [*_flavors_of(assignment, flavors), *from_checks, marks, *_pinning(assignment, workload)]
+    return [*flavors_of(assignment, flavors), *from_checks, marks, *_pinning(assignment, workload)]
 
 
 def _pinning(assignment: Json, workload: Workload) -> list[Json]:
@@ -195,7 +195,7 @@ def _pinning(assignment: Json, workload: Workload) -> list[Json]:
     return [{"schedulingGates": gates, "annotations": implied}]
 
 
-def _flavors_of(assignment: Json, flavors: Mapping[str, ResourceFlavorSpec]) -> list[Json]:
+def flavors_of(assignment: Json, flavors: Mapping[str, ResourceFlavorSpec]) -> list[Json]:
     used = sorted(set((assignment.get("flavors") or {}).values()))
     return [_nodes_of(flavors[flavor]) for flavor in used if flavor in flavors]
 

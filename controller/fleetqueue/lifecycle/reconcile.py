@@ -24,10 +24,19 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.integrations import templates
 from fleetqueue.integrations.job import Job
-from fleetqueue.lifecycle import ending, eviction, pods_ready, remaining_pods, retention, start
+from fleetqueue.lifecycle import (
+    admission_checks,
+    ending,
+    eviction,
+    pods_ready,
+    remaining_pods,
+    retention,
+    start,
+)
 from fleetqueue.lifecycle.start import Start
 from fleetqueue.multikueue import adoption, dispatch, worker_lost
 from fleetqueue.nodes.model import PodInfo
+from fleetqueue.provisioning.check import Observed
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler import registry
 from fleetqueue.scheduler.plan import Grant, Nomination, Verdict, Waiting
@@ -54,6 +63,7 @@ class Snapshot:
     pods: Sequence[PodInfo] = ()
     """Those on this cluster that were started on its quota, and have not ended."""
     start: Start = field(default_factory=Start)
+    requests: Observed = field(default_factory=Observed)
 
 
 def decide(snapshot: Snapshot, now: float) -> list[Action]:
@@ -341,16 +351,18 @@ def _pass_checks(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
         _require_checks(update, queue_config, queue)
     if promise := worker_lost.fence_promise(workload):
         update.promise_fence(promise)
-    follow_ups: list[Action] = []
     rules, worker = snapshot.configuration.pods_ready_rules, workload.winner or ""
     winner = snapshot.fleet.views.get(worker)
     if rules and winner and (cause := pods_ready.follow_worker(update, worker, winner.copy, rules)):
         return [BackOff(worker, cause)]
-    if check := _dispatching_check(workload, queue_config):
-        follow_ups = dispatch.advance(update, snapshot.job, check, snapshot.fleet, _offer(snapshot))
-    elif snapshot.job and snapshot.job.delegated:
+    job = snapshot.job
+    if job and job.delegated and not admission_checks.dispatching_check(workload, queue_config):
         update.evict("AdmissionCheck", f"ClusterQueue {queue} has no MultiKueue check")
         return []
+    context = admission_checks.Context(
+        queue_config, job, snapshot.fleet, _offer(snapshot), snapshot.requests
+    )
+    follow_ups = admission_checks.advance(update, context)
     if not workload.is_stopping:
         update.admit_if_ready()
     if rules and workload.may_run:
@@ -371,20 +383,14 @@ def _offer(snapshot: Snapshot) -> Nomination | None:
     return verdict if isinstance(verdict, Nomination) else None
 
 
-def _dispatching_check(workload: Workload, queue_config: QueueConfig) -> str | None:
-    listed = [check["name"] for check in workload.checks]
-    known = next((name for name in listed if queue_config.is_multikueue(name)), None)
-    if known or not workload.winner:
-        return known
-    # A job on a worker is still looked after when its AdmissionCheck has been deleted.
-    return next((name for name in listed if name not in queue_config.checks), None)
-
-
 def _require_checks(update: StatusUpdate, queue_config: QueueConfig, queue: str) -> None:
     if queue in queue_config.cluster_queues:
         admission = update.workload.admission
         flavors = {flavor for flavor, _ in info.usage_of(admission)} if admission else set()
-        update.require_checks(queue_config.required_checks(queue, flavors))
+        # Between two reservations, a flavor's check must not forget how often it has failed.
+        retried = (c["name"] for c in update.workload.checks if c.get("retryCount"))
+        kept = () if admission else set(retried)
+        update.require_checks(queue_config.required_checks(queue, flavors, kept))
 
 
 def _steer_job(snapshot: Snapshot, workload: Workload, now: float) -> list[Action]:

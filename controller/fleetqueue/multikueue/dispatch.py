@@ -224,10 +224,13 @@ def _why_unplaced(workload: Workload, fleet: Fleet, *, overdue: bool) -> str | N
             answer = CANNOT_FENCE
         elif copy and (state := copy.state_of(QUOTA_RESERVED)) and not state.holds:
             answer = state.message
+        elif copy and (state := copy.true_state(model.WAITING_FOR_NODES)):
+            answer = f"waits for nodes: {state.message}"
         elif not overdue:
             return None
         elif copy and copy.is_reserved:
-            answer = "waits for its admission checks there"
+            said = [c["message"] for c in copy.checks if c["state"] != "Ready" and c["message"]]
+            answer = ": ".join(["waits for its admission checks there", *said[:1]])
         else:
             answer = "no answer; see that its operator is running"
         answers.append(f"{worker}: {answer}")

@@ -112,8 +112,10 @@ def _nominate(snapshot: Snapshot, workload: Workload, now: float) -> list[Action
     if copy and (failure := copy.true_state(FINISHED)):
         return [BackOff(snapshot.worker, failure.message), *remove(view)]
     if copy and not copy.is_active:
-        # Admitted while the manager was away, it has run into a limit there without its job.
-        return [BackOff(snapshot.worker, "its copy was deactivated there"), *remove(view)]
+        # A check has rejected it there, or it has run into a limit while the manager was away.
+        cause = copy.true_state(DEACTIVATION_TARGET) or copy.true_state(EVICTED)
+        message = "its copy was deactivated there" + (f": {cause.message}" if cause else "")
+        return [BackOff(snapshot.worker, message), *remove(view)]
     if copy and (violation := binding.violation(copy, snapshot.flavors)):
         return [BackOff(snapshot.worker, violation), *remove(view)]
     if copy and not copy.is_reserved and set(snapshot.flavors) != set(binding.of(copy)):

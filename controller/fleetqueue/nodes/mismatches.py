@@ -90,6 +90,8 @@ def _lacks_nodes(
 ) -> bool:
     if flavor not in config.flavors or config.node_pools.get(flavor) == AUTOSCALED:
         return False
+    if config.is_provisioned(flavor):
+        return False
     # No node reports the devices of DRA.
     if any(mapping.name in needed for mapping in config.settings.resources.device_class_mappings):
         needed = ()

@@ -22,6 +22,8 @@ def is_fixed(
     """True if its nodes, cordoned ones included, can hold all the quota that it is given."""
     if flavor not in config.flavors:
         return False
+    if config.is_provisioned(flavor):
+        return config.node_pools.get(flavor) == FIXED
     if config.flavors[flavor].topology_name:
         return True  # its pods are pinned to nodes that exist
     if (stated := config.node_pools.get(flavor)) in (FIXED, AUTOSCALED):

@@ -12,9 +12,11 @@ from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.cohort import CohortSpec
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, ClusterSource, MultiKueueConfigSpec
+from fleetqueue.api.models.provisioning import ProvisioningRequestConfigSpec
 from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec, QuotaSpec
 from fleetqueue.api.objects import (
     Json,
+    Resource,
     annotations_of,
     dig,
     is_deleting,
@@ -22,6 +24,7 @@ from fleetqueue.api.objects import (
     labels_of,
     split_key,
 )
+from fleetqueue.api.resources import PROVISIONING_REQUEST_CONFIG
 from fleetqueue.workload.claims import ClaimTemplate, DeviceClass
 from fleetqueue.workload.limit_ranges import LimitRange
 from fleetqueue.workload.requests import Amounts, amounts
@@ -30,7 +33,6 @@ MAX_COHORT_DEPTH = 32
 FIXED, AUTOSCALED = "Fixed", "Autoscaled"
 _MAX_WEIGHT = quantity.parse("1E")
 _BY_USAGE, _BY_RANK = "UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"
-_PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 
 
 @dataclass(frozen=True)
@@ -107,12 +109,16 @@ class Check:
 
     @property
     def is_provisioning(self) -> bool:
-        return self.spec.controller_name == _PROVISIONING_CONTROLLER
+        return self.spec.controller_name == names.PROVISIONING_CONTROLLER
+
+    def parameters_of(self, kind: Resource) -> str | None:
+        """The name of the object that configures it, if that is of this kind."""
+        named = self.spec.parameters
+        is_such = named and (named.api_group, named.kind) == (kind.group, kind.kind)
+        return named.name if named and is_such else None
 
     @property
     def why_inactive(self) -> str:
-        if self.is_provisioning:
-            return " (provisioning requests are not supported; take the check off the queue)"
         return f" ({self.active.message})" if self.active else ""
 
 
@@ -181,6 +187,9 @@ class QueueConfig:
     """The levels of each, from the widest."""
     checks: Mapping[str, Check] = field(default_factory=dict)
     multikueue_configs: Mapping[str, MultiKueueConfigSpec] = field(default_factory=dict)
+    provisioning_configs: Mapping[str, ProvisioningRequestConfigSpec | None] = field(
+        default_factory=dict
+    )
     clusters: Mapping[str, MultiKueueCluster] = field(default_factory=dict)
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     limit_ranges: Mapping[str, LimitRange] = field(default_factory=dict)
@@ -241,6 +250,17 @@ class QueueConfig:
         }
 
     @cached_property
+    def provisioned_flavors(self) -> Mapping[str, Collection[str]]:
+        """By ClusterQueue, those behind a provisioning check, or one that may not be read."""
+        found: dict[str, set[str]] = {}
+        for name, queue in self.cluster_queues.items():
+            for rule in queue.spec.checks:
+                if self.is_provisioning(rule.name) or "checks" in self.unread:
+                    every = (flavor.name for flavor in queue.spec.flavors)
+                    found.setdefault(name, set()).update(rule.on_flavors or every)
+        return found
+
+    @cached_property
     def ordered_by_usage(self) -> Collection[str]:
         """The ClusterQueues under admission fair sharing."""
         queues = self.cluster_queues.items() if self.settings.admission_fair_sharing else ()
@@ -254,7 +274,14 @@ class QueueConfig:
     def has_the_quota_of(self, other: "QueueConfig") -> bool:
         """Whether every Workload is counted, and fits, as it does there."""
         parts = "cluster_queues", "cohorts", "flavors", "limit_ranges", "runtime_classes"
-        every = (*parts, "topologies", "claim_templates", "device_classes", "settings")
+        every = (
+            *parts,
+            "topologies",
+            "claim_templates",
+            "device_classes",
+            "settings",
+            "provisioned_flavors",
+        )
         return all(getattr(self, part) == getattr(other, part) for part in every)
 
     def levels_of(self, flavor: str) -> tuple[str, ...]:
@@ -305,6 +332,17 @@ class QueueConfig:
     def is_multikueue(self, check: str) -> bool:
         return check in self.checks and self.checks[check].is_multikueue
 
+    def is_provisioning(self, check: str) -> bool:
+        return check in self.checks and self.checks[check].is_provisioning
+
+    def provisioning_config(self, check: str) -> ProvisioningRequestConfigSpec | None:
+        name = self.checks[check].parameters_of(PROVISIONING_REQUEST_CONFIG)
+        return self.provisioning_configs.get(name or "")
+
+    def is_provisioned(self, flavor: str) -> bool:
+        """True if some queue has an autoscaler add the flavor's nodes for each job."""
+        return any(flavor in flavors for flavors in self.provisioned_flavors.values())
+
     def multikueue_check(self, cluster_queue: str) -> str | None:
         return self._multikueue_checks.get(cluster_queue)
 
@@ -333,11 +371,15 @@ class QueueConfig:
         queue = self.cluster_queues.get(local.cluster_queue) if local else None
         return queue.on_worker_lost if queue else None
 
-    def required_checks(self, cluster_queue: str, flavors: Collection[str]) -> list[str]:
+    def required_checks(
+        self, cluster_queue: str, flavors: Collection[str], kept: Collection[str] = ()
+    ) -> list[str]:
         return [
             rule.name
             for rule in self.cluster_queues[cluster_queue].spec.checks
-            if not rule.on_flavors or any(flavor in flavors for flavor in rule.on_flavors)
+            if not rule.on_flavors
+            or rule.name in kept
+            or any(flavor in flavors for flavor in rule.on_flavors)
         ]
 
     def cluster_queue_state(self, name: str) -> State:
@@ -419,7 +461,6 @@ class QueueConfig:
         ]
 
     def _unsupported(self, spec: ClusterQueueSpec) -> list[str]:
-        checks = [self.checks[rule.name] for rule in spec.checks if rule.name in self.checks]
         mode = _admission_mode(spec)
         rules = spec.flavor_fungibility
         looks_on = rules.when_can_borrow == rules.when_can_preempt == "TryNextFlavor"
@@ -433,9 +474,6 @@ class QueueConfig:
                 self.node_pools.get(f.name) not in (None, FIXED, AUTOSCALED) for f in spec.flavors
             ),
             "concurrentAdmissionPolicy": spec.concurrent_admission_policy,
-            "provisioning requests (jobs wait for that check)": any(
-                check.is_provisioning for check in checks
-            ),
         }
         return [name for name, value in used.items() if value]
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fleetqueue.api.objects import Json, put
 from fleetqueue.api.quantity import format_amounts, format_units, ratio
-from fleetqueue.api.topology_assignment import TopologyAssignment
+from fleetqueue.api.topology_assignment import DELAYED, TopologyAssignment
 from fleetqueue.nodes.filters import mismatch
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaNode
@@ -54,6 +54,7 @@ class Choices:
         self._pod_sets = requests.pod_sets
         self._has_workers = queue_config.multikueue_check(queue.name) is not None
         self._with_topology = {n for n, f in queue_config.flavors.items() if f.topology_name}
+        self._provisioned = queue_config.provisioned_flavors.get(queue.name, ())
         self.parts = [
             part for pod_set in requests.pod_sets for part in self._parts_of(pod_set, queue_config)
         ]
@@ -134,8 +135,9 @@ class Choices:
         assignments = [_assignment(pod_set, taken[pod_set.name]) for pod_set in self._pod_sets]
         for pod_set, assignment in zip(self._pod_sets, assignments, strict=True):
             in_topology = self._with_topology & {flavor for flavor, _ in taken[pod_set.name]}
-            if self._has_workers and (pod_set.topology or in_topology):
-                assignment["delayedTopologyRequest"] = "Pending"
+            awaits_nodes = not in_topology.isdisjoint(self._provisioned)
+            if awaits_nodes or (self._has_workers and (pod_set.topology or in_topology)):
+                assignment[DELAYED] = "Pending"
         admission = {"clusterQueue": self.queue.name, "podSetAssignments": assignments}
         return Choice(admission, usage, self._pod_sets)
 

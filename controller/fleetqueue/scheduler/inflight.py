@@ -126,7 +126,8 @@ class Attempt:
     def wake_at(self) -> float:
         if self.state in (State.PREEMPTING, State.WORKER_PREEMPTING):
             return math.inf
-        return min([self.deadline, self.plan.postponed_until, *self.rule_out_at.values()])
+        plan = self.plan
+        return min(self.deadline, plan.postponed_until, plan.review_at, *self.rule_out_at.values())
 
 
 class InFlight:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fleetqueue.api.objects import split_key
-from fleetqueue.api.topology_assignment import with_assignments
+from fleetqueue.api.topology_assignment import DELAYED, with_assignments
 from fleetqueue.nodes import diagnosis, packing, pools
 from fleetqueue.nodes.allocation import Allocation, Shape
 from fleetqueue.nodes.cache import NodeCache
@@ -90,7 +90,7 @@ class Nodes:
             if holder.reservation.ready and has_started:
                 self._started.add(key)
             if self._awaits_pods(holder):
-                self._expected[key] = _Expected(self._held(holder), holder.reservation.since)
+                self._expected[key] = _Expected(self.held(holder), holder.reservation.since)
         elif assumed:
             self._expected[key] = _Expected(self.groups(assumed.assignment), math.inf, assumed)
         after = self._expected.get(key)
@@ -142,8 +142,10 @@ class Nodes:
         is_awaited = key in self._unbound_of or self.reservations.awaits_pods(key)
         return not is_awaited or key in self._started
 
-    def groups(self, choice: Choice | Assignment) -> list[PodGroup]:
-        """The pods that it would run on this cluster."""
+    def groups(
+        self, choice: Choice | Assignment, *, even_if_delayed: bool = False
+    ) -> list[PodGroup]:
+        """The pods that it would run here. Those whose nodes are yet to come have no topology."""
         if self._config.multikueue_check(choice.admission.get("clusterQueue", "")):
             return []
         pod_sets, found = {each.name: each for each in choice.pod_sets}, []
@@ -155,6 +157,8 @@ class Nodes:
                 count = min(assignment.get("count") or pod_set.count, pod_set.count)
                 flavor, _ = scarcest((name, resource) for resource, name in sorted(flavors.items()))
                 pinned = topology_flavors.pinning(pod_set.topology, flavors, self._config)
+                if pinned and assignment.get(DELAYED) == "Pending" and not even_if_delayed:
+                    pinned = None
                 found.append(PodGroup(pod_set.name, shape, count, *(pinned or (flavor,))))
         return found
 
@@ -250,13 +254,14 @@ class Nodes:
         held = (pods for key, pods in self._unbound_of.items() if not self._expected[key].firm)
         return self._unbound - sum(held, Counter())
 
-    def _held(self, holder: WorkloadInfo) -> list[PodGroup]:
+    def held(self, holder: WorkloadInfo, *, even_if_delayed: bool = False) -> list[PodGroup]:
         assert holder.reservation
         try:
             requests = requests_of(holder.equivalence_key, split_key(holder.key)[0], self._config)
         except ValueError:
             return []  # it can make no pod
-        return self.groups(Choice(holder.reservation.admission, {}, requests.pod_sets))
+        choice = Choice(holder.reservation.admission, {}, requests.pod_sets)
+        return self.groups(choice, even_if_delayed=even_if_delayed)
 
     def _awaits_pods(self, holder: WorkloadInfo) -> bool:
         """A running Job needs its place for its next pod. Unmarked pods count as others'."""
@@ -266,7 +271,8 @@ class Nodes:
         return not (is_unmarked or holder.reservation.stopping)
 
     def _must_fit(self, group: PodGroup) -> bool:
-        return self.is_fixed(group.flavor, for_cpu=not _accelerators(group.shape))
+        is_pinned = group.topology is not None  # to nodes that exist
+        return is_pinned or self.is_fixed(group.flavor, for_cpu=not _accelerators(group.shape))
 
     def _awaited_since(self, key: str, now: float) -> float:
         return min(self._expected[key].since, now)

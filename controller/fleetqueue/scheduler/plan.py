@@ -70,6 +70,8 @@ class Plan:
     """Workers in back-off that are to be tried in turn, because each might preempt for it."""
     postponed_until: float = math.inf
     """If finite, it depends on where other pods are bound, and is a HOLD until they are."""
+    review_at: float = math.inf
+    """When to plan again, even if nothing has changed."""
 
     def postponed(self, until: float) -> "Plan":
         going = tuple(victim for victim in self.victims if victim.going)

@@ -10,7 +10,13 @@ from functools import partial
 from typing import NamedTuple
 
 from fleetqueue.api.quantity import format_units, ratio
-from fleetqueue.scheduler import assign_quota, flavor_binding, node_capacity, select_flavors
+from fleetqueue.scheduler import (
+    assign_quota,
+    awaited_nodes,
+    flavor_binding,
+    node_capacity,
+    select_flavors,
+)
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Framework, first_refusal
@@ -267,6 +273,13 @@ def _choose(workload: QueuedWorkload, best_first: Sequence[_Option], now: float)
     """The best worker with free capacity, or else the one where preemption costs least."""
     if not best_first:
         return None
+    harmless = (
+        (worker, plan)
+        for worker, target, plan, _ in (best_first if workload.nominated else ())
+        if plan.mode is Mode.START and (target or not might_preempt(workload, worker, target))
+    )
+    if awaiting := awaited_nodes.plan(workload, list(harmless), now):
+        return awaiting
     fresh = [option for option in best_first if option.worker.name not in workload.backed_off]
     free = [option for option in fresh or best_first if option.plan.mode is Mode.START]
     if fresh and (known := [option for option in free if option.target]):

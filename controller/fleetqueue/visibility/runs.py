@@ -117,7 +117,10 @@ def _state(workload: Workload, job: Job | None) -> tuple[RunState, str]:
     if not workload.is_true(ADMITTED):
         unready = (c for c in workload.checks if c["state"] != "Ready")
         causes = (c.get("message") or f'Waiting for AdmissionCheck "{c["name"]}"' for c in unready)
-        return RunState.PLACING, "; ".join(causes)
+        nodes = workload.true_state(model.WAITING_FOR_NODES)
+        return RunState.PLACING, f"Waiting for nodes: {nodes.message}" if nodes else "; ".join(
+            causes
+        )
     if pending := workload.true_state(model.PODS_PENDING):
         return RunState.STARTING, pending.message
     if job is None or job.decided:

@@ -167,7 +167,7 @@ def with_annotations_of(
 ) -> Workload | None:
     """The Workload after its job's labels or placement annotations have changed, else None."""
     stored, from_the_job = workload.annotations, _placement_annotations(job, copied)
-    ours = copied
+    ours: Collection[str] = [*copied, *filter(_is_parameter, stored)]
     if job.prebuilt_workload:
         if not job.delegated:
             return None  # a copy has its annotations from the manager
@@ -193,12 +193,17 @@ def _submission(job: Job) -> dict[str, str]:
 
 
 def _placement_annotations(job: Job, copied: Collection[str]) -> dict[str, str]:
+    asked = {k: v for k, v in annotations_of(job.obj).items() if _is_parameter(k)}
     if not job.delegated:
         gates = annotations_of(job.obj).get(names.GATED_BY_ANNOTATION)
-        return {names.GATED_BY_ANNOTATION: gates} if gates else {}
+        return asked | {names.GATED_BY_ANNOTATION: gates} if gates else asked
     labels = orjson.dumps(labels_of(job.obj), option=orjson.OPT_SORT_KEYS).decode()
-    asked = {k: v for k, v in annotations_of(job.obj).items() if k in copied}
+    asked |= {k: v for k, v in annotations_of(job.obj).items() if k in copied}
     return {names.DELEGATED_ANNOTATION: "true", names.JOB_LABELS_ANNOTATION: labels, **asked}
+
+
+def _is_parameter(annotation: str) -> bool:
+    return annotation.startswith(names.PROVISIONING_PARAMETER_PREFIX)
 
 
 def time_limit(job: Job) -> int | None:

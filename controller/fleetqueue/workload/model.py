@@ -7,7 +7,7 @@ from fleetqueue.api import conditions, names, objects
 from fleetqueue.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, State
 from fleetqueue.api.objects import Json, dig
 from fleetqueue.api.times import parse_time
-from fleetqueue.api.topology_assignment import TopologyAssignment, assignments_in
+from fleetqueue.api.topology_assignment import TopologyAssignment, assignments_in, is_delayed
 from fleetqueue.api.versions import spelling
 
 UNSCHEDULABLE = "Unschedulable"
@@ -17,6 +17,8 @@ PODS_READY_TIMEOUT = "PodsReadyTimeout"
 PODS_PENDING = "PodsPending"
 """Present only while it has something to say about why a pod of an admitted job does not run."""
 START_FAILED = "StartFailed"
+WAITING_FOR_NODES = "WaitingForNodes"
+"""Present only while it holds quota, and is not admitted until nodes have been added for it."""
 WAITING_FOR_PODS = "WaitingForPods"
 WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
 PODS_STUCK = "PodsStuckTerminating"
@@ -236,6 +238,11 @@ class AnyWorkload:
     @property
     def topology_assignments(self) -> dict[str, TopologyAssignment]:
         return assignments_in(self.admission or {})
+
+    @property
+    def awaits_topology(self) -> bool:
+        """True if this cluster has yet to choose its domains."""
+        return not self.winner and is_delayed(self.admission or {})
 
     # What these add up to
 

@@ -24,12 +24,11 @@ from fleetqueue.api.conditions import (
 from fleetqueue.api.objects import Json, clone, dig, put
 from fleetqueue.api.resources import POD
 from fleetqueue.api.times import format_time, parse_time
-from fleetqueue.api.topology_assignment import TopologyAssignment, with_assignments
+from fleetqueue.api.topology_assignment import DELAYED, TopologyAssignment, with_assignments
 from fleetqueue.workload import model, unsupported
 from fleetqueue.workload.model import AnyWorkload, Workload
 
 NO_PODS_LEFT = "The pod group has no pod left to run; create the missing pods, or cancel it"
-_DELAYED = "delayedTopologyRequest"
 _BACK_IN_QUEUE = {
     "AdmissionCheck": "BackoffFinished",
     model.PODS_READY_TIMEOUT: "BackoffFinished",
@@ -111,10 +110,10 @@ class StatusUpdate:
         self.set_check(check, "Ready", f'The workload was admitted on "{worker}"')
 
     def settle_topology(self, placed: Collection[str]) -> None:
-        """A worker has admitted it, and has given domains to the `placed` pod sets."""
+        """The `placed` pod sets have been given domains, here or by the worker that admitted it."""
         listed = [
-            {key: value for key, value in each.items() if key != _DELAYED}
-            | ({_DELAYED: "Ready"} if _DELAYED in each and each["name"] in placed else {})
+            {key: value for key, value in each.items() if key != DELAYED}
+            | ({DELAYED: "Ready"} if DELAYED in each and each["name"] in placed else {})
             for each in self._status["admission"]["podSetAssignments"]
         ]
         self._status["admission"] = self._status["admission"] | {"podSetAssignments": listed}
@@ -127,7 +126,8 @@ class StatusUpdate:
 
     def admit_if_ready(self) -> None:
         ready = all(check["state"] == "Ready" for check in self.workload.checks)
-        if ready and not self.workload.is_true(ADMITTED):
+        if ready and not self.workload.is_true(ADMITTED) and not self.workload.awaits_topology:
+            self.await_nodes(None)
             self._set(ADMITTED, True, "Admitted", "The workload is admitted")
 
     def report_pods(self, state: State) -> None:
@@ -135,6 +135,9 @@ class StatusUpdate:
 
     def report_pending_pods(self, state: State | None) -> None:
         self._put(model.PODS_PENDING, state)
+
+    def await_nodes(self, state: State | None) -> None:
+        self._put(model.WAITING_FOR_NODES, state)
 
     def await_pods(self, state: State) -> None:
         conditions.set_state(self._obj, model.WAITING_FOR_PODS, state, self.now)
@@ -234,6 +237,7 @@ class StatusUpdate:
             for check in self.workload.checks:
                 self._reset(check)
         self._status.pop("admission", None)
+        self.await_nodes(None)
         self.report_unhealthy_nodes([])
         if conditions.find(self._obj, model.WAITING_FOR_PODS):
             conditions.remove(self._obj, model.WAITING_FOR_PODS)
@@ -257,6 +261,7 @@ class StatusUpdate:
     def finish(self, reason: str, message: str) -> None:
         conditions.remove(self._obj, model.WAITING_FOR_PODS)
         self.report_pending_pods(None)
+        self.await_nodes(None)
         self._set(FINISHED, True, reason, message)
         self.report_uncharged(None)
         conditions.remove(self._obj, conditions.WORKER_UNREACHABLE)
@@ -276,7 +281,7 @@ class StatusUpdate:
             return
         if check["state"] == "Retry":
             check["retryCount"] = check.get("retryCount", 0) + 1
-            if seconds := check.pop("requeueAfterSeconds", None):
+            if seconds := check.get("requeueAfterSeconds"):
                 self.delay(parse_time(check["lastTransitionTime"]) + seconds)
         check.pop("podSetUpdates", None)
         message = f"Reset to Pending after eviction. Previously: {check['state']}"

@@ -63,7 +63,7 @@ spec:
                 - message: field is immutable
                   rule: self == oldSelf
               parameters:
-                description: An object that configures the check; for MultiKueue, a MultiKueueConfig.
+                description: What configures the check, such as a MultiKueueConfig or a ProvisioningRequestConfig.
                 properties:
                   apiGroup:
                     description: The object's API group.
@@ -187,7 +187,7 @@ spec:
                 - message: field is immutable
                   rule: self == oldSelf
               parameters:
-                description: An object that configures the check; for MultiKueue, a MultiKueueConfig.
+                description: What configures the check, such as a MultiKueueConfig or a ProvisioningRequestConfig.
                 properties:
                   apiGroup:
                     description: The object's API group.

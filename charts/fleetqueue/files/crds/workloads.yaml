@@ -281,8 +281,8 @@ spec:
                             ranks.
                         delayedTopologyRequest:
                           type: string
-                          description: Pending while the domains are yet to be chosen by a worker,
-                            and then Ready.
+                          description: Pending while the domains are yet to be chosen, on a worker
+                            or on new nodes; then Ready.
                       type: object
                     maxItems: 18
                     type: array
@@ -814,8 +814,8 @@ spec:
                             ranks.
                         delayedTopologyRequest:
                           type: string
-                          description: Pending while the domains are yet to be chosen by a worker,
-                            and then Ready.
+                          description: Pending while the domains are yet to be chosen, on a worker
+                            or on new nodes; then Ready.
                       type: object
                     maxItems: 18
                     type: array

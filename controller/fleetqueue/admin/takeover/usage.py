@@ -45,9 +45,6 @@ class Findings:
         if obj["kind"] == "Workload":
             return () if Workload(obj).is_finished else self._needs(obj)
         used = {
-            "provisioning requests": (
-                spec.get("controllerName") == "kueue.x-k8s.io/provisioning-request"
-            ),
             "concurrent admission": spec.get("concurrentAdmissionPolicy"),
             "ClusterProfiles": dig(spec, "clusterSource", "clusterProfileRef"),
         }

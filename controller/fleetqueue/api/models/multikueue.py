@@ -12,7 +12,7 @@ ClusterName = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class CheckParameters(Model):
-    """An object that configures the check; for MultiKueue, a MultiKueueConfig."""
+    """What configures the check, such as a MultiKueueConfig or a ProvisioningRequestConfig."""
 
     api_group: Name
     """The object's API group."""

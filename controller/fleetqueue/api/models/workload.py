@@ -104,7 +104,7 @@ class PodSetAssignment(Model):
     topology_assignment: Opaque | None = None
     """How many pods go to each topology domain, in the order of their ranks."""
     delayed_topology_request: str | None = None
-    """Pending while the domains are yet to be chosen by a worker, and then Ready."""
+    """Pending while the domains are yet to be chosen, on a worker or on new nodes; then Ready."""
 
 
 class Admission(Model):

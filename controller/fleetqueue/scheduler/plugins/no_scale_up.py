@@ -1,5 +1,6 @@
 """Prefers a worker on whose nodes the job fits now to one that must first add nodes."""
 
+from fleetqueue.scheduler import awaited_nodes
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
@@ -10,8 +11,4 @@ class NoScaleUp(Plugin):
     def score(
         self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
     ) -> float:
-        nodes = worker.cluster.nodes
-        if not (nodes and assignment) or nodes.checked(assignment) == nodes.groups(assignment):
-            return True
-        with worker.cluster.without([workload.info.key]):
-            return nodes.has_room_for(assignment)
+        return awaited_nodes.has_nodes(workload.info.key, worker, assignment)

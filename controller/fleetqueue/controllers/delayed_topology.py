@@ -1,0 +1,77 @@
+"""Chooses the topology domains of a Workload whose nodes had first to be provisioned."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from fleetqueue.api.conditions import State
+from fleetqueue.api.topology_assignment import is_delayed
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.controllers import writer
+from fleetqueue.controllers.scheduler import SchedulerController
+from fleetqueue.kube.controller import Controller, Watch
+from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.scheduler.topology import delayed, diagnosis
+from fleetqueue.workload.info import WorkloadInfo
+from fleetqueue.workload.status import StatusUpdate
+
+# Nodes that were provisioned together become ready within moments of each other.
+NODE_SECONDS = 0.5
+# Any pod may free the room. That is not worth a watch.
+RETRY_SECONDS = 5.0
+
+
+class DelayedTopologyController(Controller):
+    def __init__(self, local: LocalCluster, scheduler: SchedulerController) -> None:
+        self.queue = WorkQueue("Delayed topology", self.reconcile, kind="Workload")
+        self._local, self._scheduler = local, scheduler
+        self._waiting: set[str] = set()
+
+    def watches(self) -> list[Watch[Any]]:
+        return [
+            Watch(self._local.workloads, self._workload_if_due),
+            Watch(self._local.nodes, lambda *_: sorted(self._waiting), after=NODE_SECONDS),
+        ]
+
+    async def start(self, group: asyncio.TaskGroup) -> None:
+        for info in filter(self._is_due, self._local.holders()):
+            self.queue.add(info.key)
+
+    async def reconcile(self, key: str) -> None:
+        await self._scheduler.caught_up.wait()
+        self._waiting.discard(key)
+        local, nodes = self._local, self._scheduler.nodes
+        info, workload = local.workloads.summaries.get(key), local.workload(key)
+        if not (info and workload and self._is_due(info)):
+            return
+        update = StatusUpdate(workload, local.clock.now())
+        groups = delayed.groups(nodes, info, workload)
+        spots = nodes.placer.place(nodes.cache.now, groups) if groups else {}
+        if spots is None:
+            self._waiting.add(key)
+            self.queue.add_after(key, RETRY_SECONDS)
+            message = (
+                f"Its checks have passed, but the cluster {diagnosis.full(nodes.placer, groups)}"
+            )
+            update.await_nodes(State(True, "NoNodeFits", message))
+        else:
+            update.reassign(nodes.placer.assignments(groups, spots))
+            update.settle_topology(spots)
+        try:
+            with nodes.reservations.holding(key, groups, spots or {}):
+                for action in update.write():
+                    await writer.write(local.client, [local.workloads], action)
+        finally:
+            if spots:
+                self._scheduler.places_freed()
+
+    def _is_due(self, info: WorkloadInfo | None) -> bool:
+        held = info and info.reservation
+        if not held or held.admitted or held.stopping or held.unready_checks:
+            return False
+        on_worker = self._local.queue_config.current.multikueue_check(held.cluster_queue)
+        return is_delayed(held.admission) and not on_worker
+
+    def _workload_if_due(self, key: str, _: object, new: WorkloadInfo | None) -> Iterator[str]:
+        if self._is_due(new):
+            yield key
