@@ -23,6 +23,8 @@ class Layout:
     """The workers whose queues the manager may not read."""
     elects: bool
     skews: dict
+    waits: bool
+    """True if no job leaves a lost worker by itself, as by default."""
 
     @classmethod
     def drawn(cls, random):
@@ -37,6 +39,7 @@ class Layout:
             unreadable=[name for name in workers if random.random() < 0.1],
             elects=random.random() < 0.25,
             skews={name: random.choice([0, 0, -40, 40]) for name in workers},
+            waits=random.random() < 0.2,
         )
 
     def fleet(self, seed):

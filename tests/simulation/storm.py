@@ -140,6 +140,8 @@ class Storm:
             if event():
                 fleet.fired(event.__name__.replace("_", " "))
             fleet.advance(random.choice([0, 0.02, 0.1, 0.3, 1, 1, 10]))
+        if self.layout.waits:  # so that the fleet comes to rest without that worker
+            self.lose_a_busy_worker_for_long()
         self._loss, self._is_raging = 0, False
         self._spread_loss()
 

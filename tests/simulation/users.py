@@ -28,7 +28,8 @@ class Users:
             annotations |= manifests.pinned_to(self._worker().name)
         if random.random() < 0.1 and self._layout.best_fit:
             annotations[names.AVOID_ANNOTATION] = f"{names.PRIORITY_CLASS_LABEL}=low"
-        if policy := random.choice([None, "Requeue", "Fence", "Fence", "Wait"]):
+        policies = [None, "Requeue", "Fence", "Fence", "Wait"]
+        if policy := "Wait" if self._layout.waits else random.choice(policies):
             annotations |= manifests.on_worker_lost(policy)
         return self._submit(self._free_name(), *random.choice(SIZES), annotations=annotations)
 
