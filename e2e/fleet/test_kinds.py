@@ -327,5 +327,5 @@ def test_what_is_not_supported_says_so(team, east):
     )
     [elastic] = example("kinds/raycluster")
     elastic["spec"]["enableInTreeAutoscaling"] = True
-    with pytest.raises(Refused, match="elastic jobs are not supported"):
+    with pytest.raises(Refused, match="added workers would take no quota"):
         submit(team, east, elastic, SAMPLES["raycluster"].kind.resource)

@@ -116,7 +116,7 @@ def test_kubeflows_scheduling_policy_names_the_priority():
         (a("rayjob", clusterSelector={"a": "b"}), "has a cluster of its own"),
         (wrapping(a("raycluster", enableInTreeAutoscaling=True).obj), "template.spec.enableIn"),
         (wrapping({"kind": "HorizontalPodAutoscaler"}), "would take no quota"),
-        (a("raycluster", enableInTreeAutoscaling=True), "elastic jobs are not supported"),
+        (a("raycluster", enableInTreeAutoscaling=True), "added workers would take no quota"),
         (a("raycluster", workerGroupSpecs=workers(groupName="head")), "a name of its own"),
         (a("jaxjob", jaxReplicaSpecs={"worker": {}}), "'worker' is unknown; use Worker"),
         (wrapping(SAMPLES["mpijob"].objects[0]), "would take no quota; give it podSets"),

@@ -43,7 +43,9 @@ class Autoscaler:
 
     @property
     def request(self):
-        [only] = self.requests
+        """Of an elastic job's requests, the one that is not answered yet."""
+        open_ones = [each for each in self.requests if not conditions.is_true(each, "Provisioned")]
+        [only] = open_ones or self.requests
         return only
 
     @property

@@ -5,8 +5,8 @@ A cluster whose nodes have no capacity stands for one with room for anything.
 
 from collections import Counter, defaultdict
 
-from fleetqueue.api import conditions, quantity
-from fleetqueue.api.objects import dig, is_deleting, key_of, labels_of
+from fleetqueue.api import conditions, names, quantity
+from fleetqueue.api.objects import annotations_of, dig, is_deleting, key_of, labels_of
 from fleetqueue.api.resources import NODE, POD
 from tests.simulation.objects import has_ended
 
@@ -26,8 +26,8 @@ class KubeScheduler:
         nodes = self._server.list(NODE)
         if any(map(_allocatable, nodes)) or spec.get("schedulingGates"):
             return spec
-        names = [key_of(node) for node in nodes if not dig(node, "spec", "unschedulable")]
-        return spec | {"nodeName": names[number % len(names)]}
+        usable = [key_of(node) for node in nodes if not dig(node, "spec", "unschedulable")]
+        return spec | {"nodeName": usable[number % len(usable)]}
 
     def _changed(self, change):
         if change.resource == POD:
@@ -52,8 +52,16 @@ class KubeScheduler:
             if not (pod is None or is_deleting(pod) or pod["spec"].get("schedulingGates")):
                 self._bind(pod, used)
 
+    def _is_unlimited(self, pod):
+        """True for one that would have been bound at once, but for its gate."""
+        return (
+            names.SLICE_NAME_ANNOTATION in annotations_of(pod) and "nodeSelector" not in pod["spec"]
+        )
+
     def _bind(self, pod, used):
-        nodes = [n for n in self._server.list(NODE) if _fits(pod, n, used[key_of(n)])]
+        nodes = self._server.list(NODE)
+        if any(map(_allocatable, nodes)) or not self._is_unlimited(pod):
+            nodes = [node for node in nodes if _fits(pod, node, used[key_of(node)])]
         if (objection := self.objects_to(pod)) or not nodes:
             condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
             condition["message"] = objection or "no node is available"

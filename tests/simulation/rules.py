@@ -1,5 +1,6 @@
 """What must hold after every write. It is judged by stored objects and links, never by a cache."""
 
+from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
@@ -161,7 +162,11 @@ class Rules:
         ):
             self._adopters.add(annotations_of(new)[names.ATTEMPT_ANNOTATION])
         holders = (each for each in cluster.list(WORKLOAD) if holds_quota(each))
-        held = sum(gpus_of(each) for each in holders if reservation_of(each) not in self._adopters)
+        by_job = Counter()  # the slices of an elastic job stand for the same pods
+        for each in (each for each in holders if reservation_of(each) not in self._adopters):
+            job = annotations_of(each).get(names.SLICE_NAME_ANNOTATION, uid_of(each))
+            by_job[job] = max(by_job[job], gpus_of(each))
+        held = by_job.total()
         assert held <= quota_of(cluster), f"{cluster.name} has handed out {held} GPUs"
 
     def _the_record_stands(self, cluster, change):

@@ -862,6 +862,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job']
           || (has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
           || has(object.metadata.labels) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.labels
           || has(object.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.annotations)
@@ -923,6 +924,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job']
           || object.metadata.?labels[?'kueue.x-k8s.io/managed'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/managed']
           || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
           || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']
@@ -1753,6 +1755,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job']
           || (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
           == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
           || object.metadata.?annotations[?'fleetqueue.io/runtime'] != oldObject.metadata.?annotations[?'fleetqueue.io/runtime']
@@ -1811,6 +1814,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/prefer-clusters'] != oldObject.metadata.?annotations[?'fleetqueue.io/prefer-clusters']
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job']
           || object.metadata.?labels[?'kueue.x-k8s.io/managed'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/managed']
           || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
           || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']

@@ -11,7 +11,7 @@ from fleetqueue.api.objects import Json, Resource, split_key
 from fleetqueue.api.resources import NODE_SUMMARY, SERVICE_ACCOUNT
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.appwrapper import AppWrapper
-from fleetqueue.integrations.interface import MultiKueueAdapter
+from fleetqueue.integrations.interface import Elastic, MultiKueueAdapter
 from fleetqueue.multikueue import worker_lost
 
 _RBAC_GROUP = "rbac.authorization.k8s.io"
@@ -53,7 +53,8 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         k for k in registry.enabled(configuration) if k.supports_multikueue or not k.is_external
     ]
     jobs = [kind.resource for kind in kinds]
-    edited = [k.resource for k in kinds if isinstance(k, MultiKueueAdapter) and k.synced_fields]
+    synced = [k for k in kinds if isinstance(k, MultiKueueAdapter) and k.synced_fields]
+    edited = [k.resource for k in kinds if k in synced or isinstance(k, Elastic)]
     return [
         rule(KUEUE_GROUP, "workloads", f"create delete {_READ} update patch"),
         rule(KUEUE_GROUP, "workloads/status", "get patch update"),

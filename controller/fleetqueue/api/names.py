@@ -31,6 +31,16 @@ POD_INDEX_LABEL = "kueue.x-k8s.io/pod-group-pod-index"
 POD_INDEX_LABEL_ANNOTATION = "kueue.x-k8s.io/pod-group-pod-index-label"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 
+# Elastic jobs: on the job and its Workloads; on those and its pods; on a later Workload.
+ELASTIC_ANNOTATION = ELASTIC_GATE = "kueue.x-k8s.io/elastic-job"
+SLICE_NAME_ANNOTATION = "kueue.x-k8s.io/workload-slice-name"
+REPLACEMENT_ANNOTATION = "kueue.x-k8s.io/workload-slice-replacement-for"
+# On a later slice: the first one's UID, and how many pods the job had before it grew.
+FIRST_SLICE_UID_ANNOTATION = "fleetqueue.io/first-slice-uid"
+STARTED_WITH_ANNOTATION = "fleetqueue.io/started-with"
+# Never stored. It tells the scheduler that the pods join a running job, and on which worker.
+GROWS_ON_ANNOTATION = "fleetqueue.io/grows-on"
+
 # On plain Pods. The group's name is a label or an annotation.
 MANAGED_LABEL = POD_FINALIZER = "kueue.x-k8s.io/managed"
 POD_GATE = "kueue.x-k8s.io/admission"
@@ -137,8 +147,8 @@ VELERO_RESTORE_LABEL = "velero.io/restore-name"
 MAX_LABEL_VALUE = 63
 
 
-def workload_name(resource: Resource, job_name: str, job_uid: str) -> str:
-    """The name Kueue gives a job's Workload."""
-    identity = "\n".join((resource.kind, resource.group, job_name, job_uid))
+def workload_name(resource: Resource, job_name: str, job_uid: str, *generation: str) -> str:
+    """The name Kueue gives a job's Workload. That of an elastic job depends on its generation."""
+    identity = "\n".join((resource.kind, resource.group, job_name, job_uid, *generation))
     digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
     return f"{f'{resource.kind.lower()}-{job_name}'[:247]}-{digest[:5]}"

@@ -61,7 +61,7 @@ class Worker(RemoteCache):
     ) -> None:
         """All workers share the `turn` to open connections. None waits for an answer in it."""
         exists = local.clusters.summaries.__contains__
-        super().__init__(name, local.identity, local.namespace, local.kinds, exists)
+        super().__init__(name, local.identity, local.namespace, local.kinds, exists, local.slices)
         self.state: State | None = None
         """None until the first attempt to connect has ended."""
         self.lost_since: float | None = None

@@ -17,9 +17,9 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.api.resources import POD
 from fleetqueue.clusters.serving_cache import ServingCache
-from fleetqueue.integrations import serving
+from fleetqueue.integrations import elastic, serving
 from fleetqueue.integrations.external import External
-from fleetqueue.integrations.interface import Integration, PodGroups
+from fleetqueue.integrations.interface import Elastic, Integration, PodGroups
 from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.pods import pod_info
 from fleetqueue.integrations.pods import serving as groups
@@ -28,7 +28,7 @@ from fleetqueue.kube.client import Client
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.workload.model import Workload
+from fleetqueue.workload.model import AnyWorkload, Workload
 
 MAX_ANCESTORS = 10
 
@@ -55,11 +55,13 @@ class JobCache:
         def entry(kind: Integration) -> JobCache.Entry:
             def workload_key(obj: Json) -> str:
                 job = Job(kind, obj)
-                return job.workload_key if is_queued(job) else ""
+                return self.key_of(job) if is_queued(job) else ""
 
             store = Store(kind.resource, workload_key, lambda key: key)
             return JobCache.Entry(kind, informer(kind, store), store)
 
+        self.key_of: Callable[[Job], str] = lambda job: job.workload_key
+        """Of a job's Workload. `SliceCache` replaces it, to answer for elastic jobs too."""
         self.entries = [entry(kind) for kind in kinds]
         self.serving = ServingCache(serving_kinds)
         self.informers = [entry.informer for entry in self.entries]
@@ -136,7 +138,18 @@ class JobCache:
                 # Pods whose parent has gone are no job. They keep their quota until they end.
                 found = [pod for pod in found if not pod_info.is_in_parents_group(pod)]
                 found = kind.assemble(found, workload, for_fleet)
-            yield from (Job(kind, obj) for obj in found)
+            yield from (self.on_slice(Job(kind, obj), workload) for obj in found)
+
+    def on_slice(self, job: Job, workload: AnyWorkload | None) -> Job:
+        """Returns an elastic job with the child that has its size, and with what it holds."""
+        if not (workload and workload.is_slice and isinstance(job.kind, Elastic)):
+            return job
+        resource, name = job.kind.scaled_through, job.kind.scaled_child(job.obj)
+        entry = self._by_kind.get((resource.group, resource.kind)) if resource else None
+        child = entry.store.get(join_key(workload.namespace, name)) if entry and name else None
+        if entry and child and dig(controller_of(child), "uid") == job.uid:
+            job = replace(job, scaled=Job(entry.kind, child))
+        return elastic.on_slice(job, workload)
 
     def upkeep(
         self, workload_key: str, jobs: Iterable[Job], workload: Workload | None, now: float

@@ -12,6 +12,7 @@ from fleetqueue.api.objects import Json, Resource, dig, namespace_of
 from fleetqueue.clusters.job_cache import JobCache
 from fleetqueue.clusters.provisioning_cache import ProvisioningCache
 from fleetqueue.clusters.queue_cache import QueueConfigCache
+from fleetqueue.clusters.slice_cache import SliceCache
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.job import Integration, Job
 from fleetqueue.integrations.scope import Scope
@@ -20,7 +21,7 @@ from fleetqueue.kube.clock import SYSTEM_CLOCK, Clock
 from fleetqueue.kube.informer import CONNECTION_GAP, Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.multikueue.shared_workers import Identity
-from fleetqueue.nodes.model import LIVE_PODS, NodeInfo, PodInfo
+from fleetqueue.nodes.model import LIVE_PODS, NodeInfo
 from fleetqueue.queues.usage_history import UsageHistory
 from fleetqueue.scheduler import summary
 from fleetqueue.workload import info
@@ -46,16 +47,20 @@ class LocalCluster:
         self.kinds = kinds
         self.scope = Scope.of(configuration, namespace)
         self.queue_config = QueueConfigCache(configuration)
+        self.slices = SliceCache(partial(summary.summarize, settings=configuration))
         self.workloads = Store(
             resources.WORKLOAD,
-            partial(summary.summarize, settings=configuration),
+            self.slices.summarize,
             lambda i: _RESERVED if i.reservation else None,
         )
         self.jobs = JobCache.local(kinds, self.scope, registry.enabled_serving(configuration))
         self.nodes = Store(resources.NODE, NodeInfo.of, keeps_objects=False)
-        self.pods = Store(resources.POD, PodInfo.of, lambda pod: pod.workload, keeps_objects=False)
+        self.pods = Store(
+            resources.POD, self.slices.pod, lambda pod: pod.workload, keeps_objects=False
+        )
         """All that have not ended, indexed by the Workload on whose quota they were started."""
         self.provisioning = ProvisioningCache()
+        self.slices.follow(self.workloads, self.jobs, self.pods)
         self.clusters = self.queue_config.clusters
         self.secrets = Store(resources.SECRET, _kubeconfig_in)
         self.workload_classes = Store(resources.WORKLOAD_PRIORITY_CLASS, lambda obj: obj["value"])

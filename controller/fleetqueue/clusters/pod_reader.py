@@ -1,18 +1,28 @@
 """Reads one job's pods and Events, on this cluster or a worker. Nothing is watched for this."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from fleetqueue.api import names
 from fleetqueue.api.conditions import ADMITTED
-from fleetqueue.api.objects import Json, Resource, annotations_of, dig, is_deleting, join_key
+from fleetqueue.api.objects import (
+    Json,
+    Resource,
+    dig,
+    is_deleting,
+    join_key,
+    key_of,
+    labels_of,
+)
 from fleetqueue.api.resources import EVENT, PERSISTENT_VOLUME_CLAIM, POD
 from fleetqueue.clusters.job_cache import JobCache
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError, Client
 from fleetqueue.lifecycle import pending_pods
 from fleetqueue.lifecycle.pending_pods import Event, Evidence, PodState
-from fleetqueue.workload.model import AnyWorkload
+from fleetqueue.nodes.model import LIVE_PODS, ElasticGate
+from fleetqueue.workload.model import AnyWorkload, first_workload_of
 
 PAGE_SIZE = 500
 MAX_CHILDREN = 5
@@ -37,10 +47,20 @@ class PodReader:
             fields = "" if succeeded else "status.phase!=Succeeded"
             async for pod in self._list(POD, labelSelector=selector, fieldSelector=fields):
                 # Jobs of two kinds may have one name. Kueue does not always annotate pods.
-                named = annotations_of(pod).get(names.WORKLOAD_ANNOTATION)
-                if (named == self.workload.name if named else labels) and not is_deleting(pod):
+                is_its = self.workload.has_pod(pod) if first_workload_of(pod) else labels
+                if is_its and not (is_deleting(pod) or ElasticGate.of(pod)):
                     found[pod["metadata"]["uid"]] = pending_pods.state_of(pod, now)
         return list(found.values())
+
+    async def past_their_gate(self) -> Counter[str]:
+        """Counts an elastic job's pods that use quota, terminating ones too, by pod set."""
+        found = {}
+        for labels in self.job.kind.pod_selectors(self.job.obj):
+            selector = ",".join(f"{k}={v}" for k, v in labels.items())
+            async for pod in self._list(POD, labelSelector=selector, fieldSelector=LIVE_PODS):
+                if self.workload.has_pod(pod) and not ElasticGate.of(pod):
+                    found[key_of(pod)] = labels_of(pod).get(names.POD_SET_LABEL, "")
+        return Counter(found.values())
 
     async def evidence(
         self, pods: list[PodState], is_fixed: Callable[[str], bool | None]
@@ -55,7 +75,7 @@ class PodReader:
                 events[pod.name] = None if found is None else [*map(pending_pods.event_of, found)]
         wanted = sum(pod_set.size for pod_set in job.pod_sets) - sum(job.reclaimable_pods.values())
         live = sum(pod.phase not in ("Succeeded", "Failed") for pod in pods)
-        lacks_pods = live < wanted and not job.is_plain_pods
+        lacks_pods = live < (wanted if job.held is None else job.held) and not job.is_plain_pods
         refusals = await self._refusals() if lacks_pods else ()
         return Evidence(pods, lacks_pods, refusals, events, claims, fixed)
 

@@ -15,6 +15,7 @@ from fleetqueue.api.resources import LEASE, NODE_SUMMARY, WORKLOAD
 from fleetqueue.api.times import parse_time
 from fleetqueue.clusters.job_cache import JobCache
 from fleetqueue.clusters.queue_cache import QueueConfigCache
+from fleetqueue.clusters.slice_cache import SliceCache
 from fleetqueue.integrations.job import Integration, Job
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
@@ -23,7 +24,7 @@ from fleetqueue.multikueue.shared_workers import Identity, Sightings
 from fleetqueue.nodes.summary import NAME as NODE_SUMMARY_NAME
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler import summary
-from fleetqueue.workload.info import FlavorResource, WorkloadInfo
+from fleetqueue.workload.info import FlavorResource, Role, WorkloadInfo
 from fleetqueue.workload.model import WorkloadCopy
 
 _UNAVAILABLE = (403, 404)
@@ -55,6 +56,7 @@ class RemoteCache:
         namespace: str,
         kinds: Sequence[Integration],
         cluster_exists: Callable[[str], bool],
+        local_slices: SliceCache,
     ) -> None:
         """`cluster_exists` tells whether the manager has a MultiKueueCluster of some name."""
         self.name = name
@@ -63,6 +65,10 @@ class RemoteCache:
         # Every Workload is watched, not only our copies, because all of them use quota.
         self.workloads = Store(WORKLOAD, self._summarize, lambda remote: remote.adopted_by)
         self.jobs = JobCache.on_worker(kinds, origin)
+        self.slices, self._local_slices = SliceCache(summary.summarize), local_slices
+        self.slices.follow(self.workloads, self.jobs, info_in=lambda remote: remote.info)
+        self.refused_sizes: dict[str, str] = {}
+        """Why the worker will not resize the job of each of these Workloads."""
         self.queue_config = QueueConfigCache()
         self.fence_key = join_key(namespace, worker_lost.lease_name(origin))
         self.fence = Store(LEASE, _summarize_lease)
@@ -148,6 +154,8 @@ class RemoteCache:
         return WorkloadCopy(obj) if obj else None
 
     def job(self, key: str) -> Job | None:
+        if self._local_slices.role(key) is Role.GROWTH:
+            return None
         key_there = self._key_there(key)
         remote = self.workloads.summaries.get(key_there)
         for job in self.jobs.naming(key_there):
@@ -156,7 +164,9 @@ class RemoteCache:
                 remote and annotations_of(job.obj).get(names.COPY_UID_ANNOTATION) == remote.info.uid
             )
             if self.has_copy(key) if tied else self.owns(job.obj):
-                return job
+                return self.jobs.on_slice(
+                    job, self.copy(key) if remote and remote.info.slice else None
+                )
         return None
 
     def stands_for(self, name: str, key: str) -> bool:
@@ -172,7 +182,13 @@ class RemoteCache:
 
     def local_key(self, key_there: str) -> str:
         remote = self.workloads.summaries.get(key_there)
-        return remote.info.key if remote else key_there
+        if remote is None:
+            return key_there
+        there, here = remote.info.slice, self._local_slices.slices.get(remote.info.key)
+        if there and self.slices.current(there.chain) == key_there:
+            # The two sides change over to a new slice one after the other.
+            return self._local_slices.current((here or there).chain) or remote.info.key
+        return remote.info.key
 
     def _namespace_changed(self, name: str, *_: object) -> None:
         self.deleted_namespaces.pop(name, None)
@@ -181,10 +197,24 @@ class RemoteCache:
 
     def _key_there(self, key: str) -> str:
         adopted = next(iter(self.workloads.indexed(key)), None)
+        if (here := self._local_slices.slices.get(key)) and here.role is not Role.REPLACED:
+            there = self.slices.slices.get(adopted or key)
+            current = self.slices.current((there or here).chain)
+            if here.role is Role.GROWTH or current:
+                return current if current and here.role is Role.CURRENT else key
+        if self._is_still_named(adopted or key):
+            return ""
         return adopted or (key if self.local_key(key) == key else "")
 
+    def _is_still_named(self, key_there: str) -> bool:
+        """A replaced copy stays until its job names the next, or the worker would stop that."""
+        if self.slices.role(key_there) is not Role.REPLACED:
+            return False
+        current = self.slices.current(self.slices.slices[key_there].chain) or ""
+        return any(job.workload_key == key_there for job in self.jobs.naming(current))
+
     def _summarize(self, obj: Json) -> Remote:
-        sent_to, info = self._sent_to(obj), summary.summarize(obj)
+        sent_to, info = self._sent_to(obj), self.slices.summarize(obj)
         if sent_to is None:
             return Remote(None, info)
         if (manager := shared_workers.manager_of(obj)) not in (None, self.identity.uid):

@@ -202,14 +202,23 @@ class Workers(Controller):
             return  # it has been removed, and its informers take a moment to stop
         self.workloads.emit(worker, old, new)
         for key in dict.fromkeys(each.info.key for each in (old, new) if each and each.sent_to):
-            self.remote_changes.emit(key)
+            self._remote_changed(key)
+        if (found := new or old) and found.sent_to and found.info.slice:
+            # The manager may have no slice of this name.
+            self._remote_changed(
+                self._local.slices.current(found.info.slice.chain) or found.info.key
+            )
+
+    def _remote_changed(self, key: str) -> None:
+        for each in self._local.slices.chain(key) or [key]:
+            self.remote_changes.emit(each)
 
     def _job_changed(self, worker: Worker, job: str, old: str | None, new: str | None) -> None:
         self.jobs.emit(worker, old, new)
         # A newer job of the same name may be waiting for this one to go.
         namesakes = (e.store.summaries.get(job) for e in self._local.jobs.entries if not new)
         for key in filter(None, dict.fromkeys((old, new, *namesakes))):
-            self.remote_changes.emit(worker.local_key(key))
+            self._remote_changed(worker.local_key(key))
 
     def _refused(self, worker: Worker, key: str) -> None:
         self.backoffs.emit(worker, key)

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from fleetqueue.api.conditions import State
-from fleetqueue.api.topology_assignment import is_delayed
+from fleetqueue.api.topology_assignment import TopologyAssignment, is_delayed
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import writer
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.lifecycle import growth
 from fleetqueue.scheduler.topology import delayed, diagnosis
 from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.status import StatusUpdate
@@ -55,7 +56,7 @@ class DelayedTopologyController(Controller):
             )
             update.await_nodes(State(True, "NoNodeFits", message))
         else:
-            update.reassign(nodes.placer.assignments(groups, spots))
+            update.reassign(self._with_earlier_pods(key, nodes.placer.assignments(groups, spots)))
             update.settle_topology(spots)
         try:
             with nodes.reservations.holding(key, groups, spots or {}):
@@ -64,6 +65,18 @@ class DelayedTopologyController(Controller):
         finally:
             if spots:
                 self._scheduler.places_freed()
+
+    def _with_earlier_pods(
+        self, key: str, chosen: dict[str, TopologyAssignment]
+    ) -> dict[str, TopologyAssignment]:
+        """For a slice that grows a running job."""
+        local = self._local
+        if (first := local.slices.decided_with(key)) == key or not (
+            current := local.workload(first)
+        ):
+            return chosen
+        pods = [local.pods.summaries[pod] for pod in local.pods.indexed(first)]
+        return growth.all_domains(current, chosen, pods)
 
     def _is_due(self, info: WorkloadInfo | None) -> bool:
         held = info and info.reservation

@@ -59,7 +59,9 @@ class ProvisioningController(Controller):
             self._cache.note_refusals(key, refusals)
             return
         refused = None
-        for action in requests.decide(workload, observed, local.queue_config.current):
+        for action in requests.decide(
+            local.slices.added(workload), observed, local.queue_config.current
+        ):
             if isinstance(action, Delete):
                 await writer.write(local.client, [self._cache.store], action)
                 continue

@@ -5,11 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from fleetqueue.api.actions import Warn, Write
-from fleetqueue.api.resources import POD
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.controllers import writer
+from fleetqueue.controllers import pod_patches, writer
 from fleetqueue.controllers.scheduler import SchedulerController
-from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.lifecycle import failed_nodes, ungating
@@ -19,7 +17,6 @@ from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import Workload
 
 CONCURRENCY = 4
-PATCHES_AT_ONCE = 8
 # A job's pods come in a burst, and are better ranked together.
 GATHER_SECONDS = 0.05
 # Nodes fail together, as when a rack loses power.
@@ -55,7 +52,8 @@ class TopologyAssignmentController(Controller):
                 lost = {each.group.pod_set: each.lost for each in self._survey(workload, pods)}
                 now = self._local.clock.now()
                 patches = ungating.fail_stranded(workload, pods, lost, now)
-                await self._patch_all(patches + ungating.decide(workload, pods, lost, now))
+                patches += ungating.decide(workload, pods, lost, now)
+                await pod_patches.send(self._local, patches)
 
     async def _replace_nodes(self, workload: Workload) -> None:
         local, nodes, pods = self._local, self._scheduler.nodes, self._pods_of(workload.key)
@@ -86,34 +84,10 @@ class TopologyAssignmentController(Controller):
         )
         return [each for each in found if each]
 
-    async def _patch_all(self, patches: Sequence[ungating.PodPatch]) -> None:
-        left, errors = iter(patches), list[Exception]()
-
-        async def work() -> None:
-            for patch in left:
-                try:
-                    await self._patch(patch)
-                except ApiError as error:  # one pod that is refused must not hold up the rest
-                    errors.append(error)
-
-        ended = await asyncio.gather(
-            *(work() for _ in range(PATCHES_AT_ONCE)), return_exceptions=True
-        )
-        for error in filter(None, (*ended, *errors)):
-            raise error
-
-    async def _patch(self, patch: ungating.PodPatch) -> None:
-        fields = {"/metadata/resourceVersion": patch.version, **patch.fields}
-        pod = await self._local.client.request(
-            "PATCH",
-            POD.path(patch.key) + patch.subresource,
-            body=[{"op": "add", "path": path, "value": value} for path, value in fields.items()],
-            content_type="application/json-patch+json",
-        )
-        self._local.pods.remember_updated(pod)
-
     def _pods_of(self, key: str) -> list[PodInfo]:
-        return [self._local.pods.summaries[pod] for pod in self._local.pods.indexed(key)]
+        """Without those of an elastic job that have no quota yet, and so no place."""
+        pods = (self._local.pods.summaries[pod] for pod in self._local.pods.indexed(key))
+        return [pod for pod in pods if not pod.elastic_gate]
 
     def _pinned(self) -> list[str]:
         return [info.key for info in self._local.holders() if _is_pinned(info)]

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fleetqueue.api.actions import BackOff, Update, UpdateStatus, WakeAt, Warn, Write
+from fleetqueue.api.actions import Action, BackOff, Update, UpdateStatus, WakeAt, Warn, Write
 from fleetqueue.api.objects import dig, is_deleting, join_key, key_of
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.api.versions import spelling
@@ -14,6 +14,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
 from fleetqueue.controllers.multikueue.restore import RestoreController
+from fleetqueue.controllers.resizing import Resizer, workload_if_gated
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.controllers.start import Starts
 from fleetqueue.integrations.job import Job
@@ -45,6 +46,7 @@ class WorkloadController(Controller):
         self.queue = WorkQueue("Workload", self.reconcile, concurrency=CONCURRENCY)
         self._local, self._workers, self._scheduler = local, workers, scheduler
         self._starts, self._restores = starts, restores
+        self._resizer = Resizer(local, workers, scheduler)
 
     def watches(self) -> list[Watch[Any]]:
         local, workers = self._local, self._workers
@@ -53,6 +55,8 @@ class WorkloadController(Controller):
             *(Watch(entry.store, _workloads_of_job) for entry in local.jobs.entries),
             *(Watch(entry.store, _workloads_of_groups) for entry in local.jobs.serving.entries),
             Watch(local.pods, _workload_if_pod_leaves),
+            Watch(local.pods, workload_if_gated),
+            Watch(local.workloads, self._resizer.current_if_slice_changed),
             Watch(local.queue_config, self._reserved),
             Watch(local.queue_config.namespaces, self._jobs_if_scope_changed, lazily=True),
             Watch(local.workload_classes, self._all, lazily=True),
@@ -105,6 +109,9 @@ class WorkloadController(Controller):
         if stored and (completed := spelling.completed(stored)):
             await self._write(Update(completed), None)
             return
+        if (current := self._local.slices.decided_with(key)) != key:
+            self.queue.add(current)
+            return
         snapshot = await self._gather(key, Workload(stored) if stored else None)
         now, job = self._local.clock.now(), snapshot.job
         if job and not await self._has_runtime(key, job, snapshot.workload):
@@ -116,8 +123,13 @@ class WorkloadController(Controller):
             else self._local.jobs.of(key, snapshot.workload, snapshot.queue_config)
         )
         actions = list(self._local.jobs.upkeep(key, jobs, snapshot.workload, now))
+        actions += self._resizer.decide(snapshot, now)
         if not any(isinstance(action, Write) for action in actions):
             actions += decide(snapshot, now)
+        await self._apply(key, actions, job, now)
+        await self._resizer.ungate(snapshot, actions, now)
+
+    async def _apply(self, key: str, actions: list[Action], job: Job | None, now: float) -> None:
         for action in actions:
             match action:
                 case WakeAt():
@@ -222,7 +234,8 @@ class WorkloadController(Controller):
         if await self._local.jobs.is_superseded(job, self._local.client):
             return True
         # Under another name it gets a second Workload, and this one would keep its quota for ever.
-        return not self._local.scope.asks_for_queue(job) or job.workload_key != workload.key
+        is_renamed = self._local.jobs.key_of(job) != workload.key
+        return is_renamed or not self._local.scope.asks_for_queue(job)
 
     def _fleet(
         self, key: str, workload: Workload | None, verdict: Verdict | None

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from fleetqueue.api import names
 from fleetqueue.api.objects import (
     Json,
     annotations_of,
@@ -15,7 +14,7 @@ from fleetqueue.api.objects import (
     key_of,
     namespace_of,
 )
-from fleetqueue.workload.model import Phase, Workload
+from fleetqueue.workload.model import Phase, Workload, first_workload_of
 
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
@@ -56,7 +55,7 @@ class Pod:
     @classmethod
     def of(cls, obj: Json) -> "Pod":
         annotations = annotations_of(obj)
-        workload = annotations.get(names.WORKLOAD_ANNOTATION)
+        workload = first_workload_of(obj)
         # These two would be back at once. A pod that has ended holds only its log.
         bound = _MIRROR_ANNOTATION in annotations or dig(controller_of(obj), "kind") == "DaemonSet"
         ended = dig(obj, "status", "phase") in ("Succeeded", "Failed")

@@ -1,11 +1,12 @@
 """batch/v1 Job."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, Resource, annotations_of, clone, dig, put
 from fleetqueue.api.times import format_time
 from fleetqueue.integrations.interface import (
+    Elastic,
     MultiKueueAdapter,
     Outcome,
     PodSet,
@@ -14,6 +15,8 @@ from fleetqueue.integrations.interface import (
     WithValidation,
 )
 from fleetqueue.integrations.templates import EditsPodTemplates
+
+MAX_INDEX = 2**31
 
 _GENERATED_LABELS = ("controller-uid", "job-name", "batch.kubernetes.io/controller-uid")
 # The API server wants each final condition to be preceded by its interim one.
@@ -29,7 +32,7 @@ def pods_at_once(spec: Json) -> int:
 
 
 class BatchJob(
-    EditsPodTemplates, Resizable, WithReclaimablePods, WithValidation, MultiKueueAdapter
+    EditsPodTemplates, Resizable, Elastic, WithReclaimablePods, WithValidation, MultiKueueAdapter
 ):
     resource = Resource("batch/v1", "Job", "jobs")
     framework = "batch/job"
@@ -71,6 +74,18 @@ class BatchJob(
         job["spec"]["parallelism"] = size
         if _ties_completions(job):
             job["spec"]["completions"] = size
+
+    def copy_sizes(self, job: Json, source: Json, most: Mapping[str, int]) -> None:
+        spec, wanted = job["spec"], source["spec"]
+        spec["parallelism"] = wanted.get("parallelism", 1)
+        if spec.get("completions") != wanted.get("completions"):
+            # These change only together, and with fewer the job would complete too soon.
+            spec["completions"] = wanted.get("completions")
+        elif pods_at_once(spec) > most.get("main", spec["parallelism"]) and not _is_tied(spec):
+            spec["parallelism"] = most["main"]
+
+    def ready_pods(self, job: Json) -> int:
+        return int(dig(job, "status", "ready") or 0)
 
     def generated_labels(self, job: Json) -> Collection[str]:
         return () if job["spec"].get("manualSelector") else _GENERATED_LABELS
@@ -119,7 +134,10 @@ class BatchJob(
         spec, status = job["spec"], job.get("status") or {}
         if spec.get("suspend") and _ties_completions(job):
             return {}  # admitted with fewer pods, it would lose the indexes that have yet to run
-        done = status.get("succeeded", 0) + _count(status.get("failedIndexes"))
+        # Just after an Indexed Job has shrunk, its status still counts the indexes that it lost.
+        end, completed = spec.get("completions", MAX_INDEX), status.get("completedIndexes")
+        done = _count(completed, end) if completed else status.get("succeeded", 0)
+        done += _count(status.get("failedIndexes"), end)
         size = pods_at_once(spec)
         spare = size - max(spec.get("completions", size) - done, 0)
         # The last pod's quota goes with the job, which saves a write.
@@ -179,7 +197,12 @@ def _ties_completions(job: Json) -> bool:
     return annotations_of(job).get(names.EQUAL_COMPLETIONS_ANNOTATION) in _YES
 
 
-def _count(indexes: str | None) -> int:
+def _is_tied(spec: Json) -> bool:
+    indexed = spec.get("completionMode") == "Indexed"
+    return bool(indexed and spec.get("completions") == spec["parallelism"])
+
+
+def _count(indexes: str | None, below: int = MAX_INDEX) -> int:
     """Counts the indexes in a list such as "1,3-5"."""
     spans = (span.split("-") for span in indexes.split(",")) if indexes else ()
-    return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+    return sum(max(min(int(span[-1]) + 1, below) - int(span[0]), 0) for span in spans)

@@ -144,6 +144,33 @@ class Resizable(Integration):
     def resize(self, job: Json, pod_set: str, size: int) -> None: ...
 
 
+class Elastic(Integration):
+    """A job that can grow and shrink while it runs, if it is annotated so. See `elastic`."""
+
+    scaled_through: Resource | None = None
+    """The kind of its child, if that has its size while it runs. Their pod sets are named alike."""
+
+    @abstractmethod
+    def templates(self, job: Json) -> Mapping[str, Json]:
+        """Returns the job's own pod templates, not copies, by pod set."""
+
+    @abstractmethod
+    def copy_sizes(self, job: Json, source: Json, most: Mapping[str, int]) -> None:
+        """Gives the job the sizes of `source`, but no pod set more than `most` pods if it can."""
+
+    @abstractmethod
+    def ready_pods(self, job: Json) -> int:
+        """Counts the pods that are ready, over all pod sets."""
+
+    def scaled_child(self, job: Json) -> str | None:
+        """Returns the name of that child, once it has one."""
+        return None
+
+    def scales_itself(self, job: Json) -> bool:
+        """True if its size is decided on the cluster where it runs."""
+        return self.scaled_through is not None
+
+
 class WithRuntime(Integration):
     """A job whose pod templates are in another object. It has none until that is recorded."""
 

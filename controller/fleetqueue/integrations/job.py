@@ -1,5 +1,6 @@
 """A job of any kind. It asks the kind's `Integration`, and answers for protocols that it lacks."""
 
+import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.integrations import topology
 from fleetqueue.integrations.interface import (
+    Elastic,
     Integration,
     MultiKueueAdapter,
     Outcome,
@@ -43,6 +45,12 @@ __all__ = ["Integration", "Job", "Outcome", "PodSet", "spec_hash"]
 class Job:
     kind: Integration
     obj: Json
+    scaled: "Job | None" = dataclasses.field(default=None, compare=False)
+    """For an elastic job: the child that has its size."""
+    held: int | None = dataclasses.field(default=None, compare=False)
+    """For an elastic job: how many pods it has quota for."""
+    essential: int | None = dataclasses.field(default=None, compare=False)
+    """How many of those must be ready. It is not evicted for pods that it has added."""
 
     @classmethod
     def of(cls, kind: Integration, obj: Json) -> "Job":
@@ -68,11 +76,23 @@ class Job:
         return annotations_of(self.obj).get(key) or labels_of(self.obj).get(key)
 
     @property
+    def is_elastic(self) -> bool:
+        """The webhook adds the gate. A job that an earlier release let in has none."""
+        if annotations_of(self.obj).get(names.ELASTIC_ANNOTATION) != "true":
+            return False
+        pods = self.kind.templates(self.obj).values() if isinstance(self.kind, Elastic) else ()
+        gates = (gate for pod in pods for gate in dig(pod, "spec", "schedulingGates") or ())
+        return {"name": names.ELASTIC_GATE} in gates
+
+    @property
     def workload_key(self) -> str:
+        """For an elastic job that has a Workload already, ask `JobCache.key_of`."""
+        metadata = self.obj["metadata"]
+        generation = [str(metadata.get("generation", 1))] if self.is_elastic else []
         name = (
             self.prebuilt_workload
             or self.group
-            or names.workload_name(self.kind.resource, self.obj["metadata"]["name"], self.uid)
+            or names.workload_name(self.kind.resource, metadata["name"], self.uid, *generation)
         )
         return join_key(namespace_of(self.obj), name)
 
@@ -99,11 +119,18 @@ class Job:
 
     @property
     def pods_ready(self) -> bool:
-        return self.kind.pods_ready(self.obj)
+        return self.kind.pods_ready(self.obj) or self._has_ready(self.essential)
 
     @property
     def pods_running(self) -> bool:
-        return self.kind.pods_running(self.obj)
+        return self.kind.pods_running(self.obj) or self._has_ready(self.held)
+
+    def _has_ready(self, pods: int | None) -> bool:
+        """For a job that is not ready as a whole, because it wants more pods than these."""
+        if pods is None or not isinstance(self.kind, Elastic):
+            return False
+        wanted = sum(pod_set.size for pod_set in (self.scaled or self).pod_sets)
+        return self.kind.ready_pods(self.obj) >= pods and pods < wanted
 
     @property
     def is_surely_idle(self) -> bool:
@@ -299,6 +326,8 @@ class Job:
         """True if the Workload has the job's pod counts, requests and claims, whatever else."""
         shrunk = workload.admitted_sizes
         sizes = workload.sizes | (shrunk if shrunk and self.prepared else {})
+        if workload.is_slice and isinstance(self.kind, Elastic):  # gates hold back any more pods
+            sizes |= {p.name: p.size for p in self.pod_sets if p.name in sizes}
         if self.kind.is_charged_unlike_kueue and self._was_started_by_kueue(workload):
             # An edit of its requests suspends it, and they are compared then.
             return sizes == {p.name: p.size for p in self.pod_sets}

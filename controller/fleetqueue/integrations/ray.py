@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from fleetqueue.api import conditions, quantity
+from fleetqueue.api import conditions, names, quantity
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config.jobs import KindDescription
-from fleetqueue.api.objects import Json, annotations_of, clone, dig, put
+from fleetqueue.api.objects import Json, Resource, annotations_of, clone, dig, put
 from fleetqueue.integrations import paths
 from fleetqueue.integrations.described import Described
 from fleetqueue.integrations.interface import (
+    Elastic,
     Outcome,
     PodSet,
     WithKeptPods,
@@ -30,9 +31,13 @@ _PREPARED_FIELDS = (
     *(("spec", field) for field in ("nodeSelector", "tolerations", "schedulingGates")),
 )
 _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
+_AUTOSCALER = {side: {"cpu": "500m", "memory": "512Mi"} for side in ("limits", "requests")}
+_RAY_CLUSTER = Resource("ray.io/v1", "RayCluster", "rayclusters")
 
 
-class _Ray(Described, WithValidation):
+class _Ray(Described, Elastic, WithValidation):
+    _cluster_status: tuple[str, ...] = ()
+
     def __init__(self, kind: str, cluster: str, **status_tests: object) -> None:
         self._cluster = cluster
         groups = {"at": f"{cluster}.workerGroupSpecs", "nameFrom": "groupName"}
@@ -67,20 +72,66 @@ class _Ray(Described, WithValidation):
         ]
 
     def fault(self, job: Json) -> str | None:
-        return self.autoscaling_fault(job)
+        is_elastic = annotations_of(job).get(names.ELASTIC_ANNOTATION) == "true"
+        return None if is_elastic else self.autoscaling_fault(job)
 
     def autoscaling_fault(self, job: Json) -> str | None:
-        if self._spec(job).get("enableInTreeAutoscaling"):
+        if self._autoscales(job):
             return (
-                f"{self._cluster}.enableInTreeAutoscaling: elastic jobs are not supported, and "
-                "added workers would take no quota; turn it off, and set replicas"
+                f"{self._cluster}.enableInTreeAutoscaling: added workers would take no quota; "
+                f'turn it off, or queue it by itself with {names.ELASTIC_ANNOTATION}: "true"'
             )
         return None
+
+    def scales_itself(self, job: Json) -> bool:
+        return self._autoscales(job) or super().scales_itself(job)
+
+    def copy_sizes(self, job: Json, source: Json, most: Mapping[str, int]) -> None:
+        wanted = {g["groupName"]: g for g in self._spec(source).get("workerGroupSpecs") or ()}
+        for group in self._spec(job).get("workerGroupSpecs") or ():
+            other, pods = (
+                wanted.get(group["groupName"], group),
+                most.get(group["groupName"].lower()),
+            )
+            for field in ("replicas", "minReplicas", "maxReplicas"):
+                if field in other:
+                    limited = pods is not None and field != "maxReplicas"
+                    limit = (pods or 0) // (group.get("numOfHosts") or 1)
+                    group[field] = min(other[field], limit) if limited else other[field]
+
+    def ready_pods(self, job: Json) -> int:
+        status = dig(job, "status", *self._cluster_status) or {}
+        head = conditions.is_true({"status": status}, "HeadPodReady")
+        return 1 + int(status.get("readyWorkerReplicas", 0)) if head else 0
+
+    def reapplied(self, old: Json, new: Json, originals: Mapping[str, Json]) -> Json:
+        # A new size or serveConfigV2 often comes with the whole manifest, whose lists replace ours.
+        result, before = clone(new), clone(old)
+        self.restore(before, originals)
+        started, submitted = self.templates(old), self.templates(before)
+        for name, template in self.templates(result).items():
+            for part, field in _PREPARED_FIELDS if name in started else ():
+                # Kueue records a later slice with what admission added, so that may be more.
+                if _is_within(dig(template, part, field), dig(submitted[name], part, field)):
+                    put(template.setdefault(part, {}), field, dig(started[name], part, field))
+        return result
+
+    def _autoscales(self, job: Json) -> bool:
+        return bool(self._spec(job).get("enableInTreeAutoscaling"))
 
     def _spec(self, job: Json) -> Json:
         return paths.value_at(job, paths.parse(self._cluster)) or {}
 
     def _head(self, job: Json, template: Json) -> Json:
+        template = self._with_cleanup(job, template)
+        if self._autoscales(job):
+            template = clone(template)
+            resources = dig(self._spec(job), "autoscalerOptions", "resources") or _AUTOSCALER
+            autoscaler = {"name": "autoscaler", "resources": clone(resources)}
+            template["spec"]["containers"].append(autoscaler)
+        return template
+
+    def _with_cleanup(self, job: Json, template: Json) -> Json:
         """Makes a fault-tolerant head large enough for the Redis clean-up pod that follows it."""
         tolerant = annotations_of(job).get("ray.io/ft-enabled", "").lower() == "true"
         if not tolerant and "gcsFaultToleranceOptions" not in self._spec(job):
@@ -109,6 +160,9 @@ class RayCluster(_Ray):
 
 
 class RayJob(_Ray, WithKeptPods, WithSkip):
+    scaled_through = _RAY_CLUSTER
+    _cluster_status = ("rayClusterStatus",)
+
     def __init__(self) -> None:
         def phase(*values: str) -> Json:
             return {"field": "status.jobDeploymentStatus", "values": values}
@@ -121,6 +175,9 @@ class RayJob(_Ray, WithKeptPods, WithSkip):
             succeeded=phase("Complete"),
             failed=phase("Failed", "ValidationFailed"),
         )
+
+    def scaled_child(self, job: Json) -> str | None:
+        return dig(job, "status", "rayClusterName") or None
 
     def needs_quota(self, job: Json) -> bool:
         """A RayJob that uses an existing cluster runs on that cluster's quota."""
@@ -218,6 +275,8 @@ class RayService(_Ray):
     # While the head exists, KubeRay takes a changed template for an upgrade. It would never end
     # that one, because it waits for the head of the suspended cluster.
     is_restored_last = True
+    scaled_through = _RAY_CLUSTER
+    _cluster_status = ("activeServiceStatus", "rayClusterStatus")
 
     def __init__(self) -> None:
         ready = {"condition": "Ready"}
@@ -232,16 +291,8 @@ class RayService(_Ray):
         clusters = [name for part in parts if (name := dig(part, "rayClusterName"))]
         return [{"ray.io/cluster": name} for name in clusters or [""]]
 
-    def reapplied(self, old: Json, new: Json, originals: Mapping[str, Json]) -> Json:
-        # A new serveConfigV2 usually comes with the whole manifest, whose lists replace ours.
-        result, before = clone(new), clone(old)
-        self.restore(before, originals)
-        started, submitted = self.templates(old), self.templates(before)
-        for name, template in self.templates(result).items():
-            for part, field in _PREPARED_FIELDS if name in started else ():
-                if (dig(template, part, field) or None) == dig(submitted[name], part, field):
-                    put(template.setdefault(part, {}), field, dig(started[name], part, field))
-        return result
+    def scaled_child(self, job: Json) -> str | None:
+        return self.pod_labels(job)["ray.io/cluster"] or None
 
     def update_fault(self, old: Json, new: Json) -> str | None:
         before, after = (canonical(self._spec(each)) for each in (old, new))
@@ -267,6 +318,13 @@ class RayService(_Ray):
 
 def _pods(replicas: int, group: Json) -> int:
     return int(max(replicas, group.get("minReplicas") or 0) * (group.get("numOfHosts") or 1))
+
+
+def _is_within(some: Json | list[Json] | None, all_of: Json | list[Json] | None) -> bool:
+    items = [
+        list(each.items()) if isinstance(each, dict) else each or [] for each in (some, all_of)
+    ]
+    return all(item in items[1] for item in items[0])
 
 
 def _has_submitter(job: Json) -> bool:

@@ -14,7 +14,11 @@ from fleetqueue.workload.model import Workload
 TOPOLOGY_GATE = {"name": names.TOPOLOGY_GATE}
 
 _ADDED_LABELS = (names.POD_SET_LABEL, names.LOCAL_QUEUE_LABEL, names.CLUSTER_QUEUE_LABEL)
-_ADDED_ANNOTATIONS = (names.WORKLOAD_ANNOTATION, child_jobs.APPLIED_ANNOTATION)
+_ADDED_ANNOTATIONS = (
+    names.WORKLOAD_ANNOTATION,
+    names.SLICE_NAME_ANNOTATION,
+    child_jobs.APPLIED_ANNOTATION,
+)
 
 
 def started(job: Job, workload: Workload, flavors: Mapping[str, ResourceFlavorSpec]) -> Job:
@@ -165,7 +169,7 @@ def _additions(
 ) -> list[Json]:
     name, queue = assignment["name"], workload.spec.get("queueName", "")
     values = name, queue, workload.status["admission"]["clusterQueue"]
-    marks = {
+    marks: Json = {
         "labels": {
             k: v
             for k, v in zip(_ADDED_LABELS, values, strict=True)
@@ -179,12 +183,23 @@ def _additions(
         for update in check.get("podSetUpdates") or ()
         if update["name"] == name
     ]
-    return [*flavors_of(assignment, flavors), *from_checks, marks, *_pinning(assignment, workload)]
+    if workload.is_slice:
+        marks["annotations"][names.SLICE_NAME_ANNOTATION] = workload.slice_name
+        marks["schedulingGates"] = [{"name": names.ELASTIC_GATE}]
+        from_checks = [each | {"nodeSelector": {}} for each in from_checks]  # added at the gate
+    pinning = _pinning(assignment, workload, flavors)
+    return [*flavors_of(assignment, flavors), *from_checks, marks, *pinning]
 
 
-def _pinning(assignment: Json, workload: Workload) -> list[Json]:
+def _pinning(
+    assignment: Json, workload: Workload, flavors: Mapping[str, ResourceFlavorSpec]
+) -> list[Json]:
     """The gate holds each pod until it is given its domain."""
-    if assignment["name"] not in workload.topology_assignments:
+    # A pod set that starts empty has no domains until it grows.
+    empty = workload.is_slice and not workload.sizes.get(assignment["name"])
+    used = (assignment.get("flavors") or {}).values() if empty else ()
+    may_get_some = any(flavors[name].topology_name for name in used if name in flavors)
+    if not (may_get_some or assignment["name"] in workload.topology_assignments):
         return []
     asked = next(p for p in workload.pod_sets if p["name"] == assignment["name"])
     stated = {"required", "preferred", "unconstrained"} & set(asked.get("topologyRequest") or ())

@@ -95,6 +95,19 @@ class Store(Generic[T]):
         for key, summary in list(self.summaries.items()):
             self._announce(key, summary, summary)
 
+    def announce(self, key: str) -> None:
+        self._tell(key, self.summaries[key], self.summaries[key])
+
+    def refresh(self, key: str) -> None:
+        """For a summary that depends on other objects, once those have changed."""
+        if obj := self.get(key):
+            self.revise(key, self._summarize(obj))
+
+    def revise(self, key: str, summary: T) -> None:
+        if (old := self.summaries[key]) != summary:
+            self.summaries[key] = summary
+            self._tell(key, old, summary)
+
     @contextmanager
     def listing(self) -> Iterator[Callable[[Json], None]]:
         """Feed a complete list to the yielded function; objects that it lacks are then removed.
@@ -160,6 +173,9 @@ class Store(Generic[T]):
     def _announce(self, key: str, old: T | None, new: T | None) -> None:
         if self._changed_while_listing is not None:
             self._changed_while_listing.add(key)
+        self._tell(key, old, new)
+
+    def _tell(self, key: str, old: T | None, new: T | None) -> None:
         if old is not None and (value := self._index_of(old)):
             self._index[value].pop(key, None)
             if not self._index[value]:

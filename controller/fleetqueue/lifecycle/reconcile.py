@@ -271,7 +271,9 @@ def _reclaim(snapshot: Snapshot, update: StatusUpdate) -> None:
     if snapshot.job is None or snapshot.job.decided:
         return
     workload, job = update.workload, _job_with_the_pods(snapshot, update.workload)
-    done = workload.reclaimable_pods if workload.is_reserved else {}
+    # A manager shrinks a copy without regard to these.
+    is_stale = workload.is_copy and workload.has_shrunk and not workload.is_stuck
+    done = workload.reclaimable_pods if workload.is_reserved and not is_stale else {}
     if job and not job.decided and (spare := job.reclaimable_pods):
         asked = workload.sizes
         for pod_set in (p for p in job.pod_sets if p.name in spare and p.name in asked):

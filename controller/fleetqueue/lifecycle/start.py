@@ -97,6 +97,8 @@ class Start:
 
 def has_been_running(workload: Workload, copy: AnyWorkload | None, now: float) -> bool:
     """As far as the stored objects tell. When in doubt, it has."""
+    if workload.started_with is not None:
+        return True  # it has grown since
     records = [each for each in (workload, copy) if each and each.state_of(PODS_READY)]
     if any(map(pods_ready.has_lost_a_pod, records)):
         return True
@@ -136,7 +138,7 @@ def supervise(
             delay = min(FIRST_BACKOFF * _growth(workload), LONGEST_BACKOFF)
             update.evict(START_FAILED, f"It is tried again later. {message}", cause.reason)
             update.delay(update.now + delay, counted=False)
-    elif rules and seen.stalled_since and seen.is_fresh(update.now):
+    elif rules and seen.stalled_since and seen.is_fresh(update.now) and not workload.started_with:
         pods_ready.supervise_stalled(update, seen.stalled_since, rules)
     is_news = stored is None or stored.reason != cause.reason
     if is_news and cause.severity > Severity.NORMAL and (subject := workload.users_job):

@@ -20,7 +20,7 @@ from fleetqueue.scheduler.plan import Nomination
 from fleetqueue.scheduler.plugins.fencing import CANNOT_FENCE
 from fleetqueue.scheduler.status import Code, Status
 from fleetqueue.workload import binding, model
-from fleetqueue.workload.model import Workload
+from fleetqueue.workload.model import Workload, WorkloadCopy
 from fleetqueue.workload.status import StatusUpdate
 
 INCREMENTAL_ROUND = 300.0
@@ -277,13 +277,18 @@ def _follow_copy(update: StatusUpdate, check: str, winner: str, view: WorkerView
     elif preemption := view.copy.true_state(conditions.PREEMPTED):
         message = f'Preempted on worker cluster "{winner}": {preemption.message}'
         update.preempt(preemption.reason, message)
-    elif not view.copy.may_run:
+    elif not (view.copy.may_run or _is_taking_over(view.copy)):
         evicted = view.copy.state_of(EVICTED)
         cause = f" ({evicted.message})" if evicted and evicted.holds else ""
         retry(f'Workload evicted on worker cluster: "{winner}"{cause}, resetting for re-admission')
     elif (view.job is None or view.job.group) and (backoff := view.backing_off(update.now)):
         retry(f'Worker cluster "{winner}" refused the job: {backoff.message}')
     return []
+
+
+def _is_taking_over(copy: WorkloadCopy) -> bool:
+    """Kueue finishes a slice as soon as its successor has quota, before that one's checks."""
+    return copy.is_slice and copy.is_wanted and copy.phase is model.Phase.RESERVED
 
 
 def _retry(update: StatusUpdate, check: str, cause: str) -> None:

@@ -33,7 +33,7 @@ def _is_from_another(view: WorkerView, manager: str) -> bool:
 
 def is_orphan(snapshot: sync.Snapshot, *, withdrawn: bool) -> bool:
     """`withdrawn` if this manager saw the copy's Workload deleted, or has moved it elsewhere."""
-    view, uid = snapshot.view, snapshot.workload.uid if snapshot.workload else None
+    view, uid = snapshot.view, snapshot.workload.origin_uid if snapshot.workload else None
     if _is_from_another(view, snapshot.identity.uid):
         return True
     if withdrawn or view.copy is None or view.job is None or is_deleting(view.job.obj):

@@ -4,7 +4,7 @@ A nominee gets a copy of the Workload, the winner gets the job too, and any othe
 nothing. Because this acts on the stored Workload only, a crash can never leave two winners.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fleetqueue.api import names
@@ -19,9 +19,9 @@ from fleetqueue.api.objects import (
     labels_of,
 )
 from fleetqueue.api.resources import WORKLOAD
-from fleetqueue.integrations import templates
+from fleetqueue.integrations import elastic, templates
 from fleetqueue.integrations.job import Job
-from fleetqueue.multikueue import copy_flavors, worker_lost
+from fleetqueue.multikueue import copy_flavors, resizing, worker_lost
 from fleetqueue.multikueue.shared_workers import Identity
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.queues.config import QueueConfig
@@ -65,6 +65,13 @@ class Snapshot:
     """The flavors that a copy must get."""
     queues: QueueConfig | None = None
     """The worker's, if it may not read which flavors those are, and has to be steered."""
+    is_growth: bool = False
+    predecessor: WorkloadCopy | None = None
+    """For a slice that is to grow its job: the copy that the job runs on."""
+    growth: Workload | None = None
+    """For the current slice: the one that is to replace it."""
+    pods: Mapping[str, int] | None = None
+    """While an elastic job shrinks: its pods on the worker, by pod set."""
 
     @property
     def marks(self) -> dict[str, str]:
@@ -72,6 +79,12 @@ class Snapshot:
 
 
 def decide(snapshot: Snapshot, now: float) -> list[Action]:
+    if snapshot.workload and snapshot.is_growth:
+        return _offer_growth(snapshot, snapshot.workload, now)
+    return _follow_workload(snapshot, now)
+
+
+def _follow_workload(snapshot: Snapshot, now: float) -> list[Action]:
     workload, job = snapshot.workload, snapshot.job
     if workload and not workload.is_finished and snapshot.view.has_unrecorded_run(workload):
         return []
@@ -95,6 +108,15 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
     if snapshot.worker in workload.nominees:
         return _nominate(snapshot, workload, now)
     return _withdraw(snapshot.view, workload)
+
+
+def _offer_growth(snapshot: Snapshot, growth: Workload, now: float) -> list[Action]:
+    view, predecessor = snapshot.view, snapshot.predecessor
+    if (actions := resizing.follow_growth(view, growth, snapshot.worker)) is not None:
+        return actions or _follow_priority(view, growth)
+    if backoff := view.backing_off(now):
+        return [WakeAt(backoff.until)]
+    return [Create(_copy_of(snapshot, growth))] if predecessor and predecessor.may_run else []
 
 
 def _adopt_later_run(view: WorkerView, workload: Workload) -> list[Action]:
@@ -147,7 +169,7 @@ def _run(snapshot: Snapshot, workload: Workload, job: Job, now: float) -> list[A
         return []
     if view.job:
         stays = not (view.is_ending or is_deleting(view.job.obj) or view.backing_off(now))
-        return _follow_edits(snapshot, workload, job, view.job) if stays else []
+        return _follow_edits(snapshot, workload, job, view.job, now) if stays else []
     # A copy with an owner has had its job. Creating it again could repeat finished work.
     if view.copy.owner_uid or job.decided or not workload.may_run:
         return []
@@ -166,10 +188,15 @@ def _run(snapshot: Snapshot, workload: Workload, job: Job, now: float) -> list[A
     return [Create(_remote_job(snapshot, workload, job))]
 
 
-def _follow_edits(snapshot: Snapshot, workload: Workload, job: Job, remote: Job) -> list[Action]:
+def _follow_edits(
+    snapshot: Snapshot, workload: Workload, job: Job, remote: Job, now: float
+) -> list[Action]:
     if job.group:  # its pods are sent one by one, and may be replaced while it runs
         return [*remote.remote_writes(_remote_job(snapshot, workload, job))]
     edited = remote.with_synced_fields_of(job)
+    if edited is remote and workload.is_slice:
+        view, growth = snapshot.view, snapshot.growth
+        return resizing.follow_size(view, workload, job, growth, snapshot.pods, now)
     return [] if edited is remote else [Update(edited.obj)]
 
 
@@ -206,7 +233,8 @@ def remove(view: WorkerView) -> list[Action]:
         return []
     if view.copy.has_finalizer:
         return [Update(view.copy.without_finalizer().stored)]
-    return [] if view.copy.is_deleting else [Delete(view.copy.stored)]
+    # A slice may have been admitted in this very moment, and have a running job.
+    return [] if view.copy.is_deleting else [Delete(view.copy.stored, unchanged=view.copy.is_slice)]
 
 
 def _withdraw(view: WorkerView, workload: Workload) -> list[Action]:
@@ -240,6 +268,7 @@ def _copy_of(snapshot: Snapshot, workload: Workload) -> Json:
     if workload.on_worker_lost == model.FENCE:
         metadata["annotations"][names.FENCE_ANNOTATION] = str(snapshot.fence_seconds)
     metadata["annotations"] |= binding.annotation(snapshot.flavors)
+    metadata["annotations"] |= resizing.marks_for_copy(workload, snapshot.predecessor)
     spec = copy_flavors.steered(
         stored["spec"], workload.local_queue, snapshot.flavors, snapshot.queues
     )
@@ -260,6 +289,8 @@ def job_for_dry_run(snapshot: Snapshot) -> Json | None:
 
 def _remote_job(snapshot: Snapshot, workload: Workload, job: Job) -> Json:
     original = templates.restored(job, workload).with_run_policy(suspend=True).portable()
+    if workload.is_slice:  # a worker adds the gate if it can lift it
+        original = elastic.with_gates(original, gated=False)
     metadata = _remote_metadata(
         snapshot, job.obj, names.LAST_APPLIED_ANNOTATION, names.PREBUILT_WORKLOAD
     )

@@ -99,7 +99,7 @@ class WorkerView:
         uid, _, evictions = (copy.attempt or "").partition("/")
         # An eviction is counted when it begins, while the reservation before it still stands.
         present = workload.evictions - workload.is_stopping
-        return uid == workload.uid and evictions.isdecimal() and int(evictions) > present
+        return uid == workload.origin_uid and evictions.isdecimal() and int(evictions) > present
 
     def has_unrecorded_run(self, workload: Workload) -> bool:
         """True if the job is here for the present reservation of a Workload that names no winner.

@@ -93,6 +93,23 @@ class NodeInfo(NamedTuple):
         )
 
 
+class ElasticGate(NamedTuple):
+    version: str
+    """The pod's resource version, which guards a patch."""
+    others: tuple[str, ...]
+    selector: Mapping[str, str]
+
+    @classmethod
+    def of(cls, pod: Json) -> "ElasticGate | None":
+        gates = [gate["name"] for gate in pod["spec"].get("schedulingGates") or ()]
+        others = tuple(gate for gate in gates if gate != names.ELASTIC_GATE)
+        if len(others) == len(gates):
+            return None
+        return cls(
+            pod["metadata"]["resourceVersion"], others, pod["spec"].get("nodeSelector") or {}
+        )
+
+
 class PodInfo(NamedTuple):
     key: str
     uid: str
@@ -108,6 +125,9 @@ class PodInfo(NamedTuple):
     """True outside the queues with a negative priority. kube-scheduler preempts it for a job."""
     running: bool = False
     pinning: Pinning | None = None
+    chain: str = ""
+    """For an elastic job: the key of its first Workload. `workload` is then the current one."""
+    elastic_gate: ElasticGate | None = None
 
     @property
     def footprint(self) -> tuple[str, Resources] | None:
@@ -121,6 +141,7 @@ class PodInfo(NamedTuple):
         name = pod_set and annotations_of(pod).get(names.WORKLOAD_ANNOTATION)
         ended = dig(pod, "status", "phase") in ("Succeeded", "Failed")
         deleted = pod["metadata"].get("deletionTimestamp")
+        first = pod_set and not ended and annotations_of(pod).get(names.SLICE_NAME_ANNOTATION)
         return cls(
             key_of(pod),
             pod["metadata"]["uid"],
@@ -132,6 +153,8 @@ class PodInfo(NamedTuple):
             not name and pod["spec"].get("priority", 0) < 0,
             dig(pod, "status", "phase") == "Running",
             Pinning.of(pod) if name else None,
+            join_key(namespace_of(pod), first) if first else "",
+            ElasticGate.of(pod) if first else None,
         )
 
 

@@ -12,6 +12,7 @@ _IN_ORDER = (
     "limit_range.LimitRange",
     "managed_by.ManagedBy",
     "nominated_worker.NominatedWorker",
+    "same_worker.SameWorker",
     "slow_worker.SlowWorker",
     "most_pods.MostPods",
     "no_scale_up.NoScaleUp",

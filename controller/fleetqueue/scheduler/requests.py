@@ -132,14 +132,16 @@ class Requests:
         return smaller
 
     def bound_to(self, binding: Binding) -> "Requests":
-        """The same, but only in these flavors."""
-        if binding and binding not in self.memo:
+        """The same, but only in these flavors, whichever it was bound to."""
+        if not (binding or any(pod_set.flavors for pod_set in self.pod_sets)):
+            return self
+        if binding not in self.memo:
             pod_sets = [
                 replace(p, flavors={b.resource: b.flavor for b in binding if b.pod_set == p.name})
                 for p in self.pod_sets
             ]
             self.memo[binding] = replace(self, pod_sets=pod_sets, memo={})
-        bound: Requests = self.memo[binding] if binding else self
+        bound: Requests = self.memo[binding]
         return bound
 
 

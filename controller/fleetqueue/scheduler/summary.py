@@ -19,6 +19,7 @@ from fleetqueue.workload.model import Workload
 
 [_sort_key] = implementing(registry.PLUGINS, "sort_key")
 _DEFAULTS = Queueing()
+_NOT_FROM_THE_JOB = (names.FAILED_ON_ANNOTATION, names.GROWS_ON_ANNOTATION)
 _POD_FIELDS = ("nodeName", "nodeSelector", "tolerations", "runtimeClassName")
 
 
@@ -46,7 +47,7 @@ def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
 
 
 def constraints_of(workload: Workload) -> Constraints:
-    read = (*registry.ANNOTATIONS, names.FAILED_ON_ANNOTATION)  # which no job is asked for
+    read = (*registry.ANNOTATIONS, *_NOT_FROM_THE_JOB)
     annotations = {k: v for k, v in workload.annotations.items() if k in read}
     return Constraints(dig(workload.controller, "kind") or "", annotations)
 

@@ -51,7 +51,7 @@ def describe(
         workload.key,
         metadata=_present(
             uid=metadata["uid"],
-            creationTimestamp=metadata["creationTimestamp"],
+            creationTimestamp=_created(workload),
             labels=labels_of(job.obj) if job else workload.labels,
             # Without an owner, a GitOps tool would take it for its own by those labels, and prune.
             ownerReferences=[_reference(workload.controller or workload.reference)],
@@ -75,6 +75,12 @@ def describe(
             position=position,
         ),
     )
+
+
+def _created(workload: Workload) -> str:
+    """A later slice of an elastic job is as old as the job."""
+    own: str = workload.metadata["creationTimestamp"]
+    return format_time(workload.submitted_at) if workload.replaces else own
 
 
 def _flavors(workload: AnyWorkload) -> list[str]:
@@ -149,7 +155,7 @@ def _requests(workload: Workload) -> dict[str, str]:
 
 def _timeline(workload: Workload) -> list[Json]:
     """List the steps of the latest attempt. Conditions keep only their last transition."""
-    steps = [_present(time=workload.metadata["creationTimestamp"], event="Submitted")]
+    steps = [_present(time=_created(workload), event="Submitted")]
     for kind in _MILESTONES:
         if found := workload.true_state(kind):
             message = found.message or None

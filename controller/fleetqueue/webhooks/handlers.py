@@ -133,7 +133,7 @@ class Admission:
             return
         if await local.jobs.is_child(new.obj, local.client):
             return
-        stored, warning = updates.guarded(old, new, local.workload(old.workload_key))
+        stored, warning = updates.guarded(old, new, local.workload(local.jobs.key_of(old)))
         review["warnings"] += [warning] if warning else []
         if stored != new:
             review["patch"].fns.append(lambda body: body.update(spec=stored.obj["spec"]))
@@ -151,7 +151,7 @@ class Admission:
             if old.suspended and not new.suspended:
                 await self._runs_as_child(new)
             return
-        workload = local.workload(old.workload_key)
+        workload = local.workload(local.jobs.key_of(old))
         leaves = bool(old.queue_name and not new.queue_name) and await self._has_default_queue(new)
         refuse_if(updates.fault(old, new, workload, has_default_queue=leaves), new.obj)
         if not local.scope.asks_for_queue(new):

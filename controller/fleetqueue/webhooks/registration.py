@@ -158,6 +158,7 @@ def configurations(
                 for key in (names.PREBUILT_WORKLOAD, policy, *names.SELECTOR_ANNOTATIONS)
             ),
             ("annotations", names.GATED_BY_ANNOTATION),
+            ("annotations", names.ELASTIC_ANNOTATION),
         )
     )
     regrouped = " || ".join(

@@ -12,7 +12,7 @@ from fleetqueue.api.objects import (
     namespace_of,
     with_metadata,
 )
-from fleetqueue.integrations import templates, topology
+from fleetqueue.integrations import elastic, templates, topology
 from fleetqueue.integrations.interface import PodGroups
 from fleetqueue.integrations.job import Job
 from fleetqueue.multikueue import worker_lost
@@ -21,14 +21,13 @@ from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.plugins import cluster_affinity
 from fleetqueue.scheduler.requests import requests_of
 from fleetqueue.webhooks import admission_gates
-from fleetqueue.workload import claims, from_job
+from fleetqueue.workload import claims, from_job, slices
 from fleetqueue.workload.model import Workload
 
 FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
 
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _POD_SET_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-_UNSUPPORTED_ANNOTATIONS = ("kueue.x-k8s.io/elastic-job",)
 
 
 def may_get_default_queue(job: Job) -> bool:
@@ -52,6 +51,8 @@ def defaulted(
         return templates.started(job, prebuilt, queue_config.flavors)
     # A manifest exported from a started job must not pass for one that we have prepared.
     job = templates.restored(job, None) if job.prepared else job
+    if elastic.is_asked_for(job) and not job.prebuilt_workload:
+        job = elastic.with_gates(job)
     return job.with_run_policy(suspend=True)
 
 
@@ -98,7 +99,7 @@ def job_fault(job: Job) -> str | None:
         # A mutating webhook sees a custom resource before its schema has been checked.
         return malformed(job.obj["kind"])
     fault = _metadata_fault(job) or _naming_fault([each["name"] for each in pod_sets])
-    return fault or topology.fault(job.pod_sets, whole=not job.group)
+    return fault or topology.fault(job.pod_sets, whole=not job.group) or elastic.fault(job)
 
 
 def malformed(kind: str) -> str:
@@ -169,11 +170,8 @@ def unknown_queue_leads_to_fleet(queue_config: QueueConfig) -> bool:
 
 def job_warnings(job: Job) -> list[str]:
     pods = [pod_set.template for pod_set in job.pod_sets]
-    used = {key for part in (job.obj, *pods) for key in annotations_of(part)}
-    unsupported = [key for key in _UNSUPPORTED_ANNOTATIONS if key in used]
-    warnings = [f"{key} is not supported here and has no effect" for key in unsupported]
     on_job = () if job.is_plain_pods and not job.is_serving else annotations_of(job.obj)
-    warnings += [
+    warnings = [
         f"{key} has no effect on the job itself; put it on the pod template"
         for key in on_job
         if key.startswith(names.TOPOLOGY_PREFIX)
@@ -216,6 +214,10 @@ def cluster_affinity_warnings(job: Job, dispatcher: str) -> list[str]:
 
 def workload_fault(workload: Workload, old: Workload | None) -> str | None:
     if old and old.is_reserved:
+        if old.is_slice or old.owner_uid is None:  # its counts may fall
+            most, sizes = old.sizes, workload.sizes
+            fewer = {name: min(size, sizes.get(name, size)) for name, size in most.items()}
+            old = old.with_spec(podSets=slices.with_counts(old, fewer))
         for field in FIXED_WHILE_RESERVED:
             if workload.spec.get(field) != old.spec.get(field):
                 return (

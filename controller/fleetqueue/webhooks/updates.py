@@ -2,9 +2,9 @@
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import is_deleting, labels_of
-from fleetqueue.integrations import paths
+from fleetqueue.integrations import elastic, paths
 from fleetqueue.integrations.job import Job
-from fleetqueue.webhooks import admission_gates
+from fleetqueue.webhooks import admission_gates, submission
 from fleetqueue.workload import requests
 from fleetqueue.workload.model import Workload
 
@@ -19,7 +19,9 @@ def guarded(old: Job, new: Job, workload: Workload | None) -> tuple[Job, str | N
     if old.decided or new.delegated != old.delegated:
         return new, None
     may_run = bool(workload and workload.may_run)
-    if workload and not old.suspended and _is_resized(old, new) and not new.delegated:
+    if old.is_elastic and _is_well_formed(new):
+        new = elastic.with_gates(new)  # which a manifest that is applied again lacks
+    if workload and not old.suspended and _is_resized(old, new, workload) and not new.delegated:
         # In the same write, or its controller would add pods before it is evicted.
         return new.with_run_policy(suspend=True), "its size has changed, so it is queued again"
     new = new.reapplied(old, workload) if workload else new
@@ -36,17 +38,23 @@ def guarded(old: Job, new: Job, workload: Workload | None) -> tuple[Job, str | N
     return new.with_run_policy(suspend=old.suspended), warning
 
 
-def _is_resized(old: Job, new: Job) -> bool:
+def _is_well_formed(job: Job) -> bool:
+    return submission.job_fault(job) != submission.malformed(job.obj["kind"])
+
+
+def _is_resized(old: Job, new: Job, workload: Workload) -> bool:
+    """True if it must be queued again for that. An elastic job may change its number of pods."""
     if old.lacks_runtime or new.lacks_runtime:
         return False  # it is recorded again, and the sizes are compared then
     try:
-        return old.sizes != new.sizes
+        return (elastic.sized_like(old, new) if workload.is_slice else old).sizes != new.sizes
     except (TypeError, AttributeError, LookupError, ValueError):
         return False  # its schema has yet to be checked, and will refuse it
 
 
 def fault(old: Job, new: Job, workload: Workload | None, *, has_default_queue: bool) -> str | None:
-    if old.prebuilt_workload != new.prebuilt_workload:
+    moves_on = workload and workload.is_slice and old.prebuilt_workload and new.prebuilt_workload
+    if old.prebuilt_workload != new.prebuilt_workload and not moves_on:
         return f"metadata.annotations[{names.PREBUILT_WORKLOAD}]: cannot be changed"
     if old.outcome:
         return None
@@ -72,14 +80,16 @@ def fault(old: Job, new: Job, workload: Workload | None, *, has_default_queue: b
     if not new.suspended and old.needs_quota and not new.needs_quota:
         return "spec: this edit would take a running job out of its queue; submit a new job"
     gate_fault = admission_gates.update_fault(old.obj, new.obj) if old.queue_name else None
-    return gate_fault or new.update_fault(old) or _remote_spec_fault(old, new, workload)
+    own_fault = elastic.update_fault(old, new, workload) or new.update_fault(old)
+    return gate_fault or own_fault or _remote_spec_fault(old, new, workload)
 
 
 def _remote_spec_fault(old: Job, new: Job, workload: Workload | None) -> str | None:
     """A worker gets a job's spec once for each admission, and a manager may not edit it there."""
     worker = workload.winner if workload and workload.may_run else None
-    if worker is None or is_deleting(new.obj) or _is_resized(old, new):
+    if not (workload and worker) or is_deleting(new.obj) or _is_resized(old, new, workload):
         return None
+    old = elastic.sized_like(old, new) if workload.is_slice else old
     old = old.with_synced_fields_of(new)
     before, after = (j.with_run_policy(suspend=True).portable().parts[0] for j in (old, new))
     if before["spec"] == after["spec"]:

@@ -20,7 +20,7 @@ def of(workload: Workload) -> Iterator[str]:
     sizes = workload.sizes
     for name, count in workload.reclaimable_pods.items():
         yield from _unknown("status.reclaimablePods", name, workload)
-        if count > sizes.get(name, count):
+        if count > sizes.get(name, count) and not workload.has_shrunk:
             yield f'status.reclaimablePods: pod set "{name}" has only {sizes[name]} pod(s)'
     for c, check in enumerate(workload.checks):
         for u, update in enumerate(check.get("podSetUpdates") or ()):
@@ -40,14 +40,14 @@ def of_edit(old: Workload, new: Workload) -> Iterator[str]:
         if _fixed_part(old.admission) != _fixed_part(new.admission):
             yield f"status.admission: cannot change {held}; remove it first"
         for name, count in old.reclaimable_pods.items():
-            if new.reclaimable_pods.get(name, 0) < count:
+            if new.reclaimable_pods.get(name, 0) < count and not new.has_shrunk:
                 yield f'status.reclaimablePods: "{name}" cannot fall below {count} {held}'
     ready = {check["name"]: check for check in old.checks if check["state"] == "Ready"}
     for index, check in enumerate(new.checks):
         before = ready.get(check["name"], check) if check["state"] == "Ready" else check
         if (before.get("podSetUpdates") or []) != (check.get("podSetUpdates") or []):
             yield f"status.admissionChecks[{index}].podSetUpdates: cannot change while it is Ready"
-    if new.winner and not old.winner and new.winner not in old.nominees:
+    if new.winner and not old.winner and new.winner not in old.nominees and not new.replaces:
         yield "status.clusterName: must be one of the stored nominatedClusterNames"
 
 

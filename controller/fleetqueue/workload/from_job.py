@@ -16,6 +16,7 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.api.resources import PRIORITY_CLASS, WORKLOAD, WORKLOAD_PRIORITY_CLASS
 from fleetqueue.integrations.job import Job, spec_hash
+from fleetqueue.workload import slices
 from fleetqueue.workload.model import Workload
 
 MAX_INT32 = 2**31 - 1
@@ -73,7 +74,8 @@ def new_workload(
         },
         spec=priorities.spec_for(job),
     )
-    return owned_by(with_spec_of(_with_class_value(Workload(obj), priorities), job), job)
+    made = owned_by(with_spec_of(_with_class_value(Workload(obj), priorities), job), job)
+    return slices.first(made) if job.is_elastic else made
 
 
 def owned_by(workload: Workload, job: Job) -> Workload:

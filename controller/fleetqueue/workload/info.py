@@ -1,6 +1,7 @@
 """The small summary of a Workload that stays in memory. `scheduler.summary` makes it."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from fleetqueue.api import quantity
@@ -45,6 +46,32 @@ class QuotaReservation:
         return any("topologyAssignment" in each for each in listed)
 
 
+class Role(Enum):
+    CURRENT = auto()
+    """The job runs, waits or has ended on it."""
+    GROWTH = auto()
+    """It waits to replace the current one."""
+    REPLACED = auto()
+
+
+class Slice(NamedTuple):
+    """Of one of an elastic job's Workloads."""
+
+    role: Role
+    chain: str
+    """The key of the first."""
+    replaces: str
+    takes_over: bool
+    """True if it has been admitted, and its predecessor has yet to be finished."""
+    admitted: bool
+    finished: bool
+    origin_uid: str
+    job_uid: str | None
+    job: str
+    created: str
+    left: dict[str, int]
+
+
 @dataclass(frozen=True, slots=True)
 class WorkloadInfo:
     uid: str
@@ -69,6 +96,7 @@ class WorkloadInfo:
     finished: bool = False
     answer: State | None = field(default=None, compare=False)
     """For a copy: why it has no quota. The worker's own scheduler wrote that, so it is no news."""
+    slice: Slice | None = None
 
     @property
     def key(self) -> str:
@@ -98,10 +126,10 @@ def reservation_of(workload: AnyWorkload) -> QuotaReservation | None:
     admission = workload.admission
     if not admission or workload.is_finished:
         return None
-    stuck = workload.is_stuck
+    stuck, is_whole = workload.is_stuck, not (workload.reclaimable_pods or workload.has_shrunk)
     return QuotaReservation(
         admission["clusterQueue"],
-        _usage_left(workload, admission) if workload.reclaimable_pods else usage_of(admission),
+        usage_of(admission) if is_whole else _usage_left(workload, admission),
         admitted=workload.is_true(ADMITTED),
         since=workload.since(QUOTA_RESERVED),
         stopping=stuck or workload.is_stopping or not workload.is_wanted,

@@ -1,6 +1,7 @@
 """The Workload, as a typed view over its JSON. A copy on a worker is a type of its own."""
 
 from enum import StrEnum
+from math import inf
 from typing import Any, Self
 
 from fleetqueue.api import conditions, names, objects
@@ -29,8 +30,16 @@ OUT_OF_TIME = "MaximumExecutionTimeExceeded", "exceeding the maximum execution t
 
 REQUEUE, FENCE, WAIT = ON_WORKER_LOST = ("Requeue", "Fence", "Wait")
 
+SLICE_REPLACED = "WorkloadSliceReplaced"
+
 GROUP_UID = "pod-group"
 """A pod group outlives any of its Pods. Its Workload has its name, which tells it from others."""
+
+
+def first_workload_of(pod: Json) -> str | None:
+    """The name of the Workload that a pod runs for. For an elastic job, that is its first slice."""
+    marks = objects.annotations_of(pod)
+    return marks.get(names.SLICE_NAME_ANNOTATION) or marks.get(names.WORKLOAD_ANNOTATION)
 
 
 class Phase(StrEnum):
@@ -139,6 +148,49 @@ class AnyWorkload:
         """How long after the manager falls silent the worker is to stop the job."""
         text = self.annotations.get(names.FENCE_ANNOTATION, "")
         return int(text) if text.isdecimal() else None
+
+    # The slices of an elastic job
+
+    @property
+    def is_slice(self) -> bool:
+        return names.SLICE_NAME_ANNOTATION in self.annotations
+
+    @property
+    def slice_name(self) -> str:
+        """The name of its job's first Workload."""
+        return self.annotations.get(names.SLICE_NAME_ANNOTATION, self.name)
+
+    @property
+    def origin_uid(self) -> str:
+        """The UID of its job's first Workload."""
+        return self.annotations.get(names.FIRST_SLICE_UID_ANNOTATION) or self.uid
+
+    @property
+    def replaces(self) -> str | None:
+        """The key of the slice before it."""
+        key = self.annotations.get(names.REPLACEMENT_ANNOTATION)
+        return None if key == self.key else key
+
+    @property
+    def is_replaced(self) -> bool:
+        end = self.true_state(FINISHED)
+        return end is not None and end.reason == SLICE_REPLACED
+
+    @property
+    def started_with(self) -> int | None:
+        """How many pods its job had when it was started, if that has grown since."""
+        text = self.annotations.get(names.STARTED_WITH_ANNOTATION, "")
+        return int(text) if text.isdecimal() and len(text) < 10 else None
+
+    @property
+    def has_shrunk(self) -> bool:
+        assignments = dig(self.admission, "podSetAssignments") or ()
+        sizes = self.sizes if assignments else {}
+        return any(each.get("count", 0) > sizes.get(each["name"], inf) for each in assignments)
+
+    def has_pod(self, pod: Json) -> bool:
+        """A pod names the Workload that it was started on, which may have been replaced since."""
+        return first_workload_of(pod) == self.slice_name
 
     # Spec
 
@@ -337,12 +389,12 @@ class Workload(AnyWorkload):
     @property
     def attempt(self) -> str:
         """Names the present reservation, so that a copy for an earlier one can be told apart."""
-        return f"{self.uid}/{self.evictions}"
+        return f"{self.origin_uid}/{self.evictions}"
 
     @property
     def submission(self) -> str:
         """Names its job in the workers' records."""
-        return self.annotations.get(names.SUBMISSION_ANNOTATION, self.uid).partition("/")[0]
+        return self.annotations.get(names.SUBMISSION_ANNOTATION, self.origin_uid).partition("/")[0]
 
     @property
     def is_restored(self) -> bool:

@@ -84,6 +84,9 @@ class StatusUpdate:
             checks = [known.get(name) or self._new_check(name, "Pending", "") for name in names]
             put(self._status, "admissionChecks", checks)
 
+    def take_checks(self, other: Workload) -> None:
+        self._status["admissionChecks"] = other.checks
+
     def check(self, name: str) -> Json | None:
         return next((c for c in self.workload.checks if c["name"] == name), None)
 
@@ -129,6 +132,17 @@ class StatusUpdate:
         if ready and not self.workload.is_true(ADMITTED) and not self.workload.awaits_topology:
             self.await_nodes(None)
             self._set(ADMITTED, True, "Admitted", "The workload is admitted")
+
+    def inherit(self, predecessor: Workload) -> None:
+        """For a slice: the job's evictions, back-offs and time so far."""
+        for field in ("schedulingStats", "requeueState"):
+            put(self._status, field, clone(predecessor.status.get(field) or {}))
+        if self.workload.is_true(ADMITTED):
+            spent = StatusUpdate(predecessor, self.now).execution_time
+            self._status["accumulatedPastExecutionTimeSeconds"] = int(spent)
+            conditions.remove(self._obj, model.PODS_READY)
+            if ready := conditions.find(predecessor.stored, model.PODS_READY):
+                self._status["conditions"].append(ready)
 
     def report_pods(self, state: State) -> None:
         conditions.set_state(self._obj, model.PODS_READY, state, self.now)

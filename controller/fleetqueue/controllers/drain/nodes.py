@@ -60,7 +60,12 @@ class Nodes:
 
     def workload_evicted(self, key: str) -> None:
         for watch in self._watches.values():
-            watch.outlived.update(p.uid for p in watch.pods.summaries.values() if p.workload == key)
+            pods = watch.pods.summaries.values()
+            watch.outlived.update(pod.uid for pod in pods if self._workload_of(pod) == key)
+
+    def _workload_of(self, pod: Pod) -> str:
+        first = pod.workload or ""
+        return self._local.slices.current(first) or first
 
     async def _follow(self, informer: Informer) -> None:
         async with asyncio.TaskGroup() as group:
@@ -78,7 +83,7 @@ class Nodes:
             occupants.on_node(
                 name,
                 pod,
-                self._local.workload(pod.workload or ""),
+                self._local.workload(self._workload_of(pod)),
                 outlived=pod.uid in watch.outlived,
                 refusal=self._evictor.refusal(pod),
             )

@@ -40,12 +40,12 @@ class DeletedWorkloadsController(Controller):
         return [name] if name == self._worker.name and new and old != new else []
 
     def observe(self, key: str, old: WorkloadInfo, new: WorkloadInfo | None) -> None:
-        worker = self._worker
+        worker, uid = self._worker, old.slice.origin_uid if old.slice else old.uid
         if new is None or new.uid != old.uid:
             if worker.name in old.workers or worker.has_copy(key):
-                self._add(key, old.uid)
+                self._add(key, uid)
         elif old.winner == worker.name != new.winner and not worker.synced:
-            self._add(key, old.uid)
+            self._add(key, uid)
 
     def _add(self, key: str, uid: str) -> None:
         if (earlier := self.uids.get(key, uid)) != uid:

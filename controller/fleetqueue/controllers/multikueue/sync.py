@@ -5,13 +5,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from fleetqueue.api.actions import Action, BackOff, Create, Delete, WakeAt, Warn
+from fleetqueue.api.actions import Action, BackOff, Create, Delete, Update, WakeAt, Warn
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
-from fleetqueue.controllers.multikueue import dry_run
+from fleetqueue.controllers.multikueue import dry_run, remote_size
 from fleetqueue.controllers.multikueue.deleted_workloads import DeletedWorkloadsController
 from fleetqueue.controllers.multikueue.finished_record import FinishedRecordController
 from fleetqueue.controllers.multikueue.orphan_sweep import OrphanSweep
@@ -70,7 +70,8 @@ class SyncController(Controller):
         if old is None:  # it may adopt an orphan
             return [*self._sweep.orphaned_at, *self._if_concerned(key)]
         self._deleted.observe(key, old, new)
-        return self._if_concerned(key)
+        others = self._local.slices.chain(key)  # each waits for steps of the others
+        return [k for each in others or [key] for k in self._if_concerned(each)]
 
     def _job_changed(
         self, kind: Integration, _: str, old: str | None, new: str | None
@@ -147,11 +148,14 @@ class SyncController(Controller):
         info = self._local.workloads.summaries.get(key)
         if info is None or not (info.reservation or info.waiting):
             self._worker.backoffs.pop(key, None)
+            self._worker.refused_sizes.pop(key, None)
             self._worker.note_refusal(key, None)
         now = self._local.clock.now()
         snapshot = self._gather(key)
         if key in self._worker.refused_jobs and await self._ask_again(key, snapshot, now):
             return
+        if key in self._local.slices.slices:
+            snapshot = await remote_size.completed(self._local, self._worker, snapshot)
         await self._act(key, snapshot, now)
 
     async def _act(self, key: str, snapshot: sync.Snapshot, now: float) -> None:
@@ -172,8 +176,14 @@ class SyncController(Controller):
                         break
                 case Delete() if not self._is_recorded(key, snapshot):
                     break
+                case Update() if key in self._local.slices.slices:
+                    await self._resize(key, action)
                 case _:
                     await self._writer.write(action)
+
+    async def _resize(self, key: str, action: Update) -> None:
+        if not await remote_size.write(self._workers, self._worker, self._writer, key, action):
+            self.queue.add_after(key, remote_size.RETRY_SECONDS)
 
     async def _may_send(self, key: str, action: Create, snapshot: sync.Snapshot) -> bool:
         """A copy preempts before its job is created, so the job is tried first."""

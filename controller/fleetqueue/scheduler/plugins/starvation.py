@@ -7,6 +7,7 @@ many times, that job may hold capacity as it is freed.
 from collections import Counter, defaultdict
 from collections.abc import Container
 
+from fleetqueue.api import names
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.framework import Handle, Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
@@ -48,7 +49,9 @@ class Starvation(Plugin):
     def rejected(self, queue: str, rank: Rank, requests: Requests, status: Status) -> None:
         # Jobs that never leave this cluster keep Kueue's BestEffortFIFO exactly.
         in_fleet = requests.copy or queue in self.handle.dispatched_queues
-        if not (in_fleet and status.code is Code.NO_CAPACITY):
+        # What a job needs in order to grow may be held by that very job.
+        grows = names.GROWS_ON_ANNOTATION in requests.constraints.annotations
+        if grows or not (in_fleet and status.code is Code.NO_CAPACITY):
             self._step_aside(rank.key)
         elif queue not in self._first or self._is_ahead(rank, self._first[queue]):
             self._first[queue], self._queue_of[rank.key] = rank, queue

@@ -18,10 +18,12 @@ from fleetqueue.api.view import RUN, WORKER
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.kube.log_fields import about
+from fleetqueue.lifecycle import growth
 from fleetqueue.nodes import mismatches
 from fleetqueue.visibility import positions, runs, unqueued, workers
 from fleetqueue.visibility.server.gpu_usages import GpuUsages
 from fleetqueue.visibility.watch_cache.cache import WatchCache
+from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import PODS_READY
 
 log = logging.getLogger(__name__)
@@ -49,6 +51,7 @@ class Feed:
         self._looked_at = asyncio.Event()
         self._turn = asyncio.Lock()
         local.workloads.listeners.append(lambda key, *_: self._touch([key]))
+        local.workloads.listeners.append(self._slice_changed)
         local.clusters.listeners.append(self._worker_changed)
         local.queue_config.local_queues.listeners.append(self._queue_changed)
         local.queue_config.listeners.append(lambda: self._touch([]))
@@ -136,7 +139,7 @@ class Feed:
 
     def _describe(self, key: str, position: int | None) -> Json | None:
         local = self._local
-        if (workload := local.workload(key)) is None:
+        if (workload := local.workload(key)) is None or not local.slices.is_shown(key):
             return None
         info = local.workloads.summaries[key]
         lq = local.queue_config.local_queues.summaries.get(info.local_queue)
@@ -160,6 +163,9 @@ class Feed:
             )
             return None
         causes = [*worker.missing_dependencies.get(key, {}).values()] if worker else []
+        causes += [worker.refused_sizes.get(key, "")] if worker else []
+        growths = filter(None, map(local.workload, local.slices.growths(key)))
+        causes += [growth.explain(each, workload) for each in growths if workload.may_run]
         if not workload.is_finished and not workload.is_true(PODS_READY):
             causes.append(self._without_check.get(run["spec"].get("clusterQueue"), ""))
         put(
@@ -199,6 +205,10 @@ class Feed:
                 self._stale.add(key)
             else:
                 self._stale.discard(key)
+
+    def _slice_changed(self, _: str, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
+        if (info := new or old) and info.slice:
+            self._touch([info.slice.replaces])  # whose Run tells of it
 
     def _class_changed(self, *_: object) -> None:
         self._touch(self._local.jobs.workload_keys() - self._local.workloads.summaries.keys())
