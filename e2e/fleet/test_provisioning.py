@@ -7,7 +7,6 @@ from e2e.support.cluster import Refused
 from e2e.support.waiting import eventually
 from fleetqueue.api.objects import annotations_of, key_of
 from fleetqueue.api.resources import (
-    CLUSTER_QUEUE,
     POD_TEMPLATE,
     PROVISIONING_REQUEST,
     PROVISIONING_REQUEST_CONFIG,
@@ -17,16 +16,13 @@ from fleetqueue.provisioning.check import REQUEST_ANNOTATION
 pytestmark = pytest.mark.together
 
 
-def test_a_job_waits_for_its_nodes_and_leaves_no_request(team, east, west):
+def test_a_job_waits_for_its_nodes_and_leaves_no_request(team, east):
     bad = PROVISIONING_REQUEST_CONFIG.new(team.name, spec={"provisioningClassName": "No Name"})
     with pytest.raises(Refused, match=r"spec\.provisioningClassName"):
         east.create(PROVISIONING_REQUEST_CONFIG, bad)
     autoscaler.install(east)
     strategy = manifests.checks(autoscaler.check(team, east))
-    team.fleet(2, 0)
-    spec = {"admissionChecksStrategy": strategy}
-    east.patch(CLUSTER_QUEUE, team.cluster_queue(), {"spec": spec})
-    eventually(lambda: east.get(CLUSTER_QUEUE, team.cluster_queue()).get("status"))
+    team.fleet(2, 0, on_workers={"admissionChecksStrategy": strategy})
 
     job = team.submit("train")
 

@@ -28,8 +28,8 @@ _PORTS = free_ports()
 class KueueFleet(InstalledFleet):
     """`install` and `await_operator` are for Kueue; `install_ours` is for afterwards."""
 
-    def __init__(self, directory, binary, manifests):
-        super().__init__(directory, 1, {}, [])
+    def __init__(self, directory, binary, manifests, extra_crds=()):
+        super().__init__(directory, 1, {}, [*extra_crds])
         self._binary, self._port = binary, next(_PORTS)
         self._chart = shutil.copytree(manifests.parent / "charts/kueue", directory / "chart")
         for path in (self._chart / "templates").glob("*/*.yaml"):  # 443 would need root

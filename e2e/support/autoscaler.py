@@ -1,6 +1,5 @@
 """A provisioning check on a real API server. The test speaks for the autoscaler."""
 
-from e2e.support.cluster import Refused
 from e2e.support.team import settled
 from e2e.support.waiting import eventually
 from fleetqueue.api import crds, names
@@ -33,14 +32,7 @@ REQUEST_CRD = CRD.new(
 def install(cluster):
     if not cluster.get(CRD, REQUEST_CRD["metadata"]["name"]):
         cluster.create(CRD, REQUEST_CRD)
-
-    def is_served():
-        try:
-            return cluster.list(PROVISIONING_REQUEST) is not None
-        except Refused:
-            return False
-
-    eventually(is_served)
+    eventually(lambda: cluster.kubectl("get", "--raw", PROVISIONING_REQUEST.collection()).stdout)
 
 
 def check(team, cluster):
