@@ -20,6 +20,7 @@ from tests.apiserver.errors import Refused
 from tests.apiserver.kinds import STATEFUL_SET
 from tests.scenarios.lab import PREEMPTS, Lab, merge
 from tests.simulation import stateful_sets
+from tests.simulation.manifests import GPU
 from tests.simulation.objects import uid_of
 
 KEY = "ml/db"
@@ -206,6 +207,94 @@ def test_its_pods_stay_and_stay_charged_when_it_is_deleted_without_them():
         lab.home.delete(STATEFUL_SET, KEY, "Orphan")
         lab.advance(3 * READY_TIMEOUT)
         assert (lab.running.keys(), lab.reserved("east")) == (before, 2)
+
+
+def test_they_also_stay_while_the_garbage_collector_has_orphaned_only_the_workload():
+    with Served("east") as lab:
+        lab.serve(2)
+        before = lab.running.keys()
+        key = key_of(lab.own_workload)
+        lab.home.edit(WORKLOAD, key, lambda obj: obj["metadata"].pop("ownerReferences"))
+        lab.settle()
+        assert (lab.running.keys(), lab.reserved("east")) == (before, 2)
+
+
+def rolls_out(lab, image):
+    lab.apply(lambda obj: obj["spec"]["template"]["spec"]["containers"][0].update(image=image))
+    lab.advance(10)
+    return {pod["spec"]["containers"][0]["image"] for pod in lab.running.values()} == {image}
+
+
+def test_one_that_is_created_again_over_its_pods_has_their_quota_and_no_second():
+    with Served("east") as lab:
+        lab.serve(3)
+        before = lab.running.keys()
+        for _ in range(2):
+            lab.home.delete(STATEFUL_SET, KEY, "Orphan")
+            lab.settle()
+            lab.serve(3)
+            assert (lab.running.keys(), lab.state) == (before, (3, 3, 3))
+            assert len(lab.home.list(WORKLOAD)) == 1
+            assert lab.runs("east")["db"]["status"]["state"] == "Running"
+        lab.apply(lambda obj: obj["metadata"].update(annotations={}))  # as `kubectl replace` does
+        assert (rolls_out(lab, "newer"), lab.state) == (True, (3, 3, 3))
+        lab.home.delete(STATEFUL_SET, KEY)
+        lab.settle()
+        assert lab.home.list(WORKLOAD) == []
+
+
+def test_one_that_differs_from_the_pods_that_it_would_adopt_is_refused_until_they_are_deleted():
+    with Served("east") as lab:
+        lab.serve(2)
+        lab.home.delete(STATEFUL_SET, KEY, "Orphan")
+        lab.settle()
+        for other in ({"replicas": 3}, {"gpus": 2}, {"queue": "other"}):
+            with pytest.raises(Refused, match="delete those pods"):
+                lab.serve(**{"replicas": 2} | other)
+        for pod in lab.running.values():
+            lab.home.delete(POD, key_of(pod))
+        lab.settle()
+        assert lab.reserved("east") == 0
+        lab.serve(3)
+        assert lab.state == (3, 3, 3)
+
+
+def shrink(obj):
+    obj["spec"]["replicas"] = 2
+    obj["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] = {GPU: "1"}
+
+
+def partition(obj):
+    obj["spec"]["updateStrategy"] = {"rollingUpdate": {"partition": 2}}
+
+
+def test_a_partition_cannot_keep_larger_pods_than_are_charged(lab):
+    lab.serve(0, gpus=2)
+    with pytest.raises(Refused, match=r"spec\.updateStrategy\.rollingUpdate\.partition"):
+        lab.apply(lambda obj: (shrink(obj), partition(obj)))
+
+
+def test_nor_can_one_that_is_set_before_the_smaller_pods_have_ever_run(lab):
+    job = lab.add("train", on=lab.home.name, gpus=2, pods=2)
+    lab.serve(0, gpus=2)
+    lab.apply(shrink)
+    lab.apply(partition)
+    lab.home.delete(POD, f"{KEY}-0")
+    job.complete()
+    assert [pod["spec"]["containers"][0]["resources"] for pod in lab.running.values()] == []
+    lab.apply(lambda obj: obj["spec"].pop("updateStrategy"))
+    lab.advance(10)
+    assert lab.state == (2, 2, 2)
+
+
+def test_a_partition_still_holds_back_a_new_image(lab):
+    lab.serve(0, gpus=2)
+    lab.apply(shrink)
+    lab.apply(partition)
+    assert not rolls_out(lab, "newer")
+    lab.home.delete(POD, f"{KEY}-1")
+    lab.advance(10)
+    assert lab.state == (2, 2, 2)
 
 
 def test_it_moves_whole_with_its_service_when_its_worker_is_drained():

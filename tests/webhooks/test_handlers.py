@@ -1,5 +1,6 @@
 """The webhooks' handlers, on caches that a test fills."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
@@ -88,3 +89,32 @@ async def test_a_kind_that_spares_running_jobs_can_be_replaced_with_its_manifest
     new = old.obj | {"spec": SAMPLES[name].objects[0]["spec"]}
     result = Job(old.kind, await guarded(old.obj, new, workload))
     assert (result.suspended, result.pod_sets) == (not runs, old.pod_sets)
+
+
+@table(
+    "fields, version, want",
+    {
+        "before 1.6 the service is refused": ({}, "v1.5.1", "RayService .* KubeRay is older"),
+        "on 1.6.0 its cluster is": ({"managedBy": {}}, "v1.6.0", "RayCluster .* KubeRay 1.6.0"),
+        "from 1.6.1 neither is": ({"managedBy": {}}, "v1.6.1", None),
+    },
+)
+async def test_a_kuberay_that_cannot_stop_a_rayservice_starts_none(fields, version, want):
+    [service], [cluster] = SAMPLES["rayservice"].objects, SAMPLES["raycluster"].objects
+    typed = {"group": "ray.io", "version": "v1", "kind": "RayService"}
+    spec = {"properties": {name: {"type": "string"} for name in fields}}
+    schema = {"x-kubernetes-group-version-kind": [typed], "properties": {"spec": spec}}
+    client = SimpleNamespace(
+        request=AsyncMock(return_value={"components": {"schemas": {"service": schema}}}),
+        get=AsyncMock(side_effect=lambda kind, _: service if kind.describes(service) else None),
+    )
+    webhook = handlers.Admission(LocalCluster(client, Configuration(), "", registry.ALL))
+    service["metadata"] |= {"namespace": "ml", "uid": "u"}
+    service["spec"]["rayClusterConfig"]["suspend"] = cluster["spec"]["suspend"] = True
+    owner = {"apiVersion": "ray.io/v1", "kind": "RayService", "name": "chat", "uid": "u"}
+    cluster["metadata"] |= {"namespace": "ml", "ownerReferences": [owner | {"controller": True}]}
+    cluster["metadata"]["annotations"] = {"ray.io/kuberay-version": version}
+
+    with pytest.raises(kopf.AdmissionError, match=want) if want else nullcontext():
+        for obj in (service, cluster):
+            await webhook._default_job(body=obj, warnings=[], patch=kopf.Patch())

@@ -644,6 +644,7 @@ webhooks:
       matchConditions:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
@@ -678,6 +679,7 @@ webhooks:
       matchConditions:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
@@ -712,6 +714,7 @@ webhooks:
       matchConditions:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
@@ -1537,6 +1540,7 @@ webhooks:
       matchConditions:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
@@ -1571,6 +1575,7 @@ webhooks:
       matchConditions:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
@@ -1605,6 +1610,7 @@ webhooks:
       matchConditions:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+          || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']

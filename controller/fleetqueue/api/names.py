@@ -53,6 +53,10 @@ ROLE_ANNOTATION = "kueue.x-k8s.io/role-hash"
 GROUP_WORKLOAD_ANNOTATION = "kueue.x-k8s.io/is-group-workload"
 # On the pod templates of a Deployment, StatefulSet or LeaderWorkerSet: that kind's framework.
 PARENT_ANNOTATION = "kueue.x-k8s.io/pod-suspending-parent"
+# On the templates of a StatefulSet or LeaderWorkerSet whose pods' size or placement has changed.
+SHAPE_ANNOTATION = "fleetqueue.io/shape"
+# On one that has adopted the pods of a namesake, and on its Workloads: the UID in their names.
+FIRST_UID_ANNOTATION = "fleetqueue.io/first-uid"
 # On a StatefulSet or LeaderWorkerSet that a Kueue manager has sent: its UID there.
 ORIGIN_UID_ANNOTATION = "kueue.x-k8s.io/multikueue-origin-uid"
 

@@ -158,7 +158,9 @@ class JobCache:
         if group and group.workload_key != workload_key:
             yield from groups.replace_outdated(self._pods(workload_key))
         elif group:
-            yield from groups.upkeep(self._pods(workload_key), next(iter(jobs), None), workload)
+            yield from groups.upkeep(
+                self._pods(workload_key), next(iter(jobs), None), workload, now
+            )
         for entry in self._entries_with(workload_key):
             if isinstance(entry.kind, PodGroups):
                 job = next((job.obj for job in jobs if job.kind is entry.kind), None)

@@ -59,7 +59,8 @@ class Integration(ABC):
     is_restored_last = False
     """True if its templates must not change until its pods are gone."""
     required_field: tuple[str, ...] = ()
-    """A field that `prepare` needs, and that older versions of the CRD lack."""
+    """A field that the CRD lacks where its controller is too old to be queued."""
+    if_outdated = "through which a queued job gets its flavor; upgrade the CRD and its controller"
 
     @abstractmethod
     def pod_sets(self, job: Json) -> list[PodSet]:
@@ -88,6 +89,10 @@ class Integration(ABC):
     @abstractmethod
     def outcome(self, job: Json) -> Outcome | None:
         """Returns the result of a finished job."""
+
+    def child_fault(self, child: Json) -> str | None:
+        """Says why its controller must not create this object."""
+        return None
 
     def pods_running(self, job: Json) -> bool:
         """As `pods_ready`, for a kind whose readiness does not mean that its pods run."""

@@ -33,6 +33,7 @@ _PREPARED_FIELDS = (
 _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
 _AUTOSCALER = {side: {"cpu": "500m", "memory": "512Mi"} for side in ("limits", "requests")}
 _RAY_CLUSTER = Resource("ray.io/v1", "RayCluster", "rayclusters")
+_UPGRADE = "upgrade it to 1.6.1 or later, which can start and stop a queued RayService"
 
 
 class _Ray(Described, Elastic, WithValidation):
@@ -277,6 +278,8 @@ class RayService(_Ray):
     is_restored_last = True
     scaled_through = _RAY_CLUSTER
     _cluster_status = ("activeServiceStatus", "rayClusterStatus")
+    required_field = ("spec", "managedBy")
+    if_outdated = f"so KubeRay is older than 1.6; {_UPGRADE}"
 
     def __init__(self) -> None:
         ready = {"condition": "Ready"}
@@ -285,6 +288,11 @@ class RayService(_Ray):
 
     def pod_labels(self, job: Json) -> Mapping[str, str]:
         return self.pod_selectors(job)[0]
+
+    def child_fault(self, child: Json) -> str | None:
+        # Its CRDs are those of 1.6.1. Only the clusters that it makes tell the two apart.
+        version = dig(child, "metadata", "annotations", "ray.io/kuberay-version")
+        return f"it is made by KubeRay 1.6.0; {_UPGRADE}" if version == "v1.6.0" else None
 
     def pod_selectors(self, job: Json) -> list[Mapping[str, str]]:
         parts = (dig(job, "status", f"{age}ServiceStatus") for age in ("active", "pending"))

@@ -65,6 +65,9 @@ class Deployment(ServingKind):
 class WithGroups(ServingKind):
     """A kind whose pods are admitted in numbered groups, each with a Workload of Kueue's name."""
 
+    partition: tuple[str, ...]
+    """The field below whose index a rollout leaves the pods at their earlier template."""
+
     @abstractmethod
     def groups(self, obj: Json) -> int:
         """Counts the groups that it asks for. A rollout may have pods in more."""
@@ -88,7 +91,7 @@ class WithGroups(ServingKind):
         """Returns the index of the pod that has rank 0 in that pod set."""
 
     def workload_key(self, obj: Json, group: int) -> str:
-        uid = obj["metadata"].get("uid", "")
+        uid = annotations_of(obj).get(names.FIRST_UID_ANNOTATION, obj["metadata"].get("uid", ""))
         if names.ORIGIN_LABEL in labels_of(obj):  # a Kueue manager has named the Workload
             uid = annotations_of(obj).get(names.ORIGIN_UID_ANNOTATION, uid)
         stem = self.stem(obj["metadata"].get("name", ""), group)
@@ -110,6 +113,7 @@ class WithGroups(ServingKind):
 class StatefulSet(WithGroups):
     resource = Resource("apps/v1", "StatefulSet", "statefulsets")
     framework = "statefulset"
+    partition = ("spec", "updateStrategy", "rollingUpdate", "partition")
 
     def groups(self, obj: Json) -> int:
         return min(replicas(obj), 1)
@@ -144,6 +148,7 @@ class StatefulSet(WithGroups):
 class LeaderWorkerSet(WithGroups):
     resource = Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets")
     framework = "leaderworkerset.x-k8s.io/leaderworkerset"
+    partition = ("spec", "rolloutStrategy", "rollingUpdateConfiguration", "partition")
 
     def templates(self, obj: Json) -> dict[str, Json]:
         both = obj["spec"]["leaderWorkerTemplate"]

@@ -225,10 +225,7 @@ class Admission:
         if await managed_by.keeps(self._local.client, kind, kind.required_field):
             self._up_to_date.add(kind)
             return None
-        return (
-            f"its CRD has no {'.'.join(kind.required_field)}, through which a queued job gets its "
-            "flavor; upgrade the CRD and its controller"
-        )
+        return f"its CRD has no {'.'.join(kind.required_field)}, {kind.if_outdated}"
 
     def _workload_changed(self, *_: object) -> None:
         self._fresh_until = self._local.clock.monotonic() + FRESH_SECONDS
@@ -257,6 +254,7 @@ class Admission:
         if found and submission.child_fault(job, found[0]):
             found = await jobs.queued_ancestor(job.obj, client, live=True)
             refuse_if(submission.child_fault(job, found[0]) if found else None, job.obj)
+        refuse_if(found[0].kind.child_fault(job.obj) if found and found[0] else None, job.obj)
         return bool(found)
 
     async def _has_default_queue(self, job: Job) -> bool:

@@ -241,7 +241,8 @@ def configurations(
             name = called(f"{VALIDATE_STATUS}-{kind.resource.plural}")
             validating.append(webhook(VALIDATE_STATUS, [status], ["UPDATE"], when) | managed | name)
     inherited = (_remarked(field, key) for field, keys in INHERITED.items() for key in keys)
-    templated = " || ".join(["oldObject == null", _changed("spec"), *inherited])
+    renamed = _remarked("annotations", names.FIRST_UID_ANNOTATION)
+    templated = " || ".join(["oldObject == null", _changed("spec"), renamed, *inherited])
     for parent in serving:
         plural = parent.resource.plural
         mark = webhook(MARK_TEMPLATES, [parent.resource], both, templated)

@@ -105,7 +105,7 @@ def update_fault(
 def _resize_fault(
     kind: ServingKind, old: Json, new: Json, workloads: Sequence[Workload]
 ) -> str | None:
-    before, after = (_shapes(kind, each) for each in (old, new))
+    before, after = (shapes(kind, each) for each in (old, new))
     for path in before | after:
         if before.get(path) != after.get(path):
             return (
@@ -177,7 +177,7 @@ def _without_marks(kind: ServingKind, obj: Json, old: Json) -> Json:
     for template in _templates(kind, result):
         metadata = template["metadata"] = template.get("metadata") or {}
         for field, keys in inherited.items():
-            marks = {*keys, *_OF_KUEUE[field], names.PARENT_ANNOTATION}
+            marks = {*keys, *_OF_KUEUE[field], names.PARENT_ANNOTATION, names.SHAPE_ANNOTATION}
             put(
                 metadata,
                 field,
@@ -186,7 +186,7 @@ def _without_marks(kind: ServingKind, obj: Json, old: Json) -> Json:
     return result
 
 
-def _shapes(kind: ServingKind, obj: Json) -> dict[str, object]:
+def shapes(kind: ServingKind, obj: Json) -> dict[str, object]:
     return {
         path: (
             pod_info.role_hash(canonical(template)),

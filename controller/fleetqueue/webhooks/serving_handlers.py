@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from fleetqueue.api.objects import Json, join_key, key_of, namespace_of
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, annotations_of, join_key, key_of, namespace_of, split_key
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.pods import serving as groups
 from fleetqueue.integrations.serving import ServingKind, StatefulSet, WithGroups, parent_framework
-from fleetqueue.webhooks import serving, submission
+from fleetqueue.webhooks import serving, serving_orphans, serving_revisions, submission
 from fleetqueue.webhooks.refusal import refuse_if
 from fleetqueue.workload import from_job
 from fleetqueue.workload.model import Workload
@@ -46,7 +47,30 @@ class ServingAdmission:
             )
             refuse_if(None if is_known else fault, obj)
             await self._check_queue(kind, old if is_known else None, obj, review["warnings"])
-        review["patch"].fns.append(lambda body: body.update(spec=stored["spec"]))
+            stored = self._true_to_its_pods(kind, old, stored)
+        review["patch"].fns.append(
+            lambda body: body.update(metadata=stored["metadata"], spec=stored["spec"])
+        )
+
+    def _true_to_its_pods(self, kind: ServingKind, old: Json | None, new: Json) -> Json:
+        """The object as it should be stored, given the pods and revisions that it has or adopts."""
+        if not isinstance(kind, WithGroups):
+            return new
+        if old:
+            refuse_if(serving_revisions.edit_fault(kind, old, new), new)
+            first = annotations_of(old).get(names.FIRST_UID_ANNOTATION)
+            return serving_orphans.with_first_uid(serving_revisions.stamped(kind, old, new), first)
+        orphans = self._orphans_for(kind, new)
+        refuse_if(serving_orphans.fault(kind, new, orphans), new)
+        return serving_orphans.adopting(kind, new, orphans)
+
+    def _orphans_for(self, kind: WithGroups, obj: Json) -> list[Workload]:
+        found = []
+        for info in self._local.holders():
+            namespace, name = split_key(info.key)
+            if (named := kind.named_by(name)) and join_key(namespace, named[0]) == key_of(obj):
+                found.append(self._local.workload(info.key))
+        return [each for each in found if each and serving_orphans.is_orphan(each)]
 
     async def join_group(self, **review: Any) -> None:
         pod = dict(review["body"])
@@ -58,9 +82,10 @@ class ServingAdmission:
         parent = await self._local.client.get(kind.resource, join_key(namespace_of(pod), name))
         if parent and not serving.queue_of(parent):
             return
-        if (member := groups.joined(kind, parent, pod) if parent else None) is None:
+        if parent is None or (member := groups.joined(kind, parent, pod)) is None:
             refuse_if(f'it is not a pod of the present {kind.resource.kind} "{name}"', pod)
             return
+        refuse_if(serving_revisions.pod_fault(kind, parent, pod), pod)
         review["patch"].fns.append(
             lambda body: body.update(metadata=member["metadata"], spec=member["spec"])
         )

@@ -153,8 +153,8 @@ class StatusUpdate:
     def await_nodes(self, state: State | None) -> None:
         self._put(model.WAITING_FOR_NODES, state)
 
-    def await_pods(self, state: State) -> None:
-        conditions.set_state(self._obj, model.WAITING_FOR_PODS, state, self.now)
+    def await_pods(self, state: State | None) -> None:
+        self._put(model.WAITING_FOR_PODS, state)
 
     def report_unreachable(self, state: State | None) -> None:
         self._put(conditions.WORKER_UNREACHABLE, state)

@@ -24,6 +24,7 @@ from fleetqueue.integrations.pods.pod_info import name_of, role_of
 from fleetqueue.integrations.serving import ServingKind, WithGroups
 from fleetqueue.workload import from_job
 from fleetqueue.workload.model import GROUP_UID, Workload
+from fleetqueue.workload.status import StatusUpdate
 
 
 class ServingPods(Pods):
@@ -65,6 +66,9 @@ def job_of(
     pods = sorted(filter(pod_info.is_in_parents_group, pods), key=pod_info.age)
     if not (pods or (kind.is_marked(parent) and group < kind.groups(parent))):
         return None
+    made_for = workload.labels.get(names.JOB_UID_LABEL) if workload else None
+    if workload and not workload.owners and made_for == parent["metadata"]["uid"]:
+        return None  # `--cascade=orphan`. As a second job of that Workload, it would be stopped
     job = without_pods(kind, _as_group(parent, kind.workload_key(parent, group)), group)
     spec = job.obj["spec"]
     if workload and (not spec["size"] or (workload.is_reserved and any(map(_works, pods)))):
@@ -101,7 +105,9 @@ def joined(kind: WithGroups, parent: Json, pod: Json) -> Json | None:
     return Pods().gated(member)
 
 
-def upkeep(pods: list[Json], job: Job | None, workload: Workload | None) -> Iterator[Action]:
+def upkeep(
+    pods: list[Json], job: Job | None, workload: Workload | None, now: float
+) -> Iterator[Action]:
     if workload and workload.is_finished:
         # The group has been scaled away. It has no result, and may need this name again.
         if not (workload.is_copy or workload.is_deleting or workload.has_finalizer):
@@ -112,6 +118,8 @@ def upkeep(pods: list[Json], job: Job | None, workload: Workload | None) -> Iter
     uid = job.obj["metadata"]["uid"]
     if workload.owner_uid == GROUP_UID and (workload.controller or {}).get("uid") != uid:
         yield Update(from_job.owned_by(workload, job).stored)  # Kueue has made it
+    elif not workload.owners and not is_deleting(job.obj):
+        yield from _adopt(job, workload, now)
     for pod in pods:
         if name_of(pod) in job.obj["spec"]["mismatched"] and workload.may_run:
             yield Warn(
@@ -127,6 +135,19 @@ def replace_outdated(pods: list[Json]) -> list[Action]:
     """For pods that wait for the Workload of an earlier namesake, as after a restore."""
     waiting = (pod for pod in pods if pod_info.is_gated(pod) and not is_deleting(pod))
     return [Delete(p) for p in waiting if pod_info.is_in_parents_group(p) and controller_of(p)]
+
+
+def _adopt(job: Job, orphan: Workload, now: float) -> Iterator[Action]:
+    """For the Workload of pods that `--cascade=orphan` has left, and this parent has taken."""
+    if (first := annotations_of(job.obj).get(names.FIRST_UID_ANNOTATION)) is None:
+        return
+    update = StatusUpdate(orphan, now)
+    if not orphan.is_stopping:
+        update.await_pods(None)
+        if orphan.reclaimable_pods:
+            update.evict("OutOfSync", "It had given back the quota of pods that it needs again")
+    owned = from_job.owned_by(orphan, job).with_annotations({names.FIRST_UID_ANNOTATION: first})
+    yield from update.write() or [Update(owned.stored)]
 
 
 def _as_group(parent: Json, workload_key: str) -> Json:
