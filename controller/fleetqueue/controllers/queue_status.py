@@ -93,7 +93,7 @@ class StatusController(Controller):
             self._written_at.pop(key, None)
             return
         early = self._written_at.get(key, -self.interval) + self.interval - clock.monotonic()
-        if early > 0:
+        if early > 0 and not (is_deleting(obj) and not self._is_in_use(key)):
             self.queue.add_after(key, early)
         elif action := self._next_write(key, obj):
             await writer.write(self._local.client, [self._store], action)

@@ -193,7 +193,7 @@ class Admission:
 
     async def _validate_status(self, **review: Any) -> None:
         cause = "status: is copied from the job's worker, because it is managed by MultiKueue"
-        refuse_if(cause, dict(review["body"]), code=403)
+        refuse_if(cause, dict(review["body"]))
 
     async def _validate_workload(self, **review: Any) -> None:
         old = Workload(dict(review["old"])) if review["old"] else None

@@ -5,6 +5,6 @@ import kopf
 from fleetqueue.api.objects import Json, key_of
 
 
-def refuse_if(fault: str | None, obj: Json, code: int = 400) -> None:
+def refuse_if(fault: str | None, obj: Json, code: int = 403) -> None:
     if fault:
         raise kopf.AdmissionError(f'{obj["kind"]} "{key_of(obj)}": {fault}', code=code)

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import AsyncIterator
+from http import HTTPStatus
 from typing import Any
 
 import kopf
@@ -32,6 +33,9 @@ class WebhookServer:
             await self._synced.wait()
             body = _for_kopf(await request.read())
             answer = await review(body, webhook=request.path.removeprefix("/"))
+            if status := answer["response"].get("status"):
+                # kubectl prints the reason, and client libraries test it.
+                status["reason"] = HTTPStatus(status["code"]).phrase.replace(" ", "")
             return web.Response(body=orjson.dumps(answer), content_type="application/json")
 
         app = web.Application(client_max_size=MAX_BODY)
