@@ -5,10 +5,10 @@ It only follows the caches, so no decision can wait for it or fail because of it
 
 import asyncio
 import logging
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fleetqueue.api.actions import Warn
+from fleetqueue.api.actions import Create, Update, Warn, Write
 from fleetqueue.api.conditions import (
     EVICTED,
     FINISHED,
@@ -16,13 +16,18 @@ from fleetqueue.api.conditions import (
     QUOTA_RESERVED,
     WORKER_UNREACHABLE,
 )
+from fleetqueue.api.names import POD_GATE
+from fleetqueue.api.objects import Json, key_of
+from fleetqueue.api.resources import POD, WORKLOAD
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
+from fleetqueue.controllers.event_sender import EventSender
 from fleetqueue.controllers.metrics.counters import ROLE, Counters, is_reported
 from fleetqueue.controllers.scheduler import SchedulerController
-from fleetqueue.kube.controller import Controller, Watch
+from fleetqueue.integrations.job import Job
+from fleetqueue.kube.controller import Controller, Signal, Watch
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.workload.info import WorkloadInfo
@@ -32,10 +37,6 @@ log = logging.getLogger(__name__)
 
 # A queue that is applied along with its jobs, or a brief outage, is not worth an Event for each.
 WARN_AFTER = 5
-MAX_UNSENT_EVENTS = 10_000
-# In a burst, the writes that start jobs need the API server more than those that tell of it.
-BURST_EVENTS = 10
-BURST_PAUSE = 0.25
 
 
 class EventController(Controller):
@@ -45,13 +46,14 @@ class EventController(Controller):
         workers: Workers,
         scheduler: SchedulerController,
         counters: Counters,
+        written: Signal[[Job, Write, Sequence[Write]]],
     ) -> None:
         self.queue = WorkQueue("Event for Workload", self.reconcile, kind="Workload")
         self._local, self._workers, self._counters = local, workers, counters
-        self._scheduler = scheduler
+        self._scheduler, self._writes, self._sender = scheduler, written, EventSender(local)
         self._reserved_at: dict[str, float] = {}
         self._evicted: set[str] = set()
-        self._admissions: asyncio.Queue[tuple[str, Warn]] = asyncio.Queue(MAX_UNSENT_EVENTS)
+        self._pending: set[str] = set()
 
     def watches(self) -> list[Watch[Any]]:
         return [
@@ -59,19 +61,13 @@ class EventController(Controller):
             Watch(self._workers, self._placed_on_if_lost, after=WARN_AFTER),
             Watch(self._workers.jobs, self._time_dispatch),
             Watch(self._local.queue_config.local_queues, self._local_queue_changed),
+            Watch(self._local.queue_config.cluster_queues, self._cluster_queue_changed),
+            Watch(self._local.queue_config.cohorts, self._cohort_changed),
+            Watch(self._writes, self._written),
         ]
 
     async def start(self, group: asyncio.TaskGroup) -> None:
-        group.create_task(self._report_admissions())
-
-    async def _report_admissions(self) -> None:
-        while True:
-            key, event = await self._admissions.get()
-            info = self._local.workloads.summaries.get(key)
-            in_burst = self._admissions.qsize() > BURST_EVENTS
-            if not in_burst or (info and (info.reservation or info.waiting)):
-                await writer.warn(self._local, event, "Normal")
-                await asyncio.sleep(BURST_PAUSE if in_burst else 0)
+        self._sender.start(group)
 
     def _workload_changed(
         self, key: str, old: WorkloadInfo | None, new: WorkloadInfo | None
@@ -79,6 +75,8 @@ class EventController(Controller):
         if not (new and new.reservation):
             self._reserved_at.pop(key, None)
             self._evicted.discard(key)
+        if not (new and new.waiting):
+            self._pending.discard(key)
         if new is None or (workload := self._local.workload(key)) is None:
             return []
         old = old if old and old.uid == new.uid else None
@@ -86,6 +84,8 @@ class EventController(Controller):
             self._count_progress(workload, old, new)
         elif old and old.reservation:
             self._count_release(workload, old.reservation.cluster_queue)
+        elif new.waiting and key not in self._pending:
+            self._mention_wait(workload)
         return [key] if new.waiting and _inadmissible(workload) else []
 
     def _count_progress(
@@ -96,19 +96,23 @@ class EventController(Controller):
         if not held:
             self._reserved_at[key] = self._local.clock.monotonic()
             self._counters.count_reservation(workload, queue)
+            self._mention(workload, QUOTA_RESERVED, f"Quota reserved in ClusterQueue {queue}")
         for worker in set(new.workers) - set(old.workers if old else ()):
             self._counters.dispatched.labels(queue, worker, ROLE).inc()
         if new.winner and new.winner != (old and old.winner):
             self._counters.placed.labels(queue, new.winner, ROLE).inc()
+            self._mention(workload, "MultiKueue", f'The workload was admitted on "{new.winner}"')
         if held and not held.stopping and (preemption := workload.true_state(PREEMPTED)):
             self._count_preemption(workload, queue, preemption.reason)
         if new.reservation.stopping and key not in self._evicted and workload.is_true(EVICTED):
             self._evicted.add(key)
             self._counters.count_eviction(workload, queue)
+            self._mention_eviction(workload)
         if new.reservation.ready and not (held and held.ready) and _has_just_started(workload):
             self._counters.count_start(workload, queue)
         if new.reservation.admitted and not (held and held.admitted):
             self._counters.count_admission(workload, queue)
+            self._mention(workload, "Admitted", f"Admitted by ClusterQueue {queue}")
             where = f', to run on worker "{new.winner}"' if new.winner else ""
             log.info(
                 'Workload "%s" is admitted by ClusterQueue "%s"%s',
@@ -118,7 +122,9 @@ class EventController(Controller):
                 extra=about("Workload", key, new.winner),
             )
             if job := workload.users_job:
-                self._tell(key, Warn(job, "Admitted", f'Admitted by ClusterQueue "{queue}"{where}'))
+                self._sender.tell(
+                    key, Warn(job, "Admitted", f'Admitted by ClusterQueue "{queue}"{where}')
+                )
 
     def _count_preemption(self, workload: Workload, queue: str, reason: str) -> None:
         key = workload.key
@@ -126,16 +132,68 @@ class EventController(Controller):
         self._counters.preempted.labels(by, reason, ROLE).inc()
         if obj := self._local.workloads.get(preemptor):
             message = f"Preempted workload {key} (UID: {workload.uid}) in ClusterQueue {queue}"
-            self._tell(preemptor, Warn(obj, "PreemptedWorkload", message))
+            self._sender.tell(preemptor, Warn(obj, "PreemptedWorkload", message))
 
     def _local_queue_changed(self, key: str, *_: object) -> list[str]:
         if not is_reported(self._local, key):
             self._counters.forget(key)
         return []
 
-    def _tell(self, key: str, event: Warn) -> None:
-        with suppress(asyncio.QueueFull):
-            self._admissions.put_nowait((key, event))
+    def _cluster_queue_changed(self, name: str, _: object, new: object) -> list[str]:
+        if new is None:
+            self._counters.forget_cluster_queue(name)
+        return []
+
+    def _cohort_changed(self, name: str, _: object, new: object) -> list[str]:
+        if new is None:
+            self._counters.forget_cohort(name)
+        return []
+
+    def _written(self, job: Job, action: Write, writes: Sequence[Write]) -> list[str]:
+        if isinstance(action, Create) and WORKLOAD.describes(action.obj):
+            self._counters.count_creation(job)
+        elif isinstance(action, Update) and job.suspended:
+            workload = self._local.workload(job.workload_key)
+            if workload and self._count_start(workload, job, action, writes):
+                message = f"Admitted by clusterQueue {workload.cluster_queue}"
+                if not workload.is_copy:
+                    self._sender.mention(Warn(job.obj, "Started", message))
+        return []
+
+    def _count_start(
+        self, workload: Workload, job: Job, action: Update, writes: Sequence[Write]
+    ) -> bool:
+        """True if the action has unsuspended the job, or ungated some of its pods."""
+        if not workload.may_run:
+            return False
+        if not job.is_plain_pods:
+            return not (WORKLOAD.describes(action.obj) or Job(job.kind, action.obj).suspended)
+        stored = [each.obj for each in writes if POD.describes(each.obj)]
+        ungated = _gated(job.parts).intersection(map(key_of, stored)) - _gated(stored)
+        for _ in ungated:
+            self._counters.count_ungating(workload, POD_GATE)
+        return bool(ungated)
+
+    def _mention(
+        self, workload: Workload, reason: str, message: str, event_type: str = "Normal"
+    ) -> None:
+        """One of Kueue's Events on a Workload. Nobody looks for them on a worker's copy."""
+        if not workload.is_copy:
+            # An Event's name comes from its content and this, so each reservation gets its own.
+            obj = workload.with_metadata(generation=workload.attempt).stored
+            self._sender.mention(Warn(obj, reason, message), event_type)
+
+    def _mention_wait(self, workload: Workload) -> None:
+        state = workload.state_of(QUOTA_RESERVED)
+        if state and state.reason == "Pending":
+            self._pending.add(workload.key)
+            self._mention(workload, "Pending", state.message, "Warning")
+
+    def _mention_eviction(self, workload: Workload) -> None:
+        if preemption := workload.true_state(PREEMPTED):
+            self._mention(workload, "Preempted", preemption.message)
+        if eviction := workload.true_state(EVICTED):
+            self._mention(workload, f"EvictedDueTo{eviction.reason}", eviction.message)
 
     def _count_release(self, workload: Workload, queue: str) -> None:
         key = workload.key
@@ -186,3 +244,8 @@ def _has_just_started(workload: Workload) -> bool:
 def _inadmissible(workload: Workload) -> str | None:
     state = workload.state_of(QUOTA_RESERVED)
     return state.message if state and state.reason == "Inadmissible" else None
+
+
+def _gated(pods: Iterable[Json]) -> set[str]:
+    gate = {"name": POD_GATE}
+    return {key_of(pod) for pod in pods if gate in pod["spec"].get("schedulingGates", ())}

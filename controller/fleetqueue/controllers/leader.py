@@ -83,20 +83,21 @@ async def lead(
     usage = queue_status.UsageTracker(local, scheduler.usage_history)
     drains = DrainPoolController(local, workers)
     leases = FenceLeaseController(local)
+    workloads = WorkloadController(local, workers, scheduler, starts, restores)
     controllers: list[Controller] = [
         restores,
         workers,
         TokenRenewalController(local, connect),
         scheduler,
-        WorkloadController(local, workers, scheduler, starts, restores),
+        workloads,
         StartController(starts),
-        TopologyAssignmentController(local, scheduler),
+        TopologyAssignmentController(local, scheduler, counters),
         ProvisioningController(local),
         DelayedTopologyController(local, scheduler),
         *(kind(local, workers, usage) for kind in queue_status.CONTROLLERS),
         drains,
         DerivedQueueController(local),
-        EventController(local, workers, scheduler, counters),
+        EventController(local, workers, scheduler, counters, workloads.written),
         leases,
         FenceController(local, leases),
         NodeSummaryController(local, scheduler, leases),

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from fleetqueue.api.actions import Warn, Write
+from fleetqueue.api.names import TOPOLOGY_GATE
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import pod_patches, writer
+from fleetqueue.controllers.metrics.counters import Counters
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
@@ -26,9 +28,11 @@ UNBOUND_SECONDS = 10.0
 
 
 class TopologyAssignmentController(Controller):
-    def __init__(self, local: LocalCluster, scheduler: SchedulerController) -> None:
+    def __init__(
+        self, local: LocalCluster, scheduler: SchedulerController, counters: Counters
+    ) -> None:
         self.queue = WorkQueue("Topology", self.reconcile, concurrency=CONCURRENCY, kind="Workload")
-        self._local, self._scheduler = local, scheduler
+        self._local, self._scheduler, self._counters = local, scheduler, counters
 
     def watches(self) -> list[Watch[Any]]:
         return [
@@ -52,8 +56,10 @@ class TopologyAssignmentController(Controller):
                 lost = {each.group.pod_set: each.lost for each in self._survey(workload, pods)}
                 now = self._local.clock.now()
                 patches = ungating.fail_stranded(workload, pods, lost, now)
-                patches += ungating.decide(workload, pods, lost, now)
-                await pod_patches.send(self._local, patches)
+                lifts = ungating.decide(workload, pods, lost, now)
+                await pod_patches.send(self._local, patches + lifts)
+                for _ in lifts:
+                    self._counters.count_ungating(workload, TOPOLOGY_GATE)
 
     async def _replace_nodes(self, workload: Workload) -> None:
         local, nodes, pods = self._local, self._scheduler.nodes, self._pods_of(workload.key)

@@ -1,7 +1,7 @@
 """Reconciles each Workload together with its job, on this cluster."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from fleetqueue.api.actions import Action, BackOff, Update, UpdateStatus, WakeAt, Warn, Write
@@ -19,7 +19,7 @@ from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.controllers.start import Starts
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError
-from fleetqueue.kube.controller import Controller, Watch, its_key
+from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
 from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.lifecycle.reconcile import Snapshot, decide
@@ -44,6 +44,8 @@ class WorkloadController(Controller):
         restores: RestoreController,
     ) -> None:
         self.queue = WorkQueue("Workload", self.reconcile, concurrency=CONCURRENCY)
+        self.written = Signal[[Job, Write, Sequence[Write]]]()
+        """A job as it was, an action that has been carried out for it, and the writes it took."""
         self._local, self._workers, self._scheduler = local, workers, scheduler
         self._starts, self._restores = starts, restores
         self._resizer = Resizer(local, workers, scheduler)
@@ -158,8 +160,9 @@ class WorkloadController(Controller):
         return wanted == job
 
     async def _write(self, action: Write, job: Job | None) -> None:
+        writes = list(self._local.jobs.writes(action))
         try:
-            for write in self._local.jobs.writes(action):
+            for write in writes:
                 await writer.write(self._local.client, self._local.stores, write)
         except ApiError as error:
             if error.code in (400, 403, 422):
@@ -168,6 +171,8 @@ class WorkloadController(Controller):
                 if job:
                     await writer.warn(self._local, Warn(job.obj, "WriteRefused", str(error)))
             raise
+        if job:
+            self.written.emit(job, action, writes)
 
     async def _gather(self, key: str, workload: Workload | None) -> Snapshot:
         local = self._local

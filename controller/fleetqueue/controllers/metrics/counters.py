@@ -1,16 +1,20 @@
 """Counters and histograms. Those that Kueue has keep its names, labels and buckets."""
 
+import platform
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
 from fleetqueue.api.conditions import ADMITTED, EVICTED, QUOTA_RESERVED, REQUEUED
+from fleetqueue.api.names import GROUP_WORKLOAD_ANNOTATION
 from fleetqueue.api.objects import dig, labels_of, split_key
 from fleetqueue.api.times import parse_time
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.integrations.job import Job
 from fleetqueue.workload.model import PODS_READY, Workload
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -48,8 +52,14 @@ class Counters:
     def __init__(self, local: LocalCluster, registry: CollectorRegistry) -> None:
         self._local = local
         self._of_local_queue: dict[str, set[tuple[Any, tuple[str, ...]]]] = defaultdict(set)
-        counter = partial(Counter, registry=registry)
-        histogram = partial(Histogram, registry=registry)
+        self._of_cluster_queues: list[tuple[Any, str]] = []
+
+        def new(kind: Any, name: str, text: str, labels: Sequence[str], **more: Any) -> Any:
+            metric = kind(name, text, labels, registry=registry, **more)
+            self._of_cluster_queues += [(metric, x) for x in labels if x.endswith("cluster_queue")]
+            return metric
+
+        counter, histogram = partial(new, Counter), partial(new, Histogram)
         timer = partial(histogram, buckets=_wait_buckets())
 
         def by_queue(make: Any, name: str, text: str, *labels: str, **more: Any) -> _ByQueue:
@@ -110,6 +120,19 @@ class Counters:
             ("cluster",),
             buckets=(0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800),
         )
+        self._creation_time = histogram(
+            "kueue_workload_creation_latency_seconds",
+            "From the creation of a job that nobody has edited to that of its Workload",
+            ("job_kind", "replica_role"),
+            buckets=[0.01 * 2**step for step in range(11)],
+        )
+        self._ungating_time = histogram(
+            "kueue_pod_scheduling_gate_removal_seconds",
+            "From admission to the removal of a pod's scheduling gate",
+            ("name", "cluster_queue", "is_group", "replica_role"),
+        )
+        build = new(Gauge, "kueue_build_info", "1, with the version", ("git_version", "platform"))
+        build.labels(f"fleetqueue-{version('fleetqueue')}", f"linux/{platform.machine()}").set(1)
         self._attempts = counter("kueue_admission_attempts", "Steps of the scheduler", _BY_RESULT)
         self._attempt_time = histogram(
             "kueue_admission_attempt_duration_seconds", "Their length", _BY_RESULT
@@ -119,6 +142,18 @@ class Counters:
         result = "success" if granted else "inadmissible"
         self._attempts.labels(result, ROLE).inc()
         self._attempt_time.labels(result, ROLE).observe(seconds)
+
+    def count_creation(self, job: Job) -> None:
+        """Of its Workload. A job that has been edited may have been unfit for one until then."""
+        metadata = job.obj["metadata"]
+        if metadata.get("generation", 1) == 1:
+            seconds = self._since(parse_time(metadata["creationTimestamp"]))
+            self._creation_time.labels(job.obj["kind"], ROLE).observe(seconds)
+
+    def count_ungating(self, workload: Workload, gate: str) -> None:
+        is_group = str(GROUP_WORKLOAD_ANNOTATION in workload.annotations).lower()
+        series = self._ungating_time.labels(gate, workload.cluster_queue, is_group, ROLE)
+        series.observe(self._since(workload.since(ADMITTED)))
 
     def count_reservation(self, workload: Workload, queue: str) -> None:
         self._count(self._reserved, workload, queue)
@@ -163,6 +198,13 @@ class Counters:
         """LocalQueues come and go with their namespaces, and each has many series."""
         for metric, labels in self._of_local_queue.pop(local_queue, ()):
             metric.remove(*labels)
+
+    def forget_cluster_queue(self, name: str) -> None:
+        for metric, label in self._of_cluster_queues:
+            metric.remove_by_labels({label: name})
+
+    def forget_cohort(self, name: str) -> None:
+        self._admitted_below.remove_by_labels({"cohort": name})
 
     def _count(self, metric: _ByQueue, workload: Workload, queue: str, *labels: str) -> None:
         for series in self._series(metric, workload, queue, *labels):
