@@ -280,6 +280,9 @@ spec:
                           description: How many pods go to each topology domain, in the order of their
                             ranks.
                         delayedTopologyRequest:
+                          enum:
+                          - Pending
+                          - Ready
                           type: string
                           description: Pending while the domains are yet to be chosen, on a worker
                             or on new nodes; then Ready.
@@ -813,6 +816,9 @@ spec:
                           description: How many pods go to each topology domain, in the order of their
                             ranks.
                         delayedTopologyRequest:
+                          enum:
+                          - Pending
+                          - Ready
                           type: string
                           description: Pending while the domains are yet to be chosen, on a worker
                             or on new nodes; then Ready.

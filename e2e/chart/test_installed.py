@@ -29,7 +29,8 @@ def test_a_job_completes_on_a_joined_worker(team, worker, replicas):
     job.completes()
     assert job.status("succeeded") == 1
     told = f'Admitted by ClusterQueue "{team.cluster_queue()}", to run on worker "{worker.name}"'
-    eventually(lambda: events_of(job), [("Normal", "Admitted", told)])
+    eventually(lambda: ("Normal", "Admitted", told) in events_of(job))
+    assert {reason for _, reason, _ in events_of(job)} <= {"Admitted", "Started"}
     assert not worker.list(EVENT, team.name, fieldSelector="source=fleetqueue")
     [logged] = [
         r

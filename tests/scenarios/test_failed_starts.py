@@ -169,7 +169,7 @@ def test_a_slow_pull_is_no_failure_and_costs_a_write_only_after_a_minute():
         assert job.state("PodsPending") is None
         lab.advance(600)
         assert job.state("PodsPending").message.endswith("is starting: Pulling image")
-        assert (job.evictions, lab.manager.events("train")) == (0, ["Admitted"])
+        assert (job.evictions, set(lab.manager.events("train"))) == (0, {"Admitted", "Started"})
 
 
 @pytest.mark.parametrize("config", [{}, NO_TIMEOUT])

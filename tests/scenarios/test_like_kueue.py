@@ -4,7 +4,7 @@ import pytest
 
 from fleetqueue.api.resources import CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, RESOURCE_FLAVOR
 from tests.scenarios.gpu_lab import groups
-from tests.scenarios.lab import OUTSIDE, PREEMPTS, OneCluster, checks, template
+from tests.scenarios.lab import OUTSIDE, OneCluster, checks, template
 from tests.table import table
 
 
@@ -66,14 +66,3 @@ def test_the_jobs_of_a_stopped_local_queue_are_not_counted_as_pending(one):
     for policy, want in (("Hold", 0), ("None", 1)):
         one.change(LOCAL_QUEUE, "ml/q", stopPolicy=policy)
         assert pending() == {want}
-
-
-def test_a_preemptor_and_a_rejected_workload_get_kueues_events(one):
-    one.queue(1, **PREEMPTS)
-    one.queue(name="checked", **checks(OUTSIDE))
-    one.add("low")
-    high, rejected = one.add("high", priority="high"), one.add("rejected", queue="checked")
-    rejected.answer(state="Rejected")
-    one.settle()
-    assert one.east.events(high.workload_name) == ["PreemptedWorkload"]
-    assert one.east.events(rejected.workload_name) == ["AdmissionCheckRejected"]

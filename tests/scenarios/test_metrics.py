@@ -1,10 +1,11 @@
 """Kueue's metrics, by its names and labels."""
 
 import math
+from importlib.metadata import version
 
 import pytest
 
-from fleetqueue.api.resources import COHORT, LOCAL_QUEUE
+from fleetqueue.api.resources import CLUSTER_QUEUE, COHORT, LOCAL_QUEUE
 from fleetqueue.scheduler import requests
 from tests.scenarios.lab import PREEMPTS, OneCluster
 from tests.simulation import manifests
@@ -20,6 +21,11 @@ LOW, HIGH = {"priority_class": "low"}, {"priority_class": "high"}
 
 def samples(cluster):
     return [s for family in cluster.operator.metrics.collect() for s in family.samples]
+
+
+def pending(one):
+    states = "active", "inadmissible"
+    return tuple(one.east.metric("kueue_pending_workloads", status=each) for each in states)
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +47,7 @@ WANTED = [
     ("cluster_queue_borrowing_limit", CLUSTER | SLOT | {"cohort": "team"}, math.inf),
     ("cluster_queue_info", CLUSTER | {"parent_cohort": "team", "root_cohort": "company"}, 1),
     ("cluster_queue_info", {"cluster_queue": "gpus", "parent_cohort": "", "root_cohort": ""}, 1),
+    ("workload_creation_latency_seconds_count", {"job_kind": "Job"}, 3),
     ("finished_workloads", CLUSTER, 1),
     ("evicted_workloads_total", CLUSTER | EVICTION | LOW, 2),
     ("evicted_workloads_once_total", CLUSTER | EVICTION | LOW, 1),
@@ -117,3 +124,52 @@ def test_a_scrape_counts_no_workload_again_and_includes_those_of_a_held_queue(mo
         monkeypatch.setattr(requests, "_count", lambda *_: pytest.fail("it was counted again"))
         pending = (s for s in samples(one.east) if s.name.endswith("_resource_pending"))
         assert [s.value for s in pending if s.labels["cluster_queue"] == "q"] == [10]
+
+
+def test_a_deleted_cluster_queue_and_cohort_take_their_series_with_them():
+    def shown():
+        labels = (s.labels for s in samples(one.east))
+        return {v for each in labels for k, v in each.items() if k in ("cluster_queue", "cohort")}
+
+    with OneCluster() as one:
+        one.east.create(COHORT.new("all", spec={}))
+        one.queue(cohortName="all")
+        one.add("train").complete()
+        assert {"q", "all"} <= shown()
+        one.east.delete(CLUSTER_QUEUE, "q")
+        one.east.delete(COHORT, "all")
+        one.settle()
+        assert not {"q", "all"} & shown()
+
+
+def test_the_build_is_named(shown):
+    [info] = (s for s in shown if s.name == "kueue_build_info")
+    assert (info.labels["git_version"], info.value) == (f"fleetqueue-{version('fleetqueue')}", 1)
+
+
+@table(
+    "spec, want",
+    {
+        "those that do not fit are set aside": ({}, (0, 2)),
+        "not under StrictFIFO": ({"queueingStrategy": "StrictFIFO"}, (2, 0)),
+        "unless that is stopped": (
+            {"queueingStrategy": "StrictFIFO", "stopPolicy": "Hold"},
+            (0, 2),
+        ),
+    },
+)
+def test_waiting_workloads_are_active_or_inadmissible(spec, want):
+    with OneCluster() as one:
+        one.queue(0, **spec)
+        one.add("first"), one.add("second")
+        assert pending(one) == want
+
+
+def test_a_preemptor_is_active_and_its_victim_is_counted_before_it_has_stopped():
+    with OneCluster() as one:
+        one.queue(1, **PREEMPTS)
+        one.add("low", stops_in=25)
+        one.send("high", on="east", queue="q", priority="high")
+        one.advance(5)
+        assert pending(one) == (1, 0)
+        assert one.east.metric("kueue_evicted_workloads_total", **EVICTION) == 1

@@ -99,6 +99,8 @@ def test_all_its_pods_have_one_workload_which_goes_with_it(lab):
     assert lab.state == (3, 3, 3)
     [workload] = lab.home.list(WORKLOAD)
     assert controller_of(workload)["kind"] == "StatefulSet"
+    lifted = {"name": names.POD_GATE, "is_group": "true"}
+    assert lab["east"].metric("kueue_pod_scheduling_gate_removal_seconds_count", **lifted) == 3
     run = lab.runs(lab.home.name)["db"]
     assert (run["spec"]["job"]["kind"], run["status"]["state"]) == ("StatefulSet", "Running")
     lab.home.delete(STATEFUL_SET, KEY)

@@ -31,6 +31,8 @@ def test_a_job_gets_the_tightest_rack_and_the_next_waits_for_one():
         first, second = lab.train("first", 2), lab.train("second", 2)
         assert (lab.nodes_of(first), domains(first)) == (["b1", "b2"], [("b1", 1), ("b2", 1)])
         assert lab.nodes_of(second) == ["a1", "a2"]
+        lifted = {"name": names.TOPOLOGY_GATE, "is_group": "false"}
+        assert lab["east"].metric("kueue_pod_scheduling_gate_removal_seconds_count", **lifted) == 4
         third = lab.train("third", 2)
         assert (
             f"has no nodes free in flavor a100 for 2 pod(s) of 8 {GPU} within one rack" in third.why

@@ -27,12 +27,14 @@ async def refusal(handler, new, old=None, subresource=None):
     return None
 
 
-def covering(resource):
-    flavor = {"name": "f", "resources": [{"name": resource, "nominalQuota": 1}]}
+def covering(resource, quota=1):
+    flavor = {"name": "f", "resources": [{"name": resource, "nominalQuota": quota}]}
     return {"resourceGroups": [{"coveredResources": [resource], "flavors": [flavor]}]}
 
 
+QUOTA = "spec.resourceGroups[0].flavors[0].resources[0]"
 COVERED = "spec.resourceGroups[0].coveredResources[0]"
+WEIGHT = "spec.fairSharing.weight"
 TAINT = {"key": "spot", "effect": "NoSchedule"}
 
 
@@ -47,6 +49,8 @@ TAINT = {"key": "spot", "effect": "NoSchedule"}
             {"namespaceSelector": {"matchLabels": {"a b": "c"}}},
             "spec.namespaceSelector.matchLabels",
         ),
+        "a weight too small": (COHORT, {"fairSharing": {"weight": "1e-12"}}, WEIGHT),
+        "a small weight": (COHORT, {"fairSharing": {"weight": "2n"}}, None),
         "an empty label": (RESOURCE_FLAVOR, {"nodeLabels": {"example.com/gpu": ""}}, None),
         "a label's key": (RESOURCE_FLAVOR, {"nodeLabels": {"a/b/c": "x"}}, "spec.nodeLabels"),
         "its value": (RESOURCE_FLAVOR, {"nodeLabels": {"gpu": "A 100"}}, "spec.nodeLabels[gpu]"),
@@ -64,6 +68,35 @@ async def test_a_name_that_nothing_could_have_is_refused_unless_it_was_stored(
     obj = kind.new("x", spec=spec)
     assert await refusal(webhook._validate_queue, obj) == field
     assert await refusal(webhook._validate_queue, obj, old=obj) is None
+
+
+@table(
+    "spec, field",
+    {
+        "a quota": (covering("cpu", "-1"), f"{QUOTA}.nominalQuota"),
+        "a weight": ({"fairSharing": {"weight": -1}}, WEIGHT),
+        "neither": (covering("cpu", "1e-3"), None),
+        "what the schema will refuse": ({"resourceGroups": [None, "-1"], "fairSharing": 3}, None),
+    },
+)
+async def test_a_negative_amount_is_named_before_the_schema_sees_it(webhook, spec, field):
+    assert await refusal(webhook._check_amounts, CLUSTER_QUEUE.new("q", spec=spec)) == field
+
+
+@table(
+    "edit, code",
+    {
+        "its queue": ({"queueName": "other"}, 422),
+        "its time limit": ({"maximumExecutionTimeSeconds": 5}, 422),
+        "its class": ({"priorityClassRef": {"kind": "PriorityClass", "name": "x"}}, 422),
+        "its pods": ({"podSets": [{"name": "main", "count": 5, "template": {}}]}, 403),
+    },
+)
+async def test_an_edit_of_a_workload_with_quota_is_refused_with_kueues_code(webhook, edit, code):
+    new = admitted() | {"spec": admitted()["spec"] | edit}
+    with pytest.raises(kopf.AdmissionError) as refused:
+        await webhook._validate_workload(body=new, old=admitted(), subresource=None)
+    assert refused.value.code == code
 
 
 async def test_a_flavor_has_its_finalizer_from_its_creation(webhook):
@@ -116,6 +149,12 @@ def assignment(**fields):
     return lambda status: status["admission"]["podSetAssignments"][0].update(fields)
 
 
+def racks(counts):
+    values = [{"individual": {"roots": ["a", "b"]}}]
+    packed = {"domainCount": 2, "valuesPerLevel": values, "podCounts": {"individual": counts}}
+    return {"levels": ["rack"], "slices": [packed]}
+
+
 def update(index, **fields):
     updates = [{"name": "main"} | fields]
     return lambda s: s["admissionChecks"][index].update(state="Ready", podSetUpdates=updates)
@@ -142,6 +181,11 @@ ASSIGNED, UPDATED = (
         "with its condition": (lambda s: (s.pop("admission"), s.pop("conditions")), None),
         "it shrinks": (assignment(resourceUsage={"cpu": "2"}), "status.admission"),
         "it gets its topology": (assignment(delayedTopologyRequest="Ready"), None),
+        "with domains": (assignment(topologyAssignment=racks([3, 1])), None),
+        "with a count too few": (
+            assignment(topologyAssignment=racks([4])),
+            f"{ASSIGNED}.topologyAssignment",
+        ),
         "its pod set is unknown": (assignment(name="other"), f"{ASSIGNED}.name"),
         "its pods differ": (assignment(count=3), f"{ASSIGNED}.resourceUsage[cpu]"),
         "more pods are done": (reclaim("main", 3), None),

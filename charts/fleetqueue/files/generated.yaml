@@ -495,6 +495,37 @@ webhooks:
       - name: needed
         expression: 'true'
       timeoutSeconds: 3
+    - name: check-amounts.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /check-amounts
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - clusterqueues
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - cohorts
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
+      timeoutSeconds: 3
     - name: default-queue.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -1518,6 +1549,37 @@ webhooks:
       matchConditions:
       - name: needed
         expression: 'true'
+      timeoutSeconds: 3
+    - name: check-amounts.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /check-amounts
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - clusterqueues
+        operations:
+        - CREATE
+        - UPDATE
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - cohorts
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
       timeoutSeconds: 3
     - name: mark-templates-deployments.fleetqueue.io
       admissionReviewVersions:

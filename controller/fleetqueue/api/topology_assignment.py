@@ -88,6 +88,8 @@ def _unpacked(packed: Json) -> Iterator[Domain]:
     size, counts = min(packed["domainCount"], MAX_DOMAINS_IN_SLICE), packed["podCounts"]
     columns = [_values(level, size) for level in packed["valuesPerLevel"]]
     pods = counts.get("individual") or [counts["universal"]] * size
+    if len(pods) != size or any(len(column) != size for column in columns):
+        raise ValueError("not as many as domainCount")
     return map(Domain, zip(*columns, strict=True), map(int, pods))
 
 

@@ -54,6 +54,7 @@ class EventController(Controller):
         self._reserved_at: dict[str, float] = {}
         self._evicted: set[str] = set()
         self._pending: set[str] = set()
+        self._preemptors: set[str] = set()
 
     def watches(self) -> list[Watch[Any]]:
         return [
@@ -72,17 +73,21 @@ class EventController(Controller):
     def _workload_changed(
         self, key: str, old: WorkloadInfo | None, new: WorkloadInfo | None
     ) -> list[str]:
+        was_evicted = key in self._evicted
         if not (new and new.reservation):
             self._reserved_at.pop(key, None)
             self._evicted.discard(key)
         if not (new and new.waiting):
             self._pending.discard(key)
+            self._preemptors.discard(key)
         if new is None or (workload := self._local.workload(key)) is None:
             return []
         old = old if old and old.uid == new.uid else None
         if new.reservation:
             self._count_progress(workload, old, new)
         elif old and old.reservation:
+            if workload.is_true(EVICTED) and not was_evicted:  # both steps in one write
+                self._count_eviction(workload, old.reservation.cluster_queue)
             self._count_release(workload, old.reservation.cluster_queue)
         elif new.waiting and key not in self._pending:
             self._mention_wait(workload)
@@ -106,8 +111,7 @@ class EventController(Controller):
             self._count_preemption(workload, queue, preemption.reason)
         if new.reservation.stopping and key not in self._evicted and workload.is_true(EVICTED):
             self._evicted.add(key)
-            self._counters.count_eviction(workload, queue)
-            self._mention_eviction(workload)
+            self._count_eviction(workload, queue)
         if new.reservation.ready and not (held and held.ready) and _has_just_started(workload):
             self._counters.count_start(workload, queue)
         if new.reservation.admitted and not (held and held.admitted):
@@ -130,7 +134,9 @@ class EventController(Controller):
         key = workload.key
         preemptor, by = self._scheduler.preemptor_of(key)
         self._counters.preempted.labels(by, reason, ROLE).inc()
-        if obj := self._local.workloads.get(preemptor):
+        # As in Kueue, its first victim stands for the rest.
+        if preemptor not in self._preemptors and (obj := self._local.workloads.get(preemptor)):
+            self._preemptors.add(preemptor)
             message = f"Preempted workload {key} (UID: {workload.uid}) in ClusterQueue {queue}"
             self._sender.tell(preemptor, Warn(obj, "PreemptedWorkload", message))
 
@@ -189,7 +195,8 @@ class EventController(Controller):
             self._pending.add(workload.key)
             self._mention(workload, "Pending", state.message, "Warning")
 
-    def _mention_eviction(self, workload: Workload) -> None:
+    def _count_eviction(self, workload: Workload, queue: str) -> None:
+        self._counters.count_eviction(workload, queue)
         if preemption := workload.true_state(PREEMPTED):
             self._mention(workload, "Preempted", preemption.message)
         if eviction := workload.true_state(EVICTED):

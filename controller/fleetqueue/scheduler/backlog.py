@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from fleetqueue.scheduler.framework import Framework
 from fleetqueue.scheduler.inflight import InFlight
-from fleetqueue.scheduler.plan import Waiting
 from fleetqueue.scheduler.queue.pending import PendingWorkloads
 
 
@@ -16,12 +15,8 @@ class Backlog:
     framework: Framework
 
     def refused(self) -> Counter[str]:
-        """How many Workloads of each LocalQueue have been told why they wait."""
-        counts, workloads = self.pending.told(), self.framework.handle.workloads
-        for key, attempt in self.in_flight.watched.items():
-            if isinstance(attempt.verdict, Waiting) and (info := workloads[key]).waiting:
-                counts[info.local_queue] += 1
-        return counts
+        """How many Workloads of each LocalQueue are set aside until something changes."""
+        return self.pending.refused()
 
     def requested(self) -> dict[str, Counter[str]]:
         """What the waiting Workloads of each LocalQueue ask for. It uses what was counted."""

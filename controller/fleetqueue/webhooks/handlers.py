@@ -28,7 +28,7 @@ from fleetqueue.integrations.registry import ALL as BUILT_IN
 from fleetqueue.multikueue import late_writes, worker_lost
 from fleetqueue.queues.config import Check, Queue
 from fleetqueue.webhooks import queue_faults, registration, submission, updates, workload_faults
-from fleetqueue.webhooks.refusal import refuse_if
+from fleetqueue.webhooks.refusal import INVALID, refuse_if
 from fleetqueue.webhooks.serving_handlers import ServingAdmission
 from fleetqueue.workload import from_job
 from fleetqueue.workload.model import Workload
@@ -59,6 +59,7 @@ class Admission:
             (registration.MARK_TEMPLATES, serving.mark_templates),
             (registration.JOIN_GROUP, serving.join_group),
             (registration.ADD_FINALIZER, self._add_finalizer),
+            (registration.CHECK_AMOUNTS, self._check_amounts),
             (registration.DEFAULT_JOB, self._default_job),
             (registration.GUARD_JOB, self._guard_job),
             (registration.PRUNE_TEMPLATE, self._prune_template),
@@ -79,6 +80,10 @@ class Admission:
         held = finalizers_of(dict(review["body"]))
         if names.IN_USE_FINALIZER not in held:
             review["patch"].metadata["finalizers"] = [*held, names.IN_USE_FINALIZER]
+
+    async def _check_amounts(self, **review: Any) -> None:
+        obj = dict(review["body"])
+        refuse_if(next(queue_faults.negative_amounts(obj.get("spec"), "spec"), None), obj)
 
     async def _default_job(self, **review: Any) -> None:
         local, obj = self._local, dict(review["body"])
@@ -199,6 +204,8 @@ class Admission:
         old = Workload(dict(review["old"])) if review["old"] else None
         obj = dict(review["body"])
         new = Workload(obj)
+        if old and not review["subresource"]:
+            refuse_if(next(workload_faults.of_fixed_fields(old, new), None), obj, INVALID)
         if not review["subresource"]:
             refuse_if(submission.workload_fault(new, old), obj)
         refuse_if(_first_new(workload_faults.of(new), workload_faults.of(old) if old else ()), obj)

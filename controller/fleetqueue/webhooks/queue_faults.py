@@ -1,12 +1,14 @@
-"""Names in a queue, cohort or flavor that no pod or node could have.
+"""Names and amounts in a queue, cohort or flavor that cannot be meant.
 
 The models do not check these, because they must read what earlier releases have stored.
 """
 
 from collections.abc import Iterator
 
-from fleetqueue.api import labels
-from fleetqueue.api.objects import Json
+from fleetqueue.api import labels, quantity
+from fleetqueue.api.objects import Json, dig
+
+_AMOUNTS = ("nominalQuota", "borrowingLimit", "lendingLimit", "weight")
 
 
 def of(obj: Json) -> Iterator[str]:
@@ -14,6 +16,8 @@ def of(obj: Json) -> Iterator[str]:
     for g, group in enumerate(spec.get("resourceGroups") or ()):
         for r, name in enumerate(group["coveredResources"]):
             yield from labels.key_faults(f"spec.resourceGroups[{g}].coveredResources[{r}]", name)
+    if quantity.parse(dig(spec, "fairSharing", "weight") or 0) == quantity.parse("1n"):
+        yield "spec.fairSharing.weight: must be 0 or more than 1n, to which all below is rounded"
     selector = spec.get("namespaceSelector") or {}
     yield from labels.faults("spec.namespaceSelector.matchLabels", selector.get("matchLabels"))
     for index, test in enumerate(selector.get("matchExpressions") or ()):
@@ -37,3 +41,15 @@ def of_tolerations(path: str, parent: Json) -> Iterator[str]:
     for index, toleration in enumerate(parent.get("tolerations") or ()):
         if key := toleration.get("key"):
             yield from labels.key_faults(f"{path}.tolerations[{index}].key", key)
+
+
+def negative_amounts(node: object, path: str) -> Iterator[str]:
+    """The object may have any shape, since its schema has yet to be checked."""
+    if isinstance(node, list):
+        for index, item in enumerate(node):
+            yield from negative_amounts(item, f"{path}[{index}]")
+    elif isinstance(node, dict):
+        for key, value in node.items():
+            if key in _AMOUNTS and str(value).startswith("-"):
+                yield f"{path}.{key}: must not be negative"
+            yield from negative_amounts(value, f"{path}.{key}")

@@ -4,6 +4,10 @@ import kopf
 
 from fleetqueue.api.objects import Json, key_of
 
+INVALID = 422
+"""For what Kueue refuses in its schemas, and not in a webhook."""
+REASONS = {403: "Forbidden", 409: "Conflict", INVALID: "Invalid"}
+
 
 def refuse_if(fault: str | None, obj: Json, code: int = 403) -> None:
     if fault:

@@ -30,6 +30,7 @@ CALLERS = ((MUTATING_WEBHOOKS, NAME), (VALIDATING_WEBHOOKS, NAME))
 """The objects that make the API server call the operator, and so need its authority."""
 
 ADD_FINALIZER = "add-finalizer"
+CHECK_AMOUNTS = "check-amounts"
 DEFAULT_JOB = "default-job"
 GUARD_JOB = "guard-job"
 JOIN_GROUP = "join-group"
@@ -44,6 +45,7 @@ VALIDATE_WORKLOAD = "validate-workload"
 WARN_OF_KIND = "warn-of-kind"
 WEBHOOKS = (
     ADD_FINALIZER,
+    CHECK_AMOUNTS,
     DEFAULT_JOB,
     GUARD_JOB,
     JOIN_GROUP,
@@ -177,6 +179,7 @@ def configurations(
     given_a_queue = (
         f"{_has('labels', marks[0])} && (oldObject == null || {_remarked('labels', marks[0])})"
     )
+    respecified = f"oldObject == null || {_changed('spec')}"
     exact = {"matchPolicy": "Exact"}
     both = ["CREATE", "UPDATE"]
     mutating = [
@@ -187,6 +190,8 @@ def configurations(
         webhook(PRUNE_TEMPLATE, [_JOB], ["UPDATE"], _RESUMED_DIFFERENTLY) | managed,
         # Added later, it would make an update from the creation's reply a conflict.
         webhook(ADD_FINALIZER, [CLUSTER_QUEUE, RESOURCE_FLAVOR], ["CREATE"], "true") | _BEST_EFFORT,
+        # It changes nothing, but comes before the schema, which would answer with a pattern.
+        webhook(CHECK_AMOUNTS, [CLUSTER_QUEUE, COHORT], both, respecified) | _BEST_EFFORT,
     ]
     if not scope.unlabelled_jobs:
         # Any namespace may come to have a default queue, but most jobs here are none of ours.
@@ -224,7 +229,7 @@ def configurations(
             f"oldObject == null ? {_HAND_WRITTEN} : "
             f"{recounted} || (({reclassed}) && !({_BY_OPERATOR}))",
         ),
-        webhook(VALIDATE_QUEUE, [RESOURCE_FLAVOR], both, f"oldObject == null || {_changed('spec')}")
+        webhook(VALIDATE_QUEUE, [RESOURCE_FLAVOR], both, respecified)
         | _BEST_EFFORT
         | called("validate-flavor"),
         webhook(VALIDATE_WORKLOAD, [_WORKLOAD_STATUS], ["UPDATE"], _BY_ANOTHER_CONTROLLER)

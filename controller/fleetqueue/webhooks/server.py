@@ -4,7 +4,6 @@ import asyncio
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from http import HTTPStatus
 from typing import Any
 
 import kopf
@@ -14,6 +13,7 @@ from aiohttp import web
 from fleetqueue.api.objects import dig
 from fleetqueue.webhooks import conversion, registration
 from fleetqueue.webhooks.handlers import ROUTING_RESOURCE
+from fleetqueue.webhooks.refusal import REASONS
 
 # An update carries the old object and the new, each up to the API server's own 3 MiB.
 MAX_BODY = 8 * 1024 * 1024
@@ -35,7 +35,7 @@ class WebhookServer:
             answer = await review(body, webhook=request.path.removeprefix("/"))
             if status := answer["response"].get("status"):
                 # kubectl prints the reason, and client libraries test it.
-                status["reason"] = HTTPStatus(status["code"]).phrase.replace(" ", "")
+                status["reason"] = REASONS.get(status["code"], "")
             return web.Response(body=orjson.dumps(answer), content_type="application/json")
 
         app = web.Application(client_max_size=MAX_BODY)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleetqueue.api import labels, quantity
+from fleetqueue.api import labels, quantity, topology_assignment
 from fleetqueue.api.conditions import QUOTA_RESERVED
 from fleetqueue.api.objects import Json, dig
 from fleetqueue.api.resources import WORKLOAD_PRIORITY_CLASS
@@ -31,11 +31,18 @@ def of(workload: Workload) -> Iterator[str]:
             yield from queue_faults.of_tolerations(path, update)
 
 
-def of_edit(old: Workload, new: Workload) -> Iterator[str]:
+def of_fixed_fields(old: Workload, new: Workload) -> Iterator[str]:
     held = "while the Workload holds quota"
+    for field in ("queueName", "maximumExecutionTimeSeconds") if old.is_reserved else ():
+        if old.spec.get(field) != new.spec.get(field):
+            yield f"spec.{field}: cannot change {held}; set spec.active to false first"
     if old.is_reserved and _fixed_part_of_class(old) != _fixed_part_of_class(new):
         remedy = "only one WorkloadPriorityClass may take the place of another"
         yield f"spec.priorityClassRef: {held}, {remedy}"
+
+
+def of_edit(old: Workload, new: Workload) -> Iterator[str]:
+    held = "while the Workload holds quota"
     if old.admission and new.admission:
         if _fixed_part(old.admission) != _fixed_part(new.admission):
             yield f"status.admission: cannot change {held}; remove it first"
@@ -57,6 +64,9 @@ def _of_admission(workload: Workload) -> Iterator[str]:
     for index, assignment in enumerate(dig(workload.admission, "podSetAssignments") or ()):
         path, count = f"status.admission.podSetAssignments[{index}]", assignment.get("count")
         yield from _unknown(f"{path}.name", assignment["name"], workload)
+        domains = assignment.get(topology_assignment.FIELD)
+        if domains is not None and topology_assignment.TopologyAssignment.of(domains) is None:
+            yield f"{path}.topologyAssignment: needs a count and each level's value for each domain"
         for resource, amount in (assignment.get("resourceUsage") or {}).items():
             if count and quantity.parse_units(resource, amount) % count:
                 yield f"{path}.resourceUsage[{resource}]: must be a multiple of count, {count}"

@@ -21,6 +21,8 @@ ON_ITS_WORKER = {
     "delete jobs": 1,
     "delete workloads": 1,
 }
+# These are shed in a burst, so they do not limit it; tests/scenarios/test_events.py shows that.
+ROUTINE_EVENTS = 4
 # At most one for each change on the worker: its pod is made, is ready, ends, and is counted.
 STATUS_UPDATES = 5
 
@@ -48,7 +50,8 @@ def test_a_job_costs_a_fixed_number_of_writes_and_no_reads(team, provider, manag
 
     (local, _), (remote, _) = requests(manager, landed=True), requests(*workers, landed=True)
     assert JOBS <= local["update jobs/status"] <= JOBS * STATUS_UPDATES
-    assert not local - budget(ON_THE_MANAGER | {"update jobs/status": STATUS_UPDATES})
+    optional = budget({"update jobs/status": STATUS_UPDATES, "create events": ROUTINE_EVENTS})
+    assert not local - budget(ON_THE_MANAGER) - optional
     assert remote["create jobs"] == JOBS
     assert not remote - budget(ON_ITS_WORKER)
     writes, reads = requests(manager, *workers, landed=False)

@@ -103,7 +103,7 @@ class PodSetAssignment(Model):
     """The number of pods admitted."""
     topology_assignment: Opaque | None = None
     """How many pods go to each topology domain, in the order of their ranks."""
-    delayed_topology_request: str | None = None
+    delayed_topology_request: Literal["Pending", "Ready"] | None = None
     """Pending while the domains are yet to be chosen, on a worker or on new nodes; then Ready."""
 
 

@@ -74,9 +74,7 @@ class Counters:
         self._reserved = by_queue(counter, "quota_reserved_workloads", "Quota reservations")
         self._admitted = by_queue(counter, "admitted_workloads", "Admissions")
         self._finished = by_queue(counter, "finished_workloads", "Workloads that have finished")
-        self._evicted = by_queue(
-            counter, "evicted_workloads", "Evictions, when the quota is released", *_BY_CAUSE
-        )
+        self._evicted = by_queue(counter, "evicted_workloads", "Evictions", *_BY_CAUSE)
         since = "From submission or requeueing to"
         self._reservation_wait = wait("quota_reserved", f"{since} the reservation")
         self._admission_wait = wait("admission", f"{since} admission", buckets=_wait_buckets(16))
@@ -176,17 +174,18 @@ class Counters:
     def count_finish(self, workload: Workload, queue: str) -> None:
         self._count(self._finished, workload, queue)
 
-    def count_eviction(self, workload: Workload, queue: str) -> None:
-        """When it begins."""
-        if workload.is_true(PODS_READY):
-            seconds = max(workload.since(EVICTED) - workload.since(PODS_READY), 0)
-            self._ready_for.labels(queue, *_cause_of(workload), ROLE).observe(seconds)
-
     def count_release(self, workload: Workload, queue: str) -> None:
         """Of an evicted Workload's quota."""
+        seconds = self._since(workload.since(EVICTED))
+        self._stop_time.labels(queue, _cause_of(workload)[0], ROLE).observe(seconds)
+
+    def count_eviction(self, workload: Workload, queue: str) -> None:
+        """When it begins."""
         reason, cause = _cause_of(workload)
+        if workload.is_true(PODS_READY):
+            seconds = max(workload.since(EVICTED) - workload.since(PODS_READY), 0)
+            self._ready_for.labels(queue, reason, cause, ROLE).observe(seconds)
         self._count(self._evicted, workload, queue, reason, cause)
-        self._stop_time.labels(queue, reason, ROLE).observe(self._since(workload.since(EVICTED)))
         counted = dig(workload.status, "schedulingStats", "evictions") or ()
         alike = (
             e for e in counted if e["reason"] == reason and cause in ("", e["underlyingCause"])

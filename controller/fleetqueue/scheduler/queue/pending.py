@@ -107,11 +107,12 @@ class PendingWorkloads:
             return None
         return (told.for_first if told.first == key else None) or told.for_all
 
-    def told(self) -> Counter[str]:
-        """How many Workloads of each LocalQueue have a verdict."""
+    def refused(self) -> Counter[str]:
+        """By LocalQueue. Those that wait their turn under StrictFIFO are not set aside."""
         counts: Counter[str] = Counter()
         for eq_class in self._classes.values():
-            counts[eq_class.local_queue] += len(eq_class.ranks) - len(eq_class.untold)
+            if eq_class.requests is None or not self._config.is_strict(eq_class.cluster_queue):
+                counts[eq_class.local_queue] += len(eq_class.ranks) - len(eq_class.untold)
         return counts
 
     def requested(self) -> Iterator[tuple[str, Requests, int]]:
