@@ -132,12 +132,10 @@ def test_a_deleted_cluster_queue_and_cohort_take_their_series_with_them():
         return {v for each in labels for k, v in each.items() if k in ("cluster_queue", "cohort")}
 
     with OneCluster() as one:
-        one.east.create(COHORT.new("all", spec={}))
         one.queue(cohortName="all")
         one.add("train").complete()
         assert {"q", "all"} <= shown()
         one.east.delete(CLUSTER_QUEUE, "q")
-        one.east.delete(COHORT, "all")
         one.settle()
         assert not {"q", "all"} & shown()
 

@@ -118,7 +118,7 @@ class Cluster:
         """Every state that any object of the kind has had."""
         return [change.new for change in self.server.storage.history[resource] if change.new]
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         """Summed over the other labels."""
         samples = (
             sample for family in self.operator.metrics.collect() for sample in family.samples

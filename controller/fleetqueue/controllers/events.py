@@ -145,14 +145,14 @@ class EventController(Controller):
             self._counters.forget(key)
         return []
 
-    def _cluster_queue_changed(self, name: str, _: object, new: object) -> list[str]:
+    def _cluster_queue_changed(self, name: str, old: object, new: object) -> list[str]:
         if new is None:
             self._counters.forget_cluster_queue(name)
-        return []
+        return self._cohort_changed(name, old, new)
 
-    def _cohort_changed(self, name: str, _: object, new: object) -> list[str]:
-        if new is None:
-            self._counters.forget_cohort(name)
+    def _cohort_changed(self, _: str, old: object, new: object) -> list[str]:
+        if old and old != new:
+            self._counters.forget_empty_cohorts()
         return []
 
     def _written(self, job: Job, action: Write, writes: Sequence[Write]) -> list[str]:

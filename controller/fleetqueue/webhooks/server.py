@@ -32,7 +32,7 @@ class WebhookServer:
         async def handle(request: web.Request) -> web.Response:
             await self._synced.wait()
             body = _for_kopf(await request.read())
-            answer = await review(body, webhook=request.path.removeprefix("/"))
+            answer: Any = await review(body, webhook=request.path.removeprefix("/"))
             if status := answer["response"].get("status"):
                 # kubectl prints the reason, and client libraries test it.
                 status["reason"] = REASONS.get(status["code"], "")

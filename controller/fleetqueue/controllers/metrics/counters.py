@@ -52,6 +52,7 @@ class Counters:
     def __init__(self, local: LocalCluster, registry: CollectorRegistry) -> None:
         self._local = local
         self._of_local_queue: dict[str, set[tuple[Any, tuple[str, ...]]]] = defaultdict(set)
+        self._cohorts: set[str] = set()
         self._of_cluster_queues: list[tuple[Any, str]] = []
 
         def new(kind: Any, name: str, text: str, labels: Sequence[str], **more: Any) -> Any:
@@ -165,6 +166,7 @@ class Counters:
         config = self._local.queue_config.current
         if (known := config.cluster_queues.get(queue)) and known.spec.cohort_name:
             for cohort in set(config.lineage(known.spec.cohort_name)):
+                self._cohorts.add(cohort)
                 self._admitted_below.labels(cohort, _class_of(workload), ROLE).inc()
 
     def count_start(self, workload: Workload, queue: str) -> None:
@@ -202,8 +204,13 @@ class Counters:
         for metric, label in self._of_cluster_queues:
             metric.remove_by_labels({label: name})
 
-    def forget_cohort(self, name: str) -> None:
-        self._admitted_below.remove_by_labels({"cohort": name})
+    def forget_empty_cohorts(self) -> None:
+        """A cohort needs no object, so it ends when the last queue below it leaves."""
+        config = self._local.queue_config.current
+        named = {queue.spec.cohort_name for queue in config.cluster_queues.values()}
+        for cohort in self._cohorts.difference(*map(config.lineage, filter(None, named))):
+            self._cohorts.remove(cohort)
+            self._admitted_below.remove_by_labels({"cohort": cohort})
 
     def _count(self, metric: _ByQueue, workload: Workload, queue: str, *labels: str) -> None:
         for series in self._series(metric, workload, queue, *labels):
