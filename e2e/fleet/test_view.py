@@ -204,13 +204,13 @@ def test_kubectl_shows_each_workers_health_and_use(provider, team, manager, east
 
 def test_kubectl_explains_every_kind_of_the_view(manager):
     def explain(what):
-        return manager.kubectl("explain", what).stdout
+        return " ".join(manager.kubectl("explain", what).stdout.split())
 
     eventually(lambda: "1 is next" in explain("runs.status.position"))
     assert "What it exited with" in explain("runs.status.attempts.failure.exitCode")
     for resource in manager.request("GET", RUN.root)["resources"]:
         if "/" not in resource["name"]:
-            assert re.search(rf"KIND: +{resource['kind']}\n", explain(resource["name"]))
+            assert f"KIND: {resource['kind']} " in explain(resource["name"])
 
 
 def test_a_user_of_one_namespace_is_told_the_teams_quota(provider, team, manager, tmp_path):

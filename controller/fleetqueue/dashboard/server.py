@@ -1,28 +1,20 @@
 """The page's server. Any site that the user visits can send it requests, and must get nothing."""
 
-import asyncio
 import os
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from fleetqueue.api.objects import join_key
-from fleetqueue.api.view import POD_HEADER, RUN
+from fleetqueue.dashboard import channel
 from fleetqueue.dashboard.cache import FleetCache
-from fleetqueue.kube.client import ApiError, KubeError
 
 HOST = "127.0.0.1"
 STATIC = Path(__file__).parent / "static"
-UPDATE_SECONDS = 0.25
-HEARTBEAT_SECONDS = 2.0
-LOG_LINES = 1000
 _ESTABLISHED = "01"
 _TYPES = {
     ".html": "text/html",
@@ -54,9 +46,7 @@ async def serve(cache: FleetCache, port: int, announce: Callable[[str], None]) -
     for path in STATIC.iterdir():
         route = "/" if path.name == "index.html" else f"/{path.name}"
         app.router.add_get(route, partial(_file, path.read_bytes(), _TYPES.get(path.suffix)))
-    app.router.add_get("/updates", partial(_updates, cache), allow_head=False)
-    name = "[a-z0-9][-a-z0-9.]*"
-    app.router.add_get(f"/log/{{namespace:{name}}}/{{name:{name}}}", partial(_log, cache))
+    app.router.add_get("/channel", partial(channel.serve, cache), allow_head=False)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
     await runner.setup()
     try:
@@ -105,38 +95,3 @@ async def _harden(_: web.Request, response: web.StreamResponse) -> None:
 
 async def _file(content: bytes, media: str | None, _: web.Request) -> web.Response:
     return web.Response(body=content, content_type=media, charset="utf-8")
-
-
-async def _updates(cache: FleetCache, request: web.Request) -> web.StreamResponse:
-    """Server-sent events. The first holds everything; the page takes silence for a lost server."""
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-    await response.prepare(request)
-    loop = asyncio.get_running_loop()
-    sent, sent_at = b"", 0.0
-    with cache.tab() as changed, suppress(ConnectionError):
-        while True:
-            update = orjson.dumps(cache.update(changed))
-            if update != sent or loop.time() - sent_at >= HEARTBEAT_SECONDS:
-                await response.write(b"data: %b\n\n" % update)
-                sent, sent_at = update, loop.time()
-            await asyncio.sleep(UPDATE_SECONDS)
-    return response
-
-
-async def _log(cache: FleetCache, request: web.Request) -> web.StreamResponse:
-    key = join_key(request.match_info["namespace"], request.match_info["name"])
-    options = {"follow": "true", "tailLines": str(LOG_LINES)}
-    response = web.StreamResponse(headers={"Content-Type": "text/plain; charset=utf-8"})
-    try:
-        async with cache.client.open(f"{RUN.path(key)}/log", options) as source:
-            response.headers[POD_HEADER] = source.headers.get(POD_HEADER, "")
-            await response.prepare(request)
-            async for chunk in source.content.iter_any():
-                await response.write(chunk)
-    except (KubeError, ConnectionError) as error:
-        if not response.prepared:
-            code = error.code if isinstance(error, ApiError) else 503
-            return web.Response(status=code, text=str(error))
-        if request.transport:
-            request.transport.abort()  # a clean end would pass for the end of the log
-    return response

@@ -26,6 +26,10 @@ CONNECT_TIMEOUT = 15.0
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6}
 READ_BUFFER = 2**21  # one object may be 1.5 MiB
 
+_CAUSES = {
+    aiohttp.ClientPayloadError: " in the middle of an answer",
+    aiohttp.ClientResponseError: ": the answer is not HTTP",
+}
 _REQUESTS = Counter(
     "fleetqueue_api_requests", "Requests sent to API servers", ["cluster", "method", "code"]
 )
@@ -192,9 +196,10 @@ def unreachable(error: Exception) -> Unreachable:
             return Unreachable(f"the name {error.host} does not resolve")
         case aiohttp.ClientConnectorError():
             return Unreachable(f"cannot connect to {error.host}:{error.port}")
-    dropped = isinstance(error, aiohttp.ServerDisconnectedError | ConnectionResetError)
-    failure = Disconnected if dropped else Unreachable
-    return failure(f"the connection failed ({type(error).__name__})")
+    if isinstance(error, aiohttp.ServerDisconnectedError | ConnectionResetError):
+        return Disconnected("the connection failed: the other end closed it")
+    causes = (text for kind, text in _CAUSES.items() if isinstance(error, kind))
+    return Unreachable(f"the connection failed{next(causes, '')}")
 
 
 def verify_like_kubernetes(context: ssl.SSLContext) -> None:

@@ -177,6 +177,7 @@ async def dashboard(session: "Session", port: int) -> None:
     Without -n it shows every namespace or, if you may not see that, the context's.
     """
     from fleetqueue.api.view import RUN
+    from fleetqueue.cli.fleet import printing
     from fleetqueue.dashboard import cache, server
     from fleetqueue.kube.client import ApiError
 
@@ -187,6 +188,8 @@ async def dashboard(session: "Session", port: int) -> None:
         if namespace or error.code != 403:
             raise session.absence(RUN, error) or error from None
         namespace = session.namespace
+    if namespace and (missing := await session.missing_namespace()):
+        printing.note(missing)
     try:
         await server.serve(
             cache.FleetCache(session.client, session.context, namespace),

@@ -1,95 +1,132 @@
-// One job's reason, timeline and log.
+// The side panel: one job as it is now, or one attempt from the history.
 
-import { byId, element, fill, flavorsOf, requests, stateOf } from "./dom.js";
+import { attemptItem, outcome } from "./attempts.js";
+import { keepAsking, latest, sentence } from "./channel.js";
+import { badge, byId, dim, element, fill, onClick, stateOf } from "./dom.js";
+import { amounts, flavorsOf, hours, joined, moment, plural } from "./format.js";
+import { chooseAttempt, showLog } from "./log.js";
+import { quotaOf } from "./quota.js";
+import { link } from "./route.js";
 
-const KEPT_CHARACTERS = 500_000;
-const RETRY_MS = 2000;
-const WITH_PODS = ["Starting", "Running", "Stopping", "Succeeded", "Failed"];
+const QUOTA_MS = 5000;
 const EVENTS = { QuotaReserved: "Quota reserved" };
-const COLOUR_CODES = /\x1b\[[0-9;]*m/g;
+const PARTS = ["detail-name", "detail-state", "detail-notice", "detail-reason", "detail-facts", "quota", "attempts", "timeline"];
 
-let following = { what: "", stop: new AbortController() };
+const [readingAttempts, readingQuota, readingHistory] = [latest(), latest(), latest()];
+// What is known of the panel's subject. A job that is deleted stays in sight.
+let known = {};
 
-export function showDetail(run) {
-  byId("detail").hidden = !run;
-  follow(run);
-  if (!run) return;
-  fill(byId("detail-name"), run.job);
-  fill(byId("detail-state"), stateOf(run));
-  fill(byId("detail-reason"), run.reason ?? "");
-  const facts = {
-    [run.kind]: `${run.namespace} / ${run.job}`,
-    Worker: run.cluster,
-    Queue: [run.queue, run.clusterQueue].filter(Boolean).join(" → "),
-    Flavor: run.workerFlavors ? `${flavorsOf(run)}, charged as ${run.flavors}` : flavorsOf(run),
-    Position: !run.unschedulable && run.position,
-    Requests: [`${run.pods} ${run.pods === 1 ? "pod" : "pods"}`, requests(run)].filter(Boolean).join(" · "),
-    Priority: run.priority,
-  };
-  const known = Object.entries(facts).filter(([, value]) => value);
-  fill(byId("detail-facts"), ...known.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
-  fill(byId("timeline"), ...run.timeline.map(step));
+function open(subject) {
+  byId("detail").hidden = !subject;
+  if (subject === known.subject) return;
+  known = { subject, attempts: [] };
+  for (const reading of [readingAttempts, readingQuota, readingHistory]) reading("");
+  draw({});
+  showLog(null);
+  byId("detail-body").scrollTop = 0;
 }
 
-function step({ time, event, message }) {
-  const moment = new Date(time);
-  const today = moment.toDateString() === new Date().toDateString();
-  const when = today ? moment.toLocaleTimeString([], { hour12: false }) : moment.toLocaleDateString();
-  return element(
+function draw(parts) {
+  for (const id of PARTS) fill(byId(id), parts[id]);
+}
+
+const facts = (pairs) =>
+  Object.entries(pairs).map(([name, value]) => value && element("div", { class: name === "Requests" ? "wide" : undefined }, element("dt", {}, name), element("dd", {}, value)));
+
+const step = ({ time, event, message }) =>
+  element(
     "li",
     {},
-    element("time", { datetime: time, title: time, class: "dim" }, when),
-    element("span", {}, element("b", {}, EVENTS[event] ?? event), " ", element("span", { class: "dim" }, message)),
+    element("time", { datetime: time, title: time, class: "dim" }, moment(time)),
+    element("span", {}, element("b", {}, EVENTS[event] ?? event), " ", element("small", { class: "dim" }, message)),
   );
+
+export const showNothing = () => open("");
+
+export function showRun(key, fleet) {
+  open(key);
+  const loading = fleet.loading.includes("runs");
+  const run = (known.run = fleet.runs.get(key) ?? (known.run && { ...known.run, gone: !loading }));
+  if (!run) return showAbsence(key, fleet, loading);
+  const again = () => showRun(key, fleet);
+  readingAttempts(run.gone ? "" : String(run.checksum), (signal) =>
+    keepAsking({ read: "attempts", key }, signal, ({ items }) => {
+      known.attempts = items ?? known.attempts;
+      again();
+    }),
+  );
+  const waits = run.state === "Pending" && !run.gone;
+  readingQuota(waits ? key : "", (signal) => {
+    known.quota = null;
+    keepAsking({ read: "quota", key }, signal, (answer) => {
+      known.quota = answer;
+      again();
+    }, QUOTA_MS);
+  });
+  const quota = waits && known.quota;
+  const history = element("a", { href: link("history", { team: run.namespace, job: run.job }) }, "Find it in the history");
+  const attempts = known.attempts.toReversed().map((each) => attemptItem(each, fleet, known.attempts.length > 1));
+  draw({
+    "detail-name": run.job,
+    "detail-state": run.gone ? badge("Deleted") : stateOf(run),
+    "detail-notice": run.gone && ["This job has been deleted. This is how it was last seen. ", history],
+    "detail-reason": run.reason,
+    "detail-facts": facts({
+      Namespace: run.namespace,
+      Kind: run.kind,
+      Queue: [run.queue, run.clusterQueue].filter(Boolean).join(" → "),
+      Worker: run.cluster,
+      Flavor: run.workerFlavors ? `${flavorsOf(run)}, charged as ${run.flavors}` : flavorsOf(run),
+      Position: !run.unschedulable && run.position,
+      Priority: String(run.priority),
+      Requests: joined(plural(run.pods, "pod"), ...amounts(run.requests)),
+    }),
+    quota: quota && (quota.error ? dim(`The team's quota is unknown. ${sentence(quota.error)}`) : quotaOf(quota.status, fleet)),
+    attempts: attempts.length > 0 && [element("h3", {}, "Attempts"), element("ol", { class: "attempts" }, attempts)],
+    timeline: [element("h3", {}, "Timeline"), element("ol", {}, run.timeline.map(step))],
+  });
+  showLog(run, known.attempts);
 }
 
-// What was printed stays when the job ends, although its pods may not.
-function follow(run) {
-  const hasPods = run && WITH_PODS.includes(run.state);
-  const what = run ? `${run.key} ${run.cluster} ${hasPods}` : "";
-  following.finished = ["Succeeded", "Failed"].includes(run?.state);
-  if (what === following.what) return;
-  following.stop.abort();
-  following = { ...following, what, stop: new AbortController() };
-  fill(byId("log"));
-  showSource(hasPods ? "" : "The job is not running.");
-  if (hasPods) keepReading(run.key, following.stop.signal);
+function showAbsence(key, fleet, loading) {
+  const [namespace, name] = key.split("/");
+  const elsewhere = fleet.namespace && fleet.namespace !== namespace;
+  const history = element("a", { href: link("history", { team: namespace }) }, "Look in the history");
+  const notice = elsewhere
+    ? `This link is to namespace ${namespace}, and this dashboard shows only ${fleet.namespace}.`
+    : ["The job that this link names does not exist. It may have been deleted. ", history];
+  draw({ "detail-name": name ?? key, "detail-notice": !loading && notice, "detail-reason": loading && "Reading the jobs…" });
 }
 
-async function keepReading(key, signal) {
-  while (!signal.aborted) {
-    let last = following.finished;
-    try {
-      const response = await fetch(`log/${key}`, { signal });
-      if (response.ok) await show(response, signal);
-      else if (response.status < 500) showSource(await response.text());
-      else {
-        showSource(`${await response.text()}. Retrying.`, "behind");
-        last = false;
-      }
-    } catch {
-      if (!signal.aborted) showSource("The log broke off. Retrying.", "behind");
-      last = false;
-    }
-    if (last) return;
-    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
-  }
+export function showAttempt(key, fleet) {
+  open(`history ${key}`);
+  readingHistory(key, (signal) =>
+    keepAsking({ read: "attempt", key }, signal, (answer) => {
+      known.attempt = answer;
+      showAttempt(key, fleet);
+    }, QUOTA_MS),
+  );
+  const { error, metadata, spec, status } = known.attempt ?? {};
+  if (!spec) return draw({ "detail-name": "Attempt", "detail-notice": error && sentence(error), "detail-reason": !error && "Reading the history…" });
+  const run = `${metadata.namespace}/${spec.run}`;
+  draw({
+    "detail-name": spec.job.name,
+    "detail-state": outcome(status),
+    "detail-reason": fleet.runs.has(run) && ["The job still exists. ", element("a", { href: `#${run}` }, "Open it, with its log")],
+    "detail-facts": facts({
+      Namespace: metadata.namespace,
+      Kind: spec.job.kind,
+      Queue: [spec.queue, spec.clusterQueue].filter(Boolean).join(" → "),
+      "Submitted by": spec.submitter,
+      Submitted: spec.submitted && moment(spec.submitted),
+      "GPU-hours": hours(status.gpuHours ?? 0),
+    }),
+    attempts: element("ol", { class: "attempts" }, attemptItem(status, fleet, false)),
+  });
 }
 
-function showSource(text, style = "dim") {
-  byId("log-source").className = style;
-  fill(byId("log-source"), text);
-}
-
-async function show(response, signal) {
-  showSource(response.headers.get("X-Fleetqueue-Pod"));
-  const log = byId("log");
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let text = "";
-  for (let chunk = await reader.read(); !chunk.done && !signal.aborted; chunk = await reader.read()) {
-    const atEnd = log.scrollTop + log.clientHeight >= log.scrollHeight - 8;
-    text = (text + chunk.value).slice(-KEPT_CHARACTERS);
-    fill(log, text.replace(COLOUR_CODES, ""));
-    if (atEnd) log.scrollTop = log.scrollHeight;
-  }
-}
+onClick(byId("attempts"), "data-attempt", (attempt) => {
+  chooseAttempt(attempt);
+  byId("log-pane").scrollIntoView({ block: "nearest" });
+  byId("log-attempt").focus();
+});

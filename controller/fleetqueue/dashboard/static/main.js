@@ -1,56 +1,61 @@
-// Follows the server's updates, and says so when it cannot.
+// Keeps the fleet as the server tells it, says so when it cannot, and shows the page that is chosen.
 
-import { showCards } from "./cards.js";
-import { showDetail } from "./detail.js";
+import { showFleet } from "./cards.js";
+import { connect } from "./channel.js";
+import { showAttempt, showNothing, showRun } from "./detail.js";
 import { byId, fill, tone } from "./dom.js";
+import { showHistory } from "./history.js";
+import { announce, go, link, onRoute, route } from "./route.js";
 import { Table, indexed } from "./table.js";
+import { showUsage } from "./usage.js";
 
-const SILENCE_MS = 7000;
+const SECTIONS = ["runs", "workers", "queues", "ownQueues", "gpus"];
 
-const fleet = { runs: new Map(), workers: new Map(), queues: new Map(), gpus: new Map() };
+const fleet = { ...Object.fromEntries(SECTIONS.map((name) => [name, new Map()])), loading: SECTIONS, hidden: [] };
+const pages = [...document.querySelectorAll("nav a")];
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-let source = null;
-let heardAt = 0;
 let currentAt = null;
-let opened = location.hash.slice(1);
 
-const table = new Table((key, wanted) => (wanted || opened) && open(key));
+const table = new Table((key, wanted) => {
+  const opened = Boolean(route().run);
+  if (wanted || opened) go(`#${key}`, { replace: opened });
+});
 
-function open(key) {
-  opened = key;
-  history.replaceState(null, "", key ? `#${key}` : location.pathname);
-  showDetail(fleet.runs.get(opened));
-}
-
-function connect() {
-  source?.close();
-  source = new EventSource("updates");
-  heardAt = Date.now();
-  let whole = false;
-  source.onopen = () => (whole = true);
-  source.onerror = () => showTrouble("The fleetqueue dashboard command has stopped");
-  source.onmessage = (event) => {
-    heardAt = Date.now();
-    take(JSON.parse(event.data), whole);
-    whole = false;
-  };
-}
-
-function take(update, whole) {
-  for (const [section, objects] of Object.entries(fleet)) {
-    if (whole) objects.clear();
+function take(update, first) {
+  const wasLoading = fleet.loading.includes("runs");
+  for (const section of SECTIONS) {
+    if (first) fleet[section].clear();
     for (const [key, object] of Object.entries(update[section])) {
-      if (object) objects.set(key, section === "runs" ? indexed(object) : object);
-      else objects.delete(key);
+      if (object) fleet[section].set(key, section === "runs" ? indexed(object) : object);
+      else fleet[section].delete(key);
     }
   }
-  fill(byId("scope"), `${update.context} · ${update.namespace ? `namespace ${update.namespace}` : "all namespaces"}`);
-  document.title = `${update.context} · fleetqueue`;
-  for (const section of ["workers", "queues"]) showCards(section, fleet[section], update.hidden.includes(section), fleet.gpus);
-  if (whole || Object.keys(update.runs).length) table.show(fleet.runs);
+  for (const name of ["context", "namespace", "loading", "hidden"]) fleet[name] = update[name];
+  fill(byId("scope"), `${fleet.context} · ${fleet.namespace ? `namespace ${fleet.namespace}` : "all namespaces"}`);
+  showFleet(fleet);
+  if (first || wasLoading || Object.keys(update.runs).length) table.show(fleet.runs, fleet.loading.includes("runs"));
   else table.draw();
-  showDetail(fleet.runs.get(opened));
   showTrouble(update.trouble);
+  announce();
+}
+
+function show({ page, params, run }) {
+  byId("main").dataset.page = page;
+  for (const each of pages) each.setAttribute("aria-current", each.dataset.page === page && "page");
+  if (!fleet.context) return;
+  showHistory(page === "history" && params);
+  showUsage(page === "usage" && params);
+  const [wasOpen, hadFocus] = [!byId("detail").hidden, byId("detail").contains(document.activeElement)];
+  if (run) showRun(run, fleet);
+  else if (page === "history" && params.attempt) showAttempt(params.attempt, fleet);
+  else showNothing();
+  const isOpen = !byId("detail").hidden;
+  table.select(run);
+  // On a narrow screen the details cover the page, and what is covered cannot keep the focus.
+  if (isOpen && !wasOpen && getComputedStyle(byId(page)).visibility === "hidden") byId("detail-name").focus();
+  if (!isOpen && hadFocus) byId(page).querySelector("[role=grid], [data-last]")?.focus();
+  const subject = isOpen ? byId("detail-name").textContent : pages.find((each) => each.dataset.page === page).textContent;
+  document.title = `${subject} · ${fleet.context} · fleetqueue`;
 }
 
 function showTrouble(cause) {
@@ -75,25 +80,29 @@ function setTheme(theme) {
 }
 
 function close() {
-  open("");
-  byId("table").focus();
+  const { page, params } = route();
+  if (!byId("detail").hidden) go(page === "jobs" ? "#" : link(page, { ...params, attempt: "" }));
 }
 
-byId("close").addEventListener("click", close);
-addEventListener("hashchange", () => open(location.hash.slice(1)));
+function search() {
+  if (!["jobs", "history"].includes(route().page)) go("#");
+  const page = byId(route().page);
+  if (getComputedStyle(page).visibility === "hidden") close();
+  page.querySelector("[type=search]").select();
+}
+
+const KEYS = { Escape: close, "/": search, ...Object.fromEntries(pages.map((page, n) => [n + 1, () => page.click()])) };
+
 addEventListener("keydown", (event) => {
-  if (event.target === byId("search")) return;
-  if (event.key === "Escape") close();
-  if (event.key === "/") {
-    event.preventDefault();
-    byId("search").select();
-  }
+  const typing = event.target.matches("input") || (event.target.matches("select") && event.key !== "Escape");
+  if (typing || event.ctrlKey || event.metaKey || event.altKey || !KEYS[event.key]) return;
+  event.preventDefault();
+  KEYS[event.key]();
 });
-setInterval(() => {
-  if (Date.now() - heardAt < SILENCE_MS) return;
-  showTrouble("The fleetqueue dashboard command does not answer");
-  connect();
-}, 1000);
+byId("close").addEventListener("click", close);
 prefersDark.addEventListener("change", () => setTheme(localStorage.theme));
 setTheme(localStorage.theme);
-connect();
+showFleet(fleet);
+onRoute(show);
+announce();
+connect(take, showTrouble);

@@ -1,8 +1,10 @@
 // The job table. Only the rows in sight exist, so its cost does not grow with the fleet.
 
-import { age, byId, count, element, fill, flavorsOf, requests, stateOf } from "./dom.js";
+import { byId, dim, element, fill, jobName, stacked, stateOf } from "./dom.js";
+import { age, amounts, count, flavorsOf, joined, plural } from "./format.js";
 
-const ROW_HEIGHT = 34;
+const ROW_HEIGHT = 48;
+const HEAD_HEIGHT = 34;
 const SPARE_ROWS = 6;
 const GROUPS = {
   All: null,
@@ -22,7 +24,7 @@ export function indexed(run) {
   const created = Date.parse(run.created);
   return {
     ...run,
-    text: [...words, ...labels].join("\n").toLowerCase(),
+    text: [...words, ...run.preemptors, ...labels].join("\n").toLowerCase(),
     stage: ORDER.indexOf(run.state),
     turn: run.position ?? (run.state === "Pending" ? created : -created),
   };
@@ -31,23 +33,24 @@ export function indexed(run) {
 const byUrgency = (a, b) => a.stage - b.stage || a.turn - b.turn || (a.key < b.key ? -1 : 1);
 
 function cells(run) {
-  const place = run.cluster ?? (run.position && !run.unschedulable && element("span", { class: "dim" }, `#${run.position} in queue`));
+  const position = run.position && !run.unschedulable && dim(`#${count(run.position)} in queue`);
+  const [first, ...rest] = amounts(run.requests);
   const contents = [
-    [element("span", { class: "dim" }, `${run.namespace} / `), element("b", {}, run.job)],
-    [stateOf(run)],
-    [place],
-    [run.queue],
-    [flavorsOf(run) && element("span", { class: "dim" }, `${flavorsOf(run)} · `), requests(run)],
-    [age(run.created)],
-    [run.reason?.replace(PREAMBLE, "")],
+    stacked(jobName(run.job), joined(run.namespace, run.queue, run.attempt > 1 && `attempt ${run.attempt}`)),
+    stateOf(run),
+    stacked(run.cluster ?? position, flavorsOf(run)),
+    stacked(joined(first, run.pods > 1 && plural(run.pods, "pod")), joined(...rest)),
+    element("span", { class: "reason" }, run.reason?.replace(PREAMBLE, "")),
+    age(run.created),
   ];
-  return contents.map((children) => element("span", { role: "gridcell" }, ...children));
+  return contents.map((children) => element("span", { role: "gridcell" }, children));
 }
 
 export class Table {
   #sorted = [];
   #shown = [];
   #group = "All";
+  #loading = true;
   #cursor = null;
   #drawn = new Map();
   #buttons = new Map();
@@ -57,7 +60,8 @@ export class Table {
   // `onChoose` gets a run's key, and whether to open it or only to follow the cursor.
   constructor(onChoose) {
     this.onChoose = onChoose;
-    this.#grid.style.setProperty("--row", `${ROW_HEIGHT}px`);
+    document.body.style.setProperty("--row", `${ROW_HEIGHT}px`);
+    document.body.style.setProperty("--head", `${HEAD_HEIGHT}px`);
     this.#grid.addEventListener("scroll", () => this.draw());
     this.#grid.addEventListener("keydown", (event) => this.#press(event));
     new ResizeObserver(() => this.draw()).observe(this.#grid);
@@ -75,9 +79,15 @@ export class Table {
     }
   }
 
-  show(runs) {
+  show(runs, loading) {
+    this.#loading = loading;
     this.#sorted = [...runs.values()].sort(byUrgency);
     this.#filter();
+  }
+
+  // For a job that was opened by a link, or by Back.
+  select(key) {
+    if (key && key !== this.#cursor && this.#indexOf(key) >= 0) this.#reveal(this.#indexOf(key));
   }
 
   draw() {
@@ -121,13 +131,14 @@ export class Table {
     for (const [group, states] of Object.entries(GROUPS)) {
       const members = states ? found.filter((run) => states.includes(run.state)) : found;
       const button = this.#buttons.get(group);
-      fill(button, `${group} `, element("span", { class: "dim" }, count(members.length)));
+      fill(button, `${group} `, !this.#loading && dim(count(members.length)));
       button.setAttribute("aria-pressed", group === this.#group);
       if (group === this.#group) this.#shown = members;
     }
     byId("rows").style.height = `${this.#shown.length * ROW_HEIGHT}px`;
     byId("empty").hidden = this.#shown.length > 0;
-    byId("empty").textContent = this.#sorted.length ? "No job matches." : "No jobs yet. Submit one with fleetqueue submit.";
+    const none = this.#sorted.length ? "No job matches." : "No jobs yet. Submit one with fleetqueue submit.";
+    fill(byId("empty"), this.#loading ? "Reading the jobs…" : none);
     this.#grid.setAttribute("aria-rowcount", this.#shown.length + 1);
     this.draw();
   }
@@ -146,12 +157,14 @@ export class Table {
 
   #moveTo(wanted, open) {
     if (!this.#shown.length) return;
-    const index = Math.min(Math.max(wanted, 0), this.#shown.length - 1);
+    this.#reveal(Math.min(Math.max(wanted, 0), this.#shown.length - 1));
+    this.onChoose(this.#cursor, open);
+  }
+
+  #reveal(index) {
     this.#cursor = this.#shown[index].key;
-    // The heading covers the first row's worth of the grid.
-    const lowest = (index + 2) * ROW_HEIGHT - this.#grid.clientHeight;
+    const lowest = HEAD_HEIGHT + (index + 1) * ROW_HEIGHT - this.#grid.clientHeight;
     this.#grid.scrollTop = Math.min(Math.max(this.#grid.scrollTop, lowest), index * ROW_HEIGHT);
     this.draw();
-    this.onChoose(this.#cursor, open);
   }
 }
