@@ -67,7 +67,8 @@ async def _own_pages_only(request: web.Request, handler: Handler) -> web.StreamR
     own_site = request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
     if not (own_host and own_origin and (own_site or request.path == "/")):
         raise web.HTTPForbidden(text="Open the dashboard at the address that the command printed\n")
-    if not _is_from_this_user(request):
+    # Scripts and styles hold no data, and reading the table of sockets is slow on a busy machine.
+    if Path(request.path).suffix not in _TYPES and not _is_from_this_user(request):
         raise web.HTTPForbidden(
             text="This dashboard is another user's; run `fleetqueue dashboard`\n"
         )
