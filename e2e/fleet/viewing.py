@@ -68,6 +68,20 @@ def grant(team, namespace, resources):
     return user
 
 
+def editor(team, name):
+    """A new user with the role `edit` in the team's namespace."""
+    user = f"{name}@{team.name}.example.com"
+    binding = ROLE_BINDING.new(
+        team.key(name),
+        roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": "edit"},
+        subjects=[{"apiGroup": RBAC, "kind": "User", "name": user}],
+    )
+    team.make(team.manager, ROLE_BINDING, binding)
+    asks = ("auth", "can-i", "create", "jobs", "--as", user, "-n", team.name)
+    eventually(lambda: team.manager.kubectl(*asks).returncode, 0)
+    return user
+
+
 def ask_directly(port, path, headers, identity=b""):
     tls = ssl.create_default_context()
     tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE

@@ -169,7 +169,7 @@ def test_pods_are_checked_only_with_a_queue_label_and_outside_system_namespaces(
         for webhook in objects[kind, "fleetqueue"]["webhooks"]
         if any("pods" in rule["resources"] for rule in webhook["rules"])
     ]
-    assert len(for_pods) == 4
+    assert len(for_pods) == 5
     for webhook in for_pods:
         if webhook["name"].startswith("join-group"):  # only a queued parent gives its pods this
             assert "pod-suspending-parent" in webhook["matchConditions"][0]["expression"]

@@ -442,7 +442,66 @@ webhooks:
           || has(object.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.annotations)
           && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
           == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
+          || (has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
+          || has(object.metadata.labels) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.labels
+          || has(object.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.annotations)
+          && (object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
+          || !(has(oldObject.metadata.labels) && 'kueue.x-k8s.io/queue-name' in oldObject.metadata.labels
+          || has(oldObject.metadata.labels) && 'kueue.x-k8s.io/prebuilt-workload-name' in oldObject.metadata.labels
+          || has(oldObject.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in oldObject.metadata.annotations))
       namespaceSelector: {}
+    - name: stamp-pod.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /stamp-job
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
+          || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
+    - name: stamp-workload.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /stamp-workload
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - workloads
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: 'oldObject == null ? (!(has(object.metadata.labels) && ''kueue.x-k8s.io/job-uid''
+          in object.metadata.labels) && !(has(object.metadata.labels) && ''kueue.x-k8s.io/multikueue-origin''
+          in object.metadata.labels)) || (has(object.metadata.annotations) && ''fleetqueue.io/submitter''
+          in object.metadata.annotations && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())
+          : object.metadata.?annotations[?''fleetqueue.io/submitter''] != oldObject.metadata.?annotations[?''fleetqueue.io/submitter'']
+          && !(request.?options.?fieldManager.orValue('''') == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'
     - name: prune-template.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -684,6 +743,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -719,6 +779,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -754,6 +815,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1497,7 +1559,60 @@ webhooks:
       - name: needed
         expression: (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
           == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
+    - name: stamp-pod.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /stamp-job
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
+          || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+      namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: Exists
+    - name: stamp-workload.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /stamp-workload
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - workloads
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: 'oldObject == null ? (!(has(object.metadata.labels) && ''kueue.x-k8s.io/job-uid''
+          in object.metadata.labels) && !(has(object.metadata.labels) && ''kueue.x-k8s.io/multikueue-origin''
+          in object.metadata.labels)) || (has(object.metadata.annotations) && ''fleetqueue.io/submitter''
+          in object.metadata.annotations && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())
+          : object.metadata.?annotations[?''fleetqueue.io/submitter''] != oldObject.metadata.?annotations[?''fleetqueue.io/submitter'']
+          && !(request.?options.?fieldManager.orValue('''') == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'
     - name: prune-template.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -1611,6 +1726,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1646,6 +1762,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1681,6 +1798,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:

@@ -108,6 +108,8 @@ RUNTIME_ANNOTATION = "fleetqueue.io/runtime"
 DELEGATED_ANNOTATION = "fleetqueue.io/delegated"
 # On a Workload: its job's creation time and resource version, which order jobs within a second.
 SUBMITTED_ANNOTATION = "fleetqueue.io/submitted"
+# On a job, and from there on its Workload: the user who queued it. The webhooks keep it true.
+SUBMITTER_ANNOTATION = "fleetqueue.io/submitter"
 # On a Workload: the value that its WorkloadPriorityClass had when its priority was last set.
 CLASS_VALUE_ANNOTATION = "fleetqueue.io/priority-class-value"
 # On a prebuilt Workload: which of its annotations came from its job or its queue.

@@ -30,6 +30,7 @@ from fleetqueue.queues.config import Check, Queue
 from fleetqueue.webhooks import queue_faults, registration, submission, updates, workload_faults
 from fleetqueue.webhooks.refusal import INVALID, refuse_if
 from fleetqueue.webhooks.serving_handlers import ServingAdmission
+from fleetqueue.webhooks.submitter import always, has_queue_label, is_marked_job, stamping
 from fleetqueue.workload import from_job
 from fleetqueue.workload.model import Workload
 
@@ -55,13 +56,16 @@ class Admission:
     def register(self, registry: kopf.OperatorRegistry) -> None:
         kind = ROUTING_RESOURCE.group, ROUTING_RESOURCE.version, ROUTING_RESOURCE.plural
         serving = ServingAdmission(self._local, self._goes_to_fleet)
+        is_queued = always if self._local.scope.unlabelled_jobs else is_marked_job
         for name, handler in (
-            (registration.MARK_TEMPLATES, serving.mark_templates),
+            (registration.MARK_TEMPLATES, stamping(has_queue_label, serving.mark_templates)),
             (registration.JOIN_GROUP, serving.join_group),
             (registration.ADD_FINALIZER, self._add_finalizer),
             (registration.CHECK_AMOUNTS, self._check_amounts),
-            (registration.DEFAULT_JOB, self._default_job),
-            (registration.GUARD_JOB, self._guard_job),
+            (registration.DEFAULT_JOB, stamping(is_queued, self._default_job)),
+            (registration.GUARD_JOB, stamping(is_queued, self._guard_job)),
+            (registration.STAMP_JOB, stamping(has_queue_label)),
+            (registration.STAMP_WORKLOAD, stamping(always)),
             (registration.PRUNE_TEMPLATE, self._prune_template),
         ):
             kopf.on.mutate(*kind, id=name, registry=registry)(handler)

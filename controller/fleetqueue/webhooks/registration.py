@@ -36,6 +36,8 @@ GUARD_JOB = "guard-job"
 JOIN_GROUP = "join-group"
 MARK_TEMPLATES = "mark-templates"
 PRUNE_TEMPLATE = "prune-template"
+STAMP_JOB = "stamp-job"
+STAMP_WORKLOAD = "stamp-workload"
 VALIDATE_JOB = "validate-job"
 VALIDATE_RESIZE = "validate-resize"
 VALIDATE_SCALE = "validate-scale"
@@ -51,6 +53,8 @@ WEBHOOKS = (
     JOIN_GROUP,
     MARK_TEMPLATES,
     PRUNE_TEMPLATE,
+    STAMP_JOB,
+    STAMP_WORKLOAD,
     VALIDATE_JOB,
     VALIDATE_RESIZE,
     VALIDATE_SCALE,
@@ -83,12 +87,12 @@ def _has(field: str, key: str) -> str:
     return f"has(object.metadata.{field}) && '{key}' in object.metadata.{field}"
 
 
-# The operator's edits skip the round trip. Anyone can give its name, so its rights are checked too.
-_BY_OPERATOR = (
-    f"request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}' && "
+_MAY_ADMIT = (
     f"authorizer.group('{WORKLOAD.group}').resource('{WORKLOAD.plural}').subresource('status')"
     ".namespace(request.namespace).check('patch').allowed()"
 )
+# The operator's edits skip the round trip. Anyone can give its name, so its rights are checked too.
+_BY_OPERATOR = f"request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}' && {_MAY_ADMIT}"
 # This guards against mistakes, not against someone who may write a status and gives our name.
 _BY_ANOTHER_CONTROLLER = (
     "!(request.?options.?fieldManager.orValue('') in "
@@ -104,6 +108,12 @@ _RESUMED_DIFFERENTLY = (
 # The operator's own Workloads are made from jobs that have been checked, and skip the round trip.
 _HAND_WRITTEN = (
     f"!({_has('labels', names.JOB_UID_LABEL)}) && !({_has('labels', names.ORIGIN_LABEL)})"
+)
+_RESTAMPED = _remarked("annotations", names.SUBMITTER_ANNOTATION)
+_WORKLOAD_NEEDS_STAMP = (
+    f"oldObject == null ? ({_HAND_WRITTEN}) || "
+    f"({_has('annotations', names.SUBMITTER_ANNOTATION)} && !{_MAY_ADMIT}) : "
+    f"{_RESTAMPED} && !({_BY_OPERATOR})"
 )
 
 
@@ -180,13 +190,24 @@ def configurations(
         f"{_has('labels', marks[0])} && (oldObject == null || {_remarked('labels', marks[0])})"
     )
     respecified = f"oldObject == null || {_changed('spec')}"
+    was_queued = queued.replace("object.", "oldObject.")
+    # A job's submitter is edited, or it enters a queue with whatever it claimed before.
+    restamped = (
+        _RESTAMPED if scope.unlabelled_jobs else f"({queued}) && ({_RESTAMPED} || !({was_queued}))"
+    )
+    restamped_pod = f"{_RESTAMPED} || {_remarked('labels', marks[0])}"
     exact = {"matchPolicy": "Exact"}
     both = ["CREATE", "UPDATE"]
     mutating = [
         webhook(DEFAULT_JOB, jobs, ["CREATE"], "true" if scope.unlabelled_jobs else queued)
         | managed,
         webhook(DEFAULT_JOB, pods, ["CREATE"], "true") | managed | labelled | called("default-pod"),
-        webhook(GUARD_JOB, jobs, ["UPDATE"], edited) | managed,
+        webhook(GUARD_JOB, jobs, ["UPDATE"], f"{edited} || {restamped}") | managed,
+        webhook(STAMP_JOB, pods, ["UPDATE"], restamped_pod)
+        | managed
+        | labelled
+        | called("stamp-pod"),
+        webhook(STAMP_WORKLOAD, [WORKLOAD], both, _WORKLOAD_NEEDS_STAMP),
         webhook(PRUNE_TEMPLATE, [_JOB], ["UPDATE"], _RESUMED_DIFFERENTLY) | managed,
         # Added later, it would make an update from the creation's reply a conflict.
         webhook(ADD_FINALIZER, [CLUSTER_QUEUE, RESOURCE_FLAVOR], ["CREATE"], "true") | _BEST_EFFORT,
@@ -247,7 +268,7 @@ def configurations(
             validating.append(webhook(VALIDATE_STATUS, [status], ["UPDATE"], when) | managed | name)
     inherited = (_remarked(field, key) for field, keys in INHERITED.items() for key in keys)
     renamed = _remarked("annotations", names.FIRST_UID_ANNOTATION)
-    templated = " || ".join(["oldObject == null", _changed("spec"), renamed, *inherited])
+    templated = " || ".join(["oldObject == null", _changed("spec"), renamed, _RESTAMPED, *inherited])
     for parent in serving:
         plural = parent.resource.plural
         mark = webhook(MARK_TEMPLATES, [parent.resource], both, templated)

@@ -86,6 +86,9 @@ def owned_by(workload: Workload, job: Job) -> Workload:
         uid = parts[0]["uid"]
     owners = [typed | {"name": part["name"], "uid": part["uid"]} for part in parts]
     owners[0] |= {"controller": True, "blockOwnerDeletion": True}
+    submitter = annotations_of(job.obj).get(names.SUBMITTER_ANNOTATION)
+    if submitter and workload.owner_uid is None and not workload.is_copy:
+        workload = workload.with_annotations({names.SUBMITTER_ANNOTATION: submitter})
     others = workload.owners
     if job.group:
         others = [

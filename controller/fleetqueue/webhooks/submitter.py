@@ -1,0 +1,55 @@
+"""Who submitted a job: the user whom the API server names in the request that queues it.
+
+Whatever a manifest says is overwritten, and a later edit is undone. Neither is refused, so that an
+exported manifest can be applied again.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, annotations_of, dig, labels_of, put
+
+Handler = Callable[..., Awaitable[None]]
+IsQueued = Callable[[Json], bool]
+
+
+def has_queue_label(obj: Json) -> bool:
+    return names.QUEUE_LABEL in labels_of(obj)
+
+
+def is_marked_job(obj: Json) -> bool:
+    """As the webhooks select jobs. They see a Pod only if it has the label."""
+    prebuilt = names.PREBUILT_WORKLOAD in labels_of(obj) | annotations_of(obj)
+    return has_queue_label(obj) or (prebuilt and obj["kind"] != "Pod")
+
+
+def always(_: Json) -> bool:
+    return True
+
+
+def stamped(old: Json | None, new: Json, user: str | None, is_queued: IsQueued) -> Json:
+    """Returns the metadata to store."""
+    metadata = dict(new["metadata"])
+    if is_queued(new):
+        if old and is_queued(old):
+            user = annotations_of(old).get(names.SUBMITTER_ANNOTATION)
+        annotations = dict(annotations_of(new))
+        put(annotations, names.SUBMITTER_ANNOTATION, user)
+        put(metadata, "annotations", annotations)
+    return metadata
+
+
+def stamping(is_queued: IsQueued, handler: Handler | None = None) -> Handler:
+    """A mutating handler that stamps what `handler` has made of the object."""
+
+    async def stamp(**review: Any) -> None:
+        if handler:
+            await handler(**review)
+        old = dict(review["old"]) if review["old"] else None
+        user = dig(review, "userinfo", "username")
+        review["patch"].fns.append(
+            lambda body: body.update(metadata=stamped(old, body, user, is_queued))
+        )
+
+    return stamp
