@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench import chart, compare, large_worker, nodes, scale
+from bench import chart, compare, history_burst, large_worker, nodes, scale
 from bench.arena import arena
 from bench.chart import figure
 from bench.compare import FLOOR, OURS, RIVAL
@@ -21,7 +21,7 @@ Samples = dict[str, dict[str, list[float]]]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("suite", choices=("compare", "backlog", "workers", "nodes"))
+    parser.add_argument("suite", choices=("compare", "backlog", "workers", "nodes", "history"))
     parser.add_argument("--rounds", type=int, default=3, help="figures are medians of this many")
     parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="for compare")
     options = parser.parse_args()
@@ -29,6 +29,10 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
     if options.suite == "compare":
         _compare(options.rounds, _rival(parser), options.chart)
+    elif options.suite == "history":
+        plain, *kept = columns = history_burst.COLUMNS
+        samples = _collect(history_burst.play(options.rounds))
+        _print_table(samples, columns, [(each, plain) for each in kept])
     else:
         _scale(options.suite, options.rounds)
 

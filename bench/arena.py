@@ -21,7 +21,8 @@ from fleetqueue.sandbox import pki
 from fleetqueue.sandbox.plan import NAMESPACE
 
 # Neither side elects a leader, so a restart measures start-up and not the length of a Lease.
-OUR_CONFIG = {"leaderElection": {"leaderElect": False}}
+# As in the chart, there is no history.
+OUR_CONFIG = {"leaderElection": {"leaderElect": False}, "fleetqueue": {"history": {"database": ""}}}
 # The concurrency is that of Kueue's own manifests. Their limit of 300 QPS is lifted.
 KUEUE_CONFIG = {
     "clientConnection": {"qps": -1},

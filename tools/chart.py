@@ -66,6 +66,10 @@ def values_schema() -> str:
         ),
         replicas={"type": "integer", "minimum": 0},
         config=config,
+        history=_only(
+            secret=_only(name=text, key=text),
+            volume=_only(enabled=switch, size=text, storageClassName=text),
+        ),
         crds=_only(install=switch),
         service=_only(port={"type": "integer", "minimum": 1, "maximum": 65535}),
         certManager=_only(enabled=switch, issuerRef=_only(name=text, kind=text, group=text)),

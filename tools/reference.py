@@ -80,5 +80,7 @@ def _default(field: FieldInfo) -> str:
     if value is None:
         return "unset"
     if any(getattr(rule, "func", None) is parse_duration for rule in field.metadata):
+        if value and not value % 86400:
+            return f"`{value // 86400:g}d`"
         return f"`{value // 60:g}m`" if value and not value % 60 else f"`{value:g}s`"
     return f"`{value}`" if value and isinstance(value, str) else f"`{json.dumps(value)}`"

@@ -26,6 +26,14 @@ config:
       copyConfigMaps: false
       copySecrets: false
 
+# Where every attempt is kept, for `fleetqueue history` and `fleetqueue usage`. Choose one, on the
+# manager. docs/history.md has the details.
+history:
+  # A Secret in this namespace, with a URL like postgresql://USER:PASSWORD@HOST/DATABASE.
+  secret: {name: "", key: uri}
+  # SQLite, on a claim that stays when the release is uninstalled. It needs `replicas: 1`.
+  volume: {enabled: false, size: 10Gi, storageClassName: ""}
+
 crds:
   # They are upgraded with the release, and stay when it is uninstalled.
   install: true

@@ -27,6 +27,7 @@ tests:
       - {series: 'kueue_pending_workloads{cluster_queue="gpus"}', values: 3+0x30}
       - {series: 'fleetqueue_api_requests_total{cluster="east",code="none"}', values: 0+15x30}
       - {series: 'fleetqueue_work_queue_depth{name="Workload"}', values: 5000+0x30}
+      - {series: fleetqueue_history_database_up, values: 0+0x30}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -38,4 +39,5 @@ tests:
           - {labels: '{alertname="FleetqueueWatchFailing"}', value: 1}
           - {labels: '{alertname="FleetqueueQueueInactive"}', value: 1}
           - {labels: '{alertname="FleetqueueRequestsFailing"}', value: 1}
+          - {labels: '{alertname="FleetqueueHistoryBehind"}', value: 1}
           - {labels: '{alertname="FleetqueueFallingBehind"}', value: 1}

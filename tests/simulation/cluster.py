@@ -41,6 +41,8 @@ class Cluster:
         self.links = {}
         """From its operator, by the name of the cluster."""
         self.operator = self._process = None
+        self.new_archive = lambda: None
+        """For each operator that leads. By default there is no history."""
         self._fleet, self._starts = fleet, itertools.count()
         self.kubelets = Kubelets(self.server, fleet.time, fleet.random)
         self.scheduler = KubeScheduler(self.server, self._soon, fleet.random)

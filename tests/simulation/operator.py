@@ -20,6 +20,7 @@ from tests.apiserver.errors import Refused
 from tests.simulation.manifests import OWN_NAMESPACE
 from tests.simulation.network import Connection
 
+USER = {"username": "ada"}
 SENDER = contextvars.ContextVar("sender", default="")
 """The cluster whose operator is running, for its log lines."""
 
@@ -64,7 +65,7 @@ class Operator:
             raise Refused(500, "failed calling the webhook: the operator is not ready")
         patch = kopf.Patch()
         try:
-            await self._webhooks[path](body=obj, old=old, patch=patch, warnings=[])
+            await self._webhooks[path](body=obj, old=old, patch=patch, warnings=[], userinfo=USER)
         except kopf.AdmissionError as error:
             raise Refused(error.code, str(error)) from None
         except KubeError as error:
@@ -74,7 +75,10 @@ class Operator:
         return obj
 
     async def _lead(self):
-        await leader.lead(self._local, [self._view], connect=self._connect, registry=self.metrics)
+        archive = self._cluster.new_archive()
+        await leader.lead(
+            self._local, [self._view], archive=archive, connect=self._connect, registry=self.metrics
+        )
 
     async def _view(self, workers):
         self.feed = Feed(self._local, workers)

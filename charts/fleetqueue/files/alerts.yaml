@@ -48,6 +48,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over a quarter of the requests to {{ or $labels.cluster "this cluster" }} fail.
+      - alert: FleetqueueHistoryBehind
+        expr: min(fleetqueue_history_database_up) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Attempts cannot be written to the history's database, and wait in ConfigMaps.
       - alert: FleetqueueFallingBehind
         expr: max by (name) (fleetqueue_work_queue_depth) > 500
         for: 15m

@@ -735,6 +735,7 @@ webhooks:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
           || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
@@ -743,7 +744,6 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
-          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -771,6 +771,7 @@ webhooks:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
           || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
@@ -779,7 +780,6 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
-          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -807,6 +807,7 @@ webhooks:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
           || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
@@ -815,7 +816,6 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
-          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1718,6 +1718,7 @@ webhooks:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
           || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
@@ -1726,7 +1727,6 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
-          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1754,6 +1754,7 @@ webhooks:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
           || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
@@ -1762,7 +1763,6 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
-          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1790,6 +1790,7 @@ webhooks:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
           || object.metadata.?annotations[?'fleetqueue.io/first-uid'] != oldObject.metadata.?annotations[?'fleetqueue.io/first-uid']
+          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
           || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
           || object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class']
           || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds']
@@ -1798,7 +1799,6 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
-          || object.metadata.?annotations[?'fleetqueue.io/submitter'] != oldObject.metadata.?annotations[?'fleetqueue.io/submitter']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:

@@ -49,6 +49,20 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/fleetqueue
 {{- if and (not (dig "leaderElection" "leaderElect" true $config)) (gt (int .Values.replicas) 1) }}
 {{- fail "config.leaderElection.leaderElect is false, so replicas would start jobs twice; set replicas to 1" }}
 {{- end }}
+{{- $history := $config.fleetqueue.history | default dict }}
+{{- $volume := dig "volume" "enabled" false (.Values.history | default dict) }}
+{{- $secret := dig "secret" "name" "" (.Values.history | default dict) }}
+{{- if gt (len (compact (list $volume $secret $history.database))) 1 }}
+{{- fail "history.secret.name, history.volume.enabled and config.fleetqueue.history.database each choose a database; set only one" }}
+{{- end }}
+{{- $database := ternary "sqlite:////var/lib/fleetqueue/history.db" ($history.database | default "") $volume }}
+{{- if regexMatch "^postgres(ql)?://[^/@]*:[^/]*@|[?&]password=" $database }}
+{{- fail "config.fleetqueue.history.database has a password, which would be in a ConfigMap; put the URL in a Secret, and set history.secret.name" }}
+{{- end }}
+{{- if and (hasPrefix "sqlite" $database) (gt (int .Values.replicas) 1) }}
+{{- fail "a history on a volume is for one replica; set replicas to 1, or use PostgreSQL with history.secret.name" }}
+{{- end }}
+{{- $_ := set $config.fleetqueue "history" (set $history "database" $database) }}
 {{- if .Values.certManager.enabled }}
 {{- $_ := set $config "internalCertManagement" (dict "enable" false) }}
 {{- $_ := set $config "webhook" (set ($config.webhook | default dict) "certDir" "/etc/fleetqueue-tls") }}

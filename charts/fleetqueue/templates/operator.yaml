@@ -1,6 +1,8 @@
 {{- $config := include "fleetqueue.config" . }}
 {{- $settings := fromYaml $config }}
 {{- $httpAddress := dig "health" "healthProbeBindAddress" ":8081" $settings }}
+{{- $secret := dig "secret" dict (.Values.history | default dict) | default dict }}
+{{- $volume := dig "volume" dict (.Values.history | default dict) | default dict }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "fleetqueue.metadata" . | nindent 2 }}
@@ -15,7 +17,7 @@ spec:
   selector:
     matchLabels: {{- include "fleetqueue.selector" . | nindent 6 }}
   strategy:
-    {{- if not (dig "leaderElection" "leaderElect" true $settings) }}
+    {{- if or (not (dig "leaderElection" "leaderElect" true $settings)) (hasPrefix "sqlite" $settings.fleetqueue.history.database) }}
     type: Recreate
     {{- else if .Values.hostNetwork }}
     {{- /* An extra pod would wait for ever where no further node has the ports free. */}}
@@ -36,6 +38,9 @@ spec:
       {{- end }}
       securityContext:
         runAsNonRoot: true
+        {{- if $volume.enabled }}
+        fsGroup: 65532
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
@@ -44,6 +49,11 @@ spec:
           args: [run, --config=/etc/fleetqueue/config.yaml]
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- if $secret.name }}
+            - name: FLEETQUEUE_HISTORY_DATABASE
+              valueFrom:
+                secretKeyRef: {name: {{ $secret.name | quote }}, key: {{ $secret.key | default "uri" | quote }}}
+            {{- end }}
             {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: webhooks, containerPort: {{ dig "webhook" "port" 9443 $settings }}}
@@ -73,11 +83,17 @@ spec:
             {{- if .Values.certManager.enabled }}
             - {name: tls, mountPath: /etc/fleetqueue-tls, readOnly: true}
             {{- end }}
+            {{- if $volume.enabled }}
+            - {name: history, mountPath: /var/lib/fleetqueue}
+            {{- end }}
             {{- with .Values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - {name: config, configMap: {name: fleetqueue}}
         {{- if .Values.certManager.enabled }}
         - {name: tls, secret: {secretName: fleetqueue-tls}}
+        {{- end }}
+        {{- if $volume.enabled }}
+        - {name: history, persistentVolumeClaim: {claimName: fleetqueue-history}}
         {{- end }}
         {{- with .Values.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
       topologySpreadConstraints:

@@ -10,6 +10,8 @@ GPU_USAGE = Resource(RUN.api_version, "GPUUsage", "gpuusages")
 QUEUE_USAGE = Resource(RUN.api_version, "QueueUsage", "queueusages")
 RUN_QUOTA = "RunQuota"
 """The kind of `runs/NAME/quota`."""
+HISTORY = Resource(RUN.api_version, "Attempt", "attempts")
+GPU_HOURS = Resource(RUN.api_version, "GPUHours", "gpuhours")
 THIS_CLUSTER = "this-cluster"
 """The name of the GPUUsage of the cluster that serves the view."""
 
@@ -19,6 +21,8 @@ POD_COUNT_HEADER = "X-Fleetqueue-Pod-Count"
 CLUSTER_HEADER = "X-Fleetqueue-Cluster"
 # The reason of a refused log that may exist in a moment.
 NO_LOG_YET = "NoLogYet"
+# The reasons for which there is no history.
+NO_DATABASE, DATABASE_UNAVAILABLE = "NoDatabase", "DatabaseUnavailable"
 
 
 class RunState(StrEnum):

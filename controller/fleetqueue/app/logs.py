@@ -44,4 +44,5 @@ def set_up(log_format: str) -> None:
     # Kopf reports every handler call, and every refusal by a webhook as an error of its own.
     logging.getLogger("kopf").setLevel(logging.WARNING)
     logging.getLogger("kopf.objects").setLevel(logging.CRITICAL)
+    logging.getLogger("alembic").setLevel(logging.WARNING)
     logging.getLogger("kubernetes_asyncio.config").setLevel(logging.ERROR)  # we say it ourselves

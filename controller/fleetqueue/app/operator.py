@@ -7,6 +7,7 @@ import signal
 import socket
 import uuid
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 import kopf
@@ -14,7 +15,7 @@ import uvloop
 from prometheus_client import Gauge
 
 from fleetqueue.api.config import Address
-from fleetqueue.app import frame, logs, probes, readiness, startup
+from fleetqueue.app import frame, history, logs, probes, readiness, startup
 from fleetqueue.app.startup import Fatal, Options
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers.leader import lead, when_elected
@@ -59,6 +60,7 @@ class _Operator:
     ) -> None:
         self._options = options
         self._local = local
+        self._database = history.chosen_url(options)
         self._registry = kopf.OperatorRegistry()
         self._feeds = [frame.Feed(self._registry, informer) for informer in local.fed_by_kopf]
         self._synced = asyncio.Event()
@@ -163,8 +165,10 @@ class _Operator:
                 await asyncio.sleep(2)
 
     async def _lead(self) -> None:
+        archive = history.archive(self._database, self._local.identity.uid)
+        view = [partial(self._view.lead, archive=archive)] if self._view else []
         with _LEADER.track_inprogress():
-            await lead(self._local, [self._view.lead] if self._view else [])
+            await lead(self._local, view, archive=archive)
 
     async def _keep_trusted(self, server: WebhookServer) -> None:
         local, address = self._local, self._options.webhook_address

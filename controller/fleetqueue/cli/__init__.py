@@ -7,6 +7,7 @@ import click
 from fleetqueue.cli import fleet
 from fleetqueue.cli.demo import demo
 from fleetqueue.cli.drain import drain, evacuate, undrain
+from fleetqueue.cli.fleet import history_commands
 from fleetqueue.cli.join import doctor, join, leave
 from fleetqueue.cli.run import run
 from fleetqueue.cli.sandbox import sandbox
@@ -32,5 +33,5 @@ main.add_command(run)
 main.add_command(sandbox)
 main.add_command(takeover)
 main.add_command(undrain)
-for command in fleet.COMMANDS:
+for command in (*fleet.COMMANDS, *history_commands.COMMANDS):
     main.add_command(command)

@@ -15,6 +15,7 @@ from fleetqueue.controllers.delayed_topology import DelayedTopologyController
 from fleetqueue.controllers.derived_queue import DerivedQueueController
 from fleetqueue.controllers.drain.pools import DrainPoolController
 from fleetqueue.controllers.events import EventController
+from fleetqueue.controllers.history import HistoryRecorder
 from fleetqueue.controllers.metrics.counters import Counters
 from fleetqueue.controllers.metrics.gauges import Gauges
 from fleetqueue.controllers.multikueue import outage_clock
@@ -31,6 +32,7 @@ from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.controllers.start import StartController, Starts
 from fleetqueue.controllers.topology import TopologyAssignmentController
 from fleetqueue.controllers.workload import WorkloadController
+from fleetqueue.history.archive import Archive
 from fleetqueue.kube import workqueue
 from fleetqueue.kube.client import Client, Connector
 from fleetqueue.kube.controller import Controller
@@ -62,6 +64,7 @@ async def lead(
     local: LocalCluster,
     other_tasks: Iterable[Callable[[Workers], Coroutine[None, None, None]]] = (),
     *,
+    archive: Archive | None = None,
     connect: Connector = Client.connect,
     registry: CollectorRegistry = REGISTRY,
 ) -> None:
@@ -83,7 +86,8 @@ async def lead(
     usage = queue_status.UsageTracker(local, scheduler.usage_history)
     drains = DrainPoolController(local, workers)
     leases = FenceLeaseController(local)
-    workloads = WorkloadController(local, workers, scheduler, starts, restores)
+    history = HistoryRecorder(local, archive, registry) if archive else None
+    workloads = WorkloadController(local, workers, scheduler, starts, restores, history)
     controllers: list[Controller] = [
         restores,
         workers,
@@ -109,6 +113,8 @@ async def lead(
     )
     async with asyncio.TaskGroup() as group:
         group.create_task(usage.count())
+        if history:
+            group.create_task(history.run())
         for controller in controllers:
             group.create_task(controller.run())
         for task in other_tasks:

@@ -8,6 +8,7 @@ from fleetqueue.api.objects import Json
 from fleetqueue.clusters import kubeconfig
 from fleetqueue.kube.client import Endpoint
 from fleetqueue.sandbox import pki, real
+from fleetqueue.sandbox.layout import MANAGER
 from fleetqueue.sandbox.plan import HOST, NAMESPACE, Cluster, Component, Files, Plan, url
 
 OPERATOR_USER = f"system:serviceaccount:{NAMESPACE}:fleetqueue"
@@ -61,6 +62,12 @@ def write_files(files: Files, plan: Plan) -> None:
 
 
 def write_config(files: Files, cluster: str, config: Json) -> None:
+    ours = config.get("fleetqueue") or {}
+    history = {"database": f"sqlite:///{files.state / cluster / 'history.db'}"}
+    history |= ours.get("history") or {}
+    if cluster != MANAGER:
+        history["database"] = ""  # its jobs are in the manager's
+    config = config | {"fleetqueue": ours | {"history": history}}
     pki.write_private(files.operator_config(cluster), orjson.dumps(config))
 
 

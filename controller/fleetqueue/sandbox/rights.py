@@ -29,10 +29,12 @@ _SELF_REGISTRATION = [
 
 async def of_operator(tools: Path, configuration: Json) -> list[Json]:
     drains_nodes = dig(configuration, "fleetqueue", "drain", "nodes") is not False
+    keeps = bool(dig(configuration, "fleetqueue", "history", "database"))
     helm = await asyncio.create_subprocess_exec(
         *(tools / "helm", "template", "fleetqueue", manifests.shipped("charts") / "fleetqueue"),
         *(f"--namespace={NAMESPACE}", "--values=-", "--set=replicas=1,crds.install=false"),
         f"--set=config.fleetqueue.drain.nodes={drains_nodes}",  # the operator's default
+        *(["--set=history.secret.name=any", "--set=config.fleetqueue.history.database="] * keeps),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,

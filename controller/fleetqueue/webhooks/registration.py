@@ -268,7 +268,9 @@ def configurations(
             validating.append(webhook(VALIDATE_STATUS, [status], ["UPDATE"], when) | managed | name)
     inherited = (_remarked(field, key) for field, keys in INHERITED.items() for key in keys)
     renamed = _remarked("annotations", names.FIRST_UID_ANNOTATION)
-    templated = " || ".join(["oldObject == null", _changed("spec"), renamed, _RESTAMPED, *inherited])
+    templated = " || ".join(
+        ["oldObject == null", _changed("spec"), renamed, _RESTAMPED, *inherited]
+    )
     for parent in serving:
         plural = parent.resource.plural
         mark = webhook(MARK_TEMPLATES, [parent.resource], both, templated)

@@ -1,9 +1,17 @@
 """The operator's configuration file: Kueue's Configuration kind."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
 
 from fleetqueue.api import names
 from fleetqueue.api.config.jobs import ExternalFramework, Integrations, JobKinds
@@ -148,6 +156,21 @@ class Placement(Section):
     """How long a finished job, with its pods and their logs, stays on its worker."""
 
 
+def _database_url(url: str) -> str:
+    # The message leaves the URL out, because it may hold a password.
+    if url and not re.match(r"sqlite:///[^:?]|postgres(ql)?://", url):
+        raise ValueError("must be sqlite:///FILE, postgresql://USER@HOST/DATABASE or empty")
+    return url
+
+
+class History(Section):
+    database: Annotated[str, AfterValidator(_database_url)] | None = Field(default=None, repr=False)
+    """Where the [history](history.md) is kept: `sqlite:///FILE` or `postgresql://…`. Empty keeps
+    none. Unset, there is none in a pod, and outside one it is a file in `$XDG_STATE_HOME`."""
+    retention: Duration = 400 * 86400
+    """How long an attempt is kept after its end. 0 keeps it for ever."""
+
+
 class CredentialPlugin(Section):
     server: Annotated[str, Field(pattern=r"^https://\S+$")]
     """The one API server that gets this plugin's tokens, as the worker's kubeconfig spells it."""
@@ -163,6 +186,7 @@ class Fleetqueue(JobKinds):
     view: View = View()
     drain: Drain = Drain()
     placement: Placement = Placement()
+    history: History = History()
     credential_plugins: list[CredentialPlugin] = Field(default_factory=list)
     """Programs that supply tokens for workers whose kubeconfig has no credentials."""
     log_format: Literal["Text", "JSON"] = "Text"

@@ -52,9 +52,11 @@ async def jobs(session: "Session", selector: str, output: str | None, watch: boo
 @options.output()
 async def why(session: "Session", job: str, output: str | None) -> None:
     """Explain where a job is, or what it waits for."""
+    from fleetqueue.cli.fleet import past_jobs
     from fleetqueue.cli.fleet.why import why
 
-    await why(session, job, output)
+    if attempts := await past_jobs.unless_present(session, job, why(session, job, output)):
+        past_jobs.why(attempts, output)
 
 
 @click.command()
@@ -73,11 +75,13 @@ async def logs(
     tail: int | None,
 ) -> None:
     """Print a job's log, from whichever worker runs it."""
-    from fleetqueue.cli.fleet import logs
+    from fleetqueue.cli.fleet import logs, past_jobs
 
     given = {"pod": pod, "container": container, "tailLines": None if tail == -1 else tail}
     chosen = {name: str(value) for name, value in given.items() if value is not None}
-    await (logs.follow if follow else logs.show)(session, job, chosen)
+    present = (logs.follow if follow else logs.show)(session, job, chosen)
+    if attempts := await past_jobs.unless_present(session, job, present):
+        await past_jobs.logs(session, attempts, chosen)
 
 
 @click.command()

@@ -35,6 +35,14 @@ class Failure(click.ClickException):
         super().__init__(printable(message))
 
 
+class NoRun(Failure):
+    """The history may know the job. `uid` is given if the job itself is still there."""
+
+    def __init__(self, message: str, uid: str | None = None) -> None:
+        super().__init__(message)
+        self.uid = uid
+
+
 @dataclass(frozen=True)
 class Target:
     kubeconfig: str | None
@@ -155,7 +163,7 @@ class Session:
         return f'Namespace "{self.namespace}" does not exist in context "{self.context}"; {remedy}'
 
     def no_such(self, job: str) -> Failure:
-        return Failure(
+        return NoRun(
             f'No queued job "{job}" in namespace "{self.namespace}"; '
             "list them with `fleetqueue jobs -A`"
         )

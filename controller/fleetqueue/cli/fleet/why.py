@@ -11,7 +11,7 @@ from fleetqueue.api.objects import Json, join_key, key_of, labels_of, namespace_
 from fleetqueue.api.resources import EVENT, WORKLOAD
 from fleetqueue.api.view import RunState
 from fleetqueue.cli.fleet import kinds, printing, quota
-from fleetqueue.cli.fleet.session import Failure, Session, split_job
+from fleetqueue.cli.fleet.session import Failure, NoRun, Session, split_job
 from fleetqueue.integrations import registry, serving
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError
@@ -106,7 +106,8 @@ async def _explain_absence(session: Session, job: str) -> NoReturn:
                 raise
             continue
         if obj:
-            raise Failure(f'{resource.kind} "{name}" {await _why_no_run(session, obj)}')
+            cause = await _why_no_run(session, obj)
+            raise NoRun(f'{resource.kind} "{name}" {cause}', obj["metadata"]["uid"])
     raise Failure(cause) if (cause := await session.missing_namespace()) else session.no_such(job)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from fleetqueue.api.objects import Json, Resource
-from fleetqueue.api.view import GPU_USAGE, QUEUE_USAGE, RUN, RUN_QUOTA, WORKER
+from fleetqueue.api.view import GPU_HOURS, GPU_USAGE, HISTORY, QUEUE_USAGE, RUN, RUN_QUOTA, WORKER
 from fleetqueue.visibility.server import pending, query
 
 
@@ -44,6 +44,8 @@ ENDPOINTS = (
     Endpoint(RUN, True, "log", RUN.kind),
     Endpoint(RUN, True, "quota", RUN_QUOTA),
     Endpoint(QUEUE_USAGE, True),
+    Endpoint(HISTORY, True),
+    Endpoint(GPU_HOURS, True),
     Endpoint(WORKER, False),
     Endpoint(GPU_USAGE, False),
     *(
@@ -114,6 +116,8 @@ def _by_resource(api_version: str) -> dict[Resource, list[Endpoint]]:
 
 
 def _verbs(own: list[Endpoint]) -> list[str]:
-    if own[0].resource in (GPU_USAGE, QUEUE_USAGE):
+    if own[0].resource == GPU_HOURS:
+        return ["list"]
+    if own[0].resource in (GPU_USAGE, QUEUE_USAGE, HISTORY):
         return ["get", "list"]
     return [] if all(endpoint.subresource for endpoint in own) else ["get", "list", "watch"]

@@ -12,10 +12,12 @@ from fleetqueue.api.objects import Json
 from fleetqueue.api.view import GPU_USAGE, QUEUE_USAGE, RUN, WORKER
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
+from fleetqueue.history.archive import Archive
 from fleetqueue.kube.client import KubeError
 from fleetqueue.visibility import columns
 from fleetqueue.visibility.server import (
     endpoints,
+    history,
     logs,
     openapi,
     pending,
@@ -42,6 +44,7 @@ class FleetView:
         self._as_leader = relay.Leader(local, context)
         self._as_standby = relay.Standby(local)
         self._feed: Feed | None = None
+        self._archive: Archive | None = None
 
     @property
     def routes(self) -> list[web.RouteDef]:
@@ -58,7 +61,8 @@ class FleetView:
         """Keep the front proxy's settings current. Every replica runs this."""
         await self._authorizer.follow()
 
-    async def lead(self, fleet: Workers) -> None:
+    async def lead(self, fleet: Workers, archive: Archive | None = None) -> None:
+        self._archive = archive
         self._feed = Feed(self._local, fleet)
         try:
             async with asyncio.TaskGroup() as group:
@@ -99,6 +103,8 @@ class FleetView:
     async def _answer(
         self, endpoint: Endpoint, request: web.Request, feed: Feed
     ) -> web.StreamResponse:
+        if endpoint.resource in history.RESOURCES:
+            return await history.answer(request, endpoint.resource, self._local, self._archive)
         if endpoint.resource == GPU_USAGE:
             return await feed.gpu_usages.answer(request)
         if endpoint.resource == QUEUE_USAGE:

@@ -1,0 +1,1 @@
+"""Every attempt of every job, in a database. Only `sql` imports SQLAlchemy."""

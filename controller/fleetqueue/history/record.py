@@ -1,0 +1,113 @@
+"""One attempt with its job, as the history keeps it."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, Self
+
+import orjson
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, dig, join_key
+from fleetqueue.api.resources import POD
+from fleetqueue.api.times import format_time, parse_time
+from fleetqueue.api.view import HISTORY
+from fleetqueue.nodes import gpus
+from fleetqueue.workload import attempts
+from fleetqueue.workload.model import GROUP_UID, Workload
+
+MAX_NAME = 253
+UNKNOWN = "Unknown"
+
+
+class Charge(NamedTuple):
+    """A steady number of GPUs for a time. It is their mean if the pods' times differ."""
+
+    flavor: str
+    resource: str
+    gpus: float
+    start: int
+    end: int | None
+
+
+class Record(NamedTuple):
+    name: str
+    """The Workload's UID and the attempt's number, so that saving it again adds nothing."""
+    has_ended: bool
+    document: bytes
+    """An Attempt of the fleet view."""
+
+    @classmethod
+    def of(cls, obj: Json) -> Self:
+        return cls(obj["metadata"]["name"], "endedAt" in obj["status"], orjson.dumps(obj))
+
+    @property
+    def obj(self) -> Json:
+        obj: Json = orjson.loads(self.document)
+        return obj
+
+    def presumed_over(self, time: float) -> Self:
+        """For an attempt whose Workload has gone while it was open. It was last seen at `time`."""
+        obj = self.obj
+        status = obj["status"]
+        start = parse_time(status.get("startedAt", status["admittedAt"]))
+        end = max(int(time), start)
+        for each in status.get("usage", ()):
+            each["seconds"] = each["amount"] * (end - start) if "startedAt" in status else 0
+        message = "Its Workload was removed before the end was recorded"
+        status.update(endedAt=format_time(end), estimated=True, reason=UNKNOWN, message=message)
+        return self.of(obj)
+
+
+def records_of(workload: Workload, devices: Collection[str] = ()) -> list[Record]:
+    """`devices` are the resources that count as GPUs, whatever their names."""
+    if workload.is_copy:
+        return []  # its job is in the history of its manager
+    # A merged entry sums attempts that have been saved one by one.
+    listed = (each for each in attempts.as_json(workload) if "merged" not in each)
+    return [Record.of(_attempt(workload, each, devices)) for each in listed]
+
+
+def charges(obj: Json) -> Iterator[Charge]:
+    status = obj["status"]
+    if "startedAt" not in status:
+        return
+    start = int(parse_time(status["startedAt"]))
+    end = max(int(parse_time(status["endedAt"])), start + 1) if "endedAt" in status else None
+    counted = {each["resource"] for each in obj["spec"]["gpus"]}
+    for each in status.get("usage", ()):
+        mean = each["amount"] if end is None else each.get("seconds", 0) / (end - start)
+        if mean and each["resource"] in counted:
+            yield Charge(each["flavor"], each["resource"], mean, start, end)
+
+
+def with_gpu_hours(obj: Json, now: float) -> Json:
+    seconds = sum(c.gpus * max((c.end or now) - c.start, 0) for c in charges(obj))
+    return obj | {"status": obj["status"] | {"gpuHours": hours(seconds)}}
+
+
+def hours(seconds: float) -> float:
+    return round(seconds / 3600, 6)
+
+
+def _attempt(workload: Workload, attempt: Json, devices: Collection[str]) -> Json:
+    owner = workload.controller or workload.reference
+    if workload.owner_uid == GROUP_UID and POD.describes(owner):
+        owner = owner | {"name": workload.name}
+    spec = {
+        "job": {field: owner[field] for field in ("apiVersion", "kind", "name", "uid")},
+        "run": {"name": workload.name, "uid": workload.uid},
+        "submitter": workload.annotations.get(names.SUBMITTER_ANNOTATION, "")[:MAX_NAME],
+        "submitted": format_time(workload.submitted_at),
+        "queue": dig(workload.spec, "queueName") or "",
+        "clusterQueue": attempt["clusterQueue"],
+        "gpus": [
+            {"flavor": each["flavor"], "resource": each["resource"], "count": each["amount"]}
+            for each in attempt.get("usage", ())
+            if each["resource"] in devices or gpus.among([each["resource"]])
+        ],
+    }
+    return HISTORY.new(
+        join_key(workload.namespace, f"{workload.uid}-{attempt['number']}"),
+        metadata={"creationTimestamp": attempt["admittedAt"]},
+        spec=spec,
+        status=attempt,
+    )

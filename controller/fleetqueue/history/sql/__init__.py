@@ -1,0 +1,1 @@
+"""The database itself. Its functions block, so `archive` calls them in threads."""
