@@ -6,6 +6,7 @@ from pathlib import Path
 import chart
 import grafana
 import reference
+import unsupported
 
 from fleetqueue.api import crds
 
@@ -21,6 +22,7 @@ def generated() -> dict[Path, str]:
         CHART / "files" / "dashboard.json": grafana.dashboard(),
         CHART / "values.schema.json": chart.values_schema(),
         ROOT / "docs" / "configuration.md": reference.configuration(),
+        ROOT / "docs" / "unsupported.md": unsupported.page(),
     }
 
 

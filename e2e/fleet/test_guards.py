@@ -177,7 +177,7 @@ def test_an_mpijob_that_cannot_be_queued_is_refused_with_or_without_an_operator(
     older = Resource("kubeflow.org/v1", "MPIJob", "mpijobs")
     team.make(west, CRD, manifests.job_crd(older))
     eventually(lambda: conditions.is_true(west.get(CRD, "mpijobs.kubeflow.org"), "Established"))
-    with refused("only kubeflow.org/v2beta1 is queued"):
+    with refused("use kubeflow.org/v2beta1"):
         submit(**{QUEUE_LABEL: "q"})
     provider.stop_operator(west.name)
     try:

@@ -77,7 +77,7 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(
     # What is unsupported is named, and stops it.
     spec = {"clusterSource": {"clusterProfileRef": {"name": "far"}}}
     manager.create(MULTIKUEUE_CLUSTER, MULTIKUEUE_CLUSTER.new("far", spec=spec))
-    fault = 'MultiKueueCluster "far": no support for ClusterProfiles'
+    fault = 'MultiKueueCluster "far": spec.clusterSource.clusterProfileRef: no support'
     assert fault in fleet.fleetqueue("doctor", f"--context={manager.name}", code=1)
     assert "nothing was changed" in takeover(manager, code=1)
     manager.delete(MULTIKUEUE_CLUSTER, "far")

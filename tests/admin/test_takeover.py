@@ -80,7 +80,8 @@ def test_many_objects_with_one_cause_take_one_line():
     spec = {"concurrentAdmissionPolicy": {"migration": {"mode": "TryPreferredFlavors"}}}
     queues = (resources.CLUSTER_QUEUE.new(n, spec=spec) for n in "abcde")
     assert findings_in(*queues) == [
-        'ClusterQueue "a", "b", "c" and 2 more: no support for concurrent admission'
+        'ClusterQueue "a", "b", "c" and 2 more: spec.concurrentAdmissionPolicy: no support for '
+        "concurrent admission, so a job stays in the flavor that it gets first; remove the policy"
     ]
 
 

@@ -208,13 +208,7 @@ def test_a_job_that_a_user_resumes_and_then_stops_is_kept():
     assert decide(WorkloadBuilder(stored), a_job(), **config) == []
 
 
-UNSUPPORTED = {
-    "elastic jobs": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}},
-}
-
-
-@pytest.mark.parametrize(("need", "options"), UNSUPPORTED.items(), ids=UNSUPPORTED)
-def test_a_workload_says_that_it_is_admitted_without(need, options):
-    job = a_job(**options)
-    stored = written(decide(a_workload(job), job, {"verdict": a_grant()}))
-    assert stored["status"]["conditions"][0]["message"].endswith(f"without effect here: {need}")
+def test_a_workload_says_that_it_is_admitted_without_regard_to_its_preemption_gates():
+    gated = a_workload().with_spec(preemptionGates=[{"name": "a.io/b"}])
+    stored = written(decide(gated, a_job(), {"verdict": a_grant()}))
+    assert "no support for preemption gates" in stored["status"]["conditions"][0]["message"]

@@ -63,7 +63,7 @@ async def test_an_mpijob_of_a_version_that_is_not_queued_is_refused():
     )
     assert hook["failurePolicy"] == "Fail"
     older = SAMPLES["mpijob"].objects[0] | {"apiVersion": "kubeflow.org/v1"}
-    with pytest.raises(kopf.AdmissionError, match="v2beta1 is queued"):
+    with pytest.raises(kopf.AdmissionError, match=r"apiVersion: .* use kubeflow\.org/v2beta1"):
         await handlers.Admission(local)._warn_of_kind(body=older, warnings=[])
 
 
@@ -118,3 +118,25 @@ async def test_a_kuberay_that_cannot_stop_a_rayservice_starts_none(fields, versi
     with pytest.raises(kopf.AdmissionError, match=want) if want else nullcontext():
         for obj in (service, cluster):
             await webhook._default_job(body=obj, warnings=[], patch=kopf.Patch())
+
+
+@table(
+    "edit, want",
+    {
+        "a number in quotes": ({"replicas": "2"}, r"spec.replicatedJobs\[1\].replicas: must be of"),
+        "a missing part": ({"template": None}, r"spec.replicatedJobs\[1\].template: is required"),
+    },
+)
+async def test_a_malformed_custom_resource_is_refused_with_the_path_of_its_fault(edit, want):
+    item = {"required": ["template"], "properties": {"replicas": {"type": "integer"}}}
+    spec = {"properties": {"replicatedJobs": {"type": "array", "items": item}}}
+    typed = {"group": "jobset.x-k8s.io", "version": "v1alpha2", "kind": "JobSet"}
+    schema = {"x-kubernetes-group-version-kind": [typed], "properties": {"spec": spec}}
+    client = SimpleNamespace(
+        request=AsyncMock(return_value={"components": {"schemas": {"jobset": schema}}})
+    )
+    webhook = handlers.Admission(LocalCluster(client, Configuration(), "", registry.ALL))
+    [obj] = SAMPLES["jobset"].objects
+    obj["spec"]["replicatedJobs"][1] |= edit
+    with pytest.raises(kopf.AdmissionError, match=want):
+        await webhook._default_job(body=obj, warnings=[], patch=kopf.Patch())

@@ -21,7 +21,7 @@ def webhook():
 
 async def refusal(handler, new, old=None, subresource=None):
     try:
-        await handler(body=new, old=old, subresource=subresource)
+        await handler(body=new, old=old, subresource=subresource, warnings=[])
     except kopf.AdmissionError as error:
         return str(error).partition('": ')[2].partition(":")[0]
     return None

@@ -45,7 +45,10 @@ def manifest(kind):
 async def review(handler, obj, old=None, *, stored=(), for_fleet=False):
     """Returns the object as it is stored, or why it is refused, and the warnings."""
     by_name = {(each["kind"], key_of(each)): each for each in stored}
-    client = SimpleNamespace(get=AsyncMock(side_effect=lambda r, key: by_name.get((r.kind, key))))
+    client = SimpleNamespace(
+        request=AsyncMock(return_value={}),
+        get=AsyncMock(side_effect=lambda r, key: by_name.get((r.kind, key))),
+    )
     local = LocalCluster(client, Configuration(), "kueue-system", registry.ALL)
     admission = ServingAdmission(local, AsyncMock(return_value=for_fleet))
     obj, patch, warnings = clone(obj), kopf.Patch(), []

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from fleetqueue.admin import access
 from fleetqueue.admin.manager import Manager, endpoint_in, fill, serves
-from fleetqueue.api import conditions, crds
+from fleetqueue.api import conditions, crds, unsupported
 from fleetqueue.api.conditions import ACTIVE
 from fleetqueue.api.objects import dig, split_key
 from fleetqueue.api.resources import (
@@ -42,6 +42,8 @@ class Report:
     def __init__(self, subject: str) -> None:
         self.subject = subject
         self.problems: list[str] = []
+        self.notes: list[str] = []
+        """The unsupported features that are in use."""
         self.unchecked = ""
         """Why some checks could not be made from here, if so."""
         self.queues = QueueConfigCache()
@@ -52,6 +54,8 @@ async def examine(manager: Manager) -> AsyncIterator[Report]:
     local = await manager.queue_config()
     report = Report("manager")
     report.problems = [*[p async for p in _operator_problems(manager)], *_fleet_problems(local)]
+    features, _ = unsupported.in_configuration(manager.configuration)
+    report.notes = [*(use.message for use in features), *unsupported_in(local)]
     if local.clusters.summaries or any(c.is_multikueue for c in local.checks.summaries.values()):
         report.problems += await kind_problems(manager)
     if (nodes := await _nodes_of(manager.client)) is not None:
@@ -65,9 +69,15 @@ async def examine(manager: Manager) -> AsyncIterator[Report]:
     readable = {name: config for name, config in queues.items() if config.cluster_queues}
     report.problems += mismatches.flavors_without_workers(local.current, readable)
     for name, worker in zip(names, workers, strict=True):
+        worker.notes += unsupported_in(worker.queues)
         worker.problems += mismatches.worker_without_flavors(local.current, readable, name)
     for each in (report, *workers):
         yield each
+
+
+def unsupported_in(queues: QueueConfigCache) -> Iterator[str]:
+    for name, queue in queues.cluster_queues.summaries.items():
+        yield from (f'ClusterQueue "{name}": {note}' for note in queue.notes)
 
 
 async def _nodes_of(client: Client) -> list[NodeInfo] | None:

@@ -7,7 +7,7 @@ import socket
 from contextlib import suppress
 from dataclasses import dataclass
 
-from fleetqueue.api import crds
+from fleetqueue.api import crds, unsupported
 from fleetqueue.api.config import Address, Configuration
 from fleetqueue.api.resources import NAMESPACE
 from fleetqueue.clusters import managed_by
@@ -62,8 +62,11 @@ def enabled_kinds(configuration: Configuration) -> list[Integration]:
     wanted = configuration.integrations.frameworks
     enabled = registry.enabled(configuration)
     unknown = set(wanted or ()) - registry.frameworks(configuration)
-    for key in (*configuration.unsupported(), *(f"integrations.frameworks: {f}" for f in unknown)):
-        log.warning("Not supported, and without effect: %s", key)
+    features, keys = unsupported.in_configuration(configuration)
+    for use in features:
+        log.warning("%s", use.message)
+    for key in (*keys, *(f"integrations.frameworks: {name}" for name in unknown)):
+        log.warning("This setting has no effect: %s", key)
     return enabled
 
 

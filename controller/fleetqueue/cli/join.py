@@ -167,7 +167,7 @@ def doctor(**options: Any) -> None:
             count += len(report.problems)
             verdict = "not checked in full" if report.unchecked else "ok"
             echo(f"{report.subject}: {'not ok' if report.problems else verdict}")
-            echo_list(report.problems)
+            echo_list([*report.problems, *(f"note: {note}" for note in report.notes)])
             echo_list([f"not checked: {report.unchecked}"] if report.unchecked else [])
         return count
 

@@ -1,7 +1,7 @@
 """Whether this cluster keeps a job's `managedBy`. If not, that kind cannot go to a worker."""
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, dig, join_key
+from fleetqueue.api.objects import Json, Resource, dig, join_key
 from fleetqueue.integrations.job import Integration
 from fleetqueue.kube.client import ApiError, Client
 
@@ -31,7 +31,7 @@ async def problem(client: Client, kind: Integration, namespace: str | None = Non
 
 async def keeps(client: Client, kind: Integration, path: tuple[str, ...]) -> bool:
     """False only if the kind's CRD is installed, and would drop that field."""
-    schema = await _schema(client, kind)
+    schema = await schema_of(client, kind.resource)
     return schema is None or _keeps(schema, path)
 
 
@@ -54,9 +54,8 @@ async def _is_recent(client: Client) -> bool:
     return (int(major), int(minor.rstrip("+"))) >= FIRST_VERSION  # as in EKS's "31+"
 
 
-async def _schema(client: Client, kind: Integration) -> Json | None:
+async def schema_of(client: Client, resource: Resource) -> Json | None:
     """From OpenAPI, which needs no right on CRDs. None if the kind is not installed."""
-    resource = kind.resource
     try:
         document = await client.request("GET", f"/openapi/v3{resource.root}")
     except ApiError as error:

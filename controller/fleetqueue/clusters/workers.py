@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fleetqueue.api import unsupported
 from fleetqueue.api.conditions import State
 from fleetqueue.api.documents import MAX_BYTES, BadDocument
 from fleetqueue.api.models.multikueue import KubeConfig
@@ -226,7 +227,7 @@ class Workers(Controller):
 
     async def _access(self, source: KubeConfig | None) -> Access:
         if source is None:
-            return State(False, "BadConfig", "clusterProfileRef is not supported; use kubeConfig")
+            return State(False, "BadConfig", unsupported.CLUSTER_PROFILES.message())
         failed = f'load client config failed: {source.location_type} "{source.location}"'
         secrets = self._local.secrets.summaries
         try:

@@ -6,7 +6,7 @@ Its components cannot be changed. What admission adds goes into their `podSetInf
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fleetqueue.api import conditions
+from fleetqueue.api import conditions, unsupported
 from fleetqueue.api.config.jobs import KindDescription
 from fleetqueue.api.objects import Json, dig
 from fleetqueue.integrations import kubeflow, paths, templates
@@ -36,13 +36,6 @@ _INFERRED: dict[str, Callable[[Json], list[PodSet]]] = {
     "RayJob": RayJob().groups,
 }
 _INDEXED = {"Job": BatchJob(), "JobSet": JobSet(), "PyTorchJob": _PYTORCH_JOB}
-# What would give a component more pods than it is charged for.
-_UNCOUNTED: dict[str, Callable[[Json], str | None]] = {
-    "HorizontalPodAutoscaler": lambda _: "kind: pods that it adds would take no quota; remove it",
-    "PyTorchJob": _PYTORCH_JOB.fault,
-    "RayCluster": RayCluster().autoscaling_fault,
-    "RayJob": RayJob().autoscaling_fault,
-}
 
 
 class AppWrapper(Described, WithValidation):
@@ -80,9 +73,11 @@ class AppWrapper(Described, WithValidation):
         return {}
 
     def fault(self, job: Json) -> str | None:
+        if refusal := unsupported.refusal(job):
+            return refusal
         for index, (component, pod_sets) in enumerate(_components(job)):
             wrapped = component["template"]
-            if fault := _UNCOUNTED.get(wrapped.get("kind"), lambda _: None)(wrapped):
+            if wrapped.get("kind") == "PyTorchJob" and (fault := _PYTORCH_JOB.fault(wrapped)):
                 return f"spec.components[{index}].template.{fault}"
             if not pod_sets and _has_containers(component):
                 return f"spec.components[{index}]: its pods would take no quota; give it podSets"

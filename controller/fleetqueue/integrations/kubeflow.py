@@ -44,10 +44,6 @@ class Kubeflow(Described, WithPriorityClass, WithValidation):
 
     def warnings(self, job: Json) -> list[str]:
         found = []
-        if dig(job, "spec", "elasticPolicy", "metrics"):
-            found += [
-                "elastic jobs are not supported: when its replicas change, it is queued again"
-            ]
         if dig(job, *self.run_policy, "cleanPodPolicy") == "None":
             found += [
                 "spec.runPolicy.cleanPodPolicy: with None, pods that outlast the job keep "

@@ -74,13 +74,10 @@ class _Ray(Described, Elastic, WithValidation):
 
     def fault(self, job: Json) -> str | None:
         is_elastic = annotations_of(job).get(names.ELASTIC_ANNOTATION) == "true"
-        return None if is_elastic else self.autoscaling_fault(job)
-
-    def autoscaling_fault(self, job: Json) -> str | None:
-        if self._autoscales(job):
+        if self._autoscales(job) and not is_elastic:
             return (
                 f"{self._cluster}.enableInTreeAutoscaling: added workers would take no quota; "
-                f'turn it off, or queue it by itself with {names.ELASTIC_ANNOTATION}: "true"'
+                f'turn it off, or annotate it {names.ELASTIC_ANNOTATION}: "true"'
             )
         return None
 

@@ -327,9 +327,7 @@ def _wait_for_quota(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
             if check and snapshot.job and update.check(check):
                 dispatch.reject_if_local_only(update, snapshot.job, check)
     elif isinstance(snapshot.verdict, Grant) and _can_take_grant(snapshot, update):
-        update.reserve(
-            snapshot.verdict.assignment.admission, snapshot.job.obj if snapshot.job else None
-        )
+        update.reserve(snapshot.verdict.assignment.admission)
         return _pass_checks(snapshot, update)
     return []
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from fleetqueue.api import conditions, names, quantity
+from fleetqueue.api import conditions, names, quantity, unsupported
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.cohort import CohortSpec
@@ -76,6 +76,8 @@ class Queue:
     quotas: Quotas
     terminating: bool = False
     on_worker_lost: str | None = None
+    notes: tuple[str, ...] = ()
+    """On the unsupported features that it uses."""
 
     @property
     def nominal(self) -> Mapping[tuple[str, str], int]:
@@ -90,7 +92,9 @@ class Queue:
     def of(cls, obj: Json) -> "Queue":
         policy = annotations_of(obj).get(names.ON_WORKER_LOST_ANNOTATION)
         spec = ClusterQueueSpec.model_validate(obj.get("spec", {}))
-        return cls(spec, Quotas.of(spec), is_deleting(obj), policy)
+        return cls(
+            spec, Quotas.of(spec), is_deleting(obj), policy, tuple(unsupported.messages(obj))
+        )
 
 
 @dataclass(frozen=True)
@@ -391,8 +395,9 @@ class QueueConfig:
         if faults := self._faults(queue):
             causes = ", ".join(message for _, message in faults)
             return State(False, faults[0][0], f"Can't admit new workloads: {causes}.")
-        ignored = ", ".join(self._unsupported(queue.spec))
-        note = f". Not supported, and without effect: {ignored}" if ignored else ""
+        ignored = ", ".join(self._without_effect(queue.spec))
+        note = "".join(f". {each}" for each in queue.notes)
+        note += f". Without effect: {ignored}" if ignored else ""
         return State(True, "Ready", f"Can admit new workloads{note}{self._idle_weight(queue.spec)}")
 
     def admits_namespace(self, cluster_queue: str, namespace: str) -> bool:
@@ -460,7 +465,7 @@ class QueueConfig:
             if flavor.topology_name and flavor.topology_name not in self.topologies
         ]
 
-    def _unsupported(self, spec: ClusterQueueSpec) -> list[str]:
+    def _without_effect(self, spec: ClusterQueueSpec) -> list[str]:
         mode = _admission_mode(spec)
         rules = spec.flavor_fungibility
         looks_on = rules.when_can_borrow == rules.when_can_preempt == "TryNextFlavor"
@@ -473,7 +478,6 @@ class QueueConfig:
             f"a flavor's {names.NODES_ANNOTATION} other than Fixed or Autoscaled": any(
                 self.node_pools.get(f.name) not in (None, FIXED, AUTOSCALED) for f in spec.flavors
             ),
-            "concurrentAdmissionPolicy": spec.concurrent_admission_policy,
         }
         return [name for name, value in used.items() if value]
 

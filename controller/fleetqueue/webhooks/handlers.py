@@ -7,7 +7,7 @@ from typing import Any
 import kopf
 from pydantic import ValidationError
 
-from fleetqueue.api import names
+from fleetqueue.api import names, unsupported
 from fleetqueue.api.documents import first_fault
 from fleetqueue.api.models.cohort import CohortSpec
 from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
@@ -27,7 +27,14 @@ from fleetqueue.integrations.job import Integration, Job
 from fleetqueue.integrations.registry import ALL as BUILT_IN
 from fleetqueue.multikueue import late_writes, worker_lost
 from fleetqueue.queues.config import Check, Queue
-from fleetqueue.webhooks import queue_faults, registration, submission, updates, workload_faults
+from fleetqueue.webhooks import (
+    malformed,
+    queue_faults,
+    registration,
+    submission,
+    updates,
+    workload_faults,
+)
 from fleetqueue.webhooks.refusal import INVALID, refuse_if
 from fleetqueue.webhooks.serving_handlers import ServingAdmission
 from fleetqueue.webhooks.submitter import always, has_queue_label, is_marked_job, stamping
@@ -199,6 +206,7 @@ class Admission:
         except ValidationError as error:
             refuse_if(first_fault(error, "spec"), obj)
         refuse_if(worker_lost.policy_fault(obj), obj)
+        review["warnings"] += unsupported.messages(obj)
 
     async def _validate_status(self, **review: Any) -> None:
         cause = "status: is copied from the job's worker, because it is managed by MultiKueue"
@@ -212,6 +220,7 @@ class Admission:
             refuse_if(next(workload_faults.of_fixed_fields(old, new), None), obj, INVALID)
         if not review["subresource"]:
             refuse_if(submission.workload_fault(new, old), obj)
+            review["warnings"] += unsupported.messages(obj)
         refuse_if(_first_new(workload_faults.of(new), workload_faults.of(old) if old else ()), obj)
         refuse_if(next(workload_faults.of_edit(old, new), None) if old else None, obj)
 
@@ -227,7 +236,9 @@ class Admission:
             job = await runtimes.recorded(self._local.client, job)
         except runtimes.RuntimeNotFound as error:
             refuse_if(str(error), job.obj)
-        refuse_if(submission.job_fault(job) or await self._outdated_crd(job.kind), job.obj)
+        fault = submission.job_fault(job) or await self._outdated_crd(job.kind)
+        client, resource = self._local.client, job.kind.resource
+        refuse_if(await malformed.located(fault, job.obj, resource, client), job.obj)
         return job
 
     async def _outdated_crd(self, kind: Integration) -> str | None:

@@ -9,7 +9,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.pods import serving as groups
 from fleetqueue.integrations.serving import ServingKind, StatefulSet, WithGroups, parent_framework
-from fleetqueue.webhooks import serving, serving_orphans, serving_revisions, submission
+from fleetqueue.webhooks import malformed, serving, serving_orphans, serving_revisions, submission
 from fleetqueue.webhooks.refusal import refuse_if
 from fleetqueue.workload import from_job
 from fleetqueue.workload.model import Workload
@@ -34,7 +34,8 @@ class ServingAdmission:
         # What runs outside its queue, or was let in earlier, can still be edited.
         known = serving.form_fault(kind, old) if old and serving.queue_of(old) else None
         fault = serving.form_fault(kind, obj)
-        refuse_if(fault if fault != known and serving.queue_of(obj) else None, obj)
+        if fault != known and serving.queue_of(obj):
+            refuse_if(await malformed.located(fault, obj, kind.resource, self._local.client), obj)
         if fault == submission.malformed(obj["kind"]):
             return  # its schema refuses it
         if old:

@@ -2,7 +2,7 @@
 
 import re
 
-from fleetqueue.api import names
+from fleetqueue.api import names, unsupported
 from fleetqueue.api.models.workload import MAX_POD_SETS
 from fleetqueue.api.objects import (
     Json,
@@ -180,7 +180,7 @@ def job_warnings(job: Job) -> list[str]:
         warnings.append(f"{names.GATED_BY_ANNOTATION} comes too late; put it on the Workload")
     if any(claim.existing for pod in pods for claim in claims.of_pod(dig(pod, "spec"))):
         warnings.append("resourceClaimName cannot be charged, so the job waits; use a template")
-    return warnings + job.warnings()
+    return warnings + job.warnings() + unsupported.messages(job.obj)
 
 
 def disabled_kind_warning(kind: str) -> str:
@@ -194,7 +194,7 @@ def other_version_fault(job: Job) -> str | None:
     served = job.kind.resource
     if job.obj["apiVersion"] == served.api_version:
         return None
-    return (
+    return unsupported.refusal(job.obj) or (
         f"apiVersion: only {served.api_version} is queued, so this job would run outside any "
         "quota; use that version, or describe this one under fleetqueue.jobKinds"
     )

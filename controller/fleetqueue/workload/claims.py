@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from fleetqueue.api import quantity
+from fleetqueue.api import quantity, unsupported
 from fleetqueue.api.config.queueing import Resources
 from fleetqueue.api.objects import Json, dig, join_key, key_of
 from fleetqueue.api.times import parse_time
@@ -128,8 +128,8 @@ def _resource_of(device_class: str, rules: Resources) -> str | None:
         if device_class in mapping.device_class_names:
             if mapping.sources:  # its quota is in other units, which a count would not use up
                 raise Uncountable(
-                    f'needs DeviceClass "{device_class}", whose mapping has sources, which are '
-                    f"not supported; remove them from {_MAPPINGS}, and give quota in devices"
+                    f'needs DeviceClass "{device_class}", whose mapping has sources in the '
+                    f"operator's configuration. {unsupported.DEVICE_SOURCES.message()}"
                 )
             return mapping.name
     return None

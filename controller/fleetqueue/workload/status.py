@@ -9,7 +9,7 @@ Eviction has two steps, so that quota is held until the job has stopped. Any sta
 
 from collections.abc import Collection, Mapping, Sequence
 
-from fleetqueue.api import conditions
+from fleetqueue.api import conditions, unsupported
 from fleetqueue.api.actions import UpdateStatus, Write
 from fleetqueue.api.conditions import (
     ADMITTED,
@@ -25,7 +25,7 @@ from fleetqueue.api.objects import Json, clone, dig, put
 from fleetqueue.api.resources import POD
 from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.api.topology_assignment import DELAYED, TopologyAssignment, with_assignments
-from fleetqueue.workload import model, unsupported
+from fleetqueue.workload import model
 from fleetqueue.workload.model import AnyWorkload, Workload
 
 NO_PODS_LEFT = "The pod group has no pod left to run; create the missing pods, or cancel it"
@@ -65,13 +65,13 @@ class StatusUpdate:
         put(self._status, "resourceRequests", requests)
         self.nominate(workers)
 
-    def reserve(self, admission: Json, job: Json | None = None) -> None:
+    def reserve(self, admission: Json) -> None:
         self._status["admission"] = admission
         self._status.pop("resourceRequests", None)
         self._put(model.UNSCHEDULABLE, None)
         message = f"Quota reserved in ClusterQueue {admission['clusterQueue']}"
-        if ignored := unsupported.features(self.workload, job):
-            message += f". Not supported, and without effect here: {', '.join(ignored)}"
+        notes = unsupported.messages({"kind": "Workload", "spec": self.workload.spec})
+        message = ". ".join([message, *notes])
         self._set(QUOTA_RESERVED, True, "QuotaReserved", message)
         for kind in (EVICTED, PREEMPTED):
             if earlier := self.workload.true_state(kind):

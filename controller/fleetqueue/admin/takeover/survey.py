@@ -8,7 +8,7 @@ import orjson
 
 from fleetqueue.admin import AdminError
 from fleetqueue.admin.takeover import stored, usage
-from fleetqueue.api import config, crds, names
+from fleetqueue.api import config, crds, names, unsupported
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.documents import BadDocument, read_mapping
 from fleetqueue.api.objects import Json, Resource, dig, join_key, key_of, labels_of, namespace_of
@@ -131,6 +131,11 @@ def _read_settings(kueue: Kueue, data: bytes | None) -> None:
         kueue.settings, kueue.configuration = settings, config.parse(orjson.dumps(settings))
     except BadDocument as error:
         kueue.problems.append(f"its configuration: {error}. Give a mended copy with --config")
+    for use in unsupported.in_configuration(kueue.configuration)[0]:
+        if use.feature.handling is unsupported.Handling.BLOCKS:
+            kueue.problems.append(f"its configuration: {use.message}")
+        else:
+            kueue.notes.append(use.message)
     served = registry.frameworks(kueue.configuration)
     lacking = [f for f in kueue.configuration.integrations.frameworks or () if f not in served]
     ignored = usage.ignored(kueue.configuration)

@@ -1,15 +1,14 @@
 """Finds the features that a cluster's Kueue is used for and that fleetqueue lacks."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from fleetqueue.admin.takeover import stored
-from fleetqueue.api import names
+from fleetqueue.api import names, unsupported
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import Json, clone, dig, key_of, labels_of
 from fleetqueue.integrations import registry, serving
 from fleetqueue.integrations.job import Integration
-from fleetqueue.workload import unsupported
 from fleetqueue.workload.model import Workload
 
 MAX_NAMED = 3
@@ -29,8 +28,12 @@ class Findings:
         self._objects[obj["kind"], cause].append(key_of(obj))
 
     def look_at(self, obj: Json, schema: Json) -> None:
-        for feature in self._features(obj):
-            self.add(obj, f"no support for {feature}")
+        is_workload = obj["kind"] == "Workload"
+        if not (is_workload and Workload(obj).is_finished):
+            for message in unsupported.messages(obj):
+                self.add(obj, message)
+            for need in self._needs(obj) if is_workload else ():
+                self.add(obj, f"no support for {need}")
         for path in sorted(set(stored.pruned(obj, schema))):
             self.add(obj, f"{path} is unknown here, and would be dropped")
 
@@ -39,16 +42,6 @@ class Findings:
             named = ", ".join(f'"{key}"' for key in keys[:MAX_NAMED])
             rest = f" and {len(keys) - MAX_NAMED} more" if len(keys) > MAX_NAMED else ""
             yield f"{kind} {named}{rest}: {cause}"
-
-    def _features(self, obj: Json) -> Iterable[str]:
-        spec = obj.get("spec") or {}
-        if obj["kind"] == "Workload":
-            return () if Workload(obj).is_finished else self._needs(obj)
-        used = {
-            "concurrent admission": spec.get("concurrentAdmissionPolicy"),
-            "ClusterProfiles": dig(spec, "clusterSource", "clusterProfileRef"),
-        }
-        return [feature for feature, value in used.items() if value]
 
     def _needs(self, workload: Json) -> Iterator[str]:
         for owner in (workload["metadata"].get("ownerReferences") or ())[:1]:
@@ -64,8 +57,7 @@ class Findings:
             elif _is_shortened(
                 workload, names.workload_name(resource, owner["name"], owner["uid"])
             ):
-                yield "names cut by ShortWorkloadNames; let these jobs finish first"
-        yield from unsupported.features(Workload(workload))
+                yield f"{unsupported.SHORT_NAMES.name}; {unsupported.SHORT_NAMES.remedy}"
 
 
 def _is_named_for(workload: Json, kind: serving.WithGroups, owner: Json) -> bool:
@@ -96,7 +88,8 @@ def with_kueues_defaults(document: Json) -> Json:
 
 def ignored(parsed: Configuration) -> list[str]:
     """The keys that will have no effect, less those that describe Kueue's own pods."""
-    return [key for key in parsed.unsupported() if not key.startswith(_NOT_CARRIED)]
+    _, keys = unsupported.in_configuration(parsed)
+    return [key for key in keys if not key.startswith(_NOT_CARRIED)]
 
 
 def lost_worker_note(parsed: Configuration) -> str:
