@@ -540,6 +540,12 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
                 description: Failed nodes of its topology assignment that are yet to be replaced.
+              attempts:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                description: Each admission and how it ended, as in its Run. Kueue has no such field.
             type: object
             x-kubernetes-validations:
             - message: clusterName is immutable once set
@@ -1076,6 +1082,12 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
                 description: Failed nodes of its topology assignment that are yet to be replaced.
+              attempts:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                description: Each admission and how it ended, as in its Run. Kueue has no such field.
             type: object
             x-kubernetes-validations:
             - message: clusterName is immutable once set

@@ -40,6 +40,10 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
     verbs: [create]
+  # Only for AppWrappers, to tell whose a pod is before its log is read.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
   # For plain Pods. Without them, get and list are enough.
   - apiGroups: [""]
     resources: [pods]

@@ -14,6 +14,8 @@ from fleetqueue.workload.model import Workload
 from fleetqueue.workload.status import StatusUpdate
 from tests.scheduler.world import World, queue
 
+URGENT = {"kind": "Job", "namespace": "ml", "name": "urgent"}
+
 
 def victim(name):
     return Victim(World(queue(1)).new(name), "InClusterQueue")
@@ -107,12 +109,12 @@ def workload(*true, uid="a", **status):
     ids=["gone", "replaced", "going", "finished"],
 )
 def test_nothing_is_written_to_a_victim_that_is(stored):
-    assert eviction.preempt(stored, victim("a"), "ml/urgent", 0) == []
+    assert eviction.preempt(stored, victim("a"), URGENT, 0) == []
 
 
 @pytest.mark.parametrize(("marks", "reason"), [((), "InClusterQueue"), (("Preempted",), "Earlier")])
 def test_a_victim_is_evicted_and_marked_unless_it_was_marked_before(marks, reason):
-    [write] = eviction.preempt(workload(*marks), victim("a"), "ml/urgent", 0)
+    [write] = eviction.preempt(workload(*marks), victim("a"), URGENT, 0)
     assert conditions.state_of(write.obj, "Evicted")[:2] == (True, "Preempted")
     assert conditions.state_of(write.obj, "Preempted")[:2] == (True, reason)
 

@@ -37,7 +37,8 @@ def test_a_job_kind_that_is_turned_off_is_not_granted():
 def test_what_an_appwrapper_holds_may_be_created_only_where_that_kind_is_in_use():
     wider = rights(wrappers=True) - rights()
     assert {"secrets", "configmaps", "deployments"} <= {right.resource for right in wider}
-    assert {right.verb for right in wider} == {"create"}
+    assert {right.verb for right in wider if right.group != "apps"} == {"create"}
+    assert {right.verb for right in wider if right.group == "apps"} == {"create", "get"}
     jobs_only = {"integrations": {"frameworks": ["batch/job"]}}
     assert rights(wrappers=True, **jobs_only) == rights(**jobs_only)
 

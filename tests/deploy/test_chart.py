@@ -158,7 +158,14 @@ def test_the_operator_has_rights_on_the_enabled_kinds_and_no_others():
     objects = render(config={"integrations": {"frameworks": ["pod"]}, "fleetqueue": OWN_KINDS})
     rights = access.rights(objects["ClusterRole", "fleetqueue"]["rules"])
     deletable = {right.resource for right in rights if right.verb == "delete"}
-    assert deletable == {"workloads", "pods", "simulations", "provisioningrequests", "podtemplates"}
+    assert deletable == {
+        "workloads",
+        "pods",
+        "simulations",
+        "provisioningrequests",
+        "podtemplates",
+        "logbundles",
+    }
 
 
 def test_pods_are_checked_only_with_a_queue_label_and_outside_system_namespaces():

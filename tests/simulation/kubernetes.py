@@ -3,15 +3,18 @@
 Pods run nothing: one ends when it is told to.
 """
 
+import asyncio
 import itertools
 
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import controller_of, dig, is_deleting, join_key, key_of, namespace_of
 from fleetqueue.api.resources import POD
 from fleetqueue.api.times import format_time
+from tests.apiserver.errors import Refused
 from tests.apiserver.kinds import JOB
 from tests.simulation.objects import has_ended, is_decided, uid_of
 
+_ENDED = {"status": {"phase": "Failed"}}
 _FINAL = {"SuccessCriteriaMet": "Complete", "FailureTarget": "Failed"}
 
 
@@ -21,11 +24,42 @@ class Kubelets:
         self.seconds_to_stop = lambda pod: random.choice([0.05, 1, _grace_period(pod)])
         self.holds_back = lambda pod: False
         """True for as long as a pod cannot start."""
-        self._server, self._time = server, time
+        self.reports_stops = False
+        """True if a deleted pod shows its end before it goes, as with a real kubelet."""
+        self._server, self._time, self._logs = server, time, {}
         server.storage.watchers[POD].append(self._changed)
 
-    def end(self, pod, phase):
-        self._server.update(POD, pod | {"status": {"phase": phase}}, "/status")
+    def end(self, pod, phase, code=1, reason="Error"):
+        now, status = format_time(self._server.now()), pod["status"]
+        code, reason = (0, "Completed") if phase == "Succeeded" else (code, reason)
+        end = {"exitCode": code, "reason": reason, "finishedAt": now}
+        end["startedAt"] = status.get("startTime", now)
+        name = pod["spec"]["containers"][0]["name"]
+        status = {"startTime": end["startedAt"], "phase": phase}
+        status["containerStatuses"] = [{"name": name, "state": {"terminated": end}}]
+        self._server.update(POD, pod | {"status": status}, "/status")
+
+    def print(self, pod, *lines):
+        stamp = format_time(self._server.now(), micro=True)
+        self._logs.setdefault(uid_of(pod), []).extend(f"{stamp} {line}\n" for line in lines)
+
+    def log(self, key, params):
+        """The chunks of a log. A pod that has printed nothing has none, which spares the reader."""
+        pod = self._server.stored(POD, key)
+        if (lines := self._logs.get(uid_of(pod))) is None:
+            raise Refused(400, "the container is not available")
+
+        async def chunks():
+            sent = max(len(lines) - int(params.get("tailLines", len(lines))), 0)
+            while True:
+                is_over = "follow" not in params or has_ended(self._server.get(POD, key) or _ENDED)
+                news, sent = lines[sent:], len(lines)
+                yield "".join(news).encode()
+                if is_over:
+                    return
+                await asyncio.sleep(0.1)
+
+        return chunks
 
     def _changed(self, change):
         old, new = change.old, change.new
@@ -44,10 +78,13 @@ class Kubelets:
             ready = {"type": "Ready", "status": "True", "lastTransitionTime": now}
             state = {"running": {"startedAt": now}}
             status = {"conditions": [ready], "containerStatuses": [{"state": state}]}
+            status["startTime"] = now
             self._server.update(POD, pod | {"status": status | {"phase": "Running"}}, "/status")
 
     def _stop(self, pod):
-        if dig(self._server.get(POD, key_of(pod)), "metadata", "uid") == uid_of(pod):
+        if dig(now := self._server.get(POD, key_of(pod)), "metadata", "uid") == uid_of(pod):
+            if self.reports_stops and not has_ended(now):
+                self.end(now, "Failed", 143)
             self._server.delete(POD, key_of(pod), grace=0)
 
 
@@ -82,7 +119,7 @@ class JobController:
         new = job | {"status": dict(job["status"])}
         status, spec = new["status"], job["spec"]
         for pod in filter(has_ended, self._pods_of(job)):
-            if uid_of(pod) not in self._counted:
+            if uid_of(pod) not in self._counted and not is_deleting(pod):
                 self._counted.add(uid_of(pod))
                 counter = pod["status"]["phase"].lower()
                 status[counter] = status.get(counter, 0) + 1

@@ -2,12 +2,14 @@
 
 import asyncio
 import math
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import orjson
 
 from fleetqueue.api.objects import Resource
-from fleetqueue.kube.errors import Disconnected, TimedOut, Unreachable
+from fleetqueue.kube.errors import ApiError, Disconnected, TimedOut, Unreachable
 from fleetqueue.kube.transport import Reply
 from tests.apiserver.errors import Refused
 from tests.apiserver.reads import Watch
@@ -98,6 +100,19 @@ class Link:
             yield error.code, orjson.dumps(error.status)
         except TimeoutError:
             raise TimedOut from None
+
+    @asynccontextmanager
+    async def open(self, request):
+        """A pod's log."""
+        await self._travel()
+        try:
+            self._authorize(request)
+            key = self.cluster.routes.target(request.path).key
+            chunks = self.cluster.kubelets.log(key, request.params)
+            response = SimpleNamespace(status=200, content=SimpleNamespace(iter_any=chunks))
+        except Refused as error:
+            raise ApiError(error.code, error.status) from None
+        yield response
 
     async def _next(self, stream, silence):
         async with asyncio.timeout(silence):
@@ -212,6 +227,9 @@ class Connection:
 
     def watch(self, request, silence, on_open):
         return self._open_link().watch(request, silence, on_open)
+
+    def open(self, request, _timeout):
+        return self._open_link().open(request)
 
     async def close(self):
         self.is_closed = True

@@ -48,7 +48,8 @@ def test_a_result_reaches_the_manager_and_nothing_stays_on_the_worker(phase, res
         fleet.settle()
         assert conditions.is_true(fleet.manager.job("train"), result)
         assert fleet["east"].list(JOB) == fleet["east"].list(WORKLOAD) == []
-        assert sorted(fleet.manager.events("train")) == ["Admitted", "Started"]
+        failure = ["AttemptEnded"] if phase == "Failed" else []
+        assert sorted(fleet.manager.events("train")) == ["Admitted", *failure, "Started"]
         assert fleet.manager.metric("kueue_finished_workloads_total") == 1
         assert fleet["west"].metric("kueue_finished_workloads_total") == 0
 

@@ -92,6 +92,16 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
+  # The ends of logs are kept. A pod's owners tell whose it is.
+  - apiGroups: [fleetqueue.io]
+    resources: [logbundles]
+    verbs: [list, create, delete]
+  - apiGroups: [""]
+    resources: [pods, pods/log]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
   # Topology-aware scheduling ungates pods, and fails those that wait for a lost node.
   - apiGroups: [""]
     resources: [pods, pods/status]

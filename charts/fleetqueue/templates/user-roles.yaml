@@ -45,7 +45,9 @@ metadata:
 rules:
   {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
   {{- $spec := ($.Files.Get $path | fromYaml).spec }}
+  {{- if ne $spec.names.kind "LogBundle" }}{{/* It holds the logs of every namespace. */}}
   - apiGroups: [{{ $spec.group }}]
     resources: [{{ $spec.names.plural }}]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  {{- end }}
   {{- end }}

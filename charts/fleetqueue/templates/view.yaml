@@ -25,13 +25,6 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
-  # The logs of jobs that run on this cluster itself.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list]
-  - apiGroups: [""]
-    resources: [pods/log]
-    verbs: [get]
   {{- if not .Values.certManager.enabled }}
   # To fill in caBundle.
   - apiGroups: [apiregistration.k8s.io]

@@ -40,6 +40,7 @@ def rule(group: str, resources: str, verbs: str) -> Json:
 _WRAPPED = (
     rule("", "services configmaps secrets persistentvolumeclaims", "create"),
     rule("apps", "deployments statefulsets", "create"),
+    rule("apps", "deployments replicasets statefulsets", "get"),  # to tell whose a pod's log is
 )
 _CLAIM_TEMPLATES = rule("resource.k8s.io", "resourceclaimtemplates", "get create update")
 

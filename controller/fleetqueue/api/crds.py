@@ -10,6 +10,7 @@ from fleetqueue.api.models import (
     cohort,
     drain,
     flavors,
+    logs,
     multikueue,
     nodes,
     provisioning,
@@ -165,6 +166,7 @@ OWN_KINDS = (
         ["nsum"],
         [_column("Fixed Flavors", ".fixedFlavors")],
     ),
+    Kind(resources.LOG_BUNDLE, logs.LogBundle, ["logb"], []),
 )
 
 

@@ -123,6 +123,8 @@ SPEC_HASH_ANNOTATION = "fleetqueue.io/spec-hash"
 # On remote objects: the MultiKueueCluster they were sent to, and for which reservation.
 WORKER_ANNOTATION = "fleetqueue.io/worker"
 ATTEMPT_ANNOTATION = "fleetqueue.io/attempt"
+# On a copy: its job on the manager, as "KIND/NAME".
+JOB_ANNOTATION = "fleetqueue.io/job"
 # On remote objects: the manager that sent them, by the UID of its namespace kube-system.
 MANAGER_ANNOTATION = "fleetqueue.io/manager"
 # On a manager's Lease, before its UID: the other managers that it has seen on that worker.

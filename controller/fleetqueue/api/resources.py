@@ -23,6 +23,7 @@ PROVISIONING_REQUEST = Resource(
 )
 
 DRAIN_POOL = Resource("fleetqueue.io/v1alpha1", "DrainPool", "drainpools")
+LOG_BUNDLE = Resource("fleetqueue.io/v1alpha1", "LogBundle", "logbundles")
 NODE_SUMMARY = Resource("fleetqueue.io/v1alpha1", "NodeSummary", "nodesummaries")
 
 CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")

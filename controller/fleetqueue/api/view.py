@@ -19,6 +19,9 @@ THIS_CLUSTER = "this-cluster"
 POD_HEADER = "X-Fleetqueue-Pod"
 POD_COUNT_HEADER = "X-Fleetqueue-Pod-Count"
 CLUSTER_HEADER = "X-Fleetqueue-Cluster"
+# On the log of a pod that has gone, and if its beginning has not been kept.
+KEPT_HEADER = "X-Fleetqueue-Kept"
+TRUNCATED_HEADER = "X-Fleetqueue-Truncated"
 # The reason of a refused log that may exist in a moment.
 NO_LOG_YET = "NoLogYet"
 # The reasons for which there is no history.

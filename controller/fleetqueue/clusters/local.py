@@ -10,6 +10,7 @@ from fleetqueue.api import resources
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import Json, Resource, dig, namespace_of
 from fleetqueue.clusters.job_cache import JobCache
+from fleetqueue.clusters.pod_store import PodStore
 from fleetqueue.clusters.provisioning_cache import ProvisioningCache
 from fleetqueue.clusters.queue_cache import QueueConfigCache
 from fleetqueue.clusters.slice_cache import SliceCache
@@ -21,7 +22,7 @@ from fleetqueue.kube.clock import SYSTEM_CLOCK, Clock
 from fleetqueue.kube.informer import CONNECTION_GAP, Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.multikueue.shared_workers import Identity
-from fleetqueue.nodes.model import LIVE_PODS, NodeInfo
+from fleetqueue.nodes.model import NodeInfo
 from fleetqueue.queues.usage_history import UsageHistory
 from fleetqueue.scheduler import summary
 from fleetqueue.workload import info
@@ -55,10 +56,7 @@ class LocalCluster:
         )
         self.jobs = JobCache.local(kinds, self.scope, registry.enabled_serving(configuration))
         self.nodes = Store(resources.NODE, NodeInfo.of, keeps_objects=False)
-        self.pods = Store(
-            resources.POD, self.slices.pod, lambda pod: pod.workload, keeps_objects=False
-        )
-        """All that have not ended, indexed by the Workload on whose quota they were started."""
+        self.pods = PodStore(self.slices.pod)
         self.provisioning = ProvisioningCache()
         self.slices.follow(self.workloads, self.jobs, self.pods)
         self.clusters = self.queue_config.clusters
@@ -80,7 +78,7 @@ class LocalCluster:
         watched = [store for store in self.queue_config.stores.values() if store not in handled]
         watched += [self.workloads, self.workload_classes, self.pod_classes, self.nodes]
         self.informers = [*map(_informer, watched), *self.jobs.informers]
-        self.informers.append(Informer(self.pods, fields=LIVE_PODS))
+        self.informers.append(Informer(self.pods))
         self._unlisted: dict[Resource, str] = {}
         for informer in self.jobs.informers:
             informer.on_availability = partial(self._availability_changed, informer)

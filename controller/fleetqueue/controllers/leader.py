@@ -11,6 +11,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.tokens import TokenRenewalController
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import queue_status
+from fleetqueue.controllers.attempts.recorder import Recorder
 from fleetqueue.controllers.delayed_topology import DelayedTopologyController
 from fleetqueue.controllers.derived_queue import DerivedQueueController
 from fleetqueue.controllers.drain.pools import DrainPoolController
@@ -71,8 +72,9 @@ async def lead(
     """Call it once, when the caches are synced. `other_tasks` share the connections to workers."""
     workqueue.RUNNING.set(set())
     workers, counters = Workers(local, connect), Counters(local, registry)
+    recorder = Recorder(local, workers)
     workers.per_worker += [
-        lambda worker: SyncController(local, workers, worker).run(),
+        lambda worker: SyncController(local, workers, worker, recorder).run(),
         lambda worker: DependencyController(local, workers, worker).run(),
         lambda worker: LeaseRenewalController(workers, worker).run(),
         partial(outage_clock.keep_count, local),
@@ -87,7 +89,7 @@ async def lead(
     drains = DrainPoolController(local, workers)
     leases = FenceLeaseController(local)
     history = HistoryRecorder(local, archive, registry) if archive else None
-    workloads = WorkloadController(local, workers, scheduler, starts, restores, history)
+    workloads = WorkloadController(local, workers, scheduler, starts, restores, recorder, history)
     controllers: list[Controller] = [
         restores,
         workers,
@@ -113,6 +115,7 @@ async def lead(
     )
     async with asyncio.TaskGroup() as group:
         group.create_task(usage.count())
+        group.create_task(recorder.run())
         if history:
             group.create_task(history.run())
         for controller in controllers:

@@ -12,6 +12,7 @@ from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.kube.log_fields import about
 from fleetqueue.lifecycle import eviction
 from fleetqueue.scheduler.preemption.candidates import Victim
+from fleetqueue.workload import attempts
 from fleetqueue.workload.model import Workload
 
 log = logging.getLogger(__name__)
@@ -102,10 +103,13 @@ def is_going(local: LocalCluster, victim: Victim) -> bool:
 
 async def evict(local: LocalCluster, preemptor: str, victim: Victim) -> None:
     key = victim.info.key
-    workload = local.workload(key)
+    workload, wanting = local.workload(key), local.workload(preemptor)
+    if wanting is None:
+        return  # it has been deleted, and needs no room
+    job = attempts.job_of(wanting)
     for retries_left in reversed(range(CONFLICT_RETRIES)):
         try:
-            for action in eviction.preempt(workload, victim, preemptor, local.clock.now()):
+            for action in eviction.preempt(workload, victim, job, local.clock.now()):
                 await writer.write(local.client, [local.workloads], action)
             return
         except ApiError as error:

@@ -13,6 +13,7 @@ from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
+from fleetqueue.controllers.attempts.recorder import Recorder
 from fleetqueue.controllers.history import HistoryRecorder
 from fleetqueue.controllers.multikueue.restore import RestoreController
 from fleetqueue.controllers.resizing import Resizer, workload_if_gated
@@ -43,6 +44,7 @@ class WorkloadController(Controller):
         scheduler: SchedulerController,
         starts: Starts,
         restores: RestoreController,
+        recorder: Recorder,
         history: HistoryRecorder | None,
     ) -> None:
         self.queue = WorkQueue("Workload", self.reconcile, concurrency=CONCURRENCY)
@@ -50,6 +52,7 @@ class WorkloadController(Controller):
         """A job as it was, an action that has been carried out for it, and the writes it took."""
         self._local, self._workers, self._scheduler = local, workers, scheduler
         self._starts, self._restores, self._history = starts, restores, history
+        self._recorder = recorder
         self._resizer = Resizer(local, workers, scheduler)
 
     def watches(self) -> list[Watch[Any]]:
@@ -72,6 +75,7 @@ class WorkloadController(Controller):
             Watch(workers.settled_creates, its_key),
             Watch(self._starts.observed, its_key),
             Watch(local.provisioning.changes, its_key),
+            Watch(self._recorder.observed, its_key),
             Watch(self._restores.changes, list, lazily=True),
             *([Watch(self._history.stored, its_key)] if self._history else []),
         ]
@@ -130,7 +134,7 @@ class WorkloadController(Controller):
         actions = list(self._local.jobs.upkeep(key, jobs, snapshot.workload, now))
         actions += self._resizer.decide(snapshot, now)
         if not any(isinstance(action, Write) for action in actions):
-            actions += decide(snapshot, now)
+            actions += self._recorder.record(snapshot, decide(snapshot, now), now)
         actions = self._history.allowed(snapshot.workload, actions) if self._history else actions
         await self._apply(key, actions, job, now)
         await self._resizer.ungate(snapshot, actions, now)

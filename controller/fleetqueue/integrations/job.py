@@ -143,6 +143,11 @@ class Job:
         kind = self.kind
         return kind.reclaimable_pods(self.obj) if isinstance(kind, WithReclaimablePods) else {}
 
+    def speaking(self, pods: Sequence[Json]) -> list[Json]:
+        """Those of its pods that print its output, such as Spark's driver."""
+        labels = self.kind.pod_labels(self.obj).items()
+        return [pod for pod in pods if labels <= labels_of(pod).items()]
+
     def without_kept_pods(self) -> Json | None:
         kind = self.kind
         return kind.without_kept_pods(self.obj) if isinstance(kind, WithKeptPods) else None

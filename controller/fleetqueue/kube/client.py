@@ -166,6 +166,7 @@ class Client:
         *,
         body: Any = None,
         content_type: str = "application/json",
+        accept: str = "application/json",
         timeout: float | None = None,
     ) -> Json:
         """Repeating a write is safe here: each is guarded by a name, UID or resource version."""
@@ -178,7 +179,7 @@ class Client:
             pause = 0.1 * 3**attempt
             try:
                 async with self._reads if method == "GET" else self._writes:
-                    request = await self._request(method, path, params, data, content_type)
+                    request = await self._request(method, path, params, data, content_type, accept)
                     reply = await self._send(request, timeout or self._timeout)
             except Disconnected:
                 # A pooled connection that the server closed is worth another try; silence is not.
@@ -230,8 +231,9 @@ class Client:
         params: Mapping[str, str] | None,
         data: bytes | None = None,
         content_type: str = "application/json",
+        accept: str = "application/json",
     ) -> Request:
-        headers = {"Accept": "application/json", "User-Agent": FIELD_MANAGER}
+        headers = {"Accept": accept, "User-Agent": FIELD_MANAGER}
         headers |= await self._authorization()
         pairs = [*headers.items(), *self.configuration.impersonation]
         return Request(method, path, params or {}, data, content_type, pairs)

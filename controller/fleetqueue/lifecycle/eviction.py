@@ -1,12 +1,13 @@
 """The causes for which a Workload is deactivated or loses its quota."""
 
 from fleetqueue.api import conditions
-from fleetqueue.api.actions import Write
+from fleetqueue.api.actions import UpdateStatus, Write
+from fleetqueue.api.objects import Json
 from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle import claim_growth
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.preemption.candidates import Victim
-from fleetqueue.workload import from_job, model, status
+from fleetqueue.workload import attempts, from_job, model, status
 from fleetqueue.workload.model import Workload
 from fleetqueue.workload.status import StatusUpdate
 
@@ -70,13 +71,15 @@ def eviction_cause(workload: Workload, job: Job | None, queue_config: QueueConfi
     return None
 
 
-def preempt(workload: Workload | None, victim: Victim, preemptor: str, now: float) -> list[Write]:
-    """Nothing if the victim has gone or is going."""
+def preempt(workload: Workload | None, victim: Victim, preemptor: Json, now: float) -> list[Write]:
+    """Nothing if the victim has gone or is going. `preemptor` is from `attempts.job_of`."""
     if workload is None or workload.uid != victim.info.uid or not workload.can_be_evicted:
         return []
     update = StatusUpdate(workload, now)
-    update.preempt(victim.reason, f"Preempted to make room for Workload {preemptor}")
-    return update.write()
+    message = "Preempted to make room for {kind} {namespace}/{name}".format_map(preemptor)
+    update.preempt(victim.reason, message)
+    noted = attempts.with_cause(update.workload, attempts.PREEMPTED, message, preemptedBy=preemptor)
+    return [UpdateStatus(noted.stored)]
 
 
 def fence_off(copy: Workload, now: float) -> list[Write]:

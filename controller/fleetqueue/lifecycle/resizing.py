@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fleetqueue.api import conditions, names
-from fleetqueue.api.actions import Action, Create, Delete, Update, Write
+from fleetqueue.api.actions import Action, Create, Delete, Update, UpdateStatus, Write
 from fleetqueue.api.objects import is_deleting, split_key
 from fleetqueue.integrations import elastic
 from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle import growth, reconcile
 from fleetqueue.lifecycle.growth import Growth
-from fleetqueue.workload import slices
+from fleetqueue.workload import attempts, slices
 from fleetqueue.workload.model import SLICE_REPLACED, Workload
 from fleetqueue.workload.status import StatusUpdate
 
@@ -61,6 +61,8 @@ def decide(snapshot: reconcile.Snapshot, others: Slices, now: float) -> list[Act
 
 def _take_over(current: Workload, predecessor: Workload, now: float) -> list[Action]:
     """What has befallen the predecessor meanwhile was meant for the job."""
+    if carried := attempts.carried_over(current, predecessor):
+        return [UpdateStatus(carried.stored)]
     if current.is_slice and current.started_with is None:
         return [Update(slices.with_start_of(current, predecessor).stored)]
     if current.is_active and not predecessor.is_active:
@@ -73,7 +75,7 @@ def _take_over(current: Workload, predecessor: Workload, now: float) -> list[Act
         cause = preemption or predecessor.true_state(conditions.EVICTED)
         assert cause
         (update.preempt if preemption else update.evict)(cause.reason, cause.message)
-    end = StatusUpdate(predecessor, now)
+    end = StatusUpdate(attempts.without_record(predecessor), now)
     end.finish(SLICE_REPLACED, f'Replaced by Workload "{current.name}", as its job has grown')
     return [*(update.write() or end.write())]
 

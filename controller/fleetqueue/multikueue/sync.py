@@ -25,7 +25,7 @@ from fleetqueue.multikueue import copy_flavors, resizing, worker_lost
 from fleetqueue.multikueue.shared_workers import Identity
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.workload import binding, model, status
+from fleetqueue.workload import attempts, binding, model, status
 from fleetqueue.workload.model import Workload, WorkloadCopy
 
 # A losing copy runs nothing, so a worker that is slow to delete one delays the job only this long.
@@ -209,7 +209,9 @@ def _stop(view: WorkerView, workload: Workload, now: float) -> list[Action]:
     if job and job.suspended and copy and copy.is_stopping and not copy.is_finished:
         return []  # the worker gives the quota back when it has seen the last pod go
     if job is None or is_deleting(job.obj):
-        return remove(view)
+        # The worker's record of the attempt goes to the manager first.
+        is_unread = copy and attempts.is_closed(copy) and attempts.running_number(workload)
+        return [] if is_unread else remove(view)
     deadline = workload.since(EVICTED) + worker_lost.STOP_TIMEOUT
     if (job.suspended and not job.has_pods) or (not job.suspended and now >= deadline):
         # Unchanged, or it may have finished in this very moment.
@@ -265,6 +267,8 @@ def _copy_of(snapshot: Snapshot, workload: Workload) -> Json:
     # A stock worker would finish a Workload that bears a job's UID and has no owner.
     metadata = _remote_metadata(snapshot, stored, names.JOB_UID_LABEL, *_FOR_THE_MANAGER)
     metadata["annotations"][names.ATTEMPT_ANNOTATION] = workload.attempt
+    job = attempts.job_of(workload)
+    metadata["annotations"][names.JOB_ANNOTATION] = f"{job['kind']}/{job['name']}"
     if workload.on_worker_lost == model.FENCE:
         metadata["annotations"][names.FENCE_ANNOTATION] = str(snapshot.fence_seconds)
     metadata["annotations"] |= binding.annotation(snapshot.flavors)

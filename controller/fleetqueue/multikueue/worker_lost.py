@@ -19,6 +19,7 @@ from fleetqueue.workload.model import (
     ON_WORKER_LOST,
     REQUEUE,
     WAIT,
+    AnyWorkload,
     Workload,
     WorkloadCopy,
 )
@@ -84,10 +85,10 @@ def give_up_after(
     agreed = workload.fence_seconds if workload.is_true(FENCED) else None
     if policy == WAIT or agreed is None:
         return math.inf  # also a job that asked for a fence only after it had started
-    return max(settings.lost_timeout, agreed + _time_to_stop(workload))
+    return max(settings.lost_timeout, agreed + time_to_stop(workload))
 
 
-def _time_to_stop(workload: Workload) -> float:
+def time_to_stop(workload: AnyWorkload) -> float:
     """Within this time after its pods are deleted, a kubelet that is alive has ended them."""
     stated = [
         dig(pod_set, "template", "spec", "terminationGracePeriodSeconds")
@@ -110,7 +111,7 @@ def stop_deadline(workload: Workload, view: WorkerView) -> float:
     """When an evicted job counts as stopped. A worker that is out of service may have no nodes."""
     if not view.out_of_service:
         return math.inf
-    return workload.since(EVICTED) + STOP_TIMEOUT + _time_to_stop(workload)
+    return workload.since(EVICTED) + STOP_TIMEOUT + time_to_stop(workload)
 
 
 def report(update: StatusUpdate, view: WorkerView | None, settings: MultiKueue) -> None:

@@ -11,6 +11,7 @@ from fleetqueue.api.times import format_time
 from fleetqueue.api.view import RUN, RunState
 from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle import pods_ready
+from fleetqueue.visibility import attempts
 from fleetqueue.workload import model
 from fleetqueue.workload.model import GROUP_UID, AnyWorkload, Workload, WorkloadCopy
 
@@ -72,6 +73,7 @@ def describe(
             unschedulable=never or None,
             reason=reason,
             timeline=_timeline(workload),
+            attempts=attempts.describe(workload, copy),
             position=position,
         ),
     )
@@ -105,8 +107,8 @@ def job_name(run: Json) -> str:
 
 def _state(workload: Workload, job: Job | None) -> tuple[RunState, str]:
     if end := workload.true_state(FINISHED):
-        succeeded = end.reason == "Succeeded"
-        return RunState.SUCCEEDED if succeeded else RunState.FAILED, end.message
+        state = RunState.SUCCEEDED if end.reason == "Succeeded" else RunState.FAILED
+        return state, attempts.with_failure(workload, end.message)
     if pods := workload.true_state(model.WAITING_FOR_PODS):
         found = filter(None, (workload.true_state(EVICTED), pods))
         return RunState.STOPPING, ". ".join(each.message for each in found)

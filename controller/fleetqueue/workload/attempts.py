@@ -7,9 +7,12 @@ changes, except that it is shortened as later ones come.
 from collections import Counter
 from collections.abc import Sequence
 
+from fleetqueue.api import names
+from fleetqueue.api.conditions import ADMITTED
 from fleetqueue.api.models.attempts import Attempt, ResourceUsage
-from fleetqueue.api.objects import Json
-from fleetqueue.workload.model import AnyWorkload
+from fleetqueue.api.objects import Json, join_key
+from fleetqueue.api.resources import POD
+from fleetqueue.workload.model import GROUP_UID, AnyWorkload, Workload
 
 FIELD = "attempts"
 MAX_ATTEMPTS = 50
@@ -40,6 +43,79 @@ def current(workload: AnyWorkload) -> Json | None:
     """The attempt that has yet to be closed, as it is stored."""
     listed = stored(workload)
     return listed[-1] if listed and "endedAt" not in listed[-1] else None
+
+
+def is_closed(workload: AnyWorkload) -> bool:
+    """True if it has a record, and the last attempt in it has ended."""
+    return bool(stored(workload)) and current(workload) is None
+
+
+def running_number(workload: Workload) -> int | None:
+    """One that was admitted by a release that kept no record is in its first attempt."""
+    if attempt := current(workload):
+        return int(attempt["number"])
+    runs = workload.is_true(ADMITTED) and workload.is_reserved and not workload.is_finished
+    return 1 if runs and not stored(workload) else None
+
+
+def cause(reason: str, message: str) -> Json:
+    return {"reason": reason, "message": message[:MAX_MESSAGE]}
+
+
+def with_cause(workload: Workload, reason: str, message: str, **fields: Json) -> Workload:
+    """For a controller that evicts it, and knows more than the Evicted condition can hold."""
+    attempt = current(workload)
+    if attempt is None or "reason" in attempt:
+        return workload
+    listed = [*stored(workload)[:-1], attempt | cause(reason, message) | fields]
+    return workload.with_status(workload.status | {FIELD: listed})
+
+
+def carried_over(successor: Workload, predecessor: Workload) -> Workload | None:
+    """An elastic job grows within its attempt, so the record moves on to the next slice."""
+    if stored(successor) or not stored(predecessor):
+        return None
+    return successor.with_status(successor.status | {FIELD: stored(predecessor)})
+
+
+def without_record(workload: Workload) -> Workload:
+    return workload.with_status({k: v for k, v in workload.status.items() if k != FIELD})
+
+
+def pods_key(workload: AnyWorkload) -> str:
+    """The key that its pods name. It stays the same as an elastic job grows."""
+    return join_key(workload.namespace, workload.slice_name)
+
+
+def job_of(workload: AnyWorkload) -> Json:
+    """As its user names it. A copy has no job yet when it preempts, so its manager says."""
+    kind, _, name = workload.annotations.get(names.JOB_ANNOTATION, "").partition("/")
+    if not (workload.is_copy and name):
+        owner = workload.controller or workload.reference
+        is_group = workload.owner_uid == GROUP_UID and POD.describes(owner)
+        kind, name = owner["kind"], workload.name if is_group else owner["name"]
+    return {"kind": kind, "namespace": workload.namespace, "name": name}
+
+
+def summary(attempt: Json) -> str:
+    """One line on an attempt that has ended, without any text from its containers."""
+    where = f' on worker "{attempt["cluster"]}"' if "cluster" in attempt else ""
+    failure = attempt.get("failure")
+    told = failure and attempt.get("reason") == FAILED
+    causes = None if told else attempt.get("message"), failure and failure_text(failure)
+    return ". ".join(
+        filter(None, (f"Attempt {attempt['number']}{where} ended: {attempt['reason']}", *causes))
+    )
+
+
+def failure_text(failure: Json) -> str:
+    pod = f'pod "{failure["pod"]}"'
+    if "exitCode" not in failure:
+        return f"The {pod} failed ({failure['reason']})"
+    return (
+        f'Container "{failure["container"]}" of {pod} exited with code {failure["exitCode"]} '
+        f"({failure['reason']})"
+    )
 
 
 def dump(attempt: Attempt) -> Json:

@@ -27,7 +27,9 @@ ROUTINE_EVENTS = 4
 STATUS_UPDATES = 5
 
 
-def test_a_job_costs_a_fixed_number_of_writes_and_no_reads(team, provider, manager, workers):
+def test_a_job_costs_a_fixed_number_of_writes_and_one_read_of_its_log(
+    team, provider, manager, workers
+):
     team.fleet(8, 8)
     eventually(lambda: all(map(team.is_active, (manager, *workers))))
     jobs = [team.submit(f"job-{number}", seconds=0) for number in range(JOBS)]
@@ -57,4 +59,5 @@ def test_a_job_costs_a_fixed_number_of_writes_and_no_reads(team, provider, manag
     writes, reads = requests(manager, *workers, landed=False)
     # Some lose a race with the garbage collector or the worker's operator.
     assert writes.total() - local.total() - remote.total() <= 2 * JOBS
+    assert reads.pop("get pods/log") == JOBS
     assert reads.total() < JOBS

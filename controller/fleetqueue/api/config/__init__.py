@@ -18,7 +18,7 @@ from fleetqueue.api.config.jobs import ExternalFramework, Integrations, JobKinds
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.config.section import Duration, Section, Unsupported
 from fleetqueue.api.documents import BadDocument, read_mapping, validate
-from fleetqueue.api.models.common import LabelSelector, ShortName
+from fleetqueue.api.models.common import LabelSelector, Quantity, ShortName
 
 
 class Address(NamedTuple):
@@ -171,6 +171,17 @@ class History(Section):
     """How long an attempt is kept after its end. 0 keeps it for ever."""
 
 
+class Logs(Section):
+    keep_for: Duration = 24 * 3600
+    """How long the ends of an attempt's logs are kept. With 0, none are."""
+    max_size_per_worker: Quantity = "32Mi"
+    """The most that is kept of one worker's logs, compressed. The oldest go first."""
+    max_size: Quantity = "128Mi"
+    """The same, for all workers together. They are stored in this cluster's etcd."""
+    last_lines: Annotated[int, Field(ge=0, le=50)] = 20
+    """How many lines of a failed container's log go into the Workload's record of the attempt."""
+
+
 class CredentialPlugin(Section):
     server: Annotated[str, Field(pattern=r"^https://\S+$")]
     """The one API server that gets this plugin's tokens, as the worker's kubeconfig spells it."""
@@ -187,6 +198,7 @@ class Fleetqueue(JobKinds):
     drain: Drain = Drain()
     placement: Placement = Placement()
     history: History = History()
+    logs: Logs = Logs()
     credential_plugins: list[CredentialPlugin] = Field(default_factory=list)
     """Programs that supply tokens for workers whose kubeconfig has no credentials."""
     log_format: Literal["Text", "JSON"] = "Text"

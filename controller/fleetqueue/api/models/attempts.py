@@ -7,11 +7,11 @@ from pydantic import ConfigDict
 from fleetqueue.api.models.common import Model, Time
 
 
-class _Part(Model):
+class Part(Model):
     model_config = ConfigDict(populate_by_name=True)
 
 
-class JobReference(_Part):
+class JobReference(Part):
     """A job of any kind."""
 
     kind: str
@@ -22,7 +22,7 @@ class JobReference(_Part):
     """Its name."""
 
 
-class Drain(_Part):
+class Drain(Part):
     """What was being drained."""
 
     kind: Literal["Node", "Cluster"]
@@ -31,7 +31,7 @@ class Drain(_Part):
     """Its name."""
 
 
-class Failure(_Part):
+class Failure(Part):
     """The container whose failure came first, among those that ran together last."""
 
     pod: str
@@ -50,7 +50,7 @@ class Failure(_Part):
     """The end of its log."""
 
 
-class ResourceUsage(_Part):
+class ResourceUsage(Part):
     """One resource of one flavor. CPU is in cores, and memory in bytes."""
 
     flavor: str
@@ -60,10 +60,10 @@ class ResourceUsage(_Part):
     amount: float
     """What was admitted, for all pods together."""
     seconds: float | None = None
-    """Each pod's share times that pod's own run time, summed. Absent until the attempt has ended."""
+    """Each pod's share times its own run time, summed. Absent until the attempt has ended."""
 
 
-class Attempt(_Part):
+class Attempt(Part):
     """One admission of the job, until its pods had gone."""
 
     number: int

@@ -243,6 +243,8 @@ class WorkloadStatus(Model):
     """Written by stock Kueue."""
     unhealthy_nodes: list[Opaque] | None = None
     """Failed nodes of its topology assignment that are yet to be replaced."""
+    attempts: list[Opaque] | None = None
+    """Each admission and how it ended, as in its Run. Kueue has no such field."""
 
 
 class Workload(Model):

@@ -61,24 +61,31 @@ async def why(session: "Session", job: str, output: str | None) -> None:
 
 @click.command()
 @options.connected
-@options.job
+@click.argument("job", required=False, shell_complete=options.complete_job)
+@options.selector
 @click.option("-f", "--follow", is_flag=True, help="Wait for the start, and stream to the end.")
-@click.option("--pod", metavar="NAME", help="Default: the oldest that runs.")
+@click.option("--pod", metavar="NAME", help="Default: the one that failed, or the leading one.")
+@click.option("--rank", type=click.IntRange(0), metavar="N", help="The pod of this rank.")
+@click.option("--all-pods", is_flag=True, help="Every pod, with its name before each line.")
+@click.option("--attempt", type=click.IntRange(1), metavar="N", help="Default: the latest.")
 @click.option("-c", "--container", metavar="NAME", help="Default: the pod's default container.")
 @click.option("--tail", type=click.IntRange(-1), metavar="LINES", help="Only the last lines.")
 async def logs(
-    session: "Session",
-    job: str,
-    follow: bool,
-    pod: str | None,
-    container: str | None,
-    tail: int | None,
+    session: "Session", job: str | None, selector: str, follow: bool, all_pods: bool, **given: Any
 ) -> None:
-    """Print a job's log, from whichever worker runs it."""
-    from fleetqueue.cli.fleet import logs, past_jobs
+    """Print a job's log, from whichever worker runs it or has run it."""
+    from fleetqueue.cli.fleet import logs, many_logs, past_jobs
 
-    given = {"pod": pod, "container": container, "tailLines": None if tail == -1 else tail}
-    chosen = {name: str(value) for name, value in given.items() if value is not None}
+    if bool(job) == bool(selector):
+        raise click.UsageError("give either a JOB or -l")
+    if all_pods + (given["pod"] is not None) + (given["rank"] is not None) > 1:
+        raise click.UsageError("give only one of --pod, --rank and --all-pods")
+    given["tailLines"] = given.pop("tail")
+    chosen = {name: str(value) for name, value in given.items() if value not in (None, -1)}
+    if all_pods or not job:
+        found = await logs.selected(session, job, selector)
+        await many_logs.show(session, found, chosen, all_pods=all_pods, follow=follow)
+        return
     present = (logs.follow if follow else logs.show)(session, job, chosen)
     if attempts := await past_jobs.unless_present(session, job, present):
         await past_jobs.logs(session, attempts, chosen)

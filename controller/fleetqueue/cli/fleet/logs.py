@@ -30,13 +30,18 @@ _HARMLESS = re.compile(r"(\x1b\[[0-9;]*m|[\t\r\n])")
 class Reader:
     """Remembers how far it has printed each pod's log, so that it can be opened again."""
 
-    def __init__(self, session: Session, run: Json, options: dict[str, str]) -> None:
+    def __init__(
+        self, session: Session, run: Json, options: dict[str, str], *, prefixed: bool = False
+    ) -> None:
+        self._prefixed = prefixed
         self._client = session.client
         self._path = f"{RUN.path(key_of(run))}/log"
         self._options = options | {"timestamps": "true"}
         self._source = ("", "")
         self._printed_until: dict[tuple[str, str], bytes] = {}
         self.openings = 0
+        self.is_kept = False
+        """True if its attempt has ended, so that no more will come."""
 
     @property
     def has_opened(self) -> bool:
@@ -50,9 +55,12 @@ class Reader:
         async with self._client.open(self._path, options) as response:
             self.openings += 1
             headers = response.headers
+            self.is_kept = view.KEPT_HEADER in headers
             source = headers.get(view.CLUSTER_HEADER, ""), headers.get(view.POD_HEADER, "")
             if moved := source != self._source:
                 self._announce(source, int(headers.get(view.POD_COUNT_HEADER, 1)))
+            if moved and view.TRUNCATED_HEADER in headers:
+                printing.note(f"Pod {source[1]} has gone, and only the end of its log is kept")
             if not (moved and until):
                 return await self._print(response)
         return await self.read()  # the time that we asked from was another pod's
@@ -63,8 +71,8 @@ class Reader:
         if self.has_opened:
             self._options.pop("tailLines", None)
             printing.note(f"Continuing with {where}")
-        elif pods > 1 and "pod" not in self._options:
-            printing.note(f"Showing {where}, one of {pods}; choose another with --pod")
+        elif pods > 1 and not (self._prefixed or self._options.keys() & {"pod", "rank"}):
+            printing.note(f"Showing {where}, one of {pods}; see --rank, --pod and --all-pods")
         self._source = source
 
     async def _print(self, response: aiohttp.ClientResponse) -> None:
@@ -77,12 +85,26 @@ class Reader:
             elif stamp > known:
                 known = b""  # stdout and stderr are not in order of time with each other
                 self._printed_until[self._source] = stamp
+                if self._prefixed:
+                    text = b"[%s] %s\n" % (self._source[1].encode(), text.removesuffix(b"\n"))
                 click.echo(for_terminal(text) if sys.stdout.isatty() else text, nl=False)
 
 
 def for_terminal(line: bytes) -> str:
     parts = _HARMLESS.split(line.decode(errors="replace"))
     return "".join(part if index % 2 else printable(part) for index, part in enumerate(parts))
+
+
+async def selected(session: Session, job: str | None, selector: str) -> list[Json]:
+    """The runs of one job, or of all jobs with these labels."""
+    if job:
+        found = await session.find_all(job)
+    else:
+        found = await session.items(RUN, session.namespace, labelSelector=selector)
+    if not found:
+        unmatched = f'No job in namespace "{session.namespace}" has the labels {selector}'
+        raise session.no_such(job) if job else Failure(unmatched)
+    return sorted(found, key=key_of)
 
 
 async def show(session: Session, job: str, options: dict[str, str]) -> None:
@@ -96,10 +118,16 @@ async def show(session: Session, job: str, options: dict[str, str]) -> None:
 
 
 async def follow(session: Session, job: str, options: dict[str, str]) -> None:
-    run = await session.require(job, options.get("pod"))
-    reader, said, failures = Reader(session, run, options | {"follow": "true"}), "", 0
+    await follow_run(session, await session.require(job, options.get("pod")), options)
+
+
+async def follow_run(
+    session: Session, run: Json, options: dict[str, str], *, prefixed: bool = False
+) -> None:
+    reader = Reader(session, run, options | {"follow": "true"}, prefixed=prefixed)
+    said, failures = "", 0
     while True:
-        run = await _when_placed(session, run)
+        run = run if "attempt" in options else await _when_placed(session, run)
         over = run["status"]["state"] in FINAL_STATES
         openings, began = reader.openings, time.monotonic()
         try:
@@ -116,7 +144,7 @@ async def follow(session: Session, job: str, options: dict[str, str]) -> None:
                 printing.note(f"{(said := str(error))}; still trying")
             await asyncio.sleep(backoff.delay(failures, 0.1, RETRY_SECONDS))
         else:
-            if over or "pod" in options:
+            if over or "pod" in options or reader.is_kept:
                 return
             said, failures = "", 0
             await asyncio.sleep(RETRY_SECONDS / 2)  # another pod may take its place

@@ -10,7 +10,7 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, join_key, key_of, labels_of, namespace_of
 from fleetqueue.api.resources import EVENT, WORKLOAD
 from fleetqueue.api.view import RunState
-from fleetqueue.cli.fleet import kinds, printing, quota
+from fleetqueue.cli.fleet import attempts, kinds, printing, quota
 from fleetqueue.cli.fleet.session import Failure, NoRun, Session, split_job
 from fleetqueue.integrations import registry, serving
 from fleetqueue.integrations.job import Job
@@ -48,6 +48,7 @@ async def why(session: Session, job: str, output: str | None) -> None:
         (columns.age(step["time"], now), step["event"], step.get("message", ""))
         for step in status["timeline"]
     )
+    attempts.show(run)
 
 
 def headline(run: Json) -> str:

@@ -18,6 +18,7 @@ from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.controller import Controller, Signal, Source, Watch
 from fleetqueue.kube.store import Store
 from fleetqueue.kube.workqueue import WorkQueue
+from fleetqueue.workload import attempts
 from fleetqueue.workload.status import StatusUpdate
 
 CONCURRENCY = 8
@@ -154,5 +155,9 @@ class DrainController(Controller):
         if workload and workload.can_be_evicted:
             update = StatusUpdate(workload, self._local.clock.now())
             update.evict(eviction.reason, eviction.message)
-            await writer.write(self._local.client, [store], UpdateStatus(update.workload.stored))
+            drain = {"kind": self._target.kind.removesuffix("s"), "name": eviction.member}
+            noted = attempts.with_cause(
+                update.workload, eviction.reason, eviction.message, drain=drain
+            )
+            await writer.write(self._local.client, [store], UpdateStatus(noted.stored))
             self._target.workload_evicted(eviction.key)

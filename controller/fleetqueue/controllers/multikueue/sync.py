@@ -11,6 +11,7 @@ from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
+from fleetqueue.controllers.attempts.recorder import Recorder
 from fleetqueue.controllers.multikueue import dry_run, remote_size
 from fleetqueue.controllers.multikueue.deleted_workloads import DeletedWorkloadsController
 from fleetqueue.controllers.multikueue.finished_record import FinishedRecordController
@@ -35,10 +36,13 @@ LOOK_INTERVAL = 5.0
 class SyncController(Controller):
     """Its keys are those of the local Workloads."""
 
-    def __init__(self, local: LocalCluster, workers: Workers, worker: Worker) -> None:
+    def __init__(
+        self, local: LocalCluster, workers: Workers, worker: Worker, recorder: Recorder
+    ) -> None:
         name = f'On worker "{worker.name}", Workload'
         self.queue = WorkQueue(name, self.reconcile, concurrency=CONCURRENCY, kind="Workload")
         self._local, self._workers, self._worker = local, workers, worker
+        self._recorder = recorder
         self._writer = RemoteWriter(local, worker)
         self._sweep = OrphanSweep(local, worker)
         self._deleted = DeletedWorkloadsController(local, workers, worker)
@@ -56,6 +60,7 @@ class SyncController(Controller):
             Watch(self._workers, self._worker_changed),
             Watch(self._workers.remote_changes, self._if_concerned),
             Watch(self._record.written, its_key),
+            Watch(self._recorder.kept, self._if_concerned),
         ]
 
     async def start(self, group: asyncio.TaskGroup) -> None:
@@ -193,14 +198,20 @@ class SyncController(Controller):
         return True
 
     def _is_recorded(self, key: str, snapshot: sync.Snapshot) -> bool:
-        """A result goes into the worker's record before its job is deleted."""
+        """A result goes into the worker's record, and logs are kept, before a job is deleted."""
         view, workload = snapshot.view, snapshot.workload
         if workload is None and view.job and view.copy:
             successor = self._local.workload(self._local.jobs.workload_of(view.job) or "")
             if successor and successor.submission == view.copy.submission:
                 return True  # the job has a new Workload, and this result does not count
         entry = finished_record.entry(snapshot.worker, view, workload)
-        return entry is None or self._record.ensure(key, entry)
+        if entry is None:
+            return True
+        if workload and (due := self._recorder.holds_job(workload, view)):
+            self._record.ensure(key, entry)
+            self.queue.add_after(key, due - self._local.clock.now())
+            return False
+        return self._record.ensure(key, entry)
 
     async def _ask_again(self, key: str, snapshot: sync.Snapshot, now: float) -> bool:
         """About a job that the worker has refused. True if it did, which outdates the snapshot."""
@@ -238,6 +249,7 @@ class SyncController(Controller):
         namesake = worker.jobs.workload_of(job) if job else None
         if namesake and namesake != key:
             self._record.hurry(namesake)
+            self._recorder.hurry()
         clusters = self._local.clusters.summaries
         cluster = clusters.get(worker.name)
         keep_for = 0 if cluster and cluster.draining else self._placement.keep_finished_for

@@ -1,21 +1,22 @@
-"""`runs/NAME/log`: the log of one of a run's pods, from wherever it runs."""
+"""`runs/NAME/log`: the log of one of a run's pods, from wherever it runs or is kept."""
 
 from aiohttp import web
 
 from fleetqueue.api import view
-from fleetqueue.api.objects import Json, controller_of, dig, join_key, key_of, namespace_of
+from fleetqueue.api.objects import Json, dig, join_key, key_of
 from fleetqueue.api.resources import POD
-from fleetqueue.clusters.job_cache import MAX_ANCESTORS, JobCache
+from fleetqueue.clusters.job_pods import pods_of
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
+from fleetqueue.lifecycle.attempts import reading
+from fleetqueue.nodes.pod_runs import PodRun
 from fleetqueue.visibility import pods, runs
-from fleetqueue.visibility.server import query
-from fleetqueue.visibility.server.replies import StatusError, not_found, pass_on
+from fleetqueue.visibility.server import kept_logs, query
+from fleetqueue.visibility.server.replies import StatusError, not_found, pass_on, reply
+from fleetqueue.workload import attempts
 from fleetqueue.workload.model import Workload
-
-MAX_NAMED = 10
 
 
 async def answer(request: web.Request, local: LocalCluster, fleet: Workers) -> web.StreamResponse:
@@ -25,19 +26,58 @@ async def answer(request: web.Request, local: LocalCluster, fleet: Workers) -> w
         raise StatusError(400, "The job has no pod yet", view.NO_LOG_YET)
     if workload is None:
         raise not_found(view.RUN, name)
-    cluster = workload.winner or ""
+    attempt, is_last = _attempt(request, workload)
+    # One who follows a job that is queued again waits for its next attempt.
+    waits = query.flag(request, "follow") and "attempt" not in request.query
+    has_ended = "endedAt" in attempt and (workload.is_finished or not waits)
+    if query.flag(request, "list"):
+        live = await _live_list(workload, local, fleet, has_ended) if is_last else []
+        kept = (
+            await kept_logs.find(local, workload.namespace, workload.origin_uid, attempt)
+            if has_ended
+            else []
+        )
+        return _listed(live, kept, attempt, workload, has_ended)
+    trouble = None
+    if is_last:
+        try:
+            return await _live(request, workload, attempt, local, fleet)
+        except StatusError as error:
+            if not has_ended:
+                raise
+            trouble = None if error.status["code"] == 410 or _is_early(error) else error
+    if kept := await kept_logs.find(local, workload.namespace, workload.origin_uid, attempt):
+        return kept_logs.answer(request, kept, attempt)
+    raise trouble or kept_logs.absent(attempt)
+
+
+def _attempt(request: web.Request, workload: Workload) -> tuple[Json, bool]:
+    """The one that is asked for, and whether it is the last. Empty if there has been none."""
+    listed, number = attempts.stored(workload), query.number(request, "attempt")
+    last = listed[-1] if listed else {}
+    if number in (None, last.get("number")):
+        return last, True
+    if found := next((each for each in listed if each["number"] == number), None):
+        return found, False
+    had = f"{listed[0]['number']} to {last['number']}" if len(listed) > 1 else len(listed) or "none"
+    raise StatusError(404, f"The run has no attempt {number}; it has {had}")
+
+
+async def _live(
+    request: web.Request, workload: Workload, attempt: Json, local: LocalCluster, fleet: Workers
+) -> web.StreamResponse:
     try:
-        client, job = _locate(workload, cluster, local, fleet)
-        own = await _pods_of(client, job, local.jobs)
-        if not own:
-            raise _no_pods(workload)
-        pod = _choose(own, request.query.get("pod"), query.flag(request, "follow"))
-        async with client.open(POD.path(key_of(pod)) + "/log", _options(request, pod)) as source:
+        client, job = locate(workload, local, fleet)
+        own = await pods_of(client, job, local.jobs)
+        failure = attempt.get("failure", {}) if "endedAt" in attempt else {}
+        pod = _choose(request, own, workload, job, failure)
+        options = _options(request, pod, failure)
+        async with client.open(POD.path(key_of(pod)) + "/log", options) as source:
             # A log is asked for by name alone, and the name may have passed to another job's pod.
             now = await client.get(POD, key_of(pod))
             if dig(now, "metadata", "uid") != pod["metadata"]["uid"]:
                 raise _no_pods(workload)
-            headers = {"Content-Type": "text/plain", view.CLUSTER_HEADER: cluster}
+            headers = {"Content-Type": "text/plain", view.CLUSTER_HEADER: workload.winner or ""}
             headers[view.POD_HEADER] = pod["metadata"]["name"]
             headers[view.POD_COUNT_HEADER] = str(len(own))
             return await pass_on(request, source, headers)
@@ -45,16 +85,45 @@ async def answer(request: web.Request, local: LocalCluster, fleet: Workers) -> w
         raise _explain(error, workload) from None
 
 
-def _locate(
-    workload: Workload, cluster: str, local: LocalCluster, fleet: Workers
-) -> tuple[Client, Job]:
+async def _live_list(
+    workload: Workload, local: LocalCluster, fleet: Workers, has_ended: bool
+) -> list[Json]:
+    try:
+        client, job = locate(workload, local, fleet)
+        return await pods_of(client, job, local.jobs)
+    except (StatusError, KubeError) as error:
+        if has_ended:
+            return []
+        raise _explain(error, workload) if isinstance(error, KubeError) else error from None
+
+
+def _listed(
+    live: list[Json], kept: list[Json], attempt: Json, workload: Workload, has_ended: bool
+) -> web.Response:
+    """The pods whose logs can be read, by rank."""
+    found: dict[str, Json] = {}
+    for log in kept:
+        entry = found.setdefault(log["pod"], {"rank": log.get("rank"), "containers": []})
+        entry["containers"].append(log["container"])
+    names = {pod["metadata"]["name"]: pods.containers(pod) for pod in live}
+    for run in reading.by_rank(workload, [*map(PodRun.of, live)]):
+        found[run.name] = {"rank": run.rank(workload), "containers": names[run.name]}
+    if not found:
+        raise kept_logs.absent(attempt) if has_ended else _no_pods(workload)
+    items = [
+        {"name": name, "attempt": attempt.get("number", 0)} | each for name, each in found.items()
+    ]
+    return reply({"items": sorted(items, key=lambda item: item["rank"] or 0)})
+
+
+def locate(workload: Workload, local: LocalCluster, fleet: Workers) -> tuple[Client, Job]:
     key = workload.key
     job = runs.job_of(workload, local.jobs.of(key, workload, local.queue_config.current))
     if job is None:
         raise StatusError(400, "The run has no job of a kind that is queued here; use kubectl logs")
     if not job.delegated:
         return local.client, job
-    if worker := fleet.by_name.get(cluster):
+    if worker := fleet.by_name.get(workload.winner or ""):
         # A cache that is behind will do, because the pods are read anew and checked by UID.
         client, remote = worker.client, worker.job(key)
         if (
@@ -68,60 +137,50 @@ def _locate(
     raise _no_pods(workload)
 
 
-async def _pods_of(client: Client, job: Job, jobs: JobCache) -> list[Json]:
-    """List the job's pods by their owner's UID. Anyone can copy labels, so those only narrow."""
-    selector = ",".join(f"{k}={v}" for k, v in job.kind.pod_labels(job.obj).items())
-    path = POD.collection(namespace_of(job.obj))
-    listed = await client.request("GET", path, {"labelSelector": selector})
-    ours = {part["metadata"]["uid"]: True for part in job.parts}
-
-    async def descends(obj: Json, depth: int = 0) -> bool:
-        """True if the job owns the object, directly or through other jobs."""
-        owner = dig(controller_of(obj), "uid")
-        if owner not in ours and depth < MAX_ANCESTORS and (parent := jobs.parent_of(obj)):
-            key = join_key(namespace_of(obj), parent[1]["name"])
-            found = await client.get(parent[0].kind.resource, key)
-            same = found is not None and found["metadata"]["uid"] == owner
-            ours[owner] = bool(found and same and await descends(found, depth + 1))
-        return ours.get(owner, False)
-
-    pods = [item | {"kind": POD.kind} for item in listed["items"]]  # a list leaves that out
-    return [p for p in pods if p["metadata"]["uid"] in ours or await descends(p)]
+def _choose(
+    request: web.Request, own: list[Json], workload: Workload, job: Job, failure: Json
+) -> Json:
+    """By default the pod that failed, if the attempt has ended."""
+    name, rank = request.query.get("pod"), query.number(request, "rank")
+    if not name and rank is None and any(p["metadata"]["name"] == failure.get("pod") for p in own):
+        name = failure["pod"]
+    follows = query.flag(request, "follow")
+    try:
+        pod = pods.choose(own, workload, job, name, rank, can_wait=follows) if own else None
+    except LookupError as error:
+        raise StatusError(404, str(error)) from None
+    if pod is None:
+        raise _no_pods(workload)
+    return pod
 
 
-def _choose(own: list[Json], name: str | None, follows: bool) -> Json:
-    by_name = {pod["metadata"]["name"]: pod for pod in own}
-    if name and name not in by_name:
-        named = ", ".join(sorted(by_name)[:MAX_NAMED]) + ", ..." * (len(own) > MAX_NAMED)
-        raise StatusError(404, f'The run has no pod "{name}"; it has {named}')
-    return by_name[name] if name else pods.default_pod(own, can_wait=follows)
-
-
-def _options(request: web.Request, pod: Json) -> dict[str, str]:
+def _options(request: web.Request, pod: Json, failure: Json) -> dict[str, str]:
     name, known = pod["metadata"]["name"], pods.containers(pod)
-    options = {"container": request.query.get("container") or known[0]}
+    failed = failure.get("container") if failure.get("pod") == name else None
+    options = {"container": request.query.get("container") or failed or known[0]}
     if options["container"] not in known:
         missing = f'Pod "{name}" has no container "{options["container"]}"'
         raise StatusError(404, f"{missing}; it has {', '.join(known)}")
     if not dig(pod, "spec", "nodeName"):
         raise StatusError(400, f'Pod "{name}" is waiting for a node', view.NO_LOG_YET)
     options |= {flag: "true" for flag in ("follow", "timestamps") if query.flag(request, flag)}
-    for spelling in ("tail", "tailLines"):
-        if (lines := query.number(request, spelling)) is not None:
-            options["tailLines"] = str(lines)
+    if (lines := query.tail_lines(request)) is not None:
+        options["tailLines"] = str(lines)
     if since := request.query.get("sinceTime"):
         options["sinceTime"] = since
     return options
 
 
+def _is_early(error: StatusError) -> bool:
+    return bool(error.status["reason"] == view.NO_LOG_YET)
+
+
 def _no_pods(workload: Workload) -> StatusError:
     if workload.is_finished:
-        return StatusError(
-            410,
-            "The job has finished and its pods are gone; follow the log while a job runs, "
-            "or set fleetqueue.placement.keepFinishedFor on the manager",
-        )
-    return StatusError(400, "The job has no pod yet", view.NO_LOG_YET)
+        return StatusError(410, "The job has finished and its pods are gone")
+    earlier = [each["number"] for each in attempts.stored(workload) if "endedAt" in each]
+    hint = f" (attempt {earlier[-1]} has ended, and can be asked for)" if earlier else ""
+    return StatusError(400, f"The job has no pod yet{hint}", view.NO_LOG_YET)
 
 
 def _explain(error: KubeError, workload: Workload) -> StatusError:

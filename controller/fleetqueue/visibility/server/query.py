@@ -20,6 +20,11 @@ def number(request: web.Request, name: str) -> int | None:
     return int(text) if text else None
 
 
+def tail_lines(request: web.Request) -> int | None:
+    lines = number(request, "tailLines")
+    return number(request, "tail") if lines is None else lines
+
+
 def sole_name(request: web.Request) -> str:
     """Return the one name that a list selects, if any. The right to read that name is enough."""
     field, _, value = request.query.get("fieldSelector", "").partition("=")

@@ -39,7 +39,14 @@ CONNECT_SECONDS = 3
 ANSWER_SECONDS = 60
 RENEW_SECONDS = 24 * 3600
 RETRY_SECONDS = 2
-_KEPT_HEADERS = ("Content-Type", view.POD_HEADER, view.POD_COUNT_HEADER, view.CLUSTER_HEADER)
+_KEPT_HEADERS = (
+    "Content-Type",
+    view.POD_HEADER,
+    view.POD_COUNT_HEADER,
+    view.CLUSTER_HEADER,
+    view.KEPT_HEADER,
+    view.TRUNCATED_HEADER,
+)
 
 
 def no_leader() -> StatusError:

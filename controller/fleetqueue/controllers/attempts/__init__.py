@@ -1,0 +1,1 @@
+"""Gathers the evidence for each attempt's record, and keeps the ends of its logs."""

@@ -1,0 +1,213 @@
+"""Gives the Workload's controller the evidence for each attempt, and holds back its deletion."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from fleetqueue.api.actions import Action
+from fleetqueue.clusters.connection import Worker
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.workers import Workers
+from fleetqueue.controllers.attempts.bundles import LogBundleController
+from fleetqueue.controllers.attempts.capture import Capture, Limits, Reader
+from fleetqueue.integrations.job import Job
+from fleetqueue.kube.controller import Signal
+from fleetqueue.kube.log_fields import about
+from fleetqueue.lifecycle.attempts import reading, record, tally
+from fleetqueue.lifecycle.attempts.bundles import Shelf
+from fleetqueue.lifecycle.attempts.record import Evidence
+from fleetqueue.lifecycle.attempts.tally import LogSource, Record, Tally
+from fleetqueue.lifecycle.reconcile import Snapshot
+from fleetqueue.multikueue.worker_view import WorkerView
+from fleetqueue.nodes.pod_runs import PodRun
+from fleetqueue.workload import attempts
+from fleetqueue.workload.model import Workload
+
+log = logging.getLogger(__name__)
+
+# The longest that a finished job stays on its worker for the sake of its logs.
+KEEP_SECONDS = 60.0
+PRUNE_SECONDS = 60.0
+
+
+class _Gone(NamedTuple):
+    uid: str
+    number: int
+    tally: Tally
+
+
+class Recorder:
+    def __init__(self, local: LocalCluster, workers: Workers) -> None:
+        self.observed = Signal[[str]]()
+        """There is new evidence for this Workload."""
+        self.kept = Signal[[str]]()
+        """This Workload's job may now be deleted from its worker."""
+        self._local, self._workers = local, workers
+        self._settings = local.configuration.fleetqueue.logs
+        self._bundles = LogBundleController(local)
+        self._captures: dict[str, Capture] = {}
+        self._gone: dict[str, _Gone] = {}
+        self._limits: dict[str | None, Limits] = defaultdict(Limits)
+        self._unstarted: asyncio.Queue[tuple[Reader, Job | None, Sequence[LogSource] | None]]
+        self._unstarted = asyncio.Queue()
+
+    async def run(self) -> None:
+        listeners = self._local.pods.runs.listeners
+        listeners.append(self._pod_changed)
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._bundles.run())
+                group.create_task(self._prune())
+                while True:
+                    group.create_task(self._capture(*await self._unstarted.get()))
+        finally:
+            listeners.remove(self._pod_changed)
+
+    def record(self, snapshot: Snapshot, actions: list[Action], now: float) -> list[Action]:
+        """The actions with the attempt's record added."""
+        workload, evidence = snapshot.workload, Evidence()
+        if workload and (number := attempts.running_number(workload)):
+            view = snapshot.fleet.views.get(workload.winner or "")
+            if view is None:
+                pods = tally.own_pods(
+                    workload, self._local.pods.runs_of(attempts.pods_key(workload))
+                )
+                evidence = Evidence(pods, self._gone_of(workload, number, pods))
+            # A copy's logs are its manager's to keep.
+            if not workload.is_copy and reading.is_ending(workload, snapshot.job, view):
+                capture = self._capture_of(workload, number)
+                if view:
+                    self._read_there(workload, capture, view)
+                else:
+                    self._read_here(workload, capture, snapshot.job, evidence.pods)
+                evidence = replace(evidence, reading=capture.reading)
+        return record.recorded(snapshot, actions, evidence, now)
+
+    def holds_job(self, workload: Workload, view: WorkerView) -> float | None:
+        """Until when a finished job stays on its worker at most. `kept` tells of an earlier end."""
+        listed = attempts.stored(workload)
+        if not (listed and view.job and view.is_ending and self._settings.keep_for):
+            return None
+        capture = self._capture_of(workload, listed[-1]["number"])
+        self._read_there(workload, capture, view)
+        if capture.reading.began is None:
+            return reading.report_due(view, capture.reading, self._local.clock.now())
+        due = capture.reading.began + KEEP_SECONDS
+        return None if capture.is_done or self._local.clock.now() >= due else due
+
+    def hurry(self) -> None:
+        """A new job waits for the name of a finished one."""
+        self._bundles.hurry()
+
+    def _gone_of(self, workload: Workload, number: int, pods: Sequence[PodRun]) -> Tally:
+        """The checkpoint is read once: what this process has written since is in memory too."""
+        known = self._gone.get(attempts.pods_key(workload))
+        if known is None or known[:2] != (workload.origin_uid, number):
+            found, stored = Tally(), attempts.current(workload)
+            if stored and "checkpoint" in stored:
+                until = record.latest_end(workload, self._local.clock.now())
+                found = tally.recovered(Record.model_validate(stored), pods, until)
+            known = self._gone[attempts.pods_key(workload)] = _Gone(
+                workload.origin_uid, number, found
+            )
+        return known.tally
+
+    def _pod_changed(self, _: str, old: PodRun | None, new: PodRun | None) -> None:
+        if old is None or (new and new.uid == old.uid):
+            return
+        key = self._local.slices.current(old.workload) or old.workload
+        info = self._local.workloads.summaries.get(key)
+        workload = self._local.workload(key) if info and info.reservation else None
+        if not (workload and (number := attempts.running_number(workload))):
+            return
+        if left := tally.own_pods(workload, [old]):
+            known = self._gone.get(attempts.pods_key(workload))
+            is_known = known and known[:2] == (workload.origin_uid, number)
+            pods = [] if is_known else [*self._local.pods.runs_of(attempts.pods_key(workload)), old]
+            gone = self._gone_of(workload, number, tally.own_pods(workload, pods))
+            gone += tally.of_pods(left, self._local.clock.now())
+            self._gone[attempts.pods_key(workload)] = _Gone(workload.origin_uid, number, gone)
+            self.observed.emit(workload.key)
+
+    def _capture_of(self, workload: Workload, number: int) -> Capture:
+        known = self._captures.get(workload.key)
+        if known is None or (known.uid, known.number) != (workload.origin_uid, number):
+            known = Capture(workload.origin_uid, number)
+            self._captures[workload.key] = known
+        return known
+
+    def _read_here(
+        self, workload: Workload, capture: Capture, job: Job | None, pods: Sequence[PodRun]
+    ) -> None:
+        if capture.reading.began is None and pods:
+            succeeded = bool(job and job.outcome and job.outcome.succeeded)
+            sources = reading.direct_sources(workload, pods, succeeded=succeeded)
+            self._start(self._local, workload, capture, job, sources, succeeded)
+
+    def _read_there(self, workload: Workload, capture: Capture, view: WorkerView) -> None:
+        worker, now = self._workers.by_name.get(workload.winner or ""), self._local.clock.now()
+        outcome = (view.job and view.job.outcome) or view.outcome
+        if outcome and capture.reading.result_seen is None:
+            capture.reading = replace(capture.reading, result_seen=now)
+        if capture.reading.began is not None or not (worker and view.job):
+            return
+        succeeded = bool(outcome and outcome.succeeded)
+        if succeeded and reading.report_due(view, capture.reading, now):
+            return
+        sources = reports[-1].log_sources if (reports := reading.reports(view)) else None
+        self._start(worker, workload, capture, view.job, sources, succeeded)
+
+    def _start(
+        self,
+        cluster: LocalCluster | Worker,
+        workload: Workload,
+        capture: Capture,
+        job: Job | None,
+        sources: Sequence[LogSource] | None,
+        succeeded: bool,
+    ) -> None:
+        # The record of a success lacks nothing if its pods are known.
+        is_settled = succeeded and sources is not None
+        now = self._local.clock.now()
+        capture.reading = replace(capture.reading, began=now, is_settled=is_settled)
+        reader = Reader(
+            cluster,
+            self._limits[workload.winner],
+            self._settings,
+            workload,
+            capture,
+            succeeded,
+            lambda: self.observed.emit(workload.key),
+        )
+        self._unstarted.put_nowait((reader, job, sources))
+
+    async def _capture(
+        self, reader: Reader, job: Job | None, sources: Sequence[LogSource] | None
+    ) -> None:
+        key, capture, logs = reader.workload.key, reader.capture, []
+
+        def done() -> None:
+            capture.is_done = True
+            self.kept.emit(key)
+
+        try:
+            logs = await reader.read(job, sources)
+        except Exception:
+            log.exception('The logs of Workload "%s" failed', key, extra=about("Workload", key))
+        self._bundles.add(Shelf(reader.workload.winner or "", reader.succeeded), logs, done)
+
+    async def _prune(self) -> None:
+        while True:
+            await asyncio.sleep(PRUNE_SECONDS)
+            for known in (self._captures, self._gone):
+                for key in [key for key in known if not self._is_in_use(key)]:
+                    del known[key]
+
+    def _is_in_use(self, key: str) -> bool:
+        key = self._local.slices.current(key) or key
+        info = self._local.workloads.summaries.get(key)
+        worker = self._workers.by_name.get(info.winner or "") if info else None
+        return bool(info and (info.reservation or (worker and worker.has_copy(key))))

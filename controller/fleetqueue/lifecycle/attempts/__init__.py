@@ -1,0 +1,1 @@
+"""Keeps the record of a Workload's attempts, within the writes that are made anyway."""

@@ -1,0 +1,107 @@
+"""When an attempt's pods and logs are read, and which of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from fleetqueue.api.objects import is_deleting
+from fleetqueue.integrations.job import Job
+from fleetqueue.lifecycle.attempts import tally
+from fleetqueue.lifecycle.attempts.tally import LogSource, Record
+from fleetqueue.multikueue.worker_view import WorkerView
+from fleetqueue.nodes.pod_runs import PodRun
+from fleetqueue.workload import attempts
+from fleetqueue.workload.model import AnyWorkload, Workload
+
+MAX_LOGS = 16
+# The longest that the end of an attempt waits for its worker's record, and then for reading.
+REPORT_SECONDS = 5.0
+READ_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What has been read of an attempt that is ending."""
+
+    result_seen: float | None = None
+    """When the job's result was first seen on its worker."""
+    began: float | None = None
+    pods: Sequence[PodRun] | None = None
+    last_lines: Mapping[tuple[str, str], Sequence[str]] = field(default_factory=dict)
+    """By pod and container."""
+    is_settled: bool = False
+    """True once the pods and a failed container's log have been read, or cannot be."""
+
+
+def reports(view: WorkerView | None) -> list[Record]:
+    """The worker's own record. Kueue keeps none."""
+    try:
+        return (
+            [*map(Record.model_validate, attempts.stored(view.copy))] if view and view.copy else []
+        )
+    except ValidationError:
+        return []
+
+
+def is_ending(workload: Workload, job: Job | None, view: WorkerView | None) -> bool:
+    if not workload.may_run:
+        return True
+    if view:
+        return view.is_ending or bool(view.copy and not view.copy.may_run)
+    return job is None or job.decided or is_deleting(job.obj)
+
+
+def report_due(view: WorkerView | None, reading: Reading, now: float) -> float | None:
+    """Until when the worker's operator is given to close its record, if it has yet to."""
+    if reading.result_seen is None or not (view and view.copy and attempts.current(view.copy)):
+        return None
+    due = reading.result_seen + REPORT_SECONDS
+    return due if now < due else None
+
+
+def sources(workload: AnyWorkload, pods: Sequence[PodRun], *, are_final: bool) -> list[LogSource]:
+    """The failed container, and then each pod's default one. Equal ranks stay in their order.
+
+    `are_final` says that the pods have ended and are not replaced while their job exists.
+    """
+    started = [pod for pod in pods if pod.started is not None]
+    crash = None if are_final else tally.of_pods(started, 0).crash
+    failed = [
+        (pod, crash.failure.container or pod.container)
+        for pod in started
+        if crash and pod.name == crash.failure.pod
+    ]
+    listed = {
+        (pod.name, container): pod
+        for pod, container in (*failed, *((pod, pod.container) for pod in started))
+    }
+    return [
+        LogSource(
+            pod=pod.name,
+            container=container,
+            rank=pod.rank(workload),
+            uid=None if are_final else pod.uid,
+            follow=pod.ended is None or None,
+            previous=(crash and crash.restarted and (pod, container) in failed) or None,
+        )
+        for (_, container), pod in list(listed.items())[:MAX_LOGS]
+    ]
+
+
+def by_rank(workload: AnyWorkload, pods: Sequence[PodRun]) -> list[PodRun]:
+    """Of several with one rank, the latest first."""
+    places = {pod_set["name"]: place for place, pod_set in enumerate(workload.pod_sets)}
+    return sorted(
+        pods, key=lambda p: (places.get(p.pod_set, 0), p.rank(workload) or 0, -p.created, p.name)
+    )
+
+
+def direct_sources(
+    workload: Workload, pods: Sequence[PodRun], *, succeeded: bool
+) -> list[LogSource] | None:
+    """None unless the job itself owns them all: any pod can claim to be of a Workload."""
+    if not pods or any(pod.owner != workload.owner_uid for pod in pods):
+        return None
+    are_final = succeeded and all(pod.ended for pod in pods)
+    return sources(workload, by_rank(workload, pods), are_final=are_final)

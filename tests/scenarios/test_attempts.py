@@ -1,0 +1,291 @@
+"""Each attempt is recorded with its job, and the ends of its logs are kept."""
+
+import pytest
+
+from fleetqueue.api.objects import controller_of, dig, key_of
+from fleetqueue.api.resources import EVENT, LOG_BUNDLE, POD, WORKLOAD
+from fleetqueue.api.times import parse_time
+from fleetqueue.lifecycle.attempts import bundles, record
+from tests.scenarios.lab import PREEMPTS, Lab, merge
+from tests.simulation import elastic, manifests
+from tests.table import table
+
+WHERE = {"on a fleet": "hub", "on a single cluster": "east"}
+
+
+class Recorded(Lab):
+    def __init__(self, workers=None, quota=99, logs=None, **options):
+        config = {"fleetqueue": {"logs": logs or {}}}
+        super().__init__(workers or {"east": 4}, quota, config=config, **options)
+        for cluster in self.clusters.values():
+            cluster.kubelets.reports_stops = True
+
+    def say(self, job, *lines, on="east"):
+        for pod in self[on].pods(job.name):
+            self[on].kubelets.print(pod, *lines)
+
+    def kept(self, on="hub"):
+        """The text of each kept log, by its attempt and pod."""
+        return {
+            (log["attempt"], log["pod"]): [
+                line.partition(b" ")[2].decode().strip() for line in bundles.unpacked(log)
+            ]
+            for bundle in self[on].list(LOG_BUNDLE)
+            for log in bundle["logs"]
+        }
+
+    def pod_seconds(self, job):
+        """From the API servers' own history of pods."""
+        ends = {}
+        for pod in (pod for worker in self.workers for pod in worker.history(POD)):
+            [status] = pod["status"].get("containerStatuses") or [{}]
+            end = dig(status, "state", "terminated", "finishedAt")
+            if end and controller_of(pod)["name"] == job:
+                seconds = parse_time(end) - parse_time(pod["status"]["startTime"])
+                ends[pod["metadata"]["uid"]] = seconds
+        return sum(ends.values())
+
+    def restart(self, name):
+        self[name].kill_operator()
+        self[name].start_operator()
+        self.advance(3)
+        self.settle()
+
+
+def attempts_of(job):
+    return job.workload()["status"]["attempts"]
+
+
+def gpu_seconds(job):
+    return sum(usage["seconds"] for each in attempts_of(job) for usage in each["usage"])
+
+
+@table("on", WHERE)
+def test_a_failure_is_told_with_its_exit_code_and_last_lines_after_a_restart(on):
+    with Recorded() as fleet:
+        job = fleet.add("train", on=on, gpus=2, pods=2, backoffLimit=0, stops_in=4)
+        fleet.advance(100)
+        innocent, culprit = fleet["east"].pods("train")
+        fleet.say(job, "epoch 1")
+        fleet["east"].kubelets.print(culprit, "10%\r90%", "out of memory")
+        fleet["east"].kubelets.end(culprit, "Failed", 137, "OOMKilled")
+        fleet.advance(2)
+        fleet["east"].kubelets.print(innocent, "peer has gone")
+        fleet.settle()
+        fleet.restart(on)
+
+        status = fleet.runs(on)["train"]["status"]
+        [attempt] = status["attempts"]
+        name = culprit["metadata"]["name"]
+        assert attempt["failure"] == {
+            "pod": name,
+            "container": "main",
+            "node": culprit["spec"]["nodeName"],
+            "exitCode": 137,
+            "reason": "OOMKilled",
+            "lastLines": ["epoch 1", "90%", "out of memory"],
+        }
+        assert (attempt["number"], attempt["reason"], attempt.get("cluster", on)) == (
+            1,
+            "Failed",
+            "east",
+        )
+        assert (attempt["flavors"], attempt["nodes"]) == (["a100"], ["east-1", "east-2"])
+        assert "estimated" not in attempt
+        assert gpu_seconds(job) == 2 * fleet.pod_seconds(job.name) > 400
+        assert "exited with code 137 (OOMKilled)" in status["reason"]
+        [told] = (e["message"] for e in fleet[on].list(EVENT) if e["reason"] == "AttemptEnded")
+        assert "code 137" in told
+        assert "out of memory" not in told
+        assert [*fleet.kept(on).items()] == [
+            ((1, name), ["epoch 1", "10%\r90%", "out of memory"]),
+            ((1, innocent["metadata"]["name"]), ["epoch 1", "peer has gone"]),
+        ]
+        assert on == "east" or job.places == []
+
+
+PREEMPTIONS = {
+    "by the manager": ("hub", {"quota": 4, "on_manager": PREEMPTS}),
+    "by its worker": ("hub", {"on_workers": PREEMPTS}),
+    "on a single cluster": ("east", {"on_workers": PREEMPTS}),
+}
+
+
+@table("on, options", PREEMPTIONS)
+def test_a_preempted_attempt_names_the_job_and_keeps_what_it_printed_as_it_stopped(on, options):
+    with Recorded(**options) as fleet:
+        victim = fleet.add("victim", on=on, gpus=4, priority="low", stops_in=8)
+        fleet.say(victim, "step 1")
+        fleet.advance(50)
+        urgent = fleet.send("urgent", on=on, gpus=4, priority="high")
+        fleet.wait_until(lambda: victim.is_stopping("east"), 30)
+        fleet.advance(3)
+        fleet.say(victim, "saved")
+        fleet.settle()
+        urgent.complete()
+        fleet.advance(20)
+        victim.complete()
+
+        first, second = attempts_of(victim)
+        assert first["preemptedBy"] == {"kind": "Job", "namespace": "ml", "name": "urgent"}
+        assert "Job ml/urgent" in first["message"]
+        assert (first["reason"], second["reason"], second["number"]) == (
+            "Preempted",
+            "Succeeded",
+            2,
+        )
+        assert not {"failure", "estimated"} & {*first, *second}
+        assert gpu_seconds(victim) == 4 * fleet.pod_seconds("victim")
+        assert [(key[0], text) for key, text in fleet.kept(on).items()] == [
+            (1, ["step 1", "saved"])
+        ]
+
+
+@table("kind", {"of a worker": "Cluster", "of a worker's node": "Node"})
+def test_a_drain_and_the_first_worker_are_still_known_after_a_restart(kind):
+    with Recorded({"east": 4, "west": 4}) as fleet:
+        job = fleet.run("train", "east")
+        name = "east" if kind == "Cluster" else fleet["east"].pods()[0]["spec"]["nodeName"]
+        fleet.drain(name)
+        fleet.wait_until(lambda: len(attempts_of(job)) > 1, 900, step=5)
+        fleet.restart("hub")
+        first = fleet.runs()["train"]["status"]["attempts"][0]
+        assert (first["cluster"], first["reason"]) == ("east", f"{kind}Drain")
+        assert first["drain"] == {"kind": kind, "name": name}
+
+
+@pytest.mark.parametrize("killed", ["hub", "east"])
+def test_usage_is_the_sum_of_the_pods_own_times_though_an_operator_is_killed(killed):
+    with Recorded() as fleet:
+        job = fleet.add("train", pods=3)
+        fleet.advance(100)
+        fleet["east"].delete(POD, f"ml/{fleet['east'].pods()[0]['metadata']['name']}")
+        fleet.advance(record.CHECKPOINT_SECONDS + 5)
+        fleet.end_pods("train", count=1)
+        fleet.restart(killed)
+        fleet.advance(40)
+        fleet[killed].kill_operator()
+        fleet.end_pods("train")
+        fleet.advance(200)
+        assert job.holds("Finished") == (killed == "east")
+        fleet.restart(killed)
+        [attempt] = attempts_of(job)
+        assert gpu_seconds(job) == fleet.pod_seconds(job.name) > 500
+        assert "estimated" not in attempt
+
+
+def test_pods_that_vanish_while_nobody_watches_are_estimated():
+    with Recorded() as fleet:
+        job = fleet.add("train", on="east", pods=2, stops_in=5)
+        fleet.advance(300)
+        merge(fleet["east"], WORKLOAD, job.workload_key, active=False)
+        fleet.wait_until(lambda: job.is_stopping("east"), 10)
+        fleet["east"].kill_operator()
+        fleet.advance(1000)
+        fleet.restart("east")
+        [attempt] = attempts_of(job)
+        assert (attempt["reason"], attempt["estimated"]) == ("Deactivated", True)
+        assert (
+            0 <= gpu_seconds(job) - fleet.pod_seconds(job.name) <= 2 * (manifests.GRACE_PERIOD + 5)
+        )
+
+
+def test_on_a_lost_worker_it_counts_until_the_last_contact():
+    with Recorded({"east": 4, "west": 4}) as fleet:
+        job = fleet.run("train", "east", gpus=2)
+        fleet.advance(100)
+        fleet.link("east").cut()
+        fleet.advance(500)
+        fleet.evacuate("east")
+        fleet.settle()
+        first, second = attempts_of(job)
+        assert (first["reason"], first["estimated"], second["cluster"]) == (
+            "WorkerLost",
+            True,
+            "west",
+        )
+        assert first["usage"][0]["seconds"] == pytest.approx(2 * 105, abs=15)
+
+
+@table("on", WHERE)
+def test_the_attempt_of_a_deleted_job_is_closed_before_its_workload_goes(on):
+    with Recorded() as fleet:
+        job = fleet.add("train", on=on, stops_in=5)
+        fleet.advance(100)
+        job.delete()
+        fleet.settle()
+        assert job.workload() is None
+        [attempt] = fleet[on].history(WORKLOAD)[-1]["status"]["attempts"]
+        assert attempt["reason"] == "JobDeleted"
+        assert attempt["usage"][0]["seconds"] == fleet.pod_seconds(job.name) > 100
+
+
+def test_a_worker_that_keeps_no_record_has_its_pods_read(monkeypatch):
+    def unless_copy(snapshot, actions, *rest):
+        is_copy = snapshot.workload and snapshot.workload.is_copy
+        return actions if is_copy else recorded(snapshot, actions, *rest)
+
+    recorded = record.recorded
+    monkeypatch.setattr(record, "recorded", unless_copy)
+    with Recorded(quota=4, on_manager=PREEMPTS) as fleet:
+        job = fleet.add("train", gpus=4, priority="low", backoffLimit=0, stops_in=5)
+        fleet.advance(100)
+        fleet.add("urgent", gpus=4, priority="high").complete()
+        fleet.advance(50)
+        fleet.say(job, "no such file")
+        fleet["east"].kubelets.end(fleet["east"].pods()[0], "Failed", 3)
+        fleet.settle()
+        first, second = attempts_of(job)
+        assert (first["reason"], first["estimated"], len(first["nodes"])) == ("Preempted", True, 1)
+        assert (second["failure"]["exitCode"], second["failure"]["lastLines"]) == (
+            3,
+            ["no such file"],
+        )
+        assert "estimated" not in second
+        assert gpu_seconds(job) == pytest.approx(4 * fleet.pod_seconds(job.name), abs=8)
+        assert not any("attempts" in w.get("status", ()) for w in fleet["east"].history(WORKLOAD))
+
+
+def test_the_logs_of_a_sweep_take_one_write_and_go_in_time_through_a_restart():
+    with Recorded(logs={"keepFor": "5m"}) as fleet:
+        jobs = [fleet.send(f"job-{number}") for number in range(4)]
+        fleet.settle()
+        for job in jobs:
+            fleet.say(job, job.name)
+            fleet.end_pods(job.name)
+        fleet.wait_until(lambda: jobs[0].holds("Finished"), 10)
+        fleet.restart("hub")
+        assert not any(job.places for job in jobs)
+        assert sorted(fleet.kept().values()) == [[job.name] for job in jobs]
+        assert len(fleet.manager.history(LOG_BUNDLE)) == 1
+        fleet.restart("hub")
+        fleet.advance(270)
+        assert len(fleet.kept()) == 4
+        fleet.advance(30)
+        assert fleet.kept() == {}
+
+
+def test_a_job_ends_and_leaves_its_worker_though_its_log_cannot_be_kept():
+    with Recorded() as fleet:
+        fleet.manager.link_to("hub").forbidden.add(LOG_BUNDLE)
+        job = fleet.add("train")
+        fleet.say(job, "done")
+        job.complete()
+        assert (job.places, fleet.kept()) == ([], {})
+
+
+@table("on", WHERE)
+def test_an_elastic_job_grows_and_shrinks_within_one_attempt(on):
+    with Recorded() as fleet:
+        elastic.submit(fleet, "train", 2, on=on)
+        for pods in (1, 4):
+            fleet.advance(50)
+            elastic.scale(fleet, "train", pods, on=on)
+        fleet.advance(50)
+        key = key_of(elastic.current(fleet[on], "train"))
+        merge(fleet[on], WORKLOAD, key, active=False)
+        fleet.settle()
+        recorded = (w["status"].get("attempts", ()) for w in fleet[on].list(WORKLOAD))
+        [attempt] = (attempt for listed in recorded for attempt in listed)
+        assert (attempt["number"], attempt["pods"], attempt["reason"]) == (1, 4, "Deactivated")
+        assert attempt["usage"][0]["seconds"] == fleet.pod_seconds("train") > 300
