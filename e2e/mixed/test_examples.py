@@ -69,7 +69,7 @@ def test_every_queued_job_of_a_kind_that_we_serve_gets_a_workload(team, examples
             }:
                 jobs[made["metadata"]["uid"]] = path
     assert len(jobs) > 10
-    assert {p: fault for p, fault in refusals.items() if "elastic jobs" not in fault} == {}
+    assert refusals == {}
 
     def without_workload():
         workloads = cluster.list(WORKLOAD, team.name)

@@ -1,12 +1,16 @@
-"""A queue with a Topology gives a job the same nodes, whichever side runs stock Kueue."""
+"""A queue with a Topology gives a job the same nodes, and an elastic job is resized in it,
+whichever side runs stock Kueue.
+"""
 
 import pytest
 
+from e2e.mixed import stories
+from e2e.support.elastic import ElasticJob
 from e2e.support.manifests import GPU, job_spec
-from e2e.support.waiting import eventually
+from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import is_deleting, key_of, labels_of
-from fleetqueue.api.resources import LOCAL_QUEUE, NODE, POD, TOPOLOGY
+from fleetqueue.api.resources import LOCAL_QUEUE, NODE, POD, TOPOLOGY, WORKLOAD
 
 HOST, INDEX = names.HOSTNAME_LABEL, "batch.kubernetes.io/job-completion-index"
 NODES = ("a1", "a2", "a3", "b1", "b2")
@@ -19,7 +23,11 @@ def provider(request, mixed_fleet):
 
 @pytest.fixture
 def worker(team):
-    """It has NODES, of 2 GPUs each, in the racks "a" and "b"."""
+    return add_racks(team)
+
+
+def add_racks(team):
+    """Returns the worker. It has NODES, of 2 GPUs each, in the racks "a" and "b"."""
     [worker], size = team.workers, {GPU: "2", "cpu": "8", "memory": "8Gi", "pods": "10"}
     for name in NODES:
         node = f"{team.name}-{name}"
@@ -98,3 +106,34 @@ def test_an_urgent_job_gets_the_only_rack_that_holds_it(team, worker):
     eventually(lambda: nodes_by_rank(urgent, worker), ["a1", "a1", "a2", "a2", "a3", "a3"])
     assert nodes_by_rank(small, worker) == ["b1", "b1", "b2", "b2"]
     assert (small.evictions(), large.running_pods(worker)) == (0, [])
+
+
+def test_an_elastic_job_is_resized_beside_a_job_that_keeps_its_rack(team, worker):
+    pinned = submit(team, "pinned", 4, required_topology="rack").runs(on=worker)
+    eventually(lambda: nodes_by_rank(pinned, worker), ["b1", "b1", "b2", "b2"])
+    train = ElasticJob(team, worker, 2)
+
+    for pods in (1, 3, 2):
+        train.resize(pods)
+        eventually(train.reserved, str(4 + pods))
+
+    for pod in train.job.running_pods(worker):
+        assert pod["spec"]["nodeSelector"][HOST] == pod["spec"]["nodeName"]
+    assert (nodes_by_rank(pinned, worker), pinned.evictions()) == (["b1", "b1", "b2", "b2"], 0)
+
+
+def test_an_elastic_job_runs_on_while_its_worker_has_no_quota_for_more(team):
+    worker = stories.one_worker(team)
+    train, rival = ElasticJob(team, worker, 2), team.submit("rival", gpus=5).runs(on=worker)
+    first = train.pods()
+
+    train.ask_for(5)
+    eventually(lambda: len(train.slices()) > 1 or train.slices() == [(5, False)])
+    consistently(train.pods, first, seconds=3)
+
+    rival.succeed(worker)
+    train.settles_at(5)
+    assert first < train.pods()
+
+    team.manager.delete(train.job.kind, train.job.key)
+    eventually(lambda: worker.list(WORKLOAD, team.name) + train.job.pods(worker), [])

@@ -9,7 +9,7 @@ from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import Json, clone, dig, key_of, labels_of
 from fleetqueue.integrations import registry, serving
 from fleetqueue.integrations.job import Integration
-from fleetqueue.workload.model import Workload
+from fleetqueue.workload.model import Phase, Workload
 
 MAX_NAMED = 3
 _SHORT_NAME = 63
@@ -54,10 +54,18 @@ class Findings:
                     yield f"a name that its {owner['kind']} would not find; create that again"
             elif resource is None:
                 yield f"the job kind {owner['kind']}"
-            elif _is_shortened(
+            elif not Workload(workload).is_slice and _is_shortened(
                 workload, names.workload_name(resource, owner["name"], owner["uid"])
             ):
                 yield f"{unsupported.SHORT_NAMES.name}; {unsupported.SHORT_NAMES.remedy}"
+        if _is_growing(Workload(workload)):
+            yield "an elastic job in the middle of growing; wait until this is admitted"
+
+
+def _is_growing(workload: Workload) -> bool:
+    """Kueue has finished the slice before it by now, so here its job would be stopped."""
+    is_first_try = workload.winner or not workload.evictions
+    return bool(workload.replaces and workload.phase is Phase.RESERVED and is_first_try)
 
 
 def _is_named_for(workload: Json, kind: serving.WithGroups, owner: Json) -> bool:
