@@ -326,6 +326,12 @@ def test_nodes_are_requested_for_the_added_pods_alone(pinned):
         placed = sorted(pod["spec"].get("nodeName") for pod in lab["east"].pods())
         assert placed == ["n1", "n2", "n3"]
 
+        lab.set_gpus("east", 32)
+        for pods in (4, 3):
+            elastic.scale(lab, "train", pods)
+            lab.settle()
+        assert (len(autoscaler.created), len(autoscaler.requests), lab.reserved()) == (3, 1, 24)
+
 
 @pytest.mark.parametrize("seed", SEEDS)
 @everywhere

@@ -34,13 +34,15 @@ def _never_out_of_sync(key: str) -> dict[str, str]:
     return {names.REPLACEMENT_ANNOTATION: f"{key}.none"}
 
 
-def follow_growth(view: WorkerView, growth: Workload, worker: str) -> list[Action] | None:
-    """None if it needs a copy, and has none."""
-    copy, is_offered = view.copy, growth.is_reserved and worker in growth.nominees
+def follow_growth(
+    view: WorkerView, growth: Workload, worker: str, running: WorkloadCopy | None
+) -> list[Action] | None:
+    """None if it needs a copy, and has none. `running` is the copy that the job runs on."""
+    copy, is_offered = view.copy, growth.is_reserved and worker in (*growth.nominees, growth.winner)
     if copy is None:
         return None if is_offered else []
-    if copy.is_deleting or (copy.is_reserved and not copy.is_finished):
-        return []  # there, it may have replaced the copy before it
+    if copy.is_deleting or (copy == running and copy.is_reserved):
+        return []  # it has replaced the copy before it
     if is_offered and copy.sizes == growth.sizes and not copy.is_finished:
         return []
     if copy.has_finalizer:

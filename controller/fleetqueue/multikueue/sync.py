@@ -112,7 +112,8 @@ def _follow_workload(snapshot: Snapshot, now: float) -> list[Action]:
 
 def _offer_growth(snapshot: Snapshot, growth: Workload, now: float) -> list[Action]:
     view, predecessor = snapshot.view, snapshot.predecessor
-    if (actions := resizing.follow_growth(view, growth, snapshot.worker)) is not None:
+    actions = resizing.follow_growth(view, growth, snapshot.worker, predecessor)
+    if actions is not None:
         return actions or _follow_priority(view, growth)
     if backoff := view.backing_off(now):
         return [WakeAt(backoff.until)]
