@@ -22,7 +22,6 @@ from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import (
     is_deleting,
 )
-from fleetqueue.integrations import templates
 from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle import (
     admission_checks,
@@ -32,6 +31,7 @@ from fleetqueue.lifecycle import (
     remaining_pods,
     retention,
     start,
+    suspension,
 )
 from fleetqueue.lifecycle.start import Start
 from fleetqueue.multikueue import adoption, dispatch, worker_lost
@@ -69,7 +69,7 @@ class Snapshot:
 def decide(snapshot: Snapshot, now: float) -> list[Action]:
     for other in snapshot.other_jobs:
         if not other.suspended and not other.outcome:
-            return _suspend(other)
+            return suspension.suspend(other)
     workload = snapshot.workload
     if workload is None:
         return _enqueue(snapshot, now)
@@ -100,7 +100,7 @@ def _enqueue(snapshot: Snapshot, now: float) -> list[Action]:
     job = snapshot.job
     if job is None or job.outcome or is_deleting(job.obj):
         return retention.expire_job(job, now)
-    if stopping := _bring_to_rest(job, None, now):
+    if stopping := suspension.bring_to_rest(job, None, now):
         return stopping
     if job.prebuilt_workload or job.has_pods:
         return []
@@ -122,7 +122,7 @@ def _when_over(snapshot: Snapshot, workload: Workload, now: float) -> list[Actio
     finished, reserved = workload.is_finished, workload.is_reserved
     gone = snapshot.owner_gone or (is_deleting(job.obj) if job else workload.is_deleting)
     if job and not gone and finished and not job.outcome and not job.suspended:
-        return _suspend(job)  # its quota is gone
+        return suspension.suspend(job)  # its quota is gone
     update = StatusUpdate(workload, now)
     if reserved and not finished and (gone or (job and job.outcome)):
         waiting = _await_pods(snapshot, update, None if gone else job)
@@ -137,7 +137,7 @@ def _when_over(snapshot: Snapshot, workload: Workload, now: float) -> list[Actio
         update.finish("OwnerNotFound", "The job was deleted or taken out of its queue")
     elif job and job.prebuilt_workload and not job.is_as_large_as(workload):
         if snapshot.pods:
-            return _await_pods(snapshot, update, job) if job.suspended else _suspend(job)
+            return _await_pods(snapshot, update, job) if job.suspended else suspension.suspend(job)
         update.finish("OutOfSync", "The prebuilt workload is out of sync with its user job")
     return [*update.write()] or None
 
@@ -293,7 +293,7 @@ def _release_when_stopped(snapshot: Snapshot, update: StatusUpdate) -> list[Acti
         waiting = remaining_pods.report(update, snapshot.pods, quiet_until)
         return [*waiting, *_warn_if_stuck(job, update.workload)]
     # A kind that we do not serve has a controller of its own, which gives the quota back.
-    if _is_at_rest(job) if job else update.workload.controller is None:
+    if suspension.is_at_rest(job) if job else update.workload.controller is None:
         update.release()
     return []
 
@@ -336,7 +336,7 @@ def _can_take_grant(snapshot: Snapshot, update: StatusUpdate) -> bool:
     # A grant is for the pods that the stored Workload needs, and the job may need more again.
     granted_without = snapshot.workload.reclaimable_pods if snapshot.workload else {}
     same_size = granted_without == update.workload.reclaimable_pods
-    return same_size and (not snapshot.job or _is_at_rest(snapshot.job))
+    return same_size and (not snapshot.job or suspension.is_at_rest(snapshot.job))
 
 
 def _deactivation_message(workload: Workload) -> str:
@@ -400,51 +400,11 @@ def _steer_job(snapshot: Snapshot, workload: Workload, now: float) -> list[Actio
         return []
     cause = workload.true_state(conditions.EVICTED)
     if cause and workload.is_stopping and not job.suspended:
-        return [*_suspend(job), Warn(job.obj, "Stopped", cause.message)]
+        return [*suspension.suspend(job), Warn(job.obj, "Stopped", cause.message)]
     if workload.may_run:
         if job.suspended:
-            return _start(job, workload, snapshot.queue_config, now)
+            return suspension.start(job, workload, snapshot.queue_config, now)
         return dispatch.copy_remote_status(workload, job, fleet, now)
     if job.suspended and dispatch.await_stop(workload, fleet, now) is not None:
         return dispatch.copy_remote_status(workload, job, fleet, now)
-    if job.kind.is_restored_last and job.suspended and snapshot.pods:
-        return []
-    return _bring_to_rest(job, workload, now)
-
-
-def _start(job: Job, workload: Workload, queue_config: QueueConfig, now: float) -> list[Action]:
-    if conflict := templates.conflict(job, workload, queue_config.flavors):
-        update = StatusUpdate(workload, now)
-        update.finish("FailedToStart", conflict)
-        return [*update.write()]
-    return _edit(job, templates.started(job, workload, queue_config.flavors))
-
-
-def _is_at_rest(job: Job) -> bool:
-    return job.suspended and not (job.has_pods or job.prepared or job.decided)
-
-
-def _bring_to_rest(job: Job, workload: Workload | None, now: float) -> list[Action]:
-    if not job.suspended:
-        return _suspend(job)
-    if job.delegated and (job.has_pods or job.decided):
-        # No worker will report on this job again.
-        return [UpdateStatus(job.with_status(job.idle_status(None, now)))]
-    if stopping := job.stopping_status(now):
-        return [UpdateStatus(job.with_status(stopping))]
-    if job.prepared and not job.has_pods and not job.decided:
-        return _edit(job, templates.restored(job, workload))
-    return []
-
-
-def _suspend(job: Job) -> list[Action]:
-    return [Update(job.with_run_policy(suspend=True).obj)]
-
-
-def _edit(job: Job, wanted: Job) -> list[Action]:
-    editable = job.editable_status()
-    if wanted.pod_sets != job.pod_sets and editable != job.status:
-        return [UpdateStatus(job.with_status(editable))]
-    if job.kind.is_prepared_first and wanted.prepared and not job.prepared:
-        return _suspend(wanted)
-    return [Update(wanted.obj)]
+    return suspension.bring_to_rest(job, workload, now, pods_remain=bool(snapshot.pods))
