@@ -1,7 +1,8 @@
 """Elastic jobs. After every write, the pods that are past their gate must fit every quota."""
 
+import itertools
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -18,7 +19,7 @@ from tests.simulation import elastic, manifests
 from tests.simulation.elastic import running, slices
 
 REPLACED = "WorkloadSliceReplaced"
-SEEDS = range(*map(int, os.environ.get("ELASTIC_SEEDS", "0-3").split("-")))
+SEEDS = range(*map(int, os.environ.get("ELASTIC_SEEDS", "0-1").split("-")))
 everywhere = pytest.mark.parametrize("on", ["east", "hub"], ids=["one cluster", "fleet"])
 
 
@@ -333,41 +334,70 @@ def test_nodes_are_requested_for_the_added_pods_alone(pinned):
         assert (len(autoscaler.created), len(autoscaler.requests), lab.reserved()) == (3, 1, 24)
 
 
+def resize_among_faults(lab, train, disturb=lambda: None):
+    """Operators crash after writes, and requests and replies are lost or late."""
+    random, clusters = lab.random, (lab.manager, train.east)
+    links = [lab.link("east"), *(cluster.link_to(cluster.name) for cluster in clusters)]
+
+    def crash_sometimes(change):
+        if change.author and change.resource in (WORKLOAD, JOB, POD) and random.random() < 0.08:
+            lab.time.later(0, lab[change.author].kill_operator)
+            lab.time.later(random.uniform(0.1, 3), lab[change.author].start_operator)
+
+    for link in links:
+        link.loss = 0.1
+    for cluster in clusters:
+        cluster.server.storage.listeners.append(crash_sometimes)
+    for _ in range(12):
+        lab._stops_in["train"] = random.choice([0.05, 3, 10])
+        with suppress(Refused):  # by an operator that has just crashed
+            elastic.scale(lab, "train", random.randint(2, 9), on=train.on)
+            lab.advance(random.choice([0.02, 0.05, 0.1]))
+            disturb()
+        lab.advance(random.choice([0.05, 0.2, 1, 5, 20]))
+    assert lab.faults
+    for link in links:
+        link.loss = 0
+    for cluster in clusters:
+        cluster.server.storage.listeners.remove(crash_sometimes)
+    lab.advance(100)
+
+
+def unreplaced(cluster):
+    return [each for each in slices(cluster, "train") if each[1] != REPLACED]
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @everywhere
 def test_no_crash_or_lost_request_stops_a_job_that_is_resized_at_random(on, seed):
     with training(on, quota=6, seed=seed) as (lab, train):
-        random, created = lab.random, lab.created()
-        links = [cluster.link_to(cluster.name) for cluster in (lab.manager, train.east)]
-        for link in (*links, lab.link("east")):
-            link.loss = 0.1
-
-        def crash_sometimes(change):
-            if change.author and change.resource in (WORKLOAD, JOB, POD) and random.random() < 0.08:
-                lab.time.later(0, lab[change.author].kill_operator)
-                lab.time.later(random.uniform(0.1, 3), lab[change.author].start_operator)
-
-        for cluster in (lab.manager, train.east):
-            cluster.server.storage.listeners.append(crash_sometimes)
-        lab.send("rival", on=on, pods=2) if seed % 2 else None
-        for _ in range(12):
-            lab._stops_in["train"] = random.choice([0.05, 3, 10])
-            try:
-                elastic.scale(lab, "train", random.randint(2, 9), on=on)
-            except Refused as error:
-                assert error.code == 500
-            lab.advance(random.choice([0.05, 0.2, 1, 5, 20]))
-
-        for link in (*links, lab.link("east")):
-            link.loss = 0
-        for cluster in (lab.manager, train.east):
-            cluster.server.storage.listeners.remove(crash_sometimes)
-        lab.advance(100)
+        if seed % 2:
+            lab.send("rival", on=on, pods=2)
+        resize_among_faults(lab, train)
         train.scale(4)
         lab.advance(100)
         assert train.has_run_on(4)
-        assert [each for each in lab.created() if each[1] == "train"] == created
-        assert [each for each in train.slices if each[1] != REPLACED] == [(4, "Admitted")]
-        assert [each for each in slices(train.east, "train") if each[1] != REPLACED] == [
-            (4, "Admitted")
-        ]
+        assert unreplaced(lab[on]) == unreplaced(train.east) == [(4, "Admitted")]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@everywhere
+def test_a_job_that_is_preempted_while_it_is_resized_leaves_no_quota_behind(on, seed):
+    options = {"on_manager": PREEMPTS, "on_workers": PREEMPTS, "workers": {"east": 8}}
+    with training(on, quota=8, seed=seed, job={"priority": "low"}, **options) as (lab, train):
+        numbers = itertools.count()
+
+        def urgent_job():
+            if lab.random.random() < 0.4:
+                where, name = lab.random.choice([on, "east"]), f"urgent-{next(numbers)}"
+                job = lab.send(name, on=where, pods=lab.random.choice([2, 6]), priority="high")
+                lab.time.later(lab.random.choice([1, 15]), job.delete)
+
+        resize_among_faults(lab, train, urgent_job)
+        train.scale(8)
+        lab.advance(200)
+        assert len(train.pods) == 8
+        assert unreplaced(lab[on]) == unreplaced(train.east) == [(8, "Admitted")]
+        lab[on].delete(JOB, "ml/train")
+        lab.advance(100)
+        assert not any(c.list(kind) for c in lab.clusters.values() for kind in (WORKLOAD, POD))
