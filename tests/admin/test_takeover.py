@@ -23,6 +23,12 @@ def a_workload(owner="batch/v1 Job", pod=None, job="train", name="train", **fiel
     return resources.WORKLOAD.new(f"ml/{name}", metadata=metadata, spec=spec, **fields)
 
 
+def a_later_slice(**status):
+    workload = a_workload(status=status)
+    workload["metadata"]["annotations"] = {names.REPLACEMENT_ANNOTATION: "ml/first"}
+    return workload
+
+
 def served(uid):
     return names.workload_name(serving.StatefulSet.resource, "train", uid)
 
@@ -42,6 +48,8 @@ FINISHED = {"conditions": [{"type": "Finished", "status": "True"}]}
     "obj, want",
     {
         "a Job is fine": (a_workload(), None),
+        "an elastic one may wait to grow": (a_later_slice(), None),
+        "but not with quota": (a_later_slice(admission={"clusterQueue": "q"}), "growing"),
         "so is a StatefulSet": (a_workload("apps/v1 StatefulSet", name=served("1")), None),
         "unless an older Kueue has named its Workload": (
             a_workload("apps/v1 StatefulSet", name=served("")),
