@@ -359,7 +359,7 @@ def test_a_slow_manager_is_not_taken_for_an_empty_one_and_a_team_sees_its_queue(
 
 def test_the_history_is_searched_paged_and_opened(page, manager):
     def archived(job):
-        spec = {"job": {"kind": "Job", "name": job}, "run": "gone", "submitter": MARKUP}
+        spec = {"job": {"kind": "Job", "name": job}, "run": {"name": "gone"}, "submitter": MARKUP}
         status = an_attempt(1, reason="Failed", failure=FAILURE, gpuHours=25.6)
         return {"metadata": {"namespace": "ml", "name": job}, "spec": spec, "status": status}
 
@@ -401,9 +401,10 @@ def test_usage_is_charted_in_its_own_buckets_and_read_with_the_keyboard(page, ma
 
     window = {"since": "2026-01-01T12:00:00Z", "until": "2026-01-04T12:00:00Z", "step": 86400}
     items = [item("nlp", 1, 12), item("nlp", 3, 24, 18), item(MARKUP, 3, 36)]
-    manager.answers["gpuhours"] = window | {"items": items}
+    manager.answers["gpuhours"] = window | {"items": items, "warnings": ["Some are missing"]}
     page.get_by_role("link", name="Usage").click()
     expect(page.locator("#usage-totals dd")).to_have_text(["72", "1", "18 25%"])
+    expect(page.get_by_text("Some are missing.")).to_be_visible()
     expect(page.locator("#usage-table tbody tr")).to_have_text(["nlp3650%18", f"{MARKUP}3650%0"])
     heights = page.locator("#chart-used .column").evaluate_all(
         "columns => columns.map((column) => [...column.children].map((i) => i.style.height))"

@@ -23,6 +23,7 @@ LOG_LINES = 1000
 # A browser takes whatever a WebSocket sends, so a flood of output is paced here.
 LOG_BYTES, LOG_PAUSE = 2**16, 0.05
 KEPT_HEADER = "X-Fleetqueue-Kept"
+TRUNCATED_HEADER = "X-Fleetqueue-Truncated"
 HISTORY = Resource(RUN.api_version, "Attempt", "attempts")
 GPU_HOURS = Resource(RUN.api_version, "GPUHours", "gpuhours")
 _NAME = "[a-z0-9][-a-z0-9.]*"
@@ -83,7 +84,9 @@ async def _read(cache: FleetCache, question: Json) -> AsyncGenerator[Json]:
         options = params | {"follow": "true", "tailLines": str(LOG_LINES)}
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         async with cache.client.open(f"{RUN.path(key)}/log", options) as source:
-            yield {"pod": source.headers.get(POD_HEADER, ""), "kept": KEPT_HEADER in source.headers}
+            flags = {"kept": KEPT_HEADER, "truncated": TRUNCATED_HEADER}
+            about = {flag: source.headers.get(name) == "true" for flag, name in flags.items()}
+            yield about | {"pod": source.headers.get(POD_HEADER, "")}
             async for chunk in source.content.iter_chunked(LOG_BYTES):
                 yield {"text": decoder.decode(chunk)}
                 await asyncio.sleep(LOG_PAUSE)

@@ -108,7 +108,7 @@ export function showAttempt(key, fleet) {
   );
   const { error, metadata, spec, status } = known.attempt ?? {};
   if (!spec) return draw({ "detail-name": "Attempt", "detail-notice": error && sentence(error), "detail-reason": !error && "Reading the history…" });
-  const run = `${metadata.namespace}/${spec.run}`;
+  const run = `${metadata.namespace}/${spec.run.name}`;
   draw({
     "detail-name": spec.job.name,
     "detail-state": outcome(status),

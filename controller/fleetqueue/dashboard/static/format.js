@@ -6,6 +6,8 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
+export const sentences = (texts = []) => texts.map((text) => `${text}.`).join(" ");
+
 export function hours(number) {
   if (number > 0 && number < 0.01) return "< 0.01";
   return number.toLocaleString("en", { maximumFractionDigits: number < 1 ? 2 : number < 100 ? 1 : 0 });

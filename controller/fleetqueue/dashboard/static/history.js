@@ -3,7 +3,7 @@
 import { OUTCOMES, cause, outcome, ranFor } from "./attempts.js";
 import { keepAsking, latest, sentence } from "./channel.js";
 import { byId, element, fill, jobName, onClick, stacked } from "./dom.js";
-import { hours, joined, moment } from "./format.js";
+import { hours, joined, moment, sentences } from "./format.js";
 import { go, link, route } from "./route.js";
 
 const FILTERS = ["job", "team", "user", "reason", "since"];
@@ -32,8 +32,8 @@ function readPage() {
   const params = { ...filters, job: filters.job && `${filters.job.replace(/\*$/, "")}*`, limit: PAGE_SIZE, continue: next };
   found.reading = true;
   draw();
-  keepAsking({ read: "history", params }, signal, ({ error, items, metadata }) => {
-    found.error = error;
+  keepAsking({ read: "history", params }, signal, ({ error, items, metadata, warnings }) => {
+    Object.assign(found, { error, warnings });
     if (items) Object.assign(found, { items: [...found.items, ...items], next: metadata.continue, reading: false });
     draw();
   });
@@ -67,6 +67,7 @@ function draw() {
   [drawn, lastOpened] = [location.hash, opened ?? lastOpened];
   fill(byId("history-rows"), found.items.map((item) => row(item, opened)));
   fill(byId("history-end"), ending(found));
+  fill(byId("history-warnings"), sentences(found.warnings));
 }
 
 function search(event) {

@@ -52,9 +52,11 @@ function showChoices() {
   };
   const pod = chosen.pod ?? podShown;
   const containers = pods.find(({ name }) => name === pod)?.containers ?? [];
+  const { failure } = attempts.find((each) => each.number === number() && each.endedAt) ?? {};
+  const usual = (failure?.pod === pod && failure.container) || containers[0];
   offer("log-attempt", attempts.filter((each) => !each.merged).map((each) => [each.number, `Attempt ${each.number}`]).reverse(), number());
   offer("log-pod", pods.map(({ name, rank }) => [name, Number.isInteger(rank) ? `Rank ${rank} · ${name}` : name]), pod);
-  offer("log-container", containers.map((name) => [name, name]), chosen.container ?? containers[0]);
+  offer("log-container", containers.map((name) => [name, name]), chosen.container ?? usual);
 }
 
 function showSource(text, style = "dim") {
@@ -78,7 +80,7 @@ async function follow(signal) {
       if (part.pod === podShown) terminal.rewind();
       else terminal.clear();
       podShown = part.pod;
-      showSource(part.kept ? `${part.pod} · kept after it ended` : part.pod);
+      showSource(part.truncated ? `${part.pod} · only its end was kept` : part.pod);
       showLog(run, attempts);
     });
     whole = opened ? (error ? "" : podShown) : whole;

@@ -3,7 +3,7 @@
 import { keepAsking, latest, sentence } from "./channel.js";
 import { Chart, swatch } from "./chart.js";
 import { byId, dim, element, fill, onClick } from "./dom.js";
-import { count, hours } from "./format.js";
+import { count, hours, sentences } from "./format.js";
 import { go, link, route } from "./route.js";
 
 const GROUPS = { team: "Team", user: "User", flavor: "Flavor", cluster: "Worker" };
@@ -33,6 +33,7 @@ export function showUsage(params) {
     offer("since", PERIODS, since);
     note("Adding up the history…");
     keepAsking({ read: "usage", params: { by, since, step: STEPS[since][0] } }, signal, (answer) => {
+      fill(byId("usage-warnings"), sentences(answer.warnings));
       if (answer.error) note(sentence(answer.error));
       else if (!answer.items.length) note(`No job has used a GPU in the last ${PERIODS[since]}.`);
       else draw(answer, by, since);
