@@ -12,8 +12,8 @@ from contextlib import aclosing, suppress
 import orjson
 from aiohttp import web
 
-from fleetqueue.api.objects import Json, Resource
-from fleetqueue.api.view import POD_HEADER, RUN
+from fleetqueue.api.objects import Json
+from fleetqueue.api.view import GPU_HOURS, HISTORY, KEPT_HEADER, POD_HEADER, RUN, TRUNCATED_HEADER
 from fleetqueue.dashboard.cache import FleetCache, in_words
 from fleetqueue.kube.client import ApiError, KubeError
 
@@ -22,10 +22,6 @@ HEARTBEAT_SECONDS = 2.0
 LOG_LINES = 1000
 # A browser takes whatever a WebSocket sends, so a flood of output is paced here.
 LOG_BYTES, LOG_PAUSE = 2**16, 0.05
-KEPT_HEADER = "X-Fleetqueue-Kept"
-TRUNCATED_HEADER = "X-Fleetqueue-Truncated"
-HISTORY = Resource(RUN.api_version, "Attempt", "attempts")
-GPU_HOURS = Resource(RUN.api_version, "GPUHours", "gpuhours")
 _NAME = "[a-z0-9][-a-z0-9.]*"
 _KEY = re.compile(f"{_NAME}/{_NAME}")
 
