@@ -9,7 +9,7 @@ from fleetqueue.api.resources import (
     NODE_SUMMARY,
     RESOURCE_FLAVOR,
 )
-from fleetqueue.scheduler.plugins.starvation import MAX_OVERTAKES
+from fleetqueue.scheduler.backfill.reservation import PATIENCE_SECONDS
 from tests.scenarios.gpu_lab import GpuLab, group, groups
 from tests.scenarios.lab import merge, preferring, template
 from tests.scheduler.world import FAIR
@@ -153,11 +153,13 @@ def test_nobody_is_evicted_on_such_a_guess():
 
 def test_nodes_that_are_kept_for_a_starving_job_stay_open_to_other_teams():
     with GpuLab({"west": {"h100": 2}}, {"vision": {"h100": 6}, "nlp": {"h100": 10}}) as lab:
-        for number in range(2):
-            lab.train(f"long-{number}", "vision", 2)
+        old = [lab.train(f"old-{number}", "vision", 2) for number in range(2)]
         lab.train("whole", "nlp", 8)
-        for number in range(MAX_OVERTAKES):
-            lab.train(f"short-{number}", "nlp", 1).complete()
+        for number in range(2):
+            lab.train(f"long-{number}", "vision", 1)
+        for job in old:
+            job.complete()
+        lab.advance(PATIENCE_SECONDS)
         ours, theirs = lab.train("ours", "nlp", 1), lab.train("theirs", "vision", 1)
         assert (ours.runs_on, theirs.runs_on) == ([], ["west"])
 

@@ -13,7 +13,7 @@ from fleetqueue.api.resources import (
     TOPOLOGY,
     WORKLOAD,
 )
-from fleetqueue.scheduler.plugins.starvation import MAX_OVERTAKES
+from fleetqueue.scheduler.backfill.reservation import PATIENCE_SECONDS
 from tests.scenarios.lab import PREEMPTS, active, checks, merge, preferring, template
 from tests.scenarios.racks import HOST, IN_A_RACK, Racks, domains, east
 from tests.simulation.manifests import (
@@ -229,15 +229,15 @@ def test_through_random_events_running_jobs_have_their_topology_and_no_place_lea
 
 
 def starve(lab, *gpus_in_use):
-    """The job "large" waits for a rack of two nodes, and has been passed too often."""
+    """The job "large" has long waited for a rack of two nodes, and only later jobs are left."""
     merge(lab["east"], CLUSTER_QUEUE, "gpus", resourceGroups=resource_groups(999))
-    running = [
-        lab.train(f"on-{node}", 1, gpus, node=node)
-        for node, gpus in zip(("a1", "a2", "b1", "b2"), gpus_in_use, strict=True)
-    ]
-    large = lab.train("large", 2, on="hub")
-    for number in range(MAX_OVERTAKES):
-        lab.train(f"short-{number}", 1, 1, on="hub").complete()
+    nodes = "a1", "a2", "b1", "b2"
+    earlier = {node: lab.train(f"old-{node}", 1, 1, node=node) for node in nodes}
+    large, running = lab.train("large", 2, on="hub"), []
+    for node, gpus in zip(nodes, gpus_in_use, strict=True):
+        earlier[node].complete()
+        running.append(lab.train(f"on-{node}", 1, gpus, node=node))
+    lab.advance(PATIENCE_SECONDS)
     return large, running
 
 

@@ -13,7 +13,6 @@ from fleetqueue.integrations import registry
 from fleetqueue.queues.status import Tally
 from fleetqueue.scheduler import assign_quota, framework
 from fleetqueue.scheduler.inflight import WRITE_BACKOFF
-from fleetqueue.scheduler.plugins.starvation import MAX_OVERTAKES
 from fleetqueue.scheduler.plugins.unreachable import STOPPING_GRACE
 from tests.scheduler.world import PREEMPTS, World, queue
 
@@ -75,13 +74,10 @@ def test_a_refusal_that_comes_after_the_reservation_was_stored_frees_nothing():
 
 
 def test_a_workers_quota_may_be_larger_than_any_float():
-    world = World(queue(MAX_OVERTAKES + 3), {"east": queue("1e400")})
-    world.running("old", 2, on="east").submit("large", MAX_OVERTAKES + 2)
-    for number in range(MAX_OVERTAKES + 1):
-        world.submit(name := f"small-{number}")
-        if name in world.granted():
-            world.start(name).finish(name)
-    assert "quota on east is kept for it" in world.why("large")
+    world = World(queue(11), {"east": queue("1e400")})
+    world.running("old", 2, on="east", limit=60).submit("large", 10).submit("small", 2)
+    assert "is kept for an earlier job" in world.why("small")
+    assert world.forecast()["large"].worker == "east"
     assert not world.scheduler.faults
 
 

@@ -1,5 +1,6 @@
 """Finer points of order and preemption on which users of Kueue rely."""
 
+from fleetqueue.scheduler.backfill.reservation import PATIENCE_SECONDS
 from tests.scheduler.world import FAIR, PREEMPTS, RECLAIMS, World, cohort, queue
 from tests.table import table
 
@@ -51,8 +52,8 @@ def test_nothing_is_kept_for_a_job_that_can_never_fit():
 
 def test_a_starving_borrower_and_a_waiting_owner_do_not_block_each_other():
     world = owner_and_borrower(spare=1).submit("large", 4, priority=9, queue="guest")
-    for n in range(8):
-        world.submit(f"small-{n}", 1, queue="guest").start(f"small-{n}").finish(f"small-{n}")
+    world.run(seconds=PATIENCE_SECONDS)
+    world.submit("small", 1, queue="guest").start("small").finish("small")
     world.finish("busy").settle()
     [first] = (name for name, info in world.infos.items() if info.reservation)
     assert world.finish(first).granted()

@@ -1,7 +1,7 @@
 """Who makes way for whom, inside one cluster and across the fleet."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fleetqueue.scheduler.inflight import ADMISSION_TIMEOUT
@@ -252,6 +252,7 @@ JOBS = st.lists(st.tuples(st.integers(1, 8), st.integers(0, 3)), min_size=1, max
 
 @settings(max_examples=60)
 @given(JOBS, st.sampled_from([8, 12]))
+@example([(5, 0), (6, 1), (3, 0)], 12)
 def test_preemption_comes_to_rest_within_every_limit_and_all_who_wait_are_told_why(jobs, quota):
     world = World(queue(quota, preemption=PREEMPTS), {"east": queue(8), "west": queue(4)})
     for n, (gpus, priority) in enumerate(jobs):

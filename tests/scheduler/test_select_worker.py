@@ -4,8 +4,6 @@ import pytest
 
 from fleetqueue.scheduler.inflight import ADMISSION_TIMEOUT, FALLBACK_TIMEOUT
 from fleetqueue.scheduler.plan import Nomination, Waiting
-from fleetqueue.scheduler.plugins.starvation import MAX_OVERTAKES
-from fleetqueue.workload.limit_ranges import LimitRange
 from tests.scheduler.world import GPU, PREEMPTS, World, queue, queue_config
 
 
@@ -228,29 +226,6 @@ def test_no_worker_is_chosen_or_disturbed_until_the_other_checks_have_passed():
     assert world.finish("x").sent_to("a") == ["east"]
 
 
-@pytest.mark.parametrize("quota", [99, 4], ids=["on the worker", "in the manager's quota"])
-def test_a_large_job_is_not_starved_by_small_ones(quota):
-    world = fleet(quota=quota, east=4).submit("small-0").start("small-0").submit("large", 4)
-    for n in range(1, MAX_OVERTAKES + 1):
-        world.submit(f"small-{n}").start(f"small-{n}").finish(f"small-{n - 1}")
-    assert world.submit("one-too-many").granted() == []
-    assert "is kept for it" in world.why("large")
-    assert world.finish(f"small-{MAX_OVERTAKES}").granted() == ["large"]
-
-
-def test_two_large_jobs_in_a_cohort_do_not_keep_room_from_each_other():
-    queues = {"q": queue(4, cohortName="c"), "r": queue(4, cohortName="c")}
-    world = World(queues, {"east": queue(99)})
-    world.worker("east", queue_config=queue_config({"q": queue(99), "r": queue(99)}))
-    world.running("long", 5, on="east").submit("borrower", 6, 2).submit("owner", 4, queue="r")
-    for n in range(MAX_OVERTAKES):
-        world.running("plug", 3, on="east").submit(f"q-{n}", 1, 1).submit(f"r-{n}", queue="r")
-        world.finish("plug").finish(f"q-{n}").finish(f"r-{n}")
-    assert "is kept for it" in world.why("borrower")
-    assert "is kept for it" in world.why("owner")
-    assert world.finish("long").granted() == ["borrower"]
-
-
 def test_the_first_of_the_backlog_queues_on_a_worker_whose_own_jobs_would_take_the_room():
     world = fleet(east=4, west=4)
     world.running("x", 4, on="east", local=True).running("y", 4, on="west", local=True)
@@ -273,54 +248,3 @@ def test_a_job_that_cannot_go_to_a_worker_evicts_nobody():
     world = World(queue(4, preemption=PREEMPTS), {"east": queue(4)}).running("low", 4, on="east")
     assert "managedBy" in world.submit("urgent", 4, priority=9, local=True).why("urgent")
     assert world.evictions == {}
-
-
-def passes(world, most=3 * MAX_OVERTAKES, restart_at=None):
-    """How many small jobs start, each before the last has ended, until room is kept."""
-    for n in range(1, most + 1):
-        if n == restart_at:
-            world.restart()
-        if not world.submit(f"small-{n}").granted():
-            return n - 1
-        world.start(f"small-{n}").finish(f"small-{n - 1}")
-    return most
-
-
-@pytest.mark.parametrize("change", ["its worker drains", "its worker shrinks", "a LimitRange"])
-def test_a_job_that_fits_nowhere_any_more_does_not_shield_small_ones_from_the_next(change):
-    world = fleet(east=4, west=8).running("long", 8, on="west").submit("small-0").start("small-0")
-    world.submit("huge", 8).submit("large", 4)
-    if change == "its worker drains":
-        world.worker("west", draining=True)
-    elif change == "its worker shrinks":
-        world.worker("west", queue_config=queue_config({"q": queue(2)}))
-    else:
-        caps = LimitRange("caps", [{"type": "Container", "max": {GPU: 4}}])
-        world.configure(queue(99), limit_ranges={"ml/caps": caps})
-    assert passes(world.run()) == MAX_OVERTAKES
-
-
-@pytest.mark.parametrize("quota", [99, 4], ids=["on the worker", "in the manager's quota"])
-def test_room_that_is_kept_for_a_large_job_stays_so_after_a_restart(quota):
-    world = fleet(quota=quota, east=4).submit("small-0").start("small-0").submit("large", 4)
-    assert passes(world) == MAX_OVERTAKES
-    assert world.write("large").restart().granted() == []
-    assert world.finish(f"small-{MAX_OVERTAKES}").granted() == ["large"]
-
-
-@pytest.mark.parametrize("quota", [99, 4], ids=["on the worker", "in the manager's quota"])
-def test_a_restart_while_a_large_job_is_being_passed_does_not_start_the_count_again(quota):
-    world = fleet(quota=quota, east=4).submit("small-0").start("small-0").submit("large", 4)
-    assert passes(world, restart_at=4) == 3
-
-
-def test_a_restart_keeps_no_room_for_a_job_that_nobody_has_passed():
-    world = fleet(east=4).submit("small-0").start("small-0").submit("large", 4)
-    assert passes(world, restart_at=1) == MAX_OVERTAKES
-
-
-def test_a_job_whose_priority_is_lowered_does_not_shield_small_ones_from_the_next():
-    world = fleet(east=4).submit("small-0").start("small-0")
-    world.submit("huge", 4, priority=5).submit("large", 4, pod={"overhead": {GPU: 0}})
-    # The next is found when the first of them ends.
-    assert passes(world.submit("huge", 4, priority=-5)) == 1 + MAX_OVERTAKES

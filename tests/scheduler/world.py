@@ -10,6 +10,7 @@ from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, MultiKueueConfigSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
+from fleetqueue.api.times import format_time
 from fleetqueue.queues.config import Check, Cohort, MultiKueueCluster, Queue, QueueConfig
 from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.plan import Grant, Nomination, Waiting
@@ -49,7 +50,10 @@ def cohort(gpus=None, **spec):
 
 def queue_config(queues, flavors=None, cohorts=None, settings=None, **fields):
     """Each ClusterQueue gets a LocalQueue of its name in namespace "ml"."""
-    parsed = {name: Queue.of({"metadata": {}, "spec": spec}) for name, spec in queues.items()}
+    parsed = {
+        name: Queue.of({"metadata": spec.get("metadata", {}), "spec": spec})
+        for name, spec in queues.items()
+    }
     specs = {f.name: {} for each in parsed.values() for f in each.spec.flavors} | (flavors or {})
     defaults = {
         "cluster_queues": parsed,
@@ -132,11 +136,12 @@ class World:
         pod=None,
         sets=({},),
         local=False,
+        limit=None,
         **annotated,
     ):
         pod = {"containers": [{"resources": {"limits": {GPU: gpus}}}], **(pod or {})}
         annotations = {f"fleetqueue.io/{k.replace('_', '-')}": v for k, v in annotated.items()}
-        annotations[names.SUBMITTED_ANNOTATION] = f"2026-01-01T00:00:00Z/{next(self._sequence)}"
+        annotations[names.SUBMITTED_ANNOTATION] = f"{format_time(self.now)}/{next(self._sequence)}"
         annotations[names.JOB_LABELS_ANNOTATION] = labels
         if self.remote and not local:
             annotations[names.DELEGATED_ANNOTATION] = "true"
@@ -144,6 +149,7 @@ class World:
         metadata["ownerReferences"] = [{"kind": "Job", "controller": True}]
         pod_sets = [{"name": "main", "count": 1, "template": {"spec": pod}} | each for each in sets]
         spec = {"queueName": queue, "priority": priority, "podSets": pod_sets}
+        spec |= {"maximumExecutionTimeSeconds": limit} if limit else {}
         return summary.summarize({"metadata": metadata, "spec": spec})
 
     def submit(self, name, gpus=1, priority=0, **options):
@@ -156,7 +162,11 @@ class World:
         """A job that already runs; `local` if it is the worker's own."""
         info = self.new(name, gpus, priority, **options)
         reservation = QuotaReservation(
-            info.local_queue[3:], {(flavor, GPU): gpus}, True, self.now - age
+            info.local_queue[3:],
+            {(flavor, GPU): gpus},
+            True,
+            self.now - age,
+            admitted_at=self.now - age,
         )
         info = replace(info, waiting=False, reservation=reservation)
         if on:
@@ -172,6 +182,15 @@ class World:
 
     def verdict(self, name):
         return self.scheduler.verdict(f"ml/{name}")
+
+    def forecast(self, also=None):
+        """The estimates by name."""
+        steps = self.scheduler.outlook.forecast(self.now, also)
+        try:
+            while True:
+                next(steps)
+        except StopIteration as done:
+            return {key[3:]: each for key, each in done.value.estimates.items()}
 
     def granted(self):
         return [name for name in self.infos if isinstance(self.verdict(name), Grant)]
@@ -196,6 +215,7 @@ class World:
                 not self.remote,
                 self.now,
                 admission=assignment.admission,
+                admitted_at=self.now,
             )
             info = replace(
                 info, waiting=False, reservation=replace(reservation, unready_checks=unready)

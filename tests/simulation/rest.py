@@ -28,7 +28,7 @@ from tests.simulation.objects import (
 )
 from tests.simulation.rules import quota_of
 
-_KEPT = "is kept for it"
+_KEPT = "is kept for an earlier job"
 _KEPT_BY_OWNER = "is kept for the first job"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from fleetqueue.controllers.multikueue.sync import SyncController
-from fleetqueue.scheduler.plugins import starvation
+from fleetqueue.scheduler.backfill import guard, reservation
 from tests.simulation.storm import Storm
 
 DEFAULT_SEEDS = 25
@@ -31,8 +31,9 @@ FAULTS = {
 
 @pytest.fixture(autouse=True)
 def quota_is_kept_early(monkeypatch):
-    """A run has too few jobs for the usual number to pass one."""
-    monkeypatch.setattr(starvation, "MAX_OVERTAKES", 2)
+    """A run is too short for a job to wait as long as usual."""
+    for module in (guard, reservation):
+        monkeypatch.setattr(module, "PATIENCE_SECONDS", 0)
 
 
 def seeds():

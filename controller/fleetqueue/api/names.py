@@ -95,6 +95,8 @@ CONFIRM_SWEEP_ANNOTATION = "fleetqueue.io/confirm-sweep"
 NODES_ANNOTATION = "fleetqueue.io/nodes"
 # On what is derived from a worker's nodes: a digest, by which an edit by hand is noticed.
 DERIVED_ANNOTATION = "fleetqueue.io/derived"
+# On a StrictFIFO ClusterQueue: later jobs may start if they do not delay the first.
+BACKFILL_ANNOTATION = "fleetqueue.io/backfill"
 DERIVED_QUEUE = "all-nodes"
 
 # On a Node or a MultiKueueCluster: what is asked for, and the answer.
@@ -120,6 +122,8 @@ JOB_LABELS_ANNOTATION = "fleetqueue.io/job-labels"
 FAILED_ON_ANNOTATION = "fleetqueue.io/failed-on"
 # On a Workload, its copies and the remote job: a hash of the pod sets that they stand for.
 SPEC_HASH_ANNOTATION = "fleetqueue.io/spec-hash"
+# The activeDeadlineSeconds of its job.
+DEADLINE_ANNOTATION = "fleetqueue.io/active-deadline-seconds"
 # On remote objects: the MultiKueueCluster they were sent to, and for which reservation.
 WORKER_ANNOTATION = "fleetqueue.io/worker"
 ATTEMPT_ANNOTATION = "fleetqueue.io/attempt"

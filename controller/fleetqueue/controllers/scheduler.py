@@ -22,6 +22,7 @@ from fleetqueue.kube.controller import Controller, Signal, Watch
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.nodes.model import NodeInfo, PodInfo
+from fleetqueue.scheduler.backfill.forecast import Forecast
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.plan import Grant, Verdict, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 
 # Webhooks and the Lease share the event loop, so the scheduler yields this often.
 TIME_SLICE = 0.01
+FORECAST_SLICE = 0.005
 NEWS_PER_STEP = 64
 LONGEST_SLEEP = 3600.0
 PAUSE_AFTER_FAULT = 0.5
@@ -121,6 +123,21 @@ class SchedulerController(Controller):
 
     def requested(self) -> dict[str, Counter[str]]:
         return self._scheduler.backlog.requested()
+
+    async def forecast(self, also: WorkloadInfo | None = None) -> Forecast:
+        """`also` is a Workload that has not been submitted. Admissions go on meanwhile."""
+        await self.caught_up.wait()
+        clock = self._local.clock
+        steps = self._scheduler.outlook.forecast(clock.now(), also)
+        while True:
+            until = clock.monotonic() + FORECAST_SLICE
+            try:
+                while clock.monotonic() < until:
+                    next(steps)
+            except StopIteration as done:
+                found: Forecast = done.value
+                return found
+            await asyncio.sleep(FORECAST_SLICE)
 
     def preemptor_of(self, victim: str) -> tuple[str, str]:
         return self._scheduler.preemptor_of(victim)

@@ -38,6 +38,7 @@ class BatchJob(
     framework = "batch/job"
     own_controller = "kubernetes.io/job-controller"
     shows_terminating_pods = True
+    deadline_path = ("spec", "activeDeadlineSeconds")
     pod_index_label = "batch.kubernetes.io/job-completion-index"
 
     def pod_sets(self, job: Json) -> list[PodSet]:

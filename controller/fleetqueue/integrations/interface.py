@@ -38,6 +38,8 @@ class Integration(ABC):
     """If set, only objects that match this label selector are cached."""
     run_policy: tuple[str, ...] = ("spec",)
     """The path to the part of the job that holds `suspend` and `managedBy`."""
+    deadline_path: tuple[str, ...] = ()
+    """The path to the seconds after which its controller stops all its pods for good."""
     suspend_in: tuple[str, ...] | None = None
     """The path to the part that holds `suspend`, if that is another."""
     shows_terminating_pods = False

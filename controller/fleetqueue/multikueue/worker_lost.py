@@ -12,8 +12,9 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Update
 from fleetqueue.api.conditions import EVICTED, State
 from fleetqueue.api.config import MultiKueue
-from fleetqueue.api.objects import Json, annotations_of, dig, with_metadata
+from fleetqueue.api.objects import Json, annotations_of, with_metadata
 from fleetqueue.multikueue.worker_view import WorkerView
+from fleetqueue.workload import time_limit
 from fleetqueue.workload.model import (
     FENCED,
     ON_WORKER_LOST,
@@ -29,7 +30,6 @@ from fleetqueue.workload.status import StatusUpdate
 STOP_TIMEOUT = 10.0
 SHORTEST_LEASE = 5
 MARGIN = 5.0
-DEFAULT_GRACE = 30
 
 
 def policy_fault(obj: Json) -> str | None:
@@ -89,12 +89,7 @@ def give_up_after(
 
 
 def time_to_stop(workload: AnyWorkload) -> float:
-    """Within this time after its pods are deleted, a kubelet that is alive has ended them."""
-    stated = [
-        dig(pod_set, "template", "spec", "terminationGracePeriodSeconds")
-        for pod_set in workload.pod_sets
-    ]
-    return MARGIN + max(s if isinstance(s, int) else DEFAULT_GRACE for s in stated)
+    return MARGIN + time_limit.grace_period(workload)
 
 
 def deadline(workload: Workload, view: WorkerView, settings: MultiKueue) -> float | None:

@@ -78,6 +78,8 @@ class Queue:
     on_worker_lost: str | None = None
     notes: tuple[str, ...] = ()
     """On the unsupported features that it uses."""
+    backfills: bool = False
+    """True for a StrictFIFO queue whose later jobs may start if they do not delay the first."""
 
     @property
     def nominal(self) -> Mapping[tuple[str, str], int]:
@@ -92,9 +94,10 @@ class Queue:
     def of(cls, obj: Json) -> "Queue":
         policy = annotations_of(obj).get(names.ON_WORKER_LOST_ANNOTATION)
         spec = ClusterQueueSpec.model_validate(obj.get("spec", {}))
-        return cls(
-            spec, Quotas.of(spec), is_deleting(obj), policy, tuple(unsupported.messages(obj))
-        )
+        backfills = annotations_of(obj).get(names.BACKFILL_ANNOTATION) == "true"
+        backfills = backfills and spec.queueing_strategy == "StrictFIFO"
+        notes = tuple(unsupported.messages(obj))
+        return cls(spec, Quotas.of(spec), is_deleting(obj), policy, notes, backfills)
 
 
 @dataclass(frozen=True)
@@ -328,7 +331,7 @@ class QueueConfig:
 
     def is_strict(self, cluster_queue: str) -> bool:
         queue = self.cluster_queues.get(cluster_queue)
-        return queue is not None and queue.spec.queueing_strategy == "StrictFIFO"
+        return bool(queue and queue.spec.queueing_strategy == "StrictFIFO" and not queue.backfills)
 
     def uses_check(self, name: str) -> bool:
         return any(c.name == name for q in self.cluster_queues.values() for c in q.spec.checks)

@@ -35,8 +35,6 @@ def plan(workload: QueuedWorkload, local: ClusterState, now: float) -> Plan | St
         reason = NO_NODE_FITS if is_copy and attainable.never else "Pending"
         return _about_this_cluster(attainable)._replace(reason=reason)
     if attainable:
-        if workload.may_hold:
-            return Plan(Mode.HOLD, Assignment.of(attainable[0], local.quota[request.queue]))
         if found.plugin == node_capacity.NAME:
             return _about_this_cluster(found)
         status = Status(Code.NO_CAPACITY, found.plugin, found.message, missing=missing)

@@ -17,7 +17,7 @@ class Assumed(NamedTuple):
     cleared: bool = False
     """True if its victims have gone, and it waits only for other pods to be bound."""
     starving_in: str = ""
-    """For a hold against starvation: the ClusterQueue whose later jobs have passed it."""
+    """For a copy in a worker's queue: the manager's ClusterQueue, whose jobs wait too."""
 
     @property
     def queue(self) -> str:

@@ -4,6 +4,7 @@ The same class serves this cluster and each worker.
 """
 
 import bisect
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -38,16 +39,20 @@ class ClusterState:
         self.victim_filters: Sequence[Callable[[WorkloadInfo], bool]] = ()
         self.holders: dict[str, WorkloadInfo] = {}
         """The Workloads with a stored quota reservation."""
+        self.limited: set[str] = set()
+        """Those of them that have a time limit."""
+        self.version = 0
+        """It rises with each change to what is held or assumed."""
         self.freed: set[str] = set()
         """The ClusterQueues whose use has fallen since the scheduler last cleared this."""
         self._ranks: list[Rank] = []
         self._ranks_in: dict[str, list[Rank]] = defaultdict(list)
         self._stopping: dict[str, str] = {}  # with the queue of each
         self._last_yielding: dict[QuotaNode, Rank] | None = None
-        self._assumed: dict[str, Assumed] = {}
+        self.assumed: dict[str, Assumed] = {}
         self._yielding: dict[str, Assumed] = {}
         self._set_aside: set[str] = set()
-        self.kept = KeptQuota(self.quota, self._assumed)
+        self.kept = KeptQuota(self.quota, self.assumed)
 
     def configure(self, queue_config: QueueConfig) -> None:
         old, self.queue_config = self.queue_config, queue_config
@@ -74,7 +79,7 @@ class ClusterState:
         if nodes:
             self.capacities.append(nodes)
             nodes.configure(self.queue_config)
-            for key in self.holders.keys() | self._assumed.keys():
+            for key in self.holders.keys() | self.assumed.keys():
                 self._expect(nodes, key)
 
     def observe(self, key: str, info: WorkloadInfo | None) -> None:
@@ -85,8 +90,11 @@ class ClusterState:
             for ranks in (self._ranks, self._ranks_in[old.reservation.cluster_queue]):
                 del ranks[bisect.bisect_left(ranks, old.rank)]
         self._stopping.pop(key, None)
+        self.limited.discard(key)
         if info and info.reservation:
             self.holders[key] = info
+            if info.limit < math.inf:
+                self.limited.add(key)
             for ranks in (self._ranks, self._ranks_in[info.reservation.cluster_queue]):
                 bisect.insort(ranks, info.rank)
             if info.reservation.stuck:
@@ -98,11 +106,11 @@ class ClusterState:
     def assume(self, key: str, assumed: Assumed | None) -> None:
         """Replaces what was assumed for this Workload before."""
         before = self._charge_of(key)
-        self._assumed.pop(key, None)
+        self.assumed.pop(key, None)
         if self._yielding.pop(key, None):
             self._last_yielding = None
         if assumed:
-            self._assumed[key] = assumed
+            self.assumed[key] = assumed
             if not assumed.firm:
                 self._yielding[key], self._last_yielding = assumed, None
         self._recharge(key, before)
@@ -195,8 +203,12 @@ class ClusterState:
     def waiting_for_capacity(self, queue: str) -> list[str]:
         return [key for key, assumed in self._yielding.items() if assumed.queue == queue]
 
+    def counted(self, key: str) -> tuple[str, Usage] | None:
+        """Its ClusterQueue and its quota, unless a dry run has set it aside."""
+        return None if key in self._set_aside else self._charge_of(key)
+
     def is_granted(self, key: str) -> bool:
-        return key in self._assumed and self._assumed[key].firm
+        return key in self.assumed and self.assumed[key].firm
 
     def has_assumed_ahead_of(self, rank: Rank, queue: str | None = None) -> bool:
         """True if an earlier Workload waits for capacity in this cluster, or in this queue."""
@@ -281,10 +293,11 @@ class ClusterState:
     def _charge_of(self, key: str) -> tuple[str, Usage] | None:
         if (holder := self.holders.get(key)) and holder.reservation:
             return holder.reservation.cluster_queue, holder.reservation.usage
-        assumed = self._assumed.get(key)
+        assumed = self.assumed.get(key)
         return (assumed.queue, assumed.assignment.usage) if assumed else None
 
     def _recharge(self, key: str, before: tuple[str, Usage] | None) -> None:
+        self.version += 1
         if (after := self._charge_of(key)) != before:
             for capacity in self.capacities:
                 if before:
@@ -297,5 +310,5 @@ class ClusterState:
             self._expect(self.nodes, key)
 
     def _expect(self, nodes: Nodes, key: str) -> None:
-        assumed = self._assumed.get(key)
+        assumed = self.assumed.get(key)
         nodes.expect(key, self.holders.get(key), assumed)

@@ -2,7 +2,8 @@
 
     sort_key -> pre_enqueue -> filter -> (quota, victim_filter, required_victims) -> score -> permit
 
-Quota is no plugin: it is a `Capacity`, which admission and preemption ask directly.
+Quota is no plugin: it is a `Capacity`, which admission and preemption ask directly. What is
+reserved for an earlier job is one too, which `backfill` adds before `permit`.
 """
 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
@@ -38,8 +39,6 @@ class Handle:
     workloads: Mapping[str, WorkloadInfo] = field(default_factory=dict)
     dispatched_queues: Collection[str] = ()
     """The ClusterQueues for which this scheduler chooses workers."""
-    may_hold: set[str] = field(default_factory=set)
-    """The Workloads that may keep capacity as it is freed, until there is enough."""
 
 
 class Plugin:
@@ -111,9 +110,6 @@ class Plugin:
     def observe_status(self, name: str, status: WorkerStatus) -> None:
         """The status of a worker has changed."""
 
-    def rejected(self, queue: str, rank: Rank, requests: Requests, status: Status) -> None:
-        """The Workload of this rank does not fit, or still does not."""
-
     def reserve(self, workload: QueuedWorkload) -> None:
         """The Workload has been granted quota."""
 
@@ -150,7 +146,6 @@ class Framework:
         self.score = implementing(made, "score")
         self.permit = implementing(made, "permit")
         self.observe = implementing(made, "observe")
-        self.rejected = implementing(made, "rejected")
         self.reserve = implementing(made, "reserve")
         self.unreserve = implementing(made, "unreserve")
         self.poll = implementing(made, "poll")

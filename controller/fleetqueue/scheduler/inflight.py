@@ -46,7 +46,7 @@ class State(StrEnum):
     PREEMPTING = auto()
     """The evictions of its victims are being written. It is not planned again meanwhile."""
     WAITING_FOR_CAPACITY = auto()
-    """Capacity is kept for it while its victims stop, or while other jobs end."""
+    """Capacity is kept for it while its victims stop, or while other pods are bound."""
     ASSUMED = auto()
     """Its reservation is being written. That is never taken back, for the write may yet land."""
     BACKING_OFF = auto()
@@ -307,7 +307,7 @@ class InFlight:
 
 
 def _starving_in(info: WorkloadInfo, plan: Plan) -> str:
-    if plan.mode not in (Mode.HOLD, Mode.QUEUE_ON_WORKER) or plan.postponed_until < math.inf:
+    if plan.mode is not Mode.QUEUE_ON_WORKER:
         return ""
     if plan.assignment:
         return plan.assignment.queue
@@ -331,10 +331,8 @@ def _verdict_for(plan: Plan, workload: QueuedWorkload) -> Verdict:
         message = (
             f"Pending the preemption of {count}" if preempts else f"It waits for {count} to stop"
         )
-    elif plan.postponed_until < math.inf:
-        message = f"It waits for the pods of earlier jobs to get their nodes{where}"
     else:
-        message = f"Later jobs have passed it, so quota{where} is kept for it as it becomes free"
+        message = f"It waits for the pods of earlier jobs to get their nodes{where}"
     if workload.info.reservation:
         return Nomination((), message)
     return Waiting("Pending", message, workload.requests.totals, workers)

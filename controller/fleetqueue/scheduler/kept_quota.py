@@ -35,7 +35,7 @@ class KeptQuota:
         self.owners = {
             name
             for name, queue in config.cluster_queues.items()
-            if config.is_strict(name) and queue.spec.cohort_name
+            if queue.spec.queueing_strategy == "StrictFIFO" and queue.spec.cohort_name
             if queue.spec.preemption.reclaim_within_cohort != "Any"
         }
 

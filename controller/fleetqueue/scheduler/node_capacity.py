@@ -16,7 +16,7 @@ from fleetqueue.nodes import diagnosis, packing, pools
 from fleetqueue.nodes.allocation import Allocation, Shape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.diagnosis import PodGroup
-from fleetqueue.nodes.model import NodeInfo, PodInfo, is_accelerator
+from fleetqueue.nodes.model import NodeInfo, PodInfo, Resources, is_accelerator
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.assumed import Assumed
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, scarcest
@@ -141,6 +141,20 @@ class Nodes:
     def is_placed(self, key: str) -> bool:
         is_awaited = key in self._unbound_of or self.reservations.awaits_pods(key)
         return not is_awaited or key in self._started
+
+    @property
+    def unbound(self) -> packing.Pods:
+        return self._unbound
+
+    @property
+    def has_guesses(self) -> bool:
+        return bool(self._unbound) or self.reservations.has_unfilled_places
+
+    def footprint(self, key: str) -> tuple[list[tuple[str, Resources]], packing.Pods]:
+        """What a Workload takes of each node, and its pods that have none."""
+        pods = self.cache.workloads.get(key, {}).values() if self._counts_pods_of(key) else ()
+        placed = [*((pod.node, pod.requests) for pod in pods), *self.reservations.unfilled(key)]
+        return placed, self._unbound_of.get(key, {})
 
     def groups(
         self, choice: Choice | Assignment, *, even_if_delayed: bool = False

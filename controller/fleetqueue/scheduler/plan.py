@@ -19,8 +19,6 @@ class QueuedWorkload(NamedTuple):
     info: WorkloadInfo
     requests: Requests
     queue: str
-    may_hold: bool = False
-    """True if it may keep capacity as that is freed, until there is enough."""
     nominated: Collection[str] = ()
     backed_off: Mapping[str, int] = {}
     """The workers that seemed to have capacity and did not admit it, with their turnover then."""
@@ -48,7 +46,7 @@ class Mode(Enum):
     PREEMPT = auto()
     """Evict Workloads of this cluster, and wait for them to stop."""
     HOLD = auto()
-    """Keep later jobs from taking capacity until enough of it is free."""
+    """Keep its capacity until the pods of earlier jobs have their nodes."""
 
     @cached_property
     def reserves(self) -> bool:

@@ -26,7 +26,6 @@ _IN_ORDER = (
     "job_anti_affinity.JobAntiAffinity",
     "tight_topology.TightTopology",
     "no_borrowing.NoBorrowing",
-    "starvation.Starvation",
     "block_admission.BlockAdmission",
     "admission_fair_sharing.AdmissionFairSharing",
 )

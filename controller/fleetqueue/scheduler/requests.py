@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple
 import orjson
 from pydantic import AfterValidator, Field, ValidationError
 
+from fleetqueue.api import names
 from fleetqueue.api.documents import first_fault
 from fleetqueue.api.models.common import Model
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
@@ -106,6 +107,11 @@ class Requests:
     @property
     def pods(self) -> int:
         return sum(pod_set.count for pod_set in self.pod_sets)
+
+    @property
+    def grows(self) -> bool:
+        """True for the further pods of an elastic job."""
+        return names.GROWS_ON_ANNOTATION in self.constraints.annotations
 
     @cached_property
     def totals(self) -> list[Json]:

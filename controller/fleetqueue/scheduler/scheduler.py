@@ -20,6 +20,8 @@ from fleetqueue.scheduler import (
     select_flavors,
     select_worker,
 )
+from fleetqueue.scheduler.backfill.guard import REFUSAL, Backfill
+from fleetqueue.scheduler.backfill.outlook import Outlook
 from fleetqueue.scheduler.backlog import Backlog
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.framework import Framework, Handle, first_refusal
@@ -33,7 +35,7 @@ from fleetqueue.scheduler.queue.reviews import Reviews
 from fleetqueue.scheduler.requests import Requests, requests_of
 from fleetqueue.scheduler.status import UNDECIDED, ClusterEvent, Code, Status, internal_error
 from fleetqueue.scheduler.worker_nodes import WorkerNodes
-from fleetqueue.scheduler.workers import WorkerInfo, WorkerInfos, WorkerStatus
+from fleetqueue.scheduler.workers import WorkerInfos, WorkerStatus
 from fleetqueue.workload.binding import Binding
 from fleetqueue.workload.info import WorkloadInfo
 
@@ -67,6 +69,8 @@ class Scheduler:
         self._in_flight = InFlight(self.workers, self._framework)
         self._reviews = Reviews(self._in_flight, self._workloads)
         self.backlog = Backlog(self._pending, self._in_flight, self._framework)
+        self._backfill = Backfill(self._framework, self._pending, self.workers, self._find_capacity)
+        self.outlook = Outlook(self._framework, self._pending, self._backfill)
         self._has_new_status = False
         self._nodes_due = 0.0
 
@@ -76,6 +80,7 @@ class Scheduler:
         self.local.configure(config)
         self._pending.configure(config)
         self._active.reset()
+        self._backfill.configure()
         for plugin in self._framework.plugins:
             plugin.configure(config, self._in_flight.all)
         queues = config.cluster_queues if self._handle.strategy else ()
@@ -88,6 +93,7 @@ class Scheduler:
         """Take a change to a worker or its queues. `config` is None if those may not be read."""
         self.workers[name].configure(status, config)
         self.workers.changed = self._has_new_status = True
+        self._backfill.configure()
         for plugin in self._framework.plugins:
             plugin.observe_status(name, status)
 
@@ -121,6 +127,7 @@ class Scheduler:
         before, after = ((pod.footprint, pod.workload) if pod else None for pod in (old, new))
         if before != after:
             self.own_nodes().observe_pod(old, new)
+            self._backfill.outdate()
 
     def observe_summary(self, name: str, nodes: WorkerNodes | None) -> None:
         """Take a worker's nodes, or None if it publishes no summary of them."""
@@ -131,6 +138,7 @@ class Scheduler:
             before = cluster.nodes.when_empty if isinstance(cluster.nodes, WorkerNodes) else None
             self._has_new_status |= before != (nodes and nodes.when_empty)
         cluster.use_nodes(nodes)
+        self._backfill.outdate()
         self.workers.changed = True
 
     def own_nodes(self) -> Nodes:
@@ -201,7 +209,8 @@ class Scheduler:
         retries = (worker.ruled_out.next_retry for worker in self.workers.values())
         polls = (plugin.wake_at for plugin in self._framework.plugins)
         nodes = self._nodes_due if self._nodes_changed else math.inf
-        return min([self._pending.next_settling(), nodes, *deadlines, *retries, *polls])
+        due = self._pending.next_settling(), self._backfill.wake_at, nodes
+        return min([*due, *deadlines, *retries, *polls])
 
     def run(self, now: float) -> Iterator[Collection[str]]:
         """Work until nothing more can be done, yielding the keys whose verdict has changed.
@@ -219,6 +228,7 @@ class Scheduler:
             self._notify_of_freed_capacity()
             for poll in self._framework.poll:
                 poll(now)
+            self._backfill.poll(now)
             if (keys := self._pending.enqueue_some(BATCH, now)) is not None:
                 yield keys
             elif key := self._reviews.pop():
@@ -251,6 +261,10 @@ class Scheduler:
         ):
             return self._pending.reject(eq_class, UNDECIDED, now)
         outcome = self._plan(workload, now)
+        if outcome is REFUSAL and (shorter := self._backfill.stand_in(eq_class, now)):
+            other = self._queued(shorter, eq_class.requests, queue)
+            if isinstance(plan := self._plan(other, now), Plan):
+                workload, info, outcome = other, shorter, plan
         if isinstance(outcome, Plan):
             self._pending.remove(info)
             self._adopt(workload, outcome, now)
@@ -262,10 +276,6 @@ class Scheduler:
             self._pending.remove(info)
             self._pending.add(info, distinction)
             return ()
-        for rejected in self._framework.rejected:
-            rejected(queue, info.rank, workload.requests, outcome)
-        if not workload.may_hold and info.key in self._handle.may_hold:
-            return self._schedule_one(eq_class, now)
         return self._pending.reject(eq_class, outcome, now)
 
     def _review(self, key: str, now: float) -> Collection[str]:
@@ -292,15 +302,11 @@ class Scheduler:
 
     def _plan(self, workload: QueuedWorkload, now: float) -> Plan | Status:
         try:
-            names = self.local.queue_config.workers_of(workload.queue)
-            workers = [self.workers[name] for name in names]
+            outcome = self._find_capacity(workload, now)
+            if self._pending.blocked and isinstance(outcome, Plan):
+                outcome = self._backfill.check(workload, outcome, now)
             if workload.queue in self._handle.dispatched_queues:
-                outcome = select_worker.plan(workload, workers, self._framework, now)
-                self._check_guesses(outcome, workers, now)
-            elif workers:
-                outcome = select_flavors.plan(workload, workers, self._framework, now)
-            else:
-                outcome = assign_quota.plan(workload, self.local, now)
+                self._check_guesses(workload.queue, outcome, now)
             if isinstance(outcome, Plan) and outcome.assignment and outcome.mode.reserves:
                 return first_refusal(self._framework.permit, workload) or outcome
         except Exception as error:
@@ -309,15 +315,24 @@ class Scheduler:
             return internal_error(error)
         return outcome
 
-    def _check_guesses(self, outcome: Plan | Status, workers: list[WorkerInfo], now: float) -> None:
+    def _find_capacity(self, workload: QueuedWorkload, now: float) -> Plan | Status:
+        names = self.local.queue_config.workers_of(workload.queue)
+        workers = [self.workers[name] for name in names]
+        if workload.queue in self._handle.dispatched_queues:
+            return select_worker.plan(workload, workers, self._framework, now)
+        if workers:
+            return select_flavors.plan(workload, workers, self._framework, now)
+        return assign_quota.plan(workload, self.local, now)
+
+    def _check_guesses(self, queue: str, outcome: Plan | Status, now: float) -> None:
         if isinstance(outcome, Status):
             may_rest_on_one = outcome.code is Code.NO_CAPACITY and outcome.missing is None
         else:
             may_rest_on_one = outcome.mode is not Mode.START
-        for worker in workers if may_rest_on_one else ():
-            nodes = worker.cluster.nodes
+        for name in self.local.queue_config.workers_of(queue) if may_rest_on_one else ():
+            nodes = self.workers[name].cluster.nodes
             if isinstance(nodes, WorkerNodes) and nodes.ask_about_guesses(now):
-                self.summaries_wanted.add(worker.name)
+                self.summaries_wanted.add(name)
 
     def _adopt(self, workload: QueuedWorkload, plan: Plan, now: float) -> None:
         self._in_flight.adopt(workload, plan, now)
@@ -435,7 +450,6 @@ class Scheduler:
             info,
             requests,
             queue,
-            key in self._handle.may_hold,
             (attempt and attempt.workers) or info.nominees,
             backed_off[key] if attempt else backed_off.get(key, {}),  # a time-out adds to it
             attempt is not None,

@@ -9,7 +9,7 @@ from fleetqueue.api.models.queues import ClusterQueueSpec
 from fleetqueue.scheduler import assign_quota, feasibility, flavor_binding
 from fleetqueue.scheduler.diagnosis import diagnose, of_flavors
 from fleetqueue.scheduler.framework import Framework, first_refusal
-from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
+from fleetqueue.scheduler.plan import Plan, QueuedWorkload
 from fleetqueue.scheduler.preemption import search
 from fleetqueue.scheduler.status import UNDECIDED, Status
 from fleetqueue.scheduler.workers import WorkerInfo
@@ -53,9 +53,7 @@ def contenders(variants: Sequence[QueuedWorkload], spec: ClusterQueueSpec) -> in
 
 
 def cheapest(plans: Sequence[Plan], now: float) -> Plan:
-    return min(
-        plans, key=lambda p: (p.mode is Mode.HOLD, bool(p.victims), search.cost(p.victims, now))
-    )
+    return min(plans, key=lambda p: (bool(p.victims), search.cost(p.victims, now)))
 
 
 def why_not(

@@ -68,7 +68,7 @@ def plan(
         return select_flavors.cheapest([quota for _, quota in funded], now)
 
     with local.without(local.ignored_by(workload.request)):
-        for trial in (trial for trial, quota in funded if quota.mode is not Mode.HOLD):
+        for trial, _ in funded:
             _try_workers(trial, framework, now)
     found = [trial for trial in trials if trial.options]
     contenders = select_flavors.contenders([trial.workload for trial in found], spec)
@@ -80,8 +80,12 @@ def plan(
         until = chosen.postponed_until
         return chosen.postponed(until) if until < math.inf else chosen
     for trial, quota in funded:
-        if (quota.mode is Mode.HOLD or not undecided) and (waiting := _wait(trial, quota)):
-            return waiting
+        if (
+            quota.mode is Mode.START
+            and not undecided
+            and (queued := _queue_on_worker(trial, quota))
+        ):
+            return queued
     return UNDECIDED if undecided else _why_not(trials, workers)
 
 
@@ -118,22 +122,6 @@ def _try_workers(trial: _Trial, framework: Framework, now: float) -> None:
             trial.options.append(_Option(worker, target, outcome, trial.workload))
         else:
             trial.refusals[worker.name] = outcome
-
-
-def _wait(trial: _Trial, quota: Plan) -> Plan | None:
-    """A plan that keeps its place, for a Workload that cannot start anywhere."""
-    workload, refusals = trial.workload, trial.refusals
-    if quota.mode is Mode.HOLD:
-        return _hold(workload, quota.assignment, trial.eligible) or quota
-    full = {
-        worker: target
-        for worker, target in trial.eligible.items()
-        if worker.name in refusals and refusals[worker.name].code is Code.NO_CAPACITY
-    }
-    queued = (
-        _queue_on_worker(workload, quota.assignment, full) if quota.mode is Mode.START else None
-    )
-    return queued or (_hold(workload, quota.assignment, full) if workload.may_hold else None)
 
 
 def _why_not(trials: Sequence[_Trial], workers: Sequence[WorkerInfo]) -> Status:
@@ -231,11 +219,12 @@ def _local_quota(
     now: float,
 ) -> tuple[Assignment | None, tuple[Victim, ...]] | None:
     # Best are victims that also free the worker. Failing that, the worker must preempt as well.
+    # Once some victims have gone the quota may suffice, but the worker still needs the others.
     if (
         there
         and isinstance(found, Preemption)
         and local.queue_config.cluster_queues[workload.queue].may_preempt
-        and (found.victims or _lacks_nodes(worker, there, now))
+        and (found.victims or workload.has_preempted or _lacks_nodes(worker, there, now))
     ):
         assigned = {key for keys in worker.assigned.values() for key in keys}
         on_worker = OnWorker(worker.cluster, there, assigned)
@@ -311,18 +300,9 @@ def _nominate_several(workload: QueuedWorkload, best_first: Sequence[_Option]) -
     return replace(best_first[0].plan, workers=workers)
 
 
-def _queue_on_worker(
-    workload: QueuedWorkload, assignment: Assignment | None, full: _Targets
-) -> Plan | None:
-    contested = {
-        w: target for w, target in full.items() if target and w.has_own_backlog(target.queue)
-    }
-    held = _hold(workload, assignment, contested)
-    return replace(held, mode=Mode.QUEUE_ON_WORKER) if held else None
-
-
-def _hold(workload: QueuedWorkload, assignment: Assignment | None, among: _Targets) -> Plan | None:
-    """Hold the worker that is nearest to fitting it, of those that no earlier job waits for."""
+def _queue_on_worker(trial: _Trial, quota: Plan) -> Plan | None:
+    """Of the full workers whose own jobs would always be first, the one nearest to fitting it."""
+    workload, refusals = trial.workload, trial.refusals
 
     def nearness(worker: WorkerInfo, target: Target) -> tuple[bool, bool, float]:
         queue, usage = worker.cluster.quota[target.queue], target.when_empty.usage
@@ -330,12 +310,14 @@ def _hold(workload: QueuedWorkload, assignment: Assignment | None, among: _Targe
         preferred = cluster_affinity.prefers(workload.requests.constraints, worker.status)
         return worker.name in workload.nominated, preferred, min(shares, default=1)
 
-    unheld = [
+    contested = [
         (worker, target)
-        for worker, target in among.items()
-        if target and not worker.cluster.has_assumed_ahead_of(workload.info.rank)
+        for worker, target in trial.eligible.items()
+        if worker.name in refusals and refusals[worker.name].code is Code.NO_CAPACITY
+        if target and worker.has_own_backlog(target.queue)
+        if not worker.cluster.has_assumed_ahead_of(workload.info.rank)
     ]
-    if not unheld:
+    if not contested:
         return None
-    worker, target = max(unheld, key=lambda pair: nearness(*pair))
-    return Plan(Mode.HOLD, assignment, {worker.name: target.when_empty})
+    worker, target = max(contested, key=lambda pair: nearness(*pair))
+    return Plan(Mode.QUEUE_ON_WORKER, quota.assignment, {worker.name: target.when_empty})

@@ -13,7 +13,7 @@ from fleetqueue.nodes.model import sizing_fields
 from fleetqueue.scheduler import registry
 from fleetqueue.scheduler.framework import implementing
 from fleetqueue.scheduler.requests import Constraints
-from fleetqueue.workload import binding, claims, info
+from fleetqueue.workload import binding, claims, info, time_limit
 from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import Workload
 
@@ -25,6 +25,7 @@ _POD_FIELDS = ("nodeName", "nodeSelector", "tolerations", "runtimeClassName")
 
 def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
     workload = Workload(obj)
+    stop_seconds = time_limit.grace_period(workload) + time_limit.MARGIN
     return WorkloadInfo(
         uid=workload.uid,
         generation=workload.metadata.get("generation", 0),
@@ -42,6 +43,8 @@ def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
         submission=workload.submission,
         restored=workload.is_restored,
         finished=workload.is_finished,
+        limit=time_limit.time_to_run(workload) + stop_seconds,
+        stop_seconds=stop_seconds,
         answer=_answer(workload),
     )
 

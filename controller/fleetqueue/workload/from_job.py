@@ -70,7 +70,8 @@ def new_workload(
             "labels": {k: v for k, v in labels_of(job.obj).items() if k in copied_labels},
             "annotations": {names.SUBMITTED_ANNOTATION: submitted}
             | _submission(job)
-            | _placement_annotations(job, copied),
+            | _placement_annotations(job, copied)
+            | _deadline(job),
         },
         spec=priorities.spec_for(job),
     )
@@ -181,10 +182,19 @@ def with_annotations_of(
     kept = {key: value for key, value in stored.items() if key not in ours}
     inherited = {names.ON_WORKER_LOST_ANNOTATION: queue_policy} if queue_policy else {}
     wanted = inherited | kept | from_the_job | (_submission(job) if job.prebuilt_workload else {})
+    if not (job.delegated and workload.is_reserved):  # no edit reaches a job that has been sent
+        wanted.pop(names.DEADLINE_ANNOTATION, None)
+        wanted |= _deadline(job)
     added = [key for key in copied if key in wanted and key not in kept]
     if job.prebuilt_workload and added:
         wanted[names.INHERITED_ANNOTATION] = " ".join(added)
     return None if wanted == stored else workload.with_metadata(annotations=wanted)
+
+
+def _deadline(job: Job) -> dict[str, str]:
+    path = job.kind.deadline_path
+    seconds = dig(job.obj, *path) if path else None
+    return {} if seconds is None else {names.DEADLINE_ANNOTATION: str(seconds)}
 
 
 def _submission(job: Job) -> dict[str, str]:

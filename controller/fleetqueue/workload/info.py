@@ -1,5 +1,6 @@
 """The small summary of a Workload that stays in memory. `scheduler.summary` makes it."""
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -38,6 +39,7 @@ class QuotaReservation:
     stuck: bool = False
     """True if it is stopping, but nobody can tell when its last pods will have gone."""
     admission: Json = field(default_factory=dict)
+    admitted_at: float = 0
 
     @property
     def is_pinned(self) -> bool:
@@ -94,6 +96,10 @@ class WorkloadInfo:
     submission: str = ""
     restored: bool = False
     finished: bool = False
+    limit: float = math.inf
+    """From its admission until its capacity is surely free again."""
+    stop_seconds: int = 0
+    """The part of that which it may take to stop."""
     answer: State | None = field(default=None, compare=False)
     """For a copy: why it has no quota. The worker's own scheduler wrote that, so it is no news."""
     slice: Slice | None = None
@@ -126,15 +132,17 @@ def reservation_of(workload: AnyWorkload) -> QuotaReservation | None:
     admission = workload.admission
     if not admission or workload.is_finished:
         return None
+    admitted = workload.is_true(ADMITTED)
     stuck, is_whole = workload.is_stuck, not (workload.reclaimable_pods or workload.has_shrunk)
     return QuotaReservation(
         admission["clusterQueue"],
         usage_of(admission) if is_whole else _usage_left(workload, admission),
-        admitted=workload.is_true(ADMITTED),
+        admitted=admitted,
         since=workload.since(QUOTA_RESERVED),
         stopping=stuck or workload.is_stopping or not workload.is_wanted,
         stuck=stuck,
         admission=admission,
+        admitted_at=workload.since(ADMITTED) if admitted else 0,
         unready_checks=tuple(c["name"] for c in workload.checks if c["state"] != "Ready"),
         ready=workload.is_true(PODS_READY),
     )

@@ -19,7 +19,6 @@ BATCH = 32
 class ActiveQueue:
     def __init__(self, pending: PendingWorkloads, framework: Framework) -> None:
         self._local, self._pending = framework.handle.local, pending
-        self._rejected, self._may_hold = framework.rejected, framework.handle.may_hold
         self._order = QueueOrder()
         self._heads: dict[str, EquivalenceClass] = {}
         self._to_wake: set[str] = set()
@@ -107,9 +106,7 @@ class ActiveQueue:
         if status is None or status.missing is None:
             return True
         queue, rank = eq_class.cluster_queue, eq_class.ranks[0]
-        for rejected in self._rejected:
-            rejected(queue, rank, eq_class.requests, status)
-        return hints.may_fit(self._local, queue, rank, status.missing) or rank.key in self._may_hold
+        return hints.may_fit(self._local, queue, rank, status.missing)
 
     def _update_head(self, name: str) -> None:
         queue, eq_class = self._local.quota[name], self._next_in(name)

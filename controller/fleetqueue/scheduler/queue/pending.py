@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.plan import Waiting
+from fleetqueue.scheduler.queue.blocked import Blocked
 from fleetqueue.scheduler.requests import Requests
-from fleetqueue.scheduler.status import Status, internal_error
+from fleetqueue.scheduler.status import UNDECIDED, Code, Status, internal_error
 from fleetqueue.workload.info import Rank, WorkloadInfo
 
 # A new reason must last this long to be written, so a busy queue's passing states cost nothing.
@@ -59,6 +60,7 @@ class PendingWorkloads:
         self._pre_enqueue, self._recent_use, self._faults = pre_enqueue, recent_use, faults
         self.changed: set[str] = set()
         """The ClusterQueues whose head may have changed. The active queue clears it."""
+        self.blocked = Blocked(self.place)
         self._config = QueueConfig()
         self._classes: dict[tuple[str, str, str], EquivalenceClass] = {}
         self._class_of: dict[str, EquivalenceClass] = {}
@@ -69,6 +71,7 @@ class PendingWorkloads:
 
     def configure(self, config: QueueConfig) -> None:
         self._config = config
+        self.blocked.reset(config.ordered_by_usage)
         self._classes_in.clear()
         self._to_try.clear()
         self.changed.clear()
@@ -78,6 +81,8 @@ class PendingWorkloads:
         key = info.local_queue, info.equivalence_key, distinction
         eq_class = self._classes.get(key) or self._classes.setdefault(key, EquivalenceClass(*key))
         self._class_of[info.key] = eq_class
+        if eq_class.ranks and info.rank < eq_class.ranks[0]:
+            self.blocked.discard(eq_class)
         bisect.insort(eq_class.ranks, info.rank)
         eq_class.untold.add(info.key)
         eq_class.status = None
@@ -89,6 +94,8 @@ class PendingWorkloads:
     def remove(self, info: WorkloadInfo) -> None:
         if (eq_class := self._class_of.pop(info.key, None)) is None:
             return
+        if info.rank == eq_class.ranks[0]:
+            self.blocked.discard(eq_class)
         del eq_class.ranks[bisect.bisect_left(eq_class.ranks, info.rank)]
         eq_class.untold.discard(info.key)
         eq_class.status = None
@@ -147,7 +154,7 @@ class PendingWorkloads:
 
     def first_in(self, queue: str) -> EquivalenceClass | None:
         """Whether or not it is to be tried."""
-        key = self._place if queue in self._config.ordered_by_usage else lambda each: each.ranks[0]
+        key = self.place if queue in self._config.ordered_by_usage else lambda each: each.ranks[0]
         return min(self.classes_in(queue), key=key, default=None)
 
     def reject(self, eq_class: EquivalenceClass, status: Status, now: float) -> set[str]:
@@ -155,6 +162,7 @@ class PendingWorkloads:
         assert eq_class.requests is not None
         queue, totals = eq_class.cluster_queue, eq_class.requests.totals
         eq_class.status, eq_class.active = status, False
+        (self.blocked.add if _may_reserve(eq_class) else self.blocked.discard)(eq_class)
         self.changed.add(queue)
         waiting, detailed = (
             Waiting(status.reason, text, totals, never=status.never) if text else None
@@ -226,6 +234,8 @@ class PendingWorkloads:
         self._classes_in[queue].add(eq_class)
         self._retry(eq_class)
         eq_class.status = status
+        if _may_reserve(eq_class):  # a hint may spare it another attempt
+            self.blocked.add(eq_class)
         return ()
 
     def _retry(self, eq_class: EquivalenceClass) -> None:
@@ -239,9 +249,9 @@ class PendingWorkloads:
     def _by_usage(self, queue: str, most: int) -> list[EquivalenceClass]:
         """No heap can hold this order, which each admission changes."""
         active = (eq_class for eq_class in self._classes_in[queue] if eq_class.active)
-        return heapq.nsmallest(most, active, key=self._place)
+        return heapq.nsmallest(most, active, key=self.place)
 
-    def _place(self, eq_class: EquivalenceClass) -> tuple[float, Rank]:
+    def place(self, eq_class: EquivalenceClass) -> tuple[float, Rank]:
         return self._recent_use(eq_class.local_queue), eq_class.ranks[0]
 
     def _led_by(self, first: Rank, queue: str) -> EquivalenceClass | None:
@@ -262,3 +272,12 @@ class PendingWorkloads:
             self._unsettled[eq_class] = now + SETTLE_SECONDS, verdicts
         news, eq_class.untold = eq_class.untold, set()
         return news
+
+
+def _may_reserve(eq_class: EquivalenceClass) -> bool:
+    status, requests = eq_class.status, eq_class.requests
+    # What a job needs in order to grow may be held by that very job.
+    if status is None or requests is None or requests.grows:
+        return False
+    # Just after a restart, a job keeps its place while its workers have yet to answer.
+    return status.code is Code.NO_CAPACITY or status is UNDECIDED

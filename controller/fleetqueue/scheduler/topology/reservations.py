@@ -48,6 +48,15 @@ class Reservations:
     def awaits_pods(self, key: str) -> bool:
         return key in self._charged
 
+    @property
+    def has_unfilled_places(self) -> bool:
+        return bool(self._charged)
+
+    def unfilled(self, key: str) -> Iterator[tuple[str, dict[str, int]]]:
+        """What is kept on each node for pods that are not there yet."""
+        for (node, needs), pods in self._charged.get(key, _Charges()).items():
+            yield node, {resource: units * pods for resource, units in needs}
+
     def take_without_nodes(self) -> set[str]:
         """The Workloads with places in a domain that had no node when they were last counted."""
         keys, self._without_nodes = self._without_nodes, set()

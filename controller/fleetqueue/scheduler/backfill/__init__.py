@@ -1,0 +1,1 @@
+"""Reservations for jobs that wait, backfill around them, and the forecast of starts."""

@@ -1,0 +1,278 @@
+"""Keeps later jobs from delaying the first job of each queue that lacks capacity.
+
+A job is planned as if there were no reservation. Only if it fits, and an earlier job waits, are the
+reservations worked out; it is then planned again without the flavors, workers and nodes they keep.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from itertools import islice
+
+from fleetqueue.scheduler.backfill import conflicts, options, reservation
+from fleetqueue.scheduler.backfill.conflicts import Conflicts, Standing
+from fleetqueue.scheduler.backfill.options import LOCAL, Contender, Option
+from fleetqueue.scheduler.backfill.projection import OVERDUE_SECONDS, Live
+from fleetqueue.scheduler.backfill.reservation import (
+    MAX_SHARED,
+    PATIENCE_SECONDS,
+    Clusters,
+    Reservation,
+)
+from fleetqueue.scheduler.cache import ClusterState
+from fleetqueue.scheduler.flavor_assigner import Choice
+from fleetqueue.scheduler.framework import Framework
+from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
+from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
+from fleetqueue.scheduler.requests import QuotaRequest
+from fleetqueue.scheduler.status import ANY_EVENT, ClusterEvent, Code, Status
+from fleetqueue.scheduler.workers import WorkerInfos
+from fleetqueue.workload.info import FlavorResource, Rank, Usage, WorkloadInfo
+
+# How far into an equivalence class a job with a shorter limit is looked for.
+MAX_LOOKED_AT = 1000
+# Looking for those who have passed a job grows with the cluster, so a large one does it less often.
+HOLDERS_A_SECOND = 1000
+FEW_HOLDERS = 200
+
+REFUSAL = Status(
+    Code.NO_CAPACITY,
+    "backfill",
+    "What is free is kept for an earlier job; only a job whose time limit is short enough may pass",
+    ANY_EVENT,
+)
+
+_Planner = Callable[[QueuedWorkload, float], Plan | Status]
+
+
+class Reserved:
+    """A Capacity that one job lacks in some flavors, while it is planned for the second time."""
+
+    name = "unreserved capacity"
+
+    def __init__(self, closed: Collection[frozenset[FlavorResource]]) -> None:
+        self._closed = closed
+
+    def fits(self, request: QuotaRequest, choice: Choice) -> bool:
+        return frozenset(choice.usage) not in self._closed
+
+    def assume(self, key: str, queue: str, usage: Usage) -> None:
+        """The reservations were worked out before."""
+
+    def forget(self, key: str, queue: str, usage: Usage) -> None:
+        """Likewise."""
+
+
+class Backfill:
+    def __init__(
+        self, framework: Framework, pending: PendingWorkloads, workers: WorkerInfos, plan: _Planner
+    ) -> None:
+        self._framework, self._handle, self._local = (
+            framework,
+            framework.handle,
+            framework.handle.local,
+        )
+        self._pending, self._workers, self._plan = pending, workers, plan
+        self.wake_at = math.inf
+        """When a reservation that holds up a job is overdue."""
+        self._state: object = None
+        self._clusters: Clusters = self.projections(0)
+        self._made: dict[tuple[str, int], Reservation | None] = {}
+        self._nearest: dict[str, tuple[float, Sequence[Option]]] = {}
+        self._held_up: dict[tuple[str, Rank], set[str]] = defaultdict(set)
+        """For the first job of a queue: the queues whose jobs wait because of it."""
+        self._in_the_way: Sequence[Reservation] = ()
+
+    def outdate(self) -> None:
+        """Nodes, pods or a worker's status have changed."""
+        self._state = None
+
+    def configure(self) -> None:
+        self._state = None
+        self._nearest.clear()
+
+    def check(self, workload: QueuedWorkload, plan: Plan, now: float) -> Plan | Status:
+        """The plan, one that delays no earlier job, or else REFUSAL."""
+        # One that has preempted would leave its victims evicted for nothing.
+        if workload.has_preempted or not (heads := self._heads_before(workload, plan, now)):
+            return plan
+        own = [workload.info.key] if workload.in_flight else []
+        with ExitStack() as stack:
+            for cluster in (self._local, *(w.cluster for w in self._workers.values() if own)):
+                stack.enter_context(cluster.without(own))
+            self._catch_up(now, own)
+            ahead = self._reservations(heads, now)
+            outcome, self._in_the_way = self._around(workload, plan, ahead, now)
+        for each in self._in_the_way if outcome is REFUSAL else ():
+            self._held_up[each.head.queue, each.head.info.rank].add(workload.queue)
+            self.wake_at = min(self.wake_at, each.start + OVERDUE_SECONDS)
+        return outcome
+
+    def stand_in(self, eq_class: EquivalenceClass, now: float) -> WorkloadInfo | None:
+        """After REFUSAL for the first of a class: the next of it that could pass."""
+        queue = eq_class.cluster_queue
+        if self._local.queue_config.is_strict(queue):
+            return None
+        for rank in islice(eq_class.ranks, 1, MAX_LOOKED_AT):
+            info = self._handle.workloads[rank.key]
+            for each in self._in_the_way:
+                if not each.lets_pass(info, queue, info.limit, now):
+                    break
+            else:
+                return info
+        return None
+
+    def poll(self, now: float) -> None:
+        """Retry the jobs that waited for one which has started, left or lost its place."""
+        if not self._held_up:
+            return
+        is_due, first = now >= self.wake_at, self._pending.blocked.first
+        for queue, rank in list(self._held_up):
+            if is_due or (head := first(queue)) is None or head.ranks[0] != rank:
+                self._handle.notify(ClusterEvent.QUOTA_FREED, self._held_up.pop((queue, rank)))
+        if not self._held_up:
+            self.wake_at = math.inf
+
+    def projections(self, now: float) -> Callable[[str], Live]:
+        @cache
+        def of(name: str) -> Live:
+            state = self.state_of(name)
+            return Live(state, self._local, self._handle.workloads, self._workers, now)
+
+        return of
+
+    def contender(self, workload: QueuedWorkload, *, smallest: bool) -> Contender:
+        return options.contender(workload, self._workers, self._framework, smallest=smallest)
+
+    def _heads_before(
+        self, workload: QueuedWorkload, plan: Plan, now: float
+    ) -> list[EquivalenceClass]:
+        """The first jobs of queues that could have a reservation which binds this one, in order."""
+        blocked, info, config = self._pending.blocked, workload.info, self._local.queue_config
+        own = blocked.first(workload.queue)
+        # A job that goes first because its LocalQueue has used less passes nobody.
+        place = self._local.recent_use(info.local_queue), info.rank
+        if own and self._pending.place(own) >= place:
+            own = None
+        has_limits = self._local.limited or any(w.cluster.limited for w in self._workers.values())
+        heads = []
+        if has_limits or plan.workers or (plan.assignment and plan.assignment.borrows):
+            heads = [
+                head
+                for head in blocked.leading(MAX_SHARED)
+                if head.cluster_queue != workload.queue and head.ranks[0] < info.rank
+            ]
+        if own:
+            heads = sorted([*heads, own], key=lambda head: head.ranks[0])
+        return [
+            head
+            for head in heads
+            if has_limits
+            or now >= head.ranks[0].queued_at + PATIENCE_SECONDS
+            or config.cluster_queues[head.cluster_queue].backfills
+        ]
+
+    def _catch_up(self, now: float, without: Sequence[str]) -> None:
+        clusters = self._local, *(worker.cluster for worker in self._workers.values())
+        versions = [
+            (each.version, each.nodes and each.nodes.cache.inventory.version) for each in clusters
+        ]
+        if (state := (now, without, versions, self._pending.blocked.version)) != self._state:
+            self._state, self._clusters = state, self.projections(now)
+            self._made.clear()
+            self._nearest = {key: each for key, each in self._nearest.items() if each[0] > now}
+
+    def _reservations(self, heads: Sequence[EquivalenceClass], now: float) -> list[Reservation]:
+        found: list[Reservation] = []
+        for head in heads:
+            if (key := (head.ranks[0].key, len(found))) not in self._made:
+                self._made[key] = self._reserve(head, found.copy(), now)
+            if made := self._made[key]:
+                found.append(made)
+        return found
+
+    def _reserve(
+        self, first: EquivalenceClass, earlier: Sequence[Reservation], now: float
+    ) -> Reservation | None:
+        assert first.requests
+        info = self._handle.workloads[first.ranks[0].key]
+        workload = QueuedWorkload(info, first.requests, first.cluster_queue)
+        head = self.contender(workload, smallest=True)
+        if made := reservation.soonest(head, self._clusters, earlier, now):
+            if made.start > now:
+                return made
+            # Either its turn is about to come, or it waits for something that no end will change.
+            plan = self._plan(workload, now)
+            if (
+                isinstance(plan, Plan)
+                and self._around(workload, plan, earlier, now)[0] is not REFUSAL
+            ):
+                return made
+            if not head.is_strict:
+                return None
+        if info.key in self._nearest:
+            kept = self._nearest[info.key][1]
+        else:
+            kept = reservation.nearest(head, self._clusters, earlier, now)
+            if (holders := len(self._local.holders)) > FEW_HOLDERS:
+                self._nearest[info.key] = now + holders / HOLDERS_A_SECOND, kept
+        return Reservation(head, kept, math.inf, self._clusters, earlier) if kept else None
+
+    def _around(
+        self, workload: QueuedWorkload, plan: Plan, ahead: Sequence[Reservation], now: float
+    ) -> tuple[Plan | Status, Sequence[Reservation]]:
+        """With the reservations that were in its way."""
+        if not ahead:
+            return plan, ()
+        job = self.contender(workload, smallest=False)
+        standing = Standing(
+            bool(plan.assignment and plan.assignment.borrows),
+            _preempts(plan),
+            self._local.queue_config.settings.fair_sharing is not None,
+        )
+        found = conflicts.find(job, standing, ahead, self._clusters, now)
+        if not found.reservations:
+            return plan, ()
+        outcome = self._plan_with(workload, job, found, now)
+        if _preempts(outcome) and not standing.preempts:  # its pods may now go to any node
+            own = [each for each in ahead if each.head.queue == job.queue]
+            more = conflicts.find(job, standing._replace(preempts=True), own, self._clusters, now)
+            found.closed += more.closed
+            outcome = self._plan_with(workload, job, found, now)
+        return outcome, found.reservations
+
+    def _plan_with(
+        self, workload: QueuedWorkload, job: Contender, found: Conflicts, now: float
+    ) -> Plan | Status:
+        closed: dict[str, set[frozenset[FlavorResource]]] = defaultdict(set)
+        for need in found.closed:
+            closed[need.cluster].add(frozenset(need.usage))
+        if not workload.info.reservation and all(
+            any(frozenset(need.usage) in closed.get(need.cluster, ()) for need in option.needs)
+            for option in job.options
+        ):
+            return REFUSAL
+        with self._closing(closed), conflicts.avoiding(found.avoided, self._clusters(LOCAL)):
+            outcome = self._plan(workload, now)
+        # In a worker's queue it would be admitted to what is kept there.
+        is_sound = isinstance(outcome, Plan) and outcome.mode is not Mode.QUEUE_ON_WORKER
+        return outcome if is_sound else REFUSAL
+
+    @contextmanager
+    def _closing(self, closed: Mapping[str, set[frozenset[FlavorResource]]]) -> Iterator[None]:
+        for name, flavors in closed.items():
+            self.state_of(name).capacities.append(Reserved(flavors))
+        try:
+            yield
+        finally:
+            for name in closed:
+                self.state_of(name).capacities.pop()
+
+    def state_of(self, name: str) -> ClusterState:
+        return self._local if name == LOCAL else self._workers[name].cluster
+
+
+def _preempts(outcome: Plan | Status) -> bool:
+    return isinstance(outcome, Plan) and bool(outcome.victims or outcome.worker_victims)

@@ -1,0 +1,95 @@
+"""Takes from the scheduler what a forecast needs, so that the rest can run beside it."""
+
+import bisect
+import heapq
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from itertools import islice, repeat
+
+from fleetqueue.scheduler.backfill.forecast import (
+    MAX_JOBS,
+    Estimate,
+    Forecast,
+    Forecaster,
+    Unknown,
+    Waiting,
+)
+from fleetqueue.scheduler.backfill.guard import Backfill
+from fleetqueue.scheduler.backfill.options import LOCAL, Contender
+from fleetqueue.scheduler.backfill.snapshot import Snapshot
+from fleetqueue.scheduler.framework import Framework
+from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.queue.pending import PendingWorkloads
+from fleetqueue.scheduler.requests import Requests
+from fleetqueue.scheduler.status import Status
+from fleetqueue.workload.info import WorkloadInfo
+
+_Classes = dict[tuple[str, Requests], list[WorkloadInfo]]
+
+
+@dataclass(frozen=True)
+class Outlook:
+    framework: Framework
+    pending: PendingWorkloads
+    backfill: Backfill
+
+    def forecast(
+        self, now: float, also: WorkloadInfo | None = None
+    ) -> Generator[None, None, Forecast]:
+        """It changes nothing, and the scheduler may run between its steps.
+
+        `also` is a Workload that has not been submitted, to be forecast as if it had.
+        """
+        local = self.framework.handle.local
+        config, known = local.queue_config, dict[tuple[str, Requests], Contender]()
+        for key, jobs in self._classes(also).items():
+            if local.queue_config is config:
+                known[key] = self._contender(jobs[0], key[1])
+                yield
+        waiting = []
+        for key, jobs in self._classes(also).items():  # as they are now
+            is_known = key in known and local.queue_config is config
+            first = known[key] if is_known else self._contender(jobs[0], key[1])
+            blocks = local.queue_config.is_strict(first.queue)
+            waiting.append(Waiting(first, jobs, blocks, not key[1].grows))
+        live = self.backfill.projections(now)
+        names = {LOCAL, *(need.cluster for each in waiting for need in each.needs)}
+        clusters = {name: Snapshot(self.backfill.state_of(name), live(name)) for name in names}
+        refused = also and isinstance(self._requests(also), Status)
+        yield
+        found = yield from Forecaster(clusters, waiting, now).steps()
+        if also and refused:
+            return found._replace(
+                estimates={**found.estimates, also.key: Estimate(unknown=Unknown.NOWHERE)}
+            )
+        return found
+
+    def _classes(self, also: WorkloadInfo | None) -> _Classes:
+        """By LocalQueue and requests."""
+        classes: _Classes = {}
+        for info, requests in islice(self._queued(), MAX_JOBS):
+            classes.setdefault((info.local_queue, requests), []).append(info)
+        if also and isinstance(its := self._requests(also), Requests):
+            last = max((jobs[-1].rank for jobs in classes.values()), default=also.rank)
+            if also.rank < last or sum(map(len, classes.values())) < MAX_JOBS:
+                jobs = classes.setdefault((also.local_queue, its), [])
+                bisect.insort(jobs, also, key=lambda info: info.rank)
+        return classes
+
+    def _queued(self) -> Iterator[tuple[WorkloadInfo, Requests]]:
+        handle = self.framework.handle
+        queues = handle.local.queue_config.cluster_queues
+        classes = (each for queue in queues for each in self.pending.classes_in(queue))
+        firsts = heapq.nsmallest(MAX_JOBS, classes, key=lambda each: each.ranks[0])
+        ranks = (zip(each.ranks, repeat(each.requests)) for each in firsts)
+        for rank, requests in heapq.merge(*ranks):
+            if requests:
+                yield handle.workloads[rank.key], requests
+
+    def _requests(self, info: WorkloadInfo) -> Requests | Status:
+        return self.framework.requests(info.local_queue, info.equivalence_key)
+
+    def _contender(self, info: WorkloadInfo, requests: Requests) -> Contender:
+        queue = self.framework.handle.local.queue_config.local_queues[info.local_queue]
+        workload = QueuedWorkload(info, requests, queue.cluster_queue)
+        return self.backfill.contender(workload, smallest=True)

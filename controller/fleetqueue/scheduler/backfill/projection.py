@@ -1,0 +1,201 @@
+"""One cluster as it will be when some of its Workloads have ended."""
+
+import heapq
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from fleetqueue.nodes import packing
+from fleetqueue.nodes.allocation import Shape
+from fleetqueue.nodes.diagnosis import PodGroup
+from fleetqueue.nodes.model import Resources
+from fleetqueue.queues.quota_tree import QuotaTree
+from fleetqueue.scheduler.backfill.options import Need
+from fleetqueue.scheduler.cache import ClusterState
+from fleetqueue.scheduler.topology.placer import Placer
+from fleetqueue.scheduler.workers import WorkerInfos
+from fleetqueue.workload.info import Rank, Usage, WorkloadInfo
+
+# A job that is still there this long after its limit is not being stopped.
+OVERDUE_SECONDS = 60.0
+
+
+class Holder(NamedTuple):
+    end: float
+    key: str
+    queue: str
+    usage: Usage
+    placed: Sequence[tuple[str, Resources]] = ()
+    """What it takes of each node."""
+    unbound: Mapping[Shape, int] = {}
+
+
+def rank_of(info: WorkloadInfo) -> Rank:
+    return info.rank
+
+
+def pods_of(groups: Iterable[PodGroup]) -> dict[Shape, int]:
+    pods: dict[Shape, int] = {}
+    for group in groups:
+        pods[group.shape] = pods.get(group.shape, 0) + group.size
+    return pods
+
+
+class Projection(ABC):
+    def __init__(self, quota: QuotaTree, placer: Placer | None, unbound: packing.Pods) -> None:
+        self.quota, self.placer, self.unbound = quota, placer, Counter(unbound)
+        self.is_exact = True
+        """False if the nodes of some pods are a guess."""
+        self._rooms: dict[Shape, tuple[int, dict[str, int]]] = {}
+        self._released: dict[str, Holder] = {}
+
+    @abstractmethod
+    def holder(self, key: str) -> Holder | None: ...
+
+    @abstractmethod
+    def ends(self) -> Sequence[tuple[float, str]]:
+        """Of the holders that have a limit, the soonest first."""
+
+    @abstractmethod
+    def lowest_first(self, queue: str) -> Iterable[WorkloadInfo]:
+        """The queue's holders that could be preempted."""
+
+    @abstractmethod
+    def admitted(self) -> Iterable[tuple[float, Rank]]:
+        """When each holder got its quota."""
+
+    def fits(self, need: Need) -> bool:
+        return self.quota[need.queue].fits(need.usage) and self.has_nodes_for(need.checked)
+
+    def has_nodes_for(self, groups: Sequence[PodGroup]) -> bool:
+        if not (groups and self.placer):
+            return True
+        nodes = self.placer.cache.now
+        return packing.fits(nodes, pods_of(groups), self.unbound) and self.placer.fits(
+            nodes, groups
+        )
+
+    def charge(self, holder: Holder, sign: int = 1) -> None:
+        self.quota[holder.queue].charge(holder.usage, sign)
+        if self.placer:
+            for node, requests in holder.placed:
+                self.placer.cache.now.charge(node, requests, sign)
+        for shape, count in holder.unbound.items():
+            self.unbound[shape] += sign * count
+
+    @contextmanager
+    def dry_run(self, reserved: Sequence[Holder]) -> Iterator[Iterator[Holder]]:
+        """With these holders added. Gives all that have a limit, to `release` in that order."""
+        for holder in reserved:
+            self.charge(holder)
+        ending = filter(None, (self.holder(key) for _, key in self.ends()))
+        limited = sorted(holder for holder in reserved if holder.end < math.inf)
+        try:
+            yield heapq.merge(ending, limited) if limited else ending
+        finally:
+            while self._released:
+                self.charge(self._released.popitem()[1])
+            for holder in reserved:
+                self.charge(holder, -1)
+
+    def release(self, holder: Holder | None) -> None:
+        """Until the dry run ends."""
+        if holder and holder.key not in self._released:
+            self._released[holder.key] = holder
+            self.charge(holder, -1)
+
+    def room(self, shape: Shape) -> Mapping[str, int]:
+        """The nodes that have room for such pods, and for how many. It follows their changes."""
+        assert self.placer
+        nodes = self.placer.cache.now
+        fit, (version, room) = nodes.fit(shape), self._rooms.get(shape, (None, {}))
+        changed = None if version is None else nodes.changed_since(version)
+        for name in fit.nodes if changed is None else changed & fit.nodes.keys():
+            if slots := nodes.free(name).slots(fit.needs):
+                room[name] = slots
+            else:
+                room.pop(name, None)
+        self._rooms[shape] = nodes.version, room
+        return room
+
+
+class Live(Projection):
+    """Works on the scheduler's own state, so it holds only until that changes."""
+
+    def __init__(
+        self,
+        state: ClusterState,
+        local: ClusterState,
+        workloads: Mapping[str, WorkloadInfo],
+        workers: WorkerInfos,
+        now: float,
+    ) -> None:
+        nodes = state.nodes
+        super().__init__(state.quota, *((nodes.placer, nodes.unbound) if nodes else (None, {})))
+        self.is_exact = not (nodes and nodes.has_guesses)
+        self._state, self._local, self._now = state, local, now
+        self._workloads, self._workers = workloads, workers
+        self._holders: dict[str, Holder | None] = {}
+        self._ends: list[tuple[float, str]] | None = None
+
+    def holder(self, key: str) -> Holder | None:
+        if key not in self._holders:
+            charge, nodes = self._state.counted(key), self._state.nodes
+            on_nodes = nodes.footprint(key) if nodes else ((), {})
+            self._holders[key] = charge and Holder(self._end_of(key), key, *charge, *on_nodes)
+        return self._holders[key]
+
+    def ends(self) -> Sequence[tuple[float, str]]:
+        if self._ends is None:
+            ends = (
+                (self._end_of(key), key) for key in {*self._state.limited, *self._state.assumed}
+            )
+            self._ends = sorted(each for each in ends if each[0] < math.inf)
+        return self._ends
+
+    def lowest_first(self, queue: str) -> Iterable[WorkloadInfo]:
+        assumed = self._state.assumed.items()
+        granted = [
+            self._workloads[key]
+            for key, each in assumed
+            if each.firm and each.queue == queue
+            if key in self._workloads and key not in self._state.holders
+        ]
+        granted.sort(key=rank_of, reverse=True)
+        return heapq.merge(self._state.lowest_first(queue), granted, key=rank_of, reverse=True)
+
+    def admitted(self) -> Iterator[tuple[float, Rank]]:
+        for info in self._state.holders.values():
+            yield (info.reservation.since if info.reservation else 0), info.rank
+        yield from ((self._now, each.rank) for each in self._state.assumed.values() if each.firm)
+
+    def _end_of(self, key: str) -> float:
+        if (info := self._state.holders.get(key)) is None:
+            assumed, info = self._state.assumed[key], self._workloads.get(key)
+            queue = self._state.queue_config.cluster_queues.get(assumed.queue)
+            checks = [rule.name for rule in queue.spec.checks] if queue else ()
+            starts = (
+                info and assumed.firm and all(map(self._local.queue_config.is_multikueue, checks))
+            )
+            return self._now + info.limit if info and starts else math.inf
+        end = self._enforced_end(info)
+        # Only the manager knows how much of the limit its earlier attempts have used.
+        ours = None if self._state is self._local else self._local.holders.get(key)
+        if ours and ours.winner and self._workers[ours.winner].cluster is self._state:
+            end = min(end, self._enforced_end(ours))
+        return end
+
+    def _enforced_end(self, info: WorkloadInfo) -> float:
+        reservation = info.reservation
+        assert reservation
+        if reservation.stuck or (info.winner and not self._workers[info.winner].status.connected):
+            return math.inf
+        if not reservation.admitted:
+            starts = all(map(self._local.queue_config.is_multikueue, reservation.unready_checks))
+            is_late = self._now > reservation.since + OVERDUE_SECONDS
+            return self._now + info.limit if starts and not is_late else math.inf
+        end = reservation.admitted_at + info.limit
+        return max(end, self._now) if self._now < end + OVERDUE_SECONDS else math.inf

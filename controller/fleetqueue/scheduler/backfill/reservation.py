@@ -1,0 +1,193 @@
+"""A reservation: when and where the first waiting job of a queue will fit, and who may pass it.
+
+Nothing is stored. A job that passes it leaves it fitting at the same time, so working it out again,
+as after a restart, gives no later start.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from fleetqueue.scheduler.backfill.kept import Kept
+from fleetqueue.scheduler.backfill.options import LOCAL, Contender, Need, Option
+from fleetqueue.scheduler.backfill.projection import Holder, Projection, pods_of
+from fleetqueue.scheduler.preemption.candidates import outranks
+from fleetqueue.workload.info import WorkloadInfo
+
+# So many reservations bind the jobs of every queue. A further one binds only those of its own.
+MAX_SHARED = 8
+# From a decision to the admission, at which a job's limit begins to run.
+DISPATCH_SECONDS = 10.0
+# Without limits nothing is kept for a job that has waited less, as under Kueue's BestEffortFIFO.
+PATIENCE_SECONDS = 300.0
+
+Clusters = Callable[[str], Projection]
+
+
+class Reservation:
+    def __init__(
+        self,
+        head: Contender,
+        options: Sequence[Option],
+        start: float,
+        clusters: Clusters,
+        earlier: Sequence["Reservation"],
+    ) -> None:
+        self.head, self.options = head, options
+        self.start = start
+        """When it fits if every job runs to its limit; infinity if it waits for one with none."""
+        self._clusters, self._earlier = clusters, earlier
+        self._kept: dict[int, Kept] = {}
+
+    @cached_property
+    def victims(self) -> list[WorkloadInfo]:
+        return _victims(self.head, self._clusters)
+
+    @property
+    def borrows(self) -> bool:
+        """True if it will need more than its queue's own quota."""
+        return self.kept(self.options[0].needs[0]).borrows
+
+    @property
+    def promised(self) -> float:
+        """The latest start, which includes the time that its victims take to stop."""
+        return self.start + max((victim.stop_seconds for victim in self.victims), default=0)
+
+    def lets_pass(self, info: WorkloadInfo, queue: str, limit: float, now: float) -> bool:
+        """True if a later job may take what is kept, because it will have left by then."""
+        head = self.head
+        if self.start < math.inf:
+            window = self.start - now - DISPATCH_SECONDS
+        else:  # its wait is at most doubled
+            window = -math.inf if head.is_strict else now - head.info.rank.queued_at
+        return limit <= window or (
+            queue == head.queue and outranks(head.info.rank, info.rank, head.preempts)
+        )
+
+    def in_cluster(self, name: str) -> Iterator[Kept]:
+        needs = {id(n): n for option in self.options for n in option.needs if n.cluster == name}
+        return map(self.kept, needs.values())
+
+    def kept(self, need: Need) -> Kept:
+        if id(need) not in self._kept:
+            self._kept[id(need)] = Kept(
+                self._clusters(need.cluster),
+                need,
+                self.start,
+                (victim.key for victim in self.victims),
+                _as_holders(self._earlier, need.cluster),
+            )
+        return self._kept[id(need)]
+
+    def outdate(self) -> None:
+        """Another job has started, and will still be there."""
+        self._kept.clear()
+        vars(self).pop("victims", None)
+
+
+def soonest(
+    head: Contender, clusters: Clusters, earlier: Sequence[Reservation], now: float
+) -> Reservation | None:
+    """None if the jobs that have a limit do not free enough."""
+    victims, times = _victims(head, clusters), dict[int, float]()
+    best, start = None, math.inf
+    for option in head.options:
+        latest = now
+        for need in option.needs:
+            if latest < start and id(need) not in times:
+                times[id(need)] = _time_to_fit(need, clusters, earlier, victims, start)
+            latest = max(latest, times.get(id(need), math.inf))
+        if latest < start:
+            best, start = option, latest
+    return best and Reservation(head, [best], start, clusters, earlier)
+
+
+def nearest(
+    head: Contender, clusters: Clusters, earlier: Sequence[Reservation], now: float
+) -> Sequence[Option]:
+    """For a job that waits for some without a limit: where capacity is to be kept for it.
+
+    That is nowhere until the jobs that have passed it are all that is in its way.
+    """
+    if head.is_strict:
+        return head.options
+    if now < head.info.rank.queued_at + PATIENCE_SECONDS:
+        return ()
+    victims, counts = _victims(head, clusters), dict[int, float]()
+    for need in (need for option in head.options for need in option.needs):
+        if id(need) not in counts:
+            counts[id(need)] = _passers_in_the_way(head, need, clusters, earlier, victims)
+
+    def distance(option: Option) -> tuple[float, float]:
+        return max(each := [counts[id(need)] for need in option.needs]), sum(each)
+
+    best = min(head.options, key=distance, default=None)
+    return [best] if best and 0 < distance(best)[0] < math.inf else ()
+
+
+def _victims(head: Contender, clusters: Clusters) -> list[WorkloadInfo]:
+    holders = () if head.preempts == "Never" else clusters(LOCAL).lowest_first(head.queue)
+    rank, policy = head.info.rank, head.preempts
+    return list(itertools.takewhile(lambda holder: outranks(rank, holder.rank, policy), holders))
+
+
+def _as_holders(reservations: Iterable[Reservation], cluster: str) -> list[Holder]:
+    """They count from now on, so that a later reservation needs nothing of theirs."""
+    return [
+        Holder(
+            each.promised + each.head.limit,
+            each.head.info.key,
+            need.queue,
+            need.usage,
+            unbound=pods_of(need.groups),
+        )
+        for each in reservations
+        if each.start < math.inf
+        for need in each.options[0].needs
+        if need.cluster == cluster
+    ]
+
+
+def _time_to_fit(
+    need: Need,
+    clusters: Clusters,
+    earlier: Sequence[Reservation],
+    victims: Sequence[WorkloadInfo],
+    before: float,
+) -> float:
+    cluster = clusters(need.cluster)
+    with cluster.dry_run(_as_holders(earlier, need.cluster)) as ending:
+        for victim in victims:
+            cluster.release(cluster.holder(victim.key))
+        time = -math.inf
+        while not cluster.fits(need):
+            if (holder := next(ending, None)) is None or holder.end >= before:
+                return math.inf
+            cluster.release(holder)
+            time = holder.end
+        return time
+
+
+def _passers_in_the_way(
+    head: Contender,
+    need: Need,
+    clusters: Clusters,
+    earlier: Sequence[Reservation],
+    victims: Sequence[WorkloadInfo],
+) -> float:
+    """How many must end, the oldest first. Infinity if an earlier job is in its way too."""
+    cluster, ours = clusters(need.cluster), head.info.rank
+    passers = sorted(
+        (since, rank)
+        for since, rank in cluster.admitted()
+        if rank > ours and (since > ours.queued_at or rank[1:3] > ours[1:3])
+    )
+    with cluster.dry_run(_as_holders(earlier, need.cluster)) as ending:
+        for holder in (*ending, *(cluster.holder(victim.key) for victim in victims)):
+            cluster.release(holder)
+        for count, (_, rank) in enumerate(passers):
+            if cluster.fits(need):
+                return count
+            cluster.release(cluster.holder(rank.key))
+        return len(passers) if cluster.fits(need) else math.inf
