@@ -56,7 +56,7 @@ async def _ask(url: str, gpu_hours: float) -> dict[str, float]:
     local, archive = LocalCluster(clock, Configuration(), "kueue-system", (), clock), Archive(url)
     app, figures = web.Application(), {}
     for endpoint in (e for e in endpoints.ENDPOINTS if e.resource in history.RESOURCES):
-        answer = partial(history.answer, resource=endpoint.resource, local=local, archive=archive)
+        answer = partial(history.answer, endpoint=endpoint, local=local, archive=archive)
         app.add_routes(web.get(path, answer) for path in endpoint.paths)
     await archive.call(lambda store: store.expire(0))  # the imports
     async with TestClient(TestServer(app), raise_for_status=True) as client:

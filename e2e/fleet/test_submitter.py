@@ -8,6 +8,7 @@ from e2e.fleet.viewing import editor
 from e2e.support import manifests
 from e2e.support.manifests import JOB, QUEUE_LABEL
 from e2e.support.waiting import eventually
+from fleetqueue.api.names import FIRST_SLICE_UID_ANNOTATION
 from fleetqueue.api.names import SUBMITTER_ANNOTATION as SUBMITTER
 from fleetqueue.api.objects import Resource, annotations_of, dig
 from fleetqueue.api.resources import POD, WORKLOAD
@@ -58,6 +59,8 @@ def test_neither_a_manifest_nor_an_edit_names_another_submitter(team, manager, k
             # The operator's field manager is no more than a name.
             words = "annotate", name, edit, "--overwrite", "--field-manager=fleetqueue"
             assert annotations_of(as_user(team, bo, *words))[SUBMITTER] == ada
+    renamed = as_user(team, bo, "annotate", name, f"{FIRST_SLICE_UID_ANNOTATION}=another")
+    assert FIRST_SLICE_UID_ANNOTATION not in annotations_of(renamed)
     manager.delete(kind, team.key("claims"))
 
 

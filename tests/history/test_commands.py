@@ -8,6 +8,7 @@ import sys
 import threading
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
@@ -31,7 +32,8 @@ from tests.visibility.test_command_line import a_kubeconfig
 
 NOW = MARCH + 3 * DAY
 FORMULA = '=HYPERLINK("x");@cmd\x1b[2J'
-FAILURE = {"pod": "train-1", "reason": "OOMKilled", "exitCode": 137, "lastLines": ["a", "b\x07"]}
+FAILURE = {"pod": "train-1", "container": "main", "reason": "OOMKilled", "exitCode": 137}
+FAILURE |= {"lastLines": ["a", "b\x07"]}
 BY = {"kind": "Job", "namespace": "nlp", "name": "urgent"}
 RECORDS = [
     a_record("train", 0, 2 * HOUR, reason="Preempted", preemptedBy=BY),
@@ -43,7 +45,8 @@ RECORDS = [
 class View:
     def __init__(self, directory):
         clock = SimpleNamespace(now=lambda: NOW)
-        self.local = LocalCluster(SimpleNamespace(), Configuration(), "kueue-system", (), clock)
+        no_kept_logs = SimpleNamespace(request=AsyncMock(return_value={"items": []}))
+        self.local = LocalCluster(no_kept_logs, Configuration(), "kueue-system", (), clock)
         self.archive = archive.Archive(f"sqlite:///{directory}/history.db")
         self.namespaces = {"", "ml", "nlp"}
         """Those that the user may read."""
@@ -64,7 +67,7 @@ class View:
         try:
             if request.match_info.get("namespace", "") not in self.namespaces:
                 raise StatusError(403, "cannot list")
-            return await history.answer(request, endpoint.resource, self.local, self.archive)
+            return await history.answer(request, endpoint, self.local, self.archive)
         except StatusError as error:
             return error.response()
 
@@ -123,9 +126,11 @@ async def test_history_lists_the_latest_first_in_pages(view, monkeypatch):
 async def test_why_and_logs_fall_back_on_it(view):
     said = rows(await view("why train"))
     assert said[0] == "train: Failed on east, and now only in the history"
-    assert said[-3:] == ["The last lines of pod train-1:", "a", "b\\x07"]
+    assert said[-4:-1] == ["Its log ends with:", "| a", "| b\\x07"]
     assert rows(await view("logs train --tail 1")) == ["b\\x07"]
-    assert "so is that log" in (await view("logs train --pod other")).stderr
+    for other in ("--pod other", "--rank 1", "--attempt 1"):
+        assert "no log of theirs is kept" in (await view(f"logs train {other}")).stderr
+    assert "no attempt 3" in (await view("logs train --attempt 3")).stderr
     assert 'No queued job "urgent"' in (await view("why urgent")).stderr
 
 

@@ -143,15 +143,26 @@ def test_a_search_takes_its_values_as_text_and_pages_without_gaps(store):
 def test_an_attempt_whose_workload_vanished_ends_when_it_was_last_seen(store):
     gone, runs = a_record("gone", 0, None), a_record("runs", 0, None, user="bo")
     store.save([gone, runs], MARCH)
-    assert store.close_abandoned([gone.name, runs.name], MARCH + HOUR, 150) == []
-    assert store.close_abandoned([runs.name, "unsaved"], MARCH + 5 * HOUR, 150) == ["unsaved"]
+    assert store.close_abandoned([gone.name, runs.name], MARCH + HOUR, 150) == set()
+    assert store.close_abandoned([runs.name, "unsaved"], MARCH + 5 * HOUR, 150) == {"unsaved"}
     assert hours(store, MARCH + 6 * HOUR, by="user") == {"bo": (48, 0), "ada": (8, 0)}
     status = store.get("ml", gone.name)["status"]
     assert (status["endedAt"], status["estimated"]) == (format_time(MARCH + HOUR), True)
     # It was wrong, as when the manager has been restored.
-    assert store.close_abandoned([gone.name, runs.name], MARCH + 6 * HOUR, 150) == [gone.name]
+    assert store.close_abandoned([gone.name, runs.name], MARCH + 6 * HOUR, 150) == {gone.name}
     store.save([a_record("gone", 0, 2 * HOUR)], NOW)
     assert hours(store, user="ada") == {"": (16, 0)}
+
+
+def test_a_restored_job_is_not_charged_again_for_the_pods_that_it_adopts(store):
+    earlier = a_record("train", -2 * HOUR, -HOUR, reason="Preempted")
+    store.save([earlier, a_record("train", 0, None, number=2), a_record("other", 0, None)], MARCH)
+    store.close_abandoned([f"ml-{job}" for job in ("train-2", "other-1")], MARCH + HOUR, 150)
+    store.close_abandoned([], MARCH + 2 * HOUR, 150)
+    adopted = format_time(MARCH + 2 * HOUR)
+    store.save([a_record("train", 0, 3 * HOUR, admittedAt=adopted, restored=True)], NOW)
+    assert jobs(store) == ["train", "other", "train"]
+    assert hours(store) == {"": (3 * 8 + 8, 0)}
 
 
 def test_retention_leaves_nothing_of_old_attempts_and_all_of_the_others(store, monkeypatch):

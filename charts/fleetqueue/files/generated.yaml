@@ -498,9 +498,11 @@ webhooks:
       - name: needed
         expression: 'oldObject == null ? (!(has(object.metadata.labels) && ''kueue.x-k8s.io/job-uid''
           in object.metadata.labels) && !(has(object.metadata.labels) && ''kueue.x-k8s.io/multikueue-origin''
-          in object.metadata.labels)) || (has(object.metadata.annotations) && ''fleetqueue.io/submitter''
-          in object.metadata.annotations && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())
-          : object.metadata.?annotations[?''fleetqueue.io/submitter''] != oldObject.metadata.?annotations[?''fleetqueue.io/submitter'']
+          in object.metadata.labels)) || ((has(object.metadata.annotations) && ''fleetqueue.io/submitter''
+          in object.metadata.annotations || has(object.metadata.annotations) && ''fleetqueue.io/first-slice-uid''
+          in object.metadata.annotations) && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())
+          : (object.metadata.?annotations[?''fleetqueue.io/submitter''] != oldObject.metadata.?annotations[?''fleetqueue.io/submitter'']
+          || object.metadata.?annotations[?''fleetqueue.io/first-slice-uid''] != oldObject.metadata.?annotations[?''fleetqueue.io/first-slice-uid''])
           && !(request.?options.?fieldManager.orValue('''') == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'
     - name: prune-template.fleetqueue.io
       admissionReviewVersions:
@@ -1609,9 +1611,11 @@ webhooks:
       - name: needed
         expression: 'oldObject == null ? (!(has(object.metadata.labels) && ''kueue.x-k8s.io/job-uid''
           in object.metadata.labels) && !(has(object.metadata.labels) && ''kueue.x-k8s.io/multikueue-origin''
-          in object.metadata.labels)) || (has(object.metadata.annotations) && ''fleetqueue.io/submitter''
-          in object.metadata.annotations && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())
-          : object.metadata.?annotations[?''fleetqueue.io/submitter''] != oldObject.metadata.?annotations[?''fleetqueue.io/submitter'']
+          in object.metadata.labels)) || ((has(object.metadata.annotations) && ''fleetqueue.io/submitter''
+          in object.metadata.annotations || has(object.metadata.annotations) && ''fleetqueue.io/first-slice-uid''
+          in object.metadata.annotations) && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())
+          : (object.metadata.?annotations[?''fleetqueue.io/submitter''] != oldObject.metadata.?annotations[?''fleetqueue.io/submitter'']
+          || object.metadata.?annotations[?''fleetqueue.io/first-slice-uid''] != oldObject.metadata.?annotations[?''fleetqueue.io/first-slice-uid''])
           && !(request.?options.?fieldManager.orValue('''') == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'
     - name: prune-template.fleetqueue.io
       admissionReviewVersions:

@@ -90,7 +90,7 @@ rules:
     resources: [queueusages]
     verbs: [get, list]
   - apiGroups: [view.fleetqueue.io]
-    resources: [attempts, gpuhours]
+    resources: [attempts, attempts/log, gpuhours]
     verbs: [get, list]
   - apiGroups: [visibility.kueue.x-k8s.io]
     resources: [localqueues/pendingworkloads]

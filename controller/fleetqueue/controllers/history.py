@@ -48,8 +48,8 @@ class HistoryRecorder:
         self._changed = {info.key for info in local.holders()}
         # It finds what an earlier leader left, and what ran before there was a database.
         self._unread = list(local.workloads.summaries)
-        self._unsaved: dict[str, tuple[str, Record]] = {}  # by name, with the Workload's key
-        self._safe: dict[str, dict[str, int]] = {}  # by that key and name, a hash of the record
+        self._unsaved: dict[tuple[str, str], Record] = {}  # by the Workload's key and its name
+        self._safe: dict[str, dict[str, int]] = {}  # by the same two, a hash of the record
         self._running: dict[str, Record] = {}
         self._held: set[str] = set()
         self._keeps_up, self._refusal = True, ""
@@ -92,8 +92,9 @@ class HistoryRecorder:
         if old and (new is None or new.uid != old.uid):
             self._safe.pop(key, None)
             self._held.discard(key)
-            if record := self._running.pop(key, None):  # its finalizer was removed by force
-                self._unsaved[record.name] = key, record.presumed_over(self._local.clock.now())
+            # Its finalizer was removed by force, unless a later slice has taken the attempt over.
+            if (record := self._running.pop(key, None)) and not old.finished:
+                self._unsaved[key, record.name] = record.presumed_over(self._local.clock.now())
                 self._news.set()
         if new and any(i and i.reservation and i.reservation.admitted for i in (old, new)):
             self._changed.add(key)
@@ -115,10 +116,12 @@ class HistoryRecorder:
             if not record.has_ended:
                 self._running[key] = record
             if self._safe.get(key, {}).get(record.name) != hash(record):
-                self._unsaved[record.name], is_safe = (key, record), False
+                self._unsaved[key, record.name], is_safe = record, False
         return is_safe
 
     def _records(self, workload: Workload, *, over: bool) -> list[Record]:
+        if not self._local.slices.is_shown(workload.key):
+            return []
         try:
             records = records_of(workload, self._devices)
             if records and not records[-1].has_ended and (over or workload.is_finished):
@@ -132,12 +135,12 @@ class HistoryRecorder:
             return []
         return records
 
-    def _mark_safe(self, stored: Iterable[tuple[str, Record]]) -> None:
-        for key, record in stored:
-            if self._unsaved.get(record.name) == (key, record):
-                del self._unsaved[record.name]
+    def _mark_safe(self, stored: Iterable[tuple[tuple[str, str], Record]]) -> None:
+        for (key, name), record in stored:
+            if self._unsaved.get((key, name)) == record:
+                del self._unsaved[key, name]
             if key in self._local.workloads.summaries:
-                self._safe.setdefault(key, {})[record.name] = hash(record)
+                self._safe.setdefault(key, {})[name] = hash(record)
             if key in self._held:
                 self._held.discard(key)
                 self.stored.emit(key)
@@ -162,7 +165,7 @@ class HistoryRecorder:
 
     async def _fill_outbox(self) -> None:
         # One that is open is still on its Workload after a restart.
-        ended = [each for each in self._unsaved.values() if each[1].has_ended]
+        ended = [each for each in self._unsaved.items() if each[1].has_ended]
         try:
             while ended:
                 taken = await self._outbox.put([record for _, record in ended])
@@ -201,7 +204,7 @@ class HistoryRecorder:
 
     async def _save_unsaved(self) -> None:
         self._to_save.clear()
-        unsaved = list(self._unsaved.values())
+        unsaved = list(self._unsaved.items())
         for start in range(0, len(unsaved), BATCH):
             batch = unsaved[start : start + BATCH]
             await self._save([record for _, record in batch])
@@ -230,12 +233,12 @@ class HistoryRecorder:
         now, kept = self._local.clock.now(), self._local.configuration.fleetqueue.history.retention
         if kept and await self._archive.call(lambda store: store.expire(now - kept)):
             return True
-        running = {record.name: (key, record) for key, record in self._running.items()}
+        running = [record.name for record in self._running.values()]
         unknown = await self._archive.call(
-            lambda store: store.close_abandoned(list(running), now, ABANDONED_AFTER)
+            lambda store: store.close_abandoned(running, now, ABANDONED_AFTER)
         )
-        for name in unknown:
-            if self._running.get(running[name][0]) == running[name][1]:
-                self._unsaved.setdefault(name, running[name])
+        for key, record in self._running.items():
+            if record.name in unknown:
+                self._unsaved[key, record.name] = record
                 self._to_save.set()
         return False

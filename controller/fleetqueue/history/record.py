@@ -30,7 +30,7 @@ class Charge(NamedTuple):
 
 class Record(NamedTuple):
     name: str
-    """The Workload's UID and the attempt's number, so that saving it again adds nothing."""
+    """Its first Workload's UID and its number, so that saving it again adds nothing."""
     has_ended: bool
     document: bytes
     """An Attempt of the fleet view."""
@@ -92,9 +92,9 @@ def _attempt(workload: Workload, attempt: Json, devices: Collection[str]) -> Jso
     owner = workload.controller or workload.reference
     if workload.owner_uid == GROUP_UID and POD.describes(owner):
         owner = owner | {"name": workload.name}
-    spec = {
+    spec: Json = {
         "job": {field: owner[field] for field in ("apiVersion", "kind", "name", "uid")},
-        "run": {"name": workload.name, "uid": workload.uid},
+        "run": {"name": workload.name, "uid": workload.origin_uid},
         "submitter": workload.annotations.get(names.SUBMITTER_ANNOTATION, "")[:MAX_NAME],
         "submitted": format_time(workload.submitted_at),
         "queue": dig(workload.spec, "queueName") or "",
@@ -105,8 +105,9 @@ def _attempt(workload: Workload, attempt: Json, devices: Collection[str]) -> Jso
             if each["resource"] in devices or gpus.among([each["resource"]])
         ],
     }
+    spec |= {"restored": True} if workload.is_restored else {}
     return HISTORY.new(
-        join_key(workload.namespace, f"{workload.uid}-{attempt['number']}"),
+        join_key(workload.namespace, f"{workload.origin_uid}-{attempt['number']}"),
         metadata={"creationTimestamp": attempt["admittedAt"]},
         spec=spec,
         status=attempt,

@@ -24,6 +24,7 @@ from fleetqueue.kube.client import FIELD_MANAGER
 from fleetqueue.webhooks import default_queue
 from fleetqueue.webhooks.serving import INHERITED
 from fleetqueue.webhooks.submission import FIXED_WHILE_RESERVED
+from fleetqueue.webhooks.submitter import KEPT
 
 NAME = "fleetqueue"
 CALLERS = ((MUTATING_WEBHOOKS, NAME), (VALIDATING_WEBHOOKS, NAME))
@@ -112,8 +113,8 @@ _HAND_WRITTEN = (
 _RESTAMPED = _remarked("annotations", names.SUBMITTER_ANNOTATION)
 _WORKLOAD_NEEDS_STAMP = (
     f"oldObject == null ? ({_HAND_WRITTEN}) || "
-    f"({_has('annotations', names.SUBMITTER_ANNOTATION)} && !{_MAY_ADMIT}) : "
-    f"{_RESTAMPED} && !({_BY_OPERATOR})"
+    f"(({' || '.join(_has('annotations', key) for key in KEPT)}) && !{_MAY_ADMIT}) : "
+    f"({' || '.join(_remarked('annotations', key) for key in KEPT)}) && !({_BY_OPERATOR})"
 )
 
 

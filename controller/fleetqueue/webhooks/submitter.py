@@ -13,6 +13,9 @@ from fleetqueue.api.objects import Json, annotations_of, dig, labels_of, put
 Handler = Callable[..., Awaitable[None]]
 IsQueued = Callable[[Json], bool]
 
+# The second names a Workload's attempts, so with another's value they would not be charged.
+KEPT = (names.SUBMITTER_ANNOTATION, names.FIRST_SLICE_UID_ANNOTATION)
+
 
 def has_queue_label(obj: Json) -> bool:
     return names.QUEUE_LABEL in labels_of(obj)
@@ -32,10 +35,10 @@ def stamped(old: Json | None, new: Json, user: str | None, is_queued: IsQueued) 
     """Returns the metadata to store."""
     metadata = dict(new["metadata"])
     if is_queued(new):
-        if old and is_queued(old):
-            user = annotations_of(old).get(names.SUBMITTER_ANNOTATION)
+        known = annotations_of(old) if old and is_queued(old) else {KEPT[0]: user}
         annotations = dict(annotations_of(new))
-        put(annotations, names.SUBMITTER_ANNOTATION, user)
+        for key in KEPT:
+            put(annotations, key, known.get(key))
         put(metadata, "annotations", annotations)
     return metadata
 

@@ -329,7 +329,7 @@ class RunReference(Model):
     name: str
     """The name of its Workload."""
     uid: str
-    """The UID of its Workload."""
+    """The UID of its Workload; of the first, if it has grown."""
 
 
 class AdmittedGPUs(Model):
@@ -357,6 +357,8 @@ class AttemptSpec(Model):
     """The LocalQueue."""
     cluster_queue: str
     """The ClusterQueue."""
+    restored: bool | None = None
+    """True if a backup tool created the job."""
     gpus: list[AdmittedGPUs]
     """By flavor and resource."""
 

@@ -11,7 +11,7 @@ import click
 
 from fleetqueue.api import view
 from fleetqueue.api.objects import Json, key_of
-from fleetqueue.api.view import FINAL_STATES, RUN, RunState
+from fleetqueue.api.view import FINAL_STATES, HISTORY, RUN, RunState
 from fleetqueue.cli.fleet import printing, why
 from fleetqueue.cli.fleet.session import RETRY_SECONDS, Failure, Session, is_early, is_transient
 from fleetqueue.kube import backoff
@@ -35,7 +35,7 @@ class Reader:
     ) -> None:
         self._prefixed = prefixed
         self._client = session.client
-        self._path = f"{RUN.path(key_of(run))}/log"
+        self._path = f"{(HISTORY if HISTORY.describes(run) else RUN).path(key_of(run))}/log"
         self._options = options | {"timestamps": "true"}
         self._source = ("", "")
         self._printed_until: dict[tuple[str, str], bytes] = {}

@@ -1,6 +1,5 @@
 """What `why` and `logs` say of a job that has no Run any more: what the history has."""
 
-import time
 from collections.abc import Awaitable, Sequence
 
 import click
@@ -9,9 +8,11 @@ from fleetqueue.api import view
 from fleetqueue.api.objects import Json
 from fleetqueue.api.view import HISTORY
 from fleetqueue.cli.fleet import history, printing
+from fleetqueue.cli.fleet.attempts import show as show_attempts
+from fleetqueue.cli.fleet.logs import Reader
 from fleetqueue.cli.fleet.session import Failure, NoRun, Session
 from fleetqueue.kube.client import ApiError
-from fleetqueue.visibility import columns, history_columns
+from fleetqueue.visibility import history_columns
 from fleetqueue.visibility.columns import printable
 
 
@@ -59,21 +60,22 @@ def why(attempts: Sequence[Json], output: str | None) -> None:
     for name, text in facts.items():
         if text:
             click.echo(f"  {name + ':':<10}{printable(text)}")
-    click.echo()
-    shown = [c for c in history_columns.ATTEMPTS if not c.wide and c.name not in ("Job", "User")]
-    table, now = printing.Table((column.name for column in shown), shorten=False), time.time()
-    table.print(columns.cells(shown, attempt, now) for attempt in attempts)
-    if lines := last.get("failure", {}).get("lastLines"):
-        click.echo("\n" + printable(f"The last lines of pod {last['failure']['pod']}:"))
-        click.echo("\n".join(f"  {printable(line)}" for line in lines))
+    show_attempts(attempts[-1] | {"status": {"attempts": [each["status"] for each in attempts]}})
 
 
 async def logs(session: Session, attempts: Sequence[Json], options: dict[str, str]) -> None:
-    job, status = attempts[-1]["spec"]["job"]["name"], attempts[-1]["status"]
-    failure = status.get("failure", {})
-    is_asked_for = all(options.get(f) in (None, failure.get(f)) for f in ("pod", "container"))
-    if not (is_asked_for and (lines := failure.get("lastLines"))):
-        raise Failure(f'"{job}" is gone, and so is that log; `fleetqueue why {job}` has the rest')
+    """The log that is kept for a while, and after that the last lines of a failure."""
+    asked = [a for a in attempts if options.get("attempt") in (None, str(a["status"]["number"]))]
+    if not asked:
+        raise Failure(f"The history has no attempt {options['attempt']} of this job")
+    try:
+        await Reader(session, asked[-1], options).read()
+        return
+    except ApiError as error:
+        failure = asked[-1]["status"].get("failure", {})
+        is_its = all(options.get(f) in (None, failure.get(f)) for f in ("pod", "container", "rank"))
+        if not (error.code == 410 and is_its and (lines := failure.get("lastLines"))):
+            raise
     printing.note(f"Only the last lines of pod {failure['pod']} are left, in the history")
     for line in lines[max(len(lines) - int(options.get("tailLines", len(lines))), 0) :]:
         click.echo(printable(line))

@@ -28,7 +28,7 @@ def save(database: Database, records: Sequence[Record], now: float) -> None:
 
 def close_abandoned(
     database: Database, running: Sequence[str], now: float, silence: float
-) -> list[str]:
+) -> set[str]:
     """End the open attempts that nobody has named as `running` for `silence` seconds.
 
     Returns those of `running` that it does not have, or has taken to be over.
@@ -47,7 +47,7 @@ def close_abandoned(
         )
         ended = [Record(n, False, text.encode()).presumed_over(at) for n, text, at in abandoned]
         _save(connection, ended, now)
-    return sorted(unknown)
+    return unknown
 
 
 def expire(database: Database, before: float) -> bool:
@@ -82,8 +82,21 @@ def _save(connection: Connection, records: Iterable[Record], now: float) -> None
     # Taken first, and an attempt keeps its own, so that it is not listed twice by two pages.
     last = connection.scalar(select(func.max(attempts.c.id))) or 0
     ids = {name: last + n for n, name in enumerate(given, 1)} | dict(replaced)
-    _remove(connection, [number for _, number in replaced])
+    restored = [obj for _, obj, _ in given.values() if obj["spec"].get("restored")]
+    continued = [number for obj in restored for number in _continued_by(connection, obj)]
+    _remove(connection, [*(number for _, number in replaced), *continued])
     _insert(connection, [(ids[name], *each) for name, each in given.items()], now)
+
+
+def _continued_by(connection: Connection, obj: Json) -> Sequence[int]:
+    """A restored job has a new UID, and adopts pods whose time was charged under the old one."""
+    row, started = _row(obj), obj["status"].get("startedAt")
+    if started is None:
+        return ()
+    same = (attempts.c[column] == row[column] for column in ("namespace", "job", "kind", "cluster"))
+    unfinished = attempts.c.detail == 0, attempts.c.admitted < row["admitted"]
+    overlaps = func.coalesce(attempts.c.ended, attempts.c.seen) >= parse_time(started)
+    return connection.scalars(select(attempts.c.id).where(*same, *unfinished, overlaps)).all()
 
 
 def _detail(record: Record, obj: Json) -> int:

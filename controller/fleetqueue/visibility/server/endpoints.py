@@ -45,6 +45,7 @@ ENDPOINTS = (
     Endpoint(RUN, True, "quota", RUN_QUOTA),
     Endpoint(QUEUE_USAGE, True),
     Endpoint(HISTORY, True),
+    Endpoint(HISTORY, True, "log", HISTORY.kind),
     Endpoint(GPU_HOURS, True),
     Endpoint(WORKER, False),
     Endpoint(GPU_USAGE, False),

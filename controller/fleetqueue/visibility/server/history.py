@@ -6,7 +6,7 @@ from dataclasses import replace
 from aiohttp import web
 
 from fleetqueue.api import view
-from fleetqueue.api.objects import Json, Resource, dig, join_key
+from fleetqueue.api.objects import Json, Resource, dig, join_key, namespace_of
 from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.api.view import GPU_HOURS, HISTORY
 from fleetqueue.clusters.local import LocalCluster
@@ -16,7 +16,8 @@ from fleetqueue.history.errors import Unavailable
 from fleetqueue.history.record import with_gpu_hours
 from fleetqueue.visibility import history_columns
 from fleetqueue.visibility.columns import Column
-from fleetqueue.visibility.server import query, tables
+from fleetqueue.visibility.server import kept_logs, query, tables
+from fleetqueue.visibility.server.endpoints import Endpoint
 from fleetqueue.visibility.server.replies import StatusError, not_found, reply
 
 RESOURCES = (HISTORY, GPU_HOURS)
@@ -28,8 +29,9 @@ NO_DATABASE = (
 
 
 async def answer(
-    request: web.Request, resource: Resource, local: LocalCluster, archive: Archive | None
+    request: web.Request, endpoint: Endpoint, local: LocalCluster, archive: Archive | None
 ) -> web.Response:
+    resource = endpoint.resource
     if archive is None:
         raise StatusError(501, NO_DATABASE, view.NO_DATABASE)
     if query.flag(request, "watch"):
@@ -40,7 +42,11 @@ async def answer(
             return await (asked.attempts() if resource == HISTORY else asked.gpu_hours())
         if resource == GPU_HOURS:
             raise StatusError(405, f"{resource.plural} have no names of their own; list them")
-        return await asked.attempt(request.match_info["name"])
+        obj = await asked.attempt(request.match_info["name"])
+        if endpoint.subresource:
+            return await _log(request, local, obj)
+        table = tables.asked_for(request, history_columns.ATTEMPTS)
+        return reply(table.of([obj], {}) if table else obj)
     except queries.BadQuery as error:
         raise StatusError(400, str(error)) from None
     except Unavailable as error:
@@ -48,6 +54,15 @@ async def answer(
             f"The history's database is unavailable: {error}. Nothing is lost; ask again later"
         )
         raise StatusError(503, message, view.DATABASE_UNAVAILABLE) from None
+
+
+async def _log(request: web.Request, local: LocalCluster, obj: Json) -> web.Response:
+    attempt = obj["status"]
+    if "endedAt" not in attempt:
+        raise StatusError(400, "The attempt has not ended; read the log of its Run")
+    if kept := await kept_logs.find(local, namespace_of(obj), obj["spec"]["run"]["uid"], attempt):
+        return kept_logs.answer(request, kept, attempt)
+    raise kept_logs.absent(attempt)
 
 
 class _Request:
@@ -63,14 +78,12 @@ class _Request:
         created = dig(local.queue_config.namespaces.get(namespace), "metadata", "creationTimestamp")
         self._earliest = int(parse_time(created)) if created else 0
 
-    async def attempt(self, name: str) -> web.Response:
+    async def attempt(self, name: str) -> Json:
         fits = name.isprintable() and self._namespace.isprintable()
         obj = await self._archive.read(lambda s: s.get(self._namespace, name)) if fits else None
         if obj is None or parse_time(obj["status"]["admittedAt"]) < self._earliest:
             raise not_found(HISTORY, name)
-        obj = with_gpu_hours(obj, self._now)
-        table = tables.asked_for(self._request, history_columns.ATTEMPTS)
-        return reply(table.of([obj], {}) if table else obj)
+        return with_gpu_hours(obj, self._now)
 
     async def attempts(self) -> web.Response:
         search = queries.search(self._given, self._now)

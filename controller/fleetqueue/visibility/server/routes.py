@@ -104,7 +104,7 @@ class FleetView:
         self, endpoint: Endpoint, request: web.Request, feed: Feed
     ) -> web.StreamResponse:
         if endpoint.resource in history.RESOURCES:
-            return await history.answer(request, endpoint.resource, self._local, self._archive)
+            return await history.answer(request, endpoint, self._local, self._archive)
         if endpoint.resource == GPU_USAGE:
             return await feed.gpu_usages.answer(request)
         if endpoint.resource == QUEUE_USAGE:
