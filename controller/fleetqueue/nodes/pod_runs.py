@@ -25,6 +25,7 @@ class Crash(NamedTuple):
 
 class PodRun(NamedTuple):
     name: str
+    has_generated_name: bool
     uid: str
     workload: str
     """The key of the Workload that it says it runs for; of an elastic job, the first."""
@@ -53,6 +54,7 @@ class PodRun(NamedTuple):
         offset = _number(annotations_of(pod).get(names.POD_INDEX_OFFSET_ANNOTATION, "")) or 0
         return cls(
             metadata["name"],
+            "generateName" in metadata,
             metadata["uid"],
             join_key(metadata["namespace"], workload) if workload else "",
             dig(controller_of(pod), "uid") or "",

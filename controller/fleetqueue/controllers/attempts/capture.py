@@ -93,7 +93,7 @@ class Reader:
         self.capture.reading = replace(self.capture.reading, pods=pods)
         speaking = {pod["metadata"]["uid"] for pod in job.speaking(listed)}
         in_order = sorted(pods, key=lambda pod: pod.uid not in speaking)
-        return reading.sources(self.workload, in_order, are_final=False)
+        return reading.sources(self.workload, in_order, succeeded=self.succeeded)
 
     async def _keep(self, source: LogSource, is_first: bool) -> Json | None:
         """A first look comes before following, which has a limit and may last."""

@@ -77,13 +77,15 @@ class Recorder:
                 )
                 evidence = Evidence(pods, self._gone_of(workload, number, pods))
             # A copy's logs are its manager's to keep.
-            if not workload.is_copy and reading.is_ending(workload, snapshot.job, view):
+            if not workload.is_copy and reading.is_ending(snapshot, view):
                 capture = self._capture_of(workload, number)
                 if view:
                     self._read_there(workload, capture, view)
                 else:
                     self._read_here(workload, capture, snapshot.job, evidence.pods)
                 evidence = replace(evidence, reading=capture.reading)
+            elif view is None or view.synced:
+                self._captures.pop(workload.key, None)  # its worker may have admitted it again
         return record.recorded(snapshot, actions, evidence, now)
 
     def holds_job(self, workload: Workload, view: WorkerView) -> float | None:
@@ -157,7 +159,7 @@ class Recorder:
         succeeded = bool(outcome and outcome.succeeded)
         if succeeded and reading.report_due(view, capture.reading, now):
             return
-        sources = reports[-1].log_sources if (reports := reading.reports(view)) else None
+        sources = reading.reported_sources(view) if succeeded else None
         self._start(worker, workload, capture, view.job, sources, succeeded)
 
     def _start(

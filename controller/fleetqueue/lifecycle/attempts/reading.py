@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from fleetqueue.api.objects import is_deleting
-from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle.attempts import tally
 from fleetqueue.lifecycle.attempts.tally import LogSource, Record
+from fleetqueue.lifecycle.reconcile import Snapshot
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.nodes.pod_runs import PodRun
 from fleetqueue.workload import attempts
@@ -44,12 +44,21 @@ def reports(view: WorkerView | None) -> list[Record]:
         return []
 
 
-def is_ending(workload: Workload, job: Job | None, view: WorkerView | None) -> bool:
-    if not workload.may_run:
+def reported_sources(view: WorkerView) -> list[LogSource] | None:
+    """None if the pods have to be listed."""
+    last = next(reversed(reports(view)), None)
+    if last is None or last.ended_at is None:
+        return None
+    return last.log_sources if last.started_at else []
+
+
+def is_ending(snapshot: Snapshot, view: WorkerView | None) -> bool:
+    job, copy = snapshot.job, view.copy if view else None
+    if snapshot.owner_gone or not (snapshot.workload and snapshot.workload.may_run):
         return True
     if view:
-        return view.is_ending or bool(view.copy and not view.copy.may_run)
-    return job is None or job.decided or is_deleting(job.obj)
+        return view.is_ending or bool(copy and not (copy.may_run or copy.is_replaced))
+    return job is not None and (job.decided or is_deleting(job.obj))
 
 
 def report_due(view: WorkerView | None, reading: Reading, now: float) -> float | None:
@@ -60,13 +69,10 @@ def report_due(view: WorkerView | None, reading: Reading, now: float) -> float |
     return due if now < due else None
 
 
-def sources(workload: AnyWorkload, pods: Sequence[PodRun], *, are_final: bool) -> list[LogSource]:
-    """The failed container, and then each pod's default one. Equal ranks stay in their order.
-
-    `are_final` says that the pods have ended and are not replaced while their job exists.
-    """
+def sources(workload: AnyWorkload, pods: Sequence[PodRun], *, succeeded: bool) -> list[LogSource]:
+    """The failed container, and then each pod's default one. Equal ranks stay in their order."""
     started = [pod for pod in pods if pod.started is not None]
-    crash = None if are_final else tally.of_pods(started, 0).crash
+    crash = None if succeeded else tally.of_pods(started, 0).crash
     failed = [
         (pod, crash.failure.container or pod.container)
         for pod in started
@@ -81,7 +87,7 @@ def sources(workload: AnyWorkload, pods: Sequence[PodRun], *, are_final: bool) -
             pod=pod.name,
             container=container,
             rank=pod.rank(workload),
-            uid=None if are_final else pod.uid,
+            uid=None if succeeded and pod.has_generated_name else pod.uid,
             follow=pod.ended is None or None,
             previous=(crash and crash.restarted and (pod, container) in failed) or None,
         )
@@ -103,5 +109,4 @@ def direct_sources(
     """None unless the job itself owns them all: any pod can claim to be of a Workload."""
     if not pods or any(pod.owner != workload.owner_uid for pod in pods):
         return None
-    are_final = succeeded and all(pod.ended for pod in pods)
-    return sources(workload, by_rank(workload, pods), are_final=are_final)
+    return sources(workload, by_rank(workload, pods), succeeded=succeeded)

@@ -39,7 +39,7 @@ class LogSource(Part):
     container: str
     rank: int | None = None
     uid: str | None = None
-    """Given if the pod may be replaced by another of its name while its log is read."""
+    """Left out for a success whose name is random, which spares the read that checks it."""
     follow: bool | None = None
     previous: bool | None = None
     """True if the container has been restarted since it failed."""
