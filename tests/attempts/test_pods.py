@@ -91,7 +91,8 @@ def test_the_kubelets_last_deletion_does_not_turn_a_stop_into_a_failure():
 
 def sample(path):
     obj = load(f"kinds/{path}.yaml")[-1]
-    obj["metadata"] |= {"namespace": "ml", "uid": "job-uid"}
+    obj["metadata"] |= {"namespace": "ml", "uid": "job-uid", "resourceVersion": "1"}
+    obj["metadata"]["creationTimestamp"] = format_time(0)
     return Job(next(kind for kind in registry.ALL if kind.resource.describes(obj)), obj)
 
 
