@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from fleetqueue.api.objects import is_deleting
+from fleetqueue.integrations.job import Job
 from fleetqueue.lifecycle.attempts import tally
 from fleetqueue.lifecycle.attempts.tally import LogSource, Record
 from fleetqueue.lifecycle.reconcile import Snapshot
@@ -57,8 +58,14 @@ def is_ending(snapshot: Snapshot, view: WorkerView | None) -> bool:
     if snapshot.owner_gone or not (snapshot.workload and snapshot.workload.may_run):
         return True
     if view:
-        return view.is_ending or bool(copy and not (copy.may_run or copy.is_replaced))
-    return job is not None and (job.decided or is_deleting(job.obj))
+        is_stopped = bool(copy and not (copy.may_run or copy.is_replaced))
+        return is_stopped or _is_over(view.job)
+    return _is_over(job)
+
+
+def _is_over(job: Job | None) -> bool:
+    """Its result is worth waiting for, unless pods are being deleted meanwhile."""
+    return bool(job and (job.outcome or (job.decided and job.has_pods) or is_deleting(job.obj)))
 
 
 def report_due(view: WorkerView | None, reading: Reading, now: float) -> float | None:
