@@ -13,7 +13,7 @@ rules:
     verbs: [get, patch, update]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, delete, get, list, watch, update]  # update resizes elastic jobs
+    verbs: [create, delete, get, list, watch, update, patch]  # the last two resize elastic jobs
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [create, delete, get, list, watch]
@@ -25,7 +25,7 @@ rules:
     verbs: [create, delete, get, list, watch]
   - apiGroups: [ray.io]
     resources: [rayclusters, rayjobs, rayservices]
-    verbs: [create, delete, get, list, watch, update]
+    verbs: [create, delete, get, list, watch, update, patch]
   - apiGroups: [workload.codeflare.dev]
     resources: [appwrappers]
     verbs: [create, delete, get, list, watch]

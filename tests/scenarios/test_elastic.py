@@ -137,6 +137,17 @@ def test_growth_beyond_the_quota_leaves_the_job_running_past_the_pods_ready_time
         assert (train.slices, len(train.pods), train.reason) == ([(1, "Admitted")], 1, "")
 
 
+def test_a_job_shrinks_while_its_growth_holds_quota_and_waits_on_the_worker():
+    config = {"multiKueue": {"dispatcherName": names.ALL_AT_ONCE}}
+    with training("hub", 1, workers={"east": 3}, config=config) as (lab, train):
+        train.scale(3)
+        train.scale(4)
+        assert (train.slices[1:], lab.reserved()) == ([(3, "Admitted"), (4, "Reserved")], 4)
+        train.scale(2)
+        assert train.has_run_on(2)
+        assert (train.slices[1:], lab.reserved()) == ([(2, "Admitted")], 2)
+
+
 @everywhere
 def test_the_quota_of_a_shrinking_job_is_free_only_when_its_pods_have_gone(on):
     with training(on, 8, quota=8) as (lab, _):

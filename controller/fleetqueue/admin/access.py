@@ -60,7 +60,8 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         rule(KUEUE_GROUP, "workloads", f"create delete {_READ} update patch"),
         rule(KUEUE_GROUP, "workloads/status", "get patch update"),
         *(rule(job.group, job.plural, f"create delete {_READ}") for job in jobs),
-        *(rule(job.group, job.plural, "update") for job in edited),
+        # Kueue patches, and may be the manager again after a rollback.
+        *(rule(job.group, job.plural, "update patch") for job in edited),
         rule(KUEUE_GROUP, "clusterqueues localqueues resourceflavors admissionchecks", _READ),
         rule(KUEUE_GROUP, "cohorts topologies", _READ),
         rule(NODE_SUMMARY.group, NODE_SUMMARY.plural, _READ),
