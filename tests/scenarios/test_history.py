@@ -205,6 +205,19 @@ def test_a_job_that_grows_through_several_workloads_is_charged_once(tmp_path, st
         assert database.gpu_seconds("user") == {"ada": (fleet.pod_seconds("train"), 0)}
 
 
+def test_a_job_runs_on_when_its_growth_is_withdrawn(tmp_path):
+    fleet = Recorded({"east": 4})
+    database = Database(fleet, tmp_path)
+    with fleet:
+        elastic.submit(fleet, "train", 2)
+        for pods in (9, 2):
+            fleet.advance(20)
+            elastic.scale(fleet, "train", pods)
+        fleet.advance(20)
+        assert elastic.slices(fleet.manager, "train") == [(2, "Admitted")]
+        assert (database.attempts(), len(fleet.created())) == ([("train", "")], 1)
+
+
 @pytest.mark.parametrize(
     "seed", range(*map(int, os.environ.get("HISTORY_SEEDS", "0-1").split("-")))
 )

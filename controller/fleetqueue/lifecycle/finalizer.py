@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fleetqueue.api.actions import Action, Update
+from fleetqueue.api.objects import key_of
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.workload.model import Workload
 from fleetqueue.workload.status import StatusUpdate
@@ -12,6 +13,7 @@ def is_removed_by(actions: Sequence[Action], workload: Workload) -> bool:
     return workload.has_finalizer and any(
         isinstance(action, Update)
         and WORKLOAD.describes(action.obj)
+        and key_of(action.obj) == workload.key  # and not another slice of its job
         and not Workload(action.obj).has_finalizer
         for action in actions
     )
