@@ -64,6 +64,10 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [get, list, watch]
+  # For `fleetqueue exec`, `cp` and `port-forward`. All else works without it.
+  - apiGroups: [""]
+    resources: [pods/exec, pods/portforward]
+    verbs: [get, create]
   # Find out why a job's pods do not start.
   - apiGroups: [""]
     resources: [events]

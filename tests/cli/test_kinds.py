@@ -9,15 +9,16 @@ from fleetqueue.api import names
 from fleetqueue.api.objects import annotations_of, dig, key_of, labels_of, with_metadata
 from fleetqueue.api.resources import LOCAL_QUEUE, POD, WORKLOAD
 from fleetqueue.api.view import RUN
-from fleetqueue.cli.fleet import steering, submission
+from fleetqueue.cli.fleet import steering, waiting
 from fleetqueue.cli.fleet.session import Failure, Session, Target
+from fleetqueue.cli.fleet.submit import creation, image_job
 from fleetqueue.integrations import serving
 from fleetqueue.kube.client import ApiError
 from tests.integrations.samples import SAMPLES, example
 
 OWN = SAMPLES["own"].kind.resource
 DEPLOYMENT, _, LWS = (kind.resource for kind in serving.ALL)
-NO_FLAGS = submission.JobFlags(None, None, None, None, None)
+NO_FLAGS = image_job.JobFlags()
 
 
 class Server:
@@ -69,9 +70,9 @@ def a_run(name, resource, job, state="Running", **labels):
 
 async def submit(server, tmp_path, obj):
     (path := tmp_path / "job.yaml").write_text(yaml.dump(obj))
-    [job] = submission.gather(str(path), (), NO_FLAGS)
-    ready = await submission.prepare(server.session, job, None, None, {})
-    return await submission.create(server.session, [ready], dry_run=False)
+    [job] = creation.gather(str(path), (), NO_FLAGS)
+    ready = await creation.prepare(server.session, job, None, None, {})
+    return await creation.create(server.session, [ready], dry_run=False)
 
 
 async def test_a_described_kind_is_submitted_and_cancelled_under_its_real_plural(tmp_path):
@@ -101,7 +102,7 @@ async def test_waiting_for_a_described_kind_goes_by_its_workload(tmp_path):
     [job] = await submit(Server(), tmp_path, *example("kinds/own/simulation"))
     failed = {"type": "Finished", "status": "True", "reason": "Failed", "message": "it diverged"}
     server = Server(WORKLOAD.new(job.workload_key, spec={}, status={"conditions": [failed]}))
-    assert (await submission._end_of_workload(server.session, job)).endswith("failed: it diverged")
+    assert (await waiting._end_of_workload(server.session, job)).endswith("failed: it diverged")
 
 
 async def test_every_group_of_a_leaderworkerset_is_held_and_it_is_cancelled_once(capsys):

@@ -7,7 +7,7 @@ import pytest
 
 from fleetqueue.api import names
 from fleetqueue.api.resources import CONFIG_MAP, SERVICE, WORKLOAD_PRIORITY_CLASS
-from fleetqueue.cli.fleet import steering, submission
+from fleetqueue.cli.fleet import steering, waiting
 from fleetqueue.cli.fleet.session import Failure, Session, Target
 from fleetqueue.integrations.batch import BatchJob
 from fleetqueue.integrations.job import Job
@@ -122,7 +122,7 @@ def test_a_job_without_a_workload_can_be_cancelled_but_not_held():
 def test_waiting_for_a_job_outlasts_a_hold_and_ends_at_its_time_limit():
     with Lab({"east": 8}) as fleet:
         job = fleet.add("train", labels={names.MAX_EXECUTION_LABEL: "60"})
-        end = fleet.time.spawn(submission._end_of(a_session(fleet), Job(BatchJob(), job.created)))
+        end = fleet.time.spawn(waiting._end_of(a_session(fleet), Job(BatchJob(), job.created)))
         job.set_active(False)
         job.set_active(True)
         assert not end.done()

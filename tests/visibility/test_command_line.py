@@ -15,8 +15,9 @@ from click.testing import CliRunner
 
 from fleetqueue.api import view
 from fleetqueue.cli import main
-from fleetqueue.cli.fleet import logs, printing, submission, user, why
+from fleetqueue.cli.fleet import logs, printing, user, why
 from fleetqueue.cli.fleet.session import Failure
+from fleetqueue.cli.fleet.submit import creation, image_job
 from fleetqueue.kube.client import ApiError, Unreachable
 from fleetqueue.visibility import runs
 from tests.builders import a_workload
@@ -70,7 +71,7 @@ async def test_a_kubeconfig_is_read_however_it_was_saved_and_paths_start_at_it(t
 def test_a_job_is_read_however_it_was_saved(tmp_path, save):
     document = {"kind": "Job", "metadata": {"annotations": {"team": "équipe"}}}
     (path := tmp_path / "job").write_bytes(save(document))
-    [job] = submission.gather(str(path), (), submission.JobFlags(None, None, None, None, None))
+    [job] = creation.gather(str(path), (), image_job.JobFlags())
     assert job.obj == document
 
 
@@ -134,11 +135,11 @@ async def test_a_mistyped_namespace_is_not_taken_for_an_empty_one(tmp_path, comm
 def test_a_file_without_a_job_is_refused_by_name(tmp_path, text):
     (path := tmp_path / "job.yaml").write_text(text)
     with pytest.raises(Failure, match=r"job\.yaml"):
-        submission.gather(str(path), (), submission.JobFlags(None, None, None, None, None))
+        creation.gather(str(path), (), image_job.JobFlags())
 
 
 def test_a_command_reaches_its_container_as_it_was_typed():
-    job = submission.JobFlags("i", None, None, None, None).job(["echo $LOCAL", "kill $$ $(PID)"])
+    job = image_job.JobFlags("i").job(["echo $LOCAL", "kill $$ $(PID)"])
     [container] = job.obj["spec"]["template"]["spec"]["containers"]
     assert container["command"] == ["echo $LOCAL", "kill $$$$ $$(PID)"]
 

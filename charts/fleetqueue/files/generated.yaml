@@ -746,6 +746,8 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/after'] != oldObject.metadata.?annotations[?'fleetqueue.io/after']
+          || object.metadata.?annotations[?'fleetqueue.io/flavor'] != oldObject.metadata.?annotations[?'fleetqueue.io/flavor']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -782,6 +784,8 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/after'] != oldObject.metadata.?annotations[?'fleetqueue.io/after']
+          || object.metadata.?annotations[?'fleetqueue.io/flavor'] != oldObject.metadata.?annotations[?'fleetqueue.io/flavor']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -818,6 +822,8 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/after'] != oldObject.metadata.?annotations[?'fleetqueue.io/after']
+          || object.metadata.?annotations[?'fleetqueue.io/flavor'] != oldObject.metadata.?annotations[?'fleetqueue.io/flavor']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -961,6 +967,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
           || object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job']
+          || object.metadata.?annotations[?'fleetqueue.io/after'] != oldObject.metadata.?annotations[?'fleetqueue.io/after']
           || (has(object.metadata.labels) && 'kueue.x-k8s.io/queue-name' in object.metadata.labels
           || has(object.metadata.labels) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.labels
           || has(object.metadata.annotations) && 'kueue.x-k8s.io/prebuilt-workload-name' in object.metadata.annotations)
@@ -1023,6 +1030,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
           || object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job']
+          || object.metadata.?annotations[?'fleetqueue.io/after'] != oldObject.metadata.?annotations[?'fleetqueue.io/after']
           || object.metadata.?labels[?'kueue.x-k8s.io/managed'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/managed']
           || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
           || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']
@@ -1731,6 +1739,8 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/after'] != oldObject.metadata.?annotations[?'fleetqueue.io/after']
+          || object.metadata.?annotations[?'fleetqueue.io/flavor'] != oldObject.metadata.?annotations[?'fleetqueue.io/flavor']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1767,6 +1777,8 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/after'] != oldObject.metadata.?annotations[?'fleetqueue.io/after']
+          || object.metadata.?annotations[?'fleetqueue.io/flavor'] != oldObject.metadata.?annotations[?'fleetqueue.io/flavor']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1803,6 +1815,8 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
+          || object.metadata.?annotations[?'fleetqueue.io/after'] != oldObject.metadata.?annotations[?'fleetqueue.io/after']
+          || object.metadata.?annotations[?'fleetqueue.io/flavor'] != oldObject.metadata.?annotations[?'fleetqueue.io/flavor']
       namespaceSelector: {}
       objectSelector:
         matchExpressions:
@@ -1946,6 +1960,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
           || object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job']
+          || object.metadata.?annotations[?'fleetqueue.io/after'] != oldObject.metadata.?annotations[?'fleetqueue.io/after']
           || (true) && (object.?spec.orValue(null) != oldObject.?spec.orValue(null)) && !(request.?options.?fieldManager.orValue('')
           == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
           || object.metadata.?annotations[?'fleetqueue.io/runtime'] != oldObject.metadata.?annotations[?'fleetqueue.io/runtime']
@@ -2005,6 +2020,7 @@ webhooks:
           || object.metadata.?annotations[?'fleetqueue.io/avoid'] != oldObject.metadata.?annotations[?'fleetqueue.io/avoid']
           || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by']
           || object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job']
+          || object.metadata.?annotations[?'fleetqueue.io/after'] != oldObject.metadata.?annotations[?'fleetqueue.io/after']
           || object.metadata.?labels[?'kueue.x-k8s.io/managed'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/managed']
           || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name']
           || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'] != oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name']

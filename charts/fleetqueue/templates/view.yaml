@@ -25,6 +25,10 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  # exec and port-forward, for jobs that run on this cluster itself.
+  - apiGroups: [""]
+    resources: [pods/exec, pods/portforward]
+    verbs: [get, create]
   {{- if not .Values.certManager.enabled }}
   # To fill in caBundle.
   - apiGroups: [apiregistration.k8s.io]
@@ -95,6 +99,18 @@ rules:
   - apiGroups: [visibility.kueue.x-k8s.io]
     resources: [localqueues/pendingworkloads]
     verbs: [get]
+---
+# As with pods/exec, `edit` has this and `view` does not. A connection needs both verbs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fleetqueue-run-exec
+  labels: {{- include "fleetqueue.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [view.fleetqueue.io]
+    resources: [runs/exec, runs/portforward]
+    verbs: [get, create]
 ---
 # What belongs to no namespace. It takes a ClusterRoleBinding.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -69,6 +69,7 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         rule("", "nodes", "list"),
         rule("", "pods", "get list"),
         rule("", "pods/log", "get"),
+        rule("", "pods/exec pods/portforward", "get create"),
         rule("", "events", "list"),
         rule("", "persistentvolumeclaims", "get"),
         rule("node.k8s.io", "runtimeclasses", _READ),

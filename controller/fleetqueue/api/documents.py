@@ -1,5 +1,7 @@
 """Reading the YAML that people write, with errors that say where and never quote a value."""
 
+import re
+import unicodedata
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar, get_args
 
@@ -10,6 +12,9 @@ from fleetqueue.api.objects import Json
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 100
+# Text from a web page has these. YAML takes them for letters, so they end up in keys and values.
+_BLANK = r"[\xa0\u2000-\u200b\u202f\u3000]"
+_MEANT_AS_SPACE = re.compile(rf"^-?{_BLANK}|^[\w./-]+:{_BLANK}|{_BLANK}$")
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -56,27 +61,39 @@ def read_mapping(data: bytes) -> Json:
 def read_all(data: bytes) -> list[Any]:
     """Read every document that is not empty. libyaml itself decodes UTF-8 and UTF-16."""
     try:
-        _check_depth(data)
+        _check_events(data)
         return [doc for doc in yaml.load_all(data, _Loader) if doc is not None]
     except BadDocument:
         raise
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise BadDocument(
-            f"it is not valid YAML{place}; check quotes, and indent with spaces"
-        ) from None
+        line = b"".join(data.splitlines()[mark.line : mark.line + 1]) if mark else b""
+        unseen = _unseen(line.decode(errors="replace"))
+        remedy = f"that line {unseen}" if unseen else "check quotes, and indent with spaces"
+        raise BadDocument(f"it is not valid YAML{place}; {remedy}") from None
     except RecursionError:
         raise BadDocument("its aliases or merge keys nest too deeply; write them out") from None
     except (yaml.YAMLError, ValueError):
         raise BadDocument("it is not YAML text; save it as UTF-8") from None
 
 
-def _check_depth(data: bytes) -> None:
+def _unseen(text: str) -> str | None:
+    """Names a character that looks like a space, or like nothing."""
+    if not (found := re.search(rf"\t|{_BLANK}", text)):
+        return None
+    name = "tab" if found[0] == "\t" else unicodedata.name(found[0]).lower()
+    return f"has a {name} (U+{ord(found[0]):04X}); use ordinary spaces only"
+
+
+def _check_events(data: bytes) -> None:
     """Building the document recurses in C, where too deep a one would end the process."""
     depth = 0
     try:
         for event in yaml.parse(data, _Loader):
+            plain = event.value if isinstance(event, yaml.ScalarEvent) and not event.style else ""
+            if event.start_mark and (found := _MEANT_AS_SPACE.search(plain)):
+                raise BadDocument(f"line {event.start_mark.line + 1} {_unseen(found[0])}")
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:

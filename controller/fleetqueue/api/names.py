@@ -84,6 +84,16 @@ WEIGHT_ANNOTATION = "fleetqueue.io/weight"
 # The manager's record of a worker's flavors. On a copy: the flavors that it must get.
 FLAVORS_ANNOTATION = "fleetqueue.io/flavors"
 
+# On a job, and from there on its Workload: the flavor that its GPUs must get.
+FLAVOR_ANNOTATION = "fleetqueue.io/flavor"
+# Likewise: the jobs that must succeed first. On the Workload: those of them that have.
+AFTER_ANNOTATION = "fleetqueue.io/after"
+SUCCEEDED_ANNOTATION = "fleetqueue.io/succeeded"
+# On what `fleetqueue submit` makes: a job's array, its first name, and its pods' script.
+ARRAY_LABEL = "fleetqueue.io/array"
+RERUN_ANNOTATION = "fleetqueue.io/rerun-of"
+SCRIPT_ANNOTATION = "fleetqueue.io/script"
+
 # On a job or a ClusterQueue, and from there on the Workload: Requeue, Fence or Wait.
 ON_WORKER_LOST_ANNOTATION = "fleetqueue.io/on-worker-lost"
 # On a MultiKueueCluster: "true" is the administrator's word that the worker is dead.

@@ -14,6 +14,8 @@ HISTORY = Resource(RUN.api_version, "Attempt", "attempts")
 GPU_HOURS = Resource(RUN.api_version, "GPUHours", "gpuhours")
 THIS_CLUSTER = "this-cluster"
 """The name of the GPUUsage of the cluster that serves the view."""
+EXEC, PORT_FORWARD = CONNECTIONS = ("exec", "portforward")
+"""The subresources of a Run that lead into a pod. The API server puts no time limit on these."""
 
 # On a log: whose it is, and how many pods there were to choose from.
 POD_HEADER = "X-Fleetqueue-Pod"

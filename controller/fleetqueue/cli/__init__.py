@@ -8,6 +8,8 @@ from fleetqueue.cli import fleet
 from fleetqueue.cli.demo import demo
 from fleetqueue.cli.drain import drain, evacuate, undrain
 from fleetqueue.cli.fleet import history_commands
+from fleetqueue.cli.fleet.connect import commands as connect
+from fleetqueue.cli.fleet.submit import commands as submit
 from fleetqueue.cli.join import doctor, join, leave
 from fleetqueue.cli.run import run
 from fleetqueue.cli.sandbox import sandbox
@@ -33,5 +35,5 @@ main.add_command(run)
 main.add_command(sandbox)
 main.add_command(takeover)
 main.add_command(undrain)
-for command in (*fleet.COMMANDS, *history_commands.COMMANDS):
+for command in (*fleet.COMMANDS, *submit.COMMANDS, *connect.COMMANDS, *history_commands.COMMANDS):
     main.add_command(command)

@@ -28,6 +28,7 @@ from fleetqueue.controllers.multikueue.node_summary import NodeSummaryController
 from fleetqueue.controllers.multikueue.remote_dependencies import DependencyController
 from fleetqueue.controllers.multikueue.restore import RestoreController, mark_if_stale
 from fleetqueue.controllers.multikueue.sync import SyncController
+from fleetqueue.controllers.predecessors import PredecessorController
 from fleetqueue.controllers.provisioning import ProvisioningController
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.controllers.start import StartController, Starts
@@ -88,13 +89,17 @@ async def lead(
     usage = queue_status.UsageTracker(local, scheduler.usage_history)
     drains = DrainPoolController(local, workers)
     leases = FenceLeaseController(local)
+    predecessors = PredecessorController(local)
     history = HistoryRecorder(local, archive, registry) if archive else None
-    workloads = WorkloadController(local, workers, scheduler, starts, restores, recorder, history)
+    workloads = WorkloadController(
+        local, workers, scheduler, starts, restores, recorder, history, predecessors
+    )
     controllers: list[Controller] = [
         restores,
         workers,
         TokenRenewalController(local, connect),
         scheduler,
+        predecessors,
         workloads,
         StartController(starts),
         TopologyAssignmentController(local, scheduler, counters),

@@ -16,6 +16,7 @@ from fleetqueue.controllers import writer
 from fleetqueue.controllers.attempts.recorder import Recorder
 from fleetqueue.controllers.history import HistoryRecorder
 from fleetqueue.controllers.multikueue.restore import RestoreController
+from fleetqueue.controllers.predecessors import PredecessorController
 from fleetqueue.controllers.resizing import Resizer, workload_if_gated
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.controllers.start import Starts
@@ -46,6 +47,7 @@ class WorkloadController(Controller):
         restores: RestoreController,
         recorder: Recorder,
         history: HistoryRecorder | None,
+        predecessors: PredecessorController,
     ) -> None:
         self.queue = WorkQueue("Workload", self.reconcile, concurrency=CONCURRENCY)
         self.written = Signal[[Job, Write, Sequence[Write]]]()
@@ -54,6 +56,7 @@ class WorkloadController(Controller):
         self._starts, self._restores, self._history = starts, restores, history
         self._recorder = recorder
         self._resizer = Resizer(local, workers, scheduler)
+        self._predecessors = predecessors
 
     def watches(self) -> list[Watch[Any]]:
         local, workers = self._local, self._workers
@@ -134,7 +137,10 @@ class WorkloadController(Controller):
         actions = list(self._local.jobs.upkeep(key, jobs, snapshot.workload, now))
         actions += self._resizer.decide(snapshot, now)
         if not any(isinstance(action, Write) for action in actions):
-            actions += self._recorder.record(snapshot, decide(snapshot, now), now)
+            if self._predecessors.still_needs(snapshot.workload):
+                actions.append(WakeAt(now + CACHE_LAG_RETRY))
+            else:
+                actions += self._recorder.record(snapshot, decide(snapshot, now), now)
         actions = self._history.allowed(snapshot.workload, actions) if self._history else actions
         await self._apply(key, actions, job, now)
         await self._resizer.ungate(snapshot, actions, now)

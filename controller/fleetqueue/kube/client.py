@@ -114,7 +114,7 @@ class Client:
     aclose = close
     """For contextlib.aclosing."""
 
-    def session(self) -> aiohttp.ClientSession:
+    def session(self, inner: aiohttp.ClientMiddlewareType | None = None) -> aiohttp.ClientSession:
         """For a library with requests of its own. Its token is always the current one."""
 
         async def authorize(
@@ -123,7 +123,7 @@ class Client:
             request.headers.update(await self._authorization())
             request.headers.extend(self.configuration.impersonation)
             request.server_hostname = self.configuration.tls_server_name
-            return await send(request)
+            return await (inner(request, send) if inner else send(request))
 
         return self._transport.session({"User-Agent": FIELD_MANAGER}, authorize)
 

@@ -9,6 +9,8 @@ _IN_ORDER = (
     "priority_sort.PrioritySort",
     "local_queue.LocalQueue",
     "admission_gate.AdmissionGate",
+    "requested_flavor.RequestedFlavor",
+    "predecessors.Predecessors",
     "limit_range.LimitRange",
     "managed_by.ManagedBy",
     "nominated_worker.NominatedWorker",

@@ -19,7 +19,7 @@ from fleetqueue.api.objects import Json
 from fleetqueue.api.quantity import format_amounts
 from fleetqueue.nodes.allocation import Shape
 from fleetqueue.nodes.filters import NodeFilter, PodConstraints
-from fleetqueue.nodes.model import Resources, on_node
+from fleetqueue.nodes.model import Resources, accelerators, on_node
 from fleetqueue.queues.config import QueueConfig, RuntimeClass
 from fleetqueue.workload import claims, limit_ranges, requests
 from fleetqueue.workload.binding import Binding, Bound
@@ -225,7 +225,11 @@ def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> R
         )
     constraints = Constraints(*parsed["constraints"])
     counted = Requests(pod_sets, parsed["delegated"], parsed["copy"], constraints, violation)
-    return counted.bound_to(tuple(Bound(*each) for each in parsed.get("flavors", ())))
+    bound = [Bound(*each) for each in parsed.get("flavors", ())]
+    # On a worker that lacks it, the manager's flavor stands for all of the worker's.
+    if (flavor := constraints.annotations.get(names.FLAVOR_ANNOTATION, "")) in queue_config.flavors:
+        bound += [Bound(p.name, gpu, flavor) for p in pod_sets for gpu in accelerators(p.each)]
+    return counted.bound_to(tuple(bound))
 
 
 def _with_scheduling(pod: _Pod, scheduling: Json) -> _Pod:

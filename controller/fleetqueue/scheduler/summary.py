@@ -19,7 +19,11 @@ from fleetqueue.workload.model import Workload
 
 [_sort_key] = implementing(registry.PLUGINS, "sort_key")
 _DEFAULTS = Queueing()
-_NOT_FROM_THE_JOB = (names.FAILED_ON_ANNOTATION, names.GROWS_ON_ANNOTATION)
+_NOT_FROM_THE_JOB = (
+    names.FAILED_ON_ANNOTATION,
+    names.GROWS_ON_ANNOTATION,
+    names.SUCCEEDED_ANNOTATION,
+)
 _POD_FIELDS = ("nodeName", "nodeSelector", "tolerations", "runtimeClassName")
 
 

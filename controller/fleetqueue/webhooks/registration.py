@@ -172,6 +172,7 @@ def configurations(
             ),
             ("annotations", names.GATED_BY_ANNOTATION),
             ("annotations", names.ELASTIC_ANNOTATION),
+            ("annotations", names.AFTER_ANNOTATION),
         )
     )
     regrouped = " || ".join(

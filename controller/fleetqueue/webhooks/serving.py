@@ -22,6 +22,8 @@ INHERITED = {
         *names.SELECTOR_ANNOTATIONS,
         names.ON_WORKER_LOST_ANNOTATION,
         names.GATED_BY_ANNOTATION,
+        names.AFTER_ANNOTATION,
+        names.FLAVOR_ANNOTATION,
     ),
 }
 """What the pods of a Deployment get from it, since each of them is a job."""

@@ -21,7 +21,7 @@ from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.plugins import cluster_affinity
 from fleetqueue.scheduler.requests import requests_of
 from fleetqueue.webhooks import admission_gates
-from fleetqueue.workload import claims, from_job, slices
+from fleetqueue.workload import claims, from_job, predecessors, slices
 from fleetqueue.workload.model import Workload
 
 FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
@@ -123,7 +123,7 @@ def _metadata_fault(job: Job) -> str | None:
             f"must be a number of seconds from 1 to {from_job.MAX_INT32}"
         )
     fault = cluster_affinity.fault(annotations_of(job.obj)) or worker_lost.policy_fault(job.obj)
-    return fault or admission_gates.fault(job.obj)
+    return fault or admission_gates.fault(job.obj) or predecessors.fault(annotations_of(job.obj))
 
 
 def _naming_fault(called: list[str]) -> str | None:
@@ -176,8 +176,9 @@ def job_warnings(job: Job) -> list[str]:
         for key in on_job
         if key.startswith(names.TOPOLOGY_PREFIX)
     ]
-    if job.prebuilt_workload and annotations_of(job.obj).get(names.GATED_BY_ANNOTATION):
-        warnings.append(f"{names.GATED_BY_ANNOTATION} comes too late; put it on the Workload")
+    if job.prebuilt_workload and names.ORIGIN_LABEL not in labels_of(job.obj):
+        late = filter(annotations_of(job.obj).get, from_job.QUEUEING_ANNOTATIONS)
+        warnings += [f"{key} comes too late; put it on the Workload" for key in late]
     if any(claim.existing for pod in pods for claim in claims.of_pod(dig(pod, "spec"))):
         warnings.append("resourceClaimName cannot be charged, so the job waits; use a template")
     return warnings + job.warnings() + unsupported.messages(job.obj)

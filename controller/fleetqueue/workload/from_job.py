@@ -20,6 +20,8 @@ from fleetqueue.workload import slices
 from fleetqueue.workload.model import Workload
 
 MAX_INT32 = 2**31 - 1
+QUEUEING_ANNOTATIONS = (names.GATED_BY_ANNOTATION, names.AFTER_ANNOTATION, names.FLAVOR_ANNOTATION)
+"""Those of a job that count on any cluster, with workers or without."""
 
 
 class PodPriorityClass(NamedTuple):
@@ -210,8 +212,8 @@ def _submission(job: Job) -> dict[str, str]:
 def _placement_annotations(job: Job, copied: Collection[str]) -> dict[str, str]:
     asked = {k: v for k, v in annotations_of(job.obj).items() if _is_parameter(k)}
     if not job.delegated:
-        gates = annotations_of(job.obj).get(names.GATED_BY_ANNOTATION)
-        return asked | {names.GATED_BY_ANNOTATION: gates} if gates else asked
+        own = annotations_of(job.obj)
+        return asked | {key: own[key] for key in QUEUEING_ANNOTATIONS if own.get(key)}
     labels = orjson.dumps(labels_of(job.obj), option=orjson.OPT_SORT_KEYS).decode()
     asked |= {k: v for k, v in annotations_of(job.obj).items() if k in copied}
     return {names.DELEGATED_ANNOTATION: "true", names.JOB_LABELS_ANNOTATION: labels, **asked}

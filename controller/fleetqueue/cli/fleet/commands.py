@@ -93,52 +93,6 @@ async def logs(
 
 @click.command()
 @options.connected
-@click.argument(
-    "words", metavar="[FILE | -- COMMAND...]", nargs=-1, type=click.Path(readable=False)
-)
-@click.option(
-    "-f", "--filename", type=click.Path(), help="Jobs of any queued kind; - is standard input."
-)
-@click.option("--image", metavar="IMAGE", help="Run COMMAND in this image.")
-@click.option("--pods", type=click.IntRange(1), metavar="N", help="With --image. Default: 1.")
-@click.option("--gpus", type=click.IntRange(0), metavar="N", help="With --image, for each pod.")
-@click.option("--cpu", metavar="QUANTITY", help="With --image, for each pod.")
-@click.option("--memory", metavar="QUANTITY", help="With --image, for each pod.")
-@click.option("--name", metavar="NAME", help="Default: the file's, else one is made up.")
-@click.option("-q", "--queue", metavar="NAME", help="Default: the file's, else the only one.")
-@click.option("--priority", metavar="CLASS", help="A WorkloadPriorityClass.")
-@click.option("--wait", is_flag=True, help="Exit when the job ends: 0 if it succeeded, else 1.")
-@click.option("--dry-run", is_flag=True, help="Have the API server check it, and submit nothing.")
-@options.output("name")
-async def submit(session: "Session", words: Sequence[str], **flags: Any) -> None:
-    """Submit a file's jobs, or an image and a command.
-
-    \b
-      fleetqueue submit job.yaml
-      fleetqueue submit --image busybox --gpus 2 --wait -- sleep 30
-    """
-    from fleetqueue.cli.fleet import submission
-
-    job_flags = submission.JobFlags(*(flags[f] for f in ("image", "pods", "gpus", "cpu", "memory")))
-    given = submission.gather(flags["filename"], words, job_flags)
-    if flags["name"] and len(given) > 1:
-        raise click.ClickException(
-            f"--name fits one job, and the file has {len(given)}; leave it out"
-        )
-    if flags["wait"]:
-        submission.check_can_wait(given)
-    labels = await submission.priority_labels(session, flags["priority"])
-    ready = [
-        await submission.prepare(session, j, flags["name"], flags["queue"], labels) for j in given
-    ]
-    created = await submission.create(session, ready, dry_run=flags["dry_run"])
-    submission.report(created, flags["output"], dry_run=flags["dry_run"])
-    if flags["wait"] and not flags["dry_run"]:
-        await submission.wait(session, created)
-
-
-@click.command()
-@options.connected
 @options.jobs
 @options.all_namespaces
 @options.selector
@@ -227,4 +181,4 @@ def completion(ctx: click.Context, shell: str) -> None:
     )
 
 
-COMMANDS = (status, nodes, jobs, why, logs, submit, hold, release, cancel, dashboard, completion)
+COMMANDS = (status, nodes, jobs, why, logs, hold, release, cancel, dashboard, completion)

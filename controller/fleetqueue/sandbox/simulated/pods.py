@@ -111,7 +111,7 @@ def _run(pod: Json, times: Times, kill: kills.Kill | None, now: float) -> Decisi
 def _possible_ends(pod: Json, times: Times, kill: kills.Kill | None) -> Iterator[_End]:
     policy = pod["spec"].get("restartPolicy")
     revives = policy != "Never" and times.deleted is None
-    scripts = {c["name"]: script_of(c) for c in pod["spec"]["containers"]}
+    scripts = {c["name"]: script_of(c, pod) for c in pod["spec"]["containers"]}
     exits = {name: Exit(script.exit_code) for name, script in scripts.items()}
     done = times.started + max(script.seconds for script in scripts.values())
     if policy == "Never" or (policy == "OnFailure" and not any(e.code for e in exits.values())):

@@ -4,7 +4,8 @@ import math
 import re
 from typing import NamedTuple
 
-from fleetqueue.api.objects import Json
+from fleetqueue.api import names
+from fleetqueue.api.objects import Json, dig
 
 DEFAULT_SECONDS = 2.0
 
@@ -25,8 +26,8 @@ class LogLine(NamedTuple):
     text: str
 
 
-def script_of(container: Json) -> Script:
-    text = _command_line(container)
+def script_of(container: Json, pod: Json | None = None) -> Script:
+    text = _command_line(container, pod or {})
     sleeps = _sleeps(text)
     code = _EXIT.search(text)
     return Script(sum(sleeps) if sleeps else DEFAULT_SECONDS, int(code[1]) % 256 if code else 0)
@@ -36,7 +37,7 @@ def log_of(pod: Json, container: str, started: float) -> list[LogLine]:
     """A line that says what the node is, then each `echo` at the time that it is reached."""
     spec = pod["spec"]
     containers = (*spec["containers"], *spec.get("initContainers", ()))
-    text = next((_command_line(c) for c in containers if c["name"] == container), "")
+    text = next((_command_line(c, pod) for c in containers if c["name"] == container), "")
     lines = [LogLine(started, f"[{spec['nodeName']} runs nothing; it acts out echo and sleep]")]
     for echo in _ECHO.finditer(text):
         reached = started + sum(_sleeps(text[: echo.start()]))
@@ -44,8 +45,10 @@ def log_of(pod: Json, container: str, started: float) -> list[LogLine]:
     return lines
 
 
-def _command_line(container: Json) -> str:
-    return " ".join([*container.get("command", ()), *container.get("args", ())])
+def _command_line(container: Json, pod: Json) -> str:
+    """For a pod of `submit --script`, that script."""
+    script = dig(pod, "metadata", "annotations", names.SCRIPT_ANNOTATION)
+    return str(script or " ".join([*container.get("command", ()), *container.get("args", ())]))
 
 
 def _sleeps(text: str) -> list[float]:

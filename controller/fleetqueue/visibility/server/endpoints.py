@@ -5,7 +5,16 @@ from typing import NamedTuple
 from aiohttp import web
 
 from fleetqueue.api.objects import Json, Resource
-from fleetqueue.api.view import GPU_HOURS, GPU_USAGE, HISTORY, QUEUE_USAGE, RUN, RUN_QUOTA, WORKER
+from fleetqueue.api.view import (
+    CONNECTIONS,
+    GPU_HOURS,
+    GPU_USAGE,
+    HISTORY,
+    QUEUE_USAGE,
+    RUN,
+    RUN_QUOTA,
+    WORKER,
+)
 from fleetqueue.visibility.server import pending, query
 
 
@@ -27,8 +36,10 @@ class Endpoint(NamedTuple):
 
     def attributes(self, request: web.Request) -> Json:
         name = request.match_info.get("name")
+        verb = "get" if name else "watch" if query.flag(request, "watch") else "list"
         return {
-            "verb": "get" if name else "watch" if query.flag(request, "watch") else "list",
+            # An upgrade is a GET, which a role that reads everything would be allowed.
+            "verb": "create" if self.subresource in CONNECTIONS else verb,
             "group": self.resource.group,
             "version": self.resource.version,
             "resource": self.resource.plural,
@@ -48,6 +59,7 @@ ENDPOINTS = (
     Endpoint(HISTORY, True, "log", HISTORY.kind),
     Endpoint(GPU_HOURS, True),
     Endpoint(WORKER, False),
+    *(Endpoint(RUN, True, name, RUN.kind) for name in CONNECTIONS),
     Endpoint(GPU_USAGE, False),
     *(
         Endpoint(

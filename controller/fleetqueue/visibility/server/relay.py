@@ -18,15 +18,16 @@ from typing import NamedTuple
 
 import aiohttp
 from aiohttp import web
+from yarl import URL
 
 from fleetqueue.api import view
 from fleetqueue.api.config import Address
 from fleetqueue.api.objects import Json, dig, join_key
 from fleetqueue.api.resources import SECRET
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.kube import backoff
-from fleetqueue.kube.client import KubeError
-from fleetqueue.visibility.server import query
+from fleetqueue.kube import backoff, websocket
+from fleetqueue.kube.client import ApiError, KubeError
+from fleetqueue.visibility.server import query, tunnel
 from fleetqueue.visibility.server.replies import StatusError, pass_on
 from fleetqueue.webhooks.certificates import Authority
 
@@ -124,6 +125,8 @@ class Standby:
         try:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             tls.load_verify_locations(cadata=leader.authority)
+            if request.path.rpartition("/")[2] in view.CONNECTIONS and tunnel.is_upgrade(request):
+                return await self._tunnel(request, leader, tls)
             async with (
                 aiohttp.ClientSession(timeout=limit) as session,
                 session.get(
@@ -140,6 +143,31 @@ class Standby:
             ):
                 return await self._copy(request, source)
         except (aiohttp.ClientError, OSError):
+            raise no_leader() from None
+
+    async def _tunnel(
+        self, request: web.Request, leader: LeaderAddress, tls: ssl.SSLContext
+    ) -> web.StreamResponse:
+        dialing = websocket.dial(
+            lambda check: aiohttp.ClientSession(middlewares=[check]),
+            URL(f"https://{leader.address}{request.raw_path}", encoded=True),
+            tunnel.offered(request),
+            headers={TOKEN_HEADER: leader.token},
+            ssl=tls,
+            server_hostname=SERVER_NAME,
+        )
+        try:
+            async with dialing as socket:
+                source = socket.answer
+                kept = {k: source.headers[k] for k in _KEPT_HEADERS if k in source.headers}
+                self._relaying.add(source)
+                try:
+                    return await tunnel.join(request, socket, kept)
+                finally:
+                    self._relaying.discard(source)
+        except ApiError as error:
+            raise StatusError(error.code, str(error), error.reason) from None
+        except KubeError:
             raise no_leader() from None
 
     async def _copy(

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from fleetqueue.api.config import Address
 from fleetqueue.api.objects import Json
-from fleetqueue.api.view import GPU_USAGE, QUEUE_USAGE, RUN, WORKER
+from fleetqueue.api.view import CONNECTIONS, GPU_USAGE, QUEUE_USAGE, RUN, WORKER
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.history.archive import Archive
@@ -27,6 +27,7 @@ from fleetqueue.visibility.server import (
     relay,
 )
 from fleetqueue.visibility.server.auth import Authorizer
+from fleetqueue.visibility.server.connect import Connections
 from fleetqueue.visibility.server.endpoints import Endpoint
 from fleetqueue.visibility.server.feed import Feed
 from fleetqueue.visibility.server.replies import JSON, StatusError, reply
@@ -43,6 +44,7 @@ class FleetView:
         self._authorizer = Authorizer(local.client, context)
         self._as_leader = relay.Leader(local, context)
         self._as_standby = relay.Standby(local)
+        self._connections = Connections(local)
         self._feed: Feed | None = None
         self._archive: Archive | None = None
 
@@ -103,6 +105,8 @@ class FleetView:
     async def _answer(
         self, endpoint: Endpoint, request: web.Request, feed: Feed
     ) -> web.StreamResponse:
+        if endpoint.subresource in CONNECTIONS:
+            return await self._connections.answer(request, endpoint.subresource, feed.fleet)
         if endpoint.resource in history.RESOURCES:
             return await history.answer(request, endpoint, self._local, self._archive)
         if endpoint.resource == GPU_USAGE:

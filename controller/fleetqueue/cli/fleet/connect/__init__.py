@@ -1,0 +1,1 @@
+"""`exec`, `port-forward` and `cp`. Only `commands` loads before one is run."""

@@ -1,0 +1,1 @@
+"""`submit` and `rerun`. Only `commands` loads before one is run."""

@@ -1,0 +1,65 @@
+"""`--pods`: each pod's rank, and the headless Service through which it finds the first pod."""
+
+import re
+
+from fleetqueue.api.objects import Json, annotations_of, dig, join_key, namespace_of
+from fleetqueue.api.resources import SERVICE
+from fleetqueue.integrations.job import Job
+
+OWN_SERVICE_ANNOTATION = "fleetqueue.io/own-service"
+"""On a job: its Service is made with it, and so a copy of the job needs a new one."""
+JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
+PORT = "29500"
+_INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
+_LONGEST_STEM = 57
+
+
+def add_to(job: Json) -> None:
+    """The variables have PyTorch's names. Those that the user has set stay."""
+    spec = job["spec"]
+    rank: Json = {"value": "0"}
+    if spec["completions"] > 1:
+        spec["completionMode"] = "Indexed"
+        job["metadata"]["annotations"] = annotations_of(job) | {OWN_SERVICE_ANNOTATION: "true"}
+        rank = {"valueFrom": {"fieldRef": {"fieldPath": _INDEX}}}
+    ours = {
+        "RANK": rank,
+        "WORLD_SIZE": {"value": str(spec["completions"])},
+        "MASTER_ADDR": {"value": "" if spec["completions"] > 1 else "localhost"},
+        "MASTER_PORT": {"value": PORT},
+    }
+    [container] = spec["template"]["spec"]["containers"]
+    listed = [*({"name": k, **v} for k, v in ours.items()), *container.get("env", ())]
+    container["env"] = list({each["name"]: each for each in listed}.values())
+
+
+def with_subdomain(job: Job, suffix: str) -> Job:
+    """`job` has its name. The suffix keeps its Service apart from any that is there already."""
+    if not _has_own_service(job):
+        return job
+    job = job.copy()
+    name, pod = job.obj["metadata"]["name"], job.obj["spec"]["template"]["spec"]
+    stem = name if re.match("[a-z]", name) else f"job-{name}"
+    old, pod["subdomain"] = pod.get("subdomain"), f"{stem[:_LONGEST_STEM]}-{suffix}"
+    for variable in (each for c in pod["containers"] for each in c.get("env", ())):
+        value = variable.get("value", "")
+        if variable["name"] == "MASTER_ADDR" and (not value or value.endswith(f"-0.{old}")):
+            variable["value"] = f"{name}-0.{pod['subdomain']}"
+    return job
+
+
+def service_of(job: Job) -> Json | None:
+    if not _has_own_service(job):
+        return None
+    spec = {
+        "clusterIP": "None",
+        "selector": {JOB_NAME_LABEL: job.obj["metadata"]["name"]},
+        "publishNotReadyAddresses": True,
+    }
+    name = job.obj["spec"]["template"]["spec"]["subdomain"]
+    return SERVICE.new(join_key(namespace_of(job.obj), name), spec=spec)
+
+
+def _has_own_service(job: Job) -> bool:
+    has_pod = isinstance(dig(job.obj, "spec", "template", "spec", "containers"), list)
+    return has_pod and OWN_SERVICE_ANNOTATION in annotations_of(job.obj)

@@ -1,0 +1,3 @@
+#!/bin/sh
+echo "trial $FLEETQUEUE_ARRAY_INDEX starts"
+sleep 1
