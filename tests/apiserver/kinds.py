@@ -51,6 +51,8 @@ ALL = (
     Kind(resources.POD_TEMPLATE),
     Kind(resources.DEVICE_CLASS, namespaced=False),
     Kind(resources.RESOURCE_CLAIM_TEMPLATE),
+    Kind(resources.RESOURCE_CLAIM),
+    Kind(resources.RESOURCE_SLICE, namespaced=False),
     *map(Kind.defined_by, crds.definitions()),
 )
 

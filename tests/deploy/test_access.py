@@ -46,4 +46,6 @@ def test_what_an_appwrapper_holds_may_be_created_only_where_that_kind_is_in_use(
 def test_claim_templates_may_be_sent_only_where_devices_have_quota():
     mappings = [{"name": "nvidia.com/gpu", "deviceClassNames": ["gpu.nvidia.com"]}]
     wider = rights(resources={"deviceClassMappings": mappings}) - rights()
-    assert {right.resource for right in wider} == {"resourceclaimtemplates"}
+    assert {right.resource for right in wider if right.verb != "list"} == {"resourceclaimtemplates"}
+    listed = {right.resource for right in wider if right.verb == "list"}
+    assert listed == {"deviceclasses", "resourceslices", "resourceclaims"}

@@ -125,7 +125,7 @@ rules:
     resources: [runtimeclasses]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, resourceclaimtemplates]
+    resources: [deviceclasses, resourceclaimtemplates, resourceclaims, resourceslices]
     verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]

@@ -42,7 +42,10 @@ _WRAPPED = (
     rule("apps", "deployments statefulsets", "create"),
     rule("apps", "deployments replicasets statefulsets", "get"),  # to tell whose a pod's log is
 )
-_CLAIM_TEMPLATES = rule("resource.k8s.io", "resourceclaimtemplates", "get create update")
+_DRA = (
+    rule("resource.k8s.io", "resourceclaimtemplates", "get create update"),
+    rule("resource.k8s.io", "deviceclasses resourceslices resourceclaims", "list"),
+)
 
 
 def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]:
@@ -76,7 +79,7 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         rule("coordination.k8s.io", "leases", "list watch create patch")
         | {"resourceNames": [worker_lost.lease_name(configuration.multi_kueue.origin)]},
         *(_WRAPPED if wrappers and AppWrapper().resource in jobs else ()),
-        *([_CLAIM_TEMPLATES] if configuration.resources.device_class_mappings else ()),
+        *(_DRA if configuration.resources.device_class_mappings else ()),
         *placement_rules(configuration.fleetqueue.placement),
     ]
 

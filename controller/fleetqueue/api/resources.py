@@ -42,6 +42,8 @@ LEASE = Resource("coordination.k8s.io/v1", "Lease", "leases")
 PRIORITY_CLASS = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 RUNTIME_CLASS = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
 DEVICE_CLASS = Resource("resource.k8s.io/v1", "DeviceClass", "deviceclasses")
+RESOURCE_CLAIM = Resource("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
+RESOURCE_SLICE = Resource("resource.k8s.io/v1", "ResourceSlice", "resourceslices")
 RESOURCE_CLAIM_TEMPLATE = Resource(
     "resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates"
 )

@@ -9,6 +9,7 @@ from typing import Any
 from fleetqueue.api import resources
 from fleetqueue.api.config import Configuration
 from fleetqueue.api.objects import Json, Resource, dig, namespace_of
+from fleetqueue.clusters.device_cache import DeviceCache
 from fleetqueue.clusters.job_cache import JobCache
 from fleetqueue.clusters.pod_store import PodStore
 from fleetqueue.clusters.provisioning_cache import ProvisioningCache
@@ -22,7 +23,6 @@ from fleetqueue.kube.clock import SYSTEM_CLOCK, Clock
 from fleetqueue.kube.informer import CONNECTION_GAP, Informer
 from fleetqueue.kube.store import Store
 from fleetqueue.multikueue.shared_workers import Identity
-from fleetqueue.nodes.model import NodeInfo
 from fleetqueue.queues.usage_history import UsageHistory
 from fleetqueue.scheduler import summary
 from fleetqueue.workload import info
@@ -55,9 +55,12 @@ class LocalCluster:
             lambda i: _RESERVED if i.reservation else None,
         )
         self.jobs = JobCache.local(kinds, self.scope, registry.enabled_serving(configuration))
-        self.nodes = Store(resources.NODE, NodeInfo.of, keeps_objects=False)
-        self.pods = PodStore(self.slices.pod)
+        kinds_of_dra = map(self.queue_config.stores.get, ("device_classes", "claim_templates"))
+        devices = DeviceCache(configuration.resources, *kinds_of_dra)
+        self.nodes = Store(resources.NODE, devices.node, keeps_objects=False)
+        self.pods = PodStore(lambda obj: devices.pod(self.slices.pod(obj), obj))
         self.provisioning = ProvisioningCache()
+        devices.follow(self.nodes, self.pods)
         self.slices.follow(self.workloads, self.jobs, self.pods)
         self.clusters = self.queue_config.clusters
         self.secrets = Store(resources.SECRET, _kubeconfig_in)
@@ -77,6 +80,7 @@ class LocalCluster:
         """The low-volume kinds, whose watches Kopf holds."""
         watched = [store for store in self.queue_config.stores.values() if store not in handled]
         watched += [self.workloads, self.workload_classes, self.pod_classes, self.nodes]
+        watched += devices.stores
         self.informers = [*map(_informer, watched), *self.jobs.informers]
         self.informers.append(Informer(self.pods))
         self._unlisted: dict[Resource, str] = {}

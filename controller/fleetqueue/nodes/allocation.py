@@ -94,7 +94,7 @@ class Inventory:
         return found
 
     def countable(self, requests: Needs) -> Needs:
-        """A resource that no node reports may be a scheduler extender's, or a DRA driver's."""
+        """A resource that no node reports may be a scheduler extender's, or an uncounted class."""
         if self._resources is None:
             self._resources = {name for node in self.nodes.values() for name in node.capacity}
         return tuple(need for need in requests if "/" not in need[0] or need[0] in self._resources)

@@ -14,6 +14,7 @@ from fleetqueue.api.objects import Json, annotations_of, dig, is_deleting, with_
 from fleetqueue.api.resources import CLUSTER_QUEUE
 from fleetqueue.nodes import derived_flavors, gpus
 from fleetqueue.nodes.derived_flavors import Labels, Pool
+from fleetqueue.nodes.devices import PREFIX as CLASS_PREFIX
 from fleetqueue.nodes.model import NodeInfo, Resources
 from fleetqueue.queues.config import AUTOSCALED, QueueConfig
 
@@ -99,7 +100,8 @@ def _offered(node: NodeInfo) -> Resources:
     """An unhealthy GPU leaves `allocatable`, but not `capacity`."""
     devices = {name: units for name, units in node.capacity.items() if "/" in name}
     listed = {**node.allocatable, **devices}.items()
-    return {name: n for name, n in listed if not name.startswith(("pods", "attachable-volumes"))}
+    left_out = "pods", "attachable-volumes", CLASS_PREFIX
+    return {name: n for name, n in listed if not name.startswith(left_out)}
 
 
 def _given_elsewhere(flavor: str, config: QueueConfig) -> Counter[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 # Not every extended resource: network cards and /dev/kvm are ones too.
-_GPU = re.compile(r"[^/]+/(gpu|gpu\.shared|mig-.+|tpu|neuron|gaudi|i915|xe)")
+_GPU = re.compile(r"(?!deviceclass\.)[^/]+/(gpu|gpu\.shared|mig-.+|tpu|neuron|gaudi|i915|xe)")
 TYPE_LABELS = (
     "gpu",
     "nvidia.com/gpu.product",

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
+from fleetqueue.nodes import devices
 from fleetqueue.nodes.allocation import Inventory
 from fleetqueue.nodes.cache import NodeCache
-from fleetqueue.nodes.model import accelerators
+from fleetqueue.nodes.model import accelerators, is_accelerator
 from fleetqueue.queues.config import AUTOSCALED, FIXED, QueueConfig
 
 KARPENTER_LABEL = "karpenter.sh/nodepool"
@@ -33,6 +34,8 @@ def is_fixed(
         if KARPENTER_LABEL in inventory.nodes[name].labels:
             return False
         capacity.update(inventory.nodes[name].capacity)
+    claimed = devices.by_quota_name(capacity, devices.quota_names(config.settings.resources))
+    capacity.update({name: claimed[name] for name in filter(is_accelerator, claimed)})
     quota = _quota_of(flavor, config)
     # Quotas of CPU and memory are often set loosely, and some resources are on no node.
     judged = accelerators(quota) or list(quota)

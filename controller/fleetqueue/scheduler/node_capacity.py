@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fleetqueue.api.objects import split_key
 from fleetqueue.api.topology_assignment import DELAYED, with_assignments
-from fleetqueue.nodes import diagnosis, packing, pools
+from fleetqueue.nodes import devices, diagnosis, packing, pools
 from fleetqueue.nodes.allocation import Allocation, Shape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.diagnosis import PodGroup
@@ -205,9 +205,9 @@ class Nodes:
 
     def short_of(self, choice: Choice) -> Iterator[str]:
         """For pods that do not fit: their main resource, and any other that costs them a place."""
-        fit = self.cache.now.fit
+        fit, charged_as = self.cache.now.fit, devices.quota_names(self._config.settings.resources)
         for shape in _pods(self.checked(choice)):
-            yield from _accelerators(shape) or ("cpu",)
+            yield from (charged_as.get(name, name) for name in _accelerators(shape) or ("cpu",))
             for need in shape.requests:
                 rest = shape._replace(requests=tuple(n for n in shape.requests if n != need))
                 if need[0] != "pods" and fit(rest).slots > fit(shape).slots:

@@ -15,8 +15,9 @@ from fleetqueue.api.documents import first_fault
 from fleetqueue.api.models.common import Model
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.topology import TopologyRequest
-from fleetqueue.api.objects import Json
+from fleetqueue.api.objects import Json, join_key
 from fleetqueue.api.quantity import format_amounts
+from fleetqueue.nodes import devices
 from fleetqueue.nodes.allocation import Shape
 from fleetqueue.nodes.filters import NodeFilter, PodConstraints
 from fleetqueue.nodes.model import Resources, accelerators, on_node
@@ -211,15 +212,19 @@ def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> R
         if count and not violation and (found := limit_ranges.violation(pod_set["pod"], ranges)):
             violation = f'Pod set "{pod_set["name"]}" could make no pod: {found}'
         claimed = Counter[str]()
+        listed = list(starmap(claims.Claim, pod_set["pod"].get("claims", ())))
         try:
             each = claims.renamed(each, queue_config.device_classes.values(), rules)
-            listed = starmap(claims.Claim, pod_set["pod"].get("claims", ()))
             claimed = claims.charge(listed, namespace, queue_config.claim_templates, rules)
             each += claimed
         except claims.Uncountable as cause:
             violation = violation or (f'Pod set "{pod_set["name"]}" {cause}' if count else None)
         least = min(pod_set.get("minCount", count), count)
         each, taken = dict(sorted(each.items())), on_node(pod_set["pod"], defaults, overhead)
+        templates = (
+            queue_config.claim_templates.get(join_key(namespace, c.template)) for c in listed
+        )
+        taken = {**taken, **devices.claimed(templates)}
         pod_sets.append(
             PodSetRequests(pod_set["name"], count, least, each, pod, taken, {}, asked, claimed)
         )

@@ -20,7 +20,8 @@ class Reporter:
         self._queues = demand.Queues(local.queue_config.current, local.workloads.summaries.values())
 
     def of_this_cluster(self) -> Json:
-        nodes = node_use.of_pods(self._local.nodes.summaries, self._local.pods.summaries.values())
+        local, rules = self._local, self._local.configuration.resources
+        nodes = node_use.of_pods(local.nodes.summaries, local.pods.summaries.values(), rules)
         waiting = demand.on_cluster(self._queues) if nodes else ()
         return report.status(report.Snapshot(self._queues, nodes, waiting))
 
@@ -31,6 +32,7 @@ class Reporter:
         cluster = self._local.clusters.summaries.get(worker.name)
         if not (worker.synced and cluster and (config := worker.queues)):
             return None
+        config = config.counting_like(self._queues.config)
         there = demand.Queues(config, (each.info for each in worker.workloads.summaries.values()))
         creates = self._local.configuration.fleetqueue.placement.create_namespaces
         sendable = demand.on_manager(

@@ -50,11 +50,17 @@ class DeviceClass(NamedTuple):
     name: str
     extended_resource: str
     created: float
+    selectors: tuple[str, ...] = ()
+    """CEL expressions."""
 
     @classmethod
     def of(cls, obj: Json) -> "DeviceClass":
         resource = dig(obj, "spec", "extendedResourceName") or ""
-        return cls(key_of(obj), resource, parse_time(obj["metadata"]["creationTimestamp"]))
+        listed = dig(obj, "spec", "selectors") or ()
+        selectors = tuple(dig(each, "cel", "expression") or "" for each in listed)
+        return cls(
+            key_of(obj), resource, parse_time(obj["metadata"]["creationTimestamp"]), selectors
+        )
 
 
 class Claim(NamedTuple):

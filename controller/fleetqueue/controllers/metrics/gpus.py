@@ -35,9 +35,8 @@ def collect(local: LocalCluster, workers: Workers) -> Iterator[GaugeMetricFamily
         # From its summary, so that a scrape costs the worker no request.
         summary = worker.node_summary
         unknown = {NAME_FIELD, *summary.omitted_labels} if summary else ()
-        status = reporter.of_worker(
-            worker, node_use.of_summary(summary) if summary else None, unknown
-        )
+        nodes = node_use.of_summary(summary, local.configuration.resources) if summary else None
+        status = reporter.of_worker(worker, nodes, unknown)
         by_worker += [(name, _unreserved(row)) for row in status["flavors"]] if status else []
     for subject, labels, fields, rows in (
         ("node", _BY_NODE, _OF_NODES, by_node),

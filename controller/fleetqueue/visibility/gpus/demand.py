@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from fleetqueue.api.objects import split_key
-from fleetqueue.nodes import gpus
+from fleetqueue.nodes import devices, gpus
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaTree
 from fleetqueue.scheduler import eligibility
@@ -49,12 +50,20 @@ class Queues:
         for local_queue, equivalence_key in sorted(first, key=lambda key: first[key].rank):
             with suppress(ValueError):  # it cannot be counted, which its Workload says
                 requests = requests_of(equivalence_key, split_key(local_queue)[0], self.config)
+                requests = replace(
+                    requests, pod_sets=list(map(self._as_charged, requests.pod_sets))
+                )
                 if any(gpus.among(pod_set.on_node) for pod_set in requests.pod_sets):
                     queue = self.config.local_queues[local_queue].cluster_queue
                     found.append(_Class(local_queue, queue, requests))
             if len(found) == MAX_CLASSES:
                 break
         return found
+
+    def _as_charged(self, pods: PodSetRequests) -> PodSetRequests:
+        """With the GPUs that it claims under their quota's name, as a NodeUse has them."""
+        claimed = {name: pods.claimed[name] for name in gpus.among(pods.claimed)}
+        return replace(pods, on_node=devices.with_devices(pods.on_node, claimed), _shapes={})
 
     def flavors_for(self, pods: PodSetRequests, queue: str) -> dict[str, bool]:
         """The queue's flavors of the pods' GPUs, and whether each has enough quota left."""

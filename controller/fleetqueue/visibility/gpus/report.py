@@ -89,9 +89,13 @@ def _node_rows(
     listed.sort(key=lambda name: (-len(labels[name]), name))
     flavors = {n.name: [f for f in listed if labels[f] <= n.info.labels.items()] for n in nodes}
     open_nodes = [node for node in nodes if node.free(resource) and not node.info.unavailable]
-    reasons = idle.obstacles(
-        open_nodes, resource, flavors, waiting, config, snapshot.unknown_labels
-    )
+    reasons: dict[str, Idle] = {}
+    for through_dra in (False, True):  # a pod of one style cannot have the GPUs of the other
+        alike = [node for node in open_nodes if (resource in node.claimed) == through_dra]
+        wanting = [each for each in waiting if (resource in each.pods.claimed) == through_dra]
+        reasons |= idle.obstacles(
+            alike, resource, flavors, wanting, config, snapshot.unknown_labels
+        )
     unplaced = Counter({flavor: units for (flavor, r), units in reserved.items() if r == resource})
     for node in nodes:
         _take(unplaced, flavors[node.name], node.queued[resource] * node.count)

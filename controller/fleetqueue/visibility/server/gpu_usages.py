@@ -4,23 +4,26 @@ import asyncio
 
 from aiohttp import web
 
+from fleetqueue.api.config.queueing import Resources
 from fleetqueue.api.objects import Json
-from fleetqueue.api.resources import NODE, POD
+from fleetqueue.api.resources import DEVICE_CLASS, NODE, POD
 from fleetqueue.api.times import format_time
 from fleetqueue.api.view import GPU_USAGE, THIS_CLUSTER
+from fleetqueue.clusters.device_cache import DeviceCache
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.kube.client import ApiError, Client, KubeError
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
-from fleetqueue.nodes import gpus
-from fleetqueue.nodes.model import LIVE_PODS, NodeInfo, PodInfo
+from fleetqueue.nodes import devices
+from fleetqueue.nodes.model import LIVE_PODS, PodInfo
 from fleetqueue.visibility import columns
 from fleetqueue.visibility.gpu_usage import Reporter
 from fleetqueue.visibility.gpus import node_use
 from fleetqueue.visibility.gpus.node_use import NodeUse
 from fleetqueue.visibility.server import query, tables
 from fleetqueue.visibility.server.replies import StatusError, not_found, reply
+from fleetqueue.workload.claims import DeviceClass
 
 ANSWER_SECONDS = 8.0
 READS_AT_ONCE = 4
@@ -94,7 +97,7 @@ class GpuUsages:
             if not (worker and worker.synced):
                 return now, "it cannot be reached"
             try:
-                return now, await _list_nodes(worker.client)
+                return now, await _list_nodes(worker.client, self._local.configuration.resources)
             except KubeError as error:
                 if isinstance(error, ApiError) and error.code == 403:
                     return (
@@ -104,13 +107,21 @@ class GpuUsages:
                 return now, f"its nodes cannot be read: {error}"
 
 
-async def _list_nodes(client: Client) -> list[NodeUse]:
-    nodes = Store(NODE, NodeInfo.of, keeps_objects=False)
-    pods = Store(POD, PodInfo.of, keeps_objects=False)
+async def _list_nodes(client: Client, rules: Resources) -> list[NodeUse]:
+    classes = Store(DEVICE_CLASS, DeviceClass.of) if rules.device_class_mappings else None
+    claims = DeviceCache(rules, classes)
+    informers = [Informer(s, missing_on=(403, 404)) for s in (classes, *claims.stores) if s]
+    for informer in informers:
+        await informer.sync(client)
+    if any(informer.missing for informer in informers):
+        claims = DeviceCache(rules)  # without their claims, all devices would look free
+    nodes = Store(NODE, claims.node, keeps_objects=False)
+    pods = Store(POD, lambda obj: claims.pod(PodInfo.of(obj), obj), keeps_objects=False)
     await Informer(nodes).sync(client)
-    if any(gpus.among(node.capacity) for node in nodes.summaries.values()):
+    names = devices.quota_names(rules)
+    if any(node_use.has_gpus(node, names) for node in nodes.summaries.values()):
         await Informer(pods, fields=LIVE_PODS).sync(client)
-    return node_use.of_pods(nodes.summaries, pods.summaries.values())
+    return node_use.of_pods(nodes.summaries, pods.summaries.values(), rules)
 
 
 def _item(name: str, read_at: float, status: Json) -> Json:
