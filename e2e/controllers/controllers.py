@@ -20,11 +20,15 @@ from e2e.support.waiting import eventually
 from fleetqueue.api.objects import Resource, dig, key_of
 from fleetqueue.api.resources import MUTATING_WEBHOOKS, NAMESPACE, SECRET, VALIDATING_WEBHOOKS
 from fleetqueue.clusters import kubeconfig
+from fleetqueue.integrations.serving import LeaderWorkerSet
 from fleetqueue.sandbox import pki
 from fleetqueue.sandbox.plan import HOST, free_ports
-from tests.integrations.samples import SAMPLES
+from tests.integrations.samples import SAMPLES, example
 
 CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
+_RUNTIME = Resource(
+    "trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes"
+)
 # Below TMPDIR, this is where controller-runtime reads a webhook server's certificate.
 CERTIFICATES = "k8s-webhook-server/serving-certs"
 _PORTS = free_ports()
@@ -61,6 +65,8 @@ class Controller:
     configure: Callable[[Instance], tuple[list[str], dict[str, str]]]
     """Returns its arguments and its environment."""
     launcher: tuple[str, ...] = ()
+    pod_label: str = ""
+    """Its manifests are patched to send only pods with this label to its webhooks."""
 
     @property
     def variables(self):
@@ -71,15 +77,19 @@ class Controller:
     def is_given(self):
         return all(map(os.environ.get, self.variables))
 
+    def skip_unless_given(self):
+        if not self.is_given:
+            pytest.skip(f"set {' and '.join(self.variables)} to test against {self.name}")
+
     def crds(self):
         paths = sorted(Path(os.environ[self.variables[1]]).glob(self.crd_files))
         assert paths, f"{self.variables[1]} has no {self.crd_files}"
         return [yaml.load(path.read_bytes(), yaml.CSafeLoader) for path in paths]
 
 
-def _jobset(instance):
+def _jobset(instance, api_version="config.jobset.x-k8s.io/v1alpha1"):
     settings = {
-        "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
+        "apiVersion": api_version,
         "kind": "Configuration",
         "webhook": {
             "host": HOST,
@@ -90,6 +100,27 @@ def _jobset(instance):
         "metrics": {"bindAddress": "0"},
         "leaderElection": {"leaderElect": False},
         "internalCertManagement": {"enable": False},
+    }
+    (instance.directory / "config").write_text(json.dumps(settings))
+    return [f"--config={instance.directory / 'config'}"], {}
+
+
+def _lws(instance):
+    return _jobset(instance, "config.lws.x-k8s.io/v1alpha1")
+
+
+def _trainer(instance):
+    [runtime] = example("kinds/training-runtime")
+    runtime["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["backoffLimit"] = 0
+    instance.cluster.create(_RUNTIME, runtime)
+    settings = {
+        "apiVersion": "config.trainer.kubeflow.org/v1alpha1",
+        "kind": "Configuration",
+        "webhook": {"host": HOST, "port": instance.port},
+        "health": {"healthProbeBindAddress": "0"},
+        "metrics": {"bindAddress": "0", "secureServing": False},
+        "leaderElection": {"leaderElect": False},
+        "certManagement": {"enable": False},
     }
     (instance.directory / "config").write_text(json.dumps(settings))
     return [f"--config={instance.directory / 'config'}"], {}
@@ -138,7 +169,23 @@ def _appwrapper(instance):
     return ["--config=settings"], {"NAMESPACE": instance.namespace}
 
 
+LWS = Controller(
+    "lws",
+    (),  # it has no Workload of its own; see test_serving.py
+    "crd/bases/*.yaml",
+    "webhook/manifests.yaml",
+    _lws,
+    pod_label="leaderworkerset.sigs.k8s.io/name",
+)
 ALL = (
+    LWS,
+    Controller(
+        "trainer",
+        ("trainjob",),
+        "base/crds/trainer.*.yaml",
+        "base/webhook/manifests.yaml",
+        _trainer,
+    ),
     Controller(
         "jobset",
         ("jobset",),
@@ -176,9 +223,10 @@ def running(controller: Controller, cluster: Cluster, directory: Path):
     with ExitStack() as cleanup:
         instance = Instance(cluster, directory, f"{controller.name}-system", next(_PORTS), cleanup)
         cluster.create(NAMESPACE, NAMESPACE.new(instance.namespace))
-        if controller.webhook_file:
-            _register_webhooks(instance, manifests / controller.webhook_file, authority.certificate)
         arguments, environment = controller.configure(instance)
+        if controller.webhook_file:
+            source = manifests / controller.webhook_file
+            _register_webhooks(instance, source, authority.certificate, controller.pod_label)
         environment |= {
             "KUBECONFIG": str(directory / "kubeconfig"),
             "PATH": os.environ["PATH"],
@@ -200,21 +248,26 @@ def running(controller: Controller, cluster: Cluster, directory: Path):
             if process.poll() is not None:
                 pytest.fail(f"{controller.name} exited; see {directory / 'log'}")
             with suppress(Refused):
-                return all(_try_to_create(cluster, SAMPLES[kind]) for kind in controller.kinds)
+                probes = [(SAMPLES[k].kind, SAMPLES[k].objects[0]) for k in controller.kinds]
+                served = LeaderWorkerSet(), *example("kinds/leaderworkerset")
+                return all(_try_to_create(cluster, *each) for each in probes or [served])
 
         yield lambda: eventually(answers, timeout=120)
 
 
-def _try_to_create(cluster, sample):
-    [obj] = sample.objects
+def _try_to_create(cluster, kind, obj):
     obj["metadata"] = {"namespace": "default", "name": "probe"}
-    return cluster.create(sample.kind.resource, obj, dryRun="All")
+    return cluster.create(kind.resource, obj, dryRun="All")
 
 
-def _register_webhooks(instance, source, authority):
+def _register_webhooks(instance, source, authority, pod_label):
     def pointed_here(webhook):
         path = dig(webhook, "clientConfig", "service", "path")
         at = {"url": f"https://{HOST}:{instance.port}{path}"}
+        if pod_label and webhook["rules"][0]["resources"] == ["pods"]:
+            webhook["objectSelector"] = {
+                "matchExpressions": [{"key": pod_label, "operator": "Exists"}]
+            }
         return webhook | {"clientConfig": at | {"caBundle": base64.b64encode(authority).decode()}}
 
     for obj in yaml.safe_load_all(source.read_bytes()):

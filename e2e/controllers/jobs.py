@@ -26,9 +26,8 @@ everywhere = pytest.mark.parametrize("across", [False, True], ids=["here", "flee
 
 def example(kind):
     """As it is in examples/. The test is skipped if the kind's controller is not there."""
-    controller = controllers.OF_KIND[kind]
-    if not controller.is_given:
-        pytest.skip(f"set {' and '.join(controller.variables)} to test against {controller.name}")
+    for needed in (kind, "jobset") if kind == "trainjob" else (kind,):
+        controllers.OF_KIND[needed].skip_unless_given()
     return SAMPLES[kind].objects[0]
 
 
@@ -41,6 +40,8 @@ def endless(kind, stops_in=0):
                 container["command"] = ["sleep", "infinity"]
             if stops_in:
                 container["lifecycle"] = {"preStop": {"sleep": {"seconds": stops_in}}}
+    if kind == "trainjob":
+        obj["spec"]["trainer"]["command"] = ["sleep", "infinity"]
     if kind == "rayjob":
         obj["spec"]["entrypoint"] = "sleep infinity"
     return obj

@@ -71,6 +71,8 @@ def without_retries(kind):
         case "jobset":
             spec["replicatedJobs"][1]["template"]["spec"]["backoffLimit"] = 0
             return obj, "-trainers-"
+        case "trainjob":  # its runtime has no retries here
+            return obj, "-node-"
         case "mpijob":
             spec["runPolicy"] = {"backoffLimit": 0}
             return obj, "-launcher-"

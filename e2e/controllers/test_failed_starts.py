@@ -16,7 +16,8 @@ FAULTS = {
 
 @everywhere
 @pytest.mark.parametrize("reason", FAULTS)
-@pytest.mark.parametrize("kind", controllers.OF_KIND)
+# A TrainJob has no pod template to break, and its pods are a JobSet's.
+@pytest.mark.parametrize("kind", sorted(controllers.OF_KIND.keys() - {"trainjob"}))
 def test_the_workload_says_why_its_last_pod_does_not_start(team, kind, reason, across):
     obj = jobs.endless(kind)
     FAULTS[reason]([*jobs.pod_specs(obj)][-1])

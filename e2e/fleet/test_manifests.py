@@ -134,6 +134,13 @@ def test_the_example_job_runs_in_the_queue_that_a_new_fleet_has(manager, workers
     assert reports.count(("default-scheduler", "Scheduled")) == 2
 
 
+@pytest.mark.parametrize("name", ["admission-gate", "provisioning", "shared-by-usage", "dra/job"])
+def test_an_example_is_accepted_with_no_field_unknown(east, name):
+    flags = "--dry-run=server", "--validate=strict"
+    result = east.kubectl("create", *flags, "-f", ROOT / f"examples/{name}.yaml")
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_committed_crds_are_accepted(manager):
     flags = "--server-side", "--force-conflicts", "--dry-run=server"
     result = manager.kubectl("apply", *flags, "-f", ROOT / "crds")

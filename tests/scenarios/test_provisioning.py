@@ -5,6 +5,8 @@ from contextlib import contextmanager
 import pytest
 
 from fleetqueue.api import names
+from fleetqueue.api.models.flavors import ResourceFlavorSpec
+from fleetqueue.api.models.provisioning import ProvisioningRequestConfigSpec
 from fleetqueue.api.objects import annotations_of, clone, controller_of, key_of
 from fleetqueue.api.resources import (
     ADMISSION_CHECK,
@@ -15,10 +17,12 @@ from fleetqueue.api.resources import (
     PROVISIONING_REQUEST_CONFIG,
     WORKLOAD,
 )
+from fleetqueue.provisioning import pod_sets
 from fleetqueue.provisioning.check import REQUEST_ANNOTATION, STUCK_SECONDS
 from fleetqueue.scheduler.awaited_nodes import PATIENCE_SECONDS
+from fleetqueue.workload.model import Workload
 from tests.scenarios.autoscaler import CHECK, CLASS, Autoscaler
-from tests.scenarios.gpu_lab import GpuLab, groups
+from tests.scenarios.gpu_lab import GpuLab, groups, pod
 from tests.scenarios.lab import active, merge, preferring
 from tests.scenarios.racks import Racks, domains
 from tests.simulation.manifests import GPU
@@ -243,6 +247,30 @@ def test_a_failed_request_has_the_next_worker_asked_and_each_keeps_its_delay():
         assert [name[-1] for name in east.created] == ["1", "2"]
         east.provide("n1")
         assert (job.runs_on, west.requests) == (["east"], [])
+
+
+def test_a_copy_that_its_worker_rejects_is_explained_and_sent_again():
+    with clouds("east", retryStrategy={"backoffLimitCount": 0}) as (lab, east):
+        job = lab.train("t", "vision", 8)
+        east.say("Failed", "Out of stock")
+        said = (w["status"] for w in lab.manager.history(WORKLOAD) if "status" in w)
+        assert any("Out of stock" in c["message"] for s in said for c in s["admissionChecks"])
+        east.provide("n1")
+        assert job.runs_on == ["east"]
+
+
+def test_merged_pod_sets_are_requested_as_one_unless_their_nodes_differ():
+    policy = {"podSetMergePolicy": "IdenticalWorkloadSchedulingRequirements"}
+    config = ProvisioningRequestConfigSpec(provisioningClassName=CLASS, **policy)
+    flavors = {name: ResourceFlavorSpec(nodeLabels={"gpu": name}) for name in ("a100", "h100")}
+    given = {"leader": "a100", "workers": "a100", "fast": "h100"}
+    asked = [{"name": name, "count": 2, "template": pod(8)} for name in given]
+    asked[0]["template"]["metadata"] = {"labels": {"role": "leader"}}
+    assigned = [{"name": name, "flavors": {GPU: flavor}} for name, flavor in given.items()]
+    status = {"admission": {"clusterQueue": "q", "podSetAssignments": assigned}}
+    workload = Workload(WORKLOAD.new("ml/w", spec={"podSets": asked}, status=status))
+    found = [(p.names, p.count) for p in pod_sets.requested(workload, config, flavors)]
+    assert found == [(["leader", "workers"], 4), (["fast"], 2)]
 
 
 def test_when_all_are_asked_at_once_the_losers_requests_go():

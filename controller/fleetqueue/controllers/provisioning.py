@@ -49,6 +49,7 @@ class ProvisioningController(Controller):
         group.create_task(self._cache.informer.run(self._local.client))
         await self._cache.informer.synced.wait()
         self._cache.availability.emit()
+        self._cache.store.announce_all()  # what was heard during the list could not be acted on
         for key in self._concerned():
             self._cache.changes.emit(key)
 

@@ -11,7 +11,7 @@ from fleetqueue.multikueue import admission_check, dispatch
 from fleetqueue.provisioning import check as provisioning
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.plan import Nomination
-from fleetqueue.workload.model import Workload
+from fleetqueue.workload.model import WAITING_FOR_NODES, Workload
 from fleetqueue.workload.status import StatusUpdate
 
 
@@ -83,6 +83,8 @@ def advance(update: StatusUpdate, context: Context) -> list[Action]:
         known = config.checks.get(name)
         if known and not known.is_multikueue and known.spec.controller_name in CONTROLLERS:
             actions += CONTROLLERS[known.spec.controller_name].advance(update, name, context)
+    if update.workload.is_true(WAITING_FOR_NODES) and not _awaits_nodes(update.workload, config):
+        update.await_nodes(None)
     if last := dispatching_check(update.workload, config):
         actions += CONTROLLERS[names.MULTIKUEUE_CONTROLLER].advance(update, last, context)
     return actions
@@ -95,3 +97,8 @@ def dispatching_check(workload: Workload, queue_config: QueueConfig) -> str | No
         return known
     # A job on a worker is still looked after when its AdmissionCheck has been deleted.
     return next((name for name in listed if name not in queue_config.checks), None)
+
+
+def _awaits_nodes(workload: Workload, queue_config: QueueConfig) -> bool:
+    pending = (check["name"] for check in workload.checks if check["state"] == "Pending")
+    return workload.awaits_topology or any(map(queue_config.is_provisioning, pending))

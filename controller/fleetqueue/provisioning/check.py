@@ -71,6 +71,7 @@ def advance(
             wake = _fail_at(update, check, parse_time(check["lastTransitionTime"]), cause, retries)
     elif (want := requests.wanted(workload, check, queue_config)) is None:
         update.set_check(name, "Pending", "the check is not active")
+        update.await_nodes(None)
     elif not want.pod_sets:
         update.set_check(name, "Ready", "the provisioning request is not needed")
     else:
@@ -91,7 +92,6 @@ def _await_request(
     progress = conditions.state_of(request or {}, "Provisioned")
     if request and progress and progress.holds:
         update.set_check(check["name"], "Ready", progress.message)
-        update.await_nodes(None)
         check["podSetUpdates"] = _pod_set_updates(want, request)
         return []
     refusal = None if request else observed.refusals.get(want.name)
