@@ -12,6 +12,7 @@ from fleetqueue.api.resources import POD, WORKLOAD
 pytestmark = pytest.mark.together
 
 SERVICE = Resource("v1", "Service", "services")
+IGNORE_MANAGED_BY = "jaxjob", "trainjob"
 every_kind = pytest.mark.parametrize("kind", controllers.OF_KIND)
 kinds_that_end = pytest.mark.parametrize(
     "kind", [kind for kind in controllers.OF_KIND if kind != "raycluster"]
@@ -24,7 +25,7 @@ def leftovers(team, cluster):
 
 
 def assert_nothing_runs_on_the_manager(team, kind):
-    if kind == "jaxjob":  # its controller ignores managedBy
+    if kind in IGNORE_MANAGED_BY:
         assert all(pod["spec"].get("schedulingGates") for pod in team.manager.list(POD, team.name))
     else:
         assert {made for made, _ in leftovers(team, team.manager)} <= {"Workload"}
@@ -53,7 +54,7 @@ def test_its_pods_are_those_that_were_charged_and_go_when_it_is_deleted(team, ki
     assert [pod["spec"].get("nodeSelector") for pod in pods] == [NODES] * len(pods)
     assert len(east.list(WORKLOAD, team.name)) == 1  # what it creates is not queued again
     assert_nothing_runs_on_the_manager(team, kind)
-    if across and kind == "jaxjob":
+    if across and kind in IGNORE_MANAGED_BY:
         eventually(lambda: job.job(team.manager)["status"] == job.job(east)["status"])
         stored = job.job(team.manager)
         consistently(lambda: job.job(team.manager), stored, seconds=3)

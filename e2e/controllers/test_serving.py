@@ -7,7 +7,7 @@ from e2e.controllers.jobs import GPUS, NODES, everywhere
 from e2e.support.cluster import Refused
 from e2e.support.manifests import GPU, QUEUE_LABEL
 from e2e.support.waiting import consistently, eventually
-from fleetqueue.api.objects import clone, is_deleting, key_of
+from fleetqueue.api.objects import clone, dig, is_deleting, key_of
 from fleetqueue.api.resources import EVENT, POD, WORKLOAD
 from fleetqueue.integrations import serving
 from tests.integrations.samples import example
@@ -114,6 +114,8 @@ def test_a_partition_starts_no_pod_of_a_larger_revision(team, kind):
     served.patch(**smaller)
     eventually(lambda: len(served.home.list(POD, team.name)) > 1)
     served.patch(**partition)
+    leaders = serving.StatefulSet.resource, key_of(served.obj)
+    eventually(lambda: dig(served.home.get(*leaders), *serving.StatefulSet.partition), replicas)
     served.home.delete(POD, f"{key_of(served.obj)}-0")
     eventually(
         lambda: any(

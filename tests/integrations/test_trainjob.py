@@ -11,9 +11,10 @@ from fleetqueue.api.objects import dig
 from fleetqueue.clusters import runtimes
 from fleetqueue.integrations import child_jobs, templates
 from fleetqueue.integrations.job import Job
+from fleetqueue.integrations.trainjob import rendering
 from fleetqueue.lifecycle import reconcile
-from fleetqueue.webhooks import updates
-from tests.builders import NOW
+from fleetqueue.webhooks import submission, updates
+from tests.builders import NOW, a_queue_config
 from tests.integrations.samples import SAMPLES, example
 from tests.integrations.stored import Stored
 from tests.table import table
@@ -109,6 +110,21 @@ def test_it_is_patched_in_a_write_before_the_one_that_starts_it():
         stored.apply(*reconcile._steer_job(snapshot, workload, NOW))
         states.append((stored.job().prepared, stored.job().suspended))
     assert states == [(True, True), (True, False)]
+
+
+def test_it_can_run_no_pod_on_a_manager_whose_trainer_ignores_managed_by():
+    def gates(job):
+        runtime = example("kinds/training-runtime")[0]["spec"]
+        [node] = rendering.job_set_spec(job.obj["spec"], runtime)["replicatedJobs"]
+        return node["template"]["spec"]["template"]["spec"].get("schedulingGates")
+
+    submitted = Stored.of("trainjob").job()
+    sent = submission.defaulted(submitted, True, None, a_queue_config())
+    assert gates(sent) == [{"name": names.WORKER_GATE}]
+    assert gates(sent.portable()) is None
+    assert sent.workload_pod_sets() == submitted.workload_pod_sets()
+    applied_again = Job(KIND, sent.obj | {"spec": sent.obj["spec"] | {"runtimePatches": []}})
+    assert updates.guarded(sent, applied_again, None) == (sent, None)
 
 
 def test_one_that_ran_before_the_upgrade_is_left_alone_until_it_is_suspended():

@@ -1222,6 +1222,28 @@ webhooks:
         expression: object.?spec.?runPolicy.?managedBy.orValue('') == 'kueue.x-k8s.io/multikueue'
           && !(request.?options.?fieldManager.orValue('') == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
+    - name: validate-status-trainjobs.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /validate-status
+      rules:
+      - apiGroups:
+        - trainer.kubeflow.org
+        apiVersions:
+        - v1alpha1
+        resources:
+        - trainjobs/status
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: object.?spec.?managedBy.orValue('') == 'kueue.x-k8s.io/multikueue' && !(request.?options.?fieldManager.orValue('')
+          == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
+      namespaceSelector: {}
     - name: validate-scale-statefulsets.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -2211,6 +2233,28 @@ webhooks:
       - name: needed
         expression: object.?spec.?runPolicy.?managedBy.orValue('') == 'kueue.x-k8s.io/multikueue'
           && !(request.?options.?fieldManager.orValue('') == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
+      namespaceSelector: {}
+    - name: validate-status-trainjobs.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /validate-status
+      rules:
+      - apiGroups:
+        - trainer.kubeflow.org
+        apiVersions:
+        - v1alpha1
+        resources:
+        - trainjobs/status
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: object.?spec.?managedBy.orValue('') == 'kueue.x-k8s.io/multikueue' && !(request.?options.?fieldManager.orValue('')
+          == 'fleetqueue' && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed())
       namespaceSelector: {}
     - name: validate-scale-statefulsets.fleetqueue.io
       admissionReviewVersions:

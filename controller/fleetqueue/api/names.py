@@ -43,6 +43,7 @@ GROWS_ON_ANNOTATION = "fleetqueue.io/grows-on"
 
 # On plain Pods. The group's name is a label or an annotation.
 MANAGED_LABEL = POD_FINALIZER = "kueue.x-k8s.io/managed"
+WORKER_GATE = "fleetqueue.io/runs-on-worker"  # for controllers that ignore managedBy
 POD_GATE = "kueue.x-k8s.io/admission"
 POD_GROUP = "kueue.x-k8s.io/pod-group-name"
 POD_GROUP_SIZE_ANNOTATION = "kueue.x-k8s.io/pod-group-total-count"

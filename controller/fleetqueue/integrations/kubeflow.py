@@ -9,8 +9,6 @@ from fleetqueue.integrations.described import Described
 from fleetqueue.integrations.interface import WithPriorityClass, WithValidation
 from fleetqueue.integrations.templates import TOPOLOGY_GATE
 
-GATE = "fleetqueue.io/runs-on-worker"
-
 
 class Kubeflow(Described, WithPriorityClass, WithValidation):
     pod_index_label = "training.kubeflow.org/replica-index"
@@ -83,7 +81,10 @@ class JAXJob(Kubeflow):
 
     def delegate(self, job: Json) -> None:
         for template in self.templates(job).values():
-            template["spec"]["schedulingGates"] = [*_other_gates(template), {"name": GATE}]
+            template["spec"]["schedulingGates"] = [
+                *_other_gates(template),
+                {"name": names.WORKER_GATE},
+            ]
 
 
 class MPIJob(Kubeflow):
@@ -102,7 +103,7 @@ class MPIJob(Kubeflow):
 
 def _other_gates(template: Json) -> list[Json]:
     gates = dig(template, "spec", "schedulingGates") or ()
-    return [gate for gate in gates if gate["name"] != GATE]
+    return [gate for gate in gates if gate["name"] != names.WORKER_GATE]
 
 
 def _stop_pods_at_the_end(job: Json, unless: tuple[str, ...]) -> None:

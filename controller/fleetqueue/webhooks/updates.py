@@ -21,6 +21,8 @@ def guarded(old: Job, new: Job, workload: Workload | None) -> tuple[Job, str | N
     may_run = bool(workload and workload.may_run)
     if old.is_elastic and _is_well_formed(new):
         new = elastic.with_gates(new)  # which a manifest that is applied again lacks
+    if new.delegated and _is_well_formed(new):
+        new = new.as_delegated()  # likewise
     if workload and not old.suspended and _is_resized(old, new, workload) and not new.delegated:
         # In the same write, or its controller would add pods before it is evicted.
         return new.with_run_policy(suspend=True), "its size has changed, so it is queued again"

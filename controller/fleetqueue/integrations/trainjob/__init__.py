@@ -46,6 +46,7 @@ class TrainJob(Described, WithRuntime, WithReclaimablePods, WithValidation):
     spares_running_jobs = True
     is_charged_unlike_kueue = True
     is_prepared_first = True  # Trainer 2.2.0 refuses both in one write
+    ignores_managed_by = True  # until Trainer 2.3
 
     def __init__(self) -> None:
         description = {
@@ -70,9 +71,12 @@ class TrainJob(Described, WithRuntime, WithReclaimablePods, WithValidation):
 
     def with_runtime(self, job: Json, runtime: Json) -> Json:
         text = orjson.dumps(runtime.get("spec") or {}, option=orjson.OPT_SORT_KEYS).decode()
-        return with_metadata(
-            job, annotations=annotations_of(job) | {names.RUNTIME_ANNOTATION: text}
-        )
+        result = clone(job)
+        result["metadata"]["annotations"] = annotations_of(job) | {names.RUNTIME_ANNOTATION: text}
+        is_stored = job["metadata"].get("creationTimestamp")  # and so is well-formed
+        if is_stored and job["spec"].get("managedBy") == names.MULTIKUEUE_CONTROLLER:
+            self.delegate(result)  # an edit may have removed the gate along with the record
+        return result
 
     def pod_sets(self, job: Json) -> list[PodSet]:
         return _JOB_SET.pod_sets(_as_job_set(job))
@@ -130,7 +134,14 @@ class TrainJob(Described, WithRuntime, WithReclaimablePods, WithValidation):
         patches += [p for p in _patches(old) if p["manager"] == _MANAGER]
         return new | {"spec": new["spec"] | {"runtimePatches": patches}}
 
+    def delegate(self, job: Json) -> None:
+        gated = {"spec": {"schedulingGates": [{"name": names.WORKER_GATE}]}}
+        pods = {pod_set.name: gated for pod_set in self.pod_sets(job)}
+        if {each["name"] for each in _own_patched_jobs(job, names.WORKER_GATE)} != pods.keys():
+            _set_own_patch(job, pods, names.WORKER_GATE)
+
     def portable_spec(self, job: Json) -> Json:
+        _set_own_patch(job, {}, names.WORKER_GATE)
         _set_own_patch(job, {})  # a Kueue worker adds its own
         return super().portable_spec(job)
 
@@ -139,8 +150,8 @@ def _patches(job: Json) -> list[Json]:
     return job["spec"].get("runtimePatches") or []
 
 
-def _own_patched_jobs(job: Json) -> list[Json]:
-    own = (patch for patch in _patches(job) if patch["manager"] == _MANAGER)
+def _own_patched_jobs(job: Json, manager: str = _MANAGER) -> list[Json]:
+    own = (patch for patch in _patches(job) if patch["manager"] == manager)
     return [each for patch in own for each in rendering.patched_jobs(patch)]
 
 
@@ -151,19 +162,20 @@ def _is_started(job: Json) -> bool:
     return any(templates.is_marked(metadata or {}) for metadata in pods)
 
 
-def _set_own_patch(job: Json, pods: Mapping[str, Json]) -> None:
+def _set_own_patch(job: Json, pods: Mapping[str, Json], manager: str = _MANAGER) -> None:
     patched = [{"name": name, "template": {"spec": {"template": p}}} for name, p in pods.items()]
     own = {
-        "manager": _MANAGER,
+        "manager": manager,
         "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": patched}}},
     }
-    others = [patch for patch in _patches(job) if patch["manager"] != _MANAGER]
+    others = [patch for patch in _patches(job) if patch["manager"] != manager]
     put(job["spec"], "runtimePatches", [*others, own] if pods else others)
 
 
 def _as_job_set(job: Json) -> Json:
     runtime = orjson.loads(annotations_of(job).get(names.RUNTIME_ANNOTATION, "{}"))
     train_job = {"spec": clone(job["spec"])}
+    _set_own_patch(train_job, {}, names.WORKER_GATE)
     if not _is_started(job):
         _set_own_patch(train_job, {})
     return {
