@@ -5,7 +5,7 @@ import pytest
 from e2e.controllers import jobs
 from e2e.controllers.jobs import GPUS, NODES, Example, everywhere
 from e2e.support.elastic import ELASTIC
-from e2e.support.manifests import GPU, QUEUE_LABEL
+from e2e.support.manifests import GPU, JOB, QUEUE_LABEL
 from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import conditions, quantity
 from fleetqueue.api.objects import is_deleting, key_of
@@ -92,3 +92,13 @@ def test_a_cluster_is_resized_by_applying_its_manifest_again(team, across):
 
     assert head < {pod["metadata"]["name"] for pod in job.pods(east)}
     assert all(pod["spec"]["nodeSelector"] == NODES for pod in job.pods(east))
+
+
+def test_the_pod_that_cleans_up_redis_is_not_gated(team):
+    obj = elastic("raycluster", gcsFaultToleranceOptions={"redisAddress": "redis:6379"})
+    east = jobs.queues(team, across=False)
+    job = Example(team, east, obj)
+    settles_at(team, job, east, 1)
+    east.delete(job.kind, job.key)
+    [cleanup] = eventually(lambda: east.list(JOB, team.name))
+    assert not cleanup["spec"]["template"]["spec"].get("schedulingGates")

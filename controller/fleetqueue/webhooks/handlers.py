@@ -11,7 +11,14 @@ from fleetqueue.api import names, unsupported
 from fleetqueue.api.documents import first_fault
 from fleetqueue.api.models.cohort import CohortSpec
 from fleetqueue.api.models.queues import ClusterQueueSpec, LocalQueueSpec
-from fleetqueue.api.objects import Json, finalizers_of, join_key, namespace_of, with_metadata
+from fleetqueue.api.objects import (
+    Json,
+    finalizers_of,
+    is_deleting,
+    join_key,
+    namespace_of,
+    with_metadata,
+)
 from fleetqueue.api.resources import (
     ADMISSION_CHECK,
     CLUSTER_QUEUE,
@@ -22,7 +29,7 @@ from fleetqueue.api.resources import (
 )
 from fleetqueue.clusters import managed_by, runtimes
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.integrations import child_jobs
+from fleetqueue.integrations import child_jobs, elastic
 from fleetqueue.integrations.job import Integration, Job
 from fleetqueue.integrations.registry import ALL as BUILT_IN
 from fleetqueue.multikueue import late_writes, worker_lost
@@ -102,6 +109,7 @@ class Admission:
             obj = with_metadata(obj, creationTimestamp=None)
         if (job := self._job(obj)) is None:
             return
+        self._ungate_if_cleanup(job, review["patch"])
         unnamed = submission.may_get_default_queue(job) and await self._has_default_queue(job)
         if not (unnamed or local.scope.asks_for_queue(job)) or await self._runs_as_child(job):
             return
@@ -139,6 +147,15 @@ class Admission:
         review["patch"].fns.append(
             lambda body: body.update(metadata=stored["metadata"], spec=stored["spec"])
         )
+
+    def _ungate_if_cleanup(self, job: Job, patch: kopf.Patch) -> None:
+        """Ray cleans up Redis with its head's template, when no slice is left to lift that gate."""
+        if parent := self._local.jobs.parent_of(job.obj):
+            entry, owner = parent
+            found = entry.store.get(join_key(namespace_of(job.obj), owner["name"]))
+            if found and is_deleting(found) and elastic.runs_on_slices(Job(entry.kind, found)):
+                spec = elastic.with_gates(job, gated=False).obj["spec"]
+                patch.fns.append(lambda body: body.update(spec=spec))
 
     async def _guard_job(self, **review: Any) -> None:
         local, (old, new) = self._local, self._edit(review)
