@@ -20,6 +20,7 @@ from tests.simulation.elastic import running, slices
 
 REPLACED = "WorkloadSliceReplaced"
 SEEDS = range(*map(int, os.environ.get("ELASTIC_SEEDS", "0-1").split("-")))
+TWO_WORKERS = {"east": 8, "west": 8}
 everywhere = pytest.mark.parametrize("on", ["east", "hub"], ids=["one cluster", "fleet"])
 
 
@@ -68,7 +69,7 @@ class Train:
 
 @contextmanager
 def training(on, pods=2, *, workers=None, quota=99, job=None, **options):
-    with Lab(workers or {"east": 8, "west": 8}, quota, **options) as lab:
+    with Lab(workers or {"east": 8}, quota, **options) as lab:
         elastic.keep_pods_within_quota(lab)
         yield lab, Train(lab, on, pods, **job or {})
 
@@ -107,7 +108,7 @@ def test_a_job_grows_shrinks_and_finishes_without_being_stopped(on):
 def test_growth_waits_for_the_jobs_own_worker_though_another_is_free(dispatcher):
     config = {"multiKueue": {"dispatcherName": dispatcher}}
     job = {"annotations": manifests.pinned_to("east")} if dispatcher != names.BEST_FIT else {}
-    with training("hub", config=config, job=job) as (lab, train):
+    with training("hub", workers=TWO_WORKERS, config=config, job=job) as (lab, train):
         blocker = other(lab, "blocker", 5, "east")
         train.scale(5)
         lab.advance(100)
@@ -175,7 +176,7 @@ def test_growth_preempts_a_lower_priority_but_never_its_own_job(on):
 
 @everywhere
 def test_preemption_stops_all_slices_and_the_job_returns_at_the_size_it_wants(on):
-    options = {"on_manager": PREEMPTS, "on_workers": PREEMPTS, "workers": {"east": 8}}
+    options = {"on_manager": PREEMPTS, "on_workers": PREEMPTS}
     with training(on, quota=8, job={"priority": "low"}, **options) as (lab, train):
         train.scale(4)
         blocker = other(lab, "blocker", 4, on, priority="mid")
@@ -203,7 +204,7 @@ def test_deleting_a_job_that_waits_to_grow_leaves_nothing(on):
 
 
 def test_a_lost_workers_job_moves_with_the_size_it_wants_and_leaves_nothing_there():
-    with training("hub") as (lab, train):
+    with training("hub", workers=TWO_WORKERS) as (lab, train):
         train.scale(4)
         lab.link("east").cut()
         lab.advance(60)
@@ -394,7 +395,7 @@ def test_no_crash_or_lost_request_stops_a_job_that_is_resized_at_random(on, seed
 @pytest.mark.parametrize("seed", SEEDS)
 @everywhere
 def test_a_job_that_is_preempted_while_it_is_resized_leaves_no_quota_behind(on, seed):
-    options = {"on_manager": PREEMPTS, "on_workers": PREEMPTS, "workers": {"east": 8}}
+    options = {"on_manager": PREEMPTS, "on_workers": PREEMPTS}
     with training(on, quota=8, seed=seed, job={"priority": "low"}, **options) as (lab, train):
         numbers = itertools.count()
 

@@ -63,7 +63,8 @@ def pods_needed(job: Job) -> dict[str, int]:
 def on_slice(job: Job, workload: AnyWorkload) -> Job:
     """Returns the job as it is judged. Pods that wait for quota do not make it unready."""
     held = sum(workload.pods_left.values())
-    return replace(job, held=held, essential=min(held, workload.started_with or held))
+    first = workload.started_with
+    return replace(job, held=held, essential=held if first is None else min(held, first))
 
 
 def fault(job: Job) -> str | None:

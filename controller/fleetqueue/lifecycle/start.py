@@ -138,7 +138,9 @@ def supervise(
             delay = min(FIRST_BACKOFF * _growth(workload), LONGEST_BACKOFF)
             update.evict(START_FAILED, f"It is tried again later. {message}", cause.reason)
             update.delay(update.now + delay, counted=False)
-    elif rules and seen.stalled_since and seen.is_fresh(update.now) and not workload.started_with:
+    elif (
+        rules and seen.stalled_since and seen.is_fresh(update.now) and workload.started_with is None
+    ):
         pods_ready.supervise_stalled(update, seen.stalled_since, rules)
     is_news = stored is None or stored.reason != cause.reason
     if is_news and cause.severity > Severity.NORMAL and (subject := workload.users_job):

@@ -55,7 +55,8 @@ def name_for(job: Job, current: Workload, taken: Sequence[str]) -> str:
 
 
 def with_start_of(workload: Workload, predecessor: Workload) -> Workload:
-    pods = predecessor.started_with or sum(predecessor.pods_left.values())
+    earlier = predecessor.started_with
+    pods = sum(predecessor.pods_left.values()) if earlier is None else earlier
     return workload.with_annotations({names.STARTED_WITH_ANNOTATION: str(pods)})
 
 
