@@ -48,6 +48,24 @@ def test_the_queue_that_has_used_less_goes_first_and_is_shown_so(one, spec, want
     assert [job.name for job in jobs if job.runs_on] == [want]
 
 
+@table(
+    "policy, priority, want",
+    {
+        "a higher priority": ("LowerPriority", "high", "a"),
+        "but an equal one is passed": ("LowerPriority", "low", "b"),
+        "unless its age lets it preempt": ("LowerOrNewerEqualPriority", "low", "a"),
+    },
+)
+def test_no_job_passes_one_that_would_preempt_it_at_once(one, policy, priority, want):
+    one.change(CLUSTER_QUEUE, "q", preemption={"withinClusterQueue": policy})
+    busy = one.add("busy", queue="a", gpus=4, priority="high")
+    jobs = [one.add("a", queue="a", gpus=4, priority=priority), one.add("b", queue="b", gpus=4)]
+    assert one.runs("east")[want]["status"]["position"] == 1
+    busy.complete()
+    assert [job.name for job in jobs if job.runs_on] == [want]
+    assert [job.evictions for job in jobs] == [0, 0]
+
+
 def test_jobs_that_start_together_take_turns(one):
     one.change(CLUSTER_QUEUE, "q", stopPolicy="Hold")
     jobs = [one.send(f"{name}{n}", on="east", queue=name) for name in "ab" for n in range(4)]

@@ -171,3 +171,13 @@ def test_a_preemptor_is_active_and_its_victim_is_counted_before_it_has_stopped()
         one.advance(5)
         assert pending(one) == (1, 0)
         assert one.east.metric("kueue_evicted_workloads_total", **EVICTION) == 1
+
+
+def test_a_borrower_of_weight_zero_has_no_number_for_its_share():
+    config = {"fairSharing": {"preemptionStrategies": ["LessThanInitialShare"]}}
+    with OneCluster(config=config) as one:
+        one.queue(4, "lender", cohortName="all")
+        one.queue(0, cohortName="all", fairSharing={"weight": 0})
+        assert one.east.metric("kueue_cluster_queue_weighted_share", **CLUSTER) == 0
+        one.add("train")
+        assert math.isnan(one.east.metric("kueue_cluster_queue_weighted_share", **CLUSTER))

@@ -26,6 +26,7 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.api.resources import PROVISIONING_REQUEST_CONFIG
 from fleetqueue.workload.claims import ClaimTemplate, DeviceClass
+from fleetqueue.workload.info import Rank
 from fleetqueue.workload.limit_ranges import LimitRange
 from fleetqueue.workload.requests import Amounts, amounts
 
@@ -266,6 +267,13 @@ class QueueConfig:
                     every = (flavor.name for flavor in queue.spec.flavors)
                     found.setdefault(name, set()).update(rule.on_flavors or every)
         return found
+
+    def place_by_usage(self, queue: str, used: float, rank: Rank) -> tuple[Any, ...]:
+        """Sorts the Workloads of such a ClusterQueue. None passes one that would preempt it."""
+        policy = self.cluster_queues[queue].spec.preemption.within_cluster_queue
+        if policy == "Never":
+            return used, rank
+        return (rank.negated_priority, used, rank) if policy == "LowerPriority" else (rank,)
 
     @cached_property
     def ordered_by_usage(self) -> Collection[str]:

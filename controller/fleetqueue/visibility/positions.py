@@ -76,4 +76,4 @@ def _order(
     used = {
         key: usage.score(key, config.local_queues[key]) for key in config.feeders.get(queue, ())
     }
-    return lambda info: (used[info.local_queue], info.rank)
+    return lambda info: config.place_by_usage(queue, used[info.local_queue], info.rank)

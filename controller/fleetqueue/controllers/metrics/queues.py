@@ -89,7 +89,7 @@ class QueueGauges:
             self._amount(of, "resource_reservation", fr, totals.reserved[fr], labels)
             self._amount(of, "resource_usage", fr, totals.used[fr], labels)
         if config.settings.fair_sharing:
-            self._add(of, "weighted_share", self._quota[name].share, labels)
+            self._add(of, "weighted_share", _share_of(self._quota[name]), labels)
 
     def _local_queue(self, key: str) -> None:
         config, of = self._config, "local_queue_"
@@ -111,7 +111,7 @@ class QueueGauges:
         labels, of = {"cohort": node.name}, "cohort_subtree_"
         self._add("cohort_", "info", 1, labels | _place_of(node))
         if self._config.settings.fair_sharing:
-            self._add("cohort_", "weighted_share", node.share, labels)
+            self._add("cohort_", "weighted_share", _share_of(node), labels)
         below = [self._tally.of_cluster_queue(name, self._config) for name in node.queues]
         self._add(of, "admitted_active_workloads", sum(each.admitted for each in below), labels)
         reserved: dict[FlavorResource, int] = defaultdict(int)
@@ -141,6 +141,11 @@ class QueueGauges:
         if (name := f"kueue_{of}{gauge}") not in self._families:
             self._families[name] = GaugeMetricFamily(name, _HELP[gauge])
         self._families[name].add_sample(name, labels | {"replica_role": ROLE}, float(value))
+
+
+def _share_of(node: QuotaNode) -> float:
+    """A borrower of weight 0 has none, and a huge number would flatten every graph."""
+    return math.nan if node.share and not node.quotas.weight else node.share
 
 
 def _place_of(node: QuotaNode) -> _Labels:

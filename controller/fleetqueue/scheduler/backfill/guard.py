@@ -153,7 +153,9 @@ class Backfill:
         blocked, info, config = self._pending.blocked, workload.info, self._local.queue_config
         own = blocked.first(workload.queue)
         # A job that goes first because its LocalQueue has used less passes nobody.
-        place = self._local.recent_use(info.local_queue), info.rank
+        place = config.place_by_usage(
+            workload.queue, self._local.recent_use(info.local_queue), info.rank
+        )
         if own and self._pending.place(own) >= place:
             own = None
         has_limits = self._local.limited or any(w.cluster.limited for w in self._workers.values())

@@ -10,7 +10,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.plan import Waiting
@@ -251,8 +251,9 @@ class PendingWorkloads:
         active = (eq_class for eq_class in self._classes_in[queue] if eq_class.active)
         return heapq.nsmallest(most, active, key=self.place)
 
-    def place(self, eq_class: EquivalenceClass) -> tuple[float, Rank]:
-        return self._recent_use(eq_class.local_queue), eq_class.ranks[0]
+    def place(self, eq_class: EquivalenceClass) -> tuple[Any, ...]:
+        used = self._recent_use(eq_class.local_queue)
+        return self._config.place_by_usage(eq_class.cluster_queue, used, eq_class.ranks[0])
 
     def _led_by(self, first: Rank, queue: str) -> EquivalenceClass | None:
         eq_class = self._class_of.get(first.key)
