@@ -104,6 +104,12 @@ def test_use_follows_the_half_life_outlasts_a_restart_and_is_forgotten(one):
     assert (consumed(one.east, "a"), len(one.east.history(LOCAL_QUEUE))) == (None, writes)
 
 
+def test_a_queue_that_has_used_nothing_says_so(one):
+    one.settle()
+    shown = one.east.get(LOCAL_QUEUE, "ml/a")["status"]["fairSharing"]
+    assert shown["admissionFairSharingStatus"]["consumedResources"] == {}
+
+
 def test_a_job_that_never_passes_its_check_costs_nothing(one):
     one.change(CLUSTER_QUEUE, "q", **checks(OUTSIDE))
     rejected = one.add("rejected", queue="a", gpus=4)

@@ -160,14 +160,31 @@ def test_a_pod_that_fails_is_replaced_and_the_others_stay(lab):
     assert lab.state == (3, 3, 3) and len(before.keys() & lab.running.keys()) == 2
 
 
-def test_at_zero_it_has_no_workload_and_may_come_back_larger(lab):
+def test_at_zero_its_workload_is_on_hold_and_it_may_come_back_larger(lab):
     lab.serve(2)
     lab.scale(0)
-    assert (lab.state, lab.own_workload) == ((0, 0, 0), None)
+    state = conditions.state_of(lab.own_workload, "QuotaReserved")
+    assert (lab.state, state.reason) == ((0, 0, 0), "OnHold")
+    assert lab.home.metric("kueue_pending_workloads") == 0
+    assert sum(len(cluster.list(WORKLOAD)) for cluster in lab.clusters.values()) == 1
     limits = {"limits": {"nvidia.com/gpu": "2"}}
     lab.apply(lambda obj: obj["spec"]["template"]["spec"]["containers"][0].update(resources=limits))
     lab.scale(2)
     assert lab.state == (2, 2, 4)
+
+
+def test_a_hold_outlasts_a_time_at_zero_and_the_workload_goes_with_its_owner(lab):
+    lab.serve(2)
+    lab.set_active(False)
+    lab.scale(0)
+    lab.scale(2)
+    assert not lab.running
+    lab.set_active(True)
+    assert lab.state == (2, 2, 2)
+    lab.scale(0)
+    lab.home.delete(STATEFUL_SET, KEY)
+    lab.settle()
+    assert lab.own_workload is None
 
 
 @pytest.mark.parametrize("replicas, left", [(4, 2), (1, 1)])

@@ -8,6 +8,7 @@ from fleetqueue.api.objects import (
     Json,
     controller_of,
     dig,
+    is_deleting,
     join_key,
     labels_of,
     namespace_of,
@@ -62,6 +63,13 @@ class ServingCache:
             if found and (parent := store.get(join_key(namespace, found[0]))):
                 return Group(kind, parent, found[1])
         return None
+
+    def is_scaled_to_zero(self, workload_key: str) -> bool:
+        """True if that Workload is to be kept until its owner has replicas again."""
+        group = self.group_named_like(workload_key)
+        if not (group and group.workload_key == workload_key and group.kind.holds_at_zero):
+            return False
+        return not (group.kind.groups(group.parent) or is_deleting(group.parent))
 
     def workload_keys(self) -> set[str]:
         return {key for e in self.entries for keys in e.store.summaries.values() for key in keys}

@@ -13,7 +13,6 @@ from fleetqueue.api.objects import (
     finalizers_of,
     is_deleting,
     key_of,
-    put,
     with_metadata,
     without_finalizer,
 )
@@ -191,7 +190,7 @@ class LocalQueueController(StatusController):
     def _with_status(self, obj: Json, now: float) -> Json:
         result = queue_status.local_queue(obj, self._config.current, self._usage.tally, now)
         if history := self._usage.history:
-            put(result["status"], "fairSharing", history.status(key_of(obj)))
+            result["status"]["fairSharing"] = history.status(obj)
             self.queue.add_after(key_of(obj), max(history.next_sample - now, 0) + self.interval)
         return result
 

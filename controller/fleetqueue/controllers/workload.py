@@ -201,7 +201,11 @@ class WorkloadController(Controller):
         job = next((job for job in jobs if owner in (None, job.uid)), None)
         if job and workload is None and not await self._needs_workload(key, job):
             job, jobs = None, []
-        gone = bool(workload and owner and job is None and await self._owner_is_gone(workload))
+        at_zero = gone = False
+        if workload and owner and job is None:
+            is_own = workload.controller and not workload.is_copy
+            at_zero = bool(is_own) and local.jobs.serving.is_scaled_to_zero(key)
+            gone = not at_zero and await self._owner_is_gone(workload)
         verdict = self._scheduler.verdict(key)
         return Snapshot(
             workload,
@@ -216,6 +220,7 @@ class WorkloadController(Controller):
             pods=[local.pods.summaries[pod] for pod in local.pods.indexed(key)],
             start=self._starts.of(workload),
             requests=local.provisioning.of(key),
+            scaled_to_zero=at_zero,
         )
 
     async def _needs_workload(self, key: str, job: Job) -> bool:

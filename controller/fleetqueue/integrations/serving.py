@@ -67,6 +67,8 @@ class WithGroups(ServingKind):
 
     partition: tuple[str, ...]
     """The field below whose index a rollout leaves the pods at their earlier template."""
+    holds_at_zero = False
+    """True if its Workload is kept without quota, and not deleted, while it has no replicas."""
 
     @abstractmethod
     def groups(self, obj: Json) -> int:
@@ -114,6 +116,7 @@ class StatefulSet(WithGroups):
     resource = Resource("apps/v1", "StatefulSet", "statefulsets")
     framework = "statefulset"
     partition = ("spec", "updateStrategy", "rollingUpdate", "partition")
+    holds_at_zero = True
 
     def groups(self, obj: Json) -> int:
         return min(replicas(obj), 1)

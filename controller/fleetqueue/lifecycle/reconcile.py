@@ -27,6 +27,7 @@ from fleetqueue.lifecycle import (
     admission_checks,
     ending,
     eviction,
+    on_hold,
     pods_ready,
     remaining_pods,
     retention,
@@ -64,6 +65,7 @@ class Snapshot:
     """Those on this cluster that were started on its quota, and have not ended."""
     start: Start = field(default_factory=Start)
     requests: Observed = field(default_factory=Observed)
+    scaled_to_zero: bool = False
 
 
 def decide(snapshot: Snapshot, now: float) -> list[Action]:
@@ -79,6 +81,8 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
     if workload.is_finished:
         job = snapshot.job
         return [*retention.expire(workload, job, kept, now), *retention.expire_job(job, now)]
+    if snapshot.scaled_to_zero:
+        return on_hold.decide(workload, snapshot.fleet, snapshot.pods, now)
     if restored := _take_lost_result(snapshot, now):
         return restored
     snapshot = _after_restore(snapshot, workload)
@@ -310,6 +314,8 @@ def _wait_for_quota(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
         update.wait("Inadmissible", _deactivation_message(update.workload))
         return []
     update.reactivate()
+    if update.workload.is_on_hold and snapshot.job:
+        update.wait("Pending", "It has replicas again")
     if update.workload.is_true(model.WAITING_FOR_REPLACEMENTS):
         update.wait("Inadmissible", update.why_no_pods)
         return []

@@ -51,7 +51,7 @@ class UsageHistory:
                 consumed = {
                     r: min(abs(quantity.ratio(quantity.parse(n), 1)), _MOST) for r, n in listed
                 }
-                self._entries[key_of(obj)] = _Entry(consumed, parse_time(stored["lastUpdate"]))
+                self._put(key_of(obj), consumed, parse_time(stored["lastUpdate"]))
 
     @property
     def next_sample(self) -> float:
@@ -91,10 +91,13 @@ class UsageHistory:
             self._put(key, kept if self._rules.usage_half_life_time else {}, now)
         self._sampled_at = now
 
-    def status(self, key: str) -> Json | None:
-        """A LocalQueue's `status.fairSharing`."""
-        if (entry := self._entries.get(key)) is None:
-            return None
+    def status(self, local_queue: Json) -> Json:
+        """Its `status.fairSharing`. That of an idle one stays as it is, which saves a write."""
+        before: Json = dig(local_queue, "status", "fairSharing")
+        entry = self._entries.get(key_of(local_queue), _Entry({}, self._sampled_at))
+        was_idle = dig(before, "admissionFairSharingStatus", "consumedResources") == {}
+        if was_idle and not entry.consumed:
+            return before
         consumed = {r: _formatted(amount) for r, amount in sorted(entry.consumed.items())}
         stored = {"consumedResources": consumed, "lastUpdate": format_time(entry.sampled_at)}
         return {"weightedShare": 0, "admissionFairSharingStatus": stored}

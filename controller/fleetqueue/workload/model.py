@@ -22,6 +22,8 @@ WAITING_FOR_NODES = "WaitingForNodes"
 """Present only while it holds quota, and is not admitted until nodes have been added for it."""
 WAITING_FOR_PODS = "WaitingForPods"
 WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
+ON_HOLD = "OnHold"
+"""Why a Workload whose owner is scaled to zero has no quota."""
 PODS_STUCK = "PodsStuckTerminating"
 FENCED = "Fenced"
 """On a copy, this says that its worker will fence it; on the manager, that the winner said so."""
@@ -352,7 +354,12 @@ class AnyWorkload:
         """True if it is in its queue: pending, and neither in back-off nor without pods."""
         if self.is_reserved or dig(self._obj, "status", "requeueState", "requeueAt"):
             return False
-        return self.is_wanted and not self.is_true(WAITING_FOR_REPLACEMENTS)
+        return self.is_wanted and not (self.is_true(WAITING_FOR_REPLACEMENTS) or self.is_on_hold)
+
+    @property
+    def is_on_hold(self) -> bool:
+        state = self.state_of(conditions.QUOTA_RESERVED)
+        return state is not None and state.reason == ON_HOLD
 
     # Changed versions
 
