@@ -181,3 +181,13 @@ def test_a_borrower_of_weight_zero_has_no_number_for_its_share():
         assert one.east.metric("kueue_cluster_queue_weighted_share", **CLUSTER) == 0
         one.add("train")
         assert math.isnan(one.east.metric("kueue_cluster_queue_weighted_share", **CLUSTER))
+
+
+def test_a_time_out_is_counted_with_its_cause():
+    with OneCluster(config={"waitForPodsReady": {"timeout": "20s"}}) as one:
+        one.queue()
+        one.east.kubelets.seconds_to_start = lambda pod: 500
+        one.add("slow")
+        one.advance(30)
+        cause = {"reason": "PodsReadyTimeout", "underlying_cause": "WaitForStart"}
+        assert one.east.metric("kueue_evicted_workloads_total", **cause) == 1

@@ -15,7 +15,7 @@ from fleetqueue.api.objects import dig, labels_of, split_key
 from fleetqueue.api.times import parse_time
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.integrations.job import Job
-from fleetqueue.workload.model import PODS_READY, Workload
+from fleetqueue.workload.model import PODS_NOT_STARTED, PODS_READY, PODS_READY_TIMEOUT, Workload
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -239,6 +239,9 @@ def _class_of(workload: Workload) -> str:
 def _cause_of(workload: Workload) -> tuple[str, str]:
     eviction = workload.state_of(EVICTED)
     reason, _, cause = (eviction.reason if eviction else "").partition("DueTo")
+    if reason == PODS_READY_TIMEOUT:
+        has_started = (workload.state_of(PODS_READY) or PODS_NOT_STARTED).reason != "WaitForStart"
+        return reason, "WaitForRecovery" if has_started else "WaitForStart"
     return reason, cause
 
 
