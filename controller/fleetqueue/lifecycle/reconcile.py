@@ -311,7 +311,9 @@ def _warn_if_stuck(job: Job | None, workload: Workload) -> list[Action]:
 def _wait_for_quota(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
     update.forget_reservation()  # someone else may have removed only `admission`
     if not update.workload.is_active:
-        update.wait("Pending", _deactivation_message(update.workload))
+        # By the first, a manager tells that its copy will not be admitted.
+        reason = "Inadmissible" if update.workload.is_copy else "Pending"
+        update.wait(reason, _deactivation_message(update.workload))
         return []
     update.reactivate()
     if update.workload.is_on_hold and snapshot.job:

@@ -268,12 +268,13 @@ class QueueConfig:
                     found.setdefault(name, set()).update(rule.on_flavors or every)
         return found
 
-    def place_by_usage(self, queue: str, used: float, rank: Rank) -> tuple[Any, ...]:
-        """Sorts the Workloads of such a ClusterQueue. None passes one that would preempt it."""
-        policy = self.cluster_queues[queue].spec.preemption.within_cluster_queue
+    def place_by_usage(self, queue: str, used: float, rank: Rank) -> tuple[int, float, Rank]:
+        """Sorts a ClusterQueue's Workloads. None passes one that would then preempt it."""
+        known = self.cluster_queues.get(queue)
+        policy = known.spec.preemption.within_cluster_queue if known else "Never"
         if policy == "Never":
-            return used, rank
-        return (rank.negated_priority, used, rank) if policy == "LowerPriority" else (rank,)
+            return 0, used, rank
+        return rank.negated_priority, used if policy == "LowerPriority" else 0, rank
 
     @cached_property
     def ordered_by_usage(self) -> Collection[str]:

@@ -10,7 +10,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.plan import Waiting
@@ -251,7 +251,7 @@ class PendingWorkloads:
         active = (eq_class for eq_class in self._classes_in[queue] if eq_class.active)
         return heapq.nsmallest(most, active, key=self.place)
 
-    def place(self, eq_class: EquivalenceClass) -> tuple[Any, ...]:
+    def place(self, eq_class: EquivalenceClass) -> tuple[int, float, Rank]:
         used = self._recent_use(eq_class.local_queue)
         return self._config.place_by_usage(eq_class.cluster_queue, used, eq_class.ranks[0])
 
