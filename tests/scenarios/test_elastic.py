@@ -89,6 +89,7 @@ def test_a_job_grows_shrinks_and_finishes_without_being_stopped(on):
         assert (lab.reserved(on), lab.reserved("east")) == (8, 8)
         assert (train.run["status"]["state"], train.run["spec"]["pods"]) == ("Running", 8)
         assert train.run["status"]["timeline"][0] == attempt
+        assert lab[on].metric("kueue_replaced_workload_slices_total") == 1
 
         train.scale(3)
         assert train.has_run_on(3)

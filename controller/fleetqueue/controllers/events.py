@@ -83,6 +83,10 @@ class EventController(Controller):
         if new is None or (workload := self._local.workload(key)) is None:
             return []
         old = old if old and old.uid == new.uid else None
+        # A replaced slice counts as finished one write before it says so.
+        has_ended = new.finished and old and not old.finished
+        if has_ended and (workload.is_replaced or not workload.is_finished):
+            self._counters.replaced.labels(workload.cluster_queue or "", ROLE).inc()
         if new.reservation:
             self._count_progress(workload, old, new)
         elif old and old.reservation:

@@ -30,3 +30,9 @@ def decide(
     update.await_replacements(False)
     update.wait(ON_HOLD, _MESSAGE)
     return [*update.write()]
+
+
+def lift(update: StatusUpdate) -> None:
+    """For a Workload whose owner is not at zero."""
+    if update.workload.is_on_hold:
+        update.wait("Pending", "Its StatefulSet has replicas again")

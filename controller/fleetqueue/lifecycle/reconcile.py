@@ -309,6 +309,7 @@ def _warn_if_stuck(job: Job | None, workload: Workload) -> list[Action]:
 
 
 def _wait_for_quota(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
+    on_hold.lift(update)
     update.forget_reservation()  # someone else may have removed only `admission`
     if not update.workload.is_active:
         # By the first, a manager tells that its copy will not be admitted.
@@ -316,8 +317,6 @@ def _wait_for_quota(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
         update.wait(reason, _deactivation_message(update.workload))
         return []
     update.reactivate()
-    if update.workload.is_on_hold and snapshot.job:
-        update.wait("Pending", "It has replicas again")
     if update.workload.is_true(model.WAITING_FOR_REPLACEMENTS):
         update.wait("Inadmissible", update.why_no_pods)
         return []

@@ -107,6 +107,11 @@ class Counters:
             "Preemptions",
             ("preempting_cluster_queue", "reason", "replica_role"),
         )
+        self.replaced = counter(
+            "kueue_replaced_workload_slices",
+            "Workloads that a larger one of the same elastic job has replaced",
+            ("cluster_queue", "replica_role"),
+        )
         self.dispatched = counter(
             "multikueue_workloads_dispatched", "Offers to a worker", _BY_WORKER
         )

@@ -17,7 +17,7 @@ _C = TypeVar("_C", bound=_Ranked)
 
 
 class Blocked(Generic[_C]):
-    def __init__(self, place: Callable[[_C], tuple[float, Rank]]) -> None:
+    def __init__(self, place: Callable[[_C], tuple[int, float, Rank]]) -> None:
         self._place = place
         self.version = 0
         """It rises whenever the first of some queue may have changed."""
