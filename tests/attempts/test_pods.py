@@ -48,6 +48,11 @@ def deleted_at(time, grace=30):
 FAILURES = {
     "an exit code": (a_pod(state=ended(3)), (3, "Error")),
     "a container that is being restarted": (a_pod(phase="Running", last=ended(7)), (7, "Error")),
+    "the last of two": (a_pod(state=ended(8, 20, 20), last=ended(7)), (8, "Error")),
+    "one that was restarted, and then deleted for it": (
+        a_pod(state=ended(143, 21, 25), last=ended(7), **deleted_at(22)),
+        (7, "Error"),
+    ),
     "an eviction by the kubelet": (a_pod(status={"reason": "Evicted"}), (None, "Evicted")),
     "one whose pod was deleted for it": (a_pod(state=ended(3), **deleted_at(20)), (3, "Error")),
     "memory, even while it stops": (
@@ -87,6 +92,13 @@ def test_the_kubelets_last_deletion_does_not_turn_a_stop_into_a_failure():
         store.observe("MODIFIED", a_pod(state=ended(1), resourceVersion=version, **marks))
     [run] = store.runs_of("ml/train")
     assert (run.ended, run.crash, store.summaries) == (20, None, {})
+
+
+def test_a_failure_is_remembered_though_the_pods_last_state_lacks_it():
+    store = PodStore(PodInfo.of)
+    store.observe("ADDED", a_pod(phase="Running", last=ended(7)))
+    store.observe("MODIFIED", a_pod(state=ended(1, 21, 25), resourceVersion="2", **deleted_at(22)))
+    assert store.runs_of("ml/train")[0].crash.failure.exit_code == 7
 
 
 def sample(path):

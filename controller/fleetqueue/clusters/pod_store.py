@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from fleetqueue.api.objects import Json, dig, key_of
+from fleetqueue.api.objects import Json, dig, is_deleting, key_of
 from fleetqueue.api.resources import POD
 from fleetqueue.kube.store import Store
 from fleetqueue.nodes.model import PodInfo
@@ -19,11 +19,18 @@ class PodStore(Store[PodInfo]):
 
     def __init__(self, summarize: Callable[[Json], PodInfo]) -> None:
         super().__init__(POD, summarize, lambda pod: pod.workload, keeps_objects=False)
-        self.runs = Store(POD, PodRun.of, lambda pod: pod.workload, keeps_objects=False)
+        self.runs = Store(POD, self._run_of, lambda pod: pod.workload, keeps_objects=False)
         """The pods of queued jobs, ended or not."""
 
     def runs_of(self, workload: str) -> list[PodRun]:
         return [self.runs.summaries[key] for key in self.runs.indexed(workload)]
+
+    def _run_of(self, pod: Json) -> PodRun:
+        """A pod that is deleted for its restarts may end without showing why they were needed."""
+        run, known = PodRun.of(pod), self.runs.summaries.get(key_of(pod))
+        if known and known.uid == run.uid and not run.crash and is_deleting(pod):
+            return run._replace(crash=known.crash)
+        return run
 
     def observe(self, event: str, obj: Json) -> None:
         known = self.runs.summaries.get(key_of(obj))

@@ -116,16 +116,16 @@ def _end_of(status: Json) -> float:
 
 
 def _terminations(status: Json) -> Iterator[tuple[str, Json, bool]]:
-    """Of each container the latest, and whether it is being restarted since."""
+    """Of each container the last two, and whether it has been restarted since."""
     for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-        end = dig(each, "state", "terminated") or dig(each, "lastState", "terminated")
-        if end and end.get("finishedAt"):
-            yield each["name"], end, not dig(each, "state", "terminated")
+        for field in ("lastState", "state"):
+            if (end := dig(each, field, "terminated")) and end.get("finishedAt"):
+                yield each["name"], end, field == "lastState"
 
 
 def _crash_of(pod: Json, started: float, ended: float | None) -> Crash | None:
     metadata, status = pod["metadata"], pod.get("status") or {}
-    if status.get("phase") == "Succeeded":
+    if status.get("phase") == "Succeeded" and "deletionTimestamp" not in metadata:
         return None
     where = {"pod": metadata["name"], "node": pod["spec"].get("nodeName")}
     if ended is not None and status.get("reason"):  # the kubelet has evicted or refused it
@@ -144,7 +144,8 @@ def _crash_of(pod: Json, started: float, ended: float | None) -> Crash | None:
             )
             # A container that could not be run has started in 1970.
             began = max(parse_time(end.get("startedAt") or end["finishedAt"]), started)
-            found = first_cause(found, Crash(time, began, failure, restarted))
+            same = found and found.failure.container == name
+            found = first_cause(None if same else found, Crash(time, began, failure, restarted))
     return found
 
 

@@ -100,12 +100,11 @@ def job_of(workload: AnyWorkload) -> Json:
 def summary(attempt: Json) -> str:
     """One line on an attempt that has ended, without any text from its containers."""
     where = f' on worker "{attempt["cluster"]}"' if "cluster" in attempt else ""
-    failure = attempt.get("failure")
-    told = failure and attempt.get("reason") == FAILED
-    causes = None if told else attempt.get("message"), failure and failure_text(failure)
-    return ". ".join(
-        filter(None, (f"Attempt {attempt['number']}{where} ended: {attempt['reason']}", *causes))
-    )
+    reason, message = attempt["reason"], attempt.get("message", "")
+    causes = [reason, message] if not message.startswith(reason) else [message]
+    if failure := attempt.get("failure"):
+        causes = [*(causes[:1] if reason == FAILED else causes), failure_text(failure)]
+    return f"Attempt {attempt['number']}{where} ended: {'. '.join(filter(None, causes))}"
 
 
 def failure_text(failure: Json) -> str:
