@@ -174,6 +174,18 @@ def test_usage_is_the_sum_of_the_pods_own_times_though_an_operator_is_killed(kil
         assert "estimated" not in attempt
 
 
+def test_a_lost_list_is_asked_for_again_when_the_workers_operator_is_down():
+    with Recorded() as fleet:
+        job, faults = fleet.add("train", pods=2), ["a lost request"]
+        fleet.end_pods("train", count=1)
+        fleet.advance(100)
+        fleet["east"].kill_operator()
+        fleet.link("east").fault = lambda r: faults.pop() if faults and "/pods" in r.path else None
+        fleet.end_pods("train")
+        fleet.wait_until(lambda: job.holds("Finished"), 16)
+        assert (faults, gpu_seconds(job)) == ([], fleet.pod_seconds("train"))
+
+
 def test_pods_that_vanish_while_nobody_watches_are_estimated():
     with Recorded() as fleet:
         job = fleet.add("train", on="east", pods=2, stops_in=5)

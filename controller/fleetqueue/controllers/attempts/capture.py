@@ -23,6 +23,8 @@ from fleetqueue.workload.model import Workload
 
 log = logging.getLogger(__name__)
 
+# The end of an attempt does not wait for a request that has been lost.
+LIST_TRIES = (3.0, 5.0, None)
 LOG_SECONDS = 15.0
 # A pod that is being stopped is followed to its end, for what it prints as it saves its work.
 FOLLOW_SECONDS = 600.0
@@ -81,19 +83,25 @@ class Reader:
         return self.limits.successes if self.succeeded else self.limits.others
 
     async def _list(self, job: Job) -> list[LogSource]:
-        try:
-            async with self.limits.others:
-                listed = job.parts
-                if not job.is_plain_pods:
-                    listed = await job_pods.pods_of(self.cluster.client, job, self.cluster.jobs)
-        except KubeError as error:
-            self._report("pods", error)
+        listed = job.parts if job.is_plain_pods else await self._pods_of(job)
+        if listed is None:
             return []
         pods = reading.by_rank(self.workload, [*map(PodRun.of, listed)])
         self.capture.reading = replace(self.capture.reading, pods=pods)
         speaking = {pod["metadata"]["uid"] for pod in job.speaking(listed)}
         in_order = sorted(pods, key=lambda pod: pod.uid not in speaking)
         return reading.sources(self.workload, in_order, succeeded=self.succeeded)
+
+    async def _pods_of(self, job: Job) -> list[Json] | None:
+        for seconds in LIST_TRIES:
+            try:
+                async with self.limits.others, asyncio.timeout(seconds):
+                    return await job_pods.pods_of(self.cluster.client, job, self.cluster.jobs)
+            except (KubeError, TimeoutError) as error:
+                self._report("pods", error)
+                if isinstance(error, ApiError) and error.code in (401, 403):
+                    break
+        return None
 
     async def _keep(self, source: LogSource, is_first: bool) -> Json | None:
         """A first look comes before following, which has a limit and may last."""

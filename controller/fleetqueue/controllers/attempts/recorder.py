@@ -18,7 +18,7 @@ from fleetqueue.kube.controller import Signal
 from fleetqueue.kube.log_fields import about
 from fleetqueue.lifecycle.attempts import reading, record, tally
 from fleetqueue.lifecycle.attempts.bundles import Shelf
-from fleetqueue.lifecycle.attempts.record import Evidence
+from fleetqueue.lifecycle.attempts.entry import Evidence, latest_end
 from fleetqueue.lifecycle.attempts.tally import LogSource, Record, Tally
 from fleetqueue.lifecycle.reconcile import Snapshot
 from fleetqueue.multikueue.worker_view import WorkerView
@@ -110,7 +110,7 @@ class Recorder:
         if known is None or known[:2] != (workload.origin_uid, number):
             found, stored = Tally(), attempts.current(workload)
             if stored and "checkpoint" in stored:
-                until = record.latest_end(workload, self._local.clock.now())
+                until = latest_end(workload, self._local.clock.now())
                 found = tally.recovered(Record.model_validate(stored), pods, until)
             known = self._gone[attempts.pods_key(workload)] = _Gone(
                 workload.origin_uid, number, found

@@ -19,6 +19,8 @@ MAX_LOGS = 16
 # The longest that the end of an attempt waits for its worker's record, and then for reading.
 REPORT_SECONDS = 5.0
 READ_SECONDS = 3.0
+LIST_SECONDS = 10.0
+"""Instead, while nothing but a list of the pods can tell their times."""
 
 
 @dataclass(frozen=True)
