@@ -103,6 +103,14 @@ def test_two_writers_that_save_the_same_count_it_once(store, url):
     assert hours(store) == {"": (40 * 8, 0)}
 
 
+def test_it_can_be_read_while_it_cannot_be_written(store, url):
+    store.save([a_record()], NOW)
+    restarted = Store(url)
+    with store.database.writing():
+        assert jobs(restarted) == ["train"]
+    restarted.database.close()
+
+
 def test_the_last_lines_stay_when_the_workload_has_shortened_its_entry(store):
     failure = {"pod": "p", "reason": "Error", "exitCode": 3}
     lines = ["nul \0, é and \x1b[31m"]

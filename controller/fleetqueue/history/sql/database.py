@@ -8,6 +8,8 @@ from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
@@ -56,10 +58,9 @@ class Database:
     @contextmanager
     def _ready(self) -> Iterator[None]:
         try:
-            with _MIGRATING:
-                if not self._is_migrated:
-                    self._migrate()
-                    self._is_migrated = True
+            if not self._is_migrated:
+                self._migrate()
+                self._is_migrated = True
             yield
         except (SQLAlchemyError, OSError) as error:
             self._is_migrated = False  # what comes back may be an empty database
@@ -75,7 +76,12 @@ class Database:
                 path.touch(mode=0o600)  # it holds the ends of jobs' logs
         config = Config()
         config.set_main_option("script_location", f"{__package__}:migrations")
-        with self._transaction(writes=True, seconds=0) as connection:
+        # Without a write, so that a database that is full or locked can still be read.
+        with self._transaction(writes=False) as connection:
+            found = MigrationContext.configure(connection).get_current_revision()
+        if found == ScriptDirectory.from_config(config).get_current_head():
+            return
+        with _MIGRATING, self._transaction(writes=True, seconds=0) as connection:
             config.attributes["connection"] = connection
             try:
                 command.upgrade(config, "head")
