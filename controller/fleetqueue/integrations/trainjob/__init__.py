@@ -19,7 +19,6 @@ from fleetqueue.api.objects import (
     join_key,
     namespace_of,
     put,
-    with_metadata,
 )
 from fleetqueue.integrations import child_jobs, templates
 from fleetqueue.integrations.described import Described
