@@ -37,6 +37,7 @@ def lab():
     with GpuLab() as fleet:
         for team in ("vision", "nlp", "speech"):
             merge(fleet.manager, CLUSTER_QUEUE, team, cohortName=None, preemption={})
+        fleet.settle()
         yield fleet
 
 
@@ -82,6 +83,7 @@ def test_too_little_quota_is_told_from_too_few_nodes(lab):
 def test_quota_that_is_lent_names_its_borrowers_unless_a_limit_is_the_cause(lab):
     for team in ("nlp", "speech"):
         merge(lab.manager, CLUSTER_QUEUE, team, cohortName="pair")
+    lab.settle()
     lab.train("borrower", "speech", 7, "a100", pods=2)
     mine = lab.train("mine", "nlp", 4, "a100")
     status = figures(lab, mine)
@@ -105,6 +107,7 @@ def test_a_namespace_sees_the_quota_only_of_queues_that_take_its_jobs(lab):
     lab.train("waits", "nlp", 8, "h100")
     merge(lab.manager, CLUSTER_QUEUE, "vision", namespaceSelector={"matchLabels": {"a": "b"}})
     merge(lab.manager, LOCAL_QUEUE, "ml/speech", stopPolicy="Hold")
+    lab.settle()
     closed = lab.train("closed", "vision", 1)
     local = lab.manager.operator.feed._local
     nlp, speech, vision = (each["status"] for each in quotas.of_queues(local, "ml"))

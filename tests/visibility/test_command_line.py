@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 from fleetqueue.api import view
 from fleetqueue.cli import main
-from fleetqueue.cli.fleet import logs, printing, user, why
+from fleetqueue.cli.fleet import logs, printing, quota, user, why
 from fleetqueue.cli.fleet.session import Failure
 from fleetqueue.cli.fleet.submit import creation, image_job
 from fleetqueue.kube.client import ApiError, Unreachable
@@ -264,3 +264,10 @@ async def test_a_log_that_is_opened_again_repeats_nothing_and_loses_nothing(caps
         (None, "2030-01-01T00:00:03Z"),
         (None, None),
     ]
+
+
+@pytest.mark.parametrize("fit, shown", [("Later", False), ("Never", True)])
+async def test_a_job_that_no_node_could_hold_is_not_told_to_wait_for_quota(fit, shown):
+    client = SimpleNamespace(request=AsyncMock(return_value={"status": {"fit": fit}}))
+    run = view.RUN.new("ml/huge", status={"state": "Pending", "unschedulable": True})
+    assert bool(await quota.read(SimpleNamespace(client=client), run)) == shown

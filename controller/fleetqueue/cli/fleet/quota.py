@@ -21,7 +21,7 @@ _HEADINGS = ("Flavor", "Resource", "Quota", "Reserved", "Available", "Requested"
 
 
 async def read(session: Session, run: Json) -> Json | None:
-    """None if the job does not wait in a working queue, which its reason then says."""
+    """None if quota has nothing to add to the run's reason."""
     if run["status"]["state"] != RunState.PENDING:
         return None
     try:
@@ -36,12 +36,15 @@ async def read(session: Session, run: Json) -> Json | None:
         elif error.code != 404:
             raise
         return None
-    return found if "fit" in found else None
+    # If nodes are why it can never run, the jobs that hold quota are beside the point.
+    fits = [Fit.NEVER] if run["status"].get("unschedulable") else list(Fit)
+    return found if found.get("fit") in fits else None
 
 
 def show(quota: Json, now: float) -> None:
-    cohort = f" (cohort {quota['cohort']})" if "cohort" in quota else ""
-    title = f"ClusterQueue {quota['clusterQueue']}{cohort} {_VERDICTS[quota['fit']]}"
+    title = f"ClusterQueue {quota['clusterQueue']} {_VERDICTS[quota['fit']]}"
+    if cohort := quota.get("cohort"):
+        title += f", counting what it may borrow in cohort {cohort}"
     _part(title, _HEADINGS, [row for flavor in quota["flavors"] for row in _rows_of(flavor)])
     if (holders := quota["holders"])["total"]:
         title = f"What is missing is held by {_jobs(holders['total'])}{_unlisted(holders)}"

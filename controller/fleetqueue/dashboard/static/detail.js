@@ -81,7 +81,7 @@ export function showRun(key, fleet) {
       Priority: String(run.priority),
       Requests: joined(plural(run.pods, "pod"), ...amounts(run.requests)),
     }),
-    quota: quota && (quota.error ? dim(`The team's quota is unknown. ${sentence(quota.error)}`) : quotaOf(quota.status, fleet)),
+    quota: quota && (quota.error ? dim(`The team's quota is unknown. ${sentence(quota.error)}`) : quotaOf(quota.status, run, fleet)),
     attempts: attempts.length > 0 && [element("h3", {}, "Attempts"), element("ol", { class: "attempts" }, attempts)],
     timeline: [element("h3", {}, "Timeline"), element("ol", {}, run.timeline.map(step))],
   });

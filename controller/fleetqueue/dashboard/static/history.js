@@ -8,9 +8,10 @@ import { go, link, route } from "./route.js";
 
 const FILTERS = ["job", "team", "user", "reason", "since"];
 const PAGE_SIZE = "100";
+const REFRESH_MS = 10_000;
 
 const form = byId("history-filters");
-const searching = latest();
+const [searching, paging] = [latest(), latest()];
 let found = { items: [] };
 let searches = 0;
 let lastOpened = "";
@@ -19,24 +20,27 @@ let drawn = "";
 export function showHistory(params) {
   const filters = Object.fromEntries(FILTERS.filter((name) => params[name]).map((name) => [name, params[name]]));
   searching(params ? `${searches} ${link("history", filters)}` : "", (signal) => {
+    signal.addEventListener("abort", () => paging(""));
     for (const name of FILTERS) form.elements[name].value = filters[name] ?? "";
-    found = { items: [], filters, signal };
+    found = { items: [], filters };
     byId("history-table").scrollTop = 0;
     readPage();
   });
   if (params && drawn !== location.hash) draw();
 }
 
+// The first page is kept current, until older ones are added to it.
 function readPage() {
-  const { filters, signal, next } = found;
+  const { filters, items: earlier, next } = found;
   const params = { ...filters, job: filters.job && `${filters.job.replace(/\*$/, "")}*`, limit: PAGE_SIZE, continue: next };
+  const show = ({ error, items, metadata, warnings }) => {
+    Object.assign(found, { error, warnings });
+    if (items) Object.assign(found, { items: [...earlier, ...items], next: metadata.continue, reading: false });
+    draw();
+  };
   found.reading = true;
   draw();
-  keepAsking({ read: "history", params }, signal, ({ error, items, metadata, warnings }) => {
-    Object.assign(found, { error, warnings });
-    if (items) Object.assign(found, { items: [...found.items, ...items], next: metadata.continue, reading: false });
-    draw();
-  });
+  paging(`page ${next}`, (signal) => keepAsking({ read: "history", params }, signal, show, next ? 0 : REFRESH_MS));
 }
 
 function row({ metadata, spec, status }, opened) {
@@ -65,7 +69,9 @@ function ending({ error, reading, next, items, filters }) {
 function draw() {
   const opened = route().params.attempt;
   [drawn, lastOpened] = [location.hash, opened ?? lastOpened];
+  const focused = document.activeElement.closest("#history-rows a")?.hash;
   fill(byId("history-rows"), found.items.map((item) => row(item, opened)));
+  if (focused) [...byId("history-rows").querySelectorAll("a")].find((each) => each.hash === focused)?.focus({ preventScroll: true });
   fill(byId("history-end"), ending(found));
   fill(byId("history-warnings"), sentences(found.warnings));
 }

@@ -14,6 +14,7 @@ let attempts = [];
 let chosen = {};
 let pods = [];
 let podShown = "";
+let looks = 0;
 
 const number = () => Number(chosen.attempt ?? run.attempt);
 const isCurrent = () => number() === run.attempt && WITH_PODS.includes(run.state);
@@ -29,7 +30,7 @@ export function showLog(shown, itsAttempts = []) {
   const attempt = hasLog ? `${run.key} ${number() || run.cluster}` : "";
   if (attempt !== chosen.of) [chosen, pods] = [{ attempt: chosen.attempt, of: attempt }, []];
   following(attempt && `${attempt} ${chosen.pod} ${chosen.container}`, follow);
-  listing(attempt && `${attempt} ${run.state} ${podShown}`, listPods);
+  listing(attempt && `${attempt} ${run.state} ${podShown} ${looks}`, listPods);
   if (hasLog) showChoices();
 }
 
@@ -98,6 +99,11 @@ function expand(wanted) {
 }
 
 byId("log-expand").addEventListener("click", () => expand(!byId("detail").matches(".expanded")));
+// Pods may have been replaced since they were listed.
+byId("log-pod").addEventListener("focus", () => {
+  looks += 1;
+  showLog(run, attempts);
+});
 byId("log-attempt").addEventListener("change", (event) => chooseAttempt(event.target.value));
 for (const id of ["log-pod", "log-container"]) {
   byId(id).addEventListener("change", ({ target }) => {

@@ -60,11 +60,12 @@ function others(title, { total, hidden, items }, own, fleet, note) {
   ];
 }
 
-export function quotaOf({ fit, clusterQueue, cohort, queueingStrategy, flavors, holders, ahead }, fleet) {
+export function quotaOf({ fit, clusterQueue, cohort, queueingStrategy, flavors, holders, ahead }, run, fleet) {
   const order = queueingStrategy === "StrictFIFO" ? "Jobs start strictly in order." : "A job that fits may pass others.";
-  return fit && [
+  // If nodes are why it can never run, the jobs that hold quota are beside the point.
+  return fit && (fit === "Never" || !run.unschedulable) && [
     element("h3", {}, "Team quota"),
-    element("p", {}, "ClusterQueue ", element("b", {}, clusterQueue), cohort && dim(` (cohort ${cohort})`), ` ${VERDICTS[fit]}`),
+    element("p", {}, "ClusterQueue ", element("b", {}, clusterQueue), ` ${VERDICTS[fit]}`, cohort && dim(` Available includes what it may borrow in cohort ${cohort}.`)),
     flavors.toSorted((a, b) => !a.resources - !b.resources).map(flavor),
     others("Holding what it lacks", holders, clusterQueue, fleet),
     others("Ahead in the queue", ahead, clusterQueue, fleet, order),

@@ -30,7 +30,9 @@ async def answer_run(
     request: web.Request, local: LocalCluster, fleet: Workers, allows: Allows
 ) -> web.Response:
     key = join_key(request.match_info["namespace"], request.match_info["name"])
-    if key not in local.workloads.summaries and not local.jobs.has(key):
+    if not (
+        local.slices.is_shown(key) if key in local.workloads.summaries else local.jobs.has(key)
+    ):
         raise not_found(RUN, request.match_info["name"])
     status = await of_run(key, local, fleet, allows)
     return reply(RUN.new(key, status=status) | {"kind": RUN_QUOTA})
