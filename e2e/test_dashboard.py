@@ -377,6 +377,7 @@ def test_the_history_is_searched_paged_and_opened(page, manager):
     expect(listed).to_contain_text([f"newml · {MARKUP}", "old"])
     listed.last.click()
     expect(page.locator("#attempts")).to_contain_text("Exit code 137")
+    expect(page.locator("#log")).to_have_text("the kept log of old")
     page.keyboard.press("Escape")
     expect(listed.last).to_be_focused()
     page.keyboard.press("/")

@@ -61,7 +61,7 @@ class Manager:
         app.router.add_get("/apis/{group}/{version}/{plural}", self._read)
         for rest in ("{plural}", "{plural}/{name}", "runs/{name}/{plural:quota}"):
             app.router.add_get(f"{RUN.root}/namespaces/{{namespace}}/{rest}", self._read)
-        app.router.add_get(RUN.root + "/namespaces/ml/runs/{name}/log", self._log)
+        app.router.add_get(RUN.root + "/namespaces/ml/{plural}/{name}/log", self._log)
         app.router.add_get("/api/v1/namespaces/ml", self._namespace)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True)
         self._wait(self._runner.setup())
@@ -105,6 +105,8 @@ class Manager:
 
     async def _log(self, request):
         name = request.match_info["name"]
+        if request.match_info["plural"] == "attempts":
+            return web.Response(text=f"the kept log of {name}")
         attempt = request.query.get("attempt", "")
         pods = [pod for run, pod, number in self.printed if (run, number) == (name, attempt)]
         if "list" in request.query:

@@ -76,10 +76,11 @@ async def _read(cache: FleetCache, question: Json) -> AsyncGenerator[Json]:
         raise ApiError(400, {"message": "This link names no job"})
     if subject == "attempts":
         yield {"items": cache.attempts(key)}
-    elif subject == "log":
+    elif subject in ("log", "archivedLog"):
         options = params | {"follow": "true", "tailLines": str(LOG_LINES)}
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        async with cache.client.open(f"{RUN.path(key)}/log", options) as source:
+        owner = RUN if subject == "log" else HISTORY
+        async with cache.client.open(f"{owner.path(key)}/log", options) as source:
             flags = {"kept": KEPT_HEADER, "truncated": TRUNCATED_HEADER}
             about = {flag: source.headers.get(name) == "true" for flag, name in flags.items()}
             yield about | {"pod": source.headers.get(POD_HEADER, "")}

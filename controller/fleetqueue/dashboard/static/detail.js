@@ -112,7 +112,7 @@ export function showAttempt(key, fleet) {
   draw({
     "detail-name": spec.job.name,
     "detail-state": outcome(status),
-    "detail-reason": fleet.runs.has(run) && ["The job still exists. ", element("a", { href: `#${run}` }, "Open it, with its log")],
+    "detail-reason": fleet.runs.has(run) && ["The job still exists. ", element("a", { href: `#${run}` }, "Open it")],
     "detail-facts": facts({
       Namespace: metadata.namespace,
       Kind: spec.job.kind,
@@ -123,6 +123,7 @@ export function showAttempt(key, fleet) {
     }),
     attempts: element("ol", { class: "attempts" }, attemptItem(status, fleet, false)),
   });
+  showLog(status.startedAt && status.endedAt ? { key, archived: true, attempt: status.number } : null);
 }
 
 onClick(byId("attempts"), "data-attempt", (attempt) => {

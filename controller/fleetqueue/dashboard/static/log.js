@@ -19,8 +19,9 @@ let looks = 0;
 const number = () => Number(chosen.attempt ?? run.attempt);
 const isCurrent = () => number() === run.attempt && WITH_PODS.includes(run.state);
 const hasEnded = () => !isCurrent() || run.gone || ["Succeeded", "Failed"].includes(run.state);
-const whichAttempt = () => (isCurrent() ? {} : { attempt: String(number()) });
+const whichAttempt = () => (isCurrent() || run.archived ? {} : { attempt: String(number()) });
 
+// `shown` is a run, or an `archived` attempt, of which the history gives one log.
 export function showLog(shown, itsAttempts = []) {
   if (shown?.key !== run?.key) chosen = {};
   [run, attempts] = [shown, itsAttempts];
@@ -30,7 +31,7 @@ export function showLog(shown, itsAttempts = []) {
   const attempt = hasLog ? `${run.key} ${number() || run.cluster}` : "";
   if (attempt !== chosen.of) [chosen, pods] = [{ attempt: chosen.attempt, of: attempt }, []];
   following(attempt && `${attempt} ${chosen.pod} ${chosen.container}`, follow);
-  listing(attempt && `${attempt} ${run.state} ${podShown} ${looks}`, listPods);
+  listing(attempt && !run.archived ? `${attempt} ${run.state} ${podShown} ${looks}` : "", listPods);
   if (hasLog) showChoices();
 }
 
@@ -74,7 +75,7 @@ async function follow(signal) {
     const ended = hasEnded();
     let [opened, skip] = [false, false];
     const params = { ...whichAttempt(), pod: chosen.pod, container: chosen.container };
-    const { error } = await ask({ read: "log", key: run.key, params }, signal, (part) => {
+    const { error } = await ask({ read: run.archived ? "archivedLog" : "log", key: run.key, params }, signal, (part) => {
       if ("text" in part) return skip || terminal.write(part.text);
       // What is kept of a pod that has gone is no more than what was followed to its end.
       [opened, skip] = [true, part.kept && part.pod === whole];
