@@ -19,7 +19,8 @@ def test_jobs_are_resized_before_between_and_after_the_takeover_of_both_sides(
         manager, worker = Cluster(fleet, fleet.manager), Cluster(fleet, fleet.workers[0])
         team = Team(manager, [worker])
         add_racks(team)
-        team.queue(worker, name="local", quotas={team.flavor(worker, "-plain"): {GPU: 3}})
+        plain = team.flavor(worker, "-plain", nodeLabels={"example.com/accelerator": "gpu"})
+        team.queue(worker, name="local", quotas={plain: {GPU: 3}})
         pinned = submit(team, "pinned", 4, required_topology="rack").runs(on=worker)
         eventually(lambda: nodes_by_rank(pinned, worker), ["b1", "b1", "b2", "b2"])
         first_pods = {pod["metadata"]["uid"] for pod in pinned.pods(worker)}
@@ -34,6 +35,7 @@ def test_jobs_are_resized_before_between_and_after_the_takeover_of_both_sides(
             values = tmp_path / f"{cluster.name}.yaml"
             fleet.fleetqueue("takeover", f"--context={cluster.name}", f"--values={values}")
             fleet.install_ours(cluster.name, values)
+            fleet.helm(cluster.name, "uninstall", "kueue")
 
         take_over(manager)
         for pods in (3, 2):

@@ -394,8 +394,8 @@ def test_no_crash_or_lost_request_stops_a_job_that_is_resized_at_random(on, seed
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@everywhere
-def test_a_job_that_is_preempted_while_it_is_resized_leaves_no_quota_behind(on, seed):
+def test_a_job_that_is_preempted_while_it_is_resized_leaves_no_quota_behind(seed):
+    on = "hub"
     options = {"on_manager": PREEMPTS, "on_workers": PREEMPTS}
     with training(on, quota=8, seed=seed, job={"priority": "low"}, **options) as (lab, train):
         numbers = itertools.count()

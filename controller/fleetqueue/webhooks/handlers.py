@@ -155,7 +155,7 @@ class Admission:
             found = entry.store.get(join_key(namespace_of(job.obj), owner["name"]))
             if found and is_deleting(found) and elastic.runs_on_slices(Job(entry.kind, found)):
                 spec = elastic.with_gates(job, gated=False).obj["spec"]
-                patch.fns.append(lambda body: body.update(spec=spec))
+                patch.fns.append(lambda body: body.update({"spec": spec}))
 
     async def _guard_job(self, **review: Any) -> None:
         local, (old, new) = self._local, self._edit(review)
