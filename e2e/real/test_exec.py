@@ -131,6 +131,8 @@ def test_an_editor_reaches_into_a_job_on_a_worker_and_no_one_else_does(fleet, te
     back = {path.name: path.read_bytes() == weights for path in (tmp_path / "back").iterdir()}
     assert back == {"modèle 1": True, "latest": True}
     assert "No such file" in ada("cp", "web:/absent", tmp_path).stderr
+    (tmp_path / "large").write_bytes(8 * weights)  # more than the buffers on the way hold
+    assert "No such file" in ada("cp", tmp_path / "large", "web:/absent/").stderr
 
     with ada.start("port-forward", "web", "--rank=1", ":8000", ":9") as forwarding:
         served, closed = (forwarding.prints(rf":(\d+) -> {port}\n")[1] for port in (8000, 9))

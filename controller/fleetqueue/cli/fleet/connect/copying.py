@@ -15,6 +15,8 @@ from fleetqueue.cli.fleet.connect.pod import CHUNK, Pod, Sink, chunks
 from fleetqueue.cli.fleet.session import Failure, Session
 
 MAX_COMPLAINT = 1000
+# The API server never reports the end of a command that leaves much of its input unread.
+_UNPACK = 'tar -xmf - -C "$1" || { code=$?; echo failed; cat >/dev/null; exit $code; }'
 _IN_POD = re.compile(r"((?:[a-z]+/)?[a-z0-9][-a-z0-9.]*):(.*)", re.DOTALL)
 
 
@@ -50,7 +52,7 @@ async def download(pod: Pod, source: str, destination: str) -> None:
         # The pipe breaks if unpacking fails, which then says why.
         with suppress(BrokenPipeError), os.fdopen(write_end, "wb") as pipe:
             # With -h, "latest -> step-900" arrives as what it stands for.
-            await _tar(pod, source, ["-chf", "-", "-C", directory, f"./{name}"], stdout=pipe.write)
+            await _tar(pod, source, ["tar", "-chf", "-", "-C", directory, f"./{name}"], pipe.write)
     finally:
         [fault] = await asyncio.gather(unpacking, return_exceptions=True)
     if isinstance(fault, tarfile.TarError):
@@ -71,9 +73,18 @@ async def upload(pod: Pod, source: str, destination: str) -> None:
         with suppress(BrokenPipeError), os.fdopen(write_end, "wb") as stream:
             archives.pack(path, name, stream)
 
+    async def sent() -> AsyncIterator[bytes]:
+        async for chunk in chunks(read_end):
+            if given_up:
+                return
+            yield chunk
+
+    given_up = bytearray()
     packing = asyncio.create_task(asyncio.to_thread(pack))
     try:
-        await _tar(pod, destination, ["-xmf", "-", "-C", directory], stdin=chunks(read_end))
+        await _tar(
+            pod, destination, ["sh", "-c", _UNPACK, "sh", directory], given_up.extend, sent()
+        )
     finally:
         os.close(read_end)
         await packing
@@ -82,8 +93,8 @@ async def upload(pod: Pod, source: str, destination: str) -> None:
 async def _tar(
     pod: Pod,
     path: str,
-    arguments: Sequence[str],
-    stdout: Sink | None = None,
+    command: Sequence[str],
+    stdout: Sink,
     stdin: AsyncIterator[bytes] | None = None,
 ) -> None:
     said = bytearray()
@@ -92,10 +103,10 @@ async def _tar(
         said.extend(text[: max(MAX_COMPLAINT - len(said), 0)])
 
     try:
-        code = await pod.execute(["tar", *arguments], stdout or note, note, stdin)
+        code = await pod.execute(command, stdout, note, stdin)
     except Failure as error:
         if "executable file not found" in error.message:
-            raise Failure("The pod's image has no tar; use `fleetqueue exec` with cat") from None
+            raise Failure(f"The pod's image has no {command[0]}; use `fleetqueue exec`") from None
         raise
     if code:
         cause = "; ".join(said.decode(errors="replace").strip().splitlines())

@@ -153,4 +153,6 @@ def _exit_code(text: bytearray) -> int:
 def _explained(error: ApiError) -> Exception:
     if error.code == 404 and not error.reason:
         return Failure("The manager's operator is too old for this command; have it upgraded")
+    if error.code == 404:
+        return ApiError(404, {"message": "The job has been deleted"})
     return error
