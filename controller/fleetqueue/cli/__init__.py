@@ -13,6 +13,7 @@ from fleetqueue.cli.fleet.submit import commands as submit
 from fleetqueue.cli.join import doctor, join, leave
 from fleetqueue.cli.run import run
 from fleetqueue.cli.sandbox import sandbox
+from fleetqueue.cli.simulate import simulate
 from fleetqueue.cli.takeover import takeover
 
 COLLECTOR_THRESHOLD = 10_000  # imports and parsed JSON make containers by the thousand
@@ -33,6 +34,7 @@ main.add_command(join)
 main.add_command(leave)
 main.add_command(run)
 main.add_command(sandbox)
+main.add_command(simulate)
 main.add_command(takeover)
 main.add_command(undrain)
 for command in (*fleet.COMMANDS, *submit.COMMANDS, *connect.COMMANDS, *history_commands.COMMANDS):

@@ -40,7 +40,7 @@ class Store(Generic[T]):
         self.resource = resource
         self.summaries: dict[str, T] = {}
         self.listeners: list[Listener[T]] = []
-        self._summarize, self._keeps_objects = summarize, keeps_objects
+        self.summarize, self._keeps_objects = summarize, keeps_objects
         self._index_of = index
         self._index: dict[str, dict[str, None]] = {}
         self._entries: dict[str, _Entry] = {}
@@ -101,7 +101,7 @@ class Store(Generic[T]):
     def refresh(self, key: str) -> None:
         """For a summary that depends on other objects, once those have changed."""
         if obj := self.get(key):
-            self.revise(key, self._summarize(obj))
+            self.revise(key, self.summarize(obj))
 
     def revise(self, key: str, summary: T) -> None:
         if (old := self.summaries[key]) != summary:
@@ -146,7 +146,7 @@ class Store(Generic[T]):
         # The items of a list of a built-in kind do not say what they are.
         obj.update(apiVersion=self.resource.api_version, kind=self.resource.kind)
         try:
-            summary = self._summarize(obj)
+            summary = self.summarize(obj)
         except Exception as error:
             log.error(
                 '%s "%s" is malformed and is ignored: %s',

@@ -14,12 +14,13 @@ from fleetqueue.api.models.common import TaintEffect
 
 MANAGER = "manager"
 MAX_WORKERS = 16
-MAX_NODES = {"simulated": 256, "real": 32}
+MAX_NODES = {"simulated": 256, "real": 32, "replayed": 10_000}
 MAX_TAINTS = 8  # as many as a ResourceFlavor holds
 GPUS = 8
 UNTYPED_LABEL = "example.com/accelerator"
 
 NodeKind = Literal["simulated", "real"]
+LayoutKind = NodeKind | Literal["replayed"]
 
 _LABEL_NAME = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?"
@@ -123,7 +124,7 @@ class Layout(Section):
         for index, worker in enumerate(self.workers):
             yield f"workers[{index}]", worker.name, worker
 
-    def nodes(self, kind: NodeKind) -> dict[str, dict[str, Nodes]]:
+    def nodes(self, kind: LayoutKind) -> dict[str, dict[str, Nodes]]:
         """Return the nodes by cluster, and then by name."""
         found: dict[str, dict[str, Nodes]] = {}
         taken: set[str] = set()
@@ -153,7 +154,7 @@ def plain(workers: int) -> Layout:
     return Layout(workers=[Worker(name=f"worker-{number + 1}") for number in range(workers)])
 
 
-def read(path: Path, kind: NodeKind) -> Layout:
+def read(path: Path, kind: LayoutKind) -> Layout:
     """Read a layout, and make the paths in it absolute. They are relative to the file."""
     layout = documents.validate(Layout, documents.read_mapping(path.read_bytes()))
     layout.nodes(kind)

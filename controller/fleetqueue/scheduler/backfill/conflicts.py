@@ -28,6 +28,8 @@ class Standing(NamedTuple):
 
     borrows: bool
     preempts: bool
+    reclaims: bool
+    """True if it takes quota back from another queue."""
     by_share: bool
     """True if fair sharing, and not rank, decides between borrowers."""
 
@@ -83,7 +85,7 @@ def avoiding(avoided: Iterable[Kept], cluster: Projection) -> Iterator[None]:
 def _binds_other_queues(reservation: Reservation, standing: Standing) -> bool:
     """As in the order of admission: owners come before borrowers."""
     goes_first = not standing.borrows or standing.by_share
-    return not (standing.preempts or (goes_first and reservation.borrows))
+    return not (standing.reclaims or (goes_first and reservation.borrows))
 
 
 def _is_pinned(need: Need) -> bool:

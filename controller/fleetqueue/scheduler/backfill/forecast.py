@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from fleetqueue.nodes import packing
 from fleetqueue.scheduler.backfill import conflicts, reservation
 from fleetqueue.scheduler.backfill.conflicts import Standing
 from fleetqueue.scheduler.backfill.options import LOCAL, Contender, Need, Option
@@ -44,7 +45,7 @@ class Estimate(NamedTuple):
     """By flavor and resource, on the cluster that would run it."""
     end: float = math.inf
     reserved: bool = False
-    """True if no later job may delay it. Any other start is only the likeliest."""
+    """True if no job of its priority or less can delay it. Any other is only the likeliest."""
     unknown: Unknown | None = None
     waits_for: str = ""
     """The key of the Workload because of which it is unknown."""
@@ -132,7 +133,7 @@ class Forecaster:
         job = waiting.contender(waiting.jobs[0])._replace(options=free)
         need = free[0].needs[0]
         borrows = self._clusters[LOCAL].quota[need.queue].borrowing_depth(need.usage)
-        standing = Standing(bool(borrows), False, False)
+        standing = Standing(bool(borrows), preempts=False, reclaims=False, by_share=False)
         found = conflicts.find(job, standing, ahead, self._clusters.__getitem__, self._now)
         with conflicts.avoiding(found.avoided, self._clusters[LOCAL]):
             for option in free:
@@ -195,10 +196,31 @@ class Forecaster:
         return True
 
     def _promise(self, made: Reservation) -> Estimate | None:
+        """A reservation binds only later jobs, so it is no promise while an earlier one waits."""
+        rank, ours = made.head.info.rank, made.options[0].needs
+        earlier = (
+            need for each in self._waiting if each.jobs[0].rank < rank for need in each.needs
+        )
         if made.start == math.inf or not made.options[0].is_prompt:
+            return None
+        if any(other < rank for need in ours for other in self._clusters[need.cluster].planned):
+            return None
+        if any(self._compete(theirs, need) for theirs in earlier for need in ours):
             return None
         start = made.promised
         return _estimate(made.options[0], start, start + made.head.limit)._replace(reserved=True)
+
+    def _compete(self, one: Need, other: Need) -> bool:
+        if one.cluster != other.cluster:
+            return False
+        cluster = self._clusters[one.cluster]
+        are_related = cluster.quota.root(one.queue) is cluster.quota.root(other.queue)
+        return (are_related and not one.usage.keys().isdisjoint(other.usage)) or any(
+            packing.competes(*map(cluster.placer.cache.now.fit, (a.shape, b.shape)))
+            for a in one.groups
+            for b in other.groups
+            if cluster.placer
+        )
 
     def _advance(self) -> bool:
         """To the next end. False if there is none."""

@@ -25,6 +25,7 @@ from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Choice
 from fleetqueue.scheduler.framework import Framework
 from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
+from fleetqueue.scheduler.preemption.candidates import OWN_QUEUE
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.scheduler.status import ANY_EVENT, ClusterEvent, Code, Status
@@ -232,6 +233,7 @@ class Backfill:
         standing = Standing(
             bool(plan.assignment and plan.assignment.borrows),
             _preempts(plan),
+            any(not (each.going or each.reason == OWN_QUEUE) for each in plan.victims),
             self._local.queue_config.settings.fair_sharing is not None,
         )
         found = conflicts.find(job, standing, ahead, self._clusters, now)
@@ -239,8 +241,7 @@ class Backfill:
             return plan, ()
         outcome = self._plan_with(workload, job, found, now)
         if _preempts(outcome) and not standing.preempts:  # its pods may now go to any node
-            own = [each for each in ahead if each.head.queue == job.queue]
-            more = conflicts.find(job, standing._replace(preempts=True), own, self._clusters, now)
+            more = conflicts.find(job, standing._replace(preempts=True), ahead, self._clusters, now)
             found.closed += more.closed
             outcome = self._plan_with(workload, job, found, now)
         return outcome, found.reservations

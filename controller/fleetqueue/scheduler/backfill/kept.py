@@ -43,7 +43,7 @@ class Kept:
             leaves = map(cluster.quota.__getitem__, cluster.quota.relatives(need.queue))
             self._used = {node: dict(node.used) for leaf in leaves for node in leaf.path}
             self.borrows = bool(cluster.quota[need.queue].borrowing_depth(need.usage))
-            self._unbound = +cluster.unbound
+            self._unbound = cluster.unsettled()
             self.has_nodes = cluster.has_nodes_for(need.checked)
             if self._pods and cluster.placer and self.has_nodes:
                 self._record_nodes(cluster.placer.cache.now)

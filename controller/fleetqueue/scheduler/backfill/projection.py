@@ -49,6 +49,8 @@ class Projection(ABC):
         self.quota, self.placer, self.unbound = quota, placer, Counter(unbound)
         self.is_exact = True
         """False if the nodes of some pods are a guess."""
+        self._guessed: dict[str, Mapping[Shape, int]] = {}
+        """The pods that are counted on some node of a domain, and may get another."""
         self._rooms: dict[Shape, tuple[int, dict[str, int]]] = {}
         self._released: dict[str, Holder] = {}
 
@@ -77,6 +79,11 @@ class Projection(ABC):
         return packing.fits(nodes, pods_of(groups), self.unbound) and self.placer.fits(
             nodes, groups
         )
+
+    def unsettled(self) -> Counter[Shape]:
+        """The pods that may yet go to any node."""
+        guessed = (pods for key, pods in self._guessed.items() if key not in self._released)
+        return sum(map(Counter, guessed), +self.unbound)
 
     def charge(self, holder: Holder, sign: int = 1) -> None:
         self.quota[holder.queue].charge(holder.usage, sign)
@@ -136,6 +143,9 @@ class Live(Projection):
         nodes = state.nodes
         super().__init__(state.quota, *((nodes.placer, nodes.unbound) if nodes else (None, {})))
         self.is_exact = not (nodes and nodes.has_guesses)
+        if nodes:
+            pinned = nodes.reservations
+            self._guessed = {key: pods_of(pinned.groups(key)) for key in pinned.guessed()}
         self._state, self._local, self._now = state, local, now
         self._workloads, self._workers = workloads, workers
         self._holders: dict[str, Holder | None] = {}

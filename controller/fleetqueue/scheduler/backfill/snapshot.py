@@ -24,6 +24,8 @@ class Snapshot(Projection):
         cache, names = _copy(state.nodes.cache) if state.nodes else (None, {})
         super().__init__(quota, Placer(cache) if cache else None, {})
         self.holders: dict[str, Holder] = {}
+        self.planned = [each.rank for each in state.assumed.values() if not each.firm]
+        """The jobs that have left their queue to wait for victims or pods, and may come back."""
         self._ends = list(live.ends())
         self._admitted = {rank.key: (since, rank) for since, rank in live.admitted()}
         self._by_queue: dict[str, list[WorkloadInfo]] = defaultdict(list)

@@ -1,0 +1,1 @@
+"""`fleetqueue simulate`: a trace of jobs, replayed through the real scheduler on virtual time."""
