@@ -15,7 +15,7 @@ from fleetqueue.sandbox.replay.clusters import ClusterSpec
 from fleetqueue.sandbox.replay.engine import Replay
 from fleetqueue.sandbox.replay.trace import Job
 from fleetqueue.scheduler.backfill.guard import Backfill
-from tests.scheduler.world import GPU, PREEMPTS, queue
+from tests.scheduler.world import GPU, PREEMPTS, RECLAIMS, queue
 
 FIRST, _, LAST = os.environ.get("BACKFILL_SEEDS", "0-23").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
@@ -62,13 +62,16 @@ def random_replay(seed):
         "preemption": draw.choice([{}, PREEMPTS]),
     }
     teams = {t: queue({kind: draw.choice([16, 24, 99]) for kind in TYPES}, **rules) for t in TEAMS}
-    if draw.random() < 0.3:  # one team borrows all that it uses from a cohort, as the other does
+    if draw.random() < 0.3:  # both borrow all that they use from a cohort
         lender = {"cohortName": "all"}
         teams = {team: queue(dict.fromkeys(TYPES, 0), **rules, **lender) for team in TEAMS}
+    elif draw.random() < 0.3:  # each owns half of a cohort, and takes it back from the other
+        rules["preemption"] = rules["preemption"] | RECLAIMS
+        teams = {team: queue(dict.fromkeys(TYPES, 16), **rules, cohortName="c") for team in TEAMS}
     workers = [f"w{n}" for n in range(draw.choice([0, 1, 2]))]
     specs = [cluster(draw, "hub", teams=teams, workers=workers)]
     specs += [cluster(draw, name, teams=None) for name in workers]
-    if "cohortName" in teams["nlp"]:
+    if teams["nlp"].get("cohortName") == "all":
         pool = {"resourceGroups": queue(dict.fromkeys(TYPES, 24))["resourceGroups"]}
         cohort = clusters.config_of([resources.COHORT.new("all", spec=pool)], SETTINGS).cohorts
         specs[0] = specs[0]._replace(queues=replace(specs[0].queues, cohorts=cohort))

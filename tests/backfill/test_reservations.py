@@ -61,6 +61,11 @@ def test_a_reservation_yields_to_higher_priority(make):
     assert reserved(make()).submit("urgent", priority=1).granted() == ["urgent"]
 
 
+def test_nothing_stays_idle_for_a_reservation_that_higher_priority_has_ended():
+    world = reserved(World(queue(4))).submit("endless")
+    assert world.submit("urgent", priority=1).granted() == ["endless", "urgent"]
+
+
 @table("workers", {"on one cluster": None, "in a fleet": {"east": queue(4, preemption=PREEMPTS)}})
 def test_a_job_that_it_may_preempt_passes(workers):
     world = (

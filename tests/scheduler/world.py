@@ -185,12 +185,8 @@ class World:
 
     def forecast(self, also=None):
         """The estimates by name."""
-        steps = self.scheduler.outlook.forecast(self.now, also)
-        try:
-            while True:
-                next(steps)
-        except StopIteration as done:
-            return {key[3:]: each for key, each in done.value.estimates.items()}
+        found = self.scheduler.outlook.forecast_at_once(self.now, also)
+        return {key[3:]: each for key, each in found.estimates.items()}
 
     def granted(self):
         return [name for name in self.infos if isinstance(self.verdict(name), Grant)]

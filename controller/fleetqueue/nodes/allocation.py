@@ -4,6 +4,7 @@ An answer is remembered, and later brought up to date from the changes since. So
 costs no pass over the nodes.
 """
 
+import sys
 from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -35,7 +36,11 @@ class Free(dict[str, int]):
 
     def slots(self, needs: Needs) -> int:
         """How many such pods fit."""
-        return max(min([self[resource] // units for resource, units in needs]), 0)
+        most = sys.maxsize
+        for resource, units in needs:  # min() would double the cost of the commonest call
+            if (slots := self[resource] // units) < most:
+                most = slots
+        return most if most > 0 else 0
 
     def less(self, needs: Collection[tuple[str, int]], times: int = 1) -> "Free":
         left = Free(self)

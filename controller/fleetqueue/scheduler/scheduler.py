@@ -105,6 +105,8 @@ class Scheduler:
         self.local.observe(key, new)
         if old:
             self._pending.remove(old)
+            if new and new.reservation and new.limit != old.limit:
+                self._backfill.reconsider()
             if not (new and self._keeps_its_plan(old, new)):
                 self._end_attempt(old)
             if not (new and (new.waiting or new.reservation)):
@@ -336,6 +338,8 @@ class Scheduler:
 
     def _adopt(self, workload: QueuedWorkload, plan: Plan, now: float) -> None:
         self._in_flight.adopt(workload, plan, now)
+        if not workload.in_flight:
+            self._backfill.reconsider(workload.info.rank)
         if plan.assignment and plan.mode.reserves:
             for reserve in self._framework.reserve:
                 reserve(workload)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Mapping
+from typing import Any
 
 from fleetqueue.api.objects import Json, Resource, dig, namespace_of
 from fleetqueue.api.view import HISTORY
@@ -23,6 +24,7 @@ _CSV = {
     **{name: ("spec", name) for name in ("queue", "clusterQueue", "submitted")},
     **{name: ("status", name) for name in ("admittedAt", "startedAt", "endedAt", "cluster")},
     **{name: ("status", name) for name in ("flavors", "pods", "gpuHours", "reason")},
+    "gpus": ("spec", "gpus"),
     "exitCode": ("status", "failure", "exitCode"),
     "message": ("status", "message"),
 }
@@ -60,7 +62,9 @@ async def search(
     elif output == "csv":
         spreadsheet.print_rows([list(_CSV)])
         async for page in pages:
-            spreadsheet.print_rows([_cell(dig(a, *path)) for path in _CSV.values()] for a in page)
+            spreadsheet.print_rows(
+                [_cell(c, dig(a, *path)) for c, path in _CSV.items()] for a in page
+            )
     else:
         shown = [c for c in history_columns.ATTEMPTS if output or not c.wide]
         shown = shown if session.scope else [_NAMESPACE, *shown]
@@ -96,5 +100,7 @@ def naming(job: str) -> dict[str, str]:
     return parameters({"kind": kind, "job": f"{name[:-1]}*" if job.endswith("*") else name})
 
 
-def _cell(value: str | float | list[str] | None) -> str | float:
+def _cell(column: str, value: Any) -> str | float:
+    if column == "gpus":
+        return float(sum(each["count"] for each in value))
     return " ".join(value) if isinstance(value, list) else "" if value is None else value

@@ -136,12 +136,7 @@ class Replay:
 
     def forecast(self) -> Forecast:
         """Notes on each waiting job what it is first told."""
-        steps = self._first.scheduler.outlook.forecast(self.now)
-        try:
-            while True:
-                next(steps)
-        except StopIteration as done:
-            found: Forecast = done.value
+        found = self._first.scheduler.outlook.forecast_at_once(self.now)
         for key, estimate in found.estimates.items():
             if (outcome := self.outcomes[key]).started is None:
                 outcome.estimate = outcome.estimate or estimate.start
@@ -221,7 +216,9 @@ class Replay:
         self._running += outcome.gpus
         outcome.started = self.now if outcome.started is None else outcome.started
         outcome.cluster, outcome.running_since = cluster.spec.name, self.now
-        allowed = outcome.info.limit - outcome.info.stop_seconds
+        held = cluster.workloads[outcome.info.key].reservation
+        assert held
+        allowed = max(held.since + outcome.info.limit - outcome.info.stop_seconds - self.now, 0)
         outcome.timed_out = outcome.left > allowed
         outcome.ends_at = self.now + min(outcome.left, allowed)
         heapq.heappush(self._ends, (outcome.ends_at, outcome.info.key))

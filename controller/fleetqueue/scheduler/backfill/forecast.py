@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from fleetqueue.nodes import packing
-from fleetqueue.scheduler.backfill import conflicts, reservation
+from fleetqueue.scheduler.backfill import conflicts, promise, reservation
 from fleetqueue.scheduler.backfill.conflicts import Standing
 from fleetqueue.scheduler.backfill.options import LOCAL, Contender, Need, Option
 from fleetqueue.scheduler.backfill.reservation import MAX_SHARED, Reservation
@@ -93,13 +92,17 @@ class Forecaster:
         for each in [each for each in self._waiting if not (each.first.options or each.blocks)]:
             self._waiting.remove(each)
             self._give_up(each, Estimate(unknown=Unknown.NOWHERE))
+        firsts = [each.contender(each.jobs[0]) for each in sorted(self._waiting)]
         heads = yield from self._start_all()
-        promises = self._ahead(heads[:MAX_SHARED])
-        promised = {each.head.info.key: self._promise(each) for each in promises}
+        promised = {
+            made.head.info.key: _estimate(made.options[0], made.promised, made.end)
+            for made in self._ahead(heads[:MAX_SHARED])
+            if promise.holds(made, firsts, self._clusters)
+        }
         while self._waiting and self._advance():
             yield from self._start_all()
         yield from self._explain()
-        self._estimates |= {key: each for key, each in promised.items() if each}
+        self._estimates |= {key: each._replace(reserved=True) for key, each in promised.items()}
         return Forecast(began, self._estimates, ends)
 
     def _start_all(self) -> Generator[None, None, list[Waiting]]:
@@ -194,33 +197,6 @@ class Forecaster:
             if made and (end > made.start or made.head.preempts != "Never"):
                 made.outdate()
         return True
-
-    def _promise(self, made: Reservation) -> Estimate | None:
-        """A reservation binds only later jobs, so it is no promise while an earlier one waits."""
-        rank, ours = made.head.info.rank, made.options[0].needs
-        earlier = (
-            need for each in self._waiting if each.jobs[0].rank < rank for need in each.needs
-        )
-        if made.start == math.inf or not made.options[0].is_prompt:
-            return None
-        if any(other < rank for need in ours for other in self._clusters[need.cluster].planned):
-            return None
-        if any(self._compete(theirs, need) for theirs in earlier for need in ours):
-            return None
-        start = made.promised
-        return _estimate(made.options[0], start, start + made.head.limit)._replace(reserved=True)
-
-    def _compete(self, one: Need, other: Need) -> bool:
-        if one.cluster != other.cluster:
-            return False
-        cluster = self._clusters[one.cluster]
-        are_related = cluster.quota.root(one.queue) is cluster.quota.root(other.queue)
-        return (are_related and not one.usage.keys().isdisjoint(other.usage)) or any(
-            packing.competes(*map(cluster.placer.cache.now.fit, (a.shape, b.shape)))
-            for a in one.groups
-            for b in other.groups
-            if cluster.placer
-        )
 
     def _advance(self) -> bool:
         """To the next end. False if there is none."""

@@ -94,6 +94,11 @@ class Backfill:
         self._state = None
         self._nearest.clear()
 
+    def reconsider(self, started: Rank | None = None) -> None:
+        """A limit has changed, or a job has started that no reservation after it could stop."""
+        if any(started is None or started < rank for _, rank in self._held_up):
+            self.wake_at = 0
+
     def check(self, workload: QueuedWorkload, plan: Plan, now: float) -> Plan | Status:
         """The plan, one that delays no earlier job, or else REFUSAL."""
         # One that has preempted would leave its victims evicted for nothing.

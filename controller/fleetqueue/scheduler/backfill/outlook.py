@@ -64,6 +64,15 @@ class Outlook:
             )
         return found
 
+    def forecast_at_once(self, now: float, also: WorkloadInfo | None = None) -> Forecast:
+        steps = self.forecast(now, also)
+        try:
+            while True:
+                next(steps)
+        except StopIteration as done:
+            found: Forecast = done.value
+            return found
+
     def _classes(self, also: WorkloadInfo | None) -> _Classes:
         """By LocalQueue and requests."""
         classes: _Classes = {}

@@ -76,9 +76,9 @@ class Projection(ABC):
         if not (groups and self.placer):
             return True
         nodes = self.placer.cache.now
-        return packing.fits(nodes, pods_of(groups), self.unbound) and self.placer.fits(
-            nodes, groups
-        )
+        all_pinned = not any(self.unbound.values()) and all(group.topology for group in groups)
+        has_room = all_pinned or packing.fits(nodes, pods_of(groups), self.unbound)
+        return has_room and self.placer.fits(nodes, groups)
 
     def unsettled(self) -> Counter[Shape]:
         """The pods that may yet go to any node."""

@@ -54,6 +54,10 @@ class Reservation:
         """The latest start, which includes the time that its victims take to stop."""
         return self.start + max((victim.stop_seconds for victim in self.victims), default=0)
 
+    @property
+    def end(self) -> float:
+        return self.promised + self.head.limit
+
     def lets_pass(self, info: WorkloadInfo, queue: str, limit: float, now: float) -> bool:
         """True if a later job may take what is kept, because it will have left by then."""
         head = self.head
@@ -136,7 +140,7 @@ def _as_holders(reservations: Iterable[Reservation], cluster: str) -> list[Holde
     """They count from now on, so that a later reservation needs nothing of theirs."""
     return [
         Holder(
-            each.promised + each.head.limit,
+            each.end,
             each.head.info.key,
             need.queue,
             need.usage,

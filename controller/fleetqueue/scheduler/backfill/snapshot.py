@@ -23,6 +23,7 @@ class Snapshot(Projection):
         quota.reshape(state.queue_config)
         cache, names = _copy(state.nodes.cache) if state.nodes else (None, {})
         super().__init__(quota, Placer(cache) if cache else None, {})
+        self.config = state.queue_config
         self.holders: dict[str, Holder] = {}
         self.planned = [each.rank for each in state.assumed.values() if not each.firm]
         """The jobs that have left their queue to wait for victims or pods, and may come back."""

@@ -1,0 +1,87 @@
+"""A reserved job starts no later than its estimate, while later jobs use its GPUs."""
+
+import time
+
+import pytest
+
+from e2e.support import manifests
+from e2e.support.waiting import eventually
+from fleetqueue.api import conditions, config, names, resources
+from fleetqueue.api.times import parse_time
+from fleetqueue.sandbox.replay.clusters import config_of
+from fleetqueue.scheduler import summary
+from fleetqueue.scheduler.scheduler import Scheduler
+from fleetqueue.scheduler.workers import WorkerStatus
+from fleetqueue.workload.time_limit import MARGIN
+
+LIMIT, GRACE = 600, 30
+KEPT = "is kept for an earlier job"
+
+
+def admitted_at(job):
+    return parse_time(conditions.find(job.workload(), "Admitted")["lastTransitionTime"])
+
+
+def forecast(team, cluster, worker):
+    """From what the API servers have stored, as an operator that has just started would make it."""
+
+    def queues_of(cluster):
+        kinds = "CLUSTER_QUEUE LOCAL_QUEUE RESOURCE_FLAVOR ADMISSION_CHECK MULTIKUEUE_CONFIG"
+        listed = (obj for kind in kinds.split() for obj in cluster.list(getattr(resources, kind)))
+        return config_of(list(listed), config.parse(b""))
+
+    scheduler = Scheduler("Pack")
+    for info in map(summary.summarize, cluster.list(resources.WORKLOAD, team.name)):
+        scheduler.observe(info.key, info)
+    scheduler.configure(queues_of(cluster))
+    if cluster is not worker:
+        scheduler.observe_status(worker.name, WorkerStatus(), queues_of(worker))
+        for info in map(summary.summarize, worker.list(resources.WORKLOAD, team.name)):
+            scheduler.workers.observe(worker.name, info.key, info, ours=True)
+    list(scheduler.run(time.time()))
+    return scheduler.outlook.forecast_at_once(time.time()).estimates
+
+
+def limit(seconds):
+    return {names.MAX_EXECUTION_LABEL: str(seconds)}
+
+
+@pytest.mark.together
+@pytest.mark.parametrize("where", ["in a fleet", "on one cluster"])
+def test_only_jobs_that_end_in_time_pass_a_reserved_job(team, east, where):
+    on = None if where == "in a fleet" else east
+    team.queue(east, 4) if on else team.fleet(4, 0)
+    old = team.submit("old", on, gpus=2, labels=limit(LIMIT), pod=grace(GRACE)).runs(on=east)
+    large = team.submit("large", on, gpus=4)
+    eventually(large.why)
+    estimate = forecast(team, on or team.manager, east)[large.workload_key]
+    assert estimate.reserved and estimate.worker == (None if on else east.name)
+    assert estimate.start == admitted_at(old) + LIMIT + GRACE + MARGIN
+
+    too_long = [
+        team.submit("endless", on),
+        team.submit("long", on, labels=limit(2 * LIMIT)),
+        team.submit("slow-to-stop", on, labels=limit(5), pod=grace(2 * LIMIT)),
+        # It bounds each pod, and the Job would make another.
+        team.submit("pod-deadline", on, pod={"activeDeadlineSeconds": 5}),
+    ]
+    # Neither ends by itself: the operator stops one, and Kubernetes the other.
+    passers = [
+        team.submit("by-label", on, labels=limit(4)),
+        team.submit("by-deadline", on, spec=manifests.job_spec(activeDeadlineSeconds=4)),
+    ]
+    eventually(lambda: passers[0].state("Evicted"))
+    assert "MaximumExecutionTime" in passers[0].state("Evicted").reason
+    eventually(lambda: conditions.is_true(passers[1].job(), "Failed"))
+    for job in too_long:
+        eventually(lambda job=job: KEPT in job.why())
+
+    old.succeed(east)
+
+    large.runs(on=east)
+    assert admitted_at(large) <= estimate.start
+    assert not any(job.holds("QuotaReserved") for job in too_long)
+
+
+def grace(seconds):
+    return {"terminationGracePeriodSeconds": seconds}
