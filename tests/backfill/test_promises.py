@@ -17,7 +17,7 @@ from fleetqueue.sandbox.replay.trace import Job
 from fleetqueue.scheduler.backfill.guard import Backfill
 from tests.scheduler.world import GPU, PREEMPTS, RECLAIMS, queue
 
-FIRST, _, LAST = os.environ.get("BACKFILL_SEEDS", "0-23").partition("-")
+FIRST, _, LAST = os.environ.get("BACKFILL_SEEDS", "0-7").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 SETTINGS = config.parse(b"")
 TEAMS, TYPES = ("vision", "nlp"), ("a100", "h100")

@@ -44,6 +44,12 @@ def test_only_a_job_that_ends_in_time_passes(make):
 
 
 @everywhere
+def test_a_limit_counts_before_its_jobs_admission_is_stored(make):
+    world = make().submit("old", 2, limit=HOUR).submit("large", 4).submit("endless")
+    assert world.granted() == ["old"]
+
+
+@everywhere
 def test_any_job_may_use_what_the_reserved_one_leaves_over(make):
     assert reserved(make(5)).submit("one").submit("two").granted() == ["one"]
 

@@ -24,6 +24,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.history import archive
 from fleetqueue.history.errors import Unavailable
 from fleetqueue.history.periods import DAY, HOUR
+from fleetqueue.sandbox.replay import trace
 from fleetqueue.visibility.server import endpoints, history
 from fleetqueue.visibility.server.replies import StatusError, reply
 from tests.history.records import MARCH, a_record
@@ -116,6 +117,8 @@ async def test_history_lists_the_latest_first_in_pages(view, monkeypatch):
     assert "--limit 0" in shortened.stderr
     assert "\x1b" not in shortened.stdout
     exported = list(csv.DictReader(rows(await view("history -A -o csv"))))
+    replayed = trace.read((await view("history -A -o csv")).stdout_bytes).jobs
+    assert sum(job.gpus * job.duration for job in replayed) == (16 + 8 + 2) * 3600
     assert [(row["user"][:2], row["exitCode"]) for row in exported] == [
         ("ad", "137"),
         ("'=", ""),

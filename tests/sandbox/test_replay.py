@@ -32,6 +32,8 @@ def jobs(text):
         "as other tools name it": "num_gpu\tElapsed\tsubmission_time\n8\t1:30:00\t60\n1\t1.5\t0\n",
         "with dates": HEADER + "1970-01-01 00:01:00,5400,8\n1970-01-01T01:00:00+01:00,1.5,1\n",
         "in Latin-1": b"name,submitted,duration,gpus\ncaf\xe9,60,5400,8\nb,0,1.5,1\n",
+        "with a sum, and exponents": f"name,{HEADER}a,6E+01,5.4e3,8\nb,0,1.5,1\nTotal,60,5401.5,9",
+        "with three decimals": HEADER + "60.000,5400.000,8\n0,1.500,1\n",
         "joined from two files": f"{HEADER}60,5400,8\n{HEADER}0,1.5,1\n",
     },
 )
@@ -48,6 +50,7 @@ def test_a_trace_reads_the_same_however_it_is_saved(text):
         "a word": (HEADER + "1,soon,1", "line 2: duration 'soon' is not a duration"),
         "an ambiguous number": (HEADER + '1,"1,234",1', "could have decimals or thousands"),
         "an ambiguous date": (HEADER + "01/02/2026,1,1", "'01/02/2026' is not a time"),
+        "a spreadsheet's dates": (HEADER + "46083.33,1,1", "may be a spreadsheet's days"),
         "dates and seconds": (HEADER + "5,1,1\n2026-01-01,1,1", "line 3: submitted .* mixes"),
         "half a GPU": (HEADER + "1,1,0.5", "write a whole number"),
         "a negative time": (HEADER + "1,-5,1", "duration '-5' is out of range"),

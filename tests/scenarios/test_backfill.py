@@ -2,9 +2,11 @@
 
 from fleetqueue.api import names
 from fleetqueue.api.resources import CLUSTER_QUEUE
+from tests.integrations.samples import example
 from tests.scenarios.gpu_lab import GpuLab
-from tests.scenarios.lab import merge
+from tests.scenarios.lab import Lab, merge
 from tests.scenarios.racks import Racks, east
+from tests.scenarios.test_examples import in_lab
 from tests.simulation.manifests import JOB, resource_groups
 
 SOON = 60
@@ -56,3 +58,14 @@ def test_a_deadline_that_is_raised_while_its_job_runs_moves_the_reservation():
         merge(lab["east"], JOB, old.key, activeDeadlineSeconds=3 * SOON)
         lab.settle()
         assert lab.nodes_of(later) == ["a1"]
+
+
+def test_the_examples_job_passes_the_first_of_its_strict_queue():
+    *queues, job = map(in_lab, example("backfill"))
+    with Lab({"east": 4}) as lab:
+        lab["east"].create(*queues)
+        lab.add("old", on="east", queue="in-order", pods=2, **limit(3600))
+        large = lab.add("large", on="east", queue="in-order", pods=4)
+        lab["east"].create(job | {"spec": job["spec"] | {"suspend": True}})
+        lab.settle()
+        assert (large.runs_on, lab.running_on("quick-check")) == ([], ["east"])

@@ -39,8 +39,10 @@ class ClusterState:
         self.victim_filters: Sequence[Callable[[WorkloadInfo], bool]] = ()
         self.holders: dict[str, WorkloadInfo] = {}
         """The Workloads with a stored quota reservation."""
-        self.limited: set[str] = set()
-        """Those of them that have a time limit."""
+        self.ends: list[tuple[float, str]] = []
+        """When the admitted ones that have a time limit will have left, the soonest first."""
+        self.unadmitted: set[str] = set()
+        """The others that have one."""
         self.version = 0
         """It rises with each change to what is held or assumed."""
         self.freed: set[str] = set()
@@ -89,12 +91,10 @@ class ClusterState:
         if (old := self.holders.pop(key, None)) and old.reservation:
             for ranks in (self._ranks, self._ranks_in[old.reservation.cluster_queue]):
                 del ranks[bisect.bisect_left(ranks, old.rank)]
+        self._note_limit(old, info)
         self._stopping.pop(key, None)
-        self.limited.discard(key)
         if info and info.reservation:
             self.holders[key] = info
-            if info.limit < math.inf:
-                self.limited.add(key)
             for ranks in (self._ranks, self._ranks_in[info.reservation.cluster_queue]):
                 bisect.insort(ranks, info.rank)
             if info.reservation.stuck:
@@ -263,6 +263,17 @@ class ClusterState:
             self._set_aside.remove(key)
             for capacity in self.capacities:
                 capacity.assume(key, *charge)
+
+    def _note_limit(self, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
+        if old and old.reservation and old.limit < math.inf:
+            self.unadmitted.discard(old.key)
+            if old.reservation.admitted:
+                del self.ends[bisect.bisect_left(self.ends, (old.end, old.key))]
+        if new and new.reservation and new.limit < math.inf:
+            if new.reservation.admitted:
+                bisect.insort(self.ends, (new.end, new.key))
+            else:
+                self.unadmitted.add(new.key)
 
     def _provided_for(self, key: str) -> list[str]:
         """Once a victim of this preemptor has gone: the others whose own victims will suffice.

@@ -103,10 +103,9 @@ class Scheduler:
         if old == new:
             return
         self.local.observe(key, new)
+        self._backfill.observe(key, old, new)
         if old:
             self._pending.remove(old)
-            if new and new.reservation and new.limit != old.limit:
-                self._backfill.reconsider()
             if not (new and self._keeps_its_plan(old, new)):
                 self._end_attempt(old)
             if not (new and (new.waiting or new.reservation)):
@@ -339,7 +338,7 @@ class Scheduler:
     def _adopt(self, workload: QueuedWorkload, plan: Plan, now: float) -> None:
         self._in_flight.adopt(workload, plan, now)
         if not workload.in_flight:
-            self._backfill.reconsider(workload.info.rank)
+            self._backfill.started(workload.info.rank)
         if plan.assignment and plan.mode.reserves:
             for reserve in self._framework.reserve:
                 reserve(workload)

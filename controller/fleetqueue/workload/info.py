@@ -109,6 +109,11 @@ class WorkloadInfo:
         return self.rank.key
 
     @property
+    def end(self) -> float:
+        """By when it has left, if it is admitted."""
+        return self.reservation.admitted_at + self.limit if self.reservation else math.inf
+
+    @property
     def priority(self) -> int:
         return -self.rank.negated_priority
 

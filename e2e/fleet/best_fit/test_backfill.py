@@ -18,8 +18,8 @@ LIMIT, GRACE = 600, 30
 KEPT = "is kept for an earlier job"
 
 
-def admitted_at(job):
-    return parse_time(conditions.find(job.workload(), "Admitted")["lastTransitionTime"])
+def admitted_at(job, on=None):
+    return parse_time(conditions.find(job.workload(on), "Admitted")["lastTransitionTime"])
 
 
 def forecast(team, cluster, worker):
@@ -56,7 +56,7 @@ def test_only_jobs_that_end_in_time_pass_a_reserved_job(team, east, where):
     eventually(large.why)
     estimate = forecast(team, on or team.manager, east)[large.workload_key]
     assert estimate.reserved and estimate.worker == (None if on else east.name)
-    assert estimate.start == admitted_at(old) + LIMIT + GRACE + MARGIN
+    assert estimate.start == admitted_at(old, east) + LIMIT + GRACE + MARGIN
 
     too_long = [
         team.submit("endless", on),
@@ -70,8 +70,7 @@ def test_only_jobs_that_end_in_time_pass_a_reserved_job(team, east, where):
         team.submit("by-label", on, labels=limit(4)),
         team.submit("by-deadline", on, spec=manifests.job_spec(activeDeadlineSeconds=4)),
     ]
-    eventually(lambda: passers[0].state("Evicted"))
-    assert "MaximumExecutionTime" in passers[0].state("Evicted").reason
+    eventually(lambda: passers[0].workload()["spec"].get("active") is False)
     eventually(lambda: conditions.is_true(passers[1].job(), "Failed"))
     for job in too_long:
         eventually(lambda job=job: KEPT in job.why())

@@ -6,13 +6,14 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from fleetqueue.api.documents import BadDocument
 from fleetqueue.api.times import parse_duration
 
 MAX_BYTES = 64 * 2**20
-MAX_JOBS = 200_000
+MAX_ROWS = 200_000
 MAX_GPUS = 100_000
 MAX_SECONDS = 2**31 - 1
 MAX_TITLE_ROWS = 20
@@ -32,6 +33,8 @@ _SPELLINGS = {
 }
 _COLUMN_OF = {each: column for column, spellings in _SPELLINGS.items() for each in spellings}
 _ELAPSED = re.compile(r"(?:([0-9]+)-)?([0-9]+):([0-5][0-9]):([0-5][0-9])")
+_SERIAL_DATE = re.compile(r"[45][0-9]{4}([.,][0-9]+)?")
+_DECIMAL = re.compile(r"(0|[0-9]{4,})\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,})")
 _NO_VALUE = ("", "-", "n/a", "none", "null", "unlimited")
 
 _T = TypeVar("_T")
@@ -64,11 +67,15 @@ def read(data: bytes) -> Trace:
         raise BadDocument(f"it is larger than {MAX_BYTES >> 20} MiB; replay a part of it")
     jobs: dict[object, Job] = {}
     left_out, dated = 0, set[bool]()
-    for row in _rows(data.decode("utf-8-sig", errors="replace")):
+    rows = list(islice(_rows(data.decode("utf-8-sig", errors="replace")), MAX_ROWS + 1))
+    if len(rows) > MAX_ROWS:
+        raise BadDocument(f"it has more than {MAX_ROWS:,} rows; replay a part of it")
+    _settle_numbers(rows)
+    for row in rows:
         if (job := _job(row)) is None:
             left_out += 1
             continue
-        dated.add(":" in row.cells["submitted"] or "-" in row.cells["submitted"])
+        dated.add(bool(re.match(r"[0-9]{4}[-/]", row.cells["submitted"])))
         if len(dated) > 1:
             raise row.fault("submitted", "mixes dates with seconds; write them all in one way")
         # The attempts of one job are replayed as one job.
@@ -76,8 +83,6 @@ def read(data: bytes) -> Trace:
         key = same if "attempt" in row.cells else row.line
         earlier = jobs.get(key)
         jobs[key] = earlier._replace(duration=earlier.duration + job.duration) if earlier else job
-        if len(jobs) > MAX_JOBS:
-            raise BadDocument(f"it has more than {MAX_JOBS:,} jobs; replay a part of it")
     if not jobs:
         raise BadDocument("it has no job that ran on GPUs; add a row for each below the header")
     return Trace(sorted(jobs.values(), key=lambda job: job.submitted), left_out)
@@ -112,6 +117,17 @@ class _Row(NamedTuple):
 
     def fault(self, column: str, cause: str) -> BadDocument:
         return BadDocument(f"line {self.line}: {column} {self.cells[column][:40]!r} {cause}")
+
+
+def _settle_numbers(rows: Sequence[_Row]) -> None:
+    """Looks at whole columns for what one cell cannot tell."""
+    times = [row.cells["submitted"] for row in rows]
+    if all(map(_SERIAL_DATE.fullmatch, times)) and not all(map(str.isdecimal, times)):
+        raise rows[0].fault("submitted", "may be a spreadsheet's days; format them as dates")
+    cells = [(row.cells, c) for row in rows for c in ("submitted", "duration") if c in row.cells]
+    if any(_DECIMAL.fullmatch(row[column]) for row, column in cells):
+        for row, column in cells:  # so the point in 1.234 is a decimal one too
+            row[column] += "0" * bool(re.fullmatch(r"[0-9]+\.[0-9]{3}", row[column]))
 
 
 def _job(row: _Row) -> Job | None:
@@ -151,6 +167,8 @@ def _rows(text: str) -> Iterator[_Row]:
             line = above + reader.line_num
             if not any(cells) or cells[0].startswith("#") or _columns(cells) == header:
                 continue
+            if cells[0].lower().rstrip(":") in ("total", "totals", "sum"):
+                continue
             if any(cells[len(header) :]):
                 cause = f"has {len(cells)} cells, and the header {len(header)}"
                 raise BadDocument(f"line {line} {cause}; quote a value that has a {delimiter!r}")
@@ -184,7 +202,7 @@ def _columns(cells: Sequence[str]) -> list[str]:
 def _number(text: str) -> float:
     if re.fullmatch(r"[-+]?[1-9][0-9]{0,2}([.,][0-9]{3})+", text):
         raise ValueError("could have decimals or thousands; write it without a separator")
-    if not re.fullmatch(r"[-+]?[0-9]{1,15}([.,][0-9]+)?", text):
+    if not re.fullmatch(r"[-+]?[0-9]{1,15}([.,][0-9]+)?([eE][-+]?[0-9]{1,2})?", text):
         raise ValueError("is not a number; write it like 3600")
     return float(text.replace(",", "."))
 
@@ -199,7 +217,7 @@ def _duration(text: str) -> float:
     if found := _ELAPSED.fullmatch(text):
         days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
         length: float = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    elif re.fullmatch(r"[-+0-9.,]+", text):
+    elif re.fullmatch(r"[-+0-9.,eE]+", text):
         length = _number(text)
     else:
         try:
@@ -212,12 +230,12 @@ def _duration(text: str) -> float:
 
 
 def _time(text: str) -> float:
-    if re.fullmatch(r"[0-9]+([.,][0-9]+)*", text) and text.count(".") != 2:
+    if re.fullmatch(r"[0-9]+([.,][0-9]+)*([eE][-+]?[0-9]+)?", text) and text.count(".") != 2:
         if (seconds := _number(text)) > 2**33:
             raise ValueError("is too large for seconds; divide milliseconds by 1000")
         return seconds
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text.replace("/", "-"))
     except ValueError:
         raise ValueError("is not a time; write seconds, or 2026-03-01 09:30:00") from None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

@@ -76,6 +76,8 @@ class Backfill:
             framework.handle.local,
         )
         self._pending, self._workers, self._plan = pending, workers, plan
+        self._limited: set[str] = set()
+        """The Workloads of this cluster that have a time limit."""
         self.wake_at = math.inf
         """When a reservation that holds up a job is overdue."""
         self._state: object = None
@@ -86,6 +88,14 @@ class Backfill:
         """For the first job of a queue: the queues whose jobs wait because of it."""
         self._in_the_way: Sequence[Reservation] = ()
 
+    def observe(self, key: str, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
+        if new and new.limit < math.inf and not new.finished:
+            self._limited.add(key)
+        elif self._limited:
+            self._limited.discard(key)
+        if self._held_up and old and new and new.reservation and new.limit != old.limit:
+            self.wake_at = 0
+
     def outdate(self) -> None:
         """Nodes, pods or a worker's status have changed."""
         self._state = None
@@ -94,9 +104,9 @@ class Backfill:
         self._state = None
         self._nearest.clear()
 
-    def reconsider(self, started: Rank | None = None) -> None:
-        """A limit has changed, or a job has started that no reservation after it could stop."""
-        if any(started is None or started < rank for _, rank in self._held_up):
+    def started(self, rank: Rank) -> None:
+        """No reservation of a later job could stop this one, which may have undone it."""
+        if self._held_up and any(rank < head for _, head in self._held_up):
             self.wake_at = 0
 
     def check(self, workload: QueuedWorkload, plan: Plan, now: float) -> Plan | Status:
@@ -164,13 +174,17 @@ class Backfill:
         )
         if own and self._pending.place(own) >= place:
             own = None
-        has_limits = self._local.limited or any(w.cluster.limited for w in self._workers.values())
+        has_limits = self._limited or any(w.cluster.ends for w in self._workers.values())
         heads = []
-        if has_limits or plan.workers or (plan.assignment and plan.assignment.borrows):
+        # Another queue can lose only nodes and workers to it, and the quota that it borrows.
+        takes_more = plan.workers or (has_limits and self._local.nodes)
+        if takes_more or (plan.assignment and plan.assignment.borrows):
+            root = self._local.quota.root
             heads = [
                 head
                 for head in blocked.leading(MAX_SHARED)
                 if head.cluster_queue != workload.queue and head.ranks[0] < info.rank
+                if takes_more or root(head.cluster_queue) is root(workload.queue)
             ]
         if own:
             heads = sorted([*heads, own], key=lambda head: head.ranks[0])

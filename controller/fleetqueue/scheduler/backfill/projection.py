@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from fleetqueue.nodes import packing
@@ -58,7 +59,7 @@ class Projection(ABC):
     def holder(self, key: str) -> Holder | None: ...
 
     @abstractmethod
-    def ends(self) -> Sequence[tuple[float, str]]:
+    def ends(self) -> Iterable[tuple[float, str]]:
         """Of the holders that have a limit, the soonest first."""
 
     @abstractmethod
@@ -149,7 +150,6 @@ class Live(Projection):
         self._state, self._local, self._now = state, local, now
         self._workloads, self._workers = workloads, workers
         self._holders: dict[str, Holder | None] = {}
-        self._ends: list[tuple[float, str]] | None = None
 
     def holder(self, key: str) -> Holder | None:
         if key not in self._holders:
@@ -158,13 +158,14 @@ class Live(Projection):
             self._holders[key] = charge and Holder(self._end_of(key), key, *charge, *on_nodes)
         return self._holders[key]
 
-    def ends(self) -> Sequence[tuple[float, str]]:
-        if self._ends is None:
-            ends = (
-                (self._end_of(key), key) for key in {*self._state.limited, *self._state.assumed}
-            )
-            self._ends = sorted(each for each in ends if each[0] < math.inf)
-        return self._ends
+    def ends(self) -> Iterator[tuple[float, str]]:
+        others = sorted((end, key) for key, end in self._unsorted.items())
+        listed = (
+            (self._end_of(key), key) for _, key in self._state.ends if key not in self._unsorted
+        )
+        return heapq.merge(
+            *((each for each in some if each[0] < math.inf) for some in (listed, others))
+        )
 
     def lowest_first(self, queue: str) -> Iterable[WorkloadInfo]:
         assumed = self._state.assumed.items()
@@ -182,6 +183,22 @@ class Live(Projection):
             yield (info.reservation.since if info.reservation else 0), info.rank
         yield from ((self._now, each.rank) for each in self._state.assumed.values() if each.firm)
 
+    @cached_property
+    def _unsorted(self) -> dict[str, float]:
+        """The ends that the cluster's own list lacks, or has wrong."""
+        state, infos = self._state, self._workloads
+        keys = [key for key in state.assumed if key in infos and infos[key].limit < math.inf]
+        if state is not self._local:
+            keys += filter(self._has_less_time, state.holders)
+        return {key: self._end_of(key) for key in (*keys, *state.unadmitted)}
+
+    def _has_less_time(self, key: str) -> bool:
+        """Than its copy says. Only the manager knows what its earlier attempts have used."""
+        ours = self._local.holders.get(key)
+        if ours is None or ours.limit >= self._state.holders[key].limit or not ours.winner:
+            return False
+        return self._workers[ours.winner].cluster is self._state
+
     def _end_of(self, key: str) -> float:
         if (info := self._state.holders.get(key)) is None:
             assumed, info = self._state.assumed[key], self._workloads.get(key)
@@ -192,10 +209,8 @@ class Live(Projection):
             )
             return self._now + info.limit if info and starts else math.inf
         end = self._enforced_end(info)
-        # Only the manager knows how much of the limit its earlier attempts have used.
-        ours = None if self._state is self._local else self._local.holders.get(key)
-        if ours and ours.winner and self._workers[ours.winner].cluster is self._state:
-            end = min(end, self._enforced_end(ours))
+        if self._state is not self._local and self._has_less_time(key):
+            end = min(end, self._enforced_end(self._local.holders[key]))
         return end
 
     def _enforced_end(self, info: WorkloadInfo) -> float:
@@ -207,5 +222,4 @@ class Live(Projection):
             starts = all(map(self._local.queue_config.is_multikueue, reservation.unready_checks))
             is_late = self._now > reservation.since + OVERDUE_SECONDS
             return self._now + info.limit if starts and not is_late else math.inf
-        end = reservation.admitted_at + info.limit
-        return max(end, self._now) if self._now < end + OVERDUE_SECONDS else math.inf
+        return max(info.end, self._now) if self._now < info.end + OVERDUE_SECONDS else math.inf

@@ -27,7 +27,7 @@ class Snapshot(Projection):
         self.holders: dict[str, Holder] = {}
         self.planned = [each.rank for each in state.assumed.values() if not each.firm]
         """The jobs that have left their queue to wait for victims or pods, and may come back."""
-        self._ends = list(live.ends())
+        self._ends = sorted(live.ends())
         self._admitted = {rank.key: (since, rank) for since, rank in live.admitted()}
         self._by_queue: dict[str, list[WorkloadInfo]] = defaultdict(list)
         for name, queue in state.queue_config.cluster_queues.items():
