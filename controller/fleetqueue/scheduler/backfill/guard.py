@@ -82,7 +82,7 @@ class Backfill:
         """When a reservation that holds up a job is overdue."""
         self._state: object = None
         self._clusters: Clusters = self.projections(0)
-        self._made: dict[tuple[str, int], Reservation | None] = {}
+        self._made: dict[tuple[str, ...], Reservation | None] = {}
         self._nearest: dict[str, tuple[float, Sequence[Option]]] = {}
         self._held_up: dict[tuple[str, Rank], set[str]] = defaultdict(set)
         """For the first job of a queue: the queues whose jobs wait because of it."""
@@ -209,7 +209,9 @@ class Backfill:
     def _reservations(self, heads: Sequence[EquivalenceClass], now: float) -> list[Reservation]:
         found: list[Reservation] = []
         for head in heads:
-            if (key := (head.ranks[0].key, len(found))) not in self._made:
+            if (
+                key := (head.ranks[0].key, *(each.head.info.key for each in found))
+            ) not in self._made:
                 self._made[key] = self._reserve(head, found.copy(), now)
             if made := self._made[key]:
                 found.append(made)
