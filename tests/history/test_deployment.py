@@ -62,6 +62,9 @@ def test_the_chart_takes_a_secret_or_a_volume_and_grants_the_outbox_only_then():
     spec = volume["Deployment", "fleetqueue"]["spec"]
     mount = spec["template"]["spec"]["containers"][0]["volumeMounts"][-1]["mountPath"]
     assert configuration_in(volume).fleetqueue.history.database == f"sqlite:///{mount}/history.db"
+    assert {"name": "SQLITE_TMPDIR", "value": mount} in spec["template"]["spec"]["containers"][0][
+        "env"
+    ]
     assert spec["strategy"] == {"type": "Recreate"}
     claim = volume["PersistentVolumeClaim", "fleetqueue-history"]
     assert claim["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}

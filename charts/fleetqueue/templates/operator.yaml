@@ -49,6 +49,10 @@ spec:
           args: [run, --config=/etc/fleetqueue/config.yaml]
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- if hasPrefix "sqlite" $settings.fleetqueue.history.database }}
+            {{- /* Large sorts need a file, and nothing else can be written. */}}
+            - {name: SQLITE_TMPDIR, value: {{ trimPrefix "sqlite:///" $settings.fleetqueue.history.database | dir | quote }}}
+            {{- end }}
             {{- if $secret.name }}
             - name: FLEETQUEUE_HISTORY_DATABASE
               valueFrom:

@@ -115,7 +115,6 @@ def _sqlite(url: URL) -> Engine:
         connection.execute("PRAGMA journal_mode = WAL")
         # A Workload is let go as soon as its commit returns.
         connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA temp_store = MEMORY")  # a pod has nowhere else to sort
 
     return engine
 
