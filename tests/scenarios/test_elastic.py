@@ -277,6 +277,18 @@ def test_pods_that_have_succeeded_are_not_charged_again_by_a_resize(on):
         assert len(train.slices) == 1
 
 
+def test_a_job_that_missed_the_webhook_is_elastic_too():
+    with Lab({"east": 4}) as lab:
+        labels, marks = {names.QUEUE_LABEL: "team"}, {names.ELASTIC_ANNOTATION: "true"}
+        job = manifests.job("train", labels=labels, annotations=marks, completions=9, suspend=True)
+        lab["east"].create(job)
+        lab.settle()
+        assert slices(lab["east"], "train") == [(1, "Admitted")]
+        assert (
+            names.SLICE_NAME_ANNOTATION in lab["east"].workload("train")["metadata"]["annotations"]
+        )
+
+
 def test_only_the_last_replaced_slices_are_kept():
     with training("east", 1, workers={"east": 20}) as (_, train):
         for pods in range(2, MAX_REPLACED + 4):

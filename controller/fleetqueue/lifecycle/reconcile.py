@@ -108,6 +108,8 @@ def _enqueue(snapshot: Snapshot, now: float) -> list[Action]:
         return stopping
     if job.prebuilt_workload or job.has_pods:
         return []
+    if gating := suspension.gate_if_elastic(job):
+        return gating
     copied_labels = snapshot.configuration.integrations.label_keys_to_copy
     try:
         return [

@@ -1,7 +1,7 @@
 """The writes that start a job and bring it back to rest, in the order that its kind needs."""
 
 from fleetqueue.api.actions import Action, Update, UpdateStatus
-from fleetqueue.integrations import templates
+from fleetqueue.integrations import elastic, templates
 from fleetqueue.integrations.job import Job
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.workload.model import Workload
@@ -35,6 +35,13 @@ def bring_to_rest(
     if job.prepared and not job.has_pods and not job.decided:
         return _edit(job, templates.restored(job, workload))
     return []
+
+
+def gate_if_elastic(job: Job) -> list[Action]:
+    """For one that has no Workload yet, and that the webhook has not seen."""
+    if job.is_elastic or not elastic.is_asked_for(job) or elastic.fault(job):
+        return []
+    return _edit(job, elastic.with_gates(job))
 
 
 def suspend(job: Job) -> list[Action]:
