@@ -17,6 +17,7 @@ from tests.scenarios.lab import OUTSIDE, PREEMPTS, Lab, checks, merge, preferrin
 from tests.scenarios.racks import Racks, east
 from tests.simulation import elastic, manifests
 from tests.simulation.elastic import running, slices
+from tests.simulation.rules import SUBMISSION
 
 REPLACED = "WorkloadSliceReplaced"
 SEEDS = range(*map(int, os.environ.get("ELASTIC_SEEDS", "0-1").split("-")))
@@ -279,14 +280,15 @@ def test_pods_that_have_succeeded_are_not_charged_again_by_a_resize(on):
 
 def test_a_job_that_missed_the_webhook_is_elastic_too():
     with Lab({"east": 4}) as lab:
-        labels, marks = {names.QUEUE_LABEL: "team"}, {names.ELASTIC_ANNOTATION: "true"}
+        labels = {names.QUEUE_LABEL: "team", SUBMISSION: "1"}
+        marks = {names.ELASTIC_ANNOTATION: "true"}
         job = manifests.job("train", labels=labels, annotations=marks, completions=9, suspend=True)
         lab["east"].create(job)
         lab.settle()
-        assert slices(lab["east"], "train") == [(1, "Admitted")]
-        assert (
-            names.SLICE_NAME_ANNOTATION in lab["east"].workload("train")["metadata"]["annotations"]
-        )
+        elastic.scale(lab, "train", 3, on="east")
+        lab.settle()
+        assert slices(lab["east"], "train") == [(1, REPLACED), (3, "Admitted")]
+        assert len(running(lab["east"], "train")) == 3
 
 
 def test_only_the_last_replaced_slices_are_kept():
