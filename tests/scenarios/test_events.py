@@ -1,8 +1,8 @@
 """Kueue's Events, and what they may cost."""
 
-from fleetqueue.api.resources import EVENT
+from fleetqueue.api.resources import EVENT, WORKLOAD
 from fleetqueue.controllers import event_sender
-from tests.scenarios.lab import OUTSIDE, PREEMPTS, Lab, OneCluster, checks
+from tests.scenarios.lab import OUTSIDE, PREEMPTS, Lab, OneCluster, checks, merge
 
 USUAL = "Job", "Admitted"
 ADMITTED = {"QuotaReserved", "Admitted"}
@@ -14,6 +14,16 @@ def test_a_job_in_a_fleet_has_them_on_the_manager_alone():
         assert set(lab.manager.events(job.workload_name)) == {*ADMITTED, "MultiKueue"}
         assert sorted(lab.manager.events("train")) == ["Admitted", "Started"]
         assert lab["east"].list(EVENT) == []
+
+
+def test_a_job_that_its_worker_gives_back_gets_a_warning():
+    with Lab({"east": 4}) as lab:
+        job = lab.add("train")
+        merge(lab["east"], WORKLOAD, job.workload_key, active=False)
+        lab.settle()
+        warnings = (e for e in lab.manager.list(EVENT) if e["type"] == "Warning")
+        [message] = (e["message"] for e in warnings if e["reason"] == "MultiKueue")
+        assert 'evicted on worker cluster: "east"' in message
 
 
 def test_workloads_that_wait_preempt_are_preempted_or_are_rejected():

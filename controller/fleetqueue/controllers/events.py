@@ -111,6 +111,8 @@ class EventController(Controller):
         if new.winner and new.winner != (old and old.winner):
             self._counters.placed.labels(queue, new.winner, ROLE).inc()
             self._mention(workload, "MultiKueue", f'The workload was admitted on "{new.winner}"')
+        if new.winner and new.reservation.unready_checks and held and not held.unready_checks:
+            self._mention_retry(workload)
         if held and not held.stopping and (preemption := workload.true_state(PREEMPTED)):
             self._count_preemption(workload, queue, preemption.reason)
         if new.reservation.stopping and key not in self._evicted and workload.is_true(EVICTED):
@@ -198,6 +200,12 @@ class EventController(Controller):
         if state and state.reason == "Pending":
             self._pending.add(workload.key)
             self._mention(workload, "Pending", state.message, "Warning")
+
+    def _mention_retry(self, workload: Workload) -> None:
+        config = self._local.queue_config.current
+        for check in workload.checks:
+            if check["state"] == "Retry" and config.is_multikueue(check["name"]):
+                self._mention(workload, "MultiKueue", check["message"], "Warning")
 
     def _count_eviction(self, workload: Workload, queue: str) -> None:
         self._counters.count_eviction(workload, queue)
