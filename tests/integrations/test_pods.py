@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleetqueue.api import names
+from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Create, Delete, Update, UpdateStatus, WakeAt, Warn
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.api.objects import clone, finalizers_of, is_deleting
@@ -14,6 +14,7 @@ from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.scheduler.summary import summarize
 from fleetqueue.webhooks import submission, updates
 from fleetqueue.workload.model import Workload
+from fleetqueue.workload.status import StatusUpdate
 from tests.builders import NOW, WorkloadBuilder, a_copy, a_snapshot, a_workload
 from tests.integrations.samples import example
 from tests.integrations.stored import Stored
@@ -127,6 +128,27 @@ def test_evicted_pods_hold_the_quota_until_they_end_and_a_clean_exit_is_no_succe
     group.apply(Update(group.job(workload).with_run_policy(suspend=True).obj))
     assert all(map(is_deleting, group.objects.values())) and group.job(workload).has_pods
     assert group.show({"phase": "Succeeded"}).job(workload) is None
+
+
+def test_evicted_pods_are_told_why_first_unless_that_keeps_failing():
+    group, workload = running()
+    (update := StatusUpdate(workload, NOW)).preempt("InClusterQueue", "For another")
+    assert group.upkeep(update.workload, NOW + 6) == []
+    marks = group.upkeep(update.workload, NOW)
+    assert summary(marks) == [("UpdateStatus", name) for name in "abc"]
+    state = conditions.state_of(marks[0].obj, "TerminationTarget")
+    assert state == (True, "WorkloadEvictedDueToPreempted", "For another")
+    for mark in marks:
+        group.apply(mark)
+    assert group.upkeep(update.workload, NOW) == []
+
+
+@pytest.mark.parametrize("reason", ["Preempted", "NodeFailures"])
+def test_the_workload_of_an_evicted_group_is_requeued_but_not_that_of_a_lone_pod(reason):
+    for stored, want in ((a_group(), True), (Stored.of("pod"), False)):
+        (update := StatusUpdate(stored.admitted(), NOW)).evict(reason, "")
+        update.release()
+        assert update.workload.is_true("Requeued") is want
 
 
 def test_finalizers_go_only_once_the_result_is_recorded():

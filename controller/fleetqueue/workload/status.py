@@ -236,7 +236,14 @@ class StatusUpdate:
         assert eviction is not None
         self._set(QUOTA_RESERVED, False, "Pending", eviction.message)
         self.nominate([])
-        self._set(REQUEUED, eviction.reason == "Preempted", eviction.reason, eviction.message)
+        owner = self.workload.controller
+        # A Pod that has been stopped is gone, unless it ran on a worker.
+        is_lone_pod = (
+            bool(owner and POD.describes(owner)) and self.workload.owner_uid != model.GROUP_UID
+        )
+        comes_back = bool(self.workload.winner) or not is_lone_pod
+        at_once = comes_back and eviction.reason in ("Preempted", "NodeFailures")
+        self._set(REQUEUED, at_once, eviction.reason, eviction.message)
         self.forget_reservation()
         if eviction.reason == "DeactivatedDueToMaximumExecutionTimeExceeded":
             self._status.pop("accumulatedPastExecutionTimeSeconds", None)

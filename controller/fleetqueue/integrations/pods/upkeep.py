@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 
-from fleetqueue.api.actions import Action, Delete, Update, WakeAt, Warn
-from fleetqueue.api.objects import Json, is_deleting
-from fleetqueue.api.times import parse_time
+from fleetqueue.api import conditions
+from fleetqueue.api.actions import Action, Delete, Update, UpdateStatus, WakeAt, Warn
+from fleetqueue.api.objects import Json, dig, is_deleting
+from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.integrations.job import Job
-from fleetqueue.integrations.pods import pod_info, writes
+from fleetqueue.integrations.pods import assembly, pod_info, writes
 from fleetqueue.integrations.pods.pod_info import name_of
 from fleetqueue.workload import from_job
 from fleetqueue.workload.model import Workload
 
 # The pods of a group are created one by one, and that is no cause for a warning.
 GATHERING_SECONDS = 10
+TERMINATION_TARGET = "TerminationTarget"
+# If that condition cannot be written, the eviction goes on without it.
+MARKING_SECONDS = 5
 
 
 def decide(
@@ -27,9 +31,24 @@ def decide(
         or (is_deleting(pod) and (leaving or not pod_info.counts_toward_group(pod)))
         for write in writes.remove_finalizer(pod)
     ]
+    if not actions and job and workload and workload.is_stopping:
+        actions += _mark_evicted(job, workload, now)
     if actions or job is None or not job.group:
         return actions
     return [*_handle_surplus(pods, job), *_reconcile_workload(job, workload, now)]
+
+
+def _mark_evicted(job: Job, workload: Workload, now: float) -> Iterator[Action]:
+    """By this, the controller that made a pod tells an eviction from a failure or a deletion."""
+    cause = workload.true_state(conditions.EVICTED)
+    if cause is None or now > workload.since(conditions.EVICTED) + MARKING_SECONDS:
+        return
+    mark = {"type": TERMINATION_TARGET, "status": "True", "lastTransitionTime": format_time(now)}
+    mark |= {"reason": f"WorkloadEvictedDueTo{cause.reason}", "message": cause.message}
+    for pod in assembly.stoppable(job.parts):
+        if not conditions.find(pod, TERMINATION_TARGET):
+            listed = [*(dig(pod, "status", "conditions") or ()), mark]
+            yield UpdateStatus(pod | {"status": pod.get("status", {}) | {"conditions": listed}})
 
 
 def _handle_surplus(pods: list[Json], job: Job) -> Iterator[Action]:
