@@ -77,7 +77,14 @@ def test_a_job_that_did_not_ask_is_never_shrunk():
     ],
 )
 def test_an_impossible_minimum_is_refused(annotations, fault):
-    assert fault in submission.job_fault(a_job(pods=8, annotations=annotations))
+    job = a_job(pods=8, annotations=annotations)
+    job.obj["metadata"].pop("creationTimestamp")
+    assert fault in submission.job_fault(job)
+
+
+def test_a_stored_job_may_be_made_smaller_than_its_minimum():
+    job = a_job(pods=1, annotations=AT_LEAST_2)
+    assert (submission.job_fault(job), job.workload_pod_sets()[0]["minCount"]) == (None, 1)
 
 
 @pytest.mark.parametrize(

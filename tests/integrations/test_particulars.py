@@ -113,6 +113,7 @@ def test_kubeflows_scheduling_policy_names_the_priority():
     [
         (a("rayjob", shutdownAfterJobFinishes=False), "would outlive its quota"),
         (a("rayjob", deletionStrategy={"onFailure": {"policy": "DeleteWorkers"}}), "head would"),
+        (a("rayjob", rayClusterSpec={}), "rayClusterSpec: is missing"),
         (a("rayjob", clusterSelector={"a": "b"}), "has a cluster of its own"),
         (wrapping(a("raycluster", enableInTreeAutoscaling=True).obj), "template.spec.enableIn"),
         (wrapping({"kind": "HorizontalPodAutoscaler"}), "would take no quota"),

@@ -1,16 +1,19 @@
 """What only Pods and their groups do."""
 
+import hashlib
+
 import pytest
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Create, Delete, Update, UpdateStatus, WakeAt, Warn
 from fleetqueue.api.config import MultiKueue
-from fleetqueue.api.objects import clone, finalizers_of, is_deleting
+from fleetqueue.api.objects import clone, finalizers_of, is_deleting, with_metadata
 from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.pods import Pods, pod_info
 from fleetqueue.lifecycle import reconcile
 from fleetqueue.multikueue import dispatch
 from fleetqueue.multikueue.worker_view import WorkerView
+from fleetqueue.nodes.model import PodInfo
 from fleetqueue.scheduler.summary import summarize
 from fleetqueue.webhooks import submission, updates
 from fleetqueue.workload.model import Workload
@@ -125,6 +128,8 @@ def test_a_pod_that_succeeded_gives_back_its_quota_and_counts_even_when_deleted(
 
 def test_evicted_pods_hold_the_quota_until_they_end_and_a_clean_exit_is_no_success():
     group, workload = running()
+    for pod in group.objects.values():
+        pod["spec"]["nodeName"] = "gpu-1"
     group.apply(Update(group.job(workload).with_run_policy(suspend=True).obj))
     assert all(map(is_deleting, group.objects.values())) and group.job(workload).has_pods
     assert group.show({"phase": "Succeeded"}).job(workload) is None
@@ -156,6 +161,41 @@ def test_finalizers_go_only_once_the_result_is_recorded():
     assert group.show({"phase": "Succeeded"}).upkeep(workload) == []
     finished = a_workload(a_group().job()).admitted().condition("Finished", True, "Succeeded")
     assert summary(group.upkeep(finished.build())) == [("Update", name) for name in "abc"]
+
+
+def test_a_group_leaves_alone_a_hand_written_workload_of_its_name():
+    group = a_group()
+    bare = group.admitted().with_metadata(ownerReferences=[], labels={}, annotations={})
+    assert not group.job(bare).may_own(bare)
+    assert [action.reason for action in group.upkeep(bare)] == ["WorkloadNameConflict"]
+    assert group.job().may_own(bare.with_annotations({names.GROUP_WORKLOAD_ANNOTATION: "true"}))
+
+
+def test_a_pod_set_has_the_name_that_kueue_gives_it():
+    container = {"name": "c", "image": "pause", "resources": {"requests": {"cpu": "1"}}}
+    pod = a_group_pod("a") | {"spec": {"containers": [container], "priority": 0}}
+    shape = (
+        '{"spec":{"affinity":null,"containers":[{"ports":null,"resources":{"requests":{"cpu":"1"}}}],'
+        '"initContainers":null,"nodeSelector":null,"overhead":null,"priority":0,"resourceClaims":null,'
+        '"runtimeClassName":null,"tolerations":null,"topologySpreadConstraints":null}}'
+    )
+    assert pod_info.role_of(pod) == hashlib.sha256(shape.encode()).hexdigest()[:8]
+
+
+def test_a_replacement_finds_the_pod_set_that_an_earlier_release_has_named():
+    earlier = {names.ROLE_ANNOTATION: pod_info.role_hash(a_group_pod("a"))}
+    workload = Stored(Pods(), [a_group_pod(name, **earlier) for name in "abc"]).admitted()
+    group = Stored(Pods(), [a_group_pod("a"), *(a_group_pod(name, **earlier) for name in "bc")])
+    group.start(workload)
+    assert not any(map(pod_info.is_gated, group.objects.values()))
+
+
+def test_a_pod_that_is_deleted_before_it_has_a_node_holds_no_quota():
+    pod = next(iter(running()[0].objects.values()))
+    deleted = with_metadata(pod, deletionTimestamp="2026-01-01T00:00:00Z")
+    for node, holds in (("gpu-1", True), ("", False)):
+        kept = deleted | {"spec": pod["spec"] | {"nodeName": node}}
+        assert (pod_info.may_be_running(kept), bool(PodInfo.of(kept).workload)) == (holds, holds)
 
 
 def test_new_pods_may_use_the_name_of_a_finished_group():

@@ -198,7 +198,7 @@ class WorkloadController(Controller):
             if not (workload and await local.jobs.is_superseded(job, local.client))
         ]
         owner = workload.owner_uid if workload else None
-        job = next((job for job in jobs if owner in (None, job.uid)), None)
+        job = next((job for job in jobs if not workload or job.may_own(workload)), None)
         if job and workload is None and not await self._needs_workload(key, job):
             job, jobs = None, []
         at_zero = gone = False

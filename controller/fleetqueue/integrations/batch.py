@@ -51,8 +51,9 @@ class BatchJob(
     def fault(self, job: Json) -> str | None:
         spec, annotations = job["spec"], annotations_of(job)
         least, size = _min_parallelism(job), pods_at_once(spec)
-        # Admission may have shrunk it to that very size.
+        # Admission may have shrunk it to that very size, and an edit to any.
         most = size if self.is_prepared(job) else size - 1
+        most = MAX_INDEX if job["metadata"].get("creationTimestamp") else most
         if names.MIN_PARALLELISM_ANNOTATION in annotations and not (least and least <= most):
             return (
                 f"metadata.annotations[{names.MIN_PARALLELISM_ANNOTATION}]: "

@@ -96,6 +96,13 @@ class Job:
         )
         return join_key(namespace_of(self.obj), name)
 
+    def may_own(self, workload: Workload) -> bool:
+        """A pod group's name is its user's choice, and may by chance be another Workload's."""
+        if workload.owner_uid is not None:
+            return workload.owner_uid == self.uid
+        is_for_group = names.GROUP_WORKLOAD_ANNOTATION in workload.annotations
+        return is_for_group or not self.group or bool(self.prebuilt_workload or self.is_serving)
+
     # Status.
 
     @property

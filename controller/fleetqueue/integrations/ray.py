@@ -184,6 +184,8 @@ class RayJob(_Ray, WithKeptPods, WithSkip):
     def fault(self, job: Json) -> str | None:
         if job["spec"].get("clusterSelector"):
             return "spec.clusterSelector: a queued job has a cluster of its own; remove one of them"
+        if not self._spec(job):
+            return "spec.rayClusterSpec: is missing, so there is nothing to queue"
         if not job["spec"].get("shutdownAfterJobFinishes"):
             return "spec.shutdownAfterJobFinishes: set it, or the cluster would outlive its quota"
         for end in ("onSuccess", "onFailure"):

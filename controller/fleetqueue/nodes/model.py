@@ -141,6 +141,8 @@ class PodInfo(NamedTuple):
         name = pod_set and annotations_of(pod).get(names.WORKLOAD_ANNOTATION)
         ended = dig(pod, "status", "phase") in ("Succeeded", "Failed")
         deleted = pod["metadata"].get("deletionTimestamp")
+        # Only a finalizer keeps such a pod, and it can no longer be bound.
+        ended |= bool(deleted) and not pod["spec"].get("nodeName")
         first = pod_set and not ended and annotations_of(pod).get(names.SLICE_NAME_ANNOTATION)
         return cls(
             key_of(pod),

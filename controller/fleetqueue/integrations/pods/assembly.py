@@ -10,7 +10,7 @@ The job has the `metadata` of its oldest pod, and each pod's `status` by name. I
 from collections import Counter
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, annotations_of, dig, is_deleting, labels_of
+from fleetqueue.api.objects import Json, annotations_of, dig, is_deleting, labels_of, with_metadata
 from fleetqueue.api.resources import POD
 from fleetqueue.integrations.pods import pod_info, statuses
 from fleetqueue.integrations.pods.pod_info import name_of, role_of
@@ -19,7 +19,7 @@ from fleetqueue.workload.model import Workload
 
 
 def local_job(pods: list[Json], workload: Workload | None, for_fleet: bool) -> Json:
-    pods = sorted(pods, key=pod_info.age)
+    pods = sorted((_in_stored_role(pod, workload) for pod in pods), key=pod_info.age)
     started = not all(map(pod_info.is_gated, pods))
     candidates = sorted(filter(pod_info.counts_toward_group, pods), key=pod_info.is_gated)
     size, first = pod_info.group_size(pods[0]), pods[0]
@@ -70,6 +70,15 @@ def startable(job: Json) -> list[Json]:
 
 def stoppable(pods: list[Json]) -> list[Json]:
     return [pod for pod in pods if pod_info.may_be_running(pod) and not is_deleting(pod)]
+
+
+def _in_stored_role(pod: Json, workload: Workload | None) -> Json:
+    """A stored Workload's pod sets may be named by `role_hash`. Its new pods must find theirs."""
+    if not (workload and pod_info.is_gated(pod)) or role_of(pod) in workload.sizes:
+        return pod
+    if (role := pod_info.role_hash(pod)) not in workload.sizes:
+        return pod
+    return with_metadata(pod, annotations=annotations_of(pod) | {names.ROLE_ANNOTATION: role})
 
 
 def _job(pods: list[Json], size: int, pod_sets: list[Json]) -> Json:

@@ -34,10 +34,31 @@ def role_of(pod: Json) -> str:
     """Returns the name of the pod's pod set."""
     if not group_of(pod):
         return "main"
-    return annotations_of(pod).get(names.ROLE_ANNOTATION) or role_hash(pod)
+    return annotations_of(pod).get(names.ROLE_ANNOTATION) or _role_name(pod["spec"])
+
+
+def _role_name(spec: Json) -> str:
+    """The one that Kueue gives, so that a pod can replace one from before a take-over."""
+    shape = {field: spec.get(field) for field in _ROLE_FIELDS if field != "resources"}
+    for field in ("containers", "initContainers"):
+        shape[field] = [
+            {"ports": c.get("ports"), "resources": {"requests": _requests(c)}}
+            for c in spec.get(field) or ()
+        ] or None
+    if "resources" in spec:
+        shape["resources"] = dig(spec, "resources", "requests")
+    # Below the top, the fields stay in the API server's order.
+    return hashlib.sha256(orjson.dumps({"spec": dict(sorted(shape.items()))})).hexdigest()[:8]
+
+
+def _requests(container: Json) -> Json | None:
+    """A limit stands for a missing request, as it will once the API server has stored the pod."""
+    limits, requests = (dig(container, "resources", each) or {} for each in ("limits", "requests"))
+    return dict(sorted((limits | requests).items())) or None
 
 
 def role_hash(pod: Json) -> str:
+    """The same for pods that need the same, whatever the order of their fields."""
     spec = pod["spec"]
     shape = {field: spec.get(field) for field in _ROLE_FIELDS} | {
         field: [(c.get("resources"), c.get("restartPolicy")) for c in spec.get(field) or ()]
@@ -75,7 +96,8 @@ def has_finalizer(pod: Json) -> bool:
 
 def may_be_running(pod: Json) -> bool:
     """True if the pod has been ungated and has not ended. It may be terminating."""
-    return not is_gated(pod) and not has_ended(pod)
+    never_will = is_deleting(pod) and not pod["spec"].get("nodeName")
+    return not (is_gated(pod) or has_ended(pod) or never_will)
 
 
 def is_serving(pod: Json) -> bool:

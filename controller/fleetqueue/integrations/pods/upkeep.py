@@ -73,7 +73,7 @@ def _reconcile_workload(job: Job, workload: Workload | None, now: float) -> Iter
         if not job.is_whole:
             yield WakeAt(due) if now < due else Warn(job.obj, "ErrWorkloadCompose", cause)
         return
-    if workload.is_deleting or workload.owner_uid is None:
+    if workload.is_deleting or (workload.owner_uid is None and job.may_own(workload)):
         return
     present = {pod["metadata"]["uid"] for pod in job.parts}
     owners = {owner["uid"] for owner in workload.owners}
