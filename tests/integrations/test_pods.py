@@ -260,7 +260,7 @@ def test_what_the_workers_api_server_fills_in_is_not_sent():
         (a_group_pod("a", size="many"), "must be the number of pods"),
         (
             a_group_pod("a", **{names.PREBUILT_WORKLOAD: "other"}),
-            "must be the name of the pod group",
+            "must name the pod group",
         ),
         (a_group_pod("a", **{names.POD_GROUP: "Not A Name"}), "cannot be an object's name"),
         (

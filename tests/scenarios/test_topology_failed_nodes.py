@@ -6,6 +6,7 @@ from fleetqueue.api.objects import clone, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, NODE, POD
 from tests.scenarios.lab import merge, template
 from tests.scenarios.racks import Racks, domains, east
+from tests.simulation import kubernetes
 from tests.simulation.manifests import GPU, resource_groups
 
 
@@ -25,6 +26,19 @@ def test_without_a_spare_node_in_the_rack_the_job_starts_again_in_another():
         [eviction] = job.workload()["status"]["schedulingStats"]["evictions"]
         assert (eviction["reason"], lab.nodes_of(job)) == ("NodeFailures", ["b1", "b2"])
         assert "unhealthyNodes" not in job.workload()["status"]
+
+
+@pytest.mark.parametrize(
+    "racks, want, evictions",
+    [({"a": 3}, ["a2", "a3"], 0), ({"a": 2, "b": 3}, ["b1", "b2"], 1)],
+    ids=["its ranks are dealt again", "it does not wait for pods to find that out"],
+)
+def test_a_node_is_lost_before_the_job_has_pods(racks, want, evictions, monkeypatch):
+    monkeypatch.setattr(kubernetes.JobController, "_scale", lambda *_: None)
+    with Racks(east(**racks)) as lab:
+        job = lab.train("job", 2)
+        lab.lose("a1")
+        assert ([host for host, _ in domains(job)], job.evictions) == (want, evictions)
 
 
 def test_a_cordon_moves_nothing_until_a_pod_has_left_the_node():

@@ -552,6 +552,14 @@ webhooks:
         - resourceflavors
         operations:
         - CREATE
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - topologies
+        operations:
+        - CREATE
       matchConditions:
       - name: needed
         expression: 'true'
@@ -1693,6 +1701,14 @@ webhooks:
         - v1beta2
         resources:
         - resourceflavors
+        operations:
+        - CREATE
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - topologies
         operations:
         - CREATE
       matchConditions:

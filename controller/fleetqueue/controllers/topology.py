@@ -64,7 +64,9 @@ class TopologyAssignmentController(Controller):
     async def _replace_nodes(self, workload: Workload) -> None:
         local, nodes, pods = self._local, self._scheduler.nodes, self._pods_of(workload.key)
         damages = self._survey(workload, pods) if failed_nodes.can_move(workload, pods) else []
-        found = replacement.find(nodes.placer, damages)
+        found = replacement.find(
+            nodes.placer, damages, is_unused=failed_nodes.is_unused(workload, pods)
+        )
         moved, added = found or (None, {})
         groups = [each.group for each in damages]
         try:

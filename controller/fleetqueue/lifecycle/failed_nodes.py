@@ -8,7 +8,7 @@ from fleetqueue.api.resources import POD
 from fleetqueue.api.topology_assignment import TopologyAssignment
 from fleetqueue.nodes.model import PodInfo
 from fleetqueue.scheduler.topology.damage import Damage
-from fleetqueue.workload.model import GROUP_UID, Workload
+from fleetqueue.workload.model import GROUP_UID, PODS_NOT_STARTED, PODS_READY, Workload
 from fleetqueue.workload.status import StatusUpdate
 
 MAX_NODES_NAMED = 8  # as many as Kueue's `unhealthyNodes` holds
@@ -26,6 +26,14 @@ def can_move(workload: Workload, pods: Sequence[PodInfo]) -> bool:
     """False for a single Pod that has been given its node."""
     is_single = _is_of_plain_pods(workload) and workload.owner_uid != GROUP_UID
     return not is_single or any(pod.pinning and pod.pinning.is_gated for pod in pods)
+
+
+def is_unused(workload: Workload, pods: Sequence[PodInfo]) -> bool:
+    """True if the job is known not to have started, and none of its pods has been given a place."""
+    state = workload.state_of(PODS_READY)
+    has_yet_to_start = state is not None and state.reason == PODS_NOT_STARTED.reason
+    all_gated = all(pod.pinning and pod.pinning.is_gated for pod in pods)
+    return has_yet_to_start and all_gated and not workload.reclaimable_pods
 
 
 def decide(
@@ -46,7 +54,12 @@ def decide(
         return [*update.write(), *told]
     update.report_unhealthy_nodes(failed)
     # A job whose pods have ended there may need none again, and is left to finish.
-    if any(_cannot_wait(d, pods, overdue_before(workload, now)) for d in damages if d.needed):
+    overdue, unused = overdue_before(workload, now), is_unused(workload, pods)
+    if any(
+        _cannot_wait(d, pods, overdue) or (unused and d.lost.total() > d.crowded)
+        for d in damages
+        if d.needed
+    ):
         cause = "and no other node that its topology request allows has room"
         update.evict("NodeFailures", f"Node(s) {', '.join(failed)} failed or lack room, {cause}")
     return [*update.write()]

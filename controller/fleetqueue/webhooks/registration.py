@@ -11,6 +11,7 @@ from fleetqueue.api.resources import (
     MUTATING_WEBHOOKS,
     POD,
     RESOURCE_FLAVOR,
+    TOPOLOGY,
     VALIDATING_WEBHOOKS,
     WORKLOAD,
 )
@@ -212,7 +213,8 @@ def configurations(
         webhook(STAMP_WORKLOAD, [WORKLOAD], both, _WORKLOAD_NEEDS_STAMP),
         webhook(PRUNE_TEMPLATE, [_JOB], ["UPDATE"], _RESUMED_DIFFERENTLY) | managed,
         # Added later, it would make an update from the creation's reply a conflict.
-        webhook(ADD_FINALIZER, [CLUSTER_QUEUE, RESOURCE_FLAVOR], ["CREATE"], "true") | _BEST_EFFORT,
+        webhook(ADD_FINALIZER, [CLUSTER_QUEUE, RESOURCE_FLAVOR, TOPOLOGY], ["CREATE"], "true")
+        | _BEST_EFFORT,
         # It changes nothing, but comes before the schema, which would answer with a pattern.
         webhook(CHECK_AMOUNTS, [CLUSTER_QUEUE, COHORT], both, respecified) | _BEST_EFFORT,
     ]

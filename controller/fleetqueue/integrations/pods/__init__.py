@@ -113,9 +113,9 @@ class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
         if not group and names.POD_GROUP_SIZE_ANNOTATION in annotations_of(job):
             return f"{size}: needs the label {names.POD_GROUP} too"
         if pod_info.group_size(job) < 1:
-            return f"{size}: must be the number of pods in the group"
+            return f"{size}: must be the number of pods with its {names.POD_GROUP}"
         if group and Job(self, job).prebuilt_workload not in (None, group):
-            return f"{names.PREBUILT_WORKLOAD}: must be the name of the pod group"
+            return f"metadata.annotations[{names.PREBUILT_WORKLOAD}]: must name the pod group"
         if pod["spec"].get("nodeName") and not labels_of(pod).get(names.MANAGED_LABEL):
             return "spec.nodeName: a pod that has a node cannot wait; use a nodeSelector"
         return None

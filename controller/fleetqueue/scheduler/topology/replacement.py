@@ -20,8 +20,13 @@ class Replacement(NamedTuple):
     added: Spots
 
 
-def find(placer: Placer, damages: Sequence[Damage]) -> Replacement | None:
-    """None if some place that is needed cannot be replaced."""
+def find(
+    placer: Placer, damages: Sequence[Damage], *, is_unused: bool = False
+) -> Replacement | None:
+    """None if some place that is needed cannot be replaced.
+
+    While no pod has been given a place, the ranks are dealt again, so that neighbours stay near.
+    """
     draft, found = Draft(placer.cache.now), Replacement({}, {})
     by_name = {damage.group.pod_set: damage for damage in damages}
     for unit in units([damage.group for damage in damages]):
@@ -32,9 +37,11 @@ def find(placer: Placer, damages: Sequence[Damage]) -> Replacement | None:
             if not mender.mend():
                 return None
             peers += [spot.path for spot in mender.added]
+            paths = mender.ranks
+            if is_unused and len(members) == 1 and all(paths):
+                paths = [*sorted(filter(None, paths))]
             hosts = (
-                path[-1] if path else host
-                for path, host in zip(mender.ranks, damage.hosts, strict=True)
+                path[-1] if path else host for path, host in zip(paths, damage.hosts, strict=True)
             )
             domains = tuple(Domain((h,), len(list(run))) for h, run in itertools.groupby(hosts))
             name, levels = damage.group.pod_set, placer.layout(damage.group).listed
