@@ -74,8 +74,8 @@ def _records(
         workload = WORKLOAD.new(
             f"team-{user % TEAMS}/job-{name}",
             metadata=metadata,
-            spec={"queueName": "default"},
-            status={"attempts": [attempt | {"usage": [usage]}]},
+            spec={},
+            status={"attempts": [attempt | {"queue": "default", "usage": [usage]}]},
         )
         yield from records_of(Workload(workload))
 

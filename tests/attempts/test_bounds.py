@@ -88,3 +88,13 @@ SURPLUS = {
 def test_which_logs_go(kept, now, want):
     limits = Logs.model_validate({"keepFor": "100s", "maxSizePerWorker": 30, "maxSize": 50})
     assert sorted(bundle.name for bundle in bundles.surplus(kept, limits, now)) == want
+
+
+def test_logs_are_written_no_faster_than_etcd_forgets_those_that_were_deleted():
+    budget = bundles.Budget(Logs.model_validate({"maxSize": 100}))
+
+    def taken(succeeded, now):
+        return sum(budget.take(Shelf("east", succeeded), 10, now) for _ in range(99))
+
+    assert [taken(True, 0), taken(False, 1), taken(False, 2)] == [5, 5, 0]
+    assert taken(False, bundles.COMPACTED_AFTER) == 5

@@ -73,6 +73,7 @@ def test_what_counts_as_a_failure(pod, want):
 
 CAUSES = {
     "of a gang, the first to fail": ([(10, 90), (10, 50), (11, 91)], 1),
+    "not one that the others outlived by hours": ([(10, 50), (10, 9000), (60, 9001)], 1),
     "of retries, the last": ([(10, 20), (30, 40), (60, 70)], 2),
     "of a gang that was retried, the first of the last try": ([(10, 20), (30, 41), (30, 40)], 2),
 }

@@ -34,8 +34,8 @@ def a_record(job="train", start=0, end=3600, *, team="ml", user="ada", gpus=None
     workload = WORKLOAD.new(
         f"{team}/job-{job}",
         metadata=metadata,
-        spec={"queueName": "q"},
-        status={"attempts": [attempt | {"usage": usage} | status]},
+        spec={},
+        status={"attempts": [attempt | {"queue": "q", "usage": usage} | status]},
     )
     [record] = records_of(Workload(workload))
     return record

@@ -5,6 +5,7 @@ import pytest
 from fleetqueue.api.objects import controller_of, dig, key_of
 from fleetqueue.api.resources import EVENT, LOG_BUNDLE, POD, WORKLOAD
 from fleetqueue.api.times import parse_time
+from fleetqueue.controllers.attempts import capture
 from fleetqueue.lifecycle.attempts import bundles, record
 from tests.scenarios.lab import PREEMPTS, Lab, merge
 from tests.simulation import elastic, manifests
@@ -139,6 +140,18 @@ def test_a_preempted_attempt_names_the_job_and_keeps_what_it_printed_as_it_stopp
         assert [(key[0], text) for key, text in fleet.kept(on).items()] == [
             (1, ["step 1", "saved"])
         ]
+
+
+def test_what_was_followed_is_kept_though_the_pod_outlasts_the_following(monkeypatch):
+    monkeypatch.setattr(capture, "FOLLOW_SECONDS", 5)
+    with Recorded() as fleet:
+        job = fleet.add("train", stops_in=20)
+        fleet.say(job, "step 1")
+        merge(fleet.manager, WORKLOAD, job.workload_key, active=False)
+        fleet.advance(3)
+        fleet.say(job, "saving")
+        fleet.advance(30)
+        assert [*fleet.kept().values()] == [["step 1", "saving"]]
 
 
 @table("kind", {"of a worker": "Cluster", "of a worker's node": "Node"})

@@ -502,7 +502,8 @@ webhooks:
           in object.metadata.annotations || has(object.metadata.annotations) && ''fleetqueue.io/first-slice-uid''
           in object.metadata.annotations) && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())
           : (object.metadata.?annotations[?''fleetqueue.io/submitter''] != oldObject.metadata.?annotations[?''fleetqueue.io/submitter'']
-          || object.metadata.?annotations[?''fleetqueue.io/first-slice-uid''] != oldObject.metadata.?annotations[?''fleetqueue.io/first-slice-uid''])
+          || object.metadata.?annotations[?''fleetqueue.io/first-slice-uid''] != oldObject.metadata.?annotations[?''fleetqueue.io/first-slice-uid'']
+          || object.metadata.?labels[?''kueue.x-k8s.io/multikueue-origin''] != oldObject.metadata.?labels[?''kueue.x-k8s.io/multikueue-origin''])
           && !(request.?options.?fieldManager.orValue('''') == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'
     - name: prune-template.fleetqueue.io
       admissionReviewVersions:
@@ -1653,7 +1654,8 @@ webhooks:
           in object.metadata.annotations || has(object.metadata.annotations) && ''fleetqueue.io/first-slice-uid''
           in object.metadata.annotations) && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())
           : (object.metadata.?annotations[?''fleetqueue.io/submitter''] != oldObject.metadata.?annotations[?''fleetqueue.io/submitter'']
-          || object.metadata.?annotations[?''fleetqueue.io/first-slice-uid''] != oldObject.metadata.?annotations[?''fleetqueue.io/first-slice-uid''])
+          || object.metadata.?annotations[?''fleetqueue.io/first-slice-uid''] != oldObject.metadata.?annotations[?''fleetqueue.io/first-slice-uid'']
+          || object.metadata.?labels[?''kueue.x-k8s.io/multikueue-origin''] != oldObject.metadata.?labels[?''kueue.x-k8s.io/multikueue-origin''])
           && !(request.?options.?fieldManager.orValue('''') == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'
     - name: prune-template.fleetqueue.io
       admissionReviewVersions:

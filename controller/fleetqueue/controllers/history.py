@@ -96,7 +96,9 @@ class HistoryRecorder:
             if (record := self._running.pop(key, None)) and not old.finished:
                 self._unsaved[key, record.name] = record.presumed_over(self._local.clock.now())
                 self._news.set()
-        if new and any(i and i.reservation and i.reservation.admitted for i in (old, new)):
+        was_admitted = any(i and i.reservation and i.reservation.admitted for i in (old, new))
+        # If another controller gives the quota back, the attempt is closed in a later write.
+        if new and (was_admitted or key in self._running):
             self._changed.add(key)
             self._news.set()
 

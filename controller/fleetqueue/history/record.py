@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import orjson
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, dig, join_key
+from fleetqueue.api.objects import Json, join_key
 from fleetqueue.api.resources import POD
 from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.api.view import HISTORY
@@ -97,7 +97,7 @@ def _attempt(workload: Workload, attempt: Json, devices: Collection[str]) -> Jso
         "run": {"name": workload.name, "uid": workload.origin_uid},
         "submitter": workload.annotations.get(names.SUBMITTER_ANNOTATION, "")[:MAX_NAME],
         "submitted": format_time(workload.submitted_at),
-        "queue": dig(workload.spec, "queueName") or "",
+        "queue": attempt.get("queue", ""),
         "clusterQueue": attempt["clusterQueue"],
         "gpus": [
             {"flavor": each["flavor"], "resource": each["resource"], "count": each["amount"]}

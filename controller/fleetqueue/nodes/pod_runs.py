@@ -14,6 +14,8 @@ from fleetqueue.workload.model import AnyWorkload, first_workload_of
 DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _STOPPED_BY_SIGNAL = (137, 143)
 _LAST_DELETION = 5
+# Longer than the time-outs by which the peers of a failed pod give up, such as Gloo's 30 minutes.
+_BREAKS_OTHERS_WITHIN = 3600
 
 
 class Crash(NamedTuple):
@@ -98,7 +100,8 @@ def first_cause(one: Crash | None, other: Crash | None) -> Crash | None:
     if not (one and other):
         return one or other
     earlier, later = sorted((one, other), key=lambda crash: (crash.ended, crash.failure.pod))
-    return earlier if later.started < earlier.ended or later.ended == earlier.ended else later
+    together = later.started < earlier.ended or later.ended == earlier.ended
+    return earlier if together and later.ended - earlier.ended < _BREAKS_OTHERS_WITHIN else later
 
 
 def _number(text: str) -> int | None:

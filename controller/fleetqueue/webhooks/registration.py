@@ -115,7 +115,8 @@ _RESTAMPED = _remarked("annotations", names.SUBMITTER_ANNOTATION)
 _WORKLOAD_NEEDS_STAMP = (
     f"oldObject == null ? ({_HAND_WRITTEN}) || "
     f"(({' || '.join(_has('annotations', key) for key in KEPT)}) && !{_MAY_ADMIT}) : "
-    f"({' || '.join(_remarked('annotations', key) for key in KEPT)}) && !({_BY_OPERATOR})"
+    f"({' || '.join(_remarked('annotations', key) for key in KEPT)} || "
+    f"{_remarked('labels', names.ORIGIN_LABEL)}) && !({_BY_OPERATOR})"
 )
 
 

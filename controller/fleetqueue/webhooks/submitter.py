@@ -9,6 +9,7 @@ from typing import Any
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, annotations_of, dig, labels_of, put
+from fleetqueue.api.resources import WORKLOAD
 
 Handler = Callable[..., Awaitable[None]]
 IsQueued = Callable[[Json], bool]
@@ -40,6 +41,11 @@ def stamped(old: Json | None, new: Json, user: str | None, is_queued: IsQueued) 
         for key in KEPT:
             put(annotations, key, known.get(key))
         put(metadata, "annotations", annotations)
+    if old and WORKLOAD.describes(new) and names.ORIGIN_LABEL not in labels_of(old):
+        # It would pass for a manager's copy, which is not charged here.
+        put(
+            metadata, "labels", {k: v for k, v in labels_of(new).items() if k != names.ORIGIN_LABEL}
+        )
     return metadata
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from fleetqueue.api import names
 from fleetqueue.api.conditions import ADMITTED
 from fleetqueue.api.models.attempts import Attempt, ResourceUsage
-from fleetqueue.api.objects import Json, join_key
+from fleetqueue.api.objects import Json, dig, join_key
 from fleetqueue.api.resources import POD
 from fleetqueue.workload.model import GROUP_UID, AnyWorkload, Workload
 
@@ -75,7 +75,22 @@ def carried_over(successor: Workload, predecessor: Workload) -> Workload | None:
     """An elastic job grows within its attempt, so the record moves on to the next slice."""
     if stored(successor) or not stored(predecessor):
         return None
-    return successor.with_status(successor.status | {FIELD: stored(predecessor)})
+    listed = stored(predecessor)
+    if attempt := current(predecessor):
+        # An assignment for no pods does not tell what each of the earlier ones is charged.
+        earlier = attempt.get("emptied", {}) | _assignments_with_pods(predecessor)
+        left = _assignments_with_pods(successor)
+        emptied = {name: each for name, each in earlier.items() if name not in left}
+        listed = [*listed[:-1], attempt | {"emptied": emptied}]
+    return successor.with_status(successor.status | {FIELD: listed})
+
+
+def _assignments_with_pods(workload: Workload) -> dict[str, Json]:
+    return {
+        each["name"]: {k: v for k, v in each.items() if k in ("count", "flavors", "resourceUsage")}
+        for each in dig(workload.admission, "podSetAssignments") or ()
+        if each.get("count")
+    }
 
 
 def without_record(workload: Workload) -> Workload:

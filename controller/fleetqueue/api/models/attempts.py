@@ -70,6 +70,8 @@ class Attempt(Part):
     """From 1. It never changes or repeats within a Workload."""
     cluster: str | None = None
     """The worker. Absent if it ran on this cluster."""
+    queue: str = ""
+    """The LocalQueue that the job was in then."""
     cluster_queue: str
     """The ClusterQueue that admitted it."""
     flavors: list[str] | None = None

@@ -40,6 +40,7 @@ class LogBundleController(Controller):
         self._local, self._settings = local, local.configuration.fleetqueue.logs
         self._unwritten: list[_Unwritten] = []
         self._unwritten_size = 0
+        self._budget = bundles.Budget(self._settings)
         self._stored: dict[str, Bundle] = {}
         self._quiet_at = self._due_at = 0.0
         self._listed_at = -math.inf
@@ -52,9 +53,10 @@ class LogBundleController(Controller):
 
     def add(self, shelf: Shelf, logs: Sequence[Json], done: Callable[[], None]) -> None:
         """`done` is called once they are stored, or cannot be."""
-        if not logs or self._unwritten_size > MAX_UNWRITTEN:
-            return done()
         now, size = self._local.clock.monotonic(), bundles.size_of(logs)
+        is_full = self._unwritten_size > MAX_UNWRITTEN
+        if not logs or is_full or not self._budget.take(shelf, size, now):
+            return done()
         self._quiet_at = now + QUIET_SECONDS
         self._due_at = self._due_at if self._unwritten else now + BATCH_SECONDS
         self._unwritten.append(_Unwritten(shelf, logs, size, done))

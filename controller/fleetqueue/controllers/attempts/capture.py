@@ -113,7 +113,8 @@ class Reader:
         if is_first:
             self._settle()
         if source.follow and latest:
-            latest = await self._log(source, most, "follow") or latest
+            followed = await self._log(source, most, "follow") or latest
+            latest = max(followed, latest, key=lambda tail: tail.lines[-1:])  # by their times
         if not (found := bundles.joined(earlier, latest, most)):
             return None
         kept: Json = {"namespace": self.workload.namespace, "workload": self.workload.origin_uid}
@@ -133,7 +134,7 @@ class Reader:
             )
 
     async def _log(self, source: LogSource, most: Size, flag: str = "") -> Tail | None:
-        """None if it cannot be read, or its pod is another by now."""
+        """None if it cannot be read, or its pod is another by now. Following may break off."""
         key = join_key(self.workload.namespace, source.pod)
         options = {"container": source.container, "timestamps": "true"}
         options |= {"tailLines": str(most.lines)} | ({flag: "true"} if flag else {})
@@ -152,7 +153,8 @@ class Reader:
                     raw, size = bundles.end_of(raw + chunk, most.bytes), size + len(chunk)
         except (KubeError, TimeoutError) as error:
             self._report(f'the log of pod "{source.pod}"', error)
-            return None
+            if not (follows and raw):
+                return None
         lines = bundles.lines_of(raw)
         truncated = size > most.bytes or len(lines) >= most.lines
         return Tail(lines, truncated) if lines or not raw else None

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -35,6 +35,8 @@ MAX_LINE = 200
 # What a Workload's label, and any object at all, cost in etcd.
 _LABEL_BYTES = 150
 _SMALLEST = 4096
+# The API server compacts etcd every five minutes, up to where it stood the time before.
+COMPACTED_AFTER = 600
 
 _ABOUT = "fleetqueue.io/bundle"
 _LINE = re.compile(rb"(?m)^\d{4}-\d\d-\d\dT\S+ .*\n?")
@@ -58,6 +60,25 @@ class Bundle(NamedTuple):
         cluster, succeeded, size = orjson.loads(annotations_of(obj).get(_ABOUT, '["",true,0]'))
         created = parse_time(obj["metadata"]["creationTimestamp"])
         return cls(created, obj["metadata"]["name"], Shelf(cluster, succeeded), size)
+
+
+class Budget:
+    """A deleted log stays in etcd until that is compacted, so writing has a limit too."""
+
+    def __init__(self, settings: Logs) -> None:
+        self._most = quantity.parse(settings.max_size)
+        self._recent = deque[tuple[float, int]]()
+        self._used = 0
+
+    def take(self, shelf: Shelf, size: int, now: float) -> bool:
+        """Successes leave half of it to the others."""
+        while self._recent and now >= self._recent[0][0] + COMPACTED_AFTER:
+            self._used -= self._recent.popleft()[1]
+        if (self._used + size) * (2 if shelf.succeeded else 1) > self._most:
+            return False
+        self._recent.append((now, size))
+        self._used += size
+        return True
 
 
 def label(workload_uid: str) -> str:

@@ -33,6 +33,7 @@ def opened(workload: Workload) -> Json:
     record = Record(
         number=earlier[-1]["number"] + 1 if earlier else 1,
         cluster=workload.winner,
+        queue=workload.spec.get("queueName", ""),
         cluster_queue=workload.cluster_queue,
         flavors=sorted({flavor for flavor, _ in held}) or None,
         pods=sum(_counts(workload).values()),
@@ -60,10 +61,11 @@ def updated(
         # Their watch may be behind the job's, which would cost a checkpoint of its own.
         pods = [p if p.started or p.ended else p._replace(started=now) for p in pods]
     seen += tally.of_pods(pods, now)
-    runs = workload.is_true(PODS_READY) or (snapshot.job and snapshot.job.pods_running)
+    runs = now if snapshot.job and snapshot.job.pods_running else None
+    runs = workload.since(PODS_READY) if workload.is_true(PODS_READY) else runs
     started = format_time(seen.started) if seen.started else record.started_at
     known: Json = {
-        "started_at": started or (format_time(now) if runs else None),
+        "started_at": started or (format_time(runs) if runs else None),
         "nodes": sorted(seen.nodes) or record.nodes,
         "failure": seen.crash.failure if seen.crash else record.failure,
     }
@@ -93,6 +95,7 @@ def closed(
         "usage": _usage(before, record, seen),
         "estimated": seen.estimated or None,
         "checkpoint": None,
+        "emptied": None,
     }
     if after.is_copy:
         known["pod_seconds"] = dict(seen.seconds)
@@ -149,8 +152,9 @@ def _usage(workload: Workload, record: Record, seen: Tally) -> list[ResourceUsag
     """Each pod's share is what its pod set was charged for it."""
     used: Counter[info.FlavorResource] = Counter()
     counts, unclaimed = _counts(workload), dict(seen.seconds)
-    for assignment in dig(workload.admission, "podSetAssignments") or ():
-        seconds, count = unclaimed.pop(assignment["name"], 0), counts[assignment["name"]]
+    listed = {each["name"]: each for each in dig(workload.admission, "podSetAssignments") or ()}
+    for name, assignment in (listed | (record.emptied or {})).items():
+        seconds, count = unclaimed.pop(name, 0), assignment.get("count", counts.get(name, 0))
         for key, units in info.usage_of({"podSetAssignments": [assignment]}).items():
             used.update({key: _amount(key[1], units) * seconds / max(count, 1)})
     share = sum(unclaimed.values()) / max(record.pods, 1)  # pods of no known set count as average

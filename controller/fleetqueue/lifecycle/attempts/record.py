@@ -36,7 +36,7 @@ def recorded(
     view = snapshot.fleet.views.get(before.winner or "")
     is_over = _is_over(snapshot, after, view, now)
     if not (write or is_over):
-        if (due := _checkpoint_due(attempt, evidence)) is None:
+        if (due := _checkpoint_due(snapshot, attempt, evidence)) is None:
             return actions
         if now < due or any(isinstance(action, Write) for action in actions):
             return [*actions, WakeAt(due)]
@@ -89,9 +89,12 @@ def _is_over(snapshot: Snapshot, workload: Workload, view: WorkerView | None, no
     return attempts.is_closed(view.copy)  # it is deleted next
 
 
-def _checkpoint_due(attempt: Json, evidence: Evidence) -> float | None:
+def _checkpoint_due(snapshot: Snapshot, attempt: Json, evidence: Evidence) -> float | None:
     if not (evidence.pods or evidence.gone.seconds):
-        return None
+        # No write has recorded the start, without which a lost worker's time would be free.
+        is_unrecorded = "startedAt" not in attempt and snapshot.job and snapshot.job.pods_running
+        wait = CHECKPOINT_SECONDS + reading.REPORT_SECONDS  # the worker's checkpoint tells the time
+        return parse_time(attempt["admittedAt"]) + wait if is_unrecorded else None
     known = tally.Checkpoint.model_validate(c) if (c := attempt.get("checkpoint")) else None
     if not tally.is_outdated(known, evidence.pods, evidence.gone):
         return None

@@ -12,6 +12,7 @@ from functools import reduce
 from pydantic import Field
 
 from fleetqueue.api.models.attempts import Attempt, Part
+from fleetqueue.api.objects import Json
 from fleetqueue.api.times import parse_time
 from fleetqueue.nodes.pod_runs import Crash, PodRun, first_cause
 from fleetqueue.workload import attempts
@@ -50,6 +51,8 @@ class Record(Attempt):
 
     checkpoint: Checkpoint | None = None
     """While it is open."""
+    emptied: dict[str, Json] | None = None
+    """While it is open: the last assignments of an elastic job's pod sets that now have no pod."""
     pod_seconds: dict[str, float] | None = None
     """On a copy, by pod set. The manager multiplies them by what it has charged."""
     log_sources: list[LogSource] | None = None

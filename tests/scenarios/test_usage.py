@@ -1,0 +1,93 @@
+"""What is charged stays true where the usual status writes do not come, or the job is edited."""
+
+import pytest
+
+from fleetqueue.api import names
+from fleetqueue.api.objects import clone, labels_of
+from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.lifecycle.attempts import record
+from fleetqueue.webhooks import registration
+from tests.apiserver.kinds import JOB
+from tests.scenarios.lab import Lab
+from tests.scenarios.test_history import Database, restart
+from tests.simulation import manifests
+from tests.table import table
+
+UNRECORDED_STARTS = {
+    "without the time-out for pods": ({"featureGates": {"DisableWaitForPodsReady": True}}, False),
+    "of a job that ran before the upgrade": ({}, True),
+}
+
+
+@table("config, is_upgraded", UNRECORDED_STARTS)
+def test_a_job_is_charged_while_it_runs_and_when_its_worker_is_lost(
+    tmp_path, monkeypatch, config, is_upgraded
+):
+    fleet = Lab({"east": 2, "west": 2}, config=config)
+    database = Database(fleet, tmp_path)
+    with fleet:
+        with monkeypatch.context() as earlier_release:
+            if is_upgraded:
+                earlier_release.setattr(record, "recorded", lambda _, actions, *rest: actions)
+            fleet.run("train", "east", gpus=2)
+            fleet.advance(200)
+        restart(fleet)
+        fleet.advance(100)
+        assert database.gpu_seconds("cluster") == {"east": (pytest.approx(2 * 300, abs=40), 0)}
+        fleet.link("east").cut()
+        fleet.advance(200)
+        fleet.evacuate("east")
+        fleet.advance(10)
+        assert database.gpu_seconds("cluster")["east"][0] == pytest.approx(2 * 300, abs=40)
+
+
+def test_an_attempt_stays_with_its_queue_when_the_job_moves_to_another(tmp_path):
+    fleet = Lab({"east": 1})
+    database = Database(fleet, tmp_path)
+    with fleet:
+        fleet["east"].create(manifests.local_queue("another-queue", "gpus"))
+        fleet.manager.create(manifests.local_queue("another-queue", "team"))
+        job = fleet.add("train")
+        first = labels_of(job.job())[names.QUEUE_LABEL]
+        fleet.advance(100)
+        job.set_active(False)
+        moved = {names.QUEUE_LABEL: "another-queue"}
+        fleet.manager.edit(JOB, job.key, lambda obj: obj["metadata"]["labels"].update(moved))
+        fleet.settle()
+        job.set_active(True)
+        fleet.advance(300)
+        assert database.gpu_seconds("queue") == {
+            first: (pytest.approx(100, abs=20), 0),
+            "another-queue": (pytest.approx(300, abs=20), 0),
+        }
+
+
+def test_an_attempt_stops_costing_when_it_is_closed_after_its_quota_has_gone(tmp_path):
+    def release_as_another_controller(status):
+        del status["admission"], status["clusterName"]
+        evicted = {"type": "Evicted", "reason": "Deactivated", "message": ""}
+        status["conditions"] = [status["conditions"][0] | evicted]
+
+    fleet = Lab({"east": 1}, 1)
+    database = Database(fleet, tmp_path)
+    with fleet:
+        job = fleet.add("train")
+        fleet.advance(100)
+        fleet.link("hub").fault = lambda r: "a lost request" if r.method != "GET" else None
+        job.edit_status(release_as_another_controller)
+        fleet.manager.edit(WORKLOAD, job.workload_key, lambda obj: obj["spec"].update(active=False))
+        fleet.advance(3)
+        fleet.link("hub").fault = lambda _: None
+        fleet.advance(200)
+        [attempt] = job.workload()["status"]["attempts"]
+        assert database.attempts() == [("train", attempt["reason"])]
+
+
+def test_a_user_cannot_pass_a_workload_off_as_a_copy_which_nobody_is_charged_for():
+    with Lab({"east": 1}) as fleet:
+        job = fleet.add("train")
+        for cluster, is_copy in ((fleet.manager, False), (fleet["east"], True)):
+            old = job.workload(cluster.name)
+            (new := clone(old))["metadata"]["labels"][names.ORIGIN_LABEL] = "elsewhere"
+            stored = fleet.time.run(cluster.review(registration.STAMP_WORKLOAD, new, old))
+            assert (names.ORIGIN_LABEL in labels_of(stored)) == is_copy
