@@ -3,7 +3,7 @@
 import itertools
 
 from e2e.mixed.installed import KueueFleet
-from e2e.mixed.test_topology import add_racks, nodes_by_rank, submit
+from e2e.mixed.test_topology import add_plain_queue, add_racks, nodes_by_rank, submit
 from e2e.support.cluster import Cluster
 from e2e.support.elastic import ElasticJob
 from e2e.support.manifests import GPU
@@ -24,7 +24,7 @@ def test_jobs_are_resized_before_between_and_after_the_takeover_of_both_sides(
         pinned = submit(team, "pinned", 4, required_topology="rack").runs(on=worker)
         eventually(lambda: nodes_by_rank(pinned, worker), ["b1", "b1", "b2", "b2"])
         first_pods = {pod["metadata"]["uid"] for pod in pinned.pods(worker)}
-        remote = ElasticJob(team, worker, 1, "remote")
+        remote = ElasticJob(team, worker, 1, "remote", queue=add_plain_queue(team, "p", 4))
         local = ElasticJob(team, worker, 1, "local", on=worker, queue="local")
         for job in (remote, local):
             job.resize(2)
@@ -44,7 +44,7 @@ def test_jobs_are_resized_before_between_and_after_the_takeover_of_both_sides(
         for pods in (4, 3):
             remote.resize(pods)
         local.resize(3)
-        eventually(remote.reserved, "7")
+        eventually(remote.reserved, "3")
         for pod in itertools.chain(*fleet.pods.values()):
             assert "Traceback" not in pod.log() and "forbidden" not in pod.log(), pod.log()
 

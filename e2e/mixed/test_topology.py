@@ -1,4 +1,4 @@
-"""A queue with a Topology gives a job the same nodes, and an elastic job is resized in it,
+"""A queue with a Topology gives a job the same nodes, and an elastic job is resized beside it,
 whichever side runs stock Kueue.
 """
 
@@ -6,7 +6,7 @@ import pytest
 
 from e2e.mixed import stories
 from e2e.support.elastic import ElasticJob
-from e2e.support.manifests import GPU, job_spec
+from e2e.support.manifests import GPU, checks, job_spec
 from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import is_deleting, key_of, labels_of
@@ -42,6 +42,20 @@ def add_racks(team):
     eventually(lambda: conditions.is_true(team.manager.get(LOCAL_QUEUE, team.key("q")), "Active"))
     eventually(lambda: any(node["spec"].get("taints") for node in worker.list(NODE)), False)
     return worker
+
+
+def add_plain_queue(team, name, gpus):
+    """On the manager and the worker, for the sandbox's own nodes, which are in no Topology.
+
+    With a Topology, Kueue's ungater can wait for ever for a pod that a job has added: it expects
+    to hear of it under the new slice's name, and the pod has that of the first.
+    """
+    for cluster in (*team.workers, team.manager):
+        flavor = team.flavor(cluster, "-plain", nodeLabels={"example.com/accelerator": "gpu"})
+        spec = {"admissionChecksStrategy": checks(team.name)} if cluster is team.manager else {}
+        team.queue(cluster, name=name, quotas={flavor: {GPU: gpus}}, **spec)
+    eventually(lambda: conditions.is_true(team.manager.get(LOCAL_QUEUE, team.key(name)), "Active"))
+    return name
 
 
 def submit(team, name, pods, labels=None, **asked):
@@ -108,16 +122,17 @@ def test_an_urgent_job_gets_the_only_rack_that_holds_it(team, worker):
     assert (small.evictions(), large.running_pods(worker)) == (0, [])
 
 
-def test_an_elastic_job_is_resized_beside_a_job_that_keeps_its_rack(team, worker):
+def test_an_elastic_job_is_resized_beside_a_job_that_keeps_its_rack(team, worker, request):
+    is_pinned = request.node.callspec.params["provider"] == "manager"  # so the worker is ours
     pinned = submit(team, "pinned", 4, required_topology="rack").runs(on=worker)
     eventually(lambda: nodes_by_rank(pinned, worker), ["b1", "b1", "b2", "b2"])
-    train = ElasticJob(team, worker, 2)
+    train = ElasticJob(team, worker, 2, queue="q" if is_pinned else add_plain_queue(team, "p", 4))
 
     for pods in (1, 3, 2):
         train.resize(pods)
-        eventually(train.reserved, str(4 + pods))
+        eventually(train.reserved, str(pods + 4 * is_pinned))
 
-    for pod in train.job.running_pods(worker):
+    for pod in train.job.running_pods(worker) if is_pinned else ():
         assert pod["spec"]["nodeSelector"][HOST] == pod["spec"]["nodeName"]
     assert (nodes_by_rank(pinned, worker), pinned.evictions()) == (["b1", "b1", "b2", "b2"], 0)
 
