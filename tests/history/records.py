@@ -30,7 +30,6 @@ def a_record(job="train", start=0, end=3600, *, team="ml", user="ada", gpus=None
     metadata |= {"annotations": {names.SUBMITTER_ANNOTATION: user}, "ownerReferences": [owner]}
     if status.pop("restored", False):
         metadata["uid"] += "-anew"
-        metadata["annotations"][names.SUBMISSION_ANNOTATION] = f"id/{team}/r/{names.RESTORED}"
     workload = WORKLOAD.new(
         f"{team}/job-{job}",
         metadata=metadata,

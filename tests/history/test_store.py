@@ -164,8 +164,9 @@ def test_an_attempt_whose_workload_vanished_ends_when_it_was_last_seen(store):
 
 def test_a_restored_job_is_not_charged_again_for_the_pods_that_it_adopts(store):
     earlier = a_record("train", -2 * HOUR, -HOUR, reason="Preempted")
-    store.save([earlier, a_record("train", 0, None, number=2), a_record("other", 0, None)], MARCH)
-    store.close_abandoned([f"ml-{job}" for job in ("train-2", "other-1")], MARCH + HOUR, 150)
+    running = [a_record("train", 0, None, number=2), a_record("other", 0, None)]
+    store.save([earlier, *running], MARCH)
+    store.close_abandoned([each.name for each in running], MARCH + HOUR, 150)
     store.close_abandoned([], MARCH + 2 * HOUR, 150)
     adopted = format_time(MARCH + 2 * HOUR)
     store.save([a_record("train", 0, 3 * HOUR, admittedAt=adopted, restored=True)], NOW)

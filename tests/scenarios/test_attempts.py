@@ -15,8 +15,8 @@ WHERE = {"on a fleet": "hub", "on a single cluster": "east"}
 
 
 class Recorded(Lab):
-    def __init__(self, workers=None, quota=99, logs=None, **options):
-        config = {"fleetqueue": {"logs": logs or {}}}
+    def __init__(self, workers=None, quota=99, logs=None, config=None, **options):
+        config = config or {"fleetqueue": {"logs": logs or {}}}
         super().__init__(workers or {"east": 4}, quota, config=config, **options)
         for cluster in self.clusters.values():
             cluster.kubelets.reports_stops = True

@@ -9,8 +9,9 @@ from fleetqueue.lifecycle.attempts import record
 from fleetqueue.webhooks import registration
 from tests.apiserver.kinds import JOB
 from tests.scenarios.lab import Lab
+from tests.scenarios.test_attempts import Recorded
 from tests.scenarios.test_history import Database, restart
-from tests.simulation import manifests
+from tests.simulation import manifests, test_restores
 from tests.table import table
 
 UNRECORDED_STARTS = {
@@ -91,3 +92,30 @@ def test_a_user_cannot_pass_a_workload_off_as_a_copy_which_nobody_is_charged_for
             (new := clone(old))["metadata"]["labels"][names.ORIGIN_LABEL] = "elsewhere"
             stored = fleet.time.run(cluster.review(registration.STAMP_WORKLOAD, new, old))
             assert (names.ORIGIN_LABEL in labels_of(stored)) == is_copy
+
+
+@pytest.mark.parametrize(
+    "was, since", [("waiting", "moved"), ("running", "moved"), ("waiting", "finished")]
+)
+def test_a_restore_of_etcd_charges_what_has_run_since_the_snapshot_once(tmp_path, was, since):
+    kept = {"fleetqueue": {"placement": {"keepFinishedFor": "5m"}}}
+    fleet = Recorded({"east": 2, "west": 4}, config=kept)
+    database = Database(fleet, tmp_path)
+    with fleet:
+        saved = test_restores.waiting_in_a_snapshot(fleet)
+        saved = saved if was == "waiting" else test_restores.snapshot(fleet)
+        fleet.advance(200)
+        if since == "moved":
+            fleet.drain("east")
+            fleet.wait_until(lambda: fleet.running_on("train") == ["west"], 60)
+        else:
+            fleet.end_pods("train")
+        fleet.advance(100)
+        test_restores.restore(fleet, saved)
+        fleet.advance(200)
+        if since == "moved":
+            fleet.end_pods("train")
+            fleet.advance(30)
+        assert database.gpu_seconds("") == {"": (fleet.pod_seconds("train"), 0)}
+        reasons = ["ClusterDrain", "Succeeded"] if since == "moved" else ["Succeeded"]
+        assert database.attempts() == [("train", reason) for reason in reasons]

@@ -30,7 +30,7 @@ class Charge(NamedTuple):
 
 class Record(NamedTuple):
     name: str
-    """Its first Workload's UID and its number, so that saving it again adds nothing."""
+    """Its first Workload's UID, its number and its time, so that saving it again adds nothing."""
     has_ended: bool
     document: bytes
     """An Attempt of the fleet view."""
@@ -105,9 +105,10 @@ def _attempt(workload: Workload, attempt: Json, devices: Collection[str]) -> Jso
             if each["resource"] in devices or gpus.among([each["resource"]])
         ],
     }
-    spec |= {"restored": True} if workload.is_restored else {}
+    # A restore of etcd makes a Workload use a number again.
+    name = f"{workload.origin_uid}-{attempt['number']}-{int(parse_time(attempt['admittedAt']))}"
     return HISTORY.new(
-        join_key(workload.namespace, f"{workload.origin_uid}-{attempt['number']}"),
+        join_key(workload.namespace, name),
         metadata={"creationTimestamp": attempt["admittedAt"]},
         spec=spec,
         status=attempt,

@@ -357,8 +357,6 @@ class AttemptSpec(Model):
     """The LocalQueue."""
     cluster_queue: str
     """The ClusterQueue."""
-    restored: bool | None = None
-    """True if a backup tool created the job."""
     gpus: list[AdmittedGPUs]
     """By flavor and resource."""
 

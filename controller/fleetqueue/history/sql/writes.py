@@ -17,6 +17,8 @@ from fleetqueue.history.sql.schema import accounts, attempts, changes, daily_cha
 from fleetqueue.workload.attempts import PREEMPTED
 
 BATCH = 500
+CLOCK_SKEW = 5
+_EXACT = 2**24  # more than the length of any document
 _SUMS = ("changes", "gpus", "gpu_seconds")
 
 
@@ -82,27 +84,32 @@ def _save(connection: Connection, records: Iterable[Record], now: float) -> None
     # Taken first, and an attempt keeps its own, so that it is not listed twice by two pages.
     last = connection.scalar(select(func.max(attempts.c.id))) or 0
     ids = {name: last + n for n, name in enumerate(given, 1)} | dict(replaced)
-    restored = [obj for _, obj, _ in given.values() if obj["spec"].get("restored")]
-    continued = [number for obj in restored for number in _continued_by(connection, obj)]
+    continued = [n for _, obj, _ in given.values() for n in _continued_by(connection, obj)]
     _remove(connection, [*(number for _, number in replaced), *continued])
     _insert(connection, [(ids[name], *each) for name, each in given.items()], now)
 
 
 def _continued_by(connection: Connection, obj: Json) -> Sequence[int]:
-    """A restored job has a new UID, and adopts pods whose time was charged under the old one."""
-    row, started = _row(obj), obj["status"].get("startedAt")
-    if started is None:
+    """After a restore, an attempt adopts pods whose time was charged under another name."""
+    row, status = _row(obj), obj["status"]
+    started = parse_time(status.get("startedAt", status["admittedAt"]))
+    if started > row["admitted"] - CLOCK_SKEW:
         return ()
     same = (attempts.c[column] == row[column] for column in ("namespace", "job", "kind", "cluster"))
-    unfinished = attempts.c.detail == 0, attempts.c.admitted < row["admitted"]
-    overlaps = func.coalesce(attempts.c.ended, attempts.c.seen) >= parse_time(started)
-    return connection.scalars(select(attempts.c.id).where(*same, *unfinished, overlaps)).all()
+    last_seen = func.coalesce(attempts.c.ended, attempts.c.seen)
+    same_pods = (attempts.c.detail == 0) & (last_seen >= started)
+    if row["ended"]:
+        own = attempts.c.name.startswith(obj["spec"]["run"]["uid"], autoescape=True)
+        same_pods |= own & (attempts.c.ended == row["ended"])
+    earlier = attempts.c.admitted < row["admitted"]
+    return connection.scalars(select(attempts.c.id).where(*same, earlier, same_pods)).all()
 
 
 def _detail(record: Record, obj: Json) -> int:
-    """0 gives way to anything. An ended attempt changes only by being shortened."""
-    is_final = record.has_ended and obj["status"].get("reason") != UNKNOWN
-    return len(record.document) if is_final else 0
+    """0 gives way to anything. An ended attempt is shortened, or estimated anew after a restore."""
+    if not record.has_ended or obj["status"].get("reason") == UNKNOWN:
+        return 0
+    return len(record.document) + (0 if obj["status"].get("estimated") else _EXACT)
 
 
 def _insert(connection: Connection, new: list[tuple[int, int, Json, Record]], now: float) -> None:
