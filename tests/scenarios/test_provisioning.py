@@ -314,3 +314,4 @@ def test_nodes_that_do_not_suit_the_topology_count_as_a_failure():
         east.provide("b1", labels={"gpu": "a", "rack": "b"})
         lab.advance(STUCK_SECONDS)
         assert (lab.reserved("east"), job.check(CHECK)["retryCount"]) == (0, 1)
+        assert east.cluster.events(job.workload_name).count("SecondPassFailed") == 1

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from typing import Any
 
+from fleetqueue.api.actions import Warn
 from fleetqueue.api.conditions import State
 from fleetqueue.api.topology_assignment import TopologyAssignment, is_delayed
 from fleetqueue.clusters.local import LocalCluster
@@ -55,6 +56,8 @@ class DelayedTopologyController(Controller):
                 f"Its checks have passed, but the cluster {diagnosis.full(nodes.placer, groups)}"
             )
             update.await_nodes(State(True, "NoNodeFits", message))
+            if update.write():
+                await writer.warn(local, Warn(workload.stored, "SecondPassFailed", message))
         else:
             update.reassign(self._with_earlier_pods(key, nodes.placer.assignments(groups, spots)))
             update.settle_topology(spots)
