@@ -69,6 +69,7 @@ bench-scale: .venv/installed ## Measure with 50,000 waiting jobs, 100 workers an
 	$(BIN)/python -m bench.placement
 	$(BIN)/python -m bench.nodes
 	$(BIN)/python -m bench.topology
+	$(BIN)/python -m bench.traces
 	$(BIN)/python -m bench.history
 	$(BIN)/python -m bench history --rounds $(ROUNDS)
 	$(BIN)/python -m bench nodes --rounds $(ROUNDS)

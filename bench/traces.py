@@ -1,6 +1,7 @@
 """Waits on real traces, beside admission by quota alone: `python -m bench.traces FILE...`."""
 
 import argparse
+import gc
 import math
 import random
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 from fleetqueue.api import config
 from fleetqueue.api.names import HOSTNAME_LABEL
 from fleetqueue.api.objects import Json
+from fleetqueue.cli import COLLECTOR_THRESHOLD
 from fleetqueue.sandbox.layout import Layout, Nodes, Worker
 from fleetqueue.sandbox.replay import clusters, report, trace
 from fleetqueue.sandbox.replay.clusters import ClusterSpec
@@ -35,13 +37,15 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, help="replay only the first so many of each")
     parser.add_argument("--apart", action="store_true", help="leave out the fleet of them all")
     options = parser.parse_args()
+    gc.set_threshold(COLLECTOR_THRESHOLD)
     traces = {
         path.stem: trace.with_limits(trace.read(path.read_bytes()).jobs, LIMITS)
         for path in options.files
     }
     sizes = {name: nodes_for(jobs) for name, jobs in traces.items()}
     traces = {name: jobs[: options.jobs] for name, jobs in traces.items()}
-    print(f"| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}")
+    if traces:
+        print(f"| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}")
     apart = [_compare(f"{name}, {sizes[name]} nodes", traces[name], sizes[name]) for name in traces]
     if len(traces) > 1 and not options.apart:
         together = sorted((job for jobs in traces.values() for job in jobs), key=lambda j: j[0])

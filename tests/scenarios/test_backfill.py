@@ -2,12 +2,14 @@
 
 from fleetqueue.api import names
 from fleetqueue.api.resources import CLUSTER_QUEUE
+from fleetqueue.controllers import leader
+from fleetqueue.controllers.scheduler import SchedulerController
 from tests.integrations.samples import example
 from tests.scenarios.gpu_lab import GpuLab
 from tests.scenarios.lab import Lab, merge
 from tests.scenarios.racks import Racks, east
 from tests.scenarios.test_examples import in_lab
-from tests.simulation.manifests import JOB, resource_groups
+from tests.simulation.manifests import GPU, JOB, resource_groups
 
 SOON = 60
 
@@ -69,3 +71,18 @@ def test_the_examples_job_passes_the_first_of_its_strict_queue():
         lab["east"].create(job | {"spec": job["spec"] | {"suspend": True}})
         lab.settle()
         assert (large.runs_on, lab.running_on("quick-check")) == ([], ["east"])
+
+
+def test_a_managers_operator_forecasts_the_start_that_then_comes(monkeypatch):
+    made = []
+    monkeypatch.setattr(
+        leader, "SchedulerController", lambda *a: made.append(SchedulerController(*a)) or made[-1]
+    )
+    with GpuLab() as lab:
+        running = [lab.train(f"old-{n}", "nlp", 8, "h100", **limit(n * SOON)) for n in (3, 1)]
+        waiting = lab.train("next", "nlp", 8, "h100")
+        forecasts = [lab.time.run(each.forecast()) for each in made]
+        [estimate] = (e for f in forecasts for e in f.estimates.values())
+        assert (estimate.worker, list(estimate.usage)) == ("west", [("h100", GPU)])
+        lab.advance(estimate.start - forecasts[0].time)
+        assert [job.runs_on for job in (*running, waiting)] == [["west"], [], ["west"]]

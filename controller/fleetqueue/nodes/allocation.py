@@ -112,7 +112,7 @@ class Allocation:
         self.inventory, self._available_only = inventory, available_only
         self._free: dict[str, Free] = {}
         self._used: dict[str, dict[str, int]] = {}  # a pod may be seen before its node
-        self._changes: deque[tuple[str, Free, Free]] = deque(maxlen=MAX_CHANGES)
+        self._changes: deque[tuple[str, Free]] = deque(maxlen=MAX_CHANGES)
         self._fits: dict[Shape, Fit] = {}
         self._version = 0
         self._inventory_version = inventory.version
@@ -141,7 +141,7 @@ class Allocation:
             for resource in requests:
                 if resource.startswith(EXCLUSIVE) and new[resource] == 1:
                     del new[resource]
-            self._changes.append((name, old, new))
+            self._changes.append((name, old))
             self._version += 1
 
     def fit(self, shape: Shape) -> Fit:
@@ -154,8 +154,8 @@ class Allocation:
             nodes = self.inventory.eligible(shape.filter, available=self._available_only)
             slots = sum(self.free(name).slots(needs) * count for name, count in nodes.items())
             fit = self._fits[shape] = Fit(needs, nodes, slots, self._version)
-        for name, old, new in islice(reversed(self._changes), self._version - fit.version):
-            if count := fit.nodes.get(name):
+        for name, old in self._before(fit.version).items() if fit.version < self._version else ():
+            if (count := fit.nodes.get(name)) and (new := self._free[name]) != old:
                 fit.slots += (new.slots(fit.needs) - old.slots(fit.needs)) * count
         fit.version = self._version
         return fit
@@ -166,9 +166,13 @@ class Allocation:
 
     def changed_since(self, version: int) -> set[str] | None:
         """The nodes whose use has changed. None if that is too long ago to say."""
-        if (count := self._version - version) > len(self._changes):
+        if self._version - version > len(self._changes):
             return None
-        return {name for name, _, _ in islice(reversed(self._changes), count)}
+        return {name for name, old in self._before(version).items() if self._free.get(name) != old}
+
+    def _before(self, version: int) -> dict[str, Free]:
+        """What was free then on the nodes that have been charged since, if only in a dry run."""
+        return dict(islice(reversed(self._changes), self._version - version))
 
     def _follow_inventory(self) -> None:
         if self._inventory_version != self.inventory.version:

@@ -1,6 +1,7 @@
 """What a replay has shown."""
 
 import itertools
+import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -13,17 +14,17 @@ from fleetqueue.sandbox.replay.engine import Outcome, Replay, Sample
 HOUR = 3600
 # A forecast costs as much as many admissions, so a long trace has one only for some of its jobs.
 FORECASTS = 200
+ESTIMATES_A_JOB = 4
 _SIZES = ((1, 1), (2, 4), (5, 8), (9, 32), (33, 128), (129, 10**9))
 
 
 def play(replay: Replay, forecasts: int = FORECASTS) -> None:
-    every = len(replay.outcomes) // forecasts if forecasts else None
-    since = every or 0
+    to_skip = 0 if forecasts else math.inf
     for come in replay.steps():
-        since += len(come)
-        if every is not None and since > every - 1 and any(each.started is None for each in come):
-            replay.forecast()
-            since = 0
+        to_skip -= len(come)
+        if to_skip < 0 and any(each.started is None for each in come):
+            size = len(replay.forecast().estimates)
+            to_skip = max(len(replay.outcomes) // forecasts, size // ESTIMATES_A_JOB)
 
 
 def capacity(clusters: Sequence[ClusterSpec]) -> int:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import islice
 from typing import NamedTuple
 
 from fleetqueue.scheduler.backfill import conflicts, promise, reservation
@@ -129,7 +130,7 @@ class Forecaster:
         free = [option for option in waiting.first.options if self._fits(option)]
         if not (free or waiting.first.preempts != "Never"):
             return False
-        own, shared = heads.get(waiting.first.queue), list(heads.values())[:MAX_SHARED]
+        own, shared = heads.get(waiting.first.queue), list(islice(heads.values(), MAX_SHARED))
         if not free:
             return own is None and self._preempt(waiting, shared)
         ahead = self._ahead([*shared, own] if own and own not in shared else shared)
@@ -143,11 +144,11 @@ class Forecaster:
                 is_open = not any(need in found.closed for need in option.needs)
                 if is_open and (not found.avoided or self._fits(option)):
                     return self._start(waiting, job.info, option, self._now)
-        for info in () if waiting.blocks else waiting.jobs[1:MAX_JOBS_TRIED]:
-            limit = waiting.contender(info).limit
-            if all(r.lets_pass(info, job.queue, limit, self._now) for r in found.reservations):
-                return self._start(waiting, info, free[0], self._now)
-        return False
+        if waiting.blocks or not all(option.is_prompt for option in free):
+            return False
+        later = waiting.jobs[1:MAX_JOBS_TRIED]
+        info = reservation.first_to_pass(later, job.queue, found.reservations, self._now)
+        return info is not None and self._start(waiting, info, free[0], self._now)
 
     def _preempt(self, waiting: Waiting, earlier: Sequence[Waiting]) -> bool:
         lowest = next(self._clusters[LOCAL].lowest_first(waiting.first.queue), None)

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from itertools import islice
 
 from fleetqueue.scheduler.backfill import conflicts, options, reservation
 from fleetqueue.scheduler.backfill.conflicts import Conflicts, Standing
@@ -131,14 +130,8 @@ class Backfill:
         queue = eq_class.cluster_queue
         if self._local.queue_config.is_strict(queue):
             return None
-        for rank in islice(eq_class.ranks, 1, MAX_LOOKED_AT):
-            info = self._handle.workloads[rank.key]
-            for each in self._in_the_way:
-                if not each.lets_pass(info, queue, info.limit, now):
-                    break
-            else:
-                return info
-        return None
+        later = [self._handle.workloads[rank.key] for rank in eq_class.ranks[1:MAX_LOOKED_AT]]
+        return reservation.first_to_pass(later, queue, self._in_the_way, now)
 
     def poll(self, now: float) -> None:
         """Retry the jobs that waited for one which has started, left or lost its place."""

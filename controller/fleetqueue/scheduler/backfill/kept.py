@@ -8,11 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from fleetqueue.nodes import packing
 from fleetqueue.nodes.allocation import Allocation, Fit, Free, Shape
-from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.model import Resources
 from fleetqueue.scheduler.backfill.options import Need
-from fleetqueue.scheduler.backfill.projection import Holder, Projection, pods_of
-from fleetqueue.scheduler.topology.placer import Unit
+from fleetqueue.scheduler.backfill.projection import Holder, Projection, has_domain, pods_of
 
 
 class Kept:
@@ -101,7 +99,7 @@ class Kept:
         cluster, groups = self._cluster, self._need.checked
         assert cluster.placer
         self._then = {name: nodes.free(name) for s in self._pods for name in cluster.room(s)}
-        if pinned := [group for group in groups if _has_domain(group)]:
+        if pinned := [group for group in groups if has_domain(group)]:
             spots = cluster.placer.place(nodes, [group for group in groups if group.topology]) or {}
             self.has_nodes, self._left = bool(spots), {}
             for group in (group for group in groups if group.pod_set in spots):
@@ -146,12 +144,6 @@ class Kept:
                     count -= taken * fit.nodes[name]
             if count > 0:  # only a search finds their places, so all that they could use is kept
                 left.update({name: Free(dict.fromkeys(self._then[name], 0)) for name in shares})
-
-
-def _has_domain(group: PodGroup) -> bool:
-    """True if it matters which of the nodes with room it gets."""
-    request = Unit(group).request if group.topology else None
-    return request is not None and bool(request.required or request.slices)
 
 
 def _most_lost(nodes: Allocation, fit: Fit, pods: packing.Pods) -> int:

@@ -34,6 +34,12 @@ class Holder(NamedTuple):
     unbound: Mapping[Shape, int] = {}
 
 
+def has_domain(group: PodGroup) -> bool:
+    """True if it matters which of the nodes with room it gets."""
+    request = group.topology and group.topology.request
+    return bool(request and (request.required or request.slices))
+
+
 def rank_of(info: WorkloadInfo) -> Rank:
     return info.rank
 
@@ -77,9 +83,18 @@ class Projection(ABC):
         if not (groups and self.placer):
             return True
         nodes = self.placer.cache.now
+        if len(groups) == 1 and not any(self.unbound.values()) and self.is_plain(groups[0]):
+            return nodes.fit(groups[0].shape).slots >= groups[0].size
         all_pinned = not any(self.unbound.values()) and all(group.topology for group in groups)
         has_room = all_pinned or packing.fits(nodes, pods_of(groups), self.unbound)
         return has_room and self.placer.fits(nodes, groups)
+
+    def is_plain(self, group: PodGroup) -> bool:
+        """True if its pods can have any node with room, which needs no look at the domains."""
+        if not (group.topology and self.placer):
+            return True
+        in_domains, nodes = self.placer.layout(group).paths, self.placer.cache.inventory.nodes
+        return len(in_domains) == len(nodes) and not has_domain(group)
 
     def unsettled(self) -> Counter[Shape]:
         """The pods that may yet go to any node."""

@@ -60,14 +60,18 @@ class Reservation:
 
     def lets_pass(self, info: WorkloadInfo, queue: str, limit: float, now: float) -> bool:
         """True if a later job may take what is kept, because it will have left by then."""
-        head = self.head
+        return limit <= self.window(now) or self.may_preempt(info, queue)
+
+    def window(self, now: float) -> float:
+        """The longest limit with which a job passes."""
         if self.start < math.inf:
-            window = self.start - now - DISPATCH_SECONDS
-        else:  # its wait is at most doubled
-            window = -math.inf if head.is_strict else now - head.info.rank.queued_at
-        return limit <= window or (
-            queue == head.queue and outranks(head.info.rank, info.rank, head.preempts)
-        )
+            return self.start - now - DISPATCH_SECONDS
+        # Its wait is at most doubled.
+        return -math.inf if self.head.is_strict else now - self.head.info.rank.queued_at
+
+    def may_preempt(self, info: WorkloadInfo, queue: str) -> bool:
+        head = self.head
+        return queue == head.queue and outranks(head.info.rank, info.rank, head.preempts)
 
     def in_cluster(self, name: str) -> Iterator[Kept]:
         needs = {id(n): n for option in self.options for n in option.needs if n.cluster == name}
@@ -88,6 +92,19 @@ class Reservation:
         """Another job has started, and will still be there."""
         self._kept.clear()
         vars(self).pop("victims", None)
+
+
+def first_to_pass(
+    jobs: Sequence[WorkloadInfo], queue: str, ahead: Sequence[Reservation], now: float
+) -> WorkloadInfo | None:
+    """Of jobs in their order, the first that all these reservations let pass."""
+    for each in ahead:
+        window = each.window(now)
+        if jobs and each.may_preempt(jobs[-1], queue):
+            jobs = [info for info in jobs if info.limit <= window or each.may_preempt(info, queue)]
+        else:
+            jobs = [info for info in jobs if info.limit <= window]
+    return next(iter(jobs), None)
 
 
 def soonest(

@@ -58,13 +58,15 @@ class Snapshot(Projection):
         placed: list[tuple[str, Resources]] = []
         if self.placer:
             nodes, pinned = self.placer.cache.now, [g for g in need.groups if g.topology]
+            pinned = [] if all(map(self.is_plain, pinned)) else pinned
             spots = (self.placer.place(nodes, pinned) or {}) if pinned else {}
             for group in pinned:
                 for spot in spots.get(group.pod_set, ()):
                     placed.append(self._take(spot.node, group.shape, spot.pods))
             others = pods_of(group for group in need.groups if group.pod_set not in spots)
             for shape in sorted(others, key=lambda shape: nodes.fit(shape).slots):
-                placed += self._spread(shape, others[shape])
+                packs = any(group.topology for group in need.groups)
+                placed += (self._pack if packs else self._spread)(shape, others[shape])
         self.quota[need.queue].charge(need.usage)
         self.holders[info.key] = Holder(end, info.key, need.queue, need.usage, placed)
         self._admitted[info.key] = now, info.rank
@@ -95,6 +97,15 @@ class Snapshot(Projection):
             if negated < -1:
                 heapq.heappush(emptiest, (negated + 1, name))
         return [self._take(name, shape, number) for name, number in pods.items()]
+
+    def _pack(self, shape: Shape, count: int) -> list[tuple[str, Resources]]:
+        """The fullest nodes first, much as pinned pods are placed."""
+        room, placed = self.room(shape), []
+        for name in heapq.nsmallest(count, room, key=room.__getitem__):
+            if pods := min(room[name], count):
+                placed.append(self._take(name, shape, pods))
+                count -= pods
+        return placed
 
     def _take(self, node: str, shape: Shape, pods: int) -> tuple[str, Resources]:
         assert self.placer
