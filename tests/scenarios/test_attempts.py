@@ -105,6 +105,22 @@ def test_a_failure_is_told_with_its_exit_code_and_last_lines_after_a_restart(on)
         assert on == "east" or job.places == []
 
 
+def test_the_last_lines_outlast_a_pod_that_goes_before_its_job_has_a_result(monkeypatch):
+    with Recorded() as fleet:
+        job, east = fleet.add("train", pods=2, backoffLimit=0, stops_in=2), fleet["east"]
+        culprit = east.pods()[0]
+        east.kubelets.print(culprit, "broken")
+        with monkeypatch.context() as slow:
+            slow.setattr(east.job_controller, "_finish", lambda _: None)
+            east.kubelets.end(culprit, "Failed", 7)
+            fleet.advance(1)
+            east.delete(POD, key_of(culprit))
+            fleet.advance(3)
+        east.job_controller.sync_all()
+        fleet.settle()
+        assert attempts_of(job)[0]["failure"]["lastLines"] == ["broken"]
+
+
 PREEMPTIONS = {
     "by the manager": ("hub", {"quota": 4, "on_manager": PREEMPTS}),
     "by its worker": ("hub", {"on_workers": PREEMPTS}),

@@ -84,7 +84,7 @@ class Recorder:
                 else:
                     self._read_here(workload, capture, snapshot.job, evidence.pods)
                 evidence = replace(evidence, reading=capture.reading)
-            elif view is None or view.synced:
+            elif view and view.synced and not view.is_ending:
                 self._captures.pop(workload.key, None)  # its worker may have admitted it again
         return record.recorded(snapshot, actions, evidence, now)
 
