@@ -12,23 +12,27 @@ from pathlib import Path
 
 import click
 
+from e2e.fleet.viewing import await_view
 from e2e.providers import SandboxProvider
-from e2e.soak import load
+from e2e.soak import load, usage
 from e2e.soak.faults import WORKER_LOST_TIMEOUT, Faults
 from e2e.soak.ledger import Ledger, findings, join_twins
 from e2e.support import manifests
 from e2e.support.cluster import Cluster
-from e2e.support.manifests import JOB
+from e2e.support.manifests import GPU, JOB
 from e2e.support.metrics import metric
+from e2e.support.sharing import enlarge_nodes
 from e2e.support.team import Team
 from e2e.support.waiting import eventually
 from fleetqueue.api import conditions
-from fleetqueue.api.objects import key_of
+from fleetqueue.api.objects import finalizers_of, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, POD, WORKLOAD
 
 CONFIG = {"multiKueue": {"workerLostTimeout": f"{WORKER_LOST_TIMEOUT}s"}}
 JOBS_PER_SECOND = 8
 STUCK_AFTER = 40
+HISTORY_UP = "fleetqueue_history_database_up"
+UNUSED = {"cpu": "0", GPU: "0"}
 
 
 class Soak:
@@ -44,7 +48,7 @@ class Soak:
         )
         self._over = threading.Event()
 
-    def run(self):
+    def run(self, only_kills):
         """Returns what broke each rule."""
         self._make_queues()
         self._show_usage("start")
@@ -57,7 +61,7 @@ class Soak:
                 submitter = threads.submit(self._submit, self.jobs[load.LONG_JOBS :])
                 # A round of faults takes about as long as 1,000 jobs.
                 for _ in range(max(1, len(self.jobs) // 1000)):
-                    for fault, *arguments in self.faults.deck():
+                    for fault, *arguments in self.faults.deck(only_kills):
                         self._say(f"{fault.__name__.replace('_', ' ')}: {' '.join(arguments)}")
                         self.faults.deal(fault, *arguments)
                 self._say("no more faults")
@@ -71,13 +75,14 @@ class Soak:
         return self._audit()
 
     def _make_queues(self):
+        enlarge_nodes(self.provider)
         self.team.fleet(0, 0)
         for cluster, cores in ((self.manager, 96), *((worker, 48) for worker in self.workers)):
-            groups = [manifests.resource_group({self.team.name: {"cpu": cores}})]
+            groups = [manifests.resource_group({self.team.name: {"cpu": cores, GPU: 2 * cores}})]
             cluster.patch(
                 CLUSTER_QUEUE, self.team.cluster_queue(), {"spec": {"resourceGroups": groups}}
             )
-            eventually(lambda cluster=cluster: self.team.reserved(cluster), {"cpu": "0"})
+            eventually(lambda cluster=cluster: self.team.reserved(cluster), UNUSED)
 
     def _submit(self, jobs):
         began = time.monotonic()
@@ -124,7 +129,7 @@ class Soak:
 
     def _quota_in_use(self):
         reserved = {name: self.team.reserved(cluster) for name, cluster in self.clusters.items()}
-        return [f"{name}: {used}" for name, used in reserved.items() if used != {"cpu": "0"}]
+        return [f"{name}: {used}" for name, used in reserved.items() if used != UNUSED]
 
     def _edited_on_workers(self):
         return {
@@ -141,13 +146,28 @@ class Soak:
         self._say(f"{len(names)} jobs ran as {len(pods)} pods, {doubled} doubled by Kubernetes")
         self._say(", ".join(f"{n} x {f.replace('_', ' ')}" for f, n in self.faults.dealt.items()))
         self._say(f"{self.faults.operator_exits()} operators exited and were restarted")
-        return findings(names, self._complete(), runs) | {
+        broken = findings(names, self._complete(), runs) | self._audit_usage(pods)
+        return broken | {
             "leftovers on workers": self._leftovers(),
             "queues with quota in use": self._quota_in_use(),
             "operators with a traceback": [
                 name for name in self.clusters if "Traceback" in self.provider.operator_log(name)
             ],
         }
+
+    def _audit_usage(self, pods):
+        def is_written():
+            held = any(map(finalizers_of, self.manager.list(WORKLOAD, self.team.name)))
+            return not held and metric(self.provider, self.manager.name, HISTORY_UP)
+
+        with suppress(AssertionError):  # the audit says what is missing
+            eventually(is_written)
+        await_view(self.manager)
+        gpus = {job["metadata"]["name"]: load.gpus_of(job) for job in self.jobs}
+        found = usage.read(self.manager, self.team.name)
+        broken, summary = usage.compare(*found, pods, gpus, slack=WORKER_LOST_TIMEOUT)
+        self._say(summary)
+        return broken
 
     def _show_usage(self, moment):
         for name in self.clusters:
@@ -170,11 +190,12 @@ class Soak:
 @click.command(help=__doc__)
 @click.option("--jobs", type=click.IntRange(load.LONG_JOBS), default=1000, show_default=True)
 @click.option("--seed", type=int, default=lambda: random.randrange(10**6), help="Default: random.")
-def main(jobs, seed):
+@click.option("--only-kills", is_flag=True, help="Leave out the other faults, which take minutes.")
+def main(jobs, seed, only_kills):
     directory = Path(tempfile.mkdtemp(prefix="fleetqueue-soak-"))
     click.echo(f"Seed {seed}. Unless the soak passes, its logs stay in {directory / 'logs'}")
     with SandboxProvider(directory, 2, CONFIG, []) as provider:
-        broken = Soak(provider, jobs, seed).run()
+        broken = Soak(provider, jobs, seed).run(only_kills)
     for rule, culprits in broken.items():
         click.echo(f"{len(culprits):6}  {rule}  {', '.join(culprits[:5])}".rstrip())
     if any(broken.values()):

@@ -1,9 +1,11 @@
 """The soak's faults. Each method returns when its fault is over."""
 
 import signal
+import sqlite3
 import subprocess
 import time
 from collections import Counter
+from contextlib import closing
 
 from e2e.support.cluster import Refused
 from e2e.support.metrics import metric
@@ -29,7 +31,7 @@ class Faults:
         self._manager, self._workers = provider.manager, provider.workers
         self._random, self._has_moved, self._progress = random, has_moved, progress
 
-    def deck(self):
+    def deck(self, only_kills):
         """Every kind of fault, shuffled. Kills come first, so that the processes then age."""
         worker = lambda: self._random.choice(self._workers)  # noqa: E731
         kills = [
@@ -37,6 +39,7 @@ class Faults:
             for component in ("operator", "apiserver")
             for cluster in (self._manager, worker())
         ]
+        kills.append((self.kill_without_database, self._manager))
         others = [
             *((self.break_link, worker(), mode) for mode in ("cut", "stall", "fail", "lose")),
             (self.close_idle_connections, worker()),
@@ -44,7 +47,8 @@ class Faults:
             (self.compact_history, worker()),
             (self.partition, self._workers[0]),
         ]
-        return [f for part in (kills, others) for f in self._random.sample(part, len(part))]
+        parts = [kills] if only_kills else [kills, others]
+        return [f for part in parts for f in self._random.sample(part, len(part))]
 
     def deal(self, fault, *arguments):
         fault(*arguments)
@@ -69,6 +73,16 @@ class Faults:
         self._sandbox.stop(cluster, component, signal.SIGKILL)
         time.sleep(self._random.uniform(0, 1))
         self._sandbox.start(cluster, component)
+
+    def kill_without_database(self, cluster):
+        """The history's file is locked from before the kill until after the restart."""
+        path = self._sandbox.files.state / cluster / "history.db"
+        with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            time.sleep(self._random.uniform(6, 9))
+            self.kill(cluster, "operator")
+            eventually(self.all_lead)
+            eventually(lambda: "database is locked" in self._provider.operator_log(cluster))
 
     def break_link(self, worker, mode):
         self._sandbox.set_link(worker, mode)

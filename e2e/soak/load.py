@@ -12,7 +12,7 @@ from contextlib import suppress
 from e2e.soak.ledger import FINALIZER
 from e2e.support import manifests
 from e2e.support.cluster import Refused
-from e2e.support.manifests import JOB, QUEUE_LABEL
+from e2e.support.manifests import GPU, JOB, QUEUE_LABEL
 from e2e.support.placement import pinned_to, preferring
 from fleetqueue.api.objects import is_deleting, key_of
 from fleetqueue.api.resources import POD
@@ -31,16 +31,22 @@ def jobs(team, count, random):
         {POLICY: "Fence"} | pinned_to(second),
     ]
     long = {POLICY: "Fence"} | preferring(first)
-    return [_job(team, f"long-{n}", long, "infinity") for n in range(LONG_JOBS)] + [
-        _job(team, f"short-{n}", random.choices(kinds, (6, 3, 1))[0], random.choice((0, 1, 2)))
+    return [_job(team, f"long-{n}", long, "infinity", 2) for n in range(LONG_JOBS)] + [
+        _job(
+            team, f"short-{n}", random.choices(kinds, (6, 3, 1))[0], random.randrange(3), 1 + n % 2
+        )
         for n in range(count - LONG_JOBS)
     ]
 
 
-def _job(team, name, annotations, seconds):
-    spec = manifests.job_spec(seconds=seconds, backoffLimit=0)
+def gpus_of(job):
+    return job["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"][GPU]
+
+
+def _job(team, name, annotations, seconds, gpus):
+    spec = manifests.job_spec(gpus, seconds, backoffLimit=0)
     spec["template"]["metadata"] = {"finalizers": [FINALIZER]}
-    spec["template"]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": 1}}
+    spec["template"]["spec"]["containers"][0]["resources"]["requests"] = {"cpu": 1}
     metadata = {"labels": {QUEUE_LABEL: "q"}, "annotations": annotations}
     return JOB.new(team.key(name), metadata=metadata, spec=spec)
 
