@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from fleetqueue.api.names import HOSTNAME_LABEL
 from fleetqueue.nodes import packing
 from fleetqueue.scheduler.backfill.options import LOCAL, Contender, Need
 from fleetqueue.scheduler.backfill.reservation import Reservation
@@ -15,6 +16,10 @@ def holds(
     """It binds only later jobs, so no earlier one may be `waiting` for the same."""
     rank, option = made.head.info.rank, made.options[0]
     if made.start == math.inf or not option.is_prompt or _yields_in_its_cohort(made, clusters):
+        return False
+    # In a domain of several nodes, a pod may find its place taken, and then take any that is freed.
+    pinned = (group.topology for need in option.needs for group in need.groups)
+    if any(topology and topology.levels[-1] != HOSTNAME_LABEL for topology in pinned):
         return False
     if any(other < rank for need in option.needs for other in clusters[need.cluster].planned):
         return False
