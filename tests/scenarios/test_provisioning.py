@@ -131,6 +131,28 @@ def test_a_request_follows_its_configuration_until_it_is_provisioned():
         assert (east.requests, job.check(CHECK)["message"]) == ([], "the check is not active")
 
 
+@pytest.mark.parametrize("is_provisioned", [False, True])
+def test_when_the_check_is_taken_from_the_queue_only_a_request_in_use_stays(is_provisioned):
+    with clouds("east") as (lab, east):
+        job = lab.train("t", "vision", 8, on="east")
+        if is_provisioned:
+            east.provide("n1")
+        merge(east.cluster, CLUSTER_QUEUE, "gpus", admissionChecksStrategy=None)
+        lab.settle()
+        assert job.holds("Admitted") and len(east.requests) == is_provisioned
+
+
+def test_a_request_goes_with_its_quota_though_nothing_was_evicted():
+    with clouds("east") as (lab, east):
+        job = lab.train("t", "vision", 8, on="east")
+        east.cluster.kill_operator()
+        merge(east.cluster, CLUSTER_QUEUE, "gpus", stopPolicy="Hold")
+        job.edit_status(lambda status: status.pop("admission"))
+        east.cluster.start_operator()
+        lab.settle()
+        assert len(east.created) == 1 and not east.requests
+
+
 def test_a_job_without_a_managed_resource_needs_no_request():
     with clouds("east", managedResources=["example.com/tpu"]) as (lab, east):
         east.cluster.add_nodes("n1", labels={"gpu": "a100"})

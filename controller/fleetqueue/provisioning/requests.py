@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-from fleetqueue.api import names
+from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Delete
 from fleetqueue.api.conditions import EVICTED
 from fleetqueue.api.models.provisioning import ProvisioningRequestConfigSpec
@@ -102,10 +102,14 @@ def decide(
     workload: Workload, requests: Mapping[str, Json], queue_config: QueueConfig
 ) -> list[Delete | Wanted]:
     """What to delete, and then what to create. `requests` name this Workload, and are by name."""
-    if workload.is_finished or workload.is_true(EVICTED) or workload.is_deleting:
+    is_over = workload.is_finished or workload.is_true(EVICTED) or workload.is_deleting
+    if is_over or not workload.is_reserved:
         return list(map(Delete, requests.values()))
     if workload.phase is not Phase.RESERVED:
-        return []  # a running job keeps its request, whatever becomes of the configuration
+        # A running job keeps its nodes, but one that started without its check needs no more.
+        used = {name_of(workload, check) for check in workload.checks}
+        unused = (obj for name, obj in requests.items() if name not in used)
+        return [Delete(obj) for obj in unused if not conditions.is_true(obj, "Provisioned")]
     kept, missing = set(), []
     for check in workload.checks:
         if not queue_config.is_provisioning(check["name"]):
