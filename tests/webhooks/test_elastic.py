@@ -6,7 +6,7 @@ from fleetqueue.api import names
 from fleetqueue.api.objects import clone
 from fleetqueue.integrations import elastic, templates
 from fleetqueue.integrations.job import Job
-from fleetqueue.webhooks import submission, updates
+from fleetqueue.webhooks import submission, updates, workload_faults
 from fleetqueue.workload import from_job, slices
 from fleetqueue.workload.from_job import Priorities
 from tests.builders import a_queue_config
@@ -138,7 +138,25 @@ def test_a_job_that_an_earlier_release_has_queued_stays_as_it_was():
 
 
 @pytest.mark.parametrize("pods, is_allowed", [(1, True), (3, False)])
-def test_a_slice_that_holds_quota_can_only_shrink(pods, is_allowed):
+def test_a_copy_that_holds_quota_can_only_shrink(pods, is_allowed):
     _, workload = started(a("job"))
-    fault = submission.workload_fault(slices.resized(workload, {"main": pods}), workload)
+    copy = workload.with_metadata(labels=workload.labels | {names.ORIGIN_LABEL: "multikueue"})
+    fault = submission.workload_fault(slices.resized(copy, {"main": pods}), copy)
     assert (fault is None) == is_allowed
+
+
+def test_a_user_cannot_give_back_the_quota_of_pods_that_run():
+    _, workload = started(a("job"), for_fleet=True)
+    fault = submission.workload_fault(slices.resized(workload, {"main": 1}), workload)
+    assert fault.startswith("spec.podSets: cannot change")
+
+
+@pytest.mark.parametrize("before, after", [(None, "w"), ("w", "other"), ("w", None)])
+def test_a_workload_cannot_become_a_slice_or_leave_its_pods(before, after):
+    _, workload = started(a("job", {}))
+    old, new = (
+        workload.with_annotations({names.SLICE_NAME_ANNOTATION: name} if name else {})
+        for name in (before, after)
+    )
+    [fault] = workload_faults.of_fixed_fields(old, new)
+    assert names.SLICE_NAME_ANNOTATION in fault

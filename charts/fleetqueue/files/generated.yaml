@@ -1160,9 +1160,14 @@ webhooks:
       - name: needed
         expression: 'oldObject == null ? !(has(object.metadata.labels) && ''kueue.x-k8s.io/job-uid''
           in object.metadata.labels) && !(has(object.metadata.labels) && ''kueue.x-k8s.io/multikueue-origin''
-          in object.metadata.labels) : object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null)
-          || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null) || object.?spec.maximumExecutionTimeSeconds.orValue(null)
-          != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null) || ((object.?spec.priorityClassRef.orValue(null)
+          in object.metadata.labels) : object.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name'']
+          != oldObject.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name''] || ((object.?spec.podSets.orValue(null)
+          != oldObject.?spec.podSets.orValue(null) || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null)
+          || object.?spec.maximumExecutionTimeSeconds.orValue(null) != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null))
+          && !(has(object.metadata.annotations) && ''kueue.x-k8s.io/workload-slice-name'' in object.metadata.annotations))
+          || ((object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null) || object.?spec.queueName.orValue(null)
+          != oldObject.?spec.queueName.orValue(null) || object.?spec.maximumExecutionTimeSeconds.orValue(null)
+          != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null) || object.?spec.priorityClassRef.orValue(null)
           != oldObject.?spec.priorityClassRef.orValue(null) || object.?spec.priorityClassName.orValue(null)
           != oldObject.?spec.priorityClassName.orValue(null)) && !(request.?options.?fieldManager.orValue('''')
           == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()))'
@@ -2181,9 +2186,14 @@ webhooks:
       - name: needed
         expression: 'oldObject == null ? !(has(object.metadata.labels) && ''kueue.x-k8s.io/job-uid''
           in object.metadata.labels) && !(has(object.metadata.labels) && ''kueue.x-k8s.io/multikueue-origin''
-          in object.metadata.labels) : object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null)
-          || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null) || object.?spec.maximumExecutionTimeSeconds.orValue(null)
-          != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null) || ((object.?spec.priorityClassRef.orValue(null)
+          in object.metadata.labels) : object.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name'']
+          != oldObject.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name''] || ((object.?spec.podSets.orValue(null)
+          != oldObject.?spec.podSets.orValue(null) || object.?spec.queueName.orValue(null) != oldObject.?spec.queueName.orValue(null)
+          || object.?spec.maximumExecutionTimeSeconds.orValue(null) != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null))
+          && !(has(object.metadata.annotations) && ''kueue.x-k8s.io/workload-slice-name'' in object.metadata.annotations))
+          || ((object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null) || object.?spec.queueName.orValue(null)
+          != oldObject.?spec.queueName.orValue(null) || object.?spec.maximumExecutionTimeSeconds.orValue(null)
+          != oldObject.?spec.maximumExecutionTimeSeconds.orValue(null) || object.?spec.priorityClassRef.orValue(null)
           != oldObject.?spec.priorityClassRef.orValue(null) || object.?spec.priorityClassName.orValue(null)
           != oldObject.?spec.priorityClassName.orValue(null)) && !(request.?options.?fieldManager.orValue('''')
           == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()))'

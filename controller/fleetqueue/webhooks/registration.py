@@ -253,7 +253,9 @@ def configurations(
             [WORKLOAD],
             both,
             f"oldObject == null ? {_HAND_WRITTEN} : "
-            f"{recounted} || (({reclassed}) && !({_BY_OPERATOR}))",
+            f"{_remarked('annotations', names.SLICE_NAME_ANNOTATION)} || "
+            f"(({recounted}) && !({_has('annotations', names.SLICE_NAME_ANNOTATION)})) || "
+            f"(({recounted} || {reclassed}) && !({_BY_OPERATOR}))",
         ),
         webhook(VALIDATE_QUEUE, [RESOURCE_FLAVOR], both, respecified)
         | _BEST_EFFORT

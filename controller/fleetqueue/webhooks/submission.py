@@ -215,7 +215,8 @@ def cluster_affinity_warnings(job: Job, dispatcher: str) -> list[str]:
 
 def workload_fault(workload: Workload, old: Workload | None) -> str | None:
     if old and old.is_reserved:
-        if old.is_slice or old.owner_uid is None:  # its counts may fall
+        # Whoever made it may lower its counts. The operator does so without this check.
+        if (old.is_slice and old.is_copy) or old.owner_uid is None:
             most, sizes = old.sizes, workload.sizes
             fewer = {name: min(size, sizes.get(name, size)) for name, size in most.items()}
             old = old.with_spec(podSets=slices.with_counts(old, fewer))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleetqueue.api import labels, quantity, topology_assignment
+from fleetqueue.api import labels, names, quantity, topology_assignment
 from fleetqueue.api.conditions import QUOTA_RESERVED
 from fleetqueue.api.objects import Json, dig
 from fleetqueue.api.resources import WORKLOAD_PRIORITY_CLASS
@@ -32,6 +32,10 @@ def of(workload: Workload) -> Iterator[str]:
 
 
 def of_fixed_fields(old: Workload, new: Workload) -> Iterator[str]:
+    mark = names.SLICE_NAME_ANNOTATION  # it says that the job's pods are gated, and finds them
+    if old.annotations.get(mark) != new.annotations.get(mark):
+        remedy = f"submit the job again, with or without {names.ELASTIC_ANNOTATION}"
+        yield f"metadata.annotations[{mark}]: cannot be changed; {remedy}"
     held = "while the Workload holds quota"
     for field in ("queueName", "maximumExecutionTimeSeconds") if old.is_reserved else ():
         if old.spec.get(field) != new.spec.get(field):
