@@ -258,6 +258,21 @@ def test_a_check_that_rejects_the_growth_leaves_the_job_running():
         assert train.has_run_on(5)
 
 
+def test_a_growth_that_its_worker_rejects_gives_the_managers_quota_back():
+    with training("hub") as (lab, train):
+        autoscaler = Autoscaler(lab, "east", retryStrategy={"backoffLimitCount": 0})
+        lab.advance(40)
+        train.scale(4)
+        autoscaler.say("Failed", "out of stock")
+        lab.advance(100)
+        assert train.has_run_on(2) and "out of stock" in train.reason
+        assert (lab.reserved(), lab.reserved("east")) == (2, 2)
+
+        train.scale(5)
+        autoscaler.provide("n1")
+        assert train.has_run_on(5)
+
+
 @everywhere
 def test_growing_does_not_restart_the_time_limit(on):
     with training(on, job={"labels": {names.MAX_EXECUTION_LABEL: "100"}}) as (lab, train):

@@ -152,7 +152,8 @@ def _pass_checks(update: StatusUpdate, view: WorkerView | None, facts: Facts) ->
         is_due = all(each["state"] == "Ready" for each in workload.checks if each["name"] != check)
         update.nominate([worker] if is_due and check else [])
         if is_due and check:
-            update.set_check(check, "Pending", f'Worker "{worker}" {_answer(view)}')
+            state = "Rejected" if _has_rejected(view) else "Pending"
+            update.set_check(check, state, f'Worker "{worker}" {_answer(view)}')
         return
     update.admit_if_ready()
     update.inherit(facts.current)
@@ -178,6 +179,10 @@ def _multikueue_check(workload: Workload, queue_config: QueueConfig) -> str | No
     return next(filter(queue_config.is_multikueue, (c["name"] for c in workload.checks)), None)
 
 
+def _has_rejected(view: WorkerView) -> bool:
+    return view.copy is not None and not (view.copy.is_active or view.copy.is_reserved)
+
+
 def _answer(view: WorkerView) -> str:
     state = view.copy.state_of(conditions.QUOTA_RESERVED) if view.copy else None
     if view.lost_since is not None:
@@ -185,7 +190,8 @@ def _answer(view: WorkerView) -> str:
     if view.copy is None and view.backoff:
         return f"has refused it: {view.backoff.message}"
     if state and not state.holds:
-        return f"has no room for it: {state.message}"
+        cause = "has rejected it" if _has_rejected(view) else "has no room for it"
+        return f"{cause}: {state.message}"
     if view.copy and (unready := _unready_checks(view.copy)):
         return f"has quota for it: {unready}"
     return "has yet to admit it"
