@@ -10,6 +10,7 @@ from fleetqueue.api.names import FIRST_SLICE_UID_ANNOTATION
 from fleetqueue.api.names import SUBMITTER_ANNOTATION as SUBMITTER
 from fleetqueue.api.objects import Resource, annotations_of, dig, key_of
 from fleetqueue.api.resources import POD, WORKLOAD
+from fleetqueue.webhooks.submitter import SLICE_LINKS
 
 pytestmark = pytest.mark.together
 
@@ -53,8 +54,8 @@ def test_neither_a_manifest_nor_an_edit_names_another_submitter(team, manager, k
         assert annotations_of(obj)[SUBMITTER] == ada.user
         for value in ("the-boss", None):
             assert edited(resource, obj, {SUBMITTER: value})[SUBMITTER] == ada.user
-    first = FIRST_SLICE_UID_ANNOTATION
-    assert first not in edited(WORKLOAD, workload, {first: "another"})
+    for link in (FIRST_SLICE_UID_ANNOTATION, *SLICE_LINKS):
+        assert link not in edited(WORKLOAD, workload, {link: "another"})
     manager.delete(kind, team.key("claims"))
 
 

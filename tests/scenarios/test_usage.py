@@ -94,6 +94,23 @@ def test_a_user_cannot_pass_a_workload_off_as_a_copy_which_nobody_is_charged_for
             assert (names.ORIGIN_LABEL in labels_of(stored)) == is_copy
 
 
+def test_a_user_cannot_pass_one_job_off_as_the_growth_of_another():
+    def edit(old):
+        metadata = (new := clone(old))["metadata"]
+        del metadata["ownerReferences"], metadata["labels"][names.JOB_UID_LABEL]
+        metadata["annotations"][names.REPLACEMENT_ANNOTATION] = first.workload_key
+        metadata["annotations"][names.SLICE_NAME_ANNOTATION] = first.workload_name
+        return fleet.time.run(fleet["east"].review(registration.STAMP_WORKLOAD, new, old))
+
+    with Lab({"east": 8}) as fleet:
+        first, second = (fleet.add(name, on="east", gpus=4) for name in ("first", "second"))
+        stored = edit(second.workload())
+        fleet["east"].edit(WORKLOAD, second.workload_key, lambda obj: obj.update(stored))
+        fleet.advance(10)
+        assert not first.holds("Finished")
+        assert (fleet.reserved("east"), first.runs_on, second.runs_on) == (8, ["east"], ["east"])
+
+
 @pytest.mark.parametrize(
     "was, since", [("waiting", "moved"), ("running", "moved"), ("waiting", "finished")]
 )

@@ -504,7 +504,10 @@ webhooks:
           : (object.metadata.?annotations[?''fleetqueue.io/submitter''] != oldObject.metadata.?annotations[?''fleetqueue.io/submitter'']
           || object.metadata.?annotations[?''fleetqueue.io/first-slice-uid''] != oldObject.metadata.?annotations[?''fleetqueue.io/first-slice-uid'']
           || object.metadata.?labels[?''kueue.x-k8s.io/multikueue-origin''] != oldObject.metadata.?labels[?''kueue.x-k8s.io/multikueue-origin''])
-          && !(request.?options.?fieldManager.orValue('''') == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'
+          && !(request.?options.?fieldManager.orValue('''') == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())
+          || (object.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name''] != oldObject.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name'']
+          || object.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-replacement-for''] != oldObject.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-replacement-for''])
+          && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
     - name: prune-template.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -1661,7 +1664,10 @@ webhooks:
           : (object.metadata.?annotations[?''fleetqueue.io/submitter''] != oldObject.metadata.?annotations[?''fleetqueue.io/submitter'']
           || object.metadata.?annotations[?''fleetqueue.io/first-slice-uid''] != oldObject.metadata.?annotations[?''fleetqueue.io/first-slice-uid'']
           || object.metadata.?labels[?''kueue.x-k8s.io/multikueue-origin''] != oldObject.metadata.?labels[?''kueue.x-k8s.io/multikueue-origin''])
-          && !(request.?options.?fieldManager.orValue('''') == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'
+          && !(request.?options.?fieldManager.orValue('''') == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())
+          || (object.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name''] != oldObject.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name'']
+          || object.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-replacement-for''] != oldObject.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-replacement-for''])
+          && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
     - name: prune-template.fleetqueue.io
       admissionReviewVersions:
       - v1

@@ -25,7 +25,7 @@ from fleetqueue.kube.client import FIELD_MANAGER
 from fleetqueue.webhooks import default_queue
 from fleetqueue.webhooks.serving import INHERITED
 from fleetqueue.webhooks.submission import FIXED_WHILE_RESERVED
-from fleetqueue.webhooks.submitter import KEPT
+from fleetqueue.webhooks.submitter import KEPT, SLICE_LINKS
 
 NAME = "fleetqueue"
 CALLERS = ((MUTATING_WEBHOOKS, NAME), (VALIDATING_WEBHOOKS, NAME))
@@ -116,7 +116,8 @@ _WORKLOAD_NEEDS_STAMP = (
     f"oldObject == null ? ({_HAND_WRITTEN}) || "
     f"(({' || '.join(_has('annotations', key) for key in KEPT)}) && !{_MAY_ADMIT}) : "
     f"({' || '.join(_remarked('annotations', key) for key in KEPT)} || "
-    f"{_remarked('labels', names.ORIGIN_LABEL)}) && !({_BY_OPERATOR})"
+    f"{_remarked('labels', names.ORIGIN_LABEL)}) && !({_BY_OPERATOR}) || "
+    f"({' || '.join(_remarked('annotations', key) for key in SLICE_LINKS)}) && !{_MAY_ADMIT}"
 )
 
 

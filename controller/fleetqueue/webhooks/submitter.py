@@ -16,6 +16,8 @@ IsQueued = Callable[[Json], bool]
 
 # The second names a Workload's attempts, so with another's value they would not be charged.
 KEPT = (names.SUBMITTER_ANNOTATION, names.FIRST_SLICE_UID_ANNOTATION)
+# A Workload that passed for another's growth would be charged only for the difference.
+SLICE_LINKS = (names.SLICE_NAME_ANNOTATION, names.REPLACEMENT_ANNOTATION)
 
 
 def has_queue_label(obj: Json) -> bool:
@@ -35,13 +37,14 @@ def always(_: Json) -> bool:
 def stamped(old: Json | None, new: Json, user: str | None, is_queued: IsQueued) -> Json:
     """Returns the metadata to store."""
     metadata = dict(new["metadata"])
+    edits_workload = old is not None and WORKLOAD.describes(new)
     if is_queued(new):
         known = annotations_of(old) if old and is_queued(old) else {KEPT[0]: user}
         annotations = dict(annotations_of(new))
-        for key in KEPT:
+        for key in (*KEPT, *SLICE_LINKS) if edits_workload else KEPT:
             put(annotations, key, known.get(key))
         put(metadata, "annotations", annotations)
-    if old and WORKLOAD.describes(new) and names.ORIGIN_LABEL not in labels_of(old):
+    if old and edits_workload and names.ORIGIN_LABEL not in labels_of(old):
         # It would pass for a manager's copy, which is not charged here.
         put(
             metadata, "labels", {k: v for k, v in labels_of(new).items() if k != names.ORIGIN_LABEL}
