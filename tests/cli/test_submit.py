@@ -168,6 +168,20 @@ def test_an_array_runs_wherever_there_is_room_and_a_job_can_wait_for_all_of_it()
         assert lab.running_on("report")
 
 
+def test_after_adds_to_the_order_that_a_file_gives_its_jobs():
+    with Lab({"east": 8}) as fleet:
+        fetch = fleet.add("fetch")
+        pipeline = [JobFlags("i", gpus="1").job([]) for _ in range(2)]
+        pipeline[0].obj["metadata"] = {"name": "prep"}
+        pipeline[1].obj["metadata"] = {
+            "name": "fit",
+            "annotations": {names.AFTER_ANNOTATION: "prep"},
+        }
+        submit(fleet, "--after fetch", given=pipeline)
+        fetch.complete()
+        assert (fleet.running_on("prep"), fleet.running_on("fit")) == (["east"], [])
+
+
 @pytest.mark.parametrize("dispatcher", [names.BEST_FIT, names.ALL_AT_ONCE])
 def test_a_job_gets_the_gpus_and_the_worker_that_it_names(dispatcher):
     with GpuLab(config={"multiKueue": {"dispatcherName": dispatcher}}) as lab:

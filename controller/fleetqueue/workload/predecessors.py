@@ -27,6 +27,11 @@ def recorded(annotations: Mapping[str, str], succeeded: Iterable[str]) -> dict[s
     return {names.SUCCEEDED_ANNOTATION: ",".join(r for r in listed(annotations) if r in done)}
 
 
+def with_more(annotations: Mapping[str, str], more: list[str]) -> dict[str, str]:
+    both = dict.fromkeys([*listed(annotations), *more]) if more else {}
+    return {names.AFTER_ANNOTATION: ",".join(both)} if both else {}
+
+
 def split(reference: str) -> tuple[str, str]:
     """The kind, or "" for any, and the name."""
     kind, _, name = reference.rpartition("/")

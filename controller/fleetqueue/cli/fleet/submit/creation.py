@@ -53,13 +53,14 @@ async def submit(
     jobs = [await prepare(session, job, flags["name"], flags["queue"], labels) for job in given]
     if job_flags.gpus:
         jobs = [await queueing.with_gpus_of_queue(session, job) for job in jobs]
-    annotations |= await queueing.after(session, namespace_of(jobs[0].obj), flags["after"])
+    after = await queueing.after(session, namespace_of(jobs[0].obj), flags["after"])
     if job_flags.array:
         jobs = image_job.as_array(jobs[0], job_flags.array)
-    if len(jobs) * len(predecessors.listed(annotations)) > MAX_WAITS:
+    if len(jobs) * len(after) > MAX_WAITS:
         raise Failure("--after: too many jobs would wait for too many; put one job between them")
     for job in jobs:
-        put(job.obj["metadata"], "annotations", annotations_of(job.obj) | annotations)
+        own = annotations_of(job.obj) | annotations
+        put(job.obj["metadata"], "annotations", own | predecessors.with_more(own, after))
     jobs = [ranks.with_subdomain(job, _suffix()) for job in jobs]
     dry_run, needs_workers = flags["dry_run"], bool(flags["cluster"])
     created = await create(session, jobs, dry_run=dry_run, needs_workers=needs_workers)

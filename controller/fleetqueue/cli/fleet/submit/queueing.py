@@ -59,9 +59,9 @@ async def on_clusters(session: Session, given: Sequence[str]) -> dict[str, str]:
     return {names.CLUSTERS_ANNOTATION: f"{names.NAME_LABEL} in ({','.join(wanted)})"}
 
 
-async def after(session: Session, namespace: str, given: Sequence[str]) -> dict[str, str]:
+async def after(session: Session, namespace: str, given: Sequence[str]) -> list[str]:
     references = [r for job in _each(given) for r in await _predecessors(session, namespace, job)]
-    return {names.AFTER_ANNOTATION: ",".join(dict.fromkeys(references))} if references else {}
+    return list(dict.fromkeys(references))
 
 
 async def queue(session: Session, namespace: str, wanted: str | None) -> str:
