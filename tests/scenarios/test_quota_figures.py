@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from fleetqueue.api import names
 from fleetqueue.api.models import view
 from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE
 from fleetqueue.cli.fleet import quota as printed
@@ -68,6 +69,22 @@ def test_a_job_is_told_what_it_lacks_who_holds_that_and_what_is_ahead(lab, capsy
     assert unseen["holders"] == {"total": 2, "hidden": 2, "items": []}
     assert not any(name in json.dumps(unseen) for name in ("large", "small", "urgent", "early"))
     assert figures(lab, large) == {"reason": "The job is not waiting for quota"}
+
+
+def test_a_job_that_waits_for_another_is_ahead_of_nobody_until_that_has_succeeded(lab):
+    first = lab.train("first", "nlp", 1, "a100")
+    lab.train("holder", "nlp", 8, "h100")
+    after = {names.AFTER_ANNOTATION: "first", names.FLAVOR_ANNOTATION: "h100"}
+    lab.add("second", queue="nlp", gpus=8, annotations=after)
+    mine = lab.train("mine", "nlp", 8, "h100")
+
+    def order():
+        places = [lab.runs()[name]["status"].get("position") for name in ("second", "mine")]
+        return jobs(figures(lab, mine)["ahead"]), places
+
+    assert order() == ([], [None, 1])
+    first.complete()
+    assert order() == (["second"], [1, 2])
 
 
 def test_too_little_quota_is_told_from_too_few_nodes(lab):

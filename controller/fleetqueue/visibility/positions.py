@@ -6,8 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from fleetqueue.api import names
+from fleetqueue.api.objects import split_key
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.usage_history import UsageHistory
+from fleetqueue.scheduler.requests import requests_of
+from fleetqueue.workload import predecessors
 from fleetqueue.workload.info import WorkloadInfo
 
 # One admission moves everyone behind it. Without a limit that would be an event for each.
@@ -28,7 +32,9 @@ def positions(
     """Number the first MAX_POSITION pending Workloads of each ClusterQueue, from 1."""
     pending: dict[str, list[WorkloadInfo]] = defaultdict(list)
     for info in infos:
-        if info.waiting and (local := queue_config.local_queues.get(info.local_queue)):
+        if _is_queued(info, queue_config) and (
+            local := queue_config.local_queues.get(info.local_queue)
+        ):
             pending[local.cluster_queue].append(info)
     return {
         info.key: position
@@ -47,7 +53,7 @@ def in_order(
     usage: UsageHistory | None = None,
 ) -> Iterator[Position]:
     feeders = set(queue_config.feeders.get(cluster_queue, ()))
-    waiting = [info for info in infos if info.waiting and info.local_queue in feeders]
+    waiting = [i for i in infos if i.local_queue in feeders and _is_queued(i, queue_config)]
     ahead: Counter[str] = Counter()
     for index, info in enumerate(sorted(waiting, key=_order(cluster_queue, queue_config, usage))):
         yield Position(info, index, ahead[info.local_queue])
@@ -63,8 +69,20 @@ def ahead_of(
     """Those that are served before it, unsorted, and the key that sorts them."""
     queue = config.local_queues[own.local_queue].cluster_queue
     feeders, order = set(config.feeders[queue]), _order(queue, config, usage)
-    turn, waiting = order(own), (i for i in infos if i.waiting and i.local_queue in feeders)
+    turn = order(own)
+    waiting = (i for i in infos if i.local_queue in feeders and _is_queued(i, config))
     return [info for info in waiting if order(info) < turn], order
+
+
+def _is_queued(info: WorkloadInfo, config: QueueConfig) -> bool:
+    """One that waits for other jobs is in nobody's way."""
+    if not (info.waiting and names.AFTER_ANNOTATION in info.equivalence_key):
+        return info.waiting
+    try:
+        requests = requests_of(info.equivalence_key, split_key(info.key)[0], config)
+    except ValueError:
+        return True
+    return not predecessors.awaited(requests.constraints.annotations)
 
 
 def _order(
