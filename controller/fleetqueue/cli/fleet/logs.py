@@ -35,7 +35,7 @@ class Reader:
     ) -> None:
         self._prefixed = prefixed
         self._client = session.client
-        self._path = f"{(HISTORY if HISTORY.describes(run) else RUN).path(key_of(run))}/log"
+        self.run = run
         self._options = options | {"timestamps": "true"}
         self._source = ("", "")
         self._printed_until: dict[tuple[str, str], bytes] = {}
@@ -52,7 +52,7 @@ class Reader:
         if until := self._printed_until.get(self._source):
             options.pop("tailLines", None)
             options["sinceTime"] = f"{until[:19].decode()}Z"
-        async with self._client.open(self._path, options) as response:
+        async with self._client.open(path_of(self.run), options) as response:
             self.openings += 1
             headers = response.headers
             self.is_kept = view.KEPT_HEADER in headers
@@ -88,6 +88,10 @@ class Reader:
                 if self._prefixed:
                     text = b"[%s] %s\n" % (self._source[1].encode(), text.removesuffix(b"\n"))
                 click.echo(for_terminal(text) if sys.stdout.isatty() else text, nl=False)
+
+
+def path_of(run: Json) -> str:
+    return f"{(HISTORY if HISTORY.describes(run) else RUN).path(key_of(run))}/log"
 
 
 def for_terminal(line: bytes) -> str:
@@ -127,7 +131,7 @@ async def follow_run(
     reader = Reader(session, run, options | {"follow": "true"}, prefixed=prefixed)
     said, failures = "", 0
     while True:
-        run = run if "attempt" in options else await _when_placed(session, run)
+        reader.run = run = run if "attempt" in options else await _when_placed(session, run)
         over = run["status"]["state"] in FINAL_STATES
         openings, began = reader.openings, time.monotonic()
         try:
@@ -153,14 +157,14 @@ async def follow_run(
 async def _when_placed(session: Session, known: Json) -> Json:
     said = ""
     found: Json | None = known
-    while found and found["spec"].get("job") == known["spec"].get("job"):
-        async for run in session.states(RUN, key_of(known)):
+    while found:
+        async for run in session.states(RUN, key_of(found)):
             if run["status"]["state"] not in _WITHOUT_PODS:
                 return run
             if said != why.progress(run):
                 printing.note(said := why.progress(run))
         await asyncio.sleep(RETRY_SECONDS)  # a job's Run is replaced when it gets its Workload
-        found = await session.client.get(RUN, key_of(known))
+        found = await session.refreshed(found)
     raise Failure(f'"{runs.job_name(known)}" was deleted')
 
 

@@ -5,8 +5,8 @@ from collections.abc import Awaitable
 
 import click
 
-from fleetqueue.api.objects import Json, key_of
-from fleetqueue.api.view import FINAL_STATES, RUN
+from fleetqueue.api.objects import Json
+from fleetqueue.api.view import FINAL_STATES
 from fleetqueue.cli.fleet import logs, printing
 from fleetqueue.cli.fleet.session import Failure, Session, is_early, is_transient
 from fleetqueue.kube.client import ApiError, KubeError
@@ -70,10 +70,9 @@ class _Printer:
     ) -> bool:
         """False once no more pods will come."""
         try:
-            now = await self._session.client.get(RUN, key_of(run))
-            if now is None or now["spec"].get("job") != run["spec"].get("job"):
+            if (now := await self._session.refreshed(run)) is None:
                 return False
-            pods = await self._pods(run, follow="true")
+            pods = await self._pods(now, follow="true")
         except KubeError as error:
             if not (is_transient(error) or is_early(error)):
                 self.has_failed |= not followed
@@ -89,6 +88,6 @@ class _Printer:
     async def _pods(self, run: Json, **more: str) -> list[Json]:
         params = {"list": "true", **more}
         params |= {key: value for key, value in self._options.items() if key == "attempt"}
-        listed = await self._session.client.request("GET", f"{RUN.path(key_of(run))}/log", params)
+        listed = await self._session.client.request("GET", logs.path_of(run), params)
         pods: list[Json] = listed["items"]
         return pods

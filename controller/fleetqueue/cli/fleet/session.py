@@ -15,6 +15,7 @@ from fleetqueue.api.objects import Json, Resource, dig, join_key, key_of, split_
 from fleetqueue.api.resources import NAMESPACE
 from fleetqueue.api.view import FINAL_STATES, NO_LOG_YET, RUN, RunState
 from fleetqueue.cli.fleet import user
+from fleetqueue.integrations import serving
 from fleetqueue.integrations.serving import Deployment
 from fleetqueue.kube.client import ApiError, Client, KubeError, Unreachable
 from fleetqueue.kube.login import CannotLogIn
@@ -147,6 +148,17 @@ class Session:
         if run := await self.find(job, pod):
             return run
         raise Failure(cause) if (cause := await self.missing_namespace()) else self.no_such(job)
+
+    async def refreshed(self, run: Json) -> Json | None:
+        """The job's Run as it is now. An elastic job's has another name each time that it grows."""
+        job = run["spec"].get("job")
+        if (same := await self.client.get(RUN, key_of(run))) and same["spec"].get("job") == job:
+            return same
+        if not job or any(kind.resource.describes(job) for kind in serving.ALL):
+            return None  # any other Run of theirs is another group
+        name = f"spec.job.name={job['name']}"
+        listed = await self.items(RUN, split_key(key_of(run))[0], fieldSelector=name)
+        return next((each for each in listed if each["spec"]["job"] == job), None)
 
     async def missing_namespace(self) -> str:
         """Say so if the namespace does not exist, which a list answers as if it were empty."""

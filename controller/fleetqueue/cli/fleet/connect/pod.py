@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import urlencode
 
 import orjson
@@ -26,7 +26,7 @@ Sink = Callable[[bytes], object]
 
 class Pod:
     def __init__(self, session: Session, run: Json, which: dict[str, str]) -> None:
-        self._session, self._path, self._which = session, RUN.path(key_of(run)), which
+        self._session, self._run, self._which = session, run, which
         self._announced = ""
 
     @classmethod
@@ -39,7 +39,7 @@ class Pod:
         """Raise what `connect` would, and touch nothing in the pod."""
         query = self._which | dict(params) | {"dryRun": "All"}
         try:
-            await self._session.client.request("GET", f"{self._path}/{subresource}", query)
+            await self._session.client.request("GET", self._path(subresource), query)
         except ApiError as error:
             raise _explained(error) from None
 
@@ -47,13 +47,21 @@ class Pod:
     async def connect(
         self, subresource: str, params: Params, protocol: str
     ) -> AsyncIterator[WebSocket]:
-        path, query = f"{self._path}/{subresource}", [*self._which.items(), *params]
-        try:
-            async with websocket.connect(self._session.client, path, query, [protocol]) as socket:
-                self._announce(socket.answer.headers)
-                yield socket
-        except ApiError as error:
-            raise _explained(error) from None
+        client, query = self._session.client, [*self._which.items(), *params]
+        async with AsyncExitStack() as stack:
+            while True:
+                tried = key_of(self._run)
+                dialing = websocket.connect(client, self._path(subresource), query, [protocol])
+                try:
+                    socket = await stack.enter_async_context(dialing)
+                    break
+                except ApiError as error:
+                    if error.code in (404, 410):
+                        self._run = await self._session.refreshed(self._run) or self._run
+                    if key_of(self._run) == tried:
+                        raise _explained(error) from None
+            self._announce(socket.answer.headers)
+            yield socket
 
     async def execute(
         self,
@@ -79,6 +87,9 @@ class Pod:
         params += [(name, "true") for name, wanted in streams.items() if wanted]
         async with self.connect(view.EXEC, params, websocket.V5) as socket:
             yield socket
+
+    def _path(self, subresource: str) -> str:
+        return f"{RUN.path(key_of(self._run))}/{subresource}"
 
     def _announce(self, headers: Mapping[str, str]) -> None:
         pod, cluster = (headers.get(h, "") for h in (view.POD_HEADER, view.CLUSTER_HEADER))
