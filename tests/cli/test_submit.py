@@ -256,6 +256,14 @@ def test_waiting_ends_at_its_time_out_and_with_a_failed_predecessor():
         assert run_again(fleet, "train", "--dry-run") == ["prep"]
 
 
+def test_a_time_out_tells_of_the_failures_in_an_array_that_is_larger_than_is_followed(monkeypatch):
+    monkeypatch.setattr(waiting, "FOLLOWED_AT_ONCE", 1)
+    with Lab({"east": 8}) as fleet:
+        fleet.time.spawn(later(lambda: fleet.end_pods("sweep-1", "Failed")))
+        with pytest.raises(Failure, match=r"sweep-1 failed.* waiting for job/sweep-0; nothing"):
+            submit(fleet, "--image i --name sweep --array 2 --gpus 1 --wait --timeout 1m")
+
+
 async def later(act):
     await asyncio.sleep(5)
     act()

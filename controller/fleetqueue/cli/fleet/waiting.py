@@ -17,6 +17,7 @@ from fleetqueue.workload.model import Workload
 
 FOLLOWED_AT_ONCE = 20  # of an array, because each job takes three watches
 MAX_NAMED = 5
+LAST_LOOK_SECONDS = 5
 
 
 class TimedOut(Failure):
@@ -51,12 +52,27 @@ async def wait(session: Session, jobs: Sequence[Job], seconds: float | None = No
 
     with suppress(TimeoutError):
         await asyncio.wait_for(asyncio.gather(*map(follow, jobs)), seconds)
+    with suppress(TimeoutError, KubeError):
+        await asyncio.wait_for(_add_unfollowed(session, jobs, ended), LAST_LOOK_SECONDS)
     failures = [cause for job in jobs if (cause := ended.get(title(job)))]
     if left := [title(job) for job in jobs if title(job) not in ended]:
         late = f"--timeout: gave up waiting for {_some(left, ', ')}; nothing was stopped"
         raise Failure(f"{_some(failures, '; ')}; {late}") if failures else TimedOut(late)
     if failures:
         raise Failure(_some(failures, "; "))
+
+
+async def _add_unfollowed(
+    session: Session, jobs: Sequence[Job], ended: dict[str, str | None]
+) -> None:
+    """Some of an array's jobs may have ended before their turn to be followed."""
+    left = {job.uid: job for job in jobs if title(job) not in ended}
+    if left and (array := labels_of(jobs[0].obj).get(names.ARRAY_LABEL)):
+        resource, namespace = jobs[0].kind.resource, namespace_of(jobs[0].obj)
+        selector = f"{names.ARRAY_LABEL}={array}"
+        for obj in await session.items(resource, namespace, labelSelector=selector):
+            if (job := left.get(obj["metadata"]["uid"])) and (end := Job.of(job.kind, obj).outcome):
+                ended[title(job)] = _failure(job, end)
 
 
 def _some(texts: Sequence[str], separator: str) -> str:
