@@ -1,17 +1,20 @@
 """What a waiting job is told of its team's quota, and what a team is told of its queues."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from fleetqueue.api import names
 from fleetqueue.api.models import view
-from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE
+from fleetqueue.api.objects import clone
+from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE, WORKLOAD
 from fleetqueue.cli.fleet import quota as printed
 from fleetqueue.visibility.server import quotas
 from tests.scenarios.gpu_lab import GpuLab, groups
 from tests.scenarios.lab import merge
 from tests.simulation import manifests
+from tests.table import table
 
 
 def figures(fleet, job, *, may_list=True):
@@ -85,6 +88,26 @@ def test_a_job_that_waits_for_another_is_ahead_of_nobody_until_that_has_succeede
     assert order() == ([], [None, 1])
     first.complete()
     assert order() == (["second"], [1, 2])
+
+
+@table(
+    "full, want",
+    {
+        "one is free": (["h100"], {"a100": ["8", "0", "Now"], "h100": ["8", "8", "Later"]}),
+        "neither is": (["a100", "h100"], {f: ["8", "8", "Later"] for f in ("a100", "h100")}),
+    },
+)
+def test_a_flavor_is_not_charged_for_a_pod_set_that_would_go_to_another(lab, full, want):
+    for flavor in full:
+        holder = lab.train(flavor, "nlp", 8, flavor)
+    [pods] = clone(holder.workload()["spec"]["podSets"])
+    pods["template"]["spec"].pop("nodeSelector", None)
+    spec = {"queueName": "nlp", "podSets": [pods | {"name": name} for name in ("a", "b")]}
+    lab.manager.create(WORKLOAD.new("ml/pair", spec=spec))
+    lab.settle()
+    status = figures(lab, SimpleNamespace(workload_key="ml/pair"))
+    assert rows(status, "requested", "missing", "fit") == want
+    assert (status["fit"], sorted(jobs(status["holders"]))) == ("Later", full)
 
 
 def test_too_little_quota_is_told_from_too_few_nodes(lab):

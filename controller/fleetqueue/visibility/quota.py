@@ -1,6 +1,7 @@
 """What a team has, uses and lacks. The figures change with every job, so none is stored."""
 
-from collections.abc import Collection, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from fleetqueue.api.objects import Json, put, split_key
 from fleetqueue.api.quantity import format_units, ratio
@@ -8,7 +9,7 @@ from fleetqueue.api.view import Fit
 from fleetqueue.nodes import filters
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaNode, QuotaTree
-from fleetqueue.scheduler.flavor_assigner import Choices, Option, assign, scarcest
+from fleetqueue.scheduler.flavor_assigner import MAX_COMBINATIONS, Choices, Option, assign, scarcest
 from fleetqueue.scheduler.requests import PodSetRequests, Requests
 from fleetqueue.scheduler.status import Status
 from fleetqueue.scheduler.workers import WorkerStatus
@@ -78,7 +79,7 @@ class Shortfall:
         return Fit.NEVER if never else Fit.LATER
 
     def flavors(self) -> list[Json]:
-        """In the queue's order. Each is charged for all the pod sets that it suits."""
+        """In the queue's order. Each has what the job would need of it."""
         listed = []
         for name in (flavor.name for flavor in self._choices.spec.flavors):
             if options := self._options_in(name):
@@ -116,11 +117,27 @@ class Shortfall:
         return [(part.pod_set, o) for part in parts for o in part.options if o.flavor == flavor]
 
     def _requested(self, flavor: str) -> Usage:
-        total: Usage = {}
-        for _, option in self._options_in(flavor):
-            for fr, units in () if option.mismatch else option.usage.items():
-                total[fr] = total.get(fr, 0) + units
-        return total
+        """The sum for the pod sets that it suits, less those that are better off in another."""
+        suitable = ([o for o in part.options if not o.mismatch] for part in self._choices.parts)
+        parts = [options for options in suitable if any(o.flavor == flavor for o in options)]
+        whole = _sum(o for options in parts for o in options if o.flavor == flavor)
+        splits = [
+            (here, _sum(o for o in options if o.flavor != flavor))
+            for options in itertools.islice(itertools.product(*parts), MAX_COMBINATIONS)
+            # That it would hold a launcher says nothing of its GPUs.
+            if (here := _sum(o for o in options if o.flavor == flavor)) and scarcest(whole) in here
+        ]
+        queue = self._queue
+
+        def excess(usage: Usage, limit: Callable[[FlavorResource], int]) -> float:
+            return sum(max(n - limit(fr), 0) / whole.get(fr, n) for fr, n in usage.items() if n)
+
+        def cost(split: tuple[Usage, Usage]) -> tuple[bool, bool, float]:
+            here, elsewhere = split
+            never = excess(here | elsewhere, queue.capacity) > 0
+            return never, excess(elsewhere, queue.available) > 0, excess(here, queue.available)
+
+        return min([(whole, Usage()), *splits], key=cost)[0]
 
     def _missing(self) -> list[FlavorResource]:
         """Leaves out the flavors that could not hold it even when empty."""
@@ -129,7 +146,7 @@ class Shortfall:
             for option in (option for option in part.options if not option.mismatch):
                 if all(units <= queue.capacity(fr) for fr, units in option.usage.items()):
                     asked = self._requested(option.flavor)
-                    missing += [fr for fr in option.usage if asked[fr] > queue.available(fr)]
+                    missing += [fr for fr in option.usage if asked.get(fr, 0) > queue.available(fr)]
         return list(dict.fromkeys(missing))
 
     def _row(self, fr: FlavorResource, units: int) -> Json:
@@ -141,6 +158,13 @@ class Shortfall:
         if units <= self._queue.available(fr):
             return Fit.NOW
         return Fit.LATER if units <= self._queue.capacity(fr) else Fit.NEVER
+
+
+def _sum(options: Iterable[Option]) -> Usage:
+    total: Usage = {}
+    for option in options:
+        total |= {fr: total.get(fr, 0) + units for fr, units in option.usage.items()}
+    return total
 
 
 def _on_workers(option: Option, pods: PodSetRequests, workers: Collection[WorkerStatus]) -> Option:
