@@ -82,13 +82,17 @@ async def logs(
         raise click.UsageError("give only one of --pod, --rank and --all-pods")
     given["tailLines"] = given.pop("tail")
     chosen = {name: str(value) for name, value in given.items() if value not in (None, -1)}
-    if all_pods or not job:
+
+    async def present() -> None:
+        if job and not all_pods:
+            return await (logs.follow if follow else logs.show)(session, job, chosen)
         found = await logs.selected(session, job, selector)
-        await many_logs.show(session, found, chosen, all_pods=all_pods, follow=follow)
-        return
-    present = (logs.follow if follow else logs.show)(session, job, chosen)
-    if attempts := await past_jobs.unless_present(session, job, present):
-        await past_jobs.logs(session, attempts, chosen)
+        return await many_logs.show(session, found, chosen, all_pods=all_pods, follow=follow)
+
+    if not job:
+        await present()
+    elif attempts := await past_jobs.unless_present(session, job, present()):
+        await past_jobs.logs(session, attempts, chosen, all_pods=all_pods)
 
 
 @click.command()

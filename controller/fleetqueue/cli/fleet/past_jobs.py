@@ -9,7 +9,7 @@ from fleetqueue.api.objects import Json
 from fleetqueue.api.view import HISTORY
 from fleetqueue.cli.fleet import history, printing
 from fleetqueue.cli.fleet.attempts import show as show_attempts
-from fleetqueue.cli.fleet.logs import Reader
+from fleetqueue.cli.fleet.logs import Reader, path_of
 from fleetqueue.cli.fleet.session import Failure, NoRun, Session
 from fleetqueue.kube.client import ApiError
 from fleetqueue.visibility import history_columns
@@ -63,13 +63,20 @@ def why(attempts: Sequence[Json], output: str | None) -> None:
     show_attempts(attempts[-1] | {"status": {"attempts": [each["status"] for each in attempts]}})
 
 
-async def logs(session: Session, attempts: Sequence[Json], options: dict[str, str]) -> None:
+async def logs(
+    session: Session, attempts: Sequence[Json], options: dict[str, str], *, all_pods: bool = False
+) -> None:
     """The log that is kept for a while, and after that the last lines of a failure."""
     asked = [a for a in attempts if options.get("attempt") in (None, str(a["status"]["number"]))]
     if not asked:
         raise Failure(f"The history has no attempt {options['attempt']} of this job")
     try:
-        await Reader(session, asked[-1], options).read()
+        chosen: list[dict[str, str]] = [{}]
+        if all_pods:
+            listed = await session.client.request("GET", path_of(asked[-1]), {"list": "true"})
+            chosen = [{"pod": pod["name"]} for pod in listed["items"]]
+        for pod in chosen:
+            await Reader(session, asked[-1], options | pod, prefixed=all_pods).read()
         return
     except ApiError as error:
         failure = asked[-1]["status"].get("failure", {})

@@ -11,7 +11,7 @@ from fleetqueue.kube.client import ApiError
 from fleetqueue.lifecycle.attempts import bundles
 from fleetqueue.visibility import pods
 from fleetqueue.visibility.server import query
-from fleetqueue.visibility.server.replies import StatusError
+from fleetqueue.visibility.server.replies import StatusError, reply
 
 _STAMP = len("2000-01-01T00:00:00")
 
@@ -27,6 +27,8 @@ async def find(local: LocalCluster, namespace: str, uid: str, attempt: Json) -> 
 
 
 def answer(request: web.Request, kept: list[Json], attempt: Json) -> web.Response:
+    if query.flag(request, "list"):
+        return reply({"items": [{"name": pod} for pod in dict.fromkeys(k["pod"] for k in kept)]})
     log = _choose(request, kept, attempt["number"])
     lines = bundles.unpacked(log)
     if since := request.query.get("sinceTime"):
