@@ -35,9 +35,6 @@ def holds(
 def _yields_in_its_cohort(made: Reservation, clusters: Mapping[str, Snapshot]) -> bool:
     """True if another queue may go first, because it has quota of its own or a lower share."""
     need, local = made.options[0].needs[0], clusters[LOCAL]
-    rules = local.config.cluster_queues[need.queue].spec.preemption
-    if rules.reclaim_within_cohort == "Any" and not made.borrows:
-        return False
     others = [name for name in local.quota.relatives(need.queue) if name != need.queue]
     has_owners = any(local.quota[name].quota.get(fr) for name in others for fr in need.usage)
     return has_owners or bool(others and made.borrows and local.config.settings.fair_sharing)
