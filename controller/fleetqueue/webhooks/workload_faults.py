@@ -58,7 +58,8 @@ def of_edit(old: Workload, new: Workload) -> Iterator[str]:
         before = ready.get(check["name"], check) if check["state"] == "Ready" else check
         if (before.get("podSetUpdates") or []) != (check.get("podSetUpdates") or []):
             yield f"status.admissionChecks[{index}].podSetUpdates: cannot change while it is Ready"
-    if new.winner and not old.winner and new.winner not in old.nominees and not new.replaces:
+    follows_its_job = names.REPLACEMENT_ANNOTATION in new.annotations
+    if new.winner and not old.winner and new.winner not in old.nominees and not follows_its_job:
         yield "status.clusterName: must be one of the stored nominatedClusterNames"
 
 
