@@ -1,4 +1,4 @@
-"""Who may pass a job that waits, in quota. Nodes are in `test_nodes.py`."""
+"""Who may pass a job that waits, in quota. Nodes are in `scenarios/test_backfill.py`."""
 
 from dataclasses import replace
 

@@ -49,6 +49,7 @@ def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
         finished=workload.is_finished,
         limit=time_limit.time_to_run(workload) + stop_seconds,
         stop_seconds=stop_seconds,
+        serves=time_limit.serves(workload),
         answer=_answer(workload),
     )
 

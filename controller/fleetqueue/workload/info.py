@@ -100,6 +100,8 @@ class WorkloadInfo:
     """From its admission until its capacity is surely free again."""
     stop_seconds: int = 0
     """The part of that which it may take to stop."""
+    serves: bool = False
+    """True if it never ends by itself, like a Deployment."""
     answer: State | None = field(default=None, compare=False)
     """For a copy: why it has no quota. The worker's own scheduler wrote that, so it is no news."""
     slice: Slice | None = None

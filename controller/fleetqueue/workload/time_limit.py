@@ -20,6 +20,11 @@ def grace_period(workload: AnyWorkload) -> int:
     return max(s if isinstance(s, int) and s >= 0 else DEFAULT_GRACE for s in stated)
 
 
+def serves(workload: AnyWorkload) -> bool:
+    policies = (dig(each, "template", "spec", "restartPolicy") for each in workload.pod_sets)
+    return all(policy == "Always" for policy in policies)
+
+
 def time_to_run(workload: AnyWorkload) -> float:
     """From its admission until it is told to stop; infinity if it never is."""
     left = math.inf

@@ -50,7 +50,7 @@ def find(
             # A queue never waits for its own quota, nor for nodes without a known end.
             for_quota = is_own or standing.borrows or need.cluster != LOCAL
             for_nodes = is_own or reservation.start < math.inf
-            for kept in reservation.in_cluster(need.cluster):
+            for kept in reservation.in_cluster(need.cluster, job.queue, now):
                 if for_quota and kept.loses_quota_to(need):
                     found.closed.append(need)
                 elif for_nodes and kept.loses_nodes_to(

@@ -13,7 +13,7 @@ from functools import cache
 from fleetqueue.scheduler.backfill import conflicts, options, reservation
 from fleetqueue.scheduler.backfill.conflicts import Conflicts, Standing
 from fleetqueue.scheduler.backfill.options import LOCAL, Contender, Option
-from fleetqueue.scheduler.backfill.projection import OVERDUE_SECONDS, Live
+from fleetqueue.scheduler.backfill.projection import Live
 from fleetqueue.scheduler.backfill.reservation import (
     MAX_SHARED,
     PATIENCE_SECONDS,
@@ -27,7 +27,7 @@ from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
 from fleetqueue.scheduler.preemption.candidates import OWN_QUEUE
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.requests import QuotaRequest
-from fleetqueue.scheduler.status import ANY_EVENT, ClusterEvent, Code, Status
+from fleetqueue.scheduler.status import ANY_EVENT, UNDECIDED, ClusterEvent, Code, Status
 from fleetqueue.scheduler.workers import WorkerInfos
 from fleetqueue.workload.info import FlavorResource, Rank, Usage, WorkloadInfo
 
@@ -78,7 +78,7 @@ class Backfill:
         self._limited: set[str] = set()
         """The Workloads of this cluster that have a time limit."""
         self.wake_at = math.inf
-        """When a reservation that holds up a job is overdue."""
+        """When a reservation that holds up a job is overdue, or lets it pass."""
         self._state: object = None
         self._clusters: Clusters = self.projections(0)
         self._made: dict[tuple[str, ...], Reservation | None] = {}
@@ -109,10 +109,12 @@ class Backfill:
             self.wake_at = 0
 
     def check(self, workload: QueuedWorkload, plan: Plan, now: float) -> Plan | Status:
-        """The plan, one that delays no earlier job, or else REFUSAL."""
+        """The plan, one that delays no earlier job, or else why there is none."""
         # One that has preempted would leave its victims evicted for nothing.
         if workload.has_preempted or not (heads := self._heads_before(workload, plan, now)):
             return plan
+        if any(self._awaits_a_worker(head, workload, plan) for head in heads):
+            return UNDECIDED
         own = [workload.info.key] if workload.in_flight else []
         with ExitStack() as stack:
             for cluster in (self._local, *(w.cluster for w in self._workers.values() if own)):
@@ -122,7 +124,7 @@ class Backfill:
             outcome, self._in_the_way = self._around(workload, plan, ahead, now)
         for each in self._in_the_way if outcome is REFUSAL else ():
             self._held_up[each.head.queue, each.head.info.rank].add(workload.queue)
-            self.wake_at = min(self.wake_at, each.start + OVERDUE_SECONDS)
+            self.wake_at = min(self.wake_at, each.next_change(workload.info.limit, now))
         return outcome
 
     def stand_in(self, eq_class: EquivalenceClass, now: float) -> WorkloadInfo | None:
@@ -131,6 +133,9 @@ class Backfill:
         if self._local.queue_config.is_strict(queue):
             return None
         later = [self._handle.workloads[rank.key] for rank in eq_class.ranks[1:MAX_LOOKED_AT]]
+        shortest = min((info.limit for info in later), default=math.inf)
+        for each in self._in_the_way:
+            self.wake_at = min(self.wake_at, each.next_change(shortest, now))
         return reservation.first_to_pass(later, queue, self._in_the_way, now)
 
     def poll(self, now: float) -> None:
@@ -188,6 +193,17 @@ class Backfill:
             or now >= head.ranks[0].queued_at + PATIENCE_SECONDS
             or config.cluster_queues[head.cluster_queue].backfills
         ]
+
+    def _awaits_a_worker(self, head: EquivalenceClass, later: QueuedWorkload, plan: Plan) -> bool:
+        """True if the later job takes quota that a worker yet to answer may show to be reserved."""
+        queue, root = head.cluster_queue, self._local.quota.root
+        if not plan.assignment:
+            return False
+        borrows = plan.assignment.borrows and root(queue) is root(later.queue)
+        names = (
+            self._local.queue_config.workers_of(queue) if queue == later.queue or borrows else ()
+        )
+        return any(self._workers[name].status.connected is None for name in names)
 
     def _catch_up(self, now: float, without: Sequence[str]) -> None:
         clusters = self._local, *(worker.cluster for worker in self._workers.values())

@@ -41,6 +41,7 @@ class Kept:
             leaves = map(cluster.quota.__getitem__, cluster.quota.relatives(need.queue))
             self._used = {node: dict(node.used) for leaf in leaves for node in leaf.path}
             self.borrows = bool(cluster.quota[need.queue].borrowing_depth(need.usage))
+            self.has_quota = cluster.quota[need.queue].fits(need.usage)
             self._unbound = cluster.unsettled()
             self.has_nodes = cluster.has_nodes_for(need.checked)
             if self._pods and cluster.placer and self.has_nodes:

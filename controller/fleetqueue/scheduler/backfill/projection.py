@@ -74,7 +74,7 @@ class Projection(ABC):
 
     @abstractmethod
     def admitted(self) -> Iterable[tuple[float, Rank]]:
-        """When each holder got its quota."""
+        """When each holder got its quota, but for those that may never leave."""
 
     def fits(self, need: Need) -> bool:
         return self.quota[need.queue].fits(need.usage) and self.has_nodes_for(need.checked)
@@ -195,8 +195,11 @@ class Live(Projection):
 
     def admitted(self) -> Iterator[tuple[float, Rank]]:
         for info in self._state.holders.values():
-            yield (info.reservation.since if info.reservation else 0), info.rank
-        yield from ((self._now, each.rank) for each in self._state.assumed.values() if each.firm)
+            if info.reservation and not (info.serves or self._is_out_of_reach(info)):
+                yield info.reservation.since, info.rank
+        for key, each in self._state.assumed.items():
+            if each.firm and not (key in self._workloads and self._workloads[key].serves):
+                yield self._now, each.rank
 
     @cached_property
     def _unsorted(self) -> dict[str, float]:
@@ -228,10 +231,14 @@ class Live(Projection):
             end = min(end, self._enforced_end(self._local.holders[key]))
         return end
 
+    def _is_out_of_reach(self, info: WorkloadInfo) -> bool:
+        is_lost = info.winner and self._workers[info.winner].status.connected is False
+        return bool(is_lost or (info.reservation and info.reservation.stuck))
+
     def _enforced_end(self, info: WorkloadInfo) -> float:
         reservation = info.reservation
         assert reservation
-        if reservation.stuck or (info.winner and not self._workers[info.winner].status.connected):
+        if self._is_out_of_reach(info):
             return math.inf
         if not reservation.admitted:
             starts = all(map(self._local.queue_config.is_multikueue, reservation.unready_checks))

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from fleetqueue.scheduler.backfill.kept import Kept
 from fleetqueue.scheduler.backfill.options import LOCAL, Contender, Need, Option
-from fleetqueue.scheduler.backfill.projection import Holder, Projection, pods_of
+from fleetqueue.scheduler.backfill.projection import OVERDUE_SECONDS, Holder, Projection, pods_of
 from fleetqueue.scheduler.preemption.candidates import outranks
 from fleetqueue.workload.info import WorkloadInfo
 
@@ -39,6 +39,7 @@ class Reservation:
         """When it fits if every job runs to its limit; infinity if it waits for one with none."""
         self._clusters, self._earlier = clusters, earlier
         self._kept: dict[int, Kept] = {}
+        self._nearest: tuple[float, Sequence[Option]] | None = None
 
     @cached_property
     def victims(self) -> list[WorkloadInfo]:
@@ -69,12 +70,25 @@ class Reservation:
         # Its wait is at most doubled.
         return -math.inf if self.head.is_strict else now - self.head.info.rank.queued_at
 
+    def next_change(self, limit: float, now: float) -> float:
+        """When a job with this limit is worth another try, even if nothing happens."""
+        if self.start < math.inf:
+            return self.start + OVERDUE_SECONDS
+        passes_at = self.head.info.rank.queued_at + limit
+        return passes_at if passes_at > now and not self.head.is_strict else math.inf
+
     def may_preempt(self, info: WorkloadInfo, queue: str) -> bool:
         head = self.head
         return queue == head.queue and outranks(head.info.rank, info.rank, head.preempts)
 
-    def in_cluster(self, name: str) -> Iterator[Kept]:
-        needs = {id(n): n for option in self.options for n in option.needs if n.cluster == name}
+    def in_cluster(self, name: str, queue: str, now: float) -> Iterator[Kept]:
+        """What it keeps there from the jobs of this queue."""
+        options = self.options
+        if self.start == math.inf and queue != self.head.queue:
+            options = self._kept_from_others(now)
+            if name != LOCAL:  # no worker is of use to it until it has its own quota
+                options = [option for option in options if self.kept(option.needs[0]).has_quota]
+        needs = {id(n): n for option in options for n in option.needs if n.cluster == name}
         return map(self.kept, needs.values())
 
     def kept(self, need: Need) -> Kept:
@@ -92,6 +106,15 @@ class Reservation:
         """Another job has started, and will still be there."""
         self._kept.clear()
         vars(self).pop("victims", None)
+
+    def _kept_from_others(self, now: float) -> Sequence[Option]:
+        """A queue is strict only towards its own jobs."""
+        if not self.head.is_strict:
+            return self.options
+        if self._nearest is None or self._nearest[0] != now:
+            head = self.head._replace(is_strict=False)
+            self._nearest = now, nearest(head, self._clusters, self._earlier, now)
+        return self._nearest[1]
 
 
 def first_to_pass(

@@ -33,6 +33,7 @@ class Snapshot(Projection):
         for name, queue in state.queue_config.cluster_queues.items():
             if queue.may_preempt:
                 self._by_queue[name] = list(live.lowest_first(name))[::-1]
+        self._ranks = {info.key: info.rank for each in self._by_queue.values() for info in each}
         for holder in filter(None, map(live.holder, {**state.holders, **state.assumed})):
             quota[holder.queue].charge(holder.usage)
             placed = [
@@ -69,7 +70,9 @@ class Snapshot(Projection):
                 placed += (self._pack if packs else self._spread)(shape, others[shape])
         self.quota[need.queue].charge(need.usage)
         self.holders[info.key] = Holder(end, info.key, need.queue, need.usage, placed)
-        self._admitted[info.key] = now, info.rank
+        if not info.serves:
+            self._admitted[info.key] = now, info.rank
+        self._ranks[info.key] = info.rank
         bisect.insort(self._by_queue[need.queue], info, key=rank_of)
         if end < math.inf:
             bisect.insort(self._ends, (end, info.key))
@@ -80,9 +83,10 @@ class Snapshot(Projection):
         self.charge(holder, -1)
         if holder.end < math.inf:
             del self._ends[bisect.bisect_left(self._ends, (holder.end, key))]
-        if admitted := self._admitted.pop(key, None):
+        self._admitted.pop(key, None)
+        if rank := self._ranks.pop(key, None):
             listed = self._by_queue[holder.queue]
-            index = bisect.bisect_left(listed, admitted[1], key=rank_of)
+            index = bisect.bisect_left(listed, rank, key=rank_of)
             if index < len(listed) and listed[index].key == key:
                 del listed[index]
 
