@@ -165,7 +165,9 @@ class Soak:
         await_view(self.manager)
         gpus = {job["metadata"]["name"]: load.gpus_of(job) for job in self.jobs}
         found = usage.read(self.manager, self.team.name)
-        broken, summary = usage.compare(*found, pods, gpus, slack=WORKER_LOST_TIMEOUT)
+        broken, summary = usage.compare(
+            *found, pods, gpus, self.faults.outages, WORKER_LOST_TIMEOUT
+        )
         self._say(summary)
         return broken
 

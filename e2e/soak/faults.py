@@ -27,6 +27,8 @@ class Faults:
         `progress` counts the jobs that have succeeded, so it cannot grow for ever.
         """
         self.dealt = Counter()
+        self.outages = []
+        """Each API server that was killed: its cluster, when, and when all was well again."""
         self._provider, self._sandbox, self._clusters = provider, provider.sandbox, clusters
         self._manager, self._workers = provider.manager, provider.workers
         self._random, self._has_moved, self._progress = random, has_moved, progress
@@ -51,6 +53,7 @@ class Faults:
         return [f for part in parts for f in self._random.sample(part, len(part))]
 
     def deal(self, fault, *arguments):
+        began = time.time()
         fault(*arguments)
         self.dealt[fault.__name__] += 1
         time.sleep(self._random.uniform(0.5, 2))
@@ -58,6 +61,8 @@ class Faults:
         eventually(self.all_lead)
         for worker in self._workers:
             eventually(lambda worker=worker: self._state_of(worker).message, "Connected")
+        if "apiserver" in arguments:
+            self.outages.append((arguments[0], began, time.time()))
 
     def all_lead(self):
         """An operator that has lost its Lease exits, and the sandbox restarts it."""

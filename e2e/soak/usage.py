@@ -19,11 +19,19 @@ def read(manager, namespace):
     return attempts, {total["group"]["cluster"]: 3600 * total["gpuHours"] for total in totals}
 
 
-def compare(attempts, usage, runs, gpus, slack):
+def compare(attempts, usage, runs, gpus, outages, slack):
     """Returns what breaks each rule, and a summary. `gpus` are those of each job's pods.
 
-    Where nobody could see a pod end, the history says so, and may be `slack` seconds off.
+    Nobody can see a pod end on a lost worker, or in one of the `outages` of its API server. Only
+    then may the history give an estimate, which may be `slack` seconds off.
     """
+    unseen = {
+        (run.job, run.worker)
+        for run in runs
+        for worker, began, ended in outages
+        if run.worker == worker and began - 1 <= run.end <= ended  # a pod's times are whole seconds
+    }
+    needless = []
     pods, charged, estimated = Counter(), Counter(), set()
     for run in runs:
         pods[run.job, run.worker] += gpus[run.job] * (run.end - run.start)
@@ -32,6 +40,8 @@ def compare(attempts, usage, runs, gpus, slack):
         charged[place] += 3600 * attempt["status"]["gpuHours"]
         if attempt["status"].get("estimated"):
             estimated.add(place)
+            if place not in unseen and attempt["status"].get("reason") != "WorkerLost":
+                needless.append(f"{place[0]} on {place[1]}: {attempt['status']}")
     errors = {place: charged[place] - pods[place] for place in pods.keys() | charged.keys()}
     wanted = Counter()
     for place in errors:
@@ -41,6 +51,7 @@ def compare(attempts, usage, runs, gpus, slack):
     )
     broken = {
         "jobs without exactly one success in the history": [j for j in gpus if succeeded[j] != 1],
+        "attempts estimated though their pods could be seen to end": needless,
         "jobs charged other than their pods ran": sorted(
             f"{job} on {worker}: {error:+.0f} GPU-seconds"
             for (job, worker), error in errors.items()

@@ -8,6 +8,7 @@ from fleetqueue.api.config import Logs
 from fleetqueue.cli.fleet.attempts import post_mortem
 from fleetqueue.lifecycle.attempts import bundles, reading
 from fleetqueue.lifecycle.attempts.bundles import Bundle, Shelf
+from fleetqueue.lifecycle.attempts.shelves import Shelves
 from fleetqueue.workload import attempts
 from tests.table import table
 
@@ -57,7 +58,7 @@ def test_the_largest_attempt_fits_one_object():
     sizes = [bundles.FIRST_LOG, *[bundles.OTHER_LOGS] * (reading.MAX_LOGS - 1)]
     noise = random.Random(0).randbytes
     logs = [{"workload": "uid", "data": bundles.packed([noise(size.bytes)])} for size in sizes]
-    assert len(orjson.dumps(bundles.new(Shelf("east", True), logs))) < 2**20
+    assert len(orjson.dumps(bundles.new(Shelf("east", "ml", True), logs))) < 2**20
 
 
 def test_last_lines_are_text_that_no_terminal_obeys():
@@ -70,9 +71,10 @@ def test_last_lines_are_text_that_no_terminal_obeys():
 
 
 def stored(*specs):
-    """The oldest first. Each is a worker, and + for successes or - for others."""
+    """The oldest first. Each is a worker, + for successes or - for others, and a namespace."""
     return [
-        Bundle(age, str(age), Shelf(spec[0], spec[1] == "+"), 10) for age, spec in enumerate(specs)
+        Bundle(age, str(age), Shelf(spec[0], spec[2:], spec[1] == "+"), 10)
+        for age, spec in enumerate(specs)
     ]
 
 
@@ -81,20 +83,34 @@ SURPLUS = {
     "what is too old": (stored("e+", "e-", "w+"), 101, ["0", "1"]),
     "a sweep's own oldest, before a failure": (stored("e-", "e+", "e+", "e+", "w+"), 50, ["1"]),
     "of all, that of the worker with most": (stored("w+", "x+", "y+", "e+", "e+", "e+"), 50, ["3"]),
+    "on a worker, of the team with most": (stored("e+b", "e+a", "e+a", "e+a"), 50, ["1"]),
+    "of all, of the team with most": (
+        stored("e+b", "e+b", "w+a", "x+a", "y+a", "z+a"),
+        50,
+        ["2"],
+    ),
 }
 
 
 @table("kept, now, want", SURPLUS)
 def test_which_logs_go(kept, now, want):
     limits = Logs.model_validate({"keepFor": "100s", "maxSizePerWorker": 30, "maxSize": 50})
-    assert sorted(bundle.name for bundle in bundles.surplus(kept, limits, now)) == want
+    shelves, gone = Shelves(limits), []
+    for bundle in kept:
+        shelves.add(bundle)
+    while bundle := shelves.surplus(now):
+        shelves.remove(bundle)
+        gone.append(bundle.name)
+    assert gone == want
 
 
-def test_logs_are_written_no_faster_than_etcd_forgets_those_that_were_deleted():
-    budget = bundles.Budget(Logs.model_validate({"maxSize": 100}))
+def test_logs_are_written_no_faster_than_etcd_forgets_them_and_no_team_takes_all():
+    budget = bundles.Budget(Logs.model_validate({"maxSize": 1000}))
 
-    def taken(succeeded, now):
-        return sum(budget.take(Shelf("east", succeeded), 10, now) for _ in range(99))
+    def taken(team, succeeded, now):
+        return sum(budget.take(Shelf("east", team, succeeded), 10, now) for _ in range(200))
 
-    assert [taken(True, 0), taken(False, 1), taken(False, 2)] == [5, 5, 0]
-    assert taken(False, bundles.COMPACTED_AFTER) == 5
+    assert [taken("a", True, 0), taken("a", False, 1), taken("a", False, 2)] == [25, 25, 0]
+    assert taken("b", False, 2) == 25
+    assert sum(taken(str(team), False, 2) for team in range(9)) == 25
+    assert taken("a", True, 2 + bundles.COMPACTED_AFTER) == 25

@@ -13,14 +13,22 @@ def attempt(cluster, seconds, **status):
 
 
 DONE = attempt("west", 100, reason="Succeeded")
+LOST = {"estimated": True, "reason": "WorkerLost"}
+OUTAGES = [("east", 10, 20), ("west", 90, 110), ("west", 290, 310)]
 
 
 @table(
     "attempts, on_east, broken",
     {
         "all is well": ([attempt("east", 100), DONE], 100, 0),
-        "an estimate is near": ([attempt("east", 80, estimated=True), DONE], 80, 0),
-        "an estimate is far off": ([attempt("east", 50, estimated=True), DONE], 50, 1),
+        "an estimate is near": ([attempt("east", 80, **LOST), DONE], 80, 0),
+        "an estimate is far off": ([attempt("east", 50, **LOST), DONE], 50, 1),
+        "an estimate is needless": ([attempt("east", 100, estimated=True), DONE], 100, 1),
+        "one is for an outage": (
+            [attempt("east", 100), attempt("west", 100, reason="Succeeded", estimated=True)],
+            100,
+            0,
+        ),
         "a second too many": ([attempt("east", 101), DONE], 101, 2),
         "an attempt is missing": ([DONE], 0, 2),
         "one is listed twice": ([attempt("east", 100), DONE, DONE], 100, 2),
@@ -28,5 +36,5 @@ DONE = attempt("west", 100, reason="Succeeded")
     },
 )
 def test_the_audit(attempts, on_east, broken):
-    found, _ = compare(attempts, {"east": 2 * on_east, "west": 200}, RUNS, {"a": 2}, slack=30)
+    found, _ = compare(attempts, {"east": 2 * on_east, "west": 200}, RUNS, {"a": 2}, OUTAGES, 30)
     assert sum(map(bool, found.values())) == broken

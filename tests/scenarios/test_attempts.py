@@ -215,7 +215,8 @@ def test_a_lost_list_is_asked_for_again_when_the_workers_operator_is_down():
         assert (faults, gpu_seconds(job)) == ([], fleet.pod_seconds("train"))
 
 
-def test_pods_that_vanish_while_nobody_watches_are_estimated():
+@table("expired", {"from past events": False, "as an estimate once those have expired": True})
+def test_pods_that_vanish_while_nobody_watches_are_charged(expired):
     with Recorded() as fleet:
         job = fleet.add("train", on="east", pods=2, stops_in=5)
         fleet.advance(300)
@@ -223,12 +224,37 @@ def test_pods_that_vanish_while_nobody_watches_are_estimated():
         fleet.wait_until(lambda: job.is_stopping("east"), 10)
         fleet["east"].kill_operator()
         fleet.advance(1000)
+        if expired:
+            fleet["east"].server.storage.compact()
         fleet.restart("east")
         [attempt] = attempts_of(job)
-        assert (attempt["reason"], attempt["estimated"]) == ("Deactivated", True)
-        assert (
-            0 <= gpu_seconds(job) - fleet.pod_seconds(job.name) <= 2 * (manifests.GRACE_PERIOD + 5)
-        )
+        assert (attempt["reason"], attempt.get("estimated", False)) == ("Deactivated", expired)
+        most = 2 * (manifests.GRACE_PERIOD + 5) * expired
+        assert 0 <= gpu_seconds(job) - fleet.pod_seconds(job.name) <= most
+
+
+def test_the_manager_sees_pods_stop_on_a_worker_whose_operator_is_down():
+    with Recorded() as fleet:
+        job = fleet.add("train", pods=2, stops_in=5)
+        fleet["east"].delete(POD, key_of(fleet["east"].pods()[0]))
+        fleet.advance(100)
+        fleet["east"].kill_operator()
+        merge(fleet.manager, WORKLOAD, job.workload_key, active=False)
+        fleet.advance(60)
+        [attempt] = attempts_of(job)
+        assert "estimated" not in attempt
+        assert gpu_seconds(job) == fleet.pod_seconds(job.name) > 200
+
+
+def test_a_stopped_attempts_log_outlasts_a_restart_just_after_its_pod_has_gone():
+    with Recorded() as fleet:
+        job = fleet.add("train", stops_in=5)
+        fleet.say(job, "step 1")
+        merge(fleet.manager, WORKLOAD, job.workload_key, active=False)
+        fleet.wait_until(lambda: not fleet["east"].list(POD), 20, step=0.1)
+        fleet.advance(0.3)
+        fleet.restart("hub")
+        assert [*fleet.kept().values()] == [["step 1"]]
 
 
 def test_on_a_lost_worker_it_counts_until_the_last_contact():
@@ -277,13 +303,13 @@ def test_a_worker_that_keeps_no_record_has_its_pods_read(monkeypatch):
         fleet["east"].kubelets.end(fleet["east"].pods()[0], "Failed", 3)
         fleet.settle()
         first, second = attempts_of(job)
-        assert (first["reason"], first["estimated"], len(first["nodes"])) == ("Preempted", True, 1)
+        assert (first["reason"], len(first["nodes"])) == ("Preempted", 1)
         assert (second["failure"]["exitCode"], second["failure"]["lastLines"]) == (
             3,
             ["no such file"],
         )
-        assert "estimated" not in second
-        assert gpu_seconds(job) == pytest.approx(4 * fleet.pod_seconds(job.name), abs=8)
+        assert "estimated" not in first | second
+        assert gpu_seconds(job) == 4 * fleet.pod_seconds(job.name)
         assert not any("attempts" in w.get("status", ()) for w in fleet["east"].history(WORKLOAD))
 
 

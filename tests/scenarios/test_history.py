@@ -205,6 +205,17 @@ def test_a_job_that_grows_through_several_workloads_is_charged_once(tmp_path, st
         assert database.gpu_seconds("user") == {"ada": (fleet.pod_seconds("train"), 0)}
 
 
+def test_a_running_elastic_job_is_charged_each_size_for_as_long_as_it_had_it(tmp_path):
+    fleet = Recorded({"east": 8})
+    database = Database(fleet, tmp_path)
+    with fleet:
+        elastic.submit(fleet, "train", 1)
+        for pods, used in ((8, 300), (2, 2700), (2, 3300)):
+            fleet.advance(300)
+            assert database.gpu_seconds("")[""][0] == pytest.approx(used, rel=0.1)
+            elastic.scale(fleet, "train", pods)
+
+
 def test_a_job_runs_on_when_its_growth_is_withdrawn(tmp_path):
     fleet = Recorded({"east": 4})
     database = Database(fleet, tmp_path)
@@ -219,7 +230,7 @@ def test_a_job_runs_on_when_its_growth_is_withdrawn(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "seed", range(*map(int, os.environ.get("HISTORY_SEEDS", "0-1").split("-")))
+    "seed", range(*map(int, os.environ.get("HISTORY_SEEDS", "1-2").split("-")))
 )
 def test_usage_equals_the_pods_times_whenever_the_database_and_the_manager_fail(tmp_path, seed):
     fleet = Recorded({"east": 4, "west": 4}, 8, on_manager=PREEMPTS, seed=seed)
@@ -253,11 +264,9 @@ def test_usage_equals_the_pods_times_whenever_the_database_and_the_manager_fail(
             for attempt in dig(workload, "status", "attempts") or ()
         }
         assert len(database.attempts()) == len(opened) > 5
-        charged, slack = Counter(), Counter()
+        charged = Counter()
         for name, status in database.listed():
             charged[name] += status["usage"][0]["seconds"]
-            # A restart can come between the removal of a worker's record and its being read.
-            slack[name] += 5 * status["pods"] * status.get("estimated", 0)
-        for job in jobs:
-            assert abs(charged[job.name] - fleet.pod_seconds(job.name)) <= slack[job.name]
+            assert "estimated" not in status
+        assert charged == Counter({job.name: fleet.pod_seconds(job.name) for job in jobs})
         assert database.gpu_seconds("")[""][0] == pytest.approx(charged.total(), abs=0.51)

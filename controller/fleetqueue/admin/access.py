@@ -70,7 +70,7 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         rule(NODE_SUMMARY.group, NODE_SUMMARY.plural, _READ),
         rule("", "namespaces limitranges", _READ),
         rule("", "nodes", "list"),
-        rule("", "pods", "get list"),
+        rule("", "pods", _READ),
         rule("", "pods/log", "get"),
         rule("", "pods/exec pods/portforward", "get create"),
         rule("", "events", "list"),

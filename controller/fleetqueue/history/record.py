@@ -49,9 +49,11 @@ class Record(NamedTuple):
         obj = self.obj
         status = obj["status"]
         start = parse_time(status.get("startedAt", status["admittedAt"]))
-        end = max(int(time), start)
+        since = max(start, parse_time(status.pop("resizedAt"))) if "resizedAt" in status else start
+        end = max(int(time), since)
         for each in status.get("usage", ()):
-            each["seconds"] = each["amount"] * (end - start) if "startedAt" in status else 0
+            used = each.get("seconds", 0) + each["amount"] * (end - since)
+            each["seconds"] = used if "startedAt" in status else 0
         message = "Its Workload was removed before the end was recorded"
         status.update(endedAt=format_time(end), estimated=True, reason=UNKNOWN, message=message)
         return self.of(obj)
@@ -73,10 +75,14 @@ def charges(obj: Json) -> Iterator[Charge]:
     start = int(parse_time(status["startedAt"]))
     end = max(int(parse_time(status["endedAt"])), start + 1) if "endedAt" in status else None
     counted = {each["resource"] for each in obj["spec"]["gpus"]}
-    for each in status.get("usage", ()):
-        mean = each["amount"] if end is None else each.get("seconds", 0) / (end - start)
-        if mean and each["resource"] in counted:
-            yield Charge(each["flavor"], each["resource"], mean, start, end)
+    # The seconds of one that is running are those until its last change of size.
+    summed = end or max(int(parse_time(status.get("resizedAt", status["startedAt"]))), start)
+    for each in (each for each in status.get("usage", ()) if each["resource"] in counted):
+        if each.get("seconds") and summed > start:
+            mean = each["seconds"] / (summed - start)
+            yield Charge(each["flavor"], each["resource"], mean, start, summed)
+        if end is None and each["amount"]:
+            yield Charge(each["flavor"], each["resource"], each["amount"], summed, None)
 
 
 def with_gpu_hours(obj: Json, now: float) -> Json:

@@ -72,6 +72,11 @@ class Informer:
     def unavailable(self) -> str:
         return self.missing or self.failing
 
+    @property
+    def version(self) -> str | None:
+        """The resource version that the store has reached. None until a list is complete."""
+        return self._version
+
     def recheck(self) -> None:
         """Look for a missing kind now."""
         self._recheck.set()

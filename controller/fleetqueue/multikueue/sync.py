@@ -212,10 +212,12 @@ def _stop(view: WorkerView, workload: Workload, now: float) -> list[Action]:
         return _deactivate(copy, workload, now) if outlasted else []
     if job and job.suspended and copy and copy.is_stopping and not copy.is_finished:
         return []  # the worker gives the quota back when it has seen the last pod go
-    if job is None or is_deleting(job.obj):
-        # The worker's record of the attempt goes to the manager first.
-        is_unread = copy and attempts.is_closed(copy) and attempts.running_number(workload)
-        return [] if is_unread else remove(view)
+    has_gone = job is None or is_deleting(job.obj)
+    if copy and attempts.is_closed(copy) and attempts.running_number(workload):
+        # The worker's record goes to the manager first. The copy would be collected with the job.
+        return [] if has_gone else _deactivate(copy, workload, now)
+    if job is None or has_gone:
+        return remove(view)
     deadline = workload.since(EVICTED) + worker_lost.STOP_TIMEOUT
     if (job.suspended and not job.has_pods) or (not job.suspended and now >= deadline):
         # Unchanged, or it may have finished in this very moment.

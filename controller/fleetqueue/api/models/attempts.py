@@ -60,7 +60,7 @@ class ResourceUsage(Part):
     amount: float
     """What was admitted, for all pods together."""
     seconds: float | None = None
-    """Each pod's share times its own run time, summed. Absent until the attempt has ended."""
+    """Each pod's share times its own run time, summed. While it runs: until resizedAt."""
 
 
 class Attempt(Part):
@@ -84,6 +84,8 @@ class Attempt(Part):
     """When it was admitted."""
     started_at: Time | None = None
     """When a kubelet started its first pod. Absent if none has."""
+    resized_at: Time | None = None
+    """While an elastic job runs: since when it has had its present pods and amounts."""
     ended_at: Time | None = None
     """When its last pod ended or, if none started, when it did. Absent until then."""
     reason: str | None = None

@@ -14,6 +14,7 @@ from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.lifecycle.attempts import bundles
 from fleetqueue.lifecycle.attempts.bundles import Bundle, Shelf
+from fleetqueue.lifecycle.attempts.shelves import Shelves
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +42,9 @@ class LogBundleController(Controller):
         self._unwritten: list[_Unwritten] = []
         self._unwritten_size = 0
         self._budget = bundles.Budget(self._settings)
-        self._stored: dict[str, Bundle] = {}
+        self._stored = Shelves(self._settings)
         self._quiet_at = self._due_at = 0.0
+        self._hurries = 0
         self._listed_at = -math.inf
 
     def watches(self) -> list[Watch[Any]]:
@@ -66,7 +68,7 @@ class LogBundleController(Controller):
         return self.queue.add_after(_KEY, QUIET_SECONDS)
 
     def hurry(self) -> None:
-        self._due_at = 0
+        self._due_at, self._hurries = 0, self._hurries + 1
         self.queue.add(_KEY)
 
     async def reconcile(self, _: str) -> None:
@@ -85,23 +87,24 @@ class LogBundleController(Controller):
             log.warning("Cannot keep logs; upgrade the chart, with its CRDs and roles: %s", error)
             self._written(self._unwritten)
             return
-        if self._stored:
-            expiry = min(self._stored.values()).created + self._settings.keep_for
+        if (expiry := self._stored.next_expiry) is not None:
             self.queue.add_after(_KEY, max(expiry - clock.now(), QUIET_SECONDS))
 
     async def _list(self) -> None:
         params = {"limit": "500"}
-        found: dict[str, Bundle] = {}
+        found = Shelves(self._settings)
         while True:
             path = LOG_BUNDLE.collection()
             page = await self._local.client.request("GET", path, params, accept=_METADATA)
-            found |= {each.name: each for each in map(Bundle.of, page.get("items") or ())}
+            for obj in page.get("items") or ():
+                found.add(Bundle.of(obj))
             if not (token := page["metadata"].get("continue")):
                 break
             params["continue"] = token
         self._stored, self._listed_at = found, self._local.clock.monotonic()
 
     async def _write(self) -> None:
+        hurries = self._hurries
         batches: dict[Shelf, list[list[_Unwritten]]] = {}
         for each in self._unwritten:
             own = batches.setdefault(each.shelf, [])
@@ -111,15 +114,15 @@ class LogBundleController(Controller):
         for batch in (batch for own in batches.values() for batch in own):
             obj = bundles.new(batch[0].shelf, [log for each in batch for log in each.logs])
             try:
-                stored = Bundle.of(await self._local.client.create(LOG_BUNDLE, obj))
-                self._stored[stored.name] = stored
+                self._stored.add(Bundle.of(await self._local.client.create(LOG_BUNDLE, obj)))
             except ApiError as error:
                 if error.code != 409:
                     raise
                 self._listed_at = -math.inf  # a reply was lost
                 self.queue.add(_KEY)
             self._written(batch)
-        self._due_at = self._local.clock.monotonic() + BATCH_SECONDS
+        if self._hurries == hurries:  # or it was for a log that has come meanwhile
+            self._due_at = self._local.clock.monotonic() + BATCH_SECONDS
 
     def _written(self, batch: list[_Unwritten]) -> None:
         written = set(map(id, batch))
@@ -130,10 +133,10 @@ class LogBundleController(Controller):
 
     async def _delete_surplus(self) -> None:
         now = self._local.clock.now()
-        for bundle in list(bundles.surplus(self._stored.values(), self._settings, now)):
+        while bundle := self._stored.surplus(now):
             try:
                 await self._local.client.request("DELETE", LOG_BUNDLE.path(bundle.name))
             except ApiError as error:
                 if error.code != 404:
                     raise
-            del self._stored[bundle.name]
+            self._stored.remove(bundle)

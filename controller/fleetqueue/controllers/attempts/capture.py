@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 
 from fleetqueue.api.config import Logs
@@ -11,6 +12,7 @@ from fleetqueue.api.resources import POD
 from fleetqueue.clusters import job_pods
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.controllers.attempts import pod_watch
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.kube.log_fields import about
@@ -38,6 +40,7 @@ class Limits:
     others: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(16))
     """Their pods may be gone in a moment, so they do not wait behind a burst of successes."""
     followed: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(128))
+    watched: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(128))
 
 
 @dataclass
@@ -58,20 +61,51 @@ class Reader:
     capture: Capture
     succeeded: bool
     settled: Callable[[], None]
+    _listed: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def read(self, job: Job | None, sources: Sequence[LogSource] | None) -> list[Json]:
         """The logs to keep. Without `sources`, the job's pods are listed."""
         try:
             if sources is None:
                 sources = await self._list(job) if job else ()
+            self._listed.set()
             if self.succeeded:
                 self._settle()
             keeps = self.settings.keep_for > 0
             wanted = sources[: reading.MAX_LOGS if keeps else 0 if self.succeeded else 1]
             found = await asyncio.gather(*(self._keep(s, s is wanted[0]) for s in wanted))
         finally:
+            self._listed.set()
             self._settle()
         return [each for each in found if each and keeps]
+
+    async def watch_pods(self, job: Job) -> None:
+        """Sees a worker's pods end, since it may run Kueue, or its operator may be down."""
+        await self._listed.wait()
+        if self._pods_run:
+            async with self.limits.watched:
+                await asyncio.gather(*map(self._watch, job.kind.pod_selectors(job.obj)))
+
+    @property
+    def _pods_run(self) -> bool:
+        return any(pod.ended is None for pod in self.capture.reading.pods or ())
+
+    async def _watch(self, labels: Mapping[str, str]) -> None:
+        selector = {"labelSelector": ",".join(f"{k}={v}" for k, v in labels.items())}
+        client, namespace = self.cluster.client, self.workload.namespace
+        left = {pod.uid for pod in self.capture.reading.pods or () if pod.ended is None}
+        try:
+            async with aclosing(
+                pod_watch.changes(client, namespace, selector, int(FOLLOW_SECONDS))
+            ) as changes:
+                async for pod, has_gone in changes:
+                    self.capture.reading = self.capture.reading.with_pod(pod)
+                    if has_gone or pod.ended:
+                        left.discard(pod.uid)
+                    if not left:
+                        return
+        except KubeError as error:
+            self._report("the ends of the pods", error)
 
     def _settle(self) -> None:
         if not self.capture.reading.is_settled:

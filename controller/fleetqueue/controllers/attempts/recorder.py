@@ -5,21 +5,21 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from fleetqueue.api.actions import Action
+from fleetqueue.api.actions import Action, Write
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers.attempts.bundles import LogBundleController
 from fleetqueue.controllers.attempts.capture import Capture, Limits, Reader
+from fleetqueue.controllers.attempts.gone import GonePods
 from fleetqueue.integrations.job import Job
 from fleetqueue.kube.controller import Signal
 from fleetqueue.kube.log_fields import about
 from fleetqueue.lifecycle.attempts import reading, record, tally
 from fleetqueue.lifecycle.attempts.bundles import Shelf
-from fleetqueue.lifecycle.attempts.entry import Evidence, latest_end
-from fleetqueue.lifecycle.attempts.tally import LogSource, Record, Tally
+from fleetqueue.lifecycle.attempts.entry import Evidence
+from fleetqueue.lifecycle.attempts.tally import LogSource
 from fleetqueue.lifecycle.reconcile import Snapshot
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.nodes.pod_runs import PodRun
@@ -33,12 +33,6 @@ KEEP_SECONDS = 60.0
 PRUNE_SECONDS = 60.0
 
 
-class _Gone(NamedTuple):
-    uid: str
-    number: int
-    tally: Tally
-
-
 class Recorder:
     def __init__(self, local: LocalCluster, workers: Workers) -> None:
         self.observed = Signal[[str]]()
@@ -49,22 +43,21 @@ class Recorder:
         self._settings = local.configuration.fleetqueue.logs
         self._bundles = LogBundleController(local)
         self._captures: dict[str, Capture] = {}
-        self._gone: dict[str, _Gone] = {}
+        self._gone = GonePods(local, self.observed.emit)
         self._limits: dict[str | None, Limits] = defaultdict(Limits)
         self._unstarted: asyncio.Queue[tuple[Reader, Job | None, Sequence[LogSource] | None]]
         self._unstarted = asyncio.Queue()
 
     async def run(self) -> None:
-        listeners = self._local.pods.runs.listeners
-        listeners.append(self._pod_changed)
-        try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._bundles.run())
-                group.create_task(self._prune())
-                while True:
-                    group.create_task(self._capture(*await self._unstarted.get()))
-        finally:
-            listeners.remove(self._pod_changed)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._bundles.run())
+            group.create_task(self._gone.run())
+            group.create_task(self._prune())
+            while True:
+                reader, job, sources = await self._unstarted.get()
+                group.create_task(self._capture(reader, job, sources))
+                if job and not reader.succeeded and reader.cluster is not self._local:
+                    group.create_task(reader.watch_pods(job))
 
     def record(self, snapshot: Snapshot, actions: list[Action], now: float) -> list[Action]:
         """The actions with the attempt's record added."""
@@ -75,7 +68,10 @@ class Recorder:
                 pods = tally.own_pods(
                     workload, self._local.pods.runs_of(attempts.pods_key(workload))
                 )
-                evidence = Evidence(pods, self._gone_of(workload, number, pods))
+                gone = self._gone.of(workload, number, pods)
+                if gone.replaying is not None:  # `observed` follows
+                    return [action for action in actions if not isinstance(action, Write)]
+                evidence = Evidence(pods, gone.earlier + gone.seen, version=self._gone.version)
             # A copy's logs are its manager's to keep.
             if not workload.is_copy and reading.is_ending(snapshot, view):
                 capture = self._capture_of(workload, number)
@@ -104,36 +100,6 @@ class Recorder:
         """A new job waits for the name of a finished one."""
         self._bundles.hurry()
 
-    def _gone_of(self, workload: Workload, number: int, pods: Sequence[PodRun]) -> Tally:
-        """The checkpoint is read once: what this process has written since is in memory too."""
-        known = self._gone.get(attempts.pods_key(workload))
-        if known is None or known[:2] != (workload.origin_uid, number):
-            found, stored = Tally(), attempts.current(workload)
-            if stored and "checkpoint" in stored:
-                until = latest_end(workload, self._local.clock.now())
-                found = tally.recovered(Record.model_validate(stored), pods, until)
-            known = self._gone[attempts.pods_key(workload)] = _Gone(
-                workload.origin_uid, number, found
-            )
-        return known.tally
-
-    def _pod_changed(self, _: str, old: PodRun | None, new: PodRun | None) -> None:
-        if old is None or (new and new.uid == old.uid):
-            return
-        key = self._local.slices.current(old.workload) or old.workload
-        info = self._local.workloads.summaries.get(key)
-        workload = self._local.workload(key) if info and info.reservation else None
-        if not (workload and (number := attempts.running_number(workload))):
-            return
-        if left := tally.own_pods(workload, [old]):
-            known = self._gone.get(attempts.pods_key(workload))
-            is_known = known and known[:2] == (workload.origin_uid, number)
-            pods = [] if is_known else [*self._local.pods.runs_of(attempts.pods_key(workload)), old]
-            gone = self._gone_of(workload, number, tally.own_pods(workload, pods))
-            gone += tally.of_pods(left, self._local.clock.now())
-            self._gone[attempts.pods_key(workload)] = _Gone(workload.origin_uid, number, gone)
-            self.observed.emit(workload.key)
-
     def _capture_of(self, workload: Workload, number: int) -> Capture:
         known = self._captures.get(workload.key)
         if known is None or (known.uid, known.number) != (workload.origin_uid, number):
@@ -152,6 +118,8 @@ class Recorder:
     def _read_there(self, workload: Workload, capture: Capture, view: WorkerView) -> None:
         worker, now = self._workers.by_name.get(workload.winner or ""), self._local.clock.now()
         outcome = (view.job and view.job.outcome) or view.outcome
+        if view.copy:
+            capture.reading = replace(capture.reading, copy=view.copy)
         if outcome and capture.reading.result_seen is None:
             capture.reading = replace(capture.reading, result_seen=now)
         if capture.reading.began is not None or not (worker and view.job):
@@ -199,12 +167,15 @@ class Recorder:
             logs = await reader.read(job, sources)
         except Exception:
             log.exception('The logs of Workload "%s" failed', key, extra=about("Workload", key))
-        self._bundles.add(Shelf(reader.workload.winner or "", reader.succeeded), logs, done)
+        shelf = Shelf(reader.workload.winner or "", reader.workload.namespace, reader.succeeded)
+        self._bundles.add(shelf, logs, done)
+        if logs and not (reader.succeeded or (job and job.decided)):
+            self._bundles.hurry()  # its pods have gone, so a restart could not read them again
 
     async def _prune(self) -> None:
         while True:
             await asyncio.sleep(PRUNE_SECONDS)
-            for known in (self._captures, self._gone):
+            for known in (self._captures, self._gone.by_key):
                 for key in [key for key in known if not self._is_in_use(key)]:
                     del known[key]
 

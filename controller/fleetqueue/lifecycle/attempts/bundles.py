@@ -1,11 +1,11 @@
-"""The form in which logs are kept, and which of them go when there are too many."""
+"""The form in which logs are kept, and how fast they may be written."""
 
 import base64
 import hashlib
 import re
 import zlib
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import orjson
@@ -43,9 +43,10 @@ _LINE = re.compile(rb"(?m)^\d{4}-\d\d-\d\dT\S+ .*\n?")
 
 
 class Shelf(NamedTuple):
-    """A sweep of successes must not push out the logs of failures."""
+    """A sweep of successes must not push out the logs of failures, or those of other teams."""
 
     cluster: str
+    namespace: str
     succeeded: bool
 
 
@@ -57,9 +58,9 @@ class Bundle(NamedTuple):
 
     @classmethod
     def of(cls, obj: Json) -> "Bundle":
-        cluster, succeeded, size = orjson.loads(annotations_of(obj).get(_ABOUT, '["",true,0]'))
+        *shelf, size = orjson.loads(annotations_of(obj).get(_ABOUT, '["","",true,0]'))
         created = parse_time(obj["metadata"]["creationTimestamp"])
-        return cls(created, obj["metadata"]["name"], Shelf(cluster, succeeded), size)
+        return cls(created, obj["metadata"]["name"], Shelf(*shelf), size)
 
 
 class Budget:
@@ -67,17 +68,21 @@ class Budget:
 
     def __init__(self, settings: Logs) -> None:
         self._most = quantity.parse(settings.max_size)
-        self._recent = deque[tuple[float, int]]()
-        self._used = 0
+        self._recent = deque[tuple[float, str, int]]()
+        self._used, self._by_namespace = 0, Counter[str]()
 
     def take(self, shelf: Shelf, size: int, now: float) -> bool:
-        """Successes leave half of it to the others."""
+        """A namespace leaves as much as it has taken, and successes leave half to the others."""
         while self._recent and now >= self._recent[0][0] + COMPACTED_AFTER:
-            self._used -= self._recent.popleft()[1]
-        if (self._used + size) * (2 if shelf.succeeded else 1) > self._most:
+            _, namespace, forgotten = self._recent.popleft()
+            self._used -= forgotten
+            self._by_namespace[namespace] -= forgotten
+        left = self._most / (2 if shelf.succeeded else 1) - self._used
+        if self._by_namespace[shelf.namespace] + size > left:
             return False
-        self._recent.append((now, size))
+        self._recent.append((now, shelf.namespace, size))
         self._used += size
+        self._by_namespace[shelf.namespace] += size
         return True
 
 
@@ -138,23 +143,3 @@ def new(shelf: Shelf, logs: Sequence[Json]) -> Json:
     }
     name = hashlib.sha256(orjson.dumps(logs)).hexdigest()[:24]
     return LOG_BUNDLE.new(name, metadata=metadata, logs=logs)
-
-
-def surplus(bundles: Collection[Bundle], settings: Logs, now: float) -> Iterator[Bundle]:
-    """The expired ones, and then the oldest of the larger shelf of the worker that has most."""
-    shelves: dict[Shelf, list[Bundle]] = {}
-    by_shelf, by_cluster = Counter[Shelf](), Counter[str]()
-    for bundle in sorted(bundles, reverse=True):
-        if now >= bundle.created + settings.keep_for:
-            yield bundle
-        else:
-            shelves.setdefault(bundle.shelf, []).append(bundle)
-            by_shelf[bundle.shelf] += bundle.size
-            by_cluster[bundle.shelf.cluster] += bundle.size
-    each, total = map(quantity.parse, (settings.max_size_per_worker, settings.max_size))
-    while by_cluster.total() > total or max(by_cluster.values(), default=0) > each:
-        [(cluster, _)] = by_cluster.most_common(1)
-        shelf = max(Shelf(cluster, True), Shelf(cluster, False), key=by_shelf.__getitem__)
-        yield (bundle := shelves[shelf].pop())
-        by_shelf[shelf] -= bundle.size
-        by_cluster[cluster] -= bundle.size

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED
 from fleetqueue.api.models.attempts import Failure, ResourceUsage
@@ -25,25 +25,45 @@ class Evidence:
     gone: Tally = field(default_factory=Tally)
     """The attempt's pods on this cluster, and the sum of those that have gone."""
     reading: Reading | None = None
+    version: str | None = None
+    """The resource version at which `pods` and `gone` were seen."""
 
 
 def opened(workload: Workload) -> Json:
     assert workload.admission and workload.cluster_queue
-    earlier, held = attempts.stored(workload), info.usage_of(workload.admission)
+    earlier, held = attempts.stored(workload), _held(workload)
     record = Record(
         number=earlier[-1]["number"] + 1 if earlier else 1,
         cluster=workload.winner,
         queue=workload.spec.get("queueName", ""),
         cluster_queue=workload.cluster_queue,
         flavors=sorted({flavor for flavor, _ in held}) or None,
-        pods=sum(_counts(workload).values()),
+        pods=sum(_sizes(workload).values()),
         admitted_at=format_time(workload.since(ADMITTED)),
         usage=[
-            ResourceUsage(flavor=flavor, resource=resource, amount=_amount(resource, units))
-            for (flavor, resource), units in sorted(held.items())
+            ResourceUsage(flavor=flavor, resource=resource, amount=amount)
+            for (flavor, resource), amount in sorted(held.items())
         ],
     )
     return attempts.dump(record)
+
+
+def resized(workload: Workload, attempt: Json, now: float) -> Json:
+    """With an elastic job's present size. What it has used at its last size is summed."""
+    record, held = Record.model_validate(attempt), _held(workload)
+    former = {(each.flavor, each.resource): each for each in record.usage or ()}
+    amounts = dict.fromkeys(former, 0.0) | held
+    if amounts == {key: each.amount for key, each in former.items()}:
+        return attempt
+    since = max(map(parse_time, filter(None, (record.started_at, record.resized_at))), default=now)
+    seconds = max(int(now) - since, 0) if record.started_at else 0
+    used = {key: (each.seconds or 0) + each.amount * seconds for key, each in former.items()}
+    usage = [
+        ResourceUsage(flavor=key[0], resource=key[1], amount=amount, seconds=used.get(key, 0))
+        for key, amount in sorted(amounts.items())
+    ]
+    size = {"pods": sum(_sizes(workload).values()), "resized_at": format_time(int(now))}
+    return attempts.dump(record.model_copy(update=size | {"usage": usage}))
 
 
 def updated(
@@ -70,7 +90,7 @@ def updated(
         "failure": seen.crash.failure if seen.crash else record.failure,
     }
     if seen.started and view is None:
-        known["checkpoint"] = tally.checkpoint(pods, evidence.gone, now)
+        known["checkpoint"] = tally.checkpoint(pods, evidence.gone, now, evidence.version)
         known["estimated"] = evidence.gone.estimated or None
     return attempts.dump(record.model_copy(update=known))
 
@@ -96,6 +116,7 @@ def closed(
         "estimated": seen.estimated or None,
         "checkpoint": None,
         "emptied": None,
+        "resized_at": None,
     }
     if after.is_copy:
         known["pod_seconds"] = dict(seen.seconds)
@@ -108,6 +129,8 @@ def _final_tally(
     workload: Workload, record: Record, view: WorkerView | None, evidence: Evidence, now: float
 ) -> Tally:
     """From the best source that there is: the pods here, the worker's record, or a list of pods."""
+    if view and view.synced and view.copy is None and evidence.reading:
+        view = replace(view, copy=evidence.reading.copy)
     reports = reading.reports(view)
     seen = sum((tally.of_record(each) for each in reports if each.ended_at), evidence.gone)
     seen += tally.of_pods(evidence.pods, now)
@@ -169,6 +192,23 @@ def _usage(workload: Workload, record: Record, seen: Tally) -> list[ResourceUsag
 def _counts(workload: Workload) -> dict[str, int]:
     sizes, listed = workload.sizes, dig(workload.admission, "podSetAssignments") or ()
     return {a["name"]: a.get("count", sizes.get(a["name"], 0)) for a in listed}
+
+
+def _sizes(workload: Workload) -> dict[str, int]:
+    """An elastic job shrinks within its admission."""
+    asked = workload.sizes if workload.is_slice else {}
+    return {name: min(count, asked.get(name, count)) for name, count in _counts(workload).items()}
+
+
+def _held(workload: Workload) -> dict[info.FlavorResource, float]:
+    held: dict[info.FlavorResource, float] = {}
+    counts, sizes = _counts(workload), _sizes(workload)
+    for each in dig(workload.admission, "podSetAssignments") or ():
+        count, size = counts[each["name"]], sizes[each["name"]]
+        for key, units in info.usage_of({"podSetAssignments": [each]}).items():
+            left = units if size == count else units * size // count
+            held[key] = round(held.get(key, 0) + _amount(key[1], left), 3)
+    return held
 
 
 def _amount(resource: str, units: int) -> float:

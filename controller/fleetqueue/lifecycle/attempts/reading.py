@@ -1,7 +1,7 @@
 """When an attempt's pods and logs are read, and which of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
@@ -13,7 +13,7 @@ from fleetqueue.lifecycle.reconcile import Snapshot
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.nodes.pod_runs import PodRun
 from fleetqueue.workload import attempts
-from fleetqueue.workload.model import AnyWorkload, Workload
+from fleetqueue.workload.model import AnyWorkload, Workload, WorkloadCopy
 
 MAX_LOGS = 16
 # The longest that the end of an attempt waits for its worker's record, and then for reading.
@@ -35,6 +35,16 @@ class Reading:
     """By pod and container."""
     is_settled: bool = False
     """True once the pods and a failed container's log have been read, or cannot be."""
+    copy: WorkloadCopy | None = None
+    """As it was last seen. It is collected with its job."""
+
+    def with_pod(self, pod: PodRun) -> "Reading":
+        """With news of a listed pod, or of one that its owner has made since."""
+        known = {each.uid: each for each in self.pods or ()}
+        is_own = pod.uid in known or any(each.owner == pod.owner != "" for each in known.values())
+        if not is_own or (pod.uid in known and known[pod.uid].ended):
+            return self
+        return replace(self, pods=[*(known | {pod.uid: pod}).values()])
 
 
 def reports(view: WorkerView | None) -> list[Record]:

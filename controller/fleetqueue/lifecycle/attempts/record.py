@@ -1,8 +1,8 @@
 """Adds the attempt's record to what `reconcile.decide` has decided.
 
 It goes into the status write of that step. It costs a write of its own only to close an attempt
-before its evidence is deleted, and for a checkpoint. It holds a step back only to close an attempt,
-and then for a few seconds at most.
+before its evidence is deleted, for a checkpoint, and for an elastic job's new size. It holds a step
+back only to close an attempt, and then for a few seconds at most.
 """
 
 from fleetqueue.api.actions import Action, UpdateStatus, WakeAt, Warn, Write
@@ -30,13 +30,15 @@ def recorded(
         return actions
     write = next((a for a in actions if isinstance(a, UpdateStatus) and _is(a, before)), None)
     after = Workload(write.obj) if write else before
-    if (attempt := _open_attempt(before, after)) is None:
+    if (attempt := _open_attempt(before, after, now)) is None:
         return actions
     earlier = [each for each in attempts.stored(after) if each["number"] < attempt["number"]]
     view = snapshot.fleet.views.get(before.winner or "")
     is_over = _is_over(snapshot, after, view, now)
     if not (write or is_over):
-        if (due := _checkpoint_due(snapshot, attempt, evidence)) is None:
+        is_resized = "resizedAt" in attempt and attempt != attempts.current(after)
+        is_urgent = is_resized and not after.is_copy  # the history charges the new size from now
+        if (due := now if is_urgent else _checkpoint_due(snapshot, attempt, evidence)) is None:
             return actions
         if now < due or any(isinstance(action, Write) for action in actions):
             return [*actions, WakeAt(due)]
@@ -64,10 +66,10 @@ def _is_admitted(workload: Workload) -> bool:
     return workload.is_reserved and workload.is_true(ADMITTED) and not workload.is_finished
 
 
-def _open_attempt(before: Workload, after: Workload) -> Json | None:
+def _open_attempt(before: Workload, after: Workload, now: float) -> Json | None:
     if attempt := attempts.current(after):
-        grown = entry.opened(after) if after.replaces and _is_admitted(after) else {}
-        return attempt | {key: grown[key] for key in ("pods", "usage") if key in grown}
+        is_elastic = after.is_slice and _is_admitted(after)
+        return entry.resized(after, attempt, now) if is_elastic else attempt
     if _is_admitted(after) and not _is_admitted(before):
         return entry.opened(after)
     return entry.opened(before) if attempts.running_number(before) else None

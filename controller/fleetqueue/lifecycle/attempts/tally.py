@@ -33,6 +33,8 @@ class Checkpoint(Part):
     gone: dict[str, float] = Field(default_factory=dict)
     """The seconds of the pods that had gone, by pod set."""
     gone_until: float | None = None
+    version: str | None = None
+    """The resource version from which a watch tells what has become of the pods since."""
 
 
 class LogSource(Part):
@@ -119,10 +121,14 @@ def of_record(record: Record) -> Tally:
     return Tally(record.pod_seconds or {}, started, ended, nodes, crash, bool(record.estimated))
 
 
-def checkpoint(pods: Sequence[PodRun], gone: Tally, now: float) -> Checkpoint:
+def checkpoint(pods: Sequence[PodRun], gone: Tally, now: float, version: str | None) -> Checkpoint:
     time = int(max([now, *(pod.created for pod in pods)]))
     return Checkpoint(
-        time=time, present=_present(pods, time), gone={**gone.seconds}, gone_until=gone.ended
+        time=time,
+        present=_present(pods, time),
+        gone={**gone.seconds},
+        gone_until=gone.ended,
+        version=version,
     )
 
 

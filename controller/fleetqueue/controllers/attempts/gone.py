@@ -1,0 +1,110 @@
+"""Sums the pods of each open attempt that have gone from this cluster."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.controllers.attempts import pod_watch
+from fleetqueue.kube.client import KubeError
+from fleetqueue.kube.log_fields import about
+from fleetqueue.lifecycle.attempts import tally
+from fleetqueue.lifecycle.attempts.entry import latest_end
+from fleetqueue.lifecycle.attempts.tally import Record, Tally
+from fleetqueue.nodes.pod_runs import PodRun
+from fleetqueue.workload import attempts
+from fleetqueue.workload.model import Workload
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Gone:
+    uid: str
+    number: int
+    earlier: Tally = field(default_factory=Tally)
+    """Those that went before this process looked."""
+    seen: Tally = field(default_factory=Tally)
+    replaying: set[str] | None = None
+    """While `earlier` is being read from past events: the UIDs that this process counts itself."""
+
+
+class GonePods:
+    def __init__(self, local: LocalCluster, observed: Callable[[str], None]) -> None:
+        self.by_key: dict[str, Gone] = {}
+        self._local, self._observed = local, observed
+        self._to_replay = asyncio.Queue[tuple[Workload, Record, Sequence[PodRun], Gone]]()
+        self._pods = next(each for each in local.informers if each.store is local.pods)
+
+    @property
+    def version(self) -> str | None:
+        """The resource version up to which pods have been seen."""
+        return self._pods.version
+
+    async def run(self) -> None:
+        listeners = self._local.pods.runs.listeners
+        listeners.append(self._pod_changed)
+        try:
+            async with asyncio.TaskGroup() as group:
+                while True:
+                    group.create_task(self._replay(*await self._to_replay.get()))
+        finally:
+            listeners.remove(self._pod_changed)
+
+    def of(self, workload: Workload, number: int, pods: Sequence[PodRun]) -> Gone:
+        """The checkpoint is read once: what this process has written since is in memory too."""
+        if known := self._known(workload, number):
+            return known
+        gone = self.by_key[attempts.pods_key(workload)] = Gone(workload.origin_uid, number)
+        if (stored := attempts.current(workload)) and "checkpoint" in stored:
+            record = Record.model_validate(stored)
+            until = latest_end(workload, self._local.clock.now())
+            gone.earlier = tally.recovered(record, pods, until)
+            if gone.earlier.estimated or workload.is_stopping:
+                gone.replaying = {pod.uid for pod in pods}
+                self._to_replay.put_nowait((workload, record, pods, gone))
+        return gone
+
+    def _known(self, workload: Workload, number: int) -> Gone | None:
+        known = self.by_key.get(attempts.pods_key(workload))
+        is_same = known and (known.uid, known.number) == (workload.origin_uid, number)
+        return known if is_same else None
+
+    async def _replay(
+        self, workload: Workload, record: Record, pods: Sequence[PodRun], gone: Gone
+    ) -> None:
+        key, client = workload.key, self._local.client
+        try:
+            if record.checkpoint and (version := record.checkpoint.version):
+                past = await pod_watch.gone_since(client, workload.namespace, version)
+                own = (pod for pod in past if pod.workload == attempts.pods_key(workload))
+                unseen = tally.own_pods(
+                    workload, (pod for pod in own if pod.uid not in (gone.replaying or ()))
+                )
+                until = latest_end(workload, self._local.clock.now())
+                gone.earlier = tally.recovered(record, [*pods, *unseen], until)
+                gone.earlier += tally.of_pods(unseen, until)
+        except KubeError as error:
+            message = 'The times of the deleted pods of Workload "%s" are estimated: %s'
+            log.info(message, key, error, extra=about("Workload", key))
+        finally:
+            gone.replaying = None
+            self._observed(key)
+
+    def _pod_changed(self, _: str, old: PodRun | None, new: PodRun | None) -> None:
+        if old is None or (new and new.uid == old.uid):
+            return
+        key = self._local.slices.current(old.workload) or old.workload
+        info = self._local.workloads.summaries.get(key)
+        workload = self._local.workload(key) if info and info.reservation else None
+        if not (workload and (number := attempts.running_number(workload))):
+            return
+        if left := tally.own_pods(workload, [old]):
+            if (gone := self._known(workload, number)) is None:
+                pods = [*self._local.pods.runs_of(attempts.pods_key(workload)), old]
+                gone = self.of(workload, number, tally.own_pods(workload, pods))
+            gone.seen += tally.of_pods(left, self._local.clock.now())
+            if gone.replaying is not None:
+                gone.replaying.add(old.uid)
+            self._observed(workload.key)
