@@ -142,3 +142,8 @@ def test_the_example_runs_in_the_lab_and_draws_its_chart(tmp_path):
     assert found["preemptions"] and not found["reservations"].get("late")
     texts = [each.text for each in ElementTree.parse(chart).iter()]
     assert f"{found['waits']['all']['mean']:.2f} h (60 jobs)" in texts
+
+
+def test_a_job_whose_name_looks_like_a_total_or_a_comment_is_not_dropped():
+    rows = "sum,0,60,8\n#17,5,60,1\nTotal,,120,9\n# b,6,60,1\nc,7,60,2\n"
+    assert jobs(f"name,{HEADER}{rows}") == [(0, 60, 8), (5, 60, 1), (7, 60, 2)]

@@ -163,17 +163,22 @@ def _rows(text: str) -> Iterator[_Row]:
     above, delimiter, header = _header(lines)
     reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        for cells in ([cell.strip() for cell in row] for row in reader):
+        for cells in ([cell.strip() for cell in each] for each in reader):
             line = above + reader.line_num
-            if not any(cells) or cells[0].startswith("#") or _columns(cells) == header:
-                continue
-            if cells[0].lower().rstrip(":") in ("total", "totals", "sum"):
+            if not any(cells) or re.match("#(?![0-9])", cells[0]) or _columns(cells) == header:
                 continue
             if any(cells[len(header) :]):
                 cause = f"has {len(cells)} cells, and the header {len(header)}"
                 raise BadDocument(f"line {line} {cause}; quote a value that has a {delimiter!r}")
             padded = cells + [""] * (len(header) - len(cells))
-            yield _Row(line, dict(zip(header, padded, strict=False)))
+            row = _Row(line, dict(zip(header, padded, strict=False)))
+            # Among the other rows and with a time, it is a job of that name.
+            is_total = cells[0].lower().rstrip(":") in ("total", "totals", "sum") and not (
+                re.search("[0-9]", row.cells["submitted"])
+                and re.search("[0-9]", "".join(lines[line : line + 1]))
+            )
+            if not is_total:
+                yield row
     except csv.Error as error:
         line = above + reader.line_num
         raise BadDocument(f"line {line} is not CSV ({error}); check its quotes") from None
