@@ -135,7 +135,10 @@ def test_a_worker_that_comes_back_is_tried_before_one_that_has_failed():
         lab.advance(400)
         for name in ("east", "north"):
             lab.link(name).mend()
-        lab.wait_until(lambda: is_ready_on(job, "north"), within=35)
+        # Or their back-offs decide which is back first, and that one is the only choice.
+        lab.manager.kill_operator()
+        lab.manager.start_operator()
+        lab.wait_until(lambda: is_ready_on(job, "north"), within=60)
         assert tried(lab) == ["east", "west", "north"]
 
 
