@@ -8,7 +8,8 @@ import json
 import os
 import socket
 import sys
-from contextlib import contextmanager
+import time
+from contextlib import closing, contextmanager
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -19,6 +20,7 @@ from e2e.fleet.viewing import started
 from e2e.support.browser import chromium
 from e2e.support.made_up_manager import CREATED, MARKUP, Manager, a_borrowing_queue, a_run, a_worker
 from fleetqueue.api.objects import key_of
+from fleetqueue.api.times import format_time
 from fleetqueue.api.view import GPU_USAGE, QUEUE_USAGE
 from fleetqueue.visibility.server.replies import StatusError
 
@@ -475,3 +477,41 @@ def test_the_page_says_when_it_is_stale_and_catches_up(page, manager, command):
     expect(rows(page)).to_have_count(1)
     command.process.terminate()
     expect(page.get_by_role("alert")).to_contain_text("command has stopped")
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_timeline_tells_a_promise_from_a_likely_start_and_from_none(browser, tmp_path, width):
+    def hours(number):
+        return format_time(time.time() + 3600 * number)
+
+    def waits(name, certainty, start, end):
+        times = {"estimatedStart": hours(start), "estimatedEnd": hours(end)}
+        return a_run(
+            name, position=start, estimate={"certainty": certainty, "cluster": "east"}, **times
+        )
+
+    manager = Manager()
+    manager.put(
+        a_run("old", "Running", cluster="east", estimatedEnd=hours(1)),
+        a_run("endless", "Running", cluster="west"),
+        waits("large", "Reserved", 1, 2),
+        waits("later-with-a-very-long-name-17", "Likely", 2, 3),
+        a_run("stuck", position=3, estimate={"certainty": "Unknown", "message": MARKUP}),
+    )
+    with closing(manager), dashboard_of(manager, tmp_path) as command:
+        page = browser.new_page(viewport={"width": width, "height": 740})
+        page.goto(command.url)
+        expect(rows(page).get_by_text("within 1h")).to_be_visible(visible=width > 700)
+        page.get_by_role("link", name="Timeline").click()
+        east = page.get_by_role("region", name="east")
+        expect(east.get_by_role("listitem")).to_contain_text(
+            ["limit in 1h", "within 1h", "in about 2h"]
+        )
+        lane, promised = (east.locator(c).first.bounding_box() for c in (".lane", ".promised"))
+        assert (promised["x"] - lane["x"]) / lane["width"] == pytest.approx(0.25, abs=0.02)
+        expect(page.get_by_role("region", name="west")).to_contain_text("no time limit")
+        expect(page.get_by_role("region", name="Start unknown")).to_contain_text(MARKUP)
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        east.get_by_role("link", name="large").click()
+        expect(page.locator("#detail-facts")).to_contain_text("on east. Only a higher priority")
+        page.close()

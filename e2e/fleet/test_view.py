@@ -61,7 +61,9 @@ def test_kubectl_lists_and_watches_runs(provider, team, manager, east):
 
     command = [provider.kubectl, "--context", manager.name, "get", "runs", "-A", "-w"]
     with started(provider, command) as watch:
-        watch.prints(r"NAMESPACE +NAME +JOB +QUEUE +STATE +CLUSTER +FLAVOR +POSITION +AGE +REASON")
+        watch.prints(
+            r"NAMESPACE +NAME +JOB +QUEUE +STATE +CLUSTER +FLAVOR +POSITION +START +AGE +REASON"
+        )
         watch.prints(rf"{team.name} .* first +q +Running +{east.name}")
         watch.prints(rf"{team.name} .* third +q +Pending +2 .*quota")
         manager.delete(first.kind, first.key)

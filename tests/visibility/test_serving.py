@@ -16,12 +16,13 @@ from aiohttp import web
 from fleetqueue.api import config
 from fleetqueue.api.config import Address
 from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE, POD
-from fleetqueue.api.view import RUN
+from fleetqueue.api.view import RUN, START_ESTIMATE
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.integrations import registry
 from fleetqueue.kube.transport import private_file
 from fleetqueue.sandbox import pki
+from fleetqueue.scheduler.backfill.forecast import Forecast
 from fleetqueue.visibility import positions
 from fleetqueue.visibility.server import reads
 from fleetqueue.visibility.server.routes import FleetView
@@ -97,17 +98,27 @@ class Replica:
         self.tasks.append(asyncio.create_task(self.view.run()))
 
     def lead(self):
-        self.tasks.append(asyncio.create_task(self.view.lead(Workers(self.local))))
+        async def no_estimates(_):
+            return Forecast(0, {}, {})
+
+        self.tasks.append(asyncio.create_task(self.view.lead(Workers(self.local), no_estimates)))
 
     @asynccontextmanager
-    async def open(self, path, identity=None, **params):
+    async def open(self, path, identity=None, body=None, **params):
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
         with ExitStack() as files:
             tls.load_cert_chain(private_file(files, b"".join(identity or self.identity)))
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30)) as session,
-            session.get(self.url + path, params=params, headers=USER, ssl=tls) as response,
+            session.request(
+                "GET" if body is None else "POST",
+                self.url + path,
+                json=body,
+                params=params,
+                headers=USER,
+                ssl=tls,
+            ) as response,
         ):
             yield response
 
@@ -323,3 +334,25 @@ async def test_a_jobsets_log_is_found(leader, led, uid_when_opened, code, text):
     async with leader.open(f"{RUN.path(job.workload_key)}/log") as response:
         assert response.status == code
         assert text in await response.text()
+
+
+async def test_a_standby_passes_on_the_job_whose_start_is_asked_for(cluster, leader, led):
+    standby, path = cluster.replicas[1], START_ESTIMATE.collection("ml")
+
+    async def ask(body):
+        async with standby.open(path, body=body) as response:
+            return await response.json()
+
+    async with asyncio.timeout(30):
+        while (answer := await ask({})).get("code") == 503:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+    assert answer["code"] == 400
+    unknown_kind = {"apiVersion": "example.com/v1", "kind": "Task", "metadata": {"name": "a"}}
+    answer = await ask({"spec": {"job": unknown_kind}})
+    assert answer["status"]["estimate"]["reason"] == "NotForecast"
+    asked = cluster.reviews[-1]["resourceAttributes"]
+    assert (asked["verb"], asked["resource"], asked["namespace"]) == (
+        "create",
+        "startestimates",
+        "ml",
+    )

@@ -94,6 +94,9 @@ rules:
     resources: [queueusages]
     verbs: [get, list]
   - apiGroups: [view.fleetqueue.io]
+    resources: [startestimates]
+    verbs: [create] # which stores nothing
+  - apiGroups: [view.fleetqueue.io]
     resources: [attempts, attempts/log, gpuhours]
     verbs: [get, list]
   - apiGroups: [visibility.kueue.x-k8s.io]

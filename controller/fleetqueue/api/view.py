@@ -10,6 +10,7 @@ GPU_USAGE = Resource(RUN.api_version, "GPUUsage", "gpuusages")
 QUEUE_USAGE = Resource(RUN.api_version, "QueueUsage", "queueusages")
 RUN_QUOTA = "RunQuota"
 """The kind of `runs/NAME/quota`."""
+START_ESTIMATE = Resource(RUN.api_version, "StartEstimate", "startestimates")
 HISTORY = Resource(RUN.api_version, "Attempt", "attempts")
 GPU_HOURS = Resource(RUN.api_version, "GPUHours", "gpuhours")
 THIS_CLUSTER = "this-cluster"
@@ -50,3 +51,11 @@ class Fit(StrEnum):
     NOW = "Now"
     LATER = "Later"
     NEVER = "Never"
+
+
+class Certainty(StrEnum):
+    """How far an estimated start can be relied on."""
+
+    RESERVED = "Reserved"
+    LIKELY = "Likely"
+    UNKNOWN = "Unknown"

@@ -39,6 +39,12 @@ from fleetqueue.kube import workqueue
 from fleetqueue.kube.client import Client, Connector
 from fleetqueue.kube.controller import Controller
 from fleetqueue.kube.lease import Election
+from fleetqueue.scheduler.backfill.forecast import Forecast
+from fleetqueue.workload.info import WorkloadInfo
+
+_Task = Callable[
+    [Workers, Callable[[WorkloadInfo | None], Awaitable[Forecast]]], Coroutine[None, None, None]
+]
 
 
 async def when_elected(
@@ -64,13 +70,13 @@ async def when_elected(
 
 async def lead(
     local: LocalCluster,
-    other_tasks: Iterable[Callable[[Workers], Coroutine[None, None, None]]] = (),
+    other_tasks: Iterable[_Task] = (),
     *,
     archive: Archive | None = None,
     connect: Connector = Client.connect,
     registry: CollectorRegistry = REGISTRY,
 ) -> None:
-    """Call it once, when the caches are synced. `other_tasks` share the connections to workers."""
+    """Call it once, when the caches are synced. `other_tasks` get the workers and the forecast."""
     workqueue.RUNNING.set(set())
     workers, counters = Workers(local, connect), Counters(local, registry)
     recorder = Recorder(local, workers)
@@ -126,4 +132,4 @@ async def lead(
         for controller in controllers:
             group.create_task(controller.run())
         for task in other_tasks:
-            group.create_task(task(workers))
+            group.create_task(task(workers, scheduler.forecast))

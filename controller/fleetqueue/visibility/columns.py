@@ -1,5 +1,6 @@
 """The columns of the fleet view, for kubectl and for our own commands alike."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from fleetqueue.api.objects import Json, dig
 from fleetqueue.api.times import parse_time
+from fleetqueue.api.view import Certainty
 from fleetqueue.visibility.runs import job_name
 
 # Control characters, and those that reorder or break a line.
@@ -39,6 +41,16 @@ def age(timestamp: str, now: float) -> str:
     return f"{seconds}s"
 
 
+def time_until(timestamp: str, now: float) -> str:
+    """Rounded up, such as `2h10m`. Empty once it has come."""
+    minutes = max(math.ceil((parse_time(timestamp) - now) / 60), 0)
+    if minutes >= 48 * 60:
+        days, hours = divmod(math.ceil(minutes / 60), 24)
+        return f"{days}d" + f"{hours}h" * bool(hours)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h" * bool(hours) + f"{minutes}m" * bool(minutes)
+
+
 def amounts(requests: Json | None) -> str:
     return ",".join(f"{name}={amount}" for name, amount in (requests or {}).items())
 
@@ -59,6 +71,14 @@ def flavors(run: Json) -> str:
 
 def _position(run: Json, _: float) -> object:
     return "never" if run["status"].get("unschedulable") else run["status"].get("position")
+
+
+def _start(run: Json, now: float) -> str | None:
+    status = run["status"]
+    if "estimatedStart" not in status:
+        return "unknown" if "estimate" in status and not status.get("unschedulable") else None
+    word = "within" if status["estimate"]["certainty"] == Certainty.RESERVED else "about"
+    return f"{word} {left}" if (left := time_until(status["estimatedStart"], now)) else "due"
 
 
 def _fraction(quota: Json) -> str:
@@ -95,6 +115,7 @@ RUNS = (
     Column("Cluster", "The worker that runs it", _at("status", "cluster")),
     Column("Flavor", "The flavors that it runs in", lambda run, _: flavors(run)),
     Column("Position", "Its place in the ClusterQueue; 1 is next", _position),
+    Column("Start", "When it starts: within is a promise, about is not", _start),
     _AGE,
     Column("Reason", "Why it is in this state", _at("status", "reason")),
 )

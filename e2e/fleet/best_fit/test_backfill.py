@@ -1,13 +1,15 @@
 """A reserved job starts no later than its estimate, while later jobs use its GPUs."""
 
 import time
+from functools import partial
 
 import pytest
 
 from e2e.support import manifests
 from e2e.support.waiting import eventually
 from fleetqueue.api import conditions, config, names, resources
-from fleetqueue.api.times import parse_time
+from fleetqueue.api.times import format_time, parse_time
+from fleetqueue.api.view import RUN, START_ESTIMATE
 from fleetqueue.sandbox.replay.clusters import config_of
 from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.scheduler import Scheduler
@@ -57,6 +59,15 @@ def test_only_jobs_that_end_in_time_pass_a_reserved_job(team, east, where):
     estimate = forecast(team, on or team.manager, east)[large.workload_key]
     assert estimate.reserved and estimate.worker == (None if on else east.name)
     assert estimate.start == admitted_at(old, east) + LIMIT + GRACE + MARGIN
+    view = on or team.manager
+    shown = partial(view.get, RUN, large.workload_key)
+    eventually(lambda: shown()["status"].get("estimatedStart") == format_time(estimate.start))
+    assert shown()["status"]["estimate"]["certainty"] == "Reserved"
+    assert shown()["status"]["estimate"].get("cluster") == estimate.worker
+    another = START_ESTIMATE.new(f"{team.name}/another", spec={"job": large.job()})
+    assert (
+        'waits for "large"' in view.create(START_ESTIMATE, another)["status"]["estimate"]["message"]
+    )
 
     too_long = [
         team.submit("endless", on),

@@ -1,12 +1,12 @@
 """The fleet view's kinds, for its OpenAPI document. The view builds its answers without them."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from fleetqueue.api.models import attempts as record
 from fleetqueue.api.models.common import Model, Time
-from fleetqueue.api.view import Fit, RunState
+from fleetqueue.api.view import Certainty, Fit, RunState
 
 
 class JobReference(Model):
@@ -50,7 +50,48 @@ class Step(Model):
     """The condition's message."""
 
 
-class RunStatus(Model):
+class Estimate(Model):
+    """How sure the estimated start is, or why there is none."""
+
+    certainty: Certainty
+    """Reserved is a promise, barring higher priorities and faults. Likely is not."""
+    cluster: str | None = None
+    """The worker that would run it."""
+    flavors: list[str] | None = None
+    """The flavors that it would have there."""
+    reason: str | None = None
+    """Why the start is unknown, as one word."""
+    message: str | None = None
+    """Why the start is unknown, in words."""
+
+
+class StartEstimateStatus(Model):
+    """When a job starts and ends, if every job runs to its time limit."""
+
+    estimated_start: Time | None = None
+    """When it starts. Absent if that is unknown, or if it does not wait for quota."""
+    estimated_end: Time | None = None
+    """When its time limit and grace period are over. Absent if it has no limit."""
+    estimate: Estimate | None = None
+    """Only the first 1,000 jobs that wait for capacity alone have one."""
+
+
+class StartEstimateSpec(Model):
+    """What would be submitted."""
+
+    job: dict[str, Any]
+    """The whole job, as the API server answers a dry run."""
+
+
+class StartEstimate(Model):
+    """When a job would start if it were submitted now. Creating one stores nothing."""
+
+    spec: StartEstimateSpec
+    status: StartEstimateStatus | None = None
+    """The answer."""
+
+
+class RunStatus(StartEstimateStatus):
     """Where the job is, or why it is nowhere yet."""
 
     state: RunState

@@ -10,7 +10,7 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, join_key, key_of, labels_of, namespace_of
 from fleetqueue.api.resources import EVENT, WORKLOAD
 from fleetqueue.api.view import RunState
-from fleetqueue.cli.fleet import attempts, kinds, printing, quota
+from fleetqueue.cli.fleet import attempts, kinds, printing, quota, start
 from fleetqueue.cli.fleet.session import Failure, NoRun, Session, split_job
 from fleetqueue.integrations import registry, serving
 from fleetqueue.integrations.job import Job
@@ -30,6 +30,7 @@ async def why(session: Session, job: str, output: str | None) -> None:
     queue = spec.get("queue", "")
     facts = {
         "Reason": status.get("reason"),
+        "Start": start.of_run(run, now),
         "Queue": f"{queue} (ClusterQueue {spec['clusterQueue']})"
         if "clusterQueue" in spec
         else queue,

@@ -7,6 +7,7 @@ import { amounts, flavorsOf, hours, joined, moment, plural } from "./format.js";
 import { chooseAttempt, showLog } from "./log.js";
 import { quotaOf } from "./quota.js";
 import { link } from "./route.js";
+import { startInFull } from "./start.js";
 
 const QUOTA_MS = 5000;
 const EVENTS = { QuotaReserved: "Quota reserved" };
@@ -31,7 +32,7 @@ function draw(parts) {
 }
 
 const facts = (pairs) =>
-  Object.entries(pairs).map(([name, value]) => value && element("div", { class: name === "Requests" ? "wide" : undefined }, element("dt", {}, name), element("dd", {}, value)));
+  Object.entries(pairs).map(([name, value]) => value && element("div", { class: ["Start", "Requests"].includes(name) ? "wide" : undefined }, element("dt", {}, name), element("dd", {}, value)));
 
 const step = ({ time, event, message }) =>
   element(
@@ -72,6 +73,7 @@ export function showRun(key, fleet) {
     "detail-notice": run.gone && ["This job has been deleted. This is how it was last seen. ", history],
     "detail-reason": run.reason,
     "detail-facts": facts({
+      Start: !run.gone && startInFull(run),
       Namespace: run.namespace,
       Kind: run.kind,
       Queue: [run.queue, run.clusterQueue].filter(Boolean).join(" → "),

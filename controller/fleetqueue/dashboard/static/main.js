@@ -6,6 +6,7 @@ import { showAttempt, showNothing, showRun } from "./detail.js";
 import { byId, fill, tone } from "./dom.js";
 import { showHistory } from "./history.js";
 import { announce, go, link, onRoute, route } from "./route.js";
+import { showSchedule } from "./schedule.js";
 import { Table, indexed } from "./table.js";
 import { showUsage } from "./usage.js";
 
@@ -45,6 +46,7 @@ function show({ page, params, run }) {
   if (!fleet.context) return;
   showHistory(page === "history" && params);
   showUsage(page === "usage" && params);
+  showSchedule(page === "schedule" && params, fleet);
   const [wasOpen, hadFocus] = [!byId("detail").hidden, byId("detail").contains(document.activeElement)];
   if (run) showRun(run, fleet);
   else if (page === "history" && params.attempt) showAttempt(params.attempt, fleet);

@@ -1,6 +1,6 @@
 // What the page shows is in its address: #NAMESPACE/RUN for a job, or #/PAGE?PARAMETERS.
 
-const PAGES = ["fleet", "history", "usage"];
+const PAGES = ["fleet", "history", "usage", "schedule"];
 const listeners = [];
 
 export function route() {

@@ -2,6 +2,7 @@
 
 import { byId, dim, element, fill, jobName, stacked, stateOf } from "./dom.js";
 import { age, amounts, count, flavorsOf, joined, plural } from "./format.js";
+import { startInBrief } from "./start.js";
 
 const ROW_HEIGHT = 48;
 const HEAD_HEIGHT = 34;
@@ -38,7 +39,7 @@ function cells(run) {
   const contents = [
     stacked(jobName(run.job), joined(run.namespace, run.queue, run.attempt > 1 && `attempt ${run.attempt}`)),
     stateOf(run),
-    stacked(run.cluster ?? position, flavorsOf(run)),
+    stacked(run.cluster ?? position, flavorsOf(run) || startInBrief(run)),
     stacked(joined(first, run.pods > 1 && plural(run.pods, "pod")), joined(...rest)),
     element("span", { class: "reason" }, run.reason?.replace(PREAMBLE, "")),
     age(run.created),

@@ -13,6 +13,7 @@ from fleetqueue.api.view import (
     QUEUE_USAGE,
     RUN,
     RUN_QUOTA,
+    START_ESTIMATE,
     WORKER,
 )
 from fleetqueue.visibility.server import pending, query
@@ -30,6 +31,8 @@ class Endpoint(NamedTuple):
         scoped = (
             f"{root}/namespaces/{{namespace}}/{plural}" if self.namespaced else f"{root}/{plural}"
         )
+        if self.resource == START_ESTIMATE:
+            return [scoped]
         if self.subresource:
             return [f"{scoped}/{{name}}/{self.subresource}"]
         return sorted({f"{root}/{plural}", scoped, f"{scoped}/{{name}}"})
@@ -39,7 +42,9 @@ class Endpoint(NamedTuple):
         verb = "get" if name else "watch" if query.flag(request, "watch") else "list"
         return {
             # An upgrade is a GET, which a role that reads everything would be allowed.
-            "verb": "create" if self.subresource in CONNECTIONS else verb,
+            "verb": "create"
+            if self.subresource in CONNECTIONS or request.method == "POST"
+            else verb,
             "group": self.resource.group,
             "version": self.resource.version,
             "resource": self.resource.plural,
@@ -55,6 +60,7 @@ ENDPOINTS = (
     Endpoint(RUN, True, "log", RUN.kind),
     Endpoint(RUN, True, "quota", RUN_QUOTA),
     Endpoint(QUEUE_USAGE, True),
+    Endpoint(START_ESTIMATE, True),
     Endpoint(HISTORY, True),
     Endpoint(HISTORY, True, "log", HISTORY.kind),
     Endpoint(GPU_HOURS, True),
@@ -129,6 +135,8 @@ def _by_resource(api_version: str) -> dict[Resource, list[Endpoint]]:
 
 
 def _verbs(own: list[Endpoint]) -> list[str]:
+    if own[0].resource == START_ESTIMATE:
+        return ["create"]
     if own[0].resource == GPU_HOURS:
         return ["list"]
     if own[0].resource in (GPU_USAGE, QUEUE_USAGE, HISTORY):

@@ -14,13 +14,14 @@ import orjson
 from fleetqueue.api import conditions
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.api.objects import Json, is_deleting, join_key, namespace_of, put
-from fleetqueue.api.view import RUN, WORKER
+from fleetqueue.api.view import RUN, WORKER, RunState
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.kube.log_fields import about
 from fleetqueue.lifecycle import growth
 from fleetqueue.nodes import mismatches
-from fleetqueue.visibility import positions, runs, unqueued, workers
+from fleetqueue.visibility import estimates, positions, runs, unqueued, workers
+from fleetqueue.visibility.server.forecasts import Forecaster, Forecasts
 from fleetqueue.visibility.server.gpu_usages import GpuUsages
 from fleetqueue.visibility.watch_cache.cache import WatchCache
 from fleetqueue.workload.info import WorkloadInfo
@@ -36,7 +37,8 @@ MOVE_UP_SECONDS = 1.0
 
 
 class Feed:
-    def __init__(self, local: LocalCluster, fleet: Workers) -> None:
+    def __init__(self, local: LocalCluster, fleet: Workers, forecaster: Forecaster) -> None:
+        self.forecasts = Forecasts(local, forecaster)
         self.runs = WatchCache(RUN, runs.FIELDS)
         self.workers = WatchCache(WORKER, workers.FIELDS)
         self.gpu_usages = GpuUsages(local, fleet)
@@ -64,8 +66,10 @@ class Feed:
         for parents in local.jobs.serving.entries:
             parents.store.listeners.append(lambda _, old, new: self._touch(new or old or ()))
 
-    async def look(self) -> None:
+    async def look(self, *, forecast: bool = True) -> None:
         """Bring both caches up to date, and keep them so for any watch that starts now."""
+        if forecast:
+            await self._forecast(watched=False)
         await self._catch_up(move_up=True)
         self._looked_at.set()
 
@@ -76,6 +80,7 @@ class Feed:
                 self._looked_at.clear()
                 await self._serve_watchers()
         finally:
+            self.forecasts.stop()
             self.runs.stop()
             self.workers.stop()
 
@@ -85,12 +90,19 @@ class Feed:
             start = time.monotonic()
             if move_up := start - moved_up >= MOVE_UP_SECONDS:
                 moved_up = start
+                if self.runs.watchers:
+                    await self._forecast(watched=True)
             await self._catch_up(move_up=move_up)
             pause = min(PAUSE_FACTOR * (time.monotonic() - start), MOVE_UP_SECONDS)
             await asyncio.sleep(max(pause, SHORTEST_PAUSE))
 
+    async def _forecast(self, *, watched: bool) -> None:
+        if self._recount:
+            self._count()
+        await self.forecasts.refresh(waiting=bool(self._positions), watched=watched)
+
     async def _catch_up(self, *, move_up: bool) -> None:
-        """`move_up` also publishes runs in which only the position has changed, and workers."""
+        """`move_up` also publishes runs in which only position or estimate changed, and workers."""
         async with self._turn:
             if self._recount:
                 self._count()
@@ -99,6 +111,7 @@ class Feed:
                 pending |= {
                     key for key, _ in self._positions.items() ^ self._shown_positions.items()
                 }
+                pending |= self.forecasts.changed
                 self._publish_workers()
             slice_end = time.monotonic() + TIME_SLICE
             for key in sorted(pending, key=lambda key: (self._positions.get(key, 0), key)):
@@ -132,10 +145,20 @@ class Feed:
         else:
             run = orjson.loads(self.runs.items[key].raw)
             put(run["status"], "position", position)
+        self.forecasts.changed.discard(key)
         if run:
+            self._add_estimate(run["status"], info)
             self.runs.put(run)
         else:
             self.runs.remove(key)
+
+    def _add_estimate(self, status: Json, info: WorkloadInfo | None) -> None:
+        for field in estimates.FIELDS:
+            status.pop(field, None)
+        if info and info.waiting and status["state"] == RunState.PENDING:
+            status |= self.forecasts.shown.get(info.key, {})
+        elif info and status["state"] in (RunState.STARTING, RunState.RUNNING):
+            put(status, "estimatedEnd", estimates.end_of(info))
 
     def _describe(self, key: str, position: int | None) -> Json | None:
         local = self._local
@@ -198,7 +221,7 @@ class Feed:
                 self.workers.remove(name)
 
     def _touch(self, keys: Iterable[str]) -> None:
-        self._recount = True
+        self._recount = self.forecasts.outdated = True
         for key in keys:
             known = key in self._local.workloads.summaries or key in self.runs.items
             if known or self._local.jobs.has(key):

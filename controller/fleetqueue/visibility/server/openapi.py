@@ -9,7 +9,7 @@ import orjson
 from fleetqueue.api import crds
 from fleetqueue.api.models import view as models
 from fleetqueue.api.objects import Json
-from fleetqueue.api.view import RUN
+from fleetqueue.api.view import RUN, START_ESTIMATE
 from fleetqueue.visibility.server.endpoints import ENDPOINTS, Endpoint
 
 INDEX = "/openapi/v3"
@@ -65,7 +65,10 @@ def _schema(kind: str) -> Json:
 def _operations(endpoint: Endpoint, path: str) -> Json:
     kind, variables = _kind(endpoint), re.findall("{(.*?)}", path)
     schema: Json = {"$ref": f"#/components/schemas/{_name(kind)}"}
-    if "name" not in variables:
+    action = "get" if "name" in variables else "list"
+    if endpoint.resource == START_ESTIMATE:
+        action = "post"
+    if action == "list":
         schema = {"type": "object", "properties": {"items": {"type": "array", "items": schema}}}
     is_stream = endpoint.subresource and kind == endpoint.resource.kind
     content = {"*/*": {}} if is_stream else {"application/json": {"schema": schema}}
@@ -74,9 +77,9 @@ def _operations(endpoint: Endpoint, path: str) -> Json:
             {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
             for name in variables
         ],
-        "get": {
+        "post" if action == "post" else "get": {
             "responses": {"200": {"description": "OK", "content": content}},
-            "x-kubernetes-action": "get" if "name" in variables else "list",
+            "x-kubernetes-action": action,
             "x-kubernetes-group-version-kind": _typed(kind),
         },
     }

@@ -129,8 +129,10 @@ class Standby:
                 return await self._tunnel(request, leader, tls)
             async with (
                 aiohttp.ClientSession(timeout=limit) as session,
-                session.get(
+                session.request(
+                    request.method,
                     f"https://{leader.address}{request.raw_path}",
+                    data=await request.read() or None,
                     headers=[
                         (TOKEN_HEADER, leader.token),
                         ("Accept", request.headers.get("Accept", "")),

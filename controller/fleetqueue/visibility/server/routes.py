@@ -9,7 +9,7 @@ from aiohttp import web
 
 from fleetqueue.api.config import Address
 from fleetqueue.api.objects import Json
-from fleetqueue.api.view import CONNECTIONS, GPU_USAGE, QUEUE_USAGE, RUN, WORKER
+from fleetqueue.api.view import CONNECTIONS, GPU_USAGE, QUEUE_USAGE, RUN, START_ESTIMATE, WORKER
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.history.archive import Archive
@@ -25,11 +25,13 @@ from fleetqueue.visibility.server import (
     reads,
     registration,
     relay,
+    start_estimates,
 )
 from fleetqueue.visibility.server.auth import Authorizer
 from fleetqueue.visibility.server.connect import Connections
 from fleetqueue.visibility.server.endpoints import Endpoint
 from fleetqueue.visibility.server.feed import Feed
+from fleetqueue.visibility.server.forecasts import Forecaster
 from fleetqueue.visibility.server.replies import JSON, StatusError, reply
 
 
@@ -56,16 +58,19 @@ class FleetView:
         served.append(web.get(openapi.INDEX, partial(self._describe, openapi.index)))
         served.append(web.get(openapi.DOCUMENT, partial(self._describe, openapi.document)))
         for endpoint in endpoints.ENDPOINTS:
-            served += [web.get(path, partial(self._handle, endpoint)) for path in endpoint.paths]
+            route = web.post if endpoint.resource == START_ESTIMATE else web.get
+            served += [route(path, partial(self._handle, endpoint)) for path in endpoint.paths]
         return served
 
     async def run(self) -> None:
         """Keep the front proxy's settings current. Every replica runs this."""
         await self._authorizer.follow()
 
-    async def lead(self, fleet: Workers, archive: Archive | None = None) -> None:
+    async def lead(
+        self, fleet: Workers, forecaster: Forecaster, archive: Archive | None = None
+    ) -> None:
         self._archive = archive
-        self._feed = Feed(self._local, fleet)
+        self._feed = Feed(self._local, fleet, forecaster)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._as_leader.announce(self._address))
@@ -113,14 +118,16 @@ class FleetView:
             return await feed.gpu_usages.answer(request)
         if endpoint.resource == QUEUE_USAGE:
             return quotas.answer_queues(request, self._local)
+        allows = partial(self._authorizer.allows, request)
+        if endpoint.resource == START_ESTIMATE:
+            return await start_estimates.answer(request, self._local, feed.forecasts, allows)
         if endpoint.subresource == "quota":
-            allows = partial(self._authorizer.allows, request)
             return await quotas.answer_run(request, self._local, feed.fleet, allows)
         if endpoint.resource not in (RUN, WORKER):
             return pending.answer(request, endpoint.resource, self._local)
         if endpoint.subresource:
             return await logs.answer(request, self._local, feed.fleet)
-        await feed.look()
+        await feed.look(forecast=endpoint.resource == RUN)
         if endpoint.resource == RUN:
             return await reads.answer(request, feed.runs, columns.RUNS)
         return await reads.answer(request, feed.workers, columns.WORKERS)

@@ -29,7 +29,7 @@ _SHARED = (
     click.option("--wait", is_flag=True, help="Exit when the job ends: 0 if it succeeded, else 1."),
     click.option("--timeout", metavar="DURATION", help="With --wait: exit with 124 after this."),
     click.option(
-        "--dry-run", is_flag=True, help="Have the API server check it, and submit nothing."
+        "--dry-run", is_flag=True, help="Check it, say when it would start, submit nothing."
     ),
     options.output("name"),
 )

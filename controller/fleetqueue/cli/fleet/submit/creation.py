@@ -11,7 +11,7 @@ import click
 from fleetqueue.api import names
 from fleetqueue.api.objects import Json, annotations_of, key_of, labels_of, namespace_of, put
 from fleetqueue.api.resources import SERVICE
-from fleetqueue.cli.fleet import kinds, printing, waiting
+from fleetqueue.cli.fleet import kinds, printing, start, waiting
 from fleetqueue.cli.fleet.session import Failure, Session, checked_name, explain
 from fleetqueue.cli.fleet.submit import image_job, manifests, queueing, ranks
 from fleetqueue.cli.fleet.waiting import title
@@ -65,6 +65,8 @@ async def submit(
     dry_run, needs_workers = flags["dry_run"], bool(flags["cluster"])
     created = await create(session, jobs, dry_run=dry_run, needs_workers=needs_workers)
     _report(created, flags["output"], dry_run=dry_run)
+    if dry_run and not flags["output"]:
+        await start.before_submitting(session, created)
     if flags["wait"] and not dry_run:
         await waiting.wait(session, created, limit)
 
