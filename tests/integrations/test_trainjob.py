@@ -65,6 +65,7 @@ FOUR = {"numNodes": 4, "resourcesPerNode": {"limits": {GPU: "8"}}}
             FOUR,
             {"launcher": (1, 8), "node": (3, 8)},
         ),
+        "a step of no pods gets one": ([step("store", parallelism=0)], None, {}, {"store": (1, 1)}),
         "another step keeps its size": (
             [step("store", parallelism=2, container="db") | {"replicas": 3}, *TRAINER],
             None,

@@ -40,6 +40,7 @@ def _override(replicated: Json, train_job: Json, policy: Json | None) -> None:
     count, nodes = job.get("parallelism", 1), trainer.get("numNodes")
     if step == "trainer" and policy is not None:
         count = policy.get("numNodes", 1)
+    count = max(count, 1)  # Trainer runs a pod where the runtime says 0
     if nodes is not None and is_mpi_worker:
         count = max(nodes - 1, 1) if launcher_trains else nodes
     elif nodes is not None and step == "trainer" and mpi is None:
