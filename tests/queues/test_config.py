@@ -64,6 +64,12 @@ def test_a_check_applies_only_to_its_flavors():
     assert queue_config.required_checks("gpus", ["t4"]) == ["fleet"]
 
 
+def test_a_check_that_names_every_flavor_is_known_before_a_reservation():
+    every = [flavor.name for flavor in a_queue().spec.flavors]
+    checks = ["fleet", {"name": "all", "onFlavors": every}, {"name": "some", "onFlavors": ["x"]}]
+    assert a_queue_config(a_queue(checks=checks)).checks_on_every_flavor("gpus") == ["fleet", "all"]
+
+
 def test_only_a_queue_with_a_multikueue_check_has_workers():
     assert a_queue_config(FLEET_QUEUE).workers_of("gpus") == ["east", "west"]
     assert a_queue_config(a_queue(checks=["budget"])).workers_of("gpus") == []

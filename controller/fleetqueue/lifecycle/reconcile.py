@@ -398,7 +398,7 @@ def _require_checks(update: StatusUpdate, queue_config: QueueConfig, queue: str)
         flavors = {flavor for flavor, _ in info.usage_of(admission)} if admission else set()
         # Between two reservations, a flavor's check must not forget how often it has failed.
         retried = (c["name"] for c in update.workload.checks if c.get("retryCount"))
-        kept = () if admission else set(retried)
+        kept = () if admission else {*retried, *queue_config.checks_on_every_flavor(queue)}
         update.require_checks(queue_config.required_checks(queue, flavors, kept))
 
 

@@ -398,6 +398,11 @@ class QueueConfig:
             or any(flavor in flavors for flavor in rule.on_flavors)
         ]
 
+    def checks_on_every_flavor(self, cluster_queue: str) -> list[str]:
+        spec = self.cluster_queues[cluster_queue].spec
+        every = {flavor.name for flavor in spec.flavors}
+        return [rule.name for rule in spec.checks if every <= set(rule.on_flavors or every)]
+
     def cluster_queue_state(self, name: str) -> State:
         if name not in self._states:
             self._states[name] = self._state_of(self.cluster_queues[name])
