@@ -12,6 +12,8 @@ MAX_SEARCH_STEPS = 2000
 MAX_ORDERS = 6
 
 Pods = Mapping[Shape, int]
+Confined = Mapping[tuple[Shape, tuple[str, ...]], int]
+"""Pods by their shape and the only nodes that they may go to."""
 _Counted = tuple[Fit, int]
 
 
@@ -41,9 +43,32 @@ def may_collide(allocation: Allocation, pods: Pods, unbound: Pods) -> bool:
 
     Pods of one shape cannot be in each other's way, and nor can any on a single node.
     """
-    wanted = _counted(allocation, pods)
-    earlier = _competing(_counted(allocation, unbound), wanted)
-    if not earlier:
+    return _may_collide(allocation, _counted(allocation, pods), _counted(allocation, unbound))
+
+
+def may_collide_in_domains(
+    allocation: Allocation, pods: tuple[Pods, Confined], unbound: tuple[Pods, Confined]
+) -> bool:
+    """Like `may_collide`, where some pods are pinned to topology domains."""
+    wanted, others = (
+        [*_counted(allocation, anywhere), *_confined(allocation, pinned)]
+        for anywhere, pinned in (pods, unbound)
+    )
+    return _may_collide(allocation, wanted, others)
+
+
+def _confined(allocation: Allocation, pods: Confined) -> Iterator[_Counted]:
+    for (shape, names), count in pods.items():
+        fit = allocation.fit(shape)
+        nodes = {name: fit.nodes[name] for name in names if name in fit.nodes}
+        slots = sum(allocation.free(name).slots(fit.needs) * n for name, n in nodes.items())
+        yield Fit(fit.needs, nodes, slots, fit.version), count
+
+
+def _may_collide(
+    allocation: Allocation, wanted: Sequence[_Counted], unbound: Sequence[_Counted]
+) -> bool:
+    if not (earlier := _competing(unbound, wanted)):
         return False
     everyone = [*earlier, *wanted]
     if all(sum(fit.nodes.values()) == 1 for fit, _ in everyone):
@@ -84,6 +109,7 @@ def _has_slots_to_spare(lot: _Counted, everyone: Sequence[_Counted]) -> bool:
     lost = sum(
         number * max(-(-units // needs[name]) for name, units in other.needs if name in needs)
         for other, number in (each for each in everyone if each is not lot)
+        if competes(fit, other)
     )
     return fit.slots - lost >= count
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from fleetqueue.api.names import HOSTNAME_LABEL
 from fleetqueue.api.objects import split_key
 from fleetqueue.api.topology_assignment import DELAYED, with_assignments
 from fleetqueue.nodes import devices, diagnosis, packing, pools
@@ -247,6 +248,28 @@ class Nodes:
         starts = [start for start in starts if now < start + BINDING_SECONDS]
         if starts and packing.may_collide(self.cache.now, pods, self._firmly_unbound()):
             return min(starts) + BINDING_SECONDS
+        return self._domains_settle_at(assignment, starts, now)
+
+    def _domains_settle_at(
+        self, assignment: Assignment, starts: Sequence[float], now: float
+    ) -> float | None:
+        """A pod that is pinned to a domain of several nodes is counted on one only by a guess."""
+        firm = (key for key in self.reservations.guessed() if self._expected[key].firm)
+        since = {key: self._awaited_since(key, now) for key in firm}
+        since = {key: start for key, start in since.items() if now < start + BINDING_SECONDS}
+        is_guess = any(each.levels != (HOSTNAME_LABEL,) for each in assignment.domains.values())
+        if not (since or (starts and is_guess)):
+            return None
+        groups, pinned = self.groups(assignment), Counter[tuple[Shape, tuple[str, ...]]]()
+        for group in groups:
+            if given := assignment.domains.get(group.pod_set):
+                for values, count in given.domains:
+                    pinned[group.shape, tuple(self.placer.layout(group).members(values))] += count
+        free = _pods(group for group in groups if group.pod_set not in assignment.domains)
+        unbound = self._firmly_unbound() if starts else Counter[Shape]()
+        with self.reservations.without_guesses(since) as guessed:
+            if packing.may_collide_in_domains(self.cache.now, (free, pinned), (unbound, guessed)):
+                return min([*starts, *since.values()]) + BINDING_SECONDS
         return None
 
     def _fit(

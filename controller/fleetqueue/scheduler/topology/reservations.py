@@ -5,15 +5,15 @@ counts like any other pod.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleetqueue.api.names import HOSTNAME_LABEL
 from fleetqueue.api.objects import Json
 from fleetqueue.api.topology_assignment import TopologyAssignment, assignments_in
-from fleetqueue.nodes.allocation import Allocation, Needs
+from fleetqueue.nodes.allocation import Allocation, Needs, Shape
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.scheduler.topology.placement import Path
 from fleetqueue.scheduler.topology.placer import Placer, Spots
@@ -67,6 +67,27 @@ class Reservations:
         for key in self._charged.keys() & self._pinned.keys():
             if any(p.assignment.levels != (HOSTNAME_LABEL,) for p in self._pinned[key].values()):
                 yield key
+
+    @contextmanager
+    def without_guesses(
+        self, keys: Collection[str]
+    ) -> Iterator[Counter[tuple[Shape, tuple[str, ...]]]]:
+        """Takes their missing pods off the nodes, and gives them by the nodes that they may get."""
+        charged, pods = {key: self._charged[key] for key in keys}, Counter[Any]()
+        for key, charges in charged.items():
+            groups = {group.shape.requests: group for group in self.groups(key)}
+            for (node, needs), count in charges.items():
+                layout = self._placer.layout(groups[needs])
+                path = layout.paths.get(node)
+                members = layout.members(layout.values(path)) if path else (node,)
+                pods[groups[needs].shape, tuple(members)] += count
+        try:
+            for key in charged:
+                self._charge(key, _Charges())
+            yield pods
+        finally:
+            for key, charges in charged.items():
+                self._charge(key, charges)
 
     def pin_held(self, key: str, groups: Sequence[PodGroup], admission: Json) -> bool:
         """For a stored admission. `count` must follow. True if the Workload had other places."""
