@@ -23,7 +23,7 @@ SETTINGS = config.parse(b"")
 TEAMS, TYPES = ("vision", "nlp"), ("a100", "h100")
 
 
-def cluster(draw, name, *, teams, workers=()):
+def cluster(draw, name, *, teams, workers=(), min_run_time="0"):
     """`teams` gives each one's ClusterQueue, or is None for one queue with all the nodes."""
     sizes = {} if workers else {kind: draw.randint(1, 4) for kind in TYPES}
     nodes = {}
@@ -41,6 +41,7 @@ def cluster(draw, name, *, teams, workers=()):
     for team in TEAMS:
         spec = teams[team] if teams else whole
         backfills = {"annotations": {names.BACKFILL_ANNOTATION: "true"}}
+        backfills["annotations"][names.MIN_RUN_TIME_ANNOTATION] = min_run_time
         if workers:
             spec = spec | {"admissionChecksStrategy": {"admissionChecks": [{"name": "fleet"}]}}
         owner = team if teams else "all"
@@ -55,12 +56,14 @@ def cluster(draw, name, *, teams, workers=()):
     return ClusterSpec(name, queues, nodes, {names.NAME_LABEL: name})
 
 
-def random_replay(seed):
+def random_replay(seed, min_run_time="0"):
     draw = random.Random(seed)
     rules = {
         "queueingStrategy": draw.choice(["BestEffortFIFO", "BestEffortFIFO", "StrictFIFO"]),
         "preemption": draw.choice([{}, PREEMPTS]),
     }
+    if min_run_time != "0":
+        rules["preemption"] = PREEMPTS
     teams = {t: queue({kind: draw.choice([16, 24, 99]) for kind in TYPES}, **rules) for t in TEAMS}
     if draw.random() < 0.3:  # both borrow all that they use from a cohort
         lender = {"cohortName": "all"}
@@ -69,7 +72,7 @@ def random_replay(seed):
         rules["preemption"] = rules["preemption"] | RECLAIMS
         teams = {team: queue(dict.fromkeys(TYPES, 16), **rules, cohortName="c") for team in TEAMS}
     workers = [f"w{n}" for n in range(draw.choice([0, 1, 2]))]
-    specs = [cluster(draw, "hub", teams=teams, workers=workers)]
+    specs = [cluster(draw, "hub", teams=teams, workers=workers, min_run_time=min_run_time)]
     specs += [cluster(draw, name, teams=None) for name in workers]
     if teams["nlp"].get("cohortName") == "all":
         pool = {"resourceGroups": queue(dict.fromkeys(TYPES, 24))["resourceGroups"]}
@@ -93,9 +96,9 @@ def random_replay(seed):
     return Replay(jobs, specs, SETTINGS, packs=draw.random() < 0.5)
 
 
-def play(seed):
+def play(seed, min_run_time="0"):
     """How many jobs had a reservation, how many passed one, and the promises that were broken."""
-    replay, promised, broken = random_replay(seed), {}, []
+    replay, promised, broken = random_replay(seed, min_run_time), {}, []
     for _ in replay.steps():
         for key, estimate in replay.forecast().estimates.items():
             if estimate.reserved and replay.outcomes[key].started is None:
@@ -116,6 +119,22 @@ def test_backfill_never_delays_a_reserved_job_beyond_its_estimate():
     reserved, passed, broken = zip(*map(play, SEEDS), strict=True)
     assert [each for some in broken for each in some] == []
     assert min(sum(reserved), sum(passed)) >= 2 * len(SEEDS)
+
+
+def test_nor_does_a_job_that_it_could_preempt_but_for_a_minimum_run_time(monkeypatch):
+    stop, ran = Replay._stop, []
+
+    def noting(self, outcome, *, for_good):
+        held = self._first.workloads[outcome.info.key].reservation
+        if held.admitted and not for_good:
+            ran.append(self.now - held.admitted_at)
+        stop(self, outcome, for_good=for_good)
+
+    monkeypatch.setattr(Replay, "_stop", noting)
+    reserved, _, broken = zip(*(play(seed, "40m") for seed in SEEDS), strict=True)
+    assert [each for some in broken for each in some] == []
+    assert sum(reserved) >= 2 * len(SEEDS)
+    assert min(ran) >= 2400
 
 
 def test_without_the_reservations_such_jobs_are_late(monkeypatch):

@@ -6,6 +6,7 @@ import yaml
 from fleetqueue.api import names
 from fleetqueue.api.objects import annotations_of, key_of, labels_of, with_metadata
 from fleetqueue.api.resources import CLUSTER_QUEUE, PROVISIONING_REQUEST, WORKLOAD
+from fleetqueue.queues.config import Queue
 from tests.apiserver.kinds import FLOW, JOB
 from tests.integrations.samples import EXAMPLES, example
 from tests.scenarios.autoscaler import Autoscaler
@@ -43,6 +44,12 @@ def lab():
     config["admissionFairSharing"] = {"usageHalfLifeTime": "168h"}
     with Lab({"east": 4}, {"training": 4}, config=config) as lab:
         yield lab
+
+
+def test_the_job_with_a_minimum_run_time_runs(lab):
+    job = apply(lab, "east", "min-run-time")
+    assert job.runs_on == ["east"]
+    assert Queue.of(lab["east"].get(CLUSTER_QUEUE, "preemptible")).min_run_time == 1800
 
 
 def test_the_gated_job_starts_when_its_gate_is_removed(lab):

@@ -1141,6 +1141,7 @@ webhooks:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+          || object.metadata.?annotations[?'fleetqueue.io/min-run-time'] != oldObject.metadata.?annotations[?'fleetqueue.io/min-run-time']
     - name: validate-workload.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -2170,6 +2171,7 @@ webhooks:
       - name: needed
         expression: oldObject == null || object.?spec.orValue(null) != oldObject.?spec.orValue(null)
           || object.metadata.?annotations[?'fleetqueue.io/on-worker-lost'] != oldObject.metadata.?annotations[?'fleetqueue.io/on-worker-lost']
+          || object.metadata.?annotations[?'fleetqueue.io/min-run-time'] != oldObject.metadata.?annotations[?'fleetqueue.io/min-run-time']
     - name: validate-workload.fleetqueue.io
       admissionReviewVersions:
       - v1

@@ -108,6 +108,8 @@ NODES_ANNOTATION = "fleetqueue.io/nodes"
 DERIVED_ANNOTATION = "fleetqueue.io/derived"
 # On a StrictFIFO ClusterQueue: later jobs may start if they do not delay the first.
 BACKFILL_ANNOTATION = "fleetqueue.io/backfill"
+# On a ClusterQueue, and on the copies that its jobs have on workers: a duration.
+MIN_RUN_TIME_ANNOTATION = "fleetqueue.io/min-run-time"
 DERIVED_QUEUE = "all-nodes"
 
 # On a Node or a MultiKueueCluster: what is asked for, and the answer.

@@ -30,7 +30,8 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.kube.controller import Controller, Signal, Watch
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.workload.info import WorkloadInfo
+from fleetqueue.scheduler.preemption import lost_work
+from fleetqueue.workload.info import QuotaReservation, WorkloadInfo
 from fleetqueue.workload.model import PODS_READY, Workload
 
 log = logging.getLogger(__name__)
@@ -114,7 +115,7 @@ class EventController(Controller):
         if new.winner and new.reservation.unready_checks and held and not held.unready_checks:
             self._mention_retry(workload)
         if held and not held.stopping and (preemption := workload.true_state(PREEMPTED)):
-            self._count_preemption(workload, queue, preemption.reason)
+            self._count_preemption(workload, held, preemption.reason)
         if new.reservation.stopping and key not in self._evicted and workload.is_true(EVICTED):
             self._evicted.add(key)
             self._count_eviction(workload, queue)
@@ -136,10 +137,12 @@ class EventController(Controller):
                     key, Warn(job, "Admitted", f'Admitted by ClusterQueue "{queue}"{where}')
                 )
 
-    def _count_preemption(self, workload: Workload, queue: str, reason: str) -> None:
-        key = workload.key
+    def _count_preemption(self, workload: Workload, held: QuotaReservation, reason: str) -> None:
+        key, queue = workload.key, held.cluster_queue
         preemptor, by = self._scheduler.preemptor_of(key)
         self._counters.preempted.labels(by, reason, ROLE).inc()
+        lost = lost_work.gpu_seconds(held, self._local.clock.now())
+        self._counters.lost_work.labels(queue, by, reason).inc(lost)
         # As in Kueue, its first victim stands for the rest.
         if preemptor not in self._preemptors and (obj := self._local.workloads.get(preemptor)):
             self._preemptors.add(preemptor)

@@ -7,7 +7,7 @@ nothing. Because this acts on the stored Workload only, a crash can never leave 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fleetqueue.api import names
+from fleetqueue.api import min_run_time, names
 from fleetqueue.api.actions import Action, BackOff, Create, Delete, Update, WakeAt
 from fleetqueue.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED
 from fleetqueue.api.objects import (
@@ -40,6 +40,7 @@ _FOR_THE_MANAGER = (
     names.AFTER_ANNOTATION,
     names.SUCCEEDED_ANNOTATION,
     names.FLAVOR_ANNOTATION,
+    names.MIN_RUN_TIME_ANNOTATION,
 )
 
 
@@ -62,6 +63,8 @@ class Snapshot:
     """The namespace and LocalQueue, where they are missing and we are to make them."""
     keep_finished_for: float = 0
     fence_seconds: int = worker_lost.SHORTEST_LEASE
+    min_run_time: float = 0
+    """That of the Workload's ClusterQueue."""
     orphan_in_the_way: bool = False
     """The earlier job of the same name is an orphan, which may yet be adopted."""
     flavors: binding.Binding = ()
@@ -277,6 +280,7 @@ def _copy_of(snapshot: Snapshot, workload: Workload) -> Json:
     metadata["annotations"][names.JOB_ANNOTATION] = f"{job['kind']}/{job['name']}"
     if workload.on_worker_lost == model.FENCE:
         metadata["annotations"][names.FENCE_ANNOTATION] = str(snapshot.fence_seconds)
+    metadata["annotations"] |= min_run_time.annotation(snapshot.min_run_time)
     metadata["annotations"] |= binding.annotation(snapshot.flavors)
     metadata["annotations"] |= resizing.marks_for_copy(workload, snapshot.predecessor)
     spec = copy_flavors.steered(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from fleetqueue.api import conditions, names, quantity, unsupported
+from fleetqueue.api import conditions, min_run_time, names, quantity, unsupported
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.cohort import CohortSpec
@@ -78,9 +78,11 @@ class Queue:
     terminating: bool = False
     on_worker_lost: str | None = None
     notes: tuple[str, ...] = ()
-    """On the unsupported features that it uses."""
+    """On what it asks for in vain."""
     backfills: bool = False
     """True for a StrictFIFO queue whose later jobs may start if they do not delay the first."""
+    min_run_time: float = 0
+    """For so many seconds after its admission, none of its jobs is preempted."""
 
     @property
     def nominal(self) -> Mapping[tuple[str, str], int]:
@@ -98,7 +100,10 @@ class Queue:
         backfills = annotations_of(obj).get(names.BACKFILL_ANNOTATION) == "true"
         backfills = backfills and spec.queueing_strategy == "StrictFIFO"
         notes = tuple(unsupported.messages(obj))
-        return cls(spec, Quotas.of(spec), is_deleting(obj), policy, notes, backfills)
+        if fault := min_run_time.fault(obj):  # the webhook is passed over while it is down
+            notes += (f"Its jobs have no minimum run time, because {fault}",)
+        seconds = min_run_time.seconds(obj)
+        return cls(spec, Quotas.of(spec), is_deleting(obj), policy, notes, backfills, seconds)
 
 
 @dataclass(frozen=True)

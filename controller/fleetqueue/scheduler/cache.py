@@ -20,6 +20,7 @@ from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, Choices
 from fleetqueue.scheduler.kept_quota import KeptQuota
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.preemption.cycle_guard import CycleGuard
+from fleetqueue.scheduler.preemption.min_run_time import Protection
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.scheduler.status import Code, Status
 from fleetqueue.workload.info import Rank, Usage, WorkloadInfo
@@ -36,6 +37,7 @@ class ClusterState:
         self.nodes: Nodes | None = None
         """One of the capacities, once anything is known of the cluster's nodes."""
         self.cycle_guard = CycleGuard()
+        self.protected = Protection()
         self.victim_filters: Sequence[Callable[[WorkloadInfo], bool]] = ()
         self.holders: dict[str, WorkloadInfo] = {}
         """The Workloads with a stored quota reservation."""
@@ -64,6 +66,8 @@ class ClusterState:
             queue_config.memo.update(old.memo)
             return
         self.quota.reshape(queue_config)
+        for key, holder in self.holders.items():
+            self.protected.observe(key, holder, queue_config)
         self.cycle_guard = CycleGuard()
         self._last_yielding = None
         self.use_nodes(self.nodes)
@@ -92,6 +96,7 @@ class ClusterState:
             for ranks in (self._ranks, self._ranks_in[old.reservation.cluster_queue]):
                 del ranks[bisect.bisect_left(ranks, old.rank)]
         self._note_limit(old, info)
+        self.protected.observe(key, info, self.queue_config)
         self._stopping.pop(key, None)
         if info and info.reservation:
             self.holders[key] = info
@@ -163,7 +168,7 @@ class ClusterState:
         return left or of_flavors([refusal for refusal in refusals if refusal])
 
     def lowest_first(self, queue: str) -> Iterator[WorkloadInfo]:
-        """The queue's holders that could be preempted, from the lowest rank up."""
+        """The queue's holders that could be preempted, now or in time, from the lowest rank up."""
         holders = (self.holders[rank.key] for rank in reversed(self._ranks_in.get(queue, ())))
         return filter(self._can_make_way, holders)
 

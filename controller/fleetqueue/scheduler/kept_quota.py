@@ -1,6 +1,7 @@
 """Quota that a StrictFIFO queue's first job waits for is not lent, unless it could be reclaimed.
 
 Otherwise borrowers would take each part as it is freed, and the whole queue would wait for ever.
+What a job with a minimum run time borrows cannot be reclaimed at once, whatever the owner's order.
 """
 
 from collections.abc import Container, Iterable
@@ -17,26 +18,38 @@ class KeptQuota:
     """A Capacity that only borrowers can lack."""
 
     name = "kept quota"
-    refusal = Status(
-        Code.NO_CAPACITY,
-        name,
-        "the quota that it would borrow is kept for the first job of a StrictFIFO queue",
-    )
 
     def __init__(self, tree: QuotaTree, planned: Container[str]) -> None:
         """The `planned` Workloads already hold quota, and would deadlock with the owner."""
         self.owners: set[str] = set()
         """The ClusterQueues that may keep quota."""
+        self._strict: set[str] = set()
+        self._protecting: set[str] = set()
         self._tree, self._planned = tree, planned
         self._wanted: dict[str, Usage] = {}
 
+    @property
+    def refusal(self) -> Status:
+        owner = "a StrictFIFO queue" if self.owners == self._strict else "the queue that owns it"
+        message = f"the quota that it would borrow is kept for the first job of {owner}"
+        return Status(Code.NO_CAPACITY, self.name, message)
+
     def configure(self, config: QueueConfig) -> None:
         self._wanted.clear()
-        self.owners = {
+        self._strict = {
             name
             for name, queue in config.cluster_queues.items()
             if queue.spec.queueing_strategy == "StrictFIFO" and queue.spec.cohort_name
             if queue.spec.preemption.reclaim_within_cohort != "Any"
+        }
+        queues = config.cluster_queues
+        self._protecting = {name for name, queue in queues.items() if queue.min_run_time}
+        self.owners = self._strict | {
+            name
+            for borrower in self._protecting
+            for name in self._tree.relatives(borrower)
+            if name != borrower and name in queues
+            if queues[name].spec.preemption.reclaim_within_cohort != "Never"
         }
 
     def keep(self, owner: str, choices: Iterable[Choice]) -> bool:
@@ -62,6 +75,7 @@ class KeptQuota:
                 },
             )
             for name, want in self._wanted.items()
+            if name in self._strict or request.queue in self._protecting
             if (owner := self._tree[name]) is not queue and owner.path[-1] is queue.path[-1]
         ]
         kept = [(owner, {fr: n for fr, n in usage.items() if n > 0}) for owner, usage in kept]

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 
 from fleetqueue.api.objects import split_key
+from fleetqueue.api.times import format_time
 from fleetqueue.nodes.model import NodeInfo, PodInfo
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.usage_history import UsageHistory
@@ -28,6 +29,7 @@ from fleetqueue.scheduler.framework import Framework, Handle, first_refusal
 from fleetqueue.scheduler.inflight import InFlight, Trigger
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.plan import Mode, Nomination, Plan, QueuedWorkload, Verdict, Waiting
+from fleetqueue.scheduler.preemption import min_run_time
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.queue.active import BATCH, ActiveQueue
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
@@ -211,7 +213,8 @@ class Scheduler:
         polls = (plugin.wake_at for plugin in self._framework.plugins)
         nodes = self._nodes_due if self._nodes_changed else math.inf
         due = self._pending.next_settling(), self._backfill.wake_at, nodes
-        return min([*due, *deadlines, *retries, *polls])
+        protected = (each.protected.next_end for each in (self.local, *self._worker_clusters))
+        return min([*due, *deadlines, *retries, *polls, *protected])
 
     def run(self, now: float) -> Iterator[Collection[str]]:
         """Work until nothing more can be done, yielding the keys whose verdict has changed.
@@ -224,6 +227,7 @@ class Scheduler:
         if self._has_new_status:  # once, however many workers have changed
             yield self._take_new_status()
         self._notify_of_nodes(now)
+        self._end_protections(now)
         more = True
         while more:
             self._notify_of_freed_capacity()
@@ -304,7 +308,9 @@ class Scheduler:
     def _plan(self, workload: QueuedWorkload, now: float) -> Plan | Status:
         try:
             outcome = self._find_capacity(workload, now)
-            if self._pending.blocked and isinstance(outcome, Plan):
+            if isinstance(outcome, Status):
+                outcome = self._with_time_to_preempt(workload, outcome, now)
+            elif self._pending.blocked:
                 outcome = self._backfill.check(workload, outcome, now)
             if workload.queue in self._handle.dispatched_queues:
                 self._check_guesses(workload.queue, outcome, now)
@@ -324,6 +330,22 @@ class Scheduler:
         if workers:
             return select_flavors.plan(workload, workers, self._framework, now)
         return assign_quota.plan(workload, self.local, now)
+
+    def _with_time_to_preempt(self, workload: QueuedWorkload, status: Status, now: float) -> Status:
+        config = self.local.queue_config
+        workers = [self.workers[name].cluster for name in config.workers_of(workload.queue)]
+        may_preempt = workers or config.cluster_queues[workload.queue].may_preempt
+        if status.never or not (may_preempt and status.message):
+            return status
+        time = min_run_time.first_time(
+            (each.protected for each in (self.local, *workers)),
+            lambda: isinstance(self._find_capacity(workload, now), Plan),
+        )
+        if time == math.inf:
+            return status
+        when = f"It can preempt at {format_time(time)}, when other jobs have had their min-run-time"
+        detailed = f"{status.detailed or status.message}. {when}"
+        return status._replace(detailed=detailed, preempts_at=time)
 
     def _check_guesses(self, queue: str, outcome: Plan | Status, now: float) -> None:
         if isinstance(outcome, Status):
@@ -381,6 +403,19 @@ class Scheduler:
         config = self.local.queue_config
         waiting = filter(self._pending.classes_in, config.cluster_queues)
         self._notify(ClusterEvent.NODES, (q for q in waiting if not config.multikueue_check(q)))
+
+    @property
+    def _worker_clusters(self) -> Iterator[ClusterState]:
+        return (worker.cluster for worker in self.workers.values())
+
+    def _end_protections(self, now: float) -> None:
+        for key in self.local.protected.advance(now):
+            held = self.local.holders[key].reservation
+            assert held
+            self.local.freed.add(held.cluster_queue)
+            self.workers.changed = True
+        for cluster in self._worker_clusters:
+            self.workers.changed |= bool(cluster.protected.advance(now))
 
     def _notify_of_freed_capacity(self) -> None:
         if not ((self.local.freed or self.workers.changed) and self._active.takes_events()):

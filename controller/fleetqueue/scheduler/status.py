@@ -55,6 +55,8 @@ class Status(NamedTuple):
     """True if the job's labels are the cause, so that others of its class may still fit."""
     never: bool = False
     """True if waiting cannot help: the job, the queues or the nodes must be changed."""
+    preempts_at: float | None = None
+    """When its victims will have had their minimum run time, if it waits only for that."""
 
 
 UNDECIDED = Status(Code.WAIT, "", "")

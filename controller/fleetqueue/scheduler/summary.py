@@ -4,7 +4,7 @@ import sys
 
 import orjson
 
-from fleetqueue.api import conditions, names
+from fleetqueue.api import conditions, min_run_time, names
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.objects import Json, dig
@@ -50,6 +50,7 @@ def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
         limit=time_limit.time_to_run(workload) + stop_seconds,
         stop_seconds=stop_seconds,
         serves=time_limit.serves(workload),
+        min_run_time=min_run_time.seconds(obj) if workload.is_copy else 0,
         answer=_answer(workload),
     )
 

@@ -5,14 +5,17 @@ The models do not check these, because they must read what earlier releases have
 
 from collections.abc import Iterator
 
-from fleetqueue.api import labels, quantity
+from fleetqueue.api import labels, min_run_time, quantity
 from fleetqueue.api.objects import Json, dig
+from fleetqueue.api.resources import CLUSTER_QUEUE
 
 _AMOUNTS = ("nominalQuota", "borrowingLimit", "lendingLimit", "weight")
 
 
 def of(obj: Json) -> Iterator[str]:
     spec = obj.get("spec") or {}
+    if (fault := min_run_time.fault(obj)) and CLUSTER_QUEUE.describes(obj):
+        yield fault
     for g, group in enumerate(spec.get("resourceGroups") or ()):
         for r, name in enumerate(group["coveredResources"]):
             yield from labels.key_faults(f"spec.resourceGroups[{g}].coveredResources[{r}]", name)

@@ -247,7 +247,8 @@ def configurations(
             VALIDATE_QUEUE,
             [CLUSTER_QUEUE, COHORT],
             both,
-            f"oldObject == null || {_changed('spec')} || {_remarked('annotations', policy)}",
+            f"oldObject == null || {_changed('spec')} || {_remarked('annotations', policy)} || "
+            f"{_remarked('annotations', names.MIN_RUN_TIME_ANNOTATION)}",
         ),
         webhook(
             VALIDATE_WORKLOAD,

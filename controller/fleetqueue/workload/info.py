@@ -102,6 +102,8 @@ class WorkloadInfo:
     """The part of that which it may take to stop."""
     serves: bool = False
     """True if it never ends by itself, like a Deployment."""
+    min_run_time: float = 0
+    """For a copy: that of its ClusterQueue on the manager."""
     answer: State | None = field(default=None, compare=False)
     """For a copy: why it has no quota. The worker's own scheduler wrote that, so it is no news."""
     slice: Slice | None = None

@@ -107,6 +107,11 @@ class Counters:
             "Preemptions",
             ("preempting_cluster_queue", "reason", "replica_role"),
         )
+        self.lost_work = counter(
+            "fleetqueue_preempted_gpu_seconds",
+            "The GPUs of preempted jobs, times how long they had run",
+            ("cluster_queue", "preempting_cluster_queue", "reason"),
+        )
         self.replaced = counter(
             "kueue_replaced_workload_slices",
             "Workloads that a larger one of the same elastic job has replaced",

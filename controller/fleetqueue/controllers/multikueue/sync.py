@@ -278,9 +278,15 @@ class SyncController(Controller):
             prerequisites=prerequisites,
             keep_finished_for=keep_for,
             fence_seconds=worker_lost.lease_seconds(self._settings),
+            min_run_time=self._min_run_time_of(workload),
             flavors=self._flavors_for(workload),
             queues=None if worker.node_summary else worker.queue_config.current,
         )
+
+    def _min_run_time_of(self, workload: Workload | None) -> float:
+        queues = self._local.queue_config.current.cluster_queues
+        queue = queues.get(workload.cluster_queue or "") if workload else None
+        return queue.min_run_time if queue else 0
 
     def _flavors_for(self, workload: Workload | None) -> Binding:
         if not (workload and workload.admission and self._worker.name in workload.nominees):

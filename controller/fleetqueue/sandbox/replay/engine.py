@@ -199,6 +199,8 @@ class Replay:
                 statuses = [worker.status for worker in first.scheduler.workers.values()]
                 flavors = flavor_binding.binding_of(info.reservation.admission, statuses)
                 copy = self._made.copy_of(outcome.job, info, flavors)
+                queue = first.spec.queues.cluster_queues[info.reservation.cluster_queue]
+                copy = replace(copy, min_run_time=queue.min_run_time)
             self._workers[name].set(key, copy)
             first.scheduler.workers.observe(name, key, copy, ours=True)
         first.set(key, replace(info, nominees=names))

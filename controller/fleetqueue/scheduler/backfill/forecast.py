@@ -200,9 +200,13 @@ class Forecaster:
         return True
 
     def _advance(self) -> bool:
-        """To the next end. False if there is none."""
+        """To the next end, of a job or of its minimum run time. False if there is none."""
         clusters = self._clusters.values()
-        self._now = min((c.ends()[0][0] for c in clusters if c.ends()), default=math.inf)
+        times = [cluster.ends()[0][0] for cluster in clusters if cluster.ends()]
+        for made in filter(None, self._reservations.values()):
+            if made.start > self._now and made.head.preempts != "Never":
+                times.append(made.start)
+        self._now = min(times, default=math.inf)
         for cluster in clusters:
             while cluster.ends() and cluster.ends()[0][0] <= self._now:
                 cluster.end(cluster.ends()[0][1])

@@ -172,7 +172,11 @@ class Backfill:
         )
         if own and self._pending.place(own) >= place:
             own = None
-        has_limits = self._limited or any(w.cluster.ends for w in self._workers.values())
+        has_limits = (
+            self._limited
+            or self._local.protected
+            or any(w.cluster.ends or w.cluster.protected for w in self._workers.values())
+        )
         heads = []
         # Another queue can lose only nodes and workers to it, and the quota that it borrows.
         takes_more = plan.workers or (has_limits and self._local.nodes)
@@ -245,6 +249,11 @@ class Backfill:
                 return made
             if not head.is_strict:
                 return None
+        if made is None and first.status and first.status.preempts_at:
+            # It will preempt in a way that no reservation foresees. Each job that took its place
+            # meanwhile would be protected anew.
+            head = head._replace(is_strict=True)
+            return Reservation(head, head.options, math.inf, self._clusters, earlier)
         if info.key in self._nearest:
             kept = self._nearest[info.key][1]
         else:

@@ -11,6 +11,7 @@ from fleetqueue.scheduler.flavor_assigner import Choices
 from fleetqueue.scheduler.framework import Framework
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.plugins import cluster_affinity, failed_start
+from fleetqueue.scheduler.preemption.min_run_time import ROUNDING_SECONDS
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.scheduler.status import Status
 from fleetqueue.scheduler.workers import WorkerInfo
@@ -49,6 +50,8 @@ class Contender(NamedTuple):
     """Its policy towards the other Workloads of its ClusterQueue."""
     is_strict: bool
     """True if its queue has promised that no later job delays it."""
+    min_run_time: float = 0
+    """The longest that a job of its queue may be protected from it, here or on a worker."""
 
     @property
     def limit(self) -> float:
@@ -67,12 +70,14 @@ def contender(
     found = list(_options(workload, workers, framework, smallest))
     # Each cluster preempts only for its own quota, so it is sure only of what all of them would do.
     there = {(need.cluster, need.queue) for option in found for need in option.needs[1:]}
-    queues = (workers[name].cluster.queue_config.cluster_queues[q] for name, q in there)
+    queues = [workers[name].cluster.queue_config.cluster_queues[q] for name, q in there]
     policies = [each.spec.preemption.within_cluster_queue for each in (queue, *queues)]
     if not failed_start.may_preempt(workload.requests.constraints):
         policies.append("Never")
     policy = min(policies, key=_WEAKEST_FIRST.index)
-    return Contender(workload.info, workload.queue, found, policy, queue.backfills)
+    protected = max(each.min_run_time for each in (queue, *queues))
+    protected += ROUNDING_SECONDS if protected else 0
+    return Contender(workload.info, workload.queue, found, policy, queue.backfills, protected)
 
 
 def _options(

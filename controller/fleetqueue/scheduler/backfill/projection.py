@@ -56,6 +56,8 @@ class Projection(ABC):
         self.quota, self.placer, self.unbound = quota, placer, Counter(unbound)
         self.is_exact = True
         """False if the nodes of some pods are a guess."""
+        self.protected: Mapping[str, float] = {}
+        """Until when each holder cannot be preempted."""
         self._guessed: dict[str, Mapping[Shape, int]] = {}
         """The pods that are counted on some node of a domain, and may get another."""
         self._rooms: dict[Shape, tuple[int, dict[str, int]]] = {}
@@ -71,6 +73,10 @@ class Projection(ABC):
     @abstractmethod
     def lowest_first(self, queue: str) -> Iterable[WorkloadInfo]:
         """The queue's holders that could be preempted."""
+
+    @abstractmethod
+    def running_since(self, holder: WorkloadInfo) -> float:
+        """From when a minimum run time counts, for one of `lowest_first`."""
 
     @abstractmethod
     def admitted(self) -> Iterable[tuple[float, Rank]]:
@@ -158,6 +164,7 @@ class Live(Projection):
     ) -> None:
         nodes = state.nodes
         super().__init__(state.quota, *((nodes.placer, nodes.unbound) if nodes else (None, {})))
+        self.protected = state.protected.until
         self.is_exact = not (nodes and nodes.has_guesses)
         if nodes:
             pinned = nodes.reservations
@@ -192,6 +199,12 @@ class Live(Projection):
         ]
         granted.sort(key=rank_of, reverse=True)
         return heapq.merge(self._state.lowest_first(queue), granted, key=rank_of, reverse=True)
+
+    def running_since(self, holder: WorkloadInfo) -> float:
+        held = holder.reservation
+        if held and held.stopping:
+            return -math.inf
+        return held.admitted_at if held and held.admitted else self._now
 
     def admitted(self) -> Iterator[tuple[float, Rank]]:
         for info in self._state.holders.values():

@@ -4,9 +4,10 @@ Nothing is stored. A job that passes it leaves it fitting at the same time, so w
 as after a restart, gives no later start.
 """
 
+import heapq
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from fleetqueue.scheduler.backfill.kept import Kept
@@ -43,7 +44,9 @@ class Reservation:
 
     @cached_property
     def victims(self) -> list[WorkloadInfo]:
-        return _victims(self.head, self._clusters)
+        victims = _victims(self.head, self._clusters)
+        protected = _protected(self.head, victims, self._clusters, self.start)
+        return [victim for victim in victims if victim.key not in protected]
 
     @property
     def borrows(self) -> bool:
@@ -61,7 +64,9 @@ class Reservation:
 
     def lets_pass(self, info: WorkloadInfo, queue: str, limit: float, now: float) -> bool:
         """True if a later job may take what is kept, because it will have left by then."""
-        return limit <= self.window(now) or self.may_preempt(info, queue)
+        return limit <= self.window(now) or (
+            self.preempts_in_time(now) and self.may_preempt(info, queue)
+        )
 
     def window(self, now: float) -> float:
         """The longest limit with which a job passes."""
@@ -76,6 +81,10 @@ class Reservation:
             return self.start + OVERDUE_SECONDS
         passes_at = self.head.info.rank.queued_at + limit
         return passes_at if passes_at > now and not self.head.is_strict else math.inf
+
+    def preempts_in_time(self, now: float) -> bool:
+        """False if a job that starts now would still be within its minimum run time."""
+        return not self.head.min_run_time or self.head.min_run_time <= self.window(now)
 
     def may_preempt(self, info: WorkloadInfo, queue: str) -> bool:
         head = self.head
@@ -123,7 +132,7 @@ def first_to_pass(
     """Of jobs in their order, the first that all these reservations let pass."""
     for each in ahead:
         window = each.window(now)
-        if jobs and each.may_preempt(jobs[-1], queue):
+        if jobs and each.preempts_in_time(now) and each.may_preempt(jobs[-1], queue):
             jobs = [info for info in jobs if info.limit <= window or each.may_preempt(info, queue)]
         else:
             jobs = [info for info in jobs if info.limit <= window]
@@ -136,11 +145,12 @@ def soonest(
     """None if the jobs that have a limit do not free enough."""
     victims, times = _victims(head, clusters), dict[int, float]()
     best, start = None, math.inf
+    protected = _protected(head, victims, clusters, now)
     for option in head.options:
         latest = now
         for need in option.needs:
             if latest < start and id(need) not in times:
-                times[id(need)] = _time_to_fit(need, clusters, earlier, victims, start)
+                times[id(need)] = _time_to_fit(need, clusters, earlier, victims, protected, start)
             latest = max(latest, times.get(id(need), math.inf))
         if latest < start:
             best, start = option, latest
@@ -176,6 +186,20 @@ def _victims(head: Contender, clusters: Clusters) -> list[WorkloadInfo]:
     return list(itertools.takewhile(lambda holder: outranks(rank, holder.rank, policy), holders))
 
 
+def _protected(
+    head: Contender, victims: Sequence[WorkloadInfo], clusters: Clusters, time: float
+) -> dict[str, float]:
+    """The victims whose minimum run time is not up at this time, and when it will be."""
+    names = {need.cluster for option in head.options for need in option.needs} if victims else ()
+    known = [clusters(name).protected for name in names if clusters(name).protected]
+    found, local = {}, clusters(LOCAL)
+    for victim in victims if known or head.min_run_time else ():
+        until = local.running_since(victim) + head.min_run_time if head.min_run_time else -math.inf
+        if (until := max([until, *(each.get(victim.key, until) for each in known)])) > time:
+            found[victim.key] = until
+    return found
+
+
 def _as_holders(reservations: Iterable[Reservation], cluster: str) -> list[Holder]:
     """They count from now on, so that a later reservation needs nothing of theirs."""
     return [
@@ -198,12 +222,19 @@ def _time_to_fit(
     clusters: Clusters,
     earlier: Sequence[Reservation],
     victims: Sequence[WorkloadInfo],
+    protected: Mapping[str, float],
     before: float,
 ) -> float:
     cluster = clusters(need.cluster)
     with cluster.dry_run(_as_holders(earlier, need.cluster)) as ending:
-        for victim in victims:
-            cluster.release(cluster.holder(victim.key))
+        later = []
+        for holder in (cluster.holder(victim.key) for victim in victims):
+            if holder and holder.key in protected:
+                later.append(holder._replace(end=protected[holder.key]))
+            else:
+                cluster.release(holder)
+        if later:
+            ending = heapq.merge(ending, sorted(later), key=lambda holder: holder.end)
         time = -math.inf
         while not cluster.fits(need):
             if (holder := next(ending, None)) is None or holder.end >= before:

@@ -34,6 +34,10 @@ class Snapshot(Projection):
             if queue.may_preempt:
                 self._by_queue[name] = list(live.lowest_first(name))[::-1]
         self._ranks = {info.key: info.rank for each in self._by_queue.values() for info in each}
+        self.protected = dict(live.protected)
+        self._since = {
+            i.key: live.running_since(i) for each in self._by_queue.values() for i in each
+        }
         for holder in filter(None, map(live.holder, {**state.holders, **state.assumed})):
             quota[holder.queue].charge(holder.usage)
             placed = [
@@ -51,6 +55,9 @@ class Snapshot(Projection):
 
     def lowest_first(self, queue: str) -> Iterator[WorkloadInfo]:
         return reversed(self._by_queue[queue])
+
+    def running_since(self, holder: WorkloadInfo) -> float:
+        return self._since[holder.key]
 
     def admitted(self) -> Iterator[tuple[float, Rank]]:
         return iter(self._admitted.values())
@@ -73,6 +80,7 @@ class Snapshot(Projection):
         if not info.serves:
             self._admitted[info.key] = now, info.rank
         self._ranks[info.key] = info.rank
+        self._since[info.key] = now
         bisect.insort(self._by_queue[need.queue], info, key=rank_of)
         if end < math.inf:
             bisect.insort(self._ends, (end, info.key))

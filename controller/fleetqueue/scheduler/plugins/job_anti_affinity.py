@@ -47,7 +47,7 @@ class JobAntiAffinity(Plugin):
         worker: WorkerInfo,
         target: Target | None,
     ) -> bool:
-        if other.reservation is None:
+        if other.reservation is None or other.key in self.handle.local.protected:
             return False
         queues = [self.handle.local.queue_config.cluster_queues[workload.queue]]
         queues += [worker.cluster.queue_config.cluster_queues[target.queue]] if target else []

@@ -9,7 +9,7 @@ from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.model import Resources
 from fleetqueue.scheduler.flavor_assigner import Choice
 from fleetqueue.scheduler.node_capacity import Nodes
-from fleetqueue.scheduler.preemption import by_domain
+from fleetqueue.scheduler.preemption import by_domain, lost_work
 from fleetqueue.scheduler.preemption.candidates import Victim
 
 # A queue may give up only what it borrows, so the cheapest node is not always one that can be had.
@@ -20,18 +20,23 @@ _Step = list[tuple[Victim, Resources]]
 
 
 def orders(
-    nodes: Nodes, choice: Choice, pool: Sequence[Victim], expendability: _Key, tie_break: _Key
+    nodes: Nodes,
+    choice: Choice,
+    pool: Sequence[Victim],
+    expendability: _Key,
+    tie_break: _Key,
+    now: float,
 ) -> Iterator[_Key]:
     """Sort keys to try in turn. None puts a more important job before a less important one."""
     if not (groups := nodes.checked(choice)):
         return
-    now = nodes.cache.now
+    used = nodes.cache.now
 
     def ease(group: PodGroup) -> float:
-        slots = nodes.placer.most(now, group) if group.topology else now.fit(group.shape).slots
+        slots = nodes.placer.most(used, group) if group.topology else used.fit(group.shape).slots
         return slots / group.size
 
-    fit = now.fit((hardest := min(groups, key=ease)).shape)
+    fit = used.fit((hardest := min(groups, key=ease)).shape)
     on_node: dict[str, _Step] = defaultdict(list)
     for victim in sorted(pool, key=lambda v: (*expendability(v), tie_break(v))):
         for pod in nodes.cache.workloads.get(victim.info.key, {}).values():
@@ -42,11 +47,12 @@ def orders(
             list({victim.info.key: victim for victim, _ in step}.values()), name, gain
         )
         for name, pods in on_node.items()
-        for step, gain in _steps(now.free(name), fit, pods)
+        for step, gain in _steps(used.free(name), fit, pods)
     ]
 
     def cost(step: Sequence[Victim]) -> tuple[Any, ...]:
-        return expendability(step[-1]), sum(not v.going for v in step), tie_break(step[-1])
+        lost = lost_work.in_restarts((v.info for v in step if not v.going), now)
+        return expendability(step[-1]), lost, tie_break(step[-1])
 
     openings.sort(key=lambda opening: cost(opening.victims))
     steps = by_domain.joined(nodes.placer, hardest, openings, cost)

@@ -75,6 +75,7 @@ class Candidates:
                 cluster, request.queue, request.rank, self._policy.within_cluster_queue
             )
             if holder.reservation and not holder.reservation.stopping
+            if holder.key not in cluster.protected
         ]
 
     def borrowing_queues(self) -> list[QuotaNode]:
@@ -105,6 +106,7 @@ class Candidates:
             for holder in outranked(self.cluster, borrower.name, self._rank, policy)
             if holder.reservation
             and not (holder.reservation.stopping or holder.key in self._spared)
+            and holder.key not in self.cluster.protected
             and not self._contested.keys().isdisjoint(holder.reservation.usage)
         ]
 

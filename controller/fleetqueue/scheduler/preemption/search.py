@@ -10,11 +10,10 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from fleetqueue.api.quantity import ratio
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choice
 from fleetqueue.scheduler.node_capacity import Nodes
-from fleetqueue.scheduler.preemption import by_node
+from fleetqueue.scheduler.preemption import by_node, lost_work
 from fleetqueue.scheduler.preemption.candidates import (
     OWN_QUEUE,
     RECLAIM,
@@ -23,7 +22,7 @@ from fleetqueue.scheduler.preemption.candidates import (
     outranks,
 )
 from fleetqueue.scheduler.requests import QuotaRequest
-from fleetqueue.workload.info import QuotaReservation, WorkloadInfo
+from fleetqueue.workload.info import WorkloadInfo
 
 # Among more candidates, victims that were chosen node by node are not compared with others.
 MAX_FOR_EVERY_ORDER = 256
@@ -33,6 +32,8 @@ _Order = Callable[[Victim], tuple[Any, ...]]
 
 class Cost(NamedTuple):
     top_priority: float
+    restarts: int
+    """The victims and their lost work together, in whole restarts."""
     victims: int
     work_lost: float
 
@@ -73,8 +74,8 @@ class OnWorker:
 def cost(victims: Iterable[Victim], now: float) -> Cost:
     new = [victim.info for victim in victims if not victim.going]
     top = max((info.priority for info in new), default=float("-inf"))
-    work = sum(max(now - h.since, 0) * _size(h) for i in new if (h := i.reservation) and h.admitted)
-    return Cost(top, len(new), work)
+    work = sum(lost_work.work(info, now) for info in new)
+    return Cost(top, lost_work.in_restarts(new, now), len(new), work)
 
 
 def search(
@@ -88,7 +89,7 @@ def search(
     crowded = list(_lacking_nodes(cluster, request, choice, on_worker))
     short = {resource for nodes, each in crowded for resource in nodes.short_of(each)}
     candidates = Candidates(cluster, request, choice.usage, short)
-    searcher = _Search(candidates, choice, on_worker, crowded)
+    searcher = _Search(candidates, choice, on_worker, crowded, now)
     found = list(
         searcher.fair_sharing()
         if cluster.queue_config.settings.fair_sharing
@@ -115,9 +116,10 @@ class _Search:
         choice: Choice,
         on_worker: OnWorker | None,
         crowded: Sequence[tuple[Nodes, Choice]],
+        now: float,
     ) -> None:
         self._candidates, self._choice, self._on_worker = candidates, choice, on_worker
-        self._crowded = crowded
+        self._crowded, self._now = crowded, now
         self._clusters = (
             [candidates.cluster, on_worker.cluster] if on_worker else [candidates.cluster]
         )
@@ -153,6 +155,7 @@ class _Search:
             yield from self._by_node([*candidates.stopping, *candidates.own, *borrowers], attempt)
         if preemption := attempt(partial(self._ranked, _newest_first)):
             yield preemption
+            yield from self._with_less_work(preemption, attempt)
 
     def _cheapest(self, pool: Sequence[Victim], level: int) -> Iterator[Preemption]:
         """The request must end up within the quota of something below that level of the tree."""
@@ -170,13 +173,26 @@ class _Search:
         yield from found
         if not pool or (found and len(pool) > MAX_FOR_EVERY_ORDER):
             return
-        for tie_break in (_newest_first, _largest_first):
-            preemption = attempt(partial(self._ranked, tie_break))
-            if preemption is None:
-                return  # no other order of the same candidates frees more
-            yield preemption
-            if sum(not victim.going for victim in preemption.victims) <= 1:
-                return
+        if (newest := attempt(partial(self._ranked, _newest_first))) is None:
+            return  # no other order of the same candidates frees more
+        yield newest
+        yield from self._with_less_work(newest, attempt)
+        if sum(not victim.going for victim in newest.victims) > 1:
+            yield from filter(None, [attempt(partial(self._ranked, _largest_first))])
+
+    def _with_less_work(
+        self, newest: Preemption, attempt: Callable[[_Order], Preemption | None]
+    ) -> Iterator[Preemption]:
+        """The newest jobs may be so large that older ones have less to lose."""
+
+        def least_work_first(victim: Victim) -> tuple[float, ...]:
+            return lost_work.in_restarts([victim.info], self._now), *_newest_first(victim)
+
+        lost = cost(newest.victims, self._now)
+        if lost.restarts > lost.victims:
+            other = attempt(partial(self._ranked, least_work_first))
+            if other and cost(other.victims, self._now).restarts < lost.restarts:
+                yield other
 
     def _by_node(
         self, pool: Sequence[Victim], attempt: Callable[[_Order], Preemption | None]
@@ -189,7 +205,9 @@ class _Search:
             if not self._fits():
                 return
         for nodes, choice in self._crowded:
-            orders = by_node.orders(nodes, choice, pool, self._expendability, _newest_first)
+            orders = by_node.orders(
+                nodes, choice, pool, self._expendability, _newest_first, self._now
+            )
             yield from islice(filter(None, map(attempt, orders)), 1)
 
     def _ranked(self, tie_break: _Order, victim: Victim) -> tuple[Any, ...]:
@@ -273,14 +291,7 @@ def _newest_first(victim: Victim) -> tuple[float, ...]:
 
 def _largest_first(victim: Victim) -> tuple[float, ...]:
     return (
-        (-_size(victim.info.reservation), *_newest_first(victim)) if victim.info.reservation else ()
+        (-lost_work.size(victim.info.reservation), *_newest_first(victim))
+        if victim.info.reservation
+        else ()
     )
-
-
-def _size(reservation: QuotaReservation) -> float:
-    """Accelerators if it has any, else thousands of cores, which keeps those the lesser loss."""
-    accelerators = sum(
-        units for (_, resource), units in reservation.usage.items() if "/" in resource
-    )
-    cpu = sum(units for (_, resource), units in reservation.usage.items() if resource == "cpu")
-    return min(accelerators or ratio(max(cpu, 1), 10**6), 10**9)
