@@ -51,7 +51,8 @@ def test_a_job_that_only_waits_for_another_to_stop_claims_no_preemption():
 
 WORKERS = {
     "the lowest top priority": ([(8, 2, 0)], [(4, 1, 0), (4, 1, 0)]),
-    "then the fewest": ([(4, 1, 0), (4, 1, 0)], [(8, 1, 900)]),
+    "then the fewest": ([(4, 1, 0), (4, 1, 0)], [(8, 1, 30)]),
+    "unless they would lose much more": ([(8, 1, 900)], [(4, 1, 0), (4, 1, 0)]),
     "then the least work lost": ([(8, 1, 900)], [(8, 1, 60)]),
 }
 
