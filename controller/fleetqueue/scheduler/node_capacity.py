@@ -56,6 +56,8 @@ class Nodes:
         """True if a job that was refused for nodes may now fit. The scheduler clears it."""
         self._config = QueueConfig()
         self._expected: dict[str, _Expected] = {}
+        self._unseen: dict[str, _Expected] = {}
+        """Jobs that are ready with no pod known as theirs. The watch of pods may only be behind."""
         self._unbound_of: dict[str, Counter[Shape]] = {}
         self._unbound = Counter[Shape]()
         self._set_aside: set[str] = set()
@@ -79,11 +81,15 @@ class Nodes:
         self.cache.observe(old, new)
         self.changed |= any(pod and pod.footprint for pod in (old, new))
         for key in {pod.workload for pod in (old, new) if pod and pod.workload}:
+            if key in self.cache.workloads and (late := self._unseen.pop(key, None)):
+                self._expected[key] = late
+                self._started.add(key)
             self._recount(key)
 
     def expect(self, key: str, holder: WorkloadInfo | None, assumed: Assumed | None) -> None:
         """Take a change to the quota that a Workload holds, or that is assumed for it."""
         self._set_aside.discard(key)
+        self._unseen.pop(key, None)
         before = self._expected.pop(key, None)
         has_started = key in self._started or key in self.cache.workloads
         self._started.discard(key)
@@ -92,6 +98,8 @@ class Nodes:
                 self._started.add(key)
             if self._awaits_pods(holder):
                 self._expected[key] = _Expected(self.held(holder), holder.reservation.since)
+            elif not holder.reservation.stopping and self._is_unmarked(holder):
+                self._unseen[key] = _Expected(self.held(holder), holder.reservation.since)
         elif assumed:
             self._expected[key] = _Expected(self.groups(assumed.assignment), math.inf, assumed)
         after = self._expected.get(key)
@@ -246,8 +254,11 @@ class Nodes:
             near = (each for each in self._near(pods) if any(map(self._must_fit, each[1].groups)))
         starts = [self._awaited_since(key, now) for key, other in near if other.firm]
         starts = [start for start in starts if now < start + BINDING_SECONDS]
-        if starts and packing.may_collide(self.cache.now, pods, self._firmly_unbound()):
-            return min(starts) + BINDING_SECONDS
+        unseen = self._newly_unseen(now)
+        if starts or unseen:
+            others = self._firmly_unbound() + _pods(g for each in unseen for g in each.groups)
+            if packing.may_collide(self.cache.now, pods, others):
+                return min([*starts, *(each.since for each in unseen)]) + BINDING_SECONDS
         return self._domains_settle_at(assignment, starts, now)
 
     def _domains_settle_at(
@@ -287,6 +298,13 @@ class Nodes:
             if not shapes.isdisjoint(unbound):
                 yield key, self._expected[key]
 
+    def _newly_unseen(self, now: float) -> list[_Expected]:
+        return [
+            each
+            for key, each in self._unseen.items()
+            if now < each.since + BINDING_SECONDS and key not in self._set_aside
+        ]
+
     def _firmly_unbound(self) -> Counter[Shape]:
         held = (pods for key, pods in self._unbound_of.items() if not self._expected[key].firm)
         return self._unbound - sum(held, Counter())
@@ -301,11 +319,15 @@ class Nodes:
         return self.groups(choice, even_if_delayed=even_if_delayed)
 
     def _awaits_pods(self, holder: WorkloadInfo) -> bool:
-        """A running Job needs its place for its next pod. Unmarked pods count as others'."""
+        """A running Job needs its place for its next pod."""
         assert holder.reservation
-        is_unmarked = holder.reservation.ready and holder.key not in self._started
-        is_unmarked = is_unmarked and not holder.reservation.is_pinned
-        return not (is_unmarked or holder.reservation.stopping)
+        return not (self._is_unmarked(holder) or holder.reservation.stopping)
+
+    def _is_unmarked(self, holder: WorkloadInfo) -> bool:
+        """True if its pods do not seem to name it. They then count as others'."""
+        assert holder.reservation
+        is_unseen = holder.reservation.ready and holder.key not in self._started
+        return is_unseen and not holder.reservation.is_pinned
 
     def _must_fit(self, group: PodGroup) -> bool:
         is_pinned = group.topology is not None  # to nodes that exist

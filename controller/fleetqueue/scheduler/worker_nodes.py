@@ -67,6 +67,9 @@ class WorkerNodes(Nodes):
         is_listed = holder.key in self.cache.workloads
         return not is_listed and holder.reservation.since >= self._unlisted_before
 
+    def _is_unmarked(self, holder: WorkloadInfo) -> bool:
+        return False
+
     def _counts_pods_of(self, key: str) -> bool:
         return key in self._holders
 

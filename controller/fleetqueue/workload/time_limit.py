@@ -17,7 +17,7 @@ def grace_period(workload: AnyWorkload) -> int:
         dig(pod_set, "template", "spec", "terminationGracePeriodSeconds")
         for pod_set in workload.pod_sets
     )
-    return max(s if isinstance(s, int) and s >= 0 else DEFAULT_GRACE for s in stated)
+    return max((s if isinstance(s, int) and s >= 0 else DEFAULT_GRACE for s in stated), default=0)
 
 
 def serves(workload: AnyWorkload) -> bool:
