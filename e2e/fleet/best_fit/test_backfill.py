@@ -48,7 +48,6 @@ def limit(seconds):
     return {names.MAX_EXECUTION_LABEL: str(seconds)}
 
 
-@pytest.mark.together
 @pytest.mark.parametrize("where", ["in a fleet", "on one cluster"])
 def test_only_jobs_that_end_in_time_pass_a_reserved_job(team, east, where):
     on = None if where == "in a fleet" else east
