@@ -6,7 +6,7 @@ from fleetqueue.api import names
 from fleetqueue.api.resources import CLUSTER_QUEUE, NODE, POD, RESOURCE_FLAVOR, RUNTIME_CLASS
 from tests.scenarios.gpu_lab import group, pod
 from tests.scenarios.lab import PREEMPTS, OneCluster, active, template
-from tests.simulation.manifests import GPU
+from tests.simulation.manifests import GPU, resource_groups
 
 RECLAIMS = {"cohortName": "all", "preemption": {"reclaimWithinCohort": "Any"}}
 
@@ -44,6 +44,22 @@ def test_jobs_that_arrive_together_leave_no_pod_without_a_node(one):
         for job in jobs:
             job.delete()
         one.settle()
+
+
+def test_a_job_that_is_ready_before_its_pod_is_seen_keeps_its_node(one):
+    one.east.edit(
+        CLUSTER_QUEUE, "q", lambda q: q["spec"].update(resourceGroups=resource_groups(99))
+    )
+    one.east.annotate(RESOURCE_FLAVOR, "a100", names.NODES_ANNOTATION, "Fixed")
+    one.add("first", gpus=8)
+    link = one.east.link_to("east")
+    for stream in (each for each in link.streams if each.resource == POD):
+        link.stall(stream, 5)
+    second = one.send("second", on="east", queue="q", gpus=5)
+    one.wait_until(lambda: second.holds("PodsReady"), within=2)
+    third = one.send("third", on="east", queue="q", gpus=5)
+    one.advance(20)
+    assert (third.holds("Admitted"), nodes_of(one, third)) == (False, [])
 
 
 def test_pods_outside_the_queues_are_counted(one):
