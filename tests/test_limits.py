@@ -46,7 +46,7 @@ def test_a_job_may_have_18_pod_sets():
 
 async def test_an_admission_review_may_be_8_mib():
     async def review(body, webhook):
-        return {"reviewed": True}
+        return {"response": {"allowed": True}}
 
     async def post(size):
         body = io.BytesIO(b'{"request": {"object": {"metadata": {}}}}'.ljust(size))
@@ -60,6 +60,6 @@ async def test_an_admission_review_may_be_8_mib():
     Authority.generate().issue_into(server.context, ["127.0.0.1"])
     async with aclosing(server(review)) as serving, aiohttp.ClientSession() as session:
         await anext(serving)
-        assert await post(8 * MIB) == (200, '{"reviewed":true}')
+        assert await post(8 * MIB) == (200, '{"response":{"allowed":true}}')
         code, text = await post(8 * MIB + 1)
     assert code == 413 and f"Maximum request body size {8 * MIB} exceeded" in text

@@ -6,7 +6,7 @@ from random import Random
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import annotations_of, is_deleting, key_of
-from fleetqueue.api.resources import CLUSTER_QUEUE, LEASE, POD, WORKLOAD
+from fleetqueue.api.resources import CLUSTER_QUEUE, LEASE, MULTIKUEUE_CLUSTER, POD, WORKLOAD
 from tests.apiserver.kinds import JOB
 from tests.simulation import manifests, objects, rest
 from tests.simulation.fleet import TIMEOUT
@@ -224,6 +224,12 @@ class Storm:
         assert all(map(_has_run, fleet.workers))
 
     def _stay_idle(self):
+        def is_watched(name):  # a watch that has failed often is retried late
+            cluster = self.fleet.manager.get(MULTIKUEUE_CLUSTER, name)
+            return conditions.find(cluster, "Active")["reason"] != conditions.PARTLY_WATCHED
+
+        readable = self.layout.gpus.keys() - set(self.layout.unreadable)
+        self.fleet.wait_until(lambda: all(map(is_watched, readable)), TIMEOUT, 1)
         start = self.fleet.time.now
         self.fleet.advance(2 * GC_INTERVAL)
         assert self.fleet.history.last_write(but=LEASE) <= start, "a fleet at rest is written to"
