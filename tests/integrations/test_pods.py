@@ -16,6 +16,7 @@ from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.nodes.model import PodInfo
 from fleetqueue.scheduler.summary import summarize
 from fleetqueue.webhooks import submission, updates
+from fleetqueue.workload import from_job
 from fleetqueue.workload.model import Workload
 from fleetqueue.workload.status import StatusUpdate
 from tests.builders import NOW, WorkloadBuilder, a_copy, a_snapshot, a_workload
@@ -343,3 +344,13 @@ def test_a_pod_that_claims_more_devices_than_its_role_stays_gated():
     pods = [a_group_pod(name, **{names.ROLE_ANNOTATION: "worker"}) for name in "abc"]
     pods[2]["spec"]["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": "eight"}]
     assert Stored(Pods(), pods).job(None).obj["spec"]["mismatched"] == ["c"]
+
+
+def test_a_label_is_copied_from_any_pod_of_the_group():
+    pods = [a_group_pod(name) for name in "abc"]
+    pods[2]["metadata"]["labels"] |= {"project": "llm", "other": "x"}
+    made = from_job.new_workload(
+        Stored(Pods(), pods).job, a_snapshot(None, None).priorities, ["project"]
+    )
+    assert made.metadata["labels"]["project"] == "llm"
+    assert "other" not in made.metadata["labels"]

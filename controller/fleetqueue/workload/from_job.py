@@ -66,10 +66,11 @@ def new_workload(
     """`copied` are the annotations that the scheduler reads."""
     metadata = job.obj["metadata"]
     submitted = f"{metadata['creationTimestamp']}/{metadata['resourceVersion']}"
+    labels = {k: v for part in (*job.parts, job.obj) for k, v in labels_of(part).items()}
     obj = WORKLOAD.new(
         job.workload_key,
         metadata={
-            "labels": {k: v for k, v in labels_of(job.obj).items() if k in copied_labels},
+            "labels": {k: v for k, v in labels.items() if k in copied_labels},
             "annotations": {names.SUBMITTED_ANNOTATION: submitted}
             | _submission(job)
             | _placement_annotations(job, copied)
