@@ -350,7 +350,7 @@ def test_a_label_is_copied_from_any_pod_of_the_group():
     pods = [a_group_pod(name) for name in "abc"]
     pods[2]["metadata"]["labels"] |= {"project": "llm", "other": "x"}
     made = from_job.new_workload(
-        Stored(Pods(), pods).job, a_snapshot(None, None).priorities, ["project"]
+        Stored(Pods(), pods).job(), a_snapshot(None, None).priorities, ["project"]
     )
     assert made.metadata["labels"]["project"] == "llm"
     assert "other" not in made.metadata["labels"]
