@@ -58,7 +58,8 @@ def test_an_interrupted_start_leaves_no_process_or_mount(box, tmp_path, nodes, v
         wait_until(lambda: len(of_sandbox(box)) >= 4 or up.poll() is not None, 240)
         assert box.plan.workers == ["worker-1"]
         given = json.loads(box.files.operator_config("manager").read_text())
-        assert given == {"multiKueue": {"origin": "lab"}}
+        assert given["fleetqueue"].pop("history")["database"].startswith("sqlite:///")
+        assert given == {"multiKueue": {"origin": "lab"}, "fleetqueue": {}}
         supervisor = psutil.Process(box.status().supervisor)
         if nodes == "real":
             wait_until(

@@ -71,4 +71,4 @@ def test_a_chart_value_turns_the_view_off(fleet):
     assert "kind: APIService" in rendered()
     without = rendered("--set=config.fleetqueue.view.enabled=false")
     assert "APIService" not in without
-    assert "pods/log" not in without
+    assert "pods/exec" in rendered() and "pods/exec" not in without

@@ -53,7 +53,8 @@ def test_the_generated_credentials_can_do_little_else(fleet, worker):
         ("get secrets", "no"),
         ("create pods", "yes"),  # plain Pods are a kind of job
         ("patch pods", "no"),
-        ("create pods --subresource=exec", "no"),
+        ("create pods --subresource=exec", "yes"),  # for `fleetqueue exec`
+        ("create pods --subresource=attach", "no"),
         ("patch clusterqueues", "no"),
         ("create serviceaccounts/fleetqueue --subresource=token -n kueue-system", "no"),
     ):

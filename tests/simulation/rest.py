@@ -61,7 +61,7 @@ def check_preemption(fleet, layout, job):
         worker.name
         for worker in fleet.workers
         for workload in worker.history(WORKLOAD)
-        if (dig(conditions.find(workload, "Preempted"), "message") or "").endswith(key)
+        if (dig(conditions.find(workload, "Preempted"), "message") or "").endswith(f"/{job}")
     }
     fleet.fired("a preemption on a worker", times=len(evicting))
     # One that borrows can be reclaimed in its turn, and is then placed again.
