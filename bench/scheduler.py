@@ -15,7 +15,8 @@ from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.cli import COLLECTOR_THRESHOLD
-from fleetqueue.queues.config import Cohort, Queue, QueueConfig
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.objects import Cohort, Queue
 from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.plan import Grant
 from fleetqueue.scheduler.scheduler import Scheduler

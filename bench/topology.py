@@ -17,7 +17,8 @@ from fleetqueue.api.names import HOSTNAME_LABEL
 from fleetqueue.api.objects import Json
 from fleetqueue.cli import COLLECTOR_THRESHOLD
 from fleetqueue.nodes.model import NodeInfo, PodInfo
-from fleetqueue.queues.config import Queue, QueueConfig
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.objects import Queue
 from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.plan import Grant, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler

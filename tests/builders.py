@@ -19,7 +19,8 @@ from fleetqueue.multikueue import sync
 from fleetqueue.multikueue.dispatch import Fleet
 from fleetqueue.multikueue.shared_workers import Identity
 from fleetqueue.multikueue.worker_view import WorkerView
-from fleetqueue.queues.config import Check, Queue, QueueConfig
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.objects import Check, Queue
 from fleetqueue.scheduler import flavor_assigner
 from fleetqueue.scheduler.plan import Grant, Waiting
 from fleetqueue.scheduler.registry import ANNOTATIONS

@@ -7,7 +7,7 @@ import pytest
 from fleetqueue.api import names
 from fleetqueue.multikueue import dispatch
 from fleetqueue.multikueue.worker_view import WorkerBackoff, next_backoff
-from fleetqueue.queues.config import MultiKueueCluster
+from fleetqueue.queues.objects import MultiKueueCluster
 from fleetqueue.scheduler import eligibility
 from fleetqueue.scheduler.workers import WorkerStatus
 from fleetqueue.workload.status import StatusUpdate

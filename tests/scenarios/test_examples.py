@@ -6,7 +6,7 @@ import yaml
 from fleetqueue.api import names
 from fleetqueue.api.objects import annotations_of, key_of, labels_of, with_metadata
 from fleetqueue.api.resources import CLUSTER_QUEUE, PROVISIONING_REQUEST, WORKLOAD
-from fleetqueue.queues.config import Queue
+from fleetqueue.queues.objects import Queue
 from tests.apiserver.kinds import FLOW, JOB
 from tests.integrations.samples import EXAMPLES, example
 from tests.scenarios.autoscaler import Autoscaler

@@ -11,7 +11,8 @@ from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, MultiKueueConfigSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.api.times import format_time
-from fleetqueue.queues.config import Check, Cohort, MultiKueueCluster, Queue, QueueConfig
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.objects import Check, Cohort, MultiKueueCluster, Queue
 from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.plan import Grant, Nomination, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler

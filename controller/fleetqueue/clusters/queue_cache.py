@@ -11,14 +11,8 @@ from fleetqueue.api.models.provisioning import ProvisioningRequestConfig
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.api.objects import Json, annotations_of, labels_of
 from fleetqueue.kube.store import Store
-from fleetqueue.queues.config import (
-    Check,
-    Cohort,
-    MultiKueueCluster,
-    Queue,
-    QueueConfig,
-    RuntimeClass,
-)
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.objects import Check, Cohort, MultiKueueCluster, Queue, RuntimeClass
 from fleetqueue.workload.claims import ClaimTemplate, DeviceClass
 from fleetqueue.workload.limit_ranges import LimitRange
 

@@ -7,7 +7,8 @@ from fleetqueue.api.conditions import State
 from fleetqueue.api.models.multikueue import AdmissionCheckSpec, MultiKueueConfigSpec
 from fleetqueue.api.objects import Json, annotations_of, clone, key_of
 from fleetqueue.api.resources import MULTIKUEUE_CONFIG
-from fleetqueue.queues.config import QueueConfig, weight_of
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.objects import weight_of
 
 _SINGLE_INSTANCE = State(
     True,

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from fleetqueue.api.names import NODES_ANNOTATION
 from fleetqueue.nodes import gpus
 from fleetqueue.nodes.model import NodeInfo
-from fleetqueue.queues.config import AUTOSCALED, Queue, QueueConfig
+from fleetqueue.queues.config import AUTOSCALED, QueueConfig
+from fleetqueue.queues.objects import Queue
 
 
 def queues_without_check(config: QueueConfig, nodes: Collection[NodeInfo]) -> dict[str, str]:

@@ -7,7 +7,8 @@ the kept part first; only what goes beyond that is charged to the parent.
 from collections import Counter
 from collections.abc import Iterable
 
-from fleetqueue.queues.config import QueueConfig, Quotas
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.objects import Quotas
 from fleetqueue.workload.info import FlavorResource, Usage
 
 MAX_SHARE = 2**63 - 1

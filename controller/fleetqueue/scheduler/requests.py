@@ -21,7 +21,8 @@ from fleetqueue.nodes import devices
 from fleetqueue.nodes.allocation import Shape
 from fleetqueue.nodes.filters import NodeFilter, PodConstraints
 from fleetqueue.nodes.model import Resources, accelerators, on_node
-from fleetqueue.queues.config import QueueConfig, RuntimeClass
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.objects import RuntimeClass
 from fleetqueue.workload import claims, limit_ranges, requests
 from fleetqueue.workload.binding import Binding, Bound
 from fleetqueue.workload.info import Rank

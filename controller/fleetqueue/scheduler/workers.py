@@ -11,7 +11,8 @@ from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.api.objects import split_key
 from fleetqueue.api.quantity import format_units
-from fleetqueue.queues.config import MultiKueueCluster, QueueConfig
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.objects import MultiKueueCluster
 from fleetqueue.scheduler import flavor_assigner
 from fleetqueue.scheduler.assumed import Assumed
 from fleetqueue.scheduler.cache import ClusterState

@@ -7,7 +7,8 @@ from fleetqueue.api.conditions import ACTIVE
 from fleetqueue.api.objects import Json, dig, key_of, labels_of, put
 from fleetqueue.api.view import WORKER
 from fleetqueue.drain.members import Member
-from fleetqueue.queues.config import QueueConfig, is_out_of_service
+from fleetqueue.queues.config import QueueConfig
+from fleetqueue.queues.objects import is_out_of_service
 from fleetqueue.workload.info import FlavorResource
 
 FIELDS = ("status.health", "status.drainState")

@@ -33,7 +33,7 @@ from fleetqueue.integrations import child_jobs, elastic
 from fleetqueue.integrations.job import Integration, Job
 from fleetqueue.integrations.registry import ALL as BUILT_IN
 from fleetqueue.multikueue import late_writes, worker_lost
-from fleetqueue.queues.config import Check, Queue
+from fleetqueue.queues.objects import Check, Queue
 from fleetqueue.webhooks import (
     malformed,
     queue_faults,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fleetqueue.api.config import Configuration
-from fleetqueue.queues.config import MultiKueueCluster
+from fleetqueue.queues.objects import MultiKueueCluster
 from fleetqueue.queues.usage_history import UsageHistory
 from fleetqueue.sandbox.replay.cluster import Cluster
 from fleetqueue.sandbox.replay.clusters import ClusterSpec
