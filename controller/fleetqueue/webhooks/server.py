@@ -70,4 +70,6 @@ def _for_kopf(data: bytes) -> Any:
     }
     # Kopf keeps a record for each UID until it sees the object deleted, which it never would.
     request["object"]["metadata"].pop("uid", None)
+    # No handler reads these, and Kopf would copy and compare them to make its patch.
+    request["object"]["metadata"].pop("managedFields", None)
     return body
