@@ -47,6 +47,8 @@ def test_every_object_of_kueues_kinds_is_accepted_with_no_field_unknown(provider
         flags = "--dry-run=server", "--validate=strict", "--filename=-"
         if fault := cluster.kubectl("create", *flags, stdin=json.dumps(renamed)).stderr:
             refusals[path, obj["kind"]] = fault
+    warning = refusals.pop(("admin/concurrent-admission-setup.yaml", "ClusterQueue"))
+    assert warning.startswith("Warning: spec.concurrentAdmissionPolicy: no support for")
     assert refusals == {}
 
 

@@ -2,11 +2,13 @@
 
 import pytest
 
+from fleetqueue.api import conditions
 from fleetqueue.api.objects import controller_of, dig, key_of
 from fleetqueue.api.resources import EVENT, LOG_BUNDLE, POD, WORKLOAD
 from fleetqueue.api.times import parse_time
 from fleetqueue.controllers.attempts import capture
 from fleetqueue.lifecycle.attempts import bundles, record
+from tests.apiserver.kinds import JOB
 from tests.scenarios.lab import PREEMPTS, Lab, merge
 from tests.simulation import elastic, manifests
 from tests.table import table
@@ -356,3 +358,24 @@ def test_an_elastic_job_grows_and_shrinks_within_one_attempt(on):
         [attempt] = (attempt for listed in recorded for attempt in listed)
         assert (attempt["number"], attempt["pods"], attempt["reason"]) == (1, 4, "Deactivated")
         assert attempt["usage"][0]["seconds"] == fleet.pod_seconds("train") > 300
+
+
+def test_a_manager_that_restarts_with_a_result_waits_for_its_workers_record():
+    with Recorded() as fleet:
+        job = fleet.add("train")
+        fleet.advance(100)
+
+        def kill_once_the_job_shows_it(change):
+            if change.new and conditions.is_true(change.new, "Complete"):
+                fleet.manager.kill_operator()
+
+        fleet.manager.server.storage.watchers[JOB].append(kill_once_the_job_shows_it)
+        fleet.end_pods("train")
+        fleet.advance(20)
+        assert fleet.manager.operator is None and not job.holds("Finished")
+        fleet.link("east").latency = lambda: 0.3
+        fleet.manager.start_operator()
+        fleet.advance(20)
+        [attempt] = attempts_of(job)
+        assert job.holds("Finished") and "estimated" not in attempt
+        assert gpu_seconds(job) == fleet.pod_seconds(job.name)

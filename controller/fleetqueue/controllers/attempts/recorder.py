@@ -9,7 +9,7 @@ from dataclasses import replace
 from fleetqueue.api.actions import Action, Write
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.clusters.workers import Workers
+from fleetqueue.clusters.workers import FIRST_ANSWER_SECONDS, Workers
 from fleetqueue.controllers.attempts.bundles import LogBundleController
 from fleetqueue.controllers.attempts.capture import Capture, Limits, Reader
 from fleetqueue.controllers.attempts.gone import GonePods
@@ -41,6 +41,7 @@ class Recorder:
         """This Workload's job may now be deleted from its worker."""
         self._local, self._workers = local, workers
         self._settings = local.configuration.fleetqueue.logs
+        self._answer_due = local.clock.now() + FIRST_ANSWER_SECONDS
         self._bundles = LogBundleController(local)
         self._captures: dict[str, Capture] = {}
         self._gone = GonePods(local, self.observed.emit)
@@ -61,7 +62,7 @@ class Recorder:
 
     def record(self, snapshot: Snapshot, actions: list[Action], now: float) -> list[Action]:
         """The actions with the attempt's record added."""
-        workload, evidence = snapshot.workload, Evidence()
+        workload, evidence = snapshot.workload, Evidence(answer_due=self._answer_due)
         if workload and (number := attempts.running_number(workload)):
             view = snapshot.fleet.views.get(workload.winner or "")
             if view is None:

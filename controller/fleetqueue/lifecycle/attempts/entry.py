@@ -27,6 +27,8 @@ class Evidence:
     reading: Reading | None = None
     version: str | None = None
     """The resource version at which `pods` and `gone` were seen."""
+    answer_due: float = 0.0
+    """Until then, a worker that has not answered since this process started may yet."""
 
 
 def opened(workload: Workload) -> Json:

@@ -13,7 +13,6 @@ from fleetqueue.api.times import parse_time
 from fleetqueue.lifecycle import ending
 from fleetqueue.lifecycle.attempts import causes, entry, reading, tally
 from fleetqueue.lifecycle.attempts.entry import Evidence
-from fleetqueue.lifecycle.attempts.reading import Reading
 from fleetqueue.lifecycle.reconcile import Snapshot
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.workload import attempts
@@ -46,7 +45,7 @@ def recorded(
     told: list[Action] = []
     if not is_over:
         attempt = entry.updated(snapshot, after, attempt, view, evidence, now)
-    elif (due := _held_until(view, evidence.reading, now)) is not None:
+    elif (due := _held_until(view, evidence, now)) is not None:
         return [*(a for a in actions if not isinstance(a, Write)), WakeAt(due)]
     else:
         attempt = entry.closed(before, after, attempt, view, evidence, now)
@@ -103,8 +102,11 @@ def _checkpoint_due(snapshot: Snapshot, attempt: Json, evidence: Evidence) -> fl
     return (known.time if known else parse_time(attempt["admittedAt"])) + CHECKPOINT_SECONDS
 
 
-def _held_until(view: WorkerView | None, read: Reading | None, now: float) -> float | None:
-    if read is None:
+def _held_until(view: WorkerView | None, evidence: Evidence, now: float) -> float | None:
+    is_connecting = view and not (view.synced or view.lost_since or view.out_of_service)
+    if is_connecting and now < evidence.answer_due:
+        return evidence.answer_due
+    if (read := evidence.reading) is None:
         return None
     if due := reading.report_due(view, read, now):
         return due
