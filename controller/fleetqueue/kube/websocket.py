@@ -102,6 +102,7 @@ async def dial(
         except (aiohttp.ClientError, OSError) as error:
             raise unreachable(error) from None
         try:
+            _read_no_further_ahead(answers[0])
             yield Dialed(raw, answers[0])
         finally:
             answers[0].close()
@@ -118,6 +119,13 @@ async def until_either(*works: Awaitable[None]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _read_no_further_ahead(answer: aiohttp.ClientResponse) -> None:
+    """At the end of a connection, uvloop discards the TLS records that a slow reader has left."""
+    transport: Any = answer.connection and answer.connection.transport
+    if transport and answer.url.scheme == "https":
+        transport.set_read_buffer_limits(high=1, low=0)
 
 
 def _refusal(code: int, body: bytes) -> ApiError:
