@@ -7,6 +7,7 @@ from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import QuotaTree
 from fleetqueue.scheduler import node_capacity, summary
 from fleetqueue.scheduler.cache import ClusterState
+from fleetqueue.scheduler.expected_pods import BINDING_SECONDS
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, Choices
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
@@ -77,7 +78,7 @@ def wait_if_kept(
     if not nodes.is_kept_from(assignment, workload.queue, has_preempted=workload.has_preempted):
         return None
     if workload.has_preempted:  # back in the queue, it would lose its place to its own victims
-        return now + node_capacity.BINDING_SECONDS
+        return now + BINDING_SECONDS
     return Status(Code.NO_CAPACITY, nodes.name, "keeps its nodes for an earlier job", ANY_EVENT)
 
 

@@ -46,7 +46,7 @@ class ClusterState:
         self.unadmitted: set[str] = set()
         """The others that have one."""
         self.version = 0
-        """It rises with each change to what is held or assumed."""
+        """It rises with each change to what is held or assumed, and with each new set of nodes."""
         self.freed: set[str] = set()
         """The ClusterQueues whose use has fallen since the scheduler last cleared this."""
         self._ranks: list[Rank] = []
@@ -82,6 +82,7 @@ class ClusterState:
     def use_nodes(self, nodes: Nodes | None) -> None:
         self.capacities = [each for each in self.capacities if each is not self.nodes]
         self.nodes = nodes
+        self.version += 1
         if nodes:
             self.capacities.append(nodes)
             nodes.configure(self.queue_config)

@@ -110,6 +110,9 @@ class Plugin:
     def observe_status(self, name: str, status: WorkerStatus) -> None:
         """The status of a worker has changed."""
 
+    def adopt(self, workload: QueuedWorkload) -> None:
+        """The Workload has got a plan, which may still have to wait for capacity."""
+
     def reserve(self, workload: QueuedWorkload) -> None:
         """The Workload has been granted quota."""
 
@@ -138,7 +141,12 @@ class Framework:
 
     def __init__(self, handle: Handle, plugins: Iterable[type[Plugin]]) -> None:
         self.handle = handle
-        self.plugins = made = [plugin(handle) for plugin in plugins if plugin.is_enabled(handle)]
+        self.plugins: list[Plugin] = []
+        self.add(*(plugin(handle) for plugin in plugins if plugin.is_enabled(handle)))
+
+    def add(self, *plugins: Plugin) -> None:
+        """Also for one that needs more than a Handle to be made."""
+        self.plugins = made = [*self.plugins, *plugins]
         self.pre_enqueue = implementing(made, "pre_enqueue")
         self.filter = implementing(made, "filter")
         self.required_victims = implementing(made, "required_victims")
@@ -146,6 +154,7 @@ class Framework:
         self.score = implementing(made, "score")
         self.permit = implementing(made, "permit")
         self.observe = implementing(made, "observe")
+        self.adopt = implementing(made, "adopt")
         self.reserve = implementing(made, "reserve")
         self.unreserve = implementing(made, "unreserve")
         self.poll = implementing(made, "poll")

@@ -264,7 +264,7 @@ class InFlight:
             if now < due:
                 attempt.rule_out_at[worker.name] = due
             else:
-                worker.ruled_out.add(info, answer, now)
+                self._workers.rule_out(worker, info, answer, now)
                 self._workers.changed = True
 
     def _set_deadline(self, attempt: Attempt, deadline: float) -> None:

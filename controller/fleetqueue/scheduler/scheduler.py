@@ -7,9 +7,9 @@ not stored. Victims that are already stopping cost nothing, so a restart makes t
 
 import math
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 
 from fleetqueue.api.objects import split_key
-from fleetqueue.api.times import format_time
 from fleetqueue.nodes.model import NodeInfo, PodInfo
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.usage_history import UsageHistory
@@ -21,7 +21,7 @@ from fleetqueue.scheduler import (
     select_flavors,
     select_worker,
 )
-from fleetqueue.scheduler.backfill.guard import REFUSAL, Backfill
+from fleetqueue.scheduler.backfill.guard import Backfill
 from fleetqueue.scheduler.backfill.outlook import Outlook
 from fleetqueue.scheduler.backlog import Backlog
 from fleetqueue.scheduler.cache import ClusterState
@@ -29,7 +29,6 @@ from fleetqueue.scheduler.framework import Framework, Handle, first_refusal
 from fleetqueue.scheduler.inflight import InFlight, Trigger
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.plan import Mode, Nomination, Plan, QueuedWorkload, Verdict, Waiting
-from fleetqueue.scheduler.preemption import min_run_time
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.queue.active import BATCH, ActiveQueue
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
@@ -72,6 +71,9 @@ class Scheduler:
         self._reviews = Reviews(self._in_flight, self._workloads)
         self.backlog = Backlog(self._pending, self._in_flight, self._framework)
         self._backfill = Backfill(self._framework, self._pending, self.workers, self._find_capacity)
+        self._framework.add(self._backfill)
+        self._protections = self.workers.protections
+        self._protections.add(self.local.protected)
         self.outlook = Outlook(self._framework, self._pending, self._backfill)
         self._has_new_status = False
         self._nodes_due = 0.0
@@ -82,7 +84,6 @@ class Scheduler:
         self.local.configure(config)
         self._pending.configure(config)
         self._active.reset()
-        self._backfill.configure()
         for plugin in self._framework.plugins:
             plugin.configure(config, self._in_flight.all)
         queues = config.cluster_queues if self._handle.strategy else ()
@@ -95,7 +96,6 @@ class Scheduler:
         """Take a change to a worker or its queues. `config` is None if those may not be read."""
         self.workers[name].configure(status, config)
         self.workers.changed = self._has_new_status = True
-        self._backfill.configure()
         for plugin in self._framework.plugins:
             plugin.observe_status(name, status)
 
@@ -105,7 +105,6 @@ class Scheduler:
         if old == new:
             return
         self.local.observe(key, new)
-        self._backfill.observe(key, old, new)
         if old:
             self._pending.remove(old)
             if not (new and self._keeps_its_plan(old, new)):
@@ -130,7 +129,6 @@ class Scheduler:
         before, after = ((pod.footprint, pod.workload) if pod else None for pod in (old, new))
         if before != after:
             self.own_nodes().observe_pod(old, new)
-            self._backfill.outdate()
 
     def observe_summary(self, name: str, nodes: WorkerNodes | None) -> None:
         """Take a worker's nodes, or None if it publishes no summary of them."""
@@ -141,7 +139,6 @@ class Scheduler:
             before = cluster.nodes.when_empty if isinstance(cluster.nodes, WorkerNodes) else None
             self._has_new_status |= before != (nodes and nodes.when_empty)
         cluster.use_nodes(nodes)
-        self._backfill.outdate()
         self.workers.changed = True
 
     def own_nodes(self) -> Nodes:
@@ -209,12 +206,10 @@ class Scheduler:
     def next_wake(self) -> float:
         """When to run again even if nothing changes; infinity for never."""
         deadlines = (attempt.wake_at for attempt in self._in_flight.watched.values())
-        retries = (worker.ruled_out.next_retry for worker in self.workers.values())
         polls = (plugin.wake_at for plugin in self._framework.plugins)
         nodes = self._nodes_due if self._nodes_changed else math.inf
-        due = self._pending.next_settling(), self._backfill.wake_at, nodes
-        protected = (each.protected.next_end for each in (self.local, *self._worker_clusters))
-        return min([*due, *deadlines, *retries, *polls, *protected])
+        due = self._pending.next_settling(), self.workers.next_retry, self._protections.next_end
+        return min([*due, nodes, *deadlines, *polls])
 
     def run(self, now: float) -> Iterator[Collection[str]]:
         """Work until nothing more can be done, yielding the keys whose verdict has changed.
@@ -222,18 +217,18 @@ class Scheduler:
         The caller may drop the iterator between steps, to report changes, and then run again.
         """
         self._reviews.due.update(k for k, a in self._in_flight.watched.items() if a.wake_at <= now)
-        for worker in self.workers.values():
-            self._has_new_status |= worker.ruled_out.allow_retries(now)
+        self._has_new_status |= self.workers.allow_retries(now)
         if self._has_new_status:  # once, however many workers have changed
             yield self._take_new_status()
         self._notify_of_nodes(now)
-        self._end_protections(now)
+        if ended := self._protections.end(now):
+            self.local.freed.update(ended.get(self.local.protected, ()))
+            self.workers.changed = True
         more = True
         while more:
             self._notify_of_freed_capacity()
             for poll in self._framework.poll:
                 poll(now)
-            self._backfill.poll(now)
             if (keys := self._pending.enqueue_some(BATCH, now)) is not None:
                 yield keys
             elif key := self._reviews.pop():
@@ -266,7 +261,7 @@ class Scheduler:
         ):
             return self._pending.reject(eq_class, UNDECIDED, now)
         outcome = self._plan(workload, now)
-        if outcome is REFUSAL and (shorter := self._backfill.stand_in(eq_class, now)):
+        if shorter := self._backfill.stand_in(eq_class, outcome, now):
             other = self._queued(shorter, eq_class.requests, queue)
             if isinstance(plan := self._plan(other, now), Plan):
                 workload, info, outcome = other, shorter, plan
@@ -309,7 +304,9 @@ class Scheduler:
         try:
             outcome = self._find_capacity(workload, now)
             if isinstance(outcome, Status):
-                outcome = self._with_time_to_preempt(workload, outcome, now)
+                if self._protections and self._might_preempt(workload.queue):
+                    find = partial(self._find_capacity, workload, now)
+                    outcome = self._protections.with_time_to_preempt(outcome, find)
             elif self._pending.blocked:
                 outcome = self._backfill.check(workload, outcome, now)
             if workload.queue in self._handle.dispatched_queues:
@@ -331,21 +328,9 @@ class Scheduler:
             return select_flavors.plan(workload, workers, self._framework, now)
         return assign_quota.plan(workload, self.local, now)
 
-    def _with_time_to_preempt(self, workload: QueuedWorkload, status: Status, now: float) -> Status:
+    def _might_preempt(self, queue: str) -> bool:
         config = self.local.queue_config
-        workers = [self.workers[name].cluster for name in config.workers_of(workload.queue)]
-        may_preempt = workers or config.cluster_queues[workload.queue].may_preempt
-        if status.never or not (may_preempt and status.message):
-            return status
-        time = min_run_time.first_time(
-            (each.protected for each in (self.local, *workers)),
-            lambda: isinstance(self._find_capacity(workload, now), Plan),
-        )
-        if time == math.inf:
-            return status
-        when = f"It can preempt at {format_time(time)}, when other jobs have had their min-run-time"
-        detailed = f"{status.detailed or status.message}. {when}"
-        return status._replace(detailed=detailed, preempts_at=time)
+        return bool(config.workers_of(queue)) or config.cluster_queues[queue].may_preempt
 
     def _check_guesses(self, queue: str, outcome: Plan | Status, now: float) -> None:
         if isinstance(outcome, Status):
@@ -359,8 +344,8 @@ class Scheduler:
 
     def _adopt(self, workload: QueuedWorkload, plan: Plan, now: float) -> None:
         self._in_flight.adopt(workload, plan, now)
-        if not workload.in_flight:
-            self._backfill.started(workload.info.rank)
+        for adopt in self._framework.adopt:
+            adopt(workload)
         if plan.assignment and plan.mode.reserves:
             for reserve in self._framework.reserve:
                 reserve(workload)
@@ -403,19 +388,6 @@ class Scheduler:
         config = self.local.queue_config
         waiting = filter(self._pending.classes_in, config.cluster_queues)
         self._notify(ClusterEvent.NODES, (q for q in waiting if not config.multikueue_check(q)))
-
-    @property
-    def _worker_clusters(self) -> Iterator[ClusterState]:
-        return (worker.cluster for worker in self.workers.values())
-
-    def _end_protections(self, now: float) -> None:
-        for key in self.local.protected.advance(now):
-            held = self.local.holders[key].reservation
-            assert held
-            self.local.freed.add(held.cluster_queue)
-            self.workers.changed = True
-        for cluster in self._worker_clusters:
-            self.workers.changed |= bool(cluster.protected.advance(now))
 
     def _notify_of_freed_capacity(self) -> None:
         if not ((self.local.freed or self.workers.changed) and self._active.takes_events()):

@@ -1,5 +1,6 @@
 """What the manager's scheduler knows of each worker, and which of its queues would take a job."""
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from fleetqueue.scheduler import flavor_assigner
 from fleetqueue.scheduler.assumed import Assumed
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choices
+from fleetqueue.scheduler.preemption.min_run_time import Protections
 from fleetqueue.scheduler.requests import (
     MAX_REMEMBERED_CLASSES,
     QuotaRequest,
@@ -209,11 +211,28 @@ class WorkerInfos(dict[str, WorkerInfo]):
         """`creates_queues` if the manager makes a missing namespace or LocalQueue on a worker."""
         self.changed = False
         """True if a pending job may now fit somewhere. The scheduler clears it."""
+        self.protections = Protections()
+        self.next_retry = math.inf
+        """When some worker is next asked about a job that it was ruled out for."""
         self._creates_queues = creates_queues
         self._assigned_to: dict[str, tuple[str, ...]] = {}
 
     def __missing__(self, name: str) -> WorkerInfo:
-        return self.setdefault(name, WorkerInfo(name, creates_queues=self._creates_queues))
+        worker = self[name] = WorkerInfo(name, creates_queues=self._creates_queues)
+        self.protections.add(worker.cluster.protected)
+        return worker
+
+    def rule_out(self, worker: WorkerInfo, info: WorkloadInfo, message: str, now: float) -> None:
+        worker.ruled_out.add(info, message, now)
+        self.next_retry = min(self.next_retry, worker.ruled_out.next_retry)
+
+    def allow_retries(self, now: float) -> bool:
+        """True if any is due."""
+        if now < self.next_retry:
+            return False
+        due = [worker.ruled_out.allow_retries(now) for worker in self.values()]
+        self.next_retry = min(worker.ruled_out.next_retry for worker in self.values())
+        return any(due)
 
     def observe(self, name: str, key: str, info: WorkloadInfo | None, *, ours: bool) -> None:
         worker = self[name]

@@ -6,10 +6,11 @@ reservations worked out; it is then planned again without the flavors, workers a
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
+from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.backfill import conflicts, options, reservation
 from fleetqueue.scheduler.backfill.conflicts import Conflicts, Standing
 from fleetqueue.scheduler.backfill.options import LOCAL, Contender, Option
@@ -22,13 +23,13 @@ from fleetqueue.scheduler.backfill.reservation import (
 )
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Choice
-from fleetqueue.scheduler.framework import Framework
+from fleetqueue.scheduler.framework import Framework, Plugin
 from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
 from fleetqueue.scheduler.preemption.candidates import OWN_QUEUE
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.scheduler.status import ANY_EVENT, UNDECIDED, ClusterEvent, Code, Status
-from fleetqueue.scheduler.workers import WorkerInfos
+from fleetqueue.scheduler.workers import WorkerInfos, WorkerStatus
 from fleetqueue.workload.info import FlavorResource, Rank, Usage, WorkloadInfo
 
 # How far into an equivalence class a job with a shorter limit is looked for.
@@ -65,20 +66,17 @@ class Reserved:
         """Likewise."""
 
 
-class Backfill:
+class Backfill(Plugin):
+    """The scheduler calls `check` and `stand_in`. All else reaches it as it does any plugin."""
+
     def __init__(
         self, framework: Framework, pending: PendingWorkloads, workers: WorkerInfos, plan: _Planner
     ) -> None:
-        self._framework, self._handle, self._local = (
-            framework,
-            framework.handle,
-            framework.handle.local,
-        )
+        super().__init__(framework.handle)
+        self._framework, self._local = framework, framework.handle.local
         self._pending, self._workers, self._plan = pending, workers, plan
         self._limited: set[str] = set()
         """The Workloads of this cluster that have a time limit."""
-        self.wake_at = math.inf
-        """When a reservation that holds up a job is overdue, or lets it pass."""
         self._state: object = None
         self._clusters: Clusters = self.projections(0)
         self._made: dict[tuple[str, ...], Reservation | None] = {}
@@ -87,25 +85,23 @@ class Backfill:
         """For the first job of a queue: the queues whose jobs wait because of it."""
         self._in_the_way: Sequence[Reservation] = ()
 
-    def observe(self, key: str, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
+    def observe(self, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
         if new and new.limit < math.inf and not new.finished:
-            self._limited.add(key)
-        elif self._limited:
-            self._limited.discard(key)
+            self._limited.add(new.key)
+        elif old and self._limited:
+            self._limited.discard(old.key)
         if self._held_up and old and new and new.reservation and new.limit != old.limit:
             self.wake_at = 0
 
-    def outdate(self) -> None:
-        """Nodes, pods or a worker's status have changed."""
-        self._state = None
+    def configure(self, config: QueueConfig, in_flight: Container[str]) -> None:
+        self._state, self._nearest = None, {}
 
-    def configure(self) -> None:
-        self._state = None
-        self._nearest.clear()
+    def observe_status(self, name: str, status: WorkerStatus) -> None:
+        self._state, self._nearest = None, {}
 
-    def started(self, rank: Rank) -> None:
+    def adopt(self, workload: QueuedWorkload) -> None:
         """No reservation of a later job could stop this one, which may have undone it."""
-        if self._held_up and any(rank < head for _, head in self._held_up):
+        if not workload.in_flight and any(workload.info.rank < head for _, head in self._held_up):
             self.wake_at = 0
 
     def check(self, workload: QueuedWorkload, plan: Plan, now: float) -> Plan | Status:
@@ -127,12 +123,14 @@ class Backfill:
             self.wake_at = min(self.wake_at, each.next_change(workload.info.limit, now))
         return outcome
 
-    def stand_in(self, eq_class: EquivalenceClass, now: float) -> WorkloadInfo | None:
-        """After REFUSAL for the first of a class: the next of it that could pass."""
+    def stand_in(
+        self, eq_class: EquivalenceClass, outcome: Plan | Status, now: float
+    ) -> WorkloadInfo | None:
+        """If `check` has refused the first of a class: the next of it that could pass."""
         queue = eq_class.cluster_queue
-        if self._local.queue_config.is_strict(queue):
+        if outcome is not REFUSAL or self._local.queue_config.is_strict(queue):
             return None
-        later = [self._handle.workloads[rank.key] for rank in eq_class.ranks[1:MAX_LOOKED_AT]]
+        later = [self.handle.workloads[rank.key] for rank in eq_class.ranks[1:MAX_LOOKED_AT]]
         shortest = min((info.limit for info in later), default=math.inf)
         for each in self._in_the_way:
             self.wake_at = min(self.wake_at, each.next_change(shortest, now))
@@ -145,7 +143,7 @@ class Backfill:
         is_due, first = now >= self.wake_at, self._pending.blocked.first
         for queue, rank in list(self._held_up):
             if is_due or (head := first(queue)) is None or head.ranks[0] != rank:
-                self._handle.notify(ClusterEvent.QUOTA_FREED, self._held_up.pop((queue, rank)))
+                self.handle.notify(ClusterEvent.QUOTA_FREED, self._held_up.pop((queue, rank)))
         if not self._held_up:
             self.wake_at = math.inf
 
@@ -153,7 +151,7 @@ class Backfill:
         @cache
         def of(name: str) -> Live:
             state = self.state_of(name)
-            return Live(state, self._local, self._handle.workloads, self._workers, now)
+            return Live(state, self._local, self.handle.workloads, self._workers, now)
 
         return of
 
@@ -212,7 +210,8 @@ class Backfill:
     def _catch_up(self, now: float, without: Sequence[str]) -> None:
         clusters = self._local, *(worker.cluster for worker in self._workers.values())
         versions = [
-            (each.version, each.nodes and each.nodes.cache.inventory.version) for each in clusters
+            (each.version, each.nodes and (each.nodes.version, each.nodes.cache.inventory.version))
+            for each in clusters
         ]
         if (state := (now, without, versions, self._pending.blocked.version)) != self._state:
             self._state, self._clusters = state, self.projections(now)
@@ -234,7 +233,7 @@ class Backfill:
         self, first: EquivalenceClass, earlier: Sequence[Reservation], now: float
     ) -> Reservation | None:
         assert first.requests
-        info = self._handle.workloads[first.ranks[0].key]
+        info = self.handle.workloads[first.ranks[0].key]
         workload = QueuedWorkload(info, first.requests, first.cluster_queue)
         head = self.contender(workload, smallest=True)
         if made := reservation.soonest(head, self._clusters, earlier, now):
