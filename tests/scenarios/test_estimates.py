@@ -6,7 +6,7 @@ import json
 import pytest
 
 from fleetqueue.api import names
-from fleetqueue.api.models import view
+from fleetqueue.api.models.view.runs import RunStatus
 from fleetqueue.api.objects import clone
 from fleetqueue.api.resources import CLUSTER_QUEUE
 from fleetqueue.api.times import format_time, parse_time
@@ -65,7 +65,7 @@ def test_the_first_job_is_promised_its_start_and_the_next_is_told_a_likely_one(l
     assert second["estimate"]["certainty"] == "Likely"
     assert second["estimatedStart"] == first["estimatedEnd"]
     for status in (old, first, second):
-        known = view.RunStatus.model_validate(status)
+        known = RunStatus.model_validate(status)
         assert known.model_dump(by_alias=True, exclude_unset=True) == status
 
     now, runs = lab.manager.clock.now(), lab.runs()

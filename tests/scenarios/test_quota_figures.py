@@ -186,6 +186,6 @@ def test_explain_knows_every_field_that_is_served(lab):
     ]
     for obj in served:
         parts = {part: obj[part] for part in ("spec", "status") if part in obj}
-        known = getattr(view, obj["kind"]).model_validate(parts)
+        known = view.KINDS[obj["kind"]].model_validate(parts)
         assert known.model_dump(by_alias=True, exclude_unset=True) == parts
     assert len({obj["kind"] for obj in served}) == 5

@@ -7,7 +7,7 @@ from functools import cache
 import orjson
 
 from fleetqueue.api import crds
-from fleetqueue.api.models import view as models
+from fleetqueue.api.models.view import KINDS
 from fleetqueue.api.objects import Json
 from fleetqueue.api.view import RUN, START_ESTIMATE
 from fleetqueue.visibility.server.endpoints import ENDPOINTS, Endpoint
@@ -44,8 +44,7 @@ def document() -> Json:
 
 def _kind(endpoint: Endpoint) -> str:
     """As in Kubernetes, a stream such as a log has the kind of the object that it belongs to."""
-    has_model = hasattr(models, endpoint.answers_with)
-    return endpoint.answers_with if has_model else endpoint.resource.kind
+    return endpoint.answers_with if endpoint.answers_with in KINDS else endpoint.resource.kind
 
 
 def _name(kind: str) -> str:
@@ -57,7 +56,7 @@ def _typed(kind: str) -> Json:
 
 
 def _schema(kind: str) -> Json:
-    schema = crds.schema_of(getattr(models, kind))
+    schema = crds.schema_of(KINDS[kind])
     schema["properties"] = _ENVELOPE | schema["properties"]
     return schema | {"x-kubernetes-group-version-kind": [_typed(kind)]}
 
