@@ -1,5 +1,6 @@
 """A fleet that runs Kueue, installed from its own chart, as a take-over finds it."""
 
+import itertools
 import json
 import re
 import shutil
@@ -10,7 +11,10 @@ import yaml
 from e2e.chart.conftest import InstalledFleet
 from e2e.mixed import stock
 from e2e.support.cluster import Cluster
+from e2e.support.team import settled
+from e2e.support.waiting import eventually
 from fleetqueue.admin.takeover.survey import DEPLOYMENT
+from fleetqueue.api.resources import MULTIKUEUE_CLUSTER
 from fleetqueue.clusters import kubeconfig
 from fleetqueue.sandbox.plan import NAMESPACE, free_ports
 
@@ -76,7 +80,15 @@ class KueueFleet(InstalledFleet):
         super().install(cluster, "--take-ownership")
         super().await_operator(cluster)
 
-    def uninstall_ours(self, cluster):
-        for pod in self.pods[cluster]:
-            pod.stop()
-        self.helm(cluster, "uninstall", "fleetqueue")
+    def roll_back(self):
+        """Back to Kueue, the worker first. Until now, none of our operators may have failed."""
+        for pod in itertools.chain(*self.pods.values()):
+            assert "Traceback" not in pod.log() and "forbidden" not in pod.log(), pod.log()
+        [worker], manager = self.workers, Cluster(self, self.manager)
+        for cluster in (worker, self.manager):
+            for pod in self.pods[cluster]:
+                pod.stop()
+            self.helm(cluster, "uninstall", "fleetqueue")
+            self.install(cluster, "--take-ownership", "--force-conflicts")
+            self.await_operator(cluster)
+        eventually(lambda: settled(manager, MULTIKUEUE_CLUSTER, worker).holds)
