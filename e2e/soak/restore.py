@@ -25,7 +25,7 @@ from e2e.support.waiting import consistently, eventually
 from fleetqueue.api import names
 from fleetqueue.api.objects import annotations_of, labels_of
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, NAMESPACE
-from fleetqueue.multikueue.restore import LONGEST_RESTART, mark_of
+from fleetqueue.multikueue.restore import mark_of
 from fleetqueue.sandbox import programs
 from fleetqueue.sandbox.plan import free_ports, url
 
@@ -42,7 +42,7 @@ def check(provider, cleanup):
     eventually(lambda: ends.why() and runs.why())
     backed_up = ends.job()
     etcdctl(provider.sandbox, "snapshot", "save", snapshot)
-    old_enough = time.monotonic() + LONGEST_RESTART
+    taken_at = time.monotonic()
 
     click.echo("Snapshot taken. Two jobs finish, and the third starts")
     team.set_gpus(manager, 4)
@@ -51,7 +51,6 @@ def check(provider, cleanup):
         job.completes()
         eventually(job.places, [])
     [pod] = runs.runs(east).pods(east)
-    time.sleep(max(old_enough - time.monotonic(), 0))
 
     click.echo(f"Restoring, with {east} cut off")
     provider.set_link(east.name, "cut")
@@ -60,6 +59,7 @@ def check(provider, cleanup):
     team.set_gpus(manager, 4)
     # Creation times are whole seconds, so a job from the mark's own second waits too.
     until = eventually(lambda: mark_of(manager.get(MULTIKUEUE_CLUSTER, east.name))).until
+    click.echo(f"The restore was noticed {time.monotonic() - taken_at:.0f} s after the snapshot")
     eventually(lambda: time.time() > until + 1)
     team.submit("new").runs(west)
     for job in (ends, runs):

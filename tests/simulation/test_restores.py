@@ -69,6 +69,7 @@ def restore(fleet, saved):
         storage.objects[kind].clear()  # no rule is to take this for a write
         for obj in objects:
             storage.put(kind, obj)
+    storage.compact()  # the API server starts anew
     manager.start_operator()
 
 
@@ -345,6 +346,22 @@ def test_a_recent_snapshot_is_noticed_by_what_another_worker_has():
         restart(fleet)
         fleet.advance(60)
         assert (fleet.running_on("train"), fleet.running_on("other")) == (["east"], ["west"])
+        assert "`fleetqueue evacuate east`" in why(fleet)
+
+
+def test_a_snapshot_of_a_moment_ago_is_noticed_though_no_worker_tells_of_it():
+    with Fleet({"east": 2, "west": 4}, config=ELECTED) as fleet:
+        set_quota(fleet, 0)
+        fleet.submit("train", pods=2)
+        fleet.advance(5)
+        saved = snapshot(fleet)
+        groups = manifests.resource_groups(6)
+        fleet.manager.edit(CLUSTER_QUEUE, "team", lambda q: q["spec"].update(resourceGroups=groups))
+        fleet.wait_until(lambda: fleet.running_on("train") == ["east"], within=5)
+        fleet.link("east").cut()
+        restore(fleet, saved)
+        fleet.advance(90)
+        assert fleet.running_on("train") == ["east"]
         assert "`fleetqueue evacuate east`" in why(fleet)
 
 

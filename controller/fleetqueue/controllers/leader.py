@@ -26,7 +26,7 @@ from fleetqueue.controllers.multikueue.flavor_record import FlavorRecordControll
 from fleetqueue.controllers.multikueue.lease_renewal import LeaseRenewalController
 from fleetqueue.controllers.multikueue.node_summary import NodeSummaryController
 from fleetqueue.controllers.multikueue.remote_dependencies import DependencyController
-from fleetqueue.controllers.multikueue.restore import RestoreController, mark_if_stale
+from fleetqueue.controllers.multikueue.restore import RestoreController, mark_if_restored
 from fleetqueue.controllers.multikueue.sync import SyncController
 from fleetqueue.controllers.predecessors import PredecessorController
 from fleetqueue.controllers.provisioning import ProvisioningController
@@ -63,8 +63,8 @@ async def when_elected(
         settings.renew_deadline,
         settings.retry_period,
         local.clock,
+        partial(mark_if_restored, local),
     )
-    await mark_if_stale(local, election.key)
     return await election.lead(work)
 
 

@@ -29,6 +29,8 @@ class Election:
     renew_deadline: float
     retry_period: float
     clock: Clock = SYSTEM_CLOCK
+    before_takeover: Callable[[Json], Awaitable[None]] | None = None
+    """Gets the Lease as the last leader left it. If it raises KubeError, it is called again."""
     _lease: Json | None = None
     _renewed_at: float = -math.inf
     _writes_until: float = -math.inf
@@ -62,6 +64,8 @@ class Election:
                     seen, seen_at = spec, loop.time()
                 expired = loop.time() - seen_at >= spec.get("leaseDurationSeconds", self.duration)
                 if expired or spec.get("holderIdentity", "") in ("", self.identity):
+                    if self._lease and self.before_takeover:
+                        await self.before_takeover(self._lease)
                     await self._claim()
                     return
             except KubeError as error:

@@ -15,7 +15,7 @@ from fleetqueue.multikueue import worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.workload.model import Workload
 
-# A restart or a handover takes less. A backup and its restore together hardly can.
+# A restart or a handover takes less.
 LONGEST_RESTART = 120.0
 
 
@@ -31,11 +31,14 @@ class Hold(NamedTuple):
     message: str
 
 
-def mark_for(leader_lease: Json | None, now: float) -> Mark | None:
-    """A backup has the Lease as it was then, so a restore looks like a long downtime."""
+def mark_for(leader_lease: Json, replayed: bool, now: float) -> Mark | None:
+    """A backup has the Lease as it was then, so a restore looks like a long downtime.
+
+    However recent the backup, the API servers restart with it, and so cannot replay that write.
+    """
     renewed = dig(leader_lease, "spec", "renewTime")
-    since = parse_time(renewed) if renewed else now
-    return Mark(since, now) if now - since > LONGEST_RESTART else None
+    since = min(parse_time(renewed), now) if renewed else now
+    return None if replayed and now - since <= LONGEST_RESTART else Mark(since, now)
 
 
 def mark_of(cluster: Json) -> Mark | None:

@@ -1,20 +1,19 @@
 """Notices that the manager may have been restored, and tells which jobs must wait for a worker."""
 
-import asyncio
-import logging
 import math
 from collections.abc import Iterable
+from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
 from fleetqueue.api.conditions import UNCHARGED
-from fleetqueue.api.objects import join_key
+from fleetqueue.api.objects import Json, join_key
 from fleetqueue.api.resources import LEASE, MULTIKUEUE_CLUSTER
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
-from fleetqueue.kube.client import ApiError, KubeError
+from fleetqueue.kube.client import ApiError, Client
 from fleetqueue.kube.controller import Controller, Signal, Watch
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.multikueue import finished_record, restore
@@ -25,22 +24,36 @@ from fleetqueue.scheduler.plugins.cluster_affinity import ClusterAffinity
 from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import Workload
 
-log = logging.getLogger(__name__)
-
 POLL_SECONDS = 2.0
+REPLAY_SECONDS = 3
 
 
-async def mark_if_stale(local: LocalCluster, lease_key: str) -> None:
-    """Call it before the election, which renews the Lease and so removes the evidence."""
-    while local.clusters.summaries:
-        try:
-            lease = await local.client.get(LEASE, lease_key)
-            if mark := restore.mark_for(lease, local.clock.now()):
-                await _mark(local, list(local.clusters.summaries), mark)
-            return
-        except KubeError as error:
-            log.warning("Cannot check whether this manager has been restored: %s", error)
-            await asyncio.sleep(POLL_SECONDS)
+async def mark_if_restored(local: LocalCluster, leader_lease: Json) -> None:
+    """Call it before taking the Lease, which removes the evidence."""
+    if workers := list(local.clusters.summaries):
+        replayed = await _replays(local.client, leader_lease)
+        if mark := restore.mark_for(leader_lease, replayed, local.clock.now()):
+            await _mark(local, workers, mark)
+
+
+async def _replays(client: Client, lease: Json) -> bool:
+    """True if a watch can still show the Lease's last write. None can after a server's restart."""
+    metadata = lease["metadata"]
+    params = {
+        "watch": "true",
+        "fieldSelector": f"metadata.name={metadata['name']}",
+        "resourceVersion": str(int(metadata["resourceVersion"]) - 1),
+        "timeoutSeconds": str(REPLAY_SECONDS),
+    }
+    watch = client.stream(LEASE.collection(metadata["namespace"]), params, 2 * REPLAY_SECONDS)
+    try:
+        async with aclosing(watch) as events:
+            async for event in events:
+                return bool(event["type"] != "ERROR")
+    except ApiError as error:
+        if error.code != 410:
+            raise
+    return False
 
 
 async def _mark(local: LocalCluster, workers: Iterable[str], mark: Mark) -> None:
