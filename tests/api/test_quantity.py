@@ -40,6 +40,8 @@ def test_a_negative_quantity_is_rounded_away_from_zero():
         ("memory", "100m", "1"),
         ("hugepages-2Mi", "2048Ki", "2Mi"),
         ("nvidia.com/gpu", "1Ki", "1024"),
+        ("gpu.memory", "4864Mi", "4864Mi"),
+        ("gpu.memory", "1E", "1E"),
         ("nvidia.com/gpu", "0.0", "0"),
     ],
 )

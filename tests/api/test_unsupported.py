@@ -20,7 +20,9 @@ CONCURRENT = {"concurrentAdmissionPolicy": {"migration": {"mode": "TryPreferredF
 SETTINGS = {
     "featureGates": {"MultiKueueOrchestratedPreemption": True, "ShortWorkloadNames": False},
     "resources": {
-        "deviceClassMappings": [{"name": "a", "deviceClassNames": ["a"], "sources": [{}]}]
+        "deviceClassMappings": [
+            {"name": "a", "deviceClassNames": ["a"], "sources": [{"capacity": {"name": "memory"}}]}
+        ]
     },
 }
 

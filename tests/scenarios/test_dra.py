@@ -124,13 +124,17 @@ def test_a_job_that_names_a_resource_claim_waits(one):
 
 
 def test_a_class_with_quota_in_other_units_is_not_charged_by_count():
-    mapping = {"name": GPU, "deviceClassNames": [CLASS], "sources": [{"counter": {}}]}
+    mapping = {
+        "name": GPU,
+        "deviceClassNames": [CLASS],
+        "sources": [{"capacity": {"name": "memory"}}],
+    }
     with OneCluster(config={"resources": {"deviceClassMappings": [mapping]}}) as one:
         one.queue()
         one.east.create(claim_template())
-        assert "whose mapping has sources" in one.add("train", template=claiming()).why
+        assert "no support for DRA quota by capacity" in one.add("train", template=claiming()).why
         ignored = one.east.configuration.unsupported()
-        assert list(ignored) == ["resources.deviceClassMappings[0].sources"]
+        assert list(ignored) == ["resources.deviceClassMappings[0].sources[0].capacity"]
 
 
 def test_an_extended_resource_shares_the_quota_of_the_newest_class_that_serves_it(one):
@@ -345,13 +349,6 @@ def test_cores_that_are_claimed_cost_whole_cores():
         one.queue(resourceGroups=[{"coveredResources": ["cpu"], "flavors": [flavor]}])
         one.east.create(claim_template())
         assert one.add("train", template=claiming()).assignment["resourceUsage"] == {"cpu": "2"}
-
-
-def test_a_class_can_have_a_mapping_for_each_of_its_counters():
-    each = {"deviceClassNames": [CLASS], "sources": [{"counter": {}}]}
-    mappings = [each | {"name": name} for name in ("gpu.memory", "gpu.compute")]
-    parsed = Configuration.model_validate({"resources": {"deviceClassMappings": mappings}})
-    assert len(list(parsed.unsupported())) == 2
 
 
 def test_a_class_cannot_be_mapped_twice():

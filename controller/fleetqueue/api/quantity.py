@@ -61,7 +61,7 @@ def format_units(resource: str, units: int) -> str:
         if units % 1000:
             return f"{units}m"
         units //= 1000
-    elif resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+    elif _is_bytes(resource, units):
         for suffix, bits in reversed(_BINARY.items()):
             if units % 2**bits == 0:
                 return f"{units >> bits}{suffix}"
@@ -71,3 +71,9 @@ def format_units(resource: str, units: int) -> str:
 
 def format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:
     return {resource: format_units(resource, units) for resource, units in amounts.items()}
+
+
+def _is_bytes(resource: str, units: int) -> bool:
+    """Devices' memory can have any name, but nothing else comes in whole mebibytes by chance."""
+    is_standard = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+    return is_standard or (units % 2**20 == 0 and units % 10**6 != 0)

@@ -48,12 +48,12 @@ class Use(NamedTuple):
         return self.feature.message(self.path)
 
 
-DEVICE_SOURCES = Feature(
-    "DRA quota by counters or capacity",
+DEVICE_CAPACITY = Feature(
+    "DRA quota by capacity",
     CONFIGURATION,
-    ("resources.deviceClassMappings[].sources",),
+    ("resources.deviceClassMappings[].sources[].capacity",),
     "jobs that claim such a class wait",
-    "remove the sources, and give quota in devices",
+    "give quota in devices, or by a counter",
     Handling.BLOCKS,
 )
 CLUSTER_PROFILES = Feature(
@@ -96,7 +96,7 @@ ALL = (
         "use the best-fit dispatcher, which preempts on one worker only",
     ),
     CLUSTER_PROFILES,
-    DEVICE_SOURCES,
+    DEVICE_CAPACITY,
     SHORT_NAMES,
     Feature(
         "autoscaling a PyTorchJob",

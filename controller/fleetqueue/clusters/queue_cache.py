@@ -15,6 +15,7 @@ from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.objects import Check, Cohort, MultiKueueCluster, Queue, RuntimeClass
 from fleetqueue.workload.claims import ClaimTemplate, DeviceClass
 from fleetqueue.workload.limit_ranges import LimitRange
+from fleetqueue.workload.published_devices import ResourceSlice
 
 
 class _Flavor(NamedTuple):
@@ -57,6 +58,9 @@ class QueueConfigCache:
         if self._settings.resources.device_class_mappings:
             self.claim_templates = Store(resources.RESOURCE_CLAIM_TEMPLATE, ClaimTemplate.of)
             self.device_classes = Store(resources.DEVICE_CLASS, DeviceClass.of)
+            self.resource_slices = Store(
+                resources.RESOURCE_SLICE, ResourceSlice.of, keeps_objects=False
+            )
         self.stores: dict[str, Store[Any]] = {
             name: store for name, store in vars(self).items() if isinstance(store, Store)
         }

@@ -58,8 +58,10 @@ def _has_outgrown(
     if rules.quota_check_strategy == "IgnoreUndeclared":
         covered = {resource for _, resource in queue.nominal} if queue else ()
         claimed = Counter({r: units for r, units in claimed.items() if r in covered})
-    if claimed.total() > paid.total():
+    by_counter = {mapping.name for mapping in rules.device_class_mappings if mapping.sources}
+    if sum(claimed[r] - paid[r] for r in {*claimed, *paid} - by_counter) > 0:
         return True
-    # With the same templates, any other difference is from the mappings, and stops no job.
+    # With the same templates, any other difference is from the mappings or from devices that have
+    # come or gone, and stops no job.
     is_replaced = any(template.created > workload.since(QUOTA_RESERVED) for template in present)
     return is_replaced and not (is_chargeable and claimed <= paid)

@@ -103,8 +103,8 @@ def claimed(templates: Iterable[ClaimTemplate | None]) -> Counter[str]:
     """What one pod with these takes of its node."""
     total = Counter[str]()
     for template in filter(None, templates):
-        for device_class, count in template.devices:
-            total[PREFIX + device_class] += count
+        for request in template.requests:
+            total[PREFIX + request.device_class] += request.devices
     return total
 
 

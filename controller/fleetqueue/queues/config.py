@@ -18,9 +18,10 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.api.resources import PROVISIONING_REQUEST_CONFIG
 from fleetqueue.queues.objects import Check, Cohort, MultiKueueCluster, Queue, RuntimeClass
-from fleetqueue.workload.claims import ClaimTemplate, DeviceClass
+from fleetqueue.workload.claims import ClaimTemplate, DeviceClass, Devices
 from fleetqueue.workload.info import Rank
 from fleetqueue.workload.limit_ranges import LimitRange
+from fleetqueue.workload.published_devices import ResourceSlice, allocatable
 
 MAX_COHORT_DEPTH = 32
 FIXED, AUTOSCALED = "Fixed", "Autoscaled"
@@ -48,6 +49,7 @@ class QueueConfig:
     runtime_classes: Mapping[str, RuntimeClass] = field(default_factory=dict)
     claim_templates: Mapping[str, ClaimTemplate] = field(default_factory=dict)
     device_classes: Mapping[str, DeviceClass] = field(default_factory=dict)
+    resource_slices: Mapping[str, ResourceSlice] = field(default_factory=dict)
     unread: frozenset[str] = frozenset()
     """The fields above that a worker's credentials may not read."""
     settings: Queueing = field(default_factory=Queueing)
@@ -73,6 +75,15 @@ class QueueConfig:
     def particular_namespaces(self) -> Collection[str]:
         """Those in which a pod may be counted differently than elsewhere."""
         return {split_key(key)[0] for key in (*self.limit_ranges, *self.claim_templates)}
+
+    @cached_property
+    def devices(self) -> Devices:
+        return Devices(self.device_classes, list(allocatable(self.resource_slices.values())))
+
+    @cached_property
+    def knows_its_devices(self) -> bool:
+        """False if it has none, or an autoscaler may add others for a pod that waits."""
+        return bool(self.devices.slices) and AUTOSCALED not in self.node_pools.values()
 
     def counting_like(self, manager: "QueueConfig") -> "QueueConfig":
         """For a worker, whose configuration cannot be read, and which is sent the templates."""
@@ -139,6 +150,8 @@ class QueueConfig:
             "topologies",
             "claim_templates",
             "device_classes",
+            "resource_slices",
+            "knows_its_devices",
             "settings",
             "provisioned_flavors",
         )

@@ -55,6 +55,12 @@ class _Pod(PodConstraints):
     overhead: _Quantities | None = None
     runtime_class_name: str = ""
 
+    @property
+    def named_resources(self) -> set[str]:
+        """Those that its containers request, even if none of them."""
+        stated = filter(None, (container.resources for container in self.containers))
+        return {name for each in stated for name in (*(each.requests or ()), *(each.limits or ()))}
+
 
 @dataclass(frozen=True)
 class PodSetRequests:
@@ -216,8 +222,11 @@ def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> R
         listed = list(starmap(claims.Claim, pod_set["pod"].get("claims", ())))
         try:
             each = claims.renamed(each, queue_config.device_classes.values(), rules)
-            claimed = claims.charge(listed, namespace, queue_config.claim_templates, rules)
+            known, published = queue_config.claim_templates, queue_config.devices
+            claimed = claims.charge(listed, namespace, known, rules, published)
             each += claimed
+            if queue_config.knows_its_devices and not parsed["delegated"]:
+                claims.check_selectors(listed, namespace, known, published)
         except claims.Uncountable as cause:
             violation = violation or (f'Pod set "{pod_set["name"]}" {cause}' if count else None)
         least = min(pod_set.get("minCount", count), count)

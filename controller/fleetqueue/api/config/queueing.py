@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from fleetqueue.api import quantity
+from fleetqueue.api import device_selectors, quantity
 from fleetqueue.api.config.section import Duration, Section, Unsupported
 
 Strategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
@@ -91,12 +91,46 @@ class Transformation(Section):
     """What is charged for each unit of the input."""
 
 
+class CelSelector(Section):
+    expression: Annotated[str, AfterValidator(device_selectors.validated)]
+
+
+class DeviceSelector(Section):
+    cel: CelSelector
+
+
+class CounterSource(Section):
+    name: Annotated[str, Field(min_length=1)]
+    """The counter in the devices' `consumesCounters`, such as `memory`."""
+    driver: Annotated[str, Field(min_length=1)]
+    """The DRA driver that publishes the devices."""
+    device_selector: DeviceSelector
+    """Has `cel.expression`, which is true for the devices that this source is about."""
+
+
+class DeviceSource(Section):
+    counter: CounterSource | None = None
+    """Charge what a device [consumes of this counter](dra.md#partitioned-devices)."""
+    capacity: Unsupported = None
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if (self.counter is None) == (self.capacity is None):
+            raise ValueError(".counter: set either this or capacity")
+        return self
+
+
 class DeviceClassMapping(Section):
     name: Annotated[str, Field(min_length=1, max_length=253)]
     """The resource that ClusterQueues give quota for, such as `nvidia.com/gpu`."""
     device_class_names: Annotated[list[str], Field(min_length=1)]
-    """Each claimed device of these DeviceClasses costs one of it."""
-    sources: Unsupported = None
+    """Each claimed device of these DeviceClasses costs one of it, unless there are `sources`."""
+    sources: list[DeviceSource] = Field(default_factory=list)
+    """What a device costs instead. Several are added up."""
+
+    def unsupported(self) -> Iterator[str]:
+        for index, source in enumerate(self.sources):
+            yield from (f"sources[{index}].{key}" for key in source.unsupported())
 
     @model_validator(mode="after")
     def _counts_only_devices(self) -> Self:
