@@ -101,13 +101,13 @@ def test_use_follows_the_half_life_outlasts_a_restart_and_is_forgotten(one):
     one.advance(2000)
     writes = len(one.east.history(LOCAL_QUEUE))
     one.advance(100)
-    assert (consumed(one.east, "a"), len(one.east.history(LOCAL_QUEUE))) == (None, writes)
+    assert (consumed(one.east, "a"), len(one.east.history(LOCAL_QUEUE))) == (0, writes)
 
 
 def test_a_queue_that_has_used_nothing_says_so(one):
     one.settle()
     shown = one.east.get(LOCAL_QUEUE, "ml/a")["status"]["fairSharing"]
-    assert shown["admissionFairSharingStatus"]["consumedResources"] == {}
+    assert shown["admissionFairSharingStatus"]["consumedResources"] == {GPU: "0"}
 
 
 def test_a_job_that_never_passes_its_check_costs_nothing(one):
@@ -116,7 +116,7 @@ def test_a_job_that_never_passes_its_check_costs_nothing(one):
     first, _ = (one.add(name, queue=name, gpus=4) for name in "ab")
     rejected.answer(state="Rejected")
     one.settle()
-    assert first.holds("QuotaReserved") and consumed(one.east, "a") is None
+    assert first.holds("QuotaReserved") and consumed(one.east, "a") == 0
 
 
 @table(

@@ -66,3 +66,34 @@ def test_the_jobs_of_a_stopped_local_queue_are_not_counted_as_pending(one):
     for policy, want in (("Hold", 0), ("None", 1)):
         one.change(LOCAL_QUEUE, "ml/q", stopPolicy=policy)
         assert pending() == {want}
+
+
+def test_a_waiting_workload_lists_the_checks_that_its_queue_has_now(one):
+    one.queue(0, **checks(OUTSIDE))
+    job = one.add("train")
+    assert job.check(OUTSIDE)
+    one.change(CLUSTER_QUEUE, "q", admissionChecksStrategy=None)
+    assert "admissionChecks" not in job.workload()["status"]
+
+
+def test_a_local_queue_holds_no_quota_of_a_cluster_queue_that_is_gone(one):
+    one.queue()
+    one.add("train")
+    one.east.delete(CLUSTER_QUEUE, "q")
+    one.east.edit(CLUSTER_QUEUE, "q", lambda queue: queue["metadata"].pop("finalizers"))
+    one.settle()
+    status = one.east.get(LOCAL_QUEUE, "ml/q")["status"]
+    assert (status["reservingWorkloads"], status["admittedWorkloads"]) == (0, 0)
+
+
+def test_a_back_off_runs_out_while_the_job_is_still_stopping(one):
+    one.queue(**checks(OUTSIDE))
+    job = one.add("train", stops_in=25)
+    job.answer(state="Ready")
+    one.settle()
+    created = job.workload()["metadata"]["creationTimestamp"]
+    job.answer(state="Retry", requeueAfterSeconds=20, lastTransitionTime=created)
+    one.advance(2)
+    assert "requeueAt" in job.workload()["status"]["requeueState"]
+    one.advance(18)
+    assert job.holds("QuotaReserved") and job.workload()["status"]["requeueState"] == {"count": 1}

@@ -191,3 +191,45 @@ def test_a_time_out_is_counted_with_its_cause():
         one.advance(30)
         cause = {"reason": "PodsReadyTimeout", "underlying_cause": "WaitForStart"}
         assert one.east.metric("kueue_evicted_workloads_total", **cause) == 1
+
+
+def test_a_job_behind_a_preemptor_is_active_until_that_has_started():
+    with OneCluster() as one:
+        one.queue(1, **PREEMPTS)
+        one.add("low", stops_in=25)
+        one.send("high", on="east", queue="q", priority="high")
+        one.send("behind", on="east", queue="q")
+        one.advance(5)
+        assert pending(one) == (2, 0)
+        one.advance(30)
+        assert pending(one) == (0, 2)
+
+
+def test_a_borrower_is_active_while_free_quota_is_kept_for_its_owner():
+    with OneCluster() as one:
+        one.queue(2, "owner", cohortName="all", queueingStrategy="StrictFIFO")
+        one.queue(0, cohortName="all")
+        one.add("first", queue="owner"), one.add("whole", queue="owner", gpus=2)
+        assert not one.add("borrower").runs_on
+        assert one.east.metric("kueue_pending_workloads", status="active", **CLUSTER) == 1
+
+
+def test_a_cohorts_totals_last_as_long_as_its_object():
+    def totals():
+        below = (s for s in samples(one.east) if s.name.startswith("kueue_cohort_subtree_adm"))
+        return sorted(s.value for s in below)
+
+    with OneCluster() as one:
+        one.east.create(COHORT.new("all", spec={}))
+        one.queue(cohortName="all")
+        first = one.add("first")
+        one.east.delete(COHORT, "all")
+        one.settle()
+        assert totals() == []
+        second = one.add("second")  # the queue still names it
+        assert totals() == [1, 2]
+        one.east.create(COHORT.new("all", spec={}))
+        first.complete(), second.complete()
+        one.east.delete(CLUSTER_QUEUE, "q")
+        one.settle()
+        assert totals() == [0, 1]

@@ -336,4 +336,5 @@ def test_nodes_that_do_not_suit_the_topology_count_as_a_failure():
         east.provide("b1", labels={"gpu": "a", "rack": "b"})
         lab.advance(STUCK_SECONDS)
         assert (lab.reserved("east"), job.check(CHECK)["retryCount"]) == (0, 1)
-        assert east.cluster.events(job.workload_name).count("SecondPassFailed") == 1
+        # After 0, 2, 6, 14, … and 510 s.
+        assert east.cluster.events(job.workload_name).count("SecondPassFailed") == 9

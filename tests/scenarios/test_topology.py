@@ -268,3 +268,9 @@ def test_free_nodes_in_different_racks_are_kept_for_a_starving_job():
         starve(lab, 8, 2, 8, 2)
         lab.end_pods("on-a2")
         assert lab.train("later", 1, 1, on="hub").runs_on == []
+
+
+def test_a_request_of_zero_is_enough_to_choose_a_flavor_with_a_topology():
+    with Racks(east(a=1)) as lab:
+        job = lab.train("job", 2, 0)
+        assert domains(job) == [("a1", 2)]

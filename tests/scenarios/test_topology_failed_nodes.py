@@ -2,10 +2,11 @@
 
 import pytest
 
+from fleetqueue.api import names
 from fleetqueue.api.objects import clone, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, NODE, POD
 from tests.scenarios.lab import merge, template
-from tests.scenarios.racks import Racks, domains, east
+from tests.scenarios.racks import HOST, Racks, domains, east
 from tests.simulation import kubernetes
 from tests.simulation.manifests import GPU, resource_groups
 
@@ -193,3 +194,39 @@ def test_without_a_hostname_level_a_pod_that_is_stuck_on_a_dead_node_gets_a_succ
         lab["east"].delete(POD, key_of(pod_on(lab, dead)))
         lab.advance(90)
         assert lab.nodes_of(job) == ["a1", "a2"]
+
+
+def test_a_failed_node_is_listed_before_it_is_replaced():
+    with Racks(east(a=3)) as lab:
+        job = lab.train("job", 2)
+        lab["east"].delete(NODE, "a1")
+        lab.advance(0.7)
+        assert job.workload()["status"]["unhealthyNodes"] == [{"name": "a1"}]
+        lab.advance(1)
+        assert "unhealthyNodes" not in job.workload()["status"]
+        assert domains(job) == [("a3", 1), ("a2", 1)]
+
+
+@pytest.mark.parametrize("pods, evictions", [(3, 0), (2, 1)], ids=["one runs on", "none is left"])
+def test_two_nodes_are_replaced_only_if_that_saves_a_pod(pods, evictions):
+    with Racks(east(a=5)) as lab:
+        job = lab.train("job", pods)
+        for node in ("a1", "a2"):
+            lab["east"].delete(NODE, node)
+            lab["east"].server.delete(POD, key_of(pod_on(lab, node)), grace=0)
+        lab.advance(10)
+        assert (lab.nodes_of(job), job.evictions) == (["a3", "a4", "a5"][:pods], evictions)
+
+
+@pytest.mark.parametrize("name", ["running", "waiting"])
+def test_a_late_pod_is_failed_if_its_workload_does_not_have_its_node(name):
+    with Racks(east(a=1)) as lab:
+        job = {each: lab.train(each, 1) for each in ("running", "waiting")}[name]
+        workload = job.workload()
+        annotations = {names.WORKLOAD_ANNOTATION: workload["metadata"]["name"]}
+        annotations[names.TOPOLOGY_PREFIX + "required-topology"] = "rack"
+        metadata = {"annotations": annotations, "labels": {names.POD_SET_LABEL: "main"}}
+        spec = template(nodeSelector={HOST: "gone"})["spec"]
+        lab["east"].create(POD.new("ml/late", metadata=metadata, spec=spec))
+        lab.advance(2)
+        assert lab["east"].get(POD, "ml/late")["status"]["phase"] == "Failed"

@@ -76,7 +76,7 @@ RACKS = {"A1a": 4, "A1b": 2, "A2a": 3, "A2b": 1, "B1a": 5, "B1b": 4, "B2a": 2}
             RACKS,
             12,
             preferred(BLOCK, slices={RACK: 6}),
-            {"A1a": 4, "A1b": 2, "B1a": 5, "B1b": 1},
+            {"A1a": 4, "A1b": 2, "B1a": 2, "B1b": 4},
         ),
         "of two with as many slices, the one with less left over": (
             {"A1a": 7, "A2a": 5},

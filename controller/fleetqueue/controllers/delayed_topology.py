@@ -21,13 +21,16 @@ from fleetqueue.workload.status import StatusUpdate
 NODE_SECONDS = 0.5
 # Any pod may free the room. That is not worth a watch.
 RETRY_SECONDS = 5.0
+# Events say that it still waits, at intervals that double.
+FIRST_EVENT_INTERVAL = 2.0
 
 
 class DelayedTopologyController(Controller):
     def __init__(self, local: LocalCluster, scheduler: SchedulerController) -> None:
         self.queue = WorkQueue("Delayed topology", self.reconcile, kind="Workload")
         self._local, self._scheduler = local, scheduler
-        self._waiting: set[str] = set()
+        self._waiting: dict[str, tuple[int, float]] = {}
+        """How many Events each has had, and when the next is due."""
 
     def watches(self) -> list[Watch[Any]]:
         return [
@@ -41,7 +44,7 @@ class DelayedTopologyController(Controller):
 
     async def reconcile(self, key: str) -> None:
         await self._scheduler.caught_up.wait()
-        self._waiting.discard(key)
+        events, due = self._waiting.pop(key, (0, 0.0))
         local, nodes = self._local, self._scheduler.nodes
         info, workload = local.workloads.summaries.get(key), local.workload(key)
         if not (info and workload and self._is_due(info)):
@@ -50,14 +53,16 @@ class DelayedTopologyController(Controller):
         groups = delayed.groups(nodes, info, workload)
         spots = nodes.placer.place(nodes.cache.now, groups) if groups else {}
         if spots is None:
-            self._waiting.add(key)
-            self.queue.add_after(key, RETRY_SECONDS)
             message = (
                 f"Its checks have passed, but the cluster {diagnosis.full(nodes.placer, groups)}"
             )
             update.await_nodes(State(True, "NoNodeFits", message))
-            if update.write():
+            if update.now >= due:
+                events, due = events + 1, update.now + FIRST_EVENT_INTERVAL * 2**events
+                message = f"{message} (warning {events})"
                 await writer.warn(local, Warn(workload.stored, "SecondPassFailed", message))
+            self._waiting[key] = events, due
+            self.queue.add_after(key, min(due - update.now, RETRY_SECONDS))
         else:
             update.reassign(self._with_earlier_pods(key, nodes.placer.assignments(groups, spots)))
             update.settle_topology(spots)

@@ -157,10 +157,14 @@ class EventController(Controller):
     def _cluster_queue_changed(self, name: str, old: object, new: object) -> list[str]:
         if new is None:
             self._counters.forget_cluster_queue(name)
-        return self._cohort_changed(name, old, new)
-
-    def _cohort_changed(self, _: str, old: object, new: object) -> list[str]:
         if old and old != new:
+            self._counters.forget_empty_cohorts()
+        return []
+
+    def _cohort_changed(self, name: str, old: object, new: object) -> list[str]:
+        if new is None:
+            self._counters.forget_cohort(name)
+        if old != new:
             self._counters.forget_empty_cohorts()
         return []
 

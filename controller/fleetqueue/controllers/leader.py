@@ -122,7 +122,15 @@ async def lead(
     ]
     registry.register(drains.gauges)
     registry.register(
-        Gauges(local, workers, usage.tally, scheduler.refused, scheduler.requested, usage.history)
+        Gauges(
+            local,
+            workers,
+            usage.tally,
+            scheduler.refused,
+            scheduler.requested,
+            usage.history,
+            counters.deleted_cohorts,
+        )
     )
     async with asyncio.TaskGroup() as group:
         group.create_task(usage.count())

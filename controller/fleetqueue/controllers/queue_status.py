@@ -190,9 +190,14 @@ class LocalQueueController(StatusController):
     def _with_status(self, obj: Json, now: float) -> Json:
         result = queue_status.local_queue(obj, self._config.current, self._usage.tally, now)
         if history := self._usage.history:
-            result["status"]["fairSharing"] = history.status(obj)
+            result["status"]["fairSharing"] = history.status(obj, self._covered(key_of(obj)))
             self.queue.add_after(key_of(obj), max(history.next_sample - now, 0) + self.interval)
         return result
+
+    def _covered(self, key: str) -> list[str]:
+        config = self._config.current
+        queue = config.cluster_queues.get(config.local_queues[key].cluster_queue)
+        return [resource for _, resource in queue.nominal] if queue else []
 
 
 class CohortController(StatusController):

@@ -21,8 +21,9 @@ from fleetqueue.workload.model import Workload
 CONCURRENCY = 4
 # A job's pods come in a burst, and are better ranked together.
 GATHER_SECONDS = 0.05
-# Nodes fail together, as when a rack loses power.
-NODE_SECONDS = 1.0
+NODE_SECONDS = 0.2
+# Nodes fail together, as when a rack loses power, so a failed one is listed before it is replaced.
+REPLACE_SECONDS = 1.0
 # While a pod has no node, any other pod may take or free its room. That is not worth a watch.
 UNBOUND_SECONDS = 10.0
 
@@ -33,6 +34,7 @@ class TopologyAssignmentController(Controller):
     ) -> None:
         self.queue = WorkQueue("Topology", self.reconcile, concurrency=CONCURRENCY, kind="Workload")
         self._local, self._scheduler, self._counters = local, scheduler, counters
+        self._replace_at: dict[str, float] = {}
 
     def watches(self) -> list[Watch[Any]]:
         return [
@@ -49,7 +51,12 @@ class TopologyAssignmentController(Controller):
         await self._scheduler.caught_up.wait()
         if (workload := self._local.workload(key)) and workload.may_run:
             await self._replace_nodes(workload)
-        if (workload := self._local.workload(key)) and workload.may_run:
+        else:
+            self._replace_at.pop(key, None)
+        if (workload := self._local.workload(key)) and workload.is_waiting:
+            strays = ungating.fail_strays(self._pods_of(key), self._local.clock.now())
+            await pod_patches.send(self._local, strays)
+        elif workload and workload.may_run:
             pods = self._pods_of(key)
             if any(pod.pinning and not pod.node for pod in pods):
                 self.queue.add_after(key, UNBOUND_SECONDS)
@@ -64,6 +71,14 @@ class TopologyAssignmentController(Controller):
     async def _replace_nodes(self, workload: Workload) -> None:
         local, nodes, pods = self._local, self._scheduler.nodes, self._pods_of(workload.key)
         damages = self._survey(workload, pods) if failed_nodes.can_move(workload, pods) else []
+        key, now = workload.key, local.clock.now()
+        if listing := failed_nodes.report(workload, damages, now):
+            await writer.write(local.client, [local.workloads], *listing)
+            self._replace_at.setdefault(key, now + REPLACE_SECONDS)
+        if (due := self._replace_at.get(key, now)) > now or listing:
+            self.queue.add_after(key, max(due - now, 0))
+            return
+        self._replace_at.pop(key, None)
         found = replacement.find(
             nodes.placer, damages, is_unused=failed_nodes.is_unused(workload, pods)
         )
@@ -127,9 +142,9 @@ def _workload_if_pinned(key: str, _: object, new: WorkloadInfo | None) -> Iterat
 
 
 def _workload_if_pod_needs_place(_: str, old: PodInfo | None, new: PodInfo | None) -> Iterator[str]:
-    """A pod that is gated, or leaves its place. Being bound or starting wakes nothing."""
+    """A pod that is gated or new, or leaves its place. Being bound or starting wakes nothing."""
     before, after = ((pod.workload, pod.killed_at) if pod else None for pod in (old, new))
-    if new and new.workload and new.pinning and new.pinning.is_gated:
+    if new and new.workload and new.pinning and (new.pinning.is_gated or not (old or new.node)):
         yield new.workload
     elif old and old.workload and old.pinning and before != after:
         yield old.workload

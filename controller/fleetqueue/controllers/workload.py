@@ -28,6 +28,7 @@ from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.lifecycle.reconcile import Snapshot, decide
 from fleetqueue.multikueue import dispatch
 from fleetqueue.nodes.model import PodInfo
+from fleetqueue.queues.objects import Queue
 from fleetqueue.scheduler import eligibility, flavor_binding
 from fleetqueue.scheduler.plan import Grant, Verdict
 from fleetqueue.workload.model import Workload
@@ -68,6 +69,7 @@ class WorkloadController(Controller):
             Watch(local.pods, workload_if_gated),
             Watch(local.workloads, self._resizer.current_if_slice_changed),
             Watch(local.queue_config, self._reserved),
+            Watch(local.queue_config.cluster_queues, self._waiting_if_checks_changed, lazily=True),
             Watch(local.queue_config.namespaces, self._jobs_if_scope_changed, lazily=True),
             Watch(local.workload_classes, self._all, lazily=True),
             Watch(local.pod_classes, self._all_with_jobs, lazily=True),
@@ -104,6 +106,15 @@ class WorkloadController(Controller):
     def _jobs_if_scope_changed(self, _: str, old: object, new: object) -> list[str]:
         selects = self._local.configuration.managed_jobs_namespace_selector
         return self._all_with_jobs() if selects and old != new else []
+
+    def _waiting_if_checks_changed(
+        self, name: str, old: Queue | None, new: Queue | None
+    ) -> list[str]:
+        if not (old and new) or old.spec.checks == new.spec.checks:
+            return []
+        feeders = set(self._local.queue_config.current.feeders.get(name, ()))
+        known = self._local.workloads.summaries.values()
+        return [info.key for info in known if info.local_queue in feeders and not info.finished]
 
     def _reserved(self) -> list[str]:
         return [info.key for info in self._local.holders()]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from fleetqueue.api.actions import Action, Warn
+from fleetqueue.api.actions import Action, Warn, Write
 from fleetqueue.api.resources import POD
 from fleetqueue.api.topology_assignment import TopologyAssignment
 from fleetqueue.nodes.model import PodInfo
@@ -36,6 +36,16 @@ def is_unused(workload: Workload, pods: Sequence[PodInfo]) -> bool:
     return has_yet_to_start and all_gated and not workload.reclaimable_pods
 
 
+def report(workload: Workload, damages: Sequence[Damage], now: float) -> list[Write]:
+    """Lists the nodes that are about to be replaced. Nothing if no further one has failed."""
+    listed = {node["name"] for node in workload.status.get("unhealthyNodes", ())}
+    if listed.issuperset(failed := _failed(damages)):
+        return []
+    update = StatusUpdate(workload, now)
+    update.report_unhealthy_nodes(failed)
+    return [*update.write()]
+
+
 def decide(
     workload: Workload,
     damages: Sequence[Damage],
@@ -45,7 +55,11 @@ def decide(
 ) -> list[Action]:
     """`replacement` has the new assignments, or is None if the lost places fit nowhere."""
     update = StatusUpdate(workload, now)
-    failed = sorted({d.hosts[rank] for d in damages for rank in d.needed})[:MAX_NODES_NAMED]
+    failed = _failed(damages)
+    # Plain pods would be deleted for good.
+    if len(failed) > 1 and _has_lost_all(damages, pods) and not _is_of_plain_pods(workload):
+        update.evict("NodeFailures", f"All its nodes have failed: {', '.join(failed)}")
+        return [*update.write()]
     if replacement is not None:
         update.reassign(replacement)
         update.report_unhealthy_nodes([])
@@ -63,6 +77,16 @@ def decide(
         cause = "and no other node that its topology request allows has room"
         update.evict("NodeFailures", f"Node(s) {', '.join(failed)} failed or lack room, {cause}")
     return [*update.write()]
+
+
+def _failed(damages: Sequence[Damage]) -> list[str]:
+    return sorted({d.hosts[rank] for d in damages for rank in d.needed})[:MAX_NODES_NAMED]
+
+
+def _has_lost_all(damages: Sequence[Damage], pods: Sequence[PodInfo]) -> bool:
+    """Then there is no work to save, and no pod on a dead node to hold up its eviction."""
+    is_placed = any(any(each.ranks) or each.crowded for each in damages)
+    return not (is_placed or any(pod.node for pod in pods))
 
 
 def _cannot_wait(damage: Damage, pods: Sequence[PodInfo], overdue_before: float) -> bool:

@@ -255,7 +255,8 @@ def _advance(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
 
     _reclaim(snapshot, update)
     if workload.is_stopping:
-        return _release_when_stopped(snapshot, update) if was_stopping else []
+        stop = _release_when_stopped(snapshot, update) if was_stopping else []
+        return [*stop, *_end_back_off(update)] if workload.is_stopping else stop
     if fleet.connecting and not fleet.unrecorded_winner(workload):
         return [WakeAt(update.now + CONNECTING_POLL)]
     if not workload.is_reserved:
@@ -304,6 +305,16 @@ def _release_when_stopped(snapshot: Snapshot, update: StatusUpdate) -> list[Acti
     return []
 
 
+def _end_back_off(update: StatusUpdate) -> list[Action]:
+    """A back-off runs while the job stops, and may be over first."""
+    if (due := update.requeue_at) is None:
+        return []
+    if update.now < due:
+        return [WakeAt(due)]
+    update.requeue()
+    return []
+
+
 def _warn_if_stuck(job: Job | None, workload: Workload) -> list[Action]:
     state = workload.state_of(model.WAITING_FOR_PODS)
     stuck = workload.is_stuck
@@ -319,6 +330,7 @@ def _wait_for_quota(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
         update.wait(reason, _deactivation_message(update.workload))
         return []
     update.reactivate()
+    _follow_checks(snapshot, update)
     if update.workload.is_true(model.WAITING_FOR_REPLACEMENTS):
         update.wait("Inadmissible", update.why_no_pods)
         return []
@@ -339,6 +351,13 @@ def _wait_for_quota(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
         update.reserve(snapshot.verdict.assignment.admission)
         return _pass_checks(snapshot, update)
     return []
+
+
+def _follow_checks(snapshot: Snapshot, update: StatusUpdate) -> None:
+    """Its first checks are listed along with its first verdict, which saves a write."""
+    queue = snapshot.queue_config.local_queues.get(update.workload.local_queue)
+    if queue and update.workload.checks:
+        _require_checks(update, snapshot.queue_config, queue.cluster_queue)
 
 
 def _can_take_grant(snapshot: Snapshot, update: StatusUpdate) -> bool:

@@ -64,9 +64,7 @@ def fail_stranded(
 ) -> list[PodPatch]:
     """Fails the pods that wait for a place that is gone, so that their job replaces them."""
     message = "The node that it was assigned to has failed, takes no new pods or has no room"
-    condition = {"type": "TerminatedByKueue", "status": "True", "message": message}
-    condition |= {"reason": "UnschedulableOnAssignedNode", "lastTransitionTime": format_time(now)}
-    fields = {"/status/phase": "Failed", "/status/conditions": [condition]}
+    fields = _failure(message, now)
     actions = []
     for name, assignment in workload.topology_assignments.items() if workload.may_run else ():
         places = _places(assignment, lost.get(name, {}))
@@ -77,6 +75,23 @@ def fail_stranded(
                 if places[values] < 0 and not (pod.node or pod.pinning.is_gated):
                     actions.append(PodPatch(pod.key, pod.pinning.version, fields, "/status"))
     return actions
+
+
+def fail_strays(pods: Sequence[PodInfo], now: float) -> list[PodPatch]:
+    """For a Workload that has no quota: fails the pods that still wait for a node that it had."""
+    fields = _failure("Its Workload no longer has the node that it was assigned to", now)
+    return [
+        PodPatch(pod.key, pinning.version, fields, "/status")
+        for pod in pods
+        if (pinning := pod.pinning) and names.HOSTNAME_LABEL in pinning.selector
+        if not (pod.node or pinning.is_gated or pinning.other_gates)
+    ]
+
+
+def _failure(message: str, now: float) -> Json:
+    condition = {"type": "TerminatedByKueue", "status": "True", "message": message}
+    condition |= {"reason": "UnschedulableOnAssignedNode", "lastTransitionTime": format_time(now)}
+    return {"/status/phase": "Failed", "/status/conditions": [condition]}
 
 
 def _places(assignment: TopologyAssignment, lost: Mapping[str, int]) -> Counter[Values]:

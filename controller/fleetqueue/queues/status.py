@@ -54,8 +54,10 @@ class Tally:
 
     def of_local_queue(self, key: str, queue_config: QueueConfig) -> Totals:
         totals = self._local.get(key) or Totals()
-        is_stopped = queue_config.local_queues[key].stop_policy != "None"
-        return replace(totals, pending=0) if is_stopped else totals
+        spec = queue_config.local_queues[key]
+        if spec.cluster_queue not in queue_config.cluster_queues:  # its quota has gone with it
+            totals = Totals(pending=totals.pending, finished=totals.finished)
+        return totals if spec.stop_policy == "None" else replace(totals, pending=0)
 
     def of_cluster_queue(self, name: str, queue_config: QueueConfig) -> Totals:
         totals = self._cluster.get(name) or Totals()

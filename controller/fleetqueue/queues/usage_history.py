@@ -91,14 +91,15 @@ class UsageHistory:
             self._put(key, kept if self._rules.usage_half_life_time else {}, now)
         self._sampled_at = now
 
-    def status(self, local_queue: Json) -> Json:
-        """Its `status.fairSharing`. That of an idle one stays as it is, which saves a write."""
+    def status(self, local_queue: Json, covered: Iterable[str]) -> Json:
+        """Its `status.fairSharing`, with at least the resources that its ClusterQueue covers."""
         before: Json = dig(local_queue, "status", "fairSharing")
         entry = self._entries.get(key_of(local_queue), _Entry({}, self._sampled_at))
-        was_idle = dig(before, "admissionFairSharingStatus", "consumedResources") == {}
-        if was_idle and not entry.consumed:
-            return before
-        consumed = {r: _formatted(amount) for r, amount in sorted(entry.consumed.items())}
+        consumed = dict.fromkeys(covered, "0")
+        shown = dig(before, "admissionFairSharingStatus", "consumedResources")
+        if shown == consumed and not entry.consumed:
+            return before  # an idle queue costs no write
+        consumed |= {r: _formatted(amount) for r, amount in sorted(entry.consumed.items())}
         stored = {"consumedResources": consumed, "lastUpdate": format_time(entry.sampled_at)}
         return {"weightedShare": 0, "admissionFairSharingStatus": stored}
 

@@ -95,6 +95,10 @@ class Choices:
         groups = self.spec.resource_groups or []
         covered = {resource for group in groups for resource in group.covered_resources}
         total = {**pod_set.total, **({"pods": pod_set.count} if "pods" in covered else {})}
+        asked = pod_set.topology
+        needs_flavor = asked and pod_set.count and not asked.pod_set_group_name
+        if needs_flavor and covered.isdisjoint(total):  # then a request of 0 chooses the flavor
+            total |= dict.fromkeys(pod_set.pod.named_resources - total.keys(), 0)
         uncovered = [name for name, units in total.items() if units and name not in covered]
         if uncovered and queue_config.settings.resources.quota_check_strategy == "BlockUndeclared":
             return [Part(pod_set.name, [], f"resource {uncovered[0]} unavailable in ClusterQueue")]
@@ -106,7 +110,7 @@ class Choices:
             has_nodes = queue_config.levels_of(flavor) or pod_set.on_node.keys() & {*resources} - {
                 "pods"
             }
-            if has_nodes and not cause:
+            if (has_nodes or (needs_flavor and not any(usage.values()))) and not cause:
                 cause = topology.mismatch(pod_set.topology, flavor, self.queue.name, queue_config)
             return Option(flavor, usage, cause or None)
 
@@ -120,8 +124,7 @@ class Choices:
             for group in groups
             if (wanted := [name for name in group.covered_resources if name in total])
         ]
-        asked = pod_set.topology
-        if asked and pod_set.count and not (parts or asked.pod_set_group_name):
+        if needs_flavor and not parts:
             return [Part(pod_set.name, [], "it requests a topology, but no resource with a flavor")]
         return parts
 

@@ -53,6 +53,8 @@ class Counters:
         self._local = local
         self._of_local_queue: dict[str, set[tuple[Any, tuple[str, ...]]]] = defaultdict(set)
         self._cohorts: set[str] = set()
+        self.deleted_cohorts: set[str] = set()
+        """Those that queues still name. Their series return with the next admission below them."""
         self._of_cluster_queues: list[tuple[Any, str]] = []
 
         def new(kind: Any, name: str, text: str, labels: Sequence[str], **more: Any) -> Any:
@@ -177,6 +179,7 @@ class Counters:
         if (known := config.cluster_queues.get(queue)) and known.spec.cohort_name:
             for cohort in set(config.lineage(known.spec.cohort_name)):
                 self._cohorts.add(cohort)
+                self.deleted_cohorts.discard(cohort)
                 self._admitted_below.labels(cohort, _class_of(workload), ROLE).inc()
 
     def count_start(self, workload: Workload, queue: str) -> None:
@@ -214,11 +217,17 @@ class Counters:
         for metric, label in self._of_cluster_queues:
             metric.remove_by_labels({label: name})
 
+    def forget_cohort(self, name: str) -> None:
+        self.deleted_cohorts.add(name)
+        self._admitted_below.remove_by_labels({"cohort": name})
+
     def forget_empty_cohorts(self) -> None:
-        """A cohort needs no object, so it ends when the last queue below it leaves."""
+        """A cohort needs no object, so it ends when the last queue or Cohort below it leaves."""
         config = self._local.queue_config.current
         named = {queue.spec.cohort_name for queue in config.cluster_queues.values()}
-        for cohort in self._cohorts.difference(*map(config.lineage, filter(None, named))):
+        left = {c for name in filter(None, {*named, *config.cohorts}) for c in config.lineage(name)}
+        self.deleted_cohorts.intersection_update(left.difference(config.cohorts))
+        for cohort in self._cohorts - left:
             self._cohorts.remove(cohort)
             self._admitted_below.remove_by_labels({"cohort": cohort})
 

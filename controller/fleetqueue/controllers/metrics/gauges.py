@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 
 from prometheus_client.core import GaugeMetricFamily
@@ -31,8 +31,9 @@ class Gauges(Collector):
         refused: Callable[[], Counter[str]],
         requested: Callable[[], dict[str, Counter[str]]] = dict,
         usage: UsageHistory | None = None,
+        deleted_cohorts: Container[str] = (),
     ) -> None:
-        self._requested, self._usage = requested, usage
+        self._requested, self._usage, self._deleted_cohorts = requested, usage, deleted_cohorts
         self._local, self._workers, self._tally, self._refused = local, workers, tally, refused
         self._work_queues = workqueue.RUNNING.get(set())
 
@@ -56,7 +57,9 @@ class Gauges(Collector):
 
     def _queues(self) -> Iterator[GaugeMetricFamily]:
         waiting = self._refused(), self._requested()
-        return QueueGauges(self._local, self._tally, *waiting, self._usage).collect()
+        return QueueGauges(self._local, self._tally, *waiting, self._usage).collect(
+            self._deleted_cohorts
+        )
 
     def _watches(self) -> Iterator[GaugeMetricFamily]:
         informers = {

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from prometheus_client.core import GaugeMetricFamily
 
@@ -53,14 +53,14 @@ class QueueGauges:
         self._quota = tally.quota(self._config)
         self._families: dict[str, GaugeMetricFamily] = {}
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self, deleted_cohorts: Container[str]) -> Iterator[GaugeMetricFamily]:
         for name in self._config.cluster_queues:
             self._cluster_queue(name)
         for key in self._config.local_queues:
             if is_reported(self._local, key):
                 self._local_queue(key)
         for node in self._quota.cohorts.values():
-            self._cohort(node)
+            self._cohort(node, is_deleted=node.name in deleted_cohorts)
         yield from self._families.values()
 
     def _cluster_queue(self, name: str) -> None:
@@ -107,11 +107,13 @@ class QueueGauges:
             labels |= {"cluster_queue": spec.cluster_queue}
             self._add(of, "admission_fair_sharing_usage", self._usage.score(key, spec), labels)
 
-    def _cohort(self, node: QuotaNode) -> None:
+    def _cohort(self, node: QuotaNode, *, is_deleted: bool) -> None:
         labels, of = {"cohort": node.name}, "cohort_subtree_"
         self._add("cohort_", "info", 1, labels | _place_of(node))
         if self._config.settings.fair_sharing:
             self._add("cohort_", "weighted_share", _share_of(node), labels)
+        if is_deleted:
+            return
         below = [self._tally.of_cluster_queue(name, self._config) for name in node.queues]
         self._add(of, "admitted_active_workloads", sum(each.admitted for each in below), labels)
         reserved: dict[FlavorResource, int] = defaultdict(int)

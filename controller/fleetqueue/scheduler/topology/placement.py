@@ -116,7 +116,9 @@ def _place(nodes: Sequence[Domain], request: Request) -> Placement | Shortfall:
             children = [child for share in shares for child in share.domain.children]
             shares = _divide(children, pods, has_leader, fills_gaps)
         else:
-            parts = (_divide(s.domain.children, s.pods, s.has_leader, fills_gaps) for s in shares)
+            # Within its slices' domain a job is as tight as it asked, so it fills the gaps there.
+            packs = fills_gaps or bool(request.slices)
+            parts = (_divide(s.domain.children, s.pods, s.has_leader, packs) for s in shares)
             shares = list(itertools.chain.from_iterable(parts))
     return _placement(shares, request.pods)
 
