@@ -44,7 +44,7 @@ spec:
                   description: The namespace of its job.
                   type: string
                 workload:
-                  description: The UID of its job's first Workload.
+                  description: The UID of its job's first Workload or, on a worker, of the copy.
                   type: string
                 attempt:
                   description: The number of the attempt.
@@ -62,6 +62,9 @@ spec:
                   default: false
                   description: True if earlier lines may have been left out.
                   type: boolean
+                message:
+                  type: string
+                  description: 'On a worker: the termination message of a container that failed.'
                 data:
                   description: Its lines with the kubelet's timestamps, compressed with zlib and in
                     base64.

@@ -40,6 +40,11 @@ def test_a_failure_and_its_log_outlast_the_pods_and_reach_no_other_job_or_user(
     assert "no such file" in manager.kubectl("--as", member, "get", "--raw", path).stdout
     assert "Forbidden" in manager.kubectl("--as", onlooker, "get", "--raw", path).stderr
     assert "Forbidden" in manager.kubectl("--as", member, "get", "logbundles").stderr
+    run = RUN.path(job.workload_key)
+    assert "no such file" in manager.kubectl("--as", member, "get", "--raw", run).stdout
+    bare = json.loads(manager.kubectl("--as", onlooker, "get", "--raw", run).stdout)
+    assert bare["status"]["attempts"][0]["failure"]["exitCode"] == 3
+    assert "no such file" not in json.dumps([bare["status"], job.workload()["status"]])
 
     manager.kubectl("delete", "job", "train", "-n", team.name)
     team.set_gpus(east, 0)

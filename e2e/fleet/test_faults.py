@@ -16,7 +16,7 @@ from e2e.support.waiting import eventually
 from fleetqueue.api import conditions
 from fleetqueue.api.names import ON_WORKER_LOST_ANNOTATION
 from fleetqueue.api.objects import dig, key_of
-from fleetqueue.api.resources import CRD, MULTIKUEUE_CLUSTER
+from fleetqueue.api.resources import CRD, MULTIKUEUE_CLUSTER, WORKLOAD
 
 
 @pytest.mark.needs(Capability.CUT_LINK)
@@ -124,3 +124,23 @@ def test_a_kind_is_skipped_while_its_crd_is_missing_and_picked_up_when_it_appear
     eventually(lambda: "JobSet is not installed" in job.why())
     install(east)
     eventually(lambda: dig(job.job(east), "spec", "suspend"), False)
+
+
+def test_a_log_is_kept_though_its_worker_stops_the_job_while_the_manager_is_down(
+    team, provider, manager, east, restart
+):
+    team.fleet(8, 0)
+    spec = printing("echo begun; sleep infinity")
+    spec["template"]["spec"]["terminationGracePeriodSeconds"] = 2
+    job, fleetqueue = team.submit("train", spec=spec).runs(east), Fleetqueue(provider, team)
+    await_view(manager)
+    eventually(lambda: fleetqueue("logs", "train", "--tail", "1").stdout, "begun\n")
+    provider.stop_operator(manager.name)
+    east.patch(WORKLOAD, job.workload_key, {"spec": {"active": False}})
+    eventually(lambda: job.pods(east), [])
+    restart(manager)
+    await_view(manager)
+    eventually(lambda: "endedAt" in job.workload()["status"]["attempts"][0])
+    asked = ("logs", "train", "--attempt", "1", "--tail", "1")
+    eventually(lambda: fleetqueue(*asked).stdout, "begun\n")
+    assert "estimated" not in job.workload()["status"]["attempts"][0]

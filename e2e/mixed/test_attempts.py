@@ -1,5 +1,7 @@
 """A stock worker keeps no record of attempts, so the manager reads the pods itself."""
 
+import json
+
 import pytest
 
 from e2e.fleet.viewing import Fleetqueue, await_view, printing
@@ -24,7 +26,9 @@ def test_a_stopped_and_a_failed_attempt_are_recorded_with_their_logs(provider, t
     eventually(lambda: job.holds("Finished"))
     eventually(job.places, [])
 
-    stopped, failed = job.workload()["status"]["attempts"]
+    stopped, failed = json.loads(fleetqueue("why", "train", "-o", "json").stdout)["status"][
+        "attempts"
+    ]
     assert (stopped["reason"], stopped["estimated"]) == ("Deactivated", True)
     assert (failed["failure"]["exitCode"], failed["failure"]["lastLines"][-1]) == (3, "broken")
     assert "estimated" not in failed

@@ -64,6 +64,10 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [get, list, watch]
+  # Read the logs that the worker has kept of pods that it stopped.
+  - apiGroups: [fleetqueue.io]
+    resources: [logbundles]
+    verbs: [list]
   # For `fleetqueue exec`, `cp` and `port-forward`. All else works without it.
   - apiGroups: [""]
     resources: [pods/exec, pods/portforward]

@@ -10,9 +10,12 @@ from fleetqueue.lifecycle.attempts import bundles, reading
 from fleetqueue.lifecycle.attempts.bundles import Bundle, Shelf
 from fleetqueue.lifecycle.attempts.shelves import Shelves
 from fleetqueue.workload import attempts
+from fleetqueue.workload.sealing import KEY_BYTES, Seal
 from tests.table import table
 
 STAMP = b"2030-01-01T00:00:00.000000000Z"
+SEAL = Seal(b"k" * KEY_BYTES, "ml", "uid")
+FAILURE = {"pod": "p", "reason": "Error", "lastLines": ["y" * bundles.MAX_LINE] * 20}
 
 
 def an_attempt(number):
@@ -24,7 +27,7 @@ def an_attempt(number):
         "endedAt": time,
         "nodes": [f"node-{n}" for n in range(attempts.MAX_NODES)],
         **attempts.cause("Preempted", "x" * 9999),
-        "failure": {"pod": "p", "reason": "Error", "lastLines": ["y" * bundles.MAX_LINE] * 20},
+        **SEAL.closed({"failure": FAILURE}),
         "usage": [{"flavor": f"f{number % 2}", "resource": "gpu", "amount": 8, "seconds": number}],
     }
 
@@ -114,3 +117,18 @@ def test_logs_are_written_no_faster_than_etcd_forgets_them_and_no_team_takes_all
     assert taken("b", False, 2) == 25
     assert sum(taken(str(team), False, 2) for team in range(9)) == 25
     assert taken("a", True, 2 + bundles.COMPACTED_AFTER) == 25
+
+
+OTHER_SEALS = {
+    "in another namespace": Seal(SEAL.key, "nlp", "uid"),
+    "in another Workload": Seal(SEAL.key, "ml", "other"),
+    "with another key": Seal(b"x" * KEY_BYTES, "ml", "uid"),
+    "without one": Seal(None, "ml", "uid"),
+}
+
+
+@table("other", OTHER_SEALS)
+def test_sealed_lines_do_not_open(other):
+    sealed = SEAL.closed({"failure": FAILURE})
+    assert SEAL.opened(sealed) == {"failure": FAILURE}
+    assert other.opened(sealed) == {"failure": {"pod": "p", "reason": "Error"}}

@@ -51,6 +51,7 @@ class View:
         self.archive = archive.Archive(f"sqlite:///{directory}/history.db")
         self.namespaces = {"", "ml", "nlp"}
         """Those that the user may read."""
+        self.may_read_logs = True
         self.app = web.Application()
         for endpoint in (e for e in endpoints.ENDPOINTS if e.resource in history.RESOURCES):
             self.app.add_routes(web.get(p, partial(self._answer, endpoint)) for p in endpoint.paths)
@@ -61,6 +62,9 @@ class View:
         words = ["--kubeconfig", self.kubeconfig, *line.split()]
         return await asyncio.to_thread(CliRunner().invoke, main, words, catch_exceptions=False)
 
+    async def _allows(self, asked):
+        return self.may_read_logs and asked["namespace"] in self.namespaces
+
     async def _no_runs(self, _):
         return reply({"items": []})
 
@@ -68,7 +72,9 @@ class View:
         try:
             if request.match_info.get("namespace", "") not in self.namespaces:
                 raise StatusError(403, "cannot list")
-            return await history.answer(request, endpoint, self.local, self.archive)
+            return await history.answer(
+                request, endpoint, self.local, self.archive, None, self._allows
+            )
         except StatusError as error:
             return error.response()
 
@@ -135,6 +141,16 @@ async def test_why_and_logs_fall_back_on_it(view):
         assert "no log of theirs is kept" in (await view(f"logs train {other}")).stderr
     assert "no attempt 3" in (await view("logs train --attempt 3")).stderr
     assert 'No queued job "urgent"' in (await view("why urgent")).stderr
+
+
+async def test_the_last_lines_are_only_for_those_who_may_read_logs(view):
+    assert "lastLines" in (await view("history -o json")).stdout
+    view.may_read_logs = False
+    for line in ("history -o json", "history -A -o json", "why train", "why train -o json"):
+        said = (await view(line)).stdout
+        assert ("137" in said, "lastLines" in said, "| a" in said) == (True, False, False)
+    refused = await view("logs train")
+    assert (refused.stdout, "need the right runs/log" in refused.stderr) == ("", True)
 
 
 async def test_a_user_of_one_namespace_gets_nothing_of_another_or_of_an_earlier_one(view):

@@ -75,6 +75,13 @@ def test_a_stopped_rayjob_has_not_succeeded():
     assert not a("rayjob", stopped).outcome.succeeded
 
 
+def test_a_rayjobs_result_leaves_out_the_log_that_ray_appends():
+    cause = "Job entrypoint command failed with exit code 1"
+    message = f"{cause}, last available logs (truncated to 20,000 chars):\ntoken=abc"
+    failed = {"jobDeploymentStatus": "Failed", "message": message}
+    assert a("rayjob", failed).outcome == (False, cause)
+
+
 def test_a_failed_appwrapper_keeps_its_quota_while_it_keeps_its_pods():
     job = a("appwrapper", having("ResourcesDeployed", phase="Failed"))
     assert (job.outcome, job.decided, job.has_pods) == (None, True, True)

@@ -1,13 +1,18 @@
 """Each attempt is recorded with its job, and the ends of its logs are kept."""
 
+import json
+
 import pytest
+from aiohttp.test_utils import make_mocked_request
 
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import controller_of, dig, key_of
 from fleetqueue.api.resources import EVENT, LOG_BUNDLE, POD, WORKLOAD
 from fleetqueue.api.times import parse_time
-from fleetqueue.controllers.attempts import capture
+from fleetqueue.controllers.attempts import capture, recorder
 from fleetqueue.lifecycle.attempts import bundles, record
+from fleetqueue.visibility.server import log_text, logs
+from fleetqueue.visibility.server.replies import StatusError
 from tests.apiserver.kinds import JOB
 from tests.scenarios.lab import PREEMPTS, Lab, merge
 from tests.simulation import elastic, manifests
@@ -37,6 +42,36 @@ class Recorded(Lab):
             for log in bundle["logs"]
         }
 
+    def told(self, job, on="hub", *, may_read_logs=True):
+        """The attempts in a get of the job's Run."""
+
+        async def allows(asked):
+            assert (asked["resource"], asked["subresource"], asked["namespace"]) == (
+                "runs",
+                "log",
+                "ml",
+            )
+            return may_read_logs
+
+        operator, listed = self[on].operator, self.runs(on)[job.name]
+        getting = log_text.run_with_it(_request(job), operator._local, operator.feed.runs, allows)
+        return (self.time.run(getting) or listed)["status"]["attempts"]
+
+    def log(self, job, query=""):
+        """What the manager answers for pods that have gone."""
+        operator = self.manager.operator
+
+        async def ask():
+            try:
+                answer = await logs.answer(
+                    _request(job, query), operator._local, operator.feed.fleet
+                )
+            except StatusError as error:
+                return error.status["message"]
+            return json.loads(answer.body) if "list" in query else answer.body.decode()
+
+        return self.time.run(ask())
+
     def pod_seconds(self, job):
         """From the API servers' own history of pods."""
         ends = {}
@@ -55,6 +90,22 @@ class Recorded(Lab):
         self.settle()
 
 
+def _request(job, query=""):
+    which = {"namespace": "ml", "name": job.workload_name}
+    return make_mocked_request("GET", f"/?{query}", match_info=which)
+
+
+def keep_no_record_on_workers(monkeypatch):
+    """As Kueue."""
+
+    def unless_copy(self, snapshot, actions, now):
+        is_copy = snapshot.workload and snapshot.workload.is_copy
+        return actions if is_copy else recording(self, snapshot, actions, now)
+
+    recording = recorder.Recorder.record
+    monkeypatch.setattr(recorder.Recorder, "record", unless_copy)
+
+
 def attempts_of(job):
     return job.workload()["status"]["attempts"]
 
@@ -71,14 +122,14 @@ def test_a_failure_is_told_with_its_exit_code_and_last_lines_after_a_restart(on)
         innocent, culprit = fleet["east"].pods("train")
         fleet.say(job, "epoch 1")
         fleet["east"].kubelets.print(culprit, "10%\r90%", "out of memory")
-        fleet["east"].kubelets.end(culprit, "Failed", 137, "OOMKilled")
+        fleet["east"].kubelets.end(culprit, "Failed", 137, "OOMKilled", message="no memory left")
         fleet.advance(2)
         fleet["east"].kubelets.print(innocent, "peer has gone")
         fleet.settle()
         fleet.restart(on)
 
         status = fleet.runs(on)["train"]["status"]
-        [attempt] = status["attempts"]
+        [attempt] = fleet.told(job, on)
         name = culprit["metadata"]["name"]
         assert attempt["failure"] == {
             "pod": name,
@@ -86,8 +137,13 @@ def test_a_failure_is_told_with_its_exit_code_and_last_lines_after_a_restart(on)
             "node": culprit["spec"]["nodeName"],
             "exitCode": 137,
             "reason": "OOMKilled",
+            "message": "no memory left",
             "lastLines": ["epoch 1", "90%", "out of memory"],
         }
+        [bare] = fleet.told(job, on, may_read_logs=False)
+        assert attempt["failure"].keys() - bare["failure"].keys() == {"message", "lastLines"}
+        public = [c.history(kind) for c in fleet.clusters.values() for kind in (WORKLOAD, EVENT)]
+        assert "memory" not in json.dumps([public, status, bare])
         assert (attempt["number"], attempt["reason"], attempt.get("cluster", on)) == (
             1,
             "Failed",
@@ -120,7 +176,7 @@ def test_the_last_lines_outlast_a_pod_that_goes_before_its_job_has_a_result(monk
             fleet.advance(3)
         east.job_controller.sync_all()
         fleet.settle()
-        assert attempts_of(job)[0]["failure"]["lastLines"] == ["broken"]
+        assert fleet.told(job)[0]["failure"]["lastLines"] == ["broken"]
 
 
 PREEMPTIONS = {
@@ -160,16 +216,21 @@ def test_a_preempted_attempt_names_the_job_and_keeps_what_it_printed_as_it_stopp
         ]
 
 
-def test_what_was_followed_is_kept_though_the_pod_outlasts_the_following(monkeypatch):
+@table("outlasts", {"to the end of its grace period": False, "though it outlasts that": True})
+def test_what_a_stopping_pod_prints_is_kept(monkeypatch, outlasts):
     monkeypatch.setattr(capture, "FOLLOW_SECONDS", 5)
+    if outlasts:
+        monkeypatch.setattr(capture.Reader, "_follow_seconds", 5)
     with Recorded() as fleet:
         job = fleet.add("train", stops_in=20)
         fleet.say(job, "step 1")
         merge(fleet.manager, WORKLOAD, job.workload_key, active=False)
         fleet.advance(3)
         fleet.say(job, "saving")
-        fleet.advance(30)
-        assert [*fleet.kept().values()] == [["step 1", "saving"]]
+        fleet.advance(5)
+        fleet.say(job, "saved")
+        fleet.advance(20)
+        assert [*fleet.kept().values()] == [["step 1", "saving", *["saved"] * (not outlasts)]]
 
 
 @table("kind", {"of a worker": "Cluster", "of a worker's node": "Node"})
@@ -290,12 +351,7 @@ def test_the_attempt_of_a_deleted_job_is_closed_before_its_workload_goes(on):
 
 
 def test_a_worker_that_keeps_no_record_has_its_pods_read(monkeypatch):
-    def unless_copy(snapshot, actions, *rest):
-        is_copy = snapshot.workload and snapshot.workload.is_copy
-        return actions if is_copy else recorded(snapshot, actions, *rest)
-
-    recorded = record.recorded
-    monkeypatch.setattr(record, "recorded", unless_copy)
+    keep_no_record_on_workers(monkeypatch)
     with Recorded(quota=4, on_manager=PREEMPTS) as fleet:
         job = fleet.add("train", gpus=4, priority="low", backoffLimit=0, stops_in=5)
         fleet.advance(100)
@@ -304,7 +360,7 @@ def test_a_worker_that_keeps_no_record_has_its_pods_read(monkeypatch):
         fleet.say(job, "no such file")
         fleet["east"].kubelets.end(fleet["east"].pods()[0], "Failed", 3)
         fleet.settle()
-        first, second = attempts_of(job)
+        first, second = fleet.told(job)
         assert (first["reason"], len(first["nodes"])) == ("Preempted", 1)
         assert (second["failure"]["exitCode"], second["failure"]["lastLines"]) == (
             3,

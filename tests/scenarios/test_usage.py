@@ -42,6 +42,21 @@ def test_a_job_is_charged_while_it_runs_and_when_its_worker_is_lost(
         assert database.gpu_seconds("cluster")["east"][0] == pytest.approx(2 * 300, abs=40)
 
 
+def test_a_running_job_stops_costing_for_the_pods_that_are_done(tmp_path):
+    fleet = Recorded()
+    database = Database(fleet, tmp_path)
+    with fleet:
+        job = fleet.add("train", pods=4)
+        fleet.advance(100)
+        fleet.end_pods("train", count=3)
+        fleet.advance(200)
+        assert database.gpu_seconds("")[""][0] == pytest.approx(4 * 105 + 200, abs=10)
+        job.complete()
+        [(_, attempt)] = database.listed()
+        assert (attempt["pods"], attempt["usage"][0]["amount"]) == (4, 4)
+        assert database.gpu_seconds("")[""][0] == fleet.pod_seconds("train")
+
+
 def test_an_attempt_stays_with_its_queue_when_the_job_moves_to_another(tmp_path):
     fleet = Lab({"east": 1})
     database = Database(fleet, tmp_path)

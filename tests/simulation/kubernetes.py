@@ -29,10 +29,10 @@ class Kubelets:
         self._server, self._time, self._logs = server, time, {}
         server.storage.watchers[POD].append(self._changed)
 
-    def end(self, pod, phase, code=1, reason="Error"):
+    def end(self, pod, phase, code=1, reason="Error", **more):
         now, status = format_time(self._server.now()), pod["status"]
         code, reason = (0, "Completed") if phase == "Succeeded" else (code, reason)
-        end = {"exitCode": code, "reason": reason, "finishedAt": now}
+        end = {"exitCode": code, "reason": reason, "finishedAt": now, **more}
         end["startedAt"] = status.get("startTime", now)
         name = pod["spec"]["containers"][0]["name"]
         status = {"startTime": end["startedAt"], "phase": phase}

@@ -180,10 +180,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "fleetqueue.metadata" . | nindent 2 }}
 rules:
-  # Workers' kubeconfigs, whose tokens it renews, and its own authority.
+  # Workers' kubeconfigs, whose tokens it renews, its own authority, and the key for log text.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch, update{{ if not .Values.certManager.enabled }}, create{{ end }}]
+    verbs: [list, watch, update, create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update]

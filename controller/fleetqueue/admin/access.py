@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fleetqueue.api.config import Configuration, Placement
 from fleetqueue.api.names import KUEUE_GROUP
 from fleetqueue.api.objects import Json, Resource, split_key
-from fleetqueue.api.resources import NODE_SUMMARY, SERVICE_ACCOUNT
+from fleetqueue.api.resources import LOG_BUNDLE, NODE_SUMMARY, SERVICE_ACCOUNT
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.appwrapper import AppWrapper
 from fleetqueue.integrations.interface import Elastic, MultiKueueAdapter
@@ -72,6 +72,7 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
         rule("", "nodes", "list"),
         rule("", "pods", _READ),
         rule("", "pods/log", "get"),
+        rule(LOG_BUNDLE.group, LOG_BUNDLE.plural, "list"),
         rule("", "pods/exec pods/portforward", "get create"),
         rule("", "events", "list"),
         rule("", "persistentvolumeclaims", "get"),

@@ -13,7 +13,9 @@ from prometheus_client import CollectorRegistry, Gauge
 
 from fleetqueue.api.actions import Action
 from fleetqueue.api.conditions import FINISHED
+from fleetqueue.api.objects import namespace_of
 from fleetqueue.api.times import parse_time
+from fleetqueue.clusters import log_key
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.history.archive import Archive
 from fleetqueue.history.errors import Unavailable
@@ -26,6 +28,7 @@ from fleetqueue.kube.log_fields import about
 from fleetqueue.lifecycle import finalizer
 from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import Workload
+from fleetqueue.workload.sealing import SEALED
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +55,7 @@ class HistoryRecorder:
         self._safe: dict[str, dict[str, int]] = {}  # by the same two, a hash of the record
         self._running: dict[str, Record] = {}
         self._held: set[str] = set()
+        self._amended: set[str] = set()
         self._keeps_up, self._refusal = True, ""
         self._news, self._hurry, self._to_save, self._saved = (asyncio.Event() for _ in range(4))
         local.workloads.listeners.append(self._workload_changed)
@@ -73,6 +77,10 @@ class HistoryRecorder:
             self._hurry.set()
         return finalizer.while_kept(workload, self._local.clock.now())
 
+    def expect_change(self, key: str) -> None:
+        """An attempt of this Workload is about to change, though it has ended."""
+        self._amended.add(key)
+
     async def run(self) -> None:
         self._news.set()
         async with asyncio.TaskGroup() as group:
@@ -92,13 +100,14 @@ class HistoryRecorder:
         if old and (new is None or new.uid != old.uid):
             self._safe.pop(key, None)
             self._held.discard(key)
+            self._amended.discard(key)
             # Its finalizer was removed by force, unless a later slice has taken the attempt over.
             if (record := self._running.pop(key, None)) and not old.finished:
                 self._unsaved[key, record.name] = record.presumed_over(self._local.clock.now())
                 self._news.set()
         was_admitted = any(i and i.reservation and i.reservation.admitted for i in (old, new))
         # If another controller gives the quota back, the attempt is closed in a later write.
-        if new and (was_admitted or key in self._running):
+        if new and (was_admitted or key in self._running or key in self._amended):
             self._changed.add(key)
             self._news.set()
 
@@ -226,8 +235,16 @@ class HistoryRecorder:
         return bool(self._unread)
 
     async def _save(self, records: list[Record]) -> None:
-        now = self._local.clock.now()
-        await self._archive.call(lambda store: store.save(records, now))
+        now, opened = self._local.clock.now(), [*map(self._opened, records)]
+        await self._archive.call(lambda store: store.save(opened, now))
+
+    def _opened(self, record: Record) -> Record:
+        """The database may outlive this cluster and its key. The outbox has the text sealed."""
+        if f'"{SEALED}":'.encode() not in record.document:
+            return record
+        obj = record.obj
+        seal = log_key.seal(self._local, namespace_of(obj), obj["spec"]["run"]["uid"])
+        return Record.of(obj | {"status": seal.opened(obj["status"])})
 
     async def _upkeep(self) -> bool:
         """True if there is more to do."""

@@ -97,6 +97,7 @@ async def lead(
     leases = FenceLeaseController(local)
     predecessors = PredecessorController(local)
     history = HistoryRecorder(local, archive, registry) if archive else None
+    recorder.amended.listeners += [history.expect_change] if history else []
     workloads = WorkloadController(
         local, workers, scheduler, starts, restores, recorder, history, predecessors
     )

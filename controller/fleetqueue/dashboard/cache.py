@@ -81,8 +81,11 @@ class FleetCache:
             keys.clear()
         return update
 
-    def attempts(self, key: str) -> list[Json]:
-        return dig(self._informers["runs"].store.get(key), "status", "attempts") or []
+    async def attempts(self, key: str) -> list[Json]:
+        run = self._informers["runs"].store.get(key)
+        if any("failure" in each for each in dig(run, "status", "attempts") or ()):
+            run = await self.client.get(RUN, key) or run  # a watch leaves log text out
+        return dig(run, "status", "attempts") or []
 
     async def _follow(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -142,7 +145,7 @@ def in_words(error: Exception) -> str:
 
 
 def _run(run: Json) -> Json:
-    """Attempts hold the ends of logs, so a tab asks for them when their checksum changes."""
+    """Attempts can be large, so a tab asks for them when their checksum changes."""
     metadata, status = run["metadata"], dict(run["status"])
     attempts = status.pop("attempts", [])
     return {

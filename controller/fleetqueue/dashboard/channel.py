@@ -75,7 +75,7 @@ async def _read(cache: FleetCache, question: Json) -> AsyncGenerator[Json]:
     if subject not in ("history", "usage") and not _KEY.fullmatch(key):
         raise ApiError(400, {"message": "This link names no job"})
     if subject == "attempts":
-        yield {"items": cache.attempts(key)}
+        yield {"items": await cache.attempts(key)}
     elif subject in ("log", "archivedLog"):
         options = params | {"follow": "true", "tailLines": str(LOG_LINES)}
         decoder = codecs.getincrementaldecoder("utf-8")("replace")

@@ -52,7 +52,7 @@ class Record(NamedTuple):
         since = max(start, parse_time(status.pop("resizedAt"))) if "resizedAt" in status else start
         end = max(int(time), since)
         for each in status.get("usage", ()):
-            used = each.get("seconds", 0) + each["amount"] * (end - since)
+            used = each.get("seconds", 0) + each.pop("held", each["amount"]) * (end - since)
             each["seconds"] = used if "startedAt" in status else 0
         message = "Its Workload was removed before the end was recorded"
         status.update(endedAt=format_time(end), estimated=True, reason=UNKNOWN, message=message)
@@ -81,8 +81,8 @@ def charges(obj: Json) -> Iterator[Charge]:
         if each.get("seconds") and summed > start:
             mean = each["seconds"] / (summed - start)
             yield Charge(each["flavor"], each["resource"], mean, start, summed)
-        if end is None and each["amount"]:
-            yield Charge(each["flavor"], each["resource"], each["amount"], summed, None)
+        if end is None and (held := each.get("held", each["amount"])):
+            yield Charge(each["flavor"], each["resource"], held, summed, None)
 
 
 def with_gpu_hours(obj: Json, now: float) -> Json:

@@ -11,6 +11,7 @@ from fleetqueue.integrations.interface import (
     Outcome,
     PodSet,
     Resizable,
+    WithEndedPods,
     WithReclaimablePods,
     WithValidation,
 )
@@ -32,7 +33,13 @@ def pods_at_once(spec: Json) -> int:
 
 
 class BatchJob(
-    EditsPodTemplates, Resizable, Elastic, WithReclaimablePods, WithValidation, MultiKueueAdapter
+    EditsPodTemplates,
+    Resizable,
+    Elastic,
+    WithEndedPods,
+    WithReclaimablePods,
+    WithValidation,
+    MultiKueueAdapter,
 ):
     resource = Resource("batch/v1", "Job", "jobs")
     framework = "batch/job"
@@ -131,6 +138,9 @@ class BatchJob(
         done += len(dig(status, "uncountedTerminatedPods", "succeeded") or ())
         has_more = done < spec.get("completions", 1) and pods_at_once(spec) > 0
         return self.pods_ready(job) and bool(status.get("ready") or not has_more)
+
+    def ended_pods(self, job: Json) -> int:
+        return sum(dig(job, "status", counter) or 0 for counter in ("succeeded", "failed"))
 
     def reclaimable_pods(self, job: Json) -> dict[str, int]:
         spec, status = job["spec"], job.get("status") or {}

@@ -199,6 +199,12 @@ class WithReclaimablePods(Integration):
         """Counts the pods that the job will not need again, for each pod set that has any."""
 
 
+class WithEndedPods(Integration):
+    @abstractmethod
+    def ended_pods(self, job: Json) -> int:
+        """Counts the pods that have succeeded or failed, also those that have gone since."""
+
+
 class WithValidation(Integration):
     """A job with rules of its own. A fault names the field, the cause and the remedy."""
 

@@ -28,6 +28,7 @@ from fleetqueue.integrations.interface import (
     PodGroups,
     PodSet,
     Suspendable,
+    WithEndedPods,
     WithKeptPods,
     WithPriorityClass,
     WithReclaimablePods,
@@ -149,6 +150,11 @@ class Job:
         """The pods that the job will not need again, by pod set, out of its present size."""
         kind = self.kind
         return kind.reclaimable_pods(self.obj) if isinstance(kind, WithReclaimablePods) else {}
+
+    @property
+    def ended_pods(self) -> int:
+        """As the job itself has counted them, or 0 if its kind does not."""
+        return self.kind.ended_pods(self.obj) if isinstance(self.kind, WithEndedPods) else 0
 
     def speaking(self, pods: Sequence[Json]) -> list[Json]:
         """Those of its pods that print its output, such as Spark's driver."""

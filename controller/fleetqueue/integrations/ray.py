@@ -1,5 +1,6 @@
 """KubeRay's RayCluster, RayJob and RayService, with the containers and pods that KubeRay adds."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from fleetqueue.api import conditions, names, quantity
@@ -229,10 +230,13 @@ class RayJob(_Ray, WithKeptPods, WithSkip):
         return spec
 
     def outcome(self, job: Json) -> Outcome | None:
-        outcome = super().outcome(job)
+        if (outcome := super().outcome(job)) is None:
+            return None
         # A job that was stopped is Complete too.
         unsuccessful = dig(job, "status", "jobStatus") in ("FAILED", "STOPPED")
-        return outcome._replace(succeeded=False) if outcome and unsuccessful else outcome
+        # Ray appends the end of the log, which the readers of a Workload may have no right to.
+        message = re.split("(?i),? ?last available logs", outcome.message)[0].strip()
+        return Outcome(outcome.succeeded and not unsuccessful, message)
 
     def stopping_status(self, job: Json, now: float) -> Json | None:
         # While an interactive job waits for its ID, KubeRay does not look at `suspend`.

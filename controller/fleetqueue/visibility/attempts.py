@@ -1,7 +1,7 @@
 """A Run's `status.attempts`."""
 
 from fleetqueue.api.objects import Json
-from fleetqueue.workload import attempts
+from fleetqueue.workload import attempts, sealing
 from fleetqueue.workload.model import Workload, WorkloadCopy
 
 
@@ -10,7 +10,7 @@ def describe(workload: Workload, copy: WorkloadCopy | None) -> list[Json]:
     listed = attempts.as_json(workload)
     if attempts.current(workload) and copy and (there := attempts.current(copy)):
         listed[-1] |= {key: there[key] for key in ("nodes", "startedAt", "failure") if key in there}
-    return listed
+    return [*map(sealing.without_output, listed)]
 
 
 def with_failure(workload: Workload, message: str) -> str:

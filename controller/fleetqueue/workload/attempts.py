@@ -1,7 +1,7 @@
 """The attempts of a Workload, which are stored in its `status.attempts`.
 
 An attempt opens with an admission, and is closed once its pods have gone. A closed attempt never
-changes, except that it is shortened as later ones come.
+changes, except that its last lines may come late, and that it is shortened as later ones come.
 """
 
 from collections import Counter
@@ -13,6 +13,7 @@ from fleetqueue.api.models.attempts import Attempt, ResourceUsage
 from fleetqueue.api.objects import Json, dig, join_key
 from fleetqueue.api.resources import POD
 from fleetqueue.workload.model import GROUP_UID, AnyWorkload, Workload
+from fleetqueue.workload.sealing import SEALED
 
 FIELD = "attempts"
 MAX_ATTEMPTS = 50
@@ -27,7 +28,7 @@ _SHOWN = frozenset(field.alias for field in Attempt.model_fields.values())
 
 
 def as_json(workload: AnyWorkload) -> list[Json]:
-    """As in a Run's `status.attempts`: the oldest first, and the one that runs last."""
+    """As in a Run's `status.attempts`: the oldest first. Log text is still sealed."""
     return [{k: v for k, v in each.items() if k in _SHOWN} for each in stored(workload)]
 
 
@@ -146,7 +147,7 @@ def bounded(listed: Sequence[Json]) -> list[Json]:
 def _shortened(attempt: Json) -> Json:
     short = {key: value for key, value in attempt.items() if key != "message"}
     if failure := short.get("failure"):
-        short["failure"] = {k: v for k, v in failure.items() if k not in ("lastLines", "message")}
+        short["failure"] = {k: v for k, v in failure.items() if k not in (SEALED, "message")}
     return short | ({"nodes": short["nodes"][:1]} if "nodes" in short else {})
 
 

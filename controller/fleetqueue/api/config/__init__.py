@@ -179,7 +179,7 @@ class Logs(Section):
     max_size: Quantity = "128Mi"
     """The same, for all workers together. They are stored in this cluster's etcd."""
     last_lines: Annotated[int, Field(ge=0, le=50)] = 20
-    """How many lines of a failed container's log go into the Workload's record of the attempt."""
+    """How many lines of a failed container's log are kept, encrypted, for as long as its job."""
 
 
 class CredentialPlugin(Section):

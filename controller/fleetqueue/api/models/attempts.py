@@ -45,9 +45,9 @@ class Failure(Part):
     reason: str
     """The kubelet's reason, such as Error, OOMKilled or Evicted."""
     message: str | None = None
-    """Its termination message, or why the pod failed."""
+    """Why the pod failed, or the container's termination message, which counts as log text."""
     last_lines: list[str] | None = None
-    """The end of its log."""
+    """The end of its log. Log text needs the right runs/log, and no list of Runs has it."""
 
 
 class ResourceUsage(Part):
@@ -59,6 +59,8 @@ class ResourceUsage(Part):
     """The resource."""
     amount: float
     """What was admitted, for all pods together."""
+    held: float | None = None
+    """While it runs, once some of its pods are done: the part of amount that the others hold."""
     seconds: float | None = None
     """Each pod's share times its own run time, summed. While it runs: until resizedAt."""
 
@@ -70,6 +72,8 @@ class Attempt(Part):
     """From 1. It never changes or repeats within a Workload."""
     cluster: str | None = None
     """The worker. Absent if it ran on this cluster."""
+    copy_uid: str | None = None
+    """The UID of its Workload's copy, under which a worker that runs fleetqueue keeps logs."""
     queue: str = ""
     """The LocalQueue that the job was in then."""
     cluster_queue: str
@@ -85,7 +89,7 @@ class Attempt(Part):
     started_at: Time | None = None
     """When a kubelet started its first pod. Absent if none has."""
     resized_at: Time | None = None
-    """While an elastic job runs: since when it has had its present pods and amounts."""
+    """While it runs: since when it has held what it does now, if that has changed."""
     ended_at: Time | None = None
     """When its last pod ended or, if none started, when it did. Absent until then."""
     reason: str | None = None

@@ -9,7 +9,7 @@ class KeptLog(Model):
     namespace: str
     """The namespace of its job."""
     workload: str
-    """The UID of its job's first Workload."""
+    """The UID of its job's first Workload or, on a worker, of the copy."""
     attempt: int
     """The number of the attempt."""
     pod: str
@@ -20,6 +20,8 @@ class KeptLog(Model):
     """The pod's rank, if it has one."""
     truncated: bool = False
     """True if earlier lines may have been left out."""
+    message: str | None = None
+    """On a worker: the termination message of a container that failed."""
     data: str
     """Its lines with the kubelet's timestamps, compressed with zlib and in base64."""
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from fleetqueue.api.objects import Json, namespace_of
+from fleetqueue.api.objects import Json, key_of, namespace_of
 from fleetqueue.api.times import parse_time
 from fleetqueue.api.view import FINAL_STATES, RUN, RunState
 from fleetqueue.cli.fleet import printing
@@ -38,9 +38,17 @@ async def tell_failure(session: Session, run_key: str) -> None:
         async with asyncio.timeout(CLOSE_SECONDS):
             async for run in session.states(RUN, run_key):
                 if run["status"]["state"] in (*FINAL_STATES, RunState.HELD):
-                    for line in post_mortem(run):
+                    for line in post_mortem(await with_log_text(session, run)):
                         printing.note(line)
                     return
+
+
+async def with_log_text(session: Session, run: Json) -> Json:
+    """A list or a watch leaves out what failed containers printed."""
+    if any("failure" in each for each in run["status"].get("attempts", ())):
+        with suppress(KubeError):  # some may only list Runs
+            return await session.client.get(RUN, key_of(run)) or run
+    return run
 
 
 def post_mortem(run: Json) -> list[str]:

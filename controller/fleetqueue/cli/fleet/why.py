@@ -21,6 +21,7 @@ from fleetqueue.visibility.columns import printable
 
 async def why(session: Session, job: str, output: str | None) -> None:
     run = await session.find(job) or await _explain_absence(session, job)
+    run = await attempts.with_log_text(session, run)
     figures = await quota.read(session, run)
     if output:
         printing.document(run | ({"quota": figures} if figures else {}), output)

@@ -2,24 +2,28 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 
 from fleetqueue.api.config import Logs
 from fleetqueue.api.objects import Json, dig, join_key
 from fleetqueue.api.resources import POD
-from fleetqueue.clusters import job_pods
+from fleetqueue.api.times import format_time
+from fleetqueue.clusters import job_pods, kept_logs
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers.attempts import pod_watch
 from fleetqueue.integrations.job import Job
+from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, KubeError
+from fleetqueue.kube.clock import Clock
 from fleetqueue.kube.log_fields import about
 from fleetqueue.lifecycle.attempts import bundles, reading
 from fleetqueue.lifecycle.attempts.bundles import Size, Tail
 from fleetqueue.lifecycle.attempts.reading import Reading
 from fleetqueue.lifecycle.attempts.tally import LogSource
+from fleetqueue.multikueue import worker_lost
 from fleetqueue.nodes.pod_runs import PodRun
 from fleetqueue.workload.model import Workload
 
@@ -30,6 +34,10 @@ LIST_TRIES = (3.0, 5.0, None)
 LOG_SECONDS = 15.0
 # A pod that is being stopped is followed to its end, for what it prints as it saves its work.
 FOLLOW_SECONDS = 600.0
+"""Or its grace period, if that is longer."""
+# A read is repeated for as long as Kubernetes waits for a node, and far longer for a worker.
+RETRY_SECONDS, RECONNECT_SECONDS = 300.0, 24 * 3600.0
+LONGEST_PAUSE = 10.0
 
 
 @dataclass
@@ -48,8 +56,15 @@ class Capture:
     uid: str
     number: int
     reading: Reading = field(default_factory=Reading)
-    is_done: bool = False
-    """True once its logs are stored, or cannot be."""
+    tried_at: float = 0.0
+    """When its logs were last asked for."""
+    unfinished: int = 0
+    """The readers at work, and the batches of logs that have yet to be stored."""
+
+
+def uid_for_logs(workload: Workload) -> str:
+    """The copies of an elastic job's later slices have the same origin in every attempt."""
+    return workload.uid if workload.is_copy else workload.origin_uid
 
 
 @dataclass
@@ -61,23 +76,77 @@ class Reader:
     capture: Capture
     succeeded: bool
     settled: Callable[[], None]
+    """Called again if last lines come late."""
+    clock: Clock
+    copy_uid: str | None = None
+    """Set if the worker may have kept logs of pods that have gone."""
     _listed: asyncio.Event = field(default_factory=asyncio.Event)
+    _awaited: int = 0
+    _unread: list[LogSource] = field(default_factory=list)
+    _is_unlisted: bool = False
+    _first: LogSource | None = None
 
-    async def read(self, job: Job | None, sources: Sequence[LogSource] | None) -> list[Json]:
-        """The logs to keep. Without `sources`, the job's pods are listed."""
+    async def read(
+        self, job: Job | None, sources: Sequence[LogSource] | None
+    ) -> AsyncIterator[list[Json]]:
+        """The logs to keep, and then any that come late. Without `sources`, pods are listed."""
         try:
             if sources is None:
                 sources = await self._list(job) if job else ()
             self._listed.set()
             if self.succeeded:
                 self._settle()
-            keeps = self.settings.keep_for > 0
-            wanted = sources[: reading.MAX_LOGS if keeps else 0 if self.succeeded else 1]
-            found = await asyncio.gather(*(self._keep(s, s is wanted[0]) for s in wanted))
+            self._awaited = bool(sources) + bool(self.copy_uid)
+            own, there = await asyncio.gather(self._keep_all(sources), self._collect())
         finally:
             self._listed.set()
             self._settle()
+        yield bundles.filled_up(own, there)
+        tries, patience = 0, RETRY_SECONDS
+        deadline = self.clock.monotonic() + min(RECONNECT_SECONDS, self.settings.keep_for)
+        while (self._unread or self._is_unlisted) and patience > 0:
+            if self.clock.monotonic() >= deadline:
+                return
+            asked = self.capture.tried_at = self.clock.now()
+            await asyncio.sleep(backoff.delay(tries := tries + 1, 0.5, LONGEST_PAUSE))
+            if isinstance(self.cluster, LocalCluster) or self.cluster.connected:
+                self.capture.tried_at = self.clock.now()
+                again, self._unread = self._unread, []
+                yield await self._keep_all(await self._list(job) if job and not again else again)
+                patience -= self.clock.now() - asked
+
+    async def _keep_all(self, sources: Sequence[LogSource]) -> list[Json]:
+        keeps = self.settings.keep_for > 0
+        wanted = sources[: reading.MAX_LOGS if keeps else 0 if self.succeeded else 1]
+        self._first = self._first or next(iter(wanted), None)
+        found = await asyncio.gather(*(self._keep(s, s is self._first) for s in wanted))
         return [each for each in found if each and keeps]
+
+    async def _collect(self) -> list[Json]:
+        """What the worker has kept. Whatever does not come now is served from there."""
+        if not self.copy_uid:
+            return []
+        found = []
+        try:
+            async with self.limits.others, asyncio.timeout(LOG_SECONDS):
+                client, namespace = self.cluster.client, self.workload.namespace
+                found = await kept_logs.find(client, namespace, self.copy_uid)
+        except (KubeError, TimeoutError) as error:
+            self._report("the kept logs", error)
+        for each in found:
+            which, known = (each["pod"], each["container"]), self.capture.reading
+            if "message" in each:
+                messages = {**known.messages, which: each["message"]}
+                self.capture.reading = replace(known, messages=messages)
+            if which not in known.last_lines:
+                self._note_last_lines(which, bundles.unpacked(each))
+        self._one_less()
+        ours = {"workload": self.capture.uid, "attempt": self.capture.number}
+        return [each | ours for each in found if self.settings.keep_for]
+
+    @property
+    def _follow_seconds(self) -> float:
+        return max(FOLLOW_SECONDS, worker_lost.time_to_stop(self.workload))
 
     async def watch_pods(self, job: Job) -> None:
         """Sees a worker's pods end, since it may run Kueue, or its operator may be down."""
@@ -96,7 +165,7 @@ class Reader:
         left = {pod.uid for pod in self.capture.reading.pods or () if pod.ended is None}
         try:
             async with aclosing(
-                pod_watch.changes(client, namespace, selector, int(FOLLOW_SECONDS))
+                pod_watch.changes(client, namespace, selector, int(self._follow_seconds))
             ) as changes:
                 async for pod, has_gone in changes:
                     self.capture.reading = self.capture.reading.with_pod(pod)
@@ -106,6 +175,11 @@ class Reader:
                         return
         except KubeError as error:
             self._report("the ends of the pods", error)
+
+    def _one_less(self) -> None:
+        self._awaited -= 1
+        if self._awaited <= 0:
+            self._settle()
 
     def _settle(self) -> None:
         if not self.capture.reading.is_settled:
@@ -117,9 +191,13 @@ class Reader:
         return self.limits.successes if self.succeeded else self.limits.others
 
     async def _list(self, job: Job) -> list[LogSource]:
+        is_late, self._is_unlisted = self._is_unlisted, False
         listed = job.parts if job.is_plain_pods else await self._pods_of(job)
         if listed is None:
             return []
+        if is_late:  # the job may be in its next attempt
+            began = format_time(self.capture.reading.began or 0)
+            listed = [pod for pod in listed if pod["metadata"]["creationTimestamp"] <= began]
         pods = reading.by_rank(self.workload, [*map(PodRun.of, listed)])
         self.capture.reading = replace(self.capture.reading, pods=pods)
         speaking = {pod["metadata"]["uid"] for pod in job.speaking(listed)}
@@ -134,7 +212,8 @@ class Reader:
             except (KubeError, TimeoutError) as error:
                 self._report("pods", error)
                 if isinstance(error, ApiError) and error.code in (401, 403):
-                    break
+                    return None
+        self._is_unlisted = True
         return None
 
     async def _keep(self, source: LogSource, is_first: bool) -> Json | None:
@@ -143,29 +222,30 @@ class Reader:
         earlier = await self._log(source, most, "previous") if source.previous else None
         latest = await self._log(source, most)
         if failed := earlier or latest:
-            self._note_last_lines(source, failed.lines)
+            self._note_last_lines((source.pod, source.container), failed.lines)
         if is_first:
-            self._settle()
+            self._one_less()
         if source.follow and latest:
             followed = await self._log(source, most, "follow") or latest
             latest = max(followed, latest, key=lambda tail: tail.lines[-1:])  # by their times
         if not (found := bundles.joined(earlier, latest, most)):
             return None
-        kept: Json = {"namespace": self.workload.namespace, "workload": self.workload.origin_uid}
+        kept: Json = {"namespace": self.workload.namespace, "workload": self.capture.uid}
         kept |= source.model_dump(include={"pod", "container", "rank"}, exclude_none=True)
+        message = self.capture.reading.message_of(source.pod, source.container)
+        kept |= {"message": message} if message and self.workload.is_copy else {}
         return kept | {
             "attempt": self.capture.number,
             "truncated": found.truncated,
             "data": bundles.packed(found.lines),
         }
 
-    def _note_last_lines(self, source: LogSource, lines: Sequence[bytes]) -> None:
-        known = self.capture.reading.last_lines
+    def _note_last_lines(self, which: tuple[str, str], lines: Sequence[bytes]) -> None:
         if not self.succeeded:
-            last = bundles.last_lines(lines, self.settings.last_lines)
-            self.capture.reading = replace(
-                self.capture.reading, last_lines={**known, (source.pod, source.container): last}
-            )
+            known, last = self.capture.reading, bundles.last_lines(lines, self.settings.last_lines)
+            self.capture.reading = replace(known, last_lines={**known.last_lines, which: last})
+            if known.is_settled:
+                self.settled()
 
     async def _log(self, source: LogSource, most: Size, flag: str = "") -> Tail | None:
         """None if it cannot be read, or its pod is another by now. Following may break off."""
@@ -176,7 +256,7 @@ class Reader:
         try:
             async with (
                 self.limits.followed if follows else self._turn,
-                asyncio.timeout(FOLLOW_SECONDS if follows else LOG_SECONDS),
+                asyncio.timeout(self._follow_seconds if follows else LOG_SECONDS),
                 self.cluster.client.open(POD.path(key) + "/log", options) as response,
             ):
                 # A log is asked for by name, and the name may have passed to another job's pod.
@@ -187,6 +267,9 @@ class Reader:
                     raw, size = bundles.end_of(raw + chunk, most.bytes), size + len(chunk)
         except (KubeError, TimeoutError) as error:
             self._report(f'the log of pod "{source.pod}"', error)
+            has_outlasted = follows and isinstance(error, TimeoutError)
+            if _may_pass(error) and not has_outlasted and source not in self._unread:
+                self._unread.append(source)
             if not (follows and raw):
                 return None
         lines = bundles.lines_of(raw)
@@ -205,3 +288,7 @@ class Reader:
             str(error) or "it took too long",
             extra=about("Workload", key, self.workload.winner),
         )
+
+
+def _may_pass(error: Exception) -> bool:
+    return not isinstance(error, ApiError) or error.code == 429 or error.code >= 500

@@ -9,7 +9,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers.attempts import pod_watch
 from fleetqueue.kube.client import KubeError
 from fleetqueue.kube.log_fields import about
-from fleetqueue.lifecycle.attempts import tally
+from fleetqueue.lifecycle.attempts import tally, unseen
 from fleetqueue.lifecycle.attempts.entry import latest_end
 from fleetqueue.lifecycle.attempts.tally import Record, Tally
 from fleetqueue.nodes.pod_runs import PodRun
@@ -34,6 +34,7 @@ class GonePods:
     def __init__(self, local: LocalCluster, observed: Callable[[str], None]) -> None:
         self.by_key: dict[str, Gone] = {}
         self._local, self._observed = local, observed
+        self._started_at = local.clock.now()
         self._to_replay = asyncio.Queue[tuple[Workload, Record, Sequence[PodRun], Gone]]()
         self._pods = next(each for each in local.informers if each.store is local.pods)
 
@@ -59,12 +60,24 @@ class GonePods:
         gone = self.by_key[attempts.pods_key(workload)] = Gone(workload.origin_uid, number)
         if (stored := attempts.current(workload)) and "checkpoint" in stored:
             record = Record.model_validate(stored)
-            until = latest_end(workload, self._local.clock.now())
-            gone.earlier = tally.recovered(record, pods, until)
-            if gone.earlier.estimated or workload.is_stopping:
-                gone.replaying = {pod.uid for pod in pods}
-                self._to_replay.put_nowait((workload, record, pods, gone))
+            if record.checkpoint and record.checkpoint.time <= self._started_at:
+                self._recover(workload, record, pods, gone)
+            else:
+                gone.earlier = tally.recovered(record, pods, self._local.clock.now())
         return gone
+
+    def _recover(
+        self, workload: Workload, record: Record, pods: Sequence[PodRun], gone: Gone
+    ) -> None:
+        """An estimate stands in for pods that may have gone, until past events tell the truth."""
+        local = self._local
+        jobs = local.jobs.of(workload.key, workload, local.queue_config.current)
+        job = next((job for job in jobs if job.may_own(workload)), None)
+        until = latest_end(workload, local.clock.now())
+        gone.earlier = unseen.since_checkpoint(workload, record, pods, job, until)
+        if gone.earlier.estimated or workload.is_stopping:
+            gone.replaying = {pod.uid for pod in pods}
+            self._to_replay.put_nowait((workload, record, pods, gone))
 
     def _known(self, workload: Workload, number: int) -> Gone | None:
         known = self.by_key.get(attempts.pods_key(workload))
@@ -79,12 +92,12 @@ class GonePods:
             if record.checkpoint and (version := record.checkpoint.version):
                 past = await pod_watch.gone_since(client, workload.namespace, version)
                 own = (pod for pod in past if pod.workload == attempts.pods_key(workload))
-                unseen = tally.own_pods(
+                missed = tally.own_pods(
                     workload, (pod for pod in own if pod.uid not in (gone.replaying or ()))
                 )
                 until = latest_end(workload, self._local.clock.now())
-                gone.earlier = tally.recovered(record, [*pods, *unseen], until)
-                gone.earlier += tally.of_pods(unseen, until)
+                gone.earlier = tally.recovered(record, [*pods, *missed], until)
+                gone.earlier += tally.of_pods(missed, until)
         except KubeError as error:
             message = 'The times of the deleted pods of Workload "%s" are estimated: %s'
             log.info(message, key, error, extra=about("Workload", key))

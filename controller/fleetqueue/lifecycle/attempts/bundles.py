@@ -5,7 +5,7 @@ import hashlib
 import re
 import zlib
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import orjson
@@ -114,6 +114,19 @@ def joined(earlier: Tail | None, latest: Tail | None, most: Size) -> Tail | None
     return Tail(lines_of(end_of(whole, most.bytes)), was_cut)
 
 
+def merged(logs: Iterable[Json]) -> list[Json]:
+    """One for each container. Its log may have been read twice, or by a worker and its manager."""
+    found: dict[tuple[str, str], Json] = {}
+    for log in logs:
+        if (known := found.setdefault((log["pod"], log["container"]), log)) is not log:
+            tails = (Tail(unpacked(each), each.get("truncated", False)) for each in (known, log))
+            earlier, latest = sorted(tails, key=lambda tail: tail.lines[:1])
+            whole = joined(earlier, latest, FIRST_LOG) or latest
+            both = {"data": packed(whole.lines), "truncated": whole.truncated}
+            found[log["pod"], log["container"]] = log | known | both
+    return list(found.values())
+
+
 def last_lines(lines: Sequence[bytes], count: int) -> list[str]:
     """Of a line that was redrawn, what was left to be seen."""
     texts = (line.partition(b" ")[2].rstrip(b"\r\n") for line in lines[-count:] if count)
@@ -132,6 +145,15 @@ def unpacked(log: Json) -> list[bytes]:
 
 def size_of(logs: Sequence[Json]) -> int:
     return len(orjson.dumps(logs)) + _LABEL_BYTES * len({log["workload"] for log in logs})
+
+
+def filled_up(logs: list[Json], more: Sequence[Json]) -> list[Json]:
+    """With those of `more` that are of other containers, while they fit one object."""
+    known = {(log["pod"], log["container"]) for log in logs}
+    for log in (log for log in more if (log["pod"], log["container"]) not in known):
+        if not logs or size_of([*logs, log]) <= MAX_BUNDLE:
+            logs = [*logs, log]
+    return logs
 
 
 def new(shelf: Shelf, logs: Sequence[Json]) -> Json:

@@ -12,12 +12,17 @@ _NO_NEWS = ("EvictedOnManagerCluster", JOB_DELETED, attempts.SUCCEEDED, attempts
 _DELETED = "The job was deleted or taken out of its queue"
 
 
-def of(workload: Workload, attempt: Json, view: WorkerView | None, *, is_over: bool) -> Json:
+def of(
+    workload: Workload, attempt: Json, view: WorkerView | None, *, is_over: bool, owner_gone: bool
+) -> Json:
     """The attempt with its cause. The first cause stands, unless the job got to its own end."""
     end = workload.true_state(FINISHED)
     if end and end.reason in (attempts.SUCCEEDED, attempts.FAILED):
         kept = {k: v for k, v in attempt.items() if k not in ("preemptedBy", "drain")}
         return kept | attempts.cause(end.reason, end.message)
+    if owner_gone and (attempt | (_eviction(workload) or {})).get("reason") == "WorkloadDeleted":
+        # It was collected before the job's deletion had been seen.
+        return attempt | attempts.cause(JOB_DELETED, _DELETED)
     if "reason" in attempt:
         return attempt
     if eviction := _eviction(workload):

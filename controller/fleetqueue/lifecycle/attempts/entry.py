@@ -1,22 +1,22 @@
 """What the record says of one attempt: as it opens, while it runs, and once it is closed."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED
 from fleetqueue.api.models.attempts import Failure, ResourceUsage
-from fleetqueue.api.objects import Json, dig
+from fleetqueue.api.objects import Json
 from fleetqueue.api.times import format_time, parse_time
-from fleetqueue.lifecycle.attempts import reading, tally
+from fleetqueue.lifecycle.attempts import charges, reading, tally, unseen
 from fleetqueue.lifecycle.attempts.reading import Reading
 from fleetqueue.lifecycle.attempts.tally import Record, Tally
 from fleetqueue.lifecycle.reconcile import Snapshot
 from fleetqueue.multikueue import worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.nodes.pod_runs import PodRun
-from fleetqueue.workload import attempts, info
+from fleetqueue.workload import attempts
 from fleetqueue.workload.model import PODS_READY, AnyWorkload, Workload
+from fleetqueue.workload.sealing import Seal
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,19 @@ class Evidence:
     """The resource version at which `pods` and `gone` were seen."""
     answer_due: float = 0.0
     """Until then, a worker that has not answered since this process started may yet."""
+    seal: Callable[[], Seal] = Seal
 
 
 def opened(workload: Workload) -> Json:
     assert workload.admission and workload.cluster_queue
-    earlier, held = attempts.stored(workload), _held(workload)
+    earlier, held = attempts.stored(workload), charges.held_by(workload, charges.sizes_of(workload))
     record = Record(
         number=earlier[-1]["number"] + 1 if earlier else 1,
         cluster=workload.winner,
         queue=workload.spec.get("queueName", ""),
         cluster_queue=workload.cluster_queue,
         flavors=sorted({flavor for flavor, _ in held}) or None,
-        pods=sum(_sizes(workload).values()),
+        pods=sum(charges.sizes_of(workload).values()),
         admitted_at=format_time(workload.since(ADMITTED)),
         usage=[
             ResourceUsage(flavor=flavor, resource=resource, amount=amount)
@@ -48,24 +49,6 @@ def opened(workload: Workload) -> Json:
         ],
     )
     return attempts.dump(record)
-
-
-def resized(workload: Workload, attempt: Json, now: float) -> Json:
-    """With an elastic job's present size. What it has used at its last size is summed."""
-    record, held = Record.model_validate(attempt), _held(workload)
-    former = {(each.flavor, each.resource): each for each in record.usage or ()}
-    amounts = dict.fromkeys(former, 0.0) | held
-    if amounts == {key: each.amount for key, each in former.items()}:
-        return attempt
-    since = max(map(parse_time, filter(None, (record.started_at, record.resized_at))), default=now)
-    seconds = max(int(now) - since, 0) if record.started_at else 0
-    used = {key: (each.seconds or 0) + each.amount * seconds for key, each in former.items()}
-    usage = [
-        ResourceUsage(flavor=key[0], resource=key[1], amount=amount, seconds=used.get(key, 0))
-        for key, amount in sorted(amounts.items())
-    ]
-    size = {"pods": sum(_sizes(workload).values()), "resized_at": format_time(int(now))}
-    return attempts.dump(record.model_copy(update=size | {"usage": usage}))
 
 
 def updated(
@@ -89,10 +72,12 @@ def updated(
     known: Json = {
         "started_at": started or (format_time(runs) if runs else None),
         "nodes": sorted(seen.nodes) or record.nodes,
-        "failure": seen.crash.failure if seen.crash else record.failure,
+        "failure": _failure(seen, record),
     }
-    if seen.started and view is None:
-        known["checkpoint"] = tally.checkpoint(pods, evidence.gone, now, evidence.version)
+    if view is None and not workload.winner:
+        # Also before any pod has started, or the next process could not ask what it has missed.
+        counted = snapshot.job.ended_pods if snapshot.job else 0
+        known["checkpoint"] = tally.checkpoint(pods, evidence.gone, now, evidence.version, counted)
         known["estimated"] = evidence.gone.estimated or None
     return attempts.dump(record.model_copy(update=known))
 
@@ -108,13 +93,17 @@ def closed(
     record = Record.model_validate(attempt)
     seen = _final_tally(before, record, view, evidence, now)
     succeeded = record.reason == attempts.SUCCEEDED
-    failure = seen.crash.failure if seen.crash else record.failure
+    usage = charges.by_pods(before, record, seen)
+    if view and before.is_slice and record.resized_at and not record.copy_uid:
+        # Nobody has watched the pods that went as it shrank.
+        seen = replace(seen, estimated=True)
+        usage = charges.by_size(record, seen.ended or now)
     known: Json = {
         "started_at": format_time(seen.started) if seen.started else None,
         "ended_at": format_time(seen.ended or now),
         "nodes": sorted(seen.nodes) or record.nodes,
-        "failure": None if succeeded else _with_lines(failure, evidence.reading),
-        "usage": _usage(before, record, seen),
+        "failure": None if succeeded else with_output(_failure(seen, record), evidence.reading),
+        "usage": usage,
         "estimated": seen.estimated or None,
         "checkpoint": None,
         "emptied": None,
@@ -142,15 +131,15 @@ def _final_tally(
     listed = evidence.reading.pods if evidence.reading else None
     pods = tally.own_pods(copy, listed or ()) if copy else listed or ()
     seen += tally.of_pods(pods, until)
-    if reports and reports[-1].checkpoint and listed is not None:
-        return seen + tally.recovered(reports[-1], pods, until)
-    if (started := record.started_at or (reports[-1].started_at if reports else None)) is None:
-        return seen
-    # All its pods had started, so those that the list lacks have been deleted.
-    missing = Counter(_counts(workload))
-    only = next(iter(missing)) if len(missing) == 1 else ""
-    missing.subtract(only or pod.pod_set for pod in pods)
-    return seen + tally.assumed(missing, seen.started or parse_time(started), until)
+    job, known = view.job if view else None, reports[-1].checkpoint if reports else None
+    if known and (known.present or known.gone) and listed is not None:
+        return seen + unseen.since_checkpoint(workload, reports[-1], pods, job, until)
+    started = record.started_at or (reports[-1].started_at if reports else None)
+    stops = [each.since(EVICTED) for each in (workload, copy) if each and each.is_true(EVICTED)]
+    stopped = None if view and view.is_ending else min(stops, default=None)
+    job = job if listed is not None and len(reports) < 2 else None  # or its counters say nothing
+    ready = parse_time(started) if started else None
+    return seen + unseen.among_listed(workload, pods, job, ready, until, stopped)
 
 
 def _last_known(view: WorkerView, now: float) -> float:
@@ -161,64 +150,36 @@ def _last_known(view: WorkerView, now: float) -> float:
         return view.copy.since(FINISHED)
     ended = view.job.status.get("conditions") if view.job and view.job.outcome else None
     times = filter(None, (each.get("lastTransitionTime") for each in ended or ()))
+    if view.copy and view.copy.is_true(EVICTED):
+        now = min(now, view.copy.since(EVICTED) + worker_lost.time_to_stop(view.copy))
     return max(map(parse_time, times), default=now)
 
 
-def _with_lines(failure: Failure | None, read: Reading | None) -> Failure | None:
+def _failure(seen: Tally, record: Record) -> Failure | None:
+    """A failure that is known only from a record has no message, unless from this one."""
+    found, known = seen.crash.failure if seen.crash else None, record.failure
+    is_same = known and found == known.model_copy(update={"message": None})
+    return known if is_same or not found else found
+
+
+def with_output(failure: Failure | None, read: Reading | None) -> Failure | None:
+    """With what its container printed. A copy's record has none of that."""
     if not (failure and read):
         return failure
-    for (pod, container), lines in read.last_lines.items():
-        if lines and pod == failure.pod and failure.container in (None, container):
-            return failure.model_copy(update={"last_lines": list(lines)})
-    return failure
-
-
-def _usage(workload: Workload, record: Record, seen: Tally) -> list[ResourceUsage]:
-    """Each pod's share is what its pod set was charged for it."""
-    used: Counter[info.FlavorResource] = Counter()
-    counts, unclaimed = _counts(workload), dict(seen.seconds)
-    listed = {each["name"]: each for each in dig(workload.admission, "podSetAssignments") or ()}
-    for name, assignment in (listed | (record.emptied or {})).items():
-        seconds, count = unclaimed.pop(name, 0), assignment.get("count", counts.get(name, 0))
-        for key, units in info.usage_of({"podSetAssignments": [assignment]}).items():
-            used.update({key: _amount(key[1], units) * seconds / max(count, 1)})
-    share = sum(unclaimed.values()) / max(record.pods, 1)  # pods of no known set count as average
-    return [
-        each.model_copy(
-            update={"seconds": round(used[each.flavor, each.resource] + each.amount * share, 3)}
-        )
-        for each in record.usage or ()
-    ]
-
-
-def _counts(workload: Workload) -> dict[str, int]:
-    sizes, listed = workload.sizes, dig(workload.admission, "podSetAssignments") or ()
-    return {a["name"]: a.get("count", sizes.get(a["name"], 0)) for a in listed}
-
-
-def _sizes(workload: Workload) -> dict[str, int]:
-    """An elastic job shrinks within its admission."""
-    asked = workload.sizes if workload.is_slice else {}
-    return {name: min(count, asked.get(name, count)) for name, count in _counts(workload).items()}
-
-
-def _held(workload: Workload) -> dict[info.FlavorResource, float]:
-    held: dict[info.FlavorResource, float] = {}
-    counts, sizes = _counts(workload), _sizes(workload)
-    for each in dig(workload.admission, "podSetAssignments") or ():
-        count, size = counts[each["name"]], sizes[each["name"]]
-        for key, units in info.usage_of({"podSetAssignments": [each]}).items():
-            left = units if size == count else units * size // count
-            held[key] = round(held.get(key, 0) + _amount(key[1], left), 3)
-    return held
-
-
-def _amount(resource: str, units: int) -> float:
-    return min(units, 2**63) / (1000 if resource == "cpu" else 1)
+    which = failure.pod, failure.container
+    message = failure.message or read.message_of(*which)
+    printed = (
+        list(lines)
+        for (pod, container), lines in read.last_lines.items()
+        if lines and which in ((pod, container), (pod, None))
+    )
+    return failure.model_copy(
+        update={"message": message, "last_lines": next(printed, failure.last_lines)}
+    )
 
 
 def latest_end(workload: AnyWorkload, now: float) -> float:
     """When pods that went unseen must have ended."""
-    if not workload.is_stopping:
-        return now
-    return min(now, workload.since(EVICTED) + worker_lost.time_to_stop(workload))
+    stops = [workload.since(EVICTED)] if workload.is_stopping else []
+    stops += [parse_time(workload.metadata["deletionTimestamp"])] if workload.is_deleting else []
+    return min(now, min(stops) + worker_lost.time_to_stop(workload)) if stops else now

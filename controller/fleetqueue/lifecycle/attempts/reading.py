@@ -32,11 +32,18 @@ class Reading:
     began: float | None = None
     pods: Sequence[PodRun] | None = None
     last_lines: Mapping[tuple[str, str], Sequence[str]] = field(default_factory=dict)
-    """By pod and container."""
+    messages: Mapping[tuple[str, str | None], str] = field(default_factory=dict)
+    """By pod and container. These messages are of pods that have gone."""
     is_settled: bool = False
     """True once the pods and a failed container's log have been read, or cannot be."""
     copy: WorkloadCopy | None = None
     """As it was last seen. It is collected with its job."""
+
+    def message_of(self, pod: str, container: str | None) -> str | None:
+        """The termination message of a container that has failed."""
+        failures = (each.crash.failure for each in self.pods or () if each.crash)
+        listed = {(each.pod, each.container): each.message for each in failures}
+        return listed.get((pod, container)) or self.messages.get((pod, container))
 
     def with_pod(self, pod: PodRun) -> "Reading":
         """With news of a listed pod, or of one that its owner has made since."""
@@ -63,6 +70,20 @@ def reported_sources(view: WorkerView) -> list[LogSource] | None:
     if last is None or last.ended_at is None:
         return None
     return last.log_sources if last.started_at else []
+
+
+def worker_may_have_logs(view: WorkerView, *, succeeded: bool) -> bool:
+    """True if the worker may have stopped pods of this attempt, and kept their logs."""
+    return view.copy is not None and len(attempts.stored(view.copy)) > (1 if succeeded else 0)
+
+
+def is_being_stopped(job: Job | None, pods: Sequence[PodRun]) -> bool:
+    """For an attempt that is ending: true if pods of it are about to be deleted as they run."""
+    if job and job.outcome and job.outcome.succeeded:
+        return False
+    running = any(pod.started is not None and pod.ended is None for pod in pods)
+    # The watch of pods may be behind that of a job which has simply ended.
+    return running and not (job and job.decided and job.ended_pods and not job.has_pods)
 
 
 def is_ending(snapshot: Snapshot, view: WorkerView | None) -> bool:

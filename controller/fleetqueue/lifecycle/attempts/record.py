@@ -7,16 +7,18 @@ back only to close an attempt, and then for a few seconds at most.
 
 from fleetqueue.api.actions import Action, UpdateStatus, WakeAt, Warn, Write
 from fleetqueue.api.conditions import ADMITTED
+from fleetqueue.api.models.attempts import Failure
 from fleetqueue.api.objects import Json, dig, is_deleting
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.api.times import parse_time
 from fleetqueue.lifecycle import ending
-from fleetqueue.lifecycle.attempts import causes, entry, reading, tally
+from fleetqueue.lifecycle.attempts import causes, charges, entry, reading, tally
 from fleetqueue.lifecycle.attempts.entry import Evidence
 from fleetqueue.lifecycle.reconcile import Snapshot
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.workload import attempts
 from fleetqueue.workload.model import Workload
+from fleetqueue.workload.sealing import Seal
 from fleetqueue.workload.status import StatusUpdate
 
 CHECKPOINT_SECONDS = 60
@@ -41,7 +43,9 @@ def recorded(
             return actions
         if now < due or any(isinstance(action, Write) for action in actions):
             return [*actions, WakeAt(due)]
-    attempt = causes.of(after, attempt, view, is_over=is_over)
+    attempt = causes.of(after, attempt, view, is_over=is_over, owner_gone=snapshot.owner_gone)
+    attempt = evidence.seal().opened(attempt) if "failure" in attempt else attempt
+    attempt = _with_copy(attempt, view or snapshot.fleet.views.get(after.winner or ""))
     told: list[Action] = []
     if not is_over:
         attempt = entry.updated(snapshot, after, attempt, view, evidence, now)
@@ -50,11 +54,33 @@ def recorded(
     else:
         attempt = entry.closed(before, after, attempt, view, evidence, now)
         told = _event(before, attempt)
+    attempt = evidence.seal().closed(attempt) if "failure" in attempt else attempt
     status = after.status | {attempts.FIELD: attempts.bounded([*earlier, attempt])}
     amended = UpdateStatus(after.with_status(status).stored)
     if write:
         return [*(amended if action is write else action for action in actions), *told]
     return [amended, *(a for a in actions if not isinstance(a, Write)), *told]
+
+
+def with_late_lines(
+    workload: Workload, number: int, read: reading.Reading, seal: Seal
+) -> UpdateStatus | None:
+    """For a failed container's log that could be read only after its attempt was closed."""
+    *earlier, stored = attempts.stored(workload) or [{}]
+    if stored.get("number") != number or "failure" not in stored or not seal.key:
+        return None
+    known = Failure.model_validate(seal.opened(stored)["failure"])
+    if known.last_lines or (found := entry.with_output(known, read)) == known or not found:
+        return None
+    attempt = seal.closed(stored | {"failure": found.model_dump(by_alias=True, exclude_none=True)})
+    status = workload.status | {attempts.FIELD: [*earlier, attempt]}
+    return UpdateStatus(workload.with_status(status).stored)
+
+
+def _with_copy(attempt: Json, view: WorkerView | None) -> Json:
+    """A worker that keeps no record keeps no logs either."""
+    copy = view.copy if view else None
+    return attempt | {"copyUid": copy.uid} if copy and attempts.stored(copy) else attempt
 
 
 def _is(action: Write, workload: Workload) -> bool:
@@ -67,8 +93,9 @@ def _is_admitted(workload: Workload) -> bool:
 
 def _open_attempt(before: Workload, after: Workload, now: float) -> Json | None:
     if attempt := attempts.current(after):
-        is_elastic = after.is_slice and _is_admitted(after)
-        return entry.resized(after, attempt, now) if is_elastic else attempt
+        has_shed_pods = after.reclaimable_pods and not (after.is_copy or after.is_stopping)
+        may_differ = (after.is_slice or has_shed_pods) and _is_admitted(after)
+        return charges.resized(after, attempt, now) if may_differ else attempt
     if _is_admitted(after) and not _is_admitted(before):
         return entry.opened(after)
     return entry.opened(before) if attempts.running_number(before) else None

@@ -12,7 +12,7 @@ from functools import reduce
 from pydantic import Field
 
 from fleetqueue.api.models.attempts import Attempt, Part
-from fleetqueue.api.objects import Json
+from fleetqueue.api.objects import Json, dig
 from fleetqueue.api.times import parse_time
 from fleetqueue.nodes.pod_runs import Crash, PodRun, first_cause
 from fleetqueue.workload import attempts
@@ -27,12 +27,17 @@ class Present(Part):
     seconds: float
 
 
+_NOBODY = Present.model_construct(count=0, running=0, seconds=0)
+
+
 class Checkpoint(Part):
     time: int
     present: dict[str, Present] = Field(default_factory=dict)
     gone: dict[str, float] = Field(default_factory=dict)
     """The seconds of the pods that had gone, by pod set."""
     gone_until: float | None = None
+    counted: int | None = None
+    """How many pods its job had counted as ended."""
     version: str | None = None
     """The resource version from which a watch tells what has become of the pods since."""
 
@@ -121,13 +126,22 @@ def of_record(record: Record) -> Tally:
     return Tally(record.pod_seconds or {}, started, ended, nodes, crash, bool(record.estimated))
 
 
-def checkpoint(pods: Sequence[PodRun], gone: Tally, now: float, version: str | None) -> Checkpoint:
+def counts(workload: AnyWorkload) -> dict[str, int]:
+    """The pods that were admitted, by pod set."""
+    sizes, listed = workload.sizes, dig(workload.admission, "podSetAssignments") or ()
+    return {a["name"]: a.get("count", sizes.get(a["name"], 0)) for a in listed}
+
+
+def checkpoint(
+    pods: Sequence[PodRun], gone: Tally, now: float, version: str | None, counted: int
+) -> Checkpoint:
     time = int(max([now, *(pod.created for pod in pods)]))
     return Checkpoint(
         time=time,
         present=_present(pods, time),
         gone={**gone.seconds},
         gone_until=gone.ended,
+        counted=counted or None,
         version=version,
     )
 
@@ -141,24 +155,32 @@ def is_outdated(known: Checkpoint | None, pods: Sequence[PodRun], gone: Tally) -
 
 
 def recovered(record: Record, pods: Sequence[PodRun], until: float) -> Tally:
-    """The pods that have gone. Those that went unseen since the checkpoint count `until` then."""
+    """The checkpoint's pods that have gone. Those that were running count `until` then."""
     if (known := record.checkpoint) is None:
         return Tally()
     gone = replace(of_record(record), seconds=known.gone, ended=known.gone_until)
-    left, nobody = _present(pods, known.time), Present(count=0, running=0, seconds=0)
+    left, lost = _present(pods, known.time), lost_since(known, pods)
     for pod_set, then in known.present.items():
-        still = left.get(pod_set, nobody)
-        if (missing := then.count - still.count) > 0:
-            ran_on = min(missing, max(then.running - still.running, 0))
+        if then.count > (still := left.get(pod_set, _NOBODY)).count:
+            ran_on = lost[pod_set]
             seconds = max(then.seconds - still.seconds, 0) + ran_on * max(until - known.time, 0)
             gone += Tally({pod_set: seconds}, ended=until if ran_on else None, estimated=True)
     return gone
 
 
-def assumed(counts: Mapping[str, int], started: float, until: float) -> Tally:
-    """For pods of which nothing is known but that they had started."""
-    seconds = {name: n * max(until - started, 0) for name, n in counts.items() if n > 0}
-    return Tally(seconds, started, max(until, started), estimated=True) if seconds else Tally()
+def lost_since(known: Checkpoint, pods: Sequence[PodRun]) -> dict[str, int]:
+    """How many of the pods that were running at the checkpoint have gone, by pod set."""
+    left = _present(pods, known.time)
+    return {
+        pod_set: max(min(then.count - still.count, then.running - still.running), 0)
+        for pod_set, then in known.present.items()
+        for still in [left.get(pod_set, _NOBODY)]
+    }
+
+
+def assumed(pod_set: str, started: float, until: float) -> Tally:
+    """For a pod that nobody has seen."""
+    return Tally({pod_set: max(until - started, 0)}, started, max(until, started), estimated=True)
 
 
 def _present(pods: Sequence[PodRun], time: int) -> dict[str, Present]:

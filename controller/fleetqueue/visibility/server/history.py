@@ -10,13 +10,14 @@ from fleetqueue.api.objects import Json, Resource, dig, join_key, namespace_of
 from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.api.view import GPU_HOURS, HISTORY
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.workers import Workers
 from fleetqueue.history import queries
 from fleetqueue.history.archive import Archive
 from fleetqueue.history.errors import Unavailable
 from fleetqueue.history.record import with_gpu_hours
 from fleetqueue.visibility import history_columns
 from fleetqueue.visibility.columns import Column
-from fleetqueue.visibility.server import kept_logs, query, tables
+from fleetqueue.visibility.server import kept_logs, log_text, query, tables
 from fleetqueue.visibility.server.endpoints import Endpoint
 from fleetqueue.visibility.server.replies import StatusError, not_found, reply
 
@@ -29,14 +30,19 @@ NO_DATABASE = (
 
 
 async def answer(
-    request: web.Request, endpoint: Endpoint, local: LocalCluster, archive: Archive | None
+    request: web.Request,
+    endpoint: Endpoint,
+    local: LocalCluster,
+    archive: Archive | None,
+    fleet: Workers,
+    allows: log_text.Allows,
 ) -> web.Response:
     resource = endpoint.resource
     if archive is None:
         raise StatusError(501, NO_DATABASE, view.NO_DATABASE)
     if query.flag(request, "watch"):
         raise StatusError(405, f"{resource.plural} cannot be watched; list them again")
-    asked = _Request(request, local, archive)
+    asked = _Request(request, local, archive, allows)
     try:
         if "name" not in request.match_info:
             return await (asked.attempts() if resource == HISTORY else asked.gpu_hours())
@@ -44,7 +50,8 @@ async def answer(
             raise StatusError(405, f"{resource.plural} have no names of their own; list them")
         obj = await asked.attempt(request.match_info["name"])
         if endpoint.subresource:
-            return await _log(request, local, obj)
+            return await _log(request, local, fleet, allows, obj)
+        [obj] = await log_text.as_allowed([obj], allows)
         table = tables.asked_for(request, history_columns.ATTEMPTS)
         return reply(table.of([obj], {}) if table else obj)
     except queries.BadQuery as error:
@@ -56,17 +63,25 @@ async def answer(
         raise StatusError(503, message, view.DATABASE_UNAVAILABLE) from None
 
 
-async def _log(request: web.Request, local: LocalCluster, obj: Json) -> web.Response:
-    attempt = obj["status"]
+async def _log(
+    request: web.Request, local: LocalCluster, fleet: Workers, allows: log_text.Allows, obj: Json
+) -> web.Response:
+    attempt, namespace = obj["status"], namespace_of(obj)
+    if not await log_text.may_read(allows, namespace):
+        raise StatusError(403, f'Logs need the right runs/log in "{namespace}"; ask for a role')
     if "endedAt" not in attempt:
         raise StatusError(400, "The attempt has not ended; read the log of its Run")
-    if kept := await kept_logs.find(local, namespace_of(obj), obj["spec"]["run"]["uid"], attempt):
-        return kept_logs.answer(request, kept, attempt)
-    raise kept_logs.absent(attempt)
+    kept = await kept_logs.find(local, fleet, namespace, obj["spec"]["run"]["uid"], attempt)
+    if not kept.logs:
+        raise kept.absence
+    return kept_logs.answer(request, kept.logs, attempt)
 
 
 class _Request:
-    def __init__(self, request: web.Request, local: LocalCluster, archive: Archive) -> None:
+    def __init__(
+        self, request: web.Request, local: LocalCluster, archive: Archive, allows: log_text.Allows
+    ) -> None:
+        self._allows = allows
         self._request, self._archive, self._now = request, archive, local.clock.now()
         self._retention = local.configuration.fleetqueue.history.retention
         self._namespace = namespace = request.match_info.get("namespace", "")
@@ -89,7 +104,8 @@ class _Request:
         search = queries.search(self._given, self._now)
         search = replace(search, since=max(search.since, self._earliest))
         found, more = await self._archive.read(lambda store: store.page(search))
-        items = [with_gpu_hours(obj, self._now) for obj in found]
+        shown = await log_text.as_allowed(found, self._allows)
+        items = [with_gpu_hours(obj, self._now) for obj in shown]
         metadata = {"continue": str(more)} if more else {}
         return self._list(HISTORY, items, history_columns.ATTEMPTS, metadata, {})
 

@@ -1,29 +1,84 @@
 """`runs/NAME/log` for an attempt whose pods have gone."""
 
+import asyncio
+from typing import NamedTuple
+
 from aiohttp import web
 
 from fleetqueue.api import view
-from fleetqueue.api.objects import Json
+from fleetqueue.api.objects import Json, dig
 from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.clusters import kept_logs
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.kube.client import ApiError
+from fleetqueue.clusters.workers import Workers
+from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.lifecycle.attempts import bundles
 from fleetqueue.visibility import pods
 from fleetqueue.visibility.server import query
 from fleetqueue.visibility.server.replies import StatusError, reply
 
+WORKER_SECONDS = 5
 _STAMP = len("2000-01-01T00:00:00")
 
 
-async def find(local: LocalCluster, namespace: str, uid: str, attempt: Json) -> list[Json]:
+class Kept(NamedTuple):
+    logs: list[Json]
+    absence: StatusError
+    """What to say if there are none."""
+
+
+async def find(
+    local: LocalCluster, fleet: Workers, namespace: str, uid: str, attempt: Json
+) -> Kept:
     """The logs of an attempt of the Workload with this UID, for one who may read `namespace`."""
     try:
-        return await kept_logs.find(local.client, namespace, uid, attempt["number"])
+        here = await kept_logs.find(local.client, namespace, uid, attempt["number"])
     except ApiError as error:
         if error.code not in (403, 404):
             raise
-        return []  # the operator says in its own log why it keeps none
+        here = []  # the operator says in its own log why it keeps none
+    there, trouble = await _on_worker(fleet, namespace, attempt)
+    failed = dig(attempt, "failure", "pod")
+    logs = sorted(bundles.merged([*here, *there]), key=lambda log: log["pod"] != failed)
+    if "startedAt" not in attempt:
+        return Kept(logs, StatusError(410, f"No pod was started in attempt {attempt['number']}"))
+    gone = f"The pods of attempt {attempt['number']} are gone, and no log of theirs is kept"
+    return Kept(logs, StatusError(410, f"{gone}{_why_none(local, attempt, trouble)}"))
+
+
+async def _on_worker(fleet: Workers, namespace: str, attempt: Json) -> tuple[list[Json], str]:
+    """What it kept as it stopped pods, or why that is unknown."""
+    if "copyUid" not in attempt:
+        return [], ""
+    if (worker := fleet.by_name.get(attempt["cluster"])) is None:
+        return [], "it has left the fleet"
+    try:
+        async with asyncio.timeout(WORKER_SECONDS):
+            return await kept_logs.find(worker.client, namespace, attempt["copyUid"]), ""
+    except (KubeError, TimeoutError) as error:
+        if isinstance(error, ApiError) and error.code == 403:
+            return [], "the manager may not list LogBundles there; run `fleetqueue join` again"
+        if isinstance(error, ApiError) and error.code == 404:
+            return [], ""
+        return [], "it cannot be reached; ask again when it is back"
+
+
+def _why_none(local: LocalCluster, attempt: Json, trouble: str) -> str:
+    now, keep_for = local.clock.now(), local.configuration.fleetqueue.logs.keep_for
+    if "endedAt" in attempt and now >= parse_time(attempt["endedAt"]) + keep_for:
+        return f": fleetqueue.logs.keepFor is {keep_for / 3600:g} hours"
+    if trouble:
+        return f' on the manager. Worker "{attempt["cluster"]}" may have one, but {trouble}'
+    cause = "their node could not be reached or the operator was down"
+    if "cluster" in attempt and "copyUid" not in attempt:
+        cause = (
+            f'worker "{attempt["cluster"]}" keeps no logs itself, and the manager was down or '
+            "could not reach them"
+        )
+    return (
+        f". Nobody could read it before they went, as {cause}; or it has made room for others "
+        "under the size limits of fleetqueue.logs"
+    )
 
 
 def answer(request: web.Request, kept: list[Json], attempt: Json) -> web.Response:
@@ -47,16 +102,6 @@ def answer(request: web.Request, kept: list[Json], attempt: Json) -> web.Respons
     }
     headers |= {} if is_whole else {view.TRUNCATED_HEADER: "true"}
     return web.Response(body=b"".join(lines), headers=headers)
-
-
-def absent(attempt: Json) -> StatusError:
-    if "startedAt" not in attempt:
-        return StatusError(410, f"No pod was started in attempt {attempt['number']}")
-    return StatusError(
-        410,
-        f"The pods of attempt {attempt['number']} are gone, and no log of theirs is kept: it could "
-        "not be read in time, or is past the limits of fleetqueue.logs. See `fleetqueue why`",
-    )
 
 
 def _second(text: str) -> bytes:

@@ -1,5 +1,7 @@
 """`runs/NAME/log`: the log of one of a run's pods, from wherever it runs or is kept."""
 
+from functools import partial
+
 from aiohttp import web
 
 from fleetqueue.api import view
@@ -30,25 +32,31 @@ async def answer(request: web.Request, local: LocalCluster, fleet: Workers) -> w
     # One who follows a job that is queued again waits for its next attempt.
     waits = query.flag(request, "follow") and "attempt" not in request.query
     has_ended = "endedAt" in attempt and (workload.is_finished or not waits)
+    # A worker may have stopped the job and started it again, while the manager was away.
+    copy = fleet.view(workload.winner, key).copy if workload.winner else None
+    has_kept = has_ended or bool(copy and attempt and len(attempts.stored(copy)) > 1)
+    find = partial(kept_logs.find, local, fleet, workload.namespace, workload.origin_uid, attempt)
     if query.flag(request, "list"):
         live = await _live_list(workload, local, fleet, has_ended) if is_last else []
-        kept = (
-            await kept_logs.find(local, workload.namespace, workload.origin_uid, attempt)
-            if has_ended
-            else []
-        )
-        return _listed(live, kept, attempt, workload, has_ended)
+        kept = await find() if has_kept else None
+        if not (live or (kept and kept.logs)):
+            raise kept.absence if kept and has_ended else _no_pods(workload)
+        return _listed(live, kept.logs if kept else [], attempt, workload)
     trouble = None
     if is_last:
         try:
             return await _live(request, workload, attempt, local, fleet)
         except StatusError as error:
-            if not has_ended:
+            if not (has_ended or (has_kept and request.query.get("pod"))):
                 raise
-            trouble = None if error.status["code"] == 410 or _is_early(error) else error
-    if kept := await kept_logs.find(local, workload.namespace, workload.origin_uid, attempt):
-        return kept_logs.answer(request, kept, attempt)
-    raise trouble or kept_logs.absent(attempt)
+            is_gone = has_ended and (error.status["code"] == 410 or _is_early(error))
+            trouble = None if is_gone else error
+    kept = await find()
+    if not any(
+        has_ended or not is_last or log["pod"] == request.query.get("pod") for log in kept.logs
+    ):
+        raise trouble or kept.absence
+    return kept_logs.answer(request, kept.logs, attempt)
 
 
 def _attempt(request: web.Request, workload: Workload) -> tuple[Json, bool]:
@@ -97,9 +105,7 @@ async def _live_list(
         raise _explain(error, workload) if isinstance(error, KubeError) else error from None
 
 
-def _listed(
-    live: list[Json], kept: list[Json], attempt: Json, workload: Workload, has_ended: bool
-) -> web.Response:
+def _listed(live: list[Json], kept: list[Json], attempt: Json, workload: Workload) -> web.Response:
     """The pods whose logs can be read, by rank."""
     found: dict[str, Json] = {}
     for log in kept:
@@ -108,8 +114,6 @@ def _listed(
     names = {pod["metadata"]["name"]: pods.containers(pod) for pod in live}
     for run in reading.by_rank(workload, [*map(PodRun.of, live)]):
         found[run.name] = {"rank": run.rank(workload), "containers": names[run.name]}
-    if not found:
-        raise kept_logs.absent(attempt) if has_ended else _no_pods(workload)
     items = [
         {"name": name, "attempt": attempt.get("number", 0)} | each for name, each in found.items()
     ]

@@ -18,6 +18,7 @@ from fleetqueue.visibility import columns
 from fleetqueue.visibility.server import (
     endpoints,
     history,
+    log_text,
     logs,
     openapi,
     pending,
@@ -112,13 +113,15 @@ class FleetView:
     ) -> web.StreamResponse:
         if endpoint.subresource in CONNECTIONS:
             return await self._connections.answer(request, endpoint.subresource, feed.fleet)
+        allows = partial(self._authorizer.allows, request)
         if endpoint.resource in history.RESOURCES:
-            return await history.answer(request, endpoint, self._local, self._archive)
+            return await history.answer(
+                request, endpoint, self._local, self._archive, feed.fleet, allows
+            )
         if endpoint.resource == GPU_USAGE:
             return await feed.gpu_usages.answer(request)
         if endpoint.resource == QUEUE_USAGE:
             return quotas.answer_queues(request, self._local)
-        allows = partial(self._authorizer.allows, request)
         if endpoint.resource == START_ESTIMATE:
             return await start_estimates.answer(request, self._local, feed.forecasts, allows)
         if endpoint.subresource == "quota":
@@ -129,7 +132,8 @@ class FleetView:
             return await logs.answer(request, self._local, feed.fleet)
         await feed.look(forecast=endpoint.resource == RUN)
         if endpoint.resource == RUN:
-            return await reads.answer(request, feed.runs, columns.RUNS)
+            run = await log_text.run_with_it(request, self._local, feed.runs, allows)
+            return reply(run) if run else await reads.answer(request, feed.runs, columns.RUNS)
         return await reads.answer(request, feed.workers, columns.WORKERS)
 
 
