@@ -209,11 +209,13 @@ spec:
                   - name
                   - resources
                   type: object
+                maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
-                description: The quota that Workloads hold.
+                description: The quota that Workloads hold. Of more than 64 flavors, those in use
+                  are listed first.
               flavorsUsage:
                 items:
                   description: The use of one flavor.
@@ -252,6 +254,7 @@ spec:
                       x-kubernetes-list-type: map
                   required: *id005
                   type: object
+                maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -447,11 +450,13 @@ spec:
                   - name
                   - resources
                   type: object
+                maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
-                description: The quota that Workloads hold.
+                description: The quota that Workloads hold. Of more than 64 flavors, those in use
+                  are listed first.
               fairSharing:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -503,6 +508,7 @@ spec:
                   - name
                   - resources
                   type: object
+                maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
                 - name

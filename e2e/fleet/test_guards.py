@@ -64,9 +64,9 @@ def test_one_edit_cannot_take_a_job_past_its_queue(team, manager, east):
 
     team.fleet(1, 0)
     running, waiting = team.submit("runs", east).runs(), team.submit("waits", east)
-    with refused("in the edit that unsuspends"):
-        edit(waiting, None, suspend=False)
-    assert edit(waiting, "other", suspend=False)["suspend"]
+    for queue in (None, "other"):
+        with refused("in the edit that unsuspends"):
+            edit(waiting, queue, suspend=False)
     assert edit(running, "q", parallelism=2, completions=1)["suspend"] is False  # still one pod
     team.queue(manager, 0, "local")
     with refused("sends jobs to workers"):
@@ -132,8 +132,8 @@ def test_an_owner_without_quota_covers_nothing(team, east):
         east.create(POD, a_pod(team, east, "child", **owned_by(job)))
     with refused("its owner has no quota"):
         east.create(JOB, a_job(team, "child", **owned_by(jobset)))
-    with refused("its owner does not exist"):
-        east.create(JOB, a_job(team, "child", **owned_by(jobset, uid="only-its-name")))
+    orphan = a_job(team, "orphan", **owned_by(jobset, uid="only-its-name"))
+    assert east.create(JOB, orphan)["spec"]["suspend"]
     child = Submitted(team, east, JOB, east.create(JOB, a_job(team, "child", **owned_by(job))))
     eventually(lambda: f"insufficient quota for {GPU}" in child.why())
 

@@ -90,6 +90,9 @@ def test_a_failed_pod_is_replaced_within_the_groups_quota():
     group["a"]["status"]["phase"] = "Failed"
     assert group.job(workload).outcome is None
     group.submit(a_group_pod("d"))
+    [released] = group.upkeep(workload)
+    assert summary([released]) == [("Update", "a")] and not finalizers_of(released.obj)
+    group.objects["ml/a"] = released.obj
     [adoption] = group.upkeep(workload)
     assert [owner["name"] for owner in adoption.obj["metadata"]["ownerReferences"]] == list("abcd")
     group.start(workload)

@@ -134,6 +134,10 @@ async def test_at_zero_it_can_leave_its_queue_and_cannot_join_one_with_pods(kind
     old = edited(await created(kind), {REPLICAS: 0})
     left, _ = await review("mark_templates", edited(old, {QUEUE: None, REPLICAS: 2}), old)
     assert "kueue.x-k8s.io" not in str(left["spec"])
+    joined, _ = await review("mark_templates", edited(left, {QUEUE: "q"}), left)
+    # None of a Deployment's pods is ready, so replacing them costs nothing.
+    assert kind.is_marked(joined) if kind is DEPLOYMENT else "would take no quota" in joined
+    left = edited(left, {READY: 1})
     refusal, _ = await review("mark_templates", edited(left, {QUEUE: "q"}), left)
     assert "would take no quota" in refusal
 

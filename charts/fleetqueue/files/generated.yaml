@@ -531,6 +531,29 @@ webhooks:
           && oldObject.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template'] !=
           object.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template']
       namespaceSelector: {}
+    - name: guard-status.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /guard-status
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - workloads/status
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: (object.?status.?clusterName.hasValue() && size(object.status.?nominatedClusterNames.orValue([]))
+          > 0) || (oldObject.?status.?admission.?clusterQueue.hasValue() && object.?status.?admission.?clusterQueue.hasValue()
+          && object.?status.?admission.?clusterQueue != oldObject.?status.?admission.?clusterQueue)
+      timeoutSeconds: 3
     - name: add-finalizer.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -1692,6 +1715,29 @@ webhooks:
           && oldObject.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template'] !=
           object.spec.template.?metadata.?annotations[?'fleetqueue.io/applied-template']
       namespaceSelector: {}
+    - name: guard-status.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Ignore
+      clientConfig:
+        service:
+          path: /guard-status
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - workloads/status
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: (object.?status.?clusterName.hasValue() && size(object.status.?nominatedClusterNames.orValue([]))
+          > 0) || (oldObject.?status.?admission.?clusterQueue.hasValue() && object.?status.?admission.?clusterQueue.hasValue()
+          && object.?status.?admission.?clusterQueue != oldObject.?status.?admission.?clusterQueue)
+      timeoutSeconds: 3
     - name: add-finalizer.fleetqueue.io
       admissionReviewVersions:
       - v1

@@ -187,13 +187,13 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update]
-  # Who is being drained.
+  # Who is being drained, and Workloads while they are being replaced.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [fleetqueue-drain-nodes, fleetqueue-drain-clusters]
+    resourceNames: [fleetqueue-drain-nodes, fleetqueue-drain-clusters, fleetqueue-replaced-workloads]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -219,6 +219,18 @@ class JobCache:
         entry = self.entry_for(job.obj)
         return entry.store.summaries.get(key_of(job.obj)) if entry else None
 
+    def owner_of_another(self, workload: Workload) -> Job | None:
+        """Returns the job that owns the Workload, if it is queued through a different one."""
+        owner = workload.controller
+        entry = self.entry_for(owner) if owner else None
+        if not (owner and entry) or entry.kind.is_external or isinstance(entry.kind, PodGroups):
+            return None
+        key = join_key(workload.namespace, owner["name"])
+        obj = entry.store.get(key)
+        is_owner = obj and obj["metadata"]["uid"] == owner["uid"]
+        has_another = entry.store.summaries.get(key) not in ("", workload.key)
+        return Job(entry.kind, obj) if obj and is_owner and has_another else None
+
     def has(self, workload_key: str) -> bool:
         group = self.serving.group_named_like(workload_key)
         return bool(

@@ -227,7 +227,11 @@ class Workers(Controller):
 
     async def _access(self, source: KubeConfig | None) -> Access:
         if source is None:
-            return State(False, "BadConfig", unsupported.CLUSTER_PROFILES.message())
+            return State(
+                False,
+                "MultiKueueClusterProfileFeatureDisabled",
+                unsupported.CLUSTER_PROFILES.message(),
+            )
         failed = f'load client config failed: {source.location_type} "{source.location}"'
         secrets = self._local.secrets.summaries
         try:

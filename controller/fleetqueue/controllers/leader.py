@@ -12,6 +12,7 @@ from fleetqueue.clusters.tokens import TokenRenewalController
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import queue_status
 from fleetqueue.controllers.attempts.recorder import Recorder
+from fleetqueue.controllers.children import ChildController
 from fleetqueue.controllers.delayed_topology import DelayedTopologyController
 from fleetqueue.controllers.derived_queue import DerivedQueueController
 from fleetqueue.controllers.drain.pools import DrainPoolController
@@ -108,6 +109,7 @@ async def lead(
         scheduler,
         predecessors,
         workloads,
+        ChildController(local),
         StartController(starts),
         TopologyAssignmentController(local, scheduler, counters),
         ProvisioningController(local),

@@ -10,8 +10,8 @@ from typing import Any
 
 from fleetqueue.api import names
 from fleetqueue.api.actions import Delete, Warn
-from fleetqueue.api.objects import Json, annotations_of, key_of, labels_of, with_metadata
-from fleetqueue.api.resources import POD_TEMPLATE, PROVISIONING_REQUEST
+from fleetqueue.api.objects import Json, annotations_of, dig, key_of, labels_of, with_metadata
+from fleetqueue.api.resources import POD_TEMPLATE, PROVISIONING_REQUEST, WORKLOAD
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers import writer
 from fleetqueue.kube.client import ApiError
@@ -66,6 +66,9 @@ class ProvisioningController(Controller):
             if isinstance(action, Delete):
                 await writer.write(local.client, [self._cache.store], action)
                 continue
+            # A request goes with its Workload, and the watch of requests may tell of that first.
+            if dig(await local.client.get(WORKLOAD, key), "metadata", "uid") != workload.uid:
+                return
             try:
                 await self._create(action)
             except ApiError as error:

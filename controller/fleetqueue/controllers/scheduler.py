@@ -37,6 +37,7 @@ FORECAST_SLICE = 0.005
 NEWS_PER_STEP = 64
 LONGEST_SLEEP = 3600.0
 PAUSE_AFTER_FAULT = 0.5
+PLACE_KEPT_SECONDS = 10.0
 
 _KEY = "scheduler"
 _WAKE = (_KEY,)
@@ -75,6 +76,7 @@ class SchedulerController(Controller):
         self._outdated_workers: set[str] = set()
         self._outdated_summaries: set[str] = set()
         self._unseen_pods: set[str] = set()
+        self._replaced: dict[str, str] = {}  # by key, the UID
         self._unseen: dict[str, None] = {}
         self._news: deque[str] = deque()
 
@@ -110,6 +112,19 @@ class SchedulerController(Controller):
             return self.nodes.is_fixed(flavor)
         known = self._workers.by_name.get(worker)
         return flavor in known.node_summary.fixed_flavors if known and known.node_summary else None
+
+    def keep_place(self, key: str, uid: str) -> None:
+        """This waiting Workload is about to be replaced. No later one passes it meanwhile."""
+
+        async def give_up() -> None:
+            await asyncio.sleep(PLACE_KEPT_SECONDS)
+            if self._replaced.get(key) == uid:
+                del self._replaced[key]
+                self._observe(key, self._local.workloads.summaries.get(key))
+                self.queue.add(_KEY)
+
+        self._replaced[key] = uid
+        self._group.create_task(give_up())
 
     def places_freed(self) -> None:
         self.nodes.changed = True
@@ -280,6 +295,11 @@ class SchedulerController(Controller):
     def _workload_changed(
         self, key: str, _: WorkloadInfo | None, new: WorkloadInfo | None
     ) -> Iterable[str]:
+        if key in self._replaced:
+            if new is None or (new.uid == self._replaced[key] and not new.waiting):
+                return ()
+            if new.uid != self._replaced[key]:
+                del self._replaced[key]
         self._observe(key, new)
         self._evictor.victim_changed(key)
         return _WAKE

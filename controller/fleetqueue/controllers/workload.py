@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from fleetqueue.api.actions import Action, BackOff, Update, UpdateStatus, WakeAt, Warn, Write
@@ -17,11 +18,12 @@ from fleetqueue.controllers.attempts.recorder import Recorder
 from fleetqueue.controllers.history import HistoryRecorder
 from fleetqueue.controllers.multikueue.restore import RestoreController
 from fleetqueue.controllers.predecessors import PredecessorController
+from fleetqueue.controllers.replacement import Replacer
 from fleetqueue.controllers.resizing import Resizer, workload_if_gated
 from fleetqueue.controllers.scheduler import SchedulerController
 from fleetqueue.controllers.start import Starts
 from fleetqueue.integrations.job import Job
-from fleetqueue.kube.client import ApiError
+from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
 from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
@@ -57,6 +59,7 @@ class WorkloadController(Controller):
         self._starts, self._restores, self._history = starts, restores, history
         self._recorder = recorder
         self._resizer = Resizer(local, workers, scheduler)
+        self._replacer = Replacer(local, scheduler)
         self._predecessors = predecessors
 
     def watches(self) -> list[Watch[Any]]:
@@ -86,6 +89,7 @@ class WorkloadController(Controller):
         ]
 
     async def start(self, group: asyncio.TaskGroup) -> None:
+        group.create_task(self._resume_replacements())
         workloads = self._local.workloads.summaries
         for key in (
             *self._reserved(),
@@ -96,6 +100,11 @@ class WorkloadController(Controller):
             if number % KEYS_A_TURN == 0:
                 await asyncio.sleep(0)
             self.queue.add_lazily(key)
+
+    async def _resume_replacements(self) -> None:
+        with suppress(KubeError):  # then the first reconcile reads them
+            for key in await self._replacer.saved():
+                self.queue.add(key)
 
     def _all(self, *_: object) -> list[str]:
         return [*self._all_with_jobs(), *self._local.workloads.summaries]
@@ -147,6 +156,7 @@ class WorkloadController(Controller):
         )
         actions = list(self._local.jobs.upkeep(key, jobs, snapshot.workload, now))
         actions += self._resizer.decide(snapshot, now)
+        actions += await self._replacer.decide(key, snapshot.workload, job)
         if not any(isinstance(action, Write) for action in actions):
             if self._predecessors.still_needs(snapshot.workload):
                 actions.append(WakeAt(now + CACHE_LAG_RETRY))
@@ -226,6 +236,7 @@ class WorkloadController(Controller):
             local.priorities,
             verdict,
             owner_gone=gone,
+            owner_of_another=local.jobs.owner_of_another(workload) if workload and gone else None,
             other_jobs=[other for other in jobs if other is not job],
             configuration=local.configuration,
             pods=[local.pods.summaries[pod] for pod in local.pods.indexed(key)],

@@ -58,6 +58,8 @@ class Integration(ABC):
     """True if Kueue may work out other requests for the same pods."""
     is_prepared_first = False
     """True if its controller needs `prepare` in a write before the one that unsuspends."""
+    is_restored_at_once = False
+    """True if the write that suspends it can also take out what admission added."""
     is_restored_last = False
     """True if its templates must not change until its pods are gone."""
     required_field: tuple[str, ...] = ()
@@ -130,6 +132,10 @@ class Suspendable(Integration):
     @abstractmethod
     def normalize(self, job: Json) -> None:
         """Removes from the job's pod templates what this cluster's API server generated."""
+
+    def as_submitted(self, job: Json) -> Json:
+        """Returns a new job with what it needs before it is admitted."""
+        return job
 
     def reapplied(self, old: Json, new: Json, originals: Mapping[str, Json]) -> Json:
         """Returns an edit of a running job with what `prepare` added, if it would drop that."""
@@ -312,6 +318,10 @@ class PodGroups(Integration):
     @abstractmethod
     def is_whole(self, job: Json) -> bool:
         """True once enough Pods have been submitted to know what the job needs."""
+
+    @abstractmethod
+    def eviction_reason(self, job: Json) -> str | None:
+        """Returns why those of its pods were evicted that have yet to be replaced."""
 
     @abstractmethod
     def awaits_replacements(self, job: Json) -> bool:

@@ -196,6 +196,10 @@ class Job:
             part[field] = value
         return job
 
+    def as_submitted(self) -> "Job":
+        kind = self.kind
+        return Job(kind, kind.as_submitted(self.obj)) if isinstance(kind, Suspendable) else self
+
     def reapplied(self, old: "Job", workload: Workload) -> "Job":
         if not (isinstance(self.kind, Suspendable) and old.prepared and not old.suspended):
             return self
@@ -242,6 +246,10 @@ class Job:
     @property
     def awaits_replacements(self) -> bool:
         return isinstance(self.kind, PodGroups) and self.kind.awaits_replacements(self.obj)
+
+    @property
+    def eviction_reason(self) -> str | None:
+        return self.kind.eviction_reason(self.obj) if isinstance(self.kind, PodGroups) else None
 
     def remote_writes(self, wanted: Json) -> Sequence[Write]:
         """Returns the writes that give this remote job the Pods of `wanted`."""

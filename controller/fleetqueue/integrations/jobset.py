@@ -17,6 +17,7 @@ class JobSet(EditsPodTemplates, WithReclaimablePods, MultiKueueAdapter):
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     framework = "jobset.x-k8s.io/jobset"
     own_controller = "jobset.sigs.k8s.io/jobset-controller"
+    is_restored_at_once = True
     keeps_child_jobs = True
 
     def pod_sets(self, job: Json) -> list[PodSet]:

@@ -12,6 +12,7 @@ from fleetqueue.integrations.templates import TOPOLOGY_GATE
 
 class Kubeflow(Described, WithPriorityClass, WithValidation):
     pod_index_label = "training.kubeflow.org/replica-index"
+    is_restored_at_once = True
 
     def __init__(
         self, kind: str, field: str, roles: str, version: str = "v1", controller: str = "training"

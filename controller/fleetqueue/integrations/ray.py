@@ -180,7 +180,9 @@ class RayJob(_Ray, WithKeptPods, WithSkip):
 
     def needs_quota(self, job: Json) -> bool:
         """A RayJob that uses an existing cluster runs on that cluster's quota."""
-        return not dig(job, "spec", "clusterSelector") or bool(self._spec(job))
+        runs = dig(job, "metadata", "creationTimestamp") and not dig(job, "spec", "suspend")
+        # KubeRay ignores a cluster of its own beside the selector. A new job with both is refused.
+        return not dig(job, "spec", "clusterSelector") or bool(self._spec(job) and not runs)
 
     def fault(self, job: Json) -> str | None:
         if job["spec"].get("clusterSelector"):

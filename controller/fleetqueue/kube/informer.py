@@ -62,6 +62,7 @@ class Informer:
         self._params = {name: value for name, value in selectors.items() if value}
         self._missing_on = missing_on
         self._poll_missing = poll_missing
+        self._poll_seconds = 1  # at first, since CRDs are often installed along with the operator
         self._patient = patient
         self._version: str | None = None
         self._recheck = asyncio.Event()
@@ -109,7 +110,8 @@ class Informer:
         while True:
             if self._version is None:
                 if self.missing and self._poll_missing:
-                    await backoff.sleep_unless(self._recheck, RECHECK_MISSING_SECONDS)
+                    await backoff.sleep_unless(self._recheck, self._poll_seconds)
+                    self._poll_seconds = min(2 * self._poll_seconds, RECHECK_MISSING_SECONDS)
                 elif self.missing:
                     await self._recheck.wait()
                     self._recheck.clear()

@@ -4,15 +4,13 @@ from fleetqueue.api import conditions
 from fleetqueue.api.actions import UpdateStatus, Write
 from fleetqueue.api.objects import Json
 from fleetqueue.integrations.job import Job
+from fleetqueue.integrations.pods.replaced import REPLACEMENT_SECONDS
 from fleetqueue.lifecycle import claim_growth
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.workload import attempts, from_job, model, status
 from fleetqueue.workload.model import Workload
 from fleetqueue.workload.status import StatusUpdate
-
-# Enough for a controller to replace a pod. One that comes later only has to queue.
-REPLACEMENT_SECONDS = 60
 
 Cause = tuple[str, str]
 """A reason and a message."""

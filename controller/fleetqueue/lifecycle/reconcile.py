@@ -30,6 +30,7 @@ from fleetqueue.lifecycle import (
     on_hold,
     pods_ready,
     remaining_pods,
+    replacement,
     retention,
     start,
     suspension,
@@ -41,7 +42,7 @@ from fleetqueue.provisioning.check import Observed
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler import registry
 from fleetqueue.scheduler.plan import Grant, Nomination, Verdict, Waiting
-from fleetqueue.workload import from_job, info, model
+from fleetqueue.workload import attempts, from_job, info, model
 from fleetqueue.workload.model import Workload
 from fleetqueue.workload.status import StatusUpdate
 
@@ -58,6 +59,8 @@ class Snapshot:
     verdict: Verdict | None = None
     owner_gone: bool = False
     """True if the Workload's job has been deleted, or is no longer queued."""
+    owner_of_another: Job | None = None
+    """Its job, if that is queued through a different Workload."""
     other_jobs: Sequence[Job] = ()
     """Jobs that name this Workload as prebuilt, though it belongs to another."""
     configuration: Configuration = field(default_factory=Configuration)
@@ -108,6 +111,8 @@ def _enqueue(snapshot: Snapshot, now: float) -> list[Action]:
         return stopping
     if job.prebuilt_workload or job.has_pods:
         return []
+    if not job.pod_sets:
+        return [Warn(job.obj, "ErrWorkloadCompose", from_job.NO_PODS)]
     if gating := suspension.gate_if_elastic(job):
         return gating
     copied_labels = snapshot.configuration.integrations.label_keys_to_copy
@@ -139,6 +144,8 @@ def _when_over(snapshot: Snapshot, workload: Workload, now: float) -> list[Actio
         return _let_go(workload, None if gone else job) or None
     if job and (outcome := job.outcome):
         dispatch.finish(update, outcome)
+    elif (owner := snapshot.owner_of_another) and not (reserved or attempts.stored(workload)):
+        return replacement.deletion(workload, owner)
     elif gone:
         update.finish("OwnerNotFound", "The job was deleted or taken out of its queue")
     elif job and job.prebuilt_workload and not job.is_as_large_as(workload):
@@ -232,7 +239,9 @@ def _advance(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
     fleet = snapshot.fleet
     worker_lost.report(update, fleet.views.get(workload.winner or ""), fleet.settings)
     was_stopping = workload.is_stopping
-    update.await_replacements(bool(job and job.awaits_replacements))
+    update.await_replacements(
+        bool(job and job.awaits_replacements), job.eviction_reason if job else None
+    )
     due = None if was_stopping else eviction.replacements_due(workload)
     if not workload.is_active:
         update.deactivate()
@@ -331,14 +340,13 @@ def _wait_for_quota(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
         return []
     update.reactivate()
     _follow_checks(snapshot, update)
-    if update.workload.is_true(model.WAITING_FOR_REPLACEMENTS):
+    if lacks_pods := update.workload.is_true(model.WAITING_FOR_REPLACEMENTS):
         update.wait("Inadmissible", update.why_no_pods)
-        return []
     if (due := update.requeue_at) is not None:
         if update.now < due:
             return [WakeAt(due)]
         update.requeue()
-    elif isinstance(snapshot.verdict, Waiting):
+    elif isinstance(snapshot.verdict, Waiting) and not lacks_pods:
         update.wait(*snapshot.verdict)
         if snapshot.verdict.reason != "Inadmissible":
             update.requeue()
@@ -364,7 +372,8 @@ def _can_take_grant(snapshot: Snapshot, update: StatusUpdate) -> bool:
     # A grant is for the pods that the stored Workload needs, and the job may need more again.
     granted_without = snapshot.workload.reclaimable_pods if snapshot.workload else {}
     same_size = granted_without == update.workload.reclaimable_pods
-    return same_size and (not snapshot.job or suspension.is_at_rest(snapshot.job))
+    has_pods = not update.workload.is_true(model.WAITING_FOR_REPLACEMENTS)
+    return same_size and has_pods and (not snapshot.job or suspension.is_at_rest(snapshot.job))
 
 
 def _deactivation_message(workload: Workload) -> str:
@@ -428,7 +437,7 @@ def _steer_job(snapshot: Snapshot, workload: Workload, now: float) -> list[Actio
         return []
     cause = workload.true_state(conditions.EVICTED)
     if cause and workload.is_stopping and not job.suspended:
-        return [*suspension.suspend(job), Warn(job.obj, "Stopped", cause.message)]
+        return [*suspension.stop(job, workload), Warn(job.obj, "Stopped", cause.message)]
     if workload.may_run:
         if job.suspended:
             return suspension.start(job, workload, snapshot.queue_config, now)

@@ -24,7 +24,7 @@ def bring_to_rest(
     job: Job, workload: Workload | None, now: float, *, pods_remain: bool = False
 ) -> list[Action]:
     if not job.suspended:
-        return suspend(job)
+        return stop(job, workload)
     if pods_remain and job.kind.is_restored_last:
         return []
     if job.delegated and (job.has_pods or job.decided):
@@ -42,6 +42,11 @@ def gate_if_elastic(job: Job) -> list[Action]:
     if job.is_elastic or not elastic.is_asked_for(job) or elastic.fault(job):
         return []
     return _edit(job, elastic.with_gates(job))
+
+
+def stop(job: Job, workload: Workload | None) -> list[Action]:
+    at_once = job.kind.is_restored_at_once and job.prepared and not job.decided
+    return suspend(templates.restored(job, workload) if at_once else job)
 
 
 def suspend(job: Job) -> list[Action]:

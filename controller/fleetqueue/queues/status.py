@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from fleetqueue.api import conditions, quantity
-from fleetqueue.api.models.queues import ClusterQueueSpec
+from fleetqueue.api.models.queues import MAX_LISTED_FLAVORS, ClusterQueueSpec
 from fleetqueue.api.objects import Json, clone, key_of, put
+from fleetqueue.api.resources import LOCAL_QUEUE
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.quota_tree import MAX_SHARE, QuotaNode, QuotaTree
 from fleetqueue.workload.info import FlavorResource, WorkloadInfo
@@ -98,9 +99,14 @@ def local_queue(obj: Json, queue_config: QueueConfig, tally: Tally, now: float) 
 
 
 def _with_totals(obj: Json, totals: Totals, spec: ClusterQueueSpec, *, borrowing: bool) -> Json:
+    listed = list(spec.flavors)
+    if LOCAL_QUEUE.describes(obj) and len(listed) > MAX_LISTED_FLAVORS:
+        in_use = {flavor for (flavor, _), amount in totals.reserved.items() if amount}
+        listed = sorted(listed, key=lambda each: each.name not in in_use)[:MAX_LISTED_FLAVORS]
+
     def usage(amounts: Counter[FlavorResource]) -> list[Json]:
         flavors = []
-        for flavor in spec.flavors:
+        for flavor in listed:
             resources = []
             for quota in flavor.resources:
                 name, amount = quota.name, amounts[flavor.name, quota.name]

@@ -42,7 +42,7 @@ from fleetqueue.webhooks import (
     updates,
     workload_faults,
 )
-from fleetqueue.webhooks.refusal import INVALID, refuse_if
+from fleetqueue.webhooks.refusal import FORBIDDEN, INVALID, refuse_if
 from fleetqueue.webhooks.serving_handlers import ServingAdmission
 from fleetqueue.webhooks.submitter import always, has_queue_label, is_marked_job, stamping
 from fleetqueue.workload import from_job
@@ -83,6 +83,9 @@ class Admission:
             (registration.PRUNE_TEMPLATE, self._prune_template),
         ):
             kopf.on.mutate(*kind, id=name, registry=registry)(handler)
+        kopf.on.mutate(*kind, id=registration.GUARD_STATUS, subresource="*", registry=registry)(
+            self._guard_status
+        )
         for name, handler in (
             (registration.VALIDATE_JOB, self._validate_job),
             (registration.VALIDATE_RESIZE, self._validate_resize),
@@ -111,7 +114,8 @@ class Admission:
             return
         self._ungate_if_cleanup(job, review["patch"])
         unnamed = submission.may_get_default_queue(job) and await self._has_default_queue(job)
-        if not (unnamed or local.scope.asks_for_queue(job)) or await self._runs_as_child(job):
+        may_be_queued = unnamed or local.scope.asks_for_queue(job)
+        if not may_be_queued or await self._runs_as_child(job, review["warnings"]):
             return
         if unnamed and local.jobs.parent_of(obj) is None:
             job = submission.with_default_queue(job)
@@ -171,6 +175,15 @@ class Admission:
         if stored != new:
             review["patch"].fns.append(lambda body: body.update(spec=stored.obj["spec"]))
 
+    async def _guard_status(self, **review: Any) -> None:
+        """It comes before the schema, which refuses both of these while no operator answers."""
+        old, new = (Workload(dict(review[state])) for state in ("old", "body"))
+        if old.is_reserved and new.cluster_queue not in (None, old.cluster_queue):
+            refuse_if(workload_faults.ADMISSION_IS_FIXED, dict(review["body"]))
+        if new.winner and not old.winner and new.nominees and new.nominees == old.nominees:
+            # A dispatcher owns these, so whoever names the winner cannot remove them by an apply.
+            review["patch"].fns.append(lambda body: body["status"].pop("nominatedClusterNames"))
+
     async def _prune_template(self, **review: Any) -> None:
         old, new = (dict(review[state])["spec"]["template"] for state in ("old", "body"))
         template = child_jobs.pruned(old, new, self._local.queue_config.current.flavors.values())
@@ -221,7 +234,8 @@ class Admission:
         try:
             model.model_validate(obj.get("spec", {}))
         except ValidationError as error:
-            refuse_if(first_fault(error, "spec"), obj)
+            code = INVALID if queue_faults.borrows_without_cohort(obj) else FORBIDDEN
+            refuse_if(first_fault(error, "spec"), obj, code)
         refuse_if(worker_lost.policy_fault(obj), obj)
         review["warnings"] += unsupported.messages(obj)
 
@@ -253,7 +267,9 @@ class Admission:
             job = await runtimes.recorded(self._local.client, job)
         except runtimes.RuntimeNotFound as error:
             refuse_if(str(error), job.obj)
-        fault = submission.job_fault(job) or await self._outdated_crd(job.kind)
+        fault = submission.job_fault(job)
+        if fault in (None, submission.NO_POD_SETS):  # which waits, with a warning, for an edit
+            fault = await self._outdated_crd(job.kind)
         client, resource = self._local.client, job.kind.resource
         refuse_if(await malformed.located(fault, job.obj, resource, client), job.obj)
         return job
@@ -286,15 +302,29 @@ class Admission:
     def _edit(self, review: Json) -> tuple[Job | None, Job | None]:
         return self._job(dict(review["old"] or {})), self._job(dict(review["body"]))
 
-    async def _runs_as_child(self, job: Job) -> bool:
-        """True if an ancestor's quota covers the job. Refuses it if that ancestor has none."""
+    async def _runs_as_child(self, job: Job, warnings: list[str] | None = None) -> bool:
+        """True if an ancestor's quota covers the job. Refuses it if that ancestor has none.
+
+        With `warnings`, a labelled job whose owner has gone is let in, to be held like any new job.
+        """
         jobs, client = self._local.jobs, self._local.client
         found = await jobs.queued_ancestor(job.obj, client)
         if found and submission.child_fault(job, found[0]):
             found = await jobs.queued_ancestor(job.obj, client, live=True)
-            refuse_if(submission.child_fault(job, found[0]) if found else None, job.obj)
+            fault = submission.child_fault(job, found[0]) if found else None
+            if fault and found[0] is None and job.queue_name and warnings is not None:
+                warnings.append(submission.OWNER_GONE)
+                return False
+            refuse_if(None if not fault or await self._is_starting(found[0]) else fault, job.obj)
         refuse_if(found[0].kind.child_fault(job.obj) if found and found[0] else None, job.obj)
         return bool(found)
+
+    async def _is_starting(self, owner: Job | None) -> bool:
+        """True if it has been admitted here, and has yet to be unsuspended."""
+        if owner is None or owner.delegated or owner.outcome:
+            return False
+        obj = await self._local.client.get(WORKLOAD, self._local.jobs.key_of(owner))
+        return obj is not None and Workload(obj).may_run and Workload(obj).owner_uid == owner.uid
 
     async def _has_default_queue(self, job: Job) -> bool:
         local, key = self._local, join_key(namespace_of(job.obj), names.DEFAULT_QUEUE)

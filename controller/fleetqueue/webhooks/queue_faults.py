@@ -56,3 +56,11 @@ def negative_amounts(node: object, path: str) -> Iterator[str]:
             if key in _AMOUNTS and str(value).startswith("-"):
                 yield f"{path}.{key}: must not be negative"
             yield from negative_amounts(value, f"{path}.{key}")
+
+
+def borrows_without_cohort(obj: Json) -> bool:
+    """Kueue's schema refuses this, and its webhook the other faults of a ClusterQueue's limits."""
+    groups = dig(obj, "spec", "resourceGroups") or ()
+    quotas = (each for g in groups for flavor in g["flavors"] for each in flavor["resources"])
+    is_alone = CLUSTER_QUEUE.describes(obj) and not dig(obj, "spec", "cohortName")
+    return is_alone and any("borrowingLimit" in each for each in quotas)

@@ -35,6 +35,7 @@ ADD_FINALIZER = "add-finalizer"
 CHECK_AMOUNTS = "check-amounts"
 DEFAULT_JOB = "default-job"
 GUARD_JOB = "guard-job"
+GUARD_STATUS = "guard-status"
 JOIN_GROUP = "join-group"
 MARK_TEMPLATES = "mark-templates"
 PRUNE_TEMPLATE = "prune-template"
@@ -52,6 +53,7 @@ WEBHOOKS = (
     CHECK_AMOUNTS,
     DEFAULT_JOB,
     GUARD_JOB,
+    GUARD_STATUS,
     JOIN_GROUP,
     MARK_TEMPLATES,
     PRUNE_TEMPLATE,
@@ -99,6 +101,13 @@ _BY_OPERATOR = f"request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}'
 _BY_ANOTHER_CONTROLLER = (
     "!(request.?options.?fieldManager.orValue('') in "
     f"['{FIELD_MANAGER}', '{names.ADMISSION_FIELD_MANAGER}'])"
+)
+_QUEUE = "?status.?admission.?clusterQueue"
+_WINNER_OR_QUEUE_CONFLICTS = (
+    "(object.?status.?clusterName.hasValue() && "
+    "size(object.status.?nominatedClusterNames.orValue([])) > 0) || "
+    f"(oldObject.{_QUEUE}.hasValue() && object.{_QUEUE}.hasValue() && "
+    f"object.{_QUEUE} != oldObject.{_QUEUE})"
 )
 # A parent's controller is resuming a Job that has run before, from a template that has changed.
 _RESUMED_DIFFERENTLY = (
@@ -214,6 +223,8 @@ def configurations(
         | called("stamp-pod"),
         webhook(STAMP_WORKLOAD, [WORKLOAD], both, _WORKLOAD_NEEDS_STAMP),
         webhook(PRUNE_TEMPLATE, [_JOB], ["UPDATE"], _RESUMED_DIFFERENTLY) | managed,
+        webhook(GUARD_STATUS, [_WORKLOAD_STATUS], ["UPDATE"], _WINNER_OR_QUEUE_CONFLICTS)
+        | _BEST_EFFORT,
         # Added later, it would make an update from the creation's reply a conflict.
         webhook(ADD_FINALIZER, [CLUSTER_QUEUE, RESOURCE_FLAVOR, TOPOLOGY], ["CREATE"], "true")
         | _BEST_EFFORT,

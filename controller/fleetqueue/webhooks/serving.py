@@ -1,7 +1,8 @@
 """What the webhooks change in a Deployment, StatefulSet or LeaderWorkerSet, and what they refuse.
 
 Any change to a pod template replaces the pods. So one that already runs outside its queue is marked
-only in an edit that replaces its pods anyway, or when it has none.
+only in an edit that replaces its pods anyway, or when it has none. A Deployment can also be given a
+queue while none of its pods is ready.
 """
 
 from collections.abc import Sequence
@@ -142,7 +143,8 @@ def _has_pods(obj: Json) -> bool:
 
 def _may_join(kind: ServingKind, old: Json, new: Json) -> bool:
     """A group would wait for the nodes that its own old pods hold, and replace them one by one."""
-    return _is_per_pod(kind) and kind.templates(old) != kind.templates(new)
+    is_idle = not (queue_of(old) or dig(old, "status", "readyReplicas"))
+    return _is_per_pod(kind) and (is_idle or kind.templates(old) != kind.templates(new))
 
 
 def _marks(kind: ServingKind, obj: Json) -> dict[str, dict[str, str]]:

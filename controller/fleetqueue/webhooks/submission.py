@@ -25,6 +25,8 @@ from fleetqueue.workload import claims, from_job, predecessors, slices
 from fleetqueue.workload.model import Workload
 
 FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
+NO_POD_SETS = f"spec: has 0 pod sets; a queued job needs 1 to {MAX_POD_SETS}"
+OWNER_GONE = "its owner does not exist, so it never starts; remove the reference to queue it"
 
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _POD_SET_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -43,6 +45,7 @@ def defaulted(
     job: Job, for_fleet: bool, prebuilt: Workload | None, queue_config: QueueConfig
 ) -> Job:
     """Returns the job suspended. If its Workload is admitted, starting it here saves a write."""
+    job = job.as_submitted()
     if job.delegated or (for_fleet and job.has_default_controller):
         job = job.as_delegated()
     unclaimed = prebuilt and prebuilt.may_run and not prebuilt.owner_uid
@@ -127,7 +130,9 @@ def _metadata_fault(job: Job) -> str | None:
 
 
 def _naming_fault(called: list[str]) -> str | None:
-    if not 1 <= len(called) <= MAX_POD_SETS:
+    if not called:
+        return NO_POD_SETS
+    if len(called) > MAX_POD_SETS:
         return f"spec: has {len(called)} pod sets; a queued job needs 1 to {MAX_POD_SETS}"
     for name in called:
         if called.count(name) > 1 or not _POD_SET_NAME.fullmatch(name):
@@ -176,6 +181,7 @@ def job_warnings(job: Job) -> list[str]:
         for key in on_job
         if key.startswith(names.TOPOLOGY_PREFIX)
     ]
+    warnings += [] if pods else [from_job.NO_PODS]
     if job.prebuilt_workload and names.ORIGIN_LABEL not in labels_of(job.obj):
         late = filter(annotations_of(job.obj).get, from_job.QUEUEING_ANNOTATIONS)
         warnings += [f"{key} comes too late; put it on the Workload" for key in late]

@@ -21,14 +21,16 @@ def guarded(old: Job, new: Job, workload: Workload | None) -> tuple[Job, str | N
     may_run = bool(workload and workload.may_run)
     if old.is_elastic and _is_well_formed(new):
         new = elastic.with_gates(new)  # which a manifest that is applied again lacks
-    if new.delegated and _is_well_formed(new):
-        new = new.as_delegated()  # likewise
+    if new.delegated and _is_well_formed(new):  # likewise
+        new = (new.as_submitted() if old == old.as_submitted() else new).as_delegated()
     if workload and not old.suspended and _is_resized(old, new, workload) and not new.delegated:
         # In the same write, or its controller would add pods before it is evicted.
         return new.with_run_policy(suspend=True), "its size has changed, so it is queued again"
     new = new.reapplied(old, workload) if workload else new
     if old.suspended == new.suspended:
         return new, None
+    if not new.suspended and old.queue_name != new.queue_name:
+        return new, None  # for `fault` to refuse
     if new.suspended:
         allowed, remedy = not may_run, _HOLD
     else:
@@ -64,7 +66,8 @@ def fault(old: Job, new: Job, workload: Workload | None, *, has_default_queue: b
     runs = not old.suspended or bool(workload and workload.may_run)
     if old.queue_name != new.queue_name:
         place = f"metadata.labels[{names.QUEUE_LABEL}]"
-        if runs:
+        joins = not (old.queue_name or workload or old.is_plain_pods) and new.suspended
+        if runs and not joins:
             return (
                 f"{place}: cannot change while the job runs; "
                 "set spec.active of its Workload to false, or suspend a job that has none"

@@ -9,6 +9,9 @@ from fleetqueue.api.resources import WORKLOAD_PRIORITY_CLASS
 from fleetqueue.webhooks import queue_faults
 from fleetqueue.workload.model import Workload
 
+ADMISSION_IS_FIXED = (
+    "status.admission: cannot change while the Workload holds quota; remove it first"
+)
 _SET_LATER = ("topologyAssignment", "delayedTopologyRequest")
 
 
@@ -16,6 +19,8 @@ def of(workload: Workload) -> Iterator[str]:
     for index, pod_set in enumerate(workload.pod_sets):
         path = f"spec.podSets[{index}].template.metadata"
         yield from _of_metadata(path, dig(pod_set, "template", "metadata"))
+    if sum("minCount" in pod_set for pod_set in workload.pod_sets) > 1:
+        yield "spec.podSets: only one may have a minCount; remove it from the others"
     yield from _of_admission(workload)
     sizes = workload.sizes
     for name, count in workload.reclaimable_pods.items():
@@ -49,7 +54,7 @@ def of_edit(old: Workload, new: Workload) -> Iterator[str]:
     held = "while the Workload holds quota"
     if old.admission and new.admission:
         if _fixed_part(old.admission) != _fixed_part(new.admission):
-            yield f"status.admission: cannot change {held}; remove it first"
+            yield ADMISSION_IS_FIXED
         for name, count in old.reclaimable_pods.items():
             if new.reclaimable_pods.get(name, 0) < count and not new.has_shrunk:
                 yield f'status.reclaimablePods: "{name}" cannot fall below {count} {held}'

@@ -20,6 +20,7 @@ from fleetqueue.workload import slices
 from fleetqueue.workload.model import Workload
 
 MAX_INT32 = 2**31 - 1
+NO_PODS = "It has no pod template, so it stays suspended; add one, or delete it"
 QUEUEING_ANNOTATIONS = (names.GATED_BY_ANNOTATION, names.AFTER_ANNOTATION, names.FLAVOR_ANNOTATION)
 """Those of a job that count on any cluster, with workers or without."""
 

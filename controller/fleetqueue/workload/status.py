@@ -29,6 +29,7 @@ from fleetqueue.workload import model
 from fleetqueue.workload.model import AnyWorkload, Workload
 
 NO_PODS_LEFT = "The pod group has no pod left to run; create the missing pods, or cancel it"
+_REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
 _BACK_IN_QUEUE = {
     "AdmissionCheck": "BackoffFinished",
     model.PODS_READY_TIMEOUT: "BackoffFinished",
@@ -175,12 +176,14 @@ class StatusUpdate:
             "runs on this cluster"
         )
 
-    def await_replacements(self, waits: bool) -> None:
+    def await_replacements(self, waits: bool, evicted_for: str | None = None) -> None:
         kind = model.WAITING_FOR_REPLACEMENTS
         if waits:
-            self._set(kind, True, "PodsFailed", self.why_no_pods)
+            cause = self.workload.true_state(EVICTED)
+            reason = cause.reason if cause else evicted_for or "PodsFailed"
+            self._set(kind, True, reason, self.why_no_pods)
         elif self.workload.is_true(kind):
-            self._set(kind, False, "PodsReplaced", "No pods need replacement")
+            self._set(kind, False, "PodsReady", "No pods need replacement")
 
     def reclaim(self, pods: Mapping[str, int]) -> None:
         """Give back the quota of this many pods of each pod set."""
@@ -242,7 +245,7 @@ class StatusUpdate:
             bool(owner and POD.describes(owner)) and self.workload.owner_uid != model.GROUP_UID
         )
         comes_back = bool(self.workload.winner) or not is_lone_pod
-        at_once = comes_back and eviction.reason in ("Preempted", "NodeFailures")
+        at_once = comes_back and eviction.reason in _REQUEUED_AT_ONCE
         self._set(REQUEUED, at_once, eviction.reason, eviction.message)
         self.forget_reservation()
         if eviction.reason == "DeactivatedDueToMaximumExecutionTimeExceeded":
@@ -274,7 +277,9 @@ class StatusUpdate:
         delay = {k: v for k, v in self._status.get("requeueState", {}).items() if k != "requeueAt"}
         put(self._status, "requeueState", delay)
         state = self.workload.state_of(REQUEUED)
-        if state and not state.holds:
+        # If `release` has not said so for one of these, its Pod was stopped, and is going.
+        is_gone = state and state.reason in _REQUEUED_AT_ONCE and not self.workload.is_reserved
+        if state and not (state.holds or is_gone):
             other = "Reactivated" if state.reason.startswith("Deactivated") else state.reason
             reason = _BACK_IN_QUEUE.get(state.reason, other)
             self._set(REQUEUED, True, reason, "The workload is back in its queue")

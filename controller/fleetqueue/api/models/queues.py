@@ -259,8 +259,21 @@ class LocalQueueSpec(Model):
     fair_sharing: FairSharing | None = None
 
 
+MAX_LISTED_FLAVORS = 64
+_ListedFlavors = Annotated[list[FlavorUsage], keyed_by("name", max_length=MAX_LISTED_FLAVORS)]
+
+
+class LocalQueueStatus(QueueStatus):
+    """What the queue holds. Updated at most once a second."""
+
+    flavors_reservation: _ListedFlavors | None = None
+    """The quota that Workloads hold. Of more than 64 flavors, those in use are listed first."""
+    flavors_usage: _ListedFlavors | None = None
+    """The quota that admitted Workloads hold."""
+
+
 class LocalQueue(Model):
     """A namespace's way into a ClusterQueue, named by a job's kueue.x-k8s.io/queue-name label."""
 
     spec: LocalQueueSpec
-    status: QueueStatus | None = None
+    status: LocalQueueStatus | None = None

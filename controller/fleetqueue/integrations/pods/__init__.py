@@ -21,7 +21,7 @@ from fleetqueue.integrations.interface import (
     WithValidation,
 )
 from fleetqueue.integrations.job import Job
-from fleetqueue.integrations.pods import assembly, pod_info, statuses, upkeep, writes
+from fleetqueue.integrations.pods import assembly, pod_info, replaced, statuses, upkeep, writes
 from fleetqueue.workload.model import Workload
 
 
@@ -75,7 +75,15 @@ class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
     def awaits_replacements(self, job: Json) -> bool:
         if not pod_info.group_of(job) or names.ORIGIN_LABEL in labels_of(job):
             return False  # a manager sends pods one by one, and looks after its own group
-        return not self.has_pods(job) and not assembly.startable(job)
+        eager = annotations_of(job).get(names.FAST_ADMISSION_ANNOTATION) == "true"
+        # After an eviction it starts whole, and the first replacement does not run alone.
+        lacks_some = not eager and any(map(replaced.kept_until, self.parts(job)))
+        return not self.has_pods(job) and (lacks_some or not assembly.startable(job))
+
+    def eviction_reason(self, job: Json) -> str | None:
+        evicted = filter(pod_info.was_evicted, self.parts(job))
+        mark = conditions.find(next(evicted, {}), pod_info.TERMINATION_TARGET)
+        return mark.get("reason", "").removeprefix(pod_info.EVICTED_DUE_TO) if mark else None
 
     def gated(self, pod: Json) -> Json:
         pod = clone(pod)

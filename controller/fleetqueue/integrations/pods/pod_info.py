@@ -4,11 +4,13 @@ import hashlib
 
 import orjson
 
-from fleetqueue.api import names
+from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import Json, annotations_of, dig, finalizers_of, is_deleting, labels_of
 
 GATE = {"name": names.POD_GATE}
 ENDED = ("Succeeded", "Failed")
+TERMINATION_TARGET = "TerminationTarget"
+EVICTED_DUE_TO = "WorkloadEvictedDueTo"
 
 _ROLE_FIELDS = (
     *("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "priority"),
@@ -109,8 +111,17 @@ def is_in_parents_group(pod: Json) -> bool:
     return is_serving(pod) and names.PARENT_ANNOTATION in annotations_of(pod)
 
 
+def is_marked_for_eviction(pod: Json) -> bool:
+    return conditions.find(pod, TERMINATION_TARGET) is not None
+
+
+def was_evicted(pod: Json) -> bool:
+    return is_deleting(pod) and is_marked_for_eviction(pod)
+
+
 def counts_toward_group(pod: Json) -> bool:
     """True if the pod needs no replacement. A pod that we stopped does, even if it exits with 0."""
     if is_deleting(pod):
-        return phase_of(pod) == "Succeeded" and has_finalizer(pod) and not is_serving(pod)
+        is_done = phase_of(pod) == "Succeeded" and not is_marked_for_eviction(pod)
+        return is_done and has_finalizer(pod) and not is_serving(pod)
     return phase_of(pod) != "Failed"

@@ -1,41 +1,63 @@
 """Removes Pods' finalizers, deletes excess Pods, and keeps a group's Workload owned by its Pods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from fleetqueue.api import conditions
 from fleetqueue.api.actions import Action, Delete, Update, UpdateStatus, WakeAt, Warn
 from fleetqueue.api.objects import Json, dig, is_deleting
 from fleetqueue.api.times import format_time, parse_time
 from fleetqueue.integrations.job import Job
-from fleetqueue.integrations.pods import assembly, pod_info, writes
-from fleetqueue.integrations.pods.pod_info import name_of
+from fleetqueue.integrations.pods import assembly, pod_info, replaced, writes
+from fleetqueue.integrations.pods.pod_info import TERMINATION_TARGET, name_of
 from fleetqueue.workload import from_job
 from fleetqueue.workload.model import Workload
 
 # The pods of a group are created one by one, and that is no cause for a warning.
 GATHERING_SECONDS = 10
-TERMINATION_TARGET = "TerminationTarget"
-# If that condition cannot be written, the eviction goes on without it.
+# If TerminationTarget cannot be written, the eviction goes on without it.
 MARKING_SECONDS = 5
 
 
 def decide(
     pods: list[Json], job: Job | None, workload: Workload | None, now: float
 ) -> list[Action]:
-    over = workload is None or workload.is_finished
-    leaving = all(map(is_deleting, pods))
+    kept = _kept(pods, workload, now)
     actions: list[Action] = [
         write
-        for pod in pods
-        if (over and pod_info.has_ended(pod))
-        or (is_deleting(pod) and (leaving or not pod_info.counts_toward_group(pod)))
+        for pod in _to_let_go(pods, job, workload, kept)
         for write in writes.remove_finalizer(pod)
     ]
     if not actions and job and workload and workload.is_stopping:
         actions += _mark_evicted(job, workload, now)
     if actions or job is None or not job.group:
         return actions
-    return [*_handle_surplus(pods, job), *_reconcile_workload(job, workload, now)]
+    wake = [WakeAt(min(kept.values()))] if kept else []
+    return [*_handle_surplus(pods, job), *_reconcile_workload(job, workload, now), *wake]
+
+
+def _kept(pods: list[Json], workload: Workload | None, now: float) -> dict[str, float]:
+    """Until when each evicted pod waits for its replacement."""
+    if workload is None or not workload.is_wanted:
+        return {}
+    times = ((name_of(pod), replaced.kept_until(pod)) for pod in pods)
+    return {name: due for name, due in times if due is not None and now < due}
+
+
+def _to_let_go(
+    pods: list[Json], job: Job | None, workload: Workload | None, kept: Mapping[str, float]
+) -> Iterator[Json]:
+    over = workload is None or workload.is_finished
+    leaving = not kept and all(map(is_deleting, pods))
+    taken = (
+        set(map(name_of, replaced.among(job.parts, workload)))
+        if job and workload and job.group and not over
+        else ()
+    )
+    for pod in pods:
+        is_gone = is_deleting(pod) and (leaving or not pod_info.counts_toward_group(pod))
+        is_done = (over and pod_info.has_ended(pod)) or name_of(pod) in taken
+        if is_done or (is_gone and name_of(pod) not in kept):
+            yield pod
 
 
 def _mark_evicted(job: Job, workload: Workload, now: float) -> Iterator[Action]:
@@ -44,9 +66,9 @@ def _mark_evicted(job: Job, workload: Workload, now: float) -> Iterator[Action]:
     if cause is None or now > workload.since(conditions.EVICTED) + MARKING_SECONDS:
         return
     mark = {"type": TERMINATION_TARGET, "status": "True", "lastTransitionTime": format_time(now)}
-    mark |= {"reason": f"WorkloadEvictedDueTo{cause.reason}", "message": cause.message}
+    mark |= {"reason": pod_info.EVICTED_DUE_TO + cause.reason, "message": cause.message}
     for pod in assembly.stoppable(job.parts):
-        if not conditions.find(pod, TERMINATION_TARGET):
+        if not pod_info.is_marked_for_eviction(pod):
             listed = [*(dig(pod, "status", "conditions") or ()), mark]
             yield UpdateStatus(pod | {"status": pod.get("status", {}) | {"conditions": listed}})
 

@@ -17,7 +17,7 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.api.resources import POD
 from fleetqueue.integrations import templates
-from fleetqueue.integrations.pods import assembly, pod_info, statuses
+from fleetqueue.integrations.pods import assembly, pod_info, replaced, statuses
 from fleetqueue.integrations.pods.pod_info import name_of
 
 _MARKS = (names.PREBUILT_WORKLOAD, names.WORKER_ANNOTATION, names.SPEC_HASH_ANNOTATION)
@@ -35,7 +35,8 @@ def of(action: Write) -> Iterator[Write]:
             yield from (Create(_for_worker(pod, job)) for pod in _to_run(job))
         case Update() if job["spec"]["suspend"]:
             for pod in assembly.stoppable(pods):
-                yield from discard(pod)
+                is_kept = replaced.may_be_kept(pod) and pod_info.is_marked_for_eviction(pod)
+                yield from [Delete(pod)] if is_kept else discard(pod)
         case Update():
             added = job["spec"].get("added", {})
             for pod in assembly.startable(job) if added else ():

@@ -105,6 +105,13 @@ class TrainJob(Described, WithRuntime, WithReclaimablePods, WithValidation):
     def templates(self, job: Json) -> dict[str, Json]:
         return {}
 
+    def as_submitted(self, job: Json) -> Json:
+        # Kueue cannot start a TrainJob without this patch, should the cluster go back to Kueue.
+        if any(patch["manager"] == _MANAGER for patch in _patches(job)):
+            return job
+        empty = {"manager": _MANAGER, "trainingRuntimeSpec": {"template": {"spec": {}}}}
+        return job | {"spec": job["spec"] | {"runtimePatches": [*_patches(job), empty]}}
+
     def is_prepared(self, job: Json) -> bool:
         return _is_started(job)
 

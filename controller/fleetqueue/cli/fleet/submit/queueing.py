@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from fleetqueue.api import names, times
+from fleetqueue.api.models.queues import MAX_LISTED_FLAVORS
 from fleetqueue.api.objects import Json, annotations_of, dig, join_key, key_of, namespace_of
 from fleetqueue.api.resources import LOCAL_QUEUE, WORKLOAD_PRIORITY_CLASS
 from fleetqueue.api.view import RUN, WORKER, RunState
@@ -90,7 +91,8 @@ async def with_gpus_of_queue(session: Session, job: Job) -> Job:
         flavor["name"]: gpus.among(each["name"] for each in flavor["resources"])
         for flavor in dig(queue, "status", "flavorsReservation") or ()
     }
-    if not (wanted and offered):
+    may_be_unlisted = wanted not in offered and len(offered) >= MAX_LISTED_FLAVORS
+    if not (wanted and offered) or may_be_unlisted:
         return job
     if not offered.get(wanted):
         known = [name for name in offered if offered[name]]
