@@ -81,14 +81,21 @@ def _compare(name: str, jobs: Sequence[Job], nodes: int) -> Json:
     plain, pinned = (fleet([nodes], pinned=pinned)[1:] for pinned in (False, True))
     baseline = _replay(jobs, plain, quota_only=True)
     _print_row(name, BASELINE, baseline, baseline)
-    _print_row(name, "Without a Topology", _replay(jobs, plain), baseline)
+    _print_row(name, "Default", _replay(jobs, plain), baseline)
+    _print_row(name, "MostAllocated", _replay(jobs, plain, packs=True), baseline)
     _print_row(name, OURS, ours := _replay(jobs, pinned), baseline)
     return ours
 
 
-def _replay(jobs: Sequence[Job], specs: Sequence[ClusterSpec], *, quota_only: bool = False) -> Json:
+def _replay(
+    jobs: Sequence[Job],
+    specs: Sequence[ClusterSpec],
+    *,
+    packs: bool = False,
+    quota_only: bool = False,
+) -> Json:
     began = time.process_time()
-    replay = Replay(jobs, specs, SETTINGS, quota_only=quota_only)
+    replay = Replay(jobs, specs, SETTINGS, packs=packs, quota_only=quota_only)
     report.play(replay, 0 if quota_only else report.FORECASTS)
     found = report.of(replay, report.capacity(specs))
     if left := found["unfinished"]:

@@ -2,7 +2,8 @@ import math
 
 from fleetqueue.scheduler.backfill import outlook
 from fleetqueue.scheduler.backfill.forecast import Estimate, Unknown
-from tests.scheduler.world import GPU, PREEMPTS, World, queue
+from fleetqueue.scheduler.backfill.reservation import VICTIM_STOP_SECONDS
+from tests.scheduler.world import GPU, PREEMPTS, RECLAIMS, World, queue
 
 STOP = 35
 
@@ -56,6 +57,38 @@ def test_a_borrower_is_promised_nothing_since_owners_go_first():
     assert (found.start, found.reserved) == (1100, False)
 
 
+def owners(**spec):
+    """The job "large" waits for its own queue's quota, and all but 2 of "r"'s is in use."""
+    quotas = {"q": 4, "r": 4, "s": 0}
+    world = World({name: queue(n, cohortName="c", **spec) for name, n in quotas.items()})
+    world.running("old", 4, limit=965).running("theirs", 2, queue="r")
+    return world.submit("large", 4)
+
+
+def test_an_owner_is_promised_its_start_so_what_another_owner_may_take_back_is_not_lent():
+    world = owners().submit("borrower", 2, queue="s")
+    assert (world.forecast()["large"].reserved, world.granted()) == (True, [])
+    assert world.submit("owner", 2, queue="r").granted() == ["owner"]
+    assert world.start("owner").finish("old").granted() == ["large"]
+
+
+def test_nothing_is_promised_where_another_queue_may_reclaim():
+    found = owners(preemption=RECLAIMS).forecast()["large"]
+    assert (found.start, found.reserved) == (2000, False)
+
+
+def test_nothing_is_promised_on_a_worker_whose_own_users_share_the_quota():
+    world = World(queue(9), {"east": queue(4)}).running("own", 4, on="east", local=True, limit=65)
+    found = world.submit("large", 4).forecast()["large"]
+    assert (found.start, found.reserved) == (1100, False)
+
+
+def test_nothing_is_promised_behind_an_earlier_job_that_waits_for_others():
+    world = World(queue(4)).running("old", 4, limit=65).submit("step-2", 4, after="old")
+    assert not world.submit("large", 4).forecast()["large"].reserved
+    assert world.finish("step-2").forecast()["large"].reserved
+
+
 def test_a_job_that_is_not_submitted_gets_its_place_and_changes_nothing():
     world = World(queue(4, preemption=PREEMPTS)).running("old", 3, limit=965)
     world.submit("large", 4, limit=65)
@@ -63,7 +96,8 @@ def test_a_job_that_is_not_submitted_gets_its_place_and_changes_nothing():
     assert starts(world, world.new("new"))["new"] == 1100
     assert starts(world, world.new("new", 4, priority=1, limit=65))["new"] == STOP
     assert world.forecast(world.new("new", queue="none"))["new"].unknown == Unknown.NOWHERE
-    assert (starts(world.run()), world.granted(), world.evictions) == ({"large": 1000}, [], {})
+    promised = {"large": 1000 + VICTIM_STOP_SECONDS}
+    assert (starts(world.run()), world.granted(), world.evictions) == (promised, [], {})
 
 
 def test_admissions_go_on_between_its_steps():

@@ -9,18 +9,19 @@ import random
 from dataclasses import replace
 
 from fleetqueue.api import config, names, resources
+from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.nodes.model import NodeInfo
 from fleetqueue.sandbox.replay import clusters
 from fleetqueue.sandbox.replay.clusters import ClusterSpec
 from fleetqueue.sandbox.replay.engine import Replay
 from fleetqueue.sandbox.replay.trace import Job
 from fleetqueue.scheduler.backfill.guard import Backfill
-from tests.scheduler.world import GPU, PREEMPTS, RECLAIMS, queue
+from tests.scheduler.world import FAIR, GPU, PREEMPTS, RECLAIMS, queue
 
 FIRST, _, LAST = os.environ.get("BACKFILL_SEEDS", "0-7").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 SETTINGS = config.parse(b"")
-TEAMS, TYPES = ("vision", "nlp"), ("a100", "h100")
+TEAMS, TYPES = ("vision", "nlp", "speech"), ("a100", "h100")
 
 
 def cluster(draw, name, *, teams, workers=(), min_run_time="0"):
@@ -65,16 +66,17 @@ def random_replay(seed, min_run_time="0"):
     if min_run_time != "0":
         rules["preemption"] = PREEMPTS
     teams = {t: queue({kind: draw.choice([16, 24, 99]) for kind in TYPES}, **rules) for t in TEAMS}
-    if draw.random() < 0.3:  # both borrow all that they use from a cohort
-        lender = {"cohortName": "all"}
-        teams = {team: queue(dict.fromkeys(TYPES, 0), **rules, **lender) for team in TEAMS}
-    elif draw.random() < 0.3:  # each owns half of a cohort, and takes it back from the other
-        rules["preemption"] = rules["preemption"] | RECLAIMS
-        teams = {team: queue(dict.fromkeys(TYPES, 16), **rules, cohortName="c") for team in TEAMS}
+    sharing = draw.choice(["none", "pool", "pool and own", "lending", "lending", "reclaiming"])
+    for team in TEAMS[: draw.choice([2, 3, 3])] if sharing != "none" else ():
+        own = 0 if sharing == "pool" else draw.choice([4, 8, 16])
+        reclaims = sharing == "reclaiming" and draw.random() < 0.5
+        spec = rules | {"preemption": rules["preemption"] | (RECLAIMS if reclaims else {})}
+        limits = draw.choice([{}, {}, {"borrowingLimit": 8}, {"lendingLimit": own // 2}])
+        teams[team] = queue(dict.fromkeys(TYPES, own), **spec, limits=limits, cohortName="all")
     workers = [f"w{n}" for n in range(draw.choice([0, 1, 2]))]
     specs = [cluster(draw, "hub", teams=teams, workers=workers, min_run_time=min_run_time)]
     specs += [cluster(draw, name, teams=None) for name in workers]
-    if teams["nlp"].get("cohortName") == "all":
+    if sharing.startswith("pool"):
         pool = {"resourceGroups": queue(dict.fromkeys(TYPES, 24))["resourceGroups"]}
         cohort = clusters.config_of([resources.COHORT.new("all", spec=pool)], SETTINGS).cohorts
         specs[0] = specs[0]._replace(queues=replace(specs[0].queues, cohorts=cohort))
@@ -93,13 +95,20 @@ def random_replay(seed, min_run_time="0"):
                 gpu_type=draw.choice(["", *TYPES]),
             )
         )
+    if draw.random() < 0.25:
+        fair = Queueing.model_validate(FAIR)
+        specs[0] = specs[0]._replace(queues=replace(specs[0].queues, settings=fair))
     return Replay(jobs, specs, SETTINGS, packs=draw.random() < 0.5)
 
 
 def play(seed, min_run_time="0"):
     """How many jobs had a reservation, how many passed one, and the promises that were broken."""
     replay, promised, broken = random_replay(seed, min_run_time), {}, []
+    asked = -math.inf
     for _ in replay.steps():
+        if replay.samples[-1].time <= asked >= replay.now - 1:
+            continue  # only a message has settled since
+        asked = replay.now
         for key, estimate in replay.forecast().estimates.items():
             if estimate.reserved and replay.outcomes[key].started is None:
                 promised.setdefault(key, (replay.now, math.inf))
@@ -119,6 +128,11 @@ def test_backfill_never_delays_a_reserved_job_beyond_its_estimate():
     reserved, passed, broken = zip(*map(play, SEEDS), strict=True)
     assert [each for some in broken for each in some] == []
     assert min(sum(reserved), sum(passed)) >= 2 * len(SEEDS)
+
+
+def test_nor_does_a_short_job_that_waits_for_pods_to_be_bound_in_their_rack():
+    reserved, _, broken = play(52)
+    assert reserved and not broken
 
 
 def test_nor_does_a_job_that_it_could_preempt_but_for_a_minimum_run_time(monkeypatch):

@@ -6,8 +6,9 @@ import pytest
 
 from fleetqueue.api import names
 from fleetqueue.scheduler import summary
+from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
 from fleetqueue.scheduler.backfill.projection import OVERDUE_SECONDS
-from fleetqueue.scheduler.backfill.reservation import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.reservation import VICTIM_STOP_SECONDS
 from fleetqueue.workload.limit_ranges import LimitRange
 from tests.scheduler.world import FAIR, GPU, PREEMPTS, World, queue, queue_config
 from tests.table import table
@@ -74,15 +75,20 @@ def test_nothing_stays_idle_for_a_reservation_that_higher_priority_has_ended():
 
 @table("workers", {"on one cluster": None, "in a fleet": {"east": queue(4, preemption=PREEMPTS)}})
 def test_a_job_that_it_may_preempt_passes(workers):
-    world = (
-        reserved(World(queue(4, preemption=PREEMPTS), workers))
-        .submit("equal")
-        .submit("lower", priority=-1)
-    )
-    assert world.granted() == ["lower"]
-    estimate = world.start("lower").forecast()["large"]
-    assert estimate.start == 1000 + HOUR + 35 + 35
+    world = reserved(World(queue(4, preemption=PREEMPTS), workers))
+    promised = world.forecast()["large"].start
+    world.submit("equal").submit("slow-to-stop", priority=-1, pod=grace(301))
+    assert world.submit("lower", priority=-1, pod=grace(300)).granted() == ["lower"]
+    assert world.start("lower").forecast()["large"].start == promised
+    assert promised == 1000 + HOUR + 35 + VICTIM_STOP_SECONDS
     assert world.finish("old").evictions == ({"large": ["lower"]})
+
+
+@table("stop, passes", {"in time": (30, True), "too late": (HOUR, False)})
+def test_a_short_job_that_preempts_must_allow_for_its_victims_to_stop(stop, passes):
+    world = World(queue(4, preemption=PREEMPTS)).running("old", 2, limit=HOUR)
+    world.running("low", 2, priority=-1, pod=grace(stop)).submit("large", 4)
+    assert world.submit("short", limit=600).evictions == ({"short": ["low"]} if passes else {})
 
 
 def test_a_manager_does_not_count_on_a_preemption_that_the_worker_would_not_make():

@@ -1,6 +1,11 @@
 """What is kept for a job whose start nobody knows may stay idle for long, so little is kept."""
 
-from fleetqueue.scheduler.backfill.reservation import PATIENCE_SECONDS
+import random
+
+from fleetqueue.sandbox.replay.engine import Replay
+from fleetqueue.sandbox.replay.trace import Job
+from fleetqueue.scheduler.backfill.passers import LEAST_RUN_SECONDS, PATIENCE_SECONDS
+from tests.backfill.test_promises import SETTINGS, cluster
 from tests.backfill.test_reservations import BACKFILLS, HOUR, everywhere
 from tests.scheduler.world import World, queue, queue_config
 from tests.table import table
@@ -63,3 +68,38 @@ def test_backfill_in_a_strict_queue_does_not_close_the_workers_to_another_team()
     assert world.submit("ours").submit("theirs", queue="r").granted() == ["theirs"]
     world.start("theirs").finish("old").run(seconds=PATIENCE_SECONDS)
     assert world.submit("more", queue="r").granted() == []
+
+
+@everywhere
+def test_a_job_that_does_not_end_keeps_nothing_idle_for_long_even_across_a_restart(make):
+    world = passed(make()).submit("small").restart().run(seconds=1)
+    assert (world.granted(), world.scheduler.next_wake()) == ([], 1000 + LEAST_RUN_SECONDS)
+    assert world.run(seconds=1000 + LEAST_RUN_SECONDS - world.now).granted() == ["small"]
+
+
+class OneNode(random.Random):
+    """Gives a cluster one node of each type, and these topology levels."""
+
+    def __init__(self, levels):
+        self.levels = levels
+
+    def randint(self, *_):
+        return 1
+
+    def choice(self, _):
+        return self.levels
+
+
+@table("workers", {"on one cluster": (), "in a fleet": ("east",)})
+@table("levels", {"unpinned": (), "pinned": ("kubernetes.io/hostname",)})
+@table("length", {"short": HOUR, "longer than the first are waited for": 3 * LEAST_RUN_SECONDS})
+def test_another_teams_jobs_without_limits_cannot_starve_it(workers, levels, length):
+    teams = dict.fromkeys(("vision", "nlp", "speech"), queue({"a100": 8, "h100": 0}))
+    specs = [cluster(OneNode(levels), "hub", teams=teams, workers=workers)]
+    specs += [cluster(OneNode(levels), name, teams=None) for name in workers]
+    jobs = [Job(1000 + n * length / 2, length, 1, namespace="nlp") for n in range(14)]
+    jobs.insert(1, Job(1001, HOUR, 8, "large", namespace="vision"))
+    replay = Replay(jobs, specs, SETTINGS)
+    for _ in replay.steps():
+        pass
+    assert replay.outcomes["vision/1"].started <= 1000 + 3 * length

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from fleetqueue.api.documents import BadDocument
 from fleetqueue.cli import main
 from fleetqueue.sandbox.replay import trace
+from fleetqueue.scheduler.backfill.reservation import VICTIM_STOP_SECONDS
 from tests.table import table
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -32,6 +33,8 @@ def jobs(text):
         "as other tools name it": "num_gpu\tElapsed\tsubmission_time\n8\t1:30:00\t60\n1\t1.5\t0\n",
         "with dates": HEADER + "1970-01-01 00:01:00,5400,8\n1970-01-01T01:00:00+01:00,1.5,1\n",
         "in Latin-1": b"name,submitted,duration,gpus\ncaf\xe9,60,5400,8\nb,0,1.5,1\n",
+        "in a code fence": f"```csv\n{HEADER}60,5400,8\n0,1.5,1\n```",
+        "by PowerShell": (HEADER + "60,5400,8\r\n0,1.5,1\r\n").encode("utf-16"),
         "with a sum, and exponents": f"name,{HEADER}a,6E+01,5.4e3,8\nb,0,1.5,1\nTotal,60,5401.5,9",
         "with three decimals": HEADER + "60.000,5400.000,8\n0,1.500,1\n",
         "joined from two files": f"{HEADER}60,5400,8\n{HEADER}0,1.5,1\n",
@@ -50,6 +53,7 @@ def test_a_trace_reads_the_same_however_it_is_saved(text):
         "a word": (HEADER + "1,soon,1", "line 2: duration 'soon' is not a duration"),
         "an ambiguous number": (HEADER + '1,"1,234",1', "could have decimals or thousands"),
         "an ambiguous date": (HEADER + "01/02/2026,1,1", "'01/02/2026' is not a time"),
+        "a day that is none": (HEADER + "20260228,1,1\n20260229,1,1", "line 3: .* is not a time"),
         "a spreadsheet's dates": (HEADER + "46083.33,1,1", "may be a spreadsheet's days"),
         "dates and seconds": (HEADER + "5,1,1\n2026-01-01,1,1", "line 3: submitted .* mixes"),
         "half a GPU": (HEADER + "1,1,0.5", "write a whole number"),
@@ -62,6 +66,20 @@ def test_a_trace_reads_the_same_however_it_is_saved(text):
 def test_a_bad_row_is_named_by_its_line(text, message):
     with pytest.raises(BadDocument, match=message):
         jobs(text)
+
+
+@table(
+    "first, second, apart",
+    {
+        "days": ("20260228", "20260301", 86400),
+        "minutes": ("202602282359", "202603010001", 120),
+        "seconds": ("20260228235959", "20260301T000001", 2),
+        "but not if the rest are seconds": ("20260228", "20269999", 9771),
+    },
+)
+def test_a_date_needs_no_separators(first, second, apart):
+    (start, *_), (end, *_) = jobs(f"{HEADER}{first},1,1\n{second},1,1")
+    assert end - start == apart
 
 
 def test_the_attempts_of_a_history_are_one_job():
@@ -92,7 +110,8 @@ def test_a_replay_reports_waits_use_and_estimates(simulate, flags):
     assert found["waits"]["1"]["mean"] == pytest.approx((3 - 120 / 3600) / 2)
     assert found["gpuHours"]["running"] == pytest.approx(8 + 8 + 9 + 0.5)
     assert found["utilization"] == pytest.approx(16.5 / 24)
-    errors = {"jobs": 1, "late": 0, "medianError": pytest.approx(2 + 35 / 3600), "mostLate": 0}
+    early = 2 + (35 + VICTIM_STOP_SECONDS) / 3600  # the queue may preempt
+    errors = {"jobs": 1, "late": 0, "medianError": pytest.approx(early), "mostLate": 0}
     assert found["reservations"] == errors
 
 

@@ -14,6 +14,7 @@ from fleetqueue.api.view import START_ESTIMATE
 from fleetqueue.cli.fleet import start
 from fleetqueue.kube.client import Client
 from fleetqueue.scheduler.backfill.forecast import Estimate, Forecast, Unknown
+from fleetqueue.scheduler.backfill.reservation import VICTIM_STOP_SECONDS
 from fleetqueue.visibility import columns, estimates
 from fleetqueue.visibility.server import start_estimates
 from fleetqueue.visibility.server.forecasts import Forecasts
@@ -86,7 +87,10 @@ def test_a_single_cluster_has_estimates_too(lab):
         lab.add(name, on="east", gpus=8, labels=HOUR)
     old, waits = shown(lab, "old", "east"), shown(lab, "next", "east")
     assert waits["estimate"] == {"certainty": "Reserved", "flavors": ["a100"]}
-    assert waits["estimatedStart"] == old["estimatedEnd"]
+    # This queue may preempt, so a job that is let in meanwhile may have to stop first.
+    assert (
+        parse_time(waits["estimatedStart"]) == parse_time(old["estimatedEnd"]) + VICTIM_STOP_SECONDS
+    )
 
 
 def test_without_a_limit_there_is_no_time_and_only_a_visible_job_is_named(lab):

@@ -7,6 +7,7 @@ import pytest
 
 from fleetqueue.api import names
 from fleetqueue.api.times import format_time
+from fleetqueue.scheduler.backfill.reservation import VICTIM_STOP_SECONDS
 from tests.scheduler.world import FAIR, PREEMPTS, RECLAIMS, World, queue
 from tests.table import table
 
@@ -65,8 +66,8 @@ def test_no_new_job_takes_the_place_of_one_that_ends_meanwhile(workers, on):
 
 def test_a_job_that_ends_in_time_does_and_the_start_is_promised():
     world = world_of(2, None).running("young", age=100).submit("high", 2, 10)
-    estimate, stop = world.forecast()["high"], world.infos["young"].stop_seconds
-    assert (estimate.start, estimate.reserved) == (1501 + stop, True)
+    estimate = world.forecast()["high"]
+    assert (estimate.start, estimate.reserved) == (1501 + VICTIM_STOP_SECONDS, True)
     assert world.submit("short", limit=300).granted() == ["short"]
 
 

@@ -27,6 +27,7 @@ from fleetqueue.workload.info import Usage, WorkloadInfo
 
 # Pods that take longer may never come, as when a JobSet starts its Jobs in turn.
 BINDING_SECONDS = 10.0
+MAX_REMEMBERED_CHOICES = 256
 
 
 class _Expected(NamedTuple):
@@ -50,6 +51,8 @@ class ExpectedPods:
         self.version = 0
         """It rises with each change to a node or a pod."""
         self._config = QueueConfig()
+        self._groups: dict[tuple[int, int, bool], tuple[object, list[PodGroup]]] = {}
+        """One attempt asks a dozen times. Each entry holds its choice, so that no id is reused."""
         self._expected: dict[str, _Expected] = {}
         self._unseen: dict[str, _Expected] = {}
         """Jobs that are ready with no pod known as theirs. The watch of pods may only be behind."""
@@ -60,6 +63,7 @@ class ExpectedPods:
 
     def configure(self, config: QueueConfig) -> None:
         self._config = config
+        self._groups.clear()
 
     def observe_node(self, name: str, node: NodeInfo | None) -> None:
         self.cache.inventory.set(name, node)
@@ -138,6 +142,14 @@ class ExpectedPods:
         self, choice: Choice | Assignment, *, even_if_delayed: bool = False
     ) -> list[PodGroup]:
         """The pods that it would run here. Those whose nodes are yet to come have no topology."""
+        key = id(choice.admission), id(choice.pod_sets), even_if_delayed
+        if key not in self._groups:
+            if len(self._groups) >= MAX_REMEMBERED_CHOICES:
+                self._groups.clear()
+            self._groups[key] = choice, self._groups_of(choice, even_if_delayed)
+        return self._groups[key][1]
+
+    def _groups_of(self, choice: Choice | Assignment, even_if_delayed: bool) -> list[PodGroup]:
         if self._config.multikueue_check(choice.admission.get("clusterQueue", "")):
             return []
         pod_sets, found = {each.name: each for each in choice.pod_sets}, []

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -34,7 +35,11 @@ _SPELLINGS = {
 _COLUMN_OF = {each: column for column, spellings in _SPELLINGS.items() for each in spellings}
 _ELAPSED = re.compile(r"(?:([0-9]+)-)?([0-9]+):([0-5][0-9]):([0-5][0-9])")
 _SERIAL_DATE = re.compile(r"[45][0-9]{4}([.,][0-9]+)?")
+_COMPACT_DATE = re.compile(
+    r"(20[0-9]{2})([01][0-9])([0-3][0-9])[ T]?([0-9]{4}|[0-9]{6}|[0-9]{2}:.+)?"
+)
 _DECIMAL = re.compile(r"(0|[0-9]{4,})\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,})")
+_REMARK = re.compile("#(?![0-9])|```")
 _NO_VALUE = ("", "-", "n/a", "none", "null", "unlimited")
 
 _T = TypeVar("_T")
@@ -67,7 +72,8 @@ def read(data: bytes) -> Trace:
         raise BadDocument(f"it is larger than {MAX_BYTES >> 20} MiB; replay a part of it")
     jobs: dict[object, Job] = {}
     left_out, dated = 0, set[bool]()
-    rows = list(islice(_rows(data.decode("utf-8-sig", errors="replace")), MAX_ROWS + 1))
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    rows = list(islice(_rows(text), MAX_ROWS + 1))
     if len(rows) > MAX_ROWS:
         raise BadDocument(f"it has more than {MAX_ROWS:,} rows; replay a part of it")
     _settle_numbers(rows)
@@ -121,6 +127,11 @@ class _Row(NamedTuple):
 
 def _settle_numbers(rows: Sequence[_Row]) -> None:
     """Looks at whole columns for what one cell cannot tell."""
+    for column in ("submitted", "startedAt", "endedAt"):
+        filled = [row.cells for row in rows if row.cells.get(column)]
+        if all(_COMPACT_DATE.fullmatch(each[column]) for each in filled):
+            for each in filled:  # 20260301 is a day, where all of them are
+                each[column] = _COMPACT_DATE.sub(r"\1-\2-\3 \4", each[column]).strip()
     times = [row.cells["submitted"] for row in rows]
     if all(map(_SERIAL_DATE.fullmatch, times)) and not all(map(str.isdecimal, times)):
         raise rows[0].fault("submitted", "may be a spreadsheet's days; format them as dates")
@@ -165,7 +176,7 @@ def _rows(text: str) -> Iterator[_Row]:
     try:
         for cells in ([cell.strip() for cell in each] for each in reader):
             line = above + reader.line_num
-            if not any(cells) or re.match("#(?![0-9])", cells[0]) or _columns(cells) == header:
+            if not any(cells) or _REMARK.match(cells[0]) or _columns(cells) == header:
                 continue
             if any(cells[len(header) :]):
                 cause = f"has {len(cells)} cells, and the header {len(header)}"
@@ -197,7 +208,9 @@ def _header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
                 ):
                     raise BadDocument(f"line {number}: two columns give {column}; rename one")
                 return number, delimiter, columns
-    raise BadDocument("it has no header with submitted, duration and gpus; save it as UTF-8 CSV")
+    raise BadDocument(
+        "it has no header with submitted, duration and gpus; add one, and save it as CSV"
+    )
 
 
 def _columns(cells: Sequence[str]) -> list[str]:

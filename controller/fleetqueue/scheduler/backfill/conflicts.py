@@ -1,6 +1,5 @@
 """Which of a later job's options would delay a reserved job."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -32,28 +31,31 @@ class Standing(NamedTuple):
     """True if it takes quota back from another queue."""
     by_share: bool
     """True if fair sharing, and not rank, decides between borrowers."""
+    delay: float = 0
+    """How long its victims may take to stop. Its limit runs only from then."""
 
 
 def find(
     job: Contender, standing: Standing, ahead: Iterable[Reservation], clusters: Clusters, now: float
 ) -> Conflicts:
-    found, limit = Conflicts(), job.limit
+    found, limit = Conflicts(), job.limit + standing.delay
     needs = {id(need): need for option in job.options for need in option.needs}.values()
-    for reservation in ahead:
+    root = clusters(LOCAL).quota.root
+    for reservation in _with_fallbacks(ahead):
         is_own = reservation.head.queue == job.queue
-        if reservation.lets_pass(job.info, job.queue, limit, now) or not (
-            is_own or _binds_other_queues(reservation, standing)
-        ):
+        if reservation.lets_pass(job.info, job.queue, limit, now):
+            continue
+        are_related = root(reservation.head.queue) is root(job.queue)
+        if not is_own and (standing.reclaims or (are_related and _yields(reservation, standing))):
             continue
         before = len(found.closed), len(found.avoided)
         for need in needs:
-            # A queue never waits for its own quota, nor for nodes without a known end.
+            # A queue never waits for its own quota.
             for_quota = is_own or standing.borrows or need.cluster != LOCAL
-            for_nodes = is_own or reservation.start < math.inf
-            for kept in reservation.in_cluster(need.cluster, job.queue, now):
-                if for_quota and kept.loses_quota_to(need):
+            for quota, kept in reservation.in_cluster(need.cluster, job.queue, now):
+                if for_quota and quota.loses_quota_to(need):
                     found.closed.append(need)
-                elif for_nodes and kept.loses_nodes_to(
+                elif kept and kept.loses_nodes_to(
                     need, _landing(need, clusters(need.cluster), standing.preempts)
                 ):
                     steers = need.cluster == LOCAL and not standing.preempts and _is_pinned(need)
@@ -82,10 +84,16 @@ def avoiding(avoided: Iterable[Kept], cluster: Projection) -> Iterator[None]:
             cluster.placer.cache.now.charge(name, amounts, -1)
 
 
-def _binds_other_queues(reservation: Reservation, standing: Standing) -> bool:
-    """As in the order of admission: owners come before borrowers."""
-    goes_first = not standing.borrows or standing.by_share
-    return not (standing.reclaims or (goes_first and reservation.borrows))
+def _with_fallbacks(ahead: Iterable[Reservation]) -> Iterator[Reservation]:
+    for each in ahead:
+        yield each
+        if each.fallback:
+            yield each.fallback
+
+
+def _yields(reservation: Reservation, standing: Standing) -> bool:
+    """As in a cohort's order of admission: owners come before borrowers."""
+    return (not standing.borrows or standing.by_share) and reservation.borrows
 
 
 def _is_pinned(need: Need) -> bool:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from fleetqueue.scheduler.backfill.conflicts import Standing
 from fleetqueue.scheduler.backfill.options import LOCAL, Contender, Need, Option
 from fleetqueue.scheduler.backfill.reservation import MAX_SHARED, Reservation
 from fleetqueue.scheduler.backfill.snapshot import Snapshot
-from fleetqueue.workload.info import FlavorResource, WorkloadInfo
+from fleetqueue.workload.info import FlavorResource, Rank, WorkloadInfo
 
 MAX_JOBS = 1000
 # How many kinds of job in one queue, and how many of each, are tried for backfill at each end.
@@ -88,7 +89,8 @@ class Forecaster:
         self._estimates: dict[str, Estimate] = {}
         self._reservations: dict[str, Reservation | None] = {}
 
-    def steps(self) -> Generator[None, None, Forecast]:
+    def steps(self, held_back: Mapping[str, Rank]) -> Generator[None, None, Forecast]:
+        """`held_back` has each ClusterQueue's first job of those that cannot be queued yet."""
         began, ends = self._now, {k: h.end for k, h in self._clusters[LOCAL].holders.items()}
         for each in [each for each in self._waiting if not (each.first.options or each.blocks)]:
             self._waiting.remove(each)
@@ -96,9 +98,11 @@ class Forecaster:
         firsts = [each.contender(each.jobs[0]) for each in sorted(self._waiting)]
         heads = yield from self._start_all()
         promised = {
-            made.head.info.key: _estimate(made.options[0], made.promised, made.end)
+            made.head.info.key: _estimate(
+                made.options[0], made.promised, made.promised + made.head.limit
+            )
             for made in self._ahead(heads[:MAX_SHARED])
-            if promise.holds(made, firsts, self._clusters)
+            if promise.holds(made, firsts, held_back, self._clusters)
         }
         while self._waiting and self._advance():
             yield from self._start_all()
@@ -178,10 +182,10 @@ class Forecaster:
         for waiting in heads:
             if (key := waiting.jobs[0].key) not in self._reservations:
                 head, earlier = waiting.contender(waiting.jobs[0]), found.copy()
-                made = reservation.soonest(head, clusters, earlier, now)
-                if made is None and (kept := reservation.nearest(head, clusters, earlier, now)):
-                    made = Reservation(head, kept, math.inf, clusters, earlier)
-                self._reservations[key] = made
+                find = partial(reservation.nearest, head, clusters, earlier, now)
+                self._reservations[key] = reservation.soonest(
+                    head, clusters, earlier, now
+                ) or reservation.without_a_start(head, clusters, earlier, find)
             if made := self._reservations[key]:
                 found.append(made)
         return found

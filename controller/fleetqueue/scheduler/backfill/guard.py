@@ -8,17 +8,18 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.backfill import conflicts, options, reservation
 from fleetqueue.scheduler.backfill.conflicts import Conflicts, Standing
-from fleetqueue.scheduler.backfill.options import LOCAL, Contender, Option
+from fleetqueue.scheduler.backfill.options import LOCAL, Contender
+from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
 from fleetqueue.scheduler.backfill.projection import Live
 from fleetqueue.scheduler.backfill.reservation import (
     MAX_SHARED,
-    PATIENCE_SECONDS,
     Clusters,
+    Nearest,
     Reservation,
 )
 from fleetqueue.scheduler.cache import ClusterState
@@ -80,7 +81,7 @@ class Backfill(Plugin):
         self._state: object = None
         self._clusters: Clusters = self.projections(0)
         self._made: dict[tuple[str, ...], Reservation | None] = {}
-        self._nearest: dict[str, tuple[float, Sequence[Option]]] = {}
+        self._nearest: dict[str, tuple[float, Nearest]] = {}
         self._held_up: dict[tuple[str, Rank], set[str]] = defaultdict(set)
         """For the first job of a queue: the queues whose jobs wait because of it."""
         self._in_the_way: Sequence[Reservation] = ()
@@ -177,7 +178,7 @@ class Backfill(Plugin):
         )
         heads = []
         # Another queue can lose only nodes and workers to it, and the quota that it borrows.
-        takes_more = plan.workers or (has_limits and self._local.nodes)
+        takes_more = plan.workers or self._local.nodes
         if takes_more or (plan.assignment and plan.assignment.borrows):
             root = self._local.quota.root
             heads = [
@@ -252,14 +253,16 @@ class Backfill(Plugin):
             # It will preempt in a way that no reservation foresees. Each job that took its place
             # meanwhile would be protected anew.
             head = head._replace(is_strict=True)
-            return Reservation(head, head.options, math.inf, self._clusters, earlier)
-        if info.key in self._nearest:
-            kept = self._nearest[info.key][1]
-        else:
-            kept = reservation.nearest(head, self._clusters, earlier, now)
-            if (holders := len(self._local.holders)) > FEW_HOLDERS:
-                self._nearest[info.key] = now + holders / HOLDERS_A_SECOND, kept
-        return Reservation(head, kept, math.inf, self._clusters, earlier) if kept else None
+        find = partial(self._find_nearest, head, earlier, now)
+        return reservation.without_a_start(head, self._clusters, earlier, find)
+
+    def _find_nearest(self, head: Contender, earlier: Sequence[Reservation], now: float) -> Nearest:
+        if head.info.key in self._nearest:
+            return self._nearest[head.info.key][1]
+        found = reservation.nearest(head, self._clusters, earlier, now)
+        if (holders := len(self._local.holders)) > FEW_HOLDERS:
+            self._nearest[head.info.key] = min(now + holders / HOLDERS_A_SECOND, found.until), found
+        return found
 
     def _around(
         self, workload: QueuedWorkload, plan: Plan, ahead: Sequence[Reservation], now: float
@@ -267,22 +270,28 @@ class Backfill(Plugin):
         """With the reservations that were in its way."""
         if not ahead:
             return plan, ()
-        job = self.contender(workload, smallest=False)
-        standing = Standing(
-            bool(plan.assignment and plan.assignment.borrows),
-            _preempts(plan),
-            any(not (each.going or each.reason == OWN_QUEUE) for each in plan.victims),
-            self._local.queue_config.settings.fair_sharing is not None,
-        )
-        found = conflicts.find(job, standing, ahead, self._clusters, now)
-        if not found.reservations:
-            return plan, ()
-        outcome = self._plan_with(workload, job, found, now)
-        if _preempts(outcome) and not standing.preempts:  # its pods may now go to any node
-            more = conflicts.find(job, standing._replace(preempts=True), ahead, self._clusters, now)
+        job, found, seen = self.contender(workload, smallest=False), Conflicts(), set[Standing]()
+        outcome: Plan | Status = plan
+        # The way round may borrow or preempt where the first plan did not, and so meet others.
+        while isinstance(outcome, Plan) and (standing := self._standing(outcome)) not in seen:
+            seen.add(standing)
+            if not (more := conflicts.find(job, standing, ahead, self._clusters, now)).reservations:
+                break
             found.closed += more.closed
+            found.avoided += more.avoided
+            found.reservations += more.reservations
             outcome = self._plan_with(workload, job, found, now)
         return outcome, found.reservations
+
+    def _standing(self, plan: Plan) -> Standing:
+        victims = plan.victims + plan.worker_victims
+        return Standing(
+            bool(plan.assignment and plan.assignment.borrows),
+            bool(victims),
+            any(not (each.going or each.reason == OWN_QUEUE) for each in plan.victims),
+            self._local.queue_config.settings.fair_sharing is not None,
+            max((each.info.stop_seconds for each in victims), default=0),
+        )
 
     def _plan_with(
         self, workload: QueuedWorkload, job: Contender, found: Conflicts, now: float
@@ -313,7 +322,3 @@ class Backfill(Plugin):
 
     def state_of(self, name: str) -> ClusterState:
         return self._local if name == LOCAL else self._workers[name].cluster
-
-
-def _preempts(outcome: Plan | Status) -> bool:
-    return isinstance(outcome, Plan) and bool(outcome.victims or outcome.worker_victims)

@@ -4,12 +4,15 @@ kube-scheduler chooses the nodes of most pods. So a Workload is harmless only if
 still fits wherever its pods may go.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 
 from fleetqueue.nodes import packing
 from fleetqueue.nodes.allocation import Allocation, Fit, Free, Shape
 from fleetqueue.nodes.model import Resources
-from fleetqueue.scheduler.backfill.options import Need
+from fleetqueue.scheduler.backfill import owners
+from fleetqueue.scheduler.backfill.options import LOCAL, Need
 from fleetqueue.scheduler.backfill.projection import Holder, Projection, has_domain, pods_of
 
 
@@ -38,8 +41,14 @@ class Kept:
                 if holder.end > start:
                     break
                 cluster.release(holder)
+            self.is_sure = (
+                need.cluster == LOCAL and start < math.inf and owners.is_sure(cluster.quota, need)
+            )
+            """True if its cohort will have the quota whatever the owners take. That is kept so."""
             leaves = map(cluster.quota.__getitem__, cluster.quota.relatives(need.queue))
-            self._used = {node: dict(node.used) for leaf in leaves for node in leaf.path}
+            with owners.returned(cluster.quota, need) if self.is_sure else nullcontext() as added:
+                self._used = {node: dict(node.used) for leaf in leaves for node in leaf.path}
+            self._counted_already = added or {}
             self.borrows = bool(cluster.quota[need.queue].borrowing_depth(need.usage))
             self.has_quota = cluster.quota[need.queue].fits(need.usage)
             self._unbound = cluster.unsettled()
@@ -57,7 +66,10 @@ class Kept:
             node.used = dict(self._used[node])
         try:
             before = {fr: min(ours.available(fr), self._need.usage[fr]) for fr in shared}
-            theirs.charge(other.usage)
+            counted = self._counted_already.get(theirs, {})
+            theirs.charge({fr: max(other.usage[fr] - counted.get(fr, 0), 0) for fr in shared})
+            if self.is_sure and ours.borrowing_depth(self._need.usage):
+                return True
             return any(ours.available(fr) < units for fr, units in before.items())
         finally:
             for node, used in now.items():

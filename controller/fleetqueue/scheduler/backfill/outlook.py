@@ -19,10 +19,11 @@ from fleetqueue.scheduler.backfill.options import LOCAL, Contender
 from fleetqueue.scheduler.backfill.snapshot import Snapshot
 from fleetqueue.scheduler.framework import Framework
 from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.plugins import predecessors
 from fleetqueue.scheduler.queue.pending import PendingWorkloads
 from fleetqueue.scheduler.requests import Requests
 from fleetqueue.scheduler.status import Status
-from fleetqueue.workload.info import WorkloadInfo
+from fleetqueue.workload.info import Rank, WorkloadInfo
 
 _Classes = dict[tuple[str, Requests], list[WorkloadInfo]]
 
@@ -56,8 +57,9 @@ class Outlook:
         names = {LOCAL, *(need.cluster for each in waiting for need in each.needs)}
         clusters = {name: Snapshot(self.backfill.state_of(name), live(name)) for name in names}
         refused = also and isinstance(self._requests(also), Status)
+        held_back = self._held_back()
         yield
-        found = yield from Forecaster(clusters, waiting, now).steps()
+        found = yield from Forecaster(clusters, waiting, now).steps(held_back)
         if also and refused:
             return found._replace(
                 estimates={**found.estimates, also.key: Estimate(unknown=Unknown.NOWHERE)}
@@ -94,6 +96,17 @@ class Outlook:
         for rank, requests in heapq.merge(*ranks):
             if requests:
                 yield handle.workloads[rank.key], requests
+
+    def _held_back(self) -> dict[str, Rank]:
+        """A job that waits for others to succeed keeps its place, and may take it at any time."""
+        handle, first = self.framework.handle, dict[str, Rank]()
+        queues = handle.local.queue_config
+        for key, info in handle.workloads.items():
+            if (verdict := self.pending.verdict(key)) and verdict.reason == predecessors.REASON:
+                local = queues.local_queues.get(info.local_queue)
+                if local and (queue := local.cluster_queue) in queues.cluster_queues:
+                    first[queue] = min(info.rank, first.get(queue, info.rank))
+        return first
 
     def _requests(self, info: WorkloadInfo) -> Requests | Status:
         return self.framework.requests(info.local_queue, info.equivalence_key)

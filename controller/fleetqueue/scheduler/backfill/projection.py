@@ -130,11 +130,13 @@ class Projection(ABC):
             for holder in reserved:
                 self.charge(holder, -1)
 
-    def release(self, holder: Holder | None) -> None:
-        """Until the dry run ends."""
-        if holder and holder.key not in self._released:
-            self._released[holder.key] = holder
-            self.charge(holder, -1)
+    def release(self, holder: Holder | None) -> bool:
+        """Until the dry run ends. False if that changes nothing."""
+        if not holder or holder.key in self._released:
+            return False
+        self._released[holder.key] = holder
+        self.charge(holder, -1)
+        return True
 
     def room(self, shape: Shape) -> Mapping[str, int]:
         """The nodes that have room for such pods, and for how many. It follows their changes."""
@@ -235,9 +237,10 @@ class Live(Projection):
             assumed, info = self._state.assumed[key], self._workloads.get(key)
             queue = self._state.queue_config.cluster_queues.get(assumed.queue)
             checks = [rule.name for rule in queue.spec.checks] if queue else ()
-            starts = (
-                info and assumed.firm and all(map(self._local.queue_config.is_multikueue, checks))
-            )
+            # One that waits for victims or for pods to be bound starts soon; one in a worker's
+            # own queue may not.
+            is_near = assumed.firm or not assumed.starving_in
+            starts = is_near and all(map(self._local.queue_config.is_multikueue, checks))
             return self._now + info.limit if info and starts else math.inf
         end = self._enforced_end(info)
         if self._state is not self._local and self._has_less_time(key):

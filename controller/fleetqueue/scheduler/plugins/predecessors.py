@@ -7,6 +7,8 @@ from fleetqueue.scheduler.requests import Requests
 from fleetqueue.scheduler.status import Status
 from fleetqueue.workload import predecessors
 
+REASON = "WaitingForJobs"
+
 
 class Predecessors(Plugin):
     annotations = (names.AFTER_ANNOTATION,)
@@ -17,5 +19,5 @@ class Predecessors(Plugin):
     ) -> Status | None:
         if awaited := predecessors.awaited(requests.constraints.annotations):
             message = f"Waiting for {predecessors.in_words(awaited)} to succeed"
-            return cls.refuse(message, reason="WaitingForJobs")
+            return cls.refuse(message, reason=REASON)
         return None

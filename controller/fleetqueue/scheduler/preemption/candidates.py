@@ -42,6 +42,15 @@ def outranked(
         yield holder
 
 
+def has_none(cluster: ClusterState, request: QuotaRequest) -> bool:
+    """True if no Workload could be a candidate, as is usual. It looks at no node."""
+    policy = cluster.queue_config.cluster_queues[request.queue].spec.preemption
+    if policy.reclaim_within_cohort != "Never" and cluster.quota[request.queue].parent:
+        return False
+    own = outranked(cluster, request.queue, request.rank, policy.within_cluster_queue)
+    return not (any(own) or cluster.stopping_near(request.queue))
+
+
 class Candidates:
     """For one request in given flavors. The answers follow the cluster as victims are set aside."""
 

@@ -19,6 +19,7 @@ from fleetqueue.scheduler.preemption.candidates import (
     RECLAIM,
     Candidates,
     Victim,
+    has_none,
     outranks,
 )
 from fleetqueue.scheduler.requests import QuotaRequest
@@ -86,6 +87,8 @@ def search(
     on_worker: OnWorker | None = None,
 ) -> Preemption | None:
     """For flavors that lack capacity. None if no allowed set of victims would cure that."""
+    if has_none(cluster, request):
+        return None
     crowded = list(_lacking_nodes(cluster, request, choice, on_worker))
     short = {resource for nodes, each in crowded for resource in nodes.short_of(each)}
     candidates = Candidates(cluster, request, choice.usage, short)
