@@ -34,7 +34,9 @@ def test_a_job_waits_without_quota_says_why_and_runs_when_the_fleet_changes():
         merge(fleet["lab"], LOCAL_QUEUE, "ml/team", stopPolicy="Hold")
         fleet.settle()
         job = fleet.add("train", gpus=8)
-        assert job.why == (
+        shown = fleet.runs()["train"]["status"]["reason"]
+        assert job.why == shown.replace(", 2 free", "")
+        assert shown == (
             f"0/3 workers fit: east needs 8 {GPU} in flavor a100, 2 free; "
             f"west needs 8 {GPU} in flavor a100, has 4 in all; "
             'lab cannot use LocalQueue "team": LocalQueue is stopped'

@@ -65,6 +65,6 @@ def test_a_new_namespace_has_nobody_tried_again_who_lacks_quota(assign):
     world = World(queue(1)).running("busy").submit("waiting")
     assign.reset_mock()
     world.configure(queue(1), namespaces={"ml": {}, "new": {}})
-    assert "insufficient unused quota" in world.why("waiting")
+    assert "insufficient unused quota" in world.run().run(seconds=1).verdict("waiting").message
     assert assign.call_count == 0
     assert world.finish("busy").granted() == ["waiting"]

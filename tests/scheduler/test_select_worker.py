@@ -87,13 +87,14 @@ def test_the_reason_for_a_large_fleet_is_summarised():
     )
 
 
-def test_changing_figures_are_written_to_the_first_in_line_only():
+def test_changing_figures_are_shown_but_not_written():
     world = fleet(east=8).running("some", 6, on="east").running("more", 1, on="east")
     for n in range(20):
         world.submit(f"job-{n}", 8)
     world.run(seconds=1).news.clear()
     assert world.finish("more").why("job-0").endswith("2 free")
-    assert world.news == ["job-0"]
+    assert world.why("job-19").endswith("2 free")
+    assert world.news == []
 
 
 def test_a_job_is_pinned_by_name_or_label():

@@ -197,9 +197,10 @@ class World:
         return list(verdict.workers) if isinstance(verdict, Grant | Nomination) else []
 
     def why(self, name):
-        """Once it has settled."""
+        """As the fleet view shows it, once it has settled."""
         verdict = self.run().run(seconds=1).verdict(name)
-        return verdict.message
+        [(_, explanation)] = self.scheduler.explain([f"ml/{name}"], self.now)
+        return explanation.current if explanation else verdict.message
 
     def write(self, name, unready=()):
         """The Workload comes to show its verdict."""

@@ -80,8 +80,8 @@ class Operator:
             self._local, [self._view], archive=archive, connect=self._connect, registry=self.metrics
         )
 
-    async def _view(self, workers, forecaster):
-        self.feed = Feed(self._local, workers, forecaster)
+    async def _view(self, workers, forecaster, explainer):
+        self.feed = Feed(self._local, workers, forecaster, explainer)
 
     def _connect(self, endpoint, name):
         return self._client(endpoint.server.removeprefix("https://"), name)

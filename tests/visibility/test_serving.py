@@ -101,7 +101,9 @@ class Replica:
         async def no_estimates(_):
             return Forecast(0, {}, {})
 
-        self.tasks.append(asyncio.create_task(self.view.lead(Workers(self.local), no_estimates)))
+        no_reasons = SimpleNamespace(version=0, explain=lambda keys: iter(()))
+        leading = self.view.lead(Workers(self.local), no_estimates, no_reasons)
+        self.tasks.append(asyncio.create_task(leading))
 
     @asynccontextmanager
     async def open(self, path, identity=None, body=None, **params):

@@ -44,7 +44,8 @@ from fleetqueue.scheduler.backfill.forecast import Forecast
 from fleetqueue.workload.info import WorkloadInfo
 
 _Task = Callable[
-    [Workers, Callable[[WorkloadInfo | None], Awaitable[Forecast]]], Coroutine[None, None, None]
+    [Workers, Callable[[WorkloadInfo | None], Awaitable[Forecast]], SchedulerController],
+    Coroutine[None, None, None],
 ]
 
 
@@ -77,7 +78,7 @@ async def lead(
     connect: Connector = Client.connect,
     registry: CollectorRegistry = REGISTRY,
 ) -> None:
-    """Call it once, when the caches are synced. `other_tasks` get the workers and the forecast."""
+    """Call it once, when the caches are synced. `other_tasks` get what the fleet view needs."""
     workqueue.RUNNING.set(set())
     workers, counters = Workers(local, connect), Counters(local, registry)
     recorder = Recorder(local, workers)
@@ -143,4 +144,4 @@ async def lead(
         for controller in controllers:
             group.create_task(controller.run())
         for task in other_tasks:
-            group.create_task(task(workers, scheduler.forecast))
+            group.create_task(task(workers, scheduler.forecast, scheduler))

@@ -24,7 +24,7 @@ from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.nodes.model import NodeInfo, PodInfo
 from fleetqueue.scheduler.backfill.forecast import Forecast
 from fleetqueue.scheduler.node_capacity import Nodes
-from fleetqueue.scheduler.plan import Grant, Verdict, Waiting
+from fleetqueue.scheduler.plan import Explanation, Grant, Verdict, Waiting
 from fleetqueue.scheduler.scheduler import Scheduler
 from fleetqueue.scheduler.worker_nodes import WorkerNodes
 from fleetqueue.workload.info import WorkloadInfo
@@ -54,6 +54,8 @@ class SchedulerController(Controller):
         """The key of a Workload that is granted quota, or no longer has a verdict."""
         self.reasons_to_wait = Signal[[str]]()
         """The key of a Workload that waits, and has a new reason."""
+        self.version = 0
+        """It rises whenever the scheduler has looked at a change."""
         self.caught_up = asyncio.Event()
         """Set once the scheduler has been told of all that the caches had at the start."""
         self._local, self._workers, self._counters = local, workers, counters
@@ -154,6 +156,12 @@ class SchedulerController(Controller):
                 return found
             await asyncio.sleep(FORECAST_SLICE)
 
+    def explain(self, keys: Iterable[str]) -> Iterator[tuple[str, Explanation | None]]:
+        for each in self._scheduler.explain(keys, self._local.clock.now()):
+            if self._scheduler.summaries_wanted:
+                self.queue.add(_KEY)
+            yield each
+
     def preemptor_of(self, victim: str) -> tuple[str, str]:
         return self._scheduler.preemptor_of(victim)
 
@@ -166,6 +174,7 @@ class SchedulerController(Controller):
 
     async def reconcile(self, key: str) -> None:
         await self._work_a_slice()
+        self.version += 1
         for preemptor, victims in self._scheduler.take_evictions().items():
             self._evictor.start(self._group, preemptor, victims)
         while self._scheduler.summaries_wanted:

@@ -18,7 +18,8 @@ def diagnose(refusals: Mapping[str, Status]) -> Status:
         _explain({name: status.message for name, status in refusals.items()}),
         frozenset().union(*(status.events for status in statuses)),
         detailed=_explain({name: s.detailed or s.message for name, s in refusals.items()}),
-        by_labels=any(status.by_labels for status in statuses),
+        avoided_by=frozenset().union(*(status.avoided_by for status in statuses)),
+        by_other_jobs=any(status.by_other_jobs for status in statuses),
         never=bool(statuses) and all(status.never for status in statuses),
     )
 
@@ -34,7 +35,8 @@ def of_flavors(refusals: Sequence[Status], joint: str = " and ") -> Status:
         detailed=joint.join(dict.fromkeys(s.detailed or s.message for s in listed)),
         events=frozenset().union(*(status.events for status in refusals)),
         missing=None if None in missing else [each for some in missing for each in some or ()],
-        by_labels=any(status.by_labels for status in refusals),
+        avoided_by=frozenset().union(*(status.avoided_by for status in refusals)),
+        by_other_jobs=any(status.by_other_jobs for status in refusals),
     )
 
 

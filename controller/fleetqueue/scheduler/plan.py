@@ -104,3 +104,12 @@ class Waiting(NamedTuple):
 
 
 Verdict = Grant | Nomination | Waiting
+
+
+class Explanation(NamedTuple):
+    """Why a Workload waits."""
+
+    stored: str
+    """The message of its verdict."""
+    current: str
+    """With the cause and the figures of this moment."""

@@ -7,7 +7,7 @@ not stored. Victims that are already stopping cost nothing, so a restart makes t
 
 import math
 from collections.abc import Collection, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 
 from fleetqueue.api.objects import split_key
 from fleetqueue.nodes.model import NodeInfo, PodInfo
@@ -28,8 +28,17 @@ from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.framework import Framework, Handle, first_refusal
 from fleetqueue.scheduler.inflight import InFlight, Trigger
 from fleetqueue.scheduler.node_capacity import Nodes
-from fleetqueue.scheduler.plan import Mode, Nomination, Plan, QueuedWorkload, Verdict, Waiting
+from fleetqueue.scheduler.plan import (
+    Explanation,
+    Mode,
+    Nomination,
+    Plan,
+    QueuedWorkload,
+    Verdict,
+    Waiting,
+)
 from fleetqueue.scheduler.preemption.candidates import Victim
+from fleetqueue.scheduler.queue import distinctions
 from fleetqueue.scheduler.queue.active import BATCH, ActiveQueue
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.queue.reviews import Reviews
@@ -135,7 +144,8 @@ class Scheduler:
         cluster = self.workers[name].cluster
         if nodes and isinstance(cluster.nodes, WorkerNodes):
             nodes.succeed(cluster.nodes)
-        if not self._handle.strategy:  # other dispatchers ask only what could ever fit
+        # What could ever fit is all that other dispatchers ask, and is news for parked classes.
+        if not self._handle.strategy or (nodes and any(nodes.when_empty[-1])):
             before = cluster.nodes.when_empty if isinstance(cluster.nodes, WorkerNodes) else None
             self._has_new_status |= before != (nodes and nodes.when_empty)
         cluster.use_nodes(nodes)
@@ -197,6 +207,16 @@ class Scheduler:
         if attempt := self._in_flight.all.get(key):
             return attempt.verdict
         return self._pending.verdict(key) or self._if_no_worker_could_take(key)
+
+    def explain(self, keys: Iterable[str], now: float) -> Iterator[tuple[str, Explanation | None]]:
+        """Plans afresh for those that wait for capacity. The scheduler may run between items."""
+
+        def plan(eq_class: EquivalenceClass) -> Plan | Status:
+            assert eq_class.requests is not None
+            first = self._workloads[eq_class.ranks[0].key]
+            return self._plan(self._queued(first, eq_class.requests, eq_class.cluster_queue), now)
+
+        return self._pending.explain(keys, cache(plan))
 
     def take_evictions(self) -> dict[str, list[Victim]]:
         """Victims by preemptor. Each preemptor stays PREEMPTING until `evictions_ended`."""
@@ -269,14 +289,14 @@ class Scheduler:
             self._pending.remove(info)
             self._adopt(workload, outcome, now)
             return (info.key,)
-        distinction = info.job_labels if outcome.by_labels else eq_class.distinction
-        if self.workers and any(info.key in w.refused_jobs for w in self.workers.values()):
-            distinction = info.key
+        workers = self.workers.values()
+        distinction = distinctions.distinction(info, outcome, workers) or eq_class.distinction
         if distinction != eq_class.distinction:
             self._pending.remove(info)
             self._pending.add(info, distinction)
             return ()
-        return self._pending.reject(eq_class, outcome, now)
+        singled_out = distinctions.is_singled_out(info, outcome, workers)
+        return self._pending.reject(eq_class, outcome, now, singled_out=singled_out)
 
     def _review(self, key: str, now: float) -> Collection[str]:
         """Look again at a Workload that is in flight."""

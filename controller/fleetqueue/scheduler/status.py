@@ -46,17 +46,24 @@ class Status(NamedTuple):
     reason: str = "Pending"
     """The reason of the QuotaReserved condition."""
     detailed: str = ""
-    """The message with current figures. Only the first Workload of the class is given that."""
+    """The message with current figures. Only the fleet view shows that."""
     missing: Collection[tuple[FlavorResource, int]] | None = None
     """Amounts of quota that are not available. It cannot fit until one of them is."""
     cause: str = ""
     """If no flavor suits the Workload: the message without its introduction."""
-    by_labels: bool = False
-    """True if the job's labels are the cause, so that others of its class may still fit."""
+    avoided_by: frozenset[str] = frozenset()
+    """The selectors that refuse the job for its labels. Others of its class may still fit."""
+    by_other_jobs: bool = False
+    """True if other Workloads are the cause, as with NO_CAPACITY, and would be for a larger one."""
     never: bool = False
     """True if waiting cannot help: the job, the queues or the nodes must be changed."""
     preempts_at: float | None = None
     """When its victims will have had their minimum run time, if it waits only for that."""
+
+    @property
+    def is_transient(self) -> bool:
+        """True if it comes and goes as other Workloads start and end."""
+        return self.code is Code.NO_CAPACITY or self.by_other_jobs
 
 
 UNDECIDED = Status(Code.WAIT, "", "")

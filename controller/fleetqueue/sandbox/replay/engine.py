@@ -129,10 +129,11 @@ class Replay:
             wake = max(min(each.scheduler.next_wake() for each in self._all), self.now + 0.01)
             is_over = news == math.inf and wake > last_news + QUIET_SECONDS
             self.now = math.inf if is_over else min(news, wake)
-        for key in self._first.workloads:
+        for key, why in self._first.scheduler.explain(self._first.workloads, last_news):
             verdict = self._first.scheduler.verdict(key)
             stuck = "Its pods found no nodes"
-            self.outcomes[key].why_not = verdict.message if isinstance(verdict, Waiting) else stuck
+            stored = verdict.message if isinstance(verdict, Waiting) else stuck
+            self.outcomes[key].why_not = why.current if why else stored
 
     def forecast(self) -> Forecast:
         """Notes on each waiting job what it is first told."""

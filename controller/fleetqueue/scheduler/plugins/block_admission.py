@@ -19,8 +19,9 @@ class BlockAdmission(Plugin):
         self._was_blocking = False
 
     def permit(self, workload: QueuedWorkload) -> Status | None:
-        blocks = self._enabled and self._starting
-        return self.refuse(_MESSAGE, Code.WAIT, reason="Waiting") if blocks else None
+        if self._enabled and self._starting:
+            return self.refuse(_MESSAGE, Code.WAIT, reason="Waiting", by_other_jobs=True)
+        return None
 
     def configure(self, config: QueueConfig, in_flight: Container[str]) -> None:
         rules = config.settings.pods_ready_rules

@@ -33,8 +33,14 @@ class JobAntiAffinity(Plugin):
             or self.handle.local.is_granted(other.key)
         ]
         if kept := [o for o in conflicts if not self._may_evict(workload, o, worker, target)]:
-            message = f"has {split_key(kept[0].key)[1]}, which it must not share a worker with"
-            return self.refuse(message, by_labels=any(other.avoid for other in kept))
+            # What its own selector refuses is refused whatever its labels.
+            by_labels = () if any(avoids(info, other) for other in kept) else kept[:1]
+            return self.refuse(
+                "has a job that it must not share a worker with",
+                detailed=f"has {split_key(kept[0].key)[1]}, which it must not share a worker with",
+                avoided_by=frozenset(other.avoid for other in by_labels),
+                by_other_jobs=True,
+            )
         return [
             Victim(other, OWN_QUEUE, bool(other.reservation and other.reservation.stopping))
             for other in conflicts
@@ -57,6 +63,12 @@ class JobAntiAffinity(Plugin):
 
 def avoids(one: WorkloadInfo, other: WorkloadInfo) -> bool:
     return bool(one.avoid.strip()) and _selects(one.avoid, other.job_labels)
+
+
+def is_avoided_by(info: WorkloadInfo, other: WorkloadInfo) -> bool:
+    """True if only its labels keep it from that job."""
+    is_neighbour = split_key(info.key)[0] == split_key(other.key)[0]
+    return is_neighbour and avoids(other, info) and not avoids(info, other)
 
 
 def _conflicts(info: WorkloadInfo, worker: WorkerInfo) -> list[WorkloadInfo]:

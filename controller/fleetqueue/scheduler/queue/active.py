@@ -25,6 +25,7 @@ class ActiveQueue:
         self._borrowers: set[str] = set()
         self._events: dict[str, set[ClusterEvent]] = defaultdict(set)
         """What has happened to each queue in those two."""
+        self._nodes_seen: dict[str, int] = {}
         self._pops_owed = 0
         self._is_borrowers_turn = False
 
@@ -74,7 +75,14 @@ class ActiveQueue:
 
     def _wake(self, name: str) -> None:
         """Queues that could only borrow wait until the owners are served: often nothing is left."""
-        queue, classes = self._local.quota[name], self._pending.classes_in(name)
+        local, pending = self._local, self._pending
+        if local.nodes and self._nodes_seen.get(name) != local.nodes.cache.inventory.version:
+            self._nodes_seen[name] = local.nodes.cache.inventory.version
+            # With other nodes, a class that is parked may never fit, and must be told so.
+            if not local.queue_config.multikueue_check(name):
+                pending.retry_all(name, lambda status: ClusterEvent.NODES in status.events)
+        queue, is_strict = local.quota[name], local.queue_config.is_strict(name)
+        classes = pending.classes_in(name) if is_strict else pending.unparked_in(name)
         at_once = self._is_borrowers_turn or queue.parent is None
         if classes and not (at_once or any(_may_own(queue, each) for each in classes)):
             self._borrowers.add(name)

@@ -55,7 +55,8 @@ class Blocked(Generic[_C]):
     def first(self, queue: str) -> _C | None:
         # No cache can hold the order by usage, which each admission changes.
         if queue in self._classes and (queue not in self._first or queue in self._by_usage):
-            self._first[queue] = min(self._classes[queue], key=self._place)
+            key = self._place if queue in self._by_usage else lambda each: each.ranks[0]
+            self._first[queue] = min(self._classes[queue], key=key)
         return self._first.get(queue)
 
     def leading(self, most: int) -> Sequence[_C]:

@@ -1,53 +1,27 @@
-"""Pending Workloads, grouped in equivalence classes, and what each has been told.
+"""Pending Workloads, grouped in equivalence classes, and which of those are to be tried.
 
-If the first of a class does not fit, neither does the rest. So the cost of freed quota grows with
-the number of classes that wait, not with the number of Workloads.
+If the first of a class does not fit, neither does the rest. Nor does a later, larger class, which
+is parked behind it. So the cost of freed capacity hardly grows with the backlog.
 """
 
 import bisect
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from fleetqueue.queues.config import QueueConfig
-from fleetqueue.scheduler.plan import Waiting
+from fleetqueue.scheduler.plan import Explanation, Plan, Waiting
 from fleetqueue.scheduler.queue.blocked import Blocked
+from fleetqueue.scheduler.queue.dominance import Dominance, Size, split
+from fleetqueue.scheduler.queue.equivalence import EquivalenceClass as EquivalenceClass
+from fleetqueue.scheduler.queue.equivalence import Told
+from fleetqueue.scheduler.queue.verdicts import FOR_CAPACITY, Verdicts
 from fleetqueue.scheduler.requests import Requests
 from fleetqueue.scheduler.status import UNDECIDED, Code, Status, internal_error
 from fleetqueue.workload.info import Rank, WorkloadInfo
 
-# A new reason must last this long to be written, so a busy queue's passing states cost nothing.
-SETTLE_SECONDS = 1.0
 LOOKAHEAD = 15
-
-
-class _Verdicts(NamedTuple):
-    for_all: Waiting
-    first: str = ""
-    for_first: Waiting | None = None
-
-
-@dataclass(eq=False)
-class EquivalenceClass:
-    local_queue: str
-    equivalence_key: str
-    distinction: str
-    """The labels or the key of jobs that have turned out to differ from their equivalents."""
-    requests: Requests | None = None
-    """None until the class has passed `pre_enqueue`."""
-    counted: Requests | None = None
-    """Its requests, whether or not it has passed."""
-    cluster_queue: str = ""
-    ranks: list[Rank] = field(default_factory=list)
-    untold: set[str] = field(default_factory=set)
-    told: _Verdicts | None = None
-    active: bool = False
-    """True if it is to be tried."""
-    status: Status | None = None
-    """How its last attempt ended, unless the class or its quota has changed since."""
 
 
 class PendingWorkloads:
@@ -67,13 +41,21 @@ class PendingWorkloads:
         self._classes_in: dict[str, set[EquivalenceClass]] = defaultdict(set)
         self._to_enqueue: set[EquivalenceClass] = set()
         self._to_try: dict[str, list[Rank]] = {}  # by ClusterQueue: a heap of each class's first
-        self._unsettled: dict[EquivalenceClass, tuple[float, _Verdicts]] = {}
+        self._verdicts = Verdicts()
+        self._limits: dict[str, float] = {}  # of the Workloads that have one
+        self._dominance = Dominance[EquivalenceClass]()
+        self._unparked_in: dict[str, set[EquivalenceClass]] = defaultdict(set)
+        # StrictFIFO queues: those whose first does not fit, and who may need a new verdict.
+        self._stalled: set[str] = set()
+        self._to_tell: dict[str, set[EquivalenceClass]] = defaultdict(set)
 
     def configure(self, config: QueueConfig) -> None:
         self._config = config
         self.blocked.reset(config.ordered_by_usage)
-        self._classes_in.clear()
-        self._to_try.clear()
+        self._dominance = Dominance()
+        for by_queue in (self._classes_in, self._unparked_in, self._to_try, self._to_tell):
+            by_queue.clear()
+        self._stalled.clear()
         self.changed.clear()
         self._to_enqueue = set(self._classes.values())
 
@@ -85,6 +67,9 @@ class PendingWorkloads:
             self.blocked.discard(eq_class)
         bisect.insort(eq_class.ranks, info.rank)
         eq_class.untold.add(info.key)
+        if info.limit < math.inf:
+            self._limits[info.key] = info.limit
+            eq_class.shortest = min(eq_class.shortest, info.limit)
         eq_class.status = None
         if eq_class.requests is None:
             self._to_enqueue.add(eq_class)
@@ -97,22 +82,32 @@ class PendingWorkloads:
         if info.rank == eq_class.ranks[0]:
             self.blocked.discard(eq_class)
         del eq_class.ranks[bisect.bisect_left(eq_class.ranks, info.rank)]
-        eq_class.untold.discard(info.key)
+        self._verdicts.forget(eq_class, info.key)
+        self._limits.pop(info.key, None)
         eq_class.status = None
-        self._unsettled.pop(eq_class, None)
         if not eq_class.ranks:
             del self._classes[eq_class.local_queue, eq_class.equivalence_key, eq_class.distinction]
             self._classes_in[eq_class.cluster_queue].discard(eq_class)
+            self._unparked_in[eq_class.cluster_queue].discard(eq_class)
             self._to_enqueue.discard(eq_class)
         if eq_class.requests is not None and eq_class not in self._to_enqueue:
             self._retry(eq_class)
 
     def verdict(self, key: str) -> Waiting | None:
-        """None for a newcomer that may yet be admitted, which saves writing that it waits."""
         eq_class = self._class_of.get(key)
-        if eq_class is None or (told := eq_class.told) is None or key in eq_class.untold:
-            return None
-        return (told.for_first if told.first == key else None) or told.for_all
+        return self._verdicts.of(eq_class, key) if eq_class else None
+
+    def explain(
+        self, keys: Iterable[str], plan: Callable[[EquivalenceClass], Plan | Status]
+    ) -> Iterator[tuple[str, Explanation | None]]:
+        """None for a Workload whose verdict says all that there is to say."""
+        for key in keys:
+            eq_class, stored, current = self._class_of.get(key), self.verdict(key), ""
+            if eq_class and (told := eq_class.told) and eq_class not in self._to_enqueue:
+                is_brief = eq_class.requests and (told.scope or told.first == key)
+                if is_brief and isinstance(status := plan(eq_class), Status):
+                    current = status.detailed or status.message
+            yield key, Explanation(stored.message, current) if stored and current else None
 
     def refused(self) -> Counter[str]:
         """By LocalQueue. Those that wait their turn under StrictFIFO are not set aside."""
@@ -136,6 +131,8 @@ class PendingWorkloads:
 
     def peek(self, queue: str) -> EquivalenceClass | None:
         """The class whose first Workload is next. Entries that are out of date are dropped."""
+        if self._config.is_strict(queue):
+            return None if queue in self._stalled else self.first_in(queue)
         heap = self._to_try.get(queue, [])
         while heap:
             if eq_class := self._led_by(heap[0], queue):
@@ -154,67 +151,100 @@ class PendingWorkloads:
 
     def first_in(self, queue: str) -> EquivalenceClass | None:
         """Whether or not it is to be tried."""
-        key = self.place if queue in self._config.ordered_by_usage else lambda each: each.ranks[0]
+        key = self.place if queue in self._config.ordered_by_usage else _first
         return min(self.classes_in(queue), key=key, default=None)
 
-    def reject(self, eq_class: EquivalenceClass, status: Status, now: float) -> set[str]:
-        """The first of a class does not fit. Under StrictFIFO that stops its whole queue."""
+    def reject(
+        self, eq_class: EquivalenceClass, status: Status, now: float, *, singled_out: bool = False
+    ) -> set[str]:
+        """The first of a class does not fit. Under StrictFIFO that stops its whole queue.
+
+        `singled_out` if a larger Workload might fit all the same.
+        """
         assert eq_class.requests is not None
         queue, totals = eq_class.cluster_queue, eq_class.requests.totals
         eq_class.status, eq_class.active = status, False
         (self.blocked.add if _may_reserve(eq_class) else self.blocked.discard)(eq_class)
         self.changed.add(queue)
-        waiting, detailed = (
-            Waiting(status.reason, text, totals, never=status.never) if text else None
-            for text in (status.message, status.detailed)
-        )
-        if not self._config.is_strict(queue):
-            return self._tell(eq_class, waiting, detailed, now) if waiting else set()
-        del self._to_try[queue]
-        behind = Waiting("Pending", f"Others are ahead of it in StrictFIFO ClusterQueue {queue}")
-        return {
-            key
-            for other in self._classes_in[queue]
-            for key in self._tell(
-                other, behind, (detailed or waiting) if other is eq_class else None, now
-            )
-        }
+        cause = Waiting(status.reason, status.message, totals, never=status.never)
+        if self._config.is_strict(queue):
+            return self._stall(eq_class, cause if status.message else None, now)
+        told = Told(cause)
+        if status.is_transient:
+            told = Told(Waiting("Pending", FOR_CAPACITY, totals), cause, "", self._scope(queue))
+        news = self._verdicts.tell(eq_class, told, now) if status.message else set()
+        if singled_out or not status.is_transient:
+            self._unpark(eq_class)
+        else:
+            self._park(eq_class)
+        return news
 
-    def retry_all(self, queue: str) -> None:
-        for eq_class in self.classes_in(queue):
-            eq_class.status = None
-        self.wake(queue, lambda _: True)
+    def retry_all(self, queue: str, only: Callable[[Status], bool] = lambda _: True) -> None:
+        """Also the classes that are parked, and those that a hint would spare."""
+        classes = [c for c in self.classes_in(queue) if c.status is None or only(c.status)]
+        for eq_class in sorted(classes, key=_first, reverse=True):  # leaves before their parents
+            self._retry(eq_class)
 
     def wake(self, queue: str, may_fit: Callable[[EquivalenceClass], bool]) -> None:
         """Activate the classes that a change around them may have helped."""
-        classes = self.classes_in(queue)
-        if self._config.is_strict(queue) and (first := self.first_in(queue)):
-            classes = classes if may_fit(first) else ()
-        else:
-            classes = list(filter(may_fit, classes))
-        for eq_class in classes:
-            eq_class.active = True
-        if classes:
-            self._to_try[queue] = sorted(eq_class.ranks[0] for eq_class in classes)
+        if self._config.is_strict(queue):
+            if (first := self.first_in(queue)) and may_fit(first):
+                self._stalled.discard(queue)
+                self.changed.add(queue)
+        elif classes := list(filter(may_fit, self.unparked_in(queue))):
+            for eq_class in classes:
+                eq_class.active = True
+            self._to_try[queue] = sorted(map(_first, classes))
             self.changed.add(queue)
 
     def classes_in(self, queue: str) -> Collection[EquivalenceClass]:
         return self._classes_in.get(queue, ())
 
+    def unparked_in(self, queue: str) -> Collection[EquivalenceClass]:
+        """Those that do not wait for an earlier, smaller class to go first."""
+        return self._unparked_in.get(queue, ())
+
     def settle(self, now: float) -> set[str]:
-        """Publish the verdicts that have lasted. Returns the Workloads to which that is news."""
-        news: set[str] = set()
-        for eq_class, (due, verdicts) in list(self._unsettled.items()):
-            if due <= now and eq_class.told:
-                del self._unsettled[eq_class]
-                if verdicts.for_all != eq_class.told.for_all:
-                    news.update(rank.key for rank in eq_class.ranks)
-                news.update(filter(None, (verdicts.first, eq_class.told.first)))
-                eq_class.told = verdicts
-        return news
+        return self._verdicts.settle(now)
 
     def next_settling(self) -> float:
-        return min((due for due, _ in self._unsettled.values()), default=math.inf)
+        return self._verdicts.next_settling()
+
+    def _stall(self, first: EquivalenceClass, cause: Waiting | None, now: float) -> set[str]:
+        queue = first.cluster_queue
+        behind = Waiting("Pending", f"Others are ahead of it in StrictFIFO ClusterQueue {queue}")
+        others = (self._to_tell[queue] & self._classes_in[queue]) - {first}
+        self._stalled.add(queue)
+        self._to_tell[queue] = {first}
+        told = Told(behind, cause, first.ranks[0].key) if cause else Told(behind)
+        news = self._verdicts.tell(first, told, now)
+        return news.union(*(self._verdicts.tell(other, Told(behind), now) for other in others))
+
+    def _scope(self, queue: str) -> str:
+        if check := self._config.multikueue_check(queue):
+            return f"AdmissionCheck {check}"
+        cohort = self._config.cluster_queues[queue].spec.cohort_name
+        return f"Cohort {self._config.lineage(cohort)[-1]}" if cohort else queue
+
+    def _park(self, eq_class: EquivalenceClass) -> None:
+        if eq_class not in self._dominance:
+            kind, amounts = split(eq_class.equivalence_key)
+            family, first = (eq_class.local_queue, eq_class.distinction, kind), eq_class.ranks[0]
+            limit = self._limits.get(first.key, math.inf)
+            self._dominance.add(eq_class, Size(family, first, amounts, limit, eq_class.shortest))
+        if self._verdicts.is_unconcerned(eq_class) and self._dominance.park(eq_class):
+            self._unparked_in[eq_class.cluster_queue].discard(eq_class)
+
+    def _unpark(self, eq_class: EquivalenceClass) -> None:
+        """Its last refusal no longer speaks for it, or for those that were parked behind it."""
+        if eq_class in self._dominance:
+            for promoted in self._dominance.remove(eq_class):
+                self._activate(promoted)
+
+    def _activate(self, eq_class: EquivalenceClass) -> None:
+        queue, eq_class.active = eq_class.cluster_queue, True
+        self._unparked_in[queue].add(eq_class)
+        heapq.heappush(self._to_try.setdefault(queue, []), eq_class.ranks[0])
 
     def _enqueue(self, eq_class: EquivalenceClass, now: float) -> Collection[str]:
         try:
@@ -225,7 +255,9 @@ class PendingWorkloads:
         eq_class.counted = requests
         if refusal:
             eq_class.requests = None
-            return self._tell(eq_class, Waiting(refusal.reason, refusal.message), None, now)
+            return self._verdicts.tell(
+                eq_class, Told(Waiting(refusal.reason, refusal.message)), now
+            )
         queue = self._config.local_queues[eq_class.local_queue].cluster_queue
         # The very same Requests mean that the quota is as it was, and so is what the class lacks.
         unchanged = (eq_class.requests, eq_class.cluster_queue) == (requests, queue)
@@ -239,16 +271,18 @@ class PendingWorkloads:
         return ()
 
     def _retry(self, eq_class: EquivalenceClass) -> None:
-        queue, eq_class.status, eq_class.active = eq_class.cluster_queue, None, True
+        queue, eq_class.status = eq_class.cluster_queue, None
         self.changed.add(queue)
-        if queue not in self._to_try and self._config.is_strict(queue):
-            self.retry_all(queue)  # the queue was blocked, and any class may now be first
+        self._unpark(eq_class)
+        if self._config.is_strict(queue):
+            self._stalled.discard(queue)  # any class may now be first
+            self._to_tell[queue].add(eq_class)
         elif eq_class.ranks:
-            heapq.heappush(self._to_try.setdefault(queue, []), eq_class.ranks[0])
+            self._activate(eq_class)
 
     def _by_usage(self, queue: str, most: int) -> list[EquivalenceClass]:
         """No heap can hold this order, which each admission changes."""
-        active = (eq_class for eq_class in self._classes_in[queue] if eq_class.active)
+        active = (eq_class for eq_class in self._unparked_in[queue] if eq_class.active)
         return heapq.nsmallest(most, active, key=self.place)
 
     def place(self, eq_class: EquivalenceClass) -> tuple[int, float, Rank]:
@@ -260,19 +294,9 @@ class PendingWorkloads:
         current = eq_class and eq_class.active and eq_class.ranks[0] == first
         return eq_class if current and eq_class in self._classes_in[queue] else None
 
-    def _tell(
-        self, eq_class: EquivalenceClass, waiting: Waiting, detailed: Waiting | None, now: float
-    ) -> set[str]:
-        """Give all their verdict, and the first a detailed one. Returns the newly told."""
-        first = eq_class.ranks[0].key
-        verdicts = _Verdicts(waiting, first, detailed) if detailed else _Verdicts(waiting)
-        eq_class.told = eq_class.told or verdicts
-        if verdicts == eq_class.told:
-            self._unsettled.pop(eq_class, None)
-        elif eq_class not in self._unsettled or self._unsettled[eq_class][1] != verdicts:
-            self._unsettled[eq_class] = now + SETTLE_SECONDS, verdicts
-        news, eq_class.untold = eq_class.untold, set()
-        return news
+
+def _first(eq_class: EquivalenceClass) -> Rank:
+    return eq_class.ranks[0]
 
 
 def _may_reserve(eq_class: EquivalenceClass) -> bool:

@@ -7,7 +7,8 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import islice
 
 import orjson
 
@@ -23,7 +24,9 @@ from fleetqueue.nodes import mismatches
 from fleetqueue.visibility import estimates, positions, runs, unqueued, workers
 from fleetqueue.visibility.server.forecasts import Forecaster, Forecasts
 from fleetqueue.visibility.server.gpu_usages import GpuUsages
+from fleetqueue.visibility.server.reasons import Explainer, Reasons
 from fleetqueue.visibility.watch_cache.cache import WatchCache
+from fleetqueue.visibility.watch_cache.events import Item
 from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import PODS_READY
 
@@ -34,10 +37,14 @@ SHORTEST_PAUSE = 0.1
 # Pausing for this many times as long as a pass took leaves most of the CPU to the controllers.
 PAUSE_FACTOR = 4
 MOVE_UP_SECONDS = 1.0
+FEW = 8
 
 
 class Feed:
-    def __init__(self, local: LocalCluster, fleet: Workers, forecaster: Forecaster) -> None:
+    def __init__(
+        self, local: LocalCluster, fleet: Workers, forecaster: Forecaster, explainer: Explainer
+    ) -> None:
+        self._reasons = Reasons(local, explainer)
         self.forecasts = Forecasts(local, forecaster)
         self.runs = WatchCache(RUN, runs.FIELDS)
         self.workers = WatchCache(WORKER, workers.FIELDS)
@@ -66,11 +73,18 @@ class Feed:
         for parents in local.jobs.serving.entries:
             parents.store.listeners.append(lambda _, old, new: self._touch(new or old or ()))
 
-    async def look(self, *, forecast: bool = True) -> None:
-        """Bring both caches up to date, and keep them so for any watch that starts now."""
+    async def look(self, *, forecast: bool = True, wanted: Callable[[Item], bool] = bool) -> None:
+        """Bring both caches up to date, and keep them so for any watch that starts now.
+
+        If only a few Runs are `wanted`, their reasons are worked out however many others wait.
+        """
         if forecast:
             await self._forecast(watched=False)
         await self._catch_up(move_up=True)
+        if forecast:
+            keys = [item.key for item in islice(filter(wanted, self.runs.items.values()), FEW + 1)]
+            await self._explain(keys if len(keys) <= FEW else None)
+            await self._catch_up(move_up=False)
         self._looked_at.set()
 
     async def run(self) -> None:
@@ -92,6 +106,7 @@ class Feed:
                 moved_up = start
                 if self.runs.watchers:
                     await self._forecast(watched=True)
+                    await self._explain(None)
             await self._catch_up(move_up=move_up)
             pause = min(PAUSE_FACTOR * (time.monotonic() - start), MOVE_UP_SECONDS)
             await asyncio.sleep(max(pause, SHORTEST_PAUSE))
@@ -100,6 +115,15 @@ class Feed:
         if self._recount:
             self._count()
         await self.forecasts.refresh(waiting=bool(self._positions), watched=watched)
+
+    async def _explain(self, keys: list[str] | None) -> None:
+        if keys is None:
+            changed = await self._reasons.refresh_all(self._positions)
+        else:
+            growths = [each for key in keys for each in self._local.slices.growths(key)]
+            changed = self._reasons.refresh([*keys, *growths])
+        for info in filter(None, map(self._local.workloads.summaries.get, changed)):
+            self._stale.update((info.key, info.slice.replaces) if info.slice else (info.key,))
 
     async def _catch_up(self, *, move_up: bool) -> None:
         """`move_up` also publishes runs in which only position or estimate changed, and workers."""
@@ -188,12 +212,15 @@ class Feed:
         causes = [*worker.missing_dependencies.get(key, {}).values()] if worker else []
         causes += [worker.refused_sizes.get(key, "")] if worker else []
         growths = filter(None, map(local.workload, local.slices.growths(key)))
-        causes += [growth.explain(each, workload) for each in growths if workload.may_run]
+        causes += [
+            self._reasons.current(each.key, growth.explain(each, workload))
+            for each in growths
+            if workload.may_run
+        ]
         if not workload.is_finished and not workload.is_true(PODS_READY):
             causes.append(self._without_check.get(run["spec"].get("clusterQueue"), ""))
-        put(
-            run["status"], "reason", ". ".join(filter(None, (*causes, run["status"].get("reason"))))
-        )
+        causes.append(self._reasons.current(key, run["status"].get("reason", "")))
+        put(run["status"], "reason", ". ".join(filter(None, causes)))
         return run
 
     def _describe_unqueued(self, key: str) -> Json | None:

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import heapq
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import orjson
 from aiohttp import web
@@ -15,6 +15,7 @@ from fleetqueue.visibility.server import query, tables
 from fleetqueue.visibility.server.replies import JSON, StatusError, hang_up, not_found, reply
 from fleetqueue.visibility.watch_cache import events
 from fleetqueue.visibility.watch_cache.cache import Expired, WatchCache
+from fleetqueue.visibility.watch_cache.events import Item
 from fleetqueue.visibility.watch_cache.watcher import Subscription
 
 # As in the API server. The end of a watch is also when its user's rights are checked again.
@@ -35,6 +36,14 @@ async def answer(
         return _list(request, cache, table)
     except Expired as error:
         raise _expired(error) from None
+
+
+def wanted(request: web.Request, cache: WatchCache) -> Callable[[Item], bool]:
+    """Tells the objects that the request is about."""
+    if name := request.match_info.get("name"):
+        key = join_key(request.match_info.get("namespace", ""), name)
+        return lambda item: item.key == key
+    return query.selection(request, cache)
 
 
 def _get(request: web.Request, cache: WatchCache, table: tables.Table | None) -> web.Response:

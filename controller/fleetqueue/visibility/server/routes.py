@@ -33,6 +33,7 @@ from fleetqueue.visibility.server.connect import Connections
 from fleetqueue.visibility.server.endpoints import Endpoint
 from fleetqueue.visibility.server.feed import Feed
 from fleetqueue.visibility.server.forecasts import Forecaster
+from fleetqueue.visibility.server.reasons import Explainer
 from fleetqueue.visibility.server.replies import JSON, StatusError, reply
 
 
@@ -68,10 +69,14 @@ class FleetView:
         await self._authorizer.follow()
 
     async def lead(
-        self, fleet: Workers, forecaster: Forecaster, archive: Archive | None = None
+        self,
+        fleet: Workers,
+        forecaster: Forecaster,
+        explainer: Explainer,
+        archive: Archive | None = None,
     ) -> None:
         self._archive = archive
-        self._feed = Feed(self._local, fleet, forecaster)
+        self._feed = Feed(self._local, fleet, forecaster, explainer)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._as_leader.announce(self._address))
@@ -130,10 +135,11 @@ class FleetView:
             return pending.answer(request, endpoint.resource, self._local)
         if endpoint.subresource:
             return await logs.answer(request, self._local, feed.fleet)
-        await feed.look(forecast=endpoint.resource == RUN)
         if endpoint.resource == RUN:
+            await feed.look(wanted=reads.wanted(request, feed.runs))
             run = await log_text.run_with_it(request, self._local, feed.runs, allows)
             return reply(run) if run else await reads.answer(request, feed.runs, columns.RUNS)
+        await feed.look(forecast=False)
         return await reads.answer(request, feed.workers, columns.WORKERS)
 
 
