@@ -44,7 +44,9 @@ def test_the_next_flavor_is_charged_when_no_worker_has_room_in_the_first():
         job = lab.train("any", "vision", 8)
         assert (charged(job), lab.types_of(job)) == ("h100", {"h100"})
         waiting = lab.train("waits", "speech", 8)
-        assert f"east needs 8 {GPU} in flavor a100, 0 free" in waiting.why
+        assert (
+            f"east needs 8 {GPU} in flavor a100, 0 free" in lab.runs()["waits"]["status"]["reason"]
+        )
         assert not waiting.holds("Unschedulable")
 
 

@@ -202,6 +202,11 @@ class ClusterState:
         last = self._last_yielding
         return bool(last) and rank < max(last.get(queue, rank), last.get(queue.path[-1], rank))
 
+    @property
+    def counts_all(self) -> bool:
+        """True if no dry run is under way, and nothing that is assumed would yield to another."""
+        return not (self._yielding or self._set_aside)
+
     def targeted(self) -> set[str]:
         """The victims that a preemptor has chosen, whether or not they have been evicted yet."""
         return {key for assumed in self._yielding.values() for key in assumed.victims}

@@ -19,6 +19,7 @@ from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.requests import Constraints, Requests, requests_of
+from fleetqueue.scheduler.shortlist import Shortlist
 from fleetqueue.scheduler.status import ANY_EVENT, UNDECIDED, ClusterEvent, Code, Status
 from fleetqueue.scheduler.workers import Target, WorkerInfo, WorkerStatus
 from fleetqueue.workload.info import Rank, WorkloadInfo
@@ -95,6 +96,10 @@ class Plugin:
         """The highest wins. `assignment` is None if the worker's quota cannot be read."""
         return 0
 
+    def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> float | list[float]:
+        """At least `score`, for all of these workers or for each. Override it only to be faster."""
+        return [self.score(workload, *each) for each in shortlist.assignments]
+
     def permit(self, workload: QueuedWorkload) -> Status | None:
         """Why a Workload that fits must not reserve its quota yet."""
         return None
@@ -152,6 +157,7 @@ class Framework:
         self.required_victims = implementing(made, "required_victims")
         self.victim_filter = implementing(made, "victim_filter")
         self.score = implementing(made, "score")
+        self.max_scores = [each.max_scores for each in made if implementing([each], "score")]
         self.permit = implementing(made, "permit")
         self.observe = implementing(made, "observe")
         self.adopt = implementing(made, "adopt")

@@ -43,6 +43,7 @@ from fleetqueue.scheduler.queue.active import BATCH, ActiveQueue
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.queue.reviews import Reviews
 from fleetqueue.scheduler.requests import Requests, requests_of
+from fleetqueue.scheduler.shortlist import WorkerIndex
 from fleetqueue.scheduler.status import UNDECIDED, ClusterEvent, Code, Status, internal_error
 from fleetqueue.scheduler.worker_nodes import WorkerNodes
 from fleetqueue.scheduler.workers import WorkerInfos, WorkerStatus
@@ -84,6 +85,7 @@ class Scheduler:
         self._protections = self.workers.protections
         self._protections.add(self.local.protected)
         self.outlook = Outlook(self._framework, self._pending, self._backfill)
+        self._index = WorkerIndex()
         self._has_new_status = False
         self._nodes_due = 0.0
 
@@ -343,7 +345,7 @@ class Scheduler:
         names = self.local.queue_config.workers_of(workload.queue)
         workers = [self.workers[name] for name in names]
         if workload.queue in self._handle.dispatched_queues:
-            return select_worker.plan(workload, workers, self._framework, now)
+            return select_worker.plan(workload, workers, self._index, self._framework, now)
         if workers:
             return select_flavors.plan(workload, workers, self._framework, now)
         return assign_quota.plan(workload, self.local, now)

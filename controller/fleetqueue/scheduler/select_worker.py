@@ -17,6 +17,7 @@ from fleetqueue.scheduler import (
     node_capacity,
     select_flavors,
 )
+from fleetqueue.scheduler.best_first import best_worker
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Framework, first_refusal
@@ -26,8 +27,12 @@ from fleetqueue.scheduler.preemption import search
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.preemption.search import OnWorker, Preemption
 from fleetqueue.scheduler.requests import QuotaRequest
+from fleetqueue.scheduler.shortlist import WorkerIndex
 from fleetqueue.scheduler.status import UNDECIDED, Code, Status
 from fleetqueue.scheduler.workers import Target, WorkerInfo
+
+# Trying this many costs less than ranking them first.
+FEW_WORKERS = 2
 
 _Targets = Mapping[WorkerInfo, Target | None]
 
@@ -52,10 +57,60 @@ class _Trial(NamedTuple):
 
 
 def plan(
-    workload: QueuedWorkload, workers: Sequence[WorkerInfo], framework: Framework, now: float
+    workload: QueuedWorkload,
+    workers: Sequence[WorkerInfo],
+    index: WorkerIndex,
+    framework: Framework,
+    now: float,
 ) -> Plan | Status:
     local = framework.handle.local
     variants = flavor_binding.variants(workload, local, [worker.status for worker in workers])
+    is_new = not (workload.in_flight or workload.nominated or workload.info.reservation)
+    may_rank = is_new and len(workers) > FEW_WORKERS and not workload.requests.slack
+    chosen = _start_on_the_best(variants, workers, index, framework, now) if may_rank else None
+    return chosen or _try_all(workload, variants, workers, framework, now)
+
+
+def _start_on_the_best(
+    variants: Sequence[QueuedWorkload],
+    workers: Sequence[WorkerInfo],
+    index: WorkerIndex,
+    framework: Framework,
+    now: float,
+) -> Plan | None:
+    """What `_try_all` would choose, if a worker is known to have the capacity now."""
+    local, first = framework.handle.local, variants[0]
+    spec = local.queue_config.cluster_queues[first.queue].spec
+    if len(spec.checks) > 1:
+        return None
+    ignored = local.ignored_by(first.request)
+    funded = [each for each in variants if isinstance(assign_quota.plan(each, local, now), Plan)]
+    funded = funded[: select_flavors.contenders(funded, spec)]
+    with local.without(ignored):
+        quotas = [assign_quota.find(local, each.request, now) for each in funded]
+
+    def start(number: int, worker: WorkerInfo) -> tuple[Plan, list[float]] | None:
+        workload = funded[number]
+        target = target_on(worker, workload, framework)
+        if not isinstance(target, Target) or worker.name in workload.backed_off:
+            return None
+        with local.without(ignored):
+            outcome = _dry_run(workload, quotas[number], worker, target, framework, now)
+        if not (isinstance(outcome, Plan) and outcome.mode is Mode.START):
+            return None
+        return outcome, _score(framework, _Option(worker, target, outcome, workload))
+
+    return best_worker(funded, workers, index, framework, start)
+
+
+def _try_all(
+    workload: QueuedWorkload,
+    variants: Sequence[QueuedWorkload],
+    workers: Sequence[WorkerInfo],
+    framework: Framework,
+    now: float,
+) -> Plan | Status:
+    local = framework.handle.local
     trials = [_prepare(variant, workers, framework, now) for variant in variants]
     undecided = any(worker.status.connected is None for worker in workers)
     funded = [(trial, trial.quota) for trial in trials if isinstance(trial.quota, Plan)]

@@ -65,6 +65,8 @@ class WorkerInfo:
         self.name = name
         self.status = WorkerStatus(connected=None)
         self.cluster = ClusterState()
+        self.edition = object()
+        """It is replaced whenever its queues may have changed."""
         self.slow = False
         """True if it has left a copy unanswered, and admitted nothing since."""
         self.turnover = 0
@@ -95,6 +97,7 @@ class WorkerInfo:
         self.status, self._queue_config = status, queue_config
         self.cluster.configure(queue_config or QueueConfig())
         self._targets.clear()
+        self.edition = object()
 
     def observe(self, key: str, info: WorkloadInfo | None, ours: bool) -> None:
         """Take a change to a Workload on the worker."""
@@ -183,7 +186,7 @@ class WorkerInfo:
             return _never_fits(cause)
         name = config.local_queues[local_queue].cluster_queue
         queue = self.cluster.quota[name]
-        for counting in _ways_to_count(config):
+        for counting in ways_to_count(config):
             try:
                 requests = requests_of(equivalence_key, split_key(local_queue)[0], counting)
             except ValueError as error:
@@ -268,7 +271,7 @@ def _never_fits(message: str) -> Status:
     return Status(Code.UNSCHEDULABLE, "quota", message, events, never=True)
 
 
-def _ways_to_count(config: QueueConfig) -> list[QueueConfig]:
+def ways_to_count(config: QueueConfig) -> list[QueueConfig]:
     """A worker's configuration cannot be read. It is taken to be the manager's, or else plain."""
     if not config.settings.resources.transformations:
         return [config]

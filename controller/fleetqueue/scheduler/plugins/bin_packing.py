@@ -4,6 +4,7 @@ from fleetqueue.api.quantity import ratio
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.shortlist import Shortlist
 from fleetqueue.scheduler.workers import WorkerInfo
 
 
@@ -13,6 +14,16 @@ class BinPacking(Plugin):
     ) -> float:
         percent = 100 * _fill(worker, assignment) if assignment else 0
         return worker.status.spec.weight + (percent if self.handle.strategy == "Pack" else -percent)
+
+    def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> list[float]:
+        queues, sign = shortlist.queues, 100 if self.handle.strategy == "Pack" else -100
+        shares = [
+            [1 - ratio(each.available[fr] - units, each.capacity[fr]) for each in queues]
+            for fr, units in shortlist.choice.usage.items()
+            if units
+        ]
+        fills = map(max, zip([0.0] * len(queues), *shares, strict=True))
+        return [q.worker.status.spec.weight + sign * f for q, f in zip(queues, fills, strict=True)]
 
 
 def _fill(worker: WorkerInfo, assignment: Assignment) -> float:

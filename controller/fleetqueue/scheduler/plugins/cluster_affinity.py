@@ -9,6 +9,7 @@ from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.requests import Constraints, Requests
+from fleetqueue.scheduler.shortlist import Shortlist
 from fleetqueue.scheduler.status import ClusterEvent, Status
 from fleetqueue.scheduler.workers import WorkerInfo, WorkerStatus
 
@@ -35,6 +36,11 @@ class ClusterAffinity(Plugin):
         self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
     ) -> float:
         return prefers(workload.requests.constraints, worker.status)
+
+    def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> float | list[float]:
+        if names.PREFER_CLUSTERS_ANNOTATION not in workload.requests.constraints.annotations:
+            return False
+        return [self.score(workload, each.worker, None) for each in shortlist.queues]
 
 
 def prefers(job: Constraints, worker: WorkerStatus) -> bool:

@@ -3,6 +3,7 @@
 from fleetqueue.scheduler.flavor_assigner import MAX_COMBINATIONS, Assignment
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.shortlist import Shortlist
 from fleetqueue.scheduler.workers import WorkerInfo
 
 
@@ -12,3 +13,6 @@ class FlavorOrder(Plugin):
     ) -> float:
         borrows, position = workload.preference
         return -(borrows * MAX_COMBINATIONS**2 + position)
+
+    def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> float:
+        return self.score(workload, shortlist.queues[0].worker, None)

@@ -3,6 +3,7 @@
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.shortlist import Shortlist
 from fleetqueue.scheduler.workers import WorkerInfo
 
 
@@ -11,3 +12,7 @@ class NoBorrowing(Plugin):
         self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
     ) -> float:
         return not (assignment and assignment.borrows)
+
+    def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> list[float]:
+        usage, nodes = shortlist.choice.usage, (each.node for each in shortlist.queues)
+        return [not (node.parent and node.borrowing_depth(usage)) for node in nodes]

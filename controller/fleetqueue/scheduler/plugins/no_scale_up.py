@@ -4,6 +4,7 @@ from fleetqueue.scheduler import awaited_nodes
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.shortlist import Shortlist
 from fleetqueue.scheduler.workers import WorkerInfo
 
 
@@ -12,3 +13,6 @@ class NoScaleUp(Plugin):
         self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
     ) -> float:
         return awaited_nodes.has_nodes(workload.info.key, worker, assignment)
+
+    def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> float:
+        return True

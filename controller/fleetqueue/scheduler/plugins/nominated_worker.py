@@ -3,6 +3,7 @@
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.shortlist import Shortlist
 from fleetqueue.scheduler.workers import WorkerInfo
 
 
@@ -11,3 +12,6 @@ class NominatedWorker(Plugin):
         self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
     ) -> float:
         return worker.name in workload.nominated
+
+    def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> float:
+        return bool(workload.nominated)

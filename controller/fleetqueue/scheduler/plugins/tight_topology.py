@@ -5,6 +5,7 @@ import math
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.shortlist import Shortlist
 from fleetqueue.scheduler.workers import WorkerInfo
 
 _MORE_THAN_ANY = 10**6
@@ -20,3 +21,6 @@ class TightTopology(Plugin):
             return -math.inf  # its nodes are unknown
         levels, domains, nodes = assignment.spread
         return -((levels * _MORE_THAN_ANY + domains) * _MORE_THAN_ANY + nodes)
+
+    def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> float:
+        return 0

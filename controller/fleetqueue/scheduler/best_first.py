@@ -1,0 +1,62 @@
+"""Finds the best worker that can start a job now, and tries as few as it can.
+
+Each plugin says what a worker could score at most. Workers are tried in that order, until none is
+left that could beat the best so far. So the choice is the one that trying all would make.
+"""
+
+import heapq
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from fleetqueue.scheduler.framework import Framework
+from fleetqueue.scheduler.plan import Plan, QueuedWorkload
+from fleetqueue.scheduler.shortlist import Shortlist, WorkerIndex
+from fleetqueue.scheduler.workers import WorkerInfo
+
+_Merit = tuple[float, ...]
+"""The scores, and then the negated places of the choice of flavors and of the worker."""
+_Try = Callable[[int, WorkerInfo], tuple[Plan, list[float]] | None]
+
+
+def best_worker(
+    variants: Sequence[QueuedWorkload],
+    workers: Sequence[WorkerInfo],
+    index: WorkerIndex,
+    framework: Framework,
+    start: _Try,
+) -> Plan | None:
+    """`start` gives the plan and its scores, if a variant can start on a worker now."""
+    places = dict(zip(workers, range(0, -len(workers), -1), strict=True))
+    lists: list[Iterator[_Merit]] = []
+    for number, variant in enumerate(variants):
+        shortlists, unsure = index.shortlists(variant, workers)
+        lists.append(
+            iter([(*[math.inf] * len(framework.score), -number, places[w]) for w in unsure])
+        )
+        lists += (_at_most(variant, -number, each, places, framework) for each in shortlists)
+    chosen: Plan | None = None
+    highest: _Merit = ()
+    for at_most in heapq.merge(*lists, reverse=True):
+        if at_most <= highest:
+            break
+        *_, variant_place, worker_place = at_most
+        if found := start(-int(variant_place), workers[-int(worker_place)]):
+            plan, scores = found
+            if (merit := (*scores, variant_place, worker_place)) > highest:
+                chosen, highest = plan, merit
+    return chosen
+
+
+def _at_most(
+    workload: QueuedWorkload,
+    place: int,
+    shortlist: Shortlist,
+    places: Mapping[WorkerInfo, int],
+    framework: Framework,
+) -> Iterator[_Merit]:
+    """For each of its workers, the highest first."""
+    columns = [max_scores(workload, shortlist) for max_scores in framework.max_scores]
+    columns += [place, [places[each.worker] for each in shortlist.queues]]
+    varying = [column for column in columns if isinstance(column, list)]
+    for row in map(iter, sorted(zip(*varying, strict=True), reverse=True)):
+        yield tuple(next(row) if isinstance(column, list) else column for column in columns)
