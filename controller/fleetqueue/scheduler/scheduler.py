@@ -7,6 +7,7 @@ not stored. Victims that are already stopping cost nothing, so a restart makes t
 
 import math
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 
 from fleetqueue.api.objects import split_key
@@ -297,8 +298,21 @@ class Scheduler:
             self._pending.remove(info)
             self._pending.add(info, distinction)
             return ()
-        singled_out = distinctions.is_singled_out(info, outcome, workers)
-        return self._pending.reject(eq_class, outcome, now, singled_out=singled_out)
+        is_general = distinctions.holds_for_larger(info, outcome, distinction, workers)
+        probe = partial(self._probe, eq_class, now) if is_general else None
+        return self._pending.reject(eq_class, outcome, now, probe)
+
+    def _probe(self, eq_class: EquivalenceClass, now: float, equivalence_key: str) -> Status | None:
+        """How the first of a class would be refused at another size, and all larger with it."""
+        info = replace(self._workloads[eq_class.ranks[0].key], equivalence_key=equivalence_key)
+        requests = self._framework.requests(info.local_queue, equivalence_key)
+        if isinstance(requests, Status):
+            return None
+        outcome = self._plan(self._queued(info, requests, eq_class.cluster_queue), now)
+        if isinstance(outcome, Plan):
+            return None
+        about = eq_class.distinction, self.workers.values()
+        return outcome if distinctions.holds_for_larger(info, outcome, *about) else None
 
     def _review(self, key: str, now: float) -> Collection[str]:
         """Look again at a Workload that is in flight."""
@@ -412,6 +426,9 @@ class Scheduler:
         self._notify(ClusterEvent.NODES, (q for q in waiting if not config.multikueue_check(q)))
 
     def _notify_of_freed_capacity(self) -> None:
+        if self.workers.progressed:
+            self.workers.progressed = False
+            self._notify(ClusterEvent.WORKER_WORKLOADS, ())
         if not ((self.local.freed or self.workers.changed) and self._active.takes_events()):
             return
         if self.local.freed:
@@ -434,7 +451,7 @@ class Scheduler:
         elif known and known.may_preempt:
             self._active.wake(ClusterEvent.QUOTA_FREED, (queue,))
             self._reviews.due.update(self.local.waiting_for_capacity(queue))
-        self.workers.changed |= queue in self._handle.dispatched_queues
+        self.workers.progressed |= queue in self._handle.dispatched_queues
 
     def _if_no_worker_could_take(self, key: str) -> Waiting | None:
         if self._handle.strategy or (info := self.local.holders.get(key)) is None:

@@ -150,7 +150,7 @@ def _kind(config: QueueConfig, queue: str, namespace: str) -> Hashable:
 
 def _choices(workload: QueuedWorkload, queue: WorkerQueue) -> list[Choice] | None:
     """Whatever the amounts of quota. None if there are too many."""
-    info, found = workload.info, []
+    info, found = workload.info, list[Choice]()
     for config in ways_to_count(queue.config):
         try:
             requests = requests_of(info.equivalence_key, split_key(info.key)[0], config)

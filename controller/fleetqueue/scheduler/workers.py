@@ -214,6 +214,8 @@ class WorkerInfos(dict[str, WorkerInfo]):
         """`creates_queues` if the manager makes a missing namespace or LocalQueue on a worker."""
         self.changed = False
         """True if a pending job may now fit somewhere. The scheduler clears it."""
+        self.progressed = False
+        """True after a change that is news only to the plans in flight. Likewise."""
         self.protections = Protections()
         self.next_retry = math.inf
         """When some worker is next asked about a job that it was ruled out for."""
@@ -241,7 +243,10 @@ class WorkerInfos(dict[str, WorkerInfo]):
         worker = self[name]
         # Pending Workloads are tried again after a change, so a copy's mere arrival is not one.
         holder = info if info and info.reservation else None
-        self.changed |= not ours or worker.cluster.holders.get(key) != holder
+        if ours and holder and _takes_what_was_counted(worker.cluster, holder):
+            self.progressed |= worker.cluster.holders.get(key) != holder
+        else:
+            self.changed |= not ours or worker.cluster.holders.get(key) != holder
         answer = worker.final_answer(key)
         worker.observe(key, info, ours)
         self.changed |= answer != worker.final_answer(key) and (
@@ -264,6 +269,19 @@ class WorkerInfos(dict[str, WorkerInfo]):
         for name in names:
             self[name].assign(info.key, info)
             self._assigned_to[info.key] = names
+
+
+def _takes_what_was_counted(cluster: ClusterState, holder: WorkloadInfo) -> bool:
+    """True for a step of its start that frees nothing, foretells no end and offers no victim."""
+    held, before = holder.reservation, cluster.holders.get(holder.key)
+    assert held
+    if cluster.counted(holder.key) != (held.cluster_queue, held.usage) or held.stopping:
+        return False
+    if before:
+        return (before.rank, before.end, before.serves) == (holder.rank, holder.end, holder.serves)
+    queues = cluster.queue_config.cluster_queues.values()
+    may_help = holder.limit < math.inf or any(queue.may_preempt for queue in queues)
+    return cluster.is_granted(holder.key) and not (may_help or held.is_pinned)
 
 
 def _never_fits(message: str) -> Status:

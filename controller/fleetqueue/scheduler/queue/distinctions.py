@@ -17,15 +17,19 @@ def distinction(info: WorkloadInfo, refusal: Status, workers: Collection[WorkerI
     return "\n".join(sorted(refusal.avoided_by))
 
 
-def is_singled_out(info: WorkloadInfo, refusal: Status, workers: Collection[WorkerInfo]) -> bool:
-    """True if some worker that does not take this job might take a larger one."""
+def holds_for_larger(
+    info: WorkloadInfo, refusal: Status, distinction: str, workers: Collection[WorkerInfo]
+) -> bool:
+    """True if a later, larger job of its LocalQueue and its distinction would be refused too."""
+    if not refusal.is_transient:
+        return False
     for worker in workers:
         if worker.ruled_out.is_on_trial(info) or _is_out_of_range(info, worker):
-            return True
+            return False
         for other in worker.with_anti_affinity.values():
-            if other.avoid not in refusal.avoided_by and is_avoided_by(info, other):
-                return True
-    return False
+            if is_avoided_by(info, other) and other.avoid not in distinction.split("\n"):
+                return False
+    return True
 
 
 def _is_out_of_range(info: WorkloadInfo, worker: WorkerInfo) -> bool:

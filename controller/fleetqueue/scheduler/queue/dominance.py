@@ -1,76 +1,60 @@
 """A class need not be tried while an earlier one that asks for no more is still waiting.
 
-It could fit only if that one did, and that one goes first. So freed capacity costs attempts only
-for the few classes that are smaller than all before them, however many sizes wait.
+It could fit only if that one did, and that one goes first. So it is parked below that one, and
+freed capacity costs attempts only for the roots of this forest, however many sizes wait.
+
+Jobs that differ in CPU and memory would leave many roots. So a root is also tried with the least
+CPU and memory that any asks for. If even that is refused, the root stands for that smaller size.
 """
 
 from collections import defaultdict
-from functools import lru_cache
 from operator import le
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
-import orjson
-
-from fleetqueue.scheduler.requests import MAX_REMEMBERED_CLASSES
-from fleetqueue.workload import requests
+from fleetqueue.scheduler.queue import sizes
+from fleetqueue.scheduler.queue.equivalence import EquivalenceClass
 from fleetqueue.workload.info import Rank
 
-_C = TypeVar("_C")
+# Trying this many roots of a family costs less than trying each at two sizes.
+FEW_ROOTS = 6
 
 
-class Size(NamedTuple):
+class _Size(NamedTuple):
     family: tuple[str, ...]
     """Only classes that are equal in this can be compared."""
     rank: Rank
-    amounts: tuple[int, ...]
     limit: float
     """The time limit of its first Workload."""
-    shortest: float
-    """No Workload of the class has a shorter one."""
+    key: str
+    """The equivalence key that was refused: its own, or a smaller one."""
+    amounts: sizes.Amounts
 
 
-@lru_cache(maxsize=MAX_REMEMBERED_CLASSES)
-def split(equivalence_key: str) -> tuple[str, tuple[int, ...]]:
-    """The key without its numbers, and those numbers.
-
-    They are taken container by container, so more is more under any cluster's defaults.
-    """
-    parsed, amounts = orjson.loads(equivalence_key), []
-    for pod_set in parsed["podSets"]:
-        pod, count = pod_set["pod"], pod_set["count"]
-        amounts += [count, pod_set.pop("minCount", count)]
-        pod_set["count"] = bool(count)
-        for part in (pod, *pod["containers"], *pod.get("initContainers", ())):
-            stated = part.get("resources") or {}
-            asked = requests.amounts((stated.get("limits") or {}) | (stated.get("requests") or {}))
-            part["resources"] = [(name, bool(asked[name])) for name in sorted(asked)]
-            amounts += [asked[name] for name in sorted(asked)]
-    return orjson.dumps(parsed).decode(), tuple(amounts)
-
-
-class Dominance(Generic[_C]):
-    """A forest of refused classes. Only its roots are to be tried."""
-
+class Dominance:
     def __init__(self) -> None:
-        self._sizes: dict[_C, Size] = {}
-        self._roots: dict[tuple[str, ...], dict[_C, Size]] = defaultdict(dict)
-        self._parent: dict[_C, _C] = {}
-        self._children: dict[_C, set[_C]] = defaultdict(set)
+        self._sizes: dict[EquivalenceClass, _Size] = {}
+        self._roots: dict[tuple[str, ...], dict[EquivalenceClass, _Size]] = defaultdict(dict)
+        self._parent: dict[EquivalenceClass, EquivalenceClass] = {}
+        self._children: dict[EquivalenceClass, set[EquivalenceClass]] = defaultdict(set)
 
-    def __contains__(self, eq_class: _C) -> bool:
+    def __contains__(self, eq_class: EquivalenceClass) -> bool:
         return eq_class in self._sizes
 
-    def add(self, eq_class: _C, size: Size) -> None:
+    def add(self, eq_class: EquivalenceClass, limit: float) -> None:
         """As a root. Its refusal must hold for any larger class too."""
-        self._sizes[eq_class] = self._roots[size.family][eq_class] = size
+        key = eq_class.equivalence_key
+        kind, amounts = sizes.split(key)
+        family = eq_class.local_queue, eq_class.distinction, kind
+        size = _Size(family, eq_class.ranks[0], limit, key, amounts)
+        self._sizes[eq_class] = self._roots[family][eq_class] = size
 
-    def park(self, eq_class: _C) -> bool:
-        """Put a root below another that dominates it. False if there is none."""
+    def park(self, eq_class: EquivalenceClass) -> bool:
+        """Put it below a root that dominates it. False if there is none, and it is a root."""
         size = self._sizes[eq_class]
         roots, amounts = self._roots[size.family], size.amounts
         for root, its in reversed(roots.items()):  # the latest are the smallest
             if all(map(le, its.amounts, amounts)) and (
-                its.limit <= size.shortest and its.rank < size.rank
+                its.limit <= eq_class.shortest and its.rank < size.rank
             ):
                 self._parent[eq_class] = root
                 self._children[root].add(eq_class)
@@ -79,16 +63,41 @@ class Dominance(Generic[_C]):
         roots[eq_class] = size
         return False
 
-    def remove(self, eq_class: _C) -> list[_C]:
+    def remove(self, eq_class: EquivalenceClass) -> list[EquivalenceClass]:
         """Returns the classes below it that have become roots."""
         family = self._sizes.pop(eq_class).family
         self._roots[family].pop(eq_class, None)
         if parent := self._parent.pop(eq_class, None):
             self._children[parent].remove(eq_class)
-        children = sorted(self._children.pop(eq_class, ()), key=lambda c: self._sizes[c].rank)
-        for child in children:
-            del self._parent[child]
-        promoted = [child for child in children if not self.park(child)]
+        promoted = self._repark_children(eq_class)
         if not self._roots[family]:
             del self._roots[family]
         return promoted
+
+    def is_shrunk(self, root: EquivalenceClass) -> bool:
+        return self._sizes[root].key != root.equivalence_key
+
+    def smaller_key(self, root: EquivalenceClass) -> str | None:
+        """The size at which it is worth trying a root too, if any."""
+        size = self._sizes[root]
+        if self.is_shrunk(root):
+            return size.key
+        if len(roots := self._roots[size.family]) <= FEW_ROOTS:
+            return None
+        least = tuple(map(min, *(each.amounts for each in roots.values())))
+        smaller = sizes.shrunk(size.key, least)
+        return smaller if sizes.split(smaller)[1] != size.amounts else None
+
+    def resize(self, root: EquivalenceClass, key: str) -> list[EquivalenceClass]:
+        """It has been refused at this size. Returns the classes that have become roots."""
+        before = self._sizes[root]
+        size = before._replace(key=key, amounts=sizes.split(key)[1])
+        self._sizes[root] = self._roots[size.family][root] = size
+        has_grown = not all(map(le, size.amounts, before.amounts))
+        return self._repark_children(root) if has_grown else []
+
+    def _repark_children(self, parent: EquivalenceClass) -> list[EquivalenceClass]:
+        children = sorted(self._children.pop(parent, ()), key=lambda c: self._sizes[c].rank)
+        for child in children:
+            del self._parent[child]
+        return [child for child in children if not self.park(child)]

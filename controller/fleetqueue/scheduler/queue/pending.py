@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.plan import Explanation, Plan, Waiting
 from fleetqueue.scheduler.queue.blocked import Blocked
-from fleetqueue.scheduler.queue.dominance import Dominance, Size, split
+from fleetqueue.scheduler.queue.dominance import Dominance
 from fleetqueue.scheduler.queue.equivalence import EquivalenceClass as EquivalenceClass
 from fleetqueue.scheduler.queue.equivalence import Told
 from fleetqueue.scheduler.queue.verdicts import FOR_CAPACITY, Verdicts
@@ -22,6 +22,9 @@ from fleetqueue.scheduler.status import UNDECIDED, Code, Status, internal_error
 from fleetqueue.workload.info import Rank, WorkloadInfo
 
 LOOKAHEAD = 15
+
+Probe = Callable[[str], Status | None]
+"""Tries a Workload under another equivalence key. Its refusal holds for larger ones too."""
 
 
 class PendingWorkloads:
@@ -43,7 +46,7 @@ class PendingWorkloads:
         self._to_try: dict[str, list[Rank]] = {}  # by ClusterQueue: a heap of each class's first
         self._verdicts = Verdicts()
         self._limits: dict[str, float] = {}  # of the Workloads that have one
-        self._dominance = Dominance[EquivalenceClass]()
+        self._dominance = Dominance()
         self._unparked_in: dict[str, set[EquivalenceClass]] = defaultdict(set)
         # StrictFIFO queues: those whose first does not fit, and who may need a new verdict.
         self._stalled: set[str] = set()
@@ -137,8 +140,11 @@ class PendingWorkloads:
         while heap:
             if eq_class := self._led_by(heap[0], queue):
                 by_usage = queue in self._config.ordered_by_usage
-                return self._by_usage(queue, 1)[0] if by_usage else eq_class
-            heapq.heappop(heap)
+                first = self._by_usage(queue, 1)[0] if by_usage else eq_class
+                if not self._park(first):
+                    return first
+            else:
+                heapq.heappop(heap)
         self._to_try.pop(queue, None)
         return None
 
@@ -155,11 +161,11 @@ class PendingWorkloads:
         return min(self.classes_in(queue), key=key, default=None)
 
     def reject(
-        self, eq_class: EquivalenceClass, status: Status, now: float, *, singled_out: bool = False
+        self, eq_class: EquivalenceClass, status: Status, now: float, probe: Probe | None = None
     ) -> set[str]:
         """The first of a class does not fit. Under StrictFIFO that stops its whole queue.
 
-        `singled_out` if a larger Workload might fit all the same.
+        Give a `probe` only if any larger Workload would be refused too.
         """
         assert eq_class.requests is not None
         queue, totals = eq_class.cluster_queue, eq_class.requests.totals
@@ -173,10 +179,10 @@ class PendingWorkloads:
         if status.is_transient:
             told = Told(Waiting("Pending", FOR_CAPACITY, totals), cause, "", self._scope(queue))
         news = self._verdicts.tell(eq_class, told, now) if status.message else set()
-        if singled_out or not status.is_transient:
-            self._unpark(eq_class)
+        if probe:
+            self._add_refused(eq_class, status, probe)
         else:
-            self._park(eq_class)
+            self._unpark(eq_class)
         return news
 
     def retry_all(self, queue: str, only: Callable[[Status], bool] = lambda _: True) -> None:
@@ -226,14 +232,26 @@ class PendingWorkloads:
         cohort = self._config.cluster_queues[queue].spec.cohort_name
         return f"Cohort {self._config.lineage(cohort)[-1]}" if cohort else queue
 
-    def _park(self, eq_class: EquivalenceClass) -> None:
-        if eq_class not in self._dominance:
-            kind, amounts = split(eq_class.equivalence_key)
-            family, first = (eq_class.local_queue, eq_class.distinction, kind), eq_class.ranks[0]
-            limit = self._limits.get(first.key, math.inf)
-            self._dominance.add(eq_class, Size(family, first, amounts, limit, eq_class.shortest))
-        if self._verdicts.is_unconcerned(eq_class) and self._dominance.park(eq_class):
+    def _add_refused(self, eq_class: EquivalenceClass, status: Status, probe: Probe) -> None:
+        forest = self._dominance
+        if eq_class not in forest:
+            forest.add(eq_class, self._limits.get(eq_class.ranks[0].key, math.inf))
+        if not forest.is_shrunk(eq_class) and (self._park(eq_class) or status.missing is not None):
+            return  # a hint spares those of its family that lack the same quota
+        if key := forest.smaller_key(eq_class):
+            if smaller := probe(key):
+                # It must be tried again whenever the smaller one could fit.
+                events = status.events | smaller.events
+                eq_class.status = status._replace(missing=smaller.missing, events=events)
+            for promoted in forest.resize(eq_class, key if smaller else eq_class.equivalence_key):
+                self._activate(promoted)
+
+    def _park(self, eq_class: EquivalenceClass) -> bool:
+        may_wait = eq_class in self._dominance and self._verdicts.is_unconcerned(eq_class)
+        if is_parked := may_wait and self._dominance.park(eq_class):
+            eq_class.active = False
             self._unparked_in[eq_class.cluster_queue].discard(eq_class)
+        return is_parked
 
     def _unpark(self, eq_class: EquivalenceClass) -> None:
         """Its last refusal no longer speaks for it, or for those that were parked behind it."""

@@ -1,0 +1,157 @@
+"""What spares the scheduler work changes none of its decisions, on random fleets."""
+
+import os
+from collections import Counter
+from random import Random
+
+import pytest
+
+from fleetqueue.scheduler import registry, select_worker
+from fleetqueue.scheduler.backfill.reservation import PATIENCE_SECONDS
+from fleetqueue.scheduler.framework import Plugin
+from fleetqueue.scheduler.plan import Mode, Plan
+from fleetqueue.scheduler.queue.dominance import Dominance
+from fleetqueue.scheduler.queue.verdicts import MAX_WITH_CAUSE
+from fleetqueue.scheduler.scheduler import Scheduler
+from fleetqueue.scheduler.workers import WorkerInfos
+from fleetqueue.workload.limit_ranges import LimitRange
+from tests.scheduler.varied import VariedFleet, a_job, queue
+from tests.scheduler.world import GPU, PREEMPTS, RECLAIMS
+
+SEEDS = int(os.environ.get("SHORTCUT_SEEDS", 2))
+FLAVORS = ("a100", "h100")
+FUNGIBILITIES = (
+    {},
+    {"whenCanPreempt": "MayStopSearch"},
+    {"whenCanBorrow": "TryNextFlavor", "preference": "PreemptionOverBorrowing"},
+)
+
+
+class FewestGpusLeft(Plugin):
+    """It reads both the worker and the assignment, and leaves ties."""
+
+    def score(self, workload, worker, assignment):
+        node = worker.cluster.quota[assignment.queue] if assignment else None
+        return node is not None and sum(map(node.available, assignment.usage)) % 3 == 0
+
+
+def a_fleet(random, workers, quota):
+    policy = random.choice([{}, {}, PREEMPTS, PREEMPTS | RECLAIMS])
+    on_manager = {"preemption": policy, "flavorFungibility": random.choice(FUNGIBILITIES)}
+    names, strategy = [f"w{n}" for n in range(workers)], random.choice(["Pack", "Spread"])
+    world = VariedFleet(
+        dict.fromkeys(FLAVORS, quota),
+        dict.fromkeys(names, queue({"a100": 0})),
+        on_manager,
+        strategy,
+    )
+    for name in names:
+        reshape(world, name, random)
+    return world
+
+
+def reshape(world, name, random):
+    gpus = {flavor: random.choice((8, 16, 24)) for flavor in FLAVORS if random.random() < 0.7}
+    spec = {"cohortName": "c", "preemption": random.choice([{}, {}, {}, PREEMPTS])}
+    queues = {"q": queue(gpus or {"a100": 8}, **spec)}
+    if random.random() < 0.2:
+        queues["lender"] = queue({"a100": 8}, **spec)
+    world.set_queues(name, queues)
+    labels, weight = {"zone": random.choice("xy")}, random.choice((0, 0, 10))
+    world.worker(name, labels, draining=random.random() < 0.1, weight=weight)
+    if random.random() < 0.4:
+        world.give_nodes(name, 2)
+
+
+def a_particular_job(random):
+    extra = [
+        *({"clusters": "zone=x"}, {"prefer_clusters": "zone=y"}, {"limit": 60}, {"limit": 6000}),
+        {"labels": '{"app": "db"}', "avoid": "app=db"},
+        {"labels": '{"app": "db"}'},
+    ]
+    return a_job(random) | (random.choice(extra) if random.random() < 0.3 else {})
+
+
+def running(world):
+    return [name for name, info in world.infos.items() if info.reservation]
+
+
+@pytest.mark.parametrize("seed", range(2 * SEEDS))
+def test_ranking_the_workers_chooses_as_trying_all_does(seed, monkeypatch):
+    random, ranked, compared = Random(seed), select_worker._start_on_the_best, Counter()
+
+    def both(variants, workers, index, framework, now):
+        chosen = ranked(variants, workers, index, framework, now)
+        full = select_worker._try_all(variants[0], variants, workers, framework, now)
+        assert chosen in (None, full)
+        compared["ranked"] += chosen is not None
+        compared["started"] += isinstance(full, Plan) and full.mode is Mode.START
+        return chosen
+
+    monkeypatch.setattr(select_worker, "_start_on_the_best", both)
+    if seed % 2:
+        monkeypatch.setattr(registry, "PLUGINS", (FewestGpusLeft, *registry.PLUGINS))
+    world = a_fleet(random, 10, quota=150)
+    for number in range(25):
+        world.submit(f"job-{number}", **a_particular_job(random))
+        if random.random() < 0.7:
+            world.settle()
+        if random.random() < 0.2 and running(world):
+            world.finish(random.choice(running(world)))
+        if random.random() < 0.1:
+            reshape(world, random.choice(list(world.remote)), random)
+    assert not world.scheduler.faults
+    assert compared["ranked"] > compared["started"] / 2
+
+
+def play(seed):
+    """Who runs where after each finish."""
+    random = Random(seed)
+    world, states = a_fleet(random, 2, quota=random.choice((20, 150))), []
+    for number in range(70):
+        queued = {"queue": random.choice(("vision", "speech"))}
+        world.enqueue(f"job-{number}", **a_particular_job(random) | queued)
+    for _ in range(6):
+        world.run(seconds=random.choice((1, PATIENCE_SECONDS))).settle()
+        states.append({name: world.infos[name].winner for name in running(world)})
+        if states[-1]:
+            world.finish(random.choice(running(world)))
+    assert not world.scheduler.faults
+    return states
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_sparing_larger_classes_starts_the_same_jobs_as_trying_all_at_every_change(
+    seed, monkeypatch
+):
+    spared = play(seed)
+    monkeypatch.setattr(Dominance, "park", lambda *_: False)
+    monkeypatch.setattr(Dominance, "smaller_key", lambda *_: None)
+    any_change = property(lambda _: False, lambda w, new: setattr(w, "changed", w.changed or new))
+    monkeypatch.setattr(WorkerInfos, "progressed", any_change, raising=False)
+    assert spared == play(seed)
+
+
+def test_a_finish_costs_few_attempts_however_many_sizes_wait(monkeypatch):
+    random, attempts, plan = Random(0), [], Scheduler._plan
+    world = VariedFleet({"a100": 500}, {"east": queue({"a100": 16})})
+    for number in range(300):
+        world.enqueue(f"job-{number}", **a_job(random) | {"queue": "vision"})
+    world.start_granted()
+    monkeypatch.setattr(Scheduler, "_plan", lambda *args: attempts.append(1) or plan(*args))
+    started, _ = world.finish(running(world)[0]).start_granted()
+    assert started
+    assert len(attempts) < 60
+
+
+def test_a_larger_job_is_not_parked_behind_one_that_is_too_small_for_a_worker():
+    specs = dict.fromkeys(("east", "west"), queue({"a100": 8}))
+    world = VariedFleet({"a100": 500}, specs)
+    least = LimitRange("least", [{"type": "Container", "min": {GPU: "2"}}])
+    world.set_queues("west", {"q": specs["west"]}, limit_ranges={"ml/least": least})
+    for name in ("on-east", "on-west"):
+        world.submit(name, 8, queue="nlp").start(name)
+    for number in range(MAX_WITH_CAUSE):
+        world.submit(f"first-{number}", 8, queue="nlp", clusters="fleetqueue.io/name=east")
+    world.submit("small", 1, queue="vision").submit("large", 2, queue="vision")
+    assert world.finish("on-west").granted() == ["large"]
