@@ -141,7 +141,9 @@ def test_ten_running_and_two_hundred_waiting_jobs_cost_no_writes():
         waiting = [fleet.send(f"waits-{number}") for number in range(200)]
         fleet.settle()
         assert all(job.runs_on for job in running)
-        assert all("workers fit" in job.why for job in waiting)
+        runs = fleet.runs()
+        assert all("workers fit" in runs[job.name]["status"]["reason"] for job in waiting)
+        assert all(job.why for job in waiting)
         for queue in ((CLUSTER_QUEUE, "team"), (LOCAL_QUEUE, "ml/team")):
             assert dig(fleet.manager.get(*queue), "status", "pendingWorkloads") == 200
         last = fleet.history.last_write(but=LEASE)

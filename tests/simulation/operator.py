@@ -30,7 +30,7 @@ class Operator:
         self.metrics = CollectorRegistry()
         self._cluster, self._identity = cluster, identity
         self._connections = []
-        self.is_ready, self.feed = False, None
+        self.is_ready, self.feed, self.explainer = False, None, None
         kinds = startup.enabled_kinds(cluster.configuration)
         client = self._client(cluster.name, "")
         self._local = LocalCluster(
@@ -81,6 +81,7 @@ class Operator:
         )
 
     async def _view(self, workers, forecaster, explainer):
+        self.explainer = explainer
         self.feed = Feed(self._local, workers, forecaster, explainer)
 
     def _connect(self, endpoint, name):

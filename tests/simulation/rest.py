@@ -13,6 +13,7 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, NODE, WORKLOAD
 from fleetqueue.scheduler import summary
+from fleetqueue.scheduler.queue.verdicts import FOR_CAPACITY
 from tests.apiserver.kinds import JOB
 from tests.simulation import objects
 from tests.simulation.manifests import NAMESPACE
@@ -142,7 +143,7 @@ def _check_queue_status(cluster):
 def _check_waiting(fleet, layout, waiting, reachable):
     """Worked out from the stored objects alone, without the scheduler's help."""
     busy = any(_holders(cluster) for cluster in fleet.workers)
-    kept = busy and any(_KEPT in reason_to_wait(workload) for workload in waiting)
+    kept = busy and any(_KEPT in _cause(fleet.manager, workload) for workload in waiting)
     first = {}
     for workload in sorted(waiting, key=_rank):
         key, reserved = key_of(workload), holds_quota(workload)
@@ -151,7 +152,7 @@ def _check_waiting(fleet, layout, waiting, reachable):
         is_behind = not reserved and first.setdefault(workload["spec"]["queueName"], key) != key
         if kept or (layout.strict and is_behind):
             continue
-        if _KEPT_BY_OWNER in reason_to_wait(workload):
+        if _KEPT_BY_OWNER in _cause(fleet.manager, workload):
             others = {other["spec"]["queueName"] for other in waiting if not holds_quota(other)}
             assert layout.strict and len(others) > 1, f"{key} leaves quota to nobody"
             continue
@@ -160,6 +161,14 @@ def _check_waiting(fleet, layout, waiting, reachable):
                 assert not _could_run(fleet, layout, worker, workload), (
                     f"{key} waits, though {worker.name} could run it: {reason_to_wait(workload)}"
                 )
+
+
+def _cause(cluster, workload):
+    """As the fleet view gives it, where the stored reason does not."""
+    if (stored := reason_to_wait(workload)) != FOR_CAPACITY:
+        return stored
+    [(_, explanation)] = cluster.operator.explainer.explain([key_of(workload)])
+    return explanation.current if explanation else stored
 
 
 def _fits(fleet, layout, cluster, workload):
@@ -190,7 +199,7 @@ def _could_run(fleet, layout, worker, workload):
     # Quota is kept for a copy that queues on the worker, and by the worker for a large one.
     if any(not winner_of(other) and _rank(other) < _rank(workload) for other in others):
         return False
-    if any(_KEPT in reason_to_wait(copy) for copy in worker.list(WORKLOAD)):
+    if any(_KEPT in _cause(worker, copy) for copy in worker.list(WORKLOAD)):
         return False
     return _fits(fleet, layout, worker, workload)
 

@@ -133,13 +133,14 @@ def _kind(config: QueueConfig, queue: str, namespace: str) -> Hashable:
     # Where pods are pinned, an assignment depends on the nodes too.
     if any(name not in config.flavors or config.flavors[name].topology_name for name in flavors):
         return None
+    templates = {k: v for k, v in config.claim_templates.items() if split_key(k)[0] == namespace}
     return repr(
         (
             [(group.covered_resources, [each.name for each in group.flavors]) for group in groups],
             [config.flavors[name].model_dump_json() for name in flavors],
             config.settings.resources.model_dump_json(),
             config.limit_ranges_in.get(namespace),
-            {k: v for k, v in config.claim_templates.items() if split_key(k)[0] == namespace},
+            templates and (templates, config.resource_slices),
             config.runtime_classes,
             config.device_classes,
             sorted(config.provisioned_flavors.get(queue, ())),

@@ -83,7 +83,8 @@ def test_only_jobs_that_end_in_time_pass_a_reserved_job(team, east, where):
     eventually(lambda: passers[0].workload()["spec"].get("active") is False)
     eventually(lambda: conditions.is_true(passers[1].job(), "Failed"))
     for job in too_long:
-        eventually(lambda job=job: KEPT in job.why())
+        run = partial((on or team.manager).get, RUN, job.workload_key)
+        eventually(lambda run=run: KEPT in run()["status"].get("reason", ""))
 
     old.succeed(east)
 
