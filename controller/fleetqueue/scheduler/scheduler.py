@@ -74,7 +74,7 @@ class Scheduler:
         self._handle = Handle(self.local, self._notify, self._activate, strategy, self._workloads)
         self._framework = Framework(self._handle, registry.PLUGINS)
         self._pending = PendingWorkloads(
-            self._framework.examine, self.local.recent_use, self.faults
+            self._framework.examine, self.local.recent_use, self._workloads, self.faults
         )
         self.local.victim_filters = self._framework.victim_filter
         self._active = ActiveQueue(self._pending, self._framework)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fleetqueue.scheduler.queue import sizes
 from fleetqueue.scheduler.queue.equivalence import EquivalenceClass
-from fleetqueue.workload.info import Rank
+from fleetqueue.workload.info import WorkloadInfo
 
 # Trying this many roots of a family costs less than trying each at two sizes.
 FEW_ROOTS = 6
@@ -22,9 +22,9 @@ FEW_ROOTS = 6
 class _Size(NamedTuple):
     family: tuple[str, ...]
     """Only classes that are equal in this can be compared."""
-    rank: Rank
-    limit: float
-    """The time limit of its first Workload."""
+    first: WorkloadInfo
+    may_be_victim: bool
+    """If so, a lower priority may start where this one may not, and be preempted in time."""
     key: str
     """The equivalence key that was refused: its own, or a smaller one."""
     amounts: sizes.Amounts
@@ -40,12 +40,12 @@ class Dominance:
     def __contains__(self, eq_class: EquivalenceClass) -> bool:
         return eq_class in self._sizes
 
-    def add(self, eq_class: EquivalenceClass, limit: float) -> None:
+    def add(self, eq_class: EquivalenceClass, first: WorkloadInfo, *, may_be_victim: bool) -> None:
         """As a root. Its refusal must hold for any larger class too."""
         key = eq_class.equivalence_key
         kind, amounts = sizes.split(key)
         family = eq_class.local_queue, eq_class.distinction, kind
-        size = _Size(family, eq_class.ranks[0], limit, key, amounts)
+        size = _Size(family, first, may_be_victim, key, amounts)
         self._sizes[eq_class] = self._roots[family][eq_class] = size
 
     def park(self, eq_class: EquivalenceClass) -> bool:
@@ -53,9 +53,7 @@ class Dominance:
         size = self._sizes[eq_class]
         roots, amounts = self._roots[size.family], size.amounts
         for root, its in reversed(roots.items()):  # the latest are the smallest
-            if all(map(le, its.amounts, amounts)) and (
-                its.limit <= eq_class.shortest and its.rank < size.rank
-            ):
+            if all(map(le, its.amounts, amounts)) and _goes_first(its, eq_class):
                 self._parent[eq_class] = root
                 self._children[root].add(eq_class)
                 roots.pop(eq_class, None)
@@ -97,7 +95,18 @@ class Dominance:
         return self._repark_children(root) if has_grown else []
 
     def _repark_children(self, parent: EquivalenceClass) -> list[EquivalenceClass]:
-        children = sorted(self._children.pop(parent, ()), key=lambda c: self._sizes[c].rank)
+        children = sorted(self._children.pop(parent, ()), key=lambda each: each.ranks[0])
         for child in children:
             del self._parent[child]
         return [child for child in children if not self.park(child)]
+
+
+def _goes_first(root: _Size, later: EquivalenceClass) -> bool:
+    """False if some Workload of the later class might pass a reservation that holds up the root."""
+    first = root.first
+    return (
+        first.rank < later.ranks[0]
+        and first.limit <= later.shortest
+        and first.stop_seconds <= later.quickest_stop
+        and not (root.may_be_victim and later.ranks[-1].negated_priority > -first.priority)
+    )

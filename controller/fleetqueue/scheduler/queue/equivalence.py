@@ -33,6 +33,8 @@ class EquivalenceClass:
     ranks: list[Rank] = field(default_factory=list)
     shortest: float = math.inf
     """None of its Workloads has a shorter time limit."""
+    quickest_stop: float = math.inf
+    """Nor takes less time to stop."""
     untold: set[str] = field(default_factory=set)
     told: Told | None = None
     with_cause: set[str] = field(default_factory=set)

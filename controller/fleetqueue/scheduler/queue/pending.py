@@ -6,9 +6,8 @@ is parked behind it. So the cost of freed capacity hardly grows with the backlog
 
 import bisect
 import heapq
-import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.plan import Explanation, Plan, Waiting
@@ -32,8 +31,10 @@ class PendingWorkloads:
         self,
         pre_enqueue: Callable[[str, str], tuple[Requests | None, Status | None]],
         recent_use: Callable[[str], float],
+        workloads: Mapping[str, WorkloadInfo],
         faults: dict[str, Exception],
     ) -> None:
+        self._workloads = workloads
         self._pre_enqueue, self._recent_use, self._faults = pre_enqueue, recent_use, faults
         self.changed: set[str] = set()
         """The ClusterQueues whose head may have changed. The active queue clears it."""
@@ -45,7 +46,6 @@ class PendingWorkloads:
         self._to_enqueue: set[EquivalenceClass] = set()
         self._to_try: dict[str, list[Rank]] = {}  # by ClusterQueue: a heap of each class's first
         self._verdicts = Verdicts()
-        self._limits: dict[str, float] = {}  # of the Workloads that have one
         self._dominance = Dominance()
         self._unparked_in: dict[str, set[EquivalenceClass]] = defaultdict(set)
         # StrictFIFO queues: those whose first does not fit, and who may need a new verdict.
@@ -70,9 +70,8 @@ class PendingWorkloads:
             self.blocked.discard(eq_class)
         bisect.insort(eq_class.ranks, info.rank)
         eq_class.untold.add(info.key)
-        if info.limit < math.inf:
-            self._limits[info.key] = info.limit
-            eq_class.shortest = min(eq_class.shortest, info.limit)
+        eq_class.shortest = min(eq_class.shortest, info.limit)
+        eq_class.quickest_stop = min(eq_class.quickest_stop, info.stop_seconds)
         eq_class.status = None
         if eq_class.requests is None:
             self._to_enqueue.add(eq_class)
@@ -86,7 +85,6 @@ class PendingWorkloads:
             self.blocked.discard(eq_class)
         del eq_class.ranks[bisect.bisect_left(eq_class.ranks, info.rank)]
         self._verdicts.forget(eq_class, info.key)
-        self._limits.pop(info.key, None)
         eq_class.status = None
         if not eq_class.ranks:
             del self._classes[eq_class.local_queue, eq_class.equivalence_key, eq_class.distinction]
@@ -235,7 +233,9 @@ class PendingWorkloads:
     def _add_refused(self, eq_class: EquivalenceClass, status: Status, probe: Probe) -> None:
         forest = self._dominance
         if eq_class not in forest:
-            forest.add(eq_class, self._limits.get(eq_class.ranks[0].key, math.inf))
+            queue = self._config.cluster_queues[eq_class.cluster_queue]
+            preempted = queue.may_preempt or self._config.has_reclaimers
+            forest.add(eq_class, self._workloads[eq_class.ranks[0].key], may_be_victim=preempted)
         if not forest.is_shrunk(eq_class) and (self._park(eq_class) or status.missing is not None):
             return  # a hint spares those of its family that lack the same quota
         if key := forest.smaller_key(eq_class):
