@@ -10,7 +10,7 @@ import time
 from random import Random
 
 from fleetqueue.cli import COLLECTOR_THRESHOLD
-from fleetqueue.scheduler.backfill.reservation import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
 from tests.scheduler.varied import VariedFleet, a_job, queue
 
 SIZES = (500, 5000)

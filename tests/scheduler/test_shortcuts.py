@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from fleetqueue.scheduler import registry, select_worker
-from fleetqueue.scheduler.backfill.reservation import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import Mode, Plan
 from fleetqueue.scheduler.queue.dominance import Dominance

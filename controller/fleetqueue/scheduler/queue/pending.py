@@ -217,7 +217,7 @@ class PendingWorkloads:
     def _stall(self, first: EquivalenceClass, cause: Waiting | None, now: float) -> set[str]:
         queue = first.cluster_queue
         behind = Waiting("Pending", f"Others are ahead of it in StrictFIFO ClusterQueue {queue}")
-        others = (self._to_tell[queue] & self._classes_in[queue]) - {first}
+        others = self._to_tell[queue] - {first}
         self._stalled.add(queue)
         self._to_tell[queue] = {first}
         told = Told(behind, cause, first.ranks[0].key) if cause else Told(behind)
@@ -294,7 +294,7 @@ class PendingWorkloads:
         self._unpark(eq_class)
         if self._config.is_strict(queue):
             self._stalled.discard(queue)  # any class may now be first
-            self._to_tell[queue].add(eq_class)
+            (self._to_tell[queue].add if eq_class.ranks else self._to_tell[queue].discard)(eq_class)
         elif eq_class.ranks:
             self._activate(eq_class)
 
