@@ -3,10 +3,11 @@
 import pytest
 
 from e2e.support import manifests
+from e2e.support.cluster import Refused
 from e2e.support.manifests import JOB, QUEUE_LABEL
 from e2e.support.users import Editor
 from e2e.support.waiting import eventually
-from fleetqueue.api.names import FIRST_SLICE_UID_ANNOTATION
+from fleetqueue.api.names import FIRST_SLICE_UID_ANNOTATION, SUBMITTED_ANNOTATION
 from fleetqueue.api.names import SUBMITTER_ANNOTATION as SUBMITTER
 from fleetqueue.api.objects import Resource, annotations_of, dig, key_of
 from fleetqueue.api.resources import POD, WORKLOAD
@@ -15,6 +16,7 @@ from fleetqueue.webhooks.submitter import SLICE_LINKS
 pytestmark = pytest.mark.together
 
 STATEFUL_SET = Resource("apps/v1", "StatefulSet", "statefulsets")
+CRON_JOB = Resource("batch/v1", "CronJob", "cronjobs")
 TEMPLATE = manifests.job_spec()["template"]
 SELECTED = {"labels": {"app": "serve"}}
 SPECS = {
@@ -78,3 +80,39 @@ def test_a_child_claims_nothing_either_and_a_worker_believes_only_its_own_server
     owner["uid"] = dig(parent.created, "metadata", "uid")
     child = claiming(team, JOB, {QUEUE_LABEL: "q"}, ownerReferences=[owner])
     assert annotations_of(ada.create(JOB, child))[SUBMITTER] == ada.user
+
+
+def test_an_editor_holds_a_workload_but_makes_it_no_older_smaller_or_more_urgent(team, manager):
+    team.queue(manager, 0)
+    ada, job = Editor(team, "ada"), team.submit("waits")
+    key = key_of(workload := its_workload(team))
+    older = {"metadata": {"annotations": {SUBMITTED_ANNOTATION: "2000-01-01T00:00:00Z/1"}}}
+    smaller = [each | {"count": 0} for each in workload["spec"]["podSets"]]
+    for edit in (older, {"spec": {"priority": 99}}, {"spec": {"podSets": smaller}}):
+        with pytest.raises(Refused, match="only those who may create Workloads"):
+            ada.patch(WORKLOAD, key, edit, "?fieldManager=fleetqueue")
+    ada.patch(WORKLOAD, key, {"metadata": {"labels": {"mine": "yes"}}, "spec": {"active": False}})
+    assert manager.patch(WORKLOAD, key, {"spec": {"priority": 99}})["spec"]["priority"] == 99
+    manager.delete(JOB, key_of(job.created))
+
+
+def test_the_jobs_of_a_cron_job_are_those_of_the_last_user_who_changed_them(team, manager):
+    def template_after(edit):
+        stored = bo.patch(CRON_JOB, key, {"spec": edit})
+        return annotations_of(stored["spec"]["jobTemplate"])[SUBMITTER]
+
+    team.queue(manager, 0)
+    ada, bo, key = Editor(team, "ada"), Editor(team, "bo"), team.key("nightly")
+    claim = {"labels": {QUEUE_LABEL: "q"}, "annotations": {SUBMITTER: "the-boss"}}
+    spec = {"schedule": "@every 1s", "concurrencyPolicy": "Forbid"}
+    spec["jobTemplate"] = {"metadata": claim, "spec": SPECS[JOB]}
+    ada.create(CRON_JOB, CRON_JOB.new(key, spec=spec))
+    assert annotations_of(its_workload(team))[SUBMITTER] == ada.user
+    [made] = manager.list(JOB, team.name)
+    child = claiming(
+        team, JOB, claim["labels"], ownerReferences=made["metadata"]["ownerReferences"]
+    )
+    assert annotations_of(bo.create(JOB, child))[SUBMITTER] == bo.user
+    assert template_after({"suspend": True, "jobTemplate": {"metadata": claim}}) == ada.user
+    assert template_after({"jobTemplate": {"spec": {"parallelism": 2}}}) == bo.user
+    manager.delete(CRON_JOB, key)

@@ -508,6 +508,30 @@ webhooks:
           || (object.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name''] != oldObject.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name'']
           || object.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-replacement-for''] != oldObject.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-replacement-for''])
           && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
+    - name: stamp-cronjob.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /stamp-cronjob
+      rules:
+      - apiGroups:
+        - batch
+        apiVersions:
+        - v1
+        resources:
+        - cronjobs
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: (object.spec.?jobTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
+          || object.spec.?jobTemplate.?metadata.?annotations[?'fleetqueue.io/submitter'].hasValue())
+          && (oldObject == null || object.?spec.jobTemplate.orValue(null) != oldObject.?spec.jobTemplate.orValue(null))
+      namespaceSelector: {}
     - name: prune-template.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -1198,6 +1222,34 @@ webhooks:
           != oldObject.?spec.priorityClassRef.orValue(null) || object.?spec.priorityClassName.orValue(null)
           != oldObject.?spec.priorityClassName.orValue(null)) && !(request.?options.?fieldManager.orValue('''')
           == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()))'
+    - name: guard-workload.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /guard-workload
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - workloads
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: '!authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').namespace(request.namespace).check(''create'').allowed()
+          && (object.?metadata.annotations.orValue(null) != oldObject.?metadata.annotations.orValue(null)
+          || object.?metadata.labels.orValue(null) != oldObject.?metadata.labels.orValue(null) ||
+          object.?metadata.ownerReferences.orValue(null) != oldObject.?metadata.ownerReferences.orValue(null)
+          || object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null) || object.?spec.priority.orValue(null)
+          != oldObject.?spec.priority.orValue(null) || object.?spec.priorityClassRef.orValue(null)
+          != oldObject.?spec.priorityClassRef.orValue(null) || object.?spec.priorityClassName.orValue(null)
+          != oldObject.?spec.priorityClassName.orValue(null) || object.?spec.priorityClassSource.orValue(null)
+          != oldObject.?spec.priorityClassSource.orValue(null))'
     - name: validate-flavor.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -1692,6 +1744,30 @@ webhooks:
           || (object.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name''] != oldObject.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-name'']
           || object.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-replacement-for''] != oldObject.metadata.?annotations[?''kueue.x-k8s.io/workload-slice-replacement-for''])
           && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
+    - name: stamp-cronjob.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /stamp-cronjob
+      rules:
+      - apiGroups:
+        - batch
+        apiVersions:
+        - v1
+        resources:
+        - cronjobs
+        operations:
+        - CREATE
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: (object.spec.?jobTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
+          || object.spec.?jobTemplate.?metadata.?annotations[?'fleetqueue.io/submitter'].hasValue())
+          && (oldObject == null || object.?spec.jobTemplate.orValue(null) != oldObject.?spec.jobTemplate.orValue(null))
+      namespaceSelector: {}
     - name: prune-template.fleetqueue.io
       admissionReviewVersions:
       - v1
@@ -2251,6 +2327,34 @@ webhooks:
           != oldObject.?spec.priorityClassRef.orValue(null) || object.?spec.priorityClassName.orValue(null)
           != oldObject.?spec.priorityClassName.orValue(null)) && !(request.?options.?fieldManager.orValue('''')
           == ''fleetqueue'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()))'
+    - name: guard-workload.fleetqueue.io
+      admissionReviewVersions:
+      - v1
+      sideEffects: None
+      failurePolicy: Fail
+      clientConfig:
+        service:
+          path: /guard-workload
+      rules:
+      - apiGroups:
+        - kueue.x-k8s.io
+        apiVersions:
+        - v1beta2
+        resources:
+        - workloads
+        operations:
+        - UPDATE
+      matchConditions:
+      - name: needed
+        expression: '!authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').namespace(request.namespace).check(''create'').allowed()
+          && (object.?metadata.annotations.orValue(null) != oldObject.?metadata.annotations.orValue(null)
+          || object.?metadata.labels.orValue(null) != oldObject.?metadata.labels.orValue(null) ||
+          object.?metadata.ownerReferences.orValue(null) != oldObject.?metadata.ownerReferences.orValue(null)
+          || object.?spec.podSets.orValue(null) != oldObject.?spec.podSets.orValue(null) || object.?spec.priority.orValue(null)
+          != oldObject.?spec.priority.orValue(null) || object.?spec.priorityClassRef.orValue(null)
+          != oldObject.?spec.priorityClassRef.orValue(null) || object.?spec.priorityClassName.orValue(null)
+          != oldObject.?spec.priorityClassName.orValue(null) || object.?spec.priorityClassSource.orValue(null)
+          != oldObject.?spec.priorityClassSource.orValue(null))'
     - name: validate-flavor.fleetqueue.io
       admissionReviewVersions:
       - v1

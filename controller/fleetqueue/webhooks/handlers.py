@@ -40,11 +40,18 @@ from fleetqueue.webhooks import (
     registration,
     submission,
     updates,
+    workload_edits,
     workload_faults,
 )
 from fleetqueue.webhooks.refusal import FORBIDDEN, INVALID, refuse_if
 from fleetqueue.webhooks.serving_handlers import ServingAdmission
-from fleetqueue.webhooks.submitter import always, has_queue_label, is_marked_job, stamping
+from fleetqueue.webhooks.submitter import (
+    always,
+    has_queue_label,
+    is_marked_job,
+    stamp_cron_job,
+    stamping,
+)
 from fleetqueue.workload import from_job
 from fleetqueue.workload.model import Workload
 
@@ -79,6 +86,7 @@ class Admission:
             (registration.DEFAULT_JOB, stamping(is_queued, self._default_job)),
             (registration.GUARD_JOB, stamping(is_queued, self._guard_job)),
             (registration.STAMP_JOB, stamping(has_queue_label)),
+            (registration.STAMP_CRON_JOB, stamp_cron_job),
             (registration.STAMP_WORKLOAD, stamping(always)),
             (registration.PRUNE_TEMPLATE, self._prune_template),
         ):
@@ -93,6 +101,7 @@ class Admission:
             (registration.VALIDATE_STATUS, self._validate_status),
             (registration.WARN_OF_KIND, self._warn_of_kind),
             (registration.VALIDATE_QUEUE, self._validate_queue),
+            (registration.GUARD_WORKLOAD, self._guard_workload),
             (registration.VALIDATE_WORKLOAD, self._validate_workload),
         ):
             kopf.on.validate(*kind, id=name, subresource="*", registry=registry)(handler)
@@ -242,6 +251,10 @@ class Admission:
     async def _validate_status(self, **review: Any) -> None:
         cause = "status: is copied from the job's worker, because it is managed by MultiKueue"
         refuse_if(cause, dict(review["body"]))
+
+    async def _guard_workload(self, **review: Any) -> None:
+        obj = dict(review["body"])
+        refuse_if(workload_edits.fault(Workload(dict(review["old"])), Workload(obj)), obj)
 
     async def _validate_workload(self, **review: Any) -> None:
         old = Workload(dict(review["old"])) if review["old"] else None

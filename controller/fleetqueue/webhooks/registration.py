@@ -22,7 +22,7 @@ from fleetqueue.integrations.interface import Integration, MultiKueueAdapter, Po
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.integrations.serving import ServingKind, StatefulSet, WithGroups
 from fleetqueue.kube.client import FIELD_MANAGER
-from fleetqueue.webhooks import default_queue
+from fleetqueue.webhooks import default_queue, workload_edits
 from fleetqueue.webhooks.serving import INHERITED
 from fleetqueue.webhooks.submission import FIXED_WHILE_RESERVED
 from fleetqueue.webhooks.submitter import KEPT, SLICE_LINKS
@@ -36,9 +36,11 @@ CHECK_AMOUNTS = "check-amounts"
 DEFAULT_JOB = "default-job"
 GUARD_JOB = "guard-job"
 GUARD_STATUS = "guard-status"
+GUARD_WORKLOAD = "guard-workload"
 JOIN_GROUP = "join-group"
 MARK_TEMPLATES = "mark-templates"
 PRUNE_TEMPLATE = "prune-template"
+STAMP_CRON_JOB = "stamp-cronjob"
 STAMP_JOB = "stamp-job"
 STAMP_WORKLOAD = "stamp-workload"
 VALIDATE_JOB = "validate-job"
@@ -54,9 +56,11 @@ WEBHOOKS = (
     DEFAULT_JOB,
     GUARD_JOB,
     GUARD_STATUS,
+    GUARD_WORKLOAD,
     JOIN_GROUP,
     MARK_TEMPLATES,
     PRUNE_TEMPLATE,
+    STAMP_CRON_JOB,
     STAMP_JOB,
     STAMP_WORKLOAD,
     VALIDATE_JOB,
@@ -73,6 +77,7 @@ _OPTIONAL_KINDS = [kind.resource for kind in registry.ALL if kind.is_optional]
 # The API server cannot convert these to the version that is queued: their CRD is another one.
 _OTHER_VERSIONS = (Resource("kubeflow.org/v1", "MPIJob", "mpijobs"),)
 _JOB = Resource("batch/v1", "Job", "jobs")
+_CRON_JOB = Resource("batch/v1", "CronJob", "cronjobs")
 _RESIZE = Resource("v1", "Pod", "pods/resize")
 _WORKLOAD_STATUS = replace(WORKLOAD, plural=f"{WORKLOAD.plural}/status")
 # For webhooks that must not block requests while no operator answers.
@@ -127,6 +132,19 @@ _WORKLOAD_NEEDS_STAMP = (
     f"({' || '.join(_remarked('annotations', key) for key in KEPT)} || "
     f"{_remarked('labels', names.ORIGIN_LABEL)}) && !({_BY_OPERATOR}) || "
     f"({' || '.join(_remarked('annotations', key) for key in SLICE_LINKS)}) && !{_MAY_ADMIT}"
+)
+_MAY_CREATE = (
+    f"authorizer.group('{WORKLOAD.group}').resource('{WORKLOAD.plural}')"
+    ".namespace(request.namespace).check('create').allowed()"
+)
+_GUARDED = _changed(
+    *(f"metadata.{field}" for field in ("annotations", "labels", "ownerReferences")),
+    *(f"spec.{field}" for field in workload_edits.SPEC),
+)
+_JOB_TEMPLATE = "object.spec.?jobTemplate.?metadata"
+_QUEUES_OR_CLAIMS = (
+    f"{_JOB_TEMPLATE}.?labels[?'{names.QUEUE_LABEL}'].hasValue() || "
+    f"{_JOB_TEMPLATE}.?annotations[?'{names.SUBMITTER_ANNOTATION}'].hasValue()"
 )
 
 
@@ -204,6 +222,7 @@ def configurations(
         f"{_has('labels', marks[0])} && (oldObject == null || {_remarked('labels', marks[0])})"
     )
     respecified = f"oldObject == null || {_changed('spec')}"
+    retemplated = f"oldObject == null || {_changed('spec.jobTemplate')}"
     was_queued = queued.replace("object.", "oldObject.")
     # A job's submitter is edited, or it enters a queue with whatever it claimed before.
     restamped = (
@@ -222,6 +241,8 @@ def configurations(
         | labelled
         | called("stamp-pod"),
         webhook(STAMP_WORKLOAD, [WORKLOAD], both, _WORKLOAD_NEEDS_STAMP),
+        webhook(STAMP_CRON_JOB, [_CRON_JOB], both, f"({_QUEUES_OR_CLAIMS}) && ({retemplated})")
+        | managed,
         webhook(PRUNE_TEMPLATE, [_JOB], ["UPDATE"], _RESUMED_DIFFERENTLY) | managed,
         webhook(GUARD_STATUS, [_WORKLOAD_STATUS], ["UPDATE"], _WINNER_OR_QUEUE_CONFLICTS)
         | _BEST_EFFORT,
@@ -270,6 +291,7 @@ def configurations(
             f"(({recounted}) && !({_has('annotations', names.SLICE_NAME_ANNOTATION)})) || "
             f"(({recounted} || {reclassed}) && !({_BY_OPERATOR}))",
         ),
+        webhook(GUARD_WORKLOAD, [WORKLOAD], ["UPDATE"], f"!{_MAY_CREATE} && ({_GUARDED})"),
         webhook(VALIDATE_QUEUE, [RESOURCE_FLAVOR], both, respecified)
         | _BEST_EFFORT
         | called("validate-flavor"),

@@ -1,14 +1,14 @@
 """Who submitted a job: the user whom the API server names in the request that queues it.
 
 Whatever a manifest says is overwritten, and a later edit is undone. Neither is refused, so that an
-exported manifest can be applied again.
+exported manifest can be applied again. A CronJob's Jobs have their submitter from its template.
 """
 
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, annotations_of, dig, labels_of, put
+from fleetqueue.api.objects import Json, annotations_of, clone, controller_of, dig, labels_of, put
 from fleetqueue.api.resources import WORKLOAD
 
 Handler = Callable[..., Awaitable[None]]
@@ -18,6 +18,11 @@ IsQueued = Callable[[Json], bool]
 KEPT = (names.SUBMITTER_ANNOTATION, names.FIRST_SLICE_UID_ANNOTATION)
 # A Workload that passed for another's growth would be charged only for the difference.
 SLICE_LINKS = (names.SLICE_NAME_ANNOTATION, names.REPLACEMENT_ANNOTATION)
+# The second, if kube-controller-manager runs without --use-service-account-credentials.
+CRON_JOB_CONTROLLER = (
+    "system:serviceaccount:kube-system:cronjob-controller",
+    "system:kube-controller-manager",
+)
 
 
 def has_queue_label(obj: Json) -> bool:
@@ -38,6 +43,8 @@ def stamped(old: Json | None, new: Json, user: str | None, is_queued: IsQueued) 
     """Returns the metadata to store."""
     metadata = dict(new["metadata"])
     edits_workload = old is not None and WORKLOAD.describes(new)
+    if old is None and user in CRON_JOB_CONTROLLER and dig(controller_of(new), "kind") == "CronJob":
+        user = annotations_of(new).get(names.SUBMITTER_ANNOTATION, user)
     if is_queued(new):
         known = annotations_of(old) if old and is_queued(old) else {KEPT[0]: user}
         annotations = dict(annotations_of(new))
@@ -65,3 +72,25 @@ def stamping(is_queued: IsQueued, handler: Handler | None = None) -> Handler:
         )
 
     return stamp
+
+
+def stamped_template(old: Json | None, new: Json, user: str | None) -> Json:
+    """A CronJob's template to store. It names the last user who changed what its Jobs are."""
+    if old and _submitted_by(None, old) == _submitted_by(None, new):
+        return old
+    return _submitted_by(user, new)
+
+
+def _submitted_by(user: str | None, template: Json) -> Json:
+    template = clone(template)
+    metadata = template["metadata"] = template.get("metadata") or {}
+    annotations = annotations_of(template)
+    put(annotations, names.SUBMITTER_ANNOTATION, user)
+    put(metadata, "annotations", annotations)
+    return template
+
+
+async def stamp_cron_job(**review: Any) -> None:
+    old, new = (dig(dict(review[state] or {}), "spec", "jobTemplate") for state in ("old", "body"))
+    template = stamped_template(old, new, dig(review, "userinfo", "username"))
+    review["patch"].fns.append(lambda body: body["spec"].update(jobTemplate=template))
