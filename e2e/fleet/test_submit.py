@@ -5,6 +5,7 @@ import pytest
 from e2e.fleet.viewing import Fleetqueue, await_view
 from e2e.support.manifests import JOB
 from e2e.support.waiting import eventually
+from fleetqueue.api.objects import controller_of
 from fleetqueue.api.resources import SERVICE
 from fleetqueue.sandbox.manifests import examples
 
@@ -44,6 +45,8 @@ def test_a_failed_job_is_run_again_by_name_and_from_what_kubectl_prints(
     assert "exists; choose another --name" in fleetqueue("submit", "-", stdin=exported).stderr
     exported = manager.kubectl("get", "job/first", "-n", team.name, "-o", "yaml").stdout
     assert fleetqueue("submit", "-", "--name=third", stdin=exported).stderr == ""
-    services = manager.list(SERVICE, team.name)
-    owners = {service["metadata"]["ownerReferences"][0]["name"][:6] for service in services}
-    assert owners == {"first", "first-", "third"}
+
+    def owners():
+        return {controller_of(each)["name"][:6] for each in manager.list(SERVICE, team.name)}
+
+    eventually(owners, {"first", "first-", "third"})

@@ -157,11 +157,10 @@ rules:
     resources: [configmaps]
     verbs: [get]
   {{- end }}
-  {{- if $settings.placement.copyServices }}
+  # For the headless Services of jobs.
   - apiGroups: [""]
     resources: [services]
-    verbs: [get]
-  {{- end }}
+    verbs: [get, create]
   {{- if $settings.placement.copySecrets }}
   - apiGroups: [""]
     resources: [secrets]

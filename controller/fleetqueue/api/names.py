@@ -94,6 +94,8 @@ SUCCEEDED_ANNOTATION = "fleetqueue.io/succeeded"
 ARRAY_LABEL = "fleetqueue.io/array"
 RERUN_ANNOTATION = "fleetqueue.io/rerun-of"
 SCRIPT_ANNOTATION = "fleetqueue.io/script"
+# On a Job: "true" gives it the headless Service that its pods name as their subdomain.
+OWN_SERVICE_ANNOTATION = "fleetqueue.io/own-service"
 
 # On a job or a ClusterQueue, and from there on the Workload: Requeue, Fence or Wait.
 ON_WORKER_LOST_ANNOTATION = "fleetqueue.io/on-worker-lost"
@@ -129,7 +131,7 @@ SUBMITTER_ANNOTATION = "fleetqueue.io/submitter"
 CLASS_VALUE_ANNOTATION = "fleetqueue.io/priority-class-value"
 # On a prebuilt Workload: which of its annotations came from its job or its queue.
 INHERITED_ANNOTATION = "fleetqueue.io/inherited"
-# On a Workload: its job's labels as JSON, for the `avoid` selectors of other jobs.
+# On a Workload: its job's labels as JSON, for other jobs' `avoid`, arrays and the history.
 JOB_LABELS_ANNOTATION = "fleetqueue.io/job-labels"
 # On a Workload: the workers on which its pods could not start, as "worker=Reason", with spaces.
 FAILED_ON_ANNOTATION = "fleetqueue.io/failed-on"

@@ -13,7 +13,7 @@ from fleetqueue.clusters import runtimes
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
-from fleetqueue.controllers import writer
+from fleetqueue.controllers import own_service, writer
 from fleetqueue.controllers.attempts.recorder import Recorder
 from fleetqueue.controllers.history import HistoryRecorder
 from fleetqueue.controllers.multikueue.restore import RestoreController
@@ -147,6 +147,9 @@ class WorkloadController(Controller):
         snapshot = await self._gather(key, Workload(stored) if stored else None)
         now, job = self._local.clock.now(), snapshot.job
         if job and not await self._has_runtime(key, job, snapshot.workload):
+            return
+        if job and not snapshot.workload and not await own_service.ensure(self._local, job):
+            self.queue.add_after(key, own_service.RETRY_SECONDS)
             return
         # A job that needs no Workload yet is not in the snapshot, but may need upkeep.
         jobs = (

@@ -2,6 +2,7 @@
 
 from fleetqueue.api.objects import Json, put
 from fleetqueue.api.resources import WORKLOAD
+from fleetqueue.integrations import own_service
 from fleetqueue.integrations.job import Job
 from fleetqueue.visibility import runs
 from fleetqueue.workload import from_job
@@ -30,4 +31,6 @@ def _obstacle(job: Job, priorities: from_job.Priorities) -> str:
         priorities.spec_for(job)
     except from_job.UnknownPriorityClass as error:
         return str(error)
+    if own_service.of(job.obj):
+        return "It waits for its Service; `kubectl describe job` shows what keeps that"
     return ""

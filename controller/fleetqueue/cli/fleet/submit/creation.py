@@ -3,14 +3,12 @@
 import asyncio
 import secrets
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import click
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import Json, annotations_of, key_of, labels_of, namespace_of, put
-from fleetqueue.api.resources import SERVICE
+from fleetqueue.api.objects import Json, annotations_of, labels_of, namespace_of, put
 from fleetqueue.cli.fleet import kinds, printing, start, waiting
 from fleetqueue.cli.fleet.session import Failure, Session, checked_name, explain
 from fleetqueue.cli.fleet.submit import image_job, manifests, queueing, ranks
@@ -105,7 +103,7 @@ async def create(
     created: list[Job] = []
     for job in jobs:
         try:
-            created.append(await _create_with_service(session, job))
+            created.append(await _post(session, job))
         except (KubeError, Failure) as error:
             if not created:
                 raise
@@ -124,37 +122,6 @@ async def _try(session: Session, job: Job, *, needs_workers: bool) -> Job:
         )
     if needs_workers and not (job.kind.is_external or job.is_plain_pods or stored.delegated):
         raise Failure(f'--cluster: queue "{job.queue_name}" has no workers; leave the flag out')
-    return stored
-
-
-async def _create_with_service(session: Session, job: Job) -> Job:
-    """The Service comes first, because a worker may start the job at once."""
-    if (service := ranks.service_of(job)) is None:
-        return await _post(session, job)
-    path = SERVICE.path(key_of(service))
-    try:
-        await session.client.create(SERVICE, service)
-    except ApiError as error:
-        if error.code == 403:
-            printing.note(f"MASTER_ADDR will not resolve, as its Service was refused: {error}")
-            return await _post(session, job)
-        if error.code != 409:  # the name is new, so that is our own request, repeated
-            raise
-    try:
-        stored = await _post(session, job)
-    except (ApiError, Failure):  # without an answer, the job may exist and need it
-        with suppress(KubeError):
-            await session.client.request("DELETE", path)
-        raise
-    owner = {field: stored.obj[field] for field in ("apiVersion", "kind")}
-    owner |= {field: stored.obj["metadata"][field] for field in ("name", "uid")}
-    try:
-        patch = [{"op": "add", "path": "/metadata/ownerReferences", "value": [owner]}]
-        await session.client.request(
-            "PATCH", path, body=patch, content_type="application/json-patch+json"
-        )
-    except KubeError as error:
-        printing.note(f'Service "{key_of(service)}" will not be deleted with its job: {error}')
     return stored
 
 

@@ -12,8 +12,7 @@ from fleetqueue.api.objects import Json, Resource, annotations_of, dig, labels_o
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.cli.fleet import kinds
 from fleetqueue.cli.fleet.session import Failure, Session
-from fleetqueue.cli.fleet.submit import ranks
-from fleetqueue.integrations import registry, templates
+from fleetqueue.integrations import own_service, registry, templates
 from fleetqueue.integrations.batch import BatchJob
 from fleetqueue.integrations.external import External
 from fleetqueue.integrations.job import Job
@@ -88,7 +87,7 @@ def as_written(stored: Job, workload: Workload | None) -> Job:
 def _without_admission(stored: Job, workload: Workload | None) -> Job:
     job = (templates.restored(stored, workload) if stored.prepared else stored).portable()
     if BatchJob.resource.describes(job.obj) and not job.obj["spec"].get("manualSelector"):
-        labels_of(job.obj["spec"]["template"]).pop(ranks.JOB_NAME_LABEL, None)
+        labels_of(job.obj["spec"]["template"]).pop(own_service.JOB_NAME_LABEL, None)
     # These two are left out for a worker, and are the user's own.
     policy: Json = dig(stored.obj, *stored.kind.run_policy) or {}
     if "ttlSecondsAfterFinished" in policy:

@@ -1,14 +1,12 @@
-"""`--pods`: each pod's rank, and the headless Service through which it finds the first pod."""
+"""`--pods`: each pod's rank, and the name of the Service through which it finds the first pod."""
 
 import re
 
-from fleetqueue.api.objects import Json, annotations_of, dig, join_key, namespace_of
-from fleetqueue.api.resources import SERVICE
+from fleetqueue.api.names import OWN_SERVICE_ANNOTATION
+from fleetqueue.api.objects import Json, annotations_of, dig
+from fleetqueue.integrations import own_service
 from fleetqueue.integrations.job import Job
 
-OWN_SERVICE_ANNOTATION = "fleetqueue.io/own-service"
-"""On a job: its Service is made with it, and so a copy of the job needs a new one."""
-JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
 PORT = "29500"
 _INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
 _LONGEST_STEM = 57
@@ -35,7 +33,8 @@ def add_to(job: Json) -> None:
 
 def with_subdomain(job: Job, suffix: str) -> Job:
     """`job` has its name. The suffix keeps its Service apart from any that is there already."""
-    if not _has_own_service(job):
+    has_pod = isinstance(dig(job.obj, "spec", "template", "spec", "containers"), list)
+    if not (has_pod and own_service.is_asked_for(job.obj)):
         return job
     job = job.copy()
     name, pod = job.obj["metadata"]["name"], job.obj["spec"]["template"]["spec"]
@@ -46,20 +45,3 @@ def with_subdomain(job: Job, suffix: str) -> Job:
         if variable["name"] == "MASTER_ADDR" and (not value or value.endswith(f"-0.{old}")):
             variable["value"] = f"{name}-0.{pod['subdomain']}"
     return job
-
-
-def service_of(job: Job) -> Json | None:
-    if not _has_own_service(job):
-        return None
-    spec = {
-        "clusterIP": "None",
-        "selector": {JOB_NAME_LABEL: job.obj["metadata"]["name"]},
-        "publishNotReadyAddresses": True,
-    }
-    name = job.obj["spec"]["template"]["spec"]["subdomain"]
-    return SERVICE.new(join_key(namespace_of(job.obj), name), spec=spec)
-
-
-def _has_own_service(job: Job) -> bool:
-    has_pod = isinstance(dig(job.obj, "spec", "template", "spec", "containers"), list)
-    return has_pod and OWN_SERVICE_ANNOTATION in annotations_of(job.obj)
