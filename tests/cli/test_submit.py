@@ -2,18 +2,26 @@
 
 import asyncio
 import json
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from fleetqueue.api import names
-from fleetqueue.api.objects import annotations_of, dig, labels_of
-from fleetqueue.api.resources import CLUSTER_QUEUE, RESOURCE_FLAVOR, SERVICE
+from fleetqueue.api.objects import annotations_of, controller_of, dig, key_of, labels_of
+from fleetqueue.api.resources import (
+    CLUSTER_QUEUE,
+    MULTIKUEUE_CLUSTER,
+    RESOURCE_FLAVOR,
+    SERVICE,
+)
 from fleetqueue.cli.fleet import waiting
 from fleetqueue.cli.fleet.session import Failure, Session, Target
 from fleetqueue.cli.fleet.submit import commands, creation, manifests, rerun, scripts
 from fleetqueue.cli.fleet.submit.image_job import JobFlags
+from fleetqueue.integrations.batch import BatchJob
+from fleetqueue.integrations.job import Job
 from fleetqueue.kube.client import Client, Settings
 from tests.apiserver.kinds import JOB
 from tests.scenarios.gpu_lab import GpuLab, group
@@ -228,6 +236,43 @@ def test_the_pods_of_a_job_and_of_its_rerun_each_get_a_service_that_goes_with_th
             fleet.manager.delete(JOB, f"ml/{name}")
             fleet.settle()
         assert fleet.manager.list(SERVICE) + fleet["east"].list(SERVICE) == []
+
+
+def test_a_job_waits_for_its_service_while_a_deleted_namesake_still_has_that():
+    with Lab({"east": 8}) as fleet:
+        submit(fleet, "--image i --name train --pods 2 --gpus 1")
+        first, [service] = fleet.manager.job("train"), fleet.manager.list(SERVICE)
+        fleet.manager.edit(
+            SERVICE, key_of(service), lambda s: s["metadata"].update(finalizers=["a/b"])
+        )
+        fleet.manager.delete(JOB, "ml/train")
+        fleet.settle()
+        again = manifests.as_written(Job(BatchJob(), first), None).obj
+        fleet.time.run(a_session(fleet).client.create(JOB, again))
+        uid = fleet.manager.job("train")["metadata"]["uid"]
+        fleet.advance(30)
+        assert fleet.running_on("train") == []
+        assert "ServiceNotCreated" in fleet.manager.events("train")
+        fleet.manager.edit(SERVICE, key_of(service), lambda s: s["metadata"].update(finalizers=[]))
+        fleet.advance(30)
+        assert [controller_of(each)["uid"] for each in fleet.manager.list(SERVICE)] == [uid]
+        assert (fleet.running_on("train"), len(fleet["east"].list(SERVICE))) == (["east"], 1)
+
+
+@table(
+    "gpus, weight, want",
+    {
+        "evenly": ({"east": 8, "west": 8, "north": 8}, 0, {"east": 2, "west": 2, "north": 2}),
+        "no job waits for a full worker": ({"east": 1, "west": 8}, 0, {"east": 1, "west": 5}),
+        "a weight comes first": ({"east": 4, "west": 8}, 1, {"east": 4, "west": 2}),
+    },
+)
+def test_an_array_is_spread_over_the_workers(gpus, weight, want):
+    with Lab(gpus) as fleet:
+        fleet.manager.annotate(MULTIKUEUE_CLUSTER, "east", names.WEIGHT_ANNOTATION, str(weight))
+        fleet.settle()
+        submit(fleet, "--image i --name sweep --array 6 --gpus 1")
+        assert Counter(w for n in range(6) for w in fleet.running_on(f"sweep-{n}")) == want
 
 
 def test_what_kubectl_prints_of_a_job_is_submitted_as_it_was_first_written(tmp_path):

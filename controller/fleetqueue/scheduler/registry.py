@@ -28,6 +28,7 @@ _IN_ORDER = (
     "job_anti_affinity.JobAntiAffinity",
     "tight_topology.TightTopology",
     "no_borrowing.NoBorrowing",
+    "array_spread.ArraySpread",
     "block_admission.BlockAdmission",
     "admission_fair_sharing.AdmissionFairSharing",
 )
