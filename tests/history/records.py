@@ -1,5 +1,6 @@
 """Attempts for the history, made from Workloads as the operator makes them."""
 
+import json
 from urllib.parse import quote
 
 from fleetqueue.api import names
@@ -28,6 +29,7 @@ def a_record(job="train", start=0, end=3600, *, team="ml", user="ada", gpus=None
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": job, "controller": True}
     metadata = {"uid": quote(f"{team}-{job}"), "creationTimestamp": format_time(MARCH + start)}
     metadata |= {"annotations": {names.SUBMITTER_ANNOTATION: user}, "ownerReferences": [owner]}
+    metadata["annotations"][names.JOB_LABELS_ANNOTATION] = json.dumps(status.pop("labels", {}))
     if status.pop("restored", False):
         metadata["uid"] += "-anew"
     workload = WORKLOAD.new(

@@ -38,7 +38,9 @@ FAILURE |= {"lastLines": ["a", "b\x07"]}
 BY = {"kind": "Job", "namespace": "nlp", "name": "urgent"}
 RECORDS = [
     a_record("train", 0, 2 * HOUR, reason="Preempted", preemptedBy=BY),
-    a_record("train", DAY, DAY + HOUR, number=2, reason="Failed", failure=FAILURE),
+    a_record(
+        "train", DAY, DAY + HOUR, number=2, reason="Failed", failure=FAILURE, labels={"a": "b"}
+    ),
     a_record("urgent", 2 * HOUR, 3 * HOUR, team="nlp", user=FORMULA, gpus={"a100": 2}),
 ]
 
@@ -139,6 +141,8 @@ async def test_why_and_logs_fall_back_on_it(view):
     assert rows(await view("logs train --tail 1")) == ["b\\x07"]
     for other in ("--pod other", "--rank 1", "--attempt 1"):
         assert "no log of theirs is kept" in (await view(f"logs train {other}")).stderr
+    assert rows(await view("logs -l a=b --tail 1")) == ["[train-1] b\\x07"]
+    assert "has the labels a=c" in (await view("logs -l a=c")).stderr
     assert "no attempt 3" in (await view("logs train --attempt 3")).stderr
     assert 'No queued job "urgent"' in (await view("why urgent")).stderr
 
@@ -176,6 +180,7 @@ async def test_bad_input_is_named_with_its_remedy(view):
         "usage --since 9d --step 1h": "it must be whole days",
         "usage --since 999d --step 1d": "the limit is 400",
         "history --user a\0b": "--user: must be up to 253 printable characters",
+        "history -l a=(": "is not a label test",
         "history Train": "is not a name",
     }.items():
         result = await view(line)

@@ -148,6 +148,20 @@ def test_a_search_takes_its_values_as_text_and_pages_without_gaps(store):
     assert pages == [["6", "5"], ["4", "3"], ["2", "1"], ["0"]]
 
 
+def test_a_search_by_label_selects_what_kubernetes_would(store):
+    labelled = {"a": {"run": "x_1"}, "b": {"run": "X_1", "q": ""}, "c": {"rerun": "x_10"}}
+    labelled["forged"] = {"q": ",run=x_1,"}
+    store.save([a_record(job, labels=labels) for job, labels in labelled.items()], NOW)
+    for selector, want in {
+        "run=x_1": "a",
+        "run": "a b",
+        "q=": "b",
+        "run in (x_1,X_1),!q": "a",
+        "run!=x_1": "b c forged",
+    }.items():
+        assert sorted(jobs(store, labelSelector=selector)) == want.split()
+
+
 def test_an_attempt_whose_workload_vanished_ends_when_it_was_last_seen(store):
     gone, runs = a_record("gone", 0, None), a_record("runs", 0, None, user="bo")
     store.save([gone, runs], MARCH)

@@ -1,11 +1,13 @@
 """What can be asked of the history, read from a request's parameters."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from fleetqueue.api import selectors
+from fleetqueue.api.models.common import Requirement
 from fleetqueue.api.times import parse_duration
 from fleetqueue.history.periods import DAY, HOUR, Periods
 from fleetqueue.history.record import MAX_NAME
@@ -17,6 +19,7 @@ SEARCH_FILTERS = (*DIMENSIONS[:-1], "job", "kind", "reason")
 PAGE, MAX_PAGE = 50, 500
 DEFAULT_SINCE = "7d"
 MAX_PERIODS = 400
+MAX_LABEL_TESTS = 50
 MAX_ROWS = 50_000
 # Only whole days are summed in advance.
 MAX_DAYS_BY_HOUR = 8
@@ -45,6 +48,7 @@ class Search:
     until: int | None = None
     limit: int = PAGE
     after: Position | None = None
+    labels: Sequence[Requirement] = ()
 
 
 @dataclass(frozen=True)
@@ -72,8 +76,18 @@ def search(given: Mapping[str, str], now: float) -> Search:
     if given.get("continue") and not token:
         raise BadQuery("continue: this is no token of an earlier page; list again")
     after = Position(int(token[1]), int(token[2])) if token else None
-    filters = _filters(given, SEARCH_FILTERS)
-    return Search(filters, since, until, min(int(limit) or PAGE, MAX_PAGE), after)
+    filters = _filters({**given, "labelSelector": ""}, SEARCH_FILTERS)
+    labels = _label_tests(given.get("labelSelector", ""))
+    return Search(filters, since, until, min(int(limit) or PAGE, MAX_PAGE), after, labels)
+
+
+def _label_tests(selector: str) -> Sequence[Requirement]:
+    try:
+        if selector.count(",") >= MAX_LABEL_TESTS:
+            raise ValueError(f"the limit is {MAX_LABEL_TESTS} tests and values; use fewer")
+        return selectors.parse_labels(selector).match_expressions or ()
+    except ValueError as error:
+        raise BadQuery(f"labelSelector: {error}") from None
 
 
 def usage(given: Mapping[str, str], now: float) -> Usage:

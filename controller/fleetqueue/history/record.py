@@ -1,11 +1,12 @@
 """One attempt with its job, as the history keeps it."""
 
 from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import NamedTuple, Self
 
 import orjson
 
-from fleetqueue.api import names
+from fleetqueue.api import labels, names
 from fleetqueue.api.objects import Json, join_key
 from fleetqueue.api.resources import POD
 from fleetqueue.api.times import format_time, parse_time
@@ -15,6 +16,7 @@ from fleetqueue.workload import attempts
 from fleetqueue.workload.model import GROUP_UID, Workload
 
 MAX_NAME = 253
+MAX_LABELS = 64
 UNKNOWN = "Unknown"
 
 
@@ -115,7 +117,17 @@ def _attempt(workload: Workload, attempt: Json, devices: Collection[str]) -> Jso
     name = f"{workload.origin_uid}-{attempt['number']}-{int(parse_time(attempt['admittedAt']))}"
     return HISTORY.new(
         join_key(workload.namespace, name),
-        metadata={"creationTimestamp": attempt["admittedAt"]},
+        metadata={"creationTimestamp": attempt["admittedAt"], "labels": _labels(workload)},
         spec=spec,
         status=attempt,
     )
+
+
+def _labels(workload: Workload) -> dict[str, str]:
+    """The job's. A hand-written Workload can hold anything in their place."""
+    try:
+        noted = orjson.loads(workload.annotations[names.JOB_LABELS_ANNOTATION])
+        kept = dict(islice(noted.items(), MAX_LABELS))
+        return {} if any(labels.faults("", kept)) else kept
+    except (KeyError, ValueError, TypeError, AttributeError):
+        return {}

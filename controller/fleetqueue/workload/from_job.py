@@ -73,6 +73,7 @@ def new_workload(
         metadata={
             "labels": {k: v for k, v in labels.items() if k in copied_labels},
             "annotations": {names.SUBMITTED_ANNOTATION: submitted}
+            | _job_labels(job)
             | _submission(job)
             | _placement_annotations(job, copied)
             | _deadline(job),
@@ -216,9 +217,13 @@ def _placement_annotations(job: Job, copied: Collection[str]) -> dict[str, str]:
     if not job.delegated:
         own = annotations_of(job.obj)
         return asked | {key: own[key] for key in QUEUEING_ANNOTATIONS if own.get(key)}
-    labels = orjson.dumps(labels_of(job.obj), option=orjson.OPT_SORT_KEYS).decode()
     asked |= {k: v for k, v in annotations_of(job.obj).items() if k in copied}
-    return {names.DELEGATED_ANNOTATION: "true", names.JOB_LABELS_ANNOTATION: labels, **asked}
+    return {names.DELEGATED_ANNOTATION: "true", **_job_labels(job), **asked}
+
+
+def _job_labels(job: Job) -> dict[str, str]:
+    labels = orjson.dumps(labels_of(job.obj), option=orjson.OPT_SORT_KEYS).decode()
+    return {names.JOB_LABELS_ANNOTATION: labels}
 
 
 def _is_parameter(annotation: str) -> bool:

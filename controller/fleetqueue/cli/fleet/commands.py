@@ -90,7 +90,7 @@ async def logs(
         return await many_logs.show(session, found, chosen, all_pods=all_pods, follow=follow)
 
     if not job:
-        await present()
+        await past_jobs.logs_by_label(session, selector, present(), chosen, all_pods=all_pods)
     elif attempts := await past_jobs.unless_present(session, job, present()):
         await past_jobs.logs(session, attempts, chosen, all_pods=all_pods)
 

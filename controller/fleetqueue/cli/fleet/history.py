@@ -13,7 +13,7 @@ from fleetqueue.visibility import columns, history_columns
 from fleetqueue.visibility.columns import Column
 
 PAGE = 500
-_PARAMETERS = {"cluster_queue": "clusterQueue", "result": "reason"}
+_PARAMETERS = {"cluster_queue": "clusterQueue", "result": "reason", "selector": "labelSelector"}
 _NAMESPACE = Column("Namespace", "", lambda attempt, _: namespace_of(attempt))
 _CSV = {
     "team": ("metadata", "namespace"),
@@ -39,7 +39,8 @@ async def ask(session: Session, resource: Resource, namespace: str, params: dict
         listed = await session.client.request("GET", resource.collection(namespace), params)
     except ApiError as error:
         if error.code == 400:
-            raise Failure(f"--{error}") from None  # it starts with the parameter's name
+            # It starts with the parameter's name.
+            raise Failure(f"--{error}".replace("labelSelector", "selector", 1)) from None
         raise session.absence(resource, error) or error from None
     for warning in listed.get("warnings", ()) if "continue" not in params else ():
         printing.note(f"Warning: {warning}")

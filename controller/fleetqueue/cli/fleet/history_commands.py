@@ -37,6 +37,7 @@ def _shared(since: str) -> options.Decorator:
 @options.connected
 @options.all_namespaces
 @click.argument("job", required=False)
+@options.selector
 @_shared("By the time of admission.")
 @click.option("--result", metavar="REASON", help="Such as Failed, Preempted or Running.")
 @click.option(

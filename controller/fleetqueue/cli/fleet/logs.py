@@ -13,7 +13,14 @@ from fleetqueue.api import view
 from fleetqueue.api.objects import Json, key_of
 from fleetqueue.api.view import FINAL_STATES, HISTORY, RUN, RunState
 from fleetqueue.cli.fleet import printing, why
-from fleetqueue.cli.fleet.session import RETRY_SECONDS, Failure, Session, is_early, is_transient
+from fleetqueue.cli.fleet.session import (
+    RETRY_SECONDS,
+    Failure,
+    NoRun,
+    Session,
+    is_early,
+    is_transient,
+)
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.visibility import runs
@@ -107,7 +114,7 @@ async def selected(session: Session, job: str | None, selector: str) -> list[Jso
         found = await session.items(RUN, session.namespace, labelSelector=selector)
     if not found:
         unmatched = f'No job in namespace "{session.namespace}" has the labels {selector}'
-        raise session.no_such(job) if job else Failure(unmatched)
+        raise session.no_such(job) if job else NoRun(unmatched)
     return sorted(found, key=key_of)
 
 

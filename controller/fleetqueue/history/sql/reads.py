@@ -5,8 +5,20 @@ from collections.abc import Iterator
 from typing import Any
 
 import orjson
-from sqlalchemy import ColumnElement, Select, and_, case, func, literal, select, tuple_, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    and_,
+    case,
+    func,
+    literal,
+    or_,
+    select,
+    tuple_,
+    union_all,
+)
 
+from fleetqueue.api.models.common import Requirement
 from fleetqueue.api.objects import Json
 from fleetqueue.history.periods import LATER, Periods, Sums
 from fleetqueue.history.queries import MAX_ROWS, BadQuery, Position, Search, Total, Usage
@@ -37,6 +49,7 @@ def page(database: Database, query: Search) -> tuple[list[Json], Position | None
     """The latest attempts first, and where to go on if there are more."""
     order = attempts.c.admitted, attempts.c.id
     tests = [_matches(*each) for each in query.filters.items()]
+    tests += map(_has_label, query.labels)
     tests += [attempts.c.admitted >= query.since] if query.since else []
     tests += [attempts.c.admitted < query.until] if query.until is not None else []
     tests += [tuple_(*order) < tuple(query.after)] if query.after else []
@@ -86,6 +99,13 @@ def _matches(parameter: str, value: str) -> ColumnElement[bool]:
     if parameter == "reason" and value == "Running":
         return attempts.c.reason == ""
     return attempts.c[COLUMNS.get(parameter, parameter)] == value
+
+
+def _has_label(test: Requirement) -> ColumnElement[bool]:
+    texts = [f",{test.key}={value}," for value in test.values or ()] or [f",{test.key}="]
+    # Not LIKE, which ignores case in SQLite.
+    found = or_(*(func.replace(attempts.c.labels, text, "") != attempts.c.labels for text in texts))
+    return found if test.operator in ("In", "Exists") else ~found
 
 
 def _changes_by_group(query: Usage) -> Select[*tuple[Any, ...]]:

@@ -28,6 +28,7 @@ attempts = Table(
     Column("ended", BigInteger),
     Column("seen", BigInteger, nullable=False, doc="When an open one was last known to be so"),
     Column("detail", Integer, nullable=False, doc="Of two versions, the higher is kept"),
+    Column("labels", Text, nullable=False, server_default="", doc="As ,KEY=VALUE,KEY=VALUE,"),
     Index("attempts_by_name", "name", unique=True),
     Index("attempts_by_time", "admitted", "id"),
     Index("attempts_by_end", "ended"),

@@ -8,7 +8,7 @@ import orjson
 from sqlalchemy import Connection, Table, delete, exists, func, insert, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
-from fleetqueue.api.objects import Json
+from fleetqueue.api.objects import Json, labels_of
 from fleetqueue.api.times import parse_time
 from fleetqueue.history.periods import DAY, NEVER
 from fleetqueue.history.record import UNKNOWN, Record, charges
@@ -188,6 +188,7 @@ def _row(obj: Json) -> Json:
     }
     # An owner reference can hold any text. PostgreSQL would refuse the whole batch for it.
     return {column: text.replace("\0", "")[:600] for column, text in texts.items()} | {
+        "labels": "".join(f",{key}={value}" for key, value in labels_of(obj).items()) + ",",
         "admitted": int(parse_time(status["admittedAt"])),
         "ended": int(parse_time(status["endedAt"])) if "endedAt" in status else None,
     }

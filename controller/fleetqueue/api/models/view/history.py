@@ -53,7 +53,7 @@ class AttemptStatus(record.Attempt):
 
 
 class Attempt(Model):
-    """One admission of a job, from the history. It outlives the job."""
+    """One admission of a job, from the history. It has the job's labels, and outlives it."""
 
     spec: AttemptSpec
     status: AttemptStatus
