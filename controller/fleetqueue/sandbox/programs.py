@@ -81,6 +81,10 @@ def _write_credentials(files: Files, plan: Plan, cluster: Cluster) -> Endpoint:
     admin = authority.endpoint(cluster.server, "admin", "system:masters")
     access = {
         directory / "admin.kubeconfig": admin,
+        # Under its usual name, by which a CronJob's Jobs are known.
+        directory / "controller-manager.kubeconfig": authority.endpoint(
+            cluster.server, "system:kube-controller-manager", "system:masters"
+        ),
         directory / "operator.kubeconfig": authority.endpoint(cluster.server, OPERATOR_USER),
     }
     if cluster.link_port:
@@ -145,6 +149,7 @@ def command(files: Files, plan: Plan, cluster: Cluster, component: Component) ->
             "kube-api-burst": 1000,
         }
     if component == "controller-manager":
+        flags["kubeconfig"] = directory / "controller-manager.kubeconfig"
         flags["controllers"] = ",".join(_controllers(plan))
         flags["root-ca-file"] = directory / "ca.crt"
         flags["feature-gates"] = "WatchListClient=false"  # as the API server does not offer it
