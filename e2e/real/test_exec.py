@@ -16,7 +16,8 @@ from e2e.fleet.viewing import PROGRAMS, RBAC, ROLE, ROLE_BINDING, await_view, st
 from e2e.support import commands, manifests
 from e2e.support.waiting import eventually
 from fleetqueue.admin.access import CLUSTER_ROLE
-from fleetqueue.api.resources import SERVICE
+from fleetqueue.api import names
+from fleetqueue.api.resources import POD, SERVICE
 from fleetqueue.api.view import RUN
 
 SERVER = """#!/bin/sh
@@ -194,3 +195,23 @@ def test_a_job_on_a_single_cluster_is_reached_too(fleet, team, tmp_path):
         team.manager.kubectl("delete", "pods", "--all", "-n", team.name, "--grace-period=1")
         assert session.exit_code() != 0
     team.manager.delete(manifests.JOB, team.key("web"))
+
+
+def test_a_plain_pod_and_each_pod_of_a_group_are_reached_too(fleet, team, tmp_path):
+    team.fleet(8, 0)
+    await_view(team.manager)
+    ada, group = User(fleet, team, tmp_path, "edit"), {names.POD_GROUP: "pair"}
+    container = {"name": "main", "image": "busybox", "command": ["sleep", "600"]}
+    container["resources"] = {"limits": {manifests.GPU: 1}}
+    spec = {"containers": [container], "restartPolicy": "Never", "terminationGracePeriodSeconds": 1}
+    for name, labels in {"alone": {}, "left": group, "right": group}.items():
+        metadata = {"labels": labels | {names.QUEUE_LABEL: "q"}}
+        metadata["annotations"] = {names.POD_GROUP_SIZE_ANNOTATION: "2"} if labels else {}
+        team.make(team.manager, POD, POD.new(team.key(name), metadata=metadata, spec=spec))
+    for *words, want in (
+        ("alone", "alone"),
+        ("pair", "--pod=left", "left"),
+        ("pair", "--pod=right", "right"),
+    ):
+        eventually(lambda words=words: ada("exec", *words, "--", "hostname").stdout, f"{want}\n")
+    assert "The run has no pod" in ada("exec", "pair", "--pod=alone", "--", "true").stderr
