@@ -10,6 +10,8 @@ from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import clone, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, POD, WORKLOAD
 from fleetqueue.lifecycle.resizing import MAX_REPLACED
+from fleetqueue.workload.info import reservation_of
+from fleetqueue.workload.model import Workload
 from tests.apiserver.errors import Refused
 from tests.apiserver.kinds import JOB
 from tests.scenarios.autoscaler import Autoscaler
@@ -443,3 +445,16 @@ def test_a_job_that_is_preempted_while_it_is_resized_leaves_no_quota_behind(seed
         lab[on].delete(JOB, "ml/train")
         lab.advance(100)
         assert not any(c.list(kind) for c in lab.clusters.values() for kind in (WORKLOAD, POD))
+
+
+@everywhere
+def test_a_minimum_run_time_and_lost_work_count_from_before_it_grew(on):
+    with training(on) as (lab, train):
+        began = lab[on].clock.now()
+        for pods in (3, 4):
+            lab.advance(45)
+            train.scale(pods)
+        for cluster in {on, "east"}:
+            held = reservation_of(Workload(elastic.current(lab[cluster], "train")))
+            assert held.admitted_at == pytest.approx(began, abs=10)
+            assert held.admission["podSetAssignments"][0]["count"] == 4

@@ -82,6 +82,22 @@ def test_an_owner_waits_for_a_borrower_and_lends_no_more_meanwhile(settings):
     assert world.run(seconds=600).evictions == {"owner": ["borrower"]}
 
 
+@pytest.mark.parametrize("settings", [None, FAIR])
+def test_nor_is_a_preemptor_that_must_borrow_passed_again_and_again(settings):
+    rules = RECLAIMS | {"borrowWithinCohort": {"policy": "LowerPriority"}}
+    queues = {
+        "q": queue(0, cohortName="all", preemption=rules),
+        "hog": queue(0, cohortName="all") | protecting(),
+        "lender": queue(6, cohortName="all"),
+    }
+    world = World(queues, settings=settings)
+    for number in range(6):
+        world.running(f"old-{number}", queue="hog")
+    world.submit("fair", 2, 10).finish("old-0")
+    assert world.submit("next", queue="hog").granted() == []
+    assert world.finish("old-1").granted() == ["fair"]
+
+
 def test_an_edit_counts_for_the_jobs_that_run():
     world = world_of(1, None).running("low", age=100).submit("high", 1, 10)
     world.configure(queue(1, preemption=PREEMPTS) | protecting("1m"))

@@ -35,9 +35,10 @@ HOSTNAME_LABEL = "kubernetes.io/hostname"
 ELASTIC_ANNOTATION = ELASTIC_GATE = "kueue.x-k8s.io/elastic-job"
 SLICE_NAME_ANNOTATION = "kueue.x-k8s.io/workload-slice-name"
 REPLACEMENT_ANNOTATION = "kueue.x-k8s.io/workload-slice-replacement-for"
-# On a later slice: the first one's UID, and how many pods the job had before it grew.
+# On a later slice: the first one's UID, and with how many pods and when its attempt began.
 FIRST_SLICE_UID_ANNOTATION = "fleetqueue.io/first-slice-uid"
 STARTED_WITH_ANNOTATION = "fleetqueue.io/started-with"
+STARTED_AT_ANNOTATION = "fleetqueue.io/started-at"
 # Never stored. It tells the scheduler that the pods join a running job, and on which worker.
 GROWS_ON_ANNOTATION = "fleetqueue.io/grows-on"
 

@@ -52,7 +52,8 @@ def decide(snapshot: reconcile.Snapshot, others: Slices, now: float) -> list[Act
         if is_ours and (has_ended or not current.is_reserved) and not each.workload.is_deleting:
             return [Delete(each.workload.stored)]
     if not current.is_reserved and current.started_with is not None and not current.is_copy:
-        kept = {k: v for k, v in current.annotations.items() if k != names.STARTED_WITH_ANNOTATION}
+        of_start = names.STARTED_WITH_ANNOTATION, names.STARTED_AT_ANNOTATION
+        kept = {k: v for k, v in current.annotations.items() if k not in of_start}
         return [Update(current.with_metadata(annotations=kept).stored)]
     if is_ours and job and current.may_run and not (job.suspended or job.decided):
         return _follow_job(snapshot, others, current, job, now)

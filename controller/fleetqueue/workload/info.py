@@ -151,7 +151,7 @@ def reservation_of(workload: AnyWorkload) -> QuotaReservation | None:
         stopping=stuck or workload.is_stopping or not workload.is_wanted,
         stuck=stuck,
         admission=admission,
-        admitted_at=workload.since(ADMITTED) if admitted else 0,
+        admitted_at=workload.running_since if admitted else 0,
         unready_checks=tuple(c["name"] for c in workload.checks if c["state"] != "Ready"),
         ready=workload.is_true(PODS_READY),
     )

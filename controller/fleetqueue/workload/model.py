@@ -185,6 +185,12 @@ class AnyWorkload:
         return int(text) if text.isdecimal() and len(text) < 10 else None
 
     @property
+    def running_since(self) -> float:
+        """When it was admitted or, if its job has grown since, when that was."""
+        admitted, text = self.since(ADMITTED), self.annotations.get(names.STARTED_AT_ANNOTATION, "")
+        return min(int(text), admitted) if text.isdecimal() and len(text) < 12 else admitted
+
+    @property
     def has_shrunk(self) -> bool:
         assignments = dig(self.admission, "podSetAssignments") or ()
         sizes = self.sizes if assignments else {}

@@ -57,7 +57,10 @@ def name_for(job: Job, current: Workload, taken: Sequence[str]) -> str:
 def with_start_of(workload: Workload, predecessor: Workload) -> Workload:
     earlier = predecessor.started_with
     pods = sum(predecessor.pods_left.values()) if earlier is None else earlier
-    return workload.with_annotations({names.STARTED_WITH_ANNOTATION: str(pods)})
+    marks = {names.STARTED_WITH_ANNOTATION: str(pods)}
+    if predecessor.is_true(ADMITTED):
+        marks[names.STARTED_AT_ANNOTATION] = str(int(predecessor.running_since))
+    return workload.with_annotations(marks)
 
 
 def resized(workload: Workload, counts: Counts) -> Workload:

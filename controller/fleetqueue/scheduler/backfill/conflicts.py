@@ -46,7 +46,8 @@ def find(
         if reservation.lets_pass(job.info, job.queue, limit, now):
             continue
         are_related = root(reservation.head.queue) is root(job.queue)
-        if not is_own and (standing.reclaims or (are_related and _yields(reservation, standing))):
+        yields = are_related and not is_own and _yields(reservation, job, standing)
+        if yields or (standing.reclaims and not is_own):
             continue
         before = len(found.closed), len(found.avoided)
         for need in needs:
@@ -91,8 +92,10 @@ def _with_fallbacks(ahead: Iterable[Reservation]) -> Iterator[Reservation]:
             yield each.fallback
 
 
-def _yields(reservation: Reservation, standing: Standing) -> bool:
+def _yields(reservation: Reservation, job: Contender, standing: Standing) -> bool:
     """As in a cohort's order of admission: owners come before borrowers."""
+    if standing.borrows and job.min_run_time and reservation.awaits_victims:
+        return False  # each that took the place of one which ends would be protected anew
     return (not standing.borrows or standing.by_share) and reservation.borrows
 
 

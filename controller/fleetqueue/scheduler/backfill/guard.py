@@ -225,7 +225,9 @@ class Backfill(Plugin):
             if (
                 key := (head.ranks[0].key, *(each.head.info.key for each in found))
             ) not in self._made:
-                self._made[key] = self._reserve(head, found.copy(), now)
+                self._made[key] = made = self._reserve(head, found.copy(), now)
+                if made and head.status and head.status.preempts_at:
+                    made.awaits_victims = True
             if made := self._made[key]:
                 found.append(made)
         return found

@@ -51,6 +51,8 @@ class Reservation:
         self.head, self.options = head, options
         self.start = start
         """When it fits if every job runs to its limit; infinity if it waits for one with none."""
+        self.awaits_victims = False
+        """True if it will preempt as soon as other jobs have had their minimum run time."""
         self._clusters, self._earlier = clusters, earlier
         self._kept: dict[tuple[int, bool], Kept] = {}
         self._nearest = nearest
@@ -131,6 +133,9 @@ class Reservation:
             for kept in map(self.kept, _needs_in(name, self.options)):
                 yield kept, kept
             return
+        if self.awaits_victims and name == LOCAL:
+            for kept in map(self.kept, _needs_in(name, self.options)):
+                yield kept, None
         if self._nearest is None:  # a queue is strict only towards its own jobs
             head = self.head._replace(is_strict=False)
             self._nearest = nearest(head, self._clusters, self._earlier, now)
