@@ -21,14 +21,18 @@ Samples = dict[str, dict[str, list[float]]]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("suite", choices=("compare", "backlog", "workers", "nodes", "history"))
+    parser.add_argument(
+        "suite", choices=("compare", "burst", "backlog", "workers", "nodes", "history")
+    )
     parser.add_argument("--rounds", type=int, default=3, help="figures are medians of this many")
     parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="for compare")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     if options.suite == "compare":
-        _compare(options.rounds, _rival(parser), options.chart)
+        _draw(_compare(options.rounds, _rival(parser), only_bursts=False), options.chart)
+    elif options.suite == "burst":
+        _compare(options.rounds, _rival(parser), only_bursts=True)
     elif options.suite == "history":
         plain, *kept = columns = history_burst.COLUMNS
         samples = _collect(history_burst.play(options.rounds))
@@ -49,10 +53,15 @@ def _rival(parser: argparse.ArgumentParser) -> tuple[Path, Path] | None:
     return Path(binary).resolve(), Path(manifests)
 
 
-def _compare(rounds: int, rival: tuple[Path, Path] | None, picture: Path) -> None:
-    samples = _collect(compare.play(rounds, rival))
+def _compare(rounds: int, rival: tuple[Path, Path] | None, *, only_bursts: bool) -> Samples:
+    samples = _collect(compare.play(rounds, rival, only_bursts=only_bursts))
     columns = [OURS, *([RIVAL] if rival else []), FLOOR]
     _print_table(samples, columns, [(OURS, other) for other in columns[1:]])
+    return samples
+
+
+def _draw(samples: Samples, picture: Path) -> None:
+    columns = OURS, RIVAL, FLOOR
     medians = {
         measure: {name: statistics.median(values[name]) for name in columns if name in values}
         for measure, values in samples.items()

@@ -21,20 +21,21 @@ class Sample(NamedTuple):
     value: float
 
 
-def play(rounds: int, rival: tuple[Path, Path] | None) -> Iterator[Sample]:
+def play(rounds: int, rival: tuple[Path, Path] | None, *, only_bursts: bool) -> Iterator[Sample]:
     """`rival` is Kueue's binary and the config/ directory of its source."""
     for workers in FLEETS:
+        turn = _bursts if only_bursts or workers != FLEETS[0] else _everything
         with arena(workers) as servers:
             # First, so that the servers are warm for both contenders.
             for limit in uvloop.run(floor.jobs_a_second(servers, BURST_JOBS, rounds)):
                 yield Sample(_rate(workers), FLOOR, limit)
-            yield from _turn(servers, OURS, Fleetqueue(servers), rounds)
+            yield from turn(servers, OURS, Fleetqueue(servers), rounds)
             if rival:
                 with kueue(servers, *rival) as operators:
-                    yield from _turn(servers, RIVAL, operators, rounds)
+                    yield from turn(servers, RIVAL, operators, rounds)
 
 
-def _turn(servers: Arena, name: str, contender: Contender, rounds: int) -> Iterator[Sample]:
+def _bursts(servers: Arena, name: str, contender: Contender, rounds: int) -> Iterator[Sample]:
     workers = len(servers.workers)
     for _ in range(rounds):
         burst = uvloop.run(flow.burst(servers, contender, BURST_JOBS))
@@ -48,8 +49,10 @@ def _turn(servers: Arena, name: str, contender: Contender, rounds: int) -> Itera
             f"API servers' and etcd's CPU a job, {workers} workers, ms": burst.servers_ms,
         }
         yield from (Sample(measure, name, value) for measure, value in figures.items())
-    if workers != FLEETS[0]:
-        return
+
+
+def _everything(servers: Arena, name: str, contender: Contender, rounds: int) -> Iterator[Sample]:
+    yield from _bursts(servers, name, contender, rounds)
     for _ in range(rounds):
         delay = uvloop.run(flow.start_delay_ms(servers, SINGLE_JOBS))
         yield Sample("Submission to start, ms", name, delay)
