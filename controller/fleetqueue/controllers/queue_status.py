@@ -1,6 +1,7 @@
 """Keeps the status of queues, checks and clusters true, and their finalizers in place."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -29,6 +30,8 @@ from fleetqueue.queues.usage_history import UsageHistory
 from fleetqueue.workload.info import WorkloadInfo
 
 QUEUE_STATUS_INTERVAL = 1.0
+# Figures that change this often between two writes are outdated at once, so they are written less.
+BUSY_CHANGES, BUSY_INTERVAL = 20, 3.0
 COUNTED_AT_ONCE = 1000
 
 
@@ -76,7 +79,8 @@ class StatusController(Controller):
         self._local, self._workers, self._usage = local, workers, usage
         self._config = local.queue_config
         [self._store] = (store for store in local.stores if store.resource == self.resource)
-        self._written_at: dict[str, float] = {}
+        self._next_write_at: dict[str, float] = {}
+        self._put_off = Counter[str]()
 
     def watches(self) -> list[Watch[Any]]:
         return [Watch(self._store, its_key), Watch(self._config, self._all)]
@@ -89,15 +93,19 @@ class StatusController(Controller):
     async def reconcile(self, key: str) -> None:
         obj, clock = self._store.get(key), self._local.clock
         if obj is None:
-            self._written_at.pop(key, None)
+            self._next_write_at.pop(key, None)
+            del self._put_off[key]
             return
-        early = self._written_at.get(key, -self.interval) + self.interval - clock.monotonic()
+        early = self._next_write_at.get(key, 0) - clock.monotonic()
         if early > 0 and not (is_deleting(obj) and not self._is_in_use(key)):
+            self._put_off[key] += 1
             self.queue.add_after(key, early)
-        elif action := self._next_write(key, obj):
+            return
+        interval = BUSY_INTERVAL if self._put_off.pop(key, 0) > BUSY_CHANGES else self.interval
+        if action := self._next_write(key, obj):
             await writer.write(self._local.client, [self._store], action)
             if isinstance(action, UpdateStatus):
-                self._written_at[key] = clock.monotonic()
+                self._next_write_at[key] = clock.monotonic() + interval
 
     def _next_write(self, key: str, obj: Json) -> Write | None:
         held = names.IN_USE_FINALIZER in finalizers_of(obj)

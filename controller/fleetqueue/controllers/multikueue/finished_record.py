@@ -41,13 +41,20 @@ class FinishedRecordController(Controller):
         lease = self._worker.fence.get(self._worker.fence_key)
         if lease is None or finished_record.has(lease, entry) or entry in self._refused:
             return True
+        now = self._local.clock.monotonic()
         if entry not in self._unwritten:
-            now = self._local.clock.monotonic()
             self._quiet_at = now + QUIET_SECONDS
             self._due_at = self._due_at if self._unwritten else now + BATCH_SECONDS
             self._unwritten[entry] = key
-        self.queue.add_after(self._worker.name, QUIET_SECONDS)
+            if self._is_complete():
+                self._due_at = now
+        self.queue.add_after(self._worker.name, 0 if self._due_at <= now else QUIET_SECONDS)
         return False
+
+    def _is_complete(self) -> bool:
+        """True if the worker has no other job of ours that could join the batch."""
+        keys, copies = set(self._unwritten.values()), self._worker.workloads.summaries.values()
+        return all(copy.info.key in keys for copy in copies if copy.is_ours)
 
     def hurry(self, key: str) -> None:
         """A new job waits for the name of this Workload's job."""
