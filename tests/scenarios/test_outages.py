@@ -206,6 +206,17 @@ def test_a_restored_manager_adopts_what_matches_and_asks_before_it_sweeps():
         assert east.list(JOB) + east.list(WORKLOAD) == []
 
 
+def test_a_job_is_not_placed_while_its_orphans_worker_is_slow_to_take_the_adoption():
+    with Lab({"east": 8, "west": 8}) as fleet:
+        running = fleet.run("train", "east").uid("east")
+        fleet.restore_without("train")
+        fleet.settle()
+        fleet.link("east").latency = lambda: 1
+        restored = fleet.add("train")
+        assert (restored.uid("east"), fleet.created()) == (running, [("east", "train")])
+        assert restored.holds("Admitted")
+
+
 def flow_until(fleet, jobs, holds):
     """Each second a job is submitted, and all but the newest four that run end."""
     for _ in range(60):

@@ -320,7 +320,7 @@ def test_a_job_that_had_only_quota_in_the_snapshot_keeps_it_and_waits():
     with Fleet({"east": 2, "west": 4}, config=ELECTED) as fleet:
         fleet["east"].kill_operator()
         fleet.submit("train", pods=2)
-        fleet.wait_until(lambda: fleet["east"].list(WORKLOAD), within=5)
+        fleet.wait_until(lambda: gpus_in_use(fleet), within=5)
         saved = snapshot(fleet)
         fleet["east"].start_operator()
         fleet.manager.kill_operator()

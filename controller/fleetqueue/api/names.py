@@ -143,6 +143,8 @@ DEADLINE_ANNOTATION = "fleetqueue.io/active-deadline-seconds"
 # On remote objects: the MultiKueueCluster they were sent to, and for which reservation.
 WORKER_ANNOTATION = "fleetqueue.io/worker"
 ATTEMPT_ANNOTATION = "fleetqueue.io/attempt"
+# On a copy that was made before its reservation was stored: a digest of that.
+RESERVATION_ANNOTATION = "fleetqueue.io/reservation"
 # On a copy: its job on the manager, as "KIND/NAME".
 JOB_ANNOTATION = "fleetqueue.io/job"
 # On remote objects: the manager that sent them, by the UID of its namespace kube-system.

@@ -93,6 +93,8 @@ class RemoteCache:
         self.unsent: dict[str, str] = {}
         """The reservations of the copies that this process has made, and sent no job for. Another
         leader may have sent one for any other copy."""
+        self.orphaned_at: dict[str, float] = {}
+        """Since when each of these Workloads' jobs has been an orphan."""
         self.former_names: dict[str, str] = {}
         """For Workloads whose winner is a deleted MultiKueueCluster that led here too."""
         self.deleted_namespaces: dict[str, float] = {}

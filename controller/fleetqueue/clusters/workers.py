@@ -12,17 +12,18 @@ from fleetqueue.api.conditions import State
 from fleetqueue.api.documents import MAX_BYTES, BadDocument
 from fleetqueue.api.models.multikueue import KubeConfig
 from fleetqueue.api.objects import join_key
+from fleetqueue.api.times import parse_time
 from fleetqueue.clusters import kubeconfig
 from fleetqueue.clusters.connection import Access, Worker
 from fleetqueue.clusters.credential_plugins import Plugins
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.worker_cache import Remote
-from fleetqueue.integrations.job import Outcome
+from fleetqueue.integrations.job import Job, Outcome
 from fleetqueue.kube.client import Client, Connector, Endpoint
 from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
 from fleetqueue.kube.log_fields import for_worker
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.multikueue import worker_lost
+from fleetqueue.multikueue import orphans, worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.scheduler.workers import WorkerStatus
 from fleetqueue.workload.model import Workload
@@ -97,6 +98,16 @@ class Workers(Controller):
         """Any start may follow a restore, after which an older Workload may be on any worker."""
         is_early = self._local.clock.now() < self._started_at + FIRST_ANSWER_SECONDS
         return is_early and workload.submitted_at < self._started_at
+
+    def awaits_adoption(self, workload: Workload, job: Job) -> bool:
+        """True while its orphan is being marked. If it were placed first, that would be stopped."""
+        created = parse_time(workload.metadata["creationTimestamp"])
+        return self._local.clock.now() < created + FIRST_ANSWER_SECONDS and any(
+            orphans.matches(worker.view(key), workload)
+            for worker in self.by_name.values()
+            if worker.orphaned_at
+            if (key := worker.jobs.workload_of(job)) and key in worker.orphaned_at
+        )
 
     def lost_result(self, workload: Workload) -> Outcome | None:
         key = workload.key

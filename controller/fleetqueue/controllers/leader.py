@@ -22,6 +22,7 @@ from fleetqueue.controllers.metrics.counters import Counters
 from fleetqueue.controllers.metrics.gauges import Gauges
 from fleetqueue.controllers.multikueue import outage_clock
 from fleetqueue.controllers.multikueue.claim_templates import ClaimTemplateController
+from fleetqueue.controllers.multikueue.deferred_reservations import DeferredReservations
 from fleetqueue.controllers.multikueue.fence import FenceController, FenceLeaseController
 from fleetqueue.controllers.multikueue.flavor_record import FlavorRecordController
 from fleetqueue.controllers.multikueue.lease_renewal import LeaseRenewalController
@@ -81,9 +82,9 @@ async def lead(
     """Call it once, when the caches are synced. `other_tasks` get what the fleet view needs."""
     workqueue.RUNNING.set(set())
     workers, counters = Workers(local, connect), Counters(local, registry)
-    recorder = Recorder(local, workers)
+    recorder, deferred = Recorder(local, workers), DeferredReservations(workers)
     workers.per_worker += [
-        lambda worker: SyncController(local, workers, worker, recorder).run(),
+        lambda worker: SyncController(local, workers, worker, recorder, deferred).run(),
         lambda worker: DependencyController(local, workers, worker).run(),
         lambda worker: LeaseRenewalController(workers, worker).run(),
         partial(outage_clock.keep_count, local),
@@ -101,7 +102,7 @@ async def lead(
     history = HistoryRecorder(local, archive, registry) if archive else None
     recorder.amended.listeners += [history.expect_change] if history else []
     workloads = WorkloadController(
-        local, workers, scheduler, starts, restores, recorder, history, predecessors
+        local, workers, scheduler, starts, restores, recorder, history, predecessors, deferred
     )
     controllers: list[Controller] = [
         restores,

@@ -16,6 +16,7 @@ from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import own_service, writer
 from fleetqueue.controllers.attempts.recorder import Recorder
 from fleetqueue.controllers.history import HistoryRecorder
+from fleetqueue.controllers.multikueue.deferred_reservations import DeferredReservations
 from fleetqueue.controllers.multikueue.restore import RestoreController
 from fleetqueue.controllers.predecessors import PredecessorController
 from fleetqueue.controllers.replacement import Replacer
@@ -27,7 +28,7 @@ from fleetqueue.kube.client import ApiError, KubeError
 from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
 from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
-from fleetqueue.lifecycle.reconcile import Snapshot, decide
+from fleetqueue.lifecycle.reconcile import Snapshot
 from fleetqueue.multikueue import dispatch
 from fleetqueue.nodes.model import PodInfo
 from fleetqueue.queues.objects import Queue
@@ -51,6 +52,7 @@ class WorkloadController(Controller):
         recorder: Recorder,
         history: HistoryRecorder | None,
         predecessors: PredecessorController,
+        deferred: DeferredReservations,
     ) -> None:
         self.queue = WorkQueue("Workload", self.reconcile, concurrency=CONCURRENCY)
         self.written = Signal[[Job, Write, Sequence[Write]]]()
@@ -60,7 +62,7 @@ class WorkloadController(Controller):
         self._recorder = recorder
         self._resizer = Resizer(local, workers, scheduler)
         self._replacer = Replacer(local, scheduler)
-        self._predecessors = predecessors
+        self._predecessors, self._deferred = predecessors, deferred
 
     def watches(self) -> list[Watch[Any]]:
         local, workers = self._local, self._workers
@@ -164,7 +166,8 @@ class WorkloadController(Controller):
             if self._predecessors.still_needs(snapshot.workload):
                 actions.append(WakeAt(now + CACHE_LAG_RETRY))
             else:
-                actions += self._recorder.record(snapshot, decide(snapshot, now), now)
+                decided = self._deferred.decide(key, snapshot, now)
+                actions += self._recorder.record(snapshot, decided, now)
         actions = self._history.allowed(snapshot.workload, actions) if self._history else actions
         await self._apply(key, actions, job, now)
         await self._resizer.ungate(snapshot, actions, now)
@@ -235,7 +238,7 @@ class WorkloadController(Controller):
             workload,
             job,
             local.queue_config.current,
-            self._fleet(key, workload, verdict),
+            self._fleet(key, workload, job, verdict),
             local.priorities,
             verdict,
             owner_gone=gone,
@@ -287,7 +290,7 @@ class WorkloadController(Controller):
         return is_renamed or not self._local.scope.asks_for_queue(job)
 
     def _fleet(
-        self, key: str, workload: Workload | None, verdict: Verdict | None
+        self, key: str, workload: Workload | None, job: Job | None, verdict: Verdict | None
     ) -> dispatch.Fleet:
         settings = self._local.configuration.multi_kueue
         if workload is None:
@@ -310,12 +313,13 @@ class WorkloadController(Controller):
         connecting = any(status.connected is None for status in statuses.values())
         if hold := self._restores.hold(workload):
             connecting |= workers.status(hold.worker).connected is None
+        adopting = bool(listed and job and workers.awaits_adoption(workload, job))
         return dispatch.Fleet(
             settings,
             listed,
             views,
             refusals,
-            connecting and workers.awaits_first_answers_for(workload),
+            adopting or (connecting and workers.awaits_first_answers_for(workload)),
             workers.lost_result(workload),
             hold.message if hold else "",
             flavors,

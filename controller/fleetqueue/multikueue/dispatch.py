@@ -13,7 +13,7 @@ from fleetqueue.api.actions import Action, BackOff, UpdateStatus, WakeAt
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.integrations.job import Job, Outcome
-from fleetqueue.multikueue import worker_lost
+from fleetqueue.multikueue import early_copy, worker_lost
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.scheduler.diagnosis import diagnose
 from fleetqueue.scheduler.plan import Nomination
@@ -42,7 +42,7 @@ class Fleet:
     refusals: Mapping[str, Status] = field(default_factory=dict)
     """Why each of them that is not eligible is not."""
     connecting: bool = False
-    """True while a listed worker that may have the job has yet to answer this leader."""
+    """True while a worker that may have the job has yet to answer this leader, or its adoption."""
     lost_result: Outcome | None = None
     """From a worker's record, if the manager has been restored to a time before the job ended."""
     held: str = ""
@@ -180,6 +180,7 @@ def _first_to_admit(workload: Workload, fleet: Fleet) -> str | None:
         if worker in fleet.candidates
         and (copy := fleet.views[worker].current_copy(workload))
         and copy.may_run
+        and not early_copy.is_outdated(fleet.views[worker], workload)
         and not binding.violation(copy, fleet.flavors)
         and worker_lost.is_fence_promised(copy)
     ]
@@ -268,7 +269,7 @@ def _follow_copy(update: StatusUpdate, check: str, winner: str, view: WorkerView
 
     if view.namespace_deleted_at is not None:
         return back_off(f'namespace "{update.workload.namespace}" is being deleted')
-    if view.copy is None or view.is_torn_down:
+    if view.copy is None or view.is_torn_down or early_copy.is_outdated(view, update.workload):
         retry("Admitting remote no longer exists")
     elif view.copy.is_out_of_time:
         update.target_deactivation(*model.OUT_OF_TIME)  # the worker's clock started first

@@ -50,14 +50,19 @@ def needs_confirmation(view: WorkerView, manager: str) -> bool:
     return _is_from_another(view, manager) or not view.job.outcome
 
 
+def matches(view: WorkerView, namesake: Workload) -> bool:
+    """True if the orphan has the pod sets of the local job with its kind, namespace and name."""
+    if view.copy is None or view.job is None or is_deleting(view.job.obj):
+        return False
+    digest = annotations_of(view.job.obj).get(names.SPEC_HASH_ANNOTATION)
+    return bool(digest) and digest == namesake.annotations.get(names.SPEC_HASH_ANNOTATION)
+
+
 def decide(snapshot: sync.Snapshot, namesake: Workload | None, *, expired: bool) -> list[Action]:
     """`namesake` is the Workload of the local job with the orphan's kind, namespace and name."""
     view = snapshot.view
     leave_or_sweep = sync.remove(view) if expired else []
-    if not (namesake and view.copy and view.job) or is_deleting(view.job.obj):
-        return leave_or_sweep
-    digest = annotations_of(view.job.obj).get(names.SPEC_HASH_ANNOTATION)
-    if not digest or digest != namesake.annotations.get(names.SPEC_HASH_ANNOTATION):
+    if not (namesake and view.copy and matches(view, namesake)):
         return leave_or_sweep
     if namesake.winner or namesake.is_finished:
         # Too late. If it is surely the same job, it must not run in two places.

@@ -1,7 +1,7 @@
 """Makes one worker match what the manager has recorded for one Workload.
 
 A nominee gets a copy of the Workload, the winner gets the job too, and any other worker gets
-nothing. Because this acts on the stored Workload only, a crash can never leave two winners.
+nothing. Because a job is sent only to a stored winner, a crash can never leave two.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from fleetqueue.api.objects import (
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.integrations import elastic, templates
 from fleetqueue.integrations.job import Job
-from fleetqueue.multikueue import copy_flavors, resizing, worker_lost
+from fleetqueue.multikueue import copy_flavors, early_copy, resizing, worker_lost
 from fleetqueue.multikueue.shared_workers import Identity
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.queues.config import QueueConfig
@@ -52,6 +52,8 @@ class Snapshot:
     workload: Workload | None
     job: Job | None
     """The manager's Workload and job."""
+    is_deferred: bool = False
+    """The Workload's reservation has yet to be stored."""
     ineligible: str = ""
     """Why a plugin filters this worker out, though it is nominated."""
     name_taken: bool = False
@@ -138,6 +140,8 @@ def _nominate(snapshot: Snapshot, workload: Workload, now: float) -> list[Action
     copy = view.current_copy(workload)
     if view.job or (view.copy and copy is None):
         return remove(view)
+    if early_copy.is_outdated(view, workload):
+        return _withdraw(view, workload)
     if copy and (failure := copy.true_state(FINISHED)):
         return [BackOff(snapshot.worker, failure.message), *remove(view)]
     if copy and not copy.is_active:
@@ -172,7 +176,7 @@ def _obstacle(snapshot: Snapshot) -> str:
 
 def _run(snapshot: Snapshot, workload: Workload, job: Job, now: float) -> list[Action]:
     view = snapshot.view
-    if view.copy is None or not view.copy.may_run:
+    if view.copy is None or not view.copy.may_run or early_copy.is_outdated(view, workload):
         return []
     if view.job:
         stays = not (view.is_ending or is_deleting(view.job.obj) or view.backing_off(now))
@@ -283,6 +287,8 @@ def _copy_of(snapshot: Snapshot, workload: Workload) -> Json:
     metadata["annotations"] |= min_run_time.annotation(snapshot.min_run_time)
     metadata["annotations"] |= binding.annotation(snapshot.flavors)
     metadata["annotations"] |= resizing.marks_for_copy(workload, snapshot.predecessor)
+    if snapshot.is_deferred:
+        metadata["annotations"] |= early_copy.mark(workload)
     spec = copy_flavors.steered(
         stored["spec"], workload.local_queue, snapshot.flavors, snapshot.queues
     )

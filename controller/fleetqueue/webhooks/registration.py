@@ -24,8 +24,8 @@ from fleetqueue.integrations.serving import ServingKind, StatefulSet, WithGroups
 from fleetqueue.kube.client import FIELD_MANAGER
 from fleetqueue.webhooks import default_queue, workload_edits
 from fleetqueue.webhooks.serving import INHERITED
-from fleetqueue.webhooks.submission import FIXED_WHILE_RESERVED
 from fleetqueue.webhooks.submitter import KEPT, SLICE_LINKS
+from fleetqueue.workload.model import FIXED_WHILE_RESERVED
 
 NAME = "fleetqueue"
 CALLERS = ((MUTATING_WEBHOOKS, NAME), (VALIDATING_WEBHOOKS, NAME))

@@ -22,9 +22,8 @@ from fleetqueue.scheduler.plugins import cluster_affinity
 from fleetqueue.scheduler.requests import requests_of
 from fleetqueue.webhooks import admission_gates
 from fleetqueue.workload import claims, from_job, predecessors, slices
-from fleetqueue.workload.model import Workload
+from fleetqueue.workload.model import FIXED_WHILE_RESERVED, Workload
 
-FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
 NO_POD_SETS = f"spec: has 0 pod sets; a queued job needs 1 to {MAX_POD_SETS}"
 OWNER_GONE = "its owner does not exist, so it never starts; remove the reference to queue it"
 

@@ -32,6 +32,8 @@ OUT_OF_TIME = "MaximumExecutionTimeExceeded", "exceeding the maximum execution t
 
 REQUEUE, FENCE, WAIT = ON_WORKER_LOST = ("Requeue", "Fence", "Wait")
 
+FIXED_WHILE_RESERVED = ("podSets", "queueName", "maximumExecutionTimeSeconds")
+
 SLICE_REPLACED = "WorkloadSliceReplaced"
 
 GROUP_UID = "pod-group"

@@ -8,7 +8,7 @@ from e2e.support.waiting import eventually
 JOBS = 6
 ON_THE_MANAGER = {
     "create workloads": 1,
-    "patch workloads/status": 4,  # reserved, admitted, ready, finished
+    "patch workloads/status": 3,  # reserved and admitted at once, ready, finished
     "update workloads": 1,  # its finalizer
     "update jobs": 1,
     "create events": 1,

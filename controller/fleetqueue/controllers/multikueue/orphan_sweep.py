@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 class OrphanSweep:
     def __init__(self, local: LocalCluster, worker: Worker) -> None:
-        self.orphaned_at: dict[str, float] = {}
+        self.orphaned_at = worker.orphaned_at
         self.expired: set[str] = set()
         """The orphans that are to be removed."""
         self._local, self._worker = local, worker

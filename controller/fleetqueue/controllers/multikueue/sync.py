@@ -13,6 +13,7 @@ from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
 from fleetqueue.controllers.attempts.recorder import Recorder
 from fleetqueue.controllers.multikueue import dry_run, remote_size
+from fleetqueue.controllers.multikueue.deferred_reservations import DeferredReservations
 from fleetqueue.controllers.multikueue.deleted_workloads import DeletedWorkloadsController
 from fleetqueue.controllers.multikueue.finished_record import FinishedRecordController
 from fleetqueue.controllers.multikueue.orphan_sweep import OrphanSweep
@@ -37,12 +38,17 @@ class SyncController(Controller):
     """Its keys are those of the local Workloads."""
 
     def __init__(
-        self, local: LocalCluster, workers: Workers, worker: Worker, recorder: Recorder
+        self,
+        local: LocalCluster,
+        workers: Workers,
+        worker: Worker,
+        recorder: Recorder,
+        deferred: DeferredReservations,
     ) -> None:
         name = f'On worker "{worker.name}", Workload'
         self.queue = WorkQueue(name, self.reconcile, concurrency=CONCURRENCY, kind="Workload")
         self._local, self._workers, self._worker = local, workers, worker
-        self._recorder = recorder
+        self._recorder, self._deferred = recorder, deferred
         self._writer = RemoteWriter(local, worker)
         self._sweep = OrphanSweep(local, worker)
         self._deleted = DeletedWorkloadsController(local, workers, worker)
@@ -59,6 +65,7 @@ class SyncController(Controller):
             Watch(local.clusters, self._cluster_changed),
             Watch(self._workers, self._worker_changed),
             Watch(self._workers.remote_changes, self._if_concerned),
+            Watch(self._deferred.changes, self._if_concerned),
             Watch(self._record.written, its_key),
             Watch(self._recorder.kept, self._if_concerned),
         ]
@@ -107,6 +114,7 @@ class SyncController(Controller):
         worker, info = self._worker, self._local.workloads.summaries.get(key)
         concerned = worker.synced and (
             (info and worker.name in info.workers)
+            or self._deferred.worker_of(key) == worker.name
             or key in worker.backoffs
             or key in worker.in_doubt
             or key in worker.unsent
@@ -239,7 +247,8 @@ class SyncController(Controller):
         return orphans.decide(snapshot, workload, expired=key in sweep.expired)
 
     def _gather(self, key: str) -> sync.Snapshot:
-        worker, workload = self._worker, self._local.workload(key)
+        worker, stored = self._worker, self._local.workload(key)
+        workload = self._deferred.applied_to(stored) if stored else None
         owner = workload.owner_uid if workload else None
         jobs = self._local.jobs.of(key, workload, self._local.queue_config.current)
         job = next((job for job in jobs if job.uid == owner), None)
@@ -270,6 +279,7 @@ class SyncController(Controller):
             worker.view(key),
             workload,
             job,
+            is_deferred=workload is not stored,
             ineligible=self._why_ineligible(workload),
             name_taken=namesake is not None,
             orphan_in_the_way=namesake in self._sweep.orphaned_at,
