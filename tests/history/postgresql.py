@@ -41,11 +41,11 @@ class Server:
         if (self._data / "postmaster.pid").exists():
             self._run("pg_ctl", "stop", "--mode=immediate")
 
-    def new_database(self):
+    def new_database(self, options=""):
         """Returns its URL."""
         name = f"history{next(self._numbers)}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return self._url(name)
 
     def _url(self, database):

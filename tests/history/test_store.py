@@ -217,6 +217,13 @@ def test_postgresql_is_used_again_after_a_crash_and_no_password_is_told(server):
     store.database.close()
 
 
+def test_postgresql_serves_also_if_it_was_set_up_without_a_locale(server):
+    store = Store(server.new_database("ENCODING SQL_ASCII TEMPLATE template0"))
+    store.save([a_record(user="zoë")], NOW)
+    assert jobs(store, user="zoë") == ["train"]
+    store.database.close()
+
+
 def test_a_file_that_is_no_database_is_named_as_such_and_kept(tmp_path):
     (path := tmp_path / "notes").write_text("my notes" * 100)
     with pytest.raises(Unavailable, match="not a database"):

@@ -21,6 +21,7 @@ STATEMENT_SECONDS = 20
 _WRITERS_LOCK = 0x666C656574
 _POSTGRESQL_DEFAULTS = {
     "application_name": "fleetqueue",
+    "client_encoding": "UTF8",  # or a database in SQL_ASCII answers with bytes
     "connect_timeout": "5",
     # Without these, a server that has vanished holds a connection for hours.
     "keepalives_idle": "10",
