@@ -49,7 +49,7 @@ function row({ metadata, spec, status }, opened) {
   const cells = [
     stacked(jobName(spec.job.name), joined(metadata.namespace, spec.submitter, status.number > 1 && `attempt ${status.number}`)),
     outcome(status),
-    stacked(moment(status.startedAt ?? status.admittedAt), ranFor(status)),
+    stacked(moment(status.admittedAt), ranFor(status)),
     stacked(status.cluster ?? "this cluster", gpus),
     element("span", { class: "reason" }, cause(status)),
     hours(status.gpuHours ?? 0),
