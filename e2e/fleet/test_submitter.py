@@ -9,7 +9,7 @@ from e2e.support.users import Editor
 from e2e.support.waiting import eventually
 from fleetqueue.api.names import FIRST_SLICE_UID_ANNOTATION, SUBMITTED_ANNOTATION
 from fleetqueue.api.names import SUBMITTER_ANNOTATION as SUBMITTER
-from fleetqueue.api.objects import Resource, annotations_of, dig, key_of
+from fleetqueue.api.objects import Resource, annotations_of, controller_of, dig, key_of
 from fleetqueue.api.resources import POD, WORKLOAD
 from fleetqueue.webhooks.submitter import SLICE_LINKS
 
@@ -109,9 +109,8 @@ def test_the_jobs_of_a_cron_job_are_those_of_the_last_user_who_changed_them(team
     ada.create(CRON_JOB, CRON_JOB.new(key, spec=spec))
     assert annotations_of(its_workload(team))[SUBMITTER] == ada.user
     [made] = manager.list(JOB, team.name)
-    child = claiming(
-        team, JOB, claim["labels"], ownerReferences=made["metadata"]["ownerReferences"]
-    )
+    owner = controller_of(made) | {"blockOwnerDeletion": False}
+    child = claiming(team, JOB, claim["labels"], ownerReferences=[owner])
     assert annotations_of(bo.create(JOB, child))[SUBMITTER] == bo.user
     assert template_after({"suspend": True, "jobTemplate": {"metadata": claim}}) == ada.user
     assert template_after({"jobTemplate": {"spec": {"parallelism": 2}}}) == bo.user
