@@ -151,6 +151,19 @@ def test_nor_does_a_job_that_it_could_preempt_but_for_a_minimum_run_time(monkeyp
     assert min(ran) >= 2400
 
 
+def test_jobs_in_one_rack_do_not_take_turns_on_the_node_that_a_preemptor_has_freed(monkeypatch):
+    stop = Replay._stop
+
+    def counting(self, outcome, *, for_good):
+        assert outcome.preemptions < 10
+        stop(self, outcome, for_good=for_good)
+
+    monkeypatch.setattr(Replay, "_stop", counting)
+    replay = random_replay(96)
+    list(replay.steps())
+    assert any(each.preemptions for each in replay.outcomes.values())
+
+
 def test_without_the_reservations_such_jobs_are_late(monkeypatch):
     monkeypatch.setattr(Backfill, "check", lambda self, workload, plan, now: plan)
     assert any(play(each)[2] for each in range(5))

@@ -9,7 +9,7 @@ from fleetqueue.api.resources import (
     NODE_SUMMARY,
     RESOURCE_FLAVOR,
 )
-from fleetqueue.scheduler.backfill.reservation import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
 from tests.scenarios.gpu_lab import GpuLab, group, groups
 from tests.scenarios.lab import merge, preferring, template
 from tests.scheduler.world import FAIR

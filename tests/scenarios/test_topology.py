@@ -13,7 +13,7 @@ from fleetqueue.api.resources import (
     TOPOLOGY,
     WORKLOAD,
 )
-from fleetqueue.scheduler.backfill.reservation import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
 from tests.scenarios.lab import PREEMPTS, active, checks, merge, preferring, template
 from tests.scenarios.racks import HOST, IN_A_RACK, Racks, domains, east
 from tests.simulation.manifests import (

@@ -1,6 +1,6 @@
 """Finer points of order and preemption on which users of Kueue rely."""
 
-from fleetqueue.scheduler.backfill.reservation import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
 from tests.scheduler.world import FAIR, PREEMPTS, RECLAIMS, World, cohort, queue
 from tests.table import table
 

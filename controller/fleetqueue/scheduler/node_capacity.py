@@ -5,7 +5,7 @@ it went elsewhere waits until it is bound.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from fleetqueue.api.names import HOSTNAME_LABEL
 from fleetqueue.api.topology_assignment import with_assignments
@@ -111,11 +111,19 @@ class Nodes(ExpectedPods):
 
     def is_kept_from(self, assignment: Assignment, queue: str, *, has_preempted: bool) -> bool:
         """True if its pods could take the nodes that are being freed for another Workload."""
+
+        def keeps(key: str) -> bool:
+            assumed = self._expected[key].assumed
+            return bool(assumed and assumed.keeps_nodes_from(queue, has_preempted=has_preempted))
+
+        guessed = list(filter(keeps, self.reservations.guessed()))
+        if guessed and self._may_collide_in_domains(assignment, {}, guessed):
+            return True
         pods = pods_of(self.groups(assignment))
         held = [
             group
-            for _, other in self._near(pods)
-            if other.assumed and other.assumed.keeps_nodes_from(queue, has_preempted=has_preempted)
+            for key, other in self._near(pods)
+            if keeps(key)
             for group in filter(self._must_fit, other.groups)
         ]
         contested = any(packing.takes_room_of(self.cache.idle, pods, s) for s in pods_of(held))
@@ -150,17 +158,23 @@ class Nodes(ExpectedPods):
         is_guess = any(each.levels != (HOSTNAME_LABEL,) for each in assignment.domains.values())
         if not (since or (starts and is_guess)):
             return None
+        unbound = self._firmly_unbound() if starts else Counter[Shape]()
+        if self._may_collide_in_domains(assignment, unbound, since):
+            return min([*starts, *since.values()]) + BINDING_SECONDS
+        return None
+
+    def _may_collide_in_domains(
+        self, assignment: Assignment, unbound: packing.Pods, guesses: Collection[str]
+    ) -> bool:
         groups, pinned = self.groups(assignment), Counter[tuple[Shape, tuple[str, ...]]]()
         for group in groups:
             if given := assignment.domains.get(group.pod_set):
                 for values, count in given.domains:
                     pinned[group.shape, tuple(self.placer.layout(group).members(values))] += count
         free = pods_of(group for group in groups if group.pod_set not in assignment.domains)
-        unbound = self._firmly_unbound() if starts else Counter[Shape]()
-        with self.reservations.without_guesses(since) as guessed:
-            if packing.may_collide_in_domains(self.cache.now, (free, pinned), (unbound, guessed)):
-                return min([*starts, *since.values()]) + BINDING_SECONDS
-        return None
+        with self.reservations.without_guesses(guesses) as guessed:
+            now = self.cache.now
+            return packing.may_collide_in_domains(now, (free, pinned), (unbound, guessed))
 
     def _fit(
         self, allocation: Allocation, groups: Sequence[PodGroup], unbound: packing.Pods
