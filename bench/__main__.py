@@ -73,7 +73,7 @@ def _draw(samples: Samples, picture: Path) -> None:
 
 def _scale(suite: str, rounds: int) -> None:
     measure, sizes, unit = {
-        "backlog": (scale.waiting_jobs, [5000, 50_000], "waiting"),
+        "backlog": (scale.waiting_jobs, [500, 5000, 50_000], "waiting"),
         "workers": (scale.workers, [10, 100], "workers"),
         "nodes": (large_worker.measure, list(nodes.SIZES), "nodes"),
     }[suite]
@@ -83,9 +83,9 @@ def _scale(suite: str, rounds: int) -> None:
             for size, figures in uvloop.run(measure(servers, sizes)).items():
                 yield from ((name, f"{size:,} {unit}", value) for name, value in figures.items())
 
-    small, large = (f"{size:,} {unit}" for size in sizes)
+    *_, small, large = columns = [f"{size:,} {unit}" for size in sizes]
     samples = _collect(sample for _ in range(rounds) for sample in play_round())
-    _print_table(samples, [small, large], [(large, small)])
+    _print_table(samples, columns, [(large, small)])
 
 
 def _collect(samples: Iterable[tuple[str, str, float]]) -> Samples:

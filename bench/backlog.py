@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -53,10 +54,12 @@ async def occupy(users: Traffic) -> None:
     await users.started["first"]
 
 
-async def until_waiting(users: Traffic, team: Team, wanted: int) -> None:
+async def until_waiting(
+    users: Traffic, team: Team, wanted: int, queues: Sequence[str] = ("q",)
+) -> None:
     while True:
-        queue = await users.manager.get(CLUSTER_QUEUE, team.cluster_queue())
-        if dig(queue, "status", "pendingWorkloads") == wanted:
+        found = [await users.manager.get(CLUSTER_QUEUE, team.cluster_queue(q)) for q in queues]
+        if sum(dig(queue, "status", "pendingWorkloads") or 0 for queue in found) == wanted:
             return
         await asyncio.sleep(0.5)
 

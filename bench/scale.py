@@ -10,10 +10,16 @@ from urllib.parse import urlsplit
 
 from bench import backlog, seeding
 from bench.arena import Arena, Fleetqueue, cpu_seconds
-from bench.traffic import Traffic, complete, traffic
+from bench.traffic import Traffic, complete, numbered, traffic
 from e2e.support import costs, manifests
+from e2e.support.team import Team
 from e2e.support.waiting import eventually
-from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, MULTIKUEUE_CONFIG
+from fleetqueue.api.resources import (
+    CLUSTER_QUEUE,
+    LOCAL_QUEUE,
+    MULTIKUEUE_CLUSTER,
+    MULTIKUEUE_CONFIG,
+)
 
 FINISHES = 20
 # Every watch is renewed once in this time.
@@ -27,12 +33,16 @@ Figures = dict[str, float]
 
 async def waiting_jobs(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
     ours, manager = Fleetqueue(arena), arena.manager.name
-    team, other = arena.team(quota=1), arena.team()
+    team, other = _one_job_a_worker(arena), arena.team()
     results, waiting, made = {}, 1, 0
     async with traffic(arena, team.name) as users:
         users.ends_jobs = False
-        await backlog.occupy(users)
-        await users.submit("zygote")  # it sorts last among its twins, and so goes on waiting
+        large = {"spec": manifests.job_spec(seeding.GPUS_A_WORKER)}
+        for name in numbered("first", len(arena.workers)):
+            await users.manager.create(manifests.JOB, users.job(name) | large)
+            await users.started[name]
+        # It sorts last among its twins, and so goes on waiting.
+        await users.manager.create(manifests.JOB, users.job("zygote") | large)
         await backlog.until_waiting(users, team, waiting)
         await backlog.until_idle([ours.process(manager)])
         for size in sizes:
@@ -42,7 +52,7 @@ async def waiting_jobs(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
             await backlog.until_idle([arena.process(f"{manager}-apiserver")], SERVER_IDLE_SHARE)
             async with longest_hold(arena) as holds:
                 restart = await backlog.restart(arena, ours, other, f"after-{size}-jobs")
-                await backlog.until_waiting(users, team, size)
+                await backlog.until_waiting(users, team, size, seeding.QUEUES)
                 await backlog.until_idle([ours.process(manager)], PROBED_IDLE_SHARE)
             results[size] = {
                 "Restart until a new job starts, s": restart,
@@ -54,6 +64,23 @@ async def waiting_jobs(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
     return results
 
 
+def _one_job_a_worker(arena: Arena) -> Team:
+    """The manager's quota is ample, so that no job is spared a look at the workers."""
+    team = arena.team()
+    ample = {team.name: {manifests.GPU: 1000, "cpu": 10_000}}
+    small = {team.name: {manifests.GPU: seeding.GPUS_A_WORKER, "cpu": 64}}
+    for cluster in (arena.manager, *arena.workers):
+        groups = [manifests.resource_group(ample if cluster is arena.manager else small)]
+        cluster.patch(CLUSTER_QUEUE, team.cluster_queue(), {"spec": {"resourceGroups": groups}})
+    for name in seeding.QUEUES[1:]:
+        checks = manifests.checks(team.name)
+        team.queue(arena.manager, name=name, quotas=ample, admissionChecksStrategy=checks)
+        for worker in arena.workers:
+            queue = LOCAL_QUEUE.new(team.key(name), spec={"clusterQueue": team.cluster_queue()})
+            team.make(worker, LOCAL_QUEUE, queue)
+    return team
+
+
 async def _finish_some(arena: Arena, users: Traffic) -> Figures:
     """Each finish lets one waiting job start."""
     process = [Fleetqueue(arena).process(arena.manager.name)]
@@ -62,10 +89,13 @@ async def _finish_some(arena: Arena, users: Traffic) -> Figures:
         name, worker = await users.running.get()
         await complete(worker, f"{users.namespace}/{name}")
         await users.completed[name].wait()
-    users.running.put_nowait(await users.running.get())
+    await backlog.until_idle(process)  # a new reason is written only after a second
     spent = cpu_seconds(process) - before
     writes, _ = costs.since(arena.provider, offsets)
+    here, _ = costs.since(arena.provider, {arena.manager.name: offsets[arena.manager.name]})
+    to_workloads = sum(count for request, count in here.items() if "workloads" in request)
     return {
+        "Writes to the manager's Workloads for the same": to_workloads / FINISHES,
         "Manager's CPU for a finish and the next start, ms": 1000 * spent / FINISHES,
         "Operators' writes for the same": writes.total() / FINISHES,
     }
