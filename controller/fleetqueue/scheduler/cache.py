@@ -47,6 +47,8 @@ class ClusterState:
         """The others that have one."""
         self.version = 0
         """It rises with each change to what is held or assumed, and with each new set of nodes."""
+        self.dry_runs = 0
+        """It rises whenever a Workload is set aside or restored."""
         self.freed: set[str] = set()
         """The ClusterQueues whose use has fallen since the scheduler last cleared this."""
         self._ranks: list[Rank] = []
@@ -203,9 +205,9 @@ class ClusterState:
         return bool(last) and rank < max(last.get(queue, rank), last.get(queue.path[-1], rank))
 
     @property
-    def counts_all(self) -> bool:
-        """True if no dry run is under way, and nothing that is assumed would yield to another."""
-        return not (self._yielding or self._set_aside)
+    def is_firm(self) -> bool:
+        """True if nothing that is assumed would yield to another Workload."""
+        return not self._yielding
 
     def targeted(self) -> set[str]:
         """The victims that a preemptor has chosen, whether or not they have been evicted yet."""
@@ -265,6 +267,7 @@ class ClusterState:
         if key in self._set_aside or (charge := self._charge_of(key)) is None:
             return False
         self._set_aside.add(key)
+        self.dry_runs += 1
         for capacity in self.capacities:
             capacity.forget(key, *charge)
         return True
@@ -272,6 +275,7 @@ class ClusterState:
     def restore(self, key: str) -> None:
         if key in self._set_aside and (charge := self._charge_of(key)):
             self._set_aside.remove(key)
+            self.dry_runs += 1
             for capacity in self.capacities:
                 capacity.assume(key, *charge)
 

@@ -17,7 +17,6 @@ from fleetqueue.scheduler.flavor_assigner import MAX_COMBINATIONS, Assignment, C
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.requests import MAX_REMEMBERED_CLASSES, requests_of
 from fleetqueue.scheduler.workers import WorkerInfo, ways_to_count
-from fleetqueue.workload.info import Usage
 
 
 class WorkerQueue:
@@ -26,13 +25,14 @@ class WorkerQueue:
     def __init__(self, worker: WorkerInfo, name: str) -> None:
         self.worker, self.cluster, self.edition = worker, worker.cluster, worker.edition
         self.config, self.node = worker.cluster.queue_config, worker.cluster.quota[name]
+        self.weight, self.has_cohort = worker.status.spec.weight, self.node.parent is not None
         self.capacity = {fr: self.node.capacity(fr) for fr in self.node.quotas.nominal}
-        self.available: Usage = {}
-        self.version: int | None = None
         self._kinds: dict[str, Hashable] = {}
+        self.refresh()
 
     def refresh(self) -> None:
-        self.version = self.cluster.version
+        self.version = self.cluster.version + self.cluster.dry_runs
+        self.is_firm = self.cluster.is_firm
         self.available = {fr: self.node.available(fr) for fr in self.capacity}
 
     def kind(self, namespace: str) -> Hashable:
@@ -59,7 +59,7 @@ class Shortlist:
                 Assignment(
                     admission | {"clusterQueue": each.node.name},
                     usage,
-                    each.node.borrowing_depth(usage) if each.node.parent else 0,
+                    each.node.borrowing_depth(usage) if each.has_cohort else 0,
                     pod_sets,
                 ),
             )
@@ -84,12 +84,12 @@ class WorkerIndex:
             plain = []
             for each in queues:
                 cluster = each.cluster
-                if choices is None or key in cluster.holders or not cluster.counts_all:
-                    unsure.append(each.worker)
-                    continue
-                if each.version != cluster.version:
+                if each.version != cluster.version + cluster.dry_runs:
                     each.refresh()
-                plain.append(each)
+                if choices is not None and each.is_firm and key not in cluster.holders:
+                    plain.append(each)
+                else:
+                    unsure.append(each.worker)
             for choice in choices or ():
                 fitting = plain
                 for fr, units in choice.usage.items():

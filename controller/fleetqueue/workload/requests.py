@@ -1,9 +1,9 @@
 """What a pod requests, counted as the API server and the scheduler count it."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
+from functools import lru_cache
 
 from fleetqueue.api import quantity
 from fleetqueue.api.config.queueing import Resources
@@ -17,14 +17,18 @@ def amounts(quantities: Json | None) -> Amounts:
     parsed = {}
     for resource, value in (quantities or {}).items():
         try:
-            amount = quantity.parse(value)
+            parsed[resource] = _rounded(str(value))
         except ValueError as error:
             raise ValueError(f"{resource}: {error}") from None
-        if amount < 0:
-            raise ValueError(f"{resource}: must not be negative")
-        # The API server rounds every request of a pod up to a thousandth before anything is added.
-        parsed[resource] = Fraction(math.ceil(amount * 1000), 1000)
     return parsed
+
+
+@lru_cache(maxsize=4096)
+def _rounded(text: str) -> Fraction:
+    """The API server rounds every request of a pod up to a thousandth before anything is added."""
+    if (amount := quantity.parse(text)) < 0:
+        raise ValueError("must not be negative")
+    return Fraction(math.ceil(amount * 1000), 1000)
 
 
 def pod_requests(
@@ -33,8 +37,8 @@ def pod_requests(
     """In quota units, given the namespace's LimitRange defaults and the RuntimeClass overhead."""
     # A container's own limit stands in for its request before any LimitRange is looked at.
     total = _containers_total(pod, defaults)
-    stated = _containers_total(pod, {})
     pod_limits = amounts(dig(pod, "resources", "limits"))
+    stated = _containers_total(pod, {}) if pod_limits else {}
     total |= {
         name: stated.get(name, limit) if not name.startswith("hugepages-") else limit
         for name, limit in pod_limits.items()
@@ -87,8 +91,8 @@ def containers_total(pod: Json, each: Callable[[Json], Amounts]) -> dict[str, Fr
 
 
 def _sum(parts: Iterable[Amounts]) -> dict[str, Fraction]:
-    total: dict[str, Fraction] = defaultdict(Fraction)
+    total: dict[str, Fraction] = {}
     for part in parts:
         for name, amount in part.items():
-            total[name] += amount
-    return dict(total)
+            total[name] = total[name] + amount if name in total else amount
+    return total

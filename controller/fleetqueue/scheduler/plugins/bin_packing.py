@@ -18,12 +18,12 @@ class BinPacking(Plugin):
     def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> list[float]:
         queues, sign = shortlist.queues, 100 if self.handle.strategy == "Pack" else -100
         shares = [
-            [1 - ratio(each.available[fr] - units, each.capacity[fr]) for each in queues]
+            [1 - (each.available[fr] - units) / each.capacity[fr] for each in queues]
             for fr, units in shortlist.choice.usage.items()
             if units
         ]
         fills = map(max, zip([0.0] * len(queues), *shares, strict=True))
-        return [q.worker.status.spec.weight + sign * f for q, f in zip(queues, fills, strict=True)]
+        return [each.weight + sign * fill for each, fill in zip(queues, fills, strict=True)]
 
 
 def _fill(worker: WorkerInfo, assignment: Assignment) -> float:

@@ -14,5 +14,5 @@ class NoBorrowing(Plugin):
         return not (assignment and assignment.borrows)
 
     def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> list[float]:
-        usage, nodes = shortlist.choice.usage, (each.node for each in shortlist.queues)
-        return [not (node.parent and node.borrowing_depth(usage)) for node in nodes]
+        usage = shortlist.choice.usage
+        return [not (q.has_cohort and q.node.borrowing_depth(usage)) for q in shortlist.queues]

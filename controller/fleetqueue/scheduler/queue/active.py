@@ -70,7 +70,7 @@ class ActiveQueue:
         queue = first.queue.name
         self._pending.changed.add(queue)
         eq_class = self._heads.pop(queue)
-        eq_class.active = self._local.queue_config.is_strict(queue) or self._may_fit(eq_class)
+        eq_class.active = queue in self._pending.strict or self._may_fit(eq_class)
         return True, eq_class if eq_class.active else None
 
     def _wake(self, name: str) -> None:
@@ -81,7 +81,7 @@ class ActiveQueue:
             # With other nodes, a class that is parked may never fit, and must be told so.
             if not local.queue_config.multikueue_check(name):
                 pending.retry_all(name, lambda status: ClusterEvent.NODES in status.events)
-        queue, is_strict = local.quota[name], local.queue_config.is_strict(name)
+        queue, is_strict = local.quota[name], name in pending.strict
         classes = pending.classes_in(name) if is_strict else pending.unparked_in(name)
         at_once = self._is_borrowers_turn or queue.parent is None
         if classes and not (at_once or any(_may_own(queue, each) for each in classes)):
@@ -104,7 +104,7 @@ class ActiveQueue:
 
     def _next_in(self, queue: str) -> EquivalenceClass | None:
         while (eq_class := self._pending.peek(queue)) and not self._may_fit(eq_class):
-            if self._local.queue_config.is_strict(queue):
+            if queue in self._pending.strict:
                 break
             eq_class.active = False
         return eq_class
@@ -145,9 +145,7 @@ class ActiveQueue:
     ) -> tuple[EquivalenceClass, Head]:
         """Quota that a later class would reclaim at once is not lent, which spares an eviction."""
         name = first.cluster_queue
-        for later in (
-            () if self._local.queue_config.is_strict(name) else self._pending.peek_further(name)[1:]
-        ):
+        for later in () if name in self._pending.strict else self._pending.peek_further(name)[1:]:
             owner = self._head_of(later)
             if owner.usage and owner.borrows < borrower.borrows and self._may_fit(later):
                 both = Counter(owner.usage) + Counter(borrower.usage)
@@ -160,9 +158,9 @@ class ActiveQueue:
     def _head_of(self, eq_class: EquivalenceClass) -> Head:
         assert eq_class.requests is not None
         local, name, rank = self._local, eq_class.cluster_queue, eq_class.ranks[0]
-        queue, request = local.quota[name], QuotaRequest(eq_class.requests, name, rank)
-        if queue.parent is None:
+        if (queue := local.quota[name]).parent is None:
             return Head(queue, {}, 0, rank)
+        request = QuotaRequest(eq_class.requests, name, rank)
         possible = local.choices(request.smallest).possible
         found = local.assign(request) if len(possible) > 1 or request.slack else None
         usage = (

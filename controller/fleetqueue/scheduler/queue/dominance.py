@@ -37,12 +37,15 @@ class Dominance:
         self._parent: dict[EquivalenceClass, EquivalenceClass] = {}
         self._children: dict[EquivalenceClass, set[EquivalenceClass]] = defaultdict(set)
 
-    def __contains__(self, eq_class: EquivalenceClass) -> bool:
-        return eq_class in self._sizes
+    def clear(self) -> None:
+        for eq_class in self._sizes:
+            eq_class.is_compared = False
+        for each in (self._sizes, self._roots, self._parent, self._children):
+            each.clear()
 
     def add(self, eq_class: EquivalenceClass, first: WorkloadInfo, *, may_be_victim: bool) -> None:
         """As a root. Its refusal must hold for any larger class too."""
-        key = eq_class.equivalence_key
+        key, eq_class.is_compared = eq_class.equivalence_key, True
         kind, amounts = sizes.split(key)
         family = eq_class.local_queue, eq_class.distinction, kind
         size = _Size(family, first, may_be_victim, key, amounts)
@@ -63,7 +66,7 @@ class Dominance:
 
     def remove(self, eq_class: EquivalenceClass) -> list[EquivalenceClass]:
         """Returns the classes below it that have become roots."""
-        family = self._sizes.pop(eq_class).family
+        family, eq_class.is_compared = self._sizes.pop(eq_class).family, False
         self._roots[family].pop(eq_class, None)
         if parent := self._parent.pop(eq_class, None):
             self._children[parent].remove(eq_class)

@@ -38,6 +38,8 @@ class EquivalenceClass:
     untold: set[str] = field(default_factory=set)
     told: Told | None = None
     with_cause: set[str] = field(default_factory=set)
+    is_compared: bool = False
+    """True while it is part of the forest of `Dominance`."""
     active: bool = False
     """True if it is to be tried."""
     status: Status | None = None

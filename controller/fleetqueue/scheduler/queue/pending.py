@@ -39,6 +39,8 @@ class PendingWorkloads:
         self.changed: set[str] = set()
         """The ClusterQueues whose head may have changed. The active queue clears it."""
         self.blocked = Blocked(self.place)
+        self.strict: set[str] = set()
+        """The ClusterQueues in which nobody passes the first."""
         self._config = QueueConfig()
         self._classes: dict[tuple[str, str, str], EquivalenceClass] = {}
         self._class_of: dict[str, EquivalenceClass] = {}
@@ -54,8 +56,9 @@ class PendingWorkloads:
 
     def configure(self, config: QueueConfig) -> None:
         self._config = config
+        self.strict = set(filter(config.is_strict, config.cluster_queues))
         self.blocked.reset(config.ordered_by_usage)
-        self._dominance = Dominance()
+        self._dominance.clear()
         for by_queue in (self._classes_in, self._unparked_in, self._to_try, self._to_tell):
             by_queue.clear()
         self._stalled.clear()
@@ -114,7 +117,7 @@ class PendingWorkloads:
         """By LocalQueue. Those that wait their turn under StrictFIFO are not set aside."""
         counts: Counter[str] = Counter()
         for eq_class in self._classes.values():
-            if eq_class.requests is None or not self._config.is_strict(eq_class.cluster_queue):
+            if eq_class.requests is None or eq_class.cluster_queue not in self.strict:
                 counts[eq_class.local_queue] += len(eq_class.ranks) - len(eq_class.untold)
         return counts
 
@@ -132,7 +135,7 @@ class PendingWorkloads:
 
     def peek(self, queue: str) -> EquivalenceClass | None:
         """The class whose first Workload is next. Entries that are out of date are dropped."""
-        if self._config.is_strict(queue):
+        if queue in self.strict:
             return None if queue in self._stalled else self.first_in(queue)
         heap = self._to_try.get(queue, [])
         while heap:
@@ -171,7 +174,7 @@ class PendingWorkloads:
         (self.blocked.add if _may_reserve(eq_class) else self.blocked.discard)(eq_class)
         self.changed.add(queue)
         cause = Waiting(status.reason, status.message, totals, never=status.never)
-        if self._config.is_strict(queue):
+        if queue in self.strict:
             return self._stall(eq_class, cause if status.message else None, now)
         told = Told(cause)
         if status.is_transient:
@@ -191,7 +194,7 @@ class PendingWorkloads:
 
     def wake(self, queue: str, may_fit: Callable[[EquivalenceClass], bool]) -> None:
         """Activate the classes that a change around them may have helped."""
-        if self._config.is_strict(queue):
+        if queue in self.strict:
             if (first := self.first_in(queue)) and may_fit(first):
                 self._stalled.discard(queue)
                 self.changed.add(queue)
@@ -232,7 +235,7 @@ class PendingWorkloads:
 
     def _add_refused(self, eq_class: EquivalenceClass, status: Status, probe: Probe) -> None:
         forest = self._dominance
-        if eq_class not in forest:
+        if not eq_class.is_compared:
             queue = self._config.cluster_queues[eq_class.cluster_queue]
             preempted = queue.may_preempt or self._config.has_reclaimers
             forest.add(eq_class, self._workloads[eq_class.ranks[0].key], may_be_victim=preempted)
@@ -247,7 +250,7 @@ class PendingWorkloads:
                 self._activate(promoted)
 
     def _park(self, eq_class: EquivalenceClass) -> bool:
-        may_wait = eq_class in self._dominance and self._verdicts.is_unconcerned(eq_class)
+        may_wait = eq_class.is_compared and self._verdicts.is_unconcerned(eq_class)
         if is_parked := may_wait and self._dominance.park(eq_class):
             eq_class.active = False
             self._unparked_in[eq_class.cluster_queue].discard(eq_class)
@@ -255,7 +258,7 @@ class PendingWorkloads:
 
     def _unpark(self, eq_class: EquivalenceClass) -> None:
         """Its last refusal no longer speaks for it, or for those that were parked behind it."""
-        if eq_class in self._dominance:
+        if eq_class.is_compared:
             for promoted in self._dominance.remove(eq_class):
                 self._activate(promoted)
 
@@ -292,7 +295,7 @@ class PendingWorkloads:
         queue, eq_class.status = eq_class.cluster_queue, None
         self.changed.add(queue)
         self._unpark(eq_class)
-        if self._config.is_strict(queue):
+        if queue in self.strict:
             self._stalled.discard(queue)  # any class may now be first
             (self._to_tell[queue].add if eq_class.ranks else self._to_tell[queue].discard)(eq_class)
         elif eq_class.ranks:
