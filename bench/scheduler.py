@@ -1,7 +1,8 @@
 """The pure scheduler under a large backlog. No API server is involved.
 
-Every queue has GPUs and CPUs in one flavor, and a backlog of five shapes in three priorities. Ten
-queues form a cohort, and ten cohorts a department. Times are CPU time of this process.
+Every queue has GPUs and CPUs in one flavor, and a backlog in three priorities. Its jobs have five
+sizes or, in a second run, each asks for its own amount of CPU. Ten queues form a cohort, and ten
+cohorts a department. Times are CPU time of this process.
 """
 
 import gc
@@ -9,8 +10,10 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 from random import Random
 
+from fleetqueue.api import names
 from fleetqueue.api.config.queueing import Queueing
 from fleetqueue.api.models.flavors import ResourceFlavorSpec
 from fleetqueue.api.models.queues import LocalQueueSpec
@@ -52,11 +55,13 @@ def a_queue_config(queues: int, policy: str) -> QueueConfig:
     )
 
 
-def a_workload(number: int, queues: int, random: Random) -> WorkloadInfo:
+def a_workload(number: int, queues: int, random: Random, all_differ: bool = False) -> WorkloadInfo:
     gpus = random.choice(SHAPES)
-    pod = {"containers": [{"resources": {"limits": {GPU: gpus, "cpu": 4 * gpus}}}]}
+    cpu = f"{random.randrange(2000 * gpus, 6000 * gpus)}m" if all_differ else 4 * gpus
+    pod = {"containers": [{"resources": {"limits": {GPU: gpus, "cpu": cpu}}}]}
     metadata = {"namespace": f"team{random.randrange(queues)}", "name": f"job-{number:06}"}
     metadata |= {"uid": str(number), "creationTimestamp": "2026-01-01T00:00:00Z"}
+    metadata["annotations"] = {names.JOB_LABELS_ANNOTATION: f'{{"run": "{number}"}}'}
     pod_sets = [{"name": "main", "count": 1, "template": {"spec": pod}}]
     spec = {"queueName": "q", "priority": random.randrange(3), "podSets": pod_sets}
     return summary.summarize({"metadata": metadata, "spec": spec})
@@ -119,18 +124,20 @@ class Driver:
         return len(evictions)
 
 
-def measure(queues: int, backlog: int, policy: str) -> dict[str, float]:
+def measure(queues: int, backlog: int, policy: str, all_differ: bool = False) -> dict[str, float]:
     driver = Driver()
     gc.callbacks.append(driver.on_collection)
     try:
-        return _figures(driver, queues, backlog, policy)
+        return _figures(driver, queues, backlog, policy, all_differ)
     finally:
         gc.callbacks.remove(driver.on_collection)
 
 
-def _figures(driver: Driver, queues: int, backlog: int, policy: str) -> dict[str, float]:
+def _figures(
+    driver: Driver, queues: int, backlog: int, policy: str, all_differ: bool
+) -> dict[str, float]:
     random, queue_config = Random(0), a_queue_config(queues, policy)
-    infos = [a_workload(number, queues, random) for number in range(backlog)]
+    infos = [a_workload(number, queues, random, all_differ) for number in range(backlog)]
     for info in infos:
         driver.observe(info)
     gc.collect()
@@ -164,11 +171,11 @@ def _figures(driver: Driver, queues: int, backlog: int, policy: str) -> dict[str
 
 def main() -> None:
     gc.set_threshold(COLLECTOR_THRESHOLD)
-    for queues, backlog in SIZES:
-        for policy in POLICIES:
-            figures = measure(queues, backlog, policy)
-            listed = ", ".join(f"{round(value, 1):,g} {name}" for name, value in figures.items())
-            print(f"{queues:,} queues, {backlog:,} Workloads, {policy}: {listed}", flush=True)
+    for all_differ, (queues, backlog), policy in product((False, True), SIZES, POLICIES):
+        figures = measure(queues, backlog, policy, all_differ)
+        listed = ", ".join(f"{round(value, 1):,g} {name}" for name, value in figures.items())
+        jobs = f"{backlog:,} Workloads {'that all differ' if all_differ else 'of five sizes'}"
+        print(f"{queues:,} queues, {jobs}, {policy}: {listed}", flush=True)
 
 
 if __name__ == "__main__":

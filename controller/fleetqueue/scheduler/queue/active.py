@@ -51,7 +51,7 @@ class ActiveQueue:
             if self._to_wake:
                 self._wake(self._to_wake.pop())
             elif self._pending.changed:
-                self._update_head(self._pending.changed.pop())
+                self._update_head(self._pending.changed.popitem()[0])
             else:
                 return False
         return True
@@ -68,7 +68,7 @@ class ActiveQueue:
         if first is None:
             return owed > 0, None
         queue = first.queue.name
-        self._pending.changed.add(queue)
+        self._pending.changed[queue] = None
         eq_class = self._heads.pop(queue)
         eq_class.active = queue in self._pending.strict or self._may_fit(eq_class)
         return True, eq_class if eq_class.active else None

@@ -36,7 +36,8 @@ class PendingWorkloads:
     ) -> None:
         self._workloads = workloads
         self._pre_enqueue, self._recent_use, self._faults = pre_enqueue, recent_use, faults
-        self.changed: set[str] = set()
+        # Not a set, whose `pop` stays slow once it has been large.
+        self.changed: dict[str, None] = {}
         """The ClusterQueues whose head may have changed. The active queue clears it."""
         self.blocked = Blocked(self.place)
         self.strict: set[str] = set()
@@ -172,7 +173,7 @@ class PendingWorkloads:
         queue, totals = eq_class.cluster_queue, eq_class.requests.totals
         eq_class.status, eq_class.active = status, False
         (self.blocked.add if _may_reserve(eq_class) else self.blocked.discard)(eq_class)
-        self.changed.add(queue)
+        self.changed[queue] = None
         cause = Waiting(status.reason, status.message, totals, never=status.never)
         if queue in self.strict:
             return self._stall(eq_class, cause if status.message else None, now)
@@ -197,12 +198,12 @@ class PendingWorkloads:
         if queue in self.strict:
             if (first := self.first_in(queue)) and may_fit(first):
                 self._stalled.discard(queue)
-                self.changed.add(queue)
+                self.changed[queue] = None
         elif classes := list(filter(may_fit, self.unparked_in(queue))):
             for eq_class in classes:
                 eq_class.active = True
             self._to_try[queue] = sorted(map(_first, classes))
-            self.changed.add(queue)
+            self.changed[queue] = None
 
     def classes_in(self, queue: str) -> Collection[EquivalenceClass]:
         return self._classes_in.get(queue, ())
@@ -293,7 +294,7 @@ class PendingWorkloads:
 
     def _retry(self, eq_class: EquivalenceClass) -> None:
         queue, eq_class.status = eq_class.cluster_queue, None
-        self.changed.add(queue)
+        self.changed[queue] = None
         self._unpark(eq_class)
         if queue in self.strict:
             self._stalled.discard(queue)  # any class may now be first
