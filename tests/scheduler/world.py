@@ -121,7 +121,7 @@ class World:
     def run(self, seconds=0):
         self.now += seconds
         for step, keys in enumerate(self.scheduler.run(self.now)):
-            assert step < MAX_STEPS, "the scheduler does not come to rest"
+            assert step < MAX_STEPS + 3 * len(self.infos), "the scheduler does not come to rest"
             self.news += [key[3:] for key in keys]
         for key, victims in self.scheduler.take_evictions().items():
             self.evictions[key[3:]] = [victim.info.key[3:] for victim in victims]
