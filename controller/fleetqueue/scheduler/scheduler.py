@@ -277,6 +277,9 @@ class Scheduler:
     def _schedule_one(self, eq_class: EquivalenceClass, now: float) -> Collection[str]:
         """Try the first Workload of an equivalence class."""
         assert eq_class.requests is not None
+        probe = partial(self._probe, eq_class, now)
+        if self._pending.reject_by_probe(eq_class, probe):
+            return ()
         info, queue = self._workloads[eq_class.ranks[0].key], eq_class.cluster_queue
         workload = self._queued(info, eq_class.requests, queue)
         if self.local.queue_config.is_strict(queue) and self.local.has_assumed_ahead_of(
@@ -299,8 +302,7 @@ class Scheduler:
             self._pending.add(info, distinction)
             return ()
         is_general = distinctions.holds_for_larger(info, outcome, distinction, workers)
-        probe = partial(self._probe, eq_class, now) if is_general else None
-        return self._pending.reject(eq_class, outcome, now, probe)
+        return self._pending.reject(eq_class, outcome, now, probe if is_general else None)
 
     def _probe(self, eq_class: EquivalenceClass, now: float, equivalence_key: str) -> Status | None:
         """How the first of a class would be refused at another size, and all larger with it."""

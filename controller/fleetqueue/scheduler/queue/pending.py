@@ -187,6 +187,22 @@ class PendingWorkloads:
             self._unpark(eq_class)
         return news
 
+    def reject_by_probe(self, eq_class: EquivalenceClass, probe: Probe) -> bool:
+        """True if a root is still refused at its smaller size, and so needs no attempt itself."""
+        queue, status = eq_class.cluster_queue, eq_class.status
+        if not (status and eq_class.is_compared and self._dominance.is_shrunk(eq_class)):
+            return False
+        # Its own refusal counts if it is stored, may get a reservation or may have a stand-in.
+        is_first = self.blocked.first(queue) is eq_class
+        if is_first or len(eq_class.ranks) > 1 or not self._verdicts.is_unconcerned(eq_class):
+            return False
+        key = self._dominance.smaller_key(eq_class)
+        if not (key and (smaller := probe(key)) and smaller.code is status.code):
+            return False
+        eq_class.status, eq_class.active = _also_woken_for(status, smaller), False
+        self.changed[queue] = None
+        return True
+
     def retry_all(self, queue: str, only: Callable[[Status], bool] = lambda _: True) -> None:
         """Also the classes that are parked, and those that a hint would spare."""
         classes = [c for c in self.classes_in(queue) if c.status is None or only(c.status)]
@@ -244,9 +260,7 @@ class PendingWorkloads:
             return  # a hint spares those of its family that lack the same quota
         if key := forest.smaller_key(eq_class):
             if smaller := probe(key):
-                # It must be tried again whenever the smaller one could fit.
-                events = status.events | smaller.events
-                eq_class.status = status._replace(missing=smaller.missing, events=events)
+                eq_class.status = _also_woken_for(status, smaller)
             for promoted in forest.resize(eq_class, key if smaller else eq_class.equivalence_key):
                 self._activate(promoted)
 
@@ -319,6 +333,10 @@ class PendingWorkloads:
 
 def _first(eq_class: EquivalenceClass) -> Rank:
     return eq_class.ranks[0]
+
+
+def _also_woken_for(status: Status, smaller: Status) -> Status:
+    return status._replace(missing=smaller.missing, events=status.events | smaller.events)
 
 
 def _may_reserve(eq_class: EquivalenceClass) -> bool:
