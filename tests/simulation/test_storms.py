@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from fleetqueue.controllers.multikueue.sync import SyncController
-from fleetqueue.scheduler.backfill import guard, reservation
+from fleetqueue.scheduler.backfill import guard, passers
 from tests.simulation.storm import Storm
 
 DEFAULT_SEEDS = 25
@@ -32,7 +32,7 @@ FAULTS = {
 @pytest.fixture(autouse=True)
 def quota_is_kept_early(monkeypatch):
     """A run is too short for a job to wait as long as usual."""
-    for module in (guard, reservation):
+    for module in (guard, passers):
         monkeypatch.setattr(module, "PATIENCE_SECONDS", 0)
 
 
