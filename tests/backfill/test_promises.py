@@ -17,6 +17,7 @@ from fleetqueue.sandbox.replay.engine import Replay
 from fleetqueue.sandbox.replay.trace import Job
 from fleetqueue.scheduler.backfill.guard import Backfill
 from tests.scheduler.world import FAIR, GPU, PREEMPTS, RECLAIMS, queue
+from tests.table import table
 
 FIRST, _, LAST = os.environ.get("BACKFILL_SEEDS", "0-7").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
@@ -130,8 +131,15 @@ def test_backfill_never_delays_a_reserved_job_beyond_its_estimate():
     assert min(sum(reserved), sum(passed)) >= 2 * len(SEEDS)
 
 
-def test_nor_does_a_short_job_that_waits_for_pods_to_be_bound_in_their_rack():
-    reserved, _, broken = play(52)
+@table(
+    "seed",
+    {
+        "a short job that waits for pods to be bound in their rack": 52,
+        "an earlier job that is preempted elsewhere, and comes back": 111,
+    },
+)
+def test_nor_does(seed):
+    reserved, _, broken = play(seed)
     assert reserved and not broken
 
 

@@ -151,17 +151,18 @@ def test_nobody_is_evicted_on_such_a_guess():
         assert (gang.places, low.evictions) == ([], 0)
 
 
-def test_nodes_that_are_kept_for_a_starving_job_stay_open_to_other_teams():
+def test_the_node_that_a_starving_job_waits_for_is_kept_from_other_teams_too():
     with GpuLab({"west": {"h100": 2}}, {"vision": {"h100": 6}, "nlp": {"h100": 10}}) as lab:
         old = [lab.train(f"old-{number}", "vision", 2) for number in range(2)]
-        lab.train("whole", "nlp", 8)
-        for number in range(2):
-            lab.train(f"long-{number}", "vision", 1)
+        whole = lab.train("whole", "nlp", 8)
+        long = [lab.train(f"long-{number}", "vision", 1) for number in range(2)]
         for job in old:
             job.complete()
         lab.advance(PATIENCE_SECONDS)
         ours, theirs = lab.train("ours", "nlp", 1), lab.train("theirs", "vision", 1)
-        assert (ours.runs_on, theirs.runs_on) == ([], ["west"])
+        assert (ours.runs_on, theirs.runs_on) == ([], [])
+        long[0].complete()
+        assert [job.runs_on for job in (whole, ours, theirs)] == [["west"]] * 3
 
 
 def test_a_pool_that_scales_from_zero_is_used_when_no_worker_has_room():

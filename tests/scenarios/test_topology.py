@@ -251,14 +251,15 @@ def test_a_starving_job_gets_whichever_rack_comes_free_first():
         assert lab.nodes_of(large) == ["b1", "b2"]
 
 
-def test_nodes_that_are_kept_for_a_starving_job_stay_open_to_other_teams():
+@pytest.mark.parametrize("in_use, runs_on", [((2, 2, 8, 8), []), ((8, 8, 2, 2), ["east"])])
+def test_only_the_rack_of_the_oldest_jobs_is_kept_from_other_teams(in_use, runs_on):
     with Racks(east(a=2, b=2)) as lab:
         lab.manager.create(
             cluster_queue("other", 8, **checks(CHECK)), local_queue("other", "other")
         )
         lab["east"].create(local_queue("other", "gpus"))
-        starve(lab, 2, 2, 8, 8)
-        assert lab.train("theirs", 1, 1, on="hub", queue="other").runs_on == ["east"]
+        starve(lab, *in_use)
+        assert lab.train("theirs", 1, 1, on="hub", queue="other").runs_on == runs_on
 
 
 def test_free_nodes_in_different_racks_are_kept_for_a_starving_job():

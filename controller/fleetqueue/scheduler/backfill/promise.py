@@ -27,8 +27,14 @@ def holds(
         return False
     if _yields_to_later_jobs(made, local) or _has_other_users(option, clusters):
         return False
-    unbound = (*_reclaimers(head.queue, local), *(q for q in held_back if held_back[q] < rank))
-    if any(_could_take(option, queue, local) for queue in unbound):
+    unbound = {
+        *_reclaimers(head.queue, local),
+        *_with_earlier_victims(rank, waiting, clusters),
+        *(queue for queue, first in held_back.items() if first < rank),
+    }
+    if any(
+        _could_take(option, queue, local) for queue in unbound & local.config.cluster_queues.keys()
+    ):
         return False
     if any(other < rank for need in option.needs for other in clusters[need.cluster].planned):
         return False
@@ -68,6 +74,27 @@ def _reclaimers(ours: str, local: Snapshot) -> Iterator[str]:
         reclaims = queue.spec.preemption.reclaim_within_cohort != "Never"
         if name != ours and reclaims and len(local.quota.relatives(name)) > 1:
             yield name
+
+
+def _with_earlier_victims(
+    ours: Rank, waiting: Sequence[Contender], clusters: Mapping[str, Snapshot]
+) -> Iterator[str]:
+    """The queues of running jobs that a waiting one may preempt. They would come back first."""
+    preemptors = (
+        other.info.rank
+        for other in waiting
+        if other.info.rank < ours
+        for need in (need for option in other.options for need in option.needs)
+        if clusters[need.cluster].config.cluster_queues[need.queue].may_preempt
+    )
+    top, local = min(preemptors, default=ours), clusters[LOCAL]
+    for _, rank in local.admitted():
+        if (
+            rank < ours
+            and top.negated_priority < rank.negated_priority
+            and rank.key in local.holders
+        ):
+            yield local.holders[rank.key].queue
 
 
 def _could_take(option: Option, queue: str, local: Snapshot) -> bool:
