@@ -102,9 +102,10 @@ def test_a_copy_from_before_an_edit_gets_no_job():
         lab.wait_until(lambda: job.holds("Admitted", on="east"), within=2)
         early = uid_of(job.workload("east"))
         lab.link("east").fault = lambda r: "a busy server" if r.method == "DELETE" else None
+        lab.manager.kill_operator()
         merge(lab.manager, JOB, job.key, parallelism=3)
-        lab.advance(2)
         del link.fault
+        lab.manager.start_operator()
         lab.advance(4)
         assert job.holds("QuotaReserved")
         assert (uid_of(job.workload("east")), lab.created(JOB)) == (early, [])
