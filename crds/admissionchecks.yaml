@@ -132,6 +132,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -256,6 +257,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:

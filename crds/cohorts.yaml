@@ -208,6 +208,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -418,6 +419,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:

@@ -228,6 +228,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -296,6 +297,7 @@ spec:
                 - clusterQueue
                 - podSetAssignments
                 type: object
+                x-kubernetes-map-type: atomic
               admissionChecks:
                 items:
                   description: The answer of one admission check.
@@ -770,6 +772,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -838,6 +841,7 @@ spec:
                 - clusterQueue
                 - podSetAssignments
                 type: object
+                x-kubernetes-map-type: atomic
               admissionChecks:
                 items:
                   description: The answer of one admission check.

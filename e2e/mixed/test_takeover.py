@@ -123,3 +123,7 @@ def test_jobs_run_on_through_a_takeover_of_both_sides_and_the_way_back(
     assert undisturbed() == before
     assert (waiting[3].evictions(), len(waiting[3].running_pods(worker))) == (0, 1)
     assert worker.get(WORKLOAD, waiting[3].workload_key)
+
+    # Kueue can take back what we wrote, though its schema tracks the owners in more detail.
+    manager.patch(WORKLOAD, waiting[3].workload_key, {"spec": {"active": False}})
+    eventually(lambda: "admission" in waiting[3].workload()["status"], False)

@@ -7,12 +7,13 @@ from typing import Any
 
 from fleetqueue.api import names
 from fleetqueue.api.actions import Create, Delete, Update, UpdateStatus, Warn, Write
-from fleetqueue.api.objects import Json, is_deleting, join_key, key_of, namespace_of
+from fleetqueue.api.objects import Json, is_deleting, join_key, key_of, namespace_of, with_metadata
 from fleetqueue.api.resources import EVENT, WORKLOAD
 from fleetqueue.api.times import format_time
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.kube.client import FIELD_MANAGER, ApiError, Client, KubeError
 from fleetqueue.kube.store import Store
+from fleetqueue.workload.model import Workload
 
 MAX_EVENT_MESSAGE = 1024
 
@@ -24,6 +25,10 @@ async def write(client: Client, stores: Iterable[Store[Any]], action: Write) -> 
     match action:
         case Create():
             store.remember_created(await client.create(resource, obj))
+        case Update() if resource == WORKLOAD and _is_only_a_record(Workload(obj)):
+            # This clears the fields' owners, which are two fifths of what stays in etcd.
+            bare = with_metadata(obj, managedFields=[{}])
+            store.remember_updated(await client.update(resource, bare))
         case Update():
             store.remember_updated(await client.update(resource, obj))
         case UpdateStatus() if resource == WORKLOAD:
@@ -53,6 +58,12 @@ async def warn(local: LocalCluster, action: Warn, event_type: str = "Warning") -
     )
     with suppress(KubeError):
         await local.client.create(EVENT, event)
+
+
+def _is_only_a_record(workload: Workload) -> bool:
+    """True if nobody applies it any more. A user may still apply one that they wrote."""
+    is_from_job = names.SPEC_HASH_ANNOTATION in workload.annotations
+    return is_from_job and workload.is_finished and not workload.has_finalizer
 
 
 def _reference_to(obj: Json) -> Json:

@@ -1,9 +1,11 @@
 """What a job asks of the API servers, which is what limits a fleet's speed."""
 
 from collections import Counter
+from datetime import datetime
 
 from e2e.support import costs
 from e2e.support.waiting import eventually
+from fleetqueue.lifecycle.deferred_reservation import LONGEST_DELAY
 
 JOBS = 6
 ON_THE_MANAGER = {
@@ -27,6 +29,19 @@ ROUTINE_EVENTS = 4
 STATUS_UPDATES = 5
 
 
+def answered_late(audit, namespace):
+    first = {}
+    for event in audit:
+        if f"/namespaces/{namespace}/workloads" in event["requestURI"]:
+            step = event["verb"], event["objectRef"].get("name")
+            first.setdefault(step, datetime.fromisoformat(event["requestReceivedTimestamp"]))
+    return sum(
+        (time - first["create", name]).total_seconds() >= LONGEST_DELAY
+        for (verb, name), time in first.items()
+        if verb == "patch"
+    )
+
+
 def test_a_job_costs_a_fixed_number_of_writes_and_one_read_of_its_log(
     team, provider, manager, workers
 ):
@@ -36,6 +51,7 @@ def test_a_job_costs_a_fixed_number_of_writes_and_one_read_of_its_log(
     for job in jobs:
         job.completes()
     eventually(lambda: any(job.places() for job in jobs), False)
+    eventually(lambda: any("managedFields" in job.workload()["metadata"] for job in jobs), False)
 
     def requests(*clusters, landed):
         return costs.tally(
@@ -53,6 +69,8 @@ def test_a_job_costs_a_fixed_number_of_writes_and_one_read_of_its_log(
     (local, _), (remote, _) = requests(manager, landed=True), requests(*workers, landed=True)
     assert JOBS <= local["update jobs/status"] <= JOBS * STATUS_UPDATES
     optional = budget({"update jobs/status": STATUS_UPDATES, "create events": ROUTINE_EVENTS})
+    # On a loaded machine a worker may answer so late that the reservation is written by itself.
+    optional["patch workloads/status"] = answered_late(provider.audit(manager.name), team.name)
     assert not local - budget(ON_THE_MANAGER) - optional
     assert remote["create jobs"] == JOBS
     assert not remote - budget(ON_ITS_WORKER)

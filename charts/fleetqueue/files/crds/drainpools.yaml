@@ -214,6 +214,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:

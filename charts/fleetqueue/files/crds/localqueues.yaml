@@ -142,6 +142,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -383,6 +384,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:

@@ -143,6 +143,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -263,6 +264,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -384,6 +386,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:

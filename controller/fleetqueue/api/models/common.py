@@ -15,6 +15,11 @@ class Model(BaseModel):
     )
 
 
+# The API server records an owner for each field that is not atomic. On a Workload, handling those
+# records is about two fifths of the cost of a write.
+ATOMIC: dict[str, Any] = {"x-kubernetes-map-type": "atomic"}
+
+
 def rules(*pairs: tuple[str, str]) -> dict[str, Any]:
     """CEL rules for the API server to enforce, as (rule, message)."""
     return {"x-kubernetes-validations": [{"rule": rule, "message": text} for rule, text in pairs]}
@@ -71,6 +76,8 @@ TaintEffect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 class Condition(Model):
     """One aspect of an object's state."""
 
+    model_config = ConfigDict(json_schema_extra=ATOMIC)
+
     type: Annotated[str, Field(max_length=316)]
     """Which aspect this is."""
     status: Literal["True", "False", "Unknown"]
@@ -119,7 +126,7 @@ class Requirement(Model):
 class LabelSelector(Model):
     """Selects the objects that pass every test; when empty, all."""
 
-    model_config = ConfigDict(extra="forbid", json_schema_extra={"x-kubernetes-map-type": "atomic"})
+    model_config = ConfigDict(extra="forbid", json_schema_extra=ATOMIC)
 
     match_labels: dict[str, str] | None = None
     """Labels that must have exactly these values."""

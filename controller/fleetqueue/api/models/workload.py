@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from fleetqueue.api.models.common import (
+    ATOMIC,
     Conditions,
     Count,
     Int32,
@@ -36,8 +37,7 @@ class PodSet(Model):
     """How many pods run at once."""
     min_count: Annotated[Int32, Field(ge=1)] | None = None
     """The fewest pods that would do. With it, fewer than count may be admitted."""
-    # Tracking an owner for each of its fields would make every write a tenth dearer.
-    template: Annotated[Opaque, Field(json_schema_extra={"x-kubernetes-map-type": "atomic"})]
+    template: Annotated[Opaque, Field(json_schema_extra=ATOMIC)]
     """The pod template, as in a Job."""
     topology_request: Opaque | None = None
     """How close together the pods must be, from the template's topology annotations."""
@@ -109,6 +109,8 @@ class PodSetAssignment(Model):
 
 class Admission(Model):
     """The quota that the Workload holds."""
+
+    model_config = ConfigDict(json_schema_extra=ATOMIC)
 
     cluster_queue: Name
     """The ClusterQueue that gave it."""
