@@ -2,7 +2,8 @@
 
 import pytest
 
-from fleetqueue.api import conditions, names
+from fleetqueue.api import names
+from fleetqueue.api.objects import is_deleting, key_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, WORKLOAD
 from fleetqueue.webhooks import queue_faults
 from tests.scheduler.world import queue, queue_config
@@ -32,7 +33,8 @@ def test_a_managers_job_has_its_time_whoever_preempts_it(preempts, quota, submit
         fleet[preempts].start_operator()
         fleet.advance(50)
         waiting = fleet[submitted_to].workload("urgent")
-        assert "min-run-time" in conditions.state_of(waiting, conditions.QUOTA_RESERVED).message
+        [(_, explanation)] = fleet[submitted_to].operator.explainer.explain([key_of(waiting)])
+        assert "min-run-time" in explanation.current
         assert fleet.running_on("train")
         fleet.wait_until(lambda: fleet.running_on("urgent"), within=45, step=1)
         lost = fleet.manager.metric("fleetqueue_preempted_gpu_seconds_total", cluster_queue="team")
@@ -44,7 +46,8 @@ def test_deactivation_is_not_preemption():
         with_a_young_job(fleet)
         key = "{namespace}/{name}".format_map(fleet.manager.workload("train")["metadata"])
         fleet.manager.edit(WORKLOAD, key, lambda obj: obj["spec"].update(active=False))
-        fleet.wait_until(lambda: not fleet.running_on("train"), within=10)
+        # How long a pod then takes to stop is drawn at random.
+        fleet.wait_until(lambda: all(map(is_deleting, fleet["east"].pods("train"))), within=10)
 
 
 @pytest.mark.parametrize("text", ["10", "ten minutes", "-5m", "", "9999d"])
