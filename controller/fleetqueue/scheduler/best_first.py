@@ -6,7 +6,7 @@ left that could beat the best so far. So the choice is the one that trying all w
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from fleetqueue.scheduler.framework import Framework
 from fleetqueue.scheduler.plan import Plan, QueuedWorkload
@@ -26,14 +26,14 @@ def best_worker(
     start: _Try,
 ) -> Plan | None:
     """`start` gives the plan and its scores, if a variant can start on a worker now."""
-    places = dict(zip(workers, range(0, -len(workers), -1), strict=True))
+    index.catch_up(variants[0].queue, workers)
     lists: list[Iterator[_Merit]] = []
     for number, variant in enumerate(variants):
         shortlists, unsure = index.shortlists(variant, workers)
         lists.append(
-            iter([(*[math.inf] * len(framework.score), -number, places[w]) for w in unsure])
+            iter([(*[math.inf] * len(framework.score), -number, -place) for place in unsure])
         )
-        lists += (_at_most(variant, -number, each, places, framework) for each in shortlists)
+        lists += (_at_most(variant, -number, each, framework) for each in shortlists)
     chosen: Plan | None = None
     highest: _Merit = ()
     for at_most in heapq.merge(*lists, reverse=True):
@@ -51,12 +51,12 @@ def _at_most(
     workload: QueuedWorkload,
     place: int,
     shortlist: Shortlist,
-    places: Mapping[WorkerInfo, int],
     framework: Framework,
 ) -> Iterator[_Merit]:
     """For each of its workers, the highest first."""
     columns = [max_scores(workload, shortlist) for max_scores in framework.max_scores]
-    columns += [place, [places[each.worker] for each in shortlist.queues]]
+    places = shortlist.table.places
+    columns += [place, [-places[row] for row in shortlist.rows]]
     varying = [column for column in columns if isinstance(column, list)]
     for row in map(iter, sorted(zip(*varying, strict=True), reverse=True)):
         yield tuple(next(row) if isinstance(column, list) else column for column in columns)

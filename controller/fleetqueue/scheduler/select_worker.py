@@ -100,7 +100,7 @@ def _start_on_the_best(
             return None
         return outcome, _score(framework, _Option(worker, target, outcome, workload))
 
-    return best_worker(funded, workers, index, framework, start)
+    return best_worker(funded, workers, index, framework, start) if funded else None
 
 
 def _try_all(

@@ -7,127 +7,142 @@ of them. A shortlist may hold workers that would refuse the job, but lacks none 
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import ne
 
 from fleetqueue.api.objects import split_key
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.flavor_assigner import MAX_COMBINATIONS, Assignment, Choice, Choices
 from fleetqueue.scheduler.plan import QueuedWorkload
-from fleetqueue.scheduler.requests import MAX_REMEMBERED_CLASSES, requests_of
+from fleetqueue.scheduler.requests import requests_of
 from fleetqueue.scheduler.workers import WorkerInfo, ways_to_count
 
+MAX_LOCAL_QUEUES = 256
 
-class WorkerQueue:
-    """One ClusterQueue of a worker, with its quota as of one version of that cluster."""
 
-    def __init__(self, worker: WorkerInfo, name: str) -> None:
-        self.worker, self.cluster, self.edition = worker, worker.cluster, worker.edition
-        self.config, self.node = worker.cluster.queue_config, worker.cluster.quota[name]
-        self.weight, self.has_cohort = worker.status.spec.weight, self.node.parent is not None
-        self.capacity = {fr: self.node.capacity(fr) for fr in self.node.quotas.nominal}
-        self._kinds: dict[str, Hashable] = {}
-        self.refresh()
+class QueueTable:
+    """ClusterQueues of one kind, a row for each worker. Columns scan faster than objects."""
 
-    def refresh(self) -> None:
-        self.version = self.cluster.version + self.cluster.dry_runs
-        self.is_firm = self.cluster.is_firm
-        self.available = {fr: self.node.available(fr) for fr in self.capacity}
+    def __init__(self, rows: Sequence[tuple[int, WorkerInfo, str]]) -> None:
+        self.places = [place for place, _, _ in rows]
+        """Where each worker stands in the MultiKueueConfig."""
+        self.workers = [worker for _, worker, _ in rows]
+        self.nodes = [worker.cluster.quota[name] for _, worker, name in rows]
+        self.weights = [worker.status.spec.weight for worker in self.workers]
+        self.has_cohorts = any(node.parent for node in self.nodes)
+        frs = self.nodes[0].quotas.nominal
+        self.capacity = {fr: [node.capacity(fr) for node in self.nodes] for fr in frs}
+        self.available = {fr: [0] * len(rows) for fr in frs}
+        self._clusters = [worker.cluster for worker in self.workers]
+        self._versions = [-1] * len(rows)
+        self._yielding: set[int] = set()
 
-    def kind(self, namespace: str) -> Hashable:
-        """Equal for queues that count and flavor a job alike. None if that is not enough."""
-        namespace = namespace if namespace in self.config.particular_namespaces else ""
-        if namespace not in self._kinds:
-            self._kinds[namespace] = _kind(self.config, self.node.name, namespace)
-        return self._kinds[namespace]
+    def refresh(self, key: str) -> set[int]:
+        """Returns the rows in which this Workload may get more than is available."""
+        versions = [-1 if key in c.holders else c.version + c.dry_runs for c in self._clusters]
+        for row in itertools.compress(itertools.count(), map(ne, versions, self._versions)):
+            (self._yielding.discard if self._clusters[row].is_firm else self._yielding.add)(row)
+            for fr, column in self.available.items():
+                column[row] = self.nodes[row].available(fr)
+        self._versions = versions
+        holding = (row for row, version in enumerate(versions) if version < 0)
+        return self._yielding.union(holding if -1 in versions else ())
 
 
 @dataclass
 class Shortlist:
-    """The queues that have the quota for one choice of flavors."""
+    """The rows of a table that have the quota for one choice of flavors."""
 
     choice: Choice
-    queues: Sequence[WorkerQueue]
+    table: QueueTable
+    rows: Sequence[int]
+
+    @property
+    def workers(self) -> list[WorkerInfo]:
+        return [self.table.workers[row] for row in self.rows]
+
+    @property
+    def borrowing_depths(self) -> list[int]:
+        nodes, usage = self.table.nodes, self.choice.usage
+        if not self.table.has_cohorts:
+            return [0] * len(self.rows)
+        return [nodes[row].borrowing_depth(usage) for row in self.rows]
 
     @cached_property
     def assignments(self) -> list[tuple[WorkerInfo, Assignment]]:
-        admission, usage, pod_sets = self.choice
-        return [
-            (
-                each.worker,
-                Assignment(
-                    admission | {"clusterQueue": each.node.name},
-                    usage,
-                    each.node.borrowing_depth(usage) if each.has_cohort else 0,
-                    pod_sets,
-                ),
-            )
-            for each in self.queues
-        ]
+        (admission, usage, pod_sets), table, made = self.choice, self.table, []
+        alike: dict[tuple[str, int], Assignment] = {}
+        for row, depth in zip(self.rows, self.borrowing_depths, strict=True):
+            if (key := (table.nodes[row].name, depth)) not in alike:
+                theirs = admission | {"clusterQueue": key[0]}
+                alike[key] = Assignment(theirs, usage, depth, pod_sets)
+            made.append((table.workers[row], alike[key]))
+        return made
 
 
 class WorkerIndex:
     def __init__(self) -> None:
-        self._queues: dict[tuple[WorkerInfo, str], WorkerQueue] = {}
-        # By LocalQueue and our ClusterQueue: where a job would go on each worker.
-        self._fleets: dict[tuple[str, str], dict[Hashable, list[WorkerQueue]]] = {}
+        # By LocalQueue and our ClusterQueue: where a job would go on each worker, by kind.
+        self._tables: dict[tuple[str, str], dict[Hashable, QueueTable]] = {}
         self._editions: dict[str, list[object]] = {}
 
     def shortlists(
         self, workload: QueuedWorkload, workers: Sequence[WorkerInfo]
-    ) -> tuple[list[Shortlist], list[WorkerInfo]]:
-        """With the workers of which only a dry run can tell."""
-        key, found, unsure = workload.info.key, [], []
-        for kind, queues in self._by_kind(workload, workers).items():
-            choices = _choices(workload, queues[0]) if kind else None
-            plain = []
-            for each in queues:
-                cluster = each.cluster
-                if each.version != cluster.version + cluster.dry_runs:
-                    each.refresh()
-                if choices is not None and each.is_firm and key not in cluster.holders:
-                    plain.append(each)
-                else:
-                    unsure.append(each.worker)
-            for choice in choices or ():
-                fitting = plain
+    ) -> tuple[list[Shortlist], list[int]]:
+        """With the places of the workers of which only a dry run can tell."""
+        found, others = [], []
+        for kind, table in self._tables_for(workload, workers).items():
+            if not kind or (choices := _choices(workload, table)) is None:
+                others += table.places
+                continue
+            unsure = table.refresh(workload.info.key) if choices else set()
+            others += [table.places[row] for row in unsure]
+            for choice in choices:
+                rows: Sequence[int] = range(len(table.workers))
+                rows = [row for row in rows if row not in unsure] if unsure else rows
                 for fr, units in choice.usage.items():
-                    fitting = [each for each in fitting if units <= each.available[fr]]
-                found += [Shortlist(choice, fitting)] if fitting else []
-        return found, unsure
+                    available = table.available[fr]
+                    rows = [row for row in rows if units <= available[row]]
+                found += [Shortlist(choice, table, rows)] if rows else []
+        return found, others
 
-    def _by_kind(
+    def catch_up(self, queue: str, workers: Sequence[WorkerInfo]) -> None:
+        """Call it first. `workers` are those of this ClusterQueue of the manager."""
+        editions = [worker.edition for worker in workers]
+        if editions != self._editions.get(queue):
+            self._editions[queue] = editions
+            self._tables = {key: each for key, each in self._tables.items() if key[1] != queue}
+
+    def _tables_for(
         self, workload: QueuedWorkload, workers: Sequence[WorkerInfo]
-    ) -> dict[Hashable, list[WorkerQueue]]:
-        key = workload.info.local_queue, workload.queue
-        edition = [worker.edition for worker in workers]
-        if edition != self._editions.get(workload.queue):
-            self._editions[workload.queue] = edition
-            self._fleets = {k: v for k, v in self._fleets.items() if k[1] != workload.queue}
-        if key not in self._fleets:
-            if len(self._fleets) >= MAX_REMEMBERED_CLASSES:
-                self._fleets.clear()
-            by_kind = self._fleets[key] = defaultdict(list)
-            for queue in self._queues_for(*key, workers):
-                by_kind[queue.kind(split_key(key[0])[0])].append(queue)
-        return self._fleets[key]
-
-    def _queues_for(
-        self, local_queue: str, ours: str, workers: Sequence[WorkerInfo]
-    ) -> Iterator[WorkerQueue]:
-        for worker in workers:
-            config = worker.cluster.queue_config
-            known = config.local_queues.get(local_queue)
-            name = known.cluster_queue if known else config.counterpart(ours)
-            if name and name in config.cluster_queues:
-                queue = self._queues.get((worker, name))
-                if queue is None or queue.edition is not worker.edition:
-                    queue = self._queues[worker, name] = WorkerQueue(worker, name)
-                yield queue
+    ) -> dict[Hashable, QueueTable]:
+        key = local_queue, ours = workload.info.local_queue, workload.queue
+        if key not in self._tables:
+            if len(self._tables) >= MAX_LOCAL_QUEUES:
+                del self._tables[next(iter(self._tables))]
+            namespace, by_kind = split_key(local_queue)[0], defaultdict(list)
+            for place, worker in enumerate(workers):
+                config = worker.cluster.queue_config
+                known = config.local_queues.get(local_queue)
+                name = known.cluster_queue if known else config.counterpart(ours)
+                if name and name in config.cluster_queues:
+                    by_kind[_kind(config, name, namespace)].append((place, worker, name))
+            self._tables[key] = {kind: QueueTable(rows) for kind, rows in by_kind.items()}
+        return self._tables[key]
 
 
 def _kind(config: QueueConfig, queue: str, namespace: str) -> Hashable:
+    """Equal for queues that count and flavor a job alike. None if that is not enough."""
+    key = _kind, queue, namespace if namespace in config.particular_namespaces else ""
+    if key not in config.memo:
+        config.memo[key] = _describe(config, *key[1:])
+    found: Hashable = config.memo[key]
+    return found and (found, config.multikueue_check(queue))
+
+
+def _describe(config: QueueConfig, queue: str, namespace: str) -> Hashable:
     groups = config.cluster_queues[queue].spec.resource_groups or ()
     flavors = [flavor.name for group in groups for flavor in group.flavors]
     # Where pods are pinned, an assignment depends on the nodes too.
@@ -144,20 +159,19 @@ def _kind(config: QueueConfig, queue: str, namespace: str) -> Hashable:
             config.runtime_classes,
             config.device_classes,
             sorted(config.provisioned_flavors.get(queue, ())),
-            config.multikueue_check(queue),
         )
     )
 
 
-def _choices(workload: QueuedWorkload, queue: WorkerQueue) -> list[Choice] | None:
+def _choices(workload: QueuedWorkload, table: QueueTable) -> list[Choice] | None:
     """Whatever the amounts of quota. None if there are too many."""
     info, found = workload.info, list[Choice]()
-    for config in ways_to_count(queue.config):
+    for config in ways_to_count(table.workers[0].cluster.queue_config):
         try:
             requests = requests_of(info.equivalence_key, split_key(info.key)[0], config)
         except ValueError:
             continue
-        choices = Choices(requests.bound_to(workload.binding), queue.node, config)
+        choices = Choices(requests.bound_to(workload.binding), table.nodes[0], config)
         flavors = [[o.flavor for o in part.options if not o.mismatch] for part in choices.parts]
         if math.prod(map(len, flavors)) > MAX_COMBINATIONS:
             return None

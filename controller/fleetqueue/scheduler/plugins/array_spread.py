@@ -5,6 +5,7 @@ from fleetqueue.api.objects import split_key
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import QueuedWorkload
+from fleetqueue.scheduler.shortlist import Shortlist
 from fleetqueue.scheduler.workers import WorkerInfo
 
 _LABEL = f'"{names.ARRAY_LABEL}":"'
@@ -24,3 +25,8 @@ class ArraySpread(Plugin):
         )
         # Weights are whole numbers, so a worker that the administrator prefers stays first.
         return worker.status.spec.weight - siblings / (siblings + 1)
+
+    def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> float | list[float]:
+        if _LABEL not in workload.info.job_labels:
+            return 0
+        return [self.score(workload, worker, None) for worker in shortlist.workers]

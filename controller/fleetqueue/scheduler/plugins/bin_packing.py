@@ -16,14 +16,14 @@ class BinPacking(Plugin):
         return worker.status.spec.weight + (percent if self.handle.strategy == "Pack" else -percent)
 
     def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> list[float]:
-        queues, sign = shortlist.queues, 100 if self.handle.strategy == "Pack" else -100
-        shares = [
-            [1 - (each.available[fr] - units) / each.capacity[fr] for each in queues]
-            for fr, units in shortlist.choice.usage.items()
-            if units
-        ]
-        fills = map(max, zip([0.0] * len(queues), *shares, strict=True))
-        return [each.weight + sign * fill for each, fill in zip(queues, fills, strict=True)]
+        table, rows, shares = shortlist.table, shortlist.rows, []
+        for fr, units in shortlist.choice.usage.items():
+            if units:
+                available, capacity = table.available[fr], table.capacity[fr]
+                shares.append([1 - (available[row] - units) / capacity[row] for row in rows])
+        fills = map(max, zip([0.0] * len(rows), *shares, strict=True))
+        weights, sign = table.weights, 100 if self.handle.strategy == "Pack" else -100
+        return [weights[row] + sign * fill for row, fill in zip(rows, fills, strict=True)]
 
 
 def _fill(worker: WorkerInfo, assignment: Assignment) -> float:

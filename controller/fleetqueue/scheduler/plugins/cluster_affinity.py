@@ -40,7 +40,7 @@ class ClusterAffinity(Plugin):
     def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> float | list[float]:
         if names.PREFER_CLUSTERS_ANNOTATION not in workload.requests.constraints.annotations:
             return False
-        return [self.score(workload, each.worker, None) for each in shortlist.queues]
+        return [self.score(workload, worker, None) for worker in shortlist.workers]
 
 
 def prefers(job: Constraints, worker: WorkerStatus) -> bool:

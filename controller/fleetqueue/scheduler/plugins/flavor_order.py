@@ -15,4 +15,4 @@ class FlavorOrder(Plugin):
         return -(borrows * MAX_COMBINATIONS**2 + position)
 
     def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> float:
-        return self.score(workload, shortlist.queues[0].worker, None)
+        return self.score(workload, shortlist.table.workers[0], None)

@@ -13,6 +13,7 @@ class NoBorrowing(Plugin):
     ) -> float:
         return not (assignment and assignment.borrows)
 
-    def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> list[float]:
-        usage = shortlist.choice.usage
-        return [not (q.has_cohort and q.node.borrowing_depth(usage)) for q in shortlist.queues]
+    def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> float | list[float]:
+        return (
+            [not each for each in shortlist.borrowing_depths] if shortlist.table.has_cohorts else 1
+        )
