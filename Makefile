@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 IMAGE ?= fleetqueue:dev
 BUILD ?= docker build
 ROUNDS ?= 3
-ONLY_E2E_REAL := e2e/real/test_disruptions.py e2e/real/test_rollout.py
+ONLY_E2E_REAL := e2e/real/test_disruptions.py e2e/real/test_rollout.py e2e/real/test_storage.py
 # Each has one sandbox at a time. The longest come first.
 E2E_SUITES := e2e-fleet e2e-image e2e-rest e2e-chart
 
