@@ -4,7 +4,7 @@ import pytest
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import annotations_of, dig
-from fleetqueue.api.resources import CLUSTER_QUEUE, RESOURCE_FLAVOR, WORKLOAD
+from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, RESOURCE_FLAVOR, WORKLOAD
 from fleetqueue.lifecycle.deferred_reservation import LONGEST_DELAY
 from tests.apiserver.kinds import JOB
 from tests.scenarios.gpu_lab import groups
@@ -141,3 +141,34 @@ def test_an_old_leaders_late_reservation_does_not_start_a_job_in_another_flavor(
 def flavor_there(job):
     [assignment] = dig(job.workload("east"), "status", "admission", "podSetAssignments")
     return assignment["flavors"][GPU]
+
+
+def test_a_job_goes_elsewhere_if_its_worker_is_removed_before_it_has_the_copy():
+    with Lab({"east": 2, "west": 4}) as lab:
+        lab.link("east").fault = lambda r: "a busy server" if r.method == "POST" else None
+        job = lab.send("train")
+        lab.advance(1)
+        assert (job.places, job.holds("QuotaReserved")) == ([], False)
+        lab.use_workers("west")
+        lab.manager.delete(MULTIKUEUE_CLUSTER, "east")
+        lab.wait_until(lambda: job.runs_on == ["west"], within=30, step=1)
+
+
+@pytest.mark.parametrize(
+    "queue, policy",
+    [
+        ("team", {"withinClusterQueue": "LowerPriority"}),
+        ("lender", {"reclaimWithinCohort": "Any"}),
+    ],
+)
+def test_a_job_that_is_being_placed_is_preempted_before_one_that_runs(queue, policy):
+    quota = {"team": 2, "lender": 0} if queue == "team" else {"team": 1, "lender": 1}
+    with Lab({"east": 4}, quota, on_manager={"cohortName": "all"}) as lab:
+        merge(lab.manager, CLUSTER_QUEUE, queue, preemption=policy)
+        running = lab.add("running")
+        lab.link("east").latency = lambda: 1
+        new = lab.send("new", priority="low")
+        lab.advance(0.5)
+        urgent = lab.send("urgent", queue=queue, priority="high")
+        lab.wait_until(lambda: urgent.runs_on, within=60, step=1)
+        assert (running.evictions, new.runs_on) == (0, [])

@@ -12,6 +12,7 @@ from fleetqueue.api.conditions import QUOTA_RESERVED
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.lifecycle.reconcile import Snapshot, decide
 from fleetqueue.multikueue.worker_view import WorkerView
+from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.plan import Grant, Nomination
 from fleetqueue.workload.model import Phase, Workload
 
@@ -42,6 +43,9 @@ def of(snapshot: Snapshot, actions: list[Action], now: float) -> DeferredReserva
         return None
     if stored is None or stored.is_reserved or stored.is_slice:
         return None
+    # Only a stored reservation can be a victim, so a job that runs would be evicted in its place.
+    if _is_preemptible(grant.assignment.queue, snapshot.queue_config):
+        return None
     workload = _with_new_status(actions)
     if workload is None or workload.phase is not Phase.RESERVED or len(workload.checks) > 1:
         return None
@@ -52,7 +56,9 @@ def of(snapshot: Snapshot, actions: list[Action], now: float) -> DeferredReserva
 
 def resume(snapshot: Snapshot, deferred: DeferredReservation, now: float) -> list[Action]:
     """Stores it with the next step, or by itself if that is not about to come."""
-    workload, view = deferred.workload, snapshot.fleet.views[deferred.worker]
+    workload, view = deferred.workload, snapshot.fleet.views.get(deferred.worker)
+    if view is None:  # the queue no longer lists that worker
+        return [UpdateStatus(workload.stored)]
     offer = Nomination(deferred.grant.workers)
     actions = decide(replace(snapshot, workload=workload, verdict=offer), now)
     if _with_new_status(actions):
@@ -62,6 +68,14 @@ def resume(snapshot: Snapshot, deferred: DeferredReservation, now: float) -> lis
     if is_awaited and not any(isinstance(action, Write) for action in actions):
         return [WakeAt(deferred.due)]
     return [UpdateStatus(workload.stored)]
+
+
+def _is_preemptible(name: str, config: QueueConfig) -> bool:
+    queue = config.cluster_queues.get(name)
+    if queue is None or queue.spec.preemption.within_cluster_queue != "Never":
+        return True
+    others = config.cluster_queues.values() if queue.spec.cohort_name else ()
+    return any(other.spec.preemption.reclaim_within_cohort != "Never" for other in others)
 
 
 def _with_new_status(actions: list[Action]) -> Workload | None:
