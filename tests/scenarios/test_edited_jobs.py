@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleetqueue.api.objects import clone
+from fleetqueue.api.objects import clone, is_deleting
 from fleetqueue.api.resources import CONFIG_MAP, WORKLOAD
 from fleetqueue.controllers.replacement import CONFIG_MAP_NAME
 from fleetqueue.workload import attempts
@@ -59,22 +59,42 @@ def test_a_resized_job_gets_a_new_workload_and_keeps_its_place_and_its_record(on
     assert job.runs_on and attempts.running_number(Workload(job.workload())) == 2
 
 
-def test_without_the_right_to_save_it_the_workload_is_edited_in_place(one):
-    job = one.add("train", completions=4)
-    uid = job.workload()["metadata"]["uid"]
+def refuse_config_map(one, method):
     one.east.kill_operator()
     link = one.east.link_to("east")
     authorize = link._authorize
 
     def refuse(request):
-        link.forbidden = {CONFIG_MAP} if CONFIG_MAP_NAME in request.path else set()
+        is_ours = CONFIG_MAP_NAME in request.path or request.method == "POST"
+        link.forbidden = {CONFIG_MAP} if is_ours and request.method == method else set()
         authorize(request)
 
     link._authorize = refuse
     one.east.start_operator()
     one.settle()
+
+
+@pytest.mark.parametrize("refused, is_kept", [("GET", True), ("POST", True), ("PUT", False)])
+def test_a_resized_job_runs_though_the_config_map_is_refused(one, refused, is_kept):
+    job = one.add("train", completions=4)
+    uid = job.workload()["metadata"]["uid"]
+    refuse_config_map(one, refused)
     one.change(JOB, job.key, parallelism=2)
-    assert (job.workload()["metadata"]["uid"], job.assignment["count"]) == (uid, 2)
+    assert (job.workload()["metadata"]["uid"] == uid, job.assignment["count"]) == (is_kept, 2)
+
+
+def test_a_hold_on_a_workload_that_is_being_replaced_is_kept(one):
+    job = one.add("train", completions=4)
+    uid, link = job.workload()["metadata"]["uid"], one.east.link_to("east")
+    link.fault = lambda r: "a busy server" if r.method == "PUT" and "workloads" in r.path else None
+    merge(one.east, JOB, job.key, parallelism=2)
+    one.wait_until(lambda: is_deleting(job.workload()), within=5)
+    merge(one.east, WORKLOAD, job.workload_key, active=False)
+    del link.fault
+    one.advance(10)
+    assert job.workload()["metadata"]["uid"] != uid and not job.runs_on
+    job.set_active(True)
+    assert job.assignment["count"] == 2
 
 
 def test_in_a_fleet_a_resized_job_keeps_its_workload():

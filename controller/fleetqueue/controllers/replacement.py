@@ -19,7 +19,8 @@ from fleetqueue.workload.model import Workload
 log = logging.getLogger(__name__)
 
 CONFIG_MAP_NAME = "fleetqueue-replaced-workloads"
-_TOO_LARGE = (413, 422)
+# As by a ResourceQuota or a policy, or for its size. Trying again would not help.
+_REFUSED = (400, 403, 413, 422)
 
 
 class Replacer:
@@ -41,16 +42,14 @@ class Replacer:
     async def decide(self, key: str, workload: Workload | None, job: Job | None) -> list[Action]:
         """If it has nothing to do for an edited job, that job's Workload is edited in place."""
         if saved := (await self.saved()).get(key):
+            if workload and replacement.is_edited_since(saved, workload):
+                await self._save(key, saved := replacement.to_save(workload))
             if (actions := replacement.decide(saved, workload, job)) is not None:
                 return actions
             await self._save(key, None)
         if not (workload and job and replacement.is_due(workload, job)) or self._is_forbidden:
             return []
-        try:
-            await self._save(key, replacement.to_save(workload))
-        except ApiError as error:
-            if error.code not in _TOO_LARGE:
-                raise
+        if not await self._save(key, replacement.to_save(workload)):
             return []
         self._scheduler.keep_place(key, workload.uid)
         return replacement.deletion(workload, job)
@@ -68,7 +67,8 @@ class Replacer:
             self._saved = {each.key: each for each in map(Workload, map(orjson.loads, texts))}
         return self._saved
 
-    async def _save(self, key: str, workload: Workload | None) -> None:
+    async def _save(self, key: str, workload: Workload | None) -> bool:
+        """False if the write is refused. That must hold up no job, which would keep its quota."""
         async with self._lock:
             wanted = {k: each for k, each in (await self._read()).items() if k != key}
             wanted |= {key: workload} if workload else {}
@@ -77,6 +77,10 @@ class Replacer:
             obj = (self._stored or CONFIG_MAP.new(self._key)) | {"data": data}
             try:
                 self._stored, self._saved = await write(CONFIG_MAP, obj), wanted
-            except KubeError:
+            except KubeError as error:
+                if isinstance(error, ApiError) and error.code in _REFUSED:
+                    log.warning('Cannot write ConfigMap "%s": %s', self._key, error)
+                    return False
                 self._saved = None
                 raise
+            return True

@@ -37,6 +37,12 @@ def to_save(workload: Workload) -> Workload:
     return workload.with_spec(podSets=None).with_metadata(managedFields=None)
 
 
+def is_edited_since(saved: Workload, workload: Workload) -> bool:
+    """True if it has been held, say, while its finalizer delays its deletion."""
+    is_going = workload.uid == saved.uid and workload.is_deleting
+    return is_going and to_save(workload).spec != saved.spec
+
+
 def decide(saved: Workload, workload: Workload | None, job: Job | None) -> list[Action] | None:
     """None once the `saved` Workload is no longer needed."""
     if workload is None:
