@@ -38,6 +38,10 @@ async def test_an_unlabelled_child(child, owner, workload, is_suspended):
     namespace = NAMESPACE.new("ml", metadata={"uid": "n", "resourceVersion": "1"})
     for each in filter(None, (namespace, owner.obj, workload and workload.json(), obj)):
         next(s for s in local.stores if s.resource.describes(each)).observe("ADDED", each)
-    await ChildController(local).reconcile(f"ml/{obj['metadata']['name']}")
+    controller, queued = ChildController(local), []
+    controller.queue = SimpleNamespace(add_lazily=queued.append)
+    await controller.start(None)
+    for key in queued:
+        await controller.reconcile(key)
     written = [call.args[1]["spec"]["suspend"] for call in client.update.await_args_list]
     assert written == [True] * is_suspended

@@ -3,6 +3,7 @@
 The webhook sees only children with a queue label, and no child has a Workload of its own.
 """
 
+import asyncio
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,13 @@ class ChildController(Controller):
 
     def watches(self) -> list[Watch[Any]]:
         return [Watch(entry.store, partial(self._if_new_child, entry)) for entry in self._entries]
+
+    async def start(self, group: asyncio.TaskGroup) -> None:
+        """For those that came while nobody led."""
+        for entry in self._entries:
+            for key, workload_key in entry.store.summaries.items():
+                if not workload_key and self._if_new_child(entry, key, None, workload_key):
+                    self.queue.add_lazily(key)
 
     def _if_new_child(
         self, entry: JobCache.Entry, key: str, old: str | None, _: str | None
