@@ -7,7 +7,7 @@ from fleetqueue.integrations.pods.replaced import REPLACEMENT_SECONDS
 from fleetqueue.lifecycle import reconcile
 from fleetqueue.workload.model import WAITING_FOR_REPLACEMENTS, Workload
 from fleetqueue.workload.status import StatusUpdate
-from tests.builders import NOW, WorkloadBuilder, a_snapshot, written
+from tests.builders import NOW, WorkloadBuilder, a_snapshot, a_workload, written
 from tests.integrations.stored import Stored
 from tests.integrations.test_pods import a_group_pod, running, summary
 
@@ -72,3 +72,10 @@ def test_the_workload_of_a_lone_pod_that_was_preempted_never_says_that_it_is_bac
     update.release()
     update.requeue()
     assert not update.workload.is_true("Requeued")
+
+
+def test_a_lone_pod_that_was_preempted_before_its_admission_is_back_in_its_queue():
+    workload = a_workload(Stored.of("pod").job()).nominated("east").build()
+    (update := StatusUpdate(workload, NOW)).evict("Preempted", "")
+    update.release()
+    assert update.workload.is_true("Requeued")

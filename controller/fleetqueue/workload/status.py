@@ -240,12 +240,12 @@ class StatusUpdate:
         self._set(QUOTA_RESERVED, False, "Pending", eviction.message)
         self.nominate([])
         owner = self.workload.controller
-        # A Pod that has been stopped is gone, unless it ran on a worker.
+        # A Pod that has been stopped is gone, unless it ran on a worker or had yet to start.
         is_lone_pod = (
             bool(owner and POD.describes(owner)) and self.workload.owner_uid != model.GROUP_UID
         )
-        comes_back = bool(self.workload.winner) or not is_lone_pod
-        at_once = comes_back and eviction.reason in _REQUEUED_AT_ONCE
+        is_gone = is_lone_pod and self.workload.is_true(ADMITTED) and not self.workload.winner
+        at_once = not is_gone and eviction.reason in _REQUEUED_AT_ONCE
         self._set(REQUEUED, at_once, eviction.reason, eviction.message)
         self.forget_reservation()
         if eviction.reason == "DeactivatedDueToMaximumExecutionTimeExceeded":
