@@ -259,6 +259,19 @@ def test_a_job_waits_for_its_service_while_a_deleted_namesake_still_has_that():
         assert (fleet.running_on("train"), len(fleet["east"].list(SERVICE))) == (["east"], 1)
 
 
+@table("is_refused", {"a name that other pods look up": False, "a right that it lacks": True})
+def test_a_job_says_why_the_operator_does_not_create_its_service(is_refused):
+    with Lab({"east": 8}) as fleet:
+        job = JobFlags("i", pods=2, gpus="1").job([]).obj
+        job["metadata"] |= {"namespace": "ml", "name": "train", "labels": {names.QUEUE_LABEL: "q"}}
+        job["spec"]["template"]["spec"]["subdomain"] = "job-pods-a" if is_refused else "postgres"
+        fleet.manager.link_to("hub").forbidden.update([SERVICE] * is_refused)
+        fleet.time.run(a_session(fleet).client.create(JOB, job))
+        fleet.advance(5)
+        assert fleet.manager.list(SERVICE) == []
+        assert "ServiceNotCreated" in fleet.manager.events("train")
+
+
 @table(
     "gpus, weight, want",
     {

@@ -17,7 +17,13 @@ async def ensure(local: LocalCluster, job: Job) -> bool:
     wanted = own_service.of(job.obj)
     if wanted is None or job.prebuilt_workload or job.outcome or is_deleting(job.obj):
         return True
-    if cause := await _create(local, wanted, job.uid):
+    try:
+        cause = await _create(local, wanted, job.uid)
+    except ApiError as error:
+        if error.code not in (403, 422):
+            raise
+        cause = str(error)
+    if cause:
         message = f'It waits for Service "{wanted["metadata"]["name"]}": {cause}'
         await writer.warn(local, Warn(job.obj, "ServiceNotCreated", message))
     return not cause
@@ -28,10 +34,7 @@ async def _create(local: LocalCluster, wanted: Json, job_uid: str) -> str | None
         # That of a deleted namesake is about to be collected.
         is_its = dig(controller_of(found), "uid") in (None, job_uid) and not is_deleting(found)
         return None if is_its else "another job has it; delete that, or change the pods' subdomain"
-    try:
-        await local.client.create(SERVICE, wanted)
-    except ApiError as error:
-        if error.code not in (403, 422):
-            raise
-        return str(error)
+    if not wanted["metadata"]["name"].startswith(own_service.PREFIX):
+        return f'create it, or submit the job with a subdomain that starts "{own_service.PREFIX}"'
+    await local.client.create(SERVICE, wanted)
     return None

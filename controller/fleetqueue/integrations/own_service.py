@@ -6,6 +6,9 @@ from fleetqueue.api.resources import SERVICE
 from fleetqueue.integrations.batch import BatchJob
 
 JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
+PREFIX = "job-pods-"
+"""Its user may have no right to create Services. One named `db`, or `com`, would answer for that
+name to every pod of the namespace."""
 
 
 def is_asked_for(job: Json) -> bool:

@@ -1,7 +1,5 @@
 """`--pods`: each pod's rank, and the name of the Service through which it finds the first pod."""
 
-import re
-
 from fleetqueue.api.names import OWN_SERVICE_ANNOTATION
 from fleetqueue.api.objects import Json, annotations_of, dig
 from fleetqueue.integrations import own_service
@@ -38,7 +36,7 @@ def with_subdomain(job: Job, suffix: str) -> Job:
         return job
     job = job.copy()
     name, pod = job.obj["metadata"]["name"], job.obj["spec"]["template"]["spec"]
-    stem = name if re.match("[a-z]", name) else f"job-{name}"
+    stem = own_service.PREFIX + name
     old, pod["subdomain"] = pod.get("subdomain"), f"{stem[:_LONGEST_STEM]}-{suffix}"
     for variable in (each for c in pod["containers"] for each in c.get("env", ())):
         value = variable.get("value", "")
