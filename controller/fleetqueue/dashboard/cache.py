@@ -84,7 +84,8 @@ class FleetCache:
     async def attempts(self, key: str) -> list[Json]:
         run = self._informers["runs"].store.get(key)
         if any("failure" in each for each in dig(run, "status", "attempts") or ()):
-            run = await self.client.get(RUN, key) or run  # a watch leaves log text out
+            with suppress(KubeError):  # the rest is known already
+                run = await self.client.get(RUN, key) or run  # a watch leaves log text out
         return dig(run, "status", "attempts") or []
 
     async def _follow(self) -> None:
