@@ -62,6 +62,9 @@ spec:
                   default: false
                   description: True if earlier lines may have been left out.
                   type: boolean
+                early:
+                  type: boolean
+                  description: True if its pod failed or was deleted before the attempt ended.
                 message:
                   type: string
                   description: 'On a worker: the termination message of a container that failed.'

@@ -2,13 +2,14 @@
 
 import pytest
 
-from fleetqueue.api.objects import key_of
+from fleetqueue.api.objects import clone, key_of
 from fleetqueue.api.resources import LOG_BUNDLE, POD, SECRET, WORKLOAD
-from fleetqueue.clusters import log_key
+from fleetqueue.clusters import kept_logs, log_key
 from tests.apiserver.errors import Refused
 from tests.apiserver.kinds import JOB
 from tests.scenarios.lab import PREEMPTS, merge
 from tests.scenarios.test_attempts import (
+    WHERE,
     Recorded,
     attempts_of,
     gpu_seconds,
@@ -94,11 +95,48 @@ def test_a_failed_pod_that_its_job_deletes_while_the_manager_is_down_is_still_to
         assert [*fleet.kept().values()] == [["broken"]] * 2
 
 
+@table("on", WHERE)
+@table("fails", {"as it runs": False, "once it has failed": True})
+def test_the_log_of_a_pod_that_is_deleted_while_its_job_runs_on_is_kept(on, fails):
+    with Recorded() as fleet:
+        job, east = fleet.add("train", on=on, pods=2, stops_in=4), fleet["east"]
+        first = east.pods()[0]
+        name = first["metadata"]["name"]
+        east.kubelets.print(first, "step 1")
+        if fails:
+            east.kubelets.end(first, "Failed")
+            fleet.advance(0.5)
+        east.delete(POD, key_of(first))
+        fleet.advance(20)
+        assert fleet.kept("east") == {(1, name): ["step 1"]}
+        fleet.say(job, "done")
+        job.complete(on="east")
+        logs = fleet.time.run(
+            kept_logs.find(
+                fleet[on].operator._local.client, "ml", job.workload()["metadata"]["uid"]
+            )
+        )
+        assert [log["pod"] == name for log in logs] == [False, False, *[True] * (on == "east")]
+        assert on == "east" or fleet.log(job, f"pod={name}") == "step 1\n"
+
+
+def test_a_worker_keeps_the_logs_of_pods_that_a_success_stops_while_the_manager_is_down():
+    with Recorded() as fleet:
+        job, east = fleet.add("train", pods=2, stops_in=4), fleet["east"]
+        fleet.say(job, "serving")
+        fleet.manager.kill_operator()
+        remote, pods = clone(east.job("train")), east.pods()
+        east.job_controller._declare(remote, "SuccessCriteriaMet", "SuccessPolicy")
+        east.server.update(JOB, remote, "/status")
+        fleet.advance(20)
+        assert east.pods() == []
+        fleet.restart("hub")
+        assert fleet.log(job, f"pod={pods[1]['metadata']['name']}") == "serving\n"
+
+
 @table("away", {"its node": "node", "its worker": "worker"})
 def test_a_log_is_read_late_when_it_was_out_of_reach(tmp_path, monkeypatch, away):
     def refuse(*_):
-        if away == "worker":
-            fleet.link("east").cut()
         raise Refused(500, "dial tcp: connect: no route to host")
 
     fleet = Recorded()
@@ -109,6 +147,9 @@ def test_a_log_is_read_late_when_it_was_out_of_reach(tmp_path, monkeypatch, away
         with monkeypatch.context() as outage:
             outage.setattr(east.kubelets, "log", refuse)
             east.kubelets.end(east.pods()[0], "Failed", 7)
+            fleet.wait_until(lambda: job.holds("Finished"), 10)
+            if away == "worker":
+                fleet.link("east").cut()
             fleet.advance(100 if away == "node" else 400)
             assert job.holds("Finished") and "lastLines" not in fleet.told(job)[0]["failure"]
         fleet.link("east").mend()
@@ -138,6 +179,21 @@ def test_the_key_for_last_lines_is_put_back_if_it_is_deleted():
         fleet.manager.delete(SECRET, key)
         fleet.advance(2)
         assert fleet.manager.get(SECRET, key)["data"] == first["data"]
+
+
+def test_last_lines_are_recorded_before_the_key_can_be_stored_and_outlast_a_restart_after():
+    with Recorded() as fleet:
+        link, job = fleet.manager.link_to("hub"), fleet.add("train", backoffLimit=0)
+        link.forbidden.add(SECRET)
+        fleet.manager.delete(SECRET, f"{OWN_NAMESPACE}/{log_key.SECRET_NAME}")
+        fleet.say(job, "broken")
+        fleet.end_pods("train", "Failed")
+        fleet.advance(20)
+        assert job.holds("Finished") and not job.places
+        link.forbidden.clear()
+        fleet.advance(60)
+        fleet.restart("hub")
+        assert fleet.told(job)[0]["failure"]["lastLines"] == ["broken"]
 
 
 def replace_a_pod(fleet, after, runs_on=100):

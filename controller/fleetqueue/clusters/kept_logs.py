@@ -19,4 +19,4 @@ async def find(
         if (log["namespace"], log["workload"]) == (namespace, workload_uid)
         if attempt in (None, log["attempt"])
     ]
-    return bundles.merged(sorted(found, key=lambda log: -log["attempt"]))
+    return bundles.merged(sorted(found, key=lambda log: (-log["attempt"], "early" in log)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import secrets
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -28,6 +29,7 @@ from fleetqueue.scheduler import summary
 from fleetqueue.workload import info
 from fleetqueue.workload.from_job import PodPriorityClass, Priorities
 from fleetqueue.workload.model import Workload
+from fleetqueue.workload.sealing import KEY_BYTES
 
 _RESERVED = "reserved"
 
@@ -64,6 +66,8 @@ class LocalCluster:
         self.slices.follow(self.workloads, self.jobs, self.pods)
         self.clusters = self.queue_config.clusters
         self.secrets = Store(resources.SECRET, _kubeconfig_in)
+        self.log_key = secrets.token_bytes(KEY_BYTES)
+        """It seals log text while its Secret is missing. See log_key.py."""
         self.workload_classes = Store(resources.WORKLOAD_PRIORITY_CLASS, lambda obj: obj["value"])
         self.pod_classes = Store(
             resources.PRIORITY_CLASS,

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import logging
-import secrets
 
 from fleetqueue.api.objects import dig, join_key
 from fleetqueue.api.resources import SECRET
@@ -18,7 +17,7 @@ SECRET_NAME = "fleetqueue-log-key"
 
 
 def seal(local: LocalCluster, namespace: str, workload_uid: str) -> Seal:
-    return Seal(_stored(local), namespace, workload_uid)
+    return Seal(_stored(local) or local.log_key, namespace, workload_uid)
 
 
 def _stored(local: LocalCluster) -> bytes | None:
@@ -31,18 +30,19 @@ async def keep(local: LocalCluster) -> None:
     """Makes it, and puts the same key back if it is deleted."""
     key, changed = join_key(local.namespace, SECRET_NAME), asyncio.Event()
     local.secrets.listeners.append(lambda k, *_: changed.set() if k == key else None)
-    value, failures = secrets.token_bytes(KEY_BYTES), 0
+    failures = 0
     while True:
         if stored := _stored(local):
-            value, failures = stored, 0
+            local.log_key, failures = stored, 0
             await changed.wait()
             changed.clear()
             continue
-        data = {"key": base64.b64encode(value).decode()}
+        data = {"key": base64.b64encode(local.log_key).decode()}
         try:
             await local.client.create(SECRET, SECRET.new(key, data=data, immutable=True))
         except KubeError as error:
             if isinstance(error, ApiError) and failures == 3:
-                message = 'No last lines are recorded until the operator can create Secret "%s": %s'
-                log.warning(message, key, error)
+                remedy = "it has no valid key; delete it" if error.code == 409 else error
+                message = 'A restart will lose last lines, as Secret "%s" cannot be created: %s'
+                log.warning(message, key, remedy)
         await backoff.sleep_unless(changed, backoff.delay(failures := failures + 1, 1, 300))

@@ -43,6 +43,7 @@ class PodRun(NamedTuple):
     started: float | None
     ended: float | None
     crash: Crash | None
+    is_deleting: bool
 
     @classmethod
     def of(cls, pod: Json) -> "PodRun":
@@ -68,6 +69,7 @@ class PodRun(NamedTuple):
             started,
             ended,
             _crash_of(pod, started or created, ended),
+            "deletionTimestamp" in metadata,
         )
 
     def rank(self, workload: AnyWorkload) -> int | None:

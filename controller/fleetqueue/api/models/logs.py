@@ -20,6 +20,8 @@ class KeptLog(Model):
     """The pod's rank, if it has one."""
     truncated: bool = False
     """True if earlier lines may have been left out."""
+    early: bool | None = None
+    """True if its pod failed or was deleted before the attempt ended."""
     message: str | None = None
     """On a worker: the termination message of a container that failed."""
     data: str

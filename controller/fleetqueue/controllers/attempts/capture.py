@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 
@@ -80,6 +80,8 @@ class Reader:
     clock: Clock
     copy_uid: str | None = None
     """Set if the worker may have kept logs of pods that have gone."""
+    only: Collection[str] | None = None
+    """The UIDs of the pods to read, if the attempt goes on without them."""
     _listed: asyncio.Event = field(default_factory=asyncio.Event)
     _awaited: int = 0
     _unread: list[LogSource] = field(default_factory=list)
@@ -195,6 +197,8 @@ class Reader:
         listed = job.parts if job.is_plain_pods else await self._pods_of(job)
         if listed is None:
             return []
+        if self.only:
+            listed = [pod for pod in listed if pod["metadata"]["uid"] in self.only]
         if is_late:  # the job may be in its next attempt
             began = format_time(self.capture.reading.began or 0)
             listed = [pod for pod in listed if pod["metadata"]["creationTimestamp"] <= began]
@@ -234,6 +238,7 @@ class Reader:
         kept |= source.model_dump(include={"pod", "container", "rank"}, exclude_none=True)
         message = self.capture.reading.message_of(source.pod, source.container)
         kept |= {"message": message} if message and self.workload.is_copy else {}
+        kept |= {"early": True} if self.only else {}
         return kept | {
             "attempt": self.capture.number,
             "truncated": found.truncated,

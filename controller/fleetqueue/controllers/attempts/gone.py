@@ -28,6 +28,8 @@ class Gone:
     seen: Tally = field(default_factory=Tally)
     replaying: set[str] | None = None
     """While `earlier` is being read from past events: the UIDs that this process counts itself."""
+    read_early: set[str] = field(default_factory=set)
+    """The UIDs of the pods whose logs have been read before the attempt's end."""
 
 
 class GonePods:
@@ -106,9 +108,13 @@ class GonePods:
             self._observed(key)
 
     def _pod_changed(self, _: str, old: PodRun | None, new: PodRun | None) -> None:
-        if old is None or (new and new.uid == old.uid):
+        if old is None:
             return
         key = self._local.slices.current(old.workload) or old.workload
+        if new and new.uid == old.uid:
+            if new.crash != old.crash or (new.is_deleting and not (old.is_deleting or new.ended)):
+                self._observed(key)  # its log is read while it is there
+            return
         info = self._local.workloads.summaries.get(key)
         workload = self._local.workload(key) if info and info.reservation else None
         if not (workload and (number := attempts.running_number(workload))):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 # How long a finished job stays on its worker after its logs were last asked for, at most.
 KEEP_SECONDS = 60.0
 PRUNE_SECONDS = 60.0
+# Of one attempt, the most pods whose logs are read before its end.
+MAX_EARLY = 64
 
 
 class Recorder:
@@ -88,11 +90,15 @@ class Recorder:
         if not (is_cut_off or reading.is_ending(snapshot, view)):
             if view and view.synced and not view.is_ending:
                 self._captures.pop(workload.key, None)  # its worker may have admitted it again
+            self._read_early(workload, number, snapshot.job, evidence.pods)
         elif workload.is_copy:
             # Other pods stay until the manager has read them. These may go while it is away.
             if self._settings.keep_for and reading.is_being_stopped(snapshot.job, evidence.pods):
                 capture = self._capture_of(workload, number)
                 self._read_here(workload, capture, snapshot.job, evidence.pods)
+            else:  # a job that has succeeded stops its other pods, such as an MPIJob's workers
+                stopping = [pod for pod in evidence.pods if pod.is_deleting]
+                self._read_early(workload, number, snapshot.job, stopping)
         else:
             capture = self._capture_of(workload, number)
             if view:
@@ -151,6 +157,19 @@ class Recorder:
                 capture.reading = replace(capture.reading, pods=pods)  # for their messages
             self._start(self._local, workload, capture, job, sources, succeeded)
 
+    def _read_early(
+        self, workload: Workload, number: int, job: Job | None, pods: Sequence[PodRun]
+    ) -> None:
+        if not (job and self._settings.keep_for and (leaving := reading.leaving(pods))):
+            return
+        read = self._gone.of(workload, number, pods).read_early
+        room = min(reading.MAX_LOGS, MAX_EARLY - len(read))
+        if new := [pod for pod in leaving if pod.uid not in read][:room]:
+            read.update(uids := {pod.uid for pod in new})
+            capture = Capture(uid_for_logs(workload), number, reading.Reading(pods=new))
+            sources = reading.direct_sources(workload, new, succeeded=False)
+            self._start(self._local, workload, capture, job, sources, False, only=uids)
+
     def _read_there(self, workload: Workload, capture: Capture, view: WorkerView) -> None:
         worker, now = self._workers.by_name.get(workload.winner or ""), self._local.clock.now()
         outcome = (view.job and view.job.outcome) or view.outcome
@@ -178,6 +197,7 @@ class Recorder:
         sources: Sequence[LogSource] | None,
         succeeded: bool,
         copy_uid: str | None = None,
+        only: Collection[str] | None = None,
     ) -> None:
         # The record of a success lacks nothing if its pods are known.
         is_settled = succeeded and sources is not None
@@ -194,6 +214,7 @@ class Recorder:
             lambda: self.observed.emit(workload.key),
             self._local.clock,
             copy_uid,
+            only,
         )
         self._unstarted.put_nowait((reader, job, sources))
 

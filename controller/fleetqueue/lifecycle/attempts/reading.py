@@ -86,6 +86,13 @@ def is_being_stopped(job: Job | None, pods: Sequence[PodRun]) -> bool:
     return running and not (job and job.decided and job.ended_pods and not job.has_pods)
 
 
+def leaving(pods: Sequence[PodRun]) -> list[PodRun]:
+    """Those that may be gone before the attempt ends. A JobSet deletes a failed pod to restart."""
+    running = [pod for pod in pods if pod.started is not None and pod.ended is None]
+    failed = [pod for pod in pods if pod.ended and pod.crash] if running else []
+    return failed + [pod for pod in running if pod.is_deleting]
+
+
 def is_ending(snapshot: Snapshot, view: WorkerView | None) -> bool:
     job, copy = snapshot.job, view.copy if view else None
     if snapshot.owner_gone or not (snapshot.workload and snapshot.workload.may_run):

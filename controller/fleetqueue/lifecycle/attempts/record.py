@@ -67,7 +67,7 @@ def with_late_lines(
 ) -> UpdateStatus | None:
     """For a failed container's log that could be read only after its attempt was closed."""
     *earlier, stored = attempts.stored(workload) or [{}]
-    if stored.get("number") != number or "failure" not in stored or not seal.key:
+    if stored.get("number") != number or "failure" not in stored or workload.is_copy:
         return None
     known = Failure.model_validate(seal.opened(stored)["failure"])
     if known.last_lines or (found := entry.with_output(known, read)) == known or not found:

@@ -47,7 +47,8 @@ async def answer(request: web.Request, local: LocalCluster, fleet: Workers) -> w
         try:
             return await _live(request, workload, attempt, local, fleet)
         except StatusError as error:
-            if not (has_ended or (has_kept and request.query.get("pod"))):
+            is_deleted = attempt and error.status["code"] == 404 and not waits
+            if not (has_ended or ((has_kept or is_deleted) and request.query.get("pod"))):
                 raise
             is_gone = has_ended and (error.status["code"] == 410 or _is_early(error))
             trouble = None if is_gone else error
