@@ -633,3 +633,16 @@ def test_a_job_waits_for_no_worker_that_its_queue_has_dropped():
         )
         fleet.settle()
         assert fleet.running_on("train") == ["west"]
+
+
+def test_a_later_run_is_kept_though_another_worker_would_admit_the_job_sooner():
+    with Fleet({"east": 2, "west": 4}, config=ELECTED) as fleet:
+        saved = waiting_in_a_snapshot(fleet)
+        fleet.drain("east")
+        fleet.wait_until(lambda: fleet.running_on("train") == ["west"], 60)
+        fleet.settle()
+        pods = pod_uids(fleet)
+        fleet.link("west").latency = lambda: 0.2
+        restore(fleet, saved)
+        fleet.advance(60)
+        assert (pod_uids(fleet), winner_of(fleet.manager.workload("train"))) == (pods, "west")

@@ -314,6 +314,10 @@ class WorkloadController(Controller):
         if hold := self._restores.hold(workload):
             connecting |= workers.status(hold.worker).connected is None
         adopting = bool(listed and job and workers.awaits_adoption(workload, job))
+        # After a restore, that run's copy is about to be marked as the present one.
+        adopting |= bool(listed) and any(
+            view.synced and view.has_later_run(workload) for view in views.values()
+        )
         return dispatch.Fleet(
             settings,
             listed,
