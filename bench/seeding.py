@@ -10,6 +10,7 @@ from random import Random
 
 from bench.arena import Arena
 from e2e.support.manifests import GPU, JOB, QUEUE_LABEL
+from fleetqueue.api import names
 from fleetqueue.api.conditions import QUOTA_RESERVED
 from fleetqueue.api.objects import Json, key_of, split_key
 from fleetqueue.api.quantity import format_amounts
@@ -46,6 +47,9 @@ def _twins(job: Json, workload: Json, number: int) -> Iterator[Json]:
     _, name = split_key(key_of(job))
     text = json.dumps([job, workload]).replace(job["metadata"]["uid"], str(uuid.uuid4()))
     job, workload = json.loads(text.replace(name, f"job-{number}"))
+    # With the same one, all would count as finished once any had, as after a restore.
+    _, _, rest = job["metadata"]["annotations"][names.SUBMISSION_ANNOTATION].partition("/")
+    job["metadata"]["annotations"][names.SUBMISSION_ANNOTATION] = f"{number:016x}/{rest}"
     random = Random(number)
     queue, gpus = random.choice(QUEUES), random.randint(GPUS_A_WORKER // 2 + 1, GPUS_A_WORKER)
     asked = format_amounts({GPU: gpus, "cpu": random.randrange(1000, 32_000)})
