@@ -115,3 +115,12 @@ def test_a_second_workload_of_a_job_is_deleted_and_the_job_runs_on(one):
     assert one.east.get(WORKLOAD, "ml/second") is None
     assert "DeletedWorkload" in one.east.events("train")
     assert (job.runs_on, job.evictions) == (["east"], 0)
+
+
+@pytest.mark.parametrize("text", ["{not json", "[]", "{}"])
+def test_a_damaged_entry_of_the_config_map_stops_no_job(one, text):
+    one.east.kill_operator()
+    one.east.create(CONFIG_MAP.new(f"kueue-system/{CONFIG_MAP_NAME}", data={"by-hand": text}))
+    one.east.start_operator()
+    one.settle()
+    assert one.add("train").runs_on

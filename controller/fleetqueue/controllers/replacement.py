@@ -63,8 +63,13 @@ class Replacer:
                     raise
                 log.warning("A resized job keeps its Workload: %s", error)
                 self._is_forbidden = True
-            texts = ((self._stored or {}).get("data") or {}).values()
-            self._saved = {each.key: each for each in map(Workload, map(orjson.loads, texts))}
+            self._saved = {}
+            for name, text in ((self._stored or {}).get("data") or {}).items():
+                try:
+                    workload = Workload(orjson.loads(text))
+                    self._saved[workload.key] = workload
+                except (ValueError, KeyError, TypeError):
+                    log.warning('ConfigMap "%s": "%s" is not a Workload; skipped', self._key, name)
         return self._saved
 
     async def _save(self, key: str, workload: Workload | None) -> bool:
