@@ -437,7 +437,8 @@ def test_a_result_is_recorded_before_its_job_is_deleted(is_deleted_at_once):
 
 
 def test_quota_is_free_while_a_result_waits_for_the_record():
-    with Fleet({"east": 2}) as fleet:
+    with Fleet({"east": 3}) as fleet:
+        fleet.submit("stays")  # or the record would wait for no further result
         fleet.submit("train", gpus=2)
         fleet.settle()
         fleet.submit("next", gpus=2)
