@@ -230,3 +230,16 @@ def test_a_late_pod_is_failed_if_its_workload_does_not_have_its_node(name):
         lab["east"].create(POD.new("ml/late", metadata=metadata, spec=spec))
         lab.advance(2)
         assert lab["east"].get(POD, "ml/late")["status"]["phase"] == "Failed"
+
+
+def test_ranks_are_dealt_again_if_the_only_pod_that_had_a_place_is_leaving(monkeypatch):
+    with Racks(east(a=3)) as lab:
+        lab["east"].kubelets.seconds_to_start = lambda pod: 500
+        job = lab.train("job", 2, stops_in=25)
+        monkeypatch.setattr(kubernetes.JobController, "_scale", lambda *_: None)
+        merge(lab["east"], NODE, "a1", unschedulable=True)
+        lab["east"].kubelets._stop = lambda pod: None
+        lab["east"].server.delete(POD, key_of(pod_on(lab, "a2")), grace=0)
+        lab["east"].delete(POD, key_of(pod_on(lab, "a1")))
+        lab.advance(5)
+        assert (lab.nodes_of(job), domains(job)) == (["a1"], [("a2", 1), ("a3", 1)])

@@ -79,8 +79,9 @@ class TopologyAssignmentController(Controller):
             self.queue.add_after(key, max(due - now, 0))
             return
         self._replace_at.pop(key, None)
+        staying = [pod for pod in pods if pod.killed_at is None]  # only these keep their ranks
         found = replacement.find(
-            nodes.placer, damages, is_unused=failed_nodes.is_unused(workload, pods)
+            nodes.placer, damages, is_unused=failed_nodes.is_unused(workload, staying)
         )
         moved, added = found or (None, {})
         groups = [each.group for each in damages]
