@@ -12,8 +12,10 @@ from fleetqueue.api.objects import (
     labels_of,
 )
 from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, NODE, WORKLOAD
+from fleetqueue.multikueue import restore
 from fleetqueue.scheduler import summary
 from fleetqueue.scheduler.queue.verdicts import FOR_CAPACITY
+from fleetqueue.workload.model import Workload
 from tests.apiserver.kinds import JOB
 from tests.simulation import objects
 from tests.simulation.manifests import NAMESPACE
@@ -147,6 +149,8 @@ def _check_waiting(fleet, layout, waiting, reachable):
     first = {}
     for workload in sorted(waiting, key=_rank):
         key, reserved = key_of(workload), holds_quota(workload)
+        if _is_held_after_a_long_downtime(fleet, workload):
+            continue
         if reserved and layout.best_fit:
             assert workers_of(workload) or kept, f"{key} holds quota for nothing"
         is_behind = not reserved and first.setdefault(workload["spec"]["queueName"], key) != key
@@ -169,6 +173,18 @@ def _cause(cluster, workload):
         return stored
     [(_, explanation)] = cluster.operator.explainer.explain([key_of(workload)])
     return explanation.current if explanation else stored
+
+
+def _is_held_after_a_long_downtime(fleet, workload):
+    """The manager cannot tell that from a restore, so older jobs wait for a worker that is away."""
+    return any(
+        mark.until - mark.since > restore.LONGEST_RESTART
+        and Workload(workload).submitted_at <= mark.until
+        and f"`fleetqueue evacuate {worker.name}`" in reason_to_wait(workload)
+        for worker in fleet.workers
+        if fleet.link(worker.name).is_cut
+        if (mark := restore.mark_of(fleet.manager.get(MULTIKUEUE_CLUSTER, worker.name)))
+    )
 
 
 def _fits(fleet, layout, cluster, workload):
