@@ -10,6 +10,7 @@ from fleetqueue.api.resources import (
     RESOURCE_FLAVOR,
 )
 from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
+from tests.apiserver.kinds import JOB
 from tests.scenarios.gpu_lab import GpuLab, group, groups
 from tests.scenarios.lab import merge, preferring, template
 from tests.scheduler.world import FAIR
@@ -197,3 +198,23 @@ def test_jobs_on_a_worker_with_room_cause_no_write_of_its_summary():
             job.complete()
         lab.advance(90)
         assert len(lab["east"].history(NODE_SUMMARY)) == before > 0
+
+
+def test_a_victim_that_returns_at_once_is_not_adopted_by_its_deleted_job():
+    with GpuLab({"west": {"h100": 2}}, {"vision": {"h100": 0}, "nlp": {"h100": 16}}) as lab:
+        borrowers = [lab.train(f"half-{n}", "vision", 4) for n in range(2)]
+        link = lab["west"].link_to("west")
+
+        def hide_deletion(change):
+            if change.resource == JOB and change.new is None:
+                for stream in link.streams:
+                    if stream.resource == JOB:
+                        link.stall(stream, 2)
+
+        lab["west"].server.storage.listeners.append(hide_deletion)
+        lab.train("mine", "nlp", 8)
+        lab.advance(30)
+        assert sorted((each.evictions, each.runs_on) for each in borrowers) == [
+            (0, ["west"]),
+            (1, ["west"]),
+        ]

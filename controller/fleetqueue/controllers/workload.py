@@ -29,7 +29,7 @@ from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
 from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.lifecycle.reconcile import Snapshot
-from fleetqueue.multikueue import dispatch
+from fleetqueue.multikueue import dispatch, late_writes
 from fleetqueue.nodes.model import PodInfo
 from fleetqueue.queues.objects import Queue
 from fleetqueue.scheduler import eligibility, flavor_binding
@@ -225,7 +225,13 @@ class WorkloadController(Controller):
             if not (workload and await local.jobs.is_superseded(job, local.client))
         ]
         owner = workload.owner_uid if workload else None
-        job = next((job for job in jobs if not workload or job.may_own(workload)), None)
+        owners = (
+            job
+            for job in jobs
+            if not workload
+            or (job.may_own(workload) and not late_writes.is_left_over(job, workload))
+        )
+        job = next(owners, None)
         if job and workload is None and not await self._needs_workload(key, job):
             job, jobs = None, []
         at_zero = gone = False

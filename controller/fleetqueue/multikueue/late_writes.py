@@ -33,6 +33,12 @@ def is_from_manager(job: Job) -> bool:
     return bool(marked) and controller_of(job.obj) is None
 
 
+def is_left_over(job: Job, copy: Workload) -> bool:
+    """True if it must not adopt this copy, which would be collected with it. Caches can lag."""
+    is_unowned = not copy.owner_uid and job.prebuilt_workload == copy.name  # not a further slice
+    return is_unowned and is_from_manager(job) and is_for_another(copy, job)
+
+
 def late_fault(job: Job, copy: Workload | None) -> str | None:
     """Why a worker must refuse a manager's job. `copy` is the Workload that the job names."""
     if copy is None or copy.is_deleting or is_for_another(copy, job):
