@@ -18,6 +18,8 @@ class Assumed(NamedTuple):
     """True if its victims have gone, and it waits only for other pods to be bound."""
     starving_in: str = ""
     """For a copy in a worker's queue: the manager's ClusterQueue, whose jobs wait too."""
+    leads_until: float = 0
+    """Until then, or until its worker admits it, no copy that could take its nodes is sent."""
 
     @property
     def queue(self) -> str:

@@ -100,6 +100,9 @@ class Attempt:
     """How many copies each of its workers had admitted when the deadline was set."""
     contested: bool = False
     has_preempted: bool = False
+    was_blocked: bool = False
+    """True if it was its queue's first job to lack capacity, which may have been kept for it."""
+    leads_until: float = 0
     review_due: bool = False
     """True if something has changed while it was PREEMPTING."""
     rule_out_at: dict[str, float] = field(default_factory=dict)
@@ -159,6 +162,10 @@ class InFlight:
         earlier = attempt.workers
         if earlier and plan.workers.keys() == set(earlier):  # a new order would cost a write
             plan = replace(plan, workers={name: plan.workers[name] for name in earlier})
+        if plan.mode is not Mode.START:
+            attempt.leads_until = 0
+        elif (attempt.was_blocked or attempt.has_preempted) and not attempt.leads_until:
+            attempt.leads_until = now + ADMISSION_TIMEOUT
         self._assume(workload.info, attempt, plan)
         attempt.verdict = _verdict_for(plan, workload)
         untried = set(plan.workers).difference(self.backed_off.get(key, ()))
@@ -299,8 +306,9 @@ class InFlight:
         rank = info.rank._replace(queued_at=-math.inf) if attempt.contested else info.rank
         for name in {*left, *plan.workers}:
             there = plan.workers.get(name)
+            starts = plan.mode is Mode.START
             assumed = there and Assumed(
-                there, rank, plan.mode is Mode.START, victims, False, cleared, starving_in
+                there, rank, starts, victims, False, cleared, starving_in, attempt.leads_until
             )
             self._workers.assume(name, info.key, assumed)
         self._workers.assign(info, attempt.workers)

@@ -132,6 +132,17 @@ class Nodes(ExpectedPods):
             or not all(self.placer.fits(self.cache.now, [group]) for group in held)
         )
 
+    def may_overtake_until(self, assignment: Assignment, now: float) -> float | None:
+        """Copies reach a worker in any order, so this one could take the nodes of an earlier."""
+        ends = [
+            other.assumed.leads_until
+            for other in map(self._expected.__getitem__, self._unbound_of)
+            if other.assumed and now < other.assumed.leads_until
+        ]
+        pods = pods_of(self.groups(assignment)) if ends else {}
+        collides = pods and packing.may_collide(self.cache.now, pods, self._firmly_unbound())
+        return min(ends) if collides else None
+
     def settles_at(self, assignment: Assignment, now: float) -> float | None:
         """Until when to wait for pods on whose nodes it depends whether these fit, if for any."""
         pods = pods_of(self.checked(assignment))

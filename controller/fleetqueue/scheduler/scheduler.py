@@ -292,6 +292,8 @@ class Scheduler:
             if isinstance(plan := self._plan(other, now), Plan):
                 workload, info, outcome = other, shorter, plan
         if isinstance(outcome, Plan):
+            if outcome.workers and self._pending.blocked.first(queue) is eq_class:
+                self._in_flight.open(info.key).was_blocked = True
             self._pending.remove(info)
             self._adopt(workload, outcome, now)
             return (info.key,)

@@ -262,7 +262,10 @@ def _wait_for_nodes(
         return nodes.settles_at(there.assignment, now) or math.inf
     if victims or there.victims:
         return math.inf
-    return assign_quota.wait_if_kept(workload, nodes, there.assignment, now) or math.inf
+    kept = assign_quota.wait_if_kept(workload, nodes, there.assignment, now)
+    if kept or workload.info.reservation:
+        return kept or math.inf
+    return nodes.may_overtake_until(there.assignment, now) or math.inf
 
 
 def _local_quota(

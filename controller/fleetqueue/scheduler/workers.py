@@ -256,8 +256,11 @@ class WorkerInfos(dict[str, WorkerInfo]):
     def assume(self, name: str, key: str, assumed: Assumed | None) -> None:
         cluster = self[name].cluster
         cluster.freed.clear()
+        before = cluster.assumed.get(key)
         cluster.assume(key, assumed)
-        self.changed |= bool(cluster.freed)
+        # Nodes are kept from others only for a plan that is not firm yet.
+        lets_go = cluster.nodes and before and assumed and assumed.firm and not before.firm
+        self.changed |= bool(cluster.freed or lets_go)
 
     def assign(self, info: WorkloadInfo, names: tuple[str, ...]) -> None:
         """Note where one of the manager's Workloads is, or is going."""
