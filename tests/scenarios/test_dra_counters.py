@@ -7,9 +7,11 @@ import yaml
 
 from fleetqueue.api.objects import clone
 from fleetqueue.api.resources import DEVICE_CLASS, RESOURCE_FLAVOR, RESOURCE_SLICE
+from tests.scenarios.autoscaler import Autoscaler
 from tests.scenarios.lab import OneCluster, template
 from tests.scenarios.test_dra import CLASS, MAPPED, claim_template, claiming, replace_template
-from tests.simulation.manifests import FLAVOR
+from tests.scenarios.test_examples import apply
+from tests.simulation.manifests import FLAVOR, local_queue
 
 BY_MEMORY = yaml.safe_load((Path(__file__).parents[2] / "examples/dra/mig-config.yaml").read_text())
 MIG, OWN = "mig.nvidia.com", f"device.attributes['{CLASS}']"
@@ -69,6 +71,25 @@ def test_partitions_and_whole_gpus_share_a_quota_of_memory():
         assert "not charged by the device" in one.add("plain", template=template({MIG: "1"})).why
 
 
+def test_the_examples_job_is_charged_for_one_partition():
+    with cluster() as one:
+        one.east.create(gpu("a", {"1g.10gb": "9856Mi", "3g.40gb": "40Gi"}))
+        job = apply(one, "east", "dra/mig")
+        assert (job.runs_on, job.assignment["resourceUsage"]) == (
+            ["east"],
+            {"gpu.memory": "9856Mi"},
+        )
+
+
+def test_a_selector_that_is_too_costly_to_evaluate_is_charged_for_the_largest_device():
+    loops = "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9].all(n, " * 4
+    selectors = cel(f"{OWN}.profile == '1g' && {loops}true))))")
+    with cluster() as one:
+        one.east.create(gpu("a"), claim_template(1, deviceClassName=MIG, selectors=selectors))
+        charged = one.add("train", template=claiming()).assignment["resourceUsage"]
+        assert charged == {"gpu.memory": "20Gi"}
+
+
 def test_a_job_waits_until_a_whole_pool_has_its_devices():
     with cluster() as one:
         one.east.create(gpu("a", slices=2), partitions("3g"))
@@ -113,3 +134,14 @@ def test_a_job_whose_selectors_match_no_device_waits_unless_an_autoscaler_may_ad
         one.east.edit(RESOURCE_FLAVOR, FLAVOR, lambda flavor: flavor["metadata"].update(autoscaled))
         one.settle()
         assert job.holds("Admitted")
+
+
+def test_nodes_are_requested_for_a_job_whose_selectors_match_no_device_yet():
+    one = OneCluster(config=MAPPED)
+    east = Autoscaler(one, "east")
+    with one:
+        one.east.create(local_queue("q", "gpus"), gpu("a"))
+        one.east.create(claim_template(selectors=cel(f"{OWN}.profile == '7g'")))
+        job = one.add("train", template=claiming())
+        assert job.holds("QuotaReserved"), job.why
+        assert east.request["spec"]["podSets"][0]["count"] == 1

@@ -60,7 +60,7 @@ def gpus_of(workload, *, whole=False):
     [pod_set] = workload["spec"]["podSets"]
     [container] = pod_set["template"]["spec"]["containers"]
     done = sum(each["count"] for each in dig(workload, "status", "reclaimablePods") or ())
-    return int(container["resources"]["limits"].get(GPU, 0)) * (
+    return int(container["resources"].get("limits", {}).get(GPU, 0)) * (
         pod_set["count"] - (0 if whole else done)
     )
 

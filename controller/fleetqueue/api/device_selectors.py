@@ -2,12 +2,18 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from typing import Any
 
 from fleetqueue.api import quantity
 from fleetqueue.api.objects import Json
+
+MAX_STEPS = 50_000
+# Each of these can multiply the size of a value, or the work. A comment may precede the bracket.
+_MULTIPLIER = re.compile(
+    r"\b(?:bind|all|exists|exists_one|map|filter|optMap|optFlatMap|replace|join|format)\s*[(/]"
+)
 
 
 def subject(device: Json, driver: str) -> Json:
@@ -24,7 +30,22 @@ def subject(device: Json, driver: str) -> Json:
 def may_select(expression: str, device: Json) -> bool:
     """True also if the expression cannot be evaluated, so that no job is charged too little."""
     program = _compile(expression)
-    return isinstance(program, str) or program.eval(data={"device": device}).value() is not False
+    try:
+        return (
+            isinstance(program, str) or program.eval(data={"device": device}).value() is not False
+        )
+    except RuntimeError:  # such as too many iterations
+        return True
+
+
+def are_cheap(expressions: Iterable[str]) -> bool:
+    """Judged by their text, since an evaluation cannot be stopped and its memory has no limit."""
+    steps = 0
+    for text in expressions:
+        factors = len(_MULTIPLIER.findall(text)) + 1
+        # At worst the factors share the text evenly, at two characters for each operand.
+        steps += (len(text) // (2 * factors)) ** factors + 10 * len(text)
+    return steps <= MAX_STEPS
 
 
 def validated(expression: str) -> str:
@@ -69,8 +90,9 @@ def _attribute(value: Json) -> Any:
     return _version(value["version"]) if "version" in value else next(iter(value.values()), None)
 
 
-def _amount(text: str) -> float:
-    return quantity.ratio(quantity.parse(text), 1)
+def _amount(text: str) -> str:
+    """Spelled so that quantities sort as text. A float would round them."""
+    return f"{int(quantity.parse(text) * 10**9) + 10**30:032d}"
 
 
 def _version(text: str) -> str:

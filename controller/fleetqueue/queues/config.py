@@ -83,7 +83,8 @@ class QueueConfig:
     @cached_property
     def knows_its_devices(self) -> bool:
         """False if it has none, or an autoscaler may add others for a pod that waits."""
-        return bool(self.devices.slices) and AUTOSCALED not in self.node_pools.values()
+        may_grow = AUTOSCALED in self.node_pools.values() or self.provisioned_flavors
+        return bool(self.devices.slices) and not may_grow
 
     def counting_like(self, manager: "QueueConfig") -> "QueueConfig":
         """For a worker, whose configuration cannot be read, and which is sent the templates."""

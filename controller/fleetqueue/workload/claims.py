@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
+from itertools import islice
 from typing import NamedTuple
 
-from fleetqueue.api import quantity, unsupported
+from fleetqueue.api import device_selectors, quantity, unsupported
 from fleetqueue.api.config.queueing import CounterSource, DeviceClassMapping, Resources
 from fleetqueue.api.objects import Json, dig, join_key, key_of
 from fleetqueue.api.times import parse_time
@@ -52,6 +53,8 @@ class ClaimTemplate(NamedTuple):
                 requests.append(DeviceRequest(name, count, _selectors_of(exactly)))
                 continue
             return cls((), created, f'its request "{request["name"]}" has {cause}')
+        if not device_selectors.are_cheap(text for each in requests for text in each.selectors):
+            requests = [each._replace(selectors=()) for each in requests]  # so any device may match
         return cls(tuple(requests), created)
 
 
@@ -142,8 +145,8 @@ def check_selectors(
     for name, _ in claims:
         for request in (r for r in templates[join_key(namespace, name)].requests if r.selectors):
             selectors = devices.selectors(request)
-            found = sum(len(each.selected_by(selectors)) for each in devices.slices)
-            if found < request.devices:
+            matching = (device for each in devices.slices for device in each.selected_by(selectors))
+            if (found := len(list(islice(matching, request.devices)))) < request.devices:
                 raise Uncountable(
                     f'uses ResourceClaimTemplate "{name}", whose DeviceClass '
                     f'"{request.device_class}" {_too_few(found, request)}'
