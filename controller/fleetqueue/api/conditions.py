@@ -34,7 +34,11 @@ class State(NamedTuple):
 
 
 def find(obj: Json, kind: str) -> Json | None:
-    return next((c for c in dig(obj, "status", "conditions") or () if c.get("type") == kind), None)
+    condition: Json
+    for condition in dig(obj, "status", "conditions") or ():
+        if condition.get("type") == kind:
+            return condition
+    return None
 
 
 def find_true(obj: Json, kind: str) -> Json | None:

@@ -65,7 +65,9 @@ def format_units(resource: str, units: int) -> str:
         for suffix, bits in reversed(_BINARY.items()):
             if units % 2**bits == 0:
                 return f"{units >> bits}{suffix}"
-    suffix = next(s for s in ("E", "P", "T", "G", "M", "k", "") if units % 10 ** _DECIMAL[s] == 0)
+    if units % 1000:
+        return str(units)
+    suffix = next(s for s in ("E", "P", "T", "G", "M", "k") if units % 10 ** _DECIMAL[s] == 0)
     return f"{units // 10 ** _DECIMAL[suffix]}{suffix}"
 
 

@@ -104,10 +104,11 @@ def tolerations_of(flavor: ResourceFlavorSpec) -> list[Toleration]:
 
 def mismatch(pod: PodConstraints, name: str, flavor: ResourceFlavorSpec) -> str | None:
     """Why the pod could not run on the flavor's nodes, as far as the flavor describes them."""
-    taints = (Taint(t.key, t.value or "", t.effect) for t in flavor.node_taints or ())
-    tolerant = NodeFilter(tolerations=(*pod.tolerations, *tolerations_of(flavor)))
-    if taint := tolerant.untolerated(t for t in taints if t.effect != "PreferNoSchedule"):
-        return f"untolerated taint {taint.key} in flavor {name}"
+    if flavor.node_taints:
+        taints = (Taint(t.key, t.value or "", t.effect) for t in flavor.node_taints)
+        tolerant = NodeFilter(tolerations=(*pod.tolerations, *tolerations_of(flavor)))
+        if taint := tolerant.untolerated(t for t in taints if t.effect != "PreferNoSchedule"):
+            return f"untolerated taint {taint.key} in flavor {name}"
     if not _accepts(pod, flavor.node_labels or {}):
         return f"flavor {name} doesn't match node affinity"
     return None
@@ -116,7 +117,9 @@ def mismatch(pod: PodConstraints, name: str, flavor: ResourceFlavorSpec) -> str 
 def _accepts(pod: PodConstraints, labels: Mapping[str, str]) -> bool:
     # Nodes have more labels than their flavor lists, so tests of other keys may yet pass.
     selected = all(labels.get(key, want) == want for key, want in pod.node_selector.items())
-    return selected and any(
+    if not (selected and pod.node_selector_terms):
+        return selected
+    return any(
         all(t.allows(labels[t.key]) for t in term.match_expressions if t.key in labels)
-        for term in pod.node_selector_terms or [Term()]
+        for term in pod.node_selector_terms
     )

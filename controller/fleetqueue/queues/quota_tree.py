@@ -66,9 +66,8 @@ class QuotaNode:
 
     def capacity(self, fr: FlavorResource) -> int:
         """What it could use if nothing ran."""
-        root, *limited = self._bounds
-        capacity = root.quota.get(fr, 0)
-        for node in limited:
+        capacity = self._bounds[0].quota.get(fr, 0)
+        for node in self._bounds[1:]:
             capacity += node._kept.get(fr, 0)
             capacity = min(capacity, node._ceiling.get(fr, capacity))
         return capacity
@@ -76,6 +75,12 @@ class QuotaNode:
     def fits(self, usage: Usage) -> bool:
         for fr, units in usage.items():  # noqa: SIM110 - a generator would double the cost
             if units > self.available(fr):
+                return False
+        return True
+
+    def fits_when_empty(self, usage: Usage) -> bool:
+        for fr, units in usage.items():  # noqa: SIM110
+            if units > self.capacity(fr):
                 return False
         return True
 
@@ -106,9 +111,11 @@ class QuotaNode:
                 used = node.used.get(fr, 0)
                 if used + units <= node.quota.get(fr, 0):
                     break
-                units -= max(node._kept.get(fr, 0) - used, 0)
+                if kept := node._kept.get(fr):
+                    units -= max(kept - used, 0)
                 level += 1
-            depth = max(depth, level)
+            if level > depth:
+                depth = level
         return depth
 
     @property
@@ -149,6 +156,8 @@ class QuotaNode:
         for fr, units in used.items():
             if (excess := units - self.quota.get(fr, 0)) > 0:
                 borrowed[fr[1]] = borrowed.get(fr[1], 0) + excess
+        if not borrowed:
+            return 0
         largest, lendable = 0.0, self.parent._lends()
         for resource, units in borrowed.items():
             if total := lendable[resource]:

@@ -113,7 +113,7 @@ def find(
 ) -> Preemption | Status:
     """Quota for all its pods, even by preemption; failing that, for as many as it can do with."""
     whole = _for_all_pods(cluster, request, now, on_worker)
-    if not request.slack or isinstance(whole, Preemption):
+    if isinstance(whole, Preemption) or not request.slack:
         return whole
 
     @cache

@@ -7,7 +7,6 @@ that would have to add them is asked only if they are slow to come, or they woul
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.plan import Plan, QueuedWorkload
@@ -50,8 +49,7 @@ def plan(
     latest = max((h.reservation.since for h in holders if h.reservation), default=-math.inf)
     due, others = latest + PATIENCE_SECONDS, [worker for worker in there if worker not in kept]
     added = [worker for worker in others if now >= due or has_nodes(key, worker, there[worker])][:1]
-    return replace(
-        best_first[0][1],
+    return best_first[0][1]._replace(
         workers={worker.name: there[worker] for worker in (*kept, *added)},
         review_at=due if now < due else math.inf,
     )

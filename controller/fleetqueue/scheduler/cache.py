@@ -113,6 +113,9 @@ class ClusterState:
 
     def assume(self, key: str, assumed: Assumed | None) -> None:
         """Replaces what was assumed for this Workload before."""
+        if assumed is None and key in self.holders and key not in self._yielding:
+            self.assumed.pop(key, None)  # it has come true, and the holder is counted already
+            return
         before = self._charge_of(key)
         self.assumed.pop(key, None)
         if self._yielding.pop(key, None):

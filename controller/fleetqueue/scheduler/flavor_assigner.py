@@ -75,7 +75,8 @@ class Choices:
                 tuple(flavor.name if flavor.name in names else names[0] for names in self._suitable)
                 for flavor in self.spec.flavors
             ]
-        return [c for c in map(self.choice, dict.fromkeys(combinations)) if self._holds(c.usage)]
+        choices = map(self.choice, dict.fromkeys(combinations))
+        return [choice for choice in choices if self.queue.fits_when_empty(choice.usage)]
 
     @cached_property
     def is_exhaustive(self) -> bool:
@@ -83,13 +84,11 @@ class Choices:
 
     @cached_property
     def _suitable(self) -> list[list[str]]:
+        fits = self.queue.fits_when_empty
         return [
-            [o.flavor for o in part.options if not o.mismatch and self._holds(o.usage)]
+            [o.flavor for o in part.options if not o.mismatch and fits(o.usage)]
             for part in self.parts
         ]
-
-    def _holds(self, usage: Usage) -> bool:
-        return all(units <= self.queue.capacity(fr) for fr, units in usage.items())
 
     def _parts_of(self, pod_set: PodSetRequests, queue_config: QueueConfig) -> list[Part]:
         groups = self.spec.resource_groups or []
@@ -107,9 +106,8 @@ class Choices:
             usage = {(flavor, resource): total[resource] for resource in resources}
             cause = mismatch(pod_set.pod, flavor, queue_config.flavors[flavor])
             # A flavor that only meters something, such as credits, need have no Topology.
-            has_nodes = queue_config.levels_of(flavor) or pod_set.on_node.keys() & {*resources} - {
-                "pods"
-            }
+            on_node = pod_set.on_node.keys() & resources
+            has_nodes = on_node - {"pods"} or queue_config.levels_of(flavor)
             if (has_nodes or (needs_flavor and not any(usage.values()))) and not cause:
                 cause = topology.mismatch(pod_set.topology, flavor, self.queue.name, queue_config)
             return Option(flavor, usage, cause or None)
@@ -186,7 +184,7 @@ class Assignment(NamedTuple):
 def assign(choices: Choices, *, when_empty: bool = False) -> Assignment | Status:
     """`when_empty` asks whether it could ever fit."""
     queue = choices.queue
-    available = queue.capacity if when_empty else queue.available
+    fits = queue.fits_when_empty if when_empty else queue.fits
     stops_at_borrowing = choices.spec.flavor_fungibility.when_can_borrow == "MayStopSearch"
     taken: Usage = {}
     flavors = []
@@ -194,7 +192,7 @@ def assign(choices: Choices, *, when_empty: bool = False) -> Assignment | Status
         best: tuple[int, str, Usage] | None = None
         for option in part.options:
             asked = _on_top_of(taken, option)
-            if option.mismatch or any(units > available(fr) for fr, units in asked.items()):
+            if option.mismatch or not fits(asked):
                 continue
             depth = 0 if stops_at_borrowing else queue.borrowing_depth(asked)
             if best is None or depth < best[0]:
@@ -202,6 +200,7 @@ def assign(choices: Choices, *, when_empty: bool = False) -> Assignment | Status
             if not depth:
                 break
         if best is None:
+            available = queue.capacity if when_empty else queue.available
             return _in_another_order(choices, when_empty) or _why_not(part, taken, queue, available)
         flavors.append(best[1])
         taken |= best[2]

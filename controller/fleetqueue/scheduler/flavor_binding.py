@@ -4,6 +4,7 @@ A flavor that no worker of the queue has stands for all of theirs.
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 
 from fleetqueue.api.objects import Json
 from fleetqueue.nodes import filters
@@ -70,10 +71,15 @@ def variants(
 
 
 def _charged(admission: Json) -> Iterator[Bound]:
-    """A flavor's accelerators speak for it, since a worker may group its resources differently."""
     for assignment in admission.get("podSetAssignments", ()):
-        flavors = sorted((assignment.get("flavors") or {}).items())
-        for flavor in sorted({name for _, name in flavors}):
-            resources = [each for each, name in flavors if name == flavor]
-            for resource in accelerators(resources) or resources[:1]:
-                yield Bound(assignment["name"], resource, flavor)
+        yield from _bounds(assignment["name"], tuple((assignment.get("flavors") or {}).items()))
+
+
+@lru_cache(maxsize=1024)
+def _bounds(pod_set: str, flavors: tuple[tuple[str, str], ...]) -> Binding:
+    """A flavor's accelerators speak for it, since a worker may group its resources differently."""
+    found: list[Bound] = []
+    for flavor in sorted({name for _, name in flavors}):
+        resources = sorted(each for each, name in flavors if name == flavor)
+        found += (Bound(pod_set, each, flavor) for each in accelerators(resources) or resources[:1])
+    return tuple(found)

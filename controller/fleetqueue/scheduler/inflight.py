@@ -10,7 +10,7 @@ leaves when it is admitted, or goes back to the queue.
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from fleetqueue.scheduler import ruled_out, select_worker
@@ -149,9 +149,11 @@ class InFlight:
         return attempt
 
     def close(self, info: WorkloadInfo) -> None:
-        self.drop_plan(info)
-        self.all.pop(info.key, None)
-        self.watched.pop(info.key, None)
+        key = info.key
+        if attempt := self.all.pop(key, None):
+            self._assume(info, attempt, _NO_PLAN)
+            self.watched.pop(key, None)
+            self.evictions.pop(key, None)
         self._workers.assign(info, ())
 
     def adopt(self, workload: QueuedWorkload, plan: Plan, now: float) -> None:
@@ -161,22 +163,18 @@ class InFlight:
             del self.watched[key]
         earlier = attempt.workers
         if earlier and plan.workers.keys() == set(earlier):  # a new order would cost a write
-            plan = replace(plan, workers={name: plan.workers[name] for name in earlier})
-        if plan.mode is not Mode.START:
-            attempt.leads_until = 0
-        elif (attempt.was_blocked or attempt.has_preempted) and not attempt.leads_until:
-            attempt.leads_until = now + ADMISSION_TIMEOUT
+            plan = plan._replace(workers={name: plan.workers[name] for name in earlier})
+        if attempt.was_blocked or attempt.has_preempted:
+            until = attempt.leads_until or now + ADMISSION_TIMEOUT
+            attempt.leads_until = until if plan.mode is Mode.START else 0
         self._assume(workload.info, attempt, plan)
         attempt.verdict = _verdict_for(plan, workload)
-        untried = set(plan.workers).difference(self.backed_off.get(key, ()))
+        untried = plan.workers and plan.workers.keys() - self.backed_off.get(key, ())
         if not (untried or plan.fallbacks) or plan.mode not in (Mode.START, Mode.PREEMPT_ON_WORKER):
             attempt.deadline = math.inf
         elif attempt.workers != earlier or attempt.deadline == math.inf:
             self._set_deadline(attempt, now + (ADMISSION_TIMEOUT if untried else FALLBACK_TIMEOUT))
-        running = [
-            v for v in plan.victims if v.info.reservation and not v.info.reservation.stopping
-        ]
-        if running:
+        if plan.victims and (running := list(filter(_is_running, plan.victims))):
             attempt.transition(Trigger.PLANNED_PREEMPTION)
             self.evictions[key], attempt.has_preempted = running, True
             self._local.cycle_guard.note(key, workload.queue, (victim.info for victim in running))
@@ -312,6 +310,10 @@ class InFlight:
             )
             self._workers.assume(name, info.key, assumed)
         self._workers.assign(info, attempt.workers)
+
+
+def _is_running(victim: Victim) -> bool:
+    return bool(victim.info.reservation and not victim.info.reservation.stopping)
 
 
 def _starving_in(info: WorkloadInfo, plan: Plan) -> str:

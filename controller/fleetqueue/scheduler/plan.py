@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -54,12 +54,11 @@ class Mode(Enum):
         return self not in (Mode.PREEMPT, Mode.HOLD)
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     mode: Mode
     assignment: Assignment | None
     """Its quota on this cluster; None if it has reserved that already."""
-    workers: Mapping[str, Assignment | None] = field(default_factory=dict)
+    workers: Mapping[str, Assignment | None] = {}
     """The workers to nominate, with its quota on each where that is known."""
     victims: tuple[Victim, ...] = ()
     worker_victims: tuple[Victim, ...] = ()
@@ -73,7 +72,7 @@ class Plan:
 
     def postponed(self, until: float) -> "Plan":
         going = tuple(victim for victim in self.victims if victim.going)
-        return replace(self, mode=Mode.HOLD, victims=going, postponed_until=until)
+        return self._replace(mode=Mode.HOLD, victims=going, postponed_until=until)
 
 
 @dataclass(frozen=True)

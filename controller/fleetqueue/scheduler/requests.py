@@ -174,7 +174,7 @@ class QuotaRequest(NamedTuple):
 
     @property
     def smallest(self) -> "QuotaRequest":
-        return self.without(self.slack)
+        return self.without(self.slack) if self.requests.slack else self
 
     def without(self, pods: int) -> "QuotaRequest":
         return self._replace(requests=self.requests.without(pods)) if pods else self

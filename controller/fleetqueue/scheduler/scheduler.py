@@ -278,13 +278,11 @@ class Scheduler:
         """Try the first Workload of an equivalence class."""
         assert eq_class.requests is not None
         probe = partial(self._probe, eq_class, now)
-        if self._pending.reject_by_probe(eq_class, probe):
+        if eq_class.is_compared and self._pending.reject_by_probe(eq_class, probe):
             return ()
         info, queue = self._workloads[eq_class.ranks[0].key], eq_class.cluster_queue
         workload = self._queued(info, eq_class.requests, queue)
-        if self.local.queue_config.is_strict(queue) and self.local.has_assumed_ahead_of(
-            info.rank, queue
-        ):
+        if queue in self._pending.strict and self.local.has_assumed_ahead_of(info.rank, queue):
             return self._pending.reject(eq_class, UNDECIDED, now)
         outcome = self._plan(workload, now)
         if shorter := self._backfill.stand_in(eq_class, outcome, now):
@@ -361,7 +359,7 @@ class Scheduler:
 
     def _find_capacity(self, workload: QueuedWorkload, now: float) -> Plan | Status:
         names = self.local.queue_config.workers_of(workload.queue)
-        workers = [self.workers[name] for name in names]
+        workers = list(map(self.workers.__getitem__, names))
         if workload.queue in self._handle.dispatched_queues:
             return select_worker.plan(workload, workers, self._index, self._framework, now)
         if workers:

@@ -5,7 +5,6 @@ The manager's quota, the flavors, the worker and the victims are one decision.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -84,10 +83,11 @@ def _start_on_the_best(
     if len(spec.checks) > 1:
         return None
     ignored = local.ignored_by(first.request)
-    funded = [each for each in variants if isinstance(assign_quota.plan(each, local, now), Plan)]
+    outcomes = [(each, assign_quota.plan(each, local, now)) for each in variants]
+    plans = [(each, outcome) for each, outcome in outcomes if isinstance(outcome, Plan)]
+    funded = [each for each, _ in plans]
     funded = funded[: select_flavors.contenders(funded, spec)]
-    with local.without(ignored):
-        quotas = [assign_quota.find(local, each.request, now) for each in funded]
+    quotas = [_unaided(quota) for _, quota in plans]
 
     def start(number: int, worker: WorkerInfo) -> tuple[Plan, list[float]] | None:
         workload = funded[number]
@@ -123,12 +123,13 @@ def _try_all(
         return select_flavors.cheapest([quota for _, quota in funded], now)
 
     with local.without(local.ignored_by(workload.request)):
-        for trial, _ in funded:
-            _try_workers(trial, framework, now)
+        for trial, quota in funded:
+            _try_workers(trial, _unaided(quota), framework, now)
     found = [trial for trial in trials if trial.options]
     contenders = select_flavors.contenders([trial.workload for trial in found], spec)
     options = [option for trial in found[:contenders] for option in trial.options]
-    options.sort(key=partial(_score, framework), reverse=True)
+    if len(options) > 1:
+        options.sort(key=partial(_score, framework), reverse=True)
     if undecided:  # a worker that has yet to answer may be free, so evict nobody and say nothing
         options = [option for option in options if option.plan.mode is Mode.START]
     if chosen := _choose(workload, options, now):
@@ -168,11 +169,14 @@ def _prepare(
     return _Trial(workload, eligible, refusals, quota, [])
 
 
-def _try_workers(trial: _Trial, framework: Framework, now: float) -> None:
-    workload, local = trial.workload, framework.handle.local
-    quota = None if workload.info.reservation else assign_quota.find(local, workload.request, now)
+def _unaided(quota: Plan) -> Preemption | None:
+    """No pod runs on the manager, so its plan is never postponed, and has all its victims."""
+    return quota.assignment and Preemption(quota.assignment, quota.victims)
+
+
+def _try_workers(trial: _Trial, quota: Preemption | None, framework: Framework, now: float) -> None:
     for worker, target in trial.eligible.items():
-        outcome = _dry_run(workload, quota, worker, target, framework, now)
+        outcome = _dry_run(trial.workload, quota, worker, target, framework, now)
         if isinstance(outcome, Plan):
             trial.options.append(_Option(worker, target, outcome, trial.workload))
         else:
@@ -343,7 +347,7 @@ def _choose(workload: QueuedWorkload, best_first: Sequence[_Option], now: float)
         if target or worker.turnover != workload.backed_off[worker.name]
     )
     others = (name for name in dict.fromkeys(fallbacks) if name not in chosen.workers)
-    return replace(chosen, fallbacks=tuple(others))
+    return chosen._replace(fallbacks=tuple(others))
 
 
 def _cost(option: _Option, now: float) -> tuple[bool, search.Cost]:
@@ -355,7 +359,7 @@ def _nominate_several(workload: QueuedWorkload, best_first: Sequence[_Option]) -
     alike = (option for option in best_first if option.workload is best_first[0].workload)
     safe = [o for o in alike if not might_preempt(workload, o.worker, o.target)]
     workers = dict.fromkeys(option.worker.name for option in safe or best_first[:1])
-    return replace(best_first[0].plan, workers=workers)
+    return best_first[0].plan._replace(workers=workers)
 
 
 def _queue_on_worker(trial: _Trial, quota: Plan) -> Plan | None:

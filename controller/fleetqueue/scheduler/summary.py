@@ -24,11 +24,13 @@ _NOT_FROM_THE_JOB = (
     names.GROWS_ON_ANNOTATION,
     names.SUCCEEDED_ANNOTATION,
 )
+_READ = frozenset((*registry.ANNOTATIONS, *_NOT_FROM_THE_JOB))
 _POD_FIELDS = ("nodeName", "nodeSelector", "tolerations", "runtimeClassName")
 
 
 def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
     workload = Workload(obj)
+    annotations, is_copy = workload.annotations, workload.is_copy
     stop_seconds = time_limit.grace_period(workload) + time_limit.MARGIN
     return WorkloadInfo(
         uid=workload.uid,
@@ -41,23 +43,22 @@ def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
         winner=workload.winner,
         nominees=tuple(workload.nominees),
         kind=sys.intern(dig(workload.controller, "kind") or ""),
-        job_labels=sys.intern(workload.annotations.get(names.JOB_LABELS_ANNOTATION, "")),
-        fenced=workload.is_copy and workload.fence_seconds is not None,
-        avoid=workload.annotations.get(names.AVOID_ANNOTATION, ""),
+        job_labels=sys.intern(annotations.get(names.JOB_LABELS_ANNOTATION, "")),
+        fenced=is_copy and workload.fence_seconds is not None,
+        avoid=annotations.get(names.AVOID_ANNOTATION, ""),
         submission=workload.submission,
         restored=workload.is_restored,
         finished=workload.is_finished,
         limit=time_limit.time_to_run(workload) + stop_seconds,
         stop_seconds=stop_seconds,
         serves=time_limit.serves(workload),
-        min_run_time=min_run_time.seconds(obj) if workload.is_copy else 0,
-        answer=_answer(workload),
+        min_run_time=min_run_time.seconds(obj) if is_copy else 0,
+        answer=_answer(workload) if is_copy else None,
     )
 
 
 def constraints_of(workload: Workload) -> Constraints:
-    read = (*registry.ANNOTATIONS, *_NOT_FROM_THE_JOB)
-    annotations = {k: v for k, v in workload.annotations.items() if k in read}
+    annotations = {k: v for k, v in workload.annotations.items() if k in _READ}
     return Constraints(dig(workload.controller, "kind") or "", annotations)
 
 
@@ -92,21 +93,17 @@ def _topology_request(pod_set: Json) -> Json:
 
 def _scheduling_fields(pod_set: Json, workload: Workload) -> Json:
     # The template is not validated by the API server, so nothing here may assume its form.
-    pod = dig(pod_set, "template", "spec")
-    fields = {key: dig(pod, key) for key in _POD_FIELDS}
-    fields["nodeSelectorTerms"] = dig(
-        pod,
-        *("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"),
-        "nodeSelectorTerms",
-    )
-    if dig(pod, "resourceClaims"):
+    pod = spec if isinstance(spec := dig(pod_set, "template", "spec"), dict) else {}
+    fields, job = {key: pod.get(key) for key in _POD_FIELDS}, None
+    if affinity := pod.get("affinity"):
+        required = dig(affinity, "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+        fields["nodeSelectorTerms"] = dig(required, "nodeSelectorTerms")
+        job = dig(workload.controller, "name")
+    if pod.get("resourceClaims"):
         fields["claims"] = list(map(tuple, claims.of_pod(pod)))
     stated = {key: value for key, value in fields.items() if value}
-    job = dig(workload.controller, "name") if dig(pod, "affinity") else None
     return stated | sizing_fields(dig(pod_set, "template"), workload.namespace, job)
 
 
 def _answer(workload: Workload) -> State | None:
-    if not workload.is_copy or workload.is_reserved:
-        return None
-    return workload.state_of(conditions.QUOTA_RESERVED)
+    return None if workload.is_reserved else workload.state_of(conditions.QUOTA_RESERVED)

@@ -50,9 +50,9 @@ def prefers(job: Constraints, worker: WorkerStatus) -> bool:
 
 def fault(annotations: Mapping[str, str]) -> str | None:
     """Names the first selector that cannot be parsed, and the position of the fault."""
-    for key in names.SELECTOR_ANNOTATIONS:
+    for key in filter(annotations.get, names.SELECTOR_ANNOTATIONS):
         try:
-            parse_labels(annotations.get(key, ""))
+            parse_labels(annotations[key])
         except ValueError as error:
             return f"metadata.annotations[{key}]: {error}"
     return None

@@ -17,7 +17,8 @@ class Predecessors(Plugin):
     def pre_enqueue(
         cls, local_queue: str, requests: Requests, config: QueueConfig
     ) -> Status | None:
-        if awaited := predecessors.awaited(requests.constraints.annotations):
+        annotations = requests.constraints.annotations
+        if annotations and (awaited := predecessors.awaited(annotations)):
             message = f"Waiting for {predecessors.in_words(awaited)} to succeed"
             return cls.refuse(message, reason=REASON)
         return None

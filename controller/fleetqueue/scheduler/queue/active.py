@@ -162,7 +162,7 @@ class ActiveQueue:
             return Head(queue, {}, 0, rank)
         request = QuotaRequest(eq_class.requests, name, rank)
         possible = local.choices(request.smallest).possible
-        found = local.assign(request) if len(possible) > 1 or request.slack else None
+        found = local.assign(request) if len(possible) > 1 or eq_class.requests.slack else None
         usage = (
             found.usage if isinstance(found, Assignment) else possible[0].usage if possible else {}
         )

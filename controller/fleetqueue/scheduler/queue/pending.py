@@ -190,7 +190,7 @@ class PendingWorkloads:
     def reject_by_probe(self, eq_class: EquivalenceClass, probe: Probe) -> bool:
         """True if a root is still refused at its smaller size, and so needs no attempt itself."""
         queue, status = eq_class.cluster_queue, eq_class.status
-        if not (status and eq_class.is_compared and self._dominance.is_shrunk(eq_class)):
+        if not (status and self._dominance.is_shrunk(eq_class)):
             return False
         # Its own refusal counts if it is stored, may get a reservation or may have a stand-in.
         is_first = self.blocked.first(queue) is eq_class
