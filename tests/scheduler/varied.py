@@ -7,7 +7,7 @@ from fleetqueue.api.models.nodes import NodeSummary
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.nodes import summary
 from fleetqueue.nodes.cache import NodeCache
-from fleetqueue.nodes.model import NodeInfo
+from fleetqueue.nodes.model import NodeInfo, PodInfo
 from fleetqueue.scheduler.plan import Grant
 from fleetqueue.scheduler.worker_nodes import WorkerNodes
 from tests.scheduler.world import GPU, World, queue_config
@@ -61,12 +61,16 @@ class VariedFleet(World):
         config = queue_config(queues, local_queues=feeders, **parts)
         self.worker(worker, queue_config=config, flavors=config.flavor_resources)
 
-    def give_nodes(self, worker, count):
-        """A fixed pool of nodes with 8 GPUs."""
+    def give_nodes(self, worker, count, node_of=None):
+        """A fixed pool of nodes with 8 GPUs. `node_of` places running jobs of one pod."""
         cache, has = NodeCache(), {GPU: 8, "cpu": 64_000, "memory": 512 * GIB, "pods": 110}
         for number in range(count):
             cache.inventory.set(f"n{number}", NodeInfo({}, (), has, has, ""))
-        content = summary.summarize(cache, summary.classify(cache.inventory, ()), {}, (), 0)
+        placed = {f"ml/{name}": self.infos[name] for name in node_of or ()}
+        for key, info in placed.items():
+            gpus = {GPU: sum(info.reservation.usage.values())}
+            cache.observe(None, PodInfo(key, "", key, "main", node_of[key[3:]], None, gpus))
+        content = summary.summarize(cache, summary.classify(cache.inventory, ()), placed, (), 0)
         fixed = {"fixedFlavors": list(self.worker_configs[worker].flavors)}
         published = NodeSummary.model_validate(content | fixed)
         self.scheduler.observe_summary(worker, WorkerNodes(published, str))

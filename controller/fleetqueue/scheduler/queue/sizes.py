@@ -18,11 +18,12 @@ Amounts = tuple[int, ...]
 
 @lru_cache(maxsize=MAX_REMEMBERED_CLASSES)
 def split(equivalence_key: str) -> tuple[str, Amounts]:
-    """The key without its numbers, and those numbers."""
+    """What two keys must share to be compared, and the numbers to compare."""
     parsed, amounts = orjson.loads(equivalence_key), list[int]()
     for part in _parts(parsed):
         asked = {name: parse_units(name, where[name]) for name, where in _quantities(part)}
-        part["resources"] = [(name, units > 0) for name, units in asked.items()]
+        # More GPUs can keep a pod off a reserved node, and so let it start where fewer would not.
+        part["resources"] = [(r, n if is_accelerator(r) else n > 0) for r, n in asked.items()]
         amounts += asked.values()
     for pod_set in parsed["podSets"]:
         amounts += [pod_set["count"], pod_set.pop("minCount", pod_set["count"])]
