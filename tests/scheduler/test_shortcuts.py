@@ -10,9 +10,9 @@ from fleetqueue.scheduler import registry, select_worker
 from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import Mode, Plan
+from fleetqueue.scheduler.planner import Planner
 from fleetqueue.scheduler.queue.dominance import Dominance
 from fleetqueue.scheduler.queue.verdicts import MAX_WITH_CAUSE
-from fleetqueue.scheduler.scheduler import Scheduler
 from fleetqueue.scheduler.workers import WorkerInfos
 from fleetqueue.workload.limit_ranges import LimitRange
 from tests.scheduler.varied import VariedFleet, a_job, queue
@@ -104,13 +104,28 @@ def test_ranking_the_workers_chooses_as_trying_all_does(seed, monkeypatch):
     assert compared["ranked"] > compared["started"] / 2
 
 
-def play(seed):
+def let_no_refused_head_speak_for_its_queue(world):
+    """A borrower that then finds no worker holds up its queue, unless it was spared its attempt."""
+    active, planner = world.scheduler._active, world.scheduler._planner
+    head_of = active._head_of
+
+    def of(eq_class):
+        head = head_of(eq_class)
+        is_refused = head.borrows and not isinstance(planner.plan_first(eq_class, world.now), Plan)
+        return head._replace(usage={}, borrows=0) if is_refused else head
+
+    active._head_of = of
+
+
+def play(seed, both_borrow):
     """Who runs where after each finish."""
     random = Random(seed)
-    # Between two queues that borrow, a head that is tried in vain can change the order.
     quota, teams = random.choice([(20, ["vision"]), (500, ["vision", "speech"])])
-    world, states = a_fleet(random, 2, quota), []
-    for number in range(45):
+    world, states = a_fleet(random, 2, 20 if both_borrow else quota), []
+    if both_borrow:
+        teams = ["vision", "speech"]
+        let_no_refused_head_speak_for_its_queue(world)
+    for number in range(30 if both_borrow else 45):
         queued = {"queue": random.choice(teams)}
         world.enqueue(f"job-{number}", **a_particular_job(random) | queued)
     for _ in range(4):
@@ -122,25 +137,26 @@ def play(seed):
     return states
 
 
+@pytest.mark.parametrize("both_borrow", [False, True])
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_sparing_larger_classes_starts_the_same_jobs_as_trying_all_at_every_change(
-    seed, monkeypatch
+    seed, both_borrow, monkeypatch
 ):
-    spared = play(seed)
+    spared = play(seed, both_borrow)
     monkeypatch.setattr(Dominance, "park", lambda *_: False)
     monkeypatch.setattr(Dominance, "smaller_key", lambda *_: None)
     any_change = property(lambda _: False, lambda w, new: setattr(w, "changed", w.changed or new))
     monkeypatch.setattr(WorkerInfos, "progressed", any_change, raising=False)
-    assert spared == play(seed)
+    assert spared == play(seed, both_borrow)
 
 
 def test_a_finish_costs_few_attempts_however_many_sizes_wait(monkeypatch):
-    random, attempts, plan = Random(0), [], Scheduler._plan
+    random, attempts, plan = Random(0), [], Planner.plan
     world = VariedFleet({"a100": 500}, {"east": queue({"a100": 16})})
     for number in range(200):
         world.enqueue(f"job-{number}", **a_job(random) | {"queue": "vision"})
     world.start_granted()
-    monkeypatch.setattr(Scheduler, "_plan", lambda *args: attempts.append(1) or plan(*args))
+    monkeypatch.setattr(Planner, "plan", lambda *args: attempts.append(1) or plan(*args))
     started, _ = world.finish(running(world)[0]).start_granted()
     assert started
     assert len(attempts) < 60
@@ -157,3 +173,16 @@ def test_a_larger_job_is_not_parked_behind_one_that_is_too_small_for_a_worker():
         world.submit(f"first-{number}", 8, queue="nlp", clusters="fleetqueue.io/name=east")
     world.submit("small", 1, queue="vision").submit("large", 2, queue="vision")
     assert world.finish("on-west").granted() == ["large"]
+
+
+def test_a_larger_job_passes_a_smaller_one_that_could_land_on_a_reserved_node():
+    world = VariedFleet({"a100": 500}, {"west": queue({"a100": 99})})
+    world.running("short", 7, on="west", queue="nlp", limit=600)
+    world.running("long", 4, on="west", queue="nlp")
+    world.running("brief", 4, on="west", queue="nlp", limit=6000)
+    world.give_nodes("west", 2, {"short": "n0", "long": "n1", "brief": "n1"})
+    for number in range(MAX_WITH_CAUSE):
+        world.submit(f"whole-{number}", 8, queue="nlp")
+    world.submit("small", 1, queue="nlp").submit("large", 4, queue="nlp")
+    world.finish("brief")
+    assert world.granted() == ["large"]

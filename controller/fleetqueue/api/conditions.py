@@ -34,8 +34,8 @@ class State(NamedTuple):
 
 
 def find(obj: Json, kind: str) -> Json | None:
-    condition: Json
-    for condition in dig(obj, "status", "conditions") or ():
+    listed: list[Json] = dig(obj, "status", "conditions") or []
+    for condition in listed:
         if condition.get("type") == kind:
             return condition
     return None

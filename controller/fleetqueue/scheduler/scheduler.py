@@ -7,48 +7,38 @@ not stored. Victims that are already stopping cost nothing, so a restart makes t
 
 import math
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 from functools import cache, partial
 
-from fleetqueue.api.objects import split_key
 from fleetqueue.nodes.model import NodeInfo, PodInfo
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.usage_history import UsageHistory
 from fleetqueue.scheduler import (
-    assign_quota,
     feasibility,
-    flavor_binding,
     registry,
-    select_flavors,
-    select_worker,
 )
-from fleetqueue.scheduler.backfill.guard import Backfill
 from fleetqueue.scheduler.backfill.outlook import Outlook
 from fleetqueue.scheduler.backlog import Backlog
 from fleetqueue.scheduler.cache import ClusterState
-from fleetqueue.scheduler.framework import Framework, Handle, first_refusal
+from fleetqueue.scheduler.framework import Framework, Handle
 from fleetqueue.scheduler.inflight import InFlight, Trigger
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.plan import (
     Explanation,
-    Mode,
     Nomination,
     Plan,
     QueuedWorkload,
     Verdict,
     Waiting,
 )
+from fleetqueue.scheduler.planner import Planner
 from fleetqueue.scheduler.preemption.candidates import Victim
 from fleetqueue.scheduler.queue import distinctions
 from fleetqueue.scheduler.queue.active import BATCH, ActiveQueue
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.queue.reviews import Reviews
-from fleetqueue.scheduler.requests import Requests, requests_of
-from fleetqueue.scheduler.shortlist import WorkerIndex
-from fleetqueue.scheduler.status import UNDECIDED, ClusterEvent, Code, Status, internal_error
+from fleetqueue.scheduler.status import UNDECIDED, ClusterEvent, Code, Status
 from fleetqueue.scheduler.worker_nodes import WorkerNodes
 from fleetqueue.scheduler.workers import WorkerInfos, WorkerStatus
-from fleetqueue.workload.binding import Binding
 from fleetqueue.workload.info import WorkloadInfo
 
 # A search for victims grows with the cluster, so a large one's pods are news less often.
@@ -68,8 +58,6 @@ class Scheduler:
         self.workers = WorkerInfos(creates_queues=creates_queues)
         self.faults: dict[str, Exception] = {}
         """What planning for each Workload has raised. The controller takes it for the log."""
-        self.summaries_wanted: set[str] = set()
-        """The workers to ask where their newest pods are. The controller takes it."""
         self._workloads: dict[str, WorkloadInfo] = {}
         self._handle = Handle(self.local, self._notify, self._activate, strategy, self._workloads)
         self._framework = Framework(self._handle, registry.PLUGINS)
@@ -81,12 +69,15 @@ class Scheduler:
         self._in_flight = InFlight(self.workers, self._framework)
         self._reviews = Reviews(self._in_flight, self._workloads)
         self.backlog = Backlog(self._pending, self._in_flight, self._framework)
-        self._backfill = Backfill(self._framework, self._pending, self.workers, self._find_capacity)
-        self._framework.add(self._backfill)
+        self._planner = Planner(
+            self._framework, self._pending, self.workers, self._in_flight, self.faults
+        )
+        self._backfill = self._planner.backfill
+        self.summaries_wanted = self._planner.summaries_wanted
+        """The workers to ask where their newest pods are. The controller takes it."""
         self._protections = self.workers.protections
         self._protections.add(self.local.protected)
         self.outlook = Outlook(self._framework, self._pending, self._backfill)
-        self._index = WorkerIndex()
         self._has_new_status = False
         self._nodes_due = 0.0
 
@@ -213,13 +204,7 @@ class Scheduler:
 
     def explain(self, keys: Iterable[str], now: float) -> Iterator[tuple[str, Explanation | None]]:
         """Plans afresh for those that wait for capacity. The scheduler may run between items."""
-
-        def plan(eq_class: EquivalenceClass) -> Plan | Status:
-            assert eq_class.requests is not None
-            first = self._workloads[eq_class.ranks[0].key]
-            return self._plan(self._queued(first, eq_class.requests, eq_class.cluster_queue), now)
-
-        return self._pending.explain(keys, cache(plan))
+        return self._pending.explain(keys, cache(partial(self._planner.plan_first, now=now)))
 
     def take_evictions(self) -> dict[str, list[Victim]]:
         """Victims by preemptor. Each preemptor stays PREEMPTING until `evictions_ended`."""
@@ -277,17 +262,17 @@ class Scheduler:
     def _schedule_one(self, eq_class: EquivalenceClass, now: float) -> Collection[str]:
         """Try the first Workload of an equivalence class."""
         assert eq_class.requests is not None
-        probe = partial(self._probe, eq_class, now)
+        probe = partial(self._planner.probe, eq_class, now)
         if eq_class.is_compared and self._pending.reject_by_probe(eq_class, probe):
             return ()
         info, queue = self._workloads[eq_class.ranks[0].key], eq_class.cluster_queue
-        workload = self._queued(info, eq_class.requests, queue)
+        workload = self._planner.queued(info, eq_class.requests, queue)
         if queue in self._pending.strict and self.local.has_assumed_ahead_of(info.rank, queue):
             return self._pending.reject(eq_class, UNDECIDED, now)
-        outcome = self._plan(workload, now)
+        outcome = self._planner.plan(workload, now)
         if shorter := self._backfill.stand_in(eq_class, outcome, now):
-            other = self._queued(shorter, eq_class.requests, queue)
-            if isinstance(plan := self._plan(other, now), Plan):
+            other = self._planner.queued(shorter, eq_class.requests, queue)
+            if isinstance(plan := self._planner.plan(other, now), Plan):
                 workload, info, outcome = other, shorter, plan
         if isinstance(outcome, Plan):
             if outcome.workers and self._pending.blocked.first(queue) is eq_class:
@@ -304,29 +289,18 @@ class Scheduler:
         is_general = distinctions.holds_for_larger(info, outcome, distinction, workers)
         return self._pending.reject(eq_class, outcome, now, probe if is_general else None)
 
-    def _probe(self, eq_class: EquivalenceClass, now: float, equivalence_key: str) -> Status | None:
-        """How the first of a class would be refused at another size, and all larger with it."""
-        info = replace(self._workloads[eq_class.ranks[0].key], equivalence_key=equivalence_key)
-        requests = self._framework.requests(info.local_queue, equivalence_key)
-        if isinstance(requests, Status):
-            return None
-        outcome = self._plan(self._queued(info, requests, eq_class.cluster_queue), now)
-        if isinstance(outcome, Plan):
-            return None
-        about = eq_class.distinction, self.workers.values()
-        return outcome if distinctions.holds_for_larger(info, outcome, *about) else None
-
     def _review(self, key: str, now: float) -> Collection[str]:
         """Look again at a Workload that is in flight."""
         info, attempt = self._workloads[key], self._in_flight.all[key]
-        before, workload = attempt.verdict, self._requeued(info)
+        is_over = info.reservation and not self._needs_worker(info)
+        before, workload = attempt.verdict, None if is_over else self._planner.requeued(info)
         if workload and self._in_flight.stands(workload, now):
             return () if attempt.verdict == before else (key,)
-        outcome = self._plan(workload, now) if workload else UNDECIDED
+        outcome = self._planner.plan(workload, now) if workload else UNDECIDED
         if workload and isinstance(outcome, Plan) and attempt.deadline <= now:
             attempt.deadline = math.inf
             self._in_flight.time_out(key, outcome)
-            outcome = self._plan(workload, now)
+            outcome = self._planner.plan(workload, now)
         if workload and isinstance(outcome, Plan):
             self._adopt(workload, outcome, now)
         elif workload and info.reservation and isinstance(outcome, Status):
@@ -337,48 +311,6 @@ class Scheduler:
             if info.waiting:
                 self._pending.add(info)
         return () if self.verdict(key) == before else (key,)
-
-    def _plan(self, workload: QueuedWorkload, now: float) -> Plan | Status:
-        try:
-            outcome = self._find_capacity(workload, now)
-            if isinstance(outcome, Status):
-                if self._protections and self._might_preempt(workload.queue):
-                    find = partial(self._find_capacity, workload, now)
-                    outcome = self._protections.with_time_to_preempt(outcome, find)
-            elif self._pending.blocked:
-                outcome = self._backfill.check(workload, outcome, now)
-            if workload.queue in self._handle.dispatched_queues:
-                self._check_guesses(workload.queue, outcome, now)
-            if isinstance(outcome, Plan) and outcome.assignment and outcome.mode.reserves:
-                return first_refusal(self._framework.permit, workload) or outcome
-        except Exception as error:
-            # Planning only asks questions, so nothing is left half changed for the others.
-            self.faults[workload.info.key] = error
-            return internal_error(error)
-        return outcome
-
-    def _find_capacity(self, workload: QueuedWorkload, now: float) -> Plan | Status:
-        names = self.local.queue_config.workers_of(workload.queue)
-        workers = list(map(self.workers.__getitem__, names))
-        if workload.queue in self._handle.dispatched_queues:
-            return select_worker.plan(workload, workers, self._index, self._framework, now)
-        if workers:
-            return select_flavors.plan(workload, workers, self._framework, now)
-        return assign_quota.plan(workload, self.local, now)
-
-    def _might_preempt(self, queue: str) -> bool:
-        config = self.local.queue_config
-        return bool(config.workers_of(queue)) or config.cluster_queues[queue].may_preempt
-
-    def _check_guesses(self, queue: str, outcome: Plan | Status, now: float) -> None:
-        if isinstance(outcome, Status):
-            may_rest_on_one = outcome.code is Code.NO_CAPACITY and outcome.missing is None
-        else:
-            may_rest_on_one = outcome.mode is not Mode.START
-        for name in self.local.queue_config.workers_of(queue) if may_rest_on_one else ():
-            nodes = self.workers[name].cluster.nodes
-            if isinstance(nodes, WorkerNodes) and nodes.ask_about_guesses(now):
-                self.summaries_wanted.add(name)
 
     def _adopt(self, workload: QueuedWorkload, plan: Plan, now: float) -> None:
         self._in_flight.adopt(workload, plan, now)
@@ -467,46 +399,6 @@ class Scheduler:
         if not message or (status.code is Code.NO_CAPACITY and other_checks):
             return Nomination((), message)
         return Waiting(status.reason, message, workload.requests.totals, never=status.never)
-
-    def _requeued(self, info: WorkloadInfo) -> QueuedWorkload | None:
-        """For a Workload in flight. None if the queues no longer allow an attempt."""
-        config = self.local.queue_config
-        if info.reservation:
-            if not self._needs_worker(info):
-                return None
-            try:
-                counted = requests_of(info.equivalence_key, split_key(info.key)[0], config)
-            except ValueError:
-                return None
-            return self._queued(info, counted, info.reservation.cluster_queue)
-        requests = self._framework.requests(info.local_queue, info.equivalence_key)
-        if isinstance(requests, Status):
-            return None
-        plan = self._in_flight.all[info.key].plan
-        if requests.slack and plan.assignment and plan.victims:
-            # Its victims were chosen for this many pods. With more, they could evict it in turn.
-            requests = requests.without(max(requests.pods - plan.assignment.pods, 0))
-        return self._queued(info, requests, config.local_queues[info.local_queue].cluster_queue)
-
-    def _queued(self, info: WorkloadInfo, requests: Requests, queue: str) -> QueuedWorkload:
-        key, backed_off = info.key, self._in_flight.backed_off
-        attempt = self._in_flight.all.get(key)
-        binding: Binding = ()
-        if info.reservation:
-            listed = [
-                self.workers[name].status for name in self.local.queue_config.workers_of(queue)
-            ]
-            binding = flavor_binding.binding_of(info.reservation.admission, listed)
-        return QueuedWorkload(
-            info,
-            requests,
-            queue,
-            (attempt and attempt.workers) or info.nominees,
-            backed_off[key] if attempt else backed_off.get(key, {}),  # a time-out adds to it
-            attempt is not None,
-            attempt is not None and attempt.has_preempted,
-            binding,
-        )
 
     def _keeps_its_plan(self, old: WorkloadInfo, new: WorkloadInfo) -> bool:
         """Storing a grant or a nomination changes the Workload, and must not undo it."""
