@@ -67,6 +67,8 @@ class Status(NamedTuple):
 
 
 UNDECIDED = Status(Code.WAIT, "", "")
+BACKFILL = "backfill"
+"""The `plugin` of a refusal for the sake of a reservation."""
 
 
 def internal_error(error: Exception) -> Status:

@@ -29,7 +29,7 @@ from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
 from fleetqueue.scheduler.preemption.candidates import OWN_QUEUE
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.requests import QuotaRequest
-from fleetqueue.scheduler.status import ANY_EVENT, UNDECIDED, ClusterEvent, Code, Status
+from fleetqueue.scheduler.status import ANY_EVENT, BACKFILL, UNDECIDED, ClusterEvent, Code, Status
 from fleetqueue.scheduler.workers import WorkerInfos, WorkerStatus
 from fleetqueue.workload.info import FlavorResource, Rank, Usage, WorkloadInfo
 
@@ -41,7 +41,7 @@ FEW_HOLDERS = 200
 
 REFUSAL = Status(
     Code.NO_CAPACITY,
-    "backfill",
+    BACKFILL,
     "What is free is kept for an earlier job; only a job whose time limit is short enough may pass",
     ANY_EVENT,
 )

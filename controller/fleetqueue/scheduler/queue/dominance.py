@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from fleetqueue.scheduler.queue import sizes
 from fleetqueue.scheduler.queue.equivalence import EquivalenceClass
+from fleetqueue.scheduler.status import BACKFILL, Status
 from fleetqueue.workload.info import WorkloadInfo
 
 # Trying this many roots of a family costs less than trying each at two sizes.
@@ -25,6 +26,7 @@ class _Size(NamedTuple):
     first: WorkloadInfo
     may_be_victim: bool
     """If so, a lower priority may start where this one may not, and be preempted in time."""
+    same_gpus: bool
     key: str
     """The equivalence key that was refused: its own, or a smaller one."""
     amounts: sizes.Amounts
@@ -43,12 +45,19 @@ class Dominance:
         for each in (self._sizes, self._roots, self._parent, self._children):
             each.clear()
 
-    def add(self, eq_class: EquivalenceClass, first: WorkloadInfo, *, may_be_victim: bool) -> None:
-        """As a root. Its refusal must hold for any larger class too."""
+    def add(
+        self,
+        eq_class: EquivalenceClass,
+        first: WorkloadInfo,
+        *,
+        may_be_victim: bool,
+        same_gpus: bool,
+    ) -> None:
+        """As a root. Its refusal must hold for any larger class, or any with the `same_gpus`."""
         key, eq_class.is_compared = eq_class.equivalence_key, True
-        kind, amounts = sizes.split(key)
+        kind, amounts = sizes.split(key, same_gpus=same_gpus)
         family = eq_class.local_queue, eq_class.distinction, kind
-        size = _Size(family, first, may_be_victim, key, amounts)
+        size = _Size(family, first, may_be_victim, same_gpus, key, amounts)
         self._sizes[eq_class] = self._roots[family][eq_class] = size
 
     def park(self, eq_class: EquivalenceClass) -> bool:
@@ -74,6 +83,13 @@ class Dominance:
         if not self._roots[family]:
             del self._roots[family]
         return promoted
+
+    def accepts(self, eq_class: EquivalenceClass, refusal: Status) -> bool:
+        """False if this refusal does not hold for all that may be parked below the class.
+
+        More GPUs can keep a pod off a reserved node, and so let it start where fewer would not.
+        """
+        return refusal.plugin != BACKFILL or self._sizes[eq_class].same_gpus
 
     def is_shrunk(self, root: EquivalenceClass) -> bool:
         return self._sizes[root].key != root.equivalence_key

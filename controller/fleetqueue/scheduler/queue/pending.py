@@ -17,7 +17,7 @@ from fleetqueue.scheduler.queue.equivalence import EquivalenceClass as Equivalen
 from fleetqueue.scheduler.queue.equivalence import Told
 from fleetqueue.scheduler.queue.verdicts import FOR_CAPACITY, Verdicts
 from fleetqueue.scheduler.requests import Requests
-from fleetqueue.scheduler.status import UNDECIDED, Code, Status, internal_error
+from fleetqueue.scheduler.status import BACKFILL, UNDECIDED, Code, Status, internal_error
 from fleetqueue.workload.info import Rank, WorkloadInfo
 
 LOOKAHEAD = 15
@@ -196,8 +196,10 @@ class PendingWorkloads:
         is_first = self.blocked.first(queue) is eq_class
         if is_first or len(eq_class.ranks) > 1 or not self._verdicts.is_unconcerned(eq_class):
             return False
-        key = self._dominance.smaller_key(eq_class)
-        if not (key and (smaller := probe(key)) and smaller.code is status.code):
+        smaller = probe(key) if (key := self._dominance.smaller_key(eq_class)) else None
+        if not (smaller and smaller.code is status.code):
+            return False
+        if not self._dominance.accepts(eq_class, smaller):
             return False
         eq_class.status, eq_class.active = _also_woken_for(status, smaller), False
         self.changed[queue] = None
@@ -252,16 +254,21 @@ class PendingWorkloads:
 
     def _add_refused(self, eq_class: EquivalenceClass, status: Status, probe: Probe) -> None:
         forest = self._dominance
+        if eq_class.is_compared and not forest.accepts(eq_class, status):
+            self._unpark(eq_class)
         if not eq_class.is_compared:
             queue = self._config.cluster_queues[eq_class.cluster_queue]
             preempted = queue.may_preempt or self._config.has_reclaimers
-            forest.add(eq_class, self._workloads[eq_class.ranks[0].key], may_be_victim=preempted)
+            first, same_gpus = self._workloads[eq_class.ranks[0].key], status.plugin == BACKFILL
+            forest.add(eq_class, first, may_be_victim=preempted, same_gpus=same_gpus)
         if not forest.is_shrunk(eq_class) and (self._park(eq_class) or status.missing is not None):
             return  # a hint spares those of its family that lack the same quota
         if key := forest.smaller_key(eq_class):
-            if smaller := probe(key):
+            if (smaller := probe(key)) and forest.accepts(eq_class, smaller):
                 eq_class.status = _also_woken_for(status, smaller)
-            for promoted in forest.resize(eq_class, key if smaller else eq_class.equivalence_key):
+            else:
+                key = eq_class.equivalence_key
+            for promoted in forest.resize(eq_class, key):
                 self._activate(promoted)
 
     def _park(self, eq_class: EquivalenceClass) -> bool:

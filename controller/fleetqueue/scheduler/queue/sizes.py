@@ -17,13 +17,15 @@ Amounts = tuple[int, ...]
 
 
 @lru_cache(maxsize=MAX_REMEMBERED_CLASSES)
-def split(equivalence_key: str) -> tuple[str, Amounts]:
+def split(equivalence_key: str, *, same_gpus: bool = False) -> tuple[str, Amounts]:
     """What two keys must share to be compared, and the numbers to compare."""
     parsed, amounts = orjson.loads(equivalence_key), list[int]()
     for part in _parts(parsed):
         asked = {name: parse_units(name, where[name]) for name, where in _quantities(part)}
-        # More GPUs can keep a pod off a reserved node, and so let it start where fewer would not.
-        part["resources"] = [(r, n if is_accelerator(r) else n > 0) for r, n in asked.items()]
+        part["resources"] = [
+            (name, units if same_gpus and is_accelerator(name) else units > 0)
+            for name, units in asked.items()
+        ]
         amounts += asked.values()
     for pod_set in parsed["podSets"]:
         amounts += [pod_set["count"], pod_set.pop("minCount", pod_set["count"])]
