@@ -86,14 +86,16 @@ def test_a_local_queue_holds_no_quota_of_a_cluster_queue_that_is_gone(one):
     assert (status["reservingWorkloads"], status["admittedWorkloads"]) == (0, 0)
 
 
-def test_a_back_off_runs_out_while_the_job_is_still_stopping(one):
+def test_a_back_off_runs_out_while_the_job_stops_only_if_its_controller_has_said_so(one):
     one.queue(**checks(OUTSIDE))
     job = one.add("train", stops_in=25)
     job.answer(state="Ready")
     one.settle()
     created = job.workload()["metadata"]["creationTimestamp"]
     job.answer(state="Retry", requeueAfterSeconds=20, lastTransitionTime=created)
-    one.advance(2)
+    one.advance(20)
     assert "requeueAt" in job.workload()["status"]["requeueState"]
-    one.advance(18)
+    said = {"type": "Requeued", "status": "False", "reason": "AdmissionCheck", "message": ""}
+    job.edit_status(lambda s: s["conditions"].append(said | {"lastTransitionTime": created}))
+    one.advance(1)
     assert job.holds("QuotaReserved") and job.workload()["status"]["requeueState"] == {"count": 1}

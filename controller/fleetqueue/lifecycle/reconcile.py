@@ -315,8 +315,9 @@ def _release_when_stopped(snapshot: Snapshot, update: StatusUpdate) -> list[Acti
 
 
 def _end_back_off(update: StatusUpdate) -> list[Action]:
-    """A back-off runs while the job stops, and may be over first."""
-    if (due := update.requeue_at) is None:
+    """A job's own controller may set Requeued to false before the job has stopped."""
+    requeued = update.workload.state_of(conditions.REQUEUED)
+    if (due := update.requeue_at) is None or requeued is None or requeued.holds:
         return []
     if update.now < due:
         return [WakeAt(due)]
