@@ -92,10 +92,11 @@ def test_a_back_off_runs_out_while_the_job_stops_only_if_its_controller_has_said
     job.answer(state="Ready")
     one.settle()
     created = job.workload()["metadata"]["creationTimestamp"]
-    job.answer(state="Retry", requeueAfterSeconds=20, lastTransitionTime=created)
-    one.advance(20)
+    job.answer(state="Retry", requeueAfterSeconds=8, lastTransitionTime=created)
+    one.advance(8)
     assert "requeueAt" in job.workload()["status"]["requeueState"]
     said = {"type": "Requeued", "status": "False", "reason": "AdmissionCheck", "message": ""}
     job.edit_status(lambda s: s["conditions"].append(said | {"lastTransitionTime": created}))
     one.advance(1)
-    assert job.holds("QuotaReserved") and job.workload()["status"]["requeueState"] == {"count": 1}
+    assert job.holds("Evicted") and job.holds("QuotaReserved")
+    assert job.workload()["status"]["requeueState"] == {"count": 1}
