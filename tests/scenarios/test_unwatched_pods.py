@@ -228,6 +228,42 @@ def test_pods_that_come_and_go_while_their_operator_is_down_are_charged(expired,
         check(fleet, job, estimated=expired, slack=10 * expired)
 
 
+def test_the_wait_of_an_admitted_copy_for_its_job_is_not_taken_for_an_unseen_pod():
+    with Recorded() as fleet:
+        east = fleet["east"]
+        east.kubelets.seconds_to_start = lambda _: 2
+        job = fleet.send("train")
+        fleet.wait_until(lambda: fleet.manager.workload("train"), 5, step=0.001)
+        fleet.wait_until(lambda: job.holds("Admitted"), 5, step=0.001)
+        fleet.manager.kill_operator()
+        fleet.advance(40)
+        assert not east.job("train")
+        fleet.manager.start_operator()
+        fleet.wait_until(east.pods, 9, step=0.01)
+        east.kill_operator()
+        east.server.storage.compact()
+        fleet.restart("east")
+        job.complete()
+        check(fleet, job, estimated=False)
+
+
+@table("reports", {"is exact if the worker reports in time": True, "or an estimate": False})
+def test_usage_of_a_job_whose_kind_can_no_longer_be_watched_as_it_ends(reports):
+    with Recorded(config={"featureGates": {"DisableWaitForPodsReady": True}}) as fleet:
+        job, link = fleet.add("train"), fleet.link("east")
+        fleet.advance(20)
+        fleet["east"].kill_operator()
+        fleet.end_pods("train")
+        fleet.wait_until(lambda: fleet.manager.job("train")["status"].get("completionTime"), 2)
+        link.forbidden.add(JOB)
+        link.expire(next(stream for stream in link.streams if stream.resource == JOB))
+        fleet.advance(1.5)
+        if reports:
+            fleet["east"].start_operator()
+        fleet.advance(20)
+        check(fleet, job, estimated=not reports, slack=0 if reports else 8)
+
+
 @table("is_replaced", {"is exact": False, "is an estimate if one was deleted": True})
 def test_usage_on_a_worker_that_keeps_no_record(monkeypatch, is_replaced):
     keep_no_record_on_workers(monkeypatch)

@@ -173,8 +173,9 @@ class Recorder:
     def _read_there(self, workload: Workload, capture: Capture, view: WorkerView) -> None:
         worker, now = self._workers.by_name.get(workload.winner or ""), self._local.clock.now()
         outcome = (view.job and view.job.outcome) or view.outcome
-        if view.copy:
-            capture.reading = replace(capture.reading, copy=view.copy)
+        # The view has no copy while only its job's kind cannot be watched.
+        if copy := view.copy or (worker.copy(workload.key) if worker and worker.synced else None):
+            capture.reading = replace(capture.reading, copy=copy)
         if outcome and capture.reading.result_seen is None:
             capture.reading = replace(capture.reading, result_seen=now)
         if capture.reading.began is not None or not (worker and view.job):

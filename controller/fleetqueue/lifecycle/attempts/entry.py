@@ -120,8 +120,9 @@ def _final_tally(
     workload: Workload, record: Record, view: WorkerView | None, evidence: Evidence, now: float
 ) -> Tally:
     """From the best source that there is: the pods here, the worker's record, or a list of pods."""
-    if view and view.synced and view.copy is None and evidence.reading:
-        view = replace(view, copy=evidence.reading.copy)
+    last_seen = evidence.reading.copy if evidence.reading else None
+    if view and view.copy is None and last_seen and (view.synced or last_seen.is_finished):
+        view = replace(view, copy=last_seen)
     reports = reading.reports(view)
     seen = sum((tally.of_record(each) for each in reports if each.ended_at), evidence.gone)
     seen += tally.of_pods(evidence.pods, now)
@@ -135,6 +136,8 @@ def _final_tally(
     if known and (known.present or known.gone) and listed is not None:
         return seen + unseen.since_checkpoint(workload, reports[-1], pods, job, until)
     started = record.started_at or (reports[-1].started_at if reports else None)
+    if view and not view.synced and record.reason in (attempts.SUCCEEDED, attempts.FAILED):
+        started = started or record.admitted_at  # it has run, though nobody has said since when
     stops = [each.since(EVICTED) for each in (workload, copy) if each and each.is_true(EVICTED)]
     stopped = None if view and view.is_ending else min(stops, default=None)
     job = job if listed is not None and len(reports) < 2 else None  # or its counters say nothing

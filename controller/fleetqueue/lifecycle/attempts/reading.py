@@ -110,7 +110,8 @@ def _is_over(job: Job | None) -> bool:
 
 def report_due(view: WorkerView | None, reading: Reading, now: float) -> float | None:
     """Until when the worker's operator is given to close its record, if it has yet to."""
-    if reading.result_seen is None or not (view and view.copy and attempts.current(view.copy)):
+    copy = view and (view.copy if view.synced else reading.copy)
+    if reading.result_seen is None or not (copy and attempts.current(copy)):
         return None
     due = reading.result_seen + REPORT_SECONDS
     return due if now < due else None

@@ -66,18 +66,19 @@ def since_checkpoint(
     assert known
     spans: dict[str, list[tuple[float, float]]] = {}
     lost = tally.lost_since(known, pods)
+    since = max(known.time, _began(job) or 0)  # a copy can be admitted long before its job comes
     deleted = parse_time(workload.metadata["deletionTimestamp"]) if workload.is_deleting else 0
     left_no_trace = deleted > known.time + PROMPTLY and not (pods or known.present or known.gone)
     for name, count in tally.counts(workload).items():
         own = [p for p in _of_set(workload, name, pods) if (p.ended or math.inf) > known.time]
         gone = lost.pop(name, 0)
-        places = _places(count, own, known.time, known.time, gone)
+        places = _places(count, own, since, since, gone)
         unreplaced = count if left_no_trace else gone - len(places.gaps)
         spans[name] = places.gaps + [(known.time, until)] * unreplaced
     spans |= {name: [(known.time, until)] * gone for name, gone in lost.items()}
     ended = [pod for pod in pods if pod.ended and pod.ended > known.time - PROMPTLY]
     counted = (job.ended_pods if job else 0) - (known.counted or 0)
-    found = _with_counted(spans, counted, ended, known.time, until)
+    found = _with_counted(spans, counted, ended, min(since, until), until)
     return tally.recovered(record, pods, known.time) + found
 
 
@@ -90,7 +91,7 @@ def among_listed(
     stopped: float | None,
 ) -> Tally:
     """Those that a list at the end lacks. All had `started`, if that is known."""
-    began = parse_time(job.status["startTime"]) if job and job.status.get("startTime") else None
+    began = _began(job)
     first = min((pod.created for pod in pods), default=None)
     if (started := started or first or (began if job and job.ended_pods else None)) is None:
         return Tally()
@@ -109,6 +110,10 @@ def among_listed(
         spans[name] = places.gaps + [(time, until) for time in free[: max(len(free) - spare, 0)]]
     ended = [pod for pod in pods if pod.ended]
     return _with_counted(spans, job.ended_pods if job else 0, ended, began or started, until)
+
+
+def _began(job: Job | None) -> float | None:
+    return parse_time(job.status["startTime"]) if job and job.status.get("startTime") else None
 
 
 def _of_set(workload: AnyWorkload, name: str, pods: Sequence[PodRun]) -> list[PodRun]:
