@@ -260,8 +260,22 @@ def test_usage_of_a_job_whose_kind_can_no_longer_be_watched_as_it_ends(reports):
         fleet.advance(1.5)
         if reports:
             fleet["east"].start_operator()
+        fleet.advance(35)
+        check(fleet, job, estimated=not reports, slack=0 if reports else 2)
+
+
+@pytest.mark.parametrize("silently", [False, True])
+def test_usage_is_exact_though_the_worker_goes_away_for_a_moment_as_the_job_ends(silently):
+    with Recorded() as fleet:
+        job, link = fleet.add("train"), fleet.link("east")
+        fleet["east"].kill_operator()
+        fleet.end_pods("train")
+        fleet.wait_until(lambda: fleet.manager.job("train")["status"].get("completionTime"), 2)
+        link.cut(silently=silently)
         fleet.advance(20)
-        check(fleet, job, estimated=not reports, slack=0 if reports else 8)
+        link.mend()
+        fleet.advance(15)
+        check(fleet, job, estimated=False)
 
 
 @table("is_replaced", {"is exact": False, "is an estimate if one was deleted": True})

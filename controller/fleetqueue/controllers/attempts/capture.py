@@ -85,7 +85,6 @@ class Reader:
     _listed: asyncio.Event = field(default_factory=asyncio.Event)
     _awaited: int = 0
     _unread: list[LogSource] = field(default_factory=list)
-    _is_unlisted: bool = False
     _first: LogSource | None = None
 
     async def read(
@@ -106,7 +105,7 @@ class Reader:
         yield bundles.filled_up(own, there)
         tries, patience = 0, RETRY_SECONDS
         deadline = self.clock.monotonic() + min(RECONNECT_SECONDS, self.settings.keep_for)
-        while (self._unread or self._is_unlisted) and patience > 0:
+        while (self._unread or self.capture.reading.list_failed) and patience > 0:
             if self.clock.monotonic() >= deadline:
                 return
             asked = self.capture.tried_at = self.clock.now()
@@ -193,7 +192,7 @@ class Reader:
         return self.limits.successes if self.succeeded else self.limits.others
 
     async def _list(self, job: Job) -> list[LogSource]:
-        is_late, self._is_unlisted = self._is_unlisted, False
+        is_late = self.capture.reading.list_failed
         listed = job.parts if job.is_plain_pods else await self._pods_of(job)
         if listed is None:
             return []
@@ -203,7 +202,9 @@ class Reader:
             began = format_time(self.capture.reading.began or 0)
             listed = [pod for pod in listed if pod["metadata"]["creationTimestamp"] <= began]
         pods = reading.by_rank(self.workload, [*map(PodRun.of, listed)])
-        self.capture.reading = replace(self.capture.reading, pods=pods)
+        self.capture.reading = replace(self.capture.reading, pods=pods, list_failed=False)
+        if is_late:
+            self.settled()
         speaking = {pod["metadata"]["uid"] for pod in job.speaking(listed)}
         in_order = sorted(pods, key=lambda pod: pod.uid not in speaking)
         return reading.sources(self.workload, in_order, succeeded=self.succeeded)
@@ -216,8 +217,9 @@ class Reader:
             except (KubeError, TimeoutError) as error:
                 self._report("pods", error)
                 if isinstance(error, ApiError) and error.code in (401, 403):
+                    self.capture.reading = replace(self.capture.reading, list_failed=False)
                     return None
-        self._is_unlisted = True
+        self.capture.reading = replace(self.capture.reading, list_failed=True)
         return None
 
     async def _keep(self, source: LogSource, is_first: bool) -> Json | None:

@@ -129,6 +129,7 @@ def _final_tally(
     if reports[-1].ended_at if reports else evidence.pods or seen.started:
         return seen
     until, copy = _last_known(view, now) if view else latest_end(workload, now), view and view.copy
+    until = min(until, (evidence.reading and evidence.reading.result_seen) or until)
     listed = evidence.reading.pods if evidence.reading else None
     pods = tally.own_pods(copy, listed or ()) if copy else listed or ()
     seen += tally.of_pods(pods, until)

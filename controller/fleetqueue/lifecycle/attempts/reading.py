@@ -21,6 +21,8 @@ REPORT_SECONDS = 5.0
 READ_SECONDS = 3.0
 LIST_SECONDS = 10.0
 """Instead, while nothing but a list of the pods can tell their times."""
+RETURN_SECONDS = 30.0
+"""From its result, for a worker that has stopped answering before it could tell either."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Reading:
     """When the job's result was first seen on its worker."""
     began: float | None = None
     pods: Sequence[PodRun] | None = None
+    list_failed: bool = False
+    """True if the pods could not be listed, and that will be tried again."""
     last_lines: Mapping[tuple[str, str], Sequence[str]] = field(default_factory=dict)
     messages: Mapping[tuple[str, str | None], str] = field(default_factory=dict)
     """By pod and container. These messages are of pods that have gone."""
@@ -115,6 +119,15 @@ def report_due(view: WorkerView | None, reading: Reading, now: float) -> float |
         return None
     due = reading.result_seen + REPORT_SECONDS
     return due if now < due else None
+
+
+def return_due(view: WorkerView | None, reading: Reading, now: float) -> float | None:
+    """Until when a worker is given to come back, if it alone can tell the pods' times."""
+    if not (view and reading.result_seen and reading.pods is None) or view.out_of_service:
+        return None
+    copy, due = view.copy or reading.copy, reading.result_seen + RETURN_SECONDS
+    is_away = reading.list_failed or not view.synced
+    return due if is_away and now < due and not (copy and attempts.is_closed(copy)) else None
 
 
 def sources(workload: AnyWorkload, pods: Sequence[PodRun], *, succeeded: bool) -> list[LogSource]:

@@ -135,7 +135,7 @@ def _held_until(view: WorkerView | None, evidence: Evidence, now: float) -> floa
         return evidence.answer_due
     if (read := evidence.reading) is None:
         return None
-    if due := reading.report_due(view, read, now):
+    if due := reading.report_due(view, read, now) or reading.return_due(view, read, now):
         return due
     if read.began is None or read.is_settled:
         return None
