@@ -29,7 +29,8 @@ def test_a_stopped_and_a_failed_attempt_are_recorded_with_their_logs(provider, t
     stopped, failed = json.loads(fleetqueue("why", "train", "-o", "json").stdout)["status"][
         "attempts"
     ]
-    assert (stopped["reason"], stopped["estimated"]) == ("Deactivated", True)
+    assert stopped["reason"] == "Deactivated" and "estimated" not in stopped
+    assert stopped["usage"][0]["seconds"] > 0
     assert (failed["failure"]["exitCode"], failed["failure"]["lastLines"][-1]) == (3, "broken")
     assert "estimated" not in failed
     assert 15 <= failed["usage"][0]["seconds"] / failed["usage"][0]["amount"] < 30
