@@ -95,3 +95,23 @@ def test_a_preemptor_whose_reservation_is_refused_evicts_only_once():
         low = fleet.manager.workload("low")
         assert conditions.is_true(low, "Preempted")
         assert [each["count"] for each in low["status"]["schedulingStats"]["evictions"]] == [1]
+
+
+def test_a_refused_job_is_not_created_again_while_its_eviction_is_slow_to_be_stored():
+    with Fleet({"east": 2}) as fleet:
+        routes, own = fleet["east"].routes, fleet.link("hub")
+        admit, latency = routes.admit, own.latency
+
+        async def refuse_once(resource, obj):
+            if resource != JOB:
+                return await admit(resource, obj)
+            routes.admit, own.latency = admit, lambda: 3
+            raise Refused(403, "not now")
+
+        routes.admit = refuse_once
+        fleet.submit("train")
+        fleet.advance(6)
+        own.latency = latency
+        fleet.advance(30)
+        assert fleet.running_on("train") == ["east"]
+        assert len({job["metadata"]["uid"] for job in fleet["east"].history(JOB)}) == 1

@@ -282,8 +282,11 @@ def _follow_copy(update: StatusUpdate, check: str, winner: str, view: WorkerView
         evicted = view.copy.state_of(EVICTED)
         cause = f" ({evicted.message})" if evicted and evicted.holds else ""
         retry(f'Workload evicted on worker cluster: "{winner}"{cause}, resetting for re-admission')
-    elif (view.job is None or view.job.group) and (backoff := view.backing_off(update.now)):
-        retry(f'Worker cluster "{winner}" refused the job: {backoff.message}')
+    elif view.backoff and (
+        view.has_refused_job(update.workload)
+        or ((view.job is None or view.job.group) and view.backing_off(update.now))
+    ):
+        retry(f'Worker cluster "{winner}" refused the job: {view.backoff.message}')
     return []
 
 

@@ -184,6 +184,8 @@ def _run(snapshot: Snapshot, workload: Workload, job: Job, now: float) -> list[A
     # A copy with an owner has had its job. Creating it again could repeat finished work.
     if view.copy.owner_uid or job.decided or not workload.may_run:
         return []
+    if view.has_refused_job(workload):
+        return []
     if backoff := view.backing_off(now):
         return [WakeAt(backoff.until)]
     admitted_at = workload.since(ADMITTED)

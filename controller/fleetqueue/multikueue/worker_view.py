@@ -20,15 +20,15 @@ class WorkerBackoff:
     message: str
     until: float
     count: int = 1
+    since: float = 0.0
 
 
 def next_backoff(earlier: WorkerBackoff | None, message: str, now: float) -> WorkerBackoff:
     if earlier and now < earlier.until:
         return earlier
     count = earlier.count + 1 if earlier else 1
-    return WorkerBackoff(
-        message, now + min(FIRST_BACKOFF * 2 ** min(count - 1, 20), LONGEST_BACKOFF), count
-    )
+    delay = min(FIRST_BACKOFF * 2 ** min(count - 1, 20), LONGEST_BACKOFF)
+    return WorkerBackoff(message, now + delay, count, now)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +50,11 @@ class WorkerView:
 
     def backing_off(self, now: float) -> WorkerBackoff | None:
         return self.backoff if self.backoff and now < self.backoff.until else None
+
+    def has_refused_job(self, workload: Workload) -> bool:
+        """For this admission, which then ends. A second try could start it as it is evicted."""
+        admitted = workload.true_state(conditions.ADMITTED) and workload.since(conditions.ADMITTED)
+        return bool(admitted and self.backoff and self.backoff.since > admitted and not self.job)
 
     @property
     def is_torn_down(self) -> bool:
