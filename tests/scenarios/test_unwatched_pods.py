@@ -120,6 +120,19 @@ def test_the_log_of_a_pod_that_is_deleted_while_its_job_runs_on_is_kept(on, fail
         assert on == "east" or fleet.log(job, f"pod={name}") == "step 1\n"
 
 
+@table("on", WHERE)
+def test_so_is_that_of_a_jobs_only_pod_when_it_fails_and_its_controller_replaces_it(on):
+    with Recorded() as fleet:
+        job, east = fleet.add("train", on=on), fleet["east"]
+        [pod] = east.pods()
+        fleet.say(job, "broken")
+        east.kubelets.end(pod, "Failed")
+        fleet.advance(0.5)
+        east.delete(POD, key_of(pod))
+        fleet.advance(20)
+        assert fleet.kept("east") == {(1, pod["metadata"]["name"]): ["broken"]}
+
+
 def test_a_worker_keeps_the_logs_of_pods_that_a_success_stops_while_the_manager_is_down():
     with Recorded() as fleet:
         job, east = fleet.add("train", pods=2, stops_in=4), fleet["east"]

@@ -93,7 +93,7 @@ def is_being_stopped(job: Job | None, pods: Sequence[PodRun]) -> bool:
 def leaving(pods: Sequence[PodRun]) -> list[PodRun]:
     """Those that may be gone before the attempt ends. A JobSet deletes a failed pod to restart."""
     running = [pod for pod in pods if pod.started is not None and pod.ended is None]
-    failed = [pod for pod in pods if pod.ended and pod.crash] if running else []
+    failed = [pod for pod in pods if pod.ended and pod.crash]
     return failed + [pod for pod in running if pod.is_deleting]
 
 
