@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench import chart, compare, history_burst, large_worker, nodes, scale
+from bench import chart, compare, history_burst, large_worker, nodes, racks, scale
 from bench.arena import arena
 from bench.chart import figure
 from bench.compare import FLOOR, OURS, RIVAL
@@ -22,7 +22,7 @@ Samples = dict[str, dict[str, list[float]]]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
-        "suite", choices=("compare", "burst", "backlog", "workers", "nodes", "history")
+        "suite", choices=("compare", "burst", "backlog", "workers", "nodes", "racks", "history")
     )
     parser.add_argument("--rounds", type=int, default=3, help="figures are medians of this many")
     parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="for compare")
@@ -33,6 +33,9 @@ def main() -> None:
         _draw(_compare(options.rounds, _rival(parser), only_bursts=False), options.chart)
     elif options.suite == "burst":
         _compare(options.rounds, _rival(parser), only_bursts=True)
+    elif options.suite == "racks":
+        samples = _collect(racks.play(options.rounds, _rival(parser)))
+        _print_table(samples, [OURS, RIVAL], [(OURS, RIVAL)])
     elif options.suite == "history":
         plain, *kept = columns = history_burst.COLUMNS
         samples = _collect(history_burst.play(options.rounds))
