@@ -773,6 +773,10 @@ webhooks:
           || has(object.metadata.labels) && ''kueue.x-k8s.io/prebuilt-workload-name'' in object.metadata.labels
           || has(object.metadata.annotations) && ''kueue.x-k8s.io/prebuilt-workload-name'' in object.metadata.annotations)'
       namespaceSelector: {}
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: DoesNotExist
       timeoutSeconds: 3
     - name: mark-templates-deployments.fleetqueue.io
       admissionReviewVersions:
@@ -2484,13 +2488,17 @@ defaultQueue:
         - jobs
         operations:
         - CREATE
+      objectSelector:
+        matchExpressions:
+        - key: kueue.x-k8s.io/queue-name
+          operator: DoesNotExist
       namespaceSelector: {}
     variables:
     - name: owners
       expression: '[]'
     validations:
-    - expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() || object.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name'].hasValue()
-        || object.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name'].hasValue() || object.metadata.?ownerReferences.orValue([]).exists(o,
+    - expression: object.metadata.?labels[?'kueue.x-k8s.io/prebuilt-workload-name'].hasValue() ||
+        object.metadata.?annotations[?'kueue.x-k8s.io/prebuilt-workload-name'].hasValue() || object.metadata.?ownerReferences.orValue([]).exists(o,
         o.kind in variables.owners)
       message: this namespace queues every job in its LocalQueue "default", and the fleetqueue operator
         did not answer; submit the job again when it is running

@@ -19,7 +19,7 @@
 {{- $operations := (first $webhook.rules).operations }}
 {{- $rules := list }}
 {{- range $kinds }}
-{{- if eq .labelled (hasKey $webhook "objectSelector") }}
+{{- if eq .labelled (hasSuffix "-pod.fleetqueue.io" $webhook.name) }}
 {{- $rules = append $rules (dict "apiGroups" (list .group) "apiVersions" (list .version) "resources" (list .plural) "operations" $operations) }}
 {{- end }}
 {{- end }}

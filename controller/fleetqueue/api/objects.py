@@ -39,8 +39,10 @@ class Resource:
 
     def describes(self, typed: Json) -> bool:
         """Whether an object or owner reference is of this kind, in any version."""
-        group = typed.get("apiVersion", "").rpartition("/")[0]
-        return typed.get("kind") == self.kind and group == self.group
+        return (
+            typed.get("kind") == self.kind
+            and typed.get("apiVersion", "").rpartition("/")[0] == self.group
+        )
 
     def new(self, key: str, **fields: Any) -> Json:
         namespace, name = split_key(key)

@@ -257,7 +257,7 @@ class JobCache:
         return self._by_kind[POD.group, POD.kind].objects(workload_key)
 
     def _entries_with(self, workload_key: str) -> list[Entry]:
-        return [entry for entry in self.entries if entry.store.indexed(workload_key)]
+        return [e for e in self.entries if e.store.summaries and e.store.indexed(workload_key)]
 
 
 def _is_for_fleet(obj: Json, workload: Workload | None, queue_config: QueueConfig) -> bool:

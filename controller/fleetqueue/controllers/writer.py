@@ -76,7 +76,7 @@ async def _apply_workload_status(client: Client, workload: Json) -> Json:
     status = workload["status"]
     patch = WORKLOAD.new(key_of(workload), metadata=guard, status=status)
     stored = await client.apply(WORKLOAD, patch, "/status", names.ADMISSION_FIELD_MANAGER)
-    if _fields(stored["status"]) - _fields(status):
+    if stored["status"] != status and _fields(stored["status"]) - _fields(status):
         # An apply cannot remove what another field manager has set.
         stored = await client.update(WORKLOAD, stored | {"status": status}, "/status")
     return stored

@@ -17,6 +17,7 @@ MESSAGE = (
     'this namespace queues every job in its LocalQueue "default", and the fleetqueue operator did '
     "not answer; submit the job again when it is running"
 )
+WITHOUT_QUEUE = {"matchExpressions": [{"key": names.QUEUE_LABEL, "operator": "DoesNotExist"}]}
 
 
 def objects(kinds: Sequence[Integration], scope: Scope) -> list[tuple[Resource, Json]]:
@@ -32,9 +33,10 @@ def objects(kinds: Sequence[Integration], scope: Scope) -> list[tuple[Resource, 
         if not kind.is_external
     ]
     parents = ", ".join(f"'{kind.resource.kind}'" for kind in jobs if kind.creates("Job"))
-    marks = [("labels", names.QUEUE_LABEL)]
-    marks += [(field, names.PREBUILT_WORKLOAD) for field in ("labels", "annotations")]
-    allowed = [f"object.metadata.?{field}[?'{key}'].hasValue()" for field, key in marks]
+    allowed = [
+        f"object.metadata.?{field}[?'{names.PREBUILT_WORKLOAD}'].hasValue()"
+        for field in ("labels", "annotations")
+    ]
     allowed += [
         "object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in variables.owners)"
     ]
@@ -44,6 +46,7 @@ def objects(kinds: Sequence[Integration], scope: Scope) -> list[tuple[Resource, 
         "paramKind": {"apiVersion": LOCAL_QUEUE.api_version, "kind": LOCAL_QUEUE.kind},
         "matchConstraints": {
             "resourceRules": rules,
+            "objectSelector": WITHOUT_QUEUE,
             "namespaceSelector": scope.namespaces.model_dump(by_alias=True, exclude_none=True),
         },
         "variables": [{"name": "owners", "expression": f"[{parents}]"}],

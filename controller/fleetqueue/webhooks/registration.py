@@ -188,6 +188,8 @@ def configurations(
     labelled = {
         "objectSelector": {"matchExpressions": [{"key": names.QUEUE_LABEL, "operator": "Exists"}]}
     }
+    # A selector costs the API server far less than a condition, for which it converts the object.
+    no_label = {"objectSelector": default_queue.WITHOUT_QUEUE}
     managed = {"namespaceSelector": scope.namespaces.model_dump(by_alias=True, exclude_none=True)}
     marks = (names.QUEUE_LABEL, names.PREBUILT_WORKLOAD)
     queued = " || ".join([*(_has("labels", m) for m in marks), _has("annotations", marks[1])])
@@ -256,7 +258,7 @@ def configurations(
         # Any namespace may come to have a default queue, but most jobs here are none of ours.
         # Where there is one, default_queue.py refuses what this lets through.
         unlabelled = webhook(DEFAULT_JOB, jobs, ["CREATE"], f"!({queued})")
-        mutating.append(unlabelled | managed | _BEST_EFFORT | called("default-queue"))
+        mutating.append(unlabelled | managed | no_label | _BEST_EFFORT | called("default-queue"))
     validating = [
         webhook(VALIDATE_JOB, jobs, ["UPDATE"], f"{relabelled} || {edited} || {rerecorded}")
         | managed,

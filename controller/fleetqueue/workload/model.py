@@ -259,8 +259,8 @@ class AnyWorkload:
     @property
     def cluster_queue(self) -> str | None:
         """The ClusterQueue in which it has reserved quota."""
-        name: str | None = dig(self._obj, "status", "admission", "clusterQueue")
-        return name
+        admission = self.admission
+        return admission.get("clusterQueue") if admission else None
 
     @property
     def checks(self) -> list[Json]:
