@@ -73,7 +73,8 @@ webhooks: {{- toYaml $webhooks | nindent 2 }}
 {{- if $rules }}
 {{- range $generated.defaultQueue }}
 {{- if .spec.matchConstraints }}
-{{- $_ := set .spec "matchConstraints" (dict "resourceRules" $rules "namespaceSelector" $selector) }}
+{{- $_ := set .spec.matchConstraints "resourceRules" $rules }}
+{{- $_ := set .spec.matchConstraints "namespaceSelector" $selector }}
 {{- $_ := set (first .spec.variables) "expression" (printf "[%s]" (join ", " $owners)) }}
 {{- end }}
 ---
