@@ -9,6 +9,7 @@ from e2e.providers import Capability
 from fleetqueue.api.objects import Resource
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.kube import informer as informer_module
+from fleetqueue.kube import listing
 from fleetqueue.kube.client import Client, Unreachable
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
@@ -26,7 +27,7 @@ async def connected(endpoint):
 
 
 async def test_a_paged_list_is_followed_by_a_watch_and_expiry_by_a_diff(team, east, monkeypatch):
-    monkeypatch.setattr(informer_module, "PAGE_SIZE", 2)
+    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
     for name in "abcde":
         east.create(CONFIG_MAP, CONFIG_MAP.new(team.key(name), data={"v": "1"}))
     store, changes = Store(CONFIG_MAP, lambda obj: obj["data"]["v"]), asyncio.Queue()

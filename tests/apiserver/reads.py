@@ -35,9 +35,12 @@ def _field(obj, path):
 
 def page(storage, resource, selects, params):
     """Every page of one list shows the state at its first."""
-    version, _, after = params.get("continue", f"{storage.version}:").partition(":")
+    version, _, after = params.get("continue", "").partition(":")
+    version = version or str(storage.version)
     if int(version) < storage.compacted:
-        raise Refused(410, "the continue parameter is too old")
+        refusal = Refused(410, "the continue parameter is too old")
+        refusal.status["metadata"] = {"continue": f":{after}"}  # to go on in the present
+        raise refusal
     objects = dict(storage.objects[resource])
     for change in reversed(_since(storage, resource, int(version))):
         objects[key_of(change.old or change.new)] = change.old

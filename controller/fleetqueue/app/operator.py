@@ -15,7 +15,7 @@ import uvloop
 from prometheus_client import Gauge
 
 from fleetqueue.api.config import Address
-from fleetqueue.app import frame, history, logs, probes, readiness, startup
+from fleetqueue.app import collector, frame, history, logs, probes, readiness, startup
 from fleetqueue.app.startup import Fatal, Options
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.controllers.leader import lead, when_elected
@@ -132,6 +132,7 @@ class _Operator:
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, self._stop.set)
         async with asyncio.TaskGroup() as group:
+            group.create_task(collector.run())
             await local.start_informers(group)
             for feed in self._feeds:
                 group.create_task(feed.run(local.client))

@@ -15,7 +15,14 @@ from kubernetes_asyncio.client import Configuration
 
 from fleetqueue.api.objects import Json, Resource, key_of, namespace_of
 from fleetqueue.kube.errors import ApiError, Disconnected, KubeError, TimedOut, Unreachable
-from fleetqueue.kube.transport import HttpTransport, Reply, Request, Transport, private_file
+from fleetqueue.kube.transport import (
+    Consumer,
+    HttpTransport,
+    Reply,
+    Request,
+    Transport,
+    private_file,
+)
 
 __all__ = [
     "FENCE",
@@ -168,6 +175,7 @@ class Client:
         content_type: str = "application/json",
         accept: str = "application/json",
         timeout: float | None = None,
+        consume: Consumer | None = None,
     ) -> Json:
         """Repeating a write is safe here: each is guarded by a name, UID or resource version."""
         data = None if body is None else orjson.dumps(body)
@@ -180,6 +188,7 @@ class Client:
             try:
                 async with self._reads if method == "GET" else self._writes:
                     request = await self._request(method, path, params, data, content_type, accept)
+                    request.consume = consume
                     reply = await self._send(request, timeout or self._timeout)
             except Disconnected:
                 # A pooled connection that the server closed is worth another try; silence is not.

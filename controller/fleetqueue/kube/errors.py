@@ -1,6 +1,6 @@
 """How a request to an API server fails."""
 
-from fleetqueue.api.objects import Json
+from fleetqueue.api.objects import Json, dig
 
 
 class KubeError(Exception):
@@ -26,3 +26,4 @@ class ApiError(KubeError):
         self.code = code
         self.reason = str(status.get("reason", ""))
         self.details = status.get("details")
+        self.continue_token: str | None = dig(status, "metadata", "continue")

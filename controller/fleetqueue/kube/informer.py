@@ -5,27 +5,25 @@ import logging
 import random
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, aclosing
+from functools import partial
 from typing import Any
 
-from fleetqueue.api.objects import Json, dig
+from fleetqueue.api.objects import Json
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, Client, KubeError, TimedOut, Unreachable
+from fleetqueue.kube.listing import Listing, watch_params
 from fleetqueue.kube.store import Store
 
 log = logging.getLogger(__name__)
 
-# Webhooks and the Lease share the event loop, which parses each page and does each TLS handshake.
-PAGE_SIZE = 150
-OBJECTS_A_TURN = 50
+# Webhooks and the Lease share the event loop, which does each TLS handshake.
 CONNECTION_GAP = 0.005
 """Between starting one informer and the next."""
-LIST_TIMEOUT = 60.0
 # The server is asked to end each watch after this long, so a longer silence is a dead connection.
 WATCH_SECONDS = 60
 PATIENT_WATCH_SECONDS = 300
 SILENCE_MARGIN = 10
 RECHECK_MISSING_SECONDS = 30
-SLOW_PAGE_SECONDS = 15.0
 # A watch may be accepted and then fail at once. One that lasts this long has also caught up.
 HEALTHY_AFTER = 1.0
 
@@ -83,12 +81,14 @@ class Informer:
         self._recheck.set()
 
     async def sync(self, client: Client) -> None:
-        """List the kind page by page, and report the differences from the cache."""
+        """List the kind, and report the differences from the cache."""
         self._version = None
         was_missing = self.missing
         was_readable = self.synced.is_set() and not was_missing
         try:
-            await self._list(client)
+            on_stall = partial(self._set_failing, str(TimedOut()))
+            listing = Listing(client, self._path, self._params, on_stall)
+            self._version = await listing.fill(self.store)
             self.missing, self.forbidden = "", False
         except ApiError as error:
             # An API server that is starting forbids everything for a moment.
@@ -171,39 +171,10 @@ class Informer:
         if was_failing != bool(cause):
             self.on_availability()
 
-    async def _page(self, client: Client, params: dict[str, str]) -> Json:
-        loop = asyncio.get_running_loop()
-        slow = loop.call_later(SLOW_PAGE_SECONDS, self._set_failing, str(TimedOut()))
-        try:
-            return await client.request("GET", self._path, params, timeout=LIST_TIMEOUT)
-        finally:
-            slow.cancel()
-
-    async def _list(self, client: Client) -> None:
-        params = self._params | {"limit": str(PAGE_SIZE)}
-        with self.store.listing() as take:
-            while True:
-                page = await self._page(client, params)
-                for number, obj in enumerate(page.get("items") or (), 1):
-                    take(obj)
-                    if number % OBJECTS_A_TURN == 0:
-                        await asyncio.sleep(0)
-                if not (token := dig(page, "metadata", "continue")):
-                    break
-                params["continue"] = token
-        self._version = dig(page, "metadata", "resourceVersion")
-        if not self._version:
-            raise KubeError("the answer is not from a Kubernetes API server")
-
     async def _watch(self, client: Client, version: str) -> None:
         longest = PATIENT_WATCH_SECONDS if self._patient else WATCH_SECONDS
         seconds = random.randint(longest * 3 // 4 or 1, longest)
-        params = self._params | {
-            "watch": "true",
-            "resourceVersion": version,
-            "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(seconds),
-        }
+        params = self._params | watch_params(version, seconds)
         self._healthy_watch, loop = False, asyncio.get_running_loop()
         with ExitStack() as timers:
 

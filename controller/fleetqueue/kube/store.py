@@ -5,10 +5,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-import orjson
-
 from fleetqueue.api.objects import Json, Resource, finalizers_of, is_deleting, key_of
 from fleetqueue.kube.log_fields import about
+from fleetqueue.kube.packing import Packed, pack, unpack
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +16,7 @@ Listener = Callable[[str, T | None, T | None], None]
 """Called with the key and the old and new summaries, on every change to an object."""
 
 
-_Entry = tuple[str, int, bytes]
+_Entry = tuple[str, int, Packed]
 """UID, version and JSON. Python's collector skips plain tuples and dicts of such values, so its
 pauses do not grow with the cache; it would visit each named tuple or set."""
 
@@ -51,7 +50,7 @@ class Store(Generic[T]):
     def get(self, key: str) -> Json | None:
         """A fresh copy, which the caller may change."""
         entry = self._entries.get(key)
-        return orjson.loads(entry[2]) if entry else None
+        return unpack(entry[2]) if entry else None
 
     def indexed(self, value: str) -> Collection[str]:
         return self._index.get(value, ())
@@ -147,6 +146,7 @@ class Store(Generic[T]):
         obj.update(apiVersion=self.resource.api_version, kind=self.resource.kind)
         try:
             summary = self.summarize(obj)
+            kept = pack(obj) if self._keeps_objects else b""
         except Exception as error:
             log.error(
                 '%s "%s" is malformed and is ignored: %s',
@@ -157,8 +157,6 @@ class Store(Generic[T]):
             )
             self._remove(key)
             return
-        # orjson's buffer is larger than its content; the copy is not.
-        kept = bytes(memoryview(orjson.dumps(obj))) if self._keeps_objects else b""
         self._entries[key] = uid, version, kept
         old = self.summaries.get(key)
         self.summaries[key] = summary

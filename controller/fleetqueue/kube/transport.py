@@ -9,7 +9,7 @@ import socket
 import ssl
 import tempfile
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -25,6 +25,7 @@ CONNECT_TIMEOUT = 15.0
 # A firewall that forgets quiet connections tells neither end, so none stays quiet for longer.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6}
 READ_BUFFER = 2**21  # one object may be 1.5 MiB
+CHUNK = 2**18
 
 _CAUSES = {
     aiohttp.ClientPayloadError: " in the middle of an answer",
@@ -35,6 +36,10 @@ _REQUESTS = Counter(
 )
 
 
+Consumer = Callable[[AsyncIterator[bytes]], Awaitable[bytes]]
+"""Reads a successful answer as it arrives, and returns what is left of it for the caller."""
+
+
 @dataclass(slots=True)
 class Request:
     method: str
@@ -43,6 +48,8 @@ class Request:
     data: bytes | None = field(repr=False)
     content_type: str
     headers: Sequence[tuple[str, str]] = field(repr=False)
+    consume: Consumer | None = None
+    """A transport that has the whole answer at once need not use it."""
 
 
 class Reply(NamedTuple):
@@ -86,7 +93,10 @@ class HttpTransport:
     async def send(self, request: Request, timeout: float) -> Reply:
         try:
             async with self._exchange(request, aiohttp.ClientTimeout(total=timeout)) as response:
-                body = await response.read()
+                if request.consume and response.status == 200:
+                    body = await request.consume(response.content.iter_chunked(CHUNK))
+                else:
+                    body = await response.read()
         except (aiohttp.ClientError, OSError) as error:
             raise unreachable(error) from None
         return Reply(response.status, body, response.headers.get("Retry-After", ""))

@@ -25,7 +25,7 @@ from fleetqueue.api.resources import (
 from fleetqueue.api.times import parse_time
 from fleetqueue.integrations import registry
 from fleetqueue.kube.client import ApiError, Client
-from fleetqueue.kube.informer import LIST_TIMEOUT, PAGE_SIZE
+from fleetqueue.kube.listing import LIST_TIMEOUT, PAGE_SIZE
 from fleetqueue.webhooks import takeover_hold
 
 API_SERVICE = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices")

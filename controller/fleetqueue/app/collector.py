@@ -1,0 +1,51 @@
+"""Keeps Python's collector from stopping the process for a time that grows with the caches.
+
+A collection visits every object that is not frozen. So the survivors are frozen once visiting them
+takes a while. Reference counts still free those, unless they end in a cycle. Only a collection of
+everything finds such cycles, and it is run when they may have begun to cost memory.
+"""
+
+import asyncio
+import gc
+import resource
+import time
+from collections.abc import Callable
+
+PAUSE = 0.2
+CPU_BETWEEN_COLLECTIONS = 0.5
+FREEZE_AFTER = 0.008
+"""Seconds that a collection may take."""
+THAW_INTERVAL = 600.0
+THAW_AT_GROWTH = 1.25
+"""Of the peak memory, since the last thaw. Garbage that fits below the peak costs nothing more."""
+
+
+def peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+async def run() -> None:
+    await asyncio.gather(collect_young(), collect_frozen())
+
+
+async def collect_young() -> None:
+    """Python's own trigger counts net growth, and so misses objects that replace frozen ones."""
+    collected_at = 0.0
+    while True:
+        await asyncio.sleep(PAUSE)
+        if (began := time.thread_time()) - collected_at >= CPU_BETWEEN_COLLECTIONS:
+            gc.collect()
+            if (collected_at := time.thread_time()) - began > FREEZE_AFTER:
+                gc.freeze()
+
+
+async def collect_frozen(peak: Callable[[], int] = peak_memory) -> None:
+    await asyncio.sleep(THAW_INTERVAL)  # the caches fill meanwhile
+    settled = peak()
+    while True:
+        await asyncio.sleep(THAW_INTERVAL)
+        if peak() > THAW_AT_GROWTH * settled:
+            gc.unfreeze()
+            gc.collect()
+            gc.freeze()
+            settled = peak()
