@@ -3,8 +3,9 @@
 import asyncio
 import http.client
 import threading
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ from bench.traffic import Traffic, complete, numbered, traffic
 from e2e.support import costs, manifests
 from e2e.support.team import Team
 from e2e.support.waiting import eventually
+from fleetqueue.api.objects import Json
 from fleetqueue.api.resources import (
     CLUSTER_QUEUE,
     LOCAL_QUEUE,
@@ -22,6 +24,8 @@ from fleetqueue.api.resources import (
 )
 
 FINISHES = 20
+LARGE_JOBS, CHANGING_JOBS = 300, 50
+READY_PAUSE = 0.1
 # Every watch is renewed once in this time.
 IDLE_SECONDS = 60
 PROBE_PAUSE = 0.01
@@ -45,23 +49,98 @@ async def waiting_jobs(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
         await users.manager.create(manifests.JOB, users.job("zygote") | large)
         await backlog.until_waiting(users, team, waiting)
         await backlog.until_idle([ours.process(manager)])
+        memory = await _memory_for_large_jobs(arena, users, team)
         for size in sizes:
             ours.kill(manager)
             new = range(made, made + size - waiting)
-            await asyncio.to_thread(seeding.multiply, arena, team.key("zygote"), new)
-            await backlog.until_idle([arena.process(f"{manager}-apiserver")], SERVER_IDLE_SHARE)
-            async with longest_hold(arena) as holds:
-                restart = await backlog.restart(arena, ours, other, f"after-{size}-jobs")
-                await backlog.until_waiting(users, team, size, seeding.QUEUES)
-                await backlog.until_idle([ours.process(manager)], PROBED_IDLE_SHARE)
-            results[size] = {
-                "Restart until a new job starts, s": restart,
-                "Longest hold of the event loop, ms": 1000 * max(holds),
-                "Manager's memory, MiB": ours.process(manager).memory_info().rss / MIB,
-                **await _finish_some(arena, users),
-            }
+            await _seed(arena, seeding.copies(arena, team.key("zygote"), new))
+            # The last of them go on waiting, since the first start first.
+            changing = list(seeding.copies(arena, team.key("zygote"), new[-CHANGING_JOBS:]))
+            results[size] = await _restart(arena, users, team, other, size, changing)
             waiting, made = size - FINISHES, new.stop
+    results[sizes[0]]["Manager's memory for a job with 200 KB of environment, KiB"] = memory
     return results
+
+
+async def _seed(arena: Arena, objects: Iterable[Json]) -> None:
+    await asyncio.to_thread(seeding.store, arena, arena.manager.name, objects)
+    await backlog.until_idle([arena.process(f"{arena.manager.name}-apiserver")], SERVER_IDLE_SHARE)
+
+
+async def _memory_for_large_jobs(arena: Arena, users: Traffic, team: Team) -> float:
+    """The difference between two fresh processes. It leaves the operator running, without them."""
+    ours, manager = Fleetqueue(arena), arena.manager.name
+
+    async def fresh_process(waiting: int) -> int:
+        await asyncio.to_thread(ours.start, manager)
+        await backlog.until_waiting(users, team, waiting, seeding.QUEUES)
+        await backlog.until_idle([ours.process(manager)], PROBED_IDLE_SHARE)
+        return ours.process(manager).memory_info().rss
+
+    ours.kill(manager)
+    await _seed(arena, seeding.copies(arena, team.key("zygote"), range(LARGE_JOBS), large=True))
+    full = await fresh_process(LARGE_JOBS + 1)
+    ours.kill(manager)
+    await asyncio.to_thread(seeding.remove_large, arena, team.name)
+    await _seed(arena, ())
+    return (full - await fresh_process(1)) / LARGE_JOBS / 1024
+
+
+async def _restart(
+    arena: Arena, users: Traffic, team: Team, other: Team, size: int, changing: list[Json]
+) -> Figures:
+    ours, manager = Fleetqueue(arena), arena.manager.name
+    async with longest_hold(arena) as holds:
+        async with asyncio.TaskGroup() as group:
+            listed = group.create_task(_list_while_busy(arena, changing))
+            restart = await backlog.restart(arena, ours, other, f"after-{size}-jobs")
+        await backlog.until_waiting(users, team, size, seeding.QUEUES)
+        await backlog.until_idle([ours.process(manager)], PROBED_IDLE_SHARE)
+        at_rest = {
+            "Manager's CPU from its start until it is idle, s": cpu_seconds(
+                [ours.process(manager)]
+            ),
+            "Manager's memory, MiB": ours.process(manager).memory_info().rss / MIB,
+        }
+        await asyncio.to_thread(_get, arena, "/metrics")
+    return {
+        "Restart until all is listed, s": listed.result(),
+        "Restart until a new job starts, s": restart,
+        "Longest hold of the event loop, ms": 1000 * max(holds),
+        **at_rest,
+        **await _finish_some(arena, users),
+    }
+
+
+async def _list_while_busy(arena: Arena, objects: list[Json]) -> float:
+    """Seconds until the manager is ready. Until then, each of these objects changes every second.
+
+    That is done in etcd, because the webhooks refuse changes while no replica is up.
+    """
+
+    def is_ready() -> bool:
+        with suppress(OSError):
+            return bool(_get(arena, "/readyz"))
+        return False
+
+    began, changes = time.monotonic(), 0
+    while not await asyncio.to_thread(is_ready):
+        if time.monotonic() - began >= changes:
+            changes += 1
+            for obj in objects:
+                obj["metadata"]["annotations"]["example.com/progress"] = str(changes)
+            await asyncio.to_thread(seeding.store, arena, arena.manager.name, objects)
+        await asyncio.sleep(READY_PAUSE)
+    return time.monotonic() - began
+
+
+def _get(arena: Arena, path: str) -> bytes:
+    """From the manager's operator. Empty unless it succeeds."""
+    address = urlsplit(arena.provider.operator_url(arena.manager.name)).netloc
+    with closing(http.client.HTTPConnection(address, timeout=60)) as connection:
+        connection.request("GET", path)
+        answer = connection.getresponse()
+        return answer.read() if answer.status == 200 else b""
 
 
 def _one_job_a_worker(arena: Arena) -> Team:

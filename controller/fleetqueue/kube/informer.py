@@ -11,7 +11,7 @@ from typing import Any
 from fleetqueue.api.objects import Json
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import ApiError, Client, KubeError, TimedOut, Unreachable
-from fleetqueue.kube.listing import Listing, watch_params
+from fleetqueue.kube.listing import OBJECTS_A_TURN, Listing, watch_params
 from fleetqueue.kube.store import Store
 
 log = logging.getLogger(__name__)
@@ -183,8 +183,11 @@ class Informer:
 
             events = client.stream(self._path, params, seconds + SILENCE_MARGIN, on_open)
             async with aclosing(events):
+                taken = 0
                 async for event in events:
                     self._take(event)
+                    if (taken := taken + 1) % OBJECTS_A_TURN == 0:
+                        await asyncio.sleep(0)  # a thousand may have arrived at once
 
     def _take(self, event: Json) -> None:
         obj = event["object"]

@@ -46,7 +46,7 @@ class Listing:
             with store.listing() as take:
                 self._expect_more()
                 first = await self._read({"limit": str(PAGE_SIZE)}, take)
-                self._version = first.get("resourceVersion", "")
+                self._version = str(first.get("resourceVersion") or "")
                 if not self._version:
                     raise KubeError("the answer is not from a Kubernetes API server")
                 if token := first.get("continue"):
