@@ -80,9 +80,9 @@ def running(world):
 def test_ranking_the_workers_chooses_as_trying_all_does(seed, monkeypatch):
     random, ranked, compared = Random(seed), select_worker._start_on_the_best, Counter()
 
-    def both(variants, workers, index, framework, now):
-        chosen = ranked(variants, workers, index, framework, now)
-        full = select_worker._try_all(variants[0], variants, workers, framework, now)
+    def both(variants, quotas, workers, index, framework, now):
+        chosen = ranked(variants, quotas, workers, index, framework, now)
+        full = select_worker._try_all(variants[0], variants, (), workers, framework, now)
         assert chosen in (None, full)
         compared["ranked"] += chosen is not None
         compared["started"] += isinstance(full, Plan) and full.mode is Mode.START

@@ -47,7 +47,8 @@ def find_true(obj: Json, kind: str) -> Json | None:
 
 
 def is_true(obj: Json, kind: str) -> bool:
-    return find_true(obj, kind) is not None
+    condition = find(obj, kind)
+    return condition is not None and condition.get("status") == "True"
 
 
 def state_of(obj: Json, kind: str) -> State | None:

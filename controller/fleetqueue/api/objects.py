@@ -103,8 +103,11 @@ def is_deleting(obj: Json) -> bool:
 
 
 def controller_of(obj: Json) -> Json | None:
-    owners = obj["metadata"].get("ownerReferences") or ()
-    return next((owner for owner in owners if owner.get("controller")), None)
+    owners: list[Json] = obj["metadata"].get("ownerReferences") or []
+    for owner in owners:
+        if owner.get("controller"):
+            return owner
+    return None
 
 
 def clone(obj: Json) -> Json:

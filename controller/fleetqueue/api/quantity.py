@@ -19,30 +19,34 @@ _QUANTITY = re.compile(rf"([+-]?){_UNSIGNED}")
 
 def parse(value: object) -> Fraction:
     """The value of a quantity. Like Kubernetes, round finer than nano away from zero."""
-    return _parse(str(value).strip())
+    return Fraction(_nanos(str(value).strip()), _NANO)
 
 
 @lru_cache(maxsize=4096)
-def _parse(text: str) -> Fraction:
+def _nanos(text: str) -> int:
+    """In integers, which are many times faster than fractions."""
     match = _QUANTITY.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if not match:
         raise ValueError(f"{text[:40]!r} is not a quantity; write it like 2, 500m or 16Gi")
     sign, digits, suffix, exponent = match.groups("")
-    if suffix in _BINARY:
-        scale = Fraction(2) ** _BINARY[suffix]
-    else:
-        scale = Fraction(10) ** (int(exponent) if exponent else _DECIMAL[suffix])
-    size = Fraction(math.ceil(Fraction(digits) * scale * _NANO), _NANO)
+    whole, _, decimals = digits.partition(".")
+    scaled = int(whole + decimals) * _NANO << _BINARY.get(suffix, 0)
+    power = (int(exponent) if exponent else _DECIMAL.get(suffix, 0)) - len(decimals)
+    size: int = scaled * 10**power if power >= 0 else -(-scaled // 10**-power)
     return -size if sign == "-" else size
 
 
 def to_units(resource: str, amount: Fraction) -> int:
     """Quota counts CPU in thousandths and all else in whole units, rounding up."""
-    return math.ceil(amount * 1000 if resource == "cpu" else amount)
+    return _units(resource, *amount.as_integer_ratio())
 
 
 def parse_units(resource: str, value: object) -> int:
-    return to_units(resource, parse(value))
+    return _units(resource, _nanos(str(value).strip()), _NANO)
+
+
+def _units(resource: str, numerator: int, denominator: int) -> int:
+    return -(-numerator * (1000 if resource == "cpu" else 1) // denominator)
 
 
 def ratio(part: int | Fraction, whole: int | Fraction) -> float:

@@ -144,6 +144,9 @@ class Allocation:
             self._changes.append((name, old))
             self._version += 1
 
+    def eligible(self, shape: Shape) -> Mapping[str, int]:
+        return self.inventory.eligible(shape.filter, available=self._available_only)
+
     def fit(self, shape: Shape) -> Fit:
         self._follow_inventory()
         fit = self._fits.get(shape)
@@ -151,7 +154,7 @@ class Allocation:
             if len(self._fits) >= MAX_SHAPES:
                 self._fits.clear()
             needs = self.inventory.countable(shape.requests)
-            nodes = self.inventory.eligible(shape.filter, available=self._available_only)
+            nodes = self.eligible(shape)
             slots = sum(self.free(name).slots(needs) * count for name, count in nodes.items())
             fit = self._fits[shape] = Fit(needs, nodes, slots, self._version)
         for name, old in self._before(fit.version).items() if fit.version < self._version else ():

@@ -166,16 +166,19 @@ def sizing_fields(pod: Json, namespace: str, job: str | None = None) -> Json:
     For a template, `job` is the name that its controller will label the pods with.
     """
     # The API server does not validate a Workload's template, so nothing here may assume its form.
-    spec = dig(pod, "spec")
-    fields = {key: dig(spec, key) for key in ("overhead", "resources")}
+    if not isinstance(spec := dig(pod, "spec"), dict):
+        return {}
+    fields = {key: spec[key] for key in ("overhead", "resources") if spec.get(key)}
     for key in ("containers", "initContainers"):
-        if isinstance(containers := dig(spec, key), list):
+        if (containers := spec.get(key)) and isinstance(containers, list):
             fields[key] = [
                 {"resources": dig(c, "resources"), "restartPolicy": dig(c, "restartPolicy")}
                 for c in containers
             ]
-    fields["exclusive"] = sorted({*_host_ports(spec), *_anti_affinities(pod, namespace, job)})
-    return {key: value for key, value in fields.items() if value}
+    exclusive = set(_host_ports(spec))
+    if "affinity" in spec:
+        exclusive.update(_anti_affinities(pod, namespace, job))
+    return fields | {"exclusive": sorted(exclusive)} if exclusive else fields
 
 
 def on_node(fields: Json, defaults: requests.Amounts, overhead: requests.Amounts) -> Resources:
@@ -190,8 +193,8 @@ def _requests(fields: bytes) -> Resources:
 
 
 def _host_ports(spec: Json) -> Iterator[str]:
-    field = "containerPort" if dig(spec, "hostNetwork") else "hostPort"
-    for container in _items(dig(spec, "containers")):
+    field = "containerPort" if spec.get("hostNetwork") else "hostPort"
+    for container in _items(spec.get("containers")):
         for port in _items(container.get("ports")):
             if port.get(field) and not port.get("hostIP"):
                 yield f"{port.get('protocol', 'TCP')}-{port[field]}"

@@ -85,13 +85,14 @@ class QuotaNode:
         return True
 
     def charge(self, usage: Usage, sign: int = 1) -> None:
+        for node in self.path:
+            node._share = node._top_share = node._last_asked = None
         for fr, units in usage.items():
             change = sign * units
             for node in self.path:
                 before = node.used.get(fr, 0)
                 node.used[fr] = after = before + change
-                node._share = node._top_share = node._last_asked = None
-                if kept := node._kept.get(fr):
+                if node._kept and (kept := node._kept.get(fr)):
                     change = max(after, kept) - max(before, kept)
 
     def borrows(self, frs: Iterable[FlavorResource]) -> bool:
@@ -99,6 +100,10 @@ class QuotaNode:
             if self.used.get(fr, 0) > self.quota.get(fr, 0):
                 return True
         return False
+
+    def path_borrows(self, frs: Iterable[FlavorResource]) -> bool:
+        """True if it or a cohort above it does."""
+        return self.borrows(frs) or (self.parent is not None and self.parent.path_borrows(frs))
 
     def borrowing_depth(self, usage: Usage) -> int:
         """How far up the tree this much more would have to be borrowed: 0 if not at all."""
@@ -137,12 +142,14 @@ class QuotaNode:
         last = self._last_asked
         if last and last[0] is leaf and last[1] is usage and last[2] == sign:
             return last[3]
+        if self.parent is None:
+            return 0
         used = dict(self.used)
         below = leaf.path[: len(leaf.path) - len(self.path)]
         for fr, units in usage.items():
             change = sign * units
             for node in below:
-                if kept := node._kept.get(fr):
+                if node._kept and (kept := node._kept.get(fr)):
                     before = node.used.get(fr, 0)
                     change = max(before + change, kept) - max(before, kept)
             used[fr] = used.get(fr, 0) + change

@@ -19,8 +19,8 @@ def is_provisioned(worker: WorkerInfo, assignment: Assignment | None) -> bool:
     """True if the worker would ask its autoscaler before it admits the job."""
     if assignment is None:
         return False
-    flavors = worker.cluster.queue_config.provisioned_flavors.get(assignment.queue, ())
-    return any(flavor in flavors for flavor, _ in assignment.usage)
+    flavors = worker.cluster.queue_config.provisioned_flavors.get(assignment.queue)
+    return flavors is not None and any(flavor in flavors for flavor, _ in assignment.usage)
 
 
 def has_nodes(key: str, worker: WorkerInfo, assignment: Assignment | None) -> bool:

@@ -94,17 +94,13 @@ class ClusterState:
     def observe(self, key: str, info: WorkloadInfo | None) -> None:
         if key not in self.holders and not (info and info.reservation):
             return
-        before = self._charge_of(key)
-        if (old := self.holders.pop(key, None)) and old.reservation:
-            for ranks in (self._ranks, self._ranks_in[old.reservation.cluster_queue]):
-                del ranks[bisect.bisect_left(ranks, old.rank)]
+        before, old = self._charge_of(key), self.holders.pop(key, None)
+        self._rank(old, info)
         self._note_limit(old, info)
         self.protected.observe(key, info, self.queue_config)
         self._stopping.pop(key, None)
         if info and info.reservation:
             self.holders[key] = info
-            for ranks in (self._ranks, self._ranks_in[info.reservation.cluster_queue]):
-                bisect.insort(ranks, info.rank)
             if info.reservation.stuck:
                 self.freed.add(info.reservation.cluster_queue)  # its preemptors must plan again
             elif info.reservation.stopping:
@@ -282,6 +278,18 @@ class ClusterState:
             for capacity in self.capacities:
                 capacity.assume(key, *charge)
 
+    def _rank(self, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
+        before = old and old.reservation and (old.reservation.cluster_queue, old.rank)
+        after = new and new.reservation and (new.reservation.cluster_queue, new.rank)
+        if before == after:
+            return
+        if before:
+            for ranks in (self._ranks, self._ranks_in[before[0]]):
+                del ranks[bisect.bisect_left(ranks, before[1])]
+        if after:
+            for ranks in (self._ranks, self._ranks_in[after[0]]):
+                bisect.insort(ranks, after[1])
+
     def _note_limit(self, old: WorkloadInfo | None, new: WorkloadInfo | None) -> None:
         if old and old.reservation and old.limit < math.inf:
             self.unadmitted.discard(old.key)
@@ -320,10 +328,12 @@ class ClusterState:
         return holder.rank.key not in self._set_aside
 
     def _charge_of(self, key: str) -> tuple[str, Usage] | None:
-        if (holder := self.holders.get(key)) and holder.reservation:
-            return holder.reservation.cluster_queue, holder.reservation.usage
-        assumed = self.assumed.get(key)
-        return (assumed.queue, assumed.assignment.usage) if assumed else None
+        if key in self.holders and (held := self.holders[key].reservation):
+            return held.cluster_queue, held.usage
+        if key in self.assumed:
+            assignment = self.assumed[key].assignment
+            return assignment.queue, assignment.usage
+        return None
 
     def _recharge(self, key: str, before: tuple[str, Usage] | None) -> None:
         self.version += 1

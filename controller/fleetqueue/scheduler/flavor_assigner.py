@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 from fleetqueue.api.objects import Json, put
@@ -23,6 +24,7 @@ from fleetqueue.workload.info import FlavorResource, Usage
 
 # Pod sets and resource groups multiply. Past this, preemption tries the likeliest combinations.
 MAX_COMBINATIONS = 64
+_COUNT = itemgetter("count")
 
 
 class Option(NamedTuple):
@@ -77,6 +79,14 @@ class Choices:
             ]
         choices = map(self.choice, dict.fromkeys(combinations))
         return [choice for choice in choices if self.queue.fits_when_empty(choice.usage)]
+
+    @cached_property
+    def only(self) -> Choice | None:
+        """Where there is nothing to choose, as with one flavor."""
+        listed = [part.options for part in self.parts]
+        if all(len(options) == 1 and not options[0].mismatch for options in listed):
+            return self.choice(tuple(options[0].flavor for options in listed))
+        return None
 
     @cached_property
     def is_exhaustive(self) -> bool:
@@ -178,12 +188,14 @@ class Assignment(NamedTuple):
 
     @property
     def pods(self) -> int:
-        return sum(assignment["count"] for assignment in self.admission["podSetAssignments"])
+        return sum(map(_COUNT, self.admission["podSetAssignments"]))
 
 
 def assign(choices: Choices, *, when_empty: bool = False) -> Assignment | Status:
     """`when_empty` asks whether it could ever fit."""
     queue = choices.queue
+    if not when_empty and (only := choices.only) and queue.fits(only.usage):
+        return Assignment.of(only, queue)
     fits = queue.fits_when_empty if when_empty else queue.fits
     stops_at_borrowing = choices.spec.flavor_fungibility.when_can_borrow == "MayStopSearch"
     taken: Usage = {}

@@ -3,7 +3,7 @@
 A flavor that no worker of the queue has stands for all of theirs.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from fleetqueue.api.objects import Json
@@ -19,11 +19,14 @@ PLUGIN = "flavor"
 
 
 def binding_of(admission: Json, workers: Collection[WorkerStatus]) -> Binding:
-    return tuple(
-        bound
-        for bound in _charged(admission)
-        if any(w.awaited or (bound.flavor, bound.resource) in (w.flavors or ()) for w in workers)
-    )
+    found = []
+    for bound in _charged(admission):
+        fr = bound.flavor, bound.resource
+        for worker in workers:
+            if worker.awaited or fr in (worker.flavors or ()):
+                found.append(bound)
+                break
+    return tuple(found)
 
 
 def refusal(binding: Binding, worker: WorkerStatus) -> Status | None:
@@ -54,14 +57,15 @@ def variants(
     choices = local.choices(workload.request.smallest)
     bindings = [binding_of(choice.admission, workers) for choice in choices.possible]
     if len(set(bindings)) <= 1:
-        return [workload._replace(binding=bindings[0]) if bindings else workload]
+        is_new = bindings and bindings[0] != workload.binding
+        return [workload._replace(binding=bindings[0]) if is_new else workload]
     avoids_borrowing = choices.spec.flavor_fungibility.when_can_borrow == "TryNextFlavor"
     # Counted with its own assumed quota, a plan would rank lower for being chosen, and flip.
     with local.without(local.ignored_by(workload.request)):
         depths = [choices.queue.borrowing_depth(choice.usage) for choice in choices.possible]
     found = [
         workload._replace(
-            requests=workload.requests.bound_to(tuple(_charged(choice.admission))),
+            requests=workload.requests.bound_to(_charged(choice.admission)),
             binding=binding,
             preference=(depths[position] * avoids_borrowing, position),
         )
@@ -70,9 +74,11 @@ def variants(
     return sorted(found, key=lambda variant: variant.preference)
 
 
-def _charged(admission: Json) -> Iterator[Bound]:
+def _charged(admission: Json) -> Binding:
+    found: Binding = ()
     for assignment in admission.get("podSetAssignments", ()):
-        yield from _bounds(assignment["name"], tuple((assignment.get("flavors") or {}).items()))
+        found += _bounds(assignment["name"], tuple((assignment.get("flavors") or {}).items()))
+    return found
 
 
 @lru_cache(maxsize=1024)

@@ -25,7 +25,7 @@ from fleetqueue.scheduler.plan import (
     Verdict,
     Waiting,
 )
-from fleetqueue.scheduler.preemption.candidates import Victim
+from fleetqueue.scheduler.preemption.candidates import Victim, key_of
 from fleetqueue.scheduler.status import Status
 from fleetqueue.scheduler.workers import Target, WorkerInfo, WorkerInfos
 from fleetqueue.workload.info import WorkloadInfo
@@ -94,6 +94,8 @@ _TRANSITIONS = {
 class Attempt:
     state: State = State.UNPLANNED
     plan: Plan = _NO_PLAN
+    workers: tuple[str, ...] = ()
+    """Those of its plan."""
     verdict: Verdict | None = None
     deadline: float = math.inf
     admissions: dict[str, int] = field(default_factory=dict)
@@ -113,10 +115,6 @@ class Attempt:
         after = _TRANSITIONS.get((self.state, trigger))
         self.state = after or self.state
         return after is not None
-
-    @property
-    def workers(self) -> tuple[str, ...]:
-        return tuple(self.plan.workers)
 
     @property
     def wants_capacity(self) -> bool:
@@ -151,7 +149,9 @@ class InFlight:
     def close(self, info: WorkloadInfo) -> None:
         key = info.key
         if attempt := self.all.pop(key, None):
-            self._assume(info, attempt, _NO_PLAN)
+            self._local.assume(key, None)
+            for name in attempt.workers:
+                self._workers.assume(name, key, None)
             self.watched.pop(key, None)
             self.evictions.pop(key, None)
         self._workers.assign(info, ())
@@ -243,7 +243,8 @@ class InFlight:
 
     def _nomination_stands(self, workload: QueuedWorkload, attempt: Attempt, now: float) -> bool:
         listed, busy = self._local.queue_config.workers_of(workload.queue), False
-        for worker in (self._workers[name] for name in attempt.workers):
+        for name in attempt.workers:
+            worker = self._workers[name]
             target = select_worker.target_on(worker, workload, self._framework)
             if worker.status.connected is None:
                 busy = True  # for all we know yet
@@ -260,7 +261,8 @@ class InFlight:
     def _rule_out_workers(self, workload: QueuedWorkload, attempt: Attempt, now: float) -> None:
         """Rule out the workers of unknown quota or nodes that will evidently never admit it."""
         info, earlier, attempt.rule_out_at = workload.info, attempt.rule_out_at, {}
-        for worker in (self._workers[name] for name in attempt.workers if info.reservation):
+        for name in attempt.workers if info.reservation else ():
+            worker = self._workers[name]
             answer = worker.final_answer(info.key)
             target = answer and select_worker.target_on(worker, workload, self._framework)
             if answer is None or (target and not worker.has_no_node_for(info.key)):
@@ -284,14 +286,14 @@ class InFlight:
         )
 
     def _assume(self, info: WorkloadInfo, attempt: Attempt, plan: Plan) -> None:
-        left, attempt.plan = attempt.workers, plan
+        left, attempt.plan, attempt.workers = attempt.workers, plan, tuple(plan.workers)
         here, firm = plan.assignment, plan.mode.reserves
         if (firm or plan is _NO_PLAN) and not (left or plan.workers):  # by far the commonest
             attempt.contested = False
             self._local.assume(info.key, here and Assumed(here, info.rank, firm))
             return
         cleared = attempt.has_preempted and plan.postponed_until < math.inf
-        victims = frozenset(victim.info.key for victim in plan.victims + plan.worker_victims)
+        victims = frozenset(map(key_of, plan.victims + plan.worker_victims))
         attempt.contested = bool(victims or cleared) and (
             attempt.contested or _takes_from_others(plan)
         )

@@ -54,10 +54,9 @@ class Planner:
         attempt = self._in_flight.all.get(key)
         binding: Binding = ()
         if info.reservation:
-            listed = [
-                self._workers[name].status for name in self._local.queue_config.workers_of(queue)
-            ]
-            binding = flavor_binding.binding_of(info.reservation.admission, listed)
+            listed = self._workers.listed(self._local.queue_config.workers_of(queue))
+            statuses = [worker.status for worker in listed]
+            binding = flavor_binding.binding_of(info.reservation.admission, statuses)
         return QueuedWorkload(
             info,
             requests,
@@ -124,12 +123,13 @@ class Planner:
         return outcome if distinctions.holds_for_larger(info, outcome, *about) else None
 
     def _find_capacity(self, workload: QueuedWorkload, now: float) -> Plan | Status:
-        names = self._local.queue_config.workers_of(workload.queue)
-        workers = list(map(self._workers.__getitem__, names))
-        if workload.queue in self._handle.dispatched_queues:
-            return select_worker.plan(workload, workers, self._index, self._framework, now)
-        if workers:
-            return select_flavors.plan(workload, workers, self._framework, now)
+        config = self._local.queue_config
+        if config.multikueue_check(workload.queue):
+            workers = self._workers.listed(config.workers_of(workload.queue))
+            if workload.queue in self._handle.dispatched_queues:
+                return select_worker.plan(workload, workers, self._index, self._framework, now)
+            if workers:
+                return select_flavors.plan(workload, workers, self._framework, now)
         return assign_quota.plan(workload, self._local, now)
 
     def _might_preempt(self, queue: str) -> bool:

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import starmap
 from typing import Annotated, Any, NamedTuple
 
 import orjson
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, ValidationError
 
 from fleetqueue.api import names
 from fleetqueue.api.documents import first_fault
@@ -28,6 +28,7 @@ from fleetqueue.workload.binding import Binding, Bound
 from fleetqueue.workload.info import Rank
 
 MAX_REMEMBERED_CLASSES = 4096
+_NO_RUNTIME_CLASS, _NOTHING_CLAIMED = RuntimeClass(), Counter[str]()
 
 
 def _countable(quantities: dict[str, Any]) -> dict[str, Any]:
@@ -50,7 +51,7 @@ class _Container(Model):
 
 class _Pod(PodConstraints):
     containers: list[_Container]
-    init_containers: list[_Container] = Field(default_factory=list)
+    init_containers: tuple[_Container, ...] = ()
     resources: _Resources | None = None
     overhead: _Quantities | None = None
     runtime_class_name: str = ""
@@ -120,6 +121,11 @@ class Requests:
     def grows(self) -> bool:
         """True for the further pods of an elastic job."""
         return names.GROWS_ON_ANNOTATION in self.constraints.annotations
+
+    @cached_property
+    def names_a_level(self) -> bool:
+        """True if some pod set requires or prefers a level of a topology."""
+        return any(each.topology and each.topology.level for each in self.pod_sets)
 
     @cached_property
     def totals(self) -> list[Json]:
@@ -200,44 +206,46 @@ def _topology_request(pod_set: Json, index: int) -> TopologyRequest | None:
         raise ValueError(first_fault(error, f"spec.podSets[{index}].topologyRequest")) from None
 
 
-def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> Requests:
-    parsed = orjson.loads(equivalence_key)
-    pod_sets, violation = [], None
-    ranges = queue_config.limit_ranges_in.get(namespace, [])
+@lru_cache(maxsize=32)  # the manager and each kind of worker count a job one after another
+def _read(equivalence_key: str) -> tuple[Json, list[tuple[_Pod, TopologyRequest | None]]]:
+    parsed, checked = orjson.loads(equivalence_key), []
     for index, pod_set in enumerate(parsed["podSets"]):
         try:
             pod = _Pod.model_validate(pod_set["pod"])
         except ValidationError as error:
             raise ValueError(first_fault(error, f"spec.podSets[{index}].template.spec")) from None
-        asked = _topology_request(pod_set, index)
-        defaults = limit_ranges.container_defaults(ranges)
-        runtime = queue_config.runtime_classes.get(pod.runtime_class_name) or RuntimeClass()
-        overhead, pod = runtime.overhead, _with_scheduling(pod, runtime.scheduling)
-        rules = queue_config.settings.resources
-        each = requests.pod_requests(pod_set["pod"], defaults, overhead, rules)
-        count = pod_set["count"]
-        if count and not violation and (found := limit_ranges.violation(pod_set["pod"], ranges)):
-            violation = f'Pod set "{pod_set["name"]}" could make no pod: {found}'
-        claimed = Counter[str]()
-        listed = list(starmap(claims.Claim, pod_set["pod"].get("claims", ())))
-        try:
-            each = claims.renamed(each, queue_config.device_classes.values(), rules)
+        checked.append((pod, _topology_request(pod_set, index)))
+    return parsed, checked
+
+
+def _count(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> Requests:
+    parsed, checked = _read(equivalence_key)
+    pod_sets, violation, rules = [], None, queue_config.settings.resources
+    ranges = queue_config.limit_ranges_in.get(namespace, [])
+    defaults = limit_ranges.container_defaults(ranges)
+    for pod_set, (stated, asked) in zip(parsed["podSets"], checked, strict=True):
+        name, count, fields = pod_set["name"], pod_set["count"], pod_set["pod"]
+        runtime = queue_config.runtime_classes.get(stated.runtime_class_name, _NO_RUNTIME_CLASS)
+        each = requests.pod_requests(fields, defaults, runtime.overhead, rules)
+        taken, claimed = on_node(fields, defaults, runtime.overhead), _NOTHING_CLAIMED
+        if count and not violation and (found := limit_ranges.violation(fields, ranges)):
+            violation = f'Pod set "{name}" could make no pod: {found}'
+        listed = list(starmap(claims.Claim, fields.get("claims", ())))
+        if listed or queue_config.device_classes:
             known, published = queue_config.claim_templates, queue_config.devices
-            claimed = claims.charge(listed, namespace, known, rules, published)
-            each += claimed
-            if queue_config.knows_its_devices and not parsed["delegated"]:
-                claims.check_selectors(listed, namespace, known, published)
-        except claims.Uncountable as cause:
-            violation = violation or (f'Pod set "{pod_set["name"]}" {cause}' if count else None)
-        least = min(pod_set.get("minCount", count), count)
-        each, taken = dict(sorted(each.items())), on_node(pod_set["pod"], defaults, overhead)
-        templates = (
-            queue_config.claim_templates.get(join_key(namespace, c.template)) for c in listed
-        )
-        taken = {**taken, **devices.claimed(templates)}
-        pod_sets.append(
-            PodSetRequests(pod_set["name"], count, least, each, pod, taken, {}, asked, claimed)
-        )
+            try:
+                each = claims.renamed(each, queue_config.device_classes.values(), rules)
+                claimed = claims.charge(listed, namespace, known, rules, published)
+                each += claimed
+                if queue_config.knows_its_devices and not parsed["delegated"]:
+                    claims.check_selectors(listed, namespace, known, published)
+            except claims.Uncountable as cause:
+                violation = violation or (f'Pod set "{name}" {cause}' if count else None)
+            templates = (known.get(join_key(namespace, claim.template)) for claim in listed)
+            taken = {**taken, **devices.claimed(templates)}
+        least, each = min(pod_set.get("minCount", count), count), dict(sorted(each.items()))
+        pod = _with_scheduling(stated, runtime.scheduling)
+        pod_sets.append(PodSetRequests(name, count, least, each, pod, taken, {}, asked, claimed))
     constraints = Constraints(*parsed["constraints"])
     counted = Requests(pod_sets, parsed["delegated"], parsed["copy"], constraints, violation)
     bound = [Bound(*each) for each in parsed.get("flavors", ())]

@@ -224,12 +224,12 @@ class Scheduler:
 
         The caller may drop the iterator between steps, to report changes, and then run again.
         """
-        self._reviews.due.update(k for k, a in self._in_flight.watched.items() if a.wake_at <= now)
+        self._reviews.add_timed_out(now)
         self._has_new_status |= self.workers.allow_retries(now)
         if self._has_new_status:  # once, however many workers have changed
             yield self._take_new_status()
         self._notify_of_nodes(now)
-        if ended := self._protections.end(now):
+        if self._protections and (ended := self._protections.end(now)):
             self.local.freed.update(ended.get(self.local.protected, ()))
             self.workers.changed = True
         more = True
@@ -344,7 +344,7 @@ class Scheduler:
 
     def _notify(self, event: ClusterEvent, queues: Iterable[str]) -> None:
         self._active.wake(event, queues)
-        self._reviews.due.update(k for k, a in self._in_flight.watched.items() if a.wants_capacity)
+        self._reviews.add_those_that_want_capacity()
 
     @property
     def _nodes_changed(self) -> bool:
@@ -362,7 +362,7 @@ class Scheduler:
     def _notify_of_freed_capacity(self) -> None:
         if self.workers.progressed:
             self.workers.progressed = False
-            self._notify(ClusterEvent.WORKER_WORKLOADS, ())
+            self._reviews.add_those_that_want_capacity()
         if not ((self.local.freed or self.workers.changed) and self._active.takes_events()):
             return
         if self.local.freed:
@@ -380,7 +380,7 @@ class Scheduler:
         assert holder.reservation
         config, usage = self.local.queue_config, holder.reservation.usage
         known = config.cluster_queues.get(queue)
-        if config.has_reclaimers and any(n.borrows(usage) for n in self.local.quota[queue].path):
+        if config.has_reclaimers and self.local.quota[queue].path_borrows(usage):
             self.local.freed.add(queue)
         elif known and known.may_preempt:
             self._active.wake(ClusterEvent.QUOTA_FREED, (queue,))

@@ -6,6 +6,7 @@ The manager's quota, the flavors, the worker and the victims are one decision.
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import NamedTuple
 
 from fleetqueue.api.quantity import format_units, ratio
@@ -23,7 +24,7 @@ from fleetqueue.scheduler.framework import Framework, first_refusal
 from fleetqueue.scheduler.plan import Mode, Plan, QueuedWorkload
 from fleetqueue.scheduler.plugins import cluster_affinity, failed_start
 from fleetqueue.scheduler.preemption import search
-from fleetqueue.scheduler.preemption.candidates import Victim
+from fleetqueue.scheduler.preemption.candidates import Victim, key_of
 from fleetqueue.scheduler.preemption.search import OnWorker, Preemption
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.scheduler.shortlist import WorkerIndex
@@ -66,12 +67,16 @@ def plan(
     variants = flavor_binding.variants(workload, local, [worker.status for worker in workers])
     is_new = not (workload.in_flight or workload.nominated or workload.info.reservation)
     may_rank = is_new and len(workers) > FEW_WORKERS and not workload.requests.slack
-    chosen = _start_on_the_best(variants, workers, index, framework, now) if may_rank else None
-    return chosen or _try_all(workload, variants, workers, framework, now)
+    if not may_rank or len(local.queue_config.cluster_queues[workload.queue].spec.checks) > 1:
+        return _try_all(workload, variants, (), workers, framework, now)
+    quotas = [assign_quota.plan(each, local, now) for each in variants]
+    chosen = _start_on_the_best(variants, quotas, workers, index, framework, now)
+    return chosen or _try_all(workload, variants, quotas, workers, framework, now)
 
 
 def _start_on_the_best(
     variants: Sequence[QueuedWorkload],
+    quotas: Sequence[Plan | Status],
     workers: Sequence[WorkerInfo],
     index: WorkerIndex,
     framework: Framework,
@@ -80,14 +85,11 @@ def _start_on_the_best(
     """What `_try_all` would choose, if a worker is known to have the capacity now."""
     local, first = framework.handle.local, variants[0]
     spec = local.queue_config.cluster_queues[first.queue].spec
-    if len(spec.checks) > 1:
-        return None
     ignored = local.ignored_by(first.request)
-    outcomes = [(each, assign_quota.plan(each, local, now)) for each in variants]
-    plans = [(each, outcome) for each, outcome in outcomes if isinstance(outcome, Plan)]
+    plans = [(each, q) for each, q in zip(variants, quotas, strict=True) if isinstance(q, Plan)]
     funded = [each for each, _ in plans]
     funded = funded[: select_flavors.contenders(funded, spec)]
-    quotas = [_unaided(quota) for _, quota in plans]
+    unaided = [_unaided(quota) for _, quota in plans]
 
     def start(number: int, worker: WorkerInfo) -> tuple[Plan, list[float]] | None:
         workload = funded[number]
@@ -95,7 +97,7 @@ def _start_on_the_best(
         if not isinstance(target, Target) or worker.name in workload.backed_off:
             return None
         with local.without(ignored):
-            outcome = _dry_run(workload, quotas[number], worker, target, framework, now)
+            outcome = _dry_run(workload, unaided[number], worker, target, framework, now)
         if not (isinstance(outcome, Plan) and outcome.mode is Mode.START):
             return None
         return outcome, _score(framework, _Option(worker, target, outcome, workload))
@@ -106,12 +108,14 @@ def _start_on_the_best(
 def _try_all(
     workload: QueuedWorkload,
     variants: Sequence[QueuedWorkload],
+    quotas: Sequence[Plan | Status],
     workers: Sequence[WorkerInfo],
     framework: Framework,
     now: float,
 ) -> Plan | Status:
+    """`quotas` has the manager's for each variant, or is empty if those are not planned yet."""
     local = framework.handle.local
-    trials = [_prepare(variant, workers, framework, now) for variant in variants]
+    trials = [_prepare(*each, workers, framework, now) for each in zip_longest(variants, quotas)]
     undecided = any(worker.status.connected is None for worker in workers)
     funded = [(trial, trial.quota) for trial in trials if isinstance(trial.quota, Plan)]
     if not funded:
@@ -157,15 +161,24 @@ def target_on(
 
 
 def _prepare(
-    workload: QueuedWorkload, workers: Sequence[WorkerInfo], framework: Framework, now: float
+    workload: QueuedWorkload,
+    quota: Plan | Status | None,
+    workers: Sequence[WorkerInfo],
+    framework: Framework,
+    now: float,
 ) -> _Trial:
-    targets = {worker: target_on(worker, workload, framework) for worker in workers}
-    refusals = {w.name: found for w, found in targets.items() if isinstance(found, Status)}
-    eligible = {w: found for w, found in targets.items() if not isinstance(found, Status)}
+    eligible, refusals = {}, {}
+    for worker in workers:
+        if isinstance(found := target_on(worker, workload, framework), Status):
+            refusals[worker.name] = found
+        else:
+            eligible[worker] = found
     if not eligible:
-        return _Trial(workload, eligible, refusals, None, [])
-    local, reserved = framework.handle.local, workload.info.reservation is not None
-    quota = Plan(Mode.START, None) if reserved else assign_quota.plan(workload, local, now)
+        quota = None
+    elif workload.info.reservation:
+        quota = Plan(Mode.START, None)
+    elif quota is None:
+        quota = assign_quota.plan(workload, framework.handle.local, now)
     return _Trial(workload, eligible, refusals, quota, [])
 
 
@@ -197,8 +210,9 @@ def might_preempt(workload: QueuedWorkload, worker: WorkerInfo, target: Target |
 
 
 def _score(framework: Framework, option: _Option) -> list[float]:
-    assignment = option.plan.workers[option.worker.name]
-    return [score(option.workload, option.worker, assignment) for score in framework.score]
+    worker, _, plan, workload = option
+    assignment = plan.workers[worker.name]
+    return [score(workload, worker, assignment) for score in framework.score]
 
 
 def _dry_run(
@@ -220,8 +234,9 @@ def _dry_run(
             return found
         required += tuple(found)
     request = QuotaRequest(target.requests, target.queue, workload.info.rank) if target else None
-    ignored = [*_keys(required), *(remote.ignored_by(request) if request else ())]
-    with local.without(_keys(required)), remote.without(ignored):
+    leaving = _keys(required)
+    ignored = leaving + remote.ignored_by(request) if request else leaving
+    with local.without(leaving), remote.without(ignored):
         if required and unaided:
             unaided = assign_quota.find(local, workload.request, now)
         quota = (
@@ -317,20 +332,21 @@ def _no_capacity(status: Status, remote: ClusterState, queue: str) -> Status:
 
 
 def _keys(victims: Sequence[Victim]) -> list[str]:
-    return [victim.info.key for victim in victims]
+    return list(map(key_of, victims))
 
 
 def _choose(workload: QueuedWorkload, best_first: Sequence[_Option], now: float) -> Plan | None:
     """The best worker with free capacity, or else the one where preemption costs least."""
     if not best_first:
         return None
-    harmless = (
-        (worker, plan)
-        for worker, target, plan, _ in (best_first if workload.nominated else ())
-        if plan.mode is Mode.START and (target or not might_preempt(workload, worker, target))
-    )
-    if awaiting := awaited_nodes.plan(workload, list(harmless), now):
-        return awaiting
+    if workload.nominated:
+        harmless = [
+            (worker, plan)
+            for worker, target, plan, _ in best_first
+            if plan.mode is Mode.START and (target or not might_preempt(workload, worker, target))
+        ]
+        if awaiting := awaited_nodes.plan(workload, harmless, now):
+            return awaiting
     fresh = [option for option in best_first if option.worker.name not in workload.backed_off]
     free = [option for option in fresh or best_first if option.plan.mode is Mode.START]
     if fresh and (known := [option for option in free if option.target]):

@@ -21,11 +21,15 @@ from fleetqueue.scheduler.workers import WorkerInfo, ways_to_count
 
 MAX_LOCAL_QUEUES = 256
 
+_Row = tuple[int, WorkerInfo, str]
+"""A worker's place, the worker, and one of its ClusterQueues."""
+
 
 class QueueTable:
     """ClusterQueues of one kind, a row for each worker. Columns scan faster than objects."""
 
-    def __init__(self, rows: Sequence[tuple[int, WorkerInfo, str]]) -> None:
+    def __init__(self, rows: Sequence[_Row]) -> None:
+        self.rows = rows
         self.places = [place for place, _, _ in rows]
         """Where each worker stands in the MultiKueueConfig."""
         self.workers = [worker for _, worker, _ in rows]
@@ -129,8 +133,15 @@ class WorkerIndex:
                 name = known.cluster_queue if known else config.counterpart(ours)
                 if name and name in config.cluster_queues:
                     by_kind[_kind(config, name, namespace)].append((place, worker, name))
-            self._tables[key] = {kind: QueueTable(rows) for kind, rows in by_kind.items()}
+            self._tables[key] = {kind: self._table(ours, kind, by_kind[kind]) for kind in by_kind}
         return self._tables[key]
+
+    def _table(self, ours: str, kind: Hashable, rows: Sequence[_Row]) -> QueueTable:
+        """LocalQueues that lead to the same queues on the workers share one."""
+        for (_, queue), tables in self._tables.items():
+            if queue == ours and kind in tables and tables[kind].rows == rows:
+                return tables[kind]
+        return QueueTable(rows)
 
 
 def _kind(config: QueueConfig, queue: str, namespace: str) -> Hashable:

@@ -24,6 +24,7 @@ _NOT_FROM_THE_JOB = (
     names.GROWS_ON_ANNOTATION,
     names.SUCCEEDED_ANNOTATION,
 )
+_READ = (*registry.ANNOTATIONS, *_NOT_FROM_THE_JOB)
 _POD_FIELDS = ("nodeName", "nodeSelector", "tolerations", "runtimeClassName")
 
 
@@ -57,8 +58,8 @@ def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
 
 
 def constraints_of(workload: Workload) -> Constraints:
-    stored, read = workload.annotations, (*registry.ANNOTATIONS, *_NOT_FROM_THE_JOB)
-    annotations = {key: stored[key] for key in read if key in stored}
+    stored = workload.annotations
+    annotations = {key: stored[key] for key in _READ if key in stored}
     return Constraints(dig(workload.controller, "kind") or "", annotations)
 
 
@@ -86,7 +87,8 @@ def equivalence_key(workload: Workload) -> str:
 
 
 def _topology_request(pod_set: Json) -> Json:
-    stated = pod_set.get("topologyRequest") or {}
+    if not (stated := pod_set.get("topologyRequest")):
+        return {}
     asked = {key: value for key, value in stated.items() if key not in INDEXING}
     return {"topology": asked} if asked else {}
 
@@ -94,7 +96,7 @@ def _topology_request(pod_set: Json) -> Json:
 def _scheduling_fields(pod_set: Json, workload: Workload) -> Json:
     # The template is not validated by the API server, so nothing here may assume its form.
     pod = spec if isinstance(spec := dig(pod_set, "template", "spec"), dict) else {}
-    fields, job = {key: pod.get(key) for key in _POD_FIELDS}, None
+    fields, job = {key: pod[key] for key in _POD_FIELDS if key in pod}, None
     if affinity := pod.get("affinity"):
         required = dig(affinity, "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
         fields["nodeSelectorTerms"] = dig(required, "nodeSelectorTerms")
@@ -102,7 +104,7 @@ def _scheduling_fields(pod_set: Json, workload: Workload) -> Json:
     if pod.get("resourceClaims"):
         fields["claims"] = list(map(tuple, claims.of_pod(pod)))
     stated = {key: value for key, value in fields.items() if value}
-    return stated | sizing_fields(dig(pod_set, "template"), workload.namespace, job)
+    return stated | sizing_fields(pod_set.get("template") or {}, workload.namespace, job)
 
 
 def _answer(workload: Workload) -> State | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -221,11 +221,18 @@ class WorkerInfos(dict[str, WorkerInfo]):
         """When some worker is next asked about a job that it was ruled out for."""
         self._creates_queues = creates_queues
         self._assigned_to: dict[str, tuple[str, ...]] = {}
+        self._listed: tuple[Sequence[str], Sequence[WorkerInfo]] = (), ()
 
     def __missing__(self, name: str) -> WorkerInfo:
         worker = self[name] = WorkerInfo(name, creates_queues=self._creates_queues)
         self.protections.add(worker.cluster.protected)
         return worker
+
+    def listed(self, names: Sequence[str]) -> Sequence[WorkerInfo]:
+        """The workers of a MultiKueueConfig, in its order."""
+        if names is not self._listed[0]:
+            self._listed = names, [self[name] for name in names]
+        return self._listed[1]
 
     def rule_out(self, worker: WorkerInfo, info: WorkloadInfo, message: str, now: float) -> None:
         worker.ruled_out.add(info, message, now)
@@ -264,14 +271,14 @@ class WorkerInfos(dict[str, WorkerInfo]):
 
     def assign(self, info: WorkloadInfo, names: tuple[str, ...]) -> None:
         """Note where one of the manager's Workloads is, or is going."""
-        if not names and info.key not in self._assigned_to:
-            return
-        for name in set(self._assigned_to.pop(info.key, ())).difference(names):
-            self[name].assign(info.key, None)
-            self.changed = True
+        key = info.key
+        for name in self._assigned_to.pop(key, ()):
+            if name not in names:
+                self[name].assign(key, None)
+                self.changed = True
         for name in names:
-            self[name].assign(info.key, info)
-            self._assigned_to[info.key] = names
+            self[name].assign(key, info)
+            self._assigned_to[key] = names
 
 
 def _takes_what_was_counted(cluster: ClusterState, holder: WorkloadInfo) -> bool:

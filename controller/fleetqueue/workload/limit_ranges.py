@@ -33,7 +33,10 @@ def container_defaults(ranges: Sequence[LimitRange], field: str = "defaultReques
 
 def violation(pod: Json, ranges: Sequence[LimitRange]) -> str | None:
     """Why no such pod could be created. It starts with a path below the pod's spec."""
-    return next(_violations(pod, ranges), None)
+    parts = pod, *(pod.get("initContainers") or ()), *(pod.get("containers") or ())
+    if ranges or any(dig(part, "resources", "requests") for part in parts):
+        return next(_violations(pod, ranges), None)
+    return None  # its limits stand in for its requests
 
 
 def _violations(pod: Json, ranges: Sequence[LimitRange]) -> Iterator[str]:
@@ -56,9 +59,10 @@ def _violations(pod: Json, ranges: Sequence[LimitRange]) -> Iterator[str]:
             yield from _out_of_range(place, requests, limits, ranges, "Container")
     own_requests, own_limits = _stated(pod, "requests"), _stated(pod, "limits")
     yield from _above_limits("resources", own_requests, own_limits, own_limits)
-    requests = {**containers_total(pod, requests_of), **own_requests}
-    limits = {**containers_total(pod, limits_of), **own_limits}
-    yield from _out_of_range("containers", requests, limits, ranges, "Pod")
+    if ranges:
+        requests = {**containers_total(pod, requests_of), **own_requests}
+        limits = {**containers_total(pod, limits_of), **own_limits}
+        yield from _out_of_range("containers", requests, limits, ranges, "Pod")
 
 
 def _above_limits(place: str, requests: Amounts, limits: Amounts, stated: Amounts) -> Iterator[str]:

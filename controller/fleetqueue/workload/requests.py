@@ -26,9 +26,9 @@ def amounts(quantities: Json | None) -> Amounts:
 @lru_cache(maxsize=4096)
 def _rounded(text: str) -> Fraction:
     """The API server rounds every request of a pod up to a thousandth before anything is added."""
-    if (amount := quantity.parse(text)) < 0:
+    if (amount := quantity.parse(text)).numerator < 0:
         raise ValueError("must not be negative")
-    return Fraction(math.ceil(amount * 1000), 1000)
+    return Fraction(math.ceil(amount * 1000), 1000) if 1000 % amount.denominator else amount
 
 
 def pod_requests(
@@ -37,16 +37,22 @@ def pod_requests(
     """In quota units, given the namespace's LimitRange defaults and the RuntimeClass overhead."""
     # A container's own limit stands in for its request before any LimitRange is looked at.
     total = _containers_total(pod, defaults)
-    pod_limits = amounts(dig(pod, "resources", "limits"))
-    stated = _containers_total(pod, {}) if pod_limits else {}
-    total |= {
+    if "resources" in pod:
+        total |= _pod_level(pod)
+    if overhead := amounts(pod.get("overhead")) or class_overhead:
+        total = _sum([total, overhead])
+    if rules and (rules.exclude_resource_prefixes or rules.transformations):
+        total = _charged(total, rules)
+    return {name: units for name, n in total.items() if (units := quantity.to_units(name, n))}
+
+
+def _pod_level(pod: Json) -> Amounts:
+    stated = _containers_total(pod, {})
+    implied = {
         name: stated.get(name, limit) if not name.startswith("hugepages-") else limit
-        for name, limit in pod_limits.items()
+        for name, limit in amounts(dig(pod, "resources", "limits")).items()
     }
-    total |= amounts(dig(pod, "resources", "requests"))
-    total = _sum([total, amounts(pod.get("overhead")) or class_overhead])
-    total = _charged(total, rules) if rules else total
-    return {name: quantity.to_units(name, amount) for name, amount in total.items() if amount}
+    return {**implied, **amounts(dig(pod, "resources", "requests"))}
 
 
 def _charged(requested: Amounts, rules: Resources) -> dict[str, Fraction]:

@@ -102,8 +102,9 @@ class Backfill(Plugin):
 
     def adopt(self, workload: QueuedWorkload) -> None:
         """No reservation of a later job could stop this one, which may have undone it."""
-        if not workload.in_flight and any(workload.info.rank < head for _, head in self._held_up):
-            self.wake_at = 0
+        for _, head in () if workload.in_flight else self._held_up:
+            if workload.info.rank < head:
+                self.wake_at = 0
 
     def check(self, workload: QueuedWorkload, plan: Plan, now: float) -> Plan | Status:
         """The plan, one that delays no earlier job, or else why there is none."""
@@ -166,16 +167,10 @@ class Backfill(Plugin):
         blocked, info, config = self._pending.blocked, workload.info, self._local.queue_config
         own = blocked.first(workload.queue)
         # A job that goes first because its LocalQueue has used less passes nobody.
-        place = config.place_by_usage(
+        if own and self._pending.place(own) >= config.place_by_usage(
             workload.queue, self._local.recent_use(info.local_queue), info.rank
-        )
-        if own and self._pending.place(own) >= place:
+        ):
             own = None
-        has_limits = (
-            self._limited
-            or self._local.protected
-            or any(w.cluster.ends or w.cluster.protected for w in self._workers.values())
-        )
         heads = []
         # Another queue can lose only nodes and workers to it, and the quota that it borrows.
         takes_more = plan.workers or self._local.nodes
@@ -189,6 +184,13 @@ class Backfill(Plugin):
             ]
         if own:
             heads = sorted([*heads, own], key=lambda head: head.ranks[0])
+        if not heads:
+            return []
+        has_limits = (
+            self._limited
+            or self._local.protected
+            or any(w.cluster.ends or w.cluster.protected for w in self._workers.values())
+        )
         return [
             head
             for head in heads

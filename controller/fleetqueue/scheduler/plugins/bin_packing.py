@@ -28,10 +28,8 @@ class BinPacking(Plugin):
 
 def _fill(worker: WorkerInfo, assignment: Assignment) -> float:
     """The share of the scarcest resource that would be in use with the job there."""
-    queue = worker.cluster.quota[assignment.queue]
-    shares = (
-        min(1 - ratio(queue.available(fr) - units, queue.capacity(fr)), 1)
-        for fr, units in assignment.usage.items()
-        if units
-    )
-    return max(shares, default=0)
+    queue, fill = worker.cluster.quota[assignment.queue], 0.0
+    for fr, units in assignment.usage.items():
+        if units:
+            fill = max(fill, 1 - ratio(queue.available(fr) - units, queue.capacity(fr)))
+    return min(fill, 1)

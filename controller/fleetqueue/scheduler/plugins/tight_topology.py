@@ -15,7 +15,7 @@ class TightTopology(Plugin):
     def score(
         self, workload: QueuedWorkload, worker: WorkerInfo, assignment: Assignment | None
     ) -> float:
-        if not any(each.topology and each.topology.level for each in workload.requests.pod_sets):
+        if not workload.requests.names_a_level:
             return 0
         if not (assignment and assignment.spread):
             return -math.inf  # its nodes are unknown

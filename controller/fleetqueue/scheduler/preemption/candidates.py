@@ -27,6 +27,10 @@ class Victim(NamedTuple):
     """How far above the preemptor's queue the two have a cohort in common, if that matters."""
 
 
+def key_of(victim: Victim) -> str:
+    return victim.info.key
+
+
 def outranks(preemptor: Rank, holder: Rank, policy: str) -> bool:
     if policy == "LowerPriority":
         return holder.negated_priority > preemptor.negated_priority
@@ -130,6 +134,8 @@ class Candidates:
         """Always from the queue with the highest share. The caller takes each before the next."""
         queues = [self.queue, *self.borrowing_queues()]
         yield from self.stopping
+        if len(queues) == 1 and not self.own:
+            return
         stacks: dict[QuotaNode, list[Victim]] = {}
 
         def stack(queue: QuotaNode) -> list[Victim]:

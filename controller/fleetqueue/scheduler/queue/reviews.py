@@ -15,6 +15,16 @@ class Reviews:
         self._heap: list[Rank] = []
         self._ranked: set[str] = set()
 
+    def add_timed_out(self, now: float) -> None:
+        for key, attempt in self._in_flight.watched.items():
+            if attempt.wake_at <= now:
+                self.due.add(key)
+
+    def add_those_that_want_capacity(self) -> None:
+        for key, attempt in self._in_flight.watched.items():
+            if attempt.wants_capacity:
+                self.due.add(key)
+
     def pop(self) -> str | None:
         """One that is PREEMPTING stays due until its evictions have ended."""
         attempts = self._in_flight.all

@@ -84,12 +84,22 @@ class Tally:
         return self._sums[depth][self.layout.paths[name][: depth + 1]]
 
     def _start(self) -> None:
-        fit = self._allocation.fit(self._shape)
-        self.needs, self._version, self._total = fit.needs, self._allocation.version, 0
-        self.slots = {name: 0 for name in self.layout.paths if name in fit.nodes}
+        allocation, paths, size = self._allocation, self.layout.paths, self._sizes[-1]
+        needs, counts = (
+            allocation.inventory.countable(self._shape.requests),
+            allocation.eligible(self._shape),
+        )
+        self.needs, self._version = needs, allocation.version
+        self.slots = {name: allocation.free(name).slots(needs) for name in paths if name in counts}
+        below = [
+            (paths[name], n // size * size * counts[name]) for name, n in self.slots.items() if n
+        ]
         self._sums = [Counter[Path]() for _ in self._sizes[1:]]
-        for name in self.slots:
-            self._count(name)
+        for depth, sums in reversed(list(enumerate(self._sums))):
+            for path, pods in below:
+                sums[path[: depth + 1]] += pods
+            below = [(path, pods - pods % self._sizes[depth]) for path, pods in sums.items()]
+        self._total = sum(pods for _, pods in below)
 
     def _count(self, name: str) -> None:
         before, after = self.slots[name], self._allocation.free(name).slots(self.needs)

@@ -160,7 +160,7 @@ class Placer:
         if leader and found.leader:
             spots[leader] = [Spot(names[found.leader], found.leader, 1)]
         for group, listed in spots.items():
-            draft.take(listed, draft.allocation.fit(group.shape).needs)
+            draft.take(listed, self.tally(draft.allocation, group).needs)
         return {group.pod_set: listed for group, listed in spots.items()}
 
     def assignments(

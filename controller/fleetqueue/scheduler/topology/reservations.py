@@ -42,6 +42,7 @@ class Reservations:
     def __init__(self, placer: Placer) -> None:
         self._placer, self._cache = placer, placer.cache
         self._pinned: dict[str, dict[str, _Pinned]] = {}
+        self._not_by_host: set[str] = set()
         self._charged: dict[str, _Charges] = {}
         self._without_nodes: set[str] = set()
 
@@ -64,9 +65,7 @@ class Reservations:
 
     def guessed(self) -> Iterator[str]:
         """The Workloads whose places are kept on nodes that their pods may not have got."""
-        for key in self._charged.keys() & self._pinned.keys():
-            if any(p.assignment.levels != (HOSTNAME_LABEL,) for p in self._pinned[key].values()):
-                yield key
+        return iter(self._charged.keys() & self._not_by_host)
 
     @contextmanager
     def without_guesses(
@@ -117,8 +116,11 @@ class Reservations:
 
     def _pin(self, key: str, groups: Sequence[PodGroup], given: _Assignments) -> bool:
         old = self._pinned.pop(key, {})
+        self._not_by_host.discard(key)
         for group in groups:
             if assignment := given.get(group.pod_set):
+                if assignment.levels != (HOSTNAME_LABEL,):
+                    self._not_by_host.add(key)
                 kept = old.get(group.pod_set)
                 is_same = kept is not None and kept.assignment == assignment
                 domains = kept.domains if kept and is_same else _places(assignment)
