@@ -12,18 +12,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.plan import Explanation, Plan, Waiting
 from fleetqueue.scheduler.queue.blocked import Blocked
-from fleetqueue.scheduler.queue.dominance import Dominance
 from fleetqueue.scheduler.queue.equivalence import EquivalenceClass as EquivalenceClass
 from fleetqueue.scheduler.queue.equivalence import Told
+from fleetqueue.scheduler.queue.parking import Parking, Probe
+from fleetqueue.scheduler.queue.stalls import Stalls
 from fleetqueue.scheduler.queue.verdicts import FOR_CAPACITY, Verdicts
 from fleetqueue.scheduler.requests import Requests
-from fleetqueue.scheduler.status import BACKFILL, UNDECIDED, Code, Status, internal_error
+from fleetqueue.scheduler.status import UNDECIDED, Code, Status, internal_error
 from fleetqueue.workload.info import Rank, WorkloadInfo
 
 LOOKAHEAD = 15
-
-Probe = Callable[[str], Status | None]
-"""Tries a Workload under another equivalence key. Its refusal holds for larger ones too."""
 
 
 class PendingWorkloads:
@@ -34,7 +32,6 @@ class PendingWorkloads:
         workloads: Mapping[str, WorkloadInfo],
         faults: dict[str, Exception],
     ) -> None:
-        self._workloads = workloads
         self._pre_enqueue, self._recent_use, self._faults = pre_enqueue, recent_use, faults
         # Not a set, whose `pop` stays slow once it has been large.
         self.changed: dict[str, None] = {}
@@ -49,21 +46,16 @@ class PendingWorkloads:
         self._to_enqueue: set[EquivalenceClass] = set()
         self._to_try: dict[str, list[Rank]] = {}  # by ClusterQueue: a heap of each class's first
         self._verdicts = Verdicts()
-        self._dominance = Dominance()
-        self._unparked_in: dict[str, set[EquivalenceClass]] = defaultdict(set)
-        # StrictFIFO queues: those whose first does not fit, and who may need a new verdict.
-        self._stalled: set[str] = set()
-        self._to_tell: dict[str, set[EquivalenceClass]] = defaultdict(set)
+        self._parking = Parking(self._verdicts, workloads, self._activate)
+        self._stalls = Stalls(self._verdicts)
 
     def configure(self, config: QueueConfig) -> None:
         self._config = config
         self.strict = set(filter(config.is_strict, config.cluster_queues))
         self.blocked.reset(config.ordered_by_usage)
-        self._dominance.clear()
-        for by_queue in (self._classes_in, self._unparked_in, self._to_try, self._to_tell):
-            by_queue.clear()
-        self._stalled.clear()
-        self.changed.clear()
+        self._parking.configure(config)
+        for each in (self._classes_in, self._to_try, self._stalls, self.changed):
+            each.clear()
         self._to_enqueue = set(self._classes.values())
 
     def add(self, info: WorkloadInfo, distinction: str = "") -> None:
@@ -93,7 +85,7 @@ class PendingWorkloads:
         if not eq_class.ranks:
             del self._classes[eq_class.local_queue, eq_class.equivalence_key, eq_class.distinction]
             self._classes_in[eq_class.cluster_queue].discard(eq_class)
-            self._unparked_in[eq_class.cluster_queue].discard(eq_class)
+            self._parking.unparked_in[eq_class.cluster_queue].discard(eq_class)
             self._to_enqueue.discard(eq_class)
         if eq_class.requests is not None and eq_class not in self._to_enqueue:
             self._retry(eq_class)
@@ -137,13 +129,13 @@ class PendingWorkloads:
     def peek(self, queue: str) -> EquivalenceClass | None:
         """The class whose first Workload is next. Entries that are out of date are dropped."""
         if queue in self.strict:
-            return None if queue in self._stalled else self.first_in(queue)
+            return None if queue in self._stalls else self.first_in(queue)
         heap = self._to_try.get(queue, [])
         while heap:
             if eq_class := self._led_by(heap[0], queue):
                 by_usage = queue in self._config.ordered_by_usage
                 first = self._by_usage(queue, 1)[0] if by_usage else eq_class
-                if not self._park(first):
+                if not self._parking.park(first):
                     return first
             else:
                 heapq.heappop(heap)
@@ -176,34 +168,27 @@ class PendingWorkloads:
         self.changed[queue] = None
         cause = Waiting(status.reason, status.message, totals, never=status.never)
         if queue in self.strict:
-            return self._stall(eq_class, cause if status.message else None, now)
+            return self._stalls.stall(eq_class, cause if status.message else None, now)
         told = Told(cause)
         if status.is_transient:
             told = Told(Waiting("Pending", FOR_CAPACITY, totals), cause, "", self._scope(queue))
         news = self._verdicts.tell(eq_class, told, now) if status.message else set()
         if probe:
-            self._add_refused(eq_class, status, probe)
+            self._parking.add(eq_class, status, probe)
         else:
-            self._unpark(eq_class)
+            self._parking.remove(eq_class)
         return news
 
     def reject_by_probe(self, eq_class: EquivalenceClass, probe: Probe) -> bool:
         """True if a root is still refused at its smaller size, and so needs no attempt itself."""
-        queue, status = eq_class.cluster_queue, eq_class.status
-        if not (status and self._dominance.is_shrunk(eq_class)):
+        queue = eq_class.cluster_queue
+        # The first that is blocked needs its own refusal, by which it may get a reservation.
+        if not self._parking.stands_for_smaller(eq_class) or self.blocked.first(queue) is eq_class:
             return False
-        # Its own refusal counts if it is stored, may get a reservation or may have a stand-in.
-        is_first = self.blocked.first(queue) is eq_class
-        if is_first or len(eq_class.ranks) > 1 or not self._verdicts.is_unconcerned(eq_class):
-            return False
-        smaller = probe(key) if (key := self._dominance.smaller_key(eq_class)) else None
-        if not (smaller and smaller.code is status.code):
-            return False
-        if not self._dominance.accepts(eq_class, smaller):
-            return False
-        eq_class.status, eq_class.active = _also_woken_for(status, smaller), False
-        self.changed[queue] = None
-        return True
+        if status := self._parking.still_refused(eq_class, probe):
+            eq_class.status, eq_class.active = status, False
+            self.changed[queue] = None
+        return status is not None
 
     def retry_all(self, queue: str, only: Callable[[Status], bool] = lambda _: True) -> None:
         """Also the classes that are parked, and those that a hint would spare."""
@@ -215,7 +200,7 @@ class PendingWorkloads:
         """Activate the classes that a change around them may have helped."""
         if queue in self.strict:
             if (first := self.first_in(queue)) and may_fit(first):
-                self._stalled.discard(queue)
+                self._stalls.resume(queue)
                 self.changed[queue] = None
         elif classes := list(filter(may_fit, self.unparked_in(queue))):
             for eq_class in classes:
@@ -228,7 +213,7 @@ class PendingWorkloads:
 
     def unparked_in(self, queue: str) -> Collection[EquivalenceClass]:
         """Those that do not wait for an earlier, smaller class to go first."""
-        return self._unparked_in.get(queue, ())
+        return self._parking.unparked_in.get(queue, ())
 
     def settle(self, now: float) -> set[str]:
         return self._verdicts.settle(now)
@@ -236,57 +221,15 @@ class PendingWorkloads:
     def next_settling(self) -> float:
         return self._verdicts.next_settling()
 
-    def _stall(self, first: EquivalenceClass, cause: Waiting | None, now: float) -> set[str]:
-        queue = first.cluster_queue
-        behind = Waiting("Pending", f"Others are ahead of it in StrictFIFO ClusterQueue {queue}")
-        others = self._to_tell[queue] - {first}
-        self._stalled.add(queue)
-        self._to_tell[queue] = {first}
-        told = Told(behind, cause, first.ranks[0].key) if cause else Told(behind)
-        news = self._verdicts.tell(first, told, now)
-        return news.union(*(self._verdicts.tell(other, Told(behind), now) for other in others))
-
     def _scope(self, queue: str) -> str:
         if check := self._config.multikueue_check(queue):
             return f"AdmissionCheck {check}"
         cohort = self._config.cluster_queues[queue].spec.cohort_name
         return f"Cohort {self._config.lineage(cohort)[-1]}" if cohort else queue
 
-    def _add_refused(self, eq_class: EquivalenceClass, status: Status, probe: Probe) -> None:
-        forest = self._dominance
-        if eq_class.is_compared and not forest.accepts(eq_class, status):
-            self._unpark(eq_class)
-        if not eq_class.is_compared:
-            queue = self._config.cluster_queues[eq_class.cluster_queue]
-            preempted = queue.may_preempt or self._config.has_reclaimers
-            first, same_gpus = self._workloads[eq_class.ranks[0].key], status.plugin == BACKFILL
-            forest.add(eq_class, first, may_be_victim=preempted, same_gpus=same_gpus)
-        if not forest.is_shrunk(eq_class) and (self._park(eq_class) or status.missing is not None):
-            return  # a hint spares those of its family that lack the same quota
-        if key := forest.smaller_key(eq_class):
-            if (smaller := probe(key)) and forest.accepts(eq_class, smaller):
-                eq_class.status = _also_woken_for(status, smaller)
-            else:
-                key = eq_class.equivalence_key
-            for promoted in forest.resize(eq_class, key):
-                self._activate(promoted)
-
-    def _park(self, eq_class: EquivalenceClass) -> bool:
-        may_wait = eq_class.is_compared and self._verdicts.is_unconcerned(eq_class)
-        if is_parked := may_wait and self._dominance.park(eq_class):
-            eq_class.active = False
-            self._unparked_in[eq_class.cluster_queue].discard(eq_class)
-        return is_parked
-
-    def _unpark(self, eq_class: EquivalenceClass) -> None:
-        """Its last refusal no longer speaks for it, or for those that were parked behind it."""
-        if eq_class.is_compared:
-            for promoted in self._dominance.remove(eq_class):
-                self._activate(promoted)
-
     def _activate(self, eq_class: EquivalenceClass) -> None:
         queue, eq_class.active = eq_class.cluster_queue, True
-        self._unparked_in[queue].add(eq_class)
+        self._parking.unparked_in[queue].add(eq_class)
         heapq.heappush(self._to_try.setdefault(queue, []), eq_class.ranks[0])
 
     def _enqueue(self, eq_class: EquivalenceClass, now: float) -> Collection[str]:
@@ -316,16 +259,15 @@ class PendingWorkloads:
     def _retry(self, eq_class: EquivalenceClass) -> None:
         queue, eq_class.status = eq_class.cluster_queue, None
         self.changed[queue] = None
-        self._unpark(eq_class)
+        self._parking.remove(eq_class)
         if queue in self.strict:
-            self._stalled.discard(queue)  # any class may now be first
-            (self._to_tell[queue].add if eq_class.ranks else self._to_tell[queue].discard)(eq_class)
+            self._stalls.observe(eq_class)
         elif eq_class.ranks:
             self._activate(eq_class)
 
     def _by_usage(self, queue: str, most: int) -> list[EquivalenceClass]:
         """No heap can hold this order, which each admission changes."""
-        active = (eq_class for eq_class in self._unparked_in[queue] if eq_class.active)
+        active = (eq_class for eq_class in self._parking.unparked_in[queue] if eq_class.active)
         return heapq.nsmallest(most, active, key=self.place)
 
     def place(self, eq_class: EquivalenceClass) -> tuple[int, float, Rank]:
@@ -340,10 +282,6 @@ class PendingWorkloads:
 
 def _first(eq_class: EquivalenceClass) -> Rank:
     return eq_class.ranks[0]
-
-
-def _also_woken_for(status: Status, smaller: Status) -> Status:
-    return status._replace(missing=smaller.missing, events=status.events | smaller.events)
 
 
 def _may_reserve(eq_class: EquivalenceClass) -> bool:
