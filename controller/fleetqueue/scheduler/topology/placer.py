@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fleetqueue.api.topology_assignment import Domain, TopologyAssignment
-from fleetqueue.nodes.allocation import Allocation, Free, Needs
+from fleetqueue.nodes.allocation import Allocation, Free, Needs, Shape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.model import is_accelerator
@@ -73,9 +73,9 @@ class Draft:
     def free(self, node: str, path: Path) -> Free:
         return self.left.get((node, path)) or self.allocation.free(node)
 
-    def take(self, spots: Sequence[Spot], needs: Needs) -> bool:
+    def take(self, spots: Sequence[Spot], shape: Shape) -> bool:
         """False if some did not fit."""
-        fitted = True
+        fitted, needs = True, self.allocation.inventory.countable(shape.requests)
         for node, path, pods in spots:
             fitted &= (free := self.free(node, path)).slots(needs) >= pods
             self.left[node, path] = free.less(needs, pods)
@@ -160,7 +160,7 @@ class Placer:
         if leader and found.leader:
             spots[leader] = [Spot(names[found.leader], found.leader, 1)]
         for group, listed in spots.items():
-            draft.take(listed, self.tally(draft.allocation, group).needs)
+            draft.take(listed, group.shape)
         return {group.pod_set: listed for group, listed in spots.items()}
 
     def assignments(
@@ -198,7 +198,7 @@ class Placer:
     def _recall(self, allocation: Allocation, groups: Sequence[PodGroup]) -> Spots | None:
         version, spots = self._latest.get((allocation, tuple(groups)), (None, {}))
         draft = Draft(allocation)
-        fitted = (draft.take(spots[g.pod_set], allocation.fit(g.shape).needs) for g in groups)
+        fitted = (draft.take(spots[g.pod_set], g.shape) for g in groups)
         return spots if version == self.cache.inventory.version and all(fitted) else None
 
     def _nodes(
