@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench import chart, compare, history_burst, large_worker, nodes, racks, scale
+from bench import chart, compare, history_burst, large_worker, nodes, racks, scale, workers
 from bench.arena import arena
 from bench.chart import figure
 from bench.compare import FLOOR, OURS, RIVAL
@@ -77,12 +77,12 @@ def _draw(samples: Samples, picture: Path) -> None:
 def _scale(suite: str, rounds: int) -> None:
     measure, sizes, unit = {
         "backlog": (scale.waiting_jobs, [500, 5000, 50_000], "waiting"),
-        "workers": (scale.workers, [10, 100], "workers"),
+        "workers": (workers.measure, workers.SIZES, "workers"),
         "nodes": (large_worker.measure, list(nodes.SIZES), "nodes"),
     }[suite]
 
     def play_round() -> Iterable[tuple[str, str, float]]:
-        with arena(2) as servers:
+        with arena(workers.API_SERVERS if suite == "workers" else 2) as servers:
             for size, figures in uvloop.run(measure(servers, sizes)).items():
                 yield from ((name, f"{size:,} {unit}", value) for name, value in figures.items())
 

@@ -1,4 +1,4 @@
-"""fleetqueue alone, at one size and at ten times that: waiting jobs, and workers."""
+"""fleetqueue alone, at one size and at ten times that: waiting jobs."""
 
 import asyncio
 import http.client
@@ -19,15 +19,11 @@ from fleetqueue.api.objects import Json
 from fleetqueue.api.resources import (
     CLUSTER_QUEUE,
     LOCAL_QUEUE,
-    MULTIKUEUE_CLUSTER,
-    MULTIKUEUE_CONFIG,
 )
 
 FINISHES = 20
 LARGE_JOBS, CHANGING_JOBS = 300, 50
 READY_PAUSE = 0.1
-# Every watch is renewed once in this time.
-IDLE_SECONDS = 60
 PROBE_PAUSE = 0.01
 SERVER_IDLE_SHARE, PROBED_IDLE_SHARE = 0.25, 0.15
 MIB = 1 << 20
@@ -178,36 +174,6 @@ async def _finish_some(arena: Arena, users: Traffic) -> Figures:
         "Manager's CPU for a finish and the next start, ms": 1000 * spent / FINISHES,
         "Operators' writes for the same": writes.total() / FINISHES,
     }
-
-
-async def workers(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
-    """Beyond the real ones, a worker is one more connection to one of the same API servers."""
-    team, ours, results = arena.team(), Fleetqueue(arena), {}
-    process = ours.process(arena.manager.name)
-    names = list(arena.provider.workers)
-    for size in sizes:
-        async with longest_hold(arena) as holds:
-            for number in range(len(names), size):
-                secret = f"{names[number % len(arena.workers)]}-kubeconfig"
-                names.append(f"alias-{number}")
-                team.make(
-                    arena.manager,
-                    MULTIKUEUE_CLUSTER,
-                    manifests.multikueue_cluster(names[-1], secret),
-                )
-            arena.manager.patch(MULTIKUEUE_CONFIG, team.name, {"spec": {"clusters": names}})
-            await asyncio.to_thread(eventually, arena.connected, size, 300)
-            await backlog.until_idle([process], PROBED_IDLE_SHARE)
-        before = cpu_seconds([process])
-        await asyncio.sleep(IDLE_SECONDS)
-        results[size] = {
-            "Manager's idle CPU, % of a core": 100
-            * (cpu_seconds([process]) - before)
-            / IDLE_SECONDS,
-            "Manager's memory, MiB": process.memory_info().rss / MIB,
-            "Longest hold of the event loop, ms": 1000 * max(holds),
-        }
-    return results
 
 
 @asynccontextmanager
