@@ -30,7 +30,7 @@ JOBS = 10
 
 async def measure(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
     team, ours, results = arena.team(), Fleetqueue(arena), {}
-    preferred = {"metadata": {"annotations": {names.WEIGHT_ANNOTATION: "1"}}}
+    preferred = {"metadata": {"annotations": {names.WEIGHT_ANNOTATION: "1000"}}}
     arena.manager.patch(MULTIKUEUE_CLUSTER, arena.workers[0].name, preferred)
     fleet = list(arena.provider.workers)
     async with connected(arena) as (manager, *_):

@@ -13,10 +13,11 @@ from fleetqueue.api.objects import key_of, with_metadata
 from fleetqueue.api.resources import NAMESPACE
 from fleetqueue.clusters.connection import CONNECTED, Worker, longest_reconnect_delay
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.pacing import GAP, Pacer
 from fleetqueue.clusters.probe import PROBE_TIMEOUT
 from fleetqueue.integrations import registry
 from fleetqueue.kube.client import ApiError, Endpoint, Unreachable
-from fleetqueue.kube.informer import CONNECTION_GAP, Informer
+from fleetqueue.kube.informer import Informer
 from tests.builders import a_workload
 
 pytestmark = pytest.mark.looptime
@@ -88,8 +89,8 @@ async def connected(**scripts):
     local = LocalCluster(None, Configuration(), "kueue-system", registry.ALL)
     system = NAMESPACE.new("kube-system", metadata={"uid": "hub-uid", "resourceVersion": "1"})
     local.queue_config.namespaces.observe("ADDED", system)
-    turn = asyncio.Lock()
-    workers = [Worker(name, local, lambda _, name: scripts[name], turn) for name in scripts]
+    pacer = Pacer()
+    workers = [Worker(name, local, lambda _, name: scripts[name], pacer) for name in scripts]
     for worker in workers:
         worker.set_access(Endpoint("https://localhost"))
         worker.history = []
@@ -123,7 +124,7 @@ async def test_workers_open_their_watches_one_by_one_and_wait_for_no_other():
         assert [worker.name for worker in workers if worker.synced] == ["east", "west"]
     watches = sorted(east.watches + west.watches)
     assert len(watches) == 2 * len(workers[0].informers)
-    assert min(b - a for a, b in itertools.pairwise(watches)) == pytest.approx(CONNECTION_GAP)
+    assert min(b - a for a, b in itertools.pairwise(watches)) == pytest.approx(GAP)
 
 
 @pytest.mark.parametrize("from_the_start", [False, True])

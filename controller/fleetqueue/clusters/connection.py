@@ -13,6 +13,7 @@ from fleetqueue.api.objects import split_key
 from fleetqueue.api.resources import LEASE, WORKLOAD
 from fleetqueue.api.times import format_time
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.pacing import Pacer
 from fleetqueue.clusters.probe import PROBE_TIMEOUT, probe
 from fleetqueue.clusters.worker_cache import RemoteCache
 from fleetqueue.integrations.job import Job, Outcome
@@ -27,7 +28,7 @@ from fleetqueue.kube.client import (
     Unreachable,
 )
 from fleetqueue.kube.controller import Signal
-from fleetqueue.kube.informer import CONNECTION_GAP, RECHECK_MISSING_SECONDS
+from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS, Informer
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.transport import unreachable
 from fleetqueue.multikueue import shared_workers
@@ -56,10 +57,7 @@ Access = Endpoint | State
 
 
 class Worker(RemoteCache):
-    def __init__(
-        self, name: str, local: LocalCluster, connect: Connector, turn: asyncio.Lock
-    ) -> None:
-        """All workers share the `turn` to open connections. None waits for an answer in it."""
+    def __init__(self, name: str, local: LocalCluster, connect: Connector, pacer: Pacer) -> None:
         exists = local.clusters.summaries.__contains__
         super().__init__(name, local.identity, local.namespace, local.kinds, exists, local.slices)
         self.state: State | None = None
@@ -85,12 +83,16 @@ class Worker(RemoteCache):
         self.on_answer: list[Callable[[Worker], Awaitable[None]]] = []
         """Awaited on connecting, when the caches are full and nothing has acted on them yet."""
         self.listeners: list[Callable[[Worker], None]] = []
+        self.changes = Signal[[]]()
+        """For its own controllers, which would otherwise each hear of every worker."""
+        self.edits = Signal[[]]()
+        """Its MultiKueueCluster has been edited."""
         self.backoff_listeners: list[Callable[[str], None]] = []
         for informer in self.informers:
             informer.on_availability = self._availability_changed
         self.fence.listeners.append(self._lease_changed)
         self._lease_news = asyncio.Event()
-        self._clock, self._connect, self._turn = local.clock, connect, turn
+        self._clock, self._connect, self._pacer = local.clock, connect, pacer
         self._client: Client | None = None
         self._access: Access | None = None
         self._access_changed = asyncio.Event()
@@ -179,8 +181,7 @@ class Worker(RemoteCache):
     async def _stay_connected(self, access: Access | None) -> None:
         failures = 0
         while isinstance(access, Endpoint):
-            async with self._turn:
-                await asyncio.sleep(CONNECTION_GAP)
+            await self._pacer.first_turn()
             client, started = None, self._clock.monotonic()
             try:
                 client = self._connect(access, self.name)
@@ -218,19 +219,17 @@ class Worker(RemoteCache):
                 self._report_watches()
 
     async def _start_informers(self, client: Client, group: asyncio.TaskGroup) -> None:
+        def start(informer: Informer) -> None:
+            group.create_task(informer.run(client))
+
         copies, *others = self.informers
-        async with self._turn:
-            group.create_task(copies.run(client))
-            await asyncio.sleep(CONNECTION_GAP)
+        await self._pacer.each([copies], start)
         await copies.tried.wait()
         # An API server that is starting forbids everything, which would pass for missing rights.
         while copies.failing:
             self._news.clear()
             await self._news.wait()
-        async with self._turn:
-            for informer in others:
-                group.create_task(informer.run(client))
-                await asyncio.sleep(CONNECTION_GAP)
+        await self._pacer.each(others, start)
         for informer in others:
             await informer.tried.wait()
         await self._meet_other_managers(client)
@@ -276,7 +275,8 @@ class Worker(RemoteCache):
             self._probe_due.set()  # it may be the first sign of an outage
         else:
             self._report_watches()
-        self._announce()
+        if self.state:  # the end of the first attempt tells of all its missing kinds at once
+            self._announce()
 
     def _report_watches(self) -> None:
         failing = [informer.failing for informer in self.informers if informer.failing]

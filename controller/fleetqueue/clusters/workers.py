@@ -17,6 +17,7 @@ from fleetqueue.clusters import kubeconfig
 from fleetqueue.clusters.connection import Access, Worker
 from fleetqueue.clusters.credential_plugins import Plugins
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.pacing import Pacer
 from fleetqueue.clusters.worker_cache import Remote
 from fleetqueue.integrations.job import Job, Outcome
 from fleetqueue.kube.client import Client, Connector, Endpoint
@@ -31,6 +32,8 @@ from fleetqueue.workload.model import Workload
 FILE_CHECK_SECONDS = 2.0
 # A dead worker fails sooner. This limits the wait for one that answers, but very slowly.
 FIRST_ANSWER_SECONDS = 30.0
+# In a large fleet, it is longer than that until the last has been asked.
+FIRST_ANSWER_SECONDS_A_WORKER = 0.1
 
 
 class Workers(Controller):
@@ -42,7 +45,7 @@ class Workers(Controller):
         self.endpoints: dict[str, Endpoint] = {}
         self.per_worker: list[Callable[[Worker], Coroutine[None, None, None]]] = []
         """Tasks to run for each worker, for as long as its MultiKueueCluster exists."""
-        self.listeners: list[Callable[[Worker], None]] = [lambda w: self._outdate(w.name)]
+        self.listeners: list[Callable[[Worker], None]] = [self._worker_changed]
         """Called when a worker comes, goes, or changes its state."""
         self.on_answer: list[Callable[[Worker], Awaitable[None]]] = []
         self.workloads = Signal[[Worker, Remote | None, Remote | None]]()
@@ -60,12 +63,14 @@ class Workers(Controller):
         self._local, self._connect = local, connect
         self._plugins = Plugins(local.configuration.fleetqueue.credential_plugins, local.clock)
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
-        self._turn = asyncio.Lock()
+        self._pacer = Pacer()
         self._started_at = local.clock.now()
+        fleet_seconds = FIRST_ANSWER_SECONDS_A_WORKER * len(local.clusters.summaries)
+        self.first_answers_due = self._started_at + max(FIRST_ANSWER_SECONDS, fleet_seconds)
         self._is_starting = True
         self._absent_since: dict[str, float] = {}
         self._statuses: dict[str, WorkerStatus] = {}
-        local.clusters.listeners.append(self._outdate)
+        local.clusters.listeners.append(self._cluster_changed)
 
     def watches(self) -> list[Watch[Any]]:
         return [
@@ -96,7 +101,7 @@ class Workers(Controller):
 
     def awaits_first_answers_for(self, workload: Workload) -> bool:
         """Any start may follow a restore, after which an older Workload may be on any worker."""
-        is_early = self._local.clock.now() < self._started_at + FIRST_ANSWER_SECONDS
+        is_early = self._local.clock.now() < self.first_answers_due
         return is_early and workload.submitted_at < self._started_at
 
     def awaits_adoption(self, workload: Workload, job: Job) -> bool:
@@ -143,15 +148,24 @@ class Workers(Controller):
         )
 
     async def _stop_awaiting(self) -> None:
-        await asyncio.sleep(FIRST_ANSWER_SECONDS)
+        await asyncio.sleep(self.first_answers_due - self._started_at)
         self._is_starting = False
         for name in [name for name, status in self._statuses.items() if status.awaited]:
             self._outdate(name)
             for listener in self.listeners if name in self.by_name else ():
                 listener(self.by_name[name])
 
-    def _outdate(self, name: str, *_: object) -> None:
+    def _outdate(self, name: str) -> None:
         self._statuses.pop(name, None)
+
+    def _worker_changed(self, worker: Worker) -> None:
+        self._outdate(worker.name)
+        worker.changes.emit()
+
+    def _cluster_changed(self, name: str, old: object, new: object) -> None:
+        self._outdate(name)
+        if old != new and (worker := self.by_name.get(name)):
+            worker.edits.emit()
 
     def _clusters_using(self, secret: str, *_: object) -> Iterator[str]:
         for name, spec in self._local.clusters.summaries.items():
@@ -175,7 +189,7 @@ class Workers(Controller):
 
     def _add(self, name: str) -> Worker:
         local = self._local
-        worker = self.by_name[name] = Worker(name, local, self._connect, self._turn)
+        worker = self.by_name[name] = Worker(name, local, self._connect, self._pacer)
         worker.lost_since = self._absent_since.pop(name, None)
         if (counted := worker_lost.counted(local.clusters.get(name) or {})) is not None:
             worker.lost_since = local.clock.now() - counted

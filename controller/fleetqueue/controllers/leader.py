@@ -86,7 +86,7 @@ async def lead(
     workers.per_worker += [
         lambda worker: SyncController(local, workers, worker, recorder, deferred).run(),
         lambda worker: DependencyController(local, workers, worker).run(),
-        lambda worker: LeaseRenewalController(workers, worker).run(),
+        lambda worker: LeaseRenewalController(worker).run(),
         partial(outage_clock.keep_count, local),
     ]
     if local.configuration.resources.device_class_mappings:

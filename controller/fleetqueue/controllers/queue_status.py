@@ -33,6 +33,7 @@ QUEUE_STATUS_INTERVAL = 1.0
 # Figures that change this often between two writes are outdated at once, so they are written less.
 BUSY_CHANGES, BUSY_INTERVAL = 20, 3.0
 COUNTED_AT_ONCE = 1000
+REST_A_WORKER = 0.001
 
 
 class UsageTracker:
@@ -140,9 +141,13 @@ class ClusterQueueController(StatusController):
         return [
             *super().watches(),
             Watch(self._usage.changes, self._queue_of),
-            Watch(self._workers, self._all),
-            Watch(self._workers.queue_configs, self._all),
+            Watch(self._workers, self._automated),
+            Watch(self._workers.queue_configs, self._automated),
         ]
+
+    def _automated(self, _: object) -> Iterable[str]:
+        fleets = self._config.multikueue_configs.summaries.values()
+        return self._all() if any(f.quota_management == "Automated" for f in fleets) else ()
 
     def _queue_of(self, info: WorkloadInfo) -> Iterator[str]:
         if info.reservation:
@@ -244,6 +249,11 @@ class AdmissionCheckController(StatusController):
     def watches(self) -> list[Watch[Any]]:
         requests = self._local.provisioning.availability
         return [*super().watches(), Watch(self._workers, self._all), Watch(requests, self._all)]
+
+    async def reconcile(self, key: str) -> None:
+        await super().reconcile(key)
+        # A pass looks at every worker, and each that connects asks for another.
+        await asyncio.sleep(REST_A_WORKER * len(self._local.clusters.summaries))
 
     def _is_in_use(self, name: str) -> bool:
         return self._config.current.uses_check(name)

@@ -22,6 +22,7 @@ from fleetqueue.kube.controller import Controller, Signal, Watch
 from fleetqueue.kube.log_fields import about
 from fleetqueue.kube.workqueue import WorkQueue
 from fleetqueue.nodes.model import NodeInfo, PodInfo
+from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.backfill.forecast import Forecast
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.plan import Explanation, Grant, Verdict, Waiting
@@ -215,11 +216,9 @@ class SchedulerController(Controller):
             yield
         if self._config_outdated:
             self._config_outdated = False
-            queue_config = self._local.queue_config.current
-            self._outdated_workers.update(
-                name for f in queue_config.multikueue_configs.values() for name in f.clusters
-            )
-            self._scheduler.configure(queue_config)
+            before, after = self._scheduler.local.queue_config, self._local.queue_config.current
+            self._outdated_workers.update(_workers_affected(before, after))
+            self._scheduler.configure(after)
         while self._outdated_workers:
             self._outdated_workers.remove(name := min(self._outdated_workers))
             worker = self._workers.by_name.get(name)
@@ -335,3 +334,11 @@ class SchedulerController(Controller):
     def _evictions_ended(self, preemptor: str, failed: bool) -> None:
         self._scheduler.evictions_ended(preemptor, failed=failed)
         self.queue.add(_KEY)
+
+
+def _workers_affected(before: QueueConfig, after: QueueConfig) -> set[str]:
+    """Each worker that connects may edit its MultiKueueCluster, which must not concern them all."""
+    listed = {name for fleet in after.multikueue_configs.values() for name in fleet.clusters}
+    if not after.differs_only_in_workers(before):
+        return listed
+    return {name for name in listed if before.clusters.get(name) is not after.clusters.get(name)}

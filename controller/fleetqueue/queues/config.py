@@ -158,6 +158,10 @@ class QueueConfig:
         )
         return all(getattr(self, part) == getattr(other, part) for part in every)
 
+    def differs_only_in_workers(self, other: "QueueConfig") -> bool:
+        """In their MultiKueueClusters, and in the checks, whose status names the inactive ones."""
+        return replace(self, clusters=other.clusters, checks=other.checks) == other
+
     def levels_of(self, flavor: str) -> tuple[str, ...]:
         """The levels of a flavor's Topology; none if it has none, or that cannot be read."""
         spec = self.flavors.get(flavor)

@@ -11,7 +11,7 @@ from fleetqueue.api.actions import Action, Write
 from fleetqueue.clusters import log_key
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.clusters.workers import FIRST_ANSWER_SECONDS, Workers
+from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers.attempts.bundles import LogBundleController
 from fleetqueue.controllers.attempts.capture import Capture, Limits, Reader, uid_for_logs
 from fleetqueue.controllers.attempts.gone import GonePods
@@ -48,7 +48,7 @@ class Recorder:
         """A closed attempt of this Workload is about to get its last lines."""
         self._local, self._workers = local, workers
         self._settings = local.configuration.fleetqueue.logs
-        self._answer_due = local.clock.now() + FIRST_ANSWER_SECONDS
+        self._answer_due = workers.first_answers_due
         self._bundles = LogBundleController(local)
         self._captures: dict[str, Capture] = {}
         self._gone = GonePods(local, self.observed.emit)

@@ -8,7 +8,6 @@ from typing import Any
 
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers import writer
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
@@ -23,21 +22,16 @@ NOTE_AFTER = 2.0
 class DeletedWorkloadsController(Controller):
     """Its one key is the worker's name."""
 
-    def __init__(self, local: LocalCluster, workers: Workers, worker: Worker) -> None:
+    def __init__(self, local: LocalCluster, worker: Worker) -> None:
         self.queue = WorkQueue("MultiKueueCluster", self.reconcile)
         self.uids: dict[str, str] = {}
         """By the key of the Workload."""
         self._inherited = orphans.withdrawn_from(local.clusters.get(worker.name) or {})
-        self._local, self._workers, self._worker = local, workers, worker
+        self._local, self._worker = local, worker
 
     def watches(self) -> list[Watch[Any]]:
-        return [
-            Watch(self._workers, lambda worker: [worker.name] if worker is self._worker else []),
-            Watch(self._local.clusters, self._if_edited),
-        ]
-
-    def _if_edited(self, name: str, old: object, new: object) -> list[str]:
-        return [name] if name == self._worker.name and new and old != new else []
+        worker = self._worker
+        return [Watch(source, lambda: [worker.name]) for source in (worker.changes, worker.edits)]
 
     def observe(self, key: str, old: WorkloadInfo, new: WorkloadInfo | None) -> None:
         worker, uid = self._worker, old.slice.origin_uid if old.slice else old.uid

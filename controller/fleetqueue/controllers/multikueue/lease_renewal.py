@@ -6,7 +6,6 @@ from typing import Any
 
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.worker_cache import Remote
-from fleetqueue.clusters.workers import Workers
 from fleetqueue.kube.client import KubeError
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
@@ -21,16 +20,16 @@ GATHER_SECONDS = 0.5
 class LeaseRenewalController(Controller):
     """It is renewed only for fenced jobs, to answer another manager, or to ask for a summary."""
 
-    def __init__(self, workers: Workers, worker: Worker) -> None:
+    def __init__(self, worker: Worker) -> None:
         self.queue = WorkQueue("The Lease on worker", self.reconcile, kind="")
-        self._workers, self._worker = workers, worker
+        self._worker = worker
         self._wants_summary = False
 
     def watches(self) -> list[Watch[Any]]:
         return [
             Watch(self._worker.workloads, self._if_newly_fenced),
             Watch(self._worker.summary_wanted, self._want_summary, after=GATHER_SECONDS),
-            Watch(self._workers, lambda worker: [worker.name] if worker is self._worker else []),
+            Watch(self._worker.changes, lambda: [self._worker.name]),
         ]
 
     async def start(self, group: asyncio.TaskGroup) -> None:

@@ -51,7 +51,7 @@ class SyncController(Controller):
         self._recorder, self._deferred = recorder, deferred
         self._writer = RemoteWriter(local, worker)
         self._sweep = OrphanSweep(local, worker)
-        self._deleted = DeletedWorkloadsController(local, workers, worker)
+        self._deleted = DeletedWorkloadsController(local, worker)
         self._record = FinishedRecordController(local, worker)
         self._settings = local.configuration.multi_kueue
         self._placement = local.configuration.fleetqueue.placement
@@ -62,8 +62,8 @@ class SyncController(Controller):
         return [
             Watch(local.workloads, self._workload_changed),
             *(Watch(e.store, partial(self._job_changed, e.kind)) for e in local.jobs.entries),
-            Watch(local.clusters, self._cluster_changed),
-            Watch(self._workers, self._worker_changed),
+            Watch(self._worker.edits, self._worker_changed),
+            Watch(self._worker.changes, self._worker_changed),
             Watch(self._workers.remote_changes, self._if_concerned),
             Watch(self._deferred.changes, self._if_concerned),
             Watch(self._record.written, its_key),
@@ -97,17 +97,13 @@ class SyncController(Controller):
             self._worker.jobs.look_for(kind)
         return self._if_concerned(key) if (key := new or old) else []
 
-    def _cluster_changed(self, name: str, old: object, new: object) -> list[str]:
-        edited = name == self._worker.name and old != new
-        return self._worker_changed(self._worker) if edited else []
-
-    def _worker_changed(self, worker: Worker) -> list[str]:
+    def _worker_changed(self) -> list[str]:
         """Goes by way of `remote_changes`, since other workers may be waiting for this one."""
-        if worker is self._worker:
-            keys = {info.key for info in self._local.holders() if worker.name in info.workers}
-            keys.update(self._deleted.uids, self._sweep.orphaned_at, worker.keys(), worker.in_doubt)
-            for key in sorted(keys.union(worker.lost_results)):
-                self._workers.remote_changes.emit(key)
+        worker = self._worker
+        keys = {info.key for info in self._local.holders() if worker.name in info.workers}
+        keys.update(self._deleted.uids, self._sweep.orphaned_at, worker.keys(), worker.in_doubt)
+        for key in sorted(keys.union(worker.lost_results)):
+            self._workers.remote_changes.emit(key)
         return []
 
     def _if_concerned(self, key: str) -> list[str]:
