@@ -55,3 +55,13 @@ async def test_a_replica_without_workloads_is_unready_and_says_why():
     async with started(Script(**{"/workloads": FAULTS["403"]})) as local:
         assert readiness.unsynced(local) == "cannot watch workloads: HTTP status 403"
         assert not local.is_synced.done()
+
+
+def test_no_kind_is_watched_twice_for_devices():
+    mapping = (
+        b"resources: {deviceClassMappings: [{name: gpu, deviceClassNames: [gpu.example.com]}]}"
+    )
+    local = LocalCluster(None, config.parse(mapping), "kueue-system", [])
+    kinds = [store.resource.kind for store in local.stores]
+    assert "ResourceSlice" in kinds
+    assert len(kinds) == len(set(kinds))

@@ -6,10 +6,11 @@ from typing import Any
 
 from fleetqueue.api.config.queueing import Resources
 from fleetqueue.api.objects import Json, dig, join_key, key_of, namespace_of
-from fleetqueue.api.resources import RESOURCE_CLAIM, RESOURCE_SLICE
+from fleetqueue.api.resources import RESOURCE_CLAIM
+from fleetqueue.clusters.queue_cache import SliceViews, slice_store
 from fleetqueue.kube.store import Store
 from fleetqueue.nodes import devices
-from fleetqueue.nodes.devices import Allocation, OnNode, Slice
+from fleetqueue.nodes.devices import Allocation, OnNode
 from fleetqueue.nodes.model import NodeInfo, PodInfo
 from fleetqueue.workload import claims
 from fleetqueue.workload.claims import ClaimTemplate, DeviceClass
@@ -21,12 +22,15 @@ class DeviceCache:
         rules: Resources,
         classes: Store[DeviceClass] | None = None,
         templates: Store[ClaimTemplate] | None = None,
+        slices: Store[SliceViews] | None = None,
     ) -> None:
-        """Without `classes` it counts nothing."""
+        """Without `classes` it counts nothing. The caller fills `stores`, and any that it gives."""
         self._rules, self._classes, self._templates = rules, classes, templates
-        self._slices = Store(RESOURCE_SLICE, Slice.of, lambda s: s.node, keeps_objects=False)
+        self._slices = slices or slice_store()
         self._claims = Store(RESOURCE_CLAIM, Allocation.of, lambda a: a.pod, keeps_objects=False)
-        self.stores: list[Store[Any]] = [self._slices, self._claims] if classes else []
+        self.stores: list[Store[Any]] = [self._claims] if classes else []
+        if classes and not slices:
+            self.stores.insert(0, self._slices)
         self._selectors: dict[str, list[tuple[str, str]]] = {}
         self._on_node: dict[str, OnNode] = {}
         self._uncertain = Counter[str]()
@@ -77,16 +81,16 @@ class DeviceCache:
         selectors = devices.selectors(self._classes.summaries.values(), self._rules)
         if selectors != self._selectors:
             self._selectors = selectors
-            self._recount({each.node for each in self._slices.summaries.values()})
+            self._recount({each.on_node.node for each in self._slices.summaries.values()})
 
-    def _slice_changed(self, _: str, old: Slice | None, new: Slice | None) -> None:
+    def _slice_changed(self, _: str, old: SliceViews | None, new: SliceViews | None) -> None:
         if old != new:
-            self._recount({each.node for each in (old, new) if each})
+            self._recount({each.on_node.node for each in (old, new) if each})
 
     def _recount(self, names: set[str]) -> None:
         was_uncertain = set(+self._uncertain)
         for name in sorted(names):
-            slices = [self._slices.summaries[key] for key in self._slices.indexed(name)]
+            slices = [self._slices.summaries[key].on_node for key in self._slices.indexed(name)]
             self._uncertain.subtract(self._on_node.pop(name, OnNode()).uncertain)
             if slices:
                 self._on_node[name] = found = devices.on_node(slices, self._selectors)

@@ -57,8 +57,10 @@ class LocalCluster:
             lambda i: _RESERVED if i.reservation else None,
         )
         self.jobs = JobCache.local(kinds, self.scope, registry.enabled_serving(configuration))
-        kinds_of_dra = map(self.queue_config.stores.get, ("device_classes", "claim_templates"))
-        devices = DeviceCache(configuration.resources, *kinds_of_dra)
+        kinds_of_dra = "device_classes", "claim_templates", "resource_slices"
+        devices = DeviceCache(
+            configuration.resources, *map(self.queue_config.stores.get, kinds_of_dra)
+        )
         self.nodes = Store(resources.NODE, devices.node, keeps_objects=False)
         self.pods = PodStore(lambda obj: devices.pod(self.slices.pod(obj), obj))
         self.provisioning = ProvisioningCache()

@@ -11,6 +11,7 @@ from fleetqueue.api.models.provisioning import ProvisioningRequestConfig
 from fleetqueue.api.models.queues import LocalQueueSpec
 from fleetqueue.api.objects import Json, annotations_of, labels_of
 from fleetqueue.kube.store import Store
+from fleetqueue.nodes.devices import Slice
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.objects import Check, Cohort, MultiKueueCluster, Queue, RuntimeClass
 from fleetqueue.workload.claims import ClaimTemplate, DeviceClass
@@ -26,6 +27,23 @@ class _Flavor(NamedTuple):
     def of(cls, obj: Json) -> "_Flavor":
         spec = ResourceFlavorSpec.model_validate(obj.get("spec", {}))
         return cls(spec, annotations_of(obj).get(names.NODES_ANNOTATION, ""))
+
+
+class SliceViews(NamedTuple):
+    """One watch serves both."""
+
+    for_quota: ResourceSlice
+    on_node: Slice
+
+    @classmethod
+    def of(cls, obj: Json) -> "SliceViews":
+        return cls(ResourceSlice.of(obj), Slice.of(obj))
+
+
+def slice_store() -> Store[SliceViews]:
+    """Indexed by node."""
+    kind = resources.RESOURCE_SLICE
+    return Store(kind, SliceViews.of, lambda views: views.on_node.node, keeps_objects=False)
 
 
 class QueueConfigCache:
@@ -58,9 +76,7 @@ class QueueConfigCache:
         if self._settings.resources.device_class_mappings:
             self.claim_templates = Store(resources.RESOURCE_CLAIM_TEMPLATE, ClaimTemplate.of)
             self.device_classes = Store(resources.DEVICE_CLASS, DeviceClass.of)
-            self.resource_slices = Store(
-                resources.RESOURCE_SLICE, ResourceSlice.of, keeps_objects=False
-            )
+            self.resource_slices = slice_store()
         self.stores: dict[str, Store[Any]] = {
             name: store for name, store in vars(self).items() if isinstance(store, Store)
         }
@@ -76,6 +92,8 @@ class QueueConfigCache:
             flavors = self.flavors.summaries.items()
             fields["flavors"] = {name: flavor.spec for name, flavor in flavors}
             fields["node_pools"] = {name: flavor.nodes for name, flavor in flavors if flavor.nodes}
+            slices = fields.get("resource_slices", {}).items()
+            fields["resource_slices"] = {name: views.for_quota for name, views in slices}
             self._queue_config = QueueConfig(**fields, settings=self._settings)
         return self._queue_config
 
