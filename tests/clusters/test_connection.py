@@ -15,6 +15,7 @@ from fleetqueue.clusters.connection import CONNECTED, Worker, longest_reconnect_
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.pacing import GAP, Pacer
 from fleetqueue.clusters.probe import PROBE_TIMEOUT
+from fleetqueue.clusters.worker_index import WorkerIndex
 from fleetqueue.integrations import registry
 from fleetqueue.kube.client import ApiError, Endpoint, Unreachable
 from fleetqueue.kube.informer import Informer
@@ -90,7 +91,9 @@ async def connected(**scripts):
     system = NAMESPACE.new("kube-system", metadata={"uid": "hub-uid", "resourceVersion": "1"})
     local.queue_config.namespaces.observe("ADDED", system)
     pacer = Pacer()
-    workers = [Worker(name, local, lambda _, name: scripts[name], pacer) for name in scripts]
+    workers = [
+        Worker(name, local, lambda _, name: scripts[name], pacer, WorkerIndex()) for name in scripts
+    ]
     for worker in workers:
         worker.set_access(Endpoint("https://localhost"))
         worker.history = []

@@ -5,6 +5,7 @@ import logging
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from fleetqueue.api import names
@@ -16,6 +17,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.pacing import Pacer
 from fleetqueue.clusters.probe import PROBE_TIMEOUT, probe
 from fleetqueue.clusters.worker_cache import RemoteCache
+from fleetqueue.clusters.worker_index import ByWorkload, WorkerIndex
 from fleetqueue.integrations.job import Job, Outcome
 from fleetqueue.kube import backoff
 from fleetqueue.kube.client import (
@@ -34,6 +36,7 @@ from fleetqueue.kube.transport import unreachable
 from fleetqueue.multikueue import shared_workers
 from fleetqueue.multikueue.dependencies import Dependency
 from fleetqueue.multikueue.worker_view import WorkerBackoff, WorkerView, next_backoff
+from fleetqueue.workload.info import WorkloadInfo
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +60,19 @@ Access = Endpoint | State
 
 
 class Worker(RemoteCache):
-    def __init__(self, name: str, local: LocalCluster, connect: Connector, pacer: Pacer) -> None:
+    def __init__(
+        self,
+        name: str,
+        local: LocalCluster,
+        connect: Connector,
+        pacer: Pacer,
+        index: "WorkerIndex[Worker]",
+    ) -> None:
         exists = local.clusters.summaries.__contains__
-        super().__init__(name, local.identity, local.namespace, local.kinds, exists, local.slices)
+        mention = partial(index.count, self)
+        super().__init__(
+            name, local.identity, local.namespace, local.kinds, exists, local.slices, mention
+        )
         self.state: State | None = None
         """None until the first attempt to connect has ended."""
         self.lost_since: float | None = None
@@ -69,14 +82,14 @@ class Worker(RemoteCache):
         self.unread_kinds: frozenset[str] = frozenset()
         """The kinds of job whose cache may be behind, or empty for want of rights."""
         self._longest_delay = longest_reconnect_delay(local.configuration.multi_kueue.lost_timeout)
-        self.backoffs: dict[str, WorkerBackoff] = {}
+        self.backoffs = ByWorkload[WorkerBackoff](mention)
         self.refused_jobs: dict[str, str] = {}
         """Why it would not create the job of each Workload, until a dry run has succeeded."""
         self.refusals = Signal[[str]]()
-        self.missing_dependencies: dict[str, dict[Dependency, str]] = {}
+        self.missing_dependencies = ByWorkload[dict[Dependency, str]](mention)
         """What the starting job of each Workload lacks there, with the message for its user."""
         self.summary_wanted = Signal[[]]()
-        self.in_doubt: dict[str, Job] = {}
+        self.in_doubt = ByWorkload[Job](mention)
         """Jobs whose creation has not been answered, by the key of their Workload."""
         self.lost_results: dict[str, tuple[str, Outcome]] = {}
         """What its record had, on connecting, of Workloads that the manager took for unfinished."""
@@ -87,6 +100,12 @@ class Worker(RemoteCache):
         """For its own controllers, which would otherwise each hear of every worker."""
         self.edits = Signal[[]]()
         """Its MultiKueueCluster has been edited."""
+        self.local_workloads = Signal[[str, WorkloadInfo | None, WorkloadInfo | None]]()
+        """Like the manager's Store. This and the next two tell only of what may concern it."""
+        self.local_changes = Signal[[str]]()
+        """The key of a Workload whose job, deferred reservation or kept logs have changed."""
+        self.remote_changes = Signal[[str]]()
+        """The key of a Workload that has changed on any worker."""
         self.backoff_listeners: list[Callable[[str], None]] = []
         for informer in self.informers:
             informer.on_availability = self._availability_changed

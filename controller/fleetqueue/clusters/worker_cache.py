@@ -16,6 +16,7 @@ from fleetqueue.api.times import parse_time
 from fleetqueue.clusters.job_cache import JobCache
 from fleetqueue.clusters.queue_cache import QueueConfigCache
 from fleetqueue.clusters.slice_cache import SliceCache
+from fleetqueue.clusters.worker_index import ByWorkload, Mention
 from fleetqueue.integrations.job import Integration, Job
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.store import Store
@@ -57,14 +58,20 @@ class RemoteCache:
         kinds: Sequence[Integration],
         cluster_exists: Callable[[str], bool],
         local_slices: SliceCache,
+        mention: Mention,
     ) -> None:
         """`cluster_exists` tells whether the manager has a MultiKueueCluster of some name."""
         self.name = name
+        self.mention = mention
         self.identity = identity
         origin = identity.origin
         # Every Workload is watched, not only our copies, because all of them use quota.
         self.workloads = Store(WORKLOAD, self._summarize, lambda remote: remote.adopted_by)
         self.jobs = JobCache.on_worker(kinds, origin)
+        # These come first, since the other listeners may ask the index.
+        self.workloads.listeners.append(self._index_copy)
+        for entry in self.jobs.entries:
+            entry.store.listeners.append(self._index)
         self.slices, self._local_slices = SliceCache(summary.summarize), local_slices
         self.slices.follow(self.workloads, self.jobs, info_in=lambda remote: remote.info)
         self.refused_sizes: dict[str, str] = {}
@@ -90,12 +97,12 @@ class RemoteCache:
             *self.optional.values(),
             *(entry.informer for entry in self.jobs.entries),
         ]
-        self.unsent: dict[str, str] = {}
+        self.unsent = ByWorkload[str](mention)
         """The reservations of the copies that this process has made, and sent no job for. Another
         leader may have sent one for any other copy."""
-        self.orphaned_at: dict[str, float] = {}
+        self.orphaned_at = ByWorkload[float](mention)
         """Since when each of these Workloads' jobs has been an orphan."""
-        self.former_names: dict[str, str] = {}
+        self.former_names = ByWorkload[str](mention)
         """For Workloads whose winner is a deleted MultiKueueCluster that led here too."""
         self.deleted_namespaces: dict[str, float] = {}
         """When each terminating namespace was deleted."""
@@ -191,6 +198,16 @@ class RemoteCache:
             # The two sides change over to a new slice one after the other.
             return self._local_slices.current((here or there).chain) or remote.info.key
         return remote.info.key
+
+    def _index_copy(self, name: str, old: Remote | None, new: Remote | None) -> None:
+        self._index(
+            name, *(each.info.key if each and each.sent_to else None for each in (old, new))
+        )
+
+    def _index(self, _: str, old: str | None, new: str | None) -> None:
+        for key, change in ((new, +1), (old, -1)) if old != new else ():
+            if key:
+                self.mention(key, change)
 
     def _namespace_changed(self, name: str, *_: object) -> None:
         self.deleted_namespaces.pop(name, None)

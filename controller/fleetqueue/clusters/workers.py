@@ -19,6 +19,7 @@ from fleetqueue.clusters.credential_plugins import Plugins
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.pacing import Pacer
 from fleetqueue.clusters.worker_cache import Remote
+from fleetqueue.clusters.worker_index import WorkerIndex
 from fleetqueue.integrations.job import Job, Outcome
 from fleetqueue.kube.client import Client, Connector, Endpoint
 from fleetqueue.kube.controller import Controller, Signal, Watch, its_key
@@ -64,6 +65,7 @@ class Workers(Controller):
         self._plugins = Plugins(local.configuration.fleetqueue.credential_plugins, local.clock)
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
         self._pacer = Pacer()
+        self._index = WorkerIndex[Worker]()
         self._started_at = local.clock.now()
         fleet_seconds = FIRST_ANSWER_SECONDS_A_WORKER * len(local.clusters.summaries)
         self.first_answers_due = self._started_at + max(FIRST_ANSWER_SECONDS, fleet_seconds)
@@ -83,6 +85,12 @@ class Workers(Controller):
         group.create_task(self._stop_awaiting())
         for name in self._local.clusters.summaries:
             self.queue.add(name)
+
+    def involved_in(self, key: str) -> list[Worker]:
+        """No other worker has a copy or a job of this Workload, or a note about it."""
+        if key in self._local.slices.slices:
+            return list(self.by_name.values())  # its copy may have the name of another slice
+        return [each for each in self._index.of(key) if self.by_name.get(each.name) is each]
 
     def view(self, name: str, key: str) -> WorkerView:
         if (cluster := self._local.clusters.summaries.get(name)) is None:
@@ -189,7 +197,7 @@ class Workers(Controller):
 
     def _add(self, name: str) -> Worker:
         local = self._local
-        worker = self.by_name[name] = Worker(name, local, self._connect, self._pacer)
+        worker = self.by_name[name] = Worker(name, local, self._connect, self._pacer, self._index)
         worker.lost_since = self._absent_since.pop(name, None)
         if (counted := worker_lost.counted(local.clusters.get(name) or {})) is not None:
             worker.lost_since = local.clock.now() - counted
@@ -220,6 +228,7 @@ class Workers(Controller):
             self.node_summaries.emit(worker)
             for listener in self.listeners:
                 listener(worker)
+            self._index.forget(worker)
 
     def _workload_changed(
         self, worker: Worker, _: str, old: Remote | None, new: Remote | None

@@ -29,6 +29,7 @@ from fleetqueue.controllers.multikueue.lease_renewal import LeaseRenewalControll
 from fleetqueue.controllers.multikueue.node_summary import NodeSummaryController
 from fleetqueue.controllers.multikueue.remote_dependencies import DependencyController
 from fleetqueue.controllers.multikueue.restore import RestoreController, mark_if_restored
+from fleetqueue.controllers.multikueue.routing import Router
 from fleetqueue.controllers.multikueue.sync import SyncController
 from fleetqueue.controllers.predecessors import PredecessorController
 from fleetqueue.controllers.provisioning import ProvisioningController
@@ -83,6 +84,7 @@ async def lead(
     workqueue.RUNNING.set(set())
     workers, counters = Workers(local, connect), Counters(local, registry)
     recorder, deferred = Recorder(local, workers), DeferredReservations(workers)
+    Router(local, workers, recorder, deferred).subscribe()
     workers.per_worker += [
         lambda worker: SyncController(local, workers, worker, recorder, deferred).run(),
         lambda worker: DependencyController(local, workers, worker).run(),
@@ -90,7 +92,7 @@ async def lead(
         partial(outage_clock.keep_count, local),
     ]
     if local.configuration.resources.device_class_mappings:
-        workers.per_worker.append(lambda w: ClaimTemplateController(local, workers, w).run())
+        workers.per_worker.append(lambda w: ClaimTemplateController(local, w).run())
     restores = RestoreController(local, workers)
     scheduler = SchedulerController(local, workers, counters, restores)
     starts = Starts(local, workers, scheduler)

@@ -78,13 +78,13 @@ class StartController(Controller):
         self._running: dict[str, str] = {}  # the attempts that have had all their pods
 
     def watches(self) -> list[Watch[Any]]:
-        local, workers = self._local, self._starts.workers
-        watch = partial(Watch, after=GATHER_SECONDS)
-        jobs: list[Watch[Any]] = (
-            [watch(workers.remote_changes, self._if_here)]
-            if self._worker
-            else [watch(entry.store, self._job_changed) for entry in local.jobs.entries]
-        )
+        local, watch = self._local, partial(Watch, after=GATHER_SECONDS)
+        if worker := self._worker:
+            return [
+                watch(worker.local_workloads, self._if_here),
+                watch(worker.remote_changes, self._if_here),
+            ]
+        jobs = [watch(entry.store, self._job_changed) for entry in local.jobs.entries]
         return [watch(local.workloads, self._if_here), *jobs]
 
     async def start(self, group: asyncio.TaskGroup) -> None:

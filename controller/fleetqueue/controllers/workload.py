@@ -312,7 +312,9 @@ class WorkloadController(Controller):
             self._local.queue_config.current.workers_of(queue) if queue and not is_placed else []
         )
         statuses = {name: workers.status(name) for name in listed}
-        others = [winner] if winner else [n for n, w in workers.by_name.items() if w.has_copy(key)]
+        others = (
+            [winner] if winner else [w.name for w in workers.involved_in(key) if w.has_copy(key)]
+        )
         views = {name: workers.view(name, key) for name in (*listed, *others)}
         flavors = flavor_binding.binding_of(admission or {}, statuses.values()) if listed else ()
         refusals = eligibility.refusals(workload, statuses, flavors) if listed else {}

@@ -8,7 +8,6 @@ from fleetqueue.api.objects import Json, dig, join_key
 from fleetqueue.api.resources import RESOURCE_CLAIM_TEMPLATE
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
-from fleetqueue.clusters.workers import Workers
 from fleetqueue.kube.client import ApiError
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
@@ -66,13 +65,13 @@ async def _read(
 class ClaimTemplateController(Controller):
     """Sends the templates of each copy that has no job yet. They need it as their owner."""
 
-    def __init__(self, local: LocalCluster, workers: Workers, worker: Worker) -> None:
+    def __init__(self, local: LocalCluster, worker: Worker) -> None:
         name = f'On worker "{worker.name}", the ResourceClaimTemplates of Workload'
         self.queue = WorkQueue(name, self.reconcile, kind="Workload")
-        self._local, self._workers, self._worker = local, workers, worker
+        self._local, self._worker = local, worker
 
     def watches(self) -> list[Watch[Any]]:
-        return [Watch(self._workers.remote_changes, self._if_concerned)]
+        return [Watch(self._worker.remote_changes, self._if_concerned)]
 
     def _if_concerned(self, key: str) -> list[str]:
         return [key] if self._worker.has_copy(key) else []

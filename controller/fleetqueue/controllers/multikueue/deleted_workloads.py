@@ -8,6 +8,7 @@ from typing import Any
 
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
+from fleetqueue.clusters.worker_index import ByWorkload
 from fleetqueue.controllers import writer
 from fleetqueue.kube.controller import Controller, Watch
 from fleetqueue.kube.workqueue import WorkQueue
@@ -24,7 +25,7 @@ class DeletedWorkloadsController(Controller):
 
     def __init__(self, local: LocalCluster, worker: Worker) -> None:
         self.queue = WorkQueue("MultiKueueCluster", self.reconcile)
-        self.uids: dict[str, str] = {}
+        self.uids = ByWorkload[str](worker.mention)
         """By the key of the Workload."""
         self._inherited = orphans.withdrawn_from(local.clusters.get(worker.name) or {})
         self._local, self._worker = local, worker

@@ -38,7 +38,7 @@ class DependencyController(Controller):
         self._local, self._workers, self._worker = local, workers, worker
 
     def watches(self) -> list[Watch[Any]]:
-        return [Watch(self._workers.remote_changes, self._if_concerned, after=RETRY_SECONDS)]
+        return [Watch(self._worker.remote_changes, self._if_concerned, after=RETRY_SECONDS)]
 
     def _if_concerned(self, key: str) -> list[str]:
         worker = self._worker

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from fleetqueue.api.actions import Action, BackOff, Create, Delete, Update, WakeAt, Warn
@@ -18,7 +17,6 @@ from fleetqueue.controllers.multikueue.deleted_workloads import DeletedWorkloads
 from fleetqueue.controllers.multikueue.finished_record import FinishedRecordController
 from fleetqueue.controllers.multikueue.orphan_sweep import OrphanSweep
 from fleetqueue.controllers.multikueue.remote_job import RemoteWriter
-from fleetqueue.integrations.job import Integration
 from fleetqueue.kube.client import KubeError
 from fleetqueue.kube.controller import Controller, Watch, its_key
 from fleetqueue.kube.informer import RECHECK_MISSING_SECONDS
@@ -30,8 +28,6 @@ from fleetqueue.workload.info import WorkloadInfo
 from fleetqueue.workload.model import Workload
 
 CONCURRENCY = 8
-# New jobs make us look for their kind on a worker that lacks it, but no more often than this.
-LOOK_INTERVAL = 5.0
 
 
 class SyncController(Controller):
@@ -55,19 +51,16 @@ class SyncController(Controller):
         self._record = FinishedRecordController(local, worker)
         self._settings = local.configuration.multi_kueue
         self._placement = local.configuration.fleetqueue.placement
-        self._next_look: dict[Integration, float] = {}
 
     def watches(self) -> list[Watch[Any]]:
-        local = self._local
+        worker = self._worker
         return [
-            Watch(local.workloads, self._workload_changed),
-            *(Watch(e.store, partial(self._job_changed, e.kind)) for e in local.jobs.entries),
-            Watch(self._worker.edits, self._worker_changed),
-            Watch(self._worker.changes, self._worker_changed),
-            Watch(self._workers.remote_changes, self._if_concerned),
-            Watch(self._deferred.changes, self._if_concerned),
+            Watch(worker.local_workloads, self._workload_changed),
+            Watch(worker.local_changes, self._if_concerned),
+            Watch(worker.remote_changes, self._if_concerned),
+            Watch(worker.edits, self._worker_changed),
+            Watch(worker.changes, self._worker_changed),
             Watch(self._record.written, its_key),
-            Watch(self._recorder.kept, self._if_concerned),
         ]
 
     async def start(self, group: asyncio.TaskGroup) -> None:
@@ -85,18 +78,6 @@ class SyncController(Controller):
         others = self._local.slices.chain(key)  # each waits for steps of the others
         return [k for each in others or [key] for k in self._if_concerned(each)]
 
-    def _job_changed(
-        self, kind: Integration, _: str, old: str | None, new: str | None
-    ) -> list[str]:
-        if (
-            new
-            and not old
-            and (now := self._local.clock.monotonic()) >= self._next_look.get(kind, 0)
-        ):
-            self._next_look[kind] = now + LOOK_INTERVAL
-            self._worker.jobs.look_for(kind)
-        return self._if_concerned(key) if (key := new or old) else []
-
     def _worker_changed(self) -> list[str]:
         """Goes by way of `remote_changes`, since other workers may be waiting for this one."""
         worker = self._worker
@@ -107,6 +88,7 @@ class SyncController(Controller):
         return []
 
     def _if_concerned(self, key: str) -> list[str]:
+        """Each of these must also make the `Router` pass the key on."""
         worker, info = self._worker, self._local.workloads.summaries.get(key)
         concerned = worker.synced and (
             (info and worker.name in info.workers)
@@ -260,9 +242,9 @@ class SyncController(Controller):
         keep_for = 0 if cluster and cluster.draining else self._placement.keep_finished_for
         others = [
             other
-            for name, other in self._workers.by_name.items()
+            for other in self._workers.involved_in(key)
             if other is not worker and other.synced
-            if name in clusters and not clusters[name].out_of_service
+            if other.name in clusters and not clusters[other.name].out_of_service
         ]
         prerequisites = []
         if workload and self._placement.create_namespaces:
