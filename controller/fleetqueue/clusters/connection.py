@@ -15,7 +15,7 @@ from fleetqueue.api.resources import LEASE, WORKLOAD
 from fleetqueue.api.times import format_time
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.pacing import Pacer
-from fleetqueue.clusters.probe import PROBE_TIMEOUT, probe
+from fleetqueue.clusters.probe import PROBE_TIMEOUT, probe, until_next_probe
 from fleetqueue.clusters.worker_cache import RemoteCache
 from fleetqueue.clusters.worker_index import ByWorkload, WorkerIndex
 from fleetqueue.integrations.job import Job, Outcome
@@ -40,8 +40,6 @@ from fleetqueue.workload.info import WorkloadInfo
 
 log = logging.getLogger(__name__)
 
-# With the probe's time-out, this bounds how long a silent worker passes for connected.
-PROBE_INTERVAL = 4.0
 FIRST_RECONNECT_DELAY = 0.25
 LONGEST_RECONNECT_DELAY = 5.0
 
@@ -233,7 +231,8 @@ class Worker(RemoteCache):
         async with asyncio.TaskGroup() as group:
             group.create_task(self._start_informers(client, group))
             while True:
-                await backoff.sleep_unless(self._probe_due, PROBE_INTERVAL)
+                pause = until_next_probe(self.name, asyncio.get_running_loop().time())
+                await backoff.sleep_unless(self._probe_due, pause)
                 self._forbidden = await probe(heartbeat)
                 self._report_watches()
 
@@ -241,16 +240,18 @@ class Worker(RemoteCache):
         def start(informer: Informer) -> None:
             group.create_task(informer.run(client))
 
-        copies, *others = self.informers
+        copies = self.informers[0]
         await self._pacer.each([copies], start)
         await copies.tried.wait()
         # An API server that is starting forbids everything, which would pass for missing rights.
         while copies.failing:
             self._news.clear()
             await self._news.wait()
-        await self._pacer.each(others, start)
-        for informer in others:
-            await informer.tried.wait()
+        # Most kinds of job are missing. The others then use their connections, and save handshakes.
+        for informers in (self.jobs.informers, self.optional.values()):
+            await self._pacer.each(informers, start)
+            for informer in informers:
+                await informer.tried.wait()
         await self._meet_other_managers(client)
         for hook in self.on_answer:
             await hook(self)

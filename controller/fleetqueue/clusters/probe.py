@@ -1,14 +1,25 @@
 """Tells a worker that cannot be reached from one on which a single kind fails."""
 
 import asyncio
+import zlib
 from contextlib import suppress
 
 from fleetqueue.api.objects import Resource
 from fleetqueue.api.resources import NAMESPACE, WORKLOAD
 from fleetqueue.kube.client import ApiError, Client, KubeError, TimedOut
 
-PROBE_TIMEOUT = 8.0
+# Together, these bound how long a silent worker passes for connected.
+PROBE_INTERVAL, PROBE_TIMEOUT = 4.0, 8.0
+# Workers are probed in this many groups. Waking for each by itself takes twice the CPU.
+GROUPS = 32
+_EARLY_TIMER = 0.01
 _ABSENT = "fleetqueue-health-probe"
+
+
+def until_next_probe(worker: str, now: float) -> float:
+    """A worker keeps its group, so that a stall cannot gather all the probes into one."""
+    phase = zlib.crc32(worker.encode()) % GROUPS * PROBE_INTERVAL / GROUPS
+    return PROBE_INTERVAL + _EARLY_TIMER - (now + _EARLY_TIMER - phase) % PROBE_INTERVAL
 
 
 async def probe(client: Client) -> str:
