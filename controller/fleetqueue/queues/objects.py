@@ -19,6 +19,7 @@ from fleetqueue.api.objects import (
     key_of,
     labels_of,
 )
+from fleetqueue.workload.info import flavor_resource
 from fleetqueue.workload.requests import Amounts, amounts
 
 _MAX_WEIGHT = quantity.parse("1E")
@@ -37,7 +38,7 @@ class Quotas:
     def of(cls, spec: QuotaSpec) -> "Quotas":
         def units(attribute: str) -> dict[tuple[str, str], int]:
             return {
-                (flavor.name, quota.name): quantity.parse_units(quota.name, amount)
+                flavor_resource(flavor.name, quota.name): quantity.parse_units(quota.name, amount)
                 for flavor in spec.flavors
                 for quota in flavor.resources
                 if (amount := getattr(quota, attribute)) is not None

@@ -20,7 +20,7 @@ from fleetqueue.queues.quota_tree import QuotaNode
 from fleetqueue.scheduler.requests import PodSetRequests, Requests
 from fleetqueue.scheduler.status import Code, Status
 from fleetqueue.scheduler.topology import flavors as topology
-from fleetqueue.workload.info import FlavorResource, Usage
+from fleetqueue.workload.info import FlavorResource, Usage, flavor_resource
 
 # Pod sets and resource groups multiply. Past this, preemption tries the likeliest combinations.
 MAX_COMBINATIONS = 64
@@ -55,7 +55,7 @@ class Choices:
         self.spec = queue_config.cluster_queues[queue.name].spec
         self._pod_sets = requests.pod_sets
         self._has_workers = queue_config.multikueue_check(queue.name) is not None
-        self._with_topology = {n for n, f in queue_config.flavors.items() if f.topology_name}
+        self._flavors = queue_config.flavors
         self._provisioned = queue_config.provisioned_flavors.get(queue.name, ())
         self.parts = [
             part for pod_set in requests.pod_sets for part in self._parts_of(pod_set, queue_config)
@@ -71,6 +71,8 @@ class Choices:
     @cached_property
     def possible(self) -> list[Choice]:
         """Those that would fit if nothing ran, in the queue's order of flavors."""
+        if self.only:
+            return [self.only] if self.queue.fits_when_empty(self.only.usage) else []
         combinations = list(itertools.islice(itertools.product(*self._suitable), MAX_COMBINATIONS))
         if not self.is_exhaustive:
             combinations += [
@@ -90,7 +92,7 @@ class Choices:
 
     @cached_property
     def is_exhaustive(self) -> bool:
-        return math.prod(map(len, self._suitable)) <= MAX_COMBINATIONS
+        return bool(self.only) or math.prod(map(len, self._suitable)) <= MAX_COMBINATIONS
 
     @cached_property
     def _suitable(self) -> list[list[str]]:
@@ -113,7 +115,7 @@ class Choices:
             return [Part(pod_set.name, [], f"resource {uncovered[0]} unavailable in ClusterQueue")]
 
         def option(flavor: str, resources: list[str]) -> Option:
-            usage = {(flavor, resource): total[resource] for resource in resources}
+            usage = {flavor_resource(flavor, name): total[name] for name in resources}
             cause = mismatch(pod_set.pod, flavor, queue_config.flavors[flavor])
             # A flavor that only meters something, such as credits, need have no Topology.
             on_node = pod_set.on_node.keys() & resources
@@ -142,10 +144,10 @@ class Choices:
         for part, flavor in zip(self.parts, flavors, strict=True):
             option = next(option for option in part.options if option.flavor == flavor)
             taken[part.pod_set] |= option.usage
-            usage |= {fr: usage.get(fr, 0) + units for fr, units in option.usage.items()}
+            usage |= _on_top_of(usage, option)
         assignments = [_assignment(pod_set, taken[pod_set.name]) for pod_set in self._pod_sets]
         for pod_set, assignment in zip(self._pod_sets, assignments, strict=True):
-            in_topology = self._with_topology & {flavor for flavor, _ in taken[pod_set.name]}
+            in_topology = {f for f, _ in taken[pod_set.name] if self._flavors[f].topology_name}
             awaits_nodes = not in_topology.isdisjoint(self._provisioned)
             if awaits_nodes or (self._has_workers and (pod_set.topology or in_topology)):
                 assignment[DELAYED] = "Pending"
@@ -184,7 +186,8 @@ class Assignment(NamedTuple):
 
     @property
     def queue(self) -> str:
-        return str(self.admission["clusterQueue"])
+        name: str = self.admission["clusterQueue"]
+        return name
 
     @property
     def pods(self) -> int:

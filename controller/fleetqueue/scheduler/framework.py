@@ -25,6 +25,10 @@ from fleetqueue.scheduler.workers import Target, WorkerInfo, WorkerStatus
 from fleetqueue.workload.info import Rank, WorkloadInfo
 from fleetqueue.workload.model import Workload
 
+MAX_EXAMINED = 256
+
+_Examined = tuple[Requests | None, Status | None]
+
 
 @dataclass
 class Handle:
@@ -147,6 +151,8 @@ class Framework:
     def __init__(self, handle: Handle, plugins: Iterable[type[Plugin]]) -> None:
         self.handle = handle
         self.plugins: list[Plugin] = []
+        self._examined: dict[tuple[str, str], _Examined] = {}
+        self._examined_under: QueueConfig | None = None
         self.add(*(plugin(handle) for plugin in plugins if plugin.is_enabled(handle)))
 
     def add(self, *plugins: Plugin) -> None:
@@ -165,11 +171,16 @@ class Framework:
         self.unreserve = implementing(made, "unreserve")
         self.poll = implementing(made, "poll")
 
-    def examine(
-        self, local_queue: str, equivalence_key: str
-    ) -> tuple[Requests | None, Status | None]:
+    def examine(self, local_queue: str, equivalence_key: str) -> _Examined:
         """What does not depend on other Workloads. The answer holds until the queues change."""
-        config = self.handle.local.queue_config
+        config, key = self.handle.local.queue_config, (local_queue, equivalence_key)
+        if config is not self._examined_under or len(self._examined) >= MAX_EXAMINED:
+            self._examined_under, self._examined = config, {}
+        if key not in self._examined:
+            self._examined[key] = self._examine(*key, config)
+        return self._examined[key]
+
+    def _examine(self, local_queue: str, equivalence_key: str, config: QueueConfig) -> _Examined:
         try:
             requests = requests_of(equivalence_key, split_key(local_queue)[0], config)
         except ValueError as error:

@@ -123,13 +123,12 @@ class Planner:
         return outcome if distinctions.holds_for_larger(info, outcome, *about) else None
 
     def _find_capacity(self, workload: QueuedWorkload, now: float) -> Plan | Status:
-        config = self._local.queue_config
-        if config.multikueue_check(workload.queue):
-            workers = self._workers.listed(config.workers_of(workload.queue))
-            if workload.queue in self._handle.dispatched_queues:
-                return select_worker.plan(workload, workers, self._index, self._framework, now)
-            if workers:
-                return select_flavors.plan(workload, workers, self._framework, now)
+        names = self._local.queue_config.workers_of(workload.queue)
+        if workload.queue in self._handle.dispatched_queues:
+            workers = self._workers.listed(names)
+            return select_worker.plan(workload, workers, self._index, self._framework, now)
+        if names:
+            return select_flavors.plan(workload, self._workers.listed(names), self._framework, now)
         return assign_quota.plan(workload, self._local, now)
 
     def _might_preempt(self, queue: str) -> bool:

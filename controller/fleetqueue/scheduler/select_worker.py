@@ -9,6 +9,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
+from fleetqueue.api.models.queues import ClusterQueueSpec
 from fleetqueue.api.quantity import format_units, ratio
 from fleetqueue.scheduler import (
     assign_quota,
@@ -129,9 +130,7 @@ def _try_all(
     with local.without(local.ignored_by(workload.request)):
         for trial, quota in funded:
             _try_workers(trial, _unaided(quota), framework, now)
-    found = [trial for trial in trials if trial.options]
-    contenders = select_flavors.contenders([trial.workload for trial in found], spec)
-    options = [option for trial in found[:contenders] for option in trial.options]
+    options = _contending(trials, spec)
     if len(options) > 1:
         options.sort(key=partial(_score, framework), reverse=True)
     if undecided:  # a worker that has yet to answer may be free, so evict nobody and say nothing
@@ -147,6 +146,14 @@ def _try_all(
         ):
             return queued
     return UNDECIDED if undecided else _why_not(trials, workers)
+
+
+def _contending(trials: Sequence[_Trial], spec: ClusterQueueSpec) -> list[_Option]:
+    if len(trials) == 1:
+        return trials[0].options
+    found = [trial for trial in trials if trial.options]
+    contenders = select_flavors.contenders([trial.workload for trial in found], spec)
+    return [option for trial in found[:contenders] for option in trial.options]
 
 
 def target_on(
@@ -234,7 +241,7 @@ def _dry_run(
             return found
         required += tuple(found)
     request = QuotaRequest(target.requests, target.queue, workload.info.rank) if target else None
-    leaving = _keys(required)
+    leaving = list(map(key_of, required))
     ignored = leaving + remote.ignored_by(request) if request else leaving
     with local.without(leaving), remote.without(ignored):
         if required and unaided:
@@ -245,7 +252,7 @@ def _dry_run(
         if quota is None:
             return Status(Code.UNSCHEDULABLE, "quota", "cannot be cleared within the queue's quota")
         assignment, for_quota = quota
-        with remote.without(_keys(for_quota)):
+        with remote.without(map(key_of, for_quota)):
             there = assign_quota.find(remote, request, now) if request else None
             if isinstance(there, Status):
                 assert request
@@ -331,10 +338,6 @@ def _no_capacity(status: Status, remote: ClusterState, queue: str) -> Status:
     return Status(Code.NO_CAPACITY, status.plugin, "is full")
 
 
-def _keys(victims: Sequence[Victim]) -> list[str]:
-    return list(map(key_of, victims))
-
-
 def _choose(workload: QueuedWorkload, best_first: Sequence[_Option], now: float) -> Plan | None:
     """The best worker with free capacity, or else the one where preemption costs least."""
     if not best_first:
@@ -347,6 +350,9 @@ def _choose(workload: QueuedWorkload, best_first: Sequence[_Option], now: float)
         ]
         if awaiting := awaited_nodes.plan(workload, harmless, now):
             return awaiting
+    _, target, best, _ = best_first[0]
+    if target and best.mode is Mode.START and not workload.backed_off:
+        return best
     fresh = [option for option in best_first if option.worker.name not in workload.backed_off]
     free = [option for option in fresh or best_first if option.plan.mode is Mode.START]
     if fresh and (known := [option for option in free if option.target]):

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from fleetqueue.api import quantity
@@ -13,6 +14,12 @@ from fleetqueue.workload.model import PODS_READY, AnyWorkload
 FlavorResource = tuple[str, str]
 """A flavor and a resource: the unit that quota is kept in."""
 Usage = dict[FlavorResource, int]
+
+
+@lru_cache(maxsize=4096)
+def flavor_resource(flavor: str, resource: str) -> FlavorResource:
+    """Always the same tuple, which a dict finds without comparing strings."""
+    return flavor, resource
 
 
 class Rank(NamedTuple):
@@ -132,7 +139,7 @@ def usage_of(admission: Json) -> Usage:
         flavors = assignment.get("flavors") or {}
         for resource, amount in (assignment.get("resourceUsage") or {}).items():
             if resource in flavors:
-                fr = flavors[resource], resource
+                fr = flavor_resource(flavors[resource], resource)
                 usage[fr] = usage.get(fr, 0) + quantity.parse_units(resource, amount)
     return usage
 

@@ -13,11 +13,11 @@ MARGIN = 5
 
 def grace_period(workload: AnyWorkload) -> int:
     """Within this time after its pods are deleted, a kubelet that is alive has ended them."""
-    stated = (
-        dig(pod_set, "template", "spec", "terminationGracePeriodSeconds")
-        for pod_set in workload.pod_sets
-    )
-    return max((s if isinstance(s, int) and s >= 0 else DEFAULT_GRACE for s in stated), default=0)
+    longest = 0
+    for pod_set in workload.pod_sets:
+        stated = dig(pod_set, "template", "spec", "terminationGracePeriodSeconds")
+        longest = max(longest, stated if isinstance(stated, int) and stated >= 0 else DEFAULT_GRACE)
+    return longest
 
 
 def serves(workload: AnyWorkload) -> bool:

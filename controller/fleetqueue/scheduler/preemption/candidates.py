@@ -133,9 +133,9 @@ class Candidates:
     def fair_sharing(self, order: Callable[[Victim], Any]) -> Iterator[Victim]:
         """Always from the queue with the highest share. The caller takes each before the next."""
         queues = [self.queue, *self.borrowing_queues()]
-        yield from self.stopping
-        if len(queues) == 1 and not self.own:
+        if len(queues) == 1 and not self._could_free_enough([*self.stopping, *self.own]):
             return
+        yield from self.stopping
         stacks: dict[QuotaNode, list[Victim]] = {}
 
         def stack(queue: QuotaNode) -> list[Victim]:
@@ -167,6 +167,14 @@ class Candidates:
             if ours > top.share and "LessThanInitialShare" not in self._strategies:
                 return False
         return True
+
+    def _could_free_enough(self, victims: Sequence[Victim]) -> bool:
+        """As far as quota goes. It is a sum, so it costs less than a dry run."""
+        usages = list(map(_usage_of, victims))
+        return bool(usages) and all(
+            self.queue.available(fr) + sum(usage.get(fr, 0) for usage in usages) >= units
+            for fr, units in self._contested.items()
+        )
 
     def _losing(self, queues: list[QuotaNode]) -> list[QuotaNode]:
         holders = filter(None, map(self.cluster.holders.get, self._targeted))

@@ -43,7 +43,7 @@ class QueueOrder:
                 share = node.share_with(leaf, usage) if parent else 0
                 self._entries[node] = share, borrows, rank, next(self._serial), node, head
                 heapq.heappush(self._heaps[parent], self._entries[node])
-            head = self._winner(parent)
+            head = self._winner(parent) if parent else None
 
     def first(self) -> Head | None:
         return self._winner(None)
