@@ -144,6 +144,7 @@ def test_sparing_larger_classes_starts_the_same_jobs_as_trying_all_at_every_chan
 ):
     spared = play(seed, both_borrow)
     monkeypatch.setattr(Dominance, "park", lambda *_: False)
+    monkeypatch.setattr(Dominance, "root_if_between", lambda *_: None)
     monkeypatch.setattr(Dominance, "smaller_key", lambda *_: None)
     any_change = property(lambda _: False, lambda w, new: setattr(w, "changed", w.changed or new))
     monkeypatch.setattr(WorkerInfos, "progressed", any_change, raising=False)

@@ -46,6 +46,7 @@ async def _run(options: Options) -> None:
     asyncio.get_running_loop().set_exception_handler(logs.report_unhandled)
     webhooks, http = options.webhook_listener(), options.http_listener()
     client = await startup.connect(options)
+    client.is_near = True
     try:
         kinds = startup.enabled_kinds(options.configuration)
         local = LocalCluster(client, options.configuration, options.own_namespace(), kinds)

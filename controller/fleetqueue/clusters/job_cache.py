@@ -238,8 +238,10 @@ class JobCache:
         )
 
     def workload_keys(self) -> set[str]:
-        named = {key for entry in self.entries for key in entry.store.summaries.values() if key}
-        return named | self.serving.workload_keys()
+        keys = self.serving.workload_keys()
+        keys.update(*(entry.store.summaries.values() for entry in self.entries))
+        keys.discard("")
+        return keys
 
     def _external_job_of(self, workload: Workload) -> Job | None:
         """Only one that is to go to a worker is any of our business."""

@@ -90,6 +90,8 @@ class Client:
         # A slow admission webhook holds up only writes, and may itself be waiting for a read.
         self._reads = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._writes = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self.is_near = False
+        """If so, answers are not compressed, which would double what a list costs the server."""
         self._timeout = TIMEOUT
         self._retried: tuple[int, ...] = (429, 500, 502, 503, 504)
 
@@ -243,6 +245,7 @@ class Client:
         accept: str = "application/json",
     ) -> Request:
         headers = {"Accept": accept, "User-Agent": FIELD_MANAGER}
+        headers |= {"Accept-Encoding": "identity"} if self.is_near else {}
         headers |= await self._authorization()
         pairs = [*headers.items(), *self.configuration.impersonation]
         return Request(method, path, params or {}, data, content_type, pairs)

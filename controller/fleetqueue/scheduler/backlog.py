@@ -7,6 +7,7 @@ from fleetqueue.scheduler.framework import Framework
 from fleetqueue.scheduler.inflight import InFlight
 from fleetqueue.scheduler.plan import Mode
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
+from fleetqueue.scheduler.queue.requested import Requested
 from fleetqueue.scheduler.status import Code
 from fleetqueue.workload.info import Rank
 
@@ -53,15 +54,12 @@ class Backlog:
 
     def requested(self) -> dict[str, Counter[str]]:
         """What the waiting Workloads of each LocalQueue ask for. It uses what was counted."""
-        classes = list(self.pending.requested())
+        in_flight = Requested()
         for info in map(self.framework.handle.workloads.__getitem__, self.in_flight.watched):
-            if info.waiting and (
-                counted := self.framework.examine(info.local_queue, info.equivalence_key)[0]
-            ):
-                classes.append((info.local_queue, counted, 1))
-        totals: dict[str, Counter[str]] = defaultdict(Counter)
-        for local_queue, requests, count in classes:
-            for pod_set in requests.pod_sets:
-                for resource, units in pod_set.total.items():
-                    totals[local_queue][resource] += units * count
+            if info.waiting:
+                counted, _ = self.framework.examine(info.local_queue, info.equivalence_key)
+                in_flight.count(info.local_queue, counted, 1)
+        totals = defaultdict(Counter, self.pending.requested.totals())
+        for local_queue, more in in_flight.totals().items():
+            totals[local_queue].update(more)
         return totals

@@ -269,7 +269,7 @@ class Scheduler:
         workload = self._planner.queued(info, eq_class.requests, queue)
         if queue in self._pending.strict and self.local.has_assumed_ahead_of(info.rank, queue):
             return self._pending.reject(eq_class, UNDECIDED, now)
-        outcome = self._planner.plan(workload, now)
+        outcome = self._implied_refusal(eq_class, info) or self._planner.plan(workload, now)
         if shorter := self._backfill.stand_in(eq_class, outcome, now):
             other = self._planner.queued(shorter, eq_class.requests, queue)
             if isinstance(plan := self._planner.plan(other, now), Plan):
@@ -288,6 +288,12 @@ class Scheduler:
             return ()
         is_general = distinctions.holds_for_larger(info, outcome, distinction, workers)
         return self._pending.reject(eq_class, outcome, now, probe if is_general else None)
+
+    def _implied_refusal(self, eq_class: EquivalenceClass, info: WorkloadInfo) -> Status | None:
+        refusal, workers = self._pending.implied_refusal(eq_class), self.workers.values()
+        if refusal is None or distinctions.distinction(info, refusal, workers):
+            return None
+        return refusal if distinctions.holds_for_larger(info, refusal, "", workers) else None
 
     def _review(self, key: str, now: float) -> Collection[str]:
         """Look again at a Workload that is in flight."""

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from itertools import islice, repeat
 
+from fleetqueue.api.names import AFTER_ANNOTATION
 from fleetqueue.scheduler.backfill.forecast import (
     MAX_JOBS,
     Estimate,
@@ -101,8 +102,9 @@ class Outlook:
         """A job that waits for others to succeed keeps its place, and may take it at any time."""
         handle, first = self.framework.handle, dict[str, Rank]()
         queues = handle.local.queue_config
-        for key, info in handle.workloads.items():
-            if (verdict := self.pending.verdict(key)) and verdict.reason == predecessors.REASON:
+        for info in [i for i in handle.workloads.values() if AFTER_ANNOTATION in i.equivalence_key]:
+            verdict = self.pending.verdict(info.key)
+            if verdict and verdict.reason == predecessors.REASON:
                 local = queues.local_queues.get(info.local_queue)
                 if local and (queue := local.cluster_queue) in queues.cluster_queues:
                     first[queue] = min(info.rank, first.get(queue, info.rank))

@@ -8,6 +8,7 @@ CPU and memory that any asks for. If even that is refused, the root stands for t
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from operator import le
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from fleetqueue.workload.info import WorkloadInfo
 
 # Trying this many roots of a family costs less than trying each at two sizes.
 FEW_ROOTS = 6
+MOST_LARGEST = 64
 
 
 class _Size(NamedTuple):
@@ -38,11 +40,13 @@ class Dominance:
         self._roots: dict[tuple[str, ...], dict[EquivalenceClass, _Size]] = defaultdict(dict)
         self._parent: dict[EquivalenceClass, EquivalenceClass] = {}
         self._children: dict[EquivalenceClass, set[EquivalenceClass]] = defaultdict(set)
+        self.largest: dict[tuple[str, ...], list[sizes.Amounts]] = {}
+        """By family, sizes that lack nothing but capacity."""
 
     def clear(self) -> None:
         for eq_class in self._sizes:
             eq_class.is_compared = False
-        for each in (self._sizes, self._roots, self._parent, self._children):
+        for each in (self._sizes, self._roots, self._parent, self._children, self.largest):
             each.clear()
 
     def add(
@@ -63,15 +67,29 @@ class Dominance:
     def park(self, eq_class: EquivalenceClass) -> bool:
         """Put it below a root that dominates it. False if there is none, and it is a root."""
         size = self._sizes[eq_class]
-        roots, amounts = self._roots[size.family], size.amounts
-        for root, its in reversed(roots.items()):  # the latest are the smallest
-            if all(map(le, its.amounts, amounts)) and _goes_first(its, eq_class):
-                self._parent[eq_class] = root
-                self._children[root].add(eq_class)
-                roots.pop(eq_class, None)
-                return True
-        roots[eq_class] = size
-        return False
+        roots = self._roots[size.family]
+        if root := _dominating(roots, eq_class, size.amounts):
+            self._parent[eq_class] = root
+            self._children[root].add(eq_class)
+            roots.pop(eq_class, None)
+        else:
+            roots[eq_class] = size
+        return root is not None
+
+    def note_could_fit(self, eq_class: EquivalenceClass) -> None:
+        size = self._sizes[eq_class]
+        known = self.largest.get(size.family, [])
+        if not (size.same_gpus or _is_within(size.amounts, known)):
+            others = (each for each in known if not all(map(le, each, size.amounts)))
+            self.largest[size.family] = [size.amounts, *others][:MOST_LARGEST]
+
+    def root_if_between(self, eq_class: EquivalenceClass) -> EquivalenceClass | None:
+        """For a class outside the forest, and no larger than one that could fit."""
+        kind, amounts = sizes.split(eq_class.equivalence_key, same_gpus=False)
+        family = eq_class.local_queue, eq_class.distinction, kind
+        if not _is_within(amounts, self.largest.get(family, ())):
+            return None
+        return _dominating(self._roots.get(family, {}), eq_class, amounts)
 
     def remove(self, eq_class: EquivalenceClass) -> list[EquivalenceClass]:
         """Returns the classes below it that have become roots."""
@@ -118,6 +136,19 @@ class Dominance:
         for child in children:
             del self._parent[child]
         return [child for child in children if not self.park(child)]
+
+
+def _is_within(amounts: sizes.Amounts, bounds: Iterable[sizes.Amounts]) -> bool:
+    return any(all(map(le, amounts, bound)) for bound in bounds)
+
+
+def _dominating(
+    roots: dict[EquivalenceClass, _Size], eq_class: EquivalenceClass, amounts: sizes.Amounts
+) -> EquivalenceClass | None:
+    for root, its in reversed(roots.items()):  # the latest are the smallest
+        if all(map(le, its.amounts, amounts)) and _goes_first(its, eq_class):
+            return root
+    return None
 
 
 def _goes_first(root: _Size, later: EquivalenceClass) -> bool:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.queue.dominance import Dominance
 from fleetqueue.scheduler.queue.equivalence import EquivalenceClass
-from fleetqueue.scheduler.queue.verdicts import Verdicts
-from fleetqueue.scheduler.status import BACKFILL, Status
+from fleetqueue.scheduler.queue.verdicts import FOR_CAPACITY, Verdicts
+from fleetqueue.scheduler.status import BACKFILL, Code, Status
 from fleetqueue.workload.info import WorkloadInfo
 
 Probe = Callable[[str], Status | None]
@@ -45,6 +45,8 @@ class Parking:
             preempted = queue.may_preempt or self._config.has_reclaimers
             first, same_gpus = self._workloads[eq_class.ranks[0].key], refusal.plugin == BACKFILL
             forest.add(eq_class, first, may_be_victim=preempted, same_gpus=same_gpus)
+            if refusal.code is Code.NO_CAPACITY:
+                forest.note_could_fit(eq_class)
         if not forest.is_shrunk(eq_class) and (self.park(eq_class) or refusal.missing is not None):
             return  # a hint spares those of its family that lack the same quota
         if key := forest.smaller_key(eq_class):
@@ -54,6 +56,20 @@ class Parking:
                 key = eq_class.equivalence_key
             for promoted in forest.resize(eq_class, key):
                 self._activate(promoted)
+
+    def implied_refusal(self, eq_class: EquivalenceClass) -> Status | None:
+        """It cannot fit now if a smaller class cannot, and it can in time if a larger one can.
+
+        So most of a varied backlog needs no attempt after a start, or after a change of the queues.
+        """
+        root = None if eq_class.is_compared else self._forest.root_if_between(eq_class)
+        if root and root.status and root.status.code is Code.NO_CAPACITY and not root.active:
+            return root.status._replace(message=FOR_CAPACITY, detailed="", cause="")
+        return None
+
+    def forget_largest(self) -> None:
+        """What could fit in time changes with the nodes, so it is kept only during one pass."""
+        self._forest.largest.clear()
 
     def remove(self, eq_class: EquivalenceClass) -> None:
         """Its last refusal no longer speaks for it, or for those that were parked behind it."""

@@ -15,6 +15,8 @@ from fleetqueue.scheduler.queue.blocked import Blocked
 from fleetqueue.scheduler.queue.equivalence import EquivalenceClass as EquivalenceClass
 from fleetqueue.scheduler.queue.equivalence import Told
 from fleetqueue.scheduler.queue.parking import Parking, Probe
+from fleetqueue.scheduler.queue.requested import Requested
+from fleetqueue.scheduler.queue.retries import Only, Retries
 from fleetqueue.scheduler.queue.stalls import Stalls
 from fleetqueue.scheduler.queue.verdicts import FOR_CAPACITY, Verdicts
 from fleetqueue.scheduler.requests import Requests
@@ -48,13 +50,15 @@ class PendingWorkloads:
         self._verdicts = Verdicts()
         self._parking = Parking(self._verdicts, workloads, self._activate)
         self._stalls = Stalls(self._verdicts)
+        self._retries = Retries(self._retry)
+        self.requested = Requested()
 
     def configure(self, config: QueueConfig) -> None:
         self._config = config
         self.strict = set(filter(config.is_strict, config.cluster_queues))
         self.blocked.reset(config.ordered_by_usage)
         self._parking.configure(config)
-        for each in (self._classes_in, self._to_try, self._stalls, self.changed):
+        for each in (self._classes_in, self._to_try, self._stalls, self._retries, self.changed):
             each.clear()
         self._to_enqueue = set(self._classes.values())
 
@@ -65,6 +69,7 @@ class PendingWorkloads:
         if eq_class.ranks and info.rank < eq_class.ranks[0]:
             self.blocked.discard(eq_class)
         bisect.insort(eq_class.ranks, info.rank)
+        self.requested.count(eq_class.local_queue, eq_class.counted, +1)
         eq_class.untold.add(info.key)
         eq_class.shortest = min(eq_class.shortest, info.limit)
         eq_class.quickest_stop = min(eq_class.quickest_stop, info.stop_seconds)
@@ -80,6 +85,7 @@ class PendingWorkloads:
         if info.rank == eq_class.ranks[0]:
             self.blocked.discard(eq_class)
         del eq_class.ranks[bisect.bisect_left(eq_class.ranks, info.rank)]
+        self.requested.count(eq_class.local_queue, eq_class.counted, -1)
         self._verdicts.forget(eq_class, info.key)
         eq_class.status = None
         if not eq_class.ranks:
@@ -114,15 +120,10 @@ class PendingWorkloads:
                 counts[eq_class.local_queue] += len(eq_class.ranks) - len(eq_class.untold)
         return counts
 
-    def requested(self) -> Iterator[tuple[str, Requests, int]]:
-        """The LocalQueue of each class, what one of its Workloads requests, and their number."""
-        classes = self._classes.values()
-        return ((c.local_queue, c.counted, len(c.ranks)) for c in classes if c.counted)
-
     def enqueue_some(self, most: int, now: float) -> Collection[str] | None:
-        """Run `pre_enqueue` for some classes. None if none is left."""
+        """Run `pre_enqueue` for some classes, or go on with `retry_all`. None if none is left."""
         if not self._to_enqueue:
-            return None
+            return () if self._retries.step() else None
         classes = [self._to_enqueue.pop() for _ in range(min(most, len(self._to_enqueue)))]
         return [key for eq_class in classes for key in self._enqueue(eq_class, now)]
 
@@ -179,6 +180,12 @@ class PendingWorkloads:
             self._parking.remove(eq_class)
         return news
 
+    def implied_refusal(self, eq_class: EquivalenceClass) -> Status | None:
+        """For a class that would not store its own cause, one that follows from other attempts."""
+        if eq_class.with_cause or self._verdicts.gives_causes(self._scope(eq_class.cluster_queue)):
+            return None
+        return self._parking.implied_refusal(eq_class)
+
     def reject_by_probe(self, eq_class: EquivalenceClass, probe: Probe) -> bool:
         """True if a root is still refused at its smaller size, and so needs no attempt itself."""
         queue = eq_class.cluster_queue
@@ -190,11 +197,10 @@ class PendingWorkloads:
             self.changed[queue] = None
         return status is not None
 
-    def retry_all(self, queue: str, only: Callable[[Status], bool] = lambda _: True) -> None:
+    def retry_all(self, queue: str, only: Only = None) -> None:
         """Also the classes that are parked, and those that a hint would spare."""
-        classes = [c for c in self.classes_in(queue) if c.status is None or only(c.status)]
-        for eq_class in sorted(classes, key=_first, reverse=True):  # leaves before their parents
-            self._retry(eq_class)
+        self._parking.forget_largest()
+        self._retries.start(queue, self.classes_in(queue), only)
 
     def wake(self, queue: str, may_fit: Callable[[EquivalenceClass], bool]) -> None:
         """Activate the classes that a change around them may have helped."""
@@ -216,6 +222,7 @@ class PendingWorkloads:
         return self._parking.unparked_in.get(queue, ())
 
     def settle(self, now: float) -> set[str]:
+        self._parking.forget_largest()
         return self._verdicts.settle(now)
 
     def next_settling(self) -> float:
@@ -238,6 +245,8 @@ class PendingWorkloads:
         except Exception as error:
             self._faults[eq_class.ranks[0].key] = error
             requests, refusal = None, internal_error(error)
+        self.requested.count(eq_class.local_queue, eq_class.counted, -len(eq_class.ranks))
+        self.requested.count(eq_class.local_queue, requests, len(eq_class.ranks))
         eq_class.counted = requests
         if refusal:
             eq_class.requests = None

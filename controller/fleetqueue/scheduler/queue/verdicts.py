@@ -37,6 +37,9 @@ class Verdicts:
         is_told = eq_class.told and eq_class.told.scope and not eq_class.untold
         return bool(is_told) and not (eq_class.with_cause or eq_class in self._unsettled)
 
+    def gives_causes(self, scope: str) -> bool:
+        return self._with_cause[scope] < MAX_WITH_CAUSE
+
     def tell(self, eq_class: EquivalenceClass, told: Told, now: float) -> set[str]:
         """Returns the Workloads that had no verdict. For others it is news once it has settled."""
         before = eq_class.told or told

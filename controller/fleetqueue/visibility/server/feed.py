@@ -114,6 +114,7 @@ class Feed:
     async def _forecast(self, *, watched: bool) -> None:
         if self._recount:
             self._count()
+            await asyncio.sleep(0)  # each of the two is a pass over all that wait
         await self.forecasts.refresh(waiting=bool(self._positions), watched=watched)
 
     async def _explain(self, keys: list[str] | None) -> None:
@@ -138,7 +139,8 @@ class Feed:
                 pending |= self.forecasts.changed
                 self._publish_workers()
             slice_end = time.monotonic() + TIME_SLICE
-            for key in sorted(pending, key=lambda key: (self._positions.get(key, 0), key)):
+            placed = sorted(pending & self._positions.keys(), key=lambda k: (self._positions[k], k))
+            for key in (*sorted(pending.difference(placed)), *placed):
                 self._publish_run(key)
                 if time.monotonic() > slice_end:
                     await asyncio.sleep(0)

@@ -1,0 +1,87 @@
+"""A pass over a varied backlog makes few attempts, in short steps, and tells each job the truth."""
+
+import os
+from collections import Counter
+from random import Random
+
+import pytest
+
+from fleetqueue.scheduler.queue import retries
+from fleetqueue.scheduler.status import Status
+from tests.scheduler.test_shortcuts import a_fleet, a_particular_job, running
+from tests.scheduler.varied import VariedFleet, queue
+from tests.scheduler.world import GPU
+
+SEEDS = int(os.environ.get("SHORTCUT_SEEDS", 1))
+
+
+def a_backlog(jobs):
+    """One job runs. Those with 9 GPUs never can."""
+    world, random = VariedFleet({"a100": 500}, {"east": queue({"a100": 8})}), Random(0)
+    for number in range(jobs):
+        limits = {GPU: random.randint(5, 9), "cpu": f"{random.randrange(1000, 32_000)}m"}
+        pod = {"containers": [{"resources": {"limits": limits}}]}
+        world.enqueue(f"{number}-of-{limits[GPU]}", pod=pod, queue="vision")
+    return world
+
+
+def note_attempts(world):
+    planner, attempts = world.scheduler._planner, []
+    plan = planner.plan
+    planner.plan = lambda workload, now: attempts.append(workload.info.key) or plan(workload, now)
+    return attempts
+
+
+def test_a_job_between_a_smaller_and_a_larger_one_that_wait_needs_no_attempt():
+    world = a_backlog(150)
+    attempts = note_attempts(world)
+    world.start_granted()
+    waiting = [name for name, info in world.infos.items() if info.waiting]
+    assert len(waiting) == 149
+    assert all(world.verdict(name).never == name.endswith("9") for name in waiting)
+    assert len({key for key in attempts if not key.endswith("9")}) < 40
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_an_attempt_would_confirm_each_refusal_that_is_implied(seed):
+    random, implied = Random(seed), []
+    world = a_fleet(random, 2, random.choice((20, 500)))
+    scheduler, imply = world.scheduler, world.scheduler._implied_refusal
+
+    def confirmed(eq_class, info):
+        if refusal := imply(eq_class, info):
+            tried = scheduler._planner.plan_first(eq_class, world.now)
+            implied.append(isinstance(tried, Status) and tried.is_transient and not tried.never)
+        return refusal
+
+    scheduler._implied_refusal = confirmed
+    for number in range(100):
+        world.enqueue(f"job-{number}", **a_particular_job(random) | {"queue": "vision"})
+    world.settle()
+    assert implied and all(implied)
+
+
+def test_news_from_a_worker_has_every_job_tried_again_in_steps(monkeypatch):
+    monkeypatch.setattr(retries, "CLASSES_A_STEP", 4)
+    world = a_backlog(30)
+    world.start_granted()
+    pending, retried = world.scheduler._pending, []
+    retry = pending._retries._retry
+    pending._retries._retry = lambda eq_class: retried.append(step) or retry(eq_class)
+    step = -1
+    world.worker("east", {"zone": "x"})
+    for step, _ in enumerate(world.scheduler.run(world.now)):  # noqa: B007
+        pass
+    assert len(retried) == 29
+    assert max(Counter(retried).values()) == 4
+
+
+def test_the_sums_for_the_metrics_follow_the_backlog():
+    world = a_backlog(20)
+    for _ in range(3):
+        world.start_granted()
+        waiting = sum(int(name[-1]) for name, info in world.infos.items() if info.waiting)
+        assert world.scheduler.backlog.requested()["ml/vision"][GPU] == waiting
+        world.finish(*running(world))
+        world.set_queues("east", {"q": queue({"a100": 8})})
+        world.scheduler.configure(world.scheduler.local.queue_config)
