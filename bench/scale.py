@@ -20,9 +20,10 @@ from fleetqueue.api.resources import (
     CLUSTER_QUEUE,
     LOCAL_QUEUE,
 )
+from fleetqueue.api.view import RUN
 
 FINISHES = 20
-LARGE_JOBS, CHANGING_JOBS = 300, 50
+LARGE_JOBS, CHANGING_JOBS = 500, 50
 READY_PAUSE = 0.1
 PROBE_PAUSE = 0.01
 SERVER_IDLE_SHARE, PROBED_IDLE_SHARE = 0.25, 0.15
@@ -98,7 +99,10 @@ async def _restart(
             ),
             "Manager's memory, MiB": ours.process(manager).memory_info().rss / MIB,
         }
-        await asyncio.to_thread(_get, arena, "/metrics")
+        if b"pending_workloads" not in await asyncio.to_thread(_get, arena, "/metrics"):
+            raise RuntimeError("the manager has served no metrics")
+        await users.manager.request("GET", RUN.collection(), {"limit": "500"}, timeout=300)
+        await backlog.until_idle([ours.process(manager)], PROBED_IDLE_SHARE)
     return {
         "Restart until all is listed, s": listed.result(),
         "Restart until a new job starts, s": restart,

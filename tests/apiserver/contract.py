@@ -203,6 +203,11 @@ class Contract:
         assert (names(first), names(second)) == (["a", "b"], ["c"])
         assert version(first) == version(second) >= version(last)
 
+    async def test_a_list_that_is_not_older_than_a_write_has_it_and_no_pages(self, api):
+        *_, last = [await api.config_map(name, labels=RED) for name in "abc"]
+        fresh = {"resourceVersion": str(version(last)), "resourceVersionMatch": "NotOlderThan"}
+        assert sorted(names(await api.list(**fresh))) == ["a", "b", "c"]
+
     async def test_a_list_heeds_its_selectors(self, api):
         for name, labels in {"a": RED, "b": {"team": "blue"}, "c": {}}.items():
             await api.config_map(name, labels=labels)

@@ -170,6 +170,12 @@ async def test_the_pages_of_a_list_show_one_moment(cluster, leader, led):
     assert rest["metadata"] == {"resourceVersion": first["metadata"]["resourceVersion"]}
 
 
+async def test_a_long_list_is_written_in_parts(leader, led, monkeypatch):
+    whole = await leader.get(RUNS)
+    monkeypatch.setattr(reads, "ITEMS_A_WRITE", 2)
+    assert await leader.get(RUNS) == whole
+
+
 async def test_only_the_front_of_a_queue_has_positions(cluster, leader, led, monkeypatch):
     monkeypatch.setattr(positions, "MAX_POSITION", 2)
     assert places(await leader.get(RUNS)) == [("a", 1), ("b", 2), ("c", None)]

@@ -10,16 +10,22 @@ import orjson
 from fleetqueue.api.objects import Json
 
 LARGE = 4096
+_BLOCK = 8192
 # A job and its Workload order the keys in these differently, and nothing depends on that order.
 _SHARED_LISTS = ("env", "args", "command")
 _GAP = b"\0"  # JSON has none of its own
 
 
 class _Piece:
-    __slots__ = ("__weakref__", "compressed")
+    __slots__ = ("__weakref__", "_blocks")
 
     def __init__(self, text: bytes) -> None:
-        self.compressed = zlib.compress(text, 1)
+        whole = zlib.compress(text, 1)
+        # Small blocks fill the gaps that large buffers leave in the heap.
+        self._blocks = tuple(whole[at : at + _BLOCK] for at in range(0, len(whole), _BLOCK))
+
+    def text(self) -> bytes:
+        return zlib.decompress(b"".join(self._blocks))
 
 
 Packed = bytes | tuple[bytes | _Piece, ...]
@@ -39,10 +45,7 @@ def pack(obj: Json) -> Packed:
 
 def unpack(packed: Packed) -> Json:
     if not isinstance(packed, bytes):
-        packed = b"".join(
-            zlib.decompress(part.compressed) if isinstance(part, _Piece) else part
-            for part in packed
-        )
+        packed = b"".join(part.text() if isinstance(part, _Piece) else part for part in packed)
     obj: Json = orjson.loads(packed)
     return obj
 

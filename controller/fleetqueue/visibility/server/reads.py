@@ -5,6 +5,7 @@ import base64
 import heapq
 import random
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import orjson
 from aiohttp import web
@@ -22,6 +23,7 @@ from fleetqueue.visibility.watch_cache.watcher import Subscription
 WATCH_SECONDS = (1800, 3600)
 # Each change is offered to each watcher, on the thread that also does the queueing.
 MAX_WATCHERS = 5000
+ITEMS_A_WRITE = 2000
 
 
 async def answer(
@@ -33,7 +35,7 @@ async def answer(
     if query.flag(request, "watch"):
         return await _watch(request, cache, table)
     try:
-        return _list(request, cache, table)
+        return await _list(request, cache, table)
     except Expired as error:
         raise _expired(error) from None
 
@@ -54,7 +56,9 @@ def _get(request: web.Request, cache: WatchCache, table: tables.Table | None) ->
     return web.Response(body=table(item.raw) if table else item.raw, content_type=JSON)
 
 
-def _list(request: web.Request, cache: WatchCache, table: tables.Table | None) -> web.Response:
+async def _list(
+    request: web.Request, cache: WatchCache, table: tables.Table | None
+) -> web.StreamResponse:
     selects, limit = query.selection(request, cache), query.number(request, "limit")
     version, after = cache.version, ""
     if token := request.query.get("continue"):
@@ -70,9 +74,24 @@ def _list(request: web.Request, cache: WatchCache, table: tables.Table | None) -
         metadata["remainingItemCount"] = len(rest) - len(page)
     if table:
         return reply(table.of((orjson.loads(items[key].raw) for key in page), metadata))
-    listed = [orjson.Fragment(items[key].raw) for key in page]
+    listed = [items[key].raw for key in page]
     typed = {"apiVersion": cache.resource.api_version, "kind": f"{cache.resource.kind}List"}
-    return reply({**typed, "metadata": metadata, "items": listed})
+    if len(listed) > ITEMS_A_WRITE:
+        return await _in_parts(request, {**typed, "metadata": metadata}, listed)
+    return reply({**typed, "metadata": metadata, "items": list(map(orjson.Fragment, listed))})
+
+
+async def _in_parts(request: web.Request, head: Json, items: list[bytes]) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": JSON})
+    with suppress(ConnectionError):  # the client has gone
+        await response.prepare(request)
+        before = orjson.dumps(head | {"items": []}).removesuffix(b"]}")
+        for start in range(0, len(items), ITEMS_A_WRITE):
+            await response.write(before + b",".join(items[start : start + ITEMS_A_WRITE]))
+            await asyncio.sleep(0)
+            before = b","
+        await response.write(b"]}")
+    return response
 
 
 def _read_token(token: str) -> tuple[int, str]:

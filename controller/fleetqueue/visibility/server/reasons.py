@@ -4,13 +4,13 @@ The stored reason has no figures, and in a backlog it does not name the cause.
 """
 
 import asyncio
-import heapq
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Protocol
 
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.scheduler.plan import Explanation
+from fleetqueue.workload.info import WorkloadInfo
 
 # A pass goes from the front of each queue. Those that it does not reach show their stored reason.
 MAX_WORKLOADS = 5000
@@ -51,10 +51,7 @@ class Reasons:
             if self._version == self._explainer.version or began < self._rests_until:
                 return set()
             self._version = self._explainer.version
-            waiting = (info for info in self._local.workloads.summaries.values() if info.waiting)
-            firsts = heapq.nsmallest(
-                MAX_WORKLOADS, waiting, key=lambda i: (positions.get(i.key, math.inf), i.rank)
-            )
+            firsts = await self._firsts(positions)
             found: dict[str, Explanation | None] = dict.fromkeys(self._shown)
             for key, explanation in self._explainer.explain(info.key for info in firsts):
                 found[key] = explanation
@@ -66,6 +63,17 @@ class Reasons:
             if paused > began:
                 self._rests_until = paused + REST_FACTOR * (paused - began)
             return self._show(found)
+
+    async def _firsts(self, positions: Mapping[str, int]) -> list[WorkloadInfo]:
+        waiting = [info for info in self._local.workloads.summaries.values() if info.waiting]
+        firsts: list[WorkloadInfo] = []
+        for start in range(0, len(waiting), MAX_WORKLOADS):
+            if start:
+                await asyncio.sleep(0)
+            firsts += waiting[start : start + MAX_WORKLOADS]
+            firsts.sort(key=lambda info: (positions.get(info.key, math.inf), info.rank))
+            del firsts[MAX_WORKLOADS:]
+        return firsts
 
     def _show(self, found: Mapping[str, Explanation | None]) -> set[str]:
         changed = {key for key, each in found.items() if each != self._shown.get(key)}
