@@ -39,7 +39,7 @@ async def test_a_worker_that_has_answered_does_not_wait_for_all_to_be_asked():
     assert steps.index(("watched", 0)) < steps.index(("asked", 2))
 
 
-@pytest.mark.parametrize(("size", "seconds"), [(2, 30), (1000, 100)])
+@pytest.mark.parametrize(("size", "seconds"), [(2, 30), (1000, 250)])
 def test_a_start_waits_longer_for_the_first_answers_of_a_large_fleet(size, seconds):
     local = LocalCluster(None, config.parse(b""), "kueue-system", [])
     spec = {"clusterSource": {"kubeConfig": {"location": "access"}}}

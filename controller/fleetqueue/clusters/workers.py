@@ -34,7 +34,7 @@ FILE_CHECK_SECONDS = 2.0
 # A dead worker fails sooner. This limits the wait for one that answers, but very slowly.
 FIRST_ANSWER_SECONDS = 30.0
 # In a large fleet, it is longer than that until the last has been asked.
-FIRST_ANSWER_SECONDS_A_WORKER = 0.1
+FIRST_ANSWER_SECONDS_A_WORKER = 0.25
 
 
 class Workers(Controller):
