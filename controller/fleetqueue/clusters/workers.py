@@ -35,6 +35,7 @@ FILE_CHECK_SECONDS = 2.0
 FIRST_ANSWER_SECONDS = 30.0
 # In a large fleet, it is longer than that until the last has been asked.
 FIRST_ANSWER_SECONDS_A_WORKER = 0.25
+_NOTHING_THERE = WorkerView()
 
 
 class Workers(Controller):
@@ -101,11 +102,19 @@ class Workers(Controller):
             since = self._absent_since.setdefault(name, self._local.clock.now())
             return WorkerView(False, since, has_multikueue_cluster=False)
         worker = self.by_name.get(name)
-        view = worker.view(key) if worker else WorkerView(synced=False)
+        if worker and worker.synced and not self._knows_of(worker, key):
+            view = _NOTHING_THERE
+        else:
+            view = worker.view(key) if worker else WorkerView(synced=False)
         if view.synced and not cluster.out_of_service:
             return view
         unsent = worker.unsent.get(key) if worker else None
         return replace(view, unsent=unsent, out_of_service=cluster.out_of_service)
+
+    def _knows_of(self, worker: Worker, key: str) -> bool:
+        """A job that is not placed yet asks this of every worker, several times."""
+        is_slice = key in self._local.slices.slices
+        return is_slice or worker in self._index.of(key) or bool(worker.deleted_namespaces)
 
     def awaits_first_answers_for(self, workload: Workload) -> bool:
         """Any start may follow a restore, after which an older Workload may be on any worker."""
