@@ -7,7 +7,6 @@ a Secret of its own, is one more connection to one of the remaining API servers.
 import asyncio
 import re
 import time
-from collections import Counter
 
 from bench.arena import Arena, Fleetqueue, cpu_seconds
 from bench.scale import MIB, Figures, longest_hold
@@ -17,6 +16,7 @@ from e2e.support.team import Team
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import key_of
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, MULTIKUEUE_CONFIG, SECRET
+from fleetqueue.clusters.connection import CONNECTED
 from fleetqueue.kube.client import Client
 
 SIZES = [100, 1000]
@@ -74,8 +74,9 @@ async def _start_and_idle(arena: Arena, manager: Client, fleet: list[str]) -> Fi
     before = cpu_seconds([process])
     await asyncio.sleep(IDLE_SECONDS)
     idle = (cpu_seconds([process]) - before) / IDLE_SECONDS
-    _check_connections(arena.provider.operator_log(arena.manager.name)[logged:], fleet)
+    log = arena.provider.operator_log(arena.manager.name)[logged:]
     return figures | {
+        "Connections or watches that failed on the way": _failed_connections(log, fleet),
         "Longest hold of the event loop until then, ms": 1000 * max(holds),
         "Manager's idle CPU, % of a core": 100 * idle,
         "Manager's memory, MiB": process.memory_info().rss / MIB,
@@ -93,12 +94,13 @@ async def _until_active(manager: Client, fleet: list[str]) -> None:
                 break
 
 
-def _check_connections(log: str, fleet: list[str]) -> None:
+def _failed_connections(log: str, fleet: list[str]) -> int:
     """A status can be an earlier process's, and does not show a loss that was made good."""
     states = re.findall(r'MultiKueueCluster "([^"]+)": (.*)', log)
-    if sorted(name for name, _ in states) != sorted(fleet):
-        causes = Counter(state for _, state in states)
-        raise RuntimeError(f"not each of {len(fleet)} workers connected once and stayed: {causes}")
+    latest = dict(states)
+    if down := [name for name in fleet if latest.get(name) != CONNECTED.message]:
+        raise RuntimeError(f'MultiKueueCluster "{down[0]}" is not connected: {latest.get(down[0])}')
+    return sum(state != CONNECTED.message for _, state in states)
 
 
 async def _run_jobs(arena: Arena, team: Team, prefix: str) -> Figures:
