@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 
@@ -102,6 +103,16 @@ def test_ranking_the_workers_chooses_as_trying_all_does(seed, monkeypatch):
             reshape(world, random.choice(list(world.remote)), random)
     assert not world.scheduler.faults
     assert compared["ranked"] > compared["started"] / 2
+
+
+@pytest.mark.parametrize("with_a_node, want", [(None, "w0"), ("w17", "w17")])
+def test_workers_that_would_have_to_add_nodes_cost_no_dry_run_each(monkeypatch, with_a_node, want):
+    world = VariedFleet({"a100": 80}, {f"w{n}": queue({"a100": 8 * (n + 1)}) for n in range(20)})
+    for name in world.remote:
+        world.give_nodes(name, int(name == with_a_node), fixed=False)
+    monkeypatch.setattr(select_worker, "_dry_run", dry_run := Mock(wraps=select_worker._dry_run))
+    assert world.submit("train", queue="vision").sent_to("train") == [want]
+    assert dry_run.call_count == 1 + bool(with_a_node)
 
 
 def let_no_refused_head_speak_for_its_queue(world):

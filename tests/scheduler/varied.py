@@ -61,8 +61,8 @@ class VariedFleet(World):
         config = queue_config(queues, local_queues=feeders, **parts)
         self.worker(worker, queue_config=config, flavors=config.flavor_resources)
 
-    def give_nodes(self, worker, count, node_of=None):
-        """A fixed pool of nodes with 8 GPUs. `node_of` places running jobs of one pod."""
+    def give_nodes(self, worker, count, node_of=None, fixed=True):
+        """A pool of nodes with 8 GPUs. `node_of` places running jobs of one pod."""
         cache, has = NodeCache(), {GPU: 8, "cpu": 64_000, "memory": 512 * GIB, "pods": 110}
         for number in range(count):
             cache.inventory.set(f"n{number}", NodeInfo({}, (), has, has, ""))
@@ -71,8 +71,8 @@ class VariedFleet(World):
             gpus = {GPU: sum(info.reservation.usage.values())}
             cache.observe(None, PodInfo(key, "", key, "main", node_of[key[3:]], None, gpus))
         content = summary.summarize(cache, summary.classify(cache.inventory, ()), placed, (), 0)
-        fixed = {"fixedFlavors": list(self.worker_configs[worker].flavors)}
-        published = NodeSummary.model_validate(content | fixed)
+        pools = {"fixedFlavors": list(self.worker_configs[worker].flavors) if fixed else []}
+        published = NodeSummary.model_validate(content | pools)
         self.scheduler.observe_summary(worker, WorkerNodes(published, str))
 
     def enqueue(self, name, **options):

@@ -6,7 +6,9 @@ left that could beat the best so far. So the choice is the one that trying all w
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
+from operator import itemgetter
 
 from fleetqueue.scheduler.framework import Framework
 from fleetqueue.scheduler.plan import Plan, QueuedWorkload
@@ -27,22 +29,25 @@ def best_worker(
 ) -> Plan | None:
     """`start` gives the plan and its scores, if a variant can start on a worker now."""
     index.catch_up(variants[0].queue, workers)
-    lists: list[Iterator[_Merit]] = []
+    lists: list[Iterable[tuple[_Merit, Shortlist | None]]] = []
     for number, variant in enumerate(variants):
         shortlists, unsure = index.shortlists(variant, workers)
-        lists.append(
-            iter([(*[math.inf] * len(framework.score), -number, -place) for place in unsure])
-        )
-        lists += (_at_most(variant, -number, each, framework) for each in shortlists)
+        unbounded = [math.inf] * len(framework.score)
+        lists.append([((*unbounded, -number, -place), None) for place in unsure])
+        lists += (zip(_at_most(variant, -number, s, framework), repeat(s)) for s in shortlists)
     chosen: Plan | None = None
     highest: _Merit = ()
-    for at_most in heapq.merge(*lists, reverse=True):
+    for at_most, shortlist in heapq.merge(*lists, key=itemgetter(0), reverse=True):
         if at_most <= highest:
             break
-        *_, variant_place, worker_place = at_most
-        if found := start(-int(variant_place), workers[-int(worker_place)]):
+        number, worker, places = -int(at_most[-2]), workers[-int(at_most[-1])], at_most[-2:]
+        if chosen and shortlist:  # a bound was loose, and scores cost less than a dry run
+            about = variants[number], worker, shortlist.assignments[worker]
+            if (*(score(*about) for score in framework.score), *places) <= highest:
+                continue
+        if found := start(number, worker):
             plan, scores = found
-            if (merit := (*scores, variant_place, worker_place)) > highest:
+            if (merit := (*scores, *places)) > highest:
                 chosen, highest = plan, merit
     return chosen
 

@@ -102,7 +102,7 @@ class Plugin:
 
     def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> float | list[float]:
         """At least `score`, for all of these workers or for each. Override it only to be faster."""
-        return [self.score(workload, *each) for each in shortlist.assignments]
+        return [self.score(workload, *each) for each in shortlist.assignments.items()]
 
     def permit(self, workload: QueuedWorkload) -> Status | None:
         """Why a Workload that fits must not reserve its quota yet."""

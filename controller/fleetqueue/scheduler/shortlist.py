@@ -75,14 +75,14 @@ class Shortlist:
         return [nodes[row].borrowing_depth(usage) for row in self.rows]
 
     @cached_property
-    def assignments(self) -> list[tuple[WorkerInfo, Assignment]]:
-        (admission, usage, pod_sets), table, made = self.choice, self.table, []
+    def assignments(self) -> dict[WorkerInfo, Assignment]:
+        (admission, usage, pod_sets), table, made = self.choice, self.table, {}
         alike: dict[tuple[str, int], Assignment] = {}
         for row, depth in zip(self.rows, self.borrowing_depths, strict=True):
             if (key := (table.nodes[row].name, depth)) not in alike:
                 theirs = admission | {"clusterQueue": key[0]}
                 alike[key] = Assignment(theirs, usage, depth, pod_sets)
-            made.append((table.workers[row], alike[key]))
+            made[table.workers[row]] = alike[key]
         return made
 
 
