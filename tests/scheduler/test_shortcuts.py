@@ -17,7 +17,8 @@ from fleetqueue.scheduler.queue.verdicts import MAX_WITH_CAUSE
 from fleetqueue.scheduler.workers import WorkerInfos
 from fleetqueue.workload.limit_ranges import LimitRange
 from tests.scheduler.varied import VariedFleet, a_job, queue
-from tests.scheduler.world import GPU, PREEMPTS, RECLAIMS
+from tests.scheduler.world import GPU, PREEMPTS, RECLAIMS, World
+from tests.scheduler.world import queue as gpu_queue
 
 SEEDS = int(os.environ.get("SHORTCUT_SEEDS", 1))
 FLAVORS = ("a100", "h100")
@@ -198,3 +199,10 @@ def test_a_larger_job_passes_a_smaller_one_that_could_land_on_a_reserved_node():
     world.submit("small", 1, queue="nlp").submit("large", 4, queue="nlp")
     world.finish("brief")
     assert world.granted() == ["large"]
+
+
+def test_a_worker_that_still_holds_a_jobs_earlier_copy_is_not_taken_for_full():
+    world = World(gpu_queue(9), {"east": gpu_queue(4), "west": gpu_queue(8), "north": gpu_queue(8)})
+    world.submit("warm", 5).start("warm").finish("warm")
+    world.running("train", 4, on="east", local=True)
+    assert world.submit("train", 4).sent_to("train") == ["east"]

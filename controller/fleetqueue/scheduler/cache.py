@@ -17,6 +17,7 @@ from fleetqueue.scheduler.assumed import Assumed
 from fleetqueue.scheduler.capacity import Capacity, Quota
 from fleetqueue.scheduler.diagnosis import of_flavors
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choice, Choices
+from fleetqueue.scheduler.journal import Journal
 from fleetqueue.scheduler.kept_quota import KeptQuota
 from fleetqueue.scheduler.node_capacity import Nodes
 from fleetqueue.scheduler.preemption.cycle_guard import CycleGuard
@@ -29,7 +30,10 @@ _NOTHING_TO_RESTORE = nullcontext()
 
 
 class ClusterState:
-    def __init__(self, usage_history: UsageHistory | None = None) -> None:
+    def __init__(
+        self, usage_history: UsageHistory | None = None, journal: Journal | None = None
+    ) -> None:
+        self._journal = journal
         self.queue_config = QueueConfig()
         self.usage_history = usage_history
         self.quota = QuotaTree()
@@ -47,8 +51,6 @@ class ClusterState:
         """The others that have one."""
         self.version = 0
         """It rises with each change to what is held or assumed, and with each new set of nodes."""
-        self.dry_runs = 0
-        """It rises whenever a Workload is set aside or restored."""
         self.freed: set[str] = set()
         """The ClusterQueues whose use has fallen since the scheduler last cleared this."""
         self._ranks: list[Rank] = []
@@ -105,6 +107,8 @@ class ClusterState:
                 self.freed.add(info.reservation.cluster_queue)  # its preemptors must plan again
             elif info.reservation.stopping:
                 self._stopping[key] = info.reservation.cluster_queue
+        if self._journal:
+            self._journal.count(key, (key in self.holders) - (old is not None))
         self._recharge(key, before)
 
     def assume(self, key: str, assumed: Assumed | None) -> None:
@@ -266,7 +270,8 @@ class ClusterState:
         if key in self._set_aside or (charge := self._charge_of(key)) is None:
             return False
         self._set_aside.add(key)
-        self.dry_runs += 1
+        if self._journal:
+            self._journal.note(self)
         for capacity in self.capacities:
             capacity.forget(key, *charge)
         return True
@@ -274,7 +279,8 @@ class ClusterState:
     def restore(self, key: str) -> None:
         if key in self._set_aside and (charge := self._charge_of(key)):
             self._set_aside.remove(key)
-            self.dry_runs += 1
+            if self._journal:
+                self._journal.note(self)
             for capacity in self.capacities:
                 capacity.assume(key, *charge)
 
@@ -337,6 +343,8 @@ class ClusterState:
 
     def _recharge(self, key: str, before: tuple[str, Usage] | None) -> None:
         self.version += 1
+        if self._journal:
+            self._journal.note(self)
         if (after := self._charge_of(key)) != before:
             for capacity in self.capacities:
                 if before:

@@ -3,7 +3,7 @@
 A flavor that no worker of the queue has stands for all of theirs.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import lru_cache
 
 from fleetqueue.api.objects import Json
@@ -12,13 +12,13 @@ from fleetqueue.nodes.model import accelerators
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.status import Code, Status
-from fleetqueue.scheduler.workers import WorkerStatus
+from fleetqueue.scheduler.workers import Statuses, WorkerStatus
 from fleetqueue.workload.binding import Binding, Bound
 
 PLUGIN = "flavor"
 
 
-def binding_of(admission: Json, workers: Collection[WorkerStatus]) -> Binding:
+def binding_of(admission: Json, workers: Collection[WorkerStatus] | Statuses) -> Binding:
     found = []
     for bound in _charged(admission):
         fr = bound.flavor, bound.resource
@@ -49,7 +49,7 @@ def mismatch(workload: QueuedWorkload, worker: WorkerStatus) -> Status | None:
 
 
 def variants(
-    workload: QueuedWorkload, local: ClusterState, workers: Sequence[WorkerStatus]
+    workload: QueuedWorkload, local: ClusterState, workers: Collection[WorkerStatus] | Statuses
 ) -> list[QueuedWorkload]:
     """The Workload in each choice of flavors that matters to the workers, the preferred first."""
     if workload.info.reservation:

@@ -27,7 +27,7 @@ from fleetqueue.scheduler.requests import Requests, requests_of
 from fleetqueue.scheduler.shortlist import WorkerIndex
 from fleetqueue.scheduler.status import Code, Status, internal_error
 from fleetqueue.scheduler.worker_nodes import WorkerNodes
-from fleetqueue.scheduler.workers import WorkerInfos
+from fleetqueue.scheduler.workers import Statuses, WorkerInfos
 from fleetqueue.workload.binding import Binding
 from fleetqueue.workload.info import WorkloadInfo
 
@@ -44,7 +44,7 @@ class Planner:
         self._framework, self._handle = framework, framework.handle
         self._local, self._workloads = self._handle.local, self._handle.workloads
         self._pending, self._workers, self._in_flight = pending, workers, in_flight
-        self._faults, self._index = faults, WorkerIndex()
+        self._faults, self._index = faults, WorkerIndex(workers.journal)
         self.summaries_wanted: set[str] = set()
         self.backfill = Backfill(framework, pending, workers, self._find_capacity)
         framework.add(self.backfill)
@@ -55,8 +55,7 @@ class Planner:
         binding: Binding = ()
         if info.reservation:
             listed = self._workers.listed(self._local.queue_config.workers_of(queue))
-            statuses = [worker.status for worker in listed]
-            binding = flavor_binding.binding_of(info.reservation.admission, statuses)
+            binding = flavor_binding.binding_of(info.reservation.admission, Statuses(listed))
         return QueuedWorkload(
             info,
             requests,

@@ -30,7 +30,7 @@ from fleetqueue.scheduler.preemption.search import OnWorker, Preemption
 from fleetqueue.scheduler.requests import QuotaRequest
 from fleetqueue.scheduler.shortlist import WorkerIndex
 from fleetqueue.scheduler.status import UNDECIDED, Code, Status
-from fleetqueue.scheduler.workers import Target, WorkerInfo
+from fleetqueue.scheduler.workers import Statuses, Target, WorkerInfo
 
 # Trying this many costs less than ranking them first.
 FEW_WORKERS = 2
@@ -65,7 +65,7 @@ def plan(
     now: float,
 ) -> Plan | Status:
     local = framework.handle.local
-    variants = flavor_binding.variants(workload, local, [worker.status for worker in workers])
+    variants = flavor_binding.variants(workload, local, Statuses(workers))
     is_new = not (workload.in_flight or workload.nominated or workload.info.reservation)
     may_rank = is_new and len(workers) > FEW_WORKERS and not workload.requests.slack
     if not may_rank or len(local.queue_config.cluster_queues[workload.queue].spec.checks) > 1:

@@ -7,14 +7,14 @@ of them. A shortlist may hold workers that would refuse the job, but lacks none 
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from operator import ne
 
 from fleetqueue.api.objects import split_key
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.flavor_assigner import MAX_COMBINATIONS, Assignment, Choice, Choices
+from fleetqueue.scheduler.journal import Journal
 from fleetqueue.scheduler.plan import QueuedWorkload
 from fleetqueue.scheduler.requests import requests_of
 from fleetqueue.scheduler.workers import WorkerInfo, ways_to_count
@@ -28,7 +28,7 @@ _Row = tuple[int, WorkerInfo, str]
 class QueueTable:
     """ClusterQueues of one kind, a row for each worker. Columns scan faster than objects."""
 
-    def __init__(self, rows: Sequence[_Row]) -> None:
+    def __init__(self, rows: Sequence[_Row], journal: Journal) -> None:
         self.rows = rows
         self.places = [place for place, _, _ in rows]
         """Where each worker stands in the MultiKueueConfig."""
@@ -39,20 +39,26 @@ class QueueTable:
         frs = self.nodes[0].quotas.nominal
         self.capacity = {fr: [node.capacity(fr) for node in self.nodes] for fr in frs}
         self.available = {fr: [0] * len(rows) for fr in frs}
-        self._clusters = [worker.cluster for worker in self.workers]
-        self._versions = [-1] * len(rows)
+        self._journal, self._serial = journal, journal.serial
+        self._row_of: dict[Hashable, int] = {w.cluster: row for row, w in enumerate(self.workers)}
         self._yielding: set[int] = set()
+        self._read(range(len(rows)))
 
     def refresh(self, key: str) -> set[int]:
         """Returns the rows in which this Workload may get more than is available."""
-        versions = [-1 if key in c.holders else c.version + c.dry_runs for c in self._clusters]
-        for row in itertools.compress(itertools.count(), map(ne, versions, self._versions)):
-            (self._yielding.discard if self._clusters[row].is_firm else self._yielding.add)(row)
+        changed = self._journal.changed_since(self._serial)
+        self._read(self._row_of[cluster] for cluster in changed if cluster in self._row_of)
+        self._serial = self._journal.serial
+        workers = self.workers if key in self._journal.held else ()
+        return self._yielding | {row for row, w in enumerate(workers) if key in w.cluster.holders}
+
+    def _read(self, rows: Iterable[int]) -> None:
+        for row in rows:
+            (self._yielding.discard if self.workers[row].cluster.is_firm else self._yielding.add)(
+                row
+            )
             for fr, column in self.available.items():
                 column[row] = self.nodes[row].available(fr)
-        self._versions = versions
-        holding = (row for row, version in enumerate(versions) if version < 0)
-        return self._yielding.union(holding if -1 in versions else ())
 
 
 @dataclass
@@ -87,7 +93,8 @@ class Shortlist:
 
 
 class WorkerIndex:
-    def __init__(self) -> None:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         # By LocalQueue and our ClusterQueue: where a job would go on each worker, by kind.
         self._tables: dict[tuple[str, str], dict[Hashable, QueueTable]] = {}
         self._editions: dict[str, list[object]] = {}
@@ -141,7 +148,7 @@ class WorkerIndex:
         for (_, queue), tables in self._tables.items():
             if queue == ours and kind in tables and tables[kind].rows == rows:
                 return tables[kind]
-        return QueueTable(rows)
+        return QueueTable(rows, self._journal)
 
 
 def _kind(config: QueueConfig, queue: str, namespace: str) -> Hashable:

@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from operator import attrgetter
 
 from fleetqueue.api.conditions import State
 from fleetqueue.api.config.queueing import Resources
@@ -18,6 +19,7 @@ from fleetqueue.scheduler import flavor_assigner
 from fleetqueue.scheduler.assumed import Assumed
 from fleetqueue.scheduler.cache import ClusterState
 from fleetqueue.scheduler.flavor_assigner import Assignment, Choices
+from fleetqueue.scheduler.journal import Journal
 from fleetqueue.scheduler.preemption.min_run_time import Protections
 from fleetqueue.scheduler.requests import (
     MAX_REMEMBERED_CLASSES,
@@ -61,10 +63,10 @@ class Target:
 
 
 class WorkerInfo:
-    def __init__(self, name: str, *, creates_queues: bool) -> None:
+    def __init__(self, name: str, journal: Journal, *, creates_queues: bool) -> None:
         self.name = name
         self.status = WorkerStatus(connected=None)
-        self.cluster = ClusterState()
+        self.cluster = ClusterState(journal=journal)
         self.edition = object()
         """It is replaced whenever its queues may have changed."""
         self.slow = False
@@ -207,6 +209,16 @@ class WorkerInfo:
         return _never_fits(f"has no flavor for it: {found.cause}")
 
 
+@dataclass
+class Statuses:
+    """Those of some workers, read on demand. In a large fleet most questions end at the first."""
+
+    workers: Sequence[WorkerInfo]
+
+    def __iter__(self) -> Iterator[WorkerStatus]:
+        return map(attrgetter("status"), self.workers)
+
+
 class WorkerInfos(dict[str, WorkerInfo]):
     """All workers by name. One that has not been heard of counts as not yet connected."""
 
@@ -216,7 +228,7 @@ class WorkerInfos(dict[str, WorkerInfo]):
         """True if a pending job may now fit somewhere. The scheduler clears it."""
         self.progressed = False
         """True after a change that is news only to the plans in flight. Likewise."""
-        self.protections = Protections()
+        self.protections, self.journal = Protections(), Journal()
         self.next_retry = math.inf
         """When some worker is next asked about a job that it was ruled out for."""
         self._creates_queues = creates_queues
@@ -224,7 +236,7 @@ class WorkerInfos(dict[str, WorkerInfo]):
         self._listed: tuple[Sequence[str], Sequence[WorkerInfo]] = (), ()
 
     def __missing__(self, name: str) -> WorkerInfo:
-        worker = self[name] = WorkerInfo(name, creates_queues=self._creates_queues)
+        worker = self[name] = WorkerInfo(name, self.journal, creates_queues=self._creates_queues)
         self.protections.add(worker.cluster.protected)
         return worker
 

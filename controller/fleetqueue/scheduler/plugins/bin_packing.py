@@ -16,12 +16,16 @@ class BinPacking(Plugin):
         return worker.status.spec.weight + (percent if self.handle.strategy == "Pack" else -percent)
 
     def max_scores(self, workload: QueuedWorkload, shortlist: Shortlist) -> list[float]:
-        table, rows, shares = shortlist.table, shortlist.rows, []
+        table, rows, fills = shortlist.table, shortlist.rows, [0.0] * len(shortlist.rows)
         for fr, units in shortlist.choice.usage.items():
             if units:
                 available, capacity = table.available[fr], table.capacity[fr]
-                shares.append([1 - (available[row] - units) / capacity[row] for row in rows])
-        fills = map(max, zip([0.0] * len(rows), *shares, strict=True))
+                fills = [  # max() would double the cost
+                    share
+                    if (share := 1 - (available[row] - units) / capacity[row]) > fill
+                    else fill
+                    for row, fill in zip(rows, fills, strict=True)
+                ]
         weights, sign = table.weights, 100 if self.handle.strategy == "Pack" else -100
         return [weights[row] + sign * fill for row, fill in zip(rows, fills, strict=True)]
 
