@@ -63,6 +63,7 @@ e2e-kind: .venv/installed image ## Run the fleet's tests on three kind clusters;
 
 bench: .venv/installed ## Measure speed and cost; beside Kueue with KUEUE_BINARY, KUEUE_MANIFESTS
 	$(BIN)/python -m bench compare --rounds $(ROUNDS)
+	$(BIN)/python -m bench racks --rounds $(ROUNDS)
 
 bench-scale: .venv/installed ## Measure with 50,000 waiting jobs, 100 workers and 1,000 queues
 	$(BIN)/python -m bench.scheduler
