@@ -4,6 +4,8 @@ from collections import Counter
 
 from fleetqueue.api import names
 from fleetqueue.api.resources import MULTIKUEUE_CLUSTER
+from fleetqueue.app import probes
+from fleetqueue.controllers.metrics import gpus
 from fleetqueue.scheduler.scheduler import Scheduler
 from tests.simulation.fleet import Fleet
 
@@ -39,3 +41,14 @@ def test_the_scheduler_looks_again_only_at_the_worker_that_is_edited(monkeypatch
         fleet.settle()
         assert fleet.running_on("train") == ["west"]
     assert set(looks) == {"west"}
+
+
+def test_a_scrape_lets_other_tasks_run_between_workers_and_shows_no_sign_of_it(monkeypatch):
+    monkeypatch.setattr(gpus, "WORKERS_A_TURN", 1)
+    with Fleet({"east": 4, "west": 2}) as fleet:
+        registry = fleet.manager.operator.metrics
+        monkeypatch.setattr(probes, "REGISTRY", registry)
+        assert sum(family is gpus.PAUSE for family in registry.collect()) == 2
+        text = fleet.time.run(probes._metrics(None)).body.decode()
+    assert text.count("\nfleetqueue_worker_gpu_quota{") == 2
+    assert "HELP pause" not in text

@@ -8,6 +8,8 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, Gauge, Metric, generate_latest
 from prometheus_client.registry import Collector
 
+from fleetqueue.controllers.metrics.gpus import PAUSE
+
 TASKS = Gauge("fleetqueue_tasks", "Concurrent tasks in this process")
 
 
@@ -20,7 +22,8 @@ async def _metrics(_: web.Request) -> web.Response:
     """A thousand queues take seconds, and webhooks and the Lease share the event loop."""
     families = _Collected()
     for family in REGISTRY.collect():
-        families.append(family)
+        if family is not PAUSE:
+            families.append(family)
         await asyncio.sleep(0)
     # Not OpenMetrics, in which Kueue's gauge and counter of finished Workloads have one name.
     body = await asyncio.to_thread(generate_latest, families)

@@ -12,6 +12,9 @@ from fleetqueue.visibility.gpu_usage import Reporter
 from fleetqueue.visibility.gpus import node_use
 from fleetqueue.visibility.gpus.idle import Idle
 
+PAUSE = GaugeMetricFamily("pause", "No metric: a point at which a scrape lets other tasks run")
+WORKERS_A_TURN = 10
+
 _BY_NODE, _BY_WORKER = ("node", "flavor", "resource"), ("cluster", "flavor", "resource")
 _OF_NODES = {
     "total": ("gpus", "The GPUs that it has"),
@@ -29,9 +32,12 @@ _OF_WORKERS = {
 
 
 def collect(local: LocalCluster, workers: Workers) -> Iterator[GaugeMetricFamily]:
+    """The caches may change at any yield."""
     reporter, by_worker = Reporter(local, workers), []
     by_node = [(row["name"], row) for row in reporter.of_this_cluster()["nodes"]]
-    for name, worker in workers.by_name.items():
+    for number, (name, worker) in enumerate(list(workers.by_name.items()), 1):
+        if number % WORKERS_A_TURN == 0:
+            yield PAUSE
         # From its summary, so that a scrape costs the worker no request.
         summary = worker.node_summary
         unknown = {NAME_FIELD, *summary.omitted_labels} if summary else ()
