@@ -33,7 +33,7 @@ class WorkQueue:
         self.name = name
         self._kind = name if kind is None else kind
         self._reconcile = reconcile
-        self._concurrency = concurrency
+        self._concurrency, self._workers = concurrency, 0
         self._ready: asyncio.Queue[str] = asyncio.Queue()
         self._wanted: set[str] = set()
         self._running: set[str] = set()
@@ -71,9 +71,9 @@ class WorkQueue:
         running.add(self)
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._let_lazy_in())
-                for _ in range(self._concurrency):
-                    group.create_task(self._work())
+                self._workers = 1
+                group.create_task(self._work(group))
+                await self._let_lazy_in()
         finally:
             running.discard(self)
             for key in list(self._timers):
@@ -95,11 +95,14 @@ class WorkQueue:
                 await asyncio.sleep(BUSY_PAUSE if len(self._wanted) > self._concurrency else 0)
             self._has_lazy.clear()
 
-    async def _work(self) -> None:
+    async def _work(self, group: asyncio.TaskGroup) -> None:
         while True:
             key = await self._ready.get()
             self._wanted.discard(key)
             self._running.add(key)
+            if len(self._running) == self._workers < self._concurrency:
+                self._workers += 1  # most queues never need them all
+                group.create_task(self._work(group))
             self._cancel_timer(key)  # this pass asks again for any wake-up that it still needs
             try:
                 await self._reconcile(key)
@@ -110,7 +113,8 @@ class WorkQueue:
                 self._running.discard(key)
                 if key in self._wanted:
                     self._ready.put_nowait(key)
-            await asyncio.sleep(0)  # passes that write nothing would otherwise never yield
+            if not self._ready.empty():
+                await asyncio.sleep(0)  # passes that write nothing would otherwise never yield
 
     def _back_off(self, key: str, error: Exception) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
