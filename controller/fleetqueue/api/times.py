@@ -22,5 +22,7 @@ def parse_time(text: str) -> float:
 
 
 def format_time(seconds: float, *, micro: bool = False) -> str:
-    layout = "%Y-%m-%dT%H:%M:%S.%fZ" if micro else "%Y-%m-%dT%H:%M:%SZ"
-    return datetime.fromtimestamp(seconds, UTC).strftime(layout)
+    text = datetime.fromtimestamp(seconds, UTC).isoformat(
+        "T", "microseconds" if micro else "seconds"
+    )
+    return text.replace("+00:00", "Z")

@@ -25,6 +25,7 @@ ROLE = "leader"
 _BY_CLASS = ("priority_class", "replica_role")
 _BY_CAUSE = ("reason", "underlying_cause")
 _BY_WORKER = ("cluster_queue", "cluster", "replica_role")
+_VERSION = f"fleetqueue-{version('fleetqueue')}"
 _BY_RESULT = ("result", "replica_role")
 
 
@@ -143,7 +144,7 @@ class Counters:
             ("name", "cluster_queue", "is_group", "replica_role"),
         )
         build = new(Gauge, "kueue_build_info", "1, with the version", ("git_version", "platform"))
-        build.labels(f"fleetqueue-{version('fleetqueue')}", f"linux/{platform.machine()}").set(1)
+        build.labels(_VERSION, f"linux/{platform.machine()}").set(1)
         self._attempts = counter("kueue_admission_attempts", "Steps of the scheduler", _BY_RESULT)
         self._attempt_time = histogram(
             "kueue_admission_attempt_duration_seconds", "Their length", _BY_RESULT
