@@ -12,8 +12,15 @@ settings.register_profile(
 )
 settings.load_profile("repeatable")
 
+# Otherwise the simulation spends a sixth of its time in the garbage collector.
+gc.set_threshold(200_000, 3)
+
 
 def pytest_collection_finish():
-    """Otherwise the simulation spends a sixth of its time in the garbage collector."""
     gc.freeze()
-    gc.set_threshold(50_000)
+
+
+def pytest_runtest_setup():
+    """The last test's fleet is garbage by now, so this visits it only once."""
+    if gc.get_count()[0] > 10_000:
+        gc.collect(1)

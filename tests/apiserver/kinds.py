@@ -1,6 +1,7 @@
 """The kinds that are served. Custom ones are pruned and defaulted by their real schemas."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fleetqueue.api import crds, resources
 from fleetqueue.api.objects import Json, Resource
@@ -20,6 +21,11 @@ class Kind:
     has_generation: bool = False
     is_custom: bool = False
     schema: Json = field(default_factory=dict)
+
+    @cached_property
+    def conformed(self):
+        """A function from an object to what the schema makes of it."""
+        return _conformer(self.schema) or (lambda obj: obj)
 
     @classmethod
     def defined_by(cls, crd):
@@ -57,17 +63,27 @@ ALL = (
 )
 
 
-def conformed(value, schema):
-    """Without nulls and unknown fields, and with the schema's defaults."""
-    if isinstance(value, list) and "items" in schema:
-        return [conformed(item, schema["items"]) for item in value]
-    known = schema.get("properties")
-    if not (isinstance(value, dict) and known):
-        return value
+def _conformer(schema):
+    """A function that drops nulls and unknown fields and adds defaults. None if it has no work."""
+    if "items" in schema:
+        each = _conformer(schema["items"])
+        return each and (lambda value: list(map(each, value)) if isinstance(value, list) else value)
+    if not (known := schema.get("properties")):
+        return None
+    inner = {name: _conformer(part) for name, part in known.items()}
+    defaults = {name: part["default"] for name, part in known.items() if "default" in part}
     keeps_unknown = schema.get("x-kubernetes-preserve-unknown-fields")
-    result = {name: item for name, item in value.items() if keeps_unknown and name not in known}
-    for name, inner in known.items():
-        given = value.get(name)
-        if given is not None or (given := inner.get("default")) is not None:
-            result[name] = conformed(given, inner)
-    return result
+
+    def conformed(value):
+        if not isinstance(value, dict):
+            return value
+        result = {}
+        for name, given in (defaults | value if defaults else value).items():
+            if name not in inner:
+                if keeps_unknown:
+                    result[name] = given
+            elif given is not None or (given := defaults.get(name)) is not None:
+                result[name] = inner[name](given) if inner[name] else given
+        return result
+
+    return conformed

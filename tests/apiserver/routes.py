@@ -45,11 +45,21 @@ class Routes:
     async def serve(self, request, author=""):
         """The HTTP status and the answer."""
         try:
-            target, body = self.target(request.path), request.data and orjson.loads(request.data)
+            target, admitted = self.target(request.path), None
             if request.method == "POST" and not target.name:
-                body = await self.admit(target.resource, self.server.decoded(target.resource, body))
-            self.server.storage.author = author
-            return 201 if request.method == "POST" else 200, self._answer(request, target, body)
+                body = self.server.decoded(target.resource, orjson.loads(request.data))
+                admitted = await self.admit(target.resource, body)
+        except Refused as error:
+            return error.code, error.status
+        return self.answer(request, author, admitted)
+
+    def answer(self, request, author="", admitted=None):
+        """Likewise, for a request that waits for no webhook, or whose body has passed them."""
+        self.server.storage.author = author
+        try:
+            body = admitted or (request.data and orjson.loads(request.data))
+            answer = self._answer(request, self.target(request.path), body)
+            return 201 if request.method == "POST" else 200, answer
         except Refused as error:
             return error.code, error.status
         finally:

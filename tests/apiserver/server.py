@@ -135,7 +135,7 @@ class ApiServer:
             put(obj["metadata"], name, obj["metadata"].get(name))
         if resource == JOB:
             jobs.set_defaults(obj)
-        return kinds.conformed(obj, self.kinds[resource].schema)
+        return self.kinds[resource].conformed(obj)
 
     def _prepared(self, kind, old, sent, subresource):
         _check_preconditions(old, sent["metadata"])

@@ -1,6 +1,7 @@
 """The objects that an administrator and users would apply."""
 
 import base64
+from functools import cache
 
 from fleetqueue.api import names, resources
 from fleetqueue.clusters import kubeconfig
@@ -55,10 +56,15 @@ def multikueue_cluster(name):
     return resources.MULTIKUEUE_CLUSTER.new(name, spec={"clusterSource": source})
 
 
+@cache
+def _kubeconfig(name):
+    access = kubeconfig.render({name: Endpoint(f"https://{name}", token="token")})
+    return base64.b64encode(access).decode()
+
+
 def multikueue(workers):
     for name in workers:
-        access = kubeconfig.render({name: Endpoint(f"https://{name}", token="token")})
-        data = {"kubeconfig": base64.b64encode(access).decode()}
+        data = {"kubeconfig": _kubeconfig(name)}
         yield resources.SECRET.new(f"{OWN_NAMESPACE}/{name}", data=data)
         yield multikueue_cluster(name)
     yield resources.MULTIKUEUE_CONFIG.new(CHECK, spec={"clusters": list(workers)})

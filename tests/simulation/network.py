@@ -1,9 +1,9 @@
 """The way from an operator to an API server, and all that can go wrong on it."""
 
 import asyncio
-import math
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import orjson
@@ -45,6 +45,7 @@ class Link:
         self.before_answer = lambda: None
         self._mended = asyncio.Event()
         self._fleet, self._time, self._random = fleet, fleet.time, fleet.random
+        self._loop = fleet.time.loop
 
     def cut(self, *, silently=False):
         """Connections are reset and refused or, if `silently`, nothing comes back."""
@@ -66,32 +67,32 @@ class Link:
         stream.watch.end()
 
     async def send(self, request, timeout):
-        exchange = self._exchange(request, self.fault(request))
-        if request.method != "GET":
-            # A write lands even if its sender has given up, or died.
-            task = self._time.spawn(exchange)
-            task.add_done_callback(_ignore_no_answer)
-            self._time.later(2 * LONGEST_DELAY, task.cancel)
-            exchange = asyncio.shield(task)
+        """Timers carry the request, since a write lands even if its sender has given up or died."""
+        reply = self._loop.create_future()
+        timer = self._loop.call_later(timeout, lambda: _fail(reply, TimedOut()))
+        fault = self.fault(request)
+        self._loop.call_later(self.latency(), self._arrive, request, fault, reply)
         try:
-            async with asyncio.timeout(timeout):
-                return await exchange
-        except TimeoutError:
-            raise TimedOut from None
+            return await reply
+        finally:
+            timer.cancel()
 
     async def watch(self, request, silence, on_open):
+        # So it can fall silent only by a fault, and needs no timer until then.
+        assert int(request.params["timeoutSeconds"]) < silence, "the server must end a watch first"
         try:
-            async with asyncio.timeout(silence):
-                if self._is_silent:
+            deadline = self._loop.now + silence
+            if self._is_silent:
+                async with asyncio.timeout_at(deadline):
                     await self._mended.wait()  # TCP keeps trying
-                await self._travel()
-                self._authorize(request)
-                routes = self.cluster.routes
-                stream = Stream(routes.target(request.path).resource, routes.watch(request))
+            await self._travel(deadline)
+            self._authorize(request)
+            routes = self.cluster.routes
+            stream = Stream(routes.target(request.path).resource, routes.watch(request))
             self.streams.append(stream)
             try:
                 on_open()
-                while event := await self._next(stream, silence):
+                while event := await self._next(stream, self._loop.now + silence):
                     yield 200, orjson.dumps(event)
             finally:
                 self.streams.remove(stream)
@@ -114,15 +115,16 @@ class Link:
             raise ApiError(error.code, error.status) from None
         yield response
 
-    async def _next(self, stream, silence):
-        async with asyncio.timeout(silence):
-            event = await stream.watch.next()
-            await asyncio.sleep(self.latency())
-            if (left := stream.stalled_until - self._time.now) > 0:
-                self._fleet.fired("a stalled watch", times=event is not None)
-                await asyncio.sleep(left)
-            if self._is_silent:
-                await self._mended.wait()
+    async def _next(self, stream, deadline):
+        event = await stream.watch.next()
+        await asyncio.sleep(self.latency())
+        if (left := stream.stalled_until - self._loop.now) > 0 or self._is_silent:
+            async with asyncio.timeout_at(deadline):
+                if left > 0:
+                    self._fleet.fired("a stalled watch", times=event is not None)
+                    await asyncio.sleep(left)
+                if self._is_silent:
+                    await self._mended.wait()
         if stream.is_reset:
             raise Disconnected("the connection was reset")
         if stream.is_expired:
@@ -139,44 +141,62 @@ class Link:
         )
         return self._random.choice(["a lost request", "a busy server", *of_writes])
 
-    async def _land_late(self, request):
-        await asyncio.sleep(self.lateness())
+    def _arrive(self, request, fault, reply):
+        if not self._carries(request, reply):
+            return
+        if fault == "a late write":
+            self._time.later(self.lateness(), self._land_late, request)
+            self._give_no_answer(reply)
+        elif fault == "a lost request":
+            self._fleet.fired(fault)
+            self._give_no_answer(reply)
+        elif fault == "a busy server":
+            self._fleet.fired(fault)
+            if not reply.done():
+                reply.set_result(Reply(self._random.choice([429, 500, 503]), b""))
+        else:
+            self._serve(request, partial(self._send_back, request, fault, reply))
+
+    def _land_late(self, request):
         if not self.is_cut:
             self._fleet.fired("a late write")
-            await self._serve(request)
+            self._serve(request, lambda *_: None)
 
-    async def _exchange(self, request, fault):
-        await self._travel()
-        if fault == "a late write":
-            self._time.spawn(self._land_late(request))
-            await self._no_answer()
-        if fault == "a lost request":
-            self._fleet.fired(fault)
-            await self._no_answer()
-        if fault == "a busy server":
-            self._fleet.fired(fault)
-            return Reply(self._random.choice([429, 500, 503]), b"")
-        status, answer = await self._serve(request)
-        if fault == "a lost reply":
-            self._fleet.fired(fault, times=status < 300)
-            self._hide_write(request)
-            await self._no_answer()
-        await self._travel()
-        self.before_answer()
-        self.answered_at = self._time.now
-        return Reply(status, orjson.dumps(answer))
+    def _serve(self, request, then):
+        def check(status, answer):
+            assert status != 422, f"{self.sender}'s write was refused: {answer['message']}"
+            then(status, answer)
 
-    async def _serve(self, request):
         try:
             self._authorize(request)
         except Refused as error:
-            return error.code, error.status
-        status, answer = await self.cluster.routes.serve(request, self.sender)
-        if status == 422:
-            self._time.fail(
-                AssertionError(f"{self.sender}'s write was refused: {answer['message']}")
-            )
-        return status, answer
+            then(error.code, error.status)
+            return
+        if request.method == "POST":  # a webhook may take time
+            task = self._time.spawn(self.cluster.routes.serve(request, self.sender))
+            task.add_done_callback(lambda _: task.cancelled() or check(*task.result()))
+        else:
+            check(*self.cluster.routes.answer(request, self.sender))
+
+    def _send_back(self, request, fault, reply, status, answer):
+        if fault == "a lost reply":
+            self._fleet.fired(fault, times=status < 300)
+            self._hide_write(request)
+            self._give_no_answer(reply)
+        else:
+            self._loop.call_later(self.latency(), self._deliver, request, reply, status, answer)
+
+    def _deliver(self, request, reply, status, answer):
+        if self._carries(request, reply):
+            self.before_answer()
+            self.answered_at = self._loop.now
+            if not reply.done():
+                reply.set_result(Reply(status, orjson.dumps(answer)))
+
+    def _carries(self, request, reply):
+        if self.is_cut and not self._is_silent:
+            _fail(reply, self._refusal())
+        return not self.is_cut and not (reply.done() and request.method == "GET")
 
     def _authorize(self, request):
         if self.forbidden and self.cluster.routes.target(request.path).resource in self.forbidden:
@@ -189,31 +209,33 @@ class Link:
             if stream.resource == resource and self._random.random() < 0.5:
                 self.stall(stream)
 
-    async def _travel(self):
+    async def _travel(self, deadline=None):
         await asyncio.sleep(self.latency())
         if self._is_silent:
-            await asyncio.Event().wait()
+            async with asyncio.timeout_at(deadline):
+                await asyncio.Event().wait()
         if self.is_cut:
-            raise Unreachable(f"cannot connect to {self.cluster.name}")
+            raise self._refusal()
 
-    async def _no_answer(self):
+    def _refusal(self):
+        return Unreachable(f"cannot connect to {self.cluster.name}")
+
+    def _give_no_answer(self, reply):
         """The client repeats a request whose connection was dropped, and no other."""
-        failure = self._random.choice([Disconnected, Disconnected, Unreachable, None])
-        if failure is None:
-            await asyncio.Event().wait()
-        raise failure("the connection failed")
+        if failure := self._random.choice([Disconnected, Disconnected, Unreachable, None]):
+            _fail(reply, failure("the connection failed"))
 
     def lateness(self):
         return self._random.uniform(1, LONGEST_DELAY)
 
     def latency(self):
         """Mostly short, and now and then long enough for much to happen in between."""
-        return min(0.002 * math.exp(self._random.expovariate(1)), 0.5)
+        return min(0.002 / (1 - self._random.random()), 0.5)
 
 
-def _ignore_no_answer(task):
-    if not task.cancelled() and (error := task.exception()) and not isinstance(error, Unreachable):
-        raise error
+def _fail(reply, error):
+    if not reply.done():
+        reply.set_exception(error)
 
 
 class Connection:

@@ -5,6 +5,7 @@ Kopf is not run. Informers feed the stores that it would, and the webhook is cal
 
 import asyncio
 import contextvars
+from functools import cached_property
 
 import kopf
 from prometheus_client import CollectorRegistry
@@ -20,6 +21,7 @@ from tests.apiserver.errors import Refused
 from tests.simulation.manifests import OWN_NAMESPACE
 from tests.simulation.network import Connection
 
+SETTINGS = Settings()
 USER = {"username": "ada"}
 SENDER = contextvars.ContextVar("sender", default="")
 """The cluster whose operator is running, for its log lines."""
@@ -36,8 +38,11 @@ class Operator:
         self._local = LocalCluster(
             client, cluster.configuration, OWN_NAMESPACE, kinds, cluster.clock
         )
+
+    @cached_property
+    def _webhooks(self):
         Admission(self._local).register(registry := kopf.OperatorRegistry())
-        self._webhooks = {each.id: each.fn for each in registry._webhooks.get_all_handlers()}
+        return {each.id: each.fn for each in registry._webhooks.get_all_handlers()}
 
     async def run(self):
         """Returns if it loses the Lease, as the process would exit."""
@@ -89,4 +94,4 @@ class Operator:
 
     def _client(self, host, name):
         self._connections.append(connection := Connection(self._cluster.link_to(host)))
-        return Client(Settings(), name, transport=connection)
+        return Client(SETTINGS, name, transport=connection)

@@ -1,51 +1,18 @@
-"""An event loop on which time passes only while everything waits, and clocks that read it."""
+"""Time that passes only while everything waits, and clocks that read it."""
 
 import asyncio
 import contextvars
-import selectors
 import traceback
-from concurrent.futures import Future, ThreadPoolExecutor
+
+from tests.simulation.event_loop import EventLoop
 
 EPOCH = 1_800_000_000.0
 MAX_READS_AT_ONE_INSTANT = 20_000
 
 
-class _Inline(ThreadPoolExecutor):
-    """A thread would finish at another moment in each run."""
-
-    def submit(self, function, /, *arguments):
-        future = Future()
-        try:
-            future.set_result(function(*arguments))
-        except Exception as error:
-            future.set_exception(error)
-        return future
-
-
-class _Skipping(selectors.SelectSelector):
-    """There is no I/O to wait for. looptime looks for some, which costs a seventh of a run."""
-
-    now = 0.0
-
-    def select(self, timeout=None):
-        assert timeout is not None, "everything waits, and no timer is set"
-        self.now += timeout
-        return []
-
-
-class _Loop(asyncio.SelectorEventLoop):
-    def __init__(self):
-        self._skipping = _Skipping()
-        super().__init__(self._skipping)
-
-    def time(self):
-        return self._skipping.now
-
-
 class VirtualTime:
     def __init__(self):
-        self.loop = _Loop()
-        self.loop.set_default_executor(_Inline())
+        self.loop = EventLoop()
         self.loop.set_exception_handler(self._unhandled)
         self._failure = None
         self._waiting = None
@@ -53,7 +20,7 @@ class VirtualTime:
     @property
     def now(self):
         """Seconds since the start."""
-        return self.loop.time()
+        return self.loop.now
 
     def later(self, seconds, function, *arguments):
         self.loop.call_later(seconds, function, *arguments, context=contextvars.Context())
@@ -109,7 +76,7 @@ class Clock:
         return 1000 + self._read() + self._reads * 1e-11
 
     def _read(self):
-        now = self._time.now
+        now = self._time.loop.now
         self._instant, self._reads = now, self._reads + 1 if now == self._instant else 0
         if self._reads > MAX_READS_AT_ONE_INSTANT:
             where = "".join(traceback.format_stack(limit=4))
