@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from fleetqueue.scheduler.backfill import guard, passers
 from tests.simulation.storm import Storm
 
 DEFAULT_SEEDS = 25
+REPLAYED = 4
 FAULTS = {
     *("a crash after a write", "a lost election", "stop the manager for long"),
     *("stop a workers operator for a while", "a restart during a fence"),
@@ -29,11 +31,18 @@ FAULTS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def quota_is_kept_early(monkeypatch):
-    """A run is too short for a job to wait as long as usual."""
-    for module in (guard, passers):
-        monkeypatch.setattr(module, "PATIENCE_SECONDS", 0)
+def storm(seed):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        for module in (guard, passers):  # a run is too short for a job to wait as long as usual
+            monkeypatch.setattr(module, "PATIENCE_SECONDS", 0)
+        return Storm(seed).run().fleet
+
+
+@cache
+def replayed():
+    """Two tests share this run."""
+    fleet = storm(REPLAYED)
+    return fleet.faults, str(fleet.history)
 
 
 def seeds():
@@ -44,19 +53,20 @@ def seeds():
     return range(int(first), int(last or first) + 1)
 
 
+@pytest.mark.xdist_group("storms")
 def test_the_rules_hold_through_every_fault():
     chosen, fired = seeds(), Counter()
-    for seed in chosen:
-        fleet = Storm(seed).run().fleet
-        fired += fleet.faults
     if len(chosen) == 1:
-        print(fleet.history)
+        print(storm(chosen[0]).history)
+        return
+    for seed in chosen:
+        fired += replayed()[0] if seed == REPLAYED else storm(seed).faults
     if len(chosen) >= DEFAULT_SEEDS:
         # Any change to the product deals the faults anew, so a rare one may need further seeds.
         for seed in range(chosen.stop, chosen.stop + 3 * DEFAULT_SEEDS):
             if fired.keys() >= FAULTS:
                 break
-            fired += Storm(seed).run().fleet.faults
+            fired += storm(seed).faults
         assert FAULTS - fired.keys() == set()
 
 
@@ -69,23 +79,26 @@ def test_a_controller_that_misses_a_change_is_caught_and_the_seed_is_named(monke
     monkeypatch.setattr(SyncController, "watches", without_remote_changes)
     with pytest.raises(AssertionError) as failure:
         for seed in range(DEFAULT_SEEDS):
-            Storm(seed).run()
+            storm(seed)
     assert failure.value.__notes__ == [f"Replay it with SIMULATION_SEEDS={seed}"]
 
 
+@pytest.mark.xdist_group("storms")
 def test_a_seed_replays_exactly_in_another_process():
-    """There, sets of strings have another order."""
-    program = "from tests.simulation.storm import Storm; print(Storm(4).run().fleet.history)"
-    first, second = (
-        subprocess.check_output(
-            [sys.executable, "-c", program],
-            cwd=Path(__file__).parents[2],
-            env=os.environ | {"PYTHONHASHSEED": hash_seed},
-            text=True,
-        ).splitlines()
-        for hash_seed in "12"
+    """There, sets of strings have another order, and no other test has left anything behind."""
+    program = (
+        "from tests import conftest; from tests.simulation.test_storms import replayed;"
+        "print(replayed()[1])"
     )
-    assert len(first) > 500
+    hash_seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    there = subprocess.check_output(
+        [sys.executable, "-c", program],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": hash_seed},
+        text=True,
+    ).splitlines()
+    here = replayed()[1].splitlines()
+    assert len(here) > 500
     assert (
-        next((pair for pair in zip(first, second, strict=True) if pair[0] != pair[1]), None) is None
+        next((pair for pair in zip(here, there, strict=True) if pair[0] != pair[1]), None) is None
     )
