@@ -119,11 +119,15 @@ class Lab(Fleet):
 
 
 class OneCluster(Lab):
-    """Jobs go straight to "east", and to the queue "q" unless they name another."""
+    """Jobs go straight to "east", and to the queue "q" unless they name another.
+
+    The manager's operator does not run.
+    """
 
     def __init__(self, **options):
         super().__init__({"east": 99}, **options)
         self.east = self["east"]
+        self.manager.start_operator = lambda: None
 
     def add(self, name, queue="q", **options):
         return super().add(name, on="east", queue=queue, **options)

@@ -13,6 +13,8 @@ from tests.simulation import manifests
 from tests.simulation.manifests import GPU, resource_groups
 from tests.table import table
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 BY_USAGE = {"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}
 CONFIG = {"admissionFairSharing": {"usageHalfLifeTime": "100s", "usageSamplingInterval": "10s"}}
 

@@ -10,6 +10,8 @@ from tests.apiserver.kinds import JOB
 from tests.scenarios.lab import Lab, merge, template
 from tests.simulation.objects import drain_state
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 CONFIG = {"multiKueue": {"dispatcherName": names.ALL_AT_ONCE}}
 
 

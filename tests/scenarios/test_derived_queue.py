@@ -27,6 +27,8 @@ from tests.simulation.manifests import GPU
 from tests.simulation.network import Connection
 from tests.table import table
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 QUEUE = names.DERIVED_QUEUE
 A100, H100 = {"gpu": "a100"}, {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
 

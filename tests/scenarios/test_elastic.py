@@ -21,6 +21,8 @@ from tests.simulation import elastic, manifests
 from tests.simulation.elastic import running, slices
 from tests.simulation.rules import SUBMISSION
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 REPLACED = "WorkloadSliceReplaced"
 SEEDS = range(*map(int, os.environ.get("ELASTIC_SEEDS", "0-1").split("-")))
 TWO_WORKERS = {"east": 8, "west": 8}

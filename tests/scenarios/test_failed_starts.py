@@ -10,6 +10,8 @@ from tests.scenarios.lab import PREEMPTS, Lab, preferring, template
 from tests.simulation import manifests, obstacles
 from tests.table import table
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 TWO = {"east": 4, "west": 4}
 OBSTACLES = {
     "refused pods": (obstacles.refuse_pods, "FailedCreate", 'serviceaccount "trainer"'),

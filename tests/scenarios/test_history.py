@@ -19,6 +19,8 @@ from tests.scenarios.lab import PREEMPTS, Lab
 from tests.scenarios.test_attempts import Recorded
 from tests.simulation import elastic
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 
 class Database:
     """It is "up", is "down", "hangs", or commits and then "loses" the answer."""

@@ -16,6 +16,8 @@ from tests.scenarios.lab import merge, preferring, template
 from tests.scheduler.world import FAIR
 from tests.simulation.manifests import GPU, pinned_to
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 
 @pytest.mark.parametrize("dispatcher", [names.BEST_FIT, names.ALL_AT_ONCE, names.INCREMENTAL])
 def test_a_pod_that_is_larger_than_any_node_says_so_and_holds_nothing(dispatcher):

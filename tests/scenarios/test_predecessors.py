@@ -9,6 +9,8 @@ from tests.apiserver.kinds import JOB
 from tests.scenarios.lab import Lab
 from tests.table import table
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 ANYWHERE = table("on", {"in a fleet": "hub", "on one cluster": "east"})
 
 

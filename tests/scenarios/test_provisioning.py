@@ -27,6 +27,8 @@ from tests.scenarios.lab import active, merge, preferring
 from tests.scenarios.racks import Racks, domains
 from tests.simulation.manifests import GPU
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 TEAMS = {"vision": {"a100": 64}}
 
 

@@ -14,6 +14,8 @@ from fleetqueue.api.resources import (
 from tests.scenarios.lab import OneCluster, active
 from tests.simulation.manifests import GPU
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 COUNTS = ("pendingWorkloads", "reservingWorkloads", "admittedWorkloads")
 
 

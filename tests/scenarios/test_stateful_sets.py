@@ -23,6 +23,8 @@ from tests.simulation import stateful_sets
 from tests.simulation.manifests import GPU
 from tests.simulation.objects import uid_of
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 KEY = "ml/db"
 READY_TIMEOUT = 40
 CONFIG = {

@@ -25,6 +25,8 @@ from tests.simulation.manifests import (
     resource_groups,
 )
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 
 def test_a_job_gets_the_tightest_rack_and_the_next_waits_for_one():
     with Racks(east(a=3, b=2, c=1)) as lab:

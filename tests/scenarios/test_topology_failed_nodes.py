@@ -10,6 +10,8 @@ from tests.scenarios.racks import HOST, Racks, domains, east
 from tests.simulation import kubernetes
 from tests.simulation.manifests import GPU, resource_groups
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 
 def test_a_lost_node_is_replaced_within_the_rack_and_the_other_pods_run_on():
     with Racks(east(a=3, b=4)) as lab:

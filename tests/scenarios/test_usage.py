@@ -14,6 +14,8 @@ from tests.scenarios.test_history import Database, restart
 from tests.simulation import manifests, test_restores
 from tests.table import table
 
+pytestmark = pytest.mark.usefixtures("patient_watches")
+
 UNRECORDED_STARTS = {
     "without the time-out for pods": ({"featureGates": {"DisableWaitForPodsReady": True}}, False),
     "of a job that ran before the upgrade": ({}, True),
