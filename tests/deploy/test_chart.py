@@ -1,6 +1,8 @@
 """The chart, as real Helm renders it."""
 
 import json
+import re
+from functools import cache
 from importlib.metadata import version
 
 import pytest
@@ -10,7 +12,7 @@ from e2e.providers.chart import CHART
 from e2e.providers.programs import program, run
 from fleetqueue.admin import access
 from fleetqueue.api import config, crds
-from fleetqueue.api.objects import dig
+from fleetqueue.api.objects import clone, dig
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.scope import Scope
 from fleetqueue.webhooks import default_queue, registration
@@ -32,14 +34,26 @@ EVERYTHING = {
 }
 
 
-def helm(verb, values, **options):
-    flags = "--namespace=queues", "--values=-"
-    return run(program("helm"), *verb.split(), CHART, *flags, stdin=json.dumps(values), **options)
+def helm(verb, values, code=0):
+    return _helm(verb, json.dumps(values), code)
+
+
+@cache
+def _helm(verb, values, code):
+    """Go's collector would take a third of the time."""
+    command = "env", "GOGC=off", program("helm"), *verb.split(), CHART
+    return run(*command, "--namespace=queues", "--values=-", stdin=values, code=code)
+
+
+@cache
+def _parsed(document):
+    """Most of the text is CRDs, which are the same for most values."""
+    return yaml.load(document, yaml.CSafeLoader)
 
 
 def render(**values):
-    objects = filter(None, yaml.load_all(helm("template", values), yaml.CSafeLoader))
-    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects}
+    objects = filter(None, map(_parsed, re.split(r"(?m)^---$", helm("template", values))))
+    return {(obj["kind"], obj["metadata"]["name"]): clone(obj) for obj in objects}
 
 
 def configuration_in(objects):

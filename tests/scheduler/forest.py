@@ -1,6 +1,6 @@
 """Random trees of cohorts, and the quota rules worked out from their manifests alone."""
 
-from collections import Counter
+from functools import cache
 
 from tests.scheduler.world import GPU, STRATEGIES
 
@@ -14,6 +14,9 @@ class Forest:
         self.resources = RESOURCES[: random.choice([1, 1, 2])]
         self.slots = [(flavor, resource) for flavor in self.flavors for resource in self.resources]
         self.cohorts, self.queues, self.parents = {}, {}, {}
+        self._quota, self._kept, self._children = map(
+            cache, (self._quota, self._kept, self._children)
+        )
         for n in range(random.randint(1, 4)):
             parent = random.choice([*self.cohorts, *self.cohorts, None])
             self.cohorts[f"c{n}"] = self._node(f"c{n}", "parentName", parent, [0, 0, 2])
@@ -27,6 +30,8 @@ class Forest:
     def add_quota(self):
         queue = self.random.choice(list(self.queues))
         self._entry(queue, self.random.choice(self.slots))["nominalQuota"] += 1
+        self._quota.cache_clear()
+        self._kept.cache_clear()
 
     def a_job(self):
         """Options for `World.submit`, and what one of its pods requests."""
@@ -55,7 +60,7 @@ class Forest:
             max(self.used(child, slot, held) - self._kept(child, slot), 0)
             for child in self._children(name)
         )
-        return held.get(name, Counter())[slot] + sum(beyond_kept)
+        return (held[name][slot] if name in held else 0) + sum(beyond_kept)
 
     def _most(self, name, slot):
         limit = self._entry(name, slot).get("borrowingLimit", 999) if self.parents[name] else 0
