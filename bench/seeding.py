@@ -1,13 +1,14 @@
 """Makes many objects by writing straight to etcd. Submitting 50,000 jobs takes half an hour."""
 
 import base64
-import json
 import os
 import subprocess
 import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
+
+import orjson
 
 from bench.arena import Arena
 from e2e.support.manifests import GPU, JOB, QUEUE_LABEL
@@ -65,8 +66,8 @@ def _environment(random: Random) -> list[Json]:
 def _twins(job: Json, workload: Json, number: int, large: bool) -> Iterator[Json]:
     _, name = split_key(key_of(job))
     job_uid, workload_uid = (str(uuid.uuid5(uuid.NAMESPACE_OID, f"{k}{number}")) for k in "jw")
-    text = json.dumps([job, workload]).replace(job["metadata"]["uid"], job_uid)
-    job, workload = json.loads(text.replace(name, f"{'large' if large else 'job'}-{number}"))
+    text = orjson.dumps([job, workload]).decode().replace(job["metadata"]["uid"], job_uid)
+    job, workload = orjson.loads(text.replace(name, f"{'large' if large else 'job'}-{number}"))
     # With the same one, all would count as finished once any had, as after a restore.
     _, _, rest = job["metadata"]["annotations"][names.SUBMISSION_ANNOTATION].partition("/")
     job["metadata"]["annotations"][names.SUBMISSION_ANNOTATION] = f"{number:016x}/{rest}"
@@ -91,7 +92,7 @@ def _transactions(cluster: str, objects: Iterable[Json]) -> Iterator[str]:
     puts, size = [], 0
     for obj in objects:
         obj["metadata"].pop("resourceVersion", None)
-        text = json.dumps(json.dumps(obj, separators=(",", ":")))
+        text = orjson.dumps(orjson.dumps(obj).decode()).decode()
         puts.append(f"put /{cluster}/{FOLDERS[obj['kind']]}/{key_of(obj)} {text}\n")
         size += len(text)
         if len(puts) == OBJECTS_A_TRANSACTION or size > BYTES_A_TRANSACTION:

@@ -21,10 +21,10 @@ class Retries:
         self._unfinished.clear()
 
     def start(self, queue: str, classes: Collection[EquivalenceClass], only: Only) -> None:
-        """It takes the first step, which for most queues is the only one."""
+        """With `only`, it takes the first step at once: the queue's head is chosen next."""
         supersedes = self._unfinished.pop(queue, None)
         steps = self._steps(list(classes), None if supersedes else only)
-        if next(steps, False):
+        if only is None or next(steps, False):
             self._unfinished[queue] = steps
 
     def step(self) -> bool:

@@ -98,7 +98,7 @@ class FleetView:
             self._authorizer.authenticate(request)
         except StatusError as error:
             return error.response()
-        return reply(document())
+        return reply(await asyncio.to_thread(document))  # making the schemas takes a while
 
     async def _handle(self, endpoint: Endpoint, request: web.Request) -> web.StreamResponse:
         try:
