@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from fleetqueue.scheduler.queue import retries
+from fleetqueue.scheduler.queue import pending, retries
 from fleetqueue.scheduler.status import Status
 from tests.scheduler.test_shortcuts import a_fleet, a_particular_job, running
 from tests.scheduler.varied import VariedFleet, queue
@@ -65,15 +65,29 @@ def test_news_from_a_worker_has_every_job_tried_again_in_steps(monkeypatch):
     monkeypatch.setattr(retries, "CLASSES_A_STEP", 4)
     world = a_backlog(30)
     world.start_granted()
-    pending, retried = world.scheduler._pending, []
-    retry = pending._retries._retry
-    pending._retries._retry = lambda eq_class: retried.append(step) or retry(eq_class)
+    retrying, retried = world.scheduler._pending._retries, []
+    retry = retrying._retry
+    retrying._retry = lambda eq_class: retried.append(step) or retry(eq_class)
     step = -1
     world.worker("east", {"zone": "x"})
     for step, _ in enumerate(world.scheduler.run(world.now)):  # noqa: B007
         pass
     assert len(retried) == 29
     assert max(Counter(retried).values()) == 4
+
+
+def test_capacity_that_is_freed_during_a_long_pass_goes_to_the_first_that_waits(monkeypatch):
+    monkeypatch.setattr(pending, "CLASSES_A_STEP", 20)
+    world = a_backlog(60)
+    world.start_granted()
+    [first], steps = running(world), world.scheduler.run(world.now)
+    second = next(name for name in world.infos if name != first and not name.endswith("9"))
+    world.worker("east", {"zone": "x"})
+    attempts = note_attempts(world)
+    while len(attempts) < 5:
+        next(steps)
+    assert world.finish(first).start_granted()[0] == [second]
+    assert all(world.verdict(name) for name, info in world.infos.items() if info.waiting)
 
 
 def test_the_sums_for_the_metrics_follow_the_backlog():

@@ -16,7 +16,7 @@ from fleetqueue.scheduler.queue.equivalence import EquivalenceClass as Equivalen
 from fleetqueue.scheduler.queue.equivalence import Told
 from fleetqueue.scheduler.queue.parking import Parking, Probe
 from fleetqueue.scheduler.queue.requested import Requested
-from fleetqueue.scheduler.queue.retries import Only, Retries
+from fleetqueue.scheduler.queue.retries import CLASSES_A_STEP, Only, Retries
 from fleetqueue.scheduler.queue.stalls import Stalls
 from fleetqueue.scheduler.queue.verdicts import FOR_CAPACITY, Verdicts
 from fleetqueue.scheduler.requests import Requests
@@ -208,7 +208,15 @@ class PendingWorkloads:
             if (first := self.first_in(queue)) and may_fit(first):
                 self._stalls.resume(queue)
                 self.changed[queue] = None
-        elif classes := list(filter(may_fit, self.unparked_in(queue))):
+            return
+        unparked = self.unparked_in(queue)
+        refused = [eq_class for eq_class in unparked if eq_class.status]
+        if len(refused) < CLASSES_A_STEP < len(unparked):
+            # In a long pass. The others are in the heap already, which is too large to make anew.
+            for eq_class in filter(may_fit, refused):
+                self._activate(eq_class)
+            self.changed[queue] = None
+        elif classes := list(filter(may_fit, unparked)):
             for eq_class in classes:
                 eq_class.active = True
             self._to_try[queue] = sorted(map(_first, classes))
