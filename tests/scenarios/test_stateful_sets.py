@@ -385,3 +385,20 @@ def test_one_pod_that_never_starts_gives_the_quota_back(lab):
     lab.serve(2)
     lab.advance(READY_TIMEOUT + 15)
     assert lab.state == (0, 0, 0)
+
+
+def test_one_that_is_created_again_on_a_rebuilt_manager_adopts_its_pods_and_rolls_them_out():
+    with Served("hub") as lab:
+        lab.serve(3)
+        before, storage = set(lab.running), lab.manager.server.storage
+        lab.manager.kill_operator()
+        for kind in (STATEFUL_SET, WORKLOAD, POD):
+            for obj in lab.manager.list(kind):
+                storage.remove(kind, key_of(obj))
+        lab.manager.start_operator()
+        lab.advance(10)
+        lab.serve(3)
+        assert (set(lab.running), lab.state) == (before, (3, 3, 3))
+        lab.apply(lambda obj: obj["spec"]["template"]["spec"]["containers"][0].update(image="v2"))
+        assert {pod["spec"]["containers"][0]["image"] for pod in lab.running.values()} == {"v2"}
+        assert lab.state == (3, 3, 3)

@@ -153,8 +153,16 @@ MANAGER_ANNOTATION = "fleetqueue.io/manager"
 SEEN_BY_PREFIX = "seen-by.fleetqueue.io/"
 # On a remote job: the UID of the copy that it was sent for.
 COPY_UID_ANNOTATION = "fleetqueue.io/copy-uid"
-# On a copy: the Workload on the manager that has adopted it.
+# On a copy: the Workload on the manager that has adopted it. On a remote Pod: the local one's UID.
 STANDS_FOR_ANNOTATION = "fleetqueue.io/stands-for"
+# On a remote Pod: when the local one was created.
+POD_CREATED_ANNOTATION = "fleetqueue.io/pod-created"
+# On an adopted copy of a pod group: the pods that it came with, and which local pod has each.
+ADOPTED_PODS_ANNOTATION = "fleetqueue.io/adopted-pods"
+# On a copy of a pod group: the latest pods that count for nothing, as they were deleted locally.
+DISOWNED_PODS_ANNOTATION = "fleetqueue.io/disowned-pods"
+# On a copy: its run is not that of the manager's job as it is now, so its result does not count.
+OUTDATED_RUN_ANNOTATION = "fleetqueue.io/outdated-run"
 # On a copy, and on its Workload on the manager once it has won: the duration of its fence.
 FENCE_ANNOTATION = "fleetqueue.io/fence-seconds"
 # On a manager's Lease: the worker's operator watches it.

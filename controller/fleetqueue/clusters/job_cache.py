@@ -216,8 +216,9 @@ class JobCache:
 
     def workload_of(self, job: Job) -> str | None:
         """Returns the Workload key of the cached job with the same kind, namespace and name."""
-        entry = self.entry_for(job.obj)
-        return entry.store.summaries.get(key_of(job.obj)) if entry else None
+        obj = next(iter(job.parts), job.obj)  # of a StatefulSet, only the pods go to a worker
+        entry = self.entry_for(obj)
+        return entry.store.summaries.get(key_of(obj)) if entry else None
 
     def owner_of_another(self, workload: Workload) -> Job | None:
         """Returns the job that owns the Workload, if it is queued through a different one."""

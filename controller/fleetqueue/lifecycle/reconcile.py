@@ -7,7 +7,7 @@ The rules are tried in order, and the first that has something to do decides.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from fleetqueue.api import conditions
+from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import (
     Action,
     BackOff,
@@ -287,8 +287,11 @@ def _reclaim(snapshot: Snapshot, update: StatusUpdate) -> None:
     if snapshot.job is None or snapshot.job.decided:
         return
     workload, job = update.workload, _job_with_the_pods(snapshot, update.workload)
-    # A manager shrinks a copy without regard to these.
-    is_stale = workload.is_copy and workload.has_shrunk and not workload.is_stuck
+    # A manager shrinks a copy without regard to these, and may replace a pod that has succeeded.
+    is_changed = workload.is_copy and (
+        workload.has_shrunk or names.DISOWNED_PODS_ANNOTATION in workload.annotations
+    )
+    is_stale = is_changed and not workload.is_stuck
     done = workload.reclaimable_pods if workload.is_reserved and not is_stale else {}
     if job and not job.decided and (spare := job.reclaimable_pods):
         asked = workload.sizes

@@ -13,7 +13,8 @@ from fleetqueue.api.actions import Action, BackOff, UpdateStatus, WakeAt
 from fleetqueue.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from fleetqueue.api.config import MultiKueue
 from fleetqueue.integrations.job import Job, Outcome
-from fleetqueue.multikueue import early_copy, worker_lost
+from fleetqueue.multikueue import early_copy, remote_pods, worker_lost
+from fleetqueue.multikueue.outdated_runs import is_run_outdated
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.scheduler.diagnosis import diagnose
 from fleetqueue.scheduler.plan import Nomination
@@ -126,10 +127,12 @@ def copy_remote_status(workload: Workload, job: Job, fleet: Fleet, now: float) -
     if winner is None:
         return []
     view = fleet.views[winner]
+    if is_run_outdated(view, workload, job):
+        return []
     if view.job and view.job_is_credible:
         if job.suspended and not workload.is_stopping:
             return []  # it is unsuspended first, so that it never shows pods while suspended
-        status = job.merged_status(view.job)
+        status = job.merged_status(remote_pods.as_adopted(view.copy, view.job, job))
         if job.group and status == job.status and view.outcome and not view.job.has_pods:
             # It has ended there before all its pods had arrived.
             status = job.idle_status(view.outcome, now)
@@ -269,7 +272,9 @@ def _follow_copy(update: StatusUpdate, check: str, winner: str, view: WorkerView
 
     if view.namespace_deleted_at is not None:
         return back_off(f'namespace "{update.workload.namespace}" is being deleted')
-    if view.copy is None or view.is_torn_down or early_copy.is_outdated(view, update.workload):
+    if view.run_is_outdated:
+        retry(f'Worker cluster "{winner}" has run a pod or a job that has since been replaced')
+    elif view.copy is None or view.is_torn_down or early_copy.is_outdated(view, update.workload):
         retry("Admitting remote no longer exists")
     elif view.copy.is_out_of_time:
         update.target_deactivation(*model.OUT_OF_TIME)  # the worker's clock started first

@@ -14,7 +14,7 @@ from fleetqueue.api.objects import Json, annotations_of, is_deleting, with_metad
 from fleetqueue.multikueue import late_writes, sync
 from fleetqueue.multikueue.shared_workers import manager_of
 from fleetqueue.multikueue.worker_view import WorkerView
-from fleetqueue.workload.model import Workload, WorkloadCopy
+from fleetqueue.workload.model import WAITING_FOR_REPLACEMENTS, Workload, WorkloadCopy
 
 SWEEP_PAUSED = "SweepPaused"
 # Annotations may take 256 KiB in all. A job that is not remembered is asked about.
@@ -68,6 +68,8 @@ def decide(snapshot: sync.Snapshot, namesake: Workload | None, *, expired: bool)
         # Too late. If it is surely the same job, it must not run in two places.
         unsure = _is_from_another(view, snapshot.identity.uid)
         return leave_or_sweep if unsure else sync.remove(view)
+    if namesake.is_true(WAITING_FOR_REPLACEMENTS):
+        return leave_or_sweep  # it has yet to notice its first pod, and would stop the others
     # The copy cannot be renamed, so it is marked as standing for its adopter.
     marks = snapshot.marks | {
         names.STANDS_FOR_ANNOTATION: namesake.name,

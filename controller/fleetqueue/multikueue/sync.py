@@ -21,7 +21,8 @@ from fleetqueue.api.objects import (
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.integrations import elastic, templates
 from fleetqueue.integrations.job import Job
-from fleetqueue.multikueue import copy_flavors, early_copy, resizing, worker_lost
+from fleetqueue.multikueue import copy_flavors, early_copy, remote_pods, resizing, worker_lost
+from fleetqueue.multikueue.outdated_runs import is_run_outdated
 from fleetqueue.multikueue.shared_workers import Identity
 from fleetqueue.multikueue.worker_view import WorkerView
 from fleetqueue.queues.config import QueueConfig
@@ -107,15 +108,24 @@ def _follow_workload(snapshot: Snapshot, now: float) -> list[Action]:
         until = workload.since(FINISHED) + snapshot.keep_finished_for
         ran_here = workload.winner == snapshot.worker and snapshot.view.is_ending
         return [WakeAt(until)] if ran_here and now < until else remove(snapshot.view)
-    if workload.winner == snapshot.worker and workload.is_stopping:
-        return _stop(snapshot.view, workload, now)
+    if workload.winner == snapshot.worker:
+        return _on_winner(snapshot, workload, now)
     if job is None or is_deleting(job.obj):
         return []  # once that is confirmed, the Workload is evicted, finished or deleted
-    if workload.winner == snapshot.worker:
-        return _run(snapshot, workload, job, now) or _follow_priority(snapshot.view, workload)
     if snapshot.worker in workload.nominees:
         return _nominate(snapshot, workload, now)
     return _withdraw(snapshot.view, workload)
+
+
+def _on_winner(snapshot: Snapshot, workload: Workload, now: float) -> list[Action]:
+    view, job = snapshot.view, snapshot.job
+    if job and view.copy and is_run_outdated(view, workload, job):
+        return [Update(view.copy.with_annotations({names.OUTDATED_RUN_ANNOTATION: "true"}).stored)]
+    if workload.is_stopping:
+        return _stop(view, workload, now)
+    if job is None or is_deleting(job.obj) or view.run_is_outdated:
+        return []  # the Workload is evicted, finished or deleted next
+    return _run(snapshot, workload, job, now) or _follow_priority(view, workload)
 
 
 def _offer_growth(snapshot: Snapshot, growth: Workload, now: float) -> list[Action]:
@@ -205,7 +215,9 @@ def _follow_edits(
     snapshot: Snapshot, workload: Workload, job: Job, remote: Job, now: float
 ) -> list[Action]:
     if job.group:  # its pods are sent one by one, and may be replaced while it runs
-        return [*remote.remote_writes(_remote_job(snapshot, workload, job))]
+        assert snapshot.view.copy
+        wanted = _remote_job(snapshot, workload, job)
+        return remote_pods.follow(snapshot.view.copy, remote, job, wanted)
     edited = remote.with_synced_fields_of(job)
     if edited is remote and workload.is_slice:
         view, growth = snapshot.view, snapshot.growth
@@ -316,7 +328,9 @@ def _remote_job(snapshot: Snapshot, workload: Workload, job: Job) -> Json:
     metadata = _remote_metadata(
         snapshot, job.obj, names.LAST_APPLIED_ANNOTATION, names.PREBUILT_WORKLOAD
     )
-    metadata["annotations"][names.PREBUILT_WORKLOAD] = name = workload.name
+    copy = snapshot.view.copy  # one that has been adopted may have another name
+    name = copy.name if copy and job.group else workload.name
+    metadata["annotations"][names.PREBUILT_WORKLOAD] = name
     if len(name) <= names.MAX_LABEL_VALUE:  # before 0.18, Kueue reads only the label
         metadata["labels"][names.PREBUILT_WORKLOAD] = name
     if digest := workload.annotations.get(names.SPEC_HASH_ANNOTATION):

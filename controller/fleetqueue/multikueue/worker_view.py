@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fleetqueue.api import conditions
+from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import is_deleting
 from fleetqueue.integrations.job import Job, Outcome
 from fleetqueue.multikueue import late_writes
@@ -71,16 +71,21 @@ class WorkerView:
     def job_is_credible(self) -> bool:
         """A job that is torn down counts its pods as failed. That can fake no success."""
         job = self.job
-        return job is not None and (
-            not self.is_torn_down or bool(job.outcome and job.outcome.succeeded)
-        )
+        if job is None or self.run_is_outdated:
+            return False
+        return not self.is_torn_down or bool(job.outcome and job.outcome.succeeded)
+
+    @property
+    def run_is_outdated(self) -> bool:
+        """True once the copy is marked as having run something else than the manager's job."""
+        return self.copy is not None and names.OUTDATED_RUN_ANNOTATION in self.copy.annotations
 
     @property
     def outcome(self) -> Outcome | None:
         """The result as the copy tells it, for when the job cannot."""
         finished = self.copy.true_state(conditions.FINISHED) if self.copy else None
         trusted = ("Succeeded",) if self.is_torn_down else ("Succeeded", "Failed")
-        if finished is None or finished.reason not in trusted:
+        if finished is None or finished.reason not in trusted or self.run_is_outdated:
             return None
         return Outcome(finished.reason == "Succeeded", finished.message)
 

@@ -11,6 +11,7 @@ from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
 from fleetqueue.controllers.attempts.recorder import Recorder
 from fleetqueue.controllers.multikueue.deferred_reservations import DeferredReservations
+from fleetqueue.integrations.interface import PodGroups
 from fleetqueue.integrations.job import Integration
 from fleetqueue.workload.info import WorkloadInfo
 
@@ -53,6 +54,8 @@ class Router:
         )
         for worker in self._concerned(key, also):
             worker.local_workloads.emit(key, old, new)
+        if old and new and new.waiting and not old.waiting:
+            self._wake_orphans()
 
     def _job_changed(self, kind: Integration, _: str, old: str | None, new: str | None) -> None:
         now = self._local.clock.monotonic()
@@ -62,6 +65,14 @@ class Router:
                 worker.jobs.look_for(kind)
         if key := new or old:
             self._local_changed(key)
+        if new and not old and isinstance(kind, PodGroups):
+            self._wake_orphans()
+
+    def _wake_orphans(self) -> None:
+        """A group adopts by its first pod, which can come after its Workload."""
+        for worker in self._workers.by_name.values():
+            for key in worker.orphaned_at:
+                worker.local_changes.emit(key)
 
     def _local_changed(self, key: str) -> None:
         for worker in self._concerned(key):

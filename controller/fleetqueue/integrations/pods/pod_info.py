@@ -75,6 +75,11 @@ def template_of(pod: Json) -> Json:
     return {"metadata": {"annotations": asked} if asked else {}, "spec": spec}
 
 
+def short_uid(pod: Json) -> str:
+    """Enough to tell the pods of a group apart, in an annotation that may list thousands."""
+    return str(pod["metadata"]["uid"][-10:])
+
+
 def age(pod: Json) -> tuple[str, str]:
     return pod["metadata"].get("creationTimestamp") or "", name_of(pod)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from fleetqueue.api import conditions
+from fleetqueue.api import conditions, names
 from fleetqueue.api.actions import Action, Delete, Update, UpdateStatus, WakeAt, Warn
 from fleetqueue.api.objects import Json, dig, is_deleting
 from fleetqueue.api.times import format_time, parse_time
@@ -53,8 +53,11 @@ def _to_let_go(
         if job and workload and job.group and not over
         else ()
     )
+    marks = workload.annotations if workload and workload.is_copy else {}
+    disowned = set(marks.get(names.DISOWNED_PODS_ANNOTATION, "").split())
     for pod in pods:
-        is_gone = is_deleting(pod) and (leaving or not pod_info.counts_toward_group(pod))
+        counts = pod_info.counts_toward_group(pod) and pod_info.short_uid(pod) not in disowned
+        is_gone = is_deleting(pod) and (leaving or not counts)
         is_done = (over and pod_info.has_ended(pod)) or name_of(pod) in taken
         if is_done or (is_gone and name_of(pod) not in kept):
             yield pod

@@ -18,7 +18,7 @@ from fleetqueue.api.objects import (
 from fleetqueue.api.resources import POD
 from fleetqueue.integrations import templates
 from fleetqueue.integrations.pods import assembly, pod_info, replaced, statuses
-from fleetqueue.integrations.pods.pod_info import name_of
+from fleetqueue.integrations.pods.pod_info import group_of, name_of
 
 _MARKS = (names.PREBUILT_WORKLOAD, names.WORKER_ANNOTATION, names.SPEC_HASH_ANNOTATION)
 # Kueue would ungate a pod whose parent it cannot find.
@@ -51,25 +51,37 @@ def of(action: Write) -> Iterator[Write]:
 
 
 def remote_writes(wanted: Json, remote: Json) -> Iterator[Write]:
-    local = {name_of(pod): pod for pod in wanted["spec"]["pods"] if not is_deleting(pod)}
-    there = {name_of(pod): pod for pod in remote["spec"]["pods"]}
-    for name, pod in there.items():
-        gone = name not in local and pod_info.phase_of(pod) != "Succeeded"
-        if not is_deleting(pod) and (gone or is_predecessor(pod, local.get(name))):
-            yield Delete(pod)
+    stale = stale_pods(wanted, remote)
+    yield from (Delete(pod) for pod in stale if not is_deleting(pod))
+    if any(pod_info.phase_of(pod) == "Succeeded" for pod in stale):
+        return  # while it has its place, the worker would delete a replacement as one too many
+    there = set(map(name_of, remote["spec"]["pods"]))
     yield from (Create(_for_worker(p, wanted)) for p in _to_run(wanted) if name_of(p) not in there)
 
 
-def is_predecessor(remote: Json, local: Json | None) -> bool:
-    """True if the remote pod is to go, because a local one has replaced that of the same name."""
+def stale_pods(job: Json, remote: Json) -> list[Json]:
+    """The remote pods whose local ones have been deleted or replaced."""
+    local = {
+        name_of(pod): pod
+        for pod in job["spec"]["pods"]
+        if not is_deleting(pod) or pod_info.counts_toward_group(pod)
+    }
+    return [
+        pod
+        for pod in remote["spec"]["pods"]
+        if name_of(pod) not in local or is_predecessor(pod, local[name_of(pod)])
+    ]
+
+
+def is_predecessor(remote: Json, local: Json) -> bool:
+    """True if the remote pod was sent for an earlier pod of the local one's name."""
     made_for = annotations_of(remote).get(names.STANDS_FOR_ANNOTATION)
-    if local is None or made_for in (None, local["metadata"]["uid"]):
-        return False
-    # A rollout replaces pods that run. A restore only gives them new UIDs.
-    rolled = pod_info.is_in_parents_group(local) and names.VELERO_RESTORE_LABEL not in labels_of(
-        local
-    )
-    return rolled or pod_info.phase_of(remote) == "Failed"
+    return made_for not in (None, local["metadata"]["uid"]) and not is_for_later_pod(remote, local)
+
+
+def is_for_later_pod(remote: Json, local: Json) -> bool:
+    """True if the manager has been restored to a time before it created the remote one's pod."""
+    return annotations_of(remote).get(names.POD_CREATED_ANNOTATION, "") > pod_info.age(local)[0]
 
 
 def remove_finalizer(pod: Json) -> list[Write]:
@@ -103,7 +115,10 @@ def _for_worker(pod: Json, job: Json) -> Json:
     annotations = {k: v for k, v in annotations_of(pod).items() if k not in _NOT_SENT}
     annotations |= {k: v for k, v in annotations_of(job).items() if k in _MARKS}
     annotations[names.STANDS_FOR_ANNOTATION] = pod["metadata"]["uid"]
+    annotations[names.POD_CREATED_ANNOTATION] = pod_info.age(pod)[0]
     if pod_info.is_in_parents_group(pod):
+        # An adopted copy is named after an earlier parent.
+        annotations[names.POD_GROUP] = annotations.get(names.PREBUILT_WORKLOAD) or group_of(pod)
         # Its parent may have been edited while it waited.
         size = sum(pod_set["count"] for pod_set in job["spec"]["podSets"])
         annotations[names.POD_GROUP_SIZE_ANNOTATION] = str(size)
