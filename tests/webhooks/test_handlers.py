@@ -26,23 +26,24 @@ JOB = a_job(queue=None, prebuilt="w", labels={names.ORIGIN_LABEL: "hub"})
 
 
 @table(
-    "cached, silence, stored, want",
+    "cached, age, stored, want",
     {
         "an ordinary job costs no request": (COPY, 1, COPY, ("starts", 0)),
         "a cache that lacks the copy refuses nothing": (None, 1, COPY, ("starts", 1)),
         "nor does one that has an earlier copy": (EARLIER, 1, COPY, ("starts", 1)),
         "a copy that is really gone": (None, 1, None, (409, 1)),
-        "a silent cache starts nothing on its own word": (COPY, 6, None, (409, 1)),
+        "a cache starts no late job on its own word": (COPY, 10, None, (409, 1)),
+        "a job that is merely slow still starts": (COPY, 60, COPY, ("starts", 1)),
     },
 )
-async def test_a_managers_job(monkeypatch, cached, silence, stored, want):
-    clock = SimpleNamespace(monotonic=lambda: 100)
+async def test_a_managers_job(monkeypatch, cached, age, stored, want):
+    admitted = WorkloadCopy(COPY).since("Admitted")
+    clock = SimpleNamespace(monotonic=lambda: 100, now=lambda: admitted + age)
     client = SimpleNamespace(get=AsyncMock(return_value=stored))
     local = LocalCluster(client, Configuration(), "kueue-system", registry.ALL, clock)
     webhook = handlers.Admission(local)
     if cached:
         local.workloads.observe("ADDED", cached)
-    clock.monotonic = lambda: 100 + silence
     body, patch = late_writes.tied_to(WorkloadCopy(COPY), JOB.obj), kopf.Patch()
     try:
         await webhook._default_job(body=body, warnings=[], patch=patch)

@@ -85,6 +85,8 @@ class Client:
     ) -> None:
         self.configuration = configuration
         self.cluster = cluster
+        self.unanswered_creates = 0
+        """How many may have been carried out, or may yet be, although no answer has said so."""
         self._token_source = token_source
         self._transport = transport or HttpTransport(configuration, cluster)
         # A slow admission webhook holds up only writes, and may itself be waiting for a read.
@@ -192,11 +194,13 @@ class Client:
                     request = await self._request(method, path, params, data, content_type, accept)
                     request.consume = consume
                     reply = await self._send(request, timeout or self._timeout)
-            except Disconnected:
+            except Unreachable as error:
+                self.unanswered_creates += method == "POST"
                 # A pooled connection that the server closed is worth another try; silence is not.
-                if attempt == ATTEMPTS:
+                if attempt == ATTEMPTS or not isinstance(error, Disconnected):
                     raise
             else:
+                self.unanswered_creates += method == "POST" and reply.status >= 500
                 if reply.status not in self._retried or attempt == ATTEMPTS:
                     return _decode(reply.status, reply.body)
                 if reply.retry_after.isdecimal():

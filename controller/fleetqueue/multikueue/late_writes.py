@@ -5,6 +5,7 @@ But a copy serves one run and is then deleted, and its UID never comes back.
 """
 
 from fleetqueue.api import names
+from fleetqueue.api.conditions import ADMITTED
 from fleetqueue.api.objects import (
     Json,
     annotations_of,
@@ -14,6 +15,11 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.integrations.job import Job
 from fleetqueue.workload.model import AnyWorkload, Workload, WorkloadCopy
+
+# A worker's webhook starts a job on its cache's word, which may be stale, only this soon after the
+# copy's admission. So a manager that has a create unaccounted for keeps its job and copy longer.
+CACHE_SECONDS = 10.0
+KEEP_SECONDS = CACHE_SECONDS + 2
 
 
 def tied_to(copy: WorkloadCopy, obj: Json) -> Json:
@@ -37,6 +43,11 @@ def is_left_over(job: Job, copy: Workload) -> bool:
     """True if it must not adopt this copy, which would be collected with it. Caches can lag."""
     is_unowned = not copy.owner_uid and job.prebuilt_workload == copy.name  # not a further slice
     return is_unowned and is_from_manager(job) and is_for_another(copy, job)
+
+
+def may_trust_cache(copy: Workload | None, now: float) -> bool:
+    """True if no create for this copy can be late yet, whatever the cache has missed."""
+    return copy is not None and abs(now - copy.since(ADMITTED)) < CACHE_SECONDS
 
 
 def late_fault(job: Job, copy: Workload | None) -> str | None:

@@ -59,8 +59,6 @@ ROUTING_RESOURCE = WORKLOAD
 """Kopf answers only for kinds that existed when it started, but job kinds may come later. So every
 review is presented to it as being of this kind; the handlers go by the path and the object."""
 
-FRESH_SECONDS = 5.0
-"""A manager's job follows its copy's admission sooner than this, so the cache has just changed."""
 _IF_FOR_FLEET = (
     "if its queue is to send it to a worker, submit it again once that exists, "
     f"or with managedBy: {names.MULTIKUEUE_CONTROLLER}"
@@ -70,9 +68,7 @@ _IF_FOR_FLEET = (
 class Admission:
     def __init__(self, local: LocalCluster) -> None:
         self._local = local
-        self._fresh_until = 0.0
         self._up_to_date: set[Integration] = set()
-        local.workloads.listeners.append(self._workload_changed)
 
     def register(self, registry: kopf.OperatorRegistry) -> None:
         kind = ROUTING_RESOURCE.group, ROUTING_RESOURCE.version, ROUTING_RESOURCE.plural
@@ -295,16 +291,14 @@ class Admission:
             return None
         return f"its CRD has no {'.'.join(kind.required_field)}, {kind.if_outdated}"
 
-    def _workload_changed(self, *_: object) -> None:
-        self._fresh_until = self._local.clock.monotonic() + FRESH_SECONDS
-
     async def _prebuilt_for(self, job: Job) -> Workload | None:
         """Returns the job's prebuilt Workload. Refuses a manager's job whose copy has gone."""
         found = self._local.workload(job.workload_key) if job.prebuilt_workload else None
         if not late_writes.is_from_manager(job):
             return found
         # The cache may lack a new copy or, if its watch has died, still show one that is gone.
-        if late_writes.late_fault(job, found) or self._local.clock.monotonic() > self._fresh_until:
+        is_trusted = late_writes.may_trust_cache(found, self._local.clock.now())
+        if not is_trusted or late_writes.late_fault(job, found):
             obj = await self._local.client.get(WORKLOAD, job.workload_key)
             found = Workload(obj) if obj else None
             # It may be the repeat of a create that has landed. After a 409 a manager looks

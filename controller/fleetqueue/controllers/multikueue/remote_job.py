@@ -1,11 +1,13 @@
 """Creates a job on a worker, with every field that its user wrote, or not at all."""
 
+import asyncio
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from fleetqueue.api import names
 from fleetqueue.api.actions import Create, Write
-from fleetqueue.api.objects import Json, Resource, annotations_of, key_of
+from fleetqueue.api.conditions import ADMITTED
+from fleetqueue.api.objects import Json, Resource, annotations_of, is_deleting, key_of
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
@@ -15,7 +17,8 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.paths import Path, pointer, spelled, value_at
 from fleetqueue.kube.client import FIELD_MANAGER, ApiError, Client
 from fleetqueue.multikueue import dropped_fields, late_writes
-from fleetqueue.workload.model import WorkloadCopy
+from fleetqueue.multikueue.worker_view import WorkerView
+from fleetqueue.workload.model import Workload, WorkloadCopy
 
 _GATED_GROUPS = ("", "batch")
 _REMEDY = "upgrade the worker's Kubernetes or CRD, or leave that out of the job"
@@ -29,6 +32,23 @@ class RemoteWriter:
 
     def __init__(self, local: LocalCluster, worker: Worker) -> None:
         self._local, self._worker = local, worker
+        self._started = local.clock.now()
+        self.unanswered: dict[str, tuple[float, Job]] = {}
+        """The creates of jobs that may yet land, and when each was sent."""
+
+    def kept_until(self, key: str, workload: Workload | None, view: WorkerView) -> float:
+        """Until then, only the job and its copy keep a late create from starting another run."""
+        sent = self.unanswered[key][0] if key in self.unanswered else 0
+        if workload is None:
+            earlier = self._started if view.is_ending else 0
+        else:  # an earlier leader may have sent one
+            earlier = workload.since(ADMITTED) if workload.winner == self._worker.name else 0
+        return max(sent, earlier if earlier <= self._started else 0) + late_writes.KEEP_SECONDS
+
+    def doubt_again(self, key: str, view: WorkerView) -> None:
+        """A create may land until its copy has been deleted, so its job is looked for then."""
+        if key in self.unanswered and (view.job is None or is_deleting(view.job.obj)):
+            self._worker.in_doubt[key] = self.unanswered[key][1]
 
     async def create(self, key: str, action: Create, copy: WorkloadCopy | None) -> bool:
         """False if the worker refused."""
@@ -43,10 +63,7 @@ class RemoteWriter:
             for write in self._worker.jobs.writes(action):
                 obj = late_writes.tied_to(copy, write.obj) if copy and entry else write.obj
                 if entry:
-                    self._worker.in_doubt[key] = Job(entry.kind, obj)
-                    clients = self._local.client, self._worker.client
-                    made = await create_whole(*clients, entry.kind.resource, obj)
-                    entry.store.remember_created(made)
+                    entry.store.remember_created(await self._create_job(key, Job(entry.kind, obj)))
                 else:
                     await self.write(Create(obj))
                 self._worker.in_doubt.pop(key, None)
@@ -61,6 +78,19 @@ class RemoteWriter:
         if WORKLOAD.describes(obj):
             self._worker.unsent[key] = annotations_of(obj)[names.ATTEMPT_ANNOTATION]
         return True
+
+    async def _create_job(self, key: str, job: Job) -> Json:
+        self._worker.in_doubt[key], client = job, self._worker.client
+        sent, before = self._local.clock.now(), client.unanswered_creates
+        try:
+            return await create_whole(self._local.client, client, job.kind.resource, job.obj)
+        except asyncio.CancelledError:
+            client.unanswered_creates += 1
+            raise
+        finally:
+            # Pods arrive gated, and get past no stale cache.
+            if client.unanswered_creates > before and not job.is_plain_pods:
+                self.unanswered[key] = sent, job
 
     async def _provide_templates(self, obj: Json, copy: WorkloadCopy | None) -> str | None:
         """They are checked before a copy, which may preempt, and must be there before its job."""

@@ -95,6 +95,7 @@ class SyncController(Controller):
             or self._deferred.worker_of(key) == worker.name
             or key in worker.backoffs
             or key in worker.in_doubt
+            or key in self._writer.unanswered
             or key in worker.unsent
             or key in worker.former_names
             or key in self._deleted.uids
@@ -165,12 +166,21 @@ class SyncController(Controller):
                     self.queue.add(key)  # a namespace or LocalQueue does not wake it by itself
                     if not taken:
                         break
-                case Delete() if not self._is_recorded(key, snapshot):
+                case Delete() if not self._may_delete(key, snapshot, now):
                     break
                 case Update() if key in self._local.slices.slices:
                     await self._resize(key, action)
                 case _:
                     await self._writer.write(action)
+
+    def _may_delete(self, key: str, snapshot: sync.Snapshot, now: float) -> bool:
+        if not self._is_recorded(key, snapshot):
+            return False
+        if now < (due := self._writer.kept_until(key, snapshot.workload, snapshot.view)):
+            self.queue.add_after(key, due - now)
+            return False
+        self._writer.doubt_again(key, snapshot.view)
+        return True
 
     async def _resize(self, key: str, action: Update) -> None:
         if not await remote_size.write(self._workers, self._worker, self._writer, key, action):
@@ -216,6 +226,7 @@ class SyncController(Controller):
             self._worker.unsent.pop(key, None)
         if view.copy is None and view.job is None:
             self._deleted.forget(key)
+            self._writer.unanswered.pop(key, None)
         orphaned = orphans.is_orphan(snapshot, withdrawn=self._deleted.covers(key, view.copy))
         sweep.note(key, orphaned=orphaned)
         if not orphaned:
