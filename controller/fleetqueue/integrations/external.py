@@ -17,6 +17,7 @@ _DERIVED = "derived"
 
 class External(MultiKueueAdapter):
     is_external = True
+    shows_outcome = shows_pods = False
     suspend_in = (_DERIVED,)
 
     def __init__(self, resource: Resource, *, is_sent: bool = False) -> None:

@@ -51,6 +51,10 @@ class Integration(ABC):
     """True if it is enabled only where `integrations.frameworks` lists it."""
     is_external = False
     """True if another controller makes its Workloads, and starts and stops it: see `external`."""
+    shows_outcome = True
+    """False if `outcome` cannot tell how a job has ended. Its copy on the worker then does."""
+    shows_pods = True
+    """False if its status says nothing of its pods, so that only its Workload does."""
     spares_running_jobs = False
     """True if a job that was started without a queue's doing is left alone until it is suspended.
     Such jobs of a kind that an upgrade enables must not be stopped."""

@@ -176,7 +176,7 @@ def _take_lost_result(snapshot: Snapshot, now: float) -> list[Action]:
     job, outcome = snapshot.job, snapshot.fleet.lost_result
     if not (outcome and job and job.delegated):
         return []
-    if job.kind.is_external and snapshot.workload:
+    if not job.kind.shows_outcome and snapshot.workload:
         dispatch.finish(update := StatusUpdate(snapshot.workload, now), outcome)
         return [*update.write()]
     status = job.idle_status(outcome, now)
@@ -276,7 +276,7 @@ def _advance(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:
 def _job_with_the_pods(snapshot: Snapshot, workload: Workload) -> Job | None:
     """A remote job may be smaller than the local one, and starts from nothing on each worker."""
     job = snapshot.job
-    if not (job and job.delegated) or job.group or job.kind.is_external:
+    if not (job and job.delegated and job.kind.shows_pods) or job.group:
         return job  # of a group, only the pods that have yet to run are sent
     view = snapshot.fleet.views.get(workload.winner or "")
     return view.job if view and view.job_is_credible else None

@@ -120,30 +120,51 @@ def _final_tally(
     workload: Workload, record: Record, view: WorkerView | None, evidence: Evidence, now: float
 ) -> Tally:
     """From the best source that there is: the pods here, the worker's record, or a list of pods."""
-    last_seen = evidence.reading.copy if evidence.reading else None
-    if view and view.copy is None and last_seen and (view.synced or last_seen.is_finished):
-        view = replace(view, copy=last_seen)
+    read = evidence.reading or Reading()
+    view = _as_last_seen(view, read) if view else None
     reports = reading.reports(view)
     seen = sum((tally.of_record(each) for each in reports if each.ended_at), evidence.gone)
     seen += tally.of_pods(evidence.pods, now)
     if reports[-1].ended_at if reports else evidence.pods or seen.started:
         return seen
-    until, copy = _last_known(view, now) if view else latest_end(workload, now), view and view.copy
-    until = min(until, (evidence.reading and evidence.reading.result_seen) or until)
-    listed = evidence.reading.pods if evidence.reading else None
+    until = _last_known(view, now) if view else latest_end(workload, now)
+    return seen + _from_list(
+        workload, record, view, read.pods, min(until, read.result_seen or until)
+    )
+
+
+def _as_last_seen(view: WorkerView, read: Reading) -> WorkerView:
+    """With a copy that has been collected, or that had finished when its worker went away."""
+    is_final = read.copy and (view.synced or read.copy.is_finished)
+    return replace(view, copy=read.copy) if view.copy is None and is_final else view
+
+
+def _from_list(
+    workload: Workload,
+    record: Record,
+    view: WorkerView | None,
+    listed: Sequence[PodRun] | None,
+    until: float,
+) -> Tally:
+    """The pods that were listed, if any could be, and an estimate for those that were not."""
+    copy, job = (view.copy, view.job) if view else (None, None)
+    reports = reading.reports(view)
     pods = tally.own_pods(copy, listed or ()) if copy else listed or ()
-    seen += tally.of_pods(pods, until)
-    job, known = view.job if view else None, reports[-1].checkpoint if reports else None
+    seen, known = tally.of_pods(pods, until), reports[-1].checkpoint if reports else None
     if known and (known.present or known.gone) and listed is not None:
         return seen + unseen.since_checkpoint(workload, reports[-1], pods, job, until)
-    started = record.started_at or (reports[-1].started_at if reports else None)
-    if view and not view.synced and record.reason in (attempts.SUCCEEDED, attempts.FAILED):
-        started = started or record.admitted_at  # it has run, though nobody has said since when
     stops = [each.since(EVICTED) for each in (workload, copy) if each and each.is_true(EVICTED)]
     stopped = None if view and view.is_ending else min(stops, default=None)
     job = job if listed is not None and len(reports) < 2 else None  # or its counters say nothing
-    ready = parse_time(started) if started else None
-    return seen + unseen.among_listed(workload, pods, job, ready, until, stopped)
+    started = _started(record, reports, view)
+    return seen + unseen.among_listed(workload, pods, job, started, until, stopped)
+
+
+def _started(record: Record, reports: Sequence[Record], view: WorkerView | None) -> float | None:
+    started = record.started_at or (reports[-1].started_at if reports else None)
+    if view and not view.synced and record.reason in (attempts.SUCCEEDED, attempts.FAILED):
+        started = started or record.admitted_at  # it has run, though nobody has said since when
+    return parse_time(started) if started else None
 
 
 def _last_known(view: WorkerView, now: float) -> float:

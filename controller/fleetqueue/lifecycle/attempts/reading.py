@@ -114,20 +114,45 @@ def _is_over(job: Job | None) -> bool:
 
 def report_due(view: WorkerView | None, reading: Reading, now: float) -> float | None:
     """Until when the worker's operator is given to close its record, if it has yet to."""
-    copy = view and (view.copy if view.synced else reading.copy)
-    if reading.result_seen is None or not (copy and attempts.current(copy)):
-        return None
-    due = reading.result_seen + REPORT_SECONDS
+    due = _report_deadline(view, reading)
     return due if now < due else None
 
 
-def return_due(view: WorkerView | None, reading: Reading, now: float) -> float | None:
-    """Until when a worker is given to come back, if it alone can tell the pods' times."""
+def times_due(
+    view: WorkerView | None, reading: Reading | None, answer_due: float, now: float
+) -> float | None:
+    """When to look again, while anything may yet tell the pods' times before its deadline."""
+    is_connecting = view and not (view.synced or view.lost_since or view.out_of_service)
+    deadlines = [answer_due] if is_connecting else []
+    if reading:
+        sources = _report_deadline, _return_deadline, _reading_deadline
+        deadlines += [deadline(view, reading) for deadline in sources]
+    return min((due for due in deadlines if now < due), default=None)
+
+
+def _report_deadline(view: WorkerView | None, reading: Reading) -> float:
+    """For the worker's record. Like the next two, 0 if nothing is to come from there."""
+    copy = view and (view.copy if view.synced else reading.copy)
+    if reading.result_seen is None or not (copy and attempts.current(copy)):
+        return 0
+    return reading.result_seen + REPORT_SECONDS
+
+
+def _return_deadline(view: WorkerView | None, reading: Reading) -> float:
+    """For a worker to come back, if it alone can tell the pods' times."""
     if not (view and reading.result_seen and reading.pods is None) or view.out_of_service:
-        return None
-    copy, due = view.copy or reading.copy, reading.result_seen + RETURN_SECONDS
-    is_away = reading.list_failed or not view.synced
-    return due if is_away and now < due and not (copy and attempts.is_closed(copy)) else None
+        return 0
+    copy, is_away = view.copy or reading.copy, reading.list_failed or not view.synced
+    is_awaited = is_away and not (copy and attempts.is_closed(copy))
+    return reading.result_seen + RETURN_SECONDS if is_awaited else 0
+
+
+def _reading_deadline(view: WorkerView | None, reading: Reading) -> float:
+    """For the list of pods, and a failed container's log."""
+    if reading.began is None or reading.is_settled:
+        return 0
+    lacks_pods = view and view.copy and reading.pods is None and not attempts.is_closed(view.copy)
+    return reading.began + (LIST_SECONDS if lacks_pods else READ_SECONDS)
 
 
 def sources(workload: AnyWorkload, pods: Sequence[PodRun], *, succeeded: bool) -> list[LogSource]:

@@ -49,7 +49,7 @@ def recorded(
     told: list[Action] = []
     if not is_over:
         attempt = entry.updated(snapshot, after, attempt, view, evidence, now)
-    elif (due := _held_until(view, evidence, now)) is not None:
+    elif due := reading.times_due(view, evidence.reading, evidence.answer_due, now):
         return [*(a for a in actions if not isinstance(a, Write)), WakeAt(due)]
     else:
         attempt = entry.closed(before, after, attempt, view, evidence, now)
@@ -127,21 +127,6 @@ def _checkpoint_due(snapshot: Snapshot, attempt: Json, evidence: Evidence) -> fl
     if not tally.is_outdated(known, evidence.pods, evidence.gone):
         return None
     return (known.time if known else parse_time(attempt["admittedAt"])) + CHECKPOINT_SECONDS
-
-
-def _held_until(view: WorkerView | None, evidence: Evidence, now: float) -> float | None:
-    is_connecting = view and not (view.synced or view.lost_since or view.out_of_service)
-    if is_connecting and now < evidence.answer_due:
-        return evidence.answer_due
-    if (read := evidence.reading) is None:
-        return None
-    if due := reading.report_due(view, read, now) or reading.return_due(view, read, now):
-        return due
-    if read.began is None or read.is_settled:
-        return None
-    lacks_pods = view and view.copy and read.pods is None and not attempts.is_closed(view.copy)
-    due = read.began + (reading.LIST_SECONDS if lacks_pods else reading.READ_SECONDS)
-    return due if now < due else None
 
 
 def _event(workload: Workload, attempt: Json) -> list[Action]:
