@@ -224,3 +224,18 @@ def test_a_new_priority_does_not_delay_the_job():
     reference = {"group": names.KUEUE_GROUP, "kind": "WorkloadPriorityClass", "name": "urgent"}
     copy = TAKEN.with_spec(priority=1000, priorityClassRef=reference)
     assert steps(decide(WON, a_view(copy))) == ["Create Job"]
+
+
+@table(
+    "digest, want",
+    {
+        "is kept if it is the same": ("new", []),
+        "is not if it was edited": ("old", ["Update Workload"]),
+    },
+)
+def test_a_late_job_that_has_taken_a_later_copy(digest, want):
+    marks = {names.COPY_UID_ANNOTATION: "earlier", names.SPEC_HASH_ANNOTATION: digest}
+    view = a_view(USED, a_job(suspend=False, status=RUNNING, annotations=marks))
+    actions = decide(WON.with_metadata(annotations={names.SPEC_HASH_ANNOTATION: "new"}), view)
+    assert steps(actions) == want
+    assert all(names.OUTDATED_RUN_ANNOTATION in annotations_of(each.obj) for each in actions)

@@ -11,6 +11,7 @@ from fleetqueue.api.resources import EVENT, LOG_BUNDLE, POD, WORKLOAD
 from fleetqueue.api.times import parse_time
 from fleetqueue.controllers.attempts import capture, recorder
 from fleetqueue.lifecycle.attempts import bundles, record
+from fleetqueue.multikueue.late_writes import KEEP_SECONDS
 from fleetqueue.visibility.server import log_text, logs
 from fleetqueue.visibility.server.replies import StatusError
 from tests.apiserver.kinds import JOB
@@ -380,11 +381,11 @@ def test_the_logs_of_a_sweep_take_one_write_and_go_in_time_through_a_restart():
             fleet.end_pods(job.name)
         fleet.wait_until(lambda: jobs[0].holds("Finished"), 10)
         fleet.restart("hub")
-        assert not any(job.places for job in jobs)
+        waited = fleet.wait_until(lambda: not any(job.places for job in jobs), KEEP_SECONDS, 1)
         assert sorted(fleet.kept().values()) == [[job.name] for job in jobs]
         assert len(fleet.manager.history(LOG_BUNDLE)) == 1
         fleet.restart("hub")
-        fleet.advance(270)
+        fleet.advance(270 - waited)
         assert len(fleet.kept()) == 4
         fleet.advance(30)
         assert fleet.kept() == {}

@@ -6,6 +6,7 @@ from fleetqueue.api import names
 from fleetqueue.api.objects import annotations_of, dig
 from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, RESOURCE_FLAVOR, WORKLOAD
 from fleetqueue.lifecycle.deferred_reservation import LONGEST_DELAY
+from fleetqueue.multikueue.late_writes import KEEP_SECONDS
 from tests.apiserver.kinds import JOB
 from tests.scenarios.gpu_lab import groups
 from tests.scenarios.lab import PREEMPTS, Lab, merge
@@ -92,6 +93,7 @@ def test_a_job_runs_once_whichever_write_the_manager_crashes_after(writes):
         lab.manager.start_operator()
         lab.settle()
         job.complete()
+        lab.advance(KEEP_SECONDS)
         assert (len(lab.created(JOB)), job.places) == (1, [])
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from fleetqueue.api import conditions, names
 from fleetqueue.api.resources import CLUSTER_QUEUE, MULTIKUEUE_CLUSTER, POD, WORKLOAD
+from fleetqueue.multikueue.late_writes import KEEP_SECONDS
 from fleetqueue.multikueue.orphans import withdrawn_from
 from tests.apiserver.kinds import JOB
 from tests.scenarios.lab import OUTSIDE, Lab, active, checks, merge, preferring
@@ -172,7 +173,7 @@ def test_what_happens_while_the_manager_is_stopped_is_caught_up():
         # As the controller for ttlSecondsAfterFinished: 0 would.
         fleet.wait_until(lambda: conditions.is_true(brief.job(), "Complete"), within=10)
         brief.delete()
-        fleet.settle()
+        fleet.advance(KEEP_SECONDS)
         assert (brief.places, deleted.places, fleet.manager.list(WORKLOAD)) == ([], [], [])
         assert (fleet.created(), fleet.reserved()) == ([("east", "deleted"), ("east", "brief")], 0)
 

@@ -5,6 +5,7 @@ import pytest
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import annotations_of, dig, is_deleting, key_of, labels_of
 from fleetqueue.api.resources import POD, WORKLOAD
+from tests.apiserver.errors import Refused
 from tests.scenarios.lab import Lab, template
 from tests.simulation.objects import uid_of
 from tests.simulation.test_restores import restore, snapshot
@@ -188,3 +189,22 @@ def test_a_restored_snapshot_keeps_a_replacement_that_it_does_not_know(group, na
     group.advance(20)
     assert set(group.shown.values()) == {"Succeeded" if ended else "Running"}
     assert group.runs == ["a1", "b1", "b2"]
+
+
+def test_a_refused_pod_is_not_sent_again_while_the_eviction_is_slow_to_be_stored(group):
+    routes, own = group.east.routes, group.link("hub")
+    admit, latency = routes.admit, own.latency
+
+    async def refuse_b_once(resource, obj):
+        if key_of(obj) != "ml/b":
+            return await admit(resource, obj)
+        routes.admit, own.latency = admit, lambda: 3
+        raise Refused(403, "not now")
+
+    routes.admit = refuse_b_once
+    group.create("a", "a1")
+    group.create("b", "b1")
+    group.advance(6)
+    own.latency = latency
+    group.advance(30)
+    assert (group.images, group.runs.count("b1")) == (["a1", "b1"], 1)

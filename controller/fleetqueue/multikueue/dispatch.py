@@ -73,7 +73,7 @@ def advance(
     """One step for a Workload that holds quota and is not being evicted."""
     workload = update.workload
     if winner := workload.winner:
-        if job and job.kind.is_external and fleet.views[winner].outcome:
+        if job and not job.kind.shows_outcome and fleet.views[winner].outcome:
             return _finish_like_copy(update, fleet.views[winner])
         note = worker_lost.note_fence(workload, fleet.views[winner].copy)
         return [*note] or _supervise(update, check, winner, fleet)
@@ -287,11 +287,8 @@ def _follow_copy(update: StatusUpdate, check: str, winner: str, view: WorkerView
         evicted = view.copy.state_of(EVICTED)
         cause = f" ({evicted.message})" if evicted and evicted.holds else ""
         retry(f'Workload evicted on worker cluster: "{winner}"{cause}, resetting for re-admission')
-    elif view.backoff and (
-        view.has_refused_job(update.workload)
-        or ((view.job is None or view.job.group) and view.backing_off(update.now))
-    ):
-        retry(f'Worker cluster "{winner}" refused the job: {view.backoff.message}')
+    elif refusal := view.refusal(update.workload):
+        retry(f'Worker cluster "{winner}" refused the job: {refusal}')
     return []
 
 

@@ -188,16 +188,14 @@ def _run(snapshot: Snapshot, workload: Workload, job: Job, now: float) -> list[A
     view = snapshot.view
     if view.copy is None or not view.copy.may_run or early_copy.is_outdated(view, workload):
         return []
+    if view.refusal(workload):
+        return []
     if view.job:
-        stays = not (view.is_ending or is_deleting(view.job.obj) or view.backing_off(now))
+        stays = not (view.is_ending or is_deleting(view.job.obj))
         return _follow_edits(snapshot, workload, job, view.job, now) if stays else []
     # A copy with an owner has had its job. Creating it again could repeat finished work.
     if view.copy.owner_uid or job.decided or not workload.may_run:
         return []
-    if view.has_refused_job(workload):
-        return []
-    if backoff := view.backing_off(now):
-        return [WakeAt(backoff.until)]
     admitted_at = workload.since(ADMITTED)
     if snapshot.name_taken and now >= admitted_at + worker_lost.STOP_TIMEOUT:
         return [BackOff(snapshot.worker, _NAME_TAKEN)]

@@ -20,7 +20,6 @@ class WorkerBackoff:
     message: str
     until: float
     count: int = 1
-    since: float = 0.0
 
 
 def next_backoff(earlier: WorkerBackoff | None, message: str, now: float) -> WorkerBackoff:
@@ -28,7 +27,7 @@ def next_backoff(earlier: WorkerBackoff | None, message: str, now: float) -> Wor
         return earlier
     count = earlier.count + 1 if earlier else 1
     delay = min(FIRST_BACKOFF * 2 ** min(count - 1, 20), LONGEST_BACKOFF)
-    return WorkerBackoff(message, now + delay, count, now)
+    return WorkerBackoff(message, now + delay, count)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +50,15 @@ class WorkerView:
     def backing_off(self, now: float) -> WorkerBackoff | None:
         return self.backoff if self.backoff and now < self.backoff.until else None
 
-    def has_refused_job(self, workload: Workload) -> bool:
-        """For this admission, which then ends. A second try could start it as it is evicted."""
-        admitted = workload.true_state(conditions.ADMITTED) and workload.since(conditions.ADMITTED)
-        return bool(admitted and self.backoff and self.backoff.since > admitted and not self.job)
+    def refusal(self, workload: Workload) -> str | None:
+        """Why it has refused the job, or a pod of a group, in this admission, which then ends.
+
+        That outlasts the back-off: a second try could start the job just as it is evicted.
+        """
+        if not (self.backoff and workload.is_true(conditions.ADMITTED)):
+            return None
+        is_recent = self.backoff.until >= workload.since(conditions.ADMITTED) + 1  # whole seconds
+        return self.backoff.message if is_recent and (not self.job or self.job.group) else None
 
     @property
     def is_torn_down(self) -> bool:

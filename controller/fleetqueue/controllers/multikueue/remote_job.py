@@ -38,6 +38,8 @@ class RemoteWriter:
 
     def kept_until(self, key: str, workload: Workload | None, view: WorkerView) -> float:
         """Until then, only the job and its copy keep a late create from starting another run."""
+        if view.job and view.job.is_plain_pods:
+            return 0
         sent = self.unanswered[key][0] if key in self.unanswered else 0
         if workload is None:
             earlier = self._started if view.is_ending else 0

@@ -18,7 +18,7 @@ from fleetqueue.api.objects import (
 from fleetqueue.api.resources import POD
 from fleetqueue.integrations import templates
 from fleetqueue.integrations.pods import assembly, pod_info, replaced, statuses
-from fleetqueue.integrations.pods.pod_info import group_of, name_of
+from fleetqueue.integrations.pods.pod_info import name_of
 
 _MARKS = (names.PREBUILT_WORKLOAD, names.WORKER_ANNOTATION, names.SPEC_HASH_ANNOTATION)
 # Kueue would ungate a pod whose parent it cannot find.
@@ -117,8 +117,8 @@ def _for_worker(pod: Json, job: Json) -> Json:
     annotations[names.STANDS_FOR_ANNOTATION] = pod["metadata"]["uid"]
     annotations[names.POD_CREATED_ANNOTATION] = pod_info.age(pod)[0]
     if pod_info.is_in_parents_group(pod):
-        # An adopted copy is named after an earlier parent.
-        annotations[names.POD_GROUP] = annotations.get(names.PREBUILT_WORKLOAD) or group_of(pod)
+        if copy := annotations.get(names.PREBUILT_WORKLOAD):
+            annotations[names.POD_GROUP] = copy  # an adopted one is named after an earlier parent
         # Its parent may have been edited while it waited.
         size = sum(pod_set["count"] for pod_set in job["spec"]["podSets"])
         annotations[names.POD_GROUP_SIZE_ANNOTATION] = str(size)
