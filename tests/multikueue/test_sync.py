@@ -18,6 +18,8 @@ from tests.builders import (
     steps,
     written,
 )
+from tests.integrations.test_contract import sent_to_worker
+from tests.integrations.test_pods import a_group
 from tests.table import table
 
 LOCAL = a_workload(a_job(delegated=True))
@@ -239,3 +241,19 @@ def test_a_late_job_that_has_taken_a_later_copy(digest, want):
     actions = decide(WON.with_metadata(annotations={names.SPEC_HASH_ANNOTATION: "new"}), view)
     assert steps(actions) == want
     assert all(names.OUTDATED_RUN_ANNOTATION in annotations_of(each.obj) for each in actions)
+
+
+@table(
+    "backoff, want",
+    {
+        "is sent": (None, ["Create Pod"]),
+        "is not once it has been refused": (WorkerBackoff("no", NOW - 1), []),
+    },
+)
+def test_the_missing_pod_of_a_group(backoff, want):
+    local = a_group(for_fleet=True)
+    workload, there = sent_to_worker(local)
+    del there.objects["ml/b"]
+    won = a_workload(local.job(workload)).admitted(on="east", ago=9)
+    view = a_view(USED, there.as_remote(), backoff=backoff)
+    assert steps(decide(won, view, job=local.job(won.build()))) == want

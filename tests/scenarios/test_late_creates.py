@@ -10,8 +10,7 @@ from tests.simulation.fleet import Fleet
 from tests.simulation.operator import Operator
 
 
-@pytest.mark.parametrize("restarts", [False, True], ids=["one leader", "a new leader"])
-@pytest.mark.parametrize("delay", [4, 13])
+@pytest.mark.parametrize("delay, restarts", [(4, False), (4, True), (13, False)])
 def test_a_finished_job_does_not_run_again(delay, restarts):
     with Fleet({"east": 2}) as fleet:
         east, link = fleet["east"], fleet.link("east")

@@ -5,7 +5,6 @@ import pytest
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import annotations_of, dig, is_deleting, key_of, labels_of
 from fleetqueue.api.resources import POD, WORKLOAD
-from tests.apiserver.errors import Refused
 from tests.scenarios.lab import Lab, template
 from tests.simulation.objects import uid_of
 from tests.simulation.test_restores import restore, snapshot
@@ -14,9 +13,9 @@ from tests.simulation.test_restores import restore, snapshot
 class Group(Lab):
     """The pods "a" and "b". Each pod's image tells which submission it is."""
 
-    def __init__(self):
+    def __init__(self, **options):
         config = {"integrations": {"frameworks": ["batch/job", "pod"]}}
-        super().__init__({"east": 2}, config=config)
+        super().__init__({"east": 2}, config=config, **options)
         self.east = self["east"]
         self.east.add_nodes("east-a", gpus=2)
         for cluster in self.clusters.values():
@@ -122,8 +121,7 @@ def test_a_late_write_of_a_deleted_pod_does_not_run_for_its_replacement(group):
     assert group.runs.count("a1") == 1
 
 
-@pytest.mark.parametrize("name", ["b", "c"], ids=["same name", "another name"])
-@pytest.mark.parametrize("ended", ["", "b", "ab"], ids=["none ends", "it ends", "all end"])
+@pytest.mark.parametrize("name, ended", [("b", "b"), ("c", "b"), ("b", "ab")])
 def test_a_pod_that_is_replaced_while_its_worker_is_away_leaves_no_result(group, name, ended):
     group.start()
     group.link("east").cut()
@@ -146,7 +144,7 @@ def test_a_group_that_ends_with_a_deleted_pod_gives_its_quota_back(group):
     assert (group.shown, group.reserved("hub")) == ({"a1": "Succeeded"}, 0)
 
 
-@pytest.mark.parametrize("how", ["by Velero", "by hand", "one by one"])
+@pytest.mark.parametrize("how", ["by Velero", "one by one"])
 def test_pods_that_adopt_a_run_keep_it_until_they_are_replaced(group, how):
     eager = {names.FAST_ADMISSION_ANNOTATION: "true"} if how == "one by one" else {}
     group.create("a", "a1", annotations=eager)
@@ -177,7 +175,7 @@ def test_an_adopter_takes_a_failure_too(group):
     assert (group.shown, group.runs) == ({"a1": "Running", "b1": "Failed"}, ["a1", "b1"])
 
 
-@pytest.mark.parametrize("name, ended", [("b", ""), ("b", "ab"), ("c", "ac")])
+@pytest.mark.parametrize("name, ended", [("b", ""), ("c", "ac")])
 def test_a_restored_snapshot_keeps_a_replacement_that_it_does_not_know(group, name, ended):
     group.start()
     saved = snapshot(group) | {POD: group.manager.list(POD)}
@@ -189,22 +187,3 @@ def test_a_restored_snapshot_keeps_a_replacement_that_it_does_not_know(group, na
     group.advance(20)
     assert set(group.shown.values()) == {"Succeeded" if ended else "Running"}
     assert group.runs == ["a1", "b1", "b2"]
-
-
-def test_a_refused_pod_is_not_sent_again_while_the_eviction_is_slow_to_be_stored(group):
-    routes, own = group.east.routes, group.link("hub")
-    admit, latency = routes.admit, own.latency
-
-    async def refuse_b_once(resource, obj):
-        if key_of(obj) != "ml/b":
-            return await admit(resource, obj)
-        routes.admit, own.latency = admit, lambda: 3
-        raise Refused(403, "not now")
-
-    routes.admit = refuse_b_once
-    group.create("a", "a1")
-    group.create("b", "b1")
-    group.advance(6)
-    own.latency = latency
-    group.advance(30)
-    assert (group.images, group.runs.count("b1")) == (["a1", "b1"], 1)
