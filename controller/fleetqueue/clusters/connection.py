@@ -87,6 +87,8 @@ class Worker(RemoteCache):
         self.missing_dependencies = ByWorkload[dict[Dependency, str]](mention)
         """What the starting job of each Workload lacks there, with the message for its user."""
         self.summary_wanted = Signal[[]]()
+        self.unanswered = ByWorkload[tuple[float, Job]](mention)
+        """The creates of jobs that may yet land, and when each was sent."""
         self.in_doubt = ByWorkload[Job](mention)
         """Jobs whose creation has not been answered, by the key of their Workload."""
         self.lost_results: dict[str, tuple[str, Outcome]] = {}

@@ -33,14 +33,12 @@ class RemoteWriter:
     def __init__(self, local: LocalCluster, worker: Worker) -> None:
         self._local, self._worker = local, worker
         self._started = local.clock.now()
-        self.unanswered: dict[str, tuple[float, Job]] = {}
-        """The creates of jobs that may yet land, and when each was sent."""
 
     def kept_until(self, key: str, workload: Workload | None, view: WorkerView) -> float:
         """Until then, only the job and its copy keep a late create from starting another run."""
         if view.job and view.job.is_plain_pods:
             return 0
-        sent = self.unanswered[key][0] if key in self.unanswered else 0
+        sent = self._worker.unanswered[key][0] if key in self._worker.unanswered else 0
         if workload is None:
             earlier = self._started if view.is_ending else 0
         else:  # an earlier leader may have sent one
@@ -49,8 +47,8 @@ class RemoteWriter:
 
     def doubt_again(self, key: str, view: WorkerView) -> None:
         """A create may land until its copy has been deleted, so its job is looked for then."""
-        if key in self.unanswered and (view.job is None or is_deleting(view.job.obj)):
-            self._worker.in_doubt[key] = self.unanswered[key][1]
+        if key in self._worker.unanswered and (view.job is None or is_deleting(view.job.obj)):
+            self._worker.in_doubt[key] = self._worker.unanswered[key][1]
 
     async def create(self, key: str, action: Create, copy: WorkloadCopy | None) -> bool:
         """False if the worker refused."""
@@ -92,7 +90,7 @@ class RemoteWriter:
         finally:
             # Pods arrive gated, and get past no stale cache.
             if client.unanswered_creates > before and not job.is_plain_pods:
-                self.unanswered[key] = sent, job
+                self._worker.unanswered[key] = sent, job
 
     async def _provide_templates(self, obj: Json, copy: WorkloadCopy | None) -> str | None:
         """They are checked before a copy, which may preempt, and must be there before its job."""

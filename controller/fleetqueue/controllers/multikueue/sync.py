@@ -95,7 +95,7 @@ class SyncController(Controller):
             or self._deferred.worker_of(key) == worker.name
             or key in worker.backoffs
             or key in worker.in_doubt
-            or key in self._writer.unanswered
+            or key in worker.unanswered
             or key in worker.unsent
             or key in worker.former_names
             or key in self._deleted.uids
@@ -226,7 +226,7 @@ class SyncController(Controller):
             self._worker.unsent.pop(key, None)
         if view.copy is None and view.job is None:
             self._deleted.forget(key)
-            self._writer.unanswered.pop(key, None)
+            self._worker.unanswered.pop(key, None)
         orphaned = orphans.is_orphan(snapshot, withdrawn=self._deleted.covers(key, view.copy))
         sweep.note(key, orphaned=orphaned)
         if not orphaned:
