@@ -24,7 +24,6 @@ _NOT_FROM_THE_JOB = (
     names.GROWS_ON_ANNOTATION,
     names.SUCCEEDED_ANNOTATION,
 )
-_READ = (*registry.ANNOTATIONS, *_NOT_FROM_THE_JOB)
 _POD_FIELDS = ("nodeName", "nodeSelector", "tolerations", "runtimeClassName")
 
 
@@ -58,8 +57,8 @@ def summarize(obj: Json, settings: Queueing = _DEFAULTS) -> WorkloadInfo:
 
 
 def constraints_of(workload: Workload) -> Constraints:
-    stored = workload.annotations
-    annotations = {key: stored[key] for key in _READ if key in stored}
+    stored, read = workload.annotations, (*registry.ANNOTATIONS, *_NOT_FROM_THE_JOB)
+    annotations = {key: stored[key] for key in read if key in stored}
     return Constraints(dig(workload.controller, "kind") or "", annotations)
 
 
