@@ -13,7 +13,8 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 # Otherwise the simulation spends a sixth of its time in the garbage collector.
-gc.set_threshold(200_000, 3)
+THRESHOLDS = 200_000, 3
+gc.set_threshold(*THRESHOLDS)
 
 
 def pytest_collection_finish():
@@ -22,5 +23,6 @@ def pytest_collection_finish():
 
 def pytest_runtest_setup():
     """The last test's fleet is garbage by now, so this visits it only once."""
+    gc.set_threshold(*THRESHOLDS)  # a command sets its own
     if gc.get_count()[0] > 10_000:
         gc.collect(1)

@@ -62,18 +62,7 @@ class Rules:
         self._declared_dead = set()
         self._adopters = set()  # reservations
         self._orphans = {}  # by submission: the key of the job
-        self.drainables = {w.name: (fleet.manager, MULTIKUEUE_CLUSTER) for w in fleet.workers}
-        for cluster in fleet.clusters.values():
-            cluster.server.storage.listeners.append(partial(self._changed, cluster))
-            self.drainables |= {key_of(node): (cluster, NODE) for node in cluster.list(NODE)}
-        for worker in fleet.workers:
-            fleet.link(worker.name).before_answer = partial(self._note_lost_copies, worker)
-
-    def forgotten(self, job):
-        self._orphans[labels_of(job)[SUBMISSION]] = key_of(job)
-
-    def _changed(self, cluster, change):
-        checks = {
+        self._checks = {
             JOB: (
                 self._note_run,
                 self._only_ours_is_written,
@@ -89,8 +78,19 @@ class Rules:
             MULTIKUEUE_CLUSTER: (self._note_decisions, self._drains_are_safe),
             NODE: (self._drains_are_safe,),
         }
+        self.drainables = {w.name: (fleet.manager, MULTIKUEUE_CLUSTER) for w in fleet.workers}
+        for cluster in fleet.clusters.values():
+            cluster.server.storage.listeners.append(partial(self._changed, cluster))
+            self.drainables |= {key_of(node): (cluster, NODE) for node in cluster.list(NODE)}
+        for worker in fleet.workers:
+            fleet.link(worker.name).before_answer = partial(self._note_lost_copies, worker)
+
+    def forgotten(self, job):
+        self._orphans[labels_of(job)[SUBMISSION]] = key_of(job)
+
+    def _changed(self, cluster, change):
         try:
-            for check in checks.get(change.resource, ()):
+            for check in self._checks.get(change.resource, ()):
                 check(cluster, change)
         except Exception as error:
             self._fleet.time.fail(error)

@@ -1,5 +1,6 @@
 """Runs the seeds. `SIMULATION_SEEDS=0-999` chooses others, and a single one prints its history."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -32,6 +33,7 @@ FAULTS = {
 
 
 def storm(seed):
+    gc.collect(1)  # the last fleet, before this one would have to be visited too
     with pytest.MonkeyPatch.context() as monkeypatch:
         for module in (guard, passers):  # a run is too short for a job to wait as long as usual
             monkeypatch.setattr(module, "PATIENCE_SECONDS", 0)
