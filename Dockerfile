@@ -2,11 +2,15 @@
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
-RUN python3 -m venv /opt/fleetqueue
 COPY . /source
 # py-rattler serves only the sandbox.
-RUN /opt/fleetqueue/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source \
- && /opt/fleetqueue/bin/pip uninstall --yes py-rattler setuptools pip
+RUN python3 -m venv /tmp/uv \
+ && /tmp/uv/bin/pip install --no-cache-dir --constraint /source/constraints.txt uv \
+ && python3 -m venv --without-pip /opt/fleetqueue \
+ && echo py-rattler >/tmp/uv/excluded \
+ && /tmp/uv/bin/uv pip install --python /opt/fleetqueue --system-certs --no-cache --compile-bytecode \
+      --constraint /source/constraints.txt --excludes /tmp/uv/excluded /source \
+ && rm -r /tmp/uv
 
 FROM ${BASE}
 COPY --from=build /opt/fleetqueue /opt/fleetqueue

@@ -8,7 +8,7 @@ BUILD ?= docker build
 ROUNDS ?= 3
 ONLY_E2E_REAL := e2e/real/test_disruptions.py e2e/real/test_rollout.py e2e/real/test_storage.py
 # Each has one sandbox at a time. The longest come first.
-E2E_SUITES := e2e-fleet e2e-image e2e-rest e2e-chart
+E2E_SUITES := e2e-fleet e2e-image e2e-chart e2e-walkthroughs e2e-rest
 
 .PHONY: help demo test checks lint fmt unit browser e2e $(E2E_SUITES) e2e-real e2e-kind bench bench-scale soak soak-nodes restore image generate lock clean
 
@@ -52,8 +52,11 @@ e2e-image:
 e2e-chart:
 	$(BIN)/pytest e2e/chart
 
+e2e-walkthroughs:
+	$(BIN)/pytest e2e/test_walkthroughs.py
+
 e2e-rest:
-	$(BIN)/pytest e2e $(addprefix --ignore=e2e/,fleet real chart test_dashboard.py)
+	$(BIN)/pytest e2e $(addprefix --ignore=e2e/,fleet real chart test_dashboard.py test_walkthroughs.py)
 
 e2e-real: .venv/installed ## Run the fleet's tests on the image and the chart, with real kubelets
 	E2E_REQUIRE_REAL_NODES=1 E2E_DEPLOYED=1 $(BIN)/pytest e2e/real e2e/fleet
@@ -105,9 +108,12 @@ lock: ## Pin the newest allowed versions in constraints.txt
 clean: ## Remove the environment and the caches
 	rm -rf .venv .*_cache .hypothesis dist
 
+# uv takes a fifth of pip's time, but does not read which index pip is told to use.
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "fleetqueue needs Python 3.11 or later; try make PYTHON=python3.11")'
 	@echo "Installing into .venv"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	@$(BIN)/pip install --quiet --constraint constraints.txt uv
+	@UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$${PIP_INDEX_URL:-$$($(BIN)/pip config get global.index-url 2>/dev/null)}}" \
+	  $(BIN)/uv pip install --quiet --python .venv --system-certs --constraint constraints.txt --editable '.[dev]'
 	@touch $@
