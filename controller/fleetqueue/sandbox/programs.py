@@ -78,7 +78,12 @@ def _write_credentials(files: Files, plan: Plan, cluster: Cluster) -> Endpoint:
     pki.write_private(directory / "service-accounts.key", pki.signing_key())
     from_pods = real.GATEWAY, str(real.services(cluster.number)[1])
     authority.issue("kube-apiserver", serves=True, also_at=from_pods).write(directory / "apiserver")
-    admin = authority.endpoint(cluster.server, "admin", "system:masters")
+    # OpenSSL sends along the issuer of a client's certificate if it trusts that issuer, and the API
+    # server then checks three signatures in each request instead of one.
+    admins = pki.Authority(f"{cluster.name} administrators")
+    pki.write_private(directory / "client-ca.crt", authority.certificate + admins.certificate)
+    certificate, key = admins.issue("admin", "system:masters")
+    admin = Endpoint(cluster.server, authority.certificate, certificate=certificate, key=key)
     access = {
         directory / "admin.kubeconfig": admin,
         # Under its usual name, by which a CronJob's Jobs are known.
@@ -172,7 +177,7 @@ def _apiserver_flags(files: Files, plan: Plan, cluster: Cluster) -> Json:
         "secure-port": cluster.api_port,
         "tls-cert-file": directory / "apiserver.crt",
         "tls-private-key-file": directory / "apiserver.key",
-        "client-ca-file": directory / "ca.crt",
+        "client-ca-file": directory / "client-ca.crt",
         "anonymous-auth": "false",
         "authorization-mode": "RBAC",
         "etcd-servers": plan.etcd_socket,
