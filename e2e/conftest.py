@@ -15,6 +15,8 @@ from e2e.support.sharing import Locks
 # With Go's default, the API servers spend nearly a third of their time collecting garbage.
 os.environ.setdefault("GOGC", "400")
 os.environ.setdefault("GOMEMLIMIT", "900MiB")
+# There are more servers than cores, so a second thread in each would mostly look for work.
+os.environ.setdefault("GOMAXPROCS", "1")
 
 
 def runs_alone(item):

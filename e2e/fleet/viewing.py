@@ -129,12 +129,16 @@ class Running:
             self.output += line
 
 
-@contextmanager
 def started(provider, command, **options):
     environment = os.environ | {"KUBECONFIG": str(provider.kubeconfig)}
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, env=environment, **options
-    ) as process:
+    return followed(
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, **options)
+    )
+
+
+@contextmanager
+def followed(process):
+    with process:
         running = Running(process)
         try:
             yield running
@@ -147,12 +151,11 @@ def started(provider, command, **options):
 class Fleetqueue:
     def __init__(self, provider, team):
         self.provider = provider
-        self._where = "--context", provider.manager, "-n", team.name
+        kubeconfig = f"--kubeconfig={provider.kubeconfig}"
+        self._where = kubeconfig, "--context", provider.manager, "-n", team.name
 
     def __call__(self, *arguments, stdin=None):
-        kubeconfig = f"--kubeconfig={self.provider.kubeconfig}"
-        return commands.fleetqueue(kubeconfig, *self._where, *arguments, stdin=stdin)
+        return commands.fleetqueue(*self._where, *arguments, stdin=stdin)
 
     def start(self, *arguments):
-        command = [PROGRAMS / "fleetqueue", *self._where, *arguments]
-        return started(self.provider, command, stderr=subprocess.STDOUT)
+        return followed(commands.Background(*self._where, *arguments))

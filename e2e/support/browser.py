@@ -13,7 +13,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from e2e.support.waiting import TIMEOUT
 
-NAMES = ("chromium", "chromium-browser", "google-chrome")
+# The first has no windows, toolbars or profiles, which cost a second of CPU for each page.
+NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 
@@ -25,7 +26,7 @@ def _install():
     """None stands for Playwright's own build."""
     if os.geteuid() == 0 and platform.freedesktop_os_release()["ID"] == "debian":
         environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-        for step in (["update"], ["install", "--yes", "--no-install-recommends", "chromium"]):
+        for step in (["update"], ["install", "--yes", "--no-install-recommends", NAMES[0]]):
             subprocess.run(["apt-get", "-qq", *step], check=True, env=environment)
         return _find()
     subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)

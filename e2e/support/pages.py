@@ -8,6 +8,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from e2e.support.commands import Background
 from e2e.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -41,6 +42,7 @@ class Terminal:
     def __init__(self, directory):
         self.output = ""
         """Of the last command that was followed."""
+        self._started = set()
         self.env = os.environ | {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "XDG_STATE_HOME": str(directory),
@@ -49,8 +51,16 @@ class Terminal:
         }
 
     def run(self, command):
+        """Each subcommand of `fleetqueue` starts from cold once, and is forked after that."""
+        words = shlex.split(command)
+        if (subcommand := tuple(words[:2])) in self._started:
+            with Background(*words[1:], env=self.env, cwd=ROOT) as process:
+                output = process.stdout.read()
+                return subprocess.CompletedProcess(words, process.wait(), output)
+        if words[0] == "fleetqueue":
+            self._started.add(subcommand)
         return subprocess.run(
-            shlex.split(command),
+            words,
             cwd=ROOT,
             env=self.env,
             stdout=subprocess.PIPE,
