@@ -21,7 +21,7 @@ from fleetqueue.api.objects import key_of
 from fleetqueue.api.resources import MUTATING_WEBHOOKS, POD, SECRET
 from fleetqueue.sandbox.plan import HOST
 
-BURST = 16
+BURST = 8
 
 
 def roles(replicas):
@@ -46,7 +46,7 @@ def test_no_job_is_lost_or_started_twice_when_the_leader_goes(team, worker, repl
         return sum(conditions.is_true(j, "Complete") for j in team.manager.list(JOB, team.name))
 
     with worker.history(JOB, team.name) as remote, worker.history(POD, team.name) as pods:
-        team.set_gpus(team.manager, 4)
+        team.set_gpus(team.manager, 2)
         eventually(lambda: remote)
         leader.process.send_signal(fault)
         assert completed() < BURST

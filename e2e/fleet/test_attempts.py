@@ -15,7 +15,7 @@ pytestmark = pytest.mark.together
 @pytest.fixture
 def fleetqueue(provider, manager, team):
     await_view(manager)
-    team.fleet(8, 0)
+    team.fleet(8)
     return Fleetqueue(provider, team)
 
 

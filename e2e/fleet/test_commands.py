@@ -103,7 +103,7 @@ def test_a_file_is_submitted_whole_or_not_at_all(command_of, team, manager):
 
 def test_jobs_why_and_status_say_where_a_job_is_and_why_another_waits(command_of, team, east):
     fleetqueue = command_of(team)
-    team.fleet(2, 0, quota=2)
+    team.fleet(2, quota=2)
     team.submit("first", gpus=2).runs(east)
     team.submit("unqueued", queue=None, suspend=True)
     with fleetqueue.start("jobs", "-w") as watch:

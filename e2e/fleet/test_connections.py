@@ -138,7 +138,7 @@ def test_credentials_reach_no_log_event_or_condition(team, provider, manager, ea
 
 
 def test_new_credentials_and_a_second_name_for_a_worker_disturb_no_job(team, provider, east):
-    team.fleet(8, 0)
+    team.fleet(8)
     job = team.submit("train").runs(east)
     uid = job.job(east)["metadata"]["uid"]
     config = yaml.safe_load(provider.worker_kubeconfig(east.name))

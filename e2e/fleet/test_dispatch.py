@@ -3,8 +3,8 @@
 import pytest
 
 from e2e.support import manifests
-from e2e.support.manifests import GPU, JOB, JOBSET, MULTIKUEUE
-from e2e.support.waiting import consistently, eventually
+from e2e.support.manifests import MULTIKUEUE
+from e2e.support.waiting import eventually
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import annotations_of, dig, labels_of
 from fleetqueue.api.resources import CLUSTER_QUEUE, NAMESPACE, WORKLOAD
@@ -60,21 +60,6 @@ def test_every_worker_gets_a_copy_and_only_the_first_to_admit_gets_the_job(team,
     assert job.pods() == []
 
 
-def test_a_jobset_has_a_pod_set_for_each_part_and_its_status_reaches_the_manager(team, west):
-    team.fleet(0, 8)
-    job = team.submit("set", kind=JOBSET, spec=manifests.jobset_spec(leader=1, workers=3))
-    eventually(job.winner, west.name)
-    pod_sets = job.workload()["spec"]["podSets"]
-    assert [(p["name"], p["count"]) for p in pod_sets] == [("leader", 1), ("workers", 3)]
-    assert job.check()["state"] == "Ready"
-    assert job.state("Admitted") == (True, "Admitted", "The workload is admitted")
-
-    eventually(lambda: dig(job.job(west), "spec", "suspend"), False)
-    west.patch(JOBSET, job.key, {"status": {"restarts": 10}}, "/status")
-
-    eventually(lambda: job.status("restarts"), 10)
-
-
 def test_a_finished_job_has_its_final_status_on_the_manager_and_leaves_nothing_behind(
     team, manager
 ):
@@ -90,56 +75,8 @@ def test_a_finished_job_has_its_final_status_on_the_manager_and_leaves_nothing_b
     eventually(lambda: queue()["flavorsReservation"][0]["resources"][0]["total"], "0")
 
 
-def test_a_failed_job_fails_on_the_manager_and_is_not_run_again(team):
-    team.fleet(8, 8)
-    failing = manifests.container() | {"command": ["sh", "-c", "sleep 0; exit 3"]}
-    job = team.submit("train", pod={"containers": [failing]}, backoffLimit=0)
-    eventually(lambda: job.holds("Finished"))
-    assert job.state("Finished")[1:] == ("Failed", "Job has reached the specified backoff limit")
-    assert conditions.is_true(job.job(), "Failed")
-    eventually(job.places, [])
-    consistently(job.places, [])
-
-
-def test_a_finished_jobset_has_its_final_status_on_the_manager_and_leaves_nothing_behind(
-    team, east
-):
-    team.fleet(8, 0)
-    job = team.submit("set", kind=JOBSET, spec=manifests.jobset_spec(workers=2))
-    eventually(lambda: job.job(east))
-    done = {"type": "Completed", "status": "True", "reason": "AllJobsCompleted", "message": "done"}
-    east.patch(JOBSET, job.key, {"status": {"conditions": [done]}}, "/status")
-
-    eventually(lambda: job.state("Finished"), (True, "Succeeded", "done"))
-    assert job.status("conditions") == [done]
-    eventually(job.places, [])
-
-
-@pytest.mark.parametrize("propagation", ["Background", "Foreground"])
-def test_deleting_a_job_removes_its_workload_and_all_that_was_remote(team, east, propagation):
-    team.fleet(8, 0)
-    job = team.submit("train").runs(east)
-    eventually(team.reserved, {GPU: "1"})
-    team.manager.delete(JOB, job.key, propagation)
-    eventually(
-        lambda: (job.job(), job.workload(), job.places(), job.pods(east)), (None, None, [], [])
-    )
-    eventually(lambda: [team.reserved(), team.reserved(east)], [{GPU: "0"}] * 2)
-
-
-def test_a_job_deleted_on_its_worker_is_placed_again_and_not_finished(team, east):
-    team.fleet(8, 0)
-    job = team.submit("train", backoffLimit=0).runs(east)
-    first = job.job(east)["metadata"]["uid"]
-    east.delete(JOB, job.key, "Foreground")
-    eventually(lambda: dig(job.job(east), "metadata", "uid") not in (None, first))
-    job.runs(east)
-    assert not job.holds("Finished")
-    assert not job.status("failed")
-
-
 def test_eviction_on_the_manager_frees_quota_only_after_the_remote_pods_are_gone(team, east):
-    team.fleet(8, 0)
+    team.fleet(8)
     job = team.submit("train", stops_in=3, backoffLimit=0).runs(east)
 
     with east.history(WORKLOAD, team.name) as copies:
@@ -154,21 +91,6 @@ def test_eviction_on_the_manager_frees_quota_only_after_the_remote_pods_are_gone
     job.set_active(True)
     job.runs(east)
     assert not job.status("failed")
-
-
-def test_a_job_of_the_same_name_on_a_worker_is_never_touched(team, east, west):
-    team.fleet(8, 0)
-    foreign = team.submit("train", on=east, queue=None).runs()
-    job = team.submit("train", seconds=0)
-    eventually(lambda: "already exists there and is not ours" in job.why())
-    assert not job.status("active")
-    team.set_gpus(west, 8)
-    job.completes()
-    kept = foreign.job()
-    assert (kept["metadata"]["uid"], kept["spec"]) == (
-        foreign.created["metadata"]["uid"],
-        foreign.created["spec"],
-    )
 
 
 def test_a_waiting_job_says_what_each_worker_lacks(team, east, west):

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.together
 
 
 def test_a_job_on_a_worker_grows_as_far_as_there_is_quota_and_shrinks(team, east):
-    team.fleet(3, 0)
+    team.fleet(3)
     train = ElasticJob(team, east, 1)
     train.resize(3)
 

@@ -24,7 +24,7 @@ LACKING = {
 
 
 def test_what_a_worker_lacks_is_named_on_the_manager(team, manager, east):
-    team.fleet(8, 0)
+    team.fleet(8)
     team.autoscale(east)
     jobs = {reason: team.submit(reason.lower(), pod=pod) for reason, (pod, _) in LACKING.items()}
     for reason, job in jobs.items():

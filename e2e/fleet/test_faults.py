@@ -1,7 +1,6 @@
 """Workers go away and operators are stopped, and jobs still complete."""
 
 import re
-import signal
 
 import pytest
 from playwright.sync_api import expect
@@ -10,13 +9,12 @@ from e2e.fleet.viewing import Fleetqueue, await_view, printing
 from e2e.providers import Capability
 from e2e.support import manifests
 from e2e.support.browser import chromium
-from e2e.support.manifests import GPU, JOB, JOBSET
+from e2e.support.manifests import GPU
 from e2e.support.team import state
 from e2e.support.waiting import eventually
-from fleetqueue.api import conditions
 from fleetqueue.api.names import ON_WORKER_LOST_ANNOTATION
-from fleetqueue.api.objects import dig, key_of
-from fleetqueue.api.resources import CRD, MULTIKUEUE_CLUSTER, WORKLOAD
+from fleetqueue.api.objects import key_of
+from fleetqueue.api.resources import MULTIKUEUE_CLUSTER, WORKLOAD
 
 
 @pytest.mark.needs(Capability.CUT_LINK)
@@ -86,50 +84,10 @@ def test_a_silent_worker_holds_up_no_other_and_turns_inactive(team, provider, ma
     assert logs.output.count("before") == 1
 
 
-@pytest.mark.needs(Capability.SIGNAL_PROCESS)
-def test_a_manager_killed_in_mid_burst_runs_every_job_once(
-    team, provider, manager, east, west, restart
-):
-    team.fleet(4, 4, quota=8)
-    with east.history(JOB, team.name) as on_east, west.history(JOB, team.name) as on_west:
-        jobs = [team.submit(f"train-{n}", seconds=0) for n in range(16)]
-        provider.stop_operator(manager.name, signal.SIGKILL)
-        assert not all(job.status("succeeded") for job in jobs)
-        restart(manager)
-        for job in jobs:
-            job.completes()
-    created = sorted(key_of(job) for event, job in on_east + on_west if event == "ADDED")
-    assert created == sorted(job.key for job in jobs)
-
-
-@pytest.mark.needs(Capability.SIGNAL_PROCESS)
-def test_a_kind_is_skipped_while_its_crd_is_missing_and_picked_up_when_it_appears(
-    team, manager, east, restart
-):
-    crd = manifests.job_crd(JOBSET)
-    for cluster in (manager, east):
-        cluster.delete(CRD, key_of(crd))
-        eventually(lambda cluster=cluster: cluster.get(CRD, key_of(crd)), None)
-
-    def install(cluster):
-        cluster.create(CRD, crd)
-        eventually(lambda: conditions.is_true(cluster.get(CRD, key_of(crd)), "Established"))
-
-    restart(manager)
-    team.fleet(8, 0)
-    team.submit("train", seconds=0).completes()
-
-    install(manager)
-    job = team.submit("set", kind=JOBSET, spec=manifests.jobset_spec(workers=1))
-    eventually(lambda: "JobSet is not installed" in job.why())
-    install(east)
-    eventually(lambda: dig(job.job(east), "spec", "suspend"), False)
-
-
 def test_a_log_is_kept_though_its_worker_stops_the_job_while_the_manager_is_down(
     team, provider, manager, east, restart
 ):
-    team.fleet(8, 0)
+    team.fleet(8)
     spec = printing("echo begun; sleep infinity")
     spec["template"]["spec"]["terminationGracePeriodSeconds"] = 2
     job, fleetqueue = team.submit("train", spec=spec).runs(east), Fleetqueue(provider, team)

@@ -94,7 +94,7 @@ def test_an_edit_to_the_spec_is_checked_as_a_new_job_is(team, east):
 
 
 def test_an_edit_is_refused_while_it_would_not_reach_the_worker(team, manager, east):
-    team.fleet(1, 0)
+    team.fleet(1)
     job = team.submit("train", activeDeadlineSeconds=600).runs(east)
     longer = {"spec": {"activeDeadlineSeconds": 3600}}
     with refused(f"spec.activeDeadlineSeconds: cannot change .* worker .*{east.name}"):
@@ -167,43 +167,34 @@ def test_a_child_job_that_is_resumed_on_another_flavor_loses_the_first_selector(
 
 
 @pytest.mark.needs(Capability.SIGNAL_PROCESS)
-def test_an_mpijob_that_cannot_be_queued_is_refused_with_or_without_an_operator(
+def test_without_an_operator_only_jobs_that_would_be_queued_are_held_up(
     team, provider, restart, west
 ):
-    def submit(**labels):
-        job = older.new(team.key("train"), metadata={"labels": labels}, spec={})
+    def submit(namespace):
+        job = JOB.new(f"{namespace}/unlabelled", spec=manifests.job_spec())
+        return west.create(JOB, job, dryRun="All")["metadata"]["labels"].get(QUEUE_LABEL)
+
+    def submit_older_mpijob(**labels):
+        job = older.new("default/train", metadata={"labels": labels}, spec={})
         return west.create(older, job, dryRun="All")
 
     older = Resource("kubeflow.org/v1", "MPIJob", "mpijobs")
     team.make(west, CRD, manifests.job_crd(older))
     eventually(lambda: conditions.is_true(west.get(CRD, "mpijobs.kubeflow.org"), "Established"))
     with refused("use kubeflow.org/v2beta1"):
-        submit(**{QUEUE_LABEL: "q"})
-    provider.stop_operator(west.name)
-    try:
-        with refused("failed calling webhook"):
-            submit(**{QUEUE_LABEL: "q"})
-        assert submit()
-    finally:
-        restart(west)
-
-
-@pytest.mark.needs(Capability.SIGNAL_PROCESS)
-def test_without_an_operator_only_a_namespace_with_a_default_queue_is_held_up(
-    team, provider, restart, east
-):
-    def submit(namespace):
-        job = JOB.new(f"{namespace}/unlabelled", spec=manifests.job_spec())
-        return east.create(JOB, job, dryRun="All")["metadata"]["labels"].get(QUEUE_LABEL)
-
-    team.queue(east)
+        submit_older_mpijob(**{QUEUE_LABEL: "q"})
+    team.queue(west)
     spec = {"clusterQueue": team.cluster_queue()}
-    team.make(east, LOCAL_QUEUE, LOCAL_QUEUE.new(team.key(names.DEFAULT_QUEUE), spec=spec))
+    team.make(west, LOCAL_QUEUE, LOCAL_QUEUE.new(team.key(names.DEFAULT_QUEUE), spec=spec))
     assert submit(team.name) == names.DEFAULT_QUEUE
-    provider.stop_operator(east.name)
+
+    provider.stop_operator(west.name)
     try:
         with refused("the fleetqueue operator did not answer"):
             submit(team.name)
         assert submit("default") is None
+        with refused("failed calling webhook"):
+            submit_older_mpijob(**{QUEUE_LABEL: "q"})
+        assert submit_older_mpijob()
     finally:
-        restart(east)
+        restart(west)

@@ -30,7 +30,7 @@ def test_a_deleted_job_is_explained_and_charged_to_its_user_and_hidden_from_othe
     team, provider, manager
 ):
     await_view(manager)
-    team.fleet(8, 0)
+    team.fleet(8)
     fleetqueue, ada = Fleetqueue(provider, team), Editor(team, "ada")
     spec = printing("echo out of luck; sleep 2; exit 3", gpus=4, backoffLimit=0)
     job = JOB.new(team.key("train"), metadata={"labels": {QUEUE_LABEL: "q"}}, spec=spec)
@@ -66,7 +66,7 @@ def test_a_deleted_job_is_explained_and_charged_to_its_user_and_hidden_from_othe
 def test_what_ends_without_the_database_is_there_after_a_deletion_and_a_kill(
     team, provider, manager, restart
 ):
-    team.fleet(1, 0, quota=1)
+    team.fleet(1, quota=1)
     await_view(manager)
     first = team.submit("first").runs()
     eventually(lambda: results(manager, team), [("first", "")])

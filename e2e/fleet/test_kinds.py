@@ -17,7 +17,7 @@ from e2e.support.cluster import Refused
 from e2e.support.manifests import GPU, JOB, QUEUE_LABEL
 from e2e.support.team import Submitted
 from e2e.support.waiting import consistently, eventually
-from fleetqueue.api import conditions, names, resources
+from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import dig, key_of
 from fleetqueue.api.resources import CRD, LIMIT_RANGE, LOCAL_QUEUE, POD, WORKLOAD
 from fleetqueue.integrations import serving
@@ -43,7 +43,7 @@ def real_crds(directory):
 
 @pytest.fixture(scope="module", autouse=True)
 def _installed(manager, workers):
-    """After the operators have started. The second worker gets none of them."""
+    """After the operators have started. The second worker gets none of them here."""
     crds = [manifests.job_crd(s.kind.resource) for name, s in CUSTOM.items() if name != "own"]
     crds += [manifests.job_crd(RUNTIME, "Cluster"), *example("kinds/own/crd")]
     crds += real_crds(Path(os.environ["E2E_JOB_CRDS"])) if os.environ.get("E2E_JOB_CRDS") else []
@@ -66,16 +66,11 @@ def queue_on(team, cluster, gpus):
 
 
 def fleet_of_one(team, gpus):
-    team.fleet(*(0 for _ in team.workers))
-    set_gpus(team, team.manager, 8)
-    set_gpus(team, team.workers[0], gpus)
+    team.fleet(gpus, quota=8, others=AMPLE)
 
 
 def set_gpus(team, cluster, gpus):
-    groups = [manifests.resource_group({team.name: {GPU: gpus, **AMPLE}})]
-    cluster.patch(
-        resources.CLUSTER_QUEUE, team.cluster_queue(), {"spec": {"resourceGroups": groups}}
-    )
+    team.set_gpus(cluster, gpus, AMPLE)
 
 
 def submit(team, cluster, obj, kind, name=None):
@@ -96,6 +91,17 @@ def custom(team, cluster, sample, name=None):
         on.edit_status(sample.kind.resource, submitted.key, lambda s: (s.clear(), s.update(status)))
 
     return submitted, seen, show
+
+
+def test_a_job_waits_for_its_kind_to_be_installed_on_the_worker(team, manager, west):
+    """It comes first because a manager looks for a worker's new kinds only twice a minute."""
+    sample = SAMPLES["pytorchjob"]
+    team.fleet(0, 4, quota=8, others=AMPLE)
+    job, seen, _ = custom(team, manager, sample)
+    eventually(lambda: "PyTorchJob is not installed" in job.why())
+    team.make(west, CRD, manifests.job_crd(sample.kind.resource))
+    eventually(job.winner, west.name)
+    eventually(lambda: (there := seen(west)) and not there.suspended)
 
 
 @pytest.mark.parametrize("sample", CUSTOM.values(), ids=CUSTOM)

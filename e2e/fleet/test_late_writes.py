@@ -108,7 +108,7 @@ def test_late_creates_start_nothing_and_leave_nothing(team, provider, manager, e
 
 
 def test_a_create_that_is_repeated_while_its_job_runs_gets_a_conflict(team, east):
-    team.fleet(8, 0)
+    team.fleet(8)
     job = team.submit("train").runs(east)
     eventually(lambda: job.workload(east)["metadata"].get("ownerReferences"))
     assert_refused(east, JOB, as_sent(JOB, job.job(east)))

@@ -48,7 +48,7 @@ def test_the_command_moves_a_job_that_waits_on_a_lost_worker(team, provider, man
 
 @pytest.mark.together
 def test_a_fenced_job_outlives_its_fence_while_the_manager_renews_it(team, east):
-    team.fleet(8, 0)
+    team.fleet(8)
     job = team.submit("fenced", annotations={POLICY: "Fence"}).runs(east)
     consistently(lambda: (job.evictions(), running_on(job, east)), (0, True), WORKER_LOST_TIMEOUT)
 

@@ -14,7 +14,7 @@ NONSENSE = [7, [7], [{"resources": {"requests": {"cpu": "lots"}}, "replicas": "m
 
 
 def test_jobs_flow_past_malformed_jobs_and_workloads(team, manager, east):
-    team.fleet(8, 0)
+    team.fleet(8)
     for number, nonsense in enumerate(NONSENSE):
         spec = {"replicatedJobs": nonsense}
         with pytest.raises(Refused, match="spec: a field is missing or of the wrong type"):

@@ -13,6 +13,8 @@ from e2e.support.waiting import eventually
 from fleetqueue.api import resources
 from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE, WORKLOAD
 
+pytestmark = pytest.mark.together
+
 ROOT = Path(__file__).parents[2]
 QUOTA = "spec.resourceGroups[0].flavors[0].resources[0]"
 
@@ -101,7 +103,7 @@ def test_jobs_in_system_namespaces_are_left_alone(manager):
 
 
 def test_kubectl_lists_and_explains_the_kinds(team, manager, east):
-    team.fleet(8, 0)
+    team.fleet(8)
     team.submit("train").runs(east)
     header, row = manager.kubectl("get", "wl", "-n", team.name).stdout.splitlines()
     assert header.split() == [

@@ -22,7 +22,7 @@ def test_a_job_waits_for_its_nodes_and_leaves_no_request(team, east):
         east.create(PROVISIONING_REQUEST_CONFIG, bad)
     autoscaler.install(east)
     strategy = manifests.checks(autoscaler.check(team, east))
-    team.fleet(2, 0, on_workers={"admissionChecksStrategy": strategy})
+    team.fleet(2, on_workers={"admissionChecksStrategy": strategy})
 
     job = team.submit("train")
 

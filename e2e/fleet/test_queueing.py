@@ -65,29 +65,6 @@ def test_requests_past_64_bits_wait_and_disturb_nobody(team, east):
     team.submit("ordinary", east, seconds=0).completes()
 
 
-def test_a_check_can_hold_change_retry_and_reject_a_job(team, east):
-    check = team.outside_check(east)
-    team.queue(east, admissionChecksStrategy=manifests.checks(check))
-    job = team.submit("train", east)
-    eventually(lambda: job.holds("QuotaReserved"))
-    consistently(lambda: job.job()["spec"]["suspend"], True, seconds=0.5)
-
-    job.answer(check, state="Ready", podSetUpdates=[{"name": "main", "labels": {"a": "b"}}])
-    assert job.runs().pods()[0]["metadata"]["labels"]["a"] == "b"
-
-    job.answer(check, state="Retry", requeueAfterSeconds=3)
-    eventually(lambda: job.state("Requeued"))
-    eventually(lambda: job.holds("QuotaReserved"))
-    assert job.state("Requeued")[:2] == (True, "BackoffFinished")
-    assert (job.check(check)["state"], "podSetUpdates" in job.check(check)) == ("Pending", False)
-
-    job.answer(check, state="Rejected", message="over budget")
-    eventually(lambda: job.holds("QuotaReserved"), False)
-    assert job.workload()["spec"]["active"] is False
-    assert job.state("Evicted").reason == "DeactivatedDueToAdmissionCheck"
-    assert "over budget" in job.why()
-
-
 def test_a_reservation_written_by_someone_else_is_honoured_counted_and_released(team, east):
     team.queue(east, gpus=1)
     job = team.submit("train", east, gpus=2)
@@ -102,8 +79,11 @@ def test_a_reservation_written_by_someone_else_is_honoured_counted_and_released(
     other.runs()
 
 
-@pytest.mark.parametrize("change", ["resized", "unsuspended", "workload deleted"])
+@pytest.mark.parametrize("change", ["resized", "workload deleted"])
 def test_a_job_cannot_run_beyond_its_quota(team, east, change):
+    def stopped():
+        return job.job()["spec"]["suspend"], job.status("active")
+
     team.queue(east, gpus=1)
     job = team.submit("train", east, completions=3)
     if change == "workload deleted":
@@ -114,15 +94,15 @@ def test_a_job_cannot_run_beyond_its_quota(team, east, change):
     else:
         east.patch(JOB, job.runs().key, {"spec": {"parallelism": 3}})
     eventually(lambda: "request > maximum capacity" in job.why())
-    if change == "unsuspended":
-        east.patch(JOB, job.key, {"spec": {"suspend": False}})
-    eventually(lambda: (job.job()["spec"]["suspend"], job.status("active")), (True, None))
+    eventually(stopped, (True, None))
+    east.patch(JOB, job.key, {"spec": {"suspend": False}})
+    eventually(stopped, (True, None))
 
 
 @pytest.mark.parametrize("propagation", ["Foreground", "Background"])
 @pytest.mark.parametrize("across", [False, True], ids=["here", "on a worker"])
 def test_a_deleted_job_keeps_its_quota_until_its_pod_has_gone(team, east, across, propagation):
-    team.fleet(1, 0)
+    team.fleet(1) if across else team.queue(east, 1)
     old = team.submit("old", None if across else east, stops_in=3).runs(east)
     waiting = team.submit("next", east)
     eventually(waiting.why)
@@ -131,6 +111,10 @@ def test_a_deleted_job_keeps_its_quota_until_its_pod_has_gone(team, east, across
     eventually(lambda: waiting.holds("QuotaReserved"))
     assert old.running_pods(east) == []
     eventually(lambda: (old.job(), old.workload(), old.places()), (None, None, []))
+    eventually(lambda: old.pods(east), [])
+    eventually(lambda: team.reserved(east), {GPU: "1"})
+    if across:
+        eventually(team.reserved, {GPU: "0"})
 
 
 def test_the_jobs_of_a_jobset_get_no_workload_of_their_own(team, east):

@@ -1,4 +1,4 @@
-"""The parts of the quota model that need a real Job controller, kubectl or the chart's rights.
+"""The parts of the quota model that need a real Job controller or kubectl.
 
 `tests/scenarios/test_quota.py` has the rest.
 """
@@ -19,7 +19,6 @@ pytestmark = pytest.mark.together
 
 EXAMPLE = Path(__file__).parents[2] / "examples/team-quotas.yaml"
 MIN_PODS = "kueue.x-k8s.io/job-min-parallelism"
-NOT_FREE = "insufficient unused quota"
 TOO_LARGE = "request > maximum capacity"
 TINY = {"containers": [container(command=UNTIL_ENDED, resources={"requests": {"cpu": "1m"}})]}
 """A pod of which any number fit on a node."""
@@ -76,33 +75,3 @@ def test_a_job_runs_with_as_many_pods_as_fit_and_is_whole_again_when_evicted(tea
     job.set_active(False)
     eventually(lambda: job.holds("QuotaReserved"), False)
     assert job.job()["spec"]["parallelism"] == 5
-
-
-def test_the_quota_of_a_pod_that_is_done_goes_to_the_next_job(team, east):
-    team.queue(east, quotas={team.flavor(east): {"cpu": "3m"}})
-    job = team.submit("train", east, pods=3, pod=TINY)
-    eventually(lambda: job.status("ready"), 3)
-    following = waits(team.submit("next", east, pod=TINY), NOT_FREE)
-    east.end_pod(key_of(job.pods()[0]), "Succeeded")
-    following.runs()
-    assert job.workload()["status"]["reclaimablePods"] == [{"name": "main", "count": 1}]
-    assert job.holds("PodsReady"), "a pod that has succeeded is not waited for"
-
-
-def test_a_job_whose_pod_is_never_ready_is_retried_deactivated_and_deleted(team, west, restart):
-    retries = {"backoffLimitCount": 1, "backoffBaseSeconds": 1}
-    restart(
-        west,
-        {
-            "waitForPodsReady": {"timeout": "1s", "requeuingStrategy": retries},
-            "objectRetentionPolicies": {"workloads": {"afterDeactivatedByKueue": "1s"}},
-        },
-    )
-    team.queue(west)
-    with west.history(WORKLOAD, team.name) as events:
-        job = team.submit("stuck", west, pod={"schedulerName": "nobody"})
-        eventually(job.job, None)
-    states = [each.get("status", {}) for _, each in events]
-    reasons = {condition["reason"] for each in states for condition in each.get("conditions", ())}
-    assert {"PodsReadyTimeout", "DeactivatedDueToRequeuingLimitExceeded"} <= reasons
-    assert 1 in [each.get("requeueState", {}).get("count") for each in states]

@@ -46,7 +46,7 @@ def test_neither_a_manifest_nor_an_edit_names_another_submitter(team, manager, k
         edit = {"metadata": {"annotations": annotations}}
         return annotations_of(bo.patch(resource, key_of(obj), edit, "?fieldManager=fleetqueue"))
 
-    team.fleet(0, 0, quota=0)
+    team.fleet(0, quota=0)
     ada, bo = Editor(team, "ada"), Editor(team, "bo")
     created, workload = (
         ada.create(kind, claiming(team, kind, {QUEUE_LABEL: "q"})),
@@ -71,7 +71,7 @@ def test_a_job_that_is_labelled_later_is_that_of_the_user_who_queued_it(team, ma
 
 
 def test_a_child_claims_nothing_either_and_a_worker_believes_only_its_own_server(team, east):
-    team.fleet(8, 0)
+    team.fleet(8)
     parent = team.submit("parent").runs(east)
     ada, mine = Editor(team, "ada"), annotations_of(parent.created)[SUBMITTER]
     assert annotations_of(parent.workload(east))[SUBMITTER] == mine

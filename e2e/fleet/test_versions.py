@@ -12,13 +12,15 @@ from fleetqueue.api import resources
 from fleetqueue.api.objects import dig
 from fleetqueue.api.resources import CLUSTER_QUEUE, LOCAL_QUEUE, MULTIKUEUE_CLUSTER, WORKLOAD
 
+pytestmark = pytest.mark.together
+
 
 def old(resource, version="v1beta1"):
     return replace(resource, api_version=f"{resource.group}/{version}")
 
 
 def test_v1beta1_manifests_run_a_job_and_read_back_as_they_were_written(team, manager, east):
-    team.fleet(8, 0)
+    team.fleet(8)
     name = team.cluster_queue("old")
     spec = {
         "cohort": team.name,

@@ -35,7 +35,7 @@ def _view(manager):
 
 def three_queued_jobs(team):
     """One job runs on the first worker, and two wait behind it."""
-    team.fleet(2, 0, quota=2)
+    team.fleet(2, quota=2)
     jobs = [team.submit("first", gpus=2, labels={"stage": "train"}).runs()]
     jobs += [team.submit(name, gpus=2, labels={"stage": name}) for name in ("second", "third")]
     eventually(
@@ -158,7 +158,7 @@ def test_identity_headers_count_only_from_the_front_proxy_and_are_then_reviewed(
 
 
 def test_a_runs_log_never_reaches_a_pod_of_another_job(provider, team, manager, east):
-    team.fleet(8, 0)
+    team.fleet(8)
     mine = team.submit("mine", spec=printing("echo one; echo two; sleep infinity")).runs(east)
     theirs = team.submit("theirs", spec=printing("echo secret; sleep infinity")).runs(east)
     [own], [other] = mine.pods(east), theirs.pods(east)

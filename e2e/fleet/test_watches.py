@@ -41,7 +41,7 @@ def test_watches_that_a_load_balancer_closes_resume_without_a_list(team, provide
         ours = [e for e in events if e["user"]["username"] == "fleetqueue-manager"]
         return [e["requestURI"] for e in ours if e["verb"] == verb]
 
-    team.fleet(8, 0)
+    team.fleet(8)
     job = team.submit("train").runs(east)
     before = len(provider.audit(east.name))
     with manager.history(MULTIKUEUE_CLUSTER, "") as changes:

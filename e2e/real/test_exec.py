@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 import yaml
 
-from e2e.fleet.viewing import PROGRAMS, RBAC, ROLE, ROLE_BINDING, await_view, started
+from e2e.fleet.viewing import PROGRAMS, RBAC, ROLE, ROLE_BINDING, await_view, followed
 from e2e.support import commands, manifests
 from e2e.support.waiting import eventually
 from fleetqueue.admin.access import CLUSTER_ROLE
@@ -25,7 +25,9 @@ mkdir /work && cd /work
 echo "rank $RANK of $WORLD_SIZE has $1 and $GREETING" >index.html
 httpd -p 8000 -h /work
 until timeout 2 wget -qO first "http://$MASTER_ADDR:8000"; do sleep 0.2; done
-exec sleep 600
+trap exit TERM
+sleep 600 &
+wait
 """
 
 
@@ -33,7 +35,7 @@ class User:
     """Has one role in one namespace, and runs commands in the team's."""
 
     def __init__(self, fleet, team, directory, role, namespace=None, kind="ClusterRole"):
-        self._fleet, name = fleet, f"{team.name}-{role}-{namespace}".lower()
+        name = f"{team.name}-{role}-{namespace}".lower()
         namespace = namespace or team.name
         binding = ROLE_BINDING.new(
             f"{namespace}/{name}",
@@ -56,7 +58,7 @@ class User:
         return [PROGRAMS / "fleetqueue", *self._where, *words]
 
     def start(self, *words):
-        return started(self._fleet, self.command(*words), stderr=subprocess.STDOUT)
+        return followed(commands.Background(*self._where, *words))
 
 
 @contextmanager
@@ -198,7 +200,7 @@ def test_a_job_on_a_single_cluster_is_reached_too(fleet, team, tmp_path):
 
 
 def test_a_plain_pod_and_each_pod_of_a_group_are_reached_too(fleet, team, tmp_path):
-    team.fleet(8, 0)
+    team.fleet(8)
     await_view(team.manager)
     ada, group = User(fleet, team, tmp_path, "edit"), {names.POD_GROUP: "pair"}
     container = {"name": "main", "image": "busybox", "command": ["sleep", "600"]}

@@ -51,9 +51,10 @@ class Team:
             )
         return name
 
-    def queue(self, cluster, gpus=8, name="q", quotas=None, **spec):
+    def queue(self, cluster, gpus=8, name="q", quotas=None, others=None, **spec):
         """A LocalQueue, and its ClusterQueue `self.cluster_queue(name)`."""
-        groups = [manifests.resource_group(quotas or {self.flavor(cluster): {GPU: gpus}})]
+        quotas = quotas or {self.flavor(cluster): {GPU: gpus, **(others or {})}}
+        groups = [manifests.resource_group(quotas)]
         spec = {"namespaceSelector": {}, "resourceGroups": groups, **spec}
         self.make(cluster, CLUSTER_QUEUE, CLUSTER_QUEUE.new(self.cluster_queue(name), spec=spec))
         local = LOCAL_QUEUE.new(self.key(name), spec={"clusterQueue": self.cluster_queue(name)})
@@ -62,17 +63,21 @@ class Team:
     def cluster_queue(self, name="q"):
         return f"{self.name}-{name}"
 
-    def fleet(self, *gpus, quota=16, checks=(), on_workers=None, **spec):
-        """Queue "q" everywhere, with this many GPUs on each worker."""
-        for worker, amount in zip(self.workers, gpus, strict=True):
-            self.queue(worker, amount, **(on_workers or {}))
-        names = [worker.name for worker in self.workers]
+    def fleet(self, *gpus, quota=16, checks=(), on_workers=None, others=None, **spec):
+        """Queue "q" on the manager, and on one worker for each amount of GPUs that is given.
+
+        `others` is everyone's quota of other resources.
+        """
+        workers = self.workers[: len(gpus)]
+        for worker, amount in zip(workers, gpus, strict=True):
+            self.queue(worker, amount, others=others, **(on_workers or {}))
+        names = [worker.name for worker in workers]
         config = resources.MULTIKUEUE_CONFIG.new(self.name, spec={"clusters": names})
         self.make(self.manager, resources.MULTIKUEUE_CONFIG, config)
         check = manifests.multikueue_check(self.name, self.name)
         self.make(self.manager, resources.ADMISSION_CHECK, check)
         strategy = manifests.checks(self.name, *checks)
-        self.queue(self.manager, quota, admissionChecksStrategy=strategy, **spec)
+        self.queue(self.manager, quota, others=others, admissionChecksStrategy=strategy, **spec)
 
     def is_active(self, cluster):
         found = state(cluster.get(CLUSTER_QUEUE, self.cluster_queue()))
@@ -94,8 +99,8 @@ class Team:
             self.make(cluster, kind, kind.new(name, value=value))
         return {"kueue.x-k8s.io/priority-class": name}
 
-    def set_gpus(self, cluster, gpus):
-        groups = [manifests.resource_group({self.name: {GPU: gpus}})]
+    def set_gpus(self, cluster, gpus, others=None):
+        groups = [manifests.resource_group({self.name: {GPU: gpus, **(others or {})}})]
         cluster.patch(CLUSTER_QUEUE, self.cluster_queue(), {"spec": {"resourceGroups": groups}})
 
     def autoscale(self, cluster):

@@ -13,6 +13,7 @@ CONFIG = {
     "multiKueue": {"workerLostTimeout": "7s", "gcInterval": "1s"},
     "integrations": {"frameworks": ["batch/job"]},
     "fairSharing": {"preemptionStrategies": ["LessThanOrEqualToFinalShare"]},
+    "objectRetentionPolicies": {"workloads": {"afterDeactivatedByKueue": "1s"}},
     "fleetqueue": {"placement": OPT_INS},
 }
 

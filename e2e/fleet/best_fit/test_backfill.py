@@ -3,8 +3,6 @@
 import time
 from functools import partial
 
-import pytest
-
 from e2e.support import manifests
 from e2e.support.waiting import eventually
 from fleetqueue.api import conditions, config, names, resources
@@ -36,10 +34,9 @@ def forecast(team, cluster, worker):
     for info in map(summary.summarize, cluster.list(resources.WORKLOAD, team.name)):
         scheduler.observe(info.key, info)
     scheduler.configure(queues_of(cluster))
-    if cluster is not worker:
-        scheduler.observe_status(worker.name, WorkerStatus(), queues_of(worker))
-        for info in map(summary.summarize, worker.list(resources.WORKLOAD, team.name)):
-            scheduler.workers.observe(worker.name, info.key, info, ours=True)
+    scheduler.observe_status(worker.name, WorkerStatus(), queues_of(worker))
+    for info in map(summary.summarize, worker.list(resources.WORKLOAD, team.name)):
+        scheduler.workers.observe(worker.name, info.key, info, ours=True)
     list(scheduler.run(time.time()))
     return scheduler.outlook.forecast_at_once(time.time()).estimates
 
@@ -48,42 +45,40 @@ def limit(seconds):
     return {names.MAX_EXECUTION_LABEL: str(seconds)}
 
 
-@pytest.mark.parametrize("where", ["in a fleet", "on one cluster"])
-def test_only_jobs_that_end_in_time_pass_a_reserved_job(team, east, where):
-    on = None if where == "in a fleet" else east
-    team.queue(east, 4) if on else team.fleet(4, 0)
-    old = team.submit("old", on, gpus=2, labels=limit(LIMIT), pod=grace(GRACE)).runs(on=east)
-    large = team.submit("large", on, gpus=4)
+def test_only_jobs_that_end_in_time_pass_a_reserved_job(team, manager, east):
+    team.fleet(4)
+    old = team.submit("old", gpus=2, labels=limit(LIMIT), pod=grace(GRACE)).runs(on=east)
+    large = team.submit("large", gpus=4)
     eventually(large.why)
-    estimate = forecast(team, on or team.manager, east)[large.workload_key]
-    assert estimate.reserved and estimate.worker == (None if on else east.name)
+    estimate = forecast(team, manager, east)[large.workload_key]
+    assert estimate.reserved and estimate.worker == east.name
     assert estimate.start == admitted_at(old, east) + LIMIT + GRACE + MARGIN
-    view = on or team.manager
-    shown = partial(view.get, RUN, large.workload_key)
+    shown = partial(manager.get, RUN, large.workload_key)
     eventually(lambda: shown()["status"].get("estimatedStart") == format_time(estimate.start))
     assert shown()["status"]["estimate"]["certainty"] == "Reserved"
     assert shown()["status"]["estimate"].get("cluster") == estimate.worker
     another = START_ESTIMATE.new(f"{team.name}/another", spec={"job": large.job()})
     assert (
-        'waits for "large"' in view.create(START_ESTIMATE, another)["status"]["estimate"]["message"]
+        'waits for "large"'
+        in manager.create(START_ESTIMATE, another)["status"]["estimate"]["message"]
     )
 
     too_long = [
-        team.submit("endless", on),
-        team.submit("long", on, labels=limit(2 * LIMIT)),
-        team.submit("slow-to-stop", on, labels=limit(5), pod=grace(2 * LIMIT)),
+        team.submit("endless"),
+        team.submit("long", labels=limit(2 * LIMIT)),
+        team.submit("slow-to-stop", labels=limit(5), pod=grace(2 * LIMIT)),
         # It bounds each pod, and the Job would make another.
-        team.submit("pod-deadline", on, pod={"activeDeadlineSeconds": 5}),
+        team.submit("pod-deadline", pod={"activeDeadlineSeconds": 5}),
     ]
     # Neither ends by itself: the operator stops one, and Kubernetes the other.
     passers = [
-        team.submit("by-label", on, labels=limit(4)),
-        team.submit("by-deadline", on, spec=manifests.job_spec(activeDeadlineSeconds=4)),
+        team.submit("by-label", labels=limit(4)),
+        team.submit("by-deadline", spec=manifests.job_spec(activeDeadlineSeconds=4)),
     ]
-    eventually(lambda: passers[0].workload()["spec"].get("active") is False)
+    eventually(passers[0].job, None)  # deactivated, and so deleted by the retention policy
     eventually(lambda: conditions.is_true(passers[1].job(), "Failed"))
     for job in too_long:
-        run = partial((on or team.manager).get, RUN, job.workload_key)
+        run = partial(manager.get, RUN, job.workload_key)
         eventually(lambda run=run: KEPT in run()["status"].get("reason", ""))
 
     old.succeed(east)

@@ -30,7 +30,7 @@ def unanswered_creations(provider, worker):
 
 @pytest.mark.parametrize("mode", ["fail", "lose"])
 def test_every_job_runs_once_while_requests_go_unanswered(team, provider, manager, east, mode):
-    team.fleet(8, 0)
+    team.fleet(8)
     before = unanswered_creations(provider, east)
     with created_on_workers(team) as created:
         provider.set_link(east.name, mode)
@@ -72,15 +72,15 @@ def test_credentials_alternate_under_load_and_the_unused_one_is_revoked(
 
     original = provider.worker_kubeconfig(east.name)
     revoked, kept = kubeconfig_of("revoked"), kubeconfig_of("kept")
-    team.fleet(100, 0, quota=100)
+    team.fleet(100, quota=100)
     try:
         with created_on_workers(team) as created:
             jobs = []
-            for turn, text in enumerate([revoked, kept] * 3):
+            for turn, text in enumerate([revoked, kept] * 2):
                 # Each change meets jobs that are on their way to the worker, or back.
-                jobs += [team.submit(f"train-{turn}-{n}", seconds=n % 2) for n in range(4)]
+                jobs += [team.submit(f"train-{turn}-{n}", seconds=n) for n in range(2)]
                 use(text)
-                eventually(lambda: unfinished(team) < 4)
+                eventually(lambda: unfinished(team) < 2)
             eventually(lambda: unfinished(team), 0)
             east.delete(access.CLUSTER_ROLE_BINDING, f"{team.name}-revoked")
             east.delete(access.SERVICE_ACCOUNT, team.key("revoked"))

@@ -31,23 +31,6 @@ def test_a_malformed_selector_is_refused_with_the_position_of_the_fault(team):
         team.submit("train", annotations={"fleetqueue.io/clusters": "region=eu,gpu in h100"})
 
 
-def test_a_job_with_a_flavors_selector_is_evicted_moves_and_completes(team, east, west):
-    selector = {"kubernetes.io/os": "linux"}
-    for cluster in (team.manager, *team.workers):
-        team.flavor(cluster, nodeLabels=selector)
-    team.fleet(8, 0)
-    job = team.submit("train").runs(east)
-    assert job.job(east)["spec"]["template"]["spec"]["nodeSelector"] == selector
-    job.set_active(False)
-    eventually(lambda: (job.holds("QuotaReserved"), job.places()), (False, []))
-    team.set_gpus(east, 0)
-    team.set_gpus(west, 8)
-    job.set_active(True)
-    assert job.runs(west).job(west)["spec"]["template"]["spec"]["nodeSelector"] == selector
-    job.succeed(west)
-    job.completes()
-
-
 def test_a_job_runs_on_a_worker_that_rewrites_its_image(team, east, west):
     def image_of(job):
         return job["spec"]["template"]["spec"]["containers"][0]["image"]
@@ -65,7 +48,7 @@ def test_a_job_runs_on_a_worker_that_rewrites_its_image(team, east, west):
 
 
 def test_an_urgent_job_has_a_worker_preempt_and_the_victim_comes_back(team, east):
-    team.fleet(2, 0, on_workers=PREEMPTS)
+    team.fleet(2, on_workers=PREEMPTS)
     victim = run_on(team, east, "victim", gpus=2, backoffLimit=0)
     job = urgent(team, gpus=2).runs(east)
     eventually(lambda: victim.holds("QuotaReserved"), False)
@@ -86,6 +69,15 @@ def test_the_manager_may_write_its_queues_quota_and_share(team, manager):
     assert queue()["status"]["fairSharing"] == {"weightedShare": 0}
 
 
+def test_the_operator_may_delete_a_job_that_a_check_has_rejected(team, manager):
+    check = team.outside_check(manager)
+    team.queue(manager, admissionChecksStrategy=manifests.checks(check))
+    job = team.submit("train")
+    eventually(lambda: job.holds("QuotaReserved"))
+    job.answer(check, state="Rejected", message="over budget")
+    eventually(job.job, None)
+
+
 def test_a_missing_namespace_and_local_queue_are_made_on_the_chosen_worker(
     team, manager, east, west
 ):
@@ -104,7 +96,7 @@ def test_a_missing_namespace_and_local_queue_are_made_on_the_chosen_worker(
 
 
 def test_config_maps_and_secrets_are_copied_and_go_after_their_last_user(team, manager, east):
-    team.fleet(8, 0)
+    team.fleet(8)
     team.make(manager, SECRET, SECRET.new(team.key("keys"), data={"k": "dg=="}))
     for name in ("settings", "theirs"):
         team.make(manager, CONFIG_MAP, CONFIG_MAP.new(team.key(name), data={"from": "manager"}))

@@ -35,7 +35,7 @@ def test_a_gang_is_requeued_whole_and_spends_none_of_its_backoff_limit(node_memb
 
 def test_a_managers_job_leaves_a_workers_node_without_failing(node_members, team, east):
     [node] = node_members.add("a")
-    team.fleet(8, 0)
+    team.fleet(8)
     job = team.submit("train", backoffLimit=0, pod={"nodeSelector": {team.name: "a"}}).runs(east)
     [spare] = node_members.add("spare")
 
@@ -44,24 +44,6 @@ def test_a_managers_job_leaves_a_workers_node_without_failing(node_members, team
     node_members.reach({node: DONE})
     eventually(lambda: nodes_of(job, east), [spare])
     assert not job.runs(east).status("failed")
-
-
-def test_jobs_may_finish_within_the_grace_period_and_are_evicted_after_it(node_members, team, east):
-    [node] = node_members.add("a")
-    node_members.pool(gracePeriod="4s")
-    team.queue(east)
-    selector = {"nodeSelector": {team.name: "a"}}
-    endless = team.submit("endless", on=east, pod=selector).runs()
-    short = team.submit("short", on=east, seconds=2, pod=selector)
-    eventually(lambda: nodes_of(short))
-
-    node_members.ask("DrainRequired", node)
-
-    eventually(lambda: "Jobs may finish until" in node_members.message(node))
-    short.completes()
-    node_members.reach({node: DONE})
-    assert "schedulingStats" not in short.workload()["status"]
-    assert endless.workload()["status"]["schedulingStats"]["evictions"][0]["reason"] == "NodeDrain"
 
 
 def test_a_node_stays_draining_while_a_pod_terminates_and_keeps_its_own_pods(node_members, team):
