@@ -7,7 +7,6 @@ import http.client
 import json
 import os
 import socket
-import sys
 import time
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
@@ -16,8 +15,9 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from e2e.fleet.viewing import started
+from e2e.fleet.viewing import followed
 from e2e.support.browser import chromium
+from e2e.support.commands import Background
 from e2e.support.made_up_manager import CREATED, MARKUP, Manager, a_borrowing_queue, a_run, a_worker
 from fleetqueue.api.objects import key_of
 from fleetqueue.api.times import format_time
@@ -59,8 +59,7 @@ def dashboard_of(manager, directory):
         "users": [{"name": "test", "user": {"token": "none"}}],
     }
     kubeconfig.write_text(json.dumps(document))
-    arguments = [sys.executable, "-m", "fleetqueue", "dashboard", "--port", "0"]
-    with started(SimpleNamespace(kubeconfig=kubeconfig), arguments) as running:
+    with followed(Background("dashboard", "--port", "0", "--kubeconfig", kubeconfig)) as running:
         yield SimpleNamespace(url=running.prints(r"http://\S+")[0], process=running.process)
 
 
