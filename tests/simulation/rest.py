@@ -171,6 +171,7 @@ def _cause(cluster, workload):
     """As the fleet view gives it, where the stored reason does not."""
     if (stored := reason_to_wait(workload)) != FOR_CAPACITY:
         return stored
+    assert cluster.operator.explainer, f"no operator leads on {cluster.name}"
     [(_, explanation)] = cluster.operator.explainer.explain([key_of(workload)])
     return explanation.current if explanation else stored
 

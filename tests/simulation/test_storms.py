@@ -74,7 +74,7 @@ def test_the_rules_hold_through_every_fault():
 
 def test_a_controller_that_misses_a_change_is_caught_and_the_seed_is_named(monkeypatch):
     def without_remote_changes(controller):
-        missed = controller._workers.remote_changes
+        missed = controller._worker.remote_changes
         return [watch for watch in watches(controller) if watch.source is not missed]
 
     watches = SyncController.watches
