@@ -21,6 +21,7 @@ from fleetqueue.api.resources import (
     LOCAL_QUEUE,
 )
 from fleetqueue.api.view import RUN
+from fleetqueue.kube.client import ApiError
 
 FINISHES = 20
 LARGE_JOBS, CHANGING_JOBS = 500, 50
@@ -101,7 +102,7 @@ async def _restart(
         }
         if b"pending_workloads" not in await asyncio.to_thread(_get, arena, "/metrics"):
             raise RuntimeError("the manager has served no metrics")
-        await users.manager.request("GET", RUN.collection(), {"limit": "500"}, timeout=300)
+        await _read_the_view(users)
         await backlog.until_idle([ours.process(manager)], PROBED_IDLE_SHARE)
     return {
         "Restart until all is listed, s": listed.result(),
@@ -132,6 +133,17 @@ async def _list_while_busy(arena: Arena, objects: list[Json]) -> float:
             await asyncio.to_thread(seeding.store, arena, arena.manager.name, objects)
         await asyncio.sleep(READY_PAUSE)
     return time.monotonic() - began
+
+
+async def _read_the_view(users: Traffic) -> None:
+    """The first look describes every job, and makes a forecast."""
+    while True:
+        try:
+            await users.manager.request("GET", RUN.collection(), {"limit": "500"}, timeout=300)
+            return
+        except ApiError as error:
+            if error.code not in (503, 504):  # the API server has yet to see that the view is back
+                raise
 
 
 def _get(arena: Arena, path: str) -> bytes:
