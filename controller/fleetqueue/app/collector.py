@@ -11,9 +11,9 @@ import resource
 import time
 from collections.abc import Callable
 
-PAUSE = 0.2
-CPU_BETWEEN_COLLECTIONS = 0.5
-FREEZE_AFTER = 0.008
+PAUSE = 0.1
+CPU_BETWEEN_COLLECTIONS = 0.3
+FREEZE_AFTER = 0.005
 """Seconds that a collection may take."""
 THAW_INTERVAL = 600.0
 THAW_AT_GROWTH = 1.25
