@@ -3,12 +3,13 @@ ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
 COPY . /source
-# py-rattler serves only the sandbox.
+# uv does not read which index pip is told to use. py-rattler serves only the sandbox.
 RUN python3 -m venv /tmp/uv \
  && /tmp/uv/bin/pip install --no-cache-dir --constraint /source/constraints.txt uv \
  && python3 -m venv --without-pip /opt/fleetqueue \
  && echo py-rattler >/tmp/uv/excluded \
- && /tmp/uv/bin/uv pip install --python /opt/fleetqueue --system-certs --no-cache --compile-bytecode \
+ && UV_DEFAULT_INDEX="${PIP_INDEX_URL:-$(/tmp/uv/bin/pip config get global.index-url 2>/dev/null)}" \
+    /tmp/uv/bin/uv pip install --python /opt/fleetqueue --system-certs --no-cache --compile-bytecode \
       --constraint /source/constraints.txt --excludes /tmp/uv/excluded /source \
  && rm -r /tmp/uv
 

@@ -108,7 +108,7 @@ lock: ## Pin the newest allowed versions in constraints.txt
 clean: ## Remove the environment and the caches
 	rm -rf .venv .*_cache .hypothesis dist
 
-# uv takes a fifth of pip's time, but does not read which index pip is told to use.
+# uv is much faster than pip, but does not read which index pip is told to use.
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "fleetqueue needs Python 3.11 or later; try make PYTHON=python3.11")'
 	@echo "Installing into .venv"
