@@ -162,9 +162,9 @@ class Reader:
 
     async def _watch(self, labels: Mapping[str, str]) -> None:
         selector = {"labelSelector": ",".join(f"{k}={v}" for k, v in labels.items())}
-        client, namespace = self.cluster.client, self.workload.namespace
         left = {pod.uid for pod in self.capture.reading.pods or () if pod.ended is None}
         try:
+            client, namespace = self.cluster.client, self.workload.namespace
             async with aclosing(
                 pod_watch.changes(client, namespace, selector, int(self._follow_seconds))
             ) as changes:
