@@ -57,11 +57,12 @@ class DelayedTopologyController(Controller):
                 f"Its checks have passed, but the cluster {diagnosis.full(nodes.placer, groups)}"
             )
             update.await_nodes(State(True, "NoNodeFits", message))
-            if update.now >= due:
+            if warns := update.now >= due:
                 events, due = events + 1, update.now + FIRST_EVENT_INTERVAL * 2**events
+            self._waiting[key] = events, due  # before any write, during which a node may arrive
+            if warns:
                 message = f"{message} (warning {events})"
                 await writer.warn(local, Warn(workload.stored, "SecondPassFailed", message))
-            self._waiting[key] = events, due
             self.queue.add_after(key, min(due - update.now, RETRY_SECONDS))
         else:
             update.reassign(self._with_earlier_pods(key, nodes.placer.assignments(groups, spots)))
