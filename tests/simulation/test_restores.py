@@ -484,6 +484,7 @@ def test_a_job_that_the_record_may_have_dropped_runs_again_only_if_asked(was, mo
         for job in ("train", "later"):
             assert (fleet.running_on(job), why(fleet, job).endswith(command)) == ([], True)
         fleet.manager.delete(JOB, "ml/train")
+        fleet.settle()  # watches of two kinds keep no order
         fleet.manager.edit(MULTIKUEUE_CLUSTER, "east", lambda c: annotations_of(c).clear())
         fleet.settle()
         assert fleet.running_on("later") == ["east"]
