@@ -15,6 +15,8 @@ PAUSE = 0.1
 CPU_BETWEEN_COLLECTIONS = 0.3
 FREEZE_AFTER = 0.005
 """Seconds that a collection may take."""
+HURRY_AFTER = 0.01
+"""After a collection that took longer, objects are being made fast, and the next comes sooner."""
 THAW_INTERVAL = 600.0
 THAW_AT_GROWTH = 1.25
 """Of the peak memory, since the last thaw. Garbage that fits below the peak costs nothing more."""
@@ -30,13 +32,14 @@ async def run() -> None:
 
 async def collect_young() -> None:
     """Python's own trigger counts net growth, and so misses objects that replace frozen ones."""
-    collected_at = 0.0
+    due = CPU_BETWEEN_COLLECTIONS
     while True:
         await asyncio.sleep(PAUSE)
-        if (began := time.thread_time()) - collected_at >= CPU_BETWEEN_COLLECTIONS:
+        if (began := time.thread_time()) >= due:
             gc.collect()
-            if (collected_at := time.thread_time()) - began > FREEZE_AFTER:
+            if (took := time.thread_time() - began) > FREEZE_AFTER:
                 gc.freeze()
+            due = began + took + CPU_BETWEEN_COLLECTIONS / (4 if took > HURRY_AFTER else 1)
 
 
 async def collect_frozen(peak: Callable[[], int] = peak_memory) -> None:
