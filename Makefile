@@ -68,7 +68,7 @@ bench: .venv/installed ## Measure speed and cost; beside Kueue with KUEUE_BINARY
 	$(BIN)/python -m bench compare --rounds $(ROUNDS)
 	$(BIN)/python -m bench racks --rounds $(ROUNDS)
 
-bench-scale: .venv/installed ## Measure with 50,000 waiting jobs, 100 workers and 1,000 queues
+bench-scale: .venv/installed ## Measure with 50,000 waiting jobs, 1,000 workers and 1,000 queues
 	$(BIN)/python -m bench.scheduler
 	$(BIN)/python -m bench.placement
 	$(BIN)/python -m bench.nodes
