@@ -1,6 +1,7 @@
 """The programs of a sandbox: the files that each one reads, and its command line."""
 
 import sys
+from dataclasses import replace
 
 import orjson
 
@@ -80,21 +81,23 @@ def _write_credentials(files: Files, plan: Plan, cluster: Cluster) -> Endpoint:
     authority.issue("kube-apiserver", serves=True, also_at=from_pods).write(directory / "apiserver")
     # OpenSSL sends along the issuer of a client's certificate if it trusts that issuer, and the API
     # server then checks three signatures in each request instead of one.
-    admins = pki.Authority(f"{cluster.name} administrators")
-    pki.write_private(directory / "client-ca.crt", authority.certificate + admins.certificate)
-    certificate, key = admins.issue("admin", "system:masters")
-    admin = Endpoint(cluster.server, authority.certificate, certificate=certificate, key=key)
+    clients = pki.Authority(f"{cluster.name} clients")
+    pki.write_private(directory / "client-ca.crt", authority.certificate + clients.certificate)
+
+    def client(server: str, user: str, group: str = "") -> Endpoint:
+        return replace(clients.endpoint(server, user, group), authority=authority.certificate)
+
+    admin = client(cluster.server, "admin", "system:masters")
     access = {
         directory / "admin.kubeconfig": admin,
         # Under its usual name, by which a CronJob's Jobs are known.
         directory / "controller-manager.kubeconfig": authority.endpoint(
             cluster.server, "system:kube-controller-manager", "system:masters"
         ),
-        directory / "operator.kubeconfig": authority.endpoint(cluster.server, OPERATOR_USER),
+        directory / "operator.kubeconfig": client(cluster.server, OPERATOR_USER),
     }
     if cluster.link_port:
-        link = authority.endpoint(url(cluster.link_port), MANAGER_USER)
-        access[files.manager_access(cluster.name)] = link
+        access[files.manager_access(cluster.name)] = client(url(cluster.link_port), MANAGER_USER)
     if plan.nodes == "real":
         server = f"https://{real.GATEWAY}:{cluster.api_port}"
         access[directory / "kube-proxy.kubeconfig"] = authority.endpoint(
