@@ -483,10 +483,12 @@ def test_a_job_that_the_record_may_have_dropped_runs_again_only_if_asked(was, mo
         fleet.settle()
         for job in ("train", "later"):
             assert (fleet.running_on(job), why(fleet, job).endswith(command)) == ([], True)
+        link = fleet.manager.link_to(fleet.manager.name)
+        for stream in (each for each in link.streams if each.resource == JOB):
+            link.stall(stream, 2)  # so the manager sees these two the other way round
         fleet.manager.delete(JOB, "ml/train")
-        fleet.settle()  # watches of two kinds keep no order
         fleet.manager.edit(MULTIKUEUE_CLUSTER, "east", lambda c: annotations_of(c).clear())
-        fleet.settle()
+        fleet.advance(10)
         assert fleet.running_on("later") == ["east"]
 
 

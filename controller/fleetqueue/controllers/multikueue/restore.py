@@ -26,6 +26,8 @@ from fleetqueue.workload.model import Workload
 
 POLL_SECONDS = 2.0
 REPLAY_SECONDS = 3
+# Watches of two kinds keep no order, so a job that was deleted before a mark may be seen after it.
+LIFT_SECONDS = 5.0
 
 
 async def mark_if_restored(local: LocalCluster, leader_lease: Json) -> None:
@@ -80,6 +82,7 @@ class RestoreController(Controller):
         self._started_at = local.clock.now()
         self._marks: dict[str, Mark] = {}
         self._forgetful: set[str] = set()  # the marked workers whose record is too short
+        self._lifted_at: dict[str, float] = {}  # when a user removed the mark of one of those
         self._answered_at: dict[str, float] = {}  # the last time that each was in contact
         self._states: dict[str, object] = {}
         self._restored = {key for key, i in local.workloads.summaries.items() if i.restored}
@@ -198,9 +201,14 @@ class RestoreController(Controller):
 
     def _note(self, name: str, *_: object) -> list[str]:
         cluster, worker = self._local.clusters.get(name), self._workers.by_name.get(name)
-        was_marked, now = self._marks.pop(name, None), self._local.clock.now()
+        mark, now = restore.mark_of(cluster or {}), self._local.clock.now()
+        is_lifted = cluster and not mark and name in self._forgetful
+        if is_lifted and now < self._lifted_at.setdefault(name, now) + LIFT_SECONDS:
+            return [name]
+        was_marked = self._marks.pop(name, None)
+        self._lifted_at.pop(name, None)
         self._forgetful.discard(name)
-        if mark := restore.mark_of(cluster or {}):
+        if mark:
             self._marks[name] = mark
             lease = worker and worker.fence.get(worker.fence_key)
             if finished_record.forgotten_until(lease or {}, self._local.identity.uid) > mark.since:
@@ -224,6 +232,8 @@ class RestoreController(Controller):
 
     async def reconcile(self, name: str) -> None:
         self._note(name)
+        if name in self._lifted_at:
+            self.queue.add_after(name, POLL_SECONDS)
         if 0 < (left := self._time_left(name)) < math.inf:
             self.queue.add_after(name, left)
         cluster, worker = self._local.clusters.get(name), self._workers.by_name.get(name)

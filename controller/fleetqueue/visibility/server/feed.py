@@ -137,14 +137,10 @@ class Feed:
                     key for key, _ in self._positions.items() ^ self._shown_positions.items()
                 }
                 pending |= self.forecasts.changed
-                self._publish_workers()
-            slice_end = time.monotonic() + TIME_SLICE
+                names = self.workers.items.keys() | self._local.clusters.summaries.keys()
+                await _in_slices(self._publish_worker, names)
             placed = sorted(pending & self._positions.keys(), key=lambda k: (self._positions[k], k))
-            for key in (*sorted(pending.difference(placed)), *placed):
-                self._publish_run(key)
-                if time.monotonic() > slice_end:
-                    await asyncio.sleep(0)
-                    slice_end = time.monotonic() + TIME_SLICE
+            await _in_slices(self._publish_run, (*sorted(pending.difference(placed)), *placed))
 
     def _count(self) -> None:
         self._recount = False
@@ -239,15 +235,14 @@ class Feed:
         queue = config.local_queues.get(join_key(namespace_of(job.obj), job.queue_name))
         return unqueued.describe(job, local.priorities, queue.cluster_queue if queue else None)
 
-    def _publish_workers(self) -> None:
-        for name in self.workers.items.keys() | self._local.clusters.summaries.keys():
-            if cluster := self._local.clusters.get(name):
-                worker = self.fleet.by_name.get(name)
-                capacity = worker.capacity() if worker and worker.synced else None
-                queues = worker.queues if worker and worker.synced else None
-                self.workers.put(workers.describe(cluster, capacity, self._placed[name], queues))
-            else:
-                self.workers.remove(name)
+    def _publish_worker(self, name: str) -> None:
+        if cluster := self._local.clusters.get(name):
+            worker = self.fleet.by_name.get(name)
+            capacity = worker.capacity() if worker and worker.synced else None
+            queues = worker.queues if worker and worker.synced else None
+            self.workers.put(workers.describe(cluster, capacity, self._placed[name], queues))
+        else:
+            self.workers.remove(name)
 
     def _touch(self, keys: Iterable[str]) -> None:
         self._recount = self.forecasts.outdated = True
@@ -276,3 +271,12 @@ class Feed:
             self._touch(key for key, info in infos if info.local_queue == queue)
         elif self._local.configuration.admission_fair_sharing:
             self._touch([])  # its status may have changed the order
+
+
+async def _in_slices(publish: Callable[[str], None], keys: Iterable[str]) -> None:
+    slice_end = time.monotonic() + TIME_SLICE
+    for key in keys:
+        publish(key)
+        if time.monotonic() > slice_end:
+            await asyncio.sleep(0)
+            slice_end = time.monotonic() + TIME_SLICE
