@@ -8,7 +8,7 @@ import pytest
 
 from fleetqueue.api.objects import key_of
 from fleetqueue.api.resources import CONFIG_MAP, NAMESPACE
-from fleetqueue.kube import listing
+from fleetqueue.kube import list_reader, listing
 from fleetqueue.kube.client import Client, Settings, Unreachable
 from fleetqueue.kube.informer import Informer
 from fleetqueue.kube.list_reader import ListReader
@@ -111,8 +111,27 @@ ANSWERS = {
 def test_a_list_reads_the_same_wherever_its_chunks_end(answer, size):
     reader, whole = ListReader(), orjson.loads(answer)
     items = [i for at in range(0, len(answer), size) for i in reader.feed(answer[at : at + size])]
-    assert orjson.dumps(items) == orjson.dumps(whole["items"] or [])
-    assert orjson.loads(reader.rest()) == whole | {"items": whole["items"] and []}
+    rest = orjson.loads(reader.rest())
+    assert orjson.dumps(items + (rest["items"] or [])) == orjson.dumps(whole["items"] or [])
+    assert rest | {"items": None} == whole | {"items": None}
+
+
+def test_few_items_of_a_long_list_are_left_for_the_end():
+    reader, answer = ListReader(), orjson.dumps({"items": ITEMS * 50})
+    items = [i for at in range(0, len(answer), 7) for i in reader.feed(answer[at : at + 7])]
+    assert len(items) >= 97
+
+
+@pytest.mark.parametrize("item", [b'{"env":[%s0]}', b"<html>%s"], ids=["large", "malformed"])
+def test_an_item_is_not_parsed_anew_for_each_of_its_chunks(item, monkeypatch):
+    parse, lengths = list_reader._next_value, []
+    monkeypatch.setattr(
+        list_reader, "_next_value", lambda text, at: lengths.append(len(text)) or parse(text, at)
+    )
+    reader, answer = ListReader(), b'{"items":[%s]}' % (item % (b'"x",' * 5000))
+    for at in range(0, len(answer), 100):
+        reader.feed(answer[at : at + 100])
+    assert 0 < sum(lengths) < 3 * len(answer)
 
 
 def test_a_list_that_is_cut_short_is_no_answer():
