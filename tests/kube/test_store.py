@@ -113,6 +113,14 @@ def test_a_list_does_not_undo_writes_made_while_it_was_read(store):
     assert list(store.summaries) == ["new"]
 
 
+def test_our_deletion_holds_if_the_list_does_not_show_the_object_afterwards(store):
+    """It was on an earlier page, or the server's cache was ahead of the list's version."""
+    with store.listing():
+        store.remember_deleted("a", "u1")
+    store.observe("MODIFIED", thing(6))
+    assert not store.summaries
+
+
 def test_a_list_that_breaks_off_removes_nothing(store):
     with pytest.raises(TimeoutError), store.listing():
         raise TimeoutError

@@ -116,14 +116,14 @@ class Store(Generic[T]):
         """
         changed = self._changed_while_listing = set()
         listed: set[str] = set()
-        still_shown: set[str] = set()
+        settled = set(self._deleted)  # the watch that follows starts after these deletions
         self._seen = 0
 
         def take(obj: Json) -> None:
             key, uid, version = _identify(obj)
             listed.add(key)
             if key in changed:
-                still_shown.add(uid)
+                settled.discard(uid)
             elif self._known(key) != (uid, version):
                 self._put(obj)
 
@@ -131,7 +131,7 @@ class Store(Generic[T]):
             yield take
             for key in self._entries.keys() - listed - changed:
                 self._remove(key)
-            self._deleted &= still_shown
+            self._deleted -= settled
         finally:
             self._changed_while_listing = None
 
