@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import weakref
 
 import pytest
@@ -35,4 +36,25 @@ async def test_a_frozen_cycle_is_freed_once_the_peak_of_memory_has_risen(monkeyp
     finally:
         tasks.cancel()
         await asyncio.wait([tasks])
+        gc.unfreeze()
+
+
+@pytest.mark.looptime
+async def test_frozen_cycles_are_freed_again_and_again_without_a_new_peak(monkeypatch):
+    """If each thaw waited for a new peak, every peak would be higher than the last."""
+    monkeypatch.setattr(collector, "THAW_AT_GROWTH", 1 + 20_000 / sys.getallocatedblocks())
+    gc.freeze()
+    thawing = asyncio.create_task(collector.collect_frozen(lambda: 100))
+    try:
+        await asyncio.sleep(1.5 * collector.THAW_INTERVAL)
+        for _ in range(2):
+            cycle = Cycle()
+            cycle.held, seen = [object() for _ in range(200_000)], weakref.ref(cycle)
+            gc.freeze()
+            del cycle
+            await asyncio.sleep(collector.THAW_INTERVAL)
+            assert seen() is None
+    finally:
+        thawing.cancel()
+        await asyncio.wait([thawing])
         gc.unfreeze()

@@ -8,6 +8,7 @@ everything finds such cycles, and it is run when they may have begun to cost mem
 import asyncio
 import gc
 import resource
+import sys
 import time
 from collections.abc import Callable
 
@@ -19,7 +20,8 @@ HURRY_AFTER = 0.01
 """After a collection that took longer, objects are being made fast, and the next comes sooner."""
 THAW_INTERVAL = 600.0
 THAW_AT_GROWTH = 1.25
-"""Of the peak memory, since the last thaw. Garbage that fits below the peak costs nothing more."""
+"""Since the last thaw, of the number of objects or of the peak memory. The peak shows a few large
+objects, but never falls, so by that alone each thaw would wait for a higher one."""
 
 
 def peak_memory() -> int:
@@ -44,11 +46,11 @@ async def collect_young() -> None:
 
 async def collect_frozen(peak: Callable[[], int] = peak_memory) -> None:
     await asyncio.sleep(THAW_INTERVAL)  # the caches fill meanwhile
-    settled = peak()
+    blocks, memory = sys.getallocatedblocks(), peak()
     while True:
         await asyncio.sleep(THAW_INTERVAL)
-        if peak() > THAW_AT_GROWTH * settled:
+        if sys.getallocatedblocks() > THAW_AT_GROWTH * blocks or peak() > THAW_AT_GROWTH * memory:
             gc.unfreeze()
             gc.collect()
             gc.freeze()
-            settled = peak()
+            blocks, memory = sys.getallocatedblocks(), peak()
