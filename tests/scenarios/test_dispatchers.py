@@ -115,3 +115,26 @@ def test_a_refused_job_is_not_created_again_while_its_eviction_is_slow_to_be_sto
         fleet.advance(30)
         assert fleet.running_on("train") == ["east"]
         assert len({job["metadata"]["uid"] for job in fleet["east"].history(JOB)}) == 1
+
+
+def test_a_refused_job_is_tried_again_though_its_turn_came_in_a_short_outage():
+    with Fleet({"east": 2}) as fleet:
+        routes, link = fleet["east"].routes, fleet.link("east")
+        admit, asked = routes.admit, []
+
+        async def refuse(resource, obj):
+            if resource != JOB:
+                return await admit(resource, obj)
+            asked.append(fleet.time.now)
+            raise Refused(403, "not now")
+
+        routes.admit = refuse
+        fleet.submit("train")
+        fleet.wait_until(lambda: asked and asked[-1] - asked[0] > 5, 10)
+        routes.admit = admit
+        fleet.advance(asked[-1] + 7.8 - fleet.time.now)  # the third back-off is of 8 s
+        link.cut()  # too briefly for the Workload to get another reason, which would wake it
+        fleet.advance(0.6)
+        link.mend()
+        fleet.advance(20)
+        assert fleet.running_on("train") == ["east"]

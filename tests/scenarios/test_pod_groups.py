@@ -5,6 +5,7 @@ import pytest
 from fleetqueue.api import conditions, names
 from fleetqueue.api.objects import annotations_of, dig, is_deleting, key_of, labels_of
 from fleetqueue.api.resources import POD, WORKLOAD
+from tests.apiserver.errors import Refused
 from tests.scenarios.lab import Lab, template
 from tests.simulation.objects import uid_of
 from tests.simulation.test_restores import restore, snapshot
@@ -187,3 +188,19 @@ def test_a_restored_snapshot_keeps_a_replacement_that_it_does_not_know(group, na
     group.advance(20)
     assert set(group.shown.values()) == {"Succeeded" if ended else "Running"}
     assert group.runs == ["a1", "b1", "b2"]
+
+
+def test_a_worker_that_fails_to_create_a_replacement_keeps_the_other_pods(group):
+    group.start()
+    routes, admit = group.east.routes, group.east.routes.admit
+
+    async def fail(resource, obj):
+        raise Refused(500, "failed calling webhook")
+
+    routes.admit = fail
+    group.replace_b()
+    group.advance(10)
+    assert group.images == ["a1"]
+    routes.admit = admit
+    group.advance(30)
+    assert (group.images, group.runs) == (["a1", "b2"], ["a1", "b1", "b2"])

@@ -387,18 +387,36 @@ def test_one_pod_that_never_starts_gives_the_quota_back(lab):
     assert lab.state == (0, 0, 0)
 
 
+def lose_the_manager(lab):
+    lab.manager.kill_operator()
+    for kind in (STATEFUL_SET, WORKLOAD, POD):
+        for obj in lab.manager.list(kind):
+            lab.manager.server.storage.remove(kind, key_of(obj))
+    lab.manager.start_operator()
+
+
 def test_one_that_is_created_again_on_a_rebuilt_manager_adopts_its_pods_and_rolls_them_out():
     with Served("hub") as lab:
         lab.serve(3)
-        before, storage = set(lab.running), lab.manager.server.storage
-        lab.manager.kill_operator()
-        for kind in (STATEFUL_SET, WORKLOAD, POD):
-            for obj in lab.manager.list(kind):
-                storage.remove(kind, key_of(obj))
-        lab.manager.start_operator()
+        assert rolls_out(lab, "v2")  # its oldest pod is now its last, which is created last
+        before, spec = set(lab.running), lab.home.get(STATEFUL_SET, KEY)["spec"]
+        lose_the_manager(lab)
         lab.advance(10)
-        lab.serve(3)
+        lab.serve(3, template=spec["template"])
         assert (set(lab.running), lab.state) == (before, (3, 3, 3))
-        lab.apply(lambda obj: obj["spec"]["template"]["spec"]["containers"][0].update(image="v2"))
-        assert {pod["spec"]["containers"][0]["image"] for pod in lab.running.values()} == {"v2"}
-        assert lab.state == (3, 3, 3)
+        assert (rolls_out(lab, "v3"), lab.state) == (True, (3, 3, 3))
+
+
+def test_one_that_is_placed_just_before_it_adopts_its_pods_keeps_them():
+    with Served("hub") as lab:
+        lab.serve(2)
+        before, link = set(lab.running), lab.link("east")
+        link.cut()
+        lose_the_manager(lab)
+        lab.advance(10)
+        lab.serve(2)
+        lab.advance(35)
+        link.latency = lambda: 0.3
+        link.mend()
+        lab.advance(30)
+        assert (set(lab.running), lab.state) == (before, (2, 2, 2))

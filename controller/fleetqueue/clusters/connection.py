@@ -16,7 +16,7 @@ from fleetqueue.api.times import format_time
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.pacing import Pacer
 from fleetqueue.clusters.probe import PROBE_TIMEOUT, probe, until_next_probe
-from fleetqueue.clusters.worker_cache import RemoteCache
+from fleetqueue.clusters.worker_cache import Remote, RemoteCache
 from fleetqueue.clusters.worker_index import ByWorkload, WorkerIndex
 from fleetqueue.integrations.job import Job, Outcome
 from fleetqueue.kube import backoff
@@ -110,6 +110,7 @@ class Worker(RemoteCache):
         for informer in self.informers:
             informer.on_availability = self._availability_changed
         self.fence.listeners.append(self._lease_changed)
+        self.workloads.listeners.append(self._forget_refusal_if_adopted)
         self._lease_news = asyncio.Event()
         self._clock, self._connect, self._pacer = local.clock, connect, pacer
         self._client: Client | None = None
@@ -164,6 +165,12 @@ class Worker(RemoteCache):
             self.back_off(key, cause)
         if cause != earlier:
             self.refusals.emit(key)
+
+    def _forget_refusal_if_adopted(self, _: str, old: Remote | None, new: Remote | None) -> None:
+        """The orphan was in its adopter's way. That back-off would now end the adopted run."""
+        if old and new and (key := new.adopted_by) and key != old.adopted_by:
+            self.backoffs.pop(key, None)
+            self.note_refusal(key, None)
 
     @property
     def must_introduce_itself(self) -> bool:

@@ -215,10 +215,14 @@ class JobCache:
         return []
 
     def workload_of(self, job: Job) -> str | None:
-        """Returns the Workload key of the cached job with the same kind, namespace and name."""
-        obj = next(iter(job.parts), job.obj)  # of a StatefulSet, only the pods go to a worker
-        entry = self.entry_for(obj)
-        return entry.store.summaries.get(key_of(obj)) if entry else None
+        """Returns the Workload key of the cached job with the same kind, namespace and name.
+
+        A group goes by any of its pods: after a rollout, the oldest is the last to be made again.
+        """
+        parts = job.parts or [job.obj]  # of a StatefulSet, only the pods go to a worker
+        entry = self.entry_for(parts[0])
+        known = entry.store.summaries if entry else {}
+        return next((known[key] for key in map(key_of, parts) if key in known), None)
 
     def owner_of_another(self, workload: Workload) -> Job | None:
         """Returns the job that owns the Workload, if it is queued through a different one."""

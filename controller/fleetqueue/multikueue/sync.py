@@ -20,7 +20,7 @@ from fleetqueue.api.objects import (
 )
 from fleetqueue.api.resources import WORKLOAD
 from fleetqueue.integrations import elastic, templates
-from fleetqueue.integrations.job import Job
+from fleetqueue.integrations.job import Job, spec_hash
 from fleetqueue.multikueue import copy_flavors, early_copy, remote_pods, resizing, worker_lost
 from fleetqueue.multikueue.outdated_runs import is_run_outdated
 from fleetqueue.multikueue.shared_workers import Identity
@@ -332,6 +332,8 @@ def _remote_job(snapshot: Snapshot, workload: Workload, job: Job) -> Json:
     if len(name) <= names.MAX_LABEL_VALUE:  # before 0.18, Kueue reads only the label
         metadata["labels"][names.PREBUILT_WORKLOAD] = name
     if digest := workload.annotations.get(names.SPEC_HASH_ANNOTATION):
+        if job.is_serving:  # a rollout leaves its Workload as it is, and adoption goes by this
+            digest = spec_hash(job.workload_pod_sets())
         metadata["annotations"][names.SPEC_HASH_ANNOTATION] = digest
     return job.kind.resource.new(key_of(job.obj), metadata=metadata, spec=original.obj["spec"])
 

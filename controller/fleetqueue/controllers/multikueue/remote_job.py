@@ -69,7 +69,7 @@ class RemoteWriter:
                 self._worker.in_doubt.pop(key, None)
         except ApiError as error:
             cause = await self._clash(obj) if error.code == 409 else str(error)
-            if cause is None:
+            if cause is None or self._is_worth_waiting(key, error):
                 raise
             self._worker.back_off(key, cause)
             self._worker.note_refusal(key, cause if entry else None)
@@ -78,6 +78,12 @@ class RemoteWriter:
         if WORKLOAD.describes(obj):
             self._worker.unsent[key] = annotations_of(obj)[names.ATTEMPT_ANNOTATION]
         return True
+
+    def _is_worth_waiting(self, key: str, error: ApiError) -> bool:
+        """A refusal stops a group's other pods, which a passing fault of the worker must not."""
+        remote = self._worker.job(key)
+        is_passing = error.code >= 500 or error.code in (401, 429)
+        return bool(is_passing and remote and remote.group and remote.has_pods)
 
     async def _create_job(self, key: str, job: Job) -> Json:
         self._worker.in_doubt[key], client = job, self._worker.client

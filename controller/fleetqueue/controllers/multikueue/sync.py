@@ -51,6 +51,11 @@ class SyncController(Controller):
         self._record = FinishedRecordController(local, worker)
         self._settings = local.configuration.multi_kueue
         self._placement = local.configuration.fleetqueue.placement
+        # Each is a ByWorkload, so that the `Router` passes its keys on.
+        self._notes = (
+            *(worker.backoffs, worker.in_doubt, worker.unanswered, worker.unsent),
+            *(worker.former_names, worker.orphaned_at, self._deleted.uids),
+        )
 
     def watches(self) -> list[Watch[Any]]:
         worker = self._worker
@@ -82,7 +87,7 @@ class SyncController(Controller):
         """Goes by way of `remote_changes`, since other workers may be waiting for this one."""
         worker = self._worker
         keys = {info.key for info in self._local.holders() if worker.name in info.workers}
-        keys.update(self._deleted.uids, self._sweep.orphaned_at, worker.keys(), worker.in_doubt)
+        keys.update(worker.keys(), *self._notes)
         for key in sorted(keys.union(worker.lost_results)):
             self._workers.remote_changes.emit(key)
         return []
@@ -93,13 +98,7 @@ class SyncController(Controller):
         concerned = worker.synced and (
             (info and worker.name in info.workers)
             or self._deferred.worker_of(key) == worker.name
-            or key in worker.backoffs
-            or key in worker.in_doubt
-            or key in worker.unanswered
-            or key in worker.unsent
-            or key in worker.former_names
-            or key in self._deleted.uids
-            or key in self._sweep.orphaned_at
+            or any(key in notes for notes in self._notes)
             or worker.has_copy(key)
             or worker.has_job(key)
         )
