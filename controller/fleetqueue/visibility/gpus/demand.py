@@ -1,5 +1,6 @@
 """The pods that wait for GPUs, and the flavors in which they could have quota now."""
 
+import heapq
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -47,7 +48,10 @@ class Queues:
                 if key not in first or info.rank < first[key].rank:
                     first[key] = info
         found: list[_Class] = []
-        for local_queue, equivalence_key in sorted(first, key=lambda key: first[key].rank):
+        heap = [(info.rank, key) for key, info in first.items()]
+        heapq.heapify(heap)  # only the first few are needed
+        while heap:
+            _, (local_queue, equivalence_key) = heapq.heappop(heap)
             with suppress(ValueError):  # it cannot be counted, which its Workload says
                 requests = requests_of(equivalence_key, split_key(local_queue)[0], self.config)
                 requests = replace(
