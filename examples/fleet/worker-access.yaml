@@ -44,10 +44,11 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
     verbs: [get]
-  # For plain Pods. Without them, get and list are enough.
+  # For plain Pods. Without them, get and list are enough. On a worker that runs Kueue, update
+  # removes the finalizer of a pod that has been replaced.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, delete, get, list, watch]
+    verbs: [create, delete, get, list, watch, update]
   # Read what decides whether a job fits on this worker.
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, localqueues, resourceflavors, admissionchecks, cohorts, topologies]

@@ -11,7 +11,7 @@ from fleetqueue.api.objects import Json, Resource, split_key
 from fleetqueue.api.resources import LOG_BUNDLE, NODE_SUMMARY, SERVICE_ACCOUNT
 from fleetqueue.integrations import registry
 from fleetqueue.integrations.appwrapper import AppWrapper
-from fleetqueue.integrations.interface import Elastic, MultiKueueAdapter
+from fleetqueue.integrations.interface import Elastic, MultiKueueAdapter, PodGroups
 from fleetqueue.multikueue import worker_lost
 
 _RBAC_GROUP = "rbac.authorization.k8s.io"
@@ -59,12 +59,14 @@ def rules(configuration: Configuration, *, wrappers: bool = False) -> list[Json]
     jobs = [kind.resource for kind in kinds]
     synced = [k for k in kinds if isinstance(k, MultiKueueAdapter) and k.synced_fields]
     edited = [k.resource for k in kinds if k in synced or isinstance(k, Elastic)]
+    groups = [k.resource for k in kinds if isinstance(k, PodGroups)]
     return [
         rule(KUEUE_GROUP, "workloads", f"create delete {_READ} update patch"),
         rule(KUEUE_GROUP, "workloads/status", "get patch update"),
         *(rule(job.group, job.plural, f"create delete {_READ}") for job in jobs),
         # Kueue patches, and may be the manager again after a rollback.
         *(rule(job.group, job.plural, "update patch") for job in edited),
+        *(rule(pod.group, pod.plural, "update") for pod in groups),
         rule(KUEUE_GROUP, "clusterqueues localqueues resourceflavors admissionchecks", _READ),
         rule(KUEUE_GROUP, "cohorts topologies", _READ),
         rule(NODE_SUMMARY.group, NODE_SUMMARY.plural, _READ),

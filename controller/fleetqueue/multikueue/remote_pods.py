@@ -11,6 +11,7 @@ from fleetqueue.api.objects import Json, annotations_of, is_deleting, with_metad
 from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.pods import pod_info, writes
 from fleetqueue.integrations.pods.pod_info import name_of, short_uid
+from fleetqueue.workload import attempts
 from fleetqueue.workload.model import WorkloadCopy
 
 
@@ -29,7 +30,10 @@ def follow(copy: WorkloadCopy, remote: Job, job: Job, wanted: Json) -> list[Acti
         marks[names.DISOWNED_PODS_ANNOTATION] = " ".join(sorted(disowned))
     if not marks.items() <= copy.annotations.items():
         return [Update(copy.with_annotations(marks).stored)]
-    return [*remote.remote_writes(wanted)]
+    actions: list[Action] = [*remote.remote_writes(wanted)]
+    if not attempts.stored(copy):  # Kueue keeps no such record, and would not let these pods go
+        actions += writes.make_way(stale, wanted)
+    return actions
 
 
 def as_adopted(copy: WorkloadCopy | None, remote: Job, job: Job) -> Job:

@@ -59,6 +59,14 @@ def remote_writes(wanted: Json, remote: Json) -> Iterator[Write]:
     yield from (Create(_for_worker(p, wanted)) for p in _to_run(wanted) if name_of(p) not in there)
 
 
+def make_way(stale: list[Json], wanted: Json) -> Iterator[Write]:
+    """Releases the deleted remote pods that have a replacement's name, or its place."""
+    awaited = set(map(name_of, _to_run(wanted)))
+    for pod in filter(is_deleting, stale):
+        if name_of(pod) in awaited or pod_info.phase_of(pod) == "Succeeded":
+            yield from remove_finalizer(pod)
+
+
 def stale_pods(job: Json, remote: Json) -> list[Json]:
     """The remote pods whose local ones have been deleted or replaced."""
     local = {
