@@ -196,8 +196,8 @@ async def _finish_some(arena: Arena, users: Traffic) -> Figures:
 async def longest_hold(arena: Arena) -> AsyncIterator[list[float]]:
     """Yields, for each of a run of health probes, the CPU time that the manager's loop spent first.
 
-    That leaves out the time for which the API servers had the cores. It is an upper bound, because
-    a probe may wait for more than one step.
+    That leaves out the time for which the API servers had the cores. A probe may wait for more than
+    one step, and miss the part of one that fell in the pause before it.
     """
     url = arena.provider.operator_url(arena.manager.name)
     connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)

@@ -17,7 +17,7 @@ from fleetqueue.kube.client import ApiError, Client, KubeError
 from fleetqueue.kube.list_reader import ListReader
 from fleetqueue.kube.store import Store
 
-PAGE_SIZE = 500
+PAGE_SIZE = 150  # so that a page of large objects crosses a slow link within LIST_TIMEOUT
 OBJECTS_A_TURN = 25  # webhooks and the Lease share the event loop
 LIST_TIMEOUT = 60.0
 LONG_AFTER = 1.0
