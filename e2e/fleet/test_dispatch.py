@@ -3,7 +3,7 @@
 import pytest
 
 from e2e.support import manifests
-from e2e.support.manifests import MULTIKUEUE
+from e2e.support.manifests import JOB, JOBSET, MULTIKUEUE
 from e2e.support.waiting import eventually
 from fleetqueue.api import conditions
 from fleetqueue.api.objects import annotations_of, dig, labels_of
@@ -60,6 +60,21 @@ def test_every_worker_gets_a_copy_and_only_the_first_to_admit_gets_the_job(team,
     assert job.pods() == []
 
 
+def test_a_jobset_has_a_pod_set_for_each_part_and_its_status_reaches_the_manager(team, west):
+    team.fleet(0, 8)
+    job = team.submit("set", kind=JOBSET, spec=manifests.jobset_spec(leader=1, workers=3))
+    eventually(job.winner, west.name)
+    pod_sets = job.workload()["spec"]["podSets"]
+    assert [(p["name"], p["count"]) for p in pod_sets] == [("leader", 1), ("workers", 3)]
+    assert job.check()["state"] == "Ready"
+    assert job.state("Admitted") == (True, "Admitted", "The workload is admitted")
+
+    eventually(lambda: dig(job.job(west), "spec", "suspend"), False)
+    west.patch(JOBSET, job.key, {"status": {"restarts": 10}}, "/status")
+
+    eventually(lambda: job.status("restarts"), 10)
+
+
 def test_a_finished_job_has_its_final_status_on_the_manager_and_leaves_nothing_behind(
     team, manager
 ):
@@ -73,6 +88,17 @@ def test_a_finished_job_has_its_final_status_on_the_manager_and_leaves_nothing_b
     eventually(lambda: job.workload()["metadata"].get("finalizers"), None)
     queue = lambda: manager.get(CLUSTER_QUEUE, team.cluster_queue())["status"]  # noqa: E731
     eventually(lambda: queue()["flavorsReservation"][0]["resources"][0]["total"], "0")
+
+
+def test_a_job_deleted_on_its_worker_is_placed_again_and_not_finished(team, east):
+    team.fleet(8)
+    job = team.submit("train", backoffLimit=0).runs(east)
+    first = job.job(east)["metadata"]["uid"]
+    east.delete(JOB, job.key, "Foreground")
+    eventually(lambda: dig(job.job(east), "metadata", "uid") not in (None, first))
+    job.runs(east)
+    assert not job.holds("Finished")
+    assert not job.status("failed")
 
 
 def test_eviction_on_the_manager_frees_quota_only_after_the_remote_pods_are_gone(team, east):

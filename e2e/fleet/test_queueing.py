@@ -65,6 +65,29 @@ def test_requests_past_64_bits_wait_and_disturb_nobody(team, east):
     team.submit("ordinary", east, seconds=0).completes()
 
 
+def test_a_check_that_another_field_manager_writes_holds_retries_and_rejects_a_job(team, east):
+    check = team.outside_check(east)
+    team.queue(east, admissionChecksStrategy=manifests.checks(check))
+    job = team.submit("train", east)
+    eventually(lambda: job.holds("QuotaReserved"))
+    consistently(lambda: job.job()["spec"]["suspend"], True, seconds=0.5)
+
+    job.answer(check, state="Ready", podSetUpdates=[{"name": "main", "labels": {"a": "b"}}])
+    assert job.runs().pods()[0]["metadata"]["labels"]["a"] == "b"
+
+    job.answer(check, state="Retry", requeueAfterSeconds=3)
+    eventually(lambda: job.state("Requeued"))
+    eventually(lambda: job.holds("QuotaReserved"))
+    assert job.state("Requeued")[:2] == (True, "BackoffFinished")
+    assert (job.check(check)["state"], "podSetUpdates" in job.check(check)) == ("Pending", False)
+
+    job.answer(check, state="Rejected", message="over budget")
+    eventually(lambda: job.holds("QuotaReserved"), False)
+    assert job.workload()["spec"]["active"] is False
+    assert job.state("Evicted").reason == "DeactivatedDueToAdmissionCheck"
+    assert "over budget" in job.why()
+
+
 def test_a_reservation_written_by_someone_else_is_honoured_counted_and_released(team, east):
     team.queue(east, gpus=1)
     job = team.submit("train", east, gpus=2)

@@ -75,3 +75,14 @@ def test_a_job_runs_with_as_many_pods_as_fit_and_is_whole_again_when_evicted(tea
     job.set_active(False)
     eventually(lambda: job.holds("QuotaReserved"), False)
     assert job.job()["spec"]["parallelism"] == 5
+
+
+def test_the_quota_of_a_pod_that_is_done_goes_to_the_next_job(team, east):
+    team.queue(east, quotas={team.flavor(east): {"cpu": "3m"}})
+    job = team.submit("train", east, pods=3, pod=TINY)
+    eventually(lambda: job.status("ready"), 3)
+    following = waits(team.submit("next", east, pod=TINY), "insufficient unused quota")
+    east.end_pod(key_of(job.pods()[0]), "Succeeded")
+    following.runs()
+    assert job.workload()["status"]["reclaimablePods"] == [{"name": "main", "count": 1}]
+    assert job.holds("PodsReady"), "a pod that has succeeded is not waited for"

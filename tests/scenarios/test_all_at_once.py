@@ -8,6 +8,7 @@ from fleetqueue.api.resources import CLUSTER_QUEUE, DRAIN_POOL, EVENT, MULTIKUEU
 from fleetqueue.drain.members import MESSAGE_ANNOTATION
 from tests.apiserver.kinds import JOB
 from tests.scenarios.lab import Lab, merge, template
+from tests.scenarios.test_best_fit import start_foreign_job
 from tests.simulation.objects import drain_state
 
 pytestmark = pytest.mark.usefixtures("patient_watches")
@@ -24,6 +25,17 @@ def lab():
 def test_a_job_submitted_again_under_its_old_name_runs(lab):
     lab.add("train").delete()
     lab.add("train").complete()
+
+
+def test_a_job_whose_name_is_taken_on_a_worker_says_so_and_runs_on_another(lab):
+    foreign = start_foreign_job(lab, "east")
+    job = lab.send("train")
+    lab.wait_until(lambda: "already exists there and is not ours" in job.why, within=30)
+    assert not job.status("active")
+    lab.set_gpus("west", 8)
+    lab.wait_until(lambda: job.status("ready", "west"), within=60)
+    job.complete("west")
+    assert lab["east"].job("train") == foreign
 
 
 def test_a_job_evicted_by_its_worker_moves_to_another(lab):
