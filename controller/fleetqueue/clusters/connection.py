@@ -97,11 +97,11 @@ class Worker(RemoteCache):
         """Awaited on connecting, when the caches are full and nothing has acted on them yet."""
         self.listeners: list[Callable[[Worker], None]] = []
         self.changes = Signal[[]]()
-        """For its own controllers, which would otherwise each hear of every worker."""
+        """Its state has changed. Unlike `Workers.listeners`, this tells of no other worker."""
         self.edits = Signal[[]]()
         """Its MultiKueueCluster has been edited."""
         self.local_workloads = Signal[[str, WorkloadInfo | None, WorkloadInfo | None]]()
-        """Like the manager's Store. This and the next two tell only of what may concern it."""
+        """A manager's Workload has changed. The `Router` filters this and the next two."""
         self.local_changes = Signal[[str]]()
         """The key of a Workload whose job, deferred reservation or kept logs have changed."""
         self.remote_changes = Signal[[str]]()
@@ -256,7 +256,7 @@ class Worker(RemoteCache):
         while copies.failing:
             self._news.clear()
             await self._news.wait()
-        # Most kinds of job are missing. The others then use their connections, and save handshakes.
+        # Most kinds of job are not installed. Later informers reuse the connections that find that.
         for informers in (self.jobs.informers, self.optional.values()):
             await self._pacer.each(informers, start)
             for informer in informers:

@@ -18,7 +18,7 @@ class Pacer:
         self._first_turn = asyncio.Lock()
 
     async def first_turn(self) -> None:
-        """Those who have had it go first, or all would be half connected for a long time."""
+        """Waits to begin a connection. Those already begun go first, so that some finish early."""
         async with self._first_turn, self._turn:
             await asyncio.sleep(GAP)
 

@@ -30,7 +30,7 @@ class _Flavor(NamedTuple):
 
 
 class SliceViews(NamedTuple):
-    """One watch serves both."""
+    """A ResourceSlice as quota and as nodes read it, so that one watch serves both."""
 
     for_quota: ResourceSlice
     on_node: Slice

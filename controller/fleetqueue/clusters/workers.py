@@ -33,7 +33,7 @@ from fleetqueue.workload.model import Workload
 FILE_CHECK_SECONDS = 2.0
 # A dead worker fails sooner. This limits the wait for one that answers, but very slowly.
 FIRST_ANSWER_SECONDS = 30.0
-# In a large fleet, it is longer than that until the last has been asked.
+# Connecting to a large fleet takes longer than that, so the wait grows with the fleet.
 FIRST_ANSWER_SECONDS_A_WORKER = 0.25
 _NOTHING_THERE = WorkerView()
 

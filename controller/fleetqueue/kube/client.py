@@ -86,14 +86,14 @@ class Client:
         self.configuration = configuration
         self.cluster = cluster
         self.unanswered_creates = 0
-        """How many may have been carried out, or may yet be, although no answer has said so."""
+        """How many POSTs got no answer or a 5xx. Each may have been carried out, or may yet be."""
         self._token_source = token_source
         self._transport = transport or HttpTransport(configuration, cluster)
         # A slow admission webhook holds up only writes, and may itself be waiting for a read.
         self._reads = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._writes = asyncio.Semaphore(MAX_IN_FLIGHT)
         self.is_near = False
-        """If so, answers are not compressed, which would double what a list costs the server."""
+        """True for our own cluster: no compression, which would double the server's cost."""
         self._timeout = TIMEOUT
         self._retried: tuple[int, ...] = (429, 500, 502, 503, 504)
 

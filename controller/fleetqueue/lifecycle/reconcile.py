@@ -287,7 +287,7 @@ def _reclaim(snapshot: Snapshot, update: StatusUpdate) -> None:
     if snapshot.job is None or snapshot.job.decided:
         return
     workload, job = update.workload, _job_with_the_pods(snapshot, update.workload)
-    # A manager shrinks a copy without regard to these, and may replace a pod that has succeeded.
+    # A manager may shrink a copy, or replace a pod that has succeeded, which outdates this count.
     is_changed = workload.is_copy and (
         workload.has_shrunk or names.DISOWNED_PODS_ANNOTATION in workload.annotations
     )

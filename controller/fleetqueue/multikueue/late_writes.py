@@ -16,8 +16,8 @@ from fleetqueue.api.objects import (
 from fleetqueue.integrations.job import Job
 from fleetqueue.workload.model import AnyWorkload, Workload, WorkloadCopy
 
-# A worker's webhook starts a job on its cache's word, which may be stale, only this soon after the
-# copy's admission. So a manager that has a create unaccounted for keeps its job and copy longer.
+# A worker's webhook trusts its cache, which may be stale, only this soon after a copy's admission.
+# So after a create that got no answer, a manager keeps the job and its copy for a little longer.
 CACHE_SECONDS = 10.0
 KEEP_SECONDS = CACHE_SECONDS + 2
 

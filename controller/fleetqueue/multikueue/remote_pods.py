@@ -31,7 +31,7 @@ def follow(copy: WorkloadCopy, remote: Job, job: Job, wanted: Json) -> list[Acti
     if not marks.items() <= copy.annotations.items():
         return [Update(copy.with_annotations(marks).stored)]
     actions: list[Action] = [*remote.remote_writes(wanted)]
-    if not attempts.stored(copy):  # Kueue keeps no such record, and would not let these pods go
+    if not attempts.stored(copy):  # so it runs Kueue, which keeps its finalizer on these pods
         actions += writes.make_way(stale, wanted)
     return actions
 
@@ -39,7 +39,7 @@ def follow(copy: WorkloadCopy, remote: Job, job: Job, wanted: Json) -> list[Acti
 def as_adopted(copy: WorkloadCopy | None, remote: Job, job: Job) -> Job:
     """The remote job, with each adopted pod standing for its adopter.
 
-    Pods that have no adopter yet are left out while the group has room for them: a StatefulSet
+    Pods that have no adopter yet are left out while they fit in the group's size: a StatefulSet
     creates its pods one by one.
     """
     if not (copy and (adopters := _adopters(copy, remote, job))):

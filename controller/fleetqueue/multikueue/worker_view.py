@@ -81,7 +81,7 @@ class WorkerView:
 
     @property
     def run_is_outdated(self) -> bool:
-        """True once the copy is marked as having run something else than the manager's job."""
+        """True once the copy is marked as having run something other than the manager's job."""
         return self.copy is not None and names.OUTDATED_RUN_ANNOTATION in self.copy.annotations
 
     @property

@@ -12,7 +12,7 @@ from operator import itemgetter
 
 from fleetqueue.scheduler.framework import Framework
 from fleetqueue.scheduler.plan import Plan, QueuedWorkload
-from fleetqueue.scheduler.shortlist import Shortlist, WorkerIndex
+from fleetqueue.scheduler.shortlist import QuotaIndex, Shortlist
 from fleetqueue.scheduler.workers import WorkerInfo
 
 _Merit = tuple[float, ...]
@@ -23,7 +23,7 @@ _Try = Callable[[int, WorkerInfo], tuple[Plan, list[float]] | None]
 def best_worker(
     variants: Sequence[QueuedWorkload],
     workers: Sequence[WorkerInfo],
-    index: WorkerIndex,
+    index: QuotaIndex,
     framework: Framework,
     start: _Try,
 ) -> Plan | None:

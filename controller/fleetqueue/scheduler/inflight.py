@@ -95,7 +95,7 @@ class Attempt:
     state: State = State.UNPLANNED
     plan: Plan = _NO_PLAN
     workers: tuple[str, ...] = ()
-    """Those of its plan."""
+    """The workers in its plan."""
     verdict: Verdict | None = None
     deadline: float = math.inf
     admissions: dict[str, int] = field(default_factory=dict)

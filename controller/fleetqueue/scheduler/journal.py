@@ -1,4 +1,4 @@
-"""What has happened in a fleet's clusters, so that finding that out takes no pass over them all."""
+"""Which workers' use of quota has changed, so that the scheduler need not look at them all."""
 
 from collections.abc import Hashable, Iterator
 
@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterator
 class Journal:
     def __init__(self) -> None:
         self.serial = 0
-        """That of the latest change."""
+        """The number of the latest change."""
         self.held: dict[str, int] = {}
         """In how many clusters a Workload of each key has reserved quota."""
         self._last_changed: dict[Hashable, int] = {}  # the latest last
 
     def note(self, cluster: Hashable) -> None:
-        """Its use of quota has changed, if only in a dry run."""
+        """The cluster's use of quota has changed, if only in a dry run."""
         self.serial += 1
         self._last_changed.pop(cluster, None)
         self._last_changed[cluster] = self.serial

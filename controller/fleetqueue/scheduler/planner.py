@@ -24,7 +24,7 @@ from fleetqueue.scheduler.plan import (
 from fleetqueue.scheduler.queue import distinctions
 from fleetqueue.scheduler.queue.pending import EquivalenceClass, PendingWorkloads
 from fleetqueue.scheduler.requests import Requests, requests_of
-from fleetqueue.scheduler.shortlist import WorkerIndex
+from fleetqueue.scheduler.shortlist import QuotaIndex
 from fleetqueue.scheduler.status import Code, Status, internal_error
 from fleetqueue.scheduler.worker_nodes import WorkerNodes
 from fleetqueue.scheduler.workers import Statuses, WorkerInfos
@@ -44,7 +44,7 @@ class Planner:
         self._framework, self._handle = framework, framework.handle
         self._local, self._workloads = self._handle.local, self._handle.workloads
         self._pending, self._workers, self._in_flight = pending, workers, in_flight
-        self._faults, self._index = faults, WorkerIndex(workers.journal)
+        self._faults, self._index = faults, QuotaIndex(workers.journal)
         self.summaries_wanted: set[str] = set()
         self.backfill = Backfill(framework, pending, workers, self._find_capacity)
         framework.add(self.backfill)

@@ -28,7 +28,7 @@ from fleetqueue.scheduler.preemption import search
 from fleetqueue.scheduler.preemption.candidates import Victim, key_of
 from fleetqueue.scheduler.preemption.search import OnWorker, Preemption
 from fleetqueue.scheduler.requests import QuotaRequest
-from fleetqueue.scheduler.shortlist import WorkerIndex
+from fleetqueue.scheduler.shortlist import QuotaIndex
 from fleetqueue.scheduler.status import UNDECIDED, Code, Status
 from fleetqueue.scheduler.workers import Statuses, Target, WorkerInfo
 
@@ -60,7 +60,7 @@ class _Trial(NamedTuple):
 def plan(
     workload: QueuedWorkload,
     workers: Sequence[WorkerInfo],
-    index: WorkerIndex,
+    index: QuotaIndex,
     framework: Framework,
     now: float,
 ) -> Plan | Status:
@@ -79,7 +79,7 @@ def _start_on_the_best(
     variants: Sequence[QueuedWorkload],
     quotas: Sequence[Plan | Status],
     workers: Sequence[WorkerInfo],
-    index: WorkerIndex,
+    index: QuotaIndex,
     framework: Framework,
     now: float,
 ) -> Plan | None:
@@ -114,7 +114,7 @@ def _try_all(
     framework: Framework,
     now: float,
 ) -> Plan | Status:
-    """`quotas` has the manager's for each variant, or is empty if those are not planned yet."""
+    """`quotas` has each variant's plan for the manager's quota, or is empty if none is made yet."""
     local = framework.handle.local
     trials = [_prepare(*each, workers, framework, now) for each in zip_longest(variants, quotas)]
     undecided = any(worker.status.connected is None for worker in workers)

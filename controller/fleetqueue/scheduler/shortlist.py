@@ -1,4 +1,4 @@
-"""The workers whose quota has room for a job now, found without a dry run on each.
+"""The workers that have quota available for a job now, found without a dry run on each.
 
 Workers whose queues differ only in their amounts count a job alike, so it is counted once for all
 of them. A shortlist may hold workers that would refuse the job, but lacks none that would start it.
@@ -92,7 +92,7 @@ class Shortlist:
         return made
 
 
-class WorkerIndex:
+class QuotaIndex:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         # By LocalQueue and our ClusterQueue: where a job would go on each worker, by kind.

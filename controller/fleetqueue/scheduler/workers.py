@@ -211,7 +211,7 @@ class WorkerInfo:
 
 @dataclass
 class Statuses:
-    """Those of some workers, read on demand. In a large fleet most questions end at the first."""
+    """Some workers' statuses, read on demand, since most questions are answered by the first."""
 
     workers: Sequence[WorkerInfo]
 

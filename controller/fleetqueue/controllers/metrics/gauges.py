@@ -45,7 +45,7 @@ class Gauges(Collector):
         of_gpus = partial(gpus.collect, self._local, self._workers)
         for family in (self._queues, self._fleet, self._watches, of_gpus):
             try:
-                # The caches may change between two yields, which only the last allows for.
+                # The caches may change at a yield, and only `gpus.collect` is written for that.
                 yield from family() if family is of_gpus else list(family())
             except Exception:
                 log.exception("Some gauges are left out")  # the alerts still need the others

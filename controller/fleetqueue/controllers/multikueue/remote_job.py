@@ -35,7 +35,7 @@ class RemoteWriter:
         self._started = local.clock.now()
 
     def kept_until(self, key: str, workload: Workload | None, view: WorkerView) -> float:
-        """Until then, only the job and its copy keep a late create from starting another run."""
+        """When the job and its copy may be deleted. Until then they block a late create."""
         if view.job and view.job.is_plain_pods:
             return 0
         sent = self._worker.unanswered[key][0] if key in self._worker.unanswered else 0

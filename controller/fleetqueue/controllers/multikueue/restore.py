@@ -26,7 +26,7 @@ from fleetqueue.workload.model import Workload
 
 POLL_SECONDS = 2.0
 REPLAY_SECONDS = 3
-# Watches of two kinds keep no order, so a job that was deleted before a mark may be seen after it.
+# A user deletes jobs and then removes the mark, but the two watches may tell of the mark first.
 LIFT_SECONDS = 5.0
 
 

@@ -93,7 +93,7 @@ class SyncController(Controller):
         return []
 
     def _if_concerned(self, key: str) -> list[str]:
-        """Each of these must also make the `Router` pass the key on."""
+        """The `Router` must pass on every key that meets one of these conditions."""
         worker, info = self._worker, self._local.workloads.summaries.get(key)
         concerned = worker.synced and (
             (info and worker.name in info.workers)

@@ -84,7 +84,7 @@ class Dominance:
             self.largest[size.family] = [size.amounts, *others][:MOST_LARGEST]
 
     def root_if_between(self, eq_class: EquivalenceClass) -> EquivalenceClass | None:
-        """For a class outside the forest, and no larger than one that could fit."""
+        """A root that dominates this class, if the class is no larger than one that could fit."""
         kind, amounts = sizes.split(eq_class.equivalence_key, same_gpus=False)
         family = eq_class.local_queue, eq_class.distinction, kind
         if not _is_within(amounts, self.largest.get(family, ())):

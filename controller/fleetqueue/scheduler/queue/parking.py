@@ -36,7 +36,7 @@ class Parking:
         self.unparked_in.clear()
 
     def add(self, eq_class: EquivalenceClass, refusal: Status, probe: Probe) -> None:
-        """Its refusal holds for any larger class."""
+        """For a class whose refusal holds for any larger class too."""
         forest = self._forest
         if eq_class.is_compared and not forest.accepts(eq_class, refusal):
             self.remove(eq_class)

@@ -1,4 +1,4 @@
-"""Has all the classes of a ClusterQueue tried again, in steps that stay short however many wait."""
+"""Retries all the classes of a ClusterQueue, in steps that stay short however many wait."""
 
 import heapq
 from collections.abc import Callable, Collection, Iterator
