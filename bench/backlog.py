@@ -64,23 +64,30 @@ async def until_waiting(
         await asyncio.sleep(0.5)
 
 
-async def restart(arena: Arena, contender: Contender, team: Team, prefix: str) -> float:
+async def restart(
+    arena: Arena, contender: Contender, team: Team, prefix: str, *, ends_jobs: bool = False
+) -> float:
     """Seconds from starting the killed manager until a new job runs on a worker.
 
     Jobs are offered until one runs, because Kueue may leave one that comes too early waiting.
+    Unless `ends_jobs`, they keep the workers' nodes.
     """
     async with traffic(arena, team.name) as users:
-        users.ends_jobs = False
+        users.ends_jobs = ends_jobs
         contender.kill(arena.manager.name)
         start = time.monotonic()
         starting = asyncio.create_task(asyncio.to_thread(contender.start, arena.manager.name))
         names, started = (f"{prefix}-{number}" for number in itertools.count()), []
+        submitted = []
         while not started:
             # One try each, because our client's back-off would be measured otherwise.
-            accepted = await asyncio.to_thread(_is_accepted, arena, users, next(names))
+            accepted = await asyncio.to_thread(_is_accepted, arena, users, name := next(names))
+            submitted += [name] if accepted else []
             await asyncio.sleep(OFFER_PAUSE if accepted else REFUSAL_PAUSE)
             started = [at.result() for job, at in users.started.items() if job.startswith(prefix)]
         await starting
+        if ends_jobs:
+            await users.until_done(submitted)
     return min(started) - start
 
 

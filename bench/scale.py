@@ -91,7 +91,7 @@ async def _restart(
     async with longest_hold(arena) as holds:
         async with asyncio.TaskGroup() as group:
             listed = group.create_task(_list_while_busy(arena, changing))
-            restart = await backlog.restart(arena, ours, other, f"after-{size}-jobs")
+            restart = await backlog.restart(arena, ours, other, f"after-{size}", ends_jobs=True)
         await backlog.until_waiting(users, team, size, seeding.QUEUES)
         await backlog.until_idle([ours.process(manager)], PROBED_IDLE_SHARE)
         at_rest = {
