@@ -27,6 +27,9 @@ OFFERED = LOCAL.nominated("east", "west")
 WON = LOCAL.admitted(on="east", ago=1)
 TAKEN = a_copy().admitted()
 USED = TAKEN.with_metadata(labels={names.JOB_UID_LABEL: "remote-uid"})
+OF_A_GROUP = USED.with_metadata(
+    annotations=annotations_of(USED.json()) | {names.RECLAIMABLE_PODS_ANNOTATION: ""}
+)
 RUNS = a_view(USED, a_job(suspend=False, status=RUNNING))
 EVICTED_ONCE = {"schedulingStats": {"evictions": [{"reason": "Preempted", "count": 1}]}}
 
@@ -255,5 +258,5 @@ def test_the_missing_pod_of_a_group(backoff, want):
     workload, there = sent_to_worker(local)
     del there.objects["ml/b"]
     won = a_workload(local.job(workload)).admitted(on="east", ago=9)
-    view = a_view(USED, there.as_remote(), backoff=backoff)
+    view = a_view(OF_A_GROUP, there.as_remote(), backoff=backoff)
     assert steps(decide(won, view, job=local.job(won.build()))) == want

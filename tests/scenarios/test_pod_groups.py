@@ -204,3 +204,16 @@ def test_a_worker_that_fails_to_create_a_replacement_keeps_the_other_pods(group)
     routes.admit = admit
     group.advance(30)
     assert (group.images, group.runs) == (["a1", "b2"], ["a1", "b1", "b2"])
+
+
+def test_a_worker_keeps_the_quota_of_a_success_that_its_manager_may_replace(group):
+    group.start()
+    group.link("east").cut()
+    group.replace_b()
+    group.end("b")
+    group.send("other", on="east", gpus=1)
+    group.advance(5)
+    group.reconnect()
+    assert (group.images, group.reserved("east")) == (["a1", "b2"], 2)
+    group.end("b")
+    assert (group.running_on("other"), group.reserved("east")) == (["east"], 2)

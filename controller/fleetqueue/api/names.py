@@ -161,6 +161,8 @@ POD_CREATED_ANNOTATION = "fleetqueue.io/pod-created"
 ADOPTED_PODS_ANNOTATION = "fleetqueue.io/adopted-pods"
 # On a copy of a pod group: the latest pods that count for nothing, as they were deleted locally.
 DISOWNED_PODS_ANNOTATION = "fleetqueue.io/disowned-pods"
+# On a copy of a pod group: the successes that the manager has recorded, as "pod-set=count".
+RECLAIMABLE_PODS_ANNOTATION = "fleetqueue.io/reclaimable-pods"
 # On a copy: its run is not that of the manager's job as it is now, so its result does not count.
 OUTDATED_RUN_ANNOTATION = "fleetqueue.io/outdated-run"
 # On a copy, and on its Workload on the manager once it has won: the duration of its fence.

@@ -7,7 +7,7 @@ The rules are tried in order, and the first that has something to do decides.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from fleetqueue.api import conditions, names
+from fleetqueue.api import conditions
 from fleetqueue.api.actions import (
     Action,
     BackOff,
@@ -36,7 +36,7 @@ from fleetqueue.lifecycle import (
     suspension,
 )
 from fleetqueue.lifecycle.start import Start
-from fleetqueue.multikueue import adoption, dispatch, worker_lost
+from fleetqueue.multikueue import adoption, dispatch, remote_pods, worker_lost
 from fleetqueue.nodes.model import PodInfo
 from fleetqueue.provisioning.check import Observed
 from fleetqueue.queues.config import QueueConfig
@@ -287,18 +287,15 @@ def _reclaim(snapshot: Snapshot, update: StatusUpdate) -> None:
     if snapshot.job is None or snapshot.job.decided:
         return
     workload, job = update.workload, _job_with_the_pods(snapshot, update.workload)
-    # A manager may shrink a copy, or replace a pod that has succeeded, which outdates this count.
-    is_changed = workload.is_copy and (
-        workload.has_shrunk or names.DISOWNED_PODS_ANNOTATION in workload.annotations
-    )
-    is_stale = is_changed and not workload.is_stuck
+    # A manager may shrink a copy, which outdates this count.
+    is_stale = workload.is_copy and workload.has_shrunk and not workload.is_stuck
     done = workload.reclaimable_pods if workload.is_reserved and not is_stale else {}
     if job and not job.decided and (spare := job.reclaimable_pods):
         asked = workload.sizes
         for pod_set in (p for p in job.pod_sets if p.name in spare and p.name in asked):
             left = pod_set.size - spare[pod_set.name]
             done[pod_set.name] = max(asked[pod_set.name] - left, done.get(pod_set.name, 0))
-    update.reclaim(done)
+    update.reclaim(done if workload.is_stuck else remote_pods.reclaimable(workload, done))
 
 
 def _release_when_stopped(snapshot: Snapshot, update: StatusUpdate) -> list[Action]:

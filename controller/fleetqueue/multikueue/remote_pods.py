@@ -12,12 +12,14 @@ from fleetqueue.integrations.job import Job
 from fleetqueue.integrations.pods import pod_info, writes
 from fleetqueue.integrations.pods.pod_info import name_of, short_uid
 from fleetqueue.workload import attempts
-from fleetqueue.workload.model import WorkloadCopy
+from fleetqueue.workload.model import Workload, WorkloadCopy
 
 
-def follow(copy: WorkloadCopy, remote: Job, job: Job, wanted: Json) -> list[Action]:
+def follow(
+    copy: WorkloadCopy, remote: Job, workload: Workload, job: Job, wanted: Json
+) -> list[Action]:
     """For a group that runs. `wanted` is the local job as it would be sent."""
-    marks = {}
+    marks = recorded_successes(workload)
     if adopters := _adopters(copy, remote, job):
         pairs = (f"{pod}={adopter}" for pod, adopter in sorted(adopters.items()))
         marks[names.ADOPTED_PODS_ANNOTATION] = " ".join([_adoption(copy), *pairs])
@@ -34,6 +36,22 @@ def follow(copy: WorkloadCopy, remote: Job, job: Job, wanted: Json) -> list[Acti
     if not attempts.stored(copy):  # so it runs Kueue, which keeps its finalizer on these pods
         actions += writes.make_way(stale, wanted)
     return actions
+
+
+def recorded_successes(workload: Workload) -> dict[str, str]:
+    """An annotation for the copy. Any other pod may yet be replaced, so it keeps its quota."""
+    pairs = (f"{name}={count}" for name, count in sorted(workload.reclaimable_pods.items()))
+    return {names.RECLAIMABLE_PODS_ANNOTATION: " ".join(pairs)}
+
+
+def reclaimable(workload: Workload, done: dict[str, int]) -> dict[str, int]:
+    """On a worker: how many of these pods its manager will send no replacement for."""
+    text = workload.annotations.get(names.RECLAIMABLE_PODS_ANNOTATION)
+    if text is None or not workload.is_copy:
+        return done
+    pairs = (pair.partition("=") for pair in text.split())
+    recorded = {name: int(count) for name, _, count in pairs if count.isdecimal()}
+    return {name: min(count, recorded.get(name, 0)) for name, count in done.items()}
 
 
 def as_adopted(copy: WorkloadCopy | None, remote: Job, job: Job) -> Job:

@@ -215,7 +215,7 @@ def _follow_edits(
     if job.group:  # its pods are sent one by one, and may be replaced while it runs
         assert snapshot.view.copy
         wanted = _remote_job(snapshot, workload, job)
-        return remote_pods.follow(snapshot.view.copy, remote, job, wanted)
+        return remote_pods.follow(snapshot.view.copy, remote, workload, job, wanted)
     edited = remote.with_synced_fields_of(job)
     if edited is remote and workload.is_slice:
         view, growth = snapshot.view, snapshot.growth
@@ -299,6 +299,8 @@ def _copy_of(snapshot: Snapshot, workload: Workload) -> Json:
     metadata["annotations"] |= min_run_time.annotation(snapshot.min_run_time)
     metadata["annotations"] |= binding.annotation(snapshot.flavors)
     metadata["annotations"] |= resizing.marks_for_copy(workload, snapshot.predecessor)
+    if snapshot.job and snapshot.job.group:
+        metadata["annotations"] |= remote_pods.recorded_successes(workload)
     if snapshot.is_deferred:
         metadata["annotations"] |= early_copy.mark(workload)
     spec = copy_flavors.steered(
