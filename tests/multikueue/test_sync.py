@@ -2,6 +2,7 @@
 
 from fleetqueue.api import names
 from fleetqueue.api.objects import annotations_of, labels_of
+from fleetqueue.integrations.pods import Pods, writes
 from fleetqueue.multikueue import sync
 from fleetqueue.multikueue.worker_view import WorkerBackoff
 from tests.builders import (
@@ -18,8 +19,9 @@ from tests.builders import (
     steps,
     written,
 )
+from tests.integrations.stored import Stored
 from tests.integrations.test_contract import sent_to_worker
-from tests.integrations.test_pods import a_group
+from tests.integrations.test_pods import a_group, a_group_pod
 from tests.table import table
 
 LOCAL = a_workload(a_job(delegated=True))
@@ -260,3 +262,28 @@ def test_the_missing_pod_of_a_group(backoff, want):
     won = a_workload(local.job(workload)).admitted(on="east", ago=9)
     view = a_view(OF_A_GROUP, there.as_remote(), backoff=backoff)
     assert steps(decide(won, view, job=local.job(won.build()))) == want
+
+
+SERVING = {names.SERVING_GROUP_ANNOTATION: "true"}
+OF_A_SET = SERVING | {names.FAST_ADMISSION_ANNOTATION: "true"}
+SEND, RELEASE = "Create Pod", "Update Pod"
+
+
+@table(
+    "marks, phase, node, want",
+    {
+        "a failed pod is released": ({}, "Failed", "east-1", [SEND, RELEASE]),
+        "so is one that never ran": ({}, "Pending", "", [SEND, RELEASE]),
+        "one that is stopping keeps its place": ({}, "Running", "east-1", []),
+        "so does a success": ({}, "Succeeded", "east-1", []),
+        "a server is released while it stops": (SERVING, "Running", "east-1", [RELEASE]),
+        "a StatefulSet's other pods do not wait": (OF_A_SET, "Running", "east-1", [SEND, RELEASE]),
+        "a server's clean exit is no success": (OF_A_SET, "Succeeded", "east-1", [RELEASE]),
+    },
+)
+def test_a_deleted_pod_and_its_replacement_on_a_worker_that_runs_kueue(marks, phase, node, want):
+    group = Stored(Pods(), [a_group_pod(name, **marks) for name in ("old", "new")])
+    old = group["old"] | {"status": {"phase": phase}}
+    old["metadata"]["deletionTimestamp"], old["spec"]["nodeName"] = "now", node
+    wanted, remote = ({"metadata": {}, "spec": {"pods": [pod]}} for pod in (group["new"], old))
+    assert steps(writes.for_kueue(wanted, remote)) == want

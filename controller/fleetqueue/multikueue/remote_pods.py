@@ -32,10 +32,9 @@ def follow(
         marks[names.DISOWNED_PODS_ANNOTATION] = " ".join(sorted(disowned))
     if not marks.items() <= copy.annotations.items():
         return [Update(copy.with_annotations(marks).stored)]
-    actions: list[Action] = [*remote.remote_writes(wanted)]
-    if not attempts.stored(copy):  # so it runs Kueue, which keeps its finalizer on these pods
-        actions += writes.make_way(stale, wanted)
-    return actions
+    if not attempts.stored(copy):  # only a worker that runs fleetqueue keeps that record
+        return [*writes.for_kueue(wanted, remote.obj)]
+    return [*remote.remote_writes(wanted)]
 
 
 def recorded_successes(workload: Workload) -> dict[str, str]:

@@ -75,7 +75,7 @@ class Pods(PodGroups, WithReclaimablePods, WithValidation, MultiKueueAdapter):
     def awaits_replacements(self, job: Json) -> bool:
         if not pod_info.group_of(job) or names.ORIGIN_LABEL in labels_of(job):
             return False  # a manager sends pods one by one, and looks after its own group
-        eager = annotations_of(job).get(names.FAST_ADMISSION_ANNOTATION) == "true"
+        eager = pod_info.is_fast_admitted(job)
         # After an eviction it starts whole, and the first replacement does not run alone.
         lacks_some = not eager and any(map(replaced.kept_until, self.parts(job)))
         return not self.has_pods(job) and (lacks_some or not assembly.startable(job))

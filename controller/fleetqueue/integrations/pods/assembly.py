@@ -88,7 +88,7 @@ def _job(pods: list[Json], size: int, pod_sets: list[Json]) -> Json:
 
 
 def _as_submitted(pods: list[Json], size: int) -> list[Json]:
-    eager = pods and annotations_of(pods[0]).get(names.FAST_ADMISSION_ANNOTATION) == "true"
+    eager = pods and pod_info.is_fast_admitted(pods[0])
     counts = {role_of(pods[0]): size} if eager else Counter(map(role_of, pods))
     firsts = {role_of(pod): pod for pod in reversed(pods)}
     return [_pod_set(firsts[role], counts[role]) for role in sorted(counts)]

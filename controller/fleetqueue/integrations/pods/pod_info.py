@@ -111,6 +111,11 @@ def is_serving(pod: Json) -> bool:
     return annotations_of(pod).get(names.SERVING_GROUP_ANNOTATION) == "true"
 
 
+def is_fast_admitted(pod: Json) -> bool:
+    """True if its group's size is taken from its annotation, and not from the pods that exist."""
+    return annotations_of(pod).get(names.FAST_ADMISSION_ANNOTATION) == "true"
+
+
 def is_in_parents_group(pod: Json) -> bool:
     """True for a pod of a StatefulSet or LeaderWorkerSet, on the cluster that has that parent."""
     return is_serving(pod) and names.PARENT_ANNOTATION in annotations_of(pod)

@@ -59,12 +59,25 @@ def remote_writes(wanted: Json, remote: Json) -> Iterator[Write]:
     yield from (Create(_for_worker(p, wanted)) for p in _to_run(wanted) if name_of(p) not in there)
 
 
-def make_way(stale: list[Json], wanted: Json) -> Iterator[Write]:
-    """Releases the deleted remote pods that have a replacement's name, or its place."""
-    awaited = set(map(name_of, _to_run(wanted)))
+def for_kueue(wanted: Json, remote: Json) -> Iterator[Write]:
+    """`remote_writes` for a worker that runs Kueue, which keeps its finalizer on deleted pods.
+
+    Kueue stops a group that has one pod too many. It also reclaims the quota of a success for good,
+    and ungates nothing once that pod has gone. So such a pod stays, and its replacement waits.
+    """
+    stale = stale_pods(wanted, remote)
+    is_full = any(_is_counted_by_kueue(pod) and not pod_info.is_fast_admitted(pod) for pod in stale)
+    for write in remote_writes(wanted, remote):
+        if not (is_full and isinstance(write, Create)):
+            yield write
     for pod in filter(is_deleting, stale):
-        if name_of(pod) in awaited or pod_info.phase_of(pod) == "Succeeded":
+        if pod_info.is_serving(pod) or not _is_counted_by_kueue(pod):  # a server has no result
             yield from remove_finalizer(pod)
+
+
+def _is_counted_by_kueue(pod: Json) -> bool:
+    never_ran = is_deleting(pod) and not pod["spec"].get("nodeName")
+    return not never_ran and pod_info.phase_of(pod) != "Failed"
 
 
 def stale_pods(job: Json, remote: Json) -> list[Json]:
