@@ -1,5 +1,6 @@
 """Each attempt is recorded with its job, and the ends of its logs are kept."""
 
+import asyncio
 import json
 
 import pytest
@@ -436,3 +437,22 @@ def test_a_manager_that_restarts_with_a_result_waits_for_its_workers_record():
         [attempt] = attempts_of(job)
         assert job.holds("Finished") and "estimated" not in attempt
         assert gpu_seconds(job) == fleet.pod_seconds(job.name)
+
+
+def test_the_manager_outlives_a_worker_that_is_lost_before_its_pods_are_watched(monkeypatch):
+    async def once_lost(reader, labels):
+        fleet.link("east").cut()
+        await asyncio.sleep(20)
+        connected.append(reader.cluster.connected)
+        await watch(reader, labels)
+
+    connected, watch = [], capture.Reader._watch
+    monkeypatch.setattr(capture.Reader, "_watch", once_lost)
+    with Recorded() as fleet:
+        job = fleet.add("train", stops_in=5)
+        merge(fleet.manager, WORKLOAD, job.workload_key, active=False)
+        fleet.wait_until(lambda: connected == [False], 30)
+        fleet.link("east").mend()
+        fleet.advance(30)
+        assert ["endedAt" in attempt for attempt in attempts_of(job)] == [True]
+        assert fleet.reserved() == 0
