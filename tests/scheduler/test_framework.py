@@ -1,13 +1,19 @@
 """The scheduler can be extended by a Plugin or a Capacity, with no change to its own code."""
 
+import inspect
+import re
+import runpy
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from fleetqueue.scheduler import registry
+from fleetqueue.scheduler import plugins, registry
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.status import ANY_EVENT, ClusterEvent
 from tests.scheduler.world import GPU, PREEMPTS, World, queue
+
+MANUAL = Path(__file__).parents[2] / "docs" / "extending.md"
 
 
 @pytest.fixture
@@ -15,18 +21,20 @@ def install(monkeypatch):
     return lambda plugin: monkeypatch.setattr(registry, "PLUGINS", (plugin, *registry.PLUGINS))
 
 
-def test_a_score_plugin_decides_between_workers_that_fit(install):
-    class Green(Plugin):
-        def score(self, workload, worker, assignment):
-            return worker.status.spec.labels.get("power") == "hydro"
-
+def test_the_manuals_score_plugin_takes_one_file_and_one_line(tmp_path, monkeypatch):
     def chosen():
         world = World(queue(8), {"east": queue(4), "west": queue(8)})
         world.worker("west", {"power": "hydro"})
         return world.submit("a").sent_to("a")
 
     assert chosen() == ["east"]
-    install(Green)
+    steps = r"```python\n(.*?)```\s+Save it as `(.+?)`, and add `(.+?)` to the list"
+    code, name, line = re.search(steps, MANUAL.read_text(), re.DOTALL).groups()
+    (tmp_path / name).write_text(code)
+    monkeypatch.setattr(plugins, "__path__", [*plugins.__path__, str(tmp_path)])
+    edited = tmp_path / "registry.py"
+    edited.write_text(inspect.getsource(registry).replace('",\n)', f'",\n{line}\n)', 1))
+    monkeypatch.setattr(registry, "PLUGINS", runpy.run_path(str(edited))["PLUGINS"])
     assert chosen() == ["west"]
 
 
