@@ -1,5 +1,6 @@
 """What one worker or one job costs must not grow with the fleet."""
 
+import asyncio
 from collections import Counter
 
 from fleetqueue.api import names
@@ -52,3 +53,22 @@ def test_a_scrape_lets_other_tasks_run_between_workers_and_shows_no_sign_of_it(m
         text = fleet.time.run(probes._metrics(None)).body.decode()
     assert text.count("\nfleetqueue_worker_gpu_quota{") == 2
     assert "HELP pause" not in text
+
+
+def test_a_worker_that_is_removed_in_the_middle_of_a_create_leaves_nothing_in_the_index():
+    with Fleet({"east": 4}) as fleet:
+        workers, routes = fleet.manager.operator.feed.fleet, fleet["east"].routes
+        east, admit = workers.by_name["east"], routes.admit
+
+        async def slowly(resource, obj):
+            await asyncio.sleep(1)
+            return await admit(resource, obj)
+
+        routes.admit = slowly
+        fleet.submit("train")
+        fleet.wait_until(lambda: east.in_doubt, 10)
+        [key] = east.in_doubt
+        fleet.manager.delete(MULTIKUEUE_CLUSTER, "east")
+        fleet.advance(5)
+        assert key in east.unanswered  # noted as its task was cancelled
+        assert workers.involved_in(key) == []

@@ -3,6 +3,7 @@
 from collections import Counter, UserDict
 from collections.abc import Callable, Collection
 from typing import Generic, TypeVar
+from weakref import WeakSet
 
 W = TypeVar("W")
 V = TypeVar("V")
@@ -14,11 +15,14 @@ Mention = Callable[[str, int], None]
 class WorkerIndex(Generic[W]):
     def __init__(self) -> None:
         self._mentions: dict[str, Counter[W]] = {}
+        self._forgotten = WeakSet[W]()
 
     def of(self, key: str) -> Collection[W]:
         return self._mentions.get(key, ())
 
     def count(self, worker: W, key: str, change: int) -> None:
+        if worker in self._forgotten:
+            return  # its tasks still take notes as they are cancelled
         mentions = self._mentions.setdefault(key, Counter())
         mentions[worker] += change
         if mentions[worker] <= 0:
@@ -29,6 +33,7 @@ class WorkerIndex(Generic[W]):
     def forget(self, worker: W) -> None:
         for key in [key for key, mentions in self._mentions.items() if worker in mentions]:
             self.count(worker, key, -self._mentions[key][worker])
+        self._forgotten.add(worker)
 
 
 class ByWorkload(UserDict[str, V]):

@@ -91,7 +91,7 @@ class Workers(Controller):
         """No other worker has a copy or a job of this Workload, or a note about it."""
         if key in self._local.slices.slices:
             return list(self.by_name.values())  # its copy may have the name of another slice
-        return [each for each in self._index.of(key) if self.by_name.get(each.name) is each]
+        return list(self._index.of(key))
 
     def view(self, name: str, key: str) -> WorkerView:
         if (cluster := self._local.clusters.summaries.get(name)) is None:
@@ -227,6 +227,7 @@ class Workers(Controller):
     def _remove(self, name: str) -> None:
         self.endpoints.pop(name, None)
         if worker := self.by_name.pop(name, None):
+            self._index.forget(worker)
             for task in self._tasks.pop(name):
                 task.cancel()
             self._absent_since[name] = worker.lost_since or self._local.clock.now()
@@ -237,7 +238,6 @@ class Workers(Controller):
             self.node_summaries.emit(worker)
             for listener in self.listeners:
                 listener(worker)
-            self._index.forget(worker)
 
     def _workload_changed(
         self, worker: Worker, _: str, old: Remote | None, new: Remote | None
