@@ -22,12 +22,11 @@ def install(monkeypatch):
 
 
 def test_the_manuals_score_plugin_takes_one_file_and_one_line(tmp_path, monkeypatch):
-    def chosen():
+    def chosen(power):
         world = World(queue(8), {"east": queue(4), "west": queue(8)})
-        world.worker("west", {"power": "hydro"})
+        world.worker("west", {"power": power})
         return world.submit("a").sent_to("a")
 
-    assert chosen() == ["east"]
     steps = r"```python\n(.*?)```\s+Save it as `(.+?)`, and add `(.+?)` to the list"
     code, name, line = re.search(steps, MANUAL.read_text(), re.DOTALL).groups()
     (tmp_path / name).write_text(code)
@@ -35,7 +34,7 @@ def test_the_manuals_score_plugin_takes_one_file_and_one_line(tmp_path, monkeypa
     edited = tmp_path / "registry.py"
     edited.write_text(inspect.getsource(registry).replace('",\n)', f'",\n{line}\n)', 1))
     monkeypatch.setattr(registry, "PLUGINS", runpy.run_path(str(edited))["PLUGINS"])
-    assert chosen() == ["west"]
+    assert (chosen("coal"), chosen("hydro")) == (["east"], ["west"])
 
 
 @pytest.mark.parametrize(
