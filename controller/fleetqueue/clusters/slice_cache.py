@@ -132,7 +132,7 @@ class SliceCache:
         # It ranks behind its own job, which it could otherwise choose to preempt.
         rank = self._summarize(current.stored).rank
         behind = rank._replace(sequence=rank.sequence + 1, key=workload.key)
-        waiting = info.waiting and not slices.obstacle(workload, current, running)
+        waiting = info.waiting and not slices.why_waiting(workload, current, running)
         return replace(info, rank=max(info.rank, behind), waiting=waiting)
 
     def _describe(self, workload: Workload, predecessor: Workload | None) -> Slice:

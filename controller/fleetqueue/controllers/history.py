@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 BATCH = 500
 GATHER_SECONDS = 1.0
 # How long the database has before the outbox is used: at most, and if a deletion waits for that.
-PATIENCE, PATIENCE_OF_A_DELETION = 5.0, 0.5
+SAVE_TIMEOUT, DELETION_TIMEOUT = 5.0, 0.5
 UPKEEP_SECONDS = 60
 ABANDONED_AFTER = 2.5 * UPKEEP_SECONDS
 
@@ -161,9 +161,9 @@ class HistoryRecorder:
     async def _is_saved_in_time(self) -> bool:
         self._saved.clear()
         self._to_save.set()
-        for _ in range(round(PATIENCE / PATIENCE_OF_A_DELETION) if self._keeps_up else 0):
+        for _ in range(round(SAVE_TIMEOUT / DELETION_TIMEOUT) if self._keeps_up else 0):
             with suppress(TimeoutError):
-                return await asyncio.wait_for(self._saved.wait(), PATIENCE_OF_A_DELETION)
+                return await asyncio.wait_for(self._saved.wait(), DELETION_TIMEOUT)
             if not self._keeps_up or any(map(self._is_deleting, self._held)):
                 break
         self._keeps_up = False

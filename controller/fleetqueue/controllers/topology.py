@@ -54,8 +54,8 @@ class TopologyAssignmentController(Controller):
         else:
             self._replace_at.pop(key, None)
         if (workload := self._local.workload(key)) and workload.is_waiting:
-            strays = ungating.fail_strays(self._pods_of(key), self._local.clock.now())
-            await pod_patches.send(self._local, strays)
+            patches = ungating.fail_still_pinned(self._pods_of(key), self._local.clock.now())
+            await pod_patches.send(self._local, patches)
         elif workload and workload.may_run:
             pods = self._pods_of(key)
             if any(pod.pinning and not pod.node for pod in pods):

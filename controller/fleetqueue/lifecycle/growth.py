@@ -32,7 +32,7 @@ class Growth(NamedTuple):
     requests: provisioning.Observed = provisioning.Observed()
 
 
-class Facts(NamedTuple):
+class JobState(NamedTuple):
     current: Workload
     queue_config: QueueConfig
     pods: Sequence[PodInfo]
@@ -41,15 +41,15 @@ class Facts(NamedTuple):
     """The pods that the job wants, if that is known."""
 
 
-def advance(growth: Growth, facts: Facts, now: float) -> list[Action]:
+def advance(growth: Growth, job_state: JobState, now: float) -> list[Action]:
     workload = growth.workload
     if workload.is_deleting:
         return []
     update = StatusUpdate(workload, now)
     follow_ups: list[Action] = []
     if not workload.is_reserved:
-        follow_ups = _wait_for_quota(update, growth.verdict, facts)
-    elif _is_admitted_on_worker(update, growth.view, facts):
+        follow_ups = _wait_for_quota(update, growth.verdict, job_state)
+    elif _is_admitted_on_worker(update, growth.view, job_state):
         pass  # and has replaced the copy before it there, so there is no way back
     elif workload.is_stopping:
         # Its copy goes first, or an autoscaler there could use quota that was given back here.
@@ -57,11 +57,11 @@ def advance(growth: Growth, facts: Facts, now: float) -> list[Action]:
             update.release()
     elif _is_rejected(workload) and workload.is_active:
         return [Update(workload.with_spec(active=False).stored)]
-    elif cause := _why_withdrawn(update, growth.verdict, facts):
+    elif cause := _why_withdrawn(update, growth.verdict, job_state):
         update.evict(*cause)
     if update.workload.phase is model.Phase.RESERVED:
-        follow_ups = _request_nodes(update, growth.requests, facts)
-        _pass_checks(update, growth.view, facts)
+        follow_ups = _request_nodes(update, growth.requests, job_state)
+        _pass_checks(update, growth.view, job_state)
     return [*update.write(), *follow_ups]
 
 
@@ -86,13 +86,15 @@ def all_domains(
     return result
 
 
-def _wait_for_quota(update: StatusUpdate, verdict: Verdict | None, facts: Facts) -> list[Action]:
-    workload, current = update.workload, facts.current
+def _wait_for_quota(
+    update: StatusUpdate, verdict: Verdict | None, job_state: JobState
+) -> list[Action]:
+    workload, current = update.workload, job_state.current
     if not workload.is_active:
         if not workload.is_true(conditions.EVICTED):
             update.wait("Inadmissible", "The workload is deactivated")
-    elif obstacle := slices.obstacle(workload, current, facts.running):
-        update.wait("Pending", obstacle)
+    elif cause := slices.why_waiting(workload, current, job_state.running):
+        update.wait("Pending", cause)
     elif (due := update.requeue_at) is not None:
         if update.now < due:
             return [WakeAt(due)]
@@ -103,7 +105,7 @@ def _wait_for_quota(update: StatusUpdate, verdict: Verdict | None, facts: Facts)
         granted = verdict.assignment.admission
         if admission := slices.full_admission(workload, current, granted):
             update.reserve(admission)
-            update.reassign(all_domains(current, assignments_in(granted), facts.pods))
+            update.reassign(all_domains(current, assignments_in(granted), job_state.pods))
             update.inherit(current)
     return []
 
@@ -113,42 +115,44 @@ def _is_rejected(workload: Workload) -> bool:
 
 
 def _why_withdrawn(
-    update: StatusUpdate, verdict: Verdict | None, facts: Facts
+    update: StatusUpdate, verdict: Verdict | None, job_state: JobState
 ) -> eviction.Cause | None:
-    workload, held = update.workload, facts.current.pods_left
+    workload, held = update.workload, job_state.current.pods_left
     if not workload.is_active:
         cause = eviction.deactivation_cause(update)
         return "Deactivated", cause[1] if cause else "The workload is deactivated"
-    if not facts.current.may_run:
+    if not job_state.current.may_run:
         return WITHDRAWN, "The job is being stopped"
-    wanted = facts.needed or workload.sizes
+    wanted = job_state.needed or workload.sizes
     if any(pods > max(wanted[name], held[name]) for name, pods in workload.sizes.items()):
         return WITHDRAWN, "The job no longer asks for that many pods"
     if isinstance(verdict, Waiting):
         return "NoWorkerFits", verdict.message
-    return eviction.eviction_cause(workload, None, facts.queue_config)
+    return eviction.eviction_cause(workload, None, job_state.queue_config)
 
 
-def _request_nodes(update: StatusUpdate, seen: provisioning.Observed, facts: Facts) -> list[Action]:
+def _request_nodes(
+    update: StatusUpdate, seen: provisioning.Observed, job_state: JobState
+) -> list[Action]:
     """Provisioning checks see the added pods alone."""
-    config, actions = facts.queue_config, []
+    config, actions = job_state.queue_config, []
     for name in filter(config.is_provisioning, [each["name"] for each in update.workload.checks]):
-        reduced = StatusUpdate(slices.added(update.workload, facts.current), update.now)
+        reduced = StatusUpdate(slices.added(update.workload, job_state.current), update.now)
         actions += provisioning.advance(reduced, name, config, seen)
         update.take_checks(reduced.workload)
     return actions
 
 
-def _pass_checks(update: StatusUpdate, view: WorkerView | None, facts: Facts) -> None:
-    workload, worker = update.workload, facts.current.winner
+def _pass_checks(update: StatusUpdate, view: WorkerView | None, job_state: JobState) -> None:
+    workload, worker = update.workload, job_state.current.winner
     assert workload.admission
-    if (queue := workload.cluster_queue or "") in facts.queue_config.cluster_queues:
+    if (queue := workload.cluster_queue or "") in job_state.queue_config.cluster_queues:
         flavors = {flavor for flavor, _ in info.usage_of(workload.admission)}
-        update.require_checks(facts.queue_config.required_checks(queue, flavors))
+        update.require_checks(job_state.queue_config.required_checks(queue, flavors))
     if promise := worker_lost.fence_promise(workload):
         update.promise_fence(promise)
     if worker and view and not workload.winner:
-        check = _multikueue_check(workload, facts.queue_config)
+        check = _multikueue_check(workload, job_state.queue_config)
         is_due = all(each["state"] == "Ready" for each in workload.checks if each["name"] != check)
         update.nominate([worker] if is_due and check else [])
         if is_due and check:
@@ -156,12 +160,14 @@ def _pass_checks(update: StatusUpdate, view: WorkerView | None, facts: Facts) ->
             update.set_check(check, state, f'Worker "{worker}" {_answer(view)}')
         return
     update.admit_if_ready()
-    update.inherit(facts.current)
+    update.inherit(job_state.current)
 
 
-def _is_admitted_on_worker(update: StatusUpdate, view: WorkerView | None, facts: Facts) -> bool:
-    workload, worker = update.workload, facts.current.winner
-    copy, check = view and view.copy, _multikueue_check(workload, facts.queue_config)
+def _is_admitted_on_worker(
+    update: StatusUpdate, view: WorkerView | None, job_state: JobState
+) -> bool:
+    workload, worker = update.workload, job_state.current.winner
+    copy, check = view and view.copy, _multikueue_check(workload, job_state.queue_config)
     if not (worker and copy and check and workload.admission and slices.has_taken_over(copy)):
         return False
     update.reserve(workload.admission)  # which takes back an eviction
@@ -169,9 +175,9 @@ def _is_admitted_on_worker(update: StatusUpdate, view: WorkerView | None, facts:
         update.set_check(each["name"], "Ready", each["message"])
     update.assign(worker, check)
     update.settle_topology(copy.topology_assignments)
-    update.promise_fence(facts.current.state_of(model.FENCED))
+    update.promise_fence(job_state.current.state_of(model.FENCED))
     update.admit_if_ready()
-    update.inherit(facts.current)
+    update.inherit(job_state.current)
     return True
 
 

@@ -152,6 +152,8 @@ def _advance(
     now: float,
     needed: Mapping[str, int] | None = None,
 ) -> list[Action]:
-    facts = growth.Facts(current, snapshot.queue_config, snapshot.pods, others.running, needed)
-    steps = (growth.advance(each, facts, now) for each in others.growths)
+    job_state = growth.JobState(
+        current, snapshot.queue_config, snapshot.pods, others.running, needed
+    )
+    steps = (growth.advance(each, job_state, now) for each in others.growths)
     return next(filter(None, steps), [])

@@ -47,8 +47,8 @@ def decide(workload: Workload, pods: Sequence[PodInfo], lost: Lost, now: float) 
                 free[values := pinning.domain(assignment.levels)] -= 1
                 leaving[values] += pod.killed_at is not None
         gated = sorted((pod, p) for pod, p in members if p.is_gated and pod.killed_at is None)
-        wishes = _wishes(workload, name, assignment, [pinning for _, pinning in gated])
-        for (pod, pinning), values in zip(gated, _grant(wishes, free, leaving), strict=True):
+        preferred = _domains_by_rank(workload, name, assignment, [pinning for _, pinning in gated])
+        for (pod, pinning), values in zip(gated, _grant(preferred, free, leaving), strict=True):
             if values:
                 labels = dict(zip(assignment.levels, values, strict=True))
                 fields = {
@@ -77,7 +77,7 @@ def fail_stranded(
     return actions
 
 
-def fail_strays(pods: Sequence[PodInfo], now: float) -> list[PodPatch]:
+def fail_still_pinned(pods: Sequence[PodInfo], now: float) -> list[PodPatch]:
     """For a Workload that has no quota: fails the pods that still wait for a node that it had."""
     fields = _failure("Its Workload no longer has the node that it was assigned to", now)
     return [
@@ -103,19 +103,19 @@ def _places(assignment: TopologyAssignment, lost: Mapping[str, int]) -> Counter[
 
 
 def _grant(
-    wishes: Sequence[Values], free: Counter[Values], leaving: Counter[Values]
+    preferred: Sequence[Values], free: Counter[Values], leaving: Counter[Values]
 ) -> list[Values]:
     """The domain for each pod; empty if it must wait."""
     granted: dict[int, Values] = {}
-    for number, wish in enumerate(wishes):
-        if free[wish] + leaving[wish] > 0:
-            granted[number] = wish if free[wish] > 0 else ()
-            free[wish] -= 1
+    for number, domain in enumerate(preferred):
+        if free[domain] + leaving[domain] > 0:
+            granted[number] = domain if free[domain] > 0 else ()
+            free[domain] -= 1
     others = free.elements()
-    return [granted[n] if n in granted else next(others, ()) for n in range(len(wishes))]
+    return [granted[n] if n in granted else next(others, ()) for n in range(len(preferred))]
 
 
-def _wishes(
+def _domains_by_rank(
     workload: Workload, name: str, assignment: TopologyAssignment, pods: Sequence[Pinning]
 ) -> list[Values]:
     ends = list(itertools.accumulate(domain.pods for domain in assignment.domains))

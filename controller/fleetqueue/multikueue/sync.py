@@ -167,8 +167,8 @@ def _nominate(snapshot: Snapshot, workload: Workload, now: float) -> list[Action
         return _follow_priority(view, workload)
     if backoff := view.backing_off(now):
         return [WakeAt(backoff.until)]
-    if obstacle := _obstacle(snapshot):
-        return [BackOff(snapshot.worker, obstacle)]
+    if reason := _why_not_sent(snapshot):
+        return [BackOff(snapshot.worker, reason)]
     return [
         Create(
             snapshot.prerequisites[0] if snapshot.prerequisites else _copy_of(snapshot, workload)
@@ -176,7 +176,7 @@ def _nominate(snapshot: Snapshot, workload: Workload, now: float) -> list[Action
     ]
 
 
-def _obstacle(snapshot: Snapshot) -> str:
+def _why_not_sent(snapshot: Snapshot) -> str:
     if snapshot.orphan_in_the_way:
         return "a job of the same name, whose Workload is lost, is there until the next sweep"
     if snapshot.name_taken and snapshot.view.backoff:

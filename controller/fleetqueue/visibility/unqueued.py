@@ -11,7 +11,7 @@ from fleetqueue.workload.model import Workload
 
 def describe(job: Job, priorities: from_job.Priorities, feeds: str | None) -> Json | None:
     """None if nothing is in the way, so that the Workload is about to exist."""
-    if job.outcome or not (reason := _obstacle(job, priorities)):
+    if job.outcome or not (reason := _why_unqueued(job, priorities)):
         return None
     first = job.obj["metadata"]
     metadata = {field: first[field] for field in ("uid", "creationTimestamp")}
@@ -22,7 +22,7 @@ def describe(job: Job, priorities: from_job.Priorities, feeds: str | None) -> Js
     return run
 
 
-def _obstacle(job: Job, priorities: from_job.Priorities) -> str:
+def _why_unqueued(job: Job, priorities: from_job.Priorities) -> str:
     if name := job.prebuilt_workload:
         return f'Its prebuilt Workload "{name}" does not exist; the job waits until it is created'
     if not job.is_whole:

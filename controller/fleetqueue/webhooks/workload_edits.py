@@ -17,7 +17,7 @@ _OF_KUEUE = (
     names.GROUP_WORKLOAD_ANNOTATION,
 )
 # Users may put these on a job. All our others are guarded, also those that have yet to be added.
-_WISHES = (
+_SET_BY_USERS = (
     *names.SELECTOR_ANNOTATIONS,
     names.AFTER_ANNOTATION,
     names.FLAVOR_ANNOTATION,
@@ -35,7 +35,7 @@ def _changed(old: Workload, new: Workload) -> Iterator[str]:
     for key in LABELS:
         if old.labels.get(key) != new.labels.get(key):
             yield f"metadata.labels[{key}]"
-    for key in sorted({*old.annotations, *new.annotations}.difference(_WISHES)):
+    for key in sorted({*old.annotations, *new.annotations}.difference(_SET_BY_USERS)):
         is_guarded = key.startswith("fleetqueue.io/") or key in _OF_KUEUE
         if is_guarded and old.annotations.get(key) != new.annotations.get(key):
             yield f"metadata.annotations[{key}]"

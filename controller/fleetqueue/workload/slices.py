@@ -122,7 +122,7 @@ def is_shrinking(left: Counts, running: Counts) -> bool:
     return any(running.get(name, 0) > pods for name, pods in left.items())
 
 
-def obstacle(growth: Workload, current: Workload, running: Counts) -> str:
+def why_waiting(growth: Workload, current: Workload, running: Counts) -> str:
     """Why the growth cannot be queued, if it cannot."""
     if not current.may_run:
         return f'It grows the job of Workload "{current.name}", which is not running'

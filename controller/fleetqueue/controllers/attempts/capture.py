@@ -103,9 +103,9 @@ class Reader:
             self._listed.set()
             self._settle()
         yield bundles.filled_up(own, there)
-        tries, patience = 0, RETRY_SECONDS
+        tries, time_left = 0, RETRY_SECONDS
         deadline = self.clock.monotonic() + min(RECONNECT_SECONDS, self.settings.keep_for)
-        while (self._unread or self.capture.reading.list_failed) and patience > 0:
+        while (self._unread or self.capture.reading.list_failed) and time_left > 0:
             if self.clock.monotonic() >= deadline:
                 return
             asked = self.capture.tried_at = self.clock.now()
@@ -114,7 +114,7 @@ class Reader:
                 self.capture.tried_at = self.clock.now()
                 again, self._unread = self._unread, []
                 yield await self._keep_all(await self._list(job) if job and not again else again)
-                patience -= self.clock.now() - asked
+                time_left -= self.clock.now() - asked
 
     async def _keep_all(self, sources: Sequence[LogSource]) -> list[Json]:
         keeps = self.settings.keep_for > 0

@@ -16,7 +16,7 @@ MAX_TRIALS = 10_000
 
 
 class Idle(Enum):
-    """Of the waiting jobs' obstacles, which begin at NothingWaits, the last is shown."""
+    """Of the waiting jobs' reasons, which begin at NothingWaits, the last is shown."""
 
     Cordoned = "cordoned"
     NotReady = "not ready"
@@ -36,7 +36,7 @@ class Idle(Enum):
 
 
 _ORDER = {reason: number for number, reason in enumerate(Idle)}
-_SHORTAGES = {"cpu": Idle.NoCPU, "memory": Idle.NoMemory}
+_BY_RESOURCE = {"cpu": Idle.NoCPU, "memory": Idle.NoMemory}
 
 
 def of_state(node: NodeUse) -> Idle | None:
@@ -44,7 +44,7 @@ def of_state(node: NodeUse) -> Idle | None:
     return states.get(node.info.unavailable, Idle.Tainted)
 
 
-def obstacles(
+def why_unused(
     nodes: Sequence[NodeUse],
     resource: str,
     flavors: Mapping[str, Sequence[str]],
@@ -97,7 +97,7 @@ def _in_pool(
     config: QueueConfig,
     unknown_labels: Collection[str],
 ) -> Iterator[tuple[str, Idle]]:
-    """Quota is blamed last, because a worker's quota runs out whenever its GPUs do."""
+    """Quota is named last, because a worker's quota runs out whenever its GPUs do."""
     pods, labels = waiting.pods, config.flavors[flavor].model_copy(update={"node_taints": None})
     if filters.mismatch(pods.pod, flavor, labels):
         return
@@ -121,7 +121,7 @@ def _in_pool(
         if total["free"] < gpus * pods.min_count:
             yield node.name, Idle.TooFew
         elif short and resource not in short:
-            yield node.name, _SHORTAGES.get(min(short), Idle.NoOtherResource)
+            yield node.name, _BY_RESOURCE.get(min(short), Idle.NoOtherResource)
         elif short or total["slots"] < pods.min_count:
             yield node.name, Idle.Fragmented if total["split"] else Idle.TooFew
         else:

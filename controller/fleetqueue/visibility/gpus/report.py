@@ -93,7 +93,7 @@ def _node_rows(
     for through_dra in (False, True):  # a pod of one style cannot have the GPUs of the other
         alike = [node for node in open_nodes if (resource in node.claimed) == through_dra]
         wanting = [each for each in waiting if (resource in each.pods.claimed) == through_dra]
-        reasons |= idle.obstacles(
+        reasons |= idle.why_unused(
             alike, resource, flavors, wanting, config, snapshot.unknown_labels
         )
     unplaced = Counter({flavor: units for (flavor, r), units in reserved.items() if r == resource})
