@@ -10,7 +10,7 @@ import time
 from random import Random
 
 from fleetqueue.cli import COLLECTOR_THRESHOLD
-from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import RESERVE_AFTER_SECONDS
 from tests.scheduler.varied import VariedFleet, a_job, queue
 
 SIZES = (500, 5000)
@@ -32,7 +32,7 @@ def a_backlog(case: str, waiting: int, random: Random) -> VariedFleet:
             job = equal | {"labels": job["labels"]}
         world.enqueue(f"job-{number}", **job)
     world.start_granted()
-    world.run(seconds=PATIENCE_SECONDS if case == "reservations" else 1).start_granted()
+    world.run(seconds=RESERVE_AFTER_SECONDS if case == "reservations" else 1).start_granted()
     return world
 
 

@@ -30,7 +30,7 @@ from fleetqueue.api.topology_assignment import assignments_in
 from fleetqueue.kube.client import Client
 
 QUEUES_A_COHORT = 6
-PATIENCE = 240
+TIMEOUT = 240
 
 
 def play(rounds: int, rival: tuple[Path, Path] | None) -> Iterator[Sample]:
@@ -70,7 +70,7 @@ def _turn(
         queues = servers.manager.list(LOCAL_QUEUE, team.name)
         return sum(conditions.is_true(queue, "Active") for queue in queues)
 
-    eventually(active_queues, QUEUES, PATIENCE)
+    eventually(active_queues, QUEUES, TIMEOUT)
     uvloop.run(_burst(servers, team, contender, rack_jobs.jobs(rounds)[:WARM_UP_JOBS]))
     for seed in range(rounds):
         print(f"{name} admits {len(jobs := rack_jobs.jobs(seed))} jobs", file=sys.stderr)
@@ -83,10 +83,10 @@ async def _burst(
 ) -> dict[str, float]:
     """It starts on an empty cluster, with an idle operator."""
     operator = [contender.process(servers.manager.name)]
-    async with connected(servers) as (cluster, *_), asyncio.timeout(PATIENCE):
+    async with connected(servers) as (cluster, *_), asyncio.timeout(TIMEOUT):
         await forget(servers, team.name)
         await asyncio.to_thread(
-            eventually, lambda: len(servers.manager.list(WORKLOAD, team.name, limit=1)), 0, PATIENCE
+            eventually, lambda: len(servers.manager.list(WORKLOAD, team.name, limit=1)), 0, TIMEOUT
         )
         await backlog.until_idle(operator)
         offsets = costs.ends(servers.provider, [servers.manager.name])
@@ -118,7 +118,7 @@ async def _until_unsuspended(cluster: Client, namespace: str, jobs: int) -> None
     started: set[str] = set()
     path, params = JOB.collection(namespace), {"watch": "true", "resourceVersion": "0"}
     while True:
-        async with aclosing(cluster.stream(path, params, PATIENCE)) as events:
+        async with aclosing(cluster.stream(path, params, TIMEOUT)) as events:
             async for event in events:
                 if not event["object"]["spec"]["suspend"]:
                     started.add(event["object"]["metadata"]["name"])

@@ -17,7 +17,7 @@ from fleetqueue.api.times import format_time
 from fleetqueue.kube.client import Client
 
 AT_ONCE = 8
-PATIENCE = 1800
+TIMEOUT = 1800
 MERGE = "application/merge-patch+json"
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ class Traffic:
     async def _jobs(self, client: Client) -> AsyncIterator[Json]:
         path, params = JOB.collection(self.namespace), {"watch": "true", "resourceVersion": "0"}
         while True:
-            async for event in client.stream(path, params, PATIENCE):
+            async for event in client.stream(path, params, TIMEOUT):
                 yield event["object"]
 
 
@@ -86,7 +86,7 @@ async def connected(arena: Arena) -> AsyncIterator[list[Client]]:
 async def traffic(arena: Arena, namespace: str) -> AsyncIterator[Traffic]:
     async with (
         connected(arena) as (manager, *workers),
-        asyncio.timeout(PATIENCE),
+        asyncio.timeout(TIMEOUT),
         asyncio.TaskGroup() as tasks,
     ):
         result = Traffic(manager, workers, namespace)

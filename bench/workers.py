@@ -10,7 +10,7 @@ import time
 
 from bench.arena import Arena, Fleetqueue, cpu_seconds
 from bench.scale import MIB, Figures, longest_hold
-from bench.traffic import PATIENCE, connected, for_each, numbered, traffic
+from bench.traffic import TIMEOUT, connected, for_each, numbered, traffic
 from e2e.support import manifests
 from e2e.support.team import Team
 from fleetqueue.api import conditions, names
@@ -61,7 +61,7 @@ async def _start_and_idle(arena: Arena, manager: Client, fleet: list[str]) -> Fi
     logged = len(arena.provider.operator_log(arena.manager.name))
     began, servers_before = time.monotonic(), cpu_seconds(servers)
     starting = asyncio.create_task(asyncio.to_thread(ours.start, arena.manager.name))
-    async with longest_hold(arena) as holds, asyncio.timeout(PATIENCE):
+    async with longest_hold(arena) as holds, asyncio.timeout(TIMEOUT):
         await _until_active(manager, fleet)
         await starting
         seconds, process = time.monotonic() - began, ours.process(arena.manager.name)
@@ -87,7 +87,7 @@ async def _start_and_idle(arena: Arena, manager: Client, fleet: list[str]) -> Fi
 async def _until_active(manager: Client, fleet: list[str]) -> None:
     awaited, params = set(fleet), {"watch": "true", "resourceVersion": "0"}
     while awaited:
-        async for event in manager.stream(MULTIKUEUE_CLUSTER.collection(), params, PATIENCE):
+        async for event in manager.stream(MULTIKUEUE_CLUSTER.collection(), params, TIMEOUT):
             if conditions.is_true(event["object"], conditions.ACTIVE):
                 awaited.discard(key_of(event["object"]))
             if not awaited:

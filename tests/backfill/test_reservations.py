@@ -6,7 +6,7 @@ import pytest
 
 from fleetqueue.api import names
 from fleetqueue.scheduler import summary
-from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import RESERVE_AFTER_SECONDS
 from fleetqueue.scheduler.backfill.projection import OVERDUE_SECONDS
 from fleetqueue.scheduler.backfill.reservation import VICTIM_STOP_SECONDS
 from fleetqueue.workload.limit_ranges import LimitRange
@@ -207,7 +207,7 @@ def test_who_passes_a_borrower(quotas, parts, want):
 
 def test_two_large_jobs_in_a_cohort_do_not_keep_room_from_each_other():
     world = cohort_of(4, 4).running("long", 5, limit=HOUR)
-    world.submit("borrower", 6, 2).submit("owner", 4, queue="r").run(seconds=PATIENCE_SECONDS)
+    world.submit("borrower", 6, 2).submit("owner", 4, queue="r").run(seconds=RESERVE_AFTER_SECONDS)
     assert world.finish("long").granted() == ["owner"]
     assert world.start("owner").finish("owner").granted() == ["borrower"]
 
@@ -224,7 +224,7 @@ def passes(world, most=20, restart_at=None):
     return most
 
 
-WITHIN_PATIENCE = PATIENCE_SECONDS // 60 - 1
+WITHIN_PATIENCE = RESERVE_AFTER_SECONDS // 60 - 1
 
 
 @everywhere

@@ -4,7 +4,7 @@ import random
 
 from fleetqueue.sandbox.replay.engine import Replay
 from fleetqueue.sandbox.replay.trace import Job
-from fleetqueue.scheduler.backfill.passers import LEAST_RUN_SECONDS, PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import LEAST_RUN_SECONDS, RESERVE_AFTER_SECONDS
 from tests.backfill.test_promises import SETTINGS, cluster
 from tests.backfill.test_reservations import BACKFILLS, HOUR, everywhere
 from tests.scheduler.world import World, queue, queue_config
@@ -14,7 +14,7 @@ from tests.table import table
 def passed(world, pod=None):
     """The job "large" waits only for "passer", which came later and has no limit."""
     world.submit("old").start("old").submit("large", 4).submit("passer", pod=pod).start("passer")
-    return world.finish("old").run(seconds=PATIENCE_SECONDS)
+    return world.finish("old").run(seconds=RESERVE_AFTER_SECONDS)
 
 
 def two_teams(first, on_the_worker):
@@ -66,7 +66,7 @@ def test_a_job_that_waits_for_its_own_teams_quota_keeps_no_worker_from_another_t
 def test_backfill_in_a_strict_queue_does_not_close_the_workers_to_another_team():
     world = two_teams(queue(99, **BACKFILLS), 4).submit("old").start("old").submit("large", 4)
     assert world.submit("ours").submit("theirs", queue="r").granted() == ["theirs"]
-    world.start("theirs").finish("old").run(seconds=PATIENCE_SECONDS)
+    world.start("theirs").finish("old").run(seconds=RESERVE_AFTER_SECONDS)
     assert world.submit("more", queue="r").granted() == []
 
 

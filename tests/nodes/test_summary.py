@@ -4,7 +4,7 @@ import orjson
 
 from fleetqueue.api.models.nodes import NodeSummary
 from fleetqueue.nodes import summary
-from fleetqueue.nodes.allocation import Shape
+from fleetqueue.nodes.allocation import PodShape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.filters import NodeFilter, PodConstraints
 from fleetqueue.nodes.model import HOSTNAME, NodeInfo, PodInfo
@@ -33,7 +33,7 @@ def loaded(content):
 
 def slots(cache, gpus, cpu=1, **selector):
     wanted = NodeFilter.of(PodConstraints(nodeSelector=selector), (), ())
-    return cache.now.fit(Shape((("cpu", cpu), (GPU, gpus)), wanted)).slots
+    return cache.now.fit(PodShape((("cpu", cpu), (GPU, gpus)), wanted)).slots
 
 
 def test_ten_times_the_nodes_and_pods_make_a_summary_no_larger():

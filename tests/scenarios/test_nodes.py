@@ -9,7 +9,7 @@ from fleetqueue.api.resources import (
     NODE_SUMMARY,
     RESOURCE_FLAVOR,
 )
-from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import RESERVE_AFTER_SECONDS
 from tests.apiserver.kinds import JOB
 from tests.scenarios.gpu_lab import GpuLab, group, groups
 from tests.scenarios.lab import merge, preferring, template
@@ -161,7 +161,7 @@ def test_the_node_that_a_starving_job_waits_for_is_kept_from_other_teams_too():
         long = [lab.train(f"long-{number}", "vision", 1) for number in range(2)]
         for job in old:
             job.complete()
-        lab.advance(PATIENCE_SECONDS)
+        lab.advance(RESERVE_AFTER_SECONDS)
         ours, theirs = lab.train("ours", "nlp", 1), lab.train("theirs", "vision", 1)
         assert (ours.runs_on, theirs.runs_on) == ([], [])
         long[0].complete()

@@ -19,7 +19,7 @@ from fleetqueue.api.resources import (
 )
 from fleetqueue.provisioning import pod_sets
 from fleetqueue.provisioning.check import REQUEST_ANNOTATION, STUCK_SECONDS
-from fleetqueue.scheduler.awaited_nodes import PATIENCE_SECONDS
+from fleetqueue.scheduler.awaited_nodes import PROVISIONING_SECONDS
 from fleetqueue.workload.model import Workload
 from tests.scenarios.autoscaler import CHECK, CLASS, Autoscaler
 from tests.scenarios.gpu_lab import GpuLab, groups, pod
@@ -249,7 +249,7 @@ def test_a_second_worker_is_asked_for_nodes_only_if_the_first_is_slow():
         lab.advance(60)
         lab.manager.kill_operator()
         lab.manager.start_operator()
-        lab.advance(PATIENCE_SECONDS - 70)
+        lab.advance(PROVISIONING_SECONDS - 70)
         assert (len(east.created), west.created) == (1, [])
         lab.advance(60)
         assert (len(east.created), len(west.created), job.places) == (1, 1, ["east", "west"])

@@ -13,7 +13,7 @@ from fleetqueue.api.resources import (
     TOPOLOGY,
     WORKLOAD,
 )
-from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import RESERVE_AFTER_SECONDS
 from tests.scenarios.lab import PREEMPTS, active, checks, merge, preferring, template
 from tests.scenarios.racks import HOST, IN_A_RACK, Racks, domains, east
 from tests.simulation.manifests import (
@@ -239,7 +239,7 @@ def starve(lab, *gpus_in_use):
     for node, gpus in zip(nodes, gpus_in_use, strict=True):
         earlier[node].complete()
         running.append(lab.train(f"on-{node}", 1, gpus, node=node))
-    lab.advance(PATIENCE_SECONDS)
+    lab.advance(RESERVE_AFTER_SECONDS)
     return large, running
 
 

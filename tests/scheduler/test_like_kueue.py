@@ -1,6 +1,6 @@
 """Finer points of order and preemption on which users of Kueue rely."""
 
-from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import RESERVE_AFTER_SECONDS
 from tests.scheduler.world import FAIR, PREEMPTS, RECLAIMS, World, cohort, queue
 from tests.table import table
 
@@ -52,7 +52,7 @@ def test_nothing_is_kept_for_a_job_that_can_never_fit():
 
 def test_a_starving_borrower_and_a_waiting_owner_do_not_block_each_other():
     world = owner_and_borrower(spare=1).submit("large", 4, priority=9, queue="guest")
-    world.run(seconds=PATIENCE_SECONDS)
+    world.run(seconds=RESERVE_AFTER_SECONDS)
     world.submit("small", 1, queue="guest").start("small").finish("small")
     world.finish("busy").settle()
     [first] = (name for name, info in world.infos.items() if info.reservation)

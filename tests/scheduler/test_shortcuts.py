@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from fleetqueue.scheduler import registry, select_worker
-from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import RESERVE_AFTER_SECONDS
 from fleetqueue.scheduler.framework import Plugin
 from fleetqueue.scheduler.plan import Mode, Plan
 from fleetqueue.scheduler.planner import Planner
@@ -141,7 +141,7 @@ def play(seed, both_borrow):
         queued = {"queue": random.choice(teams)}
         world.enqueue(f"job-{number}", **a_particular_job(random) | queued)
     for _ in range(4):
-        world.run(seconds=random.choice((1, PATIENCE_SECONDS))).settle()
+        world.run(seconds=random.choice((1, RESERVE_AFTER_SECONDS))).settle()
         states.append({name: world.infos[name].winner for name in running(world)})
         if states[-1]:
             world.finish(random.choice(running(world)))

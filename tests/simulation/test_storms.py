@@ -36,7 +36,7 @@ def storm(seed):
     gc.collect(1)  # the last fleet, before this one would have to be visited too
     with pytest.MonkeyPatch.context() as monkeypatch:
         for module in (guard, passers):  # a run is too short for a job to wait as long as usual
-            monkeypatch.setattr(module, "PATIENCE_SECONDS", 0)
+            monkeypatch.setattr(module, "RESERVE_AFTER_SECONDS", 0)
         return Storm(seed).run().fleet
 
 

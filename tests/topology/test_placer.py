@@ -5,7 +5,7 @@ import random
 from fleetqueue.api.models.topology import TopologyRequest
 from fleetqueue.api.names import HOSTNAME_LABEL as HOST
 from fleetqueue.api.topology_assignment import Domain, TopologyAssignment
-from fleetqueue.nodes.allocation import Free, Shape
+from fleetqueue.nodes.allocation import Free, PodShape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.filters import NodeFilter
@@ -31,7 +31,7 @@ def cluster(**gpus):
 def group(pods, gpus=1, name="main", slices=(), **asked):
     layers = [{"topology": level, "size": size} for level, size in slices]
     request = TopologyRequest(**asked, podsetSliceRequiredTopologyConstraints=layers)
-    shape = Shape(((GPU, gpus), ("pods", 1)), NodeFilter())
+    shape = PodShape(((GPU, gpus), ("pods", 1)), NodeFilter())
     return PodGroup(name, shape, pods, "h100", PodTopology(LEVELS, request))
 
 

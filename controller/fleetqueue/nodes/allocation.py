@@ -18,13 +18,13 @@ MAX_CHANGES = 4096
 MAX_SHAPES = 4096
 MAX_FILTERS = 128
 
-Needs = tuple[tuple[str, int], ...]
+PodRequests = tuple[tuple[str, int], ...]
 
 
-class Shape(NamedTuple):
+class PodShape(NamedTuple):
     """All that decides where a pod fits."""
 
-    requests: Needs
+    requests: PodRequests
     filter: NodeFilter
 
 
@@ -34,7 +34,7 @@ class Free(dict[str, int]):
     def __missing__(self, resource: str) -> int:
         return resource.startswith(EXCLUSIVE)
 
-    def slots(self, needs: Needs) -> int:
+    def slots(self, needs: PodRequests) -> int:
         """How many such pods fit."""
         most = sys.maxsize
         for resource, units in needs:  # min() would double the cost of the commonest call
@@ -53,7 +53,7 @@ class Free(dict[str, int]):
 class Fit:
     """Where pods of one shape could go."""
 
-    needs: Needs
+    needs: PodRequests
     nodes: Mapping[str, int]
     """The nodes that would take it if they had room, with how many nodes each name stands for."""
     slots: int
@@ -98,7 +98,7 @@ class Inventory:
             }
         return found
 
-    def countable(self, requests: Needs) -> Needs:
+    def countable(self, requests: PodRequests) -> PodRequests:
         """A resource that no node reports may be a scheduler extender's, or an uncounted class."""
         if self._resources is None:
             self._resources = {name for node in self.nodes.values() for name in node.capacity}
@@ -113,7 +113,7 @@ class Allocation:
         self._free: dict[str, Free] = {}
         self._used: dict[str, dict[str, int]] = {}  # a pod may be seen before its node
         self._changes: deque[tuple[str, Free]] = deque(maxlen=MAX_CHANGES)
-        self._fits: dict[Shape, Fit] = {}
+        self._fits: dict[PodShape, Fit] = {}
         self._version = 0
         self._inventory_version = inventory.version
 
@@ -144,10 +144,10 @@ class Allocation:
             self._changes.append((name, old))
             self._version += 1
 
-    def eligible(self, shape: Shape) -> Mapping[str, int]:
+    def eligible(self, shape: PodShape) -> Mapping[str, int]:
         return self.inventory.eligible(shape.filter, available=self._available_only)
 
-    def fit(self, shape: Shape) -> Fit:
+    def fit(self, shape: PodShape) -> Fit:
         self._follow_inventory()
         fit = self._fits.get(shape)
         if fit is None or self._version - fit.version > min(len(self._changes), len(fit.nodes)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fleetqueue.api import names
 from fleetqueue.api.quantity import format_units
-from fleetqueue.nodes.allocation import Allocation, Shape
+from fleetqueue.nodes.allocation import Allocation, PodShape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.model import EXCLUSIVE, is_accelerator
 from fleetqueue.nodes.pinning import PodTopology
@@ -22,7 +22,7 @@ class PodGroup(NamedTuple):
     """The pods of one pod set, in the flavors that they would get."""
 
     pod_set: str
-    shape: Shape
+    shape: PodShape
     size: int
     flavor: str
     """That of its scarcest resource."""

@@ -4,15 +4,15 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
 
-from fleetqueue.nodes.allocation import Allocation, Fit, Free, Shape
+from fleetqueue.nodes.allocation import Allocation, Fit, Free, PodShape
 
 # Pods of several shapes are a bin-packing problem. Past these, only greedy placements are tried.
 MAX_SEARCHED_PODS = 32
 MAX_SEARCH_STEPS = 2000
 MAX_ORDERS = 6
 
-Pods = Mapping[Shape, int]
-Confined = Mapping[tuple[Shape, tuple[str, ...]], int]
+Pods = Mapping[PodShape, int]
+Confined = Mapping[tuple[PodShape, tuple[str, ...]], int]
 """Pods by their shape and the only nodes that they may go to."""
 _Counted = tuple[Fit, int]
 
@@ -80,7 +80,7 @@ def _may_collide(
     )
 
 
-def takes_room_of(allocation: Allocation, pods: Pods, shape: Shape) -> bool:
+def takes_room_of(allocation: Allocation, pods: Pods, shape: PodShape) -> bool:
     """True if they could leave some node with room for fewer pods of this shape."""
     fit, others = allocation.fit(shape), _counted(allocation, pods)
     return not _survives(allocation, (fit, fit.slots), others)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from fleetqueue.api.models.nodes import NodeSummary
 from fleetqueue.api.objects import Json, put
 from fleetqueue.api.times import format_time
-from fleetqueue.nodes.allocation import Inventory, Needs
+from fleetqueue.nodes.allocation import Inventory, PodRequests
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.filters import NAME_FIELD
 from fleetqueue.nodes.model import NodeInfo, PodInfo, Resources, Taint, is_accelerator
@@ -35,9 +35,9 @@ class Classes(NamedTuple):
 
 class _Use(NamedTuple):
     node_class: int
-    others: Needs
-    workloads: tuple[tuple[str, Needs], ...] = ()
-    unlisted: Needs = ()
+    others: PodRequests
+    workloads: tuple[tuple[str, PodRequests], ...] = ()
+    unlisted: PodRequests = ()
 
 
 def classify(inventory: Inventory, wanted_labels: Collection[str]) -> Classes:
@@ -147,17 +147,17 @@ def _bounded(uses: Mapping[_Use, int], unlisted: Collection[str]) -> Counter[_Us
     return result
 
 
-def _accelerators(needs: Needs) -> Needs:
+def _accelerators(needs: PodRequests) -> PodRequests:
     return tuple(need for need in needs if is_accelerator(need[0]))
 
 
-def _least(uses: Sequence[Needs]) -> Needs:
+def _least(uses: Sequence[PodRequests]) -> PodRequests:
     amounts = list(map(dict, uses))
     least = {resource: min(each.get(resource, 0) for each in amounts) for resource in amounts[0]}
     return _needs(+Counter(least))
 
 
-def _needs(amounts: Resources) -> Needs:
+def _needs(amounts: Resources) -> PodRequests:
     return tuple(sorted(amounts.items()))
 
 

@@ -12,7 +12,7 @@ from fleetqueue.scheduler.flavor_assigner import Assignment
 from fleetqueue.scheduler.plan import Plan, QueuedWorkload
 from fleetqueue.scheduler.workers import WorkerInfo
 
-PATIENCE_SECONDS = 300.0
+PROVISIONING_SECONDS = 300.0
 
 
 def is_provisioned(worker: WorkerInfo, assignment: Assignment | None) -> bool:
@@ -47,7 +47,7 @@ def plan(
     # A copy without quota there has been refused its nodes, or has had no answer.
     holders = filter(None, (worker.cluster.holders.get(key) for worker in asked))
     latest = max((h.reservation.since for h in holders if h.reservation), default=-math.inf)
-    due, others = latest + PATIENCE_SECONDS, [worker for worker in there if worker not in kept]
+    due, others = latest + PROVISIONING_SECONDS, [worker for worker in there if worker not in kept]
     added = [worker for worker in others if now >= due or has_nodes(key, worker, there[worker])][:1]
     return best_first[0][1]._replace(
         workers={worker.name: there[worker] for worker in (*kept, *added)},

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from fleetqueue.api.objects import split_key
 from fleetqueue.api.topology_assignment import DELAYED
 from fleetqueue.nodes import packing
-from fleetqueue.nodes.allocation import Shape
+from fleetqueue.nodes.allocation import PodShape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.model import NodeInfo, PodInfo, Resources
@@ -56,8 +56,8 @@ class ExpectedPods:
         self._expected: dict[str, _Expected] = {}
         self._unseen: dict[str, _Expected] = {}
         """Jobs that are ready with no pod known as theirs. The watch of pods may only be behind."""
-        self._unbound_of: dict[str, Counter[Shape]] = {}
-        self._unbound = Counter[Shape]()
+        self._unbound_of: dict[str, Counter[PodShape]] = {}
+        self._unbound = Counter[PodShape]()
         self._set_aside: set[str] = set()
         self._started: set[str] = set()
 
@@ -190,7 +190,7 @@ class ExpectedPods:
             if now < each.since + BINDING_SECONDS and key not in self._set_aside
         ]
 
-    def _firmly_unbound(self) -> Counter[Shape]:
+    def _firmly_unbound(self) -> Counter[PodShape]:
         held = (pods for key, pods in self._unbound_of.items() if not self._expected[key].firm)
         return self._unbound - sum(held, Counter())
 
@@ -230,8 +230,8 @@ class ExpectedPods:
                 self._unbound.update(unbound)
 
 
-def pods_of(groups: Iterable[PodGroup]) -> Counter[Shape]:
-    pods = Counter[Shape]()
+def pods_of(groups: Iterable[PodGroup]) -> Counter[PodShape]:
+    pods = Counter[PodShape]()
     for group in groups:
         if group.size > 0:
             pods[group.shape] += group.size

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from fleetqueue.api.names import HOSTNAME_LABEL
 from fleetqueue.api.topology_assignment import with_assignments
 from fleetqueue.nodes import devices, diagnosis, packing, pools
-from fleetqueue.nodes.allocation import Allocation, Shape
+from fleetqueue.nodes.allocation import Allocation, PodShape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.model import NodeInfo, is_accelerator
@@ -169,7 +169,7 @@ class Nodes(ExpectedPods):
         is_guess = any(each.levels != (HOSTNAME_LABEL,) for each in assignment.domains.values())
         if not (since or (starts and is_guess)):
             return None
-        unbound = self._firmly_unbound() if starts else Counter[Shape]()
+        unbound = self._firmly_unbound() if starts else Counter[PodShape]()
         if self._may_collide_in_domains(assignment, unbound, since):
             return min([*starts, *since.values()]) + BINDING_SECONDS
         return None
@@ -177,7 +177,7 @@ class Nodes(ExpectedPods):
     def _may_collide_in_domains(
         self, assignment: Assignment, unbound: packing.Pods, guesses: Collection[str]
     ) -> bool:
-        groups, pinned = self.groups(assignment), Counter[tuple[Shape, tuple[str, ...]]]()
+        groups, pinned = self.groups(assignment), Counter[tuple[PodShape, tuple[str, ...]]]()
         for group in groups:
             if given := assignment.domains.get(group.pod_set):
                 for values, count in given.domains:
@@ -199,5 +199,5 @@ class Nodes(ExpectedPods):
         return is_pinned or self.is_fixed(group.flavor, for_cpu=not _accelerators(group.shape))
 
 
-def _accelerators(shape: Shape) -> set[str]:
+def _accelerators(shape: PodShape) -> set[str]:
     return {resource for resource, _ in shape.requests if is_accelerator(resource)}

@@ -18,7 +18,7 @@ from fleetqueue.api.models.topology import TopologyRequest
 from fleetqueue.api.objects import Json, join_key
 from fleetqueue.api.quantity import format_amounts
 from fleetqueue.nodes import devices
-from fleetqueue.nodes.allocation import Shape
+from fleetqueue.nodes.allocation import PodShape
 from fleetqueue.nodes.filters import NodeFilter, PodConstraints
 from fleetqueue.nodes.model import Resources, accelerators, on_node
 from fleetqueue.queues.config import QueueConfig
@@ -78,17 +78,17 @@ class PodSetRequests:
     topology: TopologyRequest | None = None
     claimed: Counter[str] = field(default_factory=Counter)
     """The part of `each` that is for its `resourceClaims`."""
-    _shapes: dict[frozenset[str], Shape] = field(default_factory=dict, compare=False)
+    _shapes: dict[frozenset[str], PodShape] = field(default_factory=dict, compare=False)
 
     @cached_property
     def total(self) -> Mapping[str, int]:
         return {resource: units * self.count for resource, units in self.each.items()}
 
-    def shape_in(self, flavors: Iterable[str], specs: Mapping[str, ResourceFlavorSpec]) -> Shape:
+    def shape_in(self, flavors: Iterable[str], specs: Mapping[str, ResourceFlavorSpec]) -> PodShape:
         if (key := frozenset(flavors)) not in self._shapes:
             known = (specs[name] for name in sorted(key) if name in specs)
             needs = tuple(sorted(self.on_node.items()))
-            self._shapes[key] = Shape(needs, NodeFilter.of(self.pod, self.on_node, known))
+            self._shapes[key] = PodShape(needs, NodeFilter.of(self.pod, self.on_node, known))
         return self._shapes[key]
 
 

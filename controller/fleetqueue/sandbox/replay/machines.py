@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fleetqueue.api.topology_assignment import TopologyAssignment
-from fleetqueue.nodes.allocation import Allocation, Inventory, Shape
+from fleetqueue.nodes.allocation import Allocation, Inventory, PodShape
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.model import NodeInfo, PodInfo
 
@@ -63,7 +63,7 @@ class Machines:
                 del self._pending[key]
                 yield key
 
-    def _node_for(self, shape: Shape, among: Collection[str] | None) -> str | None:
+    def _node_for(self, shape: PodShape, among: Collection[str] | None) -> str | None:
         fit, free = self._use.fit(shape), self._use.free
         names = (name for name in among or fit.nodes if name in fit.nodes) if fit.slots else ()
         resource, units = max(fit.needs, key=lambda need: "/" in need[0])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fleetqueue.api.names import HOSTNAME_LABEL
-from fleetqueue.nodes.allocation import Shape
+from fleetqueue.nodes.allocation import PodShape
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.scheduler.backfill.kept import Kept
 from fleetqueue.scheduler.backfill.options import LOCAL, Contender, Need
@@ -103,7 +103,9 @@ def _is_pinned(need: Need) -> bool:
     return all(g.topology and g.topology.levels[-1] == HOSTNAME_LABEL for g in need.groups)
 
 
-def _landing(need: Need, cluster: Projection, preempts: bool) -> Mapping[Shape, Mapping[str, int]]:
+def _landing(
+    need: Need, cluster: Projection, preempts: bool
+) -> Mapping[PodShape, Mapping[str, int]]:
     """How many of its pods each node might get."""
     if not (placer := cluster.placer):
         return {}

@@ -14,7 +14,7 @@ from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.backfill import conflicts, options, reservation
 from fleetqueue.scheduler.backfill.conflicts import Conflicts, Standing
 from fleetqueue.scheduler.backfill.options import LOCAL, Contender
-from fleetqueue.scheduler.backfill.passers import PATIENCE_SECONDS
+from fleetqueue.scheduler.backfill.passers import RESERVE_AFTER_SECONDS
 from fleetqueue.scheduler.backfill.projection import Live
 from fleetqueue.scheduler.backfill.reservation import (
     MAX_SHARED,
@@ -195,7 +195,7 @@ class Backfill(Plugin):
             head
             for head in heads
             if has_limits
-            or now >= head.ranks[0].queued_at + PATIENCE_SECONDS
+            or now >= head.ranks[0].queued_at + RESERVE_AFTER_SECONDS
             or config.cluster_queues[head.cluster_queue].backfills
         ]
 

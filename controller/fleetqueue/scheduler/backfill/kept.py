@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 
 from fleetqueue.nodes import packing
-from fleetqueue.nodes.allocation import Allocation, Fit, Free, Shape
+from fleetqueue.nodes.allocation import Allocation, Fit, Free, PodShape
 from fleetqueue.nodes.model import Resources
 from fleetqueue.scheduler.backfill import owners
 from fleetqueue.scheduler.backfill.options import LOCAL, Need
@@ -75,7 +75,7 @@ class Kept:
             for node, used in now.items():
                 node.used = used
 
-    def loses_nodes_to(self, other: Need, room: Mapping[Shape, Mapping[str, int]]) -> bool:
+    def loses_nodes_to(self, other: Need, room: Mapping[PodShape, Mapping[str, int]]) -> bool:
         """`room` has how many of the other's pods each node might get."""
         placer = self._cluster.placer
         if not (placer and self._pods and other.groups):

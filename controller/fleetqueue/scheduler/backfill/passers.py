@@ -9,7 +9,7 @@ from fleetqueue.scheduler.backfill.projection import Projection
 from fleetqueue.workload.info import Rank
 
 # Without limits nothing is kept for a job that has waited less, as under Kueue's BestEffortFIFO.
-PATIENCE_SECONDS = 300.0
+RESERVE_AFTER_SECONDS = 300.0
 LEAST_RUN_SECONDS = 4 * 3600.0
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fleetqueue.nodes import packing
-from fleetqueue.nodes.allocation import Shape
+from fleetqueue.nodes.allocation import PodShape
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.model import Resources
 from fleetqueue.queues.quota_tree import QuotaTree
@@ -31,7 +31,7 @@ class Holder(NamedTuple):
     usage: Usage
     placed: Sequence[tuple[str, Resources]] = ()
     """What it takes of each node."""
-    unbound: Mapping[Shape, int] = {}
+    unbound: Mapping[PodShape, int] = {}
 
 
 def has_domain(group: PodGroup) -> bool:
@@ -44,8 +44,8 @@ def rank_of(info: WorkloadInfo) -> Rank:
     return info.rank
 
 
-def pods_of(groups: Iterable[PodGroup]) -> dict[Shape, int]:
-    pods: dict[Shape, int] = {}
+def pods_of(groups: Iterable[PodGroup]) -> dict[PodShape, int]:
+    pods: dict[PodShape, int] = {}
     for group in groups:
         pods[group.shape] = pods.get(group.shape, 0) + group.size
     return pods
@@ -58,9 +58,9 @@ class Projection(ABC):
         """False if the nodes of some pods are a guess."""
         self.protected: Mapping[str, float] = {}
         """Until when each holder cannot be preempted."""
-        self._guessed: dict[str, Mapping[Shape, int]] = {}
+        self._guessed: dict[str, Mapping[PodShape, int]] = {}
         """The pods that are counted on some node of a domain, and may get another."""
-        self._rooms: dict[Shape, tuple[int, dict[str, int]]] = {}
+        self._rooms: dict[PodShape, tuple[int, dict[str, int]]] = {}
         self._released: dict[str, Holder] = {}
 
     @abstractmethod
@@ -102,7 +102,7 @@ class Projection(ABC):
         in_domains, nodes = self.placer.layout(group).paths, self.placer.cache.inventory.nodes
         return len(in_domains) == len(nodes) and not has_domain(group)
 
-    def unsettled(self) -> Counter[Shape]:
+    def unsettled(self) -> Counter[PodShape]:
         """The pods that may yet go to any node."""
         guessed = (pods for key, pods in self._guessed.items() if key not in self._released)
         return sum(map(Counter, guessed), +self.unbound)
@@ -138,7 +138,7 @@ class Projection(ABC):
         self.charge(holder, -1)
         return True
 
-    def room(self, shape: Shape) -> Mapping[str, int]:
+    def room(self, shape: PodShape) -> Mapping[str, int]:
         """The nodes that have room for such pods, and for how many. It follows their changes."""
         assert self.placer
         nodes = self.placer.cache.now

@@ -214,7 +214,7 @@ def nearest(
 
     That is nowhere until the jobs that have passed it are all that is in its way.
     """
-    if now < head.info.rank.queued_at + passers.PATIENCE_SECONDS:
+    if now < head.info.rank.queued_at + passers.RESERVE_AFTER_SECONDS:
         return Nearest()
     victims = _victims(head, clusters)
     found: dict[int, Mapping[str, float] | None] = {}

@@ -6,7 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from fleetqueue.nodes.allocation import Shape
+from fleetqueue.nodes.allocation import PodShape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.model import Resources
 from fleetqueue.queues.quota_tree import QuotaTree
@@ -98,7 +98,7 @@ class Snapshot(Projection):
             if index < len(listed) and listed[index].key == key:
                 del listed[index]
 
-    def _spread(self, shape: Shape, count: int) -> list[tuple[str, Resources]]:
+    def _spread(self, shape: PodShape, count: int) -> list[tuple[str, Resources]]:
         """As kube-scheduler does by default. Pods that find no node wait for an autoscaler."""
         emptiest = [(-slots, name) for name, slots in self.room(shape).items()]
         heapq.heapify(emptiest)
@@ -110,7 +110,7 @@ class Snapshot(Projection):
                 heapq.heappush(emptiest, (negated + 1, name))
         return [self._take(name, shape, number) for name, number in pods.items()]
 
-    def _pack(self, shape: Shape, count: int) -> list[tuple[str, Resources]]:
+    def _pack(self, shape: PodShape, count: int) -> list[tuple[str, Resources]]:
         """The fullest nodes first, much as pinned pods are placed."""
         room, placed = self.room(shape), []
         for name in heapq.nsmallest(count, room, key=room.__getitem__):
@@ -119,7 +119,7 @@ class Snapshot(Projection):
                 count -= pods
         return placed
 
-    def _take(self, node: str, shape: Shape, pods: int) -> tuple[str, Resources]:
+    def _take(self, node: str, shape: PodShape, pods: int) -> tuple[str, Resources]:
         assert self.placer
         requests = {resource: units * pods for resource, units in shape.requests}
         self.placer.cache.now.charge(node, requests)

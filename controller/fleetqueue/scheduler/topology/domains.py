@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from fleetqueue.api.names import HOSTNAME_LABEL
-from fleetqueue.nodes.allocation import Allocation, Inventory, Shape
+from fleetqueue.nodes.allocation import Allocation, Inventory, PodShape
 from fleetqueue.scheduler.topology.placement import Path
 
 
@@ -49,7 +49,7 @@ class Tally:
     """It follows the Allocation's changes, so that one pod's change costs no pass over nodes."""
 
     def __init__(
-        self, allocation: Allocation, layout: Layout, shape: Shape, slices: Mapping[int, int]
+        self, allocation: Allocation, layout: Layout, shape: PodShape, slices: Mapping[int, int]
     ) -> None:
         self._allocation, self.layout, self._shape = allocation, layout, shape
         depths = len(layout.levels) + (not layout.by_host)

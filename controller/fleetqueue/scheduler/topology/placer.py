@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fleetqueue.api.topology_assignment import Domain, TopologyAssignment
-from fleetqueue.nodes.allocation import Allocation, Free, Needs, Shape
+from fleetqueue.nodes.allocation import Allocation, Free, PodRequests, PodShape
 from fleetqueue.nodes.cache import NodeCache
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.nodes.model import is_accelerator
@@ -73,7 +73,7 @@ class Draft:
     def free(self, node: str, path: Path) -> Free:
         return self.left.get((node, path)) or self.allocation.free(node)
 
-    def take(self, spots: Sequence[Spot], shape: Shape) -> bool:
+    def take(self, spots: Sequence[Spot], shape: PodShape) -> bool:
         """False if some did not fit."""
         fitted, needs = True, self.allocation.inventory.countable(shape.requests)
         for node, path, pods in spots:
@@ -206,7 +206,7 @@ class Placer:
     ) -> Iterator[placement.Domain]:
         tally = self.tally(draft.allocation, unit.workers)
         hosts: Mapping[str, int] = {}
-        leader_needs: Needs = ()
+        leader_needs: PodRequests = ()
         if unit.leader:
             for_leader = self.tally(draft.allocation, unit.leader)
             hosts, leader_needs = for_leader.slots, for_leader.needs

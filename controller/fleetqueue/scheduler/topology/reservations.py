@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 from fleetqueue.api.names import HOSTNAME_LABEL
 from fleetqueue.api.objects import Json
 from fleetqueue.api.topology_assignment import TopologyAssignment, assignments_in
-from fleetqueue.nodes.allocation import Allocation, Needs, Shape
+from fleetqueue.nodes.allocation import Allocation, PodRequests, PodShape
 from fleetqueue.nodes.diagnosis import PodGroup
 from fleetqueue.scheduler.topology.placement import Path
 from fleetqueue.scheduler.topology.placer import Placer, Spots
 
 _Assignments = Mapping[str, TopologyAssignment]
-_Charges = Counter[tuple[str, Needs]]
+_Charges = Counter[tuple[str, PodRequests]]
 """How many pods of each size are counted on each node."""
 
 
@@ -70,7 +70,7 @@ class Reservations:
     @contextmanager
     def without_guesses(
         self, keys: Collection[str]
-    ) -> Iterator[Counter[tuple[Shape, tuple[str, ...]]]]:
+    ) -> Iterator[Counter[tuple[PodShape, tuple[str, ...]]]]:
         """Takes their missing pods off the nodes, and gives them by the nodes that they may get."""
         charged, pods = {key: self._charged[key] for key in keys}, Counter[Any]()
         for key, charges in charged.items():
