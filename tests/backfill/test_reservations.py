@@ -224,15 +224,15 @@ def passes(world, most=20, restart_at=None):
     return most
 
 
-WITHIN_PATIENCE = RESERVE_AFTER_SECONDS // 60 - 1
+UNTIL_RESERVED = RESERVE_AFTER_SECONDS // 60 - 1
 
 
 @everywhere
 @pytest.mark.parametrize("restart_at", [None, 3, 5])
 def test_jobs_without_limits_cannot_starve_a_large_one(make, restart_at):
     world = make().submit("small-0").start("small-0").submit("large", 4)
-    assert passes(world, restart_at=restart_at) == WITHIN_PATIENCE
-    assert world.finish(f"small-{WITHIN_PATIENCE:.0f}").granted() == ["large"]
+    assert passes(world, restart_at=restart_at) == UNTIL_RESERVED
+    assert world.finish(f"small-{UNTIL_RESERVED:.0f}").granted() == ["large"]
 
 
 @everywhere
@@ -254,11 +254,11 @@ def test_a_job_that_fits_nowhere_any_more_does_not_shield_small_ones_from_the_ne
     else:
         caps = LimitRange("caps", [{"type": "Container", "max": {GPU: 4}}])
         world.configure(queue(99), limit_ranges={"ml/caps": caps})
-    assert passes(world.run()) == WITHIN_PATIENCE
+    assert passes(world.run()) == UNTIL_RESERVED
 
 
 def test_a_job_whose_priority_is_lowered_does_not_shield_small_ones_from_the_next():
     world = World(queue(99), {"east": queue(4)}).submit("small-0").start("small-0")
     world.submit("huge", 4, priority=5).submit("large", 4, pod={"overhead": {GPU: 0}})
-    assert passes(world.submit("huge", 4, priority=-5)) == WITHIN_PATIENCE
-    assert world.finish(f"small-{WITHIN_PATIENCE:.0f}").granted() == ["large"]
+    assert passes(world.submit("huge", 4, priority=-5)) == UNTIL_RESERVED
+    assert world.finish(f"small-{UNTIL_RESERVED:.0f}").granted() == ["large"]

@@ -7,8 +7,10 @@ import pytest
 from fleetqueue.api import names
 from fleetqueue.api.objects import clone
 from fleetqueue.api.resources import CLUSTER_QUEUE, NODE, POD, RESOURCE_FLAVOR
+from fleetqueue.controllers.metrics.gpus import PAUSE
 from fleetqueue.nodes import mismatches
 from fleetqueue.visibility import columns
+from fleetqueue.visibility.gpus import demand
 from tests.scenarios.gpu_lab import GpuLab, groups, pod
 from tests.scenarios.lab import Lab, merge, template
 from tests.simulation import manifests
@@ -79,6 +81,16 @@ def test_a_team_without_quota_of_a_type_leaves_it_idle_for_that_reason():
         fleet.train("any", "speech", 8)
         assert idle(fleet, "west") == {"a100": {}, "h100": {"NoQuota": 16}}
         assert fleet.manager.metric("fleetqueue_worker_idle_gpus", reason="NoQuota") == 16
+
+
+def test_a_long_backlog_is_read_in_steps_and_its_last_job_still_counts(monkeypatch):
+    monkeypatch.setattr(demand, "WORKLOADS_A_STEP", 2)
+    with GpuLab() as fleet:
+        for number in range(4):
+            fleet.train(f"asr-{number}", "speech", 8, "a100")
+        fleet.train("zany", "speech", 8, "h100")
+        assert idle(fleet, "west")["h100"] == {"NoQuota": 16}
+        assert sum(family is PAUSE for family in fleet.manager.operator.metrics.collect()) == 2
 
 
 @table(

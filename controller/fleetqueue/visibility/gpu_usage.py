@@ -1,13 +1,12 @@
 """Gathers what `gpus/` needs from the operator's caches, for the fleet view and the metrics."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 from fleetqueue.api.objects import Json
 from fleetqueue.clusters.connection import Worker
 from fleetqueue.clusters.local import LocalCluster
 from fleetqueue.clusters.workers import Workers
-from fleetqueue.scheduler.workers import WorkerStatus
 from fleetqueue.visibility.gpus import demand, node_use, report
 from fleetqueue.visibility.gpus.node_use import NodeUse
 
@@ -18,6 +17,10 @@ class Reporter:
     def __init__(self, local: LocalCluster, workers: Workers) -> None:
         self._local, self._workers = local, workers
         self._queues = demand.Queues(local.queue_config.current, local.workloads.summaries.values())
+
+    def prepare(self) -> Iterator[None]:
+        """Makes that pass in steps. The caches may change between them."""
+        return self._queues.scan()
 
     def of_this_cluster(self) -> Json:
         local, rules = self._local, self._local.configuration.resources
@@ -34,14 +37,13 @@ class Reporter:
             return None
         config = config.counting_like(self._queues.config)
         there = demand.Queues(config, (each.info for each in worker.workloads.summaries.values()))
-        creates = self._local.configuration.fleetqueue.placement.create_namespaces
-        sendable = demand.on_manager(
-            self._queues, worker.name, there, self._statuses, creates_queues=creates
-        )
+        sendable = self._on_manager.sendable_to(worker.name, there)
         waiting = [*demand.on_cluster(there), *sendable] if nodes else []
         draining = cluster.draining or cluster.out_of_service
         return report.status(report.Snapshot(there, nodes, waiting, draining, unknown_labels))
 
     @cached_property
-    def _statuses(self) -> dict[str, WorkerStatus]:
-        return {name: self._workers.status(name) for name in self._local.clusters.summaries}
+    def _on_manager(self) -> demand.OnManager:
+        statuses = {name: self._workers.status(name) for name in self._local.clusters.summaries}
+        creates = self._local.configuration.fleetqueue.placement.create_namespaces
+        return demand.OnManager(self._queues, statuses, creates_queues=creates)

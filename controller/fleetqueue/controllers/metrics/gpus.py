@@ -34,6 +34,7 @@ _OF_WORKERS = {
 def collect(local: LocalCluster, workers: Workers) -> Iterator[GaugeMetricFamily]:
     """The caches may change at any yield."""
     reporter, by_worker = Reporter(local, workers), []
+    yield from (PAUSE for _ in reporter.prepare())
     by_node = [(row["name"], row) for row in reporter.of_this_cluster()["nodes"]]
     for number, (name, worker) in enumerate(list(workers.by_name.items()), 1):
         if number % WORKERS_A_TURN == 0:

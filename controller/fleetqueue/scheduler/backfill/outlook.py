@@ -48,6 +48,8 @@ class Outlook:
             if local.queue_config is config:
                 known[key] = self._contender(jobs[0], key[1])
                 yield
+        held_back = self._held_back()
+        yield
         waiting = []
         for key, jobs in self._classes(also).items():  # as they are now
             is_known = key in known and local.queue_config is config
@@ -58,7 +60,6 @@ class Outlook:
         names = {LOCAL, *(need.cluster for each in waiting for need in each.needs)}
         clusters = {name: Snapshot(self.backfill.state_of(name), live(name)) for name in names}
         refused = also and isinstance(self._requests(also), Status)
-        held_back = self._held_back()
         yield
         found = yield from Forecaster(clusters, waiting, now).steps(held_back)
         if also and refused:

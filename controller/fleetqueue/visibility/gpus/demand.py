@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from fleetqueue.api.objects import split_key
@@ -15,9 +16,10 @@ from fleetqueue.scheduler import eligibility
 from fleetqueue.scheduler.requests import PodSetRequests, Requests, requests_of
 from fleetqueue.scheduler.workers import WorkerStatus
 from fleetqueue.visibility import quota
-from fleetqueue.workload.info import WorkloadInfo
+from fleetqueue.workload.info import Rank, WorkloadInfo
 
 MAX_CLASSES = 64
+WORKLOADS_A_STEP = 5000
 
 
 class Waiting(NamedTuple):
@@ -37,21 +39,30 @@ class Queues:
 
     def __init__(self, config: QueueConfig, workloads: Iterable[WorkloadInfo]) -> None:
         self.config, self.workloads = config, list(workloads)
+        self._unscanned = iter(self.workloads)
+        self._first: dict[tuple[str, str], tuple[Rank, str, str]] = {}
+
+    def scan(self) -> Iterator[None]:
+        """Finds the first of each class, for a caller that must pause in a long backlog."""
+        while batch := list(islice(self._unscanned, WORKLOADS_A_STEP)):
+            for info in batch:
+                if info.waiting and info.local_queue in self.config.local_queues:
+                    key = info.local_queue, info.equivalence_key
+                    if key not in self._first or info.rank < self._first[key][0]:
+                        self._first[key] = info.rank, *key
+            if len(batch) == WORKLOADS_A_STEP:
+                yield
 
     @cached_property
     def classes(self) -> list[_Class]:
         """The equivalence classes that wait for GPUs. Of very many, the first in line."""
-        first: dict[tuple[str, str], WorkloadInfo] = {}
-        for info in self.workloads:
-            if info.waiting and info.local_queue in self.config.local_queues:
-                key = info.local_queue, info.equivalence_key
-                if key not in first or info.rank < first[key].rank:
-                    first[key] = info
+        for _ in self.scan():
+            pass
         found: list[_Class] = []
-        heap = [(info.rank, key) for key, info in first.items()]
+        heap = list(self._first.values())
         heapq.heapify(heap)  # only the first few are needed
         while heap:
-            _, (local_queue, equivalence_key) = heapq.heappop(heap)
+            _, local_queue, equivalence_key = heapq.heappop(heap)
             with suppress(ValueError):  # it cannot be counted, which its Workload says
                 requests = requests_of(equivalence_key, split_key(local_queue)[0], self.config)
                 requests = replace(
@@ -95,34 +106,41 @@ def on_cluster(cluster: Queues) -> Iterator[Waiting]:
             yield Waiting(pods, cluster.flavors_for(pods, queue))
 
 
-def on_manager(
-    manager: Queues,
-    name: str,
-    worker: Queues,
-    statuses: Mapping[str, WorkerStatus],
-    *,
-    creates_queues: bool,
-) -> Iterator[Waiting]:
-    """Those that the manager could send to this worker. They need quota on both."""
-    for local_queue, queue, requests in manager.classes:
-        fleet = manager.config.workers_of(queue)
-        there = worker.config.counterpart(queue) if creates_queues else None
-        if local_queue in worker.config.local_queues:
-            there = worker.config.local_queues[local_queue].cluster_queue
-        if (
-            name not in fleet
-            or not there
-            or eligibility.refusal(requests.constraints, statuses[name])
-        ):
-            continue
-        for pods in requests.pod_sets:
-            ours, flavors = manager.flavors_for(pods, queue), {}
-            for_all = [f for f in ours if not any(_names(statuses.get(w), f) for w in fleet)]
-            for flavor, left in worker.flavors_for(pods, there).items():
-                if charged := [ours[f] for f in (flavor, *for_all) if f in ours]:
-                    flavors[flavor] = left and any(charged)
-            yield Waiting(pods, flavors)
+class OnManager:
+    """The manager's waiting jobs. What holds for all its workers is worked out once."""
 
+    def __init__(
+        self, manager: Queues, statuses: Mapping[str, WorkerStatus], *, creates_queues: bool
+    ) -> None:
+        self._manager, self._statuses, self._creates_queues = manager, statuses, creates_queues
+        self._fleets: dict[str, tuple[set[str], set[str]]] = {}
 
-def _names(worker: WorkerStatus | None, flavor: str) -> bool:
-    return worker is not None and any(name == flavor for name, _ in worker.flavors or ())
+    def sendable_to(self, name: str, worker: Queues) -> Iterator[Waiting]:
+        """They need quota on both."""
+        for local_queue, queue, requests in self._manager.classes:
+            fleet, named = self._fleet_of(queue)
+            there = worker.config.counterpart(queue) if self._creates_queues else None
+            if local_queue in worker.config.local_queues:
+                there = worker.config.local_queues[local_queue].cluster_queue
+            if (
+                name not in fleet
+                or not there
+                or eligibility.refusal(requests.constraints, self._statuses[name])
+            ):
+                continue
+            for pods in requests.pod_sets:
+                ours, flavors = self._manager.flavors_for(pods, queue), {}
+                for_all = ours.keys() - named
+                for flavor, left in worker.flavors_for(pods, there).items():
+                    if charged := [ours[f] for f in (flavor, *for_all) if f in ours]:
+                        flavors[flavor] = left and any(charged)
+                yield Waiting(pods, flavors)
+
+    def _fleet_of(self, queue: str) -> tuple[set[str], set[str]]:
+        """Its workers, and the flavors that any of them has."""
+        if queue not in self._fleets:
+            workers = set(self._manager.config.workers_of(queue))
+            statuses = filter(None, map(self._statuses.get, workers))
+            flavors = {flavor for each in statuses for flavor, _ in each.flavors or ()}
+            self._fleets[queue] = workers, flavors
+        return self._fleets[queue]

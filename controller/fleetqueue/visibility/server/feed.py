@@ -114,7 +114,8 @@ class Feed:
     async def _forecast(self, *, watched: bool) -> None:
         if self._recount:
             self._count()
-            await asyncio.sleep(0)  # each of the two is a pass over all that wait
+            # Each of the two is a pass over all that wait, and a webhook needs several turns.
+            await asyncio.sleep(TIME_SLICE)
         await self.forecasts.refresh(waiting=bool(self._positions), watched=watched)
 
     async def _explain(self, keys: list[str] | None) -> None:

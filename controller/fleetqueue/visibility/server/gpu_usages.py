@@ -62,6 +62,8 @@ class GpuUsages:
         if readings:
             await asyncio.wait(readings.values(), timeout=ANSWER_SECONDS)
         reporter, now = Reporter(self._local, self._fleet), self._local.clock.now()
+        for _ in reporter.prepare():
+            await asyncio.sleep(0)
         items = []
         if only in ("", THIS_CLUSTER) and (own := reporter.of_this_cluster())["flavors"]:
             items.append(_item(THIS_CLUSTER, now, own))
