@@ -156,14 +156,18 @@ def _figures(
     figures["evictions in all"] = driver.evictions
     figures["ms a finishing job"] = 1000 * statistics.mean(finishes)
 
-    before = driver.spent
     edited = {
         **queue_config.cluster_queues,
         "q0": replace(queue_config.cluster_queues["q0"], terminating=True),
     }
-    driver.timed(driver.scheduler.configure, replace(queue_config, cluster_queues=edited))
-    driver.settle()
-    figures["ms a queue edit"] = 1000 * (driver.spent - before)
+    for change, config in {
+        "a new namespace": replace(queue_config, namespaces={"new": {}}),
+        "a queue edit": replace(queue_config, cluster_queues=edited),
+    }.items():
+        before = driver.spent
+        driver.timed(driver.scheduler.configure, config)
+        driver.settle()
+        figures[f"ms {change}"] = 1000 * (driver.spent - before)
     figures["ms the longest step"] = 1000 * driver.longest
     figures["ms the longest garbage collection"] = 1000 * driver.longest_collection
     return figures

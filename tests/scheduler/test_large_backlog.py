@@ -2,10 +2,12 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import pytest
 
+from fleetqueue.scheduler import requests
 from fleetqueue.scheduler.queue import pending, retries
 from fleetqueue.scheduler.status import Status
 from tests.scheduler.test_shortcuts import a_fleet, a_particular_job, running
@@ -88,6 +90,19 @@ def test_capacity_that_is_freed_during_a_long_pass_goes_to_the_first_that_waits(
         next(steps)
     assert world.finish(first).start_granted()[0] == [second]
     assert all(world.verdict(name) for name, info in world.infos.items() if info.waiting)
+
+
+def test_a_new_namespace_has_no_waiting_job_counted_again_however_many_wait(monkeypatch):
+    monkeypatch.setattr(requests, "MAX_REMEMBERED_CLASSES", 2)
+    world, counted, count = a_backlog(20), [], requests._count
+    world.start_granted()
+    monkeypatch.setattr(requests, "_count", lambda *given: counted.append(given) or count(*given))
+    config = replace(world.scheduler.local.queue_config, namespaces={"new": {}})
+    world.scheduler.configure(config)
+    assert world.run().granted() == []
+    waiting = {info.equivalence_key for info in world.infos.values() if info.waiting}
+    assert len(waiting) == 19
+    assert waiting.isdisjoint(key for key, _, under in counted if under is config)
 
 
 def test_the_sums_for_the_metrics_follow_the_backlog():

@@ -1,11 +1,12 @@
 """What an equivalence class of Workloads requests: resources, and nodes of some kind."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import starmap
 from typing import Annotated, Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import orjson
 from pydantic import AfterValidator, ValidationError
@@ -186,15 +187,23 @@ class QuotaRequest(NamedTuple):
         return self._replace(requests=self.requests.without(pods)) if pods else self
 
 
+class _Counted:
+    """The latest Requests, and all that are still in use: a backlog may be of any length."""
+
+    def __init__(self) -> None:
+        self.latest = deque[Requests](maxlen=MAX_REMEMBERED_CLASSES)
+        self.by_key = WeakValueDictionary[tuple[str, str], Requests]()
+
+
 def requests_of(equivalence_key: str, namespace: str, queue_config: QueueConfig) -> Requests:
     """Raises ValueError, with the field's path, for a template that cannot be counted."""
     key = equivalence_key, namespace if namespace in queue_config.particular_namespaces else ""
-    if key not in queue_config.memo:
-        if len(queue_config.memo) >= MAX_REMEMBERED_CLASSES:
-            queue_config.memo.clear()
-        queue_config.memo[key] = _count(equivalence_key, namespace, queue_config)
-    requests: Requests = queue_config.memo[key]
-    return requests
+    memo = queue_config.memo
+    counted: _Counted = memo.get(_Counted) or memo.setdefault(_Counted, _Counted())
+    if (found := counted.by_key.get(key)) is None:
+        found = counted.by_key[key] = _count(equivalence_key, namespace, queue_config)
+        counted.latest.append(found)
+    return found
 
 
 def _topology_request(pod_set: Json, index: int) -> TopologyRequest | None:
