@@ -25,7 +25,8 @@ API_SERVERS = 3
 IDLE_SECONDS = 60
 # For what follows the last connection, such as the status of the AdmissionCheck.
 SETTLE_SECONDS = 3
-JOBS = 10
+JOBS = 50
+IDLE_PERCENT = "Manager's idle CPU, % of a core"
 
 
 async def measure(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
@@ -41,7 +42,8 @@ async def measure(arena: Arena, sizes: list[int]) -> dict[int, Figures]:
             fleet += new
             arena.manager.patch(MULTIKUEUE_CONFIG, team.name, {"spec": {"clusters": fleet}})
             results[size] = await _start_and_idle(arena, manager, fleet)
-            results[size] |= await _run_jobs(arena, team, f"among-{size}")
+            idle = results[size][IDLE_PERCENT] / 100
+            results[size] |= await _run_jobs(arena, team, f"among-{size}", idle)
     return results
 
 
@@ -78,7 +80,7 @@ async def _start_and_idle(arena: Arena, manager: Client, fleet: list[str]) -> Fi
     return figures | {
         "Connections or watches that failed on the way": _failed_connections(log, fleet),
         "Longest hold of the event loop until then, ms": 1000 * max(holds),
-        "Manager's idle CPU, % of a core": 100 * idle,
+        IDLE_PERCENT: 100 * idle,
         "Manager's memory, MiB": process.memory_info().rss / MIB,
         "Manager's open sockets": len(process.net_connections("tcp")),
     }
@@ -103,12 +105,12 @@ def _failed_connections(log: str, fleet: list[str]) -> int:
     return sum(state != CONNECTED.message for _, state in states)
 
 
-async def _run_jobs(arena: Arena, team: Team, prefix: str) -> Figures:
+async def _run_jobs(arena: Arena, team: Team, prefix: str, idle: float) -> Figures:
     process = [Fleetqueue(arena).process(arena.manager.name)]
     async with traffic(arena, team.name) as users:
-        before = cpu_seconds(process)
+        began, before = time.monotonic(), cpu_seconds(process)
         for name in numbered(prefix, JOBS):
             await users.submit(name)
             await users.until_done([name])
-        spent = cpu_seconds(process) - before
-    return {"Manager's CPU for a job, with its idle share, ms": 1000 * spent / JOBS}
+        spent = cpu_seconds(process) - before - idle * (time.monotonic() - began)
+    return {"Manager's CPU for a job, beyond its idle CPU, ms": 1000 * spent / JOBS}
