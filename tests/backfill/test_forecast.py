@@ -1,9 +1,12 @@
+import itertools
 import math
+from dataclasses import replace
 
 from fleetqueue.scheduler.backfill import outlook
 from fleetqueue.scheduler.backfill.forecast import Estimate, Unknown
 from fleetqueue.scheduler.backfill.reservation import VICTIM_STOP_SECONDS
-from tests.scheduler.world import GPU, PREEMPTS, RECLAIMS, World, queue
+from tests.scheduler.world import GPU, PREEMPTS, RECLAIMS, World, queue, queue_config
+from tests.table import table
 
 STOP = 35
 
@@ -116,6 +119,52 @@ def test_admissions_go_on_between_its_steps():
         found = done.value
     assert found.ends == {"ml/job-0": 1100}
     assert [found.estimates[f"ml/job-{n}"].start for n in range(1, 5)] == [1100, 1200, 1300, 1400]
+
+
+def two_wait_for_a_worker():
+    world = World(queue(9), {"east": queue(4)}).running("old", 4, on="east", limit=65)
+    return world.submit("a", 4, limit=65).submit("b", 3, limit=65)
+
+
+def a_pipeline_comes(world):
+    world.submit("step-2", 4, priority=5, after="old").submit("large", 4, priority=5)
+
+
+def set_queues(queues):
+    return lambda world: world.worker("east", queue_config=queue_config(queues))
+
+
+@table(
+    "change",
+    {
+        "a job comes, behind one that waits for others": a_pipeline_comes,
+        "a job goes": lambda world: world.finish("a"),
+        "the worker's quota shrinks": set_queues({"q": queue(3)}),
+        "the worker's queue is renamed": set_queues({"r": queue(4)}),
+        "the worker is removed": lambda w: w.worker("east", connected=False, queue_config=None),
+        "a namespace is made": (
+            lambda w: w.scheduler.configure(replace(w.queue_config, namespaces={"new": {}}))
+        ),
+    },
+)
+def test_a_change_between_any_two_steps_counts_wholly_or_not_at_all(change):
+    world = two_wait_for_a_worker()
+    before = world.scheduler.outlook.forecast_at_once(world.now)
+    steps_in_all = len(list(world.scheduler.outlook.forecast(world.now)))
+    change(world)
+    after = world.run().scheduler.outlook.forecast_at_once(world.now)
+    for at in range(1, steps_in_all + 1):
+        world = two_wait_for_a_worker()
+        steps = world.scheduler.outlook.forecast(world.now)
+        try:
+            for step in itertools.count(1):
+                next(steps)
+                if step == at:
+                    change(world)
+                elif step == at + 3:  # in a long backlog, the scheduler needs many turns too
+                    world.run()
+        except StopIteration as done:
+            assert done.value in (before, after), f"after step {at}"
 
 
 def test_only_the_first_jobs_are_forecast(monkeypatch):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Container, Iterator, Mapping, 
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 
+from fleetqueue.api.names import AFTER_ANNOTATION
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.backfill import conflicts, options, reservation
 from fleetqueue.scheduler.backfill.conflicts import Conflicts, Standing
@@ -78,6 +79,8 @@ class Backfill(Plugin):
         self._pending, self._workers, self._plan = pending, workers, plan
         self._limited: set[str] = set()
         """The Workloads of this cluster that have a time limit."""
+        self.successors: dict[str, WorkloadInfo] = {}
+        """The waiting Workloads that name jobs to come after."""
         self._state: object = None
         self._clusters: Clusters = self.projections(0)
         self._made: dict[tuple[str, ...], Reservation | None] = {}
@@ -91,6 +94,10 @@ class Backfill(Plugin):
             self._limited.add(new.key)
         elif old and self._limited:
             self._limited.discard(old.key)
+        if new and new.waiting and AFTER_ANNOTATION in new.equivalence_key:
+            self.successors[new.key] = new
+        elif old:
+            self.successors.pop(old.key, None)
         if self._held_up and old and new and new.reservation and new.limit != old.limit:
             self.wake_at = 0
 

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from itertools import islice, repeat
 
-from fleetqueue.api.names import AFTER_ANNOTATION
+from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.backfill.forecast import (
     MAX_JOBS,
     Estimate,
@@ -26,7 +26,10 @@ from fleetqueue.scheduler.requests import Requests
 from fleetqueue.scheduler.status import Status
 from fleetqueue.workload.info import Rank, WorkloadInfo
 
+MAX_TRIES = 3
+
 _Classes = dict[tuple[str, Requests], list[WorkloadInfo]]
+_Contenders = dict[tuple[str, Requests], Contender]
 
 
 @dataclass(frozen=True)
@@ -43,23 +46,18 @@ class Outlook:
         `also` is a Workload that has not been submitted, to be forecast as if it had.
         """
         local = self.framework.handle.local
-        config, known = local.queue_config, dict[tuple[str, Requests], Contender]()
-        for key, jobs in self._classes(also).items():
-            if local.queue_config is config:
-                known[key] = self._contender(jobs[0], key[1])
-                yield
-        held_back = self._held_back()
-        yield
+        known = yield from self._contenders(also)
+        # All that follows is taken in one step, so that it is of one moment.
         waiting = []
-        for key, jobs in self._classes(also).items():  # as they are now
-            is_known = key in known and local.queue_config is config
-            first = known[key] if is_known else self._contender(jobs[0], key[1])
+        for key, jobs in self._classes(also).items():
+            first = known.get(key) or self._contender(jobs[0], key[1])
             blocks = local.queue_config.is_strict(first.queue)
             waiting.append(Waiting(first, jobs, blocks, not key[1].grows))
         live = self.backfill.projections(now)
         names = {LOCAL, *(need.cluster for each in waiting for need in each.needs)}
         clusters = {name: Snapshot(self.backfill.state_of(name), live(name)) for name in names}
         refused = also and isinstance(self._requests(also), Status)
+        held_back = self._held_back()
         yield
         found = yield from Forecaster(clusters, waiting, now).steps(held_back)
         if also and refused:
@@ -69,6 +67,7 @@ class Outlook:
         return found
 
     def forecast_at_once(self, now: float, also: WorkloadInfo | None = None) -> Forecast:
+        assert not self.pending.is_enqueuing, "the scheduler must have come to rest"
         steps = self.forecast(now, also)
         try:
             while True:
@@ -76,6 +75,32 @@ class Outlook:
         except StopIteration as done:
             found: Forecast = done.value
             return found
+
+    def _contenders(self, also: WorkloadInfo | None) -> Generator[None, None, _Contenders]:
+        """Those that still hold. It begins again if queues change between its steps."""
+        local, state_of = self.framework.handle.local, self.backfill.state_of
+        yield from self._until_enqueued()
+        for _ in range(MAX_TRIES):
+            config, known, used = local.queue_config, _Contenders(), dict[str, QueueConfig]()
+            for key, jobs in self._classes(also).items():
+                if local.queue_config is not config:
+                    break
+                known[key] = found = self._contender(jobs[0], key[1])
+                for name in {need.cluster for each in found.options for need in each.needs[1:]}:
+                    used.setdefault(name, state_of(name).queue_config)
+                yield
+            yield from self._until_enqueued()
+            pairs = ((state_of(name).queue_config, then) for name, then in used.items())
+            if local.queue_config is config and all(
+                now is then or now.has_the_quota_of(then) for now, then in pairs
+            ):
+                return known
+        return {}
+
+    def _until_enqueued(self) -> Iterator[None]:
+        """Before that, any job of a backlog could pass for its first."""
+        while self.pending.is_enqueuing:
+            yield
 
     def _classes(self, also: WorkloadInfo | None) -> _Classes:
         """By LocalQueue and requests."""
@@ -101,9 +126,8 @@ class Outlook:
 
     def _held_back(self) -> dict[str, Rank]:
         """A job that waits for others to succeed keeps its place, and may take it at any time."""
-        handle, first = self.framework.handle, dict[str, Rank]()
-        queues = handle.local.queue_config
-        for info in [i for i in handle.workloads.values() if AFTER_ANNOTATION in i.equivalence_key]:
+        queues, first = self.framework.handle.local.queue_config, dict[str, Rank]()
+        for info in self.backfill.successors.values():
             verdict = self.pending.verdict(info.key)
             if verdict and verdict.reason == predecessors.REASON:
                 local = queues.local_queues.get(info.local_queue)

@@ -120,6 +120,11 @@ class PendingWorkloads:
                 counts[eq_class.local_queue] += len(eq_class.ranks) - len(eq_class.untold)
         return counts
 
+    @property
+    def is_enqueuing(self) -> bool:
+        """True while some classes are missing from `classes_in`, as after a change of queues."""
+        return bool(self._to_enqueue)
+
     def enqueue_some(self, most: int, now: float) -> Collection[str] | None:
         """Run `pre_enqueue` for some classes, or go on with `retry_all`. None if none is left."""
         if not self._to_enqueue:
