@@ -93,6 +93,19 @@ def test_a_long_backlog_is_read_in_steps_and_its_last_job_still_counts(monkeypat
         assert sum(family is PAUSE for family in fleet.manager.operator.metrics.collect()) == 2
 
 
+def test_a_job_that_ends_during_a_scrape_counts_on_its_node_as_in_its_queue(east, monkeypatch):
+    monkeypatch.setattr(demand, "WORKLOADS_A_STEP", 1)
+    job = east.train("runs", "vision", 8)
+    families = east["east"].operator.metrics.collect()
+    assert any(family is PAUSE for family in families)
+    job.complete()
+    east.settle()
+    assert not east["east"].pods("runs")
+    gauges = {family.name: family.samples for family in families}
+    idle_gpus = {s.labels["reason"]: s.value for s in gauges["fleetqueue_node_idle_gpus"]}
+    assert idle_gpus == {"NothingWaits": 8}
+
+
 @table(
     "taken, wanted, want",
     {

@@ -17,14 +17,15 @@ class Reporter:
     def __init__(self, local: LocalCluster, workers: Workers) -> None:
         self._local, self._workers = local, workers
         self._queues = demand.Queues(local.queue_config.current, local.workloads.summaries.values())
+        # Taken with the Workloads, or a job that ends meanwhile would seem to hold idle GPUs.
+        self._nodes, self._pods = dict(local.nodes.summaries), list(local.pods.summaries.values())
 
     def prepare(self) -> Iterator[None]:
         """Makes that pass in steps. The caches may change between them."""
         return self._queues.scan()
 
     def of_this_cluster(self) -> Json:
-        local, rules = self._local, self._local.configuration.resources
-        nodes = node_use.of_pods(local.nodes.summaries, local.pods.summaries.values(), rules)
+        nodes = node_use.of_pods(self._nodes, self._pods, self._local.configuration.resources)
         waiting = demand.on_cluster(self._queues) if nodes else ()
         return report.status(report.Snapshot(self._queues, nodes, waiting))
 
