@@ -51,12 +51,17 @@ def ask(url: str, gpu_hours: float) -> dict[str, float]:
     return figures | {"Peak memory, MiB": int(status.split("VmHWM:")[1].split()[0]) / 1024}
 
 
+async def _allows_all(_: object) -> bool:
+    return True
+
+
 async def _ask(url: str, gpu_hours: float) -> dict[str, float]:
     clock: Any = SimpleNamespace(now=lambda: NOW)
     local, archive = LocalCluster(clock, Configuration(), "kueue-system", (), clock), Archive(url)
+    sources: Any = {"local": local, "archive": archive, "fleet": None}  # no log is asked for
     app, figures = web.Application(), {}
     for endpoint in (e for e in endpoints.ENDPOINTS if e.resource in history.RESOURCES):
-        answer = partial(history.answer, endpoint=endpoint, local=local, archive=archive)
+        answer = partial(history.answer, endpoint=endpoint, allows=_allows_all, **sources)
         app.add_routes(web.get(path, answer) for path in endpoint.paths)
     await archive.call(lambda store: store.expire(0))  # the imports
     async with TestClient(TestServer(app), raise_for_status=True) as client:
