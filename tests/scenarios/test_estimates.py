@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -196,3 +197,18 @@ def test_watchers_hear_only_of_shifts_that_matter(reserved, old, new, holds):
 def test_a_limit_beyond_the_calendar_gives_no_time():
     assert estimates.describe(Estimate(1e18), str)["estimate"]["certainty"] == "Unknown"
     assert estimates.describe(Estimate(0.2, end=1e18), str)["estimatedStart"] == format_time(1)
+
+
+def test_a_forecast_lets_the_scheduler_queue_its_backlog_again_first(lab):
+    for name in ("old", "first"):
+        lab.train(name, "nlp", 8, labels=HOUR)
+    forecast = lab.manager.operator.feed.forecasts._forecaster
+    controller, before = forecast.__self__, lab.time.run(forecast(None))
+
+    async def while_queues_change():
+        config = controller._scheduler.local.queue_config
+        controller._scheduler.configure(replace(config, namespaces={**config.namespaces, "a": {}}))
+        controller.places_freed()
+        return await forecast(None)
+
+    assert lab.time.run(while_queues_change()).estimates == before.estimates != {}

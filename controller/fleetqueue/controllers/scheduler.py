@@ -151,7 +151,8 @@ class SchedulerController(Controller):
             until = clock.monotonic() + FORECAST_SLICE
             try:
                 while clock.monotonic() < until:
-                    next(steps)
+                    if next(steps):
+                        break
             except StopIteration as done:
                 found: Forecast = done.value
                 return found

@@ -40,9 +40,10 @@ class Outlook:
 
     def forecast(
         self, now: float, also: WorkloadInfo | None = None
-    ) -> Generator[None, None, Forecast]:
+    ) -> Generator[bool | None, None, Forecast]:
         """It changes nothing, and the scheduler may run between its steps.
 
+        A step yields True if the next can do nothing until the scheduler has run.
         `also` is a Workload that has not been submitted, to be forecast as if it had.
         """
         local = self.framework.handle.local
@@ -58,7 +59,7 @@ class Outlook:
         clusters = {name: Snapshot(self.backfill.state_of(name), live(name)) for name in names}
         refused = also and isinstance(self._requests(also), Status)
         held_back = self._held_back()
-        yield
+        yield None
         found = yield from Forecaster(clusters, waiting, now).steps(held_back)
         if also and refused:
             return found._replace(
@@ -76,7 +77,7 @@ class Outlook:
             found: Forecast = done.value
             return found
 
-    def _contenders(self, also: WorkloadInfo | None) -> Generator[None, None, _Contenders]:
+    def _contenders(self, also: WorkloadInfo | None) -> Generator[bool | None, None, _Contenders]:
         """Those that still hold. It begins again if queues change between its steps."""
         local, state_of = self.framework.handle.local, self.backfill.state_of
         yield from self._until_enqueued()
@@ -88,7 +89,7 @@ class Outlook:
                 known[key] = found = self._contender(jobs[0], key[1])
                 for name in {need.cluster for each in found.options for need in each.needs[1:]}:
                     used.setdefault(name, state_of(name).queue_config)
-                yield
+                yield None
             yield from self._until_enqueued()
             pairs = ((state_of(name).queue_config, then) for name, then in used.items())
             if local.queue_config is config and all(
@@ -97,10 +98,10 @@ class Outlook:
                 return known
         return {}
 
-    def _until_enqueued(self) -> Iterator[None]:
+    def _until_enqueued(self) -> Iterator[bool]:
         """Before that, any job of a backlog could pass for its first."""
         while self.pending.is_enqueuing:
-            yield
+            yield True
 
     def _classes(self, also: WorkloadInfo | None) -> _Classes:
         """By LocalQueue and requests."""
