@@ -19,6 +19,7 @@ class Reporter:
         self._queues = demand.Queues(local.queue_config.current, local.workloads.summaries.values())
         # Taken with the Workloads, or a job that ends meanwhile would seem to hold idle GPUs.
         self._nodes, self._pods = dict(local.nodes.summaries), list(local.pods.summaries.values())
+        self._clusters = dict(local.clusters.summaries)
 
     def prepare(self) -> Iterator[None]:
         """Makes that pass in steps. The caches may change between them."""
@@ -33,7 +34,7 @@ class Reporter:
         self, worker: Worker, nodes: Sequence[NodeUse] | None, unknown_labels: Collection[str] = ()
     ) -> Json | None:
         """None if its queues cannot be read."""
-        cluster = self._local.clusters.summaries.get(worker.name)
+        cluster = self._clusters.get(worker.name)
         if not (worker.synced and cluster and (config := worker.queues)):
             return None
         config = config.counting_like(self._queues.config)
@@ -45,6 +46,6 @@ class Reporter:
 
     @cached_property
     def _on_manager(self) -> demand.OnManager:
-        statuses = {name: self._workers.status(name) for name in self._local.clusters.summaries}
+        statuses = {name: self._workers.status(name) for name in self._clusters}
         creates = self._local.configuration.fleetqueue.placement.create_namespaces
         return demand.OnManager(self._queues, statuses, creates_queues=creates)
