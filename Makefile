@@ -70,6 +70,7 @@ bench: .venv/installed ## Measure speed and cost; beside Kueue with KUEUE_BINARY
 
 bench-scale: .venv/installed ## Measure with 50,000 waiting jobs, 1,000 workers and 1,000 queues
 	$(BIN)/python -m bench.scheduler
+	$(BIN)/python -m bench.finish
 	$(BIN)/python -m bench.placement
 	$(BIN)/python -m bench.nodes
 	$(BIN)/python -m bench.topology
