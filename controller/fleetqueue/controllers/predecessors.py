@@ -173,7 +173,7 @@ class PredecessorController(Controller):
 
 
 def _may_wait(info: WorkloadInfo) -> bool:
-    return not info.finished and names.AFTER_ANNOTATION in info.equivalence_key
+    return not info.finished and info.may_have_predecessors
 
 
 def _job_key(workload: Workload) -> str:

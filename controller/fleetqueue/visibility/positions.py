@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from fleetqueue.api import names
 from fleetqueue.api.objects import split_key
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.queues.usage_history import UsageHistory
@@ -76,7 +75,7 @@ def ahead_of(
 
 def _is_queued(info: WorkloadInfo, config: QueueConfig) -> bool:
     """One that waits for other jobs is in nobody's way."""
-    if not (info.waiting and names.AFTER_ANNOTATION in info.equivalence_key):
+    if not (info.waiting and info.may_have_predecessors):
         return info.waiting
     try:
         requests = requests_of(info.equivalence_key, split_key(info.key)[0], config)

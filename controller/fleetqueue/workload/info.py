@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from fleetqueue.api import quantity
+from fleetqueue.api import names, quantity
 from fleetqueue.api.conditions import ADMITTED, QUOTA_RESERVED, State
 from fleetqueue.api.objects import Json
 from fleetqueue.workload.model import PODS_READY, AnyWorkload
@@ -127,6 +127,11 @@ class WorkloadInfo:
     @property
     def priority(self) -> int:
         return -self.rank.negated_priority
+
+    @property
+    def may_have_predecessors(self) -> bool:
+        """False if it names no job to come after. This spares parsing its equivalence key."""
+        return names.AFTER_ANNOTATION in self.equivalence_key
 
     @property
     def workers(self) -> tuple[str, ...]:

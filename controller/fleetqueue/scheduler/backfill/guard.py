@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Container, Iterator, Mapping, 
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 
-from fleetqueue.api.names import AFTER_ANNOTATION
 from fleetqueue.queues.config import QueueConfig
 from fleetqueue.scheduler.backfill import conflicts, options, reservation
 from fleetqueue.scheduler.backfill.conflicts import Conflicts, Standing
@@ -94,7 +93,7 @@ class Backfill(Plugin):
             self._limited.add(new.key)
         elif old and self._limited:
             self._limited.discard(old.key)
-        if new and new.waiting and AFTER_ANNOTATION in new.equivalence_key:
+        if new and new.waiting and new.may_have_predecessors:
             self.successors[new.key] = new
         elif old:
             self.successors.pop(old.key, None)

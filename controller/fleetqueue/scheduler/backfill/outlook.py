@@ -26,6 +26,7 @@ from fleetqueue.scheduler.requests import Requests
 from fleetqueue.scheduler.status import Status
 from fleetqueue.workload.info import Rank, WorkloadInfo
 
+# If queues change this often during a forecast, it works out its contenders in one step.
 MAX_TRIES = 3
 
 _Classes = dict[tuple[str, Requests], list[WorkloadInfo]]
@@ -78,7 +79,7 @@ class Outlook:
             return found
 
     def _contenders(self, also: WorkloadInfo | None) -> Generator[bool | None, None, _Contenders]:
-        """Those that still hold. It begins again if queues change between its steps."""
+        """The first job of each class, one a step. It begins again if queues change meanwhile."""
         local, state_of = self.framework.handle.local, self.backfill.state_of
         yield from self._until_enqueued()
         for _ in range(MAX_TRIES):
